@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(podring VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PODRING_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(PODRING_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# The compiler may not fuse or reorder arithmetic: the source alone decides the bits of a result.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
+                    $<$<BOOL:${PODRING_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(data)
+add_subdirectory(models)
+add_subdirectory(executor)
+add_subdirectory(driver)
+
+if(PODRING_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

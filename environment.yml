@@ -1,0 +1,39 @@
+# Everything podring builds, tests and lints with. Compiled libraries all come
+# from this one channel because Abseil, Protobuf and OpenMP must match across them.
+name: podring
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - cxx-compiler=2.0.0
+  - gxx=15.3.0
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  # Libraries
+  - libtorch=2.13.0=cpu_mkl*
+  - onednn=3.13.4=omp*
+  - libgrpc=1.82.1
+  - libprotobuf=7.35.1
+  - libabseil=20260526.0
+  - spdlog=1.17.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - libcurl=8.23.0
+  - openssl=3.6.5
+  - zlib=1.3.2
+  # Tests and benchmarks
+  - gtest=1.18.0
+  - python=3.11
+  - pytorch=2.13.0=cpu_mkl*
+  - torchvision=0.28.0
+  - numpy=2.4.6
+  - safetensors=0.8.0
+  - pytest=9.1.1
+  - psutil=7.2.2
+  # Linters
+  - clang-tools=22.1.0
+  - ruff=0.16.9
+  - mypy=2.3.0
+  - shellcheck=0.11.0

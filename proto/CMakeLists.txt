@@ -1,0 +1,20 @@
+# Generated sources are included as "proto/NAME.pb.h", like the project's own headers.
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+set(schemas control graph job)
+list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.proto" OUTPUT_VARIABLE inputs)
+list(TRANSFORM schemas REPLACE ".+" "${generated}/proto/\\0.pb.cc" OUTPUT_VARIABLE messages)
+set(services ${generated}/proto/control.grpc.pb.cc)
+
+add_custom_command(
+  OUTPUT ${messages} ${services}
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} --grpc_out ${generated}
+          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${inputs}
+  DEPENDS ${inputs}
+  COMMENT "Generating protocol sources")
+
+add_library(podring_proto STATIC ${messages} ${services})
+target_include_directories(podring_proto SYSTEM PUBLIC ${generated})
+target_compile_options(podring_proto PRIVATE -w)
+target_link_libraries(podring_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)

@@ -1,0 +1,49 @@
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    """The folder that holds the programs under test."""
+    folder = Path(os.environ.get("PODRING_BIN_DIR", ROOT / "build/bin")).resolve()
+    if not (folder / "podring").is_file():
+        pytest.fail(f"{folder} has no podring; run `make test` or set PODRING_BIN_DIR")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fashion_mnist():
+    """The folder of the real dataset. Without it a test fails: a skip would pass unnoticed."""
+    if chosen := os.environ.get("PODRING_FASHION_MNIST"):
+        candidates = [Path(chosen)]
+    else:
+        candidates = [Path("/usr/share/datasets/fashion-mnist"), ROOT / "datasets/fashion-mnist"]
+    for folder in candidates:
+        if folder.is_dir():
+            return folder.resolve()
+    pytest.fail(
+        f"Fashion-MNIST is not in {' or '.join(map(str, candidates))}; "
+        "run `make test` or set PODRING_FASHION_MNIST"
+    )
+
+
+@pytest.fixture(scope="session")
+def train(bin_dir, tmp_path_factory):
+    """train(*flags) runs `podring train`, expects success and returns its fresh output folder."""
+    parent = tmp_path_factory.mktemp("outputs")
+    serial = itertools.count()
+
+    def run(*flags):
+        output = parent / str(next(serial))
+        command = [str(word) for word in (bin_dir / "podring", "train", *flags, "--output", output)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert result.returncode == 0, f"{' '.join(command)}\n{result.stderr}"
+        return output
+
+    return run

@@ -1,6 +1,5 @@
 #include "models/model.h"
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
@@ -102,7 +101,7 @@ const Variable* Model::Find(int node, Role role) const {
 absl::Status Model::InferShapes() {
   shapes_.push_back(Shape::FromProto(graph_.input()));
   ABSL_RETURN_IF_ERROR(CheckSize(shapes_.front()));
-  absl::flat_hash_set<int> used;
+  readers_.resize(num_nodes() + 1);
   for (const Node& node : graph_.nodes()) {
     const absl::StatusOr<Shape> output = OutputShape(node, shapes_);
     if (const absl::Status fault = output.ok() ? CheckSize(*output) : output.status();
@@ -110,12 +109,12 @@ absl::Status Model::InferShapes() {
       return absl::InvalidArgumentError(absl::StrCat("layer ", node.name(), ": ", fault.message()));
     }
     shapes_.push_back(*output);
-    used.insert(node.inputs().begin(), node.inputs().end());
+    for (const int value : node.inputs()) ++readers_[value];
   }
   if (num_nodes() == 0 || shapes_.back().plane() != 1) {
     return absl::InvalidArgumentError("the model does not end in one score for each class");
   }
-  if (std::ssize(used) != num_nodes()) {
+  if (std::ranges::count(readers_, 0) > 1) {
     return absl::InvalidArgumentError("the model has a layer whose output is never used");
   }
   return absl::OkStatus();

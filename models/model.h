@@ -53,6 +53,8 @@ class Model {
 
   // Value 0 is the input, and value k + 1 is the output of node k.
   const Shape& shape(int value) const { return shapes_[value]; }
+  // How many inputs of nodes name `value`.
+  int readers(int value) const { return readers_[value]; }
   int classes() const { return shapes_.back().channels; }
 
   // In state_dict order.
@@ -76,6 +78,7 @@ class Model {
 
   proto::Graph graph_;
   std::vector<Shape> shapes_;
+  std::vector<int> readers_;
   std::vector<Variable> variables_;
   std::vector<int64_t> complete_after_;
   Range parameters_;

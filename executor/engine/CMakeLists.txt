@@ -1,0 +1,37 @@
+add_library(podring_engine STATIC
+  arena.cc backends.cc isa.cc plan.cc workers.cc
+  tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/conv.cc tuned/conv_geometry.cc
+  tuned/cross_entropy.cc tuned/dropout.cc tuned/linear.cc tuned/matmul.cc tuned/optimizer.cc)
+target_link_libraries(podring_engine PUBLIC podring_models
+                                     PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+# The kernels, once for each instruction set. They rely on loops being unrolled into registers,
+# so they are optimized in every build type.
+function(podring_kernels isa)
+  add_library(podring_kernels_${isa} OBJECT kernels/table.cc)
+  target_include_directories(podring_kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(podring_kernels_${isa} PRIVATE PODRING_ISA=${isa})
+  target_compile_options(podring_kernels_${isa} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_link_libraries(podring_engine PRIVATE podring_kernels_${isa})
+endfunction()
+
+podring_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  podring_kernels(avx2 -march=x86-64-v3)
+  podring_kernels(avx512 -march=x86-64-v4 -mprefer-vector-width=512)
+endif()
+
+# Takes podring's own symbols from the program that loads it, so that protobuf sees each message
+# type once. Such a program calls podring_loads_torch.
+add_library(podring_torch MODULE torch/module.cc torch/optimizer.cc torch/stage.cc)
+target_link_libraries(podring_torch PRIVATE torch_cpu)
+target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(podring_torch SYSTEM PRIVATE
+  $<TARGET_PROPERTY:podring_proto,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(podring_torch PRIVATE protobuf::libprotobuf)
+add_dependencies(podring_torch podring_proto)
+
+function(podring_loads_torch program)
+  set_target_properties(${program} PROPERTIES ENABLE_EXPORTS ON)
+  add_dependencies(${program} podring_torch)
+endfunction()

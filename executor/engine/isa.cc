@@ -1,0 +1,52 @@
+#include "executor/engine/isa.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+namespace podring {
+namespace {
+
+proto::Isa CpuIsa() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("x86-64-v4")) return proto::AVX512;
+  if (__builtin_cpu_supports("x86-64-v3")) return proto::AVX2;
+#endif
+  return proto::PORTABLE;
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Isa> BestIsa() {
+  const char* name = std::getenv("PODRING_MAX_ISA");
+  if (name == nullptr || *name == '\0') return CpuIsa();
+  proto::Isa cap = proto::PORTABLE;
+  if (!proto::Isa_Parse(absl::AsciiStrToUpper(name), &cap)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("PODRING_MAX_ISA is '", name, "'; set it to avx512, avx2 or portable"));
+  }
+  return std::min(cap, CpuIsa());
+}
+
+void PinLibraries(proto::Isa isa) {
+  struct Names {
+    const char* onednn;
+    const char* aten;
+    const char* mkl;
+  };
+  constexpr std::array<Names, proto::Isa_ARRAYSIZE> kNames = {{
+      {.onednn = "SSE41", .aten = "default", .mkl = "SSE4_2"},
+      {.onednn = "AVX2", .aten = "avx2", .mkl = "AVX2"},
+      {.onednn = "AVX512_CORE", .aten = "avx512", .mkl = "AVX512"},
+  }};
+  // The environment is the one way to reach the copy of oneDNN inside LibTorch.
+  setenv("ONEDNN_MAX_CPU_ISA", kNames[isa].onednn, 1);
+  setenv("ATEN_CPU_CAPABILITY", kNames[isa].aten, 1);
+  setenv("MKL_ENABLE_INSTRUCTIONS", kNames[isa].mkl, 1);
+  setenv("MKL_NUM_THREADS", "1", 1);
+}
+
+}  // namespace podring

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// The best instruction set of this CPU, capped by PODRING_MAX_ISA (avx512, avx2 or portable).
+absl::StatusOr<proto::Isa> BestIsa();
+
+// Holds oneDNN, LibTorch and MKL to `isa`. They read it once, so call this before any of them runs.
+void PinLibraries(proto::Isa isa);
+
+}  // namespace podring

@@ -1,0 +1,134 @@
+// Convolution kernels. Each keeps a block of accumulators in registers for a whole reduction.
+#pragma once
+
+#include "executor/engine/kernels/vector.h"
+
+namespace podring::kernels::PODRING_ISA {
+
+// Block sizes: the accumulators, one operand for each row and one more must fit in the registers.
+inline constexpr int kTileChannels = kRegisters == 32 ? 6 : 4;
+inline constexpr int kTilePositions = kRegisters == 32 ? 4 : 3;
+inline constexpr int kGradientChannels = 3;
+inline constexpr int kGradientTaps = kRegisters == 32 ? 8 : 4;
+
+// Calls f.template operator()<n>(), for 1 <= n <= kMax.
+template <int kMax, typename F>
+[[gnu::always_inline]] inline void WithConstant(int64_t n, const F& f) {
+  if constexpr (kMax > 1) {
+    if (n < kMax) return WithConstant<kMax - 1>(n, f);
+  }
+  f.template operator()<kMax>();
+}
+
+// Cuts [0, total) into the fewest groups of at most kMax, of nearly equal sizes because a small
+// group cannot hide the latency of its additions. Calls f.template operator()<size>(first).
+template <int kMax, typename F>
+[[gnu::always_inline]] inline void ForEachGroup(int64_t total, const F& f) {
+  const auto groups = static_cast<int>((total + kMax - 1) / kMax);
+  const int size = static_cast<int>(total) / groups;
+  const int longer = static_cast<int>(total) % groups;
+  for (int64_t group = 0, first = 0; group < groups; ++group) {
+    const int64_t count = size + (group < longer ? 1 : 0);
+    WithConstant<kMax>(count, [&]<int kCount> { f.template operator()<kCount>(first); });
+    first += count;
+  }
+}
+
+template <int kChannels, int kPositions>
+[[gnu::noinline]] void CorrelateTile(const CorrelateArgs& args, const Tile& tile, int64_t channel) {
+  const Position* positions = args.positions + tile.first_position;
+  const float* input[kPositions];
+  const float* weights[kChannels];
+  Vec sum[kChannels][kPositions];
+  for (int p = 0; p < kPositions; ++p) input[p] = args.input + positions[p].input;
+  for (int c = 0; c < kChannels; ++c) {
+    weights[c] = args.weights + (channel + c) * args.weight_stride;
+    const Vec bias = args.bias != nullptr ? Splat(args.bias[channel + c]) : Vec{};
+    for (int p = 0; p < kPositions; ++p) sum[c][p] = bias;
+  }
+
+  const Tap* const end = args.taps + tile.first_tap + tile.num_taps;
+  for (const Tap* tap = args.taps + tile.first_tap; tap != end; ++tap) {
+    Vec x[kPositions];
+    for (int p = 0; p < kPositions; ++p) x[p] = Load(input[p] + tap->input);
+    for (int c = 0; c < kChannels; ++c) {
+      const Vec weight = Splat(weights[c][tap->weight]);
+      for (int p = 0; p < kPositions; ++p) sum[c][p] = MulAdd(weight, x[p], sum[c][p]);
+    }
+  }
+
+  const Sink output = args.output;
+  const int64_t stride = args.output_stride;
+#pragma GCC unroll 8
+  for (int p = 0; p < kPositions; ++p) {
+    const int64_t offset = channel * stride + positions[p].output;
+#pragma GCC unroll 8
+    for (int c = 0; c < kChannels; ++c) Emit(output, offset + c * stride, sum[c][p]);
+  }
+}
+
+inline void Correlate(const CorrelateArgs& args) {
+  for (const Tile* tile = args.tiles; tile != args.tiles + args.num_tiles; ++tile) {
+    WithConstant<kTilePositions>(tile->num_positions, [&]<int kPositions> {
+      ForEachGroup<kTileChannels>(args.channels, [&]<int kChannels>(int64_t channel) {
+        CorrelateTile<kChannels, kPositions>(args, *tile, channel);
+      });
+    });
+  }
+}
+
+template <int kChannels, int kTaps>
+[[gnu::noinline]] void WeightGradientBlock(const WeightGradientArgs& args, int64_t channel,
+                                           int64_t tap) {
+  const float* input[kTaps];
+  for (int t = 0; t < kTaps; ++t) input[t] = args.input + args.taps[tap + t];
+  const int64_t stride = args.output_stride;
+  const float* output_gradient = args.output_gradient + channel * stride;
+
+  Vec sum[kChannels][kTaps];
+  for (int c = 0; c < kChannels; ++c) {
+    for (int t = 0; t < kTaps; ++t) sum[c][t] = Vec{};
+  }
+  const int32_t* const end = args.positions + args.num_positions;
+  for (const int32_t* position = args.positions; position != end; ++position) {
+    Vec g[kChannels];
+    for (int c = 0; c < kChannels; ++c) g[c] = Load(output_gradient + c * stride);
+    output_gradient += kLanes;
+    for (int t = 0; t < kTaps; ++t) {
+      const Vec x = InRegister(Load(input[t] + *position));
+      for (int c = 0; c < kChannels; ++c) sum[c][t] = MulAdd(g[c], x, sum[c][t]);
+    }
+  }
+
+#pragma GCC unroll 4
+  for (int c = 0; c < kChannels; ++c) {
+    const Vec totals = LaneSums<kTaps>(sum[c]);
+    float* gradient = args.gradient + (channel + c) * args.num_taps + tap;
+    for (int t = 0; t < kTaps; ++t) gradient[t] += totals[t];
+  }
+}
+
+inline void WeightGradient(const WeightGradientArgs& args) {
+  ForEachGroup<kGradientChannels>(args.channels, [&]<int kChannels>(int64_t channel) {
+    ForEachGroup<kGradientTaps>(args.num_taps, [&]<int kTaps>(int64_t tap) {
+      WeightGradientBlock<kChannels, kTaps>(args, channel, tap);
+    });
+  });
+}
+
+inline void Pad(const PadArgs& args) {
+  const int64_t margin = args.padding * kLanes;
+  const int64_t row = args.width * kLanes;
+  for (int64_t c = 0; c < args.channels; ++c) {
+    float* to = args.output + c * args.output_stride;
+    for (int64_t y = args.first_row; y < args.first_row + args.rows; ++y) {
+      const bool inside = y >= 0 && y < args.height;
+      const int64_t from = (c * args.height + y) * row;
+      for (int64_t x = -margin; x < row + margin; x += kLanes, to += kLanes) {
+        Store(to, inside && x >= 0 && x < row ? Load(args.input + from + x) : Vec{});
+      }
+    }
+  }
+}
+
+}  // namespace podring::kernels::PODRING_ISA

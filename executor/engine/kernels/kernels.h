@@ -1,0 +1,175 @@
+// podring's vector kernels, as one table of functions for each instruction set.
+//
+// Tensors keep the batch in the vector lanes: [block][channel][y][x][lane], where a block holds
+// `lanes` samples. A pixel of a block is then one whole vector, whatever the channel count, window
+// or stride, so no lane idles and no kernel has a remainder loop or an unaligned access.
+//
+// A "plane" is one channel of one block. Lengths count vectors; offsets and strides count floats.
+// `valid` is the number of leading lanes that hold a sample.
+//
+// This header is compiled for every instruction set, so it holds plain data only: the linker could
+// hand an inline function's AVX-512 copy to a caller on any CPU.
+#pragma once
+
+#include <cstdint>
+
+namespace podring::kernels {
+
+// Where a result goes. A value that several nodes read gets a gradient from each of them.
+struct Sink {
+  float* data;
+  bool accumulate;
+};
+
+// Convolution, forward or towards its input. See tuned/conv_geometry.h for the tables.
+struct Tap {
+  int32_t input;   // From a position's input offset.
+  int32_t weight;  // From an output channel's first weight.
+};
+struct Position {
+  int32_t input;
+  int32_t output;
+};
+// A few output positions that read the same taps.
+struct Tile {
+  int32_t first_tap;
+  int32_t num_taps;
+  int32_t first_position;
+  int32_t num_positions;
+};
+struct CorrelateArgs {
+  const Tile* tiles;
+  int64_t num_tiles;
+  const Tap* taps;
+  const Position* positions;
+  const float* input;
+  const float* weights;
+  const float* bias;  // May be null.
+  Sink output;
+  int64_t channels;       // Of the output.
+  int64_t weight_stride;  // Between output channels.
+  int64_t output_stride;  // Likewise.
+};
+
+// gradient[c][t] += sum over p and lanes of output_gradient[c][p] * input[positions[p] + taps[t]]
+struct WeightGradientArgs {
+  const float* input;
+  const int32_t* taps;
+  int64_t num_taps;
+  const int32_t* positions;
+  int64_t num_positions;
+  const float* output_gradient;
+  int64_t channels;
+  int64_t output_stride;
+  float* gradient;
+};
+
+// Copies rows [first_row, first_row + rows) of each plane into a frame of zeros. Rows outside the
+// plane are zero too.
+struct PadArgs {
+  const float* input;
+  int64_t channels;
+  int64_t height;
+  int64_t width;
+  int64_t padding;
+  int64_t first_row;
+  int64_t rows;
+  float* output;
+  int64_t output_stride;
+};
+
+// (x - center) * scale + shift in the valid lanes, and zero in the others.
+struct Affine {
+  float center;
+  float scale;
+  float shift;
+  int valid;
+};
+
+struct Pooling {
+  int height;
+  int width;
+  int out_height;
+  int out_width;
+  int size;
+  int stride;
+  int padding;
+};
+
+struct GradientSums {
+  float plain;     // Of g.
+  float centered;  // Of g * (x - center).
+};
+
+struct SgdArgs {
+  float learning_rate;
+  float momentum;
+  float weight_decay;
+};
+
+struct AdamArgs {
+  float coupled_decay;  // Adam: this much of the parameter is added to the gradient.
+  float shrink;         // AdamW: the parameter is multiplied by this first.
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float step_size;
+  float second_correction_root;
+  float epsilon;
+};
+
+struct Table {
+  int lanes;
+  int tile_positions;  // The most that a Tile may have.
+
+  void (*correlate)(const CorrelateArgs&);
+  void (*weight_gradient)(const WeightGradientArgs&);
+  void (*pad)(const PadArgs&);
+
+  float (*sum)(const float* x, int64_t length, int valid);
+  float (*squared_deviation)(const float* x, int64_t length, float center, int valid);
+  GradientSums (*gradient_sums)(const float* g, const float* x, int64_t length, float center);
+  // y = affine(x), plus `residual` unless it is null, then rectified if `relu`.
+  void (*activate)(const float* x, const float* residual, int64_t length, Affine, bool relu,
+                   float* y);
+  // Passes `g` where `y` is positive, or everywhere if `y` is null.
+  void (*gate)(const float* g, const float* y, int64_t length, Sink);
+  // g * g_scale + affine(x)
+  void (*norm_backward)(const float* g, float g_scale, const float* x, Affine, int64_t length,
+                        Sink);
+  void (*multiply)(const float* x, const float* y, int64_t length, Sink);
+
+  // y = max_pool(affine(x)), then rectified if `relu`. `winners` gets the place in the window that
+  // each gradient belongs to, or -1 where the ReLU stops it.
+  void (*max_pool)(const float* x, const Pooling&, Affine, bool relu, float* y, int32_t* winners);
+  void (*max_pool_backward)(const float* g, const int32_t* winners, const Pooling&, Sink);
+  void (*average_pool)(const float* x, int64_t length, float* y);
+  void (*average_pool_backward)(const float* g, int64_t length, Sink);
+
+  // Any alignment. `rows` and `columns` count floats of the source.
+  void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                    Sink target, int64_t target_stride);
+  // Copies `length` vectors between strides, adding bias[i] to the i-th unless `bias` is null.
+  void (*restride)(const float* source, int64_t source_stride, int64_t length, const float* bias,
+                   float* target, int64_t target_stride);
+  // sums[i] += the sum of the i-th vector's lanes.
+  void (*add_lane_sums)(const float* x, int64_t length, float* sums);
+
+  // `floats` is a multiple of 16. `velocity` is null without momentum.
+  void (*sgd)(const SgdArgs&, const float* gradients, int64_t floats, float* velocity,
+              float* parameters);
+  void (*adam)(const AdamArgs&, const float* gradients, int64_t floats, float* mean, float* square,
+               float* parameters);
+};
+
+namespace portable {
+extern const Table kTable;
+}
+namespace avx2 {
+extern const Table kTable;
+}
+namespace avx512 {
+extern const Table kTable;
+}
+
+}  // namespace podring::kernels

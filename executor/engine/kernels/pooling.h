@@ -1,0 +1,93 @@
+#pragma once
+
+#include "executor/engine/kernels/plane.h"
+
+namespace podring::kernels::PODRING_ISA {
+
+// Calls visit(place, offset) for the pixels under the window at (y, x), in row-major order.
+// With kTiled2x2 the window is a constant and needs no clipping.
+template <bool kTiled2x2, typename F>
+[[gnu::always_inline]] inline void ForWindow(const Pooling& pool, int y, int x, const F& visit) {
+  const int size = kTiled2x2 ? 2 : pool.size;
+  const int top = kTiled2x2 ? 2 * y : y * pool.stride - pool.padding;
+  const int left = kTiled2x2 ? 2 * x : x * pool.stride - pool.padding;
+  for (int dy = 0; dy < size; ++dy) {
+    for (int dx = 0; dx < size; ++dx) {
+      const int row = top + dy;
+      const int column = left + dx;
+      if (kTiled2x2 || (row >= 0 && row < pool.height && column >= 0 && column < pool.width)) {
+        visit(dy * size + dx, (int64_t{row} * pool.width + column) * kLanes);
+      }
+    }
+  }
+}
+
+// Whether 2x2 windows cover each pixel exactly once.
+inline bool IsTiled2x2(const Pooling& pool) {
+  return pool.size == 2 && pool.stride == 2 && pool.padding == 0 && pool.height % 2 == 0 &&
+         pool.width % 2 == 0;
+}
+
+// As in PyTorch, the first of equal values wins, and NaN beats all.
+template <bool kTiled2x2>
+void MaxPoolWith(const float* x, const Pooling pool, Affine affine, bool relu, float* y,
+                 int32_t* winners) {
+  const VecAffine normalize(affine);
+  for (int row = 0; row < pool.out_height; ++row) {
+    for (int column = 0; column < pool.out_width; ++column, y += kLanes, winners += kLanes) {
+      Vec best{};
+      IntVec winner{};
+      bool first = true;
+      ForWindow<kTiled2x2>(pool, row, column, [&](int place, int64_t offset) {
+        const Vec v = normalize(Load(x + offset));
+        // NOLINTNEXTLINE(misc-redundant-expression): true only for NaN.
+        const IntVec wins = first ? ~IntVec{} : (v > best) | (v != v);
+        best = wins != 0 ? v : best;
+        winner = wins != 0 ? place + IntVec{} : winner;
+        first = false;
+      });
+      Store(y, relu ? Relu(best) : best);
+      if (relu) winner = best > 0 ? winner : ~IntVec{};
+      *reinterpret_cast<IntVec*>(winners) = winner;
+    }
+  }
+}
+
+inline void MaxPool(const float* x, const Pooling& pool, Affine affine, bool relu, float* y,
+                    int32_t* winners) {
+  (IsTiled2x2(pool) ? MaxPoolWith<true> : MaxPoolWith<false>)(x, pool, affine, relu, y, winners);
+}
+
+template <bool kTiled2x2>
+void MaxPoolBackwardWith(const float* g, const int32_t* winners, const Pooling pool, Sink sink) {
+  if (!kTiled2x2 && !sink.accumulate) {
+    __builtin_memset(sink.data, 0, sizeof(Vec) * pool.height * pool.width);
+    sink.accumulate = true;
+  }
+  for (int row = 0; row < pool.out_height; ++row) {
+    for (int column = 0; column < pool.out_width; ++column, g += kLanes, winners += kLanes) {
+      const Vec gradient = Load(g);
+      const IntVec winner = *reinterpret_cast<const IntVec*>(winners);
+      ForWindow<kTiled2x2>(pool, row, column, [&](int place, int64_t offset) {
+        Emit(sink, offset, winner == place ? gradient : Vec{});
+      });
+    }
+  }
+}
+
+inline void MaxPoolBackward(const float* g, const int32_t* winners, const Pooling& pool,
+                            Sink sink) {
+  (IsTiled2x2(pool) ? MaxPoolBackwardWith<true> : MaxPoolBackwardWith<false>)(g, winners, pool,
+                                                                              sink);
+}
+
+inline void AveragePool(const float* x, int64_t length, float* y) {
+  Store(y, SumVectors(x, length) / static_cast<float>(length));
+}
+
+inline void AveragePoolBackward(const float* g, int64_t length, Sink sink) {
+  const Vec share = Load(g) / static_cast<float>(length);
+  for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, share);
+}
+
+}  // namespace podring::kernels::PODRING_ISA

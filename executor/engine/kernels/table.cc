@@ -1,0 +1,35 @@
+// Compiled once for each instruction set, with PODRING_ISA naming it.
+
+#include "executor/engine/kernels/convolution.h"
+#include "executor/engine/kernels/layout.h"
+#include "executor/engine/kernels/optimizers.h"
+#include "executor/engine/kernels/plane.h"
+#include "executor/engine/kernels/pooling.h"
+
+namespace podring::kernels::PODRING_ISA {
+
+constinit const Table kTable = {
+    .lanes = kLanes,
+    .tile_positions = kTilePositions,
+    .correlate = Correlate,
+    .weight_gradient = WeightGradient,
+    .pad = Pad,
+    .sum = Sum,
+    .squared_deviation = SquaredDeviation,
+    .gradient_sums = SumGradient,
+    .activate = Activate,
+    .gate = Gate,
+    .norm_backward = NormBackward,
+    .multiply = Multiply,
+    .max_pool = MaxPool,
+    .max_pool_backward = MaxPoolBackward,
+    .average_pool = AveragePool,
+    .average_pool_backward = AveragePoolBackward,
+    .transpose = Transpose,
+    .restride = Restride,
+    .add_lane_sums = AddLaneSums,
+    .sgd = Sgd,
+    .adam = Adam,
+};
+
+}  // namespace podring::kernels::PODRING_ISA

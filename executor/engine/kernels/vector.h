@@ -1,0 +1,120 @@
+// The vector type of the instruction set that this file is being compiled for.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "executor/engine/kernels/kernels.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace podring::kernels::PODRING_ISA {
+
+#if defined(__AVX512F__)
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+#else
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 16;
+#endif
+
+using Vec = float __attribute__((vector_size(kLanes * 4)));
+using IntVec = int32_t __attribute__((vector_size(kLanes * 4)));
+using UnalignedVec = float __attribute__((vector_size(kLanes * 4), aligned(4)));
+using LaneIndices = std::make_integer_sequence<int, kLanes>;
+
+inline Vec Load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+inline void Store(float* to, Vec v) { *reinterpret_cast<UnalignedVec*>(to) = v; }
+
+// Subtracting zero is exact for every x, so only the broadcast is left of it.
+inline Vec Splat(float x) { return x - Vec{}; }
+
+inline void Emit(Sink sink, int64_t offset, Vec v) {
+  Store(sink.data + offset, sink.accumulate ? Load(sink.data + offset) + v : v);
+}
+
+// a * b + c, rounded once where the instruction set can.
+inline Vec MulAdd(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+inline Vec Sqrt(Vec v) {
+  for (int lane = 0; lane < kLanes; ++lane) v[lane] = __builtin_sqrtf(v[lane]);
+  return v;
+}
+
+// Stops the compiler from loading `v` again for each of its uses.
+inline Vec InRegister(Vec v) {
+#ifdef __AVX2__
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
+// Keeps NaN, so that a job that diverges shows it in the loss.
+inline Vec Relu(Vec v) { return Vec{} > v ? Vec{} : v; }
+
+// Zeroes the lanes from `valid` on.
+inline Vec KeepValid(Vec v, int valid) {
+  const IntVec lane = []<int... kI>(std::integer_sequence<int, kI...>) {
+    return IntVec{kI...};
+  }(LaneIndices{});
+  return lane < valid ? v : Vec{};
+}
+
+// Every other lane of a and then of b, starting at lane kFirst.
+template <int kFirst>
+Vec Alternate(Vec a, Vec b) {
+  return [&]<int... kI>(std::integer_sequence<int, kI...>) {
+    return __builtin_shufflevector(a, b, (2 * kI + kFirst)...);
+  }(LaneIndices{});
+}
+
+// Lane i of the result is the sum of the lanes of v[i], for i < kCount <= kLanes.
+template <int kCount>
+[[gnu::always_inline]] inline Vec LaneSums(const Vec* v) {
+  Vec level[kCount];
+  for (int i = 0; i < kCount; ++i) level[i] = v[i];
+  int count = kCount;
+#pragma GCC unroll 4
+  for (int width = kLanes; width > 1; width /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i += 2) {
+      const Vec next = level[i + 1 < count ? i + 1 : i];
+      level[i / 2] = Alternate<0>(level[i], next) + Alternate<1>(level[i], next);
+    }
+    count = (count + 1) / 2;
+  }
+  return level[0];
+}
+
+inline float LaneSum(Vec v) { return LaneSums<1>(&v)[0]; }
+
+// Affine, ready to apply.
+class VecAffine {
+ public:
+  explicit VecAffine(Affine affine)
+      : center_(Splat(affine.center)),
+        scale_(KeepValid(Splat(affine.scale), affine.valid)),
+        shift_(KeepValid(Splat(affine.shift), affine.valid)) {}
+
+  Vec operator()(Vec x) const { return MulAdd(x - center_, scale_, shift_); }
+
+ private:
+  Vec center_;
+  Vec scale_;
+  Vec shift_;
+};
+
+}  // namespace podring::kernels::PODRING_ISA

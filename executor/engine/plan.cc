@@ -1,0 +1,105 @@
+#include "executor/engine/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+namespace podring {
+namespace {
+
+// Hands out gradient buffers, taking the most recently freed one first: it is still in the cache.
+class GradientPool {
+ public:
+  explicit GradientPool(Arena& arena) : arena_(arena) {}
+
+  float* Take(int64_t floats) {
+    std::vector<float*>& free = free_[floats];
+    if (free.empty()) return arena_.Allocate(floats).data();
+    float* buffer = free.back();
+    free.pop_back();
+    return buffer;
+  }
+
+  void Return(float* buffer, int64_t floats) { free_[floats].push_back(buffer); }
+
+ private:
+  Arena& arena_;
+  std::map<int64_t, std::vector<float*>> free_;
+};
+
+std::vector<int> OutsideInputs(const Model& model, Range nodes) {
+  std::vector<int> values;
+  for (auto node = static_cast<int>(nodes.begin); node < nodes.end; ++node) {
+    std::ranges::copy_if(model.node(node).inputs(), std::back_inserter(values),
+                         [&](int value) { return value <= nodes.begin; });
+  }
+  return values;
+}
+
+}  // namespace
+
+Plan::Plan(const Model& model, const Backend& backend, Arena& arena, Workers& workers)
+    : backend_(backend) {
+  const Layout layout = backend.layout();
+  const auto floats = [&](int value) { return model.shape(value).size() * layout.capacity(); };
+
+  // Only the values between stages exist in memory, and backward needs them all.
+  std::vector<Tensor> tensors(model.num_nodes() + 1);
+  const auto materialize = [&](int value) {
+    tensors[value] = {.shape = model.shape(value), .values = arena.Allocate(floats(value)).data()};
+  };
+  materialize(0);
+  std::vector<Range> runs;
+  for (int node = 0; node < model.num_nodes();) {
+    node = static_cast<int>(runs.emplace_back(backend.Fuse(model, node)).end);
+    materialize(node);
+  }
+  input_ = tensors.front();
+
+  // A gradient lives from its value's last reader back to the stage that made the value.
+  GradientPool gradients(arena);
+  tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
+  loss_ = backend.MakeLoss(tensors.back());
+  int64_t scratch_floats = 0;
+  for (const Range nodes : std::views::reverse(runs)) {
+    const std::vector<int> values = OutsideInputs(model, nodes);
+    std::vector<Tensor> inputs(values.size());
+    for (size_t i = values.size(); i-- > 0;) {
+      Tensor& tensor = tensors[values[i]];
+      tensor.accumulate = tensor.gradient != nullptr;
+      if (values[i] != 0 && !tensor.accumulate) tensor.gradient = gradients.Take(floats(values[i]));
+      inputs[i] = tensor;
+    }
+    const auto output = static_cast<int>(nodes.end);
+    const Site site = {.model = model,
+                       .nodes = nodes,
+                       .inputs = std::move(inputs),
+                       .output = tensors[output],
+                       .layout = layout,
+                       .arena = arena,
+                       .workers = workers};
+    steps_.push_back(
+        {.stage = backend.MakeStage(site), .completes = model.CompleteAfter(site.first_node())});
+    scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
+    gradients.Return(site.output.gradient, floats(output));
+  }
+  std::ranges::reverse(steps_);
+  scratch_ = arena.Allocate(scratch_floats).data();
+}
+
+Score Plan::Forward(std::span<const float> samples, Pass pass) {
+  pass.scratch = scratch_;
+  backend_.Pack(samples, input_);
+  for (const Step& step : steps_) step.stage->Forward(pass);
+  return loss_->Run(pass);
+}
+
+void Plan::Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed) {
+  pass.scratch = scratch_;
+  for (const Step& step : std::views::reverse(steps_)) {
+    step.stage->Backward(pass);
+    completed(step.completes);
+  }
+}
+
+}  // namespace podring

@@ -1,0 +1,125 @@
+// What a plan is made of, and what a backend must provide to make one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/random.h"
+#include "common/range.h"
+#include "common/shape.h"
+#include "executor/engine/arena.h"
+#include "executor/engine/workers.h"
+#include "models/model.h"
+#include "proto/job.pb.h"
+
+namespace podring {
+
+// A batch is stored as [block][channel][y][x][lane], with sample s in lane s % lanes of block
+// s / lanes. One lane makes this PyTorch's NCHW.
+//
+// Lanes without a sample hold finite values and zero gradients, so sums of gradients ignore them.
+struct Layout {
+  int lanes = 1;
+  int blocks = 1;
+
+  int capacity() const { return lanes * blocks; }
+  // How many lanes of `block` hold one of a batch's `samples`.
+  int Valid(int block, int samples) const { return std::clamp(samples - block * lanes, 0, lanes); }
+  // Where a sample's first value is; its next ones follow every `lanes` floats.
+  int64_t Offset(const Shape& shape, int64_t sample) const {
+    return sample / lanes * shape.size() * lanes + sample % lanes;
+  }
+};
+
+// A value of the graph, as one stage sees it.
+struct Tensor {
+  Shape shape;
+  float* values = nullptr;
+  float* gradient = nullptr;  // Null for the model's input.
+  bool accumulate = false;    // Whether backward adds to `gradient` or overwrites it.
+};
+
+struct Score {
+  double loss_sum = 0;
+  int64_t correct = 0;
+};
+
+// One replica's way through the model.
+struct Pass {
+  const float* state = nullptr;
+  // Laid out like the state, and null when evaluating. Forward writes the buffers' next values,
+  // and backward the parameters' gradients. The state itself changes only when a step commits.
+  float* update = nullptr;
+  std::span<const int32_t> labels;  // One for each sample, and at least one.
+  float loss_scale = 1;             // One over the size of the global batch.
+  RandomKey dropout{0, RandomUse::kDropout};
+  float* scratch = nullptr;  // Shared by all stages; holds nothing from one call to the next.
+
+  bool training() const { return update != nullptr; }
+  int samples() const { return static_cast<int>(labels.size()); }
+};
+
+// Computes a run of consecutive nodes.
+class Stage {
+ public:
+  virtual ~Stage() = default;
+  virtual int64_t scratch_floats() const { return 0; }
+  virtual void Forward(const Pass& pass) = 0;
+  // Writes its inputs' gradients from the last input to the first.
+  virtual void Backward(const Pass& pass) = 0;
+};
+
+// Everything that a stage is built from. The references outlive the stage.
+struct Site {
+  const Model& model;
+  Range nodes;
+  std::vector<Tensor> inputs;  // The values from outside `nodes`, in order of use.
+  Tensor output;
+  Layout layout;
+  Arena& arena;
+  Workers& workers;
+
+  int first_node() const { return static_cast<int>(nodes.begin); }
+};
+
+// Cross-entropy of the scores; when training, also their gradient.
+class Loss {
+ public:
+  virtual ~Loss() = default;
+  virtual Score Run(const Pass& pass) = 0;
+};
+
+class Optimizer {
+ public:
+  // torch.optim.Adam's defaults.
+  static constexpr double kBeta1 = 0.9;
+  static constexpr double kBeta2 = 0.999;
+  static constexpr double kEpsilon = 1e-8;
+
+  virtual ~Optimizer() = default;
+  // Steps count from 1.
+  virtual void Step(int64_t step, const float* gradients, float* parameters) = 0;
+};
+
+// A way to compute, for batches of up to a fixed size.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Layout layout() const = 0;
+  // Copies row-major samples into a tensor.
+  virtual void Pack(std::span<const float> samples, const Tensor& tensor) const = 0;
+
+  // The nodes, from `first` on, that one stage will compute.
+  virtual Range Fuse(const Model& model, int first) const = 0;
+  virtual std::unique_ptr<Stage> MakeStage(const Site& site) const = 0;
+  virtual std::unique_ptr<Loss> MakeLoss(const Tensor& scores) const = 0;
+  // `floats` is a multiple of kStateAlignment.
+  virtual std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
+                                                   Arena& arena, Workers& workers) const = 0;
+};
+
+}  // namespace podring

@@ -1,0 +1,181 @@
+#include <ATen/ops/batch_norm.h>
+#include <ATen/ops/conv2d.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/max_pool2d.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include <optional>
+#include <ranges>
+#include <stdexcept>
+
+#include "executor/engine/dropout_mask.h"
+#include "executor/engine/torch/parts.h"
+
+namespace podring::libtorch {
+namespace {
+
+using proto::Node;
+using Role = Variable::Role;
+
+at::Tensor Slice(const float* batch, const Shape& shape, Range samples) {
+  return View(batch + samples.begin * shape.size(),
+              {samples.size(), shape.channels, shape.height, shape.width});
+}
+
+// One node through ATen and autograd.
+//
+// ATen runs on one thread, since its sums depend on its thread count. Cores get a fixed slice of
+// the batch each instead, and the slices' parameter gradients are added in order.
+class AtenStage final : public Stage {
+ public:
+  explicit AtenStage(const Site& site)
+      : model_(site.model),
+        index_(site.first_node()),
+        node_(model_.node(index_)),
+        inputs_(site.inputs),
+        output_(site.output),
+        workers_(site.workers),
+        // Batch norm is the one operation in which a sample's result depends on the others.
+        tapes_(node_.has_batch_norm() ? 1 : workers_.parts()) {
+    for (const Role role : {Role::kWeight, Role::kBias}) {
+      if (const Variable* parameter = model_.Find(index_, role)) parameters_.push_back(parameter);
+    }
+  }
+
+  void Forward(const Pass& pass) override {
+    ForEachSlice(pass, [&](Tape& tape, Range samples) {
+      tape = {};
+      for (const Tensor& input : inputs_) {
+        const bool wanted = pass.training() && input.gradient != nullptr;
+        tape.inputs.push_back(Slice(input.values, input.shape, samples).requires_grad_(wanted));
+      }
+      for (const Variable* parameter : parameters_) {
+        tape.parameters.push_back(Of(pass.state, *parameter).requires_grad_(pass.training()));
+      }
+      const at::Tensor target = Slice(output_.values, output_.shape, samples);
+      tape.output = Apply(pass, tape, samples).reshape(target.sizes());
+      target.copy_(tape.output.detach());
+    });
+  }
+
+  void Backward(const Pass& pass) override {
+    ForEachSlice(pass, [&](Tape& tape, Range samples) { Differentiate(tape, samples); });
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      const at::Tensor sum = Of(pass.update, *parameters_[i]).zero_();
+      for (const Tape& tape : tapes_) {
+        if (!tape.parameter_gradients.empty()) sum.add_(tape.parameter_gradients[i]);
+      }
+    }
+    for (Tape& tape : tapes_) tape = {};
+  }
+
+ private:
+  // What autograd keeps of one slice between forward and backward.
+  struct Tape {
+    std::vector<at::Tensor> inputs;
+    std::vector<at::Tensor> parameters;
+    at::Tensor output;
+    std::vector<at::Tensor> parameter_gradients;
+  };
+
+  static at::Tensor Of(const float* state, const Variable& variable) {
+    return View(state + variable.range.begin, variable.dims);
+  }
+
+  void ForEachSlice(const Pass& pass, absl::FunctionRef<void(Tape&, Range)> work) {
+    workers_.Run([&](int part) {
+      if (part >= std::ssize(tapes_)) return;
+      const Range samples = Range{.end = pass.samples()}.Part(part, std::ssize(tapes_));
+      if (!samples.empty()) work(tapes_[part], samples);
+    });
+  }
+
+  at::Tensor Apply(const Pass& pass, const Tape& tape, Range samples) const {
+    const at::Tensor& x = tape.inputs.front();
+    std::optional<at::Tensor> bias;
+    if (tape.parameters.size() > 1) bias = tape.parameters[1];
+    switch (node_.op_case()) {
+      case Node::kConv: {
+        const proto::Window& window = node_.conv().window();
+        return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding());
+      }
+      case Node::kLinear:
+        return at::linear(x.flatten(1), tape.parameters[0], bias);
+      case Node::kBatchNorm:
+        return Normalize(pass, tape);
+      case Node::kRelu:
+        return x.relu();
+      case Node::kMaxPool: {
+        const proto::Window& window = node_.max_pool().window();
+        return at::max_pool2d(x, window.size(), window.stride(), window.padding());
+      }
+      case Node::kGlobalAveragePool:
+        return x.mean({2, 3});
+      case Node::kAdd:
+        return x.add(tape.inputs[1]);
+      case Node::kDropout:
+        return pass.training() ? x.mul(DropoutMask(pass, x, samples)) : x;
+      case Node::OP_NOT_SET:
+        break;
+    }
+    throw std::logic_error("a checked model has a node without an operation");
+  }
+
+  at::Tensor Normalize(const Pass& pass, const Tape& tape) const {
+    const at::Tensor& x = tape.inputs.front();
+    const auto running = [&](Role role) -> std::optional<at::Tensor> {
+      const Variable& buffer = *model_.Find(index_, role);
+      if (!pass.training()) return Of(pass.state, buffer);
+      const at::Tensor next = Of(pass.update, buffer).copy_(Of(pass.state, buffer));
+      // One value has no variance, so it leaves the running statistics as they are.
+      return x.numel() > x.size(1) ? std::optional(next) : std::nullopt;
+    };
+    return at::batch_norm(x, tape.parameters[0], tape.parameters[1], running(Role::kRunningMean),
+                          running(Role::kRunningVariance), pass.training(),
+                          node_.batch_norm().momentum(), node_.batch_norm().epsilon(),
+                          /*cudnn_enabled=*/false);
+  }
+
+  at::Tensor DropoutMask(const Pass& pass, const at::Tensor& x, Range samples) const {
+    at::Tensor mask = x.new_empty(x.sizes());
+    const int64_t size = output_.shape.size();
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      FillDropoutMask(pass.dropout.Child(index_).Child(samples.begin + i),
+                      node_.dropout().probability(), size, 1, mask.data_ptr<float>() + i * size);
+    }
+    return mask;
+  }
+
+  void Differentiate(Tape& tape, Range samples) const {
+    std::vector<at::Tensor> leaves = tape.parameters;
+    for (const at::Tensor& input : tape.inputs) {
+      if (input.requires_grad()) leaves.push_back(input);
+    }
+    if (leaves.empty()) return;
+    std::vector<at::Tensor> gradients = torch::autograd::grad(
+        {tape.output}, leaves, {Slice(output_.gradient, output_.shape, samples)});
+
+    for (const Tensor& input : std::views::reverse(inputs_)) {
+      if (input.gradient == nullptr) continue;
+      const at::Tensor target = Slice(input.gradient, input.shape, samples);
+      input.accumulate ? target.add_(gradients.back()) : target.copy_(gradients.back());
+      gradients.pop_back();
+    }
+    tape.parameter_gradients = std::move(gradients);
+  }
+
+  const Model& model_;
+  int index_;
+  const Node& node_;
+  std::vector<Tensor> inputs_;
+  Tensor output_;
+  Workers& workers_;
+  std::vector<const Variable*> parameters_;
+  std::vector<Tape> tapes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeStage(const Site& site) { return std::make_unique<AtenStage>(site); }
+
+}  // namespace podring::libtorch

@@ -1,0 +1,40 @@
+#include "executor/engine/tuned/stages.h"
+
+namespace podring::tuned {
+namespace {
+
+// Planes follow each other across blocks, so it counts them as channels of block 0.
+class AveragePool final : public TunedStage {
+ public:
+  AveragePool(const Site& site, const kernels::Table& kernels) : TunedStage(site, kernels) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    Share(planes(), [&](int /*part*/, Range share) {
+      for (int64_t plane = share.begin; plane < share.end; ++plane) {
+        kernels_.average_pool(input_.values + Plane(input_, 0, plane), input_.shape.plane(),
+                              output_.values + Plane(output_, 0, plane));
+      }
+    });
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    if (input_.gradient == nullptr) return;
+    Share(planes(), [&](int /*part*/, Range share) {
+      for (int64_t plane = share.begin; plane < share.end; ++plane) {
+        kernels_.average_pool_backward(output_.gradient + Plane(output_, 0, plane),
+                                       input_.shape.plane(), GradientSink(input_, 0, plane));
+      }
+    });
+  }
+
+ private:
+  int64_t planes() const { return int64_t{layout_.blocks} * input_.shape.channels; }
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels) {
+  return std::make_unique<AveragePool>(site, kernels);
+}
+
+}  // namespace podring::tuned

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "executor/engine/stage.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// Fused stages on podring's vector kernels and oneDNN. Every choice follows from shapes and `isa`,
+// never from timing, so a run can be repeated bit for bit.
+std::unique_ptr<Backend> MakeTunedBackend(proto::Isa isa, int capacity);
+
+}  // namespace podring

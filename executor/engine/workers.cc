@@ -1,0 +1,78 @@
+#include "executor/engine/workers.h"
+
+#include <omp.h>
+
+#include <utility>
+
+#include "executor/host/spin.h"
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+namespace podring {
+namespace {
+
+void PrepareThread() {
+  // oneDNN and LibTorch would otherwise split their sums by the machine's core count.
+  omp_set_num_threads(1);
+#ifdef __x86_64__
+  // The momentum of a dead unit decays into denormals, each of which costs a microcode assist.
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+#endif
+}
+
+}  // namespace
+
+Workers::Workers(Options options) : options_(options), errors_(options.threads) {
+  PrepareThread();
+  for (int thread = 1; thread < options.threads; ++thread) {
+    helpers_.emplace_back([this, thread] { Serve(thread); });
+  }
+}
+
+Workers::~Workers() {
+  work_ = nullptr;
+  ++round_;
+  round_.notify_all();
+}
+
+void Workers::Run(absl::FunctionRef<void(int)> work) {
+  work_ = &work;
+  if (!helpers_.empty()) {
+    busy_ = helpers_.size();
+    ++round_;
+    round_.notify_all();
+  }
+  RunShare(0);
+  while (const uint32_t busy = busy_) AwaitChange(busy_, busy);
+  for (std::exception_ptr& error : errors_) {
+    if (error) std::rethrow_exception(std::exchange(error, nullptr));
+  }
+}
+
+void Workers::Serve(int thread) {
+  PrepareThread();
+  for (uint32_t round = 0;; ++round) {
+    AwaitChange(round_, round);
+    if (work_ == nullptr) return;
+    RunShare(thread);
+    if (--busy_ == 0) busy_.notify_one();
+  }
+}
+
+void Workers::RunShare(int thread) {
+  try {
+    for (int part = thread; part < options_.parts; part += options_.threads) (*work_)(part);
+  } catch (...) {
+    errors_[thread] = std::current_exception();
+  }
+}
+
+void Workers::AwaitChange(const std::atomic<uint32_t>& word, uint32_t old) const {
+  if (options_.spin && SpinUntil([&] { return word != old; })) return;
+  word.wait(old);
+}
+
+}  // namespace podring

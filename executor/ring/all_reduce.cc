@@ -1,0 +1,155 @@
+#include "executor/ring/all_reduce.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace podring {
+namespace {
+
+// The driver notices a dead or frozen executor much sooner, so this is only the last resort. It is
+// counted in slices so that a job which was suspended as a whole does not run into it.
+constexpr absl::Duration kWaitSlice = absl::Seconds(1);
+constexpr absl::Duration kPatience = absl::Minutes(30);
+
+// `sum` may be `a` or `b`. Addition rounds alike in every instruction set.
+#ifdef __x86_64__
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+void Add(const float* a, const float* b, int64_t floats, float* sum) {
+#pragma omp simd
+  for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
+}
+
+}  // namespace
+
+AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays, Link* link)
+    : placement_(placement),
+      hosted_(placement.hosted()),
+      arrays_(std::move(arrays)),
+      link_(link),
+      chunks_(CeilDiv(length(), kChunkFloats)),
+      unfinished_(chunks_) {
+  outbox_.reserve(2 * chunks_);  // A chunk leaves at most once in each phase.
+}
+
+void AllReduce::Offer(int64_t floats) {
+  while (offered_ < chunks_ && Chunk(offered_).end <= floats) {
+    const int64_t chunk = offered_++;
+    if (hosted_.contains(FirstReplica(chunk))) Start(chunk);
+  }
+  if (placement_.executors == 1) return;
+  // Sending after each frame passes its result on while that is still in the cache.
+  Send();
+  while (ReceiveOne()) Send();
+  flushed_ = link_->Flush();
+}
+
+absl::Status AllReduce::Finish() {
+  absl::Duration silence;
+  for (Offer(length()); status_.ok() && !done(); Offer(length())) {
+    const absl::Status woken = link_->Wait(
+        {.frame = unfinished_ > 0, .room = sent_ < outbox_.size() || !flushed_}, kWaitSlice);
+    if (!absl::IsDeadlineExceeded(woken)) {
+      status_ = woken;
+      silence = {};
+    } else if ((silence += kWaitSlice) >= kPatience) {
+      status_ = absl::UnavailableError(
+          absl::StrFormat("the ring stood still for %s", absl::FormatDuration(kPatience)));
+    }
+  }
+  ++round_;
+  offered_ = 0;
+  unfinished_ = chunks_;
+  outbox_.clear();
+  sent_ = 0;
+  return status_;
+}
+
+Range AllReduce::Chunk(int64_t chunk) const {
+  return {.begin = chunk * kChunkFloats, .end = std::min((chunk + 1) * kChunkFloats, length())};
+}
+
+bool AllReduce::Completes(int executor, int64_t chunk) const {
+  return placement_.Hosted(executor).contains(FirstReplica(chunk + placement_.replicas - 1));
+}
+
+float* AllReduce::Values(int64_t replica, int64_t chunk) const {
+  return &arrays_[replica - hosted_.begin][Chunk(chunk).begin];
+}
+
+void AllReduce::Start(int64_t chunk) {
+  const int64_t first = FirstReplica(chunk);
+  float* partial = Values(first, chunk);
+  Fold(chunk, partial, {.begin = first + 1, .end = hosted_.end}, partial);
+  if (placement_.executors > 1) {
+    Post(chunk, Frame::Phase::kPartial, partial);
+  } else {
+    Continue(chunk, partial);
+  }
+}
+
+void AllReduce::Continue(int64_t chunk, const float* partial) {
+  const int64_t first = FirstReplica(chunk);
+  const Range missing = {.begin = hosted_.begin,
+                         .end = hosted_.contains(first) ? first : hosted_.end};
+  float* sum = Values(hosted_.begin, chunk);
+  Fold(chunk, partial, missing, sum);
+  if (Completes(placement_.rank, chunk)) {
+    Complete(chunk);
+  } else {
+    Post(chunk, Frame::Phase::kPartial, sum);
+  }
+}
+
+void AllReduce::Complete(int64_t chunk) {
+  --unfinished_;
+  if (!Completes((placement_.rank + 1) % placement_.executors, chunk)) {
+    Post(chunk, Frame::Phase::kTotal, Values(hosted_.begin, chunk));
+  }
+}
+
+// Leaves `sum` alone if there are no replicas to add.
+void AllReduce::Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const {
+  for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
+    Add(std::exchange(partial, sum), Values(replica, chunk), Chunk(chunk).size(), sum);
+  }
+}
+
+void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
+  outbox_.push_back({.header = {.round = round_,
+                                .chunk = static_cast<uint32_t>(chunk),
+                                .phase = phase,
+                                .floats = static_cast<uint32_t>(Chunk(chunk).size())},
+                     .values = values});
+}
+
+bool AllReduce::ReceiveOne() {
+  if (unfinished_ == 0 || !status_.ok()) return false;  // What follows is for the next round.
+  const std::optional<Frame> frame = link_->Peek();
+  if (!frame) return false;
+  const auto [round, chunk, phase, floats] = frame->header;
+  if (round != round_ || chunk >= chunks_ || floats != Chunk(chunk).size()) {
+    status_ = absl::InternalError(
+        absl::StrFormat("in round %d the ring got %d floats as chunk %d of round %d", round_,
+                        floats, chunk, round));
+    return false;
+  }
+  if (chunk >= offered_) return false;
+
+  if (phase == Frame::Phase::kPartial) {
+    Continue(chunk, frame->values);
+  } else {
+    std::copy_n(frame->values, floats, Values(hosted_.begin, chunk));
+    Complete(chunk);
+  }
+  link_->Pop();
+  return true;
+}
+
+void AllReduce::Send() {
+  while (sent_ < outbox_.size() && link_->TrySend(outbox_[sent_])) ++sent_;
+}
+
+}  // namespace podring

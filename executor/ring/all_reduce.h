@@ -1,0 +1,82 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/range.h"
+#include "executor/ring/link.h"
+
+namespace podring {
+
+// Who is where in a ring. Each executor hosts a contiguous range of at least one replica.
+struct Placement {
+  int rank = 0;
+  int executors = 1;
+  int replicas = 1;
+
+  Range Hosted(int executor) const { return Range{.end = replicas}.Part(executor, executors); }
+  Range hosted() const { return Hosted(rank); }
+};
+
+// Sums one array for each replica of a job, with the same bits wherever the replicas run.
+//
+// The arrays are cut into chunks. Chunk c is a left fold over the replicas in ring order, starting
+// at replica c mod R. Its partial sum travels from that replica's executor until every replica is
+// in it, which brings it back there if the fold began in the middle of that executor's range. Its
+// total then travels on until every executor has it.
+//
+// Chunks go their ways independently, so the first are summed while the last are still being
+// computed. There is no thread here: work is done inside Offer and Finish.
+class AllReduce {
+ public:
+  // `arrays` has one array for each hosted replica, all of one length. `link` may be null in a
+  // ring of one.
+  AllReduce(Placement placement, std::vector<std::span<float>> arrays, Link* link);
+
+  // Hands over the first `floats` of every array, and does what can be done without waiting.
+  void Offer(int64_t floats);
+
+  // Hands over the rest and waits. The first array then holds the sum, and the others are spoilt.
+  // The next Offer or Finish begins a new round. After a failure the ring is unusable.
+  absl::Status Finish();
+
+  // Whether an Offer of the whole length has completed the round, so that Finish will not wait.
+  bool done() const { return unfinished_ == 0 && sent_ == outbox_.size() && flushed_; }
+
+ private:
+  int64_t length() const { return std::ssize(arrays_.front()); }
+  Range Chunk(int64_t chunk) const;
+  int64_t FirstReplica(int64_t chunk) const { return chunk % placement_.replicas; }
+  // Whether `executor` hosts the last replica of the chunk's fold.
+  bool Completes(int executor, int64_t chunk) const;
+  float* Values(int64_t replica, int64_t chunk) const;
+
+  void Start(int64_t chunk);
+  void Continue(int64_t chunk, const float* partial);
+  void Complete(int64_t chunk);
+  void Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const;
+  void Post(int64_t chunk, Frame::Phase phase, const float* values);
+  bool ReceiveOne();
+  void Send();
+
+  Placement placement_;
+  Range hosted_;
+  std::vector<std::span<float>> arrays_;
+  Link* link_;
+  int64_t chunks_;
+
+  uint32_t round_ = 0;
+  int64_t offered_ = 0;  // Chunks.
+  int64_t unfinished_;   // Chunks whose total is not here yet.
+  // Frames point into the arrays, so a full link never stops this executor from receiving, and the
+  // ring cannot deadlock.
+  std::vector<Frame> outbox_;
+  size_t sent_ = 0;
+  bool flushed_ = true;
+  absl::Status status_;
+};
+
+}  // namespace podring

@@ -1,0 +1,15 @@
+add_subdirectory(engine)
+
+add_library(podring_ring STATIC ring/all_reduce.cc ring/grpc_link.cc ring/shared_memory_link.cc)
+target_compile_options(podring_ring PRIVATE -fopenmp-simd)
+target_link_libraries(podring_ring PUBLIC podring_common absl::time)
+
+add_library(podring_executor STATIC
+  driver_stream.cc evaluate.cc executor.cc fit.cc host/limits.cc runner.cc trainer.cc)
+target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_ring
+                                              absl::synchronization
+                                       PRIVATE absl::crc32c)
+
+add_executable(podring-executor main.cc)
+target_link_libraries(podring-executor PRIVATE podring_executor CLI11::CLI11)
+podring_loads_torch(podring-executor)

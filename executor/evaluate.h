@@ -1,0 +1,13 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "executor/runner.h"
+
+namespace podring {
+
+// Scores the slices of the test split that belong to the `hosted` replicas.
+absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const Dataset& dataset,
+                                          const Resources& resources, Range hosted);
+
+}  // namespace podring

@@ -1,0 +1,143 @@
+#include "executor/executor.h"
+
+#include <absl/status/status_macros.h>
+
+#include <algorithm>
+#include <exception>
+#include <new>
+
+#include "executor/engine/isa.h"
+#include "executor/evaluate.h"
+#include "executor/fit.h"
+#include "executor/host/limits.h"
+
+namespace podring {
+
+absl::StatusOr<Executor> Executor::Create(const std::string& host, const std::string& token) {
+  Executor executor;
+  ABSL_ASSIGN_OR_RETURN(executor.isa_, BestIsa());
+  ABSL_ASSIGN_OR_RETURN(executor.grpc_link_, GrpcLink::Create(host, token));
+  executor.shared_memory_link_ = SharedMemoryLink::Create().value_or(nullptr);
+  return executor;
+}
+
+proto::Hello Executor::Hello(int id) const {
+  proto::Hello hello;
+  hello.set_executor_id(id);
+  hello.set_version(PODRING_VERSION);
+  hello.set_best_isa(isa_);
+  proto::Peer& peer = *hello.mutable_peer();
+  peer.set_ring_address(grpc_link_->address());
+  if (shared_memory_link_ != nullptr) {
+    peer.set_host_id(SharedMemoryLink::HostId());
+    peer.set_inbox_path(shared_memory_link_->inbox_path());
+  }
+  return hello;
+}
+
+void Executor::Handle(const proto::Command& command, Reporter report) {
+  absl::StatusOr<proto::Report> answer;
+  try {
+    answer = Answer(command, report);
+  } catch (const std::bad_alloc&) {
+    answer = absl::ResourceExhaustedError("out of memory; lower --batch-size");
+  } catch (const std::exception& error) {
+    // LibTorch appends a stack trace.
+    const std::string_view what = error.what();
+    answer = absl::InternalError(what.substr(0, what.find('\n')));
+  }
+  if (!answer.ok()) {
+    const absl::Status status = answer.status();
+    proto::Failure& failure = *answer.emplace().mutable_failure();
+    failure.set_code(status.raw_code());
+    failure.set_message(status.message());
+  }
+  report(*answer);
+}
+
+absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Reporter report) {
+  const bool joined = workers_ != nullptr;
+  proto::Report answer;
+  if (command.has_join() && !joined) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_joined(), Join(command.join()));
+  } else if (command.has_load_data() && joined) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
+  } else if (command.has_fit() && dataset_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Train(command.fit(), report));
+  } else if (command.has_evaluate() && dataset_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
+                          Evaluate(command.evaluate(), *dataset_, resources(),
+                                   Place(command.evaluate().training()).hosted()));
+  } else {
+    return absl::InternalError("the driver sent a command out of order");
+  }
+  return answer;
+}
+
+absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
+  rank_ = join.rank();
+  executors_ = join.peers_size();
+  isa_ = join.isa();
+  PinLibraries(isa_);
+
+  // Executors that see each other's processes were started together, and share their limits.
+  const std::string& host = join.peers(rank_).host_id();
+  const auto sharers = static_cast<int>(
+      host.empty() ? 1 : std::ranges::count(join.peers(), host, &proto::Peer::host_id));
+  const Limits limits = ProcessLimits();
+  const proto::ClusterSpec& cluster = join.cluster();
+  memory_bytes_ = limits.memory_bytes / sharers;
+  if (cluster.executor_memory_bytes() > 0) {
+    memory_bytes_ = std::min(memory_bytes_, cluster.executor_memory_bytes());
+  }
+  const ThreadBudget budget = BudgetThreads(limits.cores, sharers, cluster.executor_cores());
+  workers_ = std::make_unique<Workers>(Workers::Options{
+      .parts = cluster.executor_cores(), .threads = budget.threads, .spin = budget.spin});
+
+  const proto::Peer& predecessor = join.peers((rank_ + executors_ - 1) % executors_);
+  const proto::Peer& successor = join.peers((rank_ + 1) % executors_);
+  if (executors_ > 1 && join.shared_memory()) {
+    link_ = shared_memory_link_.get();
+    ABSL_RETURN_IF_ERROR(shared_memory_link_->Connect(predecessor.inbox_path(),
+                                                      successor.inbox_path(), budget.spin));
+  } else if (executors_ > 1) {
+    link_ = grpc_link_.get();
+    ABSL_RETURN_IF_ERROR(grpc_link_->Connect(successor.ring_address()));
+  }
+  proto::Joined joined;
+  joined.set_threads(budget.threads);
+  return joined;
+}
+
+absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& command) {
+  dataset_.reset();
+  ABSL_ASSIGN_OR_RETURN(Dataset dataset, LoadDataset(command.uri(), memory_bytes_));
+  proto::DataInfo info;
+  *info.mutable_shape() = dataset.shape.ToProto();
+  info.set_classes(dataset.classes);
+  info.set_train_samples(dataset.train.size());
+  info.set_test_samples(dataset.test.size());
+  dataset_ = std::move(dataset);
+  return info;
+}
+
+absl::StatusOr<proto::Fitted> Executor::Train(const proto::Fit& fit, Reporter report) {
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
+                        Trainer::Create(fit, *dataset_, resources(), Place(fit.training()), link_));
+  return Fit(*trainer, rank_, [&](const proto::Progress& progress) {
+    proto::Report message;
+    *message.mutable_progress() = progress;
+    report(message);
+  });
+}
+
+Resources Executor::resources() const {
+  const int64_t data = std::ssize(dataset_->train.pixels) + std::ssize(dataset_->test.pixels);
+  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - data};
+}
+
+Placement Executor::Place(const proto::TrainingSpec& training) const {
+  return {.rank = rank_, .executors = executors_, .replicas = training.replicas()};
+}
+
+}  // namespace podring

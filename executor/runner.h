@@ -1,0 +1,58 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "data/dataset.h"
+#include "executor/engine/plan.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// What an executor computes with.
+struct Resources {
+  Workers& workers;
+  proto::Isa isa = proto::PORTABLE;
+  int64_t memory_bytes = 0;  // Left after the dataset.
+};
+
+// A model, ready to run on batches of a dataset. Training and evaluation share it.
+class Runner {
+ public:
+  // `capacity` is the most samples that a pass will have. `dataset` must outlive the runner.
+  static absl::StatusOr<std::unique_ptr<Runner>> Create(const proto::Graph& graph,
+                                                        proto::TrainingSpec::Engine engine,
+                                                        int capacity, const Dataset& dataset,
+                                                        const Resources& resources);
+
+  const Model& model() const { return model_; }
+  const Backend& backend() const { return *backend_; }
+  Arena& arena() { return arena_; }
+  std::span<float> state() { return state_; }
+
+  // Checks that everything in the arena fits the executor's memory, and then loads the state.
+  absl::Status Load(const std::string& state);
+
+  // Gathers `samples` and fills in the pass's state and labels.
+  Score Forward(const Split& split, std::span<const int64_t> samples, Pass& pass);
+  void Backward(const Pass& pass, absl::FunctionRef<void(int64_t)> completed) {
+    plan_.Backward(pass, completed);
+  }
+
+ private:
+  Runner(Model model, std::unique_ptr<Backend> backend, int capacity, const Resources& resources);
+
+  Model model_;
+  int64_t memory_bytes_;
+  Arena arena_;
+  std::unique_ptr<Backend> backend_;
+  Plan plan_;
+  std::span<float> state_;
+  std::span<float> pixels_;
+  std::span<int32_t> labels_;
+};
+
+}  // namespace podring

@@ -1,0 +1,35 @@
+#include "data/fetch.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <array>
+#include <string_view>
+
+#include "data/download.h"
+
+namespace podring {
+namespace {
+
+// The address and the sums are from the README of github.com/zalandoresearch/fashion-mnist.
+constexpr std::string_view kFashionMnist = "fashion-mnist";
+constexpr std::string_view kFashionMnistUrl =
+    "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com";
+constexpr std::array<RemoteFile, 4> kFashionMnistFiles = {{
+    {.name = "train-images-idx3-ubyte.gz", .md5 = "8d4fb7e6c68d591d4c3dfef9ec88bf0d"},
+    {.name = "train-labels-idx1-ubyte.gz", .md5 = "25c81989df183df01b3e8a0aad5dffbe"},
+    {.name = "t10k-images-idx3-ubyte.gz", .md5 = "bef4ecab320f06d8554ea6380940ec79"},
+    {.name = "t10k-labels-idx1-ubyte.gz", .md5 = "bb300cfdad3c16e7a12a480ee83cd310"},
+}};
+
+}  // namespace
+
+absl::Status FetchDataset(const FetchOptions& options) {
+  if (options.name != kFashionMnist) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no dataset '", options.name, "'; choose one of: ", kFashionMnist));
+  }
+  return DownloadFiles(options.mirror.empty() ? kFashionMnistUrl : options.mirror,
+                       kFashionMnistFiles, options.output);
+}
+
+}  // namespace podring

@@ -1,2 +1,4 @@
-add_library(podring_models STATIC graph_builder.cc model.cc weights.cc zoo.cc)
-target_link_libraries(podring_models PUBLIC podring_common PRIVATE absl::flat_hash_set)
+add_library(podring_models STATIC graph_builder.cc model.cc safetensors.cc safetensors_format.cc
+                                  weights.cc zoo.cc)
+target_link_libraries(podring_models PUBLIC podring_common
+                                     PRIVATE absl::flat_hash_set nlohmann_json::nlohmann_json)

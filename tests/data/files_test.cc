@@ -1,0 +1,151 @@
+// Reading, writing and downloading files.
+#include "data/files.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <csignal>
+
+#include "data/download.h"
+#include "data/fetch.h"
+#include "tests/data/loopback_server.h"
+#include "tests/data/scratch_folder.h"
+#include "tests/data/status_matchers.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+using Code = absl::StatusCode;
+using Responses = std::map<std::string, std::string>;
+using FilesTest = ScratchFolderTest;
+
+TEST(LocalPathTest, TakesPlainPathsAndFileUris) {
+  EXPECT_EQ(LocalPath("a/b c").value(), "a/b c");
+  EXPECT_EQ(LocalPath("a/b://c").value(), "a/b://c");
+  EXPECT_EQ(LocalPath("file:///a/b").value(), "/a/b");
+  EXPECT_EQ(LocalPath("file://localhost/a").value(), "/a");
+  EXPECT_THAT(LocalPath("s3://b/k"), FailsWith(Code::kInvalidArgument, "s3://", "not supported"));
+  EXPECT_THAT(LocalPath(""), FailsWith(Code::kInvalidArgument, "path", "empty"));
+}
+
+TEST_F(FilesTest, ReadsUpToALimit) {
+  const std::string contents("a\0b", 3);
+  Write("data", contents);
+  EXPECT_THAT(ReadFile(root_ / "data", 3), IsOkAndHolds(contents));
+  EXPECT_THAT(ReadFile(root_ / "data", 2), FailsWith(Code::kInvalidArgument, "data", "limit"));
+  EXPECT_THAT(ReadFile(root_ / "absent", 3), FailsWith(Code::kNotFound, "absent", "no such file"));
+  EXPECT_THAT(ReadFile(root_, 3), FailsWith(Code::kInvalidArgument, root_, "folder"));
+}
+
+TEST_F(FilesTest, WritingReplacesTheFileAndFollowsTheUmask) {
+  Write("data", "old and longer");
+  const mode_t previous = umask(027);
+  EXPECT_THAT(WriteFileAtomically(root_ / "data", "new"), IsOk());
+  umask(previous);
+  EXPECT_THAT(ReadFile(root_ / "data", 100), IsOkAndHolds("new"));
+  EXPECT_EQ(fs::status(root_ / "data").permissions(), fs::perms{0640});
+  EXPECT_THAT(Names(), ElementsAre("data"));
+}
+
+TEST_F(FilesTest, AFailedRenameLeavesNothing) {
+  fs::create_directory(root_ / "taken");
+  EXPECT_THAT(WriteFileAtomically(root_ / "taken", "x").message(), HasSubstr("taken"));
+  EXPECT_THAT(Names(), ElementsAre("taken"));
+}
+
+TEST_F(FilesTest, AWriteThatRunsOutOfRoomLeavesTheOldFile) {
+  Write("data", "old");
+  rlimit previous{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &previous), 0);
+  const rlimit tight{.rlim_cur = 4, .rlim_max = previous.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tight);
+  const absl::Status status = WriteFileAtomically(root_ / "data", "far too long");
+  setrlimit(RLIMIT_FSIZE, &previous);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_THAT(status, Not(IsOk()));
+  EXPECT_THAT(ReadFile(root_ / "data", 100), IsOkAndHolds("old"));
+  EXPECT_THAT(Names(), ElementsAre("data"));
+}
+
+// The sums of "a" and "abc".
+constexpr std::array<RemoteFile, 2> kFiles = {{
+    {.name = "one", .md5 = "0cc175b9c0f1b6a831c399e269772661"},
+    {.name = "two", .md5 = "900150983cd24fb0d6963f7d28e17f72"},
+}};
+
+class DownloadTest : public ScratchFolderTest {
+ protected:
+  DownloadTest() { setenv("no_proxy", "127.0.0.1", 1); }
+
+  absl::Status DownloadOne(const std::string& response, const DownloadLimits& limits = {}) const {
+    const LoopbackServer server(Responses{{"/one", response}});
+    return DownloadFiles(server.url(), std::span(kFiles).first(1), root_, limits);
+  }
+};
+
+TEST_F(DownloadTest, CreatesTheFolderAndFollowsRedirects) {
+  const LoopbackServer server(Responses{{"/set/one", LoopbackServer::Ok("a")},
+                                        {"/set/two", LoopbackServer::Redirect("/moved")},
+                                        {"/moved", LoopbackServer::Ok("abc")}});
+  ASSERT_THAT(DownloadFiles(server.url() + "/set/", kFiles, root_ / "x/y"), IsOk());
+  EXPECT_THAT(ReadFile(root_ / "x/y/one", 100), IsOkAndHolds("a"));
+  EXPECT_THAT(ReadFile(root_ / "x/y/two", 100), IsOkAndHolds("abc"));
+}
+
+TEST_F(DownloadTest, KeepsRightFilesAndReplacesWrongOnes) {
+  Write("one", "a");
+  Write("two", "ab");
+  const LoopbackServer server(Responses{{"/two", LoopbackServer::Ok("abc")}});
+  ASSERT_THAT(DownloadFiles(server.url(), kFiles, root_), IsOk());
+  EXPECT_EQ(server.requests(), 1);
+  EXPECT_THAT(ReadFile(root_ / "two", 100), IsOkAndHolds("abc"));
+}
+
+TEST_F(DownloadTest, ABadTransferLeavesNothing) {
+  const auto unavailable = [](const char* cause) {
+    return FailsWith(Code::kUnavailable, "/one", cause);
+  };
+  EXPECT_THAT(DownloadOne(LoopbackServer::Ok("<html>")), FailsWith(Code::kDataLoss, "/one", "md5"));
+  EXPECT_THAT(DownloadOne("HTTP/1.0 503 Busy\r\n\r\na"), unavailable("503"));
+  EXPECT_THAT(DownloadOne("HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\na"), unavailable("bytes"));
+  EXPECT_THAT(DownloadOne(LoopbackServer::Redirect("/one")), unavailable("redirects"));
+  EXPECT_THAT(DownloadOne(LoopbackServer::Ok("12345"), {.max_bytes = 4}), unavailable("limit"));
+  EXPECT_THAT(DownloadOne("", {.stall_timeout = std::chrono::seconds(1)}), unavailable("slow"));
+  EXPECT_THAT(Names(), IsEmpty());
+}
+
+TEST_F(DownloadTest, KeepsAPasswordOutOfMessages) {
+  const LoopbackServer server(Responses{});
+  EXPECT_THAT(DownloadFiles("http://me:secret@" + server.host(), kFiles, root_),
+              FailsWith(Code::kUnavailable, server.url() + "/one", "404"));
+}
+
+TEST_F(DownloadTest, RefusesABadMirrorOrOutputBeforeAnyRequest) {
+  Write("one", "a");
+  const LoopbackServer server(Responses{});
+  EXPECT_THAT(DownloadFiles("file://" + root_.string(), kFiles, root_ / "copy"),
+              FailsWith(Code::kInvalidArgument, "mirror", "http://"));
+  EXPECT_THAT(DownloadFiles(server.url(), kFiles, root_ / "one"),
+              FailsWith(Code::kInvalidArgument, "one", "folder"));
+  EXPECT_EQ(server.requests(), 0);
+}
+
+TEST_F(DownloadTest, FetchHoldsAMirrorToTheMakersSums) {
+  const LoopbackServer server(Responses{{"/train-images-idx3-ubyte.gz", LoopbackServer::Ok("a")}});
+  EXPECT_THAT(FetchDataset({.name = "fashion-mnist", .output = root_, .mirror = server.url()}),
+              FailsWith(Code::kDataLoss, "train-images", "8d4fb7e6c68d591d4c3dfef9ec88bf0d"));
+  EXPECT_THAT(FetchDataset({.name = "fashion", .output = root_, .mirror = server.url()}),
+              FailsWith(Code::kInvalidArgument, "'fashion'", "fashion-mnist"));
+  EXPECT_THAT(Names(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace podring

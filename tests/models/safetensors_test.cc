@@ -1,0 +1,204 @@
+#include "models/safetensors.h"
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <bit>
+#include <fstream>
+#include <iterator>
+#include <random>
+
+#include "models/graph_builder.h"
+#include "models/safetensors_format.h"
+#include "models/zoo.h"
+#include "tests/data/status_matchers.h"
+
+namespace podring {
+namespace {
+
+using testing::ElementsAre;
+using testing::Pair;
+
+// The fix follows a semicolon.
+auto Refused(const std::string& cause) {
+  return FailsWith(absl::StatusCode::kInvalidArgument, cause, "; ");
+}
+
+std::string Fixture(const std::string& name) {
+  std::ifstream file(FIXTURES "/" + name, std::ios::binary);
+  EXPECT_TRUE(file.is_open()) << name;
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+// The model of the fixtures; their README has it in PyTorch.
+Model TinyModel() {
+  GraphBuilder g({.channels = 1, .height = 2, .width = 3});
+  g.Linear("fc", g.BatchNorm("bn", g.Conv("conv", GraphBuilder::kInput, 2, {.size = 2})), 3);
+  return Model::Create(g.graph()).value();
+}
+
+// The weights of the fixtures: 1, 2, 3 and so on, in state_dict order.
+Weights TinyWeights(const Model& model) {
+  Weights weights{.state = std::vector<float>(model.state_size()), .batches_tracked = {{1, 7}}};
+  float next = 0;
+  for (const Variable& variable : model.variables()) {
+    for (int64_t i = variable.range.begin; i < variable.range.end; ++i) weights.state[i] = ++next;
+  }
+  return weights;
+}
+
+std::string WithHeader(const std::string& header, size_t data_bytes = 0) {
+  const uint64_t size = header.size();
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header +
+         std::string(data_bytes, '\0');
+}
+
+class SafetensorsTest : public testing::Test {
+ protected:
+  absl::StatusOr<Weights> Parse(std::string_view bytes) const {
+    return ParseSafetensors(bytes, model_);
+  }
+  absl::StatusOr<Weights> ParseEdited() const { return Parse(safetensors::Serialize(edited_)); }
+
+  const Model model_ = TinyModel();
+  const Weights weights_ = TinyWeights(model_);
+  const std::string bytes_ = SerializeSafetensors(model_, weights_);
+  safetensors::File edited_ = safetensors::Parse(bytes_).value();
+};
+
+TEST_F(SafetensorsTest, OpensFormatVersion1AndAFileFromPyTorch) {
+  for (const char* name : {"version1.safetensors", "pytorch_ddp.safetensors"}) {
+    const absl::StatusOr<Weights> weights = Parse(Fixture(name));
+    ASSERT_THAT(weights, IsOk()) << name;
+    EXPECT_EQ(weights->state, weights_.state) << name;
+    EXPECT_THAT(weights->batches_tracked, ElementsAre(Pair(1, 7))) << name;
+  }
+}
+
+TEST_F(SafetensorsTest, WritesFormatVersion1ByteForByte) {
+  EXPECT_EQ(bytes_, Fixture("version1.safetensors"));
+  EXPECT_THAT(edited_.metadata,
+              ElementsAre(Pair("format", "pt"), Pair("podring_format_version", "1")));
+  for (const auto& [name, tensor] : edited_.tensors) {
+    EXPECT_EQ((tensor.data.data() - bytes_.data()) % (tensor.dtype == "I64" ? 8 : 4), 0) << name;
+  }
+}
+
+TEST_F(SafetensorsTest, AnyBitsRoundTripForTheZoo) {
+  std::mt19937 random(1);
+  for (const std::string_view name : ZooNames()) {
+    const Model model = ZooModel(name, {.channels = 3, .height = 16, .width = 19}, 7).value();
+    Weights weights = InitialWeights(model, 0);
+    for (const Variable& variable : model.variables()) {
+      for (int64_t i = variable.range.begin; i < variable.range.end; ++i) {
+        weights.state[i] = std::bit_cast<float>(static_cast<uint32_t>(random()));
+      }
+    }
+    for (auto& [node, count] : weights.batches_tracked) count = int64_t{node} << 33;
+    const Weights read = ParseSafetensors(SerializeSafetensors(model, weights), model).value();
+    EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(read.state)),
+                                   std::as_bytes(std::span(weights.state))))
+        << name;
+    EXPECT_EQ(read.batches_tracked, weights.batches_tracked) << name;
+  }
+}
+
+TEST_F(SafetensorsTest, MetadataAndCountersAreOptional) {
+  edited_.metadata.clear();
+  ASSERT_EQ(edited_.tensors.erase("bn.num_batches_tracked"), 1);
+  const absl::StatusOr<Weights> weights = ParseEdited();
+  ASSERT_THAT(weights, IsOk());
+  EXPECT_EQ(weights->state, weights_.state);
+  EXPECT_THAT(weights->batches_tracked, ElementsAre(Pair(1, 0)));
+}
+
+TEST_F(SafetensorsTest, RefusesANewerFormat) {
+  edited_.metadata["podring_format_version"] = "2";
+  EXPECT_THAT(ParseEdited(), Refused("newer podring"));
+}
+
+TEST_F(SafetensorsTest, RefusesAnotherModelsTensors) {
+  edited_.tensors["line\nbreak"] = edited_.tensors["fc.bias"];
+  EXPECT_THAT(ParseEdited(), Refused("unexpected tensor 'line\\nbreak'"));
+  safetensors::Tensor& weight = edited_.tensors["fc.weight"];
+  weight.data.remove_suffix(4);
+  EXPECT_THAT(ParseEdited(), Refused("'fc.weight' has 44 bytes where its shape needs 48"));
+  weight.dtype = "BF16";
+  EXPECT_THAT(ParseEdited(), Refused("'BF16'; convert it to F32"));
+  weight.shape = {4, 3};
+  EXPECT_THAT(ParseEdited(), Refused("shape [4, 3], not [3, 4]"));
+  edited_.tensors.erase("fc.weight");
+  EXPECT_THAT(ParseEdited(), Refused("no tensor 'fc.weight'"));
+}
+
+TEST_F(SafetensorsTest, SaysWhatToDoWithTheOutputOfTorchSave) {
+  using std::string_view_literals::operator""sv;
+  EXPECT_THAT(Parse("PK\x03\x04\x00\x00\x08\x08\x00\x00"sv), Refused("save_file"));
+  EXPECT_THAT(Parse("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"sv), Refused("save_file"));
+  // A header of 0x280 bytes starts as a pickle does.
+  EXPECT_THAT(safetensors::Parse(WithHeader("{}" + std::string(0x27e, ' '))), IsOk());
+}
+
+TEST_F(SafetensorsTest, RefusesMalformedHeaders) {
+  std::string crowded = "{";
+  for (int i = 0; i < 100'000; ++i) absl::StrAppend(&crowded, "\"", i, "\":0,");
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "not JSON"},
+      {"{\"\xff\":0}", "not JSON"},
+      {"[]", "not a JSON object"},
+      {std::string(1'000'000, '['), "nested too deeply"},
+      {crowded, "too many entries"},
+      {R"({"a":{},"a":{}})", "repeats 'a'"},
+      {R"({"__metadata__":{"a":1}})", "not all strings"},
+      {R"({"a":3})", "'a' lacks"},
+      {R"({"a":{"dtype":"F32","shape":[-1],"data_offsets":[0,0]}})", "'a' lacks"},
+      {R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0]}})", "'a' lacks"},
+  };
+  for (const auto& [header, cause] : cases) EXPECT_THAT(Parse(WithHeader(header)), Refused(cause));
+  EXPECT_THAT(Parse(std::string(16, '\xff')), Refused("claims a header"));
+}
+
+TEST_F(SafetensorsTest, TensorsMustCoverTheDataExactly) {
+  const auto parse = [](const char* offsets, size_t data_bytes) {
+    const std::string header =
+        absl::StrCat(R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0,4]},)",
+                     R"("b":{"dtype":"F32","shape":[],"data_offsets":)", offsets, "}}");
+    return safetensors::Parse(WithHeader(header, data_bytes)).status();
+  };
+  EXPECT_THAT(parse("[4,8]", 8), IsOk());
+  EXPECT_THAT(parse("[4,8]", 9), Refused("after its last tensor"));
+  EXPECT_THAT(parse("[0,4]", 8), Refused("overlap"));
+  EXPECT_THAT(parse("[8,12]", 12), Refused("gap"));
+  EXPECT_THAT(parse("[8,4]", 8), Refused("reversed"));
+  EXPECT_THAT(parse("[4,9223372036854775807]", 8), Refused("truncated"));
+}
+
+TEST_F(SafetensorsTest, RefusesEveryTruncation) {
+  for (size_t size = 0; size < bytes_.size(); ++size) {
+    EXPECT_THAT(Parse(bytes_.substr(0, size)), Refused("truncated")) << size;
+  }
+}
+
+TEST_F(SafetensorsTest, AFlippedByteIsRefusedOrChangesOneValueAtMost) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 5'000; ++trial) {
+    std::string bytes = bytes_;
+    const size_t place = random() % bytes.size();
+    bytes[place] ^= trial % 2 == 0 ? 1 << random() % 8 : 1 + random() % 255;
+    const absl::StatusOr<Weights> weights = Parse(bytes);
+    if (!weights.ok()) {
+      EXPECT_THAT(weights, Refused("")) << trial;
+      continue;
+    }
+    ASSERT_EQ(weights->state.size(), weights_.state.size());
+    int changed = 0;
+    for (size_t i = 0; i < weights_.state.size(); ++i) {
+      if (weights->state[i] != weights_.state[i]) ++changed;
+    }
+    EXPECT_LE(changed, 1) << trial;
+  }
+}
+
+}  // namespace
+}  // namespace podring

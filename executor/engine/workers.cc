@@ -47,9 +47,11 @@ void Workers::Run(absl::FunctionRef<void(int)> work) {
   }
   RunShare(0);
   while (const uint32_t busy = busy_) AwaitChange(busy_, busy);
+  std::exception_ptr thrown;
   for (std::exception_ptr& error : errors_) {
-    if (error) std::rethrow_exception(std::exchange(error, nullptr));
+    if (error) thrown = std::exchange(error, nullptr);
   }
+  if (thrown) std::rethrow_exception(thrown);
 }
 
 void Workers::Serve(int thread) {

@@ -1,0 +1,26 @@
+podring_test(executor_test SOURCES limits_test.cc ring_test.cc trainer_test.cc
+                           LIBRARIES podring_executor)
+podring_loads_torch(executor_test)
+
+# oneDNN and LibTorch take their instruction set once, so each level needs a process.
+podring_test(stages_test SOURCES stages_test.cc LIBRARIES podring_engine)
+podring_loads_torch(stages_test)
+foreach(isa avx2 portable)
+  add_test(NAME stages_test_${isa} COMMAND stages_test)
+  set_tests_properties(stages_test_${isa} PROPERTIES ENVIRONMENT PODRING_MAX_ISA=${isa})
+endforeach()
+
+# A symbol outside an instruction set's namespace could replace the baseline's copy when linking,
+# and run on a CPU that lacks its instructions.
+foreach(isa avx2 avx512)
+  if(TARGET podring_kernels_${isa})
+    add_test(NAME kernels_${isa}_are_contained COMMAND sh -c
+      "'${CMAKE_NM}' --extern-only --defined-only \"$0\" | awk '!/kernels[0-9]${isa}/ { print; bad = 1 } END { exit bad || !NR }'"
+      $<TARGET_OBJECTS:podring_kernels_${isa}>)
+  endif()
+endforeach()
+
+add_executable(engine_probe probe.cc)
+target_compile_options(engine_probe PRIVATE -O0)
+target_link_libraries(engine_probe PRIVATE podring_executor CLI11::CLI11)
+podring_loads_torch(engine_probe)

@@ -1,0 +1,257 @@
+#include <grpcpp/generic/generic_stub.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "common/rpc.h"
+#include "executor/ring/all_reduce.h"
+#include "executor/ring/grpc_link.h"
+#include "executor/ring/shared_memory_link.h"
+
+namespace podring {
+namespace {
+
+using Floats = std::vector<float>;
+using Links = std::vector<std::unique_ptr<Link>>;
+
+// Of many magnitudes, so that any other order of summing changes bits.
+std::vector<Floats> RandomArrays(int replicas, int64_t length, std::mt19937& random) {
+  std::vector<Floats> arrays(replicas, Floats(length));
+  for (Floats& array : arrays) {
+    for (float& x : array) {
+      const auto bits = static_cast<int32_t>(random());
+      x = std::ldexp(static_cast<float>(bits), (bits & 7) - 31);
+    }
+  }
+  return arrays;
+}
+
+// The order that docs/architecture.md promises.
+Floats CanonicalSum(const std::vector<Floats>& arrays) {
+  Floats sum(arrays.front().size());
+  for (size_t i = 0; i < sum.size(); ++i) {
+    const size_t first = i / kChunkFloats % arrays.size();
+    sum[i] = arrays[first][i];
+    for (size_t k = 1; k < arrays.size(); ++k) sum[i] += arrays[(first + k) % arrays.size()][i];
+  }
+  return sum;
+}
+
+std::vector<std::span<float>> HostedArrays(std::vector<Floats>& arrays, const Placement& place) {
+  return {arrays.begin() + place.hosted().begin, arrays.begin() + place.hosted().end};
+}
+
+// A queue between two executors that take turns on one thread.
+struct Wire {
+  size_t capacity = 1;
+  std::deque<std::pair<Frame::Header, Floats>> frames;
+  int64_t floats_carried = 0;
+};
+
+class SimulatedLink final : public Link {
+ public:
+  SimulatedLink(Wire& in, Wire& out) : in_(in), out_(out) {}
+
+  bool TrySend(const Frame& frame) override {
+    if (out_.frames.size() == out_.capacity) return false;
+    out_.frames.emplace_back(frame.header,
+                             Floats(frame.values, frame.values + frame.header.floats));
+    out_.floats_carried += frame.header.floats;
+    return true;
+  }
+  std::optional<Frame> Peek() override {
+    if (in_.frames.empty()) return std::nullopt;
+    return Frame{.header = in_.frames.front().first, .values = in_.frames.front().second.data()};
+  }
+  void Pop() override { in_.frames.pop_front(); }
+  bool Flush() override { return true; }
+  absl::Status Wait(Interest /*interest*/, absl::Duration /*timeout*/) override {
+    return absl::DeadlineExceededError("");
+  }
+
+ private:
+  Wire& in_;
+  Wire& out_;
+};
+
+// An executor whose arrays hold rubbish beyond what it has offered, as they do during backward.
+struct SimulatedExecutor {
+  SimulatedExecutor(Placement placement, int64_t length, Wire& in, Wire& out)
+      : hosted(placement.hosted()),
+        arrays(hosted.size(), Floats(length, NAN)),
+        link(in, out),
+        ring(placement, {arrays.begin(), arrays.end()}, &link) {}
+
+  void Offer(const std::vector<Floats>& inputs, int64_t floats) {
+    for (int64_t r = 0; r < hosted.size(); ++r) {
+      std::copy(inputs[hosted.begin + r].begin() + offered,
+                inputs[hosted.begin + r].begin() + floats, arrays[r].begin() + offered);
+    }
+    ring.Offer(offered = floats);
+  }
+
+  Range hosted;
+  std::vector<Floats> arrays;
+  SimulatedLink link;
+  AllReduce ring;
+  size_t round = 0;
+  int64_t offered = 0;
+};
+
+TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
+  for (int seed = 0; seed < 120; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int64_t bound) { return static_cast<int>(random() % bound); };
+    const int replicas = 1 + below(7);
+    const int executors = 1 + below(replicas);
+    const int64_t length = seed % 4 == 0 ? kChunkFloats * (1 + below(3)) : 1 + below(40'000);
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const std::vector rounds = {RandomArrays(replicas, length, random),
+                                RandomArrays(replicas, length, random)};
+
+    std::vector<Wire> wires(executors, {.capacity = 1U + below(4)});
+    std::deque<SimulatedExecutor> ring;
+    for (int rank = 0; rank < executors; ++rank) {
+      ring.emplace_back(Placement{rank, executors, replicas}, length, wires[rank],
+                        wires[(rank + 1) % executors]);
+    }
+    for (int turn = 0, running = executors; running > 0; ++turn) {
+      ASSERT_LT(turn, 100'000) << "deadlock";
+      SimulatedExecutor& executor = ring[below(executors)];
+      if (executor.round == rounds.size()) continue;
+      executor.Offer(rounds[executor.round], std::min(length, executor.offered + below(9000)));
+      if (!executor.ring.done()) continue;
+
+      ASSERT_TRUE(executor.ring.Finish().ok());
+      ASSERT_TRUE(executor.arrays.front() == CanonicalSum(rounds[executor.round]));
+      for (Floats& array : executor.arrays) std::ranges::fill(array, NAN);
+      executor.offered = 0;
+      running -= ++executor.round == rounds.size() ? 1 : 0;
+    }
+
+    int64_t carried = 0;
+    for (const Wire& wire : wires) carried += wire.floats_carried;
+    // No more than any ring needs, and one hop more where a fold comes back to finish.
+    const int hops = 2 * (executors - 1) + (replicas > executors ? 1 : 0);
+    EXPECT_LE(carried, hops * length * std::ssize(rounds));
+  }
+}
+
+TEST(AllReduce, GivesUpOnASilentRing) {
+  Wire in;
+  Wire out;
+  SimulatedExecutor executor({0, 2, 2}, 10, in, out);
+  EXPECT_TRUE(absl::IsUnavailable(executor.ring.Finish()));
+}
+
+TEST(AllReduce, RefusesAFrameThatIsNotOfItsArray) {
+  for (const Frame::Header header :
+       {Frame::Header{.round = 1, .floats = 10}, Frame::Header{.chunk = 1, .floats = 10},
+        Frame::Header{.floats = 11}}) {
+    Wire in = {.frames = {{header, Floats(header.floats)}}};
+    Wire out;
+    SimulatedExecutor executor({0, 2, 2}, 10, in, out);
+    EXPECT_TRUE(absl::IsInternal(executor.ring.Finish()));
+  }
+}
+
+Links SharedMemoryRing(int size) {
+  std::vector<std::unique_ptr<SharedMemoryLink>> links(size);
+  for (auto& link : links) link = SharedMemoryLink::Create().value();
+  for (int rank = 0; rank < size; ++rank) {
+    EXPECT_TRUE(links[rank]
+                    ->Connect(links[(rank + size - 1) % size]->inbox_path(),
+                              links[(rank + 1) % size]->inbox_path(), /*spin=*/rank == 0)
+                    .ok());
+  }
+  return {std::move_iterator(links.begin()), std::move_iterator(links.end())};
+}
+
+std::unique_ptr<GrpcLink> NewGrpcLink() { return GrpcLink::Create("127.0.0.1", "token").value(); }
+
+std::future<absl::Status> Connect(GrpcLink& from, const GrpcLink& to) {
+  return std::async(std::launch::async, [&] { return from.Connect(to.address()); });
+}
+
+Links GrpcRing(int size) {
+  std::vector<std::unique_ptr<GrpcLink>> links(size);
+  for (auto& link : links) link = NewGrpcLink();
+  std::vector<std::future<absl::Status>> connected(size);
+  for (int rank = 0; rank < size; ++rank) {
+    connected[rank] = Connect(*links[rank], *links[(rank + 1) % size]);
+  }
+  for (auto& status : connected) EXPECT_TRUE(status.get().ok());
+  return {std::move_iterator(links.begin()), std::move_iterator(links.end())};
+}
+
+class RealLink : public testing::TestWithParam<Links (*)(int)> {
+ protected:
+  static void CheckSum(const Links& links, int replicas, int64_t length) {
+    std::mt19937 random(length);
+    std::vector<Floats> arrays = RandomArrays(replicas, length, random);
+    const Floats expected = CanonicalSum(arrays);
+    std::vector<std::jthread> executors;
+    executors.reserve(links.size());
+    for (int rank = 0; rank < std::ssize(links); ++rank) {
+      executors.emplace_back([&, rank] {
+        const Placement placement = {rank, static_cast<int>(links.size()), replicas};
+        AllReduce ring(placement, HostedArrays(arrays, placement), links[rank].get());
+        ring.Offer(length / 2);
+        EXPECT_EQ(ring.Finish(), absl::OkStatus());
+        EXPECT_TRUE(arrays[placement.hosted().begin] == expected) << "rank " << rank;
+      });
+    }
+  }
+};
+
+TEST_P(RealLink, CarriesAnyLengthRoundAnyRing) {
+  for (const int size : {2, 3, 5}) {
+    const Links links = GetParam()(size);
+    for (const int64_t length : {1, 4095, 4096, 4097, 300'001}) CheckSum(links, 5, length);
+  }
+}
+
+TEST_P(RealLink, Carries64MiB) { CheckSum(GetParam()(2), 2, 16 << 20); }
+
+TEST_P(RealLink, StopsWaitingAtTheDeadline) {
+  const Links links = GetParam()(2);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(links[0]->Wait({.frame = true}, absl::Milliseconds(20))));
+}
+
+INSTANTIATE_TEST_SUITE_P(, RealLink, testing::Values(SharedMemoryRing, GrpcRing),
+                         [](const auto& info) { return info.index == 0 ? "Shared" : "Grpc"; });
+
+TEST(GrpcLink, ReportsALostNeighbour) {
+  Links links = GrpcRing(2);
+  links.pop_back();
+  Floats array(10);
+  EXPECT_TRUE(absl::IsUnavailable(AllReduce({0, 2, 2}, {array}, links[0].get()).Finish()));
+}
+
+TEST(GrpcLink, TurnsAwayACallFromAnotherJob) {
+  const auto ours = NewGrpcLink();
+  const auto neighbour = NewGrpcLink();
+  auto forming = Connect(*ours, *neighbour);
+
+  grpc::ClientContext call;
+  AttachToken("another token", call);
+  grpc::GenericStub stranger(Dial(ours->address()));
+  const grpc::ByteBuffer request(nullptr, 0);
+  grpc::ByteBuffer response;
+  std::promise<grpc::Status> answer;
+  stranger.UnaryCall(&call, "/podring.Ring/Pass", {}, &request, &response,
+                     [&](const grpc::Status& status) { answer.set_value(status); });
+  EXPECT_EQ(answer.get_future().get().error_code(), grpc::CANCELLED);
+
+  EXPECT_TRUE(Connect(*neighbour, *ours).get().ok());
+  EXPECT_TRUE(forming.get().ok());
+  EXPECT_FALSE(ours->Peek().has_value());
+}
+
+}  // namespace
+}  // namespace podring

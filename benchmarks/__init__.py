@@ -1,0 +1,1 @@
+"""Measures podring beside PyTorch DDP. Run `python -m benchmarks --help`."""

@@ -1,0 +1,113 @@
+"""Runs podring and PyTorch DDP in turn on the same work and cores, and prints a Markdown table."""
+
+import argparse
+import itertools
+import json
+import math
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.contenders import ROOT, Contender, Ddp, Podring
+from benchmarks.processes import RunError
+from benchmarks.report import markdown_table
+from benchmarks.workload import Run, Workload
+
+# The samples in one run: a few seconds of DDP's time.
+SAMPLES = {"lenet": 19_200, "mlp": 32_000, "cnn": 4_800, "resnet20": 1_280}
+PEERS = ["tuned", "tutorial"]
+TRANSPORTS = ["auto", "grpc"]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
+    add("--models", nargs="+", choices=SAMPLES, default=list(SAMPLES), help="default: all")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    add("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="default: both")
+    add("--batch-size", type=positive, default=32, help="over all processes (default: 32)")
+    add("--processes", type=positive, default=2, help="executors or ranks (default: 2)")
+    add("--rounds", type=positive, default=3, help="runs of each contender (default: 3)")
+    add("--steps", type=positive, help="timed steps in a run (default: depends on the model)")
+    add("--bin-dir", type=Path, default=ROOT / "build/bin", help="the folder that holds podring")
+    add("--json", type=Path, metavar="FILE", help="also write every run's figures here")
+    args = parser.parse_args()
+    if args.batch_size % args.processes:
+        parser.error("DDP needs a --batch-size that is a multiple of --processes")
+    if not (args.bin_dir / "podring").is_file():
+        parser.error(f"{args.bin_dir} has no podring; run `make` or pass --bin-dir")
+    return args
+
+
+def cpu_name() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def measure(
+    workloads: Sequence[Workload], contenders: Sequence[Contender], rounds: int
+) -> Iterator[Run]:
+    for index, workload in itertools.product(range(rounds), workloads):
+        # Alternate the order, so that no contender always runs on the machine another has warmed.
+        for contender in reversed(contenders) if index % 2 else contenders:
+            with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as scratch:
+                measurement = contender.measure(workload, Path(scratch))
+            print(
+                f"round {index + 1}/{rounds}: {workload.model}, {contender.name}: "
+                f"{measurement.samples_per_second:,.0f} samples/s",
+                file=sys.stderr,
+            )
+            yield Run(workload, contender.name, measurement)
+
+
+def main() -> None:
+    args = parse_arguments()
+    # Every contender inherits these cores, podring's driver included.
+    cores = sorted(os.sched_getaffinity(0))[: args.processes]
+    os.sched_setaffinity(0, cores)
+
+    workloads = [
+        Workload(
+            data=str(args.data),
+            model=model,
+            batch_size=args.batch_size,
+            steps=args.steps or math.ceil(SAMPLES[model] / args.batch_size),
+            processes=args.processes,
+        )
+        for model in args.models
+    ]
+    ours = [Podring(args.bin_dir / "podring", transport) for transport in args.transports]
+    peers = [Ddp(style) for style in args.peers]
+    try:
+        runs = list(measure(workloads, [*ours, *peers], args.rounds))
+    except RunError as error:
+        sys.exit(str(error))
+
+    setting = {"cpu": cpu_name(), "cores": len(cores), "pytorch": version("torch")}
+    print(
+        f"{setting['cpu']}, {args.processes} processes on {len(cores)} cores, float32, "
+        f"global batch {args.batch_size}, PyTorch {setting['pytorch']}. "
+        f"Medians of {args.rounds} rounds, with their range.\n"
+    )
+    print(markdown_table(runs, [peer.name for peer in peers]))
+    if args.json:
+        results = {**setting, "runs": [asdict(run) for run in runs]}
+        args.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

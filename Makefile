@@ -1,0 +1,60 @@
+# The short way in. CMake does the building, and works without this file against any prefix.
+#
+#   make          set up .env and build the programs into build/bin
+#   make run      train lenet on Fashion-MNIST with two executors
+#   make test     build and run every test
+#   make bench    measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
+#   make lint     check formatting, and run the linters and the type checker
+#   make format   rewrite the sources in the project's format
+#   make clean    remove what was built; keep .env, datasets and runs
+
+export PATH := $(CURDIR)/.env/bin:$(PATH)
+
+JOBS ?= $(shell scripts/count-jobs.sh)
+BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
+# Prints the dataset's folder, after getting the dataset if need be.
+DATASET = scripts/get-fashion-mnist.sh
+CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
+
+.PHONY: programs run test bench lint format clean configure environment
+# Ninja is parallel by itself, and two of them must not share a build folder.
+.NOTPARALLEL:
+
+programs: configure
+	$(BUILD) --target driver/all executor/all examples/all
+
+run: programs
+	data=$$($(DATASET)) && build/bin/podring train --data "$$data" --model lenet \
+	    --num-executors 2 --epochs 10 --output runs/lenet --overwrite
+
+test: configure
+	$(BUILD)
+	.env/bin/ctest --preset release
+	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest
+
+bench: programs
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks --data "$$data" $(BENCH_FLAGS)
+
+lint: configure
+	@echo clang-format && .env/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
+	.env/bin/ruff format --check
+	.env/bin/ruff check
+	.env/bin/mypy
+	.env/bin/shellcheck scripts/*.sh .ci/run
+	$(BUILD) --target podring_proto
+	@echo clang-tidy && printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
+	    xargs -n 1 -P $(JOBS) .env/bin/clang-tidy -p build --quiet
+
+format: environment
+	@echo clang-format && .env/bin/clang-format -i $(CXX_SOURCES)
+	.env/bin/ruff check --select I --fix
+	.env/bin/ruff format
+
+clean:
+	rm -rf build build-sanitize .mypy_cache .pytest_cache .ruff_cache
+
+configure: environment
+	.env/bin/cmake --preset release --log-level=WARNING
+
+environment:
+	@scripts/create-environment.sh

@@ -27,6 +27,7 @@ add_subdirectory(data)
 add_subdirectory(models)
 add_subdirectory(executor)
 add_subdirectory(driver)
+add_subdirectory(examples)
 
 if(PODRING_BUILD_TESTS)
   enable_testing()

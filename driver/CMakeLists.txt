@@ -1,0 +1,13 @@
+add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
+                                  local_cluster.cc output_folder.cc reports.cc)
+add_library(podring::podring ALIAS podring_driver)
+target_compile_features(podring_driver PUBLIC cxx_std_20)
+target_include_directories(podring_driver PUBLIC include)
+target_link_libraries(podring_driver
+                      PUBLIC absl::status absl::statusor
+                      PRIVATE podring_data podring_models absl::cleanup absl::time
+                              nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+
+add_executable(podring cli/command_line.cc cli/interrupts.cc cli/main.cc cli/outcome.cc
+                       cli/progress_display.cc cli/train.cc)
+target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_models CLI11::CLI11)

@@ -1,0 +1,47 @@
+#include <spdlog/spdlog.h>
+
+#include <cstdio>
+#include <utility>
+#include <variant>
+
+#include "common/logging.h"
+#include "data/fetch.h"
+#include "driver/cli/command_line.h"
+#include "driver/cli/interrupts.h"
+#include "driver/cli/outcome.h"
+#include "driver/cli/train.h"
+
+namespace podring {
+namespace {
+
+ExitCode Run(const PrintCommand& command) {
+  std::fputs(command.text.c_str(), stdout);
+  return kSucceeded;
+}
+
+ExitCode Run(TrainCommand command) {
+  command.context.stop = StopOnInterrupt();
+  const ExitCode code = Train(std::move(command));
+  if (code != kSucceeded) ExitIfInterrupted();
+  return code;
+}
+
+ExitCode Run(const FetchOptions& options) {
+  const absl::Status fetched = FetchDataset(options);
+  if (!fetched.ok()) return RefuseOrFail(fetched);
+  spdlog::info("{} is in {}", options.name, options.output.string());
+  return kSucceeded;
+}
+
+}  // namespace
+}  // namespace podring
+
+int main(int argc, char** argv) try {
+  podring::InitLogging("podring");
+  const absl::StatusOr<podring::CliCommand> command = podring::ParseCommandLine(argc, argv);
+  if (!command.ok()) return podring::RefuseOrFail(command.status());
+  return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
+} catch (const std::exception& error) {
+  // The standard library's way to say that memory or threads ran out.
+  return podring::Fail(absl::InternalError(error.what()));
+}

@@ -1,0 +1,21 @@
+// The folder that --output names. podring/podring.h states the rules, at CheckOutput and Save.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <string>
+#include <string_view>
+
+namespace podring {
+
+struct OutputFiles {
+  std::string model;
+  std::string metrics;
+  std::string summary;
+};
+
+absl::Status CheckOutputFolder(std::string_view uri, bool overwrite);
+
+absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files);
+
+}  // namespace podring

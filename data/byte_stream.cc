@@ -2,7 +2,6 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <zlib.h>
 
 #include <algorithm>
 

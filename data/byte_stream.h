@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <zlib.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -10,8 +11,6 @@
 #include <vector>
 
 #include "data/files.h"
-
-struct z_stream_s;
 
 namespace podring {
 
@@ -32,7 +31,7 @@ class ByteStream {
 
  private:
   struct InflaterDeleter {
-    void operator()(z_stream_s* inflater) const;
+    void operator()(z_stream* inflater) const;
   };
 
   explicit ByteStream(InputFile file) : file_(std::move(file)) {}
@@ -43,8 +42,8 @@ class ByteStream {
 
   InputFile file_;
   std::vector<uint8_t> buffer_;
-  std::span<uint8_t> unread_;                              // Within buffer_.
-  std::unique_ptr<z_stream_s, InflaterDeleter> inflater_;  // Null for a plain file.
+  std::span<uint8_t> unread_;                            // Within buffer_.
+  std::unique_ptr<z_stream, InflaterDeleter> inflater_;  // Null for a plain file.
   bool within_member_ = false;
 };
 

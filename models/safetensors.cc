@@ -80,7 +80,7 @@ absl::Status Take(Tensors& tensors, const std::string& name, std::string_view dt
         absl::StrCat("tensor ", Quote(name), " has ", tensor.data.size(),
                      " bytes where its shape needs ", into.size_bytes(), "; save the file again"));
   }
-  std::memcpy(into.data(), tensor.data.data(), into.size_bytes());
+  std::memcpy(into.data(), tensor.data.data(), tensor.data.size());
   return absl::OkStatus();
 }
 

@@ -89,7 +89,7 @@ class DatasetTest : public ScratchFolderTest {
 };
 
 TEST_F(DatasetTest, RandomDatasetsRoundTrip) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 20; ++trial) {
     SCOPED_TRACE(trial);
     // The first two are larger than any buffer of the reader.
@@ -268,7 +268,7 @@ TEST_F(DatasetTest, AFlippedByteIsRefusedOrLeavesAConsistentDataset) {
       {kTestImages, Gzip(Images(2))},
       {kTestLabels, Labels({2, 1})},
   };
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 400; ++trial) {
     SCOPED_TRACE(trial);
     auto [name, contents] = files[trial % files.size()];

@@ -10,10 +10,10 @@
 
 namespace podring {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -26,7 +26,7 @@ MATCHER_P(IsOkAndHolds, value, "") { return arg.ok() && *arg == value; }
 
 // Matches a failure whose message is one line that holds both texts.
 MATCHER_P3(FailsWith, code, text, other_text, "") {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return status.code() == code && absl::StrContains(status.message(), std::string(text)) &&
          absl::StrContains(status.message(), std::string(other_text)) &&

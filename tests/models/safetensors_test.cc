@@ -86,7 +86,7 @@ TEST_F(SafetensorsTest, WritesFormatVersion1ByteForByte) {
 }
 
 TEST_F(SafetensorsTest, AnyBitsRoundTripForTheZoo) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const std::string_view name : ZooNames()) {
     const Model model = ZooModel(name, {.channels = 3, .height = 16, .width = 19}, 7).value();
     Weights weights = InitialWeights(model, 0);
@@ -181,7 +181,7 @@ TEST_F(SafetensorsTest, RefusesEveryTruncation) {
 }
 
 TEST_F(SafetensorsTest, AFlippedByteIsRefusedOrChangesOneValueAtMost) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 5'000; ++trial) {
     std::string bytes = bytes_;
     const size_t place = random() % bytes.size();

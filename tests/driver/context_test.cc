@@ -1,0 +1,134 @@
+// The public API, with real executors: what it offers beyond the command line.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <stdexcept>
+
+#include "data/files.h"
+#include "podring/podring.h"
+#include "tests/data/scratch_folder.h"
+#include "tests/data/status_matchers.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+using ::absl::StatusCode;
+
+bool HasChildren() {
+  siginfo_t info{};
+  return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+class ContextTest : public ScratchFolderTest {
+ protected:
+  void TearDown() override {
+    EXPECT_FALSE(HasChildren());
+    ScratchFolderTest::TearDown();
+  }
+
+  // Two classes of 2x2 images, with `samples` of them in each split.
+  std::string WriteDataset(const std::string& name, char samples) {
+    std::string images = {0, 0, 8, 3, 0, 0, 0, samples, 0, 0, 0, 2, 0, 0, 0, 2};
+    std::string labels = {0, 0, 8, 1, 0, 0, 0, samples};
+    for (int i = 0; i < samples; ++i) {
+      images.append(4, static_cast<char>(i % 2 * 100));
+      labels.push_back(static_cast<char>(i % 2));
+    }
+    for (const char* split : {"/train", "/t10k"}) {
+      Write(name + split + "-images-idx3-ubyte", images);
+      Write(name + split + "-labels-idx1-ubyte", labels);
+    }
+    return root_ / name;
+  }
+
+  // A shell script that stands in for podring-executor.
+  std::string WriteExecutor(const std::string& body) {
+    Write("executor", "#!/bin/sh\n" + body);
+    fs::permissions(root_ / "executor", fs::perms::owner_all);
+    return root_ / "executor";
+  }
+
+  FitOptions fit_{.data = WriteDataset("data", 4), .model = "mlp"};
+};
+
+TEST_F(ContextTest, StartsNothingForBadOptions) {
+  Context context = Context::Create({.num_executors = 3}).value();
+  fit_.replicas = 2;
+  EXPECT_THAT(context.Fit(fit_), FailsWith(StatusCode::kInvalidArgument, "--replicas", ""));
+  EXPECT_THAT(context.Fit({}), FailsWith(StatusCode::kInvalidArgument, "--data", ""));
+  EXPECT_FALSE(HasChildren());
+}
+
+TEST_F(ContextTest, KeepsItsExecutorsAndTheirDataBetweenCalls) {
+  Context context = Context::Create().value();
+  const TrainedModel first = context.Fit(fit_).value();
+  fs::remove_all(fit_.data);
+  const TrainedModel second = context.Fit(fit_).value();
+  EXPECT_EQ(first.summary().loss, second.summary().loss);
+  EXPECT_EQ(context.Evaluate(first).value().samples, 4);
+}
+
+TEST_F(ContextTest, EvaluatesAModelFromAnotherContextOnOtherData) {
+  const TrainedModel model = Context::Create({.num_executors = 1})->Fit(fit_).value();
+  EXPECT_EQ(Context::Create()->Evaluate(model, {.data = WriteDataset("other", 7)}).value().samples,
+            7);
+}
+
+TEST_F(ContextTest, WorksAgainAfterAnErrorOrAnException) {
+  Context context = Context::Create({.num_executors = 1}).value();
+  EXPECT_THAT(context.Fit({.data = root_ / "missing"}),
+              FailsWith(StatusCode::kNotFound, "missing", ""));
+  FitOptions throwing = fit_;
+  throwing.on_progress = [](const Progress&) { throw std::runtime_error("from the caller"); };
+  EXPECT_THROW(context.Fit(throwing).IgnoreError(), std::runtime_error);
+  EXPECT_THAT(context.Fit(fit_), IsOk());
+}
+
+TEST_F(ContextTest, StopRequestEndsTrainingAndTheExecutors) {
+  std::stop_source stop;
+  Context context = Context::Create({.stop = stop.get_token()}).value();
+  fit_.epochs = 1'000'000;
+  fit_.on_progress = [&](const Progress&) { stop.request_stop(); };
+  EXPECT_THAT(context.Fit(fit_), FailsWith(StatusCode::kCancelled, "cancelled", ""));
+  EXPECT_FALSE(HasChildren());
+}
+
+TEST_F(ContextTest, SaveReplacesNothingUnlessAsked) {
+  Context context = Context::Create({.num_executors = 1}).value();
+  const TrainedModel model = context.Fit(fit_).value();
+  const fs::path summary = root_ / "summary.json";
+  Write("summary.json", "old");
+
+  EXPECT_THAT(context.Save(model, {.output = root_}),
+              FailsWith(StatusCode::kAlreadyExists, "summary.json", "--overwrite"));
+  EXPECT_THAT(ReadFile(summary, 1 << 20), IsOkAndHolds("old"));
+  EXPECT_FALSE(fs::exists(root_ / "model.safetensors"));
+
+  EXPECT_THAT(context.Save(model, {.output = root_, .overwrite = true}), IsOk());
+  EXPECT_THAT(ReadFile(summary, 1 << 20).value(), testing::HasSubstr(R"("test_accuracy": null)"));
+}
+
+TEST_F(ContextTest, NamesAMissingExecutorProgram) {
+  EXPECT_THAT(Context::Create({.executor_program = root_ / "absent"})->Fit(fit_),
+              FailsWith(StatusCode::kFailedPrecondition, "absent", ""));
+}
+
+TEST_F(ContextTest, ReportsAnExecutorThatExitsAtOnce) {
+  EXPECT_THAT(Context::Create({.executor_program = WriteExecutor("exit 7")})->Fit(fit_),
+              FailsWith(StatusCode::kUnavailable, "exited with status 7", ""));
+}
+
+TEST_F(ContextTest, KillsAnExecutorThatNeverAttaches) {
+  Context context = Context::Create({.executor_program = WriteExecutor("exec sleep 600"),
+                                     .startup_timeout = std::chrono::milliseconds(50)})
+                        .value();
+  EXPECT_THAT(context.Fit(fit_), FailsWith(StatusCode::kDeadlineExceeded, "executor 0", "in time"));
+  EXPECT_FALSE(HasChildren());
+}
+
+}  // namespace
+}  // namespace podring

@@ -43,7 +43,8 @@ lint: configure
 	.env/bin/shellcheck scripts/*.sh .ci/run
 	$(BUILD) --target podring_proto
 	@echo clang-tidy && printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
-	    xargs -n 1 -P $(JOBS) .env/bin/clang-tidy -p build --quiet
+	    xargs -n 1 -P $(JOBS) .env/bin/clang-tidy -p build --quiet \
+	    --extra-arg=-isystem$(CURDIR)/.env/include
 
 format: environment
 	@echo clang-format && .env/bin/clang-format -i $(CXX_SOURCES)

@@ -34,6 +34,7 @@ dependencies:
   - psutil=7.2.2
   # Linters
   - clang-tools=22.1.0
+  - clang-22=22.1.0  # For the built-in headers that clang-tidy needs.
   - ruff=0.16.9
   - mypy=2.3.0
   - shellcheck=0.11.0

@@ -1,3 +1,4 @@
+add_subdirectory(host)
 add_subdirectory(engine)
 
 add_library(podring_ring STATIC ring/all_reduce.cc ring/grpc_link.cc ring/shared_memory_link.cc)
@@ -5,7 +6,7 @@ target_compile_options(podring_ring PRIVATE -fopenmp-simd)
 target_link_libraries(podring_ring PUBLIC podring_common absl::time)
 
 add_library(podring_executor STATIC
-  driver_stream.cc evaluate.cc executor.cc fit.cc host/limits.cc runner.cc trainer.cc)
+  driver_stream.cc evaluate.cc executor.cc fit.cc runner.cc trainer.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_ring
                                               absl::synchronization
                                        PRIVATE absl::crc32c)

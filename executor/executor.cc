@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <exception>
 #include <new>
+#include <ranges>
 
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/fit.h"
+#include "executor/host/affinity.h"
 #include "executor/host/limits.h"
 
 namespace podring {
@@ -82,8 +84,11 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
 
   // Executors that see each other's processes were started together, and share their limits.
   const std::string& host = join.peers(rank_).host_id();
-  const auto sharers = static_cast<int>(
-      host.empty() ? 1 : std::ranges::count(join.peers(), host, &proto::Peer::host_id));
+  const auto sharers_before = [&](int rank) {
+    const auto peers = std::views::take(join.peers(), host.empty() ? 0 : rank);
+    return static_cast<int>(std::ranges::count(peers, host, &proto::Peer::host_id));
+  };
+  const int sharers = std::max(sharers_before(executors_), 1);
   const Limits limits = ProcessLimits();
   const proto::ClusterSpec& cluster = join.cluster();
   memory_bytes_ = limits.memory_bytes / sharers;
@@ -92,7 +97,7 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
   }
   const ThreadBudget budget = BudgetThreads(limits.cores, sharers, cluster.executor_cores());
   workers_ = std::make_unique<Workers>(Workers::Options{
-      .parts = cluster.executor_cores(), .threads = budget.threads, .spin = budget.spin});
+      .parts = cluster.executor_cores(), .threads = budget.threads, .spin = budget.spin, .cpus = ShareOfCpus(AllowedCpus(), sharers_before(rank_), sharers)});
 
   const proto::Peer& predecessor = join.peers((rank_ + executors_ - 1) % executors_);
   const proto::Peer& successor = join.peers((rank_ + 1) % executors_);

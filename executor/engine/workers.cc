@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "executor/host/affinity.h"
 #include "executor/host/spin.h"
 
 #ifdef __x86_64__
@@ -11,23 +12,10 @@
 #endif
 
 namespace podring {
-namespace {
 
-void PrepareThread() {
-  // oneDNN and LibTorch would otherwise split their sums by the machine's core count.
-  omp_set_num_threads(1);
-#ifdef __x86_64__
-  // The momentum of a dead unit decays into denormals, each of which costs a microcode assist.
-  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
-  _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
-#endif
-}
-
-}  // namespace
-
-Workers::Workers(Options options) : options_(options), errors_(options.threads) {
-  PrepareThread();
-  for (int thread = 1; thread < options.threads; ++thread) {
+Workers::Workers(Options options) : options_(std::move(options)), errors_(options_.threads) {
+  Prepare(0);
+  for (int thread = 1; thread < options_.threads; ++thread) {
     helpers_.emplace_back([this, thread] { Serve(thread); });
   }
 }
@@ -54,8 +42,19 @@ void Workers::Run(absl::FunctionRef<void(int)> work) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
+void Workers::Prepare(int thread) const {
+  ConfineThread(ShareOfCpus(options_.cpus, thread, options_.threads));
+  // oneDNN and LibTorch would otherwise split their sums by the machine's core count.
+  omp_set_num_threads(1);
+#ifdef __x86_64__
+  // The momentum of a dead unit decays into denormals, each of which costs a microcode assist.
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+#endif
+}
+
 void Workers::Serve(int thread) {
-  PrepareThread();
+  Prepare(thread);
   for (uint32_t round = 0;; ++round) {
     AwaitChange(round_, round);
     if (work_ == nullptr) return;

@@ -20,6 +20,7 @@ class Workers {
     int parts = 1;
     int threads = 1;
     bool spin = false;  // Whether each thread has a core of its own to wait on.
+    std::vector<int> cpus;  // To be shared out among the threads. If empty, they run anywhere.
   };
 
   explicit Workers(Options options);
@@ -33,6 +34,7 @@ class Workers {
   void Run(absl::FunctionRef<void(int)> work);
 
  private:
+  void Prepare(int thread) const;
   void Serve(int thread);
   void RunShare(int thread);
   void AwaitChange(const std::atomic<uint32_t>& word, uint32_t old) const;

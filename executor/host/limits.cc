@@ -1,7 +1,6 @@
 #include "executor/host/limits.h"
 
 #include <absl/strings/str_split.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,8 @@
 #include <fstream>
 #include <string>
 #include <vector>
+
+#include "executor/host/affinity.h"
 
 namespace podring {
 namespace {
@@ -60,9 +61,8 @@ Limits CgroupLimits(const fs::path& root) {
 
 Limits ProcessLimits() {
   Limits limits = CgroupLimits("/");
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) {
-    limits.cores = std::min<double>(limits.cores, CPU_COUNT(&mask));
+  if (const size_t cpus = AllowedCpus().size(); cpus > 0) {
+    limits.cores = std::min(limits.cores, static_cast<double>(cpus));
   }
   limits.memory_bytes =
       std::min<int64_t>(limits.memory_bytes, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));

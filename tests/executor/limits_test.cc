@@ -1,12 +1,13 @@
 #include "executor/host/limits.h"
 
 #include <gtest/gtest.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <map>
 #include <thread>
+
+#include "executor/host/affinity.h"
 
 namespace podring {
 namespace {
@@ -62,12 +63,18 @@ TEST(CgroupLimits, Unlimited) {
 
 TEST(ProcessLimits, FollowTheAffinityMask) {
   std::jthread([] {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    const std::vector<int> last = {AllowedCpus().back()};
+    ConfineThread(last);
+    EXPECT_EQ(AllowedCpus(), last);
     EXPECT_LE(ProcessLimits().cores, 1);
   }).join();
+}
+
+TEST(ShareOfCpus, AreDisjointOrNone) {
+  const std::vector<int> cpus = {1, 4, 5, 8, 9};
+  EXPECT_EQ(ShareOfCpus(cpus, 0, 2), (std::vector{1, 4, 5}));
+  EXPECT_EQ(ShareOfCpus(cpus, 1, 2), (std::vector{8, 9}));
+  EXPECT_TRUE(ShareOfCpus(cpus, 0, 6).empty());
 }
 
 TEST(BudgetThreads, IsTheLeastOfTheWishAndTheShare) {

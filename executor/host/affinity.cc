@@ -1,0 +1,33 @@
+#include "executor/host/affinity.h"
+
+#include <sched.h>
+
+#include "common/range.h"
+
+namespace podring {
+
+std::vector<int> AllowedCpus() {
+  std::vector<int> cpus;
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+std::vector<int> ShareOfCpus(std::span<const int> cpus, int index, int shares) {
+  if (std::ssize(cpus) < shares) return {};
+  const Range share = Range{.end = std::ssize(cpus)}.Part(index, shares);
+  return {cpus.begin() + share.begin, cpus.begin() + share.end};
+}
+
+void ConfineThread(std::span<const int> cpus) {
+  if (cpus.empty()) return;
+  cpu_set_t mask;
+  CPU_ZERO(&mask);
+  for (const int cpu : cpus) CPU_SET(cpu, &mask);
+  sched_setaffinity(0, sizeof(mask), &mask);
+}
+
+}  // namespace podring

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace podring {
+
+// The CPUs that the calling thread may run on. Empty if the system does not say.
+std::vector<int> AllowedCpus();
+
+// One of `shares` disjoint shares of `cpus`. Empty if there are too few to go round.
+//
+// Threads that wait for each other look to the scheduler as if they could share a core, and it may
+// leave them on one while another idles. Disjoint shares rule that out, yet on a larger machine
+// they leave it room to avoid other jobs, which one fixed core for each thread would not.
+std::vector<int> ShareOfCpus(std::span<const int> cpus, int index, int shares);
+
+// Confines the calling thread to `cpus`, if there are any and the system allows it.
+void ConfineThread(std::span<const int> cpus);
+
+}  // namespace podring

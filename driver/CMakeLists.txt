@@ -5,8 +5,8 @@ target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
-                      PRIVATE podring_data podring_models absl::cleanup absl::time
-                              nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+                      PRIVATE podring_data podring_models absl::cleanup absl::synchronization
+                              absl::time nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 add_executable(podring cli/command_line.cc cli/interrupts.cc cli/main.cc cli/outcome.cc
                        cli/progress_display.cc cli/train.cc)

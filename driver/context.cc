@@ -35,9 +35,10 @@ class Context::Impl {
   absl::StatusOr<T> WithExecutors(absl::FunctionRef<absl::StatusOr<T>(Coordinator&)> work) {
     std::unique_ptr<Coordinator> coordinator = std::move(idle_);
     if (coordinator == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(coordinator,
-                            Coordinator::Start(NewLocalCluster(options_.executor_program), cluster_,
-                                               options_.startup_timeout, options_.stop));
+      ABSL_ASSIGN_OR_RETURN(
+          coordinator,
+          Coordinator::Start(NewLocalCluster(options_.executor_program), cluster_,
+                             absl::FromChrono(options_.startup_timeout), options_.stop));
     }
     absl::StatusOr<T> result = work(*coordinator);
     if (result.ok()) idle_ = std::move(coordinator);

@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 
 #include <algorithm>
 #include <utility>
@@ -13,8 +14,10 @@
 namespace podring {
 namespace {
 
-// How long a lost connection waits for the failure or exit that explains it.
-constexpr std::chrono::seconds kCauseGrace(2);
+// How long a lost connection waits for the failure or exit that explains it. A neighbour's
+// keepalive can notice a frozen executor up to one period (common/rpc.cc) before the driver's.
+constexpr absl::Duration kDisconnectedGrace = absl::Seconds(2);
+constexpr absl::Duration kLostNeighbourGrace = absl::Seconds(6);
 
 absl::Status Blame(int executor, absl::StatusCode code, std::string_view what) {
   return {code, absl::StrCat("executor ", executor, " ", what)};
@@ -39,11 +42,9 @@ absl::Status FailureStatus(int executor, const proto::Failure& failure) {
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<Cluster> cluster,
                                                                 const proto::ClusterSpec& spec,
-                                                                std::chrono::milliseconds timeout,
+                                                                absl::Duration timeout,
                                                                 std::stop_token stop) {
-  // Bounded, so that milliseconds::max() does not overflow the clock.
-  const Clock::time_point deadline =
-      Clock::now() + std::min<std::chrono::milliseconds>(timeout, std::chrono::years(1));
+  const absl::Time deadline = absl::Now() + timeout;
   std::unique_ptr<Coordinator> self(
       new Coordinator(std::move(cluster), spec.num_executors(), std::move(stop)));
   ABSL_ASSIGN_OR_RETURN(const std::string token, NewJobToken());
@@ -67,7 +68,7 @@ Coordinator::~Coordinator() {
   cluster_->Stop();
 }
 
-absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, Clock::time_point deadline) {
+absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Time deadline) {
   ABSL_ASSIGN_OR_RETURN(const Reports hellos, Gather(proto::Report::kHello, deadline));
   const proto::Hello& first = hellos.front().hello();
   ring_ = {.isa = first.best_isa(),
@@ -119,7 +120,7 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
   *command.mutable_fit() = std::move(fit);
   Broadcast(std::move(command));
   ABSL_ASSIGN_OR_RETURN(Reports answers,
-                        Gather(proto::Report::kFitted, Clock::time_point::max(), on_progress));
+                        Gather(proto::Report::kFitted, absl::InfiniteFuture(), on_progress));
   proto::Fitted merged = std::move(*answers.front().mutable_fitted());
   if (merged.state().size() != state_bytes) {
     return Blame(0, absl::StatusCode::kInternal, "returned weights of the wrong size");
@@ -159,8 +160,7 @@ void Coordinator::Broadcast(proto::Command command) {
 }
 
 absl::StatusOr<Coordinator::Reports> Coordinator::Gather(
-    proto::Report::KindCase kind, Clock::time_point deadline,
-    std::optional<ProgressHandler> on_progress) {
+    proto::Report::KindCase kind, absl::Time deadline, std::optional<ProgressHandler> on_progress) {
   Reports answers(executors_);
   const auto answered = [&](const proto::Report& answer) { return answer.kind_case() == kind; };
 
@@ -169,7 +169,6 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Gather(
   // connection is the best: it names the executor at fault.
   absl::Status disconnected;
   absl::Status lost_neighbour;
-  const auto await_cause = [&] { deadline = std::min(deadline, Clock::now() + kCauseGrace); };
 
   while (!std::ranges::all_of(answers, answered)) {
     std::optional<Event> event = events_.Pop(deadline, stop_);
@@ -188,12 +187,12 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Gather(
     auto* report = std::get_if<proto::Report>(&event->what);
     if (report == nullptr) {
       disconnected.Update(Blame(executor, absl::StatusCode::kUnavailable, "stopped responding"));
-      await_cause();
+      deadline = std::min(deadline, absl::Now() + kDisconnectedGrace);
     } else if (report->has_failure()) {
       absl::Status failure = FailureStatus(executor, report->failure());
       if (!absl::IsUnavailable(failure)) return failure;
       lost_neighbour.Update(std::move(failure));
-      await_cause();
+      deadline = std::min(deadline, absl::Now() + kLostNeighbourGrace);
     } else if (report->has_progress() && on_progress.has_value()) {
       (*on_progress)(report->progress());
     } else if (answered(*report) && !answered(answers[executor])) {

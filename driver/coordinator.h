@@ -2,8 +2,8 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -34,7 +34,7 @@ class Coordinator {
   // Launches the executors and forms their ring. `stop` cancels this and every later wait.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(std::unique_ptr<Cluster> cluster,
                                                             const proto::ClusterSpec& spec,
-                                                            std::chrono::milliseconds timeout,
+                                                            absl::Duration timeout,
                                                             std::stop_token stop);
 
   ~Coordinator();
@@ -52,16 +52,15 @@ class Coordinator {
   absl::StatusOr<proto::Evaluated::Replica> Evaluate(proto::Evaluate evaluate);
 
  private:
-  using Clock = EventQueue::Clock;
   using Reports = std::vector<proto::Report>;  // By rank, which is the executor's id.
 
   Coordinator(std::unique_ptr<Cluster> cluster, int executors, std::stop_token stop);
 
-  absl::Status FormRing(const proto::ClusterSpec& spec, Clock::time_point deadline);
+  absl::Status FormRing(const proto::ClusterSpec& spec, absl::Time deadline);
   void Broadcast(proto::Command command);
   // Waits for a report of this kind from every executor.
   absl::StatusOr<Reports> Gather(proto::Report::KindCase kind,
-                                 Clock::time_point deadline = Clock::time_point::max(),
+                                 absl::Time deadline = absl::InfiniteFuture(),
                                  std::optional<ProgressHandler> on_progress = std::nullopt);
 
   int executors_;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
+#include <absl/synchronization/mutex.h>
+#include <absl/time/time.h>
+
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -28,28 +28,26 @@ struct Event {
 // Carries events from the server's and the cluster's threads to the coordinator's.
 class EventQueue {
  public:
-  using Clock = std::chrono::steady_clock;
-
   void Push(Event event) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     events_.push_back(std::move(event));
-    changed_.notify_one();
   }
 
   // Waits for the next event. Empty if the deadline or a stop request comes first.
-  std::optional<Event> Pop(Clock::time_point deadline, const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    if (!changed_.wait_until(lock, stop, deadline, [&] { return !events_.empty(); })) {
-      return std::nullopt;
-    }
+  std::optional<Event> Pop(absl::Time deadline, const std::stop_token& stop) {
+    // Releasing the mutex makes it look at the condition again.
+    const std::stop_callback wake(stop, [this] { const absl::MutexLock lock(mutex_); });
+    const auto ready = [&] { return !events_.empty() || stop.stop_requested(); };
+    const absl::MutexLock lock(mutex_);
+    mutex_.AwaitWithDeadline(absl::Condition(&ready), deadline);
+    if (events_.empty()) return std::nullopt;
     Event event = std::move(events_.front());
     events_.pop_front();
     return event;
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
+  absl::Mutex mutex_;
   std::deque<Event> events_;
 };
 

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <ctime>
 #include <functional>
 #include <latch>
 #include <thread>
@@ -94,7 +95,7 @@ class CoordinatorTest : public ::testing::Test {
   using Script = std::function<void(Fake&)>;
 
   // Runs `script` once for each executor, on a thread of its own.
-  absl::Status Start(int executors, Script script, std::chrono::milliseconds timeout = 60s) {
+  absl::Status Start(int executors, Script script, absl::Duration timeout = absl::Minutes(1)) {
     spec_.set_num_executors(executors);
     spec_.set_executor_cores(1);
     auto started = Coordinator::Start(std::make_unique<FakeCluster>(*this, std::move(script)),
@@ -169,7 +170,7 @@ TEST_F(CoordinatorTest, NamesBothVersionsIfTheyDiffer) {
 
 TEST_F(CoordinatorTest, NamesTheExecutorThatMissesTheDeadline) {
   const auto never_joins = [](Fake& fake) { fake.Hello(); };
-  EXPECT_THAT(Start(1, never_joins, 50ms),
+  EXPECT_THAT(Start(1, never_joins, absl::Milliseconds(50)),
               FailsWith(StatusCode::kDeadlineExceeded, "executor 0", ""));
 }
 
@@ -251,6 +252,19 @@ TEST_F(CoordinatorTest, RefusesAReportOutOfTurn) {
                     }),
               IsOk());
   EXPECT_THAT(Fit(), FailsWith(StatusCode::kInternal, "out of turn", ""));
+}
+
+// A driver that spins takes a core from the executors.
+TEST_F(CoordinatorTest, SleepsWhileItWaits) {
+  const auto slow = [](Fake& fake) {
+    fake.StartWork();
+    std::this_thread::sleep_for(500ms);
+    fake.Fitted(1, 0);
+  };
+  ASSERT_THAT(Start(1, slow), IsOk());
+  const std::clock_t before = std::clock();
+  EXPECT_THAT(Fit(), IsOk());
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10);
 }
 
 TEST_F(CoordinatorTest, StopRequestEndsAWait) {

@@ -88,7 +88,7 @@ CLI::Option* AddFlag(CLI::App& app, const std::string& name, Target& target,
       throw CLI::ValidationError(
           absl::StrCat(name, " needs ", syntax.expected, ", not '", text, "'"));
     }
-    target = *value;
+    target = T{*value};
   };
   return app.add_option_function<std::string>(name, store, help)->type_name(syntax.placeholder);
 }

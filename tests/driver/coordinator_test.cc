@@ -100,8 +100,9 @@ class CoordinatorTest : public ::testing::Test {
     spec_.set_executor_cores(1);
     auto started = Coordinator::Start(std::make_unique<FakeCluster>(*this, std::move(script)),
                                       spec_, timeout, stop_.get_token());
-    if (started.ok()) coordinator_ = *std::move(started);
-    return started.status();
+    if (!started.ok()) return started.status();
+    coordinator_ = *std::move(started);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<proto::Fitted> Fit() {

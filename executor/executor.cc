@@ -10,8 +10,8 @@
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/fit.h"
-#include "executor/host/affinity.h"
 #include "executor/host/limits.h"
+#include "executor/host/scheduling.h"
 
 namespace podring {
 
@@ -96,8 +96,12 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
     memory_bytes_ = std::min(memory_bytes_, cluster.executor_memory_bytes());
   }
   const ThreadBudget budget = BudgetThreads(limits.cores, sharers, cluster.executor_cores());
-  workers_ = std::make_unique<Workers>(Workers::Options{
-      .parts = cluster.executor_cores(), .threads = budget.threads, .spin = budget.spin, .cpus = ShareOfCpus(AllowedCpus(), sharers_before(rank_), sharers)});
+  const std::vector<int> cpus = ShareOfCpus(AllowedCpus(), sharers_before(rank_), sharers);
+  ConfineProcess(cpus);
+  workers_ = std::make_unique<Workers>(Workers::Options{.parts = cluster.executor_cores(),
+                                                        .threads = budget.threads,
+                                                        .spin = budget.spin,
+                                                        .cpus = cpus});
 
   const proto::Peer& predecessor = join.peers((rank_ + executors_ - 1) % executors_);
   const proto::Peer& successor = join.peers((rank_ + 1) % executors_);
@@ -107,7 +111,7 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
                                                       successor.inbox_path(), budget.spin));
   } else if (executors_ > 1) {
     link_ = grpc_link_.get();
-    ABSL_RETURN_IF_ERROR(grpc_link_->Connect(successor.ring_address()));
+    ABSL_RETURN_IF_ERROR(grpc_link_->Connect(successor.ring_address(), budget.spin));
   }
   proto::Joined joined;
   joined.set_threads(budget.threads);

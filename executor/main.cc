@@ -11,6 +11,7 @@
 #include "common/rpc.h"
 #include "executor/driver_stream.h"
 #include "executor/executor.h"
+#include "executor/host/scheduling.h"
 
 namespace podring {
 namespace {
@@ -31,6 +32,7 @@ int Main(int argc, char** argv) {
   InitLogging("executor " + std::to_string(id));
   // Ctrl-C reaches every process of the job, and the driver decides what follows.
   std::signal(SIGINT, SIG_IGN);
+  AvoidWakeUpPreemption();
 
   const char* token = std::getenv(kTokenVariable);
   if (token == nullptr) {

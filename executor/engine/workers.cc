@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "executor/host/affinity.h"
+#include "executor/host/scheduling.h"
 #include "executor/host/spin.h"
 
 #ifdef __x86_64__

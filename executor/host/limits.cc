@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "executor/host/affinity.h"
+#include "executor/host/scheduling.h"
 
 namespace podring {
 namespace {

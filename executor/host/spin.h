@@ -12,7 +12,7 @@ namespace podring {
 template <typename Predicate>
 bool SpinUntil(const Predicate& done) {
   constexpr auto kPatience = std::chrono::microseconds(500);
-  constexpr int kPollsPerYield = 64;
+  constexpr int kPollsPerYield = 16;
 
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (std::chrono::steady_clock::now() < deadline) {

@@ -8,6 +8,9 @@
 namespace podring {
 namespace {
 
+// Fewer new chunks than this are not worth a message of their own, unless they are the last.
+constexpr int64_t kBucketChunks = 8;
+
 // The driver notices a dead or frozen executor much sooner, so this is only the last resort. It is
 // counted in slices so that a job which was suspended as a whole does not run into it.
 constexpr absl::Duration kWaitSlice = absl::Seconds(1);
@@ -30,14 +33,20 @@ AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays, 
       arrays_(std::move(arrays)),
       link_(link),
       chunks_(CeilDiv(length(), kChunkFloats)),
+      swapping_(placement.replicas == 2 && placement.executors == 2),
       unfinished_(chunks_) {
   outbox_.reserve(2 * chunks_);  // A chunk leaves at most once in each phase.
 }
 
 void AllReduce::Offer(int64_t floats) {
+  if (floats < std::min((offered_ + kBucketChunks) * kChunkFloats, length())) return;
   while (offered_ < chunks_ && Chunk(offered_).end <= floats) {
     const int64_t chunk = offered_++;
-    if (hosted_.contains(FirstReplica(chunk))) Start(chunk);
+    if (swapping_) {
+      Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
+    } else if (hosted_.contains(FirstReplica(chunk))) {
+      Start(chunk);
+    }
   }
   if (placement_.executors == 1) return;
   // Sending after each frame passes its result on while that is still in the cache.
@@ -50,7 +59,7 @@ absl::Status AllReduce::Finish() {
   absl::Duration silence;
   for (Offer(length()); status_.ok() && !done(); Offer(length())) {
     const absl::Status woken = link_->Wait(
-        {.frame = unfinished_ > 0, .room = sent_ < outbox_.size() || !flushed_}, kWaitSlice);
+        {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, kWaitSlice);
     if (!absl::IsDeadlineExceeded(woken)) {
       status_ = woken;
       silence = {};
@@ -125,8 +134,14 @@ void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
                      .values = values});
 }
 
+bool AllReduce::CanReceive() const {
+  // A swap's sum overwrites this executor's part, which must have left first.
+  if (swapping_ && chunks_ - unfinished_ == static_cast<int64_t>(sent_)) return false;
+  return unfinished_ > 0 && status_.ok();  // Further frames belong to the next round.
+}
+
 bool AllReduce::ReceiveOne() {
-  if (unfinished_ == 0 || !status_.ok()) return false;  // What follows is for the next round.
+  if (!CanReceive()) return false;
   const std::optional<Frame> frame = link_->Peek();
   if (!frame) return false;
   const auto [round, chunk, phase, floats] = frame->header;
@@ -138,7 +153,10 @@ bool AllReduce::ReceiveOne() {
   }
   if (chunk >= offered_) return false;
 
-  if (phase == Frame::Phase::kPartial) {
+  if (swapping_) {
+    Fold(chunk, frame->values, hosted_, Values(hosted_.begin, chunk));
+    --unfinished_;
+  } else if (phase == Frame::Phase::kPartial) {
     Continue(chunk, frame->values);
   } else {
     std::copy_n(frame->values, floats, Values(hosted_.begin, chunk));

@@ -28,6 +28,9 @@ struct Placement {
 // in it, which brings it back there if the fold began in the middle of that executor's range. Its
 // total then travels on until every executor has it.
 //
+// With only two replicas the order cannot matter, so two executors swap their chunks and both add.
+// That sends as many bytes in half the hops.
+//
 // Chunks go their ways independently, so the first are summed while the last are still being
 // computed. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
@@ -59,6 +62,7 @@ class AllReduce {
   void Complete(int64_t chunk);
   void Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const;
   void Post(int64_t chunk, Frame::Phase phase, const float* values);
+  bool CanReceive() const;
   bool ReceiveOne();
   void Send();
 
@@ -67,6 +71,7 @@ class AllReduce {
   std::vector<std::span<float>> arrays_;
   Link* link_;
   int64_t chunks_;
+  bool swapping_;
 
   uint32_t round_ = 0;
   int64_t offered_ = 0;  // Chunks.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/rpc.h"
+#include "executor/host/spin.h"
 
 namespace podring {
 namespace {
@@ -124,7 +125,8 @@ class AsyncGrpcLink final : public GrpcLink {
 
   const std::string& address() const override { return listener_.address; }
 
-  absl::Status Connect(const std::string& successor) override {
+  absl::Status Connect(const std::string& successor, bool spin) override {
+    spin_ = spin;
     successor_ = successor;
     AttachToken(token_, outgoing_call_);
     outgoing_ = grpc::GenericStub(Dial(successor)).PrepareCall(&outgoing_call_, kMethod, &*queue_);
@@ -179,8 +181,14 @@ class AsyncGrpcLink final : public GrpcLink {
     // Waiting for one operation may already have dispatched the other.
     const bool ready = (interest.frame && (frame_ || !reader_.empty() || !reading_)) ||
                        (interest.room && !writing_);
-    if (status_.ok() && !ready && !Dispatch(timeout)) return absl::DeadlineExceededError("");
-    return status_;
+    if (ready || !status_.ok()) return status_;
+    // gRPC's own threads do the work that this one waits for, on the same core.
+    const auto yield_and_poll = [&] {
+      sched_yield();
+      return Dispatch(absl::ZeroDuration());
+    };
+    const bool woken = (spin_ && SpinUntil(yield_and_poll)) || Dispatch(timeout);
+    return woken ? status_ : absl::DeadlineExceededError("");
   }
 
  private:
@@ -220,6 +228,7 @@ class AsyncGrpcLink final : public GrpcLink {
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   Listener listener_;
+  bool spin_ = false;
   absl::Status status_;
 
   std::unique_ptr<Incoming> incoming_;

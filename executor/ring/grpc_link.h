@@ -20,7 +20,8 @@ class GrpcLink : public Link {
   virtual const std::string& address() const = 0;
 
   // Returns once both streams are open, so all executors of a ring must call it together.
-  virtual absl::Status Connect(const std::string& successor) = 0;
+  // `spin` says that this thread has a core to wait on.
+  virtual absl::Status Connect(const std::string& successor, bool spin) = 0;
 };
 
 }  // namespace podring

@@ -7,7 +7,7 @@
 #include <map>
 #include <thread>
 
-#include "executor/host/affinity.h"
+#include "executor/host/scheduling.h"
 
 namespace podring {
 namespace {

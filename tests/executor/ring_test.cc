@@ -175,7 +175,7 @@ Links SharedMemoryRing(int size) {
 std::unique_ptr<GrpcLink> NewGrpcLink() { return GrpcLink::Create("127.0.0.1", "token").value(); }
 
 std::future<absl::Status> Connect(GrpcLink& from, const GrpcLink& to) {
-  return std::async(std::launch::async, [&] { return from.Connect(to.address()); });
+  return std::async(std::launch::async, [&] { return from.Connect(to.address(), /*spin=*/true); });
 }
 
 Links GrpcRing(int size) {

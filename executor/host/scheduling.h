@@ -1,3 +1,4 @@
+// Where and how the kernel runs this process's threads.
 #pragma once
 
 #include <span>
@@ -17,5 +18,12 @@ std::vector<int> ShareOfCpus(std::span<const int> cpus, int index, int shares);
 
 // Confines the calling thread to `cpus`, if there are any and the system allows it.
 void ConfineThread(std::span<const int> cpus);
+
+// Does so for all threads of the process, which keeps gRPC's off the neighbours' cores.
+void ConfineProcess(std::span<const int> cpus);
+
+// Lets a running thread finish its turn when it wakes another. Otherwise gRPC's threads preempt
+// each other, often while they hold a lock. Threads that start later inherit this.
+void AvoidWakeUpPreemption();
 
 }  // namespace podring

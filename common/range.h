@@ -31,6 +31,13 @@ struct Range {
     return {.begin = start(index), .end = start(index + 1)};
   }
 
+  // Likewise, but cut only at multiples of `unit` from the beginning.
+  constexpr Range AlignedPart(int64_t index, int64_t parts, int64_t unit) const {
+    const Range units = Range{.end = CeilDiv(size(), unit)}.Part(index, parts);
+    return {.begin = std::min(begin + units.begin * unit, end),
+            .end = std::min(begin + units.end * unit, end)};
+  }
+
   friend constexpr bool operator==(Range, Range) = default;
 };
 

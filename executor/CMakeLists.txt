@@ -7,6 +7,7 @@ target_link_libraries(podring_ring PUBLIC podring_common absl::time)
 
 add_library(podring_executor STATIC
   driver_stream.cc evaluate.cc executor.cc fit.cc runner.cc trainer.cc)
+target_compile_options(podring_executor PRIVATE -fopenmp-simd)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_ring
                                               absl::synchronization
                                        PRIVATE absl::crc32c)

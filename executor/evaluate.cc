@@ -15,9 +15,9 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
   const proto::TrainingSpec& training = command.training();
   const int64_t capacity =
       std::min(CeilDiv(training.batch_size(), training.replicas()), kMostSamples);
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                        Runner::Create(command.graph(), training.engine(),
-                                       static_cast<int>(capacity), dataset, resources));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Runner> runner,
+      Runner::Create(command.graph(), training, static_cast<int>(capacity), dataset, resources));
   ABSL_RETURN_IF_ERROR(runner->Load(command.state()));
 
   proto::Evaluated evaluated;

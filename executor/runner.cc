@@ -3,8 +3,6 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_format.h>
 
-#include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
@@ -13,19 +11,23 @@
 namespace podring {
 namespace {
 
-// Rounded step by step as ToTensor and Normalize(0.5, 0.5) round them.
-constexpr std::array<float, 256> kScaledPixels = [] {
-  std::array<float, 256> scaled{};
-  for (int byte = 0; byte < 256; ++byte) {
-    scaled[byte] = (static_cast<float>(byte) / 255 - 0.5F) / 0.5F;
-  }
-  return scaled;
-}();
+// Rounds as ToTensor and Normalize(0.5, 0.5) do, in any instruction set.
+#ifdef __x86_64__
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+void ScalePixels(const uint8_t* bytes, int64_t count, float* scaled) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) scaled[i] = (static_cast<float>(bytes[i]) / 255 - 0.5F) * 2;
+}
+
+void Prefetch(const uint8_t* bytes, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64) __builtin_prefetch(bytes + i);
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(const proto::Graph& graph,
-                                                       proto::TrainingSpec::Engine engine,
+                                                       const proto::TrainingSpec& training,
                                                        int capacity, const Dataset& dataset,
                                                        const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
@@ -36,17 +38,17 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(const proto::Graph& graph
         model.shape(0), model.classes(), dataset.shape, dataset.classes));
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                        MakeBackend(engine, resources.isa, capacity));
+                        MakeBackend(training.engine(), resources.isa, capacity));
   return std::unique_ptr<Runner>(
-      new Runner(std::move(model), std::move(backend), capacity, resources));
+      new Runner(std::move(model), std::move(backend), training.replicas(), capacity, resources));
 }
 
-Runner::Runner(Model model, std::unique_ptr<Backend> backend, int capacity,
+Runner::Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity,
                const Resources& resources)
     : model_(std::move(model)),
       memory_bytes_(resources.memory_bytes),
       backend_(std::move(backend)),
-      plan_(model_, *backend_, arena_, resources.workers),
+      plan_(model_, *backend_, replicas, arena_, resources.workers),
       state_(arena_.Allocate(model_.state_size())),
       pixels_(arena_.Allocate(capacity * model_.shape(0).size())),
       labels_(arena_.Allocate<int32_t>(capacity)) {}
@@ -68,8 +70,9 @@ absl::Status Runner::Load(const std::string& state) {
 Score Runner::Forward(const Split& split, std::span<const int64_t> samples, Pass& pass) {
   const int64_t size = model_.shape(0).size();
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
-    std::ranges::transform(std::span(split.pixels).subspan(samples[i] * size, size),
-                           &pixels_[i * size], [](uint8_t byte) { return kScaledPixels[byte]; });
+    // Shuffled samples come from main memory, and the hardware cannot guess which is next.
+    if (i + 2 < std::ssize(samples)) Prefetch(&split.pixels[samples[i + 2] * size], size);
+    ScalePixels(&split.pixels[samples[i] * size], size, &pixels_[i * size]);
     labels_[i] = split.labels[samples[i]];
   }
   pass.state = state_.data();

@@ -24,12 +24,13 @@ class Runner {
  public:
   // `capacity` is the most samples that a pass will have. `dataset` must outlive the runner.
   static absl::StatusOr<std::unique_ptr<Runner>> Create(const proto::Graph& graph,
-                                                        proto::TrainingSpec::Engine engine,
+                                                        const proto::TrainingSpec& training,
                                                         int capacity, const Dataset& dataset,
                                                         const Resources& resources);
 
   const Model& model() const { return model_; }
   const Backend& backend() const { return *backend_; }
+  Plan& plan() { return plan_; }
   Arena& arena() { return arena_; }
   std::span<float> state() { return state_; }
 
@@ -38,12 +39,10 @@ class Runner {
 
   // Gathers `samples` and fills in the pass's state and labels.
   Score Forward(const Split& split, std::span<const int64_t> samples, Pass& pass);
-  void Backward(const Pass& pass, absl::FunctionRef<void(int64_t)> completed) {
-    plan_.Backward(pass, completed);
-  }
 
  private:
-  Runner(Model model, std::unique_ptr<Backend> backend, int capacity, const Resources& resources);
+  Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity,
+         const Resources& resources);
 
   Model model_;
   int64_t memory_bytes_;

@@ -21,6 +21,13 @@ std::vector<std::span<float>> AllocateContributions(Runner& runner, int64_t coun
   return contributions;
 }
 
+std::vector<Range> Exchanged(const Plan& plan) {
+  std::vector<Range> ranges = plan.written();
+  for (Range& range : ranges) range = {range.begin + kUpdateOffset, range.end + kUpdateOffset};
+  ranges.front().begin = 0;
+  return ranges;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const proto::Fit& fit,
@@ -30,26 +37,28 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const proto::Fit& fit,
   const proto::TrainingSpec& training = fit.training();
   const Range longest_batch = Schedule(training, dataset.train.size()).Batch(0);
   const auto capacity = static_cast<int>(longest_batch.Part(0, training.replicas()).size());
-  ABSL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Runner> runner,
-      Runner::Create(fit.graph(), training.engine(), capacity, dataset, resources));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> runner,
+                        Runner::Create(fit.graph(), training, capacity, dataset, resources));
   std::unique_ptr<Trainer> trainer(
-      new Trainer(std::move(runner), training, dataset.train, resources.workers, placement, link));
+      new Trainer(std::move(runner), training, dataset.train, placement, link));
   ABSL_RETURN_IF_ERROR(trainer->runner_->Load(fit.state()));
   return trainer;
 }
 
 Trainer::Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training,
-                 const Split& split, Workers& workers, Placement placement, Link* link)
+                 const Split& split, Placement placement, Link* link)
     : runner_(std::move(runner)),
       split_(split),
       sampler_(training, split.size()),
       dropout_(training.seed(), RandomUse::kDropout),
       hosted_(placement.hosted()),
       contributions_(AllocateContributions(*runner_, hosted_.size())),
-      all_reduce_(placement, contributions_, link),
-      optimizer_(runner_->backend().MakeOptimizer(
-          training.optimizer(), runner_->model().parameters().size(), runner_->arena(), workers)) {}
+      all_reduce_(placement, contributions_, Exchanged(runner_->plan()), link),
+      optimizer_(runner_->backend().MakeOptimizer(training.optimizer(),
+                                                  runner_->model().state_size(), runner_->arena())),
+      updated_arrays_(optimizer_->moments()) {
+  updated_arrays_.push_back(runner_->state().data());
+}
 
 absl::StatusOr<float> Trainer::Step(int64_t step) {
   for (auto replica = static_cast<int>(hosted_.begin); replica < hosted_.end; ++replica) {
@@ -76,6 +85,7 @@ void Trainer::RunReplica(int64_t step, int replica) {
   gathered_samples_ += std::ssize(samples);
 
   Pass pass = {.update = &contribution[kUpdateOffset],
+               .replica = replica,
                .loss_scale = 1 / static_cast<float>(schedule().Batch(step).size()),
                .dropout = dropout_.Child(step).Child(replica)};
   contribution.front() = static_cast<float>(runner_->Forward(split_, samples, pass).loss_sum);
@@ -84,7 +94,7 @@ void Trainer::RunReplica(int64_t step, int replica) {
 
   // A chunk can leave only when every hosted replica has it.
   const bool last = replica == hosted_.end - 1;
-  runner_->Backward(pass, [&](int64_t complete) {
+  runner_->plan().Backward(pass, [&](int64_t complete) {
     if (last) all_reduce_.Offer(kUpdateOffset + complete);
   });
 }
@@ -92,9 +102,11 @@ void Trainer::RunReplica(int64_t step, int replica) {
 void Trainer::Commit(int64_t step) {
   const float* update = &contributions_.front()[kUpdateOffset];
   float* state = runner_->state().data();
-  const int64_t buffers = runner_->model().buffers().end;
-  std::copy_n(update, buffers, state);
-  optimizer_->Step(step + 1, update + buffers, state + buffers);
+  std::copy_n(update, runner_->model().buffers().end, state);
+  const auto optimize = [&](Range range, const float* gradient) {
+    optimizer_->Step(step + 1, range, gradient, state);
+  };
+  runner_->plan().Gradients(update, {.take = optimize, .touches = updated_arrays_});
 }
 
 }  // namespace podring

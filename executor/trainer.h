@@ -31,7 +31,7 @@ class Trainer {
 
  private:
   Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training, const Split& split,
-          Workers& workers, Placement placement, Link* link);
+          Placement placement, Link* link);
 
   void RunReplica(int64_t step, int replica);
   void Commit(int64_t step);
@@ -45,6 +45,7 @@ class Trainer {
   std::vector<std::span<float>> contributions_;
   AllReduce all_reduce_;
   std::unique_ptr<Optimizer> optimizer_;
+  std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
   int64_t gathered_samples_ = 0;
 };
 

@@ -38,8 +38,8 @@ std::vector<int> OutsideInputs(const Model& model, Range nodes) {
 
 }  // namespace
 
-Plan::Plan(const Model& model, const Backend& backend, Arena& arena, Workers& workers)
-    : backend_(backend) {
+Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers)
+    : backend_(backend), workers_(workers), plain_{model.parameters()} {
   const Layout layout = backend.layout();
   const auto floats = [&](int value) { return model.shape(value).size() * layout.capacity(); };
 
@@ -76,11 +76,17 @@ Plan::Plan(const Model& model, const Backend& backend, Arena& arena, Workers& wo
                        .inputs = std::move(inputs),
                        .output = tensors[output],
                        .layout = layout,
+                       .replicas = replicas,
                        .arena = arena,
                        .workers = workers};
     steps_.push_back(
         {.stage = backend.MakeStage(site), .completes = model.CompleteAfter(site.first_node())});
     scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
+    if (FactoredGradient* factored = steps_.back().stage->factored_gradient()) {
+      factored_.push_back(factored);
+      plain_.back().end = factored->weight().begin;
+      plain_.push_back({.begin = factored->weight().end, .end = model.state_size()});
+    }
     gradients.Return(site.output.gradient, floats(output));
   }
   std::ranges::reverse(steps_);
@@ -100,6 +106,24 @@ void Plan::Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed) {
     step.stage->Backward(pass);
     completed(step.completes);
   }
+}
+
+std::vector<Range> Plan::written() const {
+  std::vector<Range> ranges = plain_;
+  ranges.front().begin = 0;  // The buffers.
+  for (size_t i = 0; i < factored_.size(); ++i) ranges[i].end = factored_[i]->factors().end;
+  return ranges;
+}
+
+void Plan::Gradients(const float* update, const GradientConsumer& consumer) {
+  workers_.Run([&](int part) {
+    for (const Range plain : plain_) {
+      const Range share = plain.AlignedPart(part, workers_.parts(), kStateAlignment);
+      if (!share.empty()) consumer.take(share, update + share.begin);
+    }
+  });
+  // The first layer comes last, so the next forward finds its weights in the cache.
+  for (FactoredGradient* factored : factored_) factored->Expand(update, consumer);
 }
 
 }  // namespace podring

@@ -15,7 +15,7 @@ namespace podring {
 class Plan {
  public:
   // The arguments must outlive the plan.
-  Plan(const Model& model, const Backend& backend, Arena& arena, Workers& workers);
+  Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers);
 
   // `samples` is [sample][channel][y][x], with one sample for each of the pass's labels.
   Score Forward(std::span<const float> samples, Pass pass);
@@ -24,6 +24,12 @@ class Plan {
   // prefix of pass.update is final.
   void Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed);
 
+  // The parts of Pass::update that a training pass writes, in order.
+  std::vector<Range> written() const;
+
+  // Hands over the gradient of every parameter, from the sum of all replicas' updates.
+  void Gradients(const float* update, const GradientConsumer& consumer);
+
  private:
   struct Step {
     std::unique_ptr<Stage> stage;
@@ -31,10 +37,14 @@ class Plan {
   };
 
   const Backend& backend_;
+  Workers& workers_;
   Tensor input_;
   std::vector<Step> steps_;
   std::unique_ptr<Loss> loss_;
   float* scratch_ = nullptr;
+  // The parameters are plain_[0], factored_[0], plain_[1] and so on. A plain range may be empty.
+  std::vector<Range> plain_;
+  std::vector<FactoredGradient*> factored_;
 };
 
 }  // namespace podring

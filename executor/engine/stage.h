@@ -1,6 +1,8 @@
 // What a plan is made of, and what a backend must provide to make one.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
@@ -53,6 +55,7 @@ struct Pass {
   // Laid out like the state, and null when evaluating. Forward writes the buffers' next values,
   // and backward the parameters' gradients. The state itself changes only when a step commits.
   float* update = nullptr;
+  int replica = 0;
   std::span<const int32_t> labels;  // One for each sample, and at least one.
   float loss_scale = 1;             // One over the size of the global batch.
   RandomKey dropout{0, RandomUse::kDropout};
@@ -62,11 +65,31 @@ struct Pass {
   int samples() const { return static_cast<int>(labels.size()); }
 };
 
+struct GradientConsumer {
+  // Takes the gradient of a range of the state. Ranges are aligned, and come from any worker.
+  absl::FunctionRef<void(Range, const float*)> take;
+  // The arrays in which `take` will touch that range, so that they can be fetched meanwhile.
+  std::span<const float* const> touches;
+};
+
+// A weight's gradient that backward leaves as the factors of a product, because they are far
+// smaller. They fill the start of the weight's place in Pass::update. A replica writes zeros for
+// the others' factors, so summing the updates gathers them all.
+class FactoredGradient {
+ public:
+  virtual ~FactoredGradient() = default;
+  virtual Range weight() const = 0;  // Aligned, like factors().
+  virtual Range factors() const = 0;
+  // Multiplies out the summed `update`, in pieces that stay in the cache.
+  virtual void Expand(const float* update, const GradientConsumer& consumer) = 0;
+};
+
 // Computes a run of consecutive nodes.
 class Stage {
  public:
   virtual ~Stage() = default;
   virtual int64_t scratch_floats() const { return 0; }
+  virtual FactoredGradient* factored_gradient() { return nullptr; }
   virtual void Forward(const Pass& pass) = 0;
   // Writes its inputs' gradients from the last input to the first.
   virtual void Backward(const Pass& pass) = 0;
@@ -79,6 +102,7 @@ struct Site {
   std::vector<Tensor> inputs;  // The values from outside `nodes`, in order of use.
   Tensor output;
   Layout layout;
+  int replicas = 1;
   Arena& arena;
   Workers& workers;
 
@@ -100,8 +124,11 @@ class Optimizer {
   static constexpr double kEpsilon = 1e-8;
 
   virtual ~Optimizer() = default;
-  // Steps count from 1.
-  virtual void Step(int64_t step, const float* gradients, float* parameters) = 0;
+  // Its own arrays, laid out like the state.
+  virtual std::vector<const float*> moments() const = 0;
+  // Updates an aligned `range` of `state` by its gradient. Steps count from 1. Threads may update
+  // different ranges at once.
+  virtual void Step(int64_t step, Range range, const float* gradient, float* state) = 0;
 };
 
 // A way to compute, for batches of up to a fixed size.
@@ -117,9 +144,9 @@ class Backend {
   virtual Range Fuse(const Model& model, int first) const = 0;
   virtual std::unique_ptr<Stage> MakeStage(const Site& site) const = 0;
   virtual std::unique_ptr<Loss> MakeLoss(const Tensor& scores) const = 0;
-  // `floats` is a multiple of kStateAlignment.
+  // For a state of `floats`.
   virtual std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                                   Arena& arena, Workers& workers) const = 0;
+                                                   Arena& arena) const = 0;
 };
 
 }  // namespace podring

@@ -25,22 +25,33 @@ void Add(const float* a, const float* b, int64_t floats, float* sum) {
   for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
 }
 
+std::vector<Range> CutIntoChunks(std::span<const Range> ranges) {
+  std::vector<Range> chunks;
+  for (const Range range : ranges) {
+    for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
+      chunks.push_back({.begin = begin, .end = std::min(begin + kChunkFloats, range.end)});
+    }
+  }
+  return chunks;
+}
+
 }  // namespace
 
-AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays, Link* link)
+AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays,
+                     std::span<const Range> ranges, Link* link)
     : placement_(placement),
       hosted_(placement.hosted()),
       arrays_(std::move(arrays)),
       link_(link),
-      chunks_(CeilDiv(length(), kChunkFloats)),
+      chunks_(CutIntoChunks(ranges)),
       swapping_(placement.replicas == 2 && placement.executors == 2),
-      unfinished_(chunks_) {
-  outbox_.reserve(2 * chunks_);  // A chunk leaves at most once in each phase.
+      unfinished_(num_chunks()) {
+  outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
 }
 
 void AllReduce::Offer(int64_t floats) {
-  if (floats < std::min((offered_ + kBucketChunks) * kChunkFloats, length())) return;
-  while (offered_ < chunks_ && Chunk(offered_).end <= floats) {
+  if (floats < chunks_[std::min(offered_ + kBucketChunks, num_chunks()) - 1].end) return;
+  while (offered_ < num_chunks() && chunks_[offered_].end <= floats) {
     const int64_t chunk = offered_++;
     if (swapping_) {
       Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
@@ -70,14 +81,10 @@ absl::Status AllReduce::Finish() {
   }
   ++round_;
   offered_ = 0;
-  unfinished_ = chunks_;
+  unfinished_ = num_chunks();
   outbox_.clear();
   sent_ = 0;
   return status_;
-}
-
-Range AllReduce::Chunk(int64_t chunk) const {
-  return {.begin = chunk * kChunkFloats, .end = std::min((chunk + 1) * kChunkFloats, length())};
 }
 
 bool AllReduce::Completes(int executor, int64_t chunk) const {
@@ -85,7 +92,7 @@ bool AllReduce::Completes(int executor, int64_t chunk) const {
 }
 
 float* AllReduce::Values(int64_t replica, int64_t chunk) const {
-  return &arrays_[replica - hosted_.begin][Chunk(chunk).begin];
+  return &arrays_[replica - hosted_.begin][chunks_[chunk].begin];
 }
 
 void AllReduce::Start(int64_t chunk) {
@@ -122,7 +129,7 @@ void AllReduce::Complete(int64_t chunk) {
 // Leaves `sum` alone if there are no replicas to add.
 void AllReduce::Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const {
   for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
-    Add(std::exchange(partial, sum), Values(replica, chunk), Chunk(chunk).size(), sum);
+    Add(std::exchange(partial, sum), Values(replica, chunk), chunks_[chunk].size(), sum);
   }
 }
 
@@ -130,13 +137,13 @@ void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
   outbox_.push_back({.header = {.round = round_,
                                 .chunk = static_cast<uint32_t>(chunk),
                                 .phase = phase,
-                                .floats = static_cast<uint32_t>(Chunk(chunk).size())},
+                                .floats = static_cast<uint32_t>(chunks_[chunk].size())},
                      .values = values});
 }
 
 bool AllReduce::CanReceive() const {
   // A swap's sum overwrites this executor's part, which must have left first.
-  if (swapping_ && chunks_ - unfinished_ == static_cast<int64_t>(sent_)) return false;
+  if (swapping_ && num_chunks() - unfinished_ == static_cast<int64_t>(sent_)) return false;
   return unfinished_ > 0 && status_.ok();  // Further frames belong to the next round.
 }
 
@@ -145,7 +152,7 @@ bool AllReduce::ReceiveOne() {
   const std::optional<Frame> frame = link_->Peek();
   if (!frame) return false;
   const auto [round, chunk, phase, floats] = frame->header;
-  if (round != round_ || chunk >= chunks_ || floats != Chunk(chunk).size()) {
+  if (round != round_ || chunk >= num_chunks() || floats != chunks_[chunk].size()) {
     status_ = absl::InternalError(
         absl::StrFormat("in round %d the ring got %d floats as chunk %d of round %d", round_,
                         floats, chunk, round));

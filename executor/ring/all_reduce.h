@@ -23,7 +23,7 @@ struct Placement {
 
 // Sums one array for each replica of a job, with the same bits wherever the replicas run.
 //
-// The arrays are cut into chunks. Chunk c is a left fold over the replicas in ring order, starting
+// The ranges are cut into chunks. Chunk c is a left fold over the replicas in ring order, starting
 // at replica c mod R. Its partial sum travels from that replica's executor until every replica is
 // in it, which brings it back there if the fold began in the middle of that executor's range. Its
 // total then travels on until every executor has it.
@@ -35,9 +35,10 @@ struct Placement {
 // computed. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
  public:
-  // `arrays` has one array for each hosted replica, all of one length. `link` may be null in a
-  // ring of one.
-  AllReduce(Placement placement, std::vector<std::span<float>> arrays, Link* link);
+  // `arrays` has one array for each hosted replica, all of one length. Only `ranges` of them are
+  // summed, which come in order. `link` may be null in a ring of one.
+  AllReduce(Placement placement, std::vector<std::span<float>> arrays,
+            std::span<const Range> ranges, Link* link);
 
   // Hands over the first `floats` of every array, and does what can be done without waiting.
   void Offer(int64_t floats);
@@ -51,7 +52,7 @@ class AllReduce {
 
  private:
   int64_t length() const { return std::ssize(arrays_.front()); }
-  Range Chunk(int64_t chunk) const;
+  int64_t num_chunks() const { return std::ssize(chunks_); }
   int64_t FirstReplica(int64_t chunk) const { return chunk % placement_.replicas; }
   // Whether `executor` hosts the last replica of the chunk's fold.
   bool Completes(int executor, int64_t chunk) const;
@@ -70,7 +71,7 @@ class AllReduce {
   Range hosted_;
   std::vector<std::span<float>> arrays_;
   Link* link_;
-  int64_t chunks_;
+  std::vector<Range> chunks_;
   bool swapping_;
 
   uint32_t round_ = 0;

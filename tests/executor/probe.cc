@@ -60,15 +60,23 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   for (proto::Node& node : *graph.mutable_nodes()) {
     if (node.has_dropout()) node.mutable_dropout()->set_probability(0);
   }
+  proto::TrainingSpec training;
+  training.set_engine(flags.engine);
+  training.set_replicas(1);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                        Runner::Create(graph, flags.engine, flags.count, dataset, resources));
+                        Runner::Create(graph, training, flags.count, dataset, resources));
   ABSL_RETURN_IF_ERROR(runner->Load(Bytes(weights.state)));
 
   std::vector<int64_t> samples(flags.count);
   std::iota(samples.begin(), samples.end(), flags.first);
-  Pass pass = {.update = weights.state.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
+  std::vector<float> update(weights.state.size());
+  Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
   std::printf("%.17g\n", runner->Forward(dataset.train, samples, pass).loss_sum / flags.count);
-  runner->Backward(pass, [](int64_t /*complete*/) {});
+  runner->plan().Backward(pass, [](int64_t /*complete*/) {});
+  weights.state = update;
+  runner->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
+                             std::copy_n(gradient, range.size(), &weights.state[range.begin]);
+                           }});
   return WriteFileAtomically(flags.output, SerializeSafetensors(model, weights));
 }
 
@@ -85,9 +93,9 @@ absl::Status Optimize(const Flags& flags, const Resources& resources) {
   spec.set_weight_decay(flags.weight_decay);
   Arena arena;
   const int64_t size = std::ssize(parameters);
-  const auto optimizer = backend->MakeOptimizer(spec, size, arena, resources.workers);
+  const auto optimizer = backend->MakeOptimizer(spec, size, arena);
   for (int64_t step = 0; step < std::ssize(gradients) / size; ++step) {
-    optimizer->Step(step + 1, &gradients[step * size], parameters.data());
+    optimizer->Step(step + 1, {.end = size}, &gradients[step * size], parameters.data());
   }
   return WriteFileAtomically(flags.output, Bytes(parameters));
 }

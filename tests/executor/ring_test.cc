@@ -46,6 +46,8 @@ std::vector<std::span<float>> HostedArrays(std::vector<Floats>& arrays, const Pl
   return {arrays.begin() + place.hosted().begin, arrays.begin() + place.hosted().end};
 }
 
+std::vector<Range> Whole(int64_t length) { return {{.end = length}}; }
+
 // A queue between two executors that take turns on one thread.
 struct Wire {
   size_t capacity = 1;
@@ -85,7 +87,7 @@ struct SimulatedExecutor {
       : hosted(placement.hosted()),
         arrays(hosted.size(), Floats(length, NAN)),
         link(in, out),
-        ring(placement, {arrays.begin(), arrays.end()}, &link) {}
+        ring(placement, {arrays.begin(), arrays.end()}, Whole(length), &link) {}
 
   void Offer(const std::vector<Floats>& inputs, int64_t floats) {
     for (int64_t r = 0; r < hosted.size(); ++r) {
@@ -140,6 +142,14 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
     const int hops = 2 * (executors - 1) + (replicas > executors ? 1 : 0);
     EXPECT_LE(carried, hops * length * std::ssize(rounds));
   }
+}
+
+TEST(AllReduce, SumsOnlyItsRanges) {
+  Floats a = {1, 2, 3, 4, 5};
+  Floats b = {10, 20, 30, 40, 50};
+  const std::vector<Range> ranges = {{0, 1}, {1, 1}, {3, 4}};
+  ASSERT_TRUE(AllReduce({.replicas = 2}, {a, b}, ranges, nullptr).Finish().ok());
+  EXPECT_EQ(a, (Floats{11, 2, 3, 44, 5}));
 }
 
 TEST(AllReduce, GivesUpOnASilentRing) {
@@ -200,7 +210,8 @@ class RealLink : public testing::TestWithParam<Links (*)(int)> {
     for (int rank = 0; rank < std::ssize(links); ++rank) {
       executors.emplace_back([&, rank] {
         const Placement placement = {rank, static_cast<int>(links.size()), replicas};
-        AllReduce ring(placement, HostedArrays(arrays, placement), links[rank].get());
+        AllReduce ring(placement, HostedArrays(arrays, placement), Whole(length),
+                       links[rank].get());
         ring.Offer(length / 2);
         EXPECT_EQ(ring.Finish(), absl::OkStatus());
         EXPECT_TRUE(arrays[placement.hosted().begin] == expected) << "rank " << rank;
@@ -230,7 +241,8 @@ TEST(GrpcLink, ReportsALostNeighbour) {
   Links links = GrpcRing(2);
   links.pop_back();
   Floats array(10);
-  EXPECT_TRUE(absl::IsUnavailable(AllReduce({0, 2, 2}, {array}, links[0].get()).Finish()));
+  EXPECT_TRUE(
+      absl::IsUnavailable(AllReduce({0, 2, 2}, {array}, Whole(10), links[0].get()).Finish()));
 }
 
 TEST(GrpcLink, TurnsAwayACallFromAnotherJob) {

@@ -48,10 +48,13 @@ struct Case {
   int capacity;
   int samples;
   int parts;
+  int replicas;  // The last is run, and the others have no samples.
   bool training;
   bool accumulate;
   uint64_t seed;
 };
+
+int factored_cases = 0;
 
 // The nodes under test on one backend, with each value in a tensor of its own.
 class Bench {
@@ -81,6 +84,7 @@ class Bench {
     const std::vector<int32_t> labels(test_.samples);
     const Pass pass = {.state = state.data(),
                        .update = test_.training ? Stale(std::ssize(state)) : nullptr,
+                       .replica = test_.replicas - 1,
                        .labels = labels,
                        .dropout = RandomKey(test_.seed, RandomUse::kDropout),
                        .scratch = Stale(scratch_floats_)};
@@ -98,10 +102,17 @@ class Bench {
     for (const auto& stage : std::views::reverse(stages_)) stage->Backward(pass);
     results["input gradient"] = Unpack(0, &Tensor::gradient);
     results["other input's gradient"] = Unpack(kOtherInput, &Tensor::gradient);
+    Floats update(pass.update, pass.update + state.size());
+    if (FactoredGradient* factored = stages_.front()->factored_gradient()) {
+      ++factored_cases;
+      factored->Expand(pass.update, {[&](Range range, const float* gradient) {
+                         std::copy_n(gradient, range.size(), &update[range.begin]);
+                       }});
+    }
     for (const Variable& variable : test_.model.variables()) {
       if (variable.node >= test_.output) continue;
-      results[variable.name].assign(pass.update + variable.range.begin,
-                                    pass.update + variable.range.end);
+      results[variable.name].assign(update.begin() + variable.range.begin,
+                                    update.begin() + variable.range.end);
     }
     return results;
   }
@@ -121,6 +132,7 @@ class Bench {
                  .nodes = nodes,
                  .output = tensors_[nodes.end],
                  .layout = backend_->layout(),
+                 .replicas = test_.replicas,
                  .arena = arena_,
                  .workers = workers_};
     for (int node = first; node < nodes.end; ++node) {
@@ -193,6 +205,7 @@ void CheckStage(int cases, const Shape& largest, const Build& build) {
                        .capacity = capacity,
                        .samples = dice.Toss() ? capacity : dice.Between(1, capacity),
                        .parts = dice.Between(1, 3),
+                       .replicas = dice.Between(1, 3),
                        .training = dice.Between(0, 4) > 0,
                        .accumulate = dice.Toss(),
                        .seed = static_cast<uint64_t>(seed)};
@@ -229,10 +242,11 @@ TEST(TunedStage, Wide3x3Convolution) {
 }
 
 TEST(TunedStage, Linear) {
-  CheckStage(100, {40, 5, 5}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
-    const int features = dice.Between(1, 150);
+  CheckStage(100, {60, 6, 6}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    const int features = dice.Between(1, 300);
     return g.Linear("fc", 0, features, Bias{dice.Toss()});
   });
+  EXPECT_GE(factored_cases, 10);
 }
 
 // Each subset of batch norm, add, ReLU and max pool.
@@ -312,11 +326,14 @@ Results RunOptimizer(proto::TrainingSpec::Engine engine, int seed) {
   spec.set_weight_decay(dice.Toss() ? 0.013 : 0);
   Floats parameters = dice.Values(kStateAlignment * dice.Between(1, 40));
   Arena arena;
-  Workers workers({.parts = dice.Between(1, 3)});
   const std::unique_ptr<Backend> backend = MakeBackend(engine, BestIsa().value(), 16).value();
-  const auto optimizer = backend->MakeOptimizer(spec, std::ssize(parameters), arena, workers);
+  const auto optimizer = backend->MakeOptimizer(spec, std::ssize(parameters), arena);
   for (int step = 1; step <= 5; ++step) {
-    optimizer->Step(step, dice.Values(std::ssize(parameters)).data(), parameters.data());
+    for (int part = 0; part < 2; ++part) {
+      const Range range =
+          Range{.end = std::ssize(parameters)}.AlignedPart(part, 2, kStateAlignment);
+      optimizer->Step(step, range, dice.Values(range.size()).data(), parameters.data());
+    }
   }
   return {{"parameters", parameters}};
 }

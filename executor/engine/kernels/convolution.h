@@ -1,7 +1,7 @@
 // Convolution kernels. Each keeps a block of accumulators in registers for a whole reduction.
 #pragma once
 
-#include "executor/engine/kernels/vector.h"
+#include "executor/engine/kernels/blocking.h"
 
 namespace podring::kernels::PODRING_ISA {
 
@@ -10,29 +10,6 @@ inline constexpr int kTileChannels = kRegisters == 32 ? 6 : 4;
 inline constexpr int kTilePositions = kRegisters == 32 ? 4 : 3;
 inline constexpr int kGradientChannels = 3;
 inline constexpr int kGradientTaps = kRegisters == 32 ? 8 : 4;
-
-// Calls f.template operator()<n>(), for 1 <= n <= kMax.
-template <int kMax, typename F>
-[[gnu::always_inline]] inline void WithConstant(int64_t n, const F& f) {
-  if constexpr (kMax > 1) {
-    if (n < kMax) return WithConstant<kMax - 1>(n, f);
-  }
-  f.template operator()<kMax>();
-}
-
-// Cuts [0, total) into the fewest groups of at most kMax, of nearly equal sizes because a small
-// group cannot hide the latency of its additions. Calls f.template operator()<size>(first).
-template <int kMax, typename F>
-[[gnu::always_inline]] inline void ForEachGroup(int64_t total, const F& f) {
-  const auto groups = static_cast<int>((total + kMax - 1) / kMax);
-  const int size = static_cast<int>(total) / groups;
-  const int longer = static_cast<int>(total) % groups;
-  for (int64_t group = 0, first = 0; group < groups; ++group) {
-    const int64_t count = size + (group < longer ? 1 : 0);
-    WithConstant<kMax>(count, [&]<int kCount> { f.template operator()<kCount>(first); });
-    first += count;
-  }
-}
 
 template <int kChannels, int kPositions>
 [[gnu::noinline]] void CorrelateTile(const CorrelateArgs& args, const Tile& tile, int64_t channel) {

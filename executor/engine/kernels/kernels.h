@@ -78,6 +78,19 @@ struct PadArgs {
   int64_t output_stride;
 };
 
+// c[m][n] = the sum over k of a[k][m] * b[k][n], for an n of at least one vector.
+struct ProductArgs {
+  const float* a;
+  int64_t a_stride;
+  const float* b;
+  float* c;
+  int64_t m;
+  int64_t k;
+  int64_t n;
+  // About m * n floats from each are fetched into the second-level cache meanwhile.
+  const float* streams[3];
+};
+
 // (x - center) * scale + shift in the valid lanes, and zero in the others.
 struct Affine {
   float center;
@@ -125,6 +138,7 @@ struct Table {
   void (*correlate)(const CorrelateArgs&);
   void (*weight_gradient)(const WeightGradientArgs&);
   void (*pad)(const PadArgs&);
+  void (*product)(const ProductArgs&);
 
   float (*sum)(const float* x, int64_t length, int valid);
   float (*squared_deviation)(const float* x, int64_t length, float center, int valid);

@@ -5,6 +5,7 @@
 #include "executor/engine/kernels/optimizers.h"
 #include "executor/engine/kernels/plane.h"
 #include "executor/engine/kernels/pooling.h"
+#include "executor/engine/kernels/product.h"
 
 namespace podring::kernels::PODRING_ISA {
 
@@ -14,6 +15,7 @@ constinit const Table kTable = {
     .correlate = Correlate,
     .weight_gradient = WeightGradient,
     .pad = Pad,
+    .product = Product,
     .sum = Sum,
     .squared_deviation = SquaredDeviation,
     .gradient_sums = SumGradient,

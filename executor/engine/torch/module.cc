@@ -55,7 +55,7 @@ class TorchBackend final : public Backend {
   }
 
   std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                           Arena& arena, Workers& /*workers*/) const override {
+                                           Arena& arena) const override {
     return libtorch::MakeOptimizer(spec, floats, arena);
   }
 

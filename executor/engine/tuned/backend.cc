@@ -60,8 +60,8 @@ class TunedBackend final : public Backend {
   }
 
   std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                           Arena& arena, Workers& workers) const override {
-    return tuned::MakeOptimizer(spec, floats, arena, workers, kernels_);
+                                           Arena& arena) const override {
+    return tuned::MakeOptimizer(spec, floats, arena, kernels_);
   }
 
  private:

@@ -1,7 +1,6 @@
 #include "executor/engine/tuned/conv_geometry.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <optional>
 #include <utility>
@@ -134,7 +133,7 @@ Correlation BackwardCorrelation(const ConvShape& conv, const kernels::Table& ker
 Bands WeightGradientBands(const ConvShape& conv, const kernels::Table& kernels) {
   // A longer band spreads the cost of summing across lanes; a shorter one keeps the output
   // gradients of a register block in the first-level cache.
-  static const int64_t kBandFloats = getenv("BAND") ? atoi(getenv("BAND")) * 16 : 112 * 16;
+  constexpr int64_t kBandFloats = 112 * 16;
   const int64_t most_rows = std::max<int64_t>(1, kBandFloats / kernels.lanes / conv.output.width);
   const int64_t count = CeilDiv(conv.output.height, most_rows);
 

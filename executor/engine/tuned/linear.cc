@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "executor/engine/tuned/linear_factors.h"
 #include "executor/engine/tuned/matmul.h"
 #include "executor/engine/tuned/stages.h"
 
@@ -20,14 +21,19 @@ class Linear final : public TunedStage {
         n_(layout_.capacity()),
         weight_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range),
         bias_(site.model.Find(site.first_node(), Variable::Role::kBias)),
-        forward_({.m = out_, .k = in_, .n = n_}, site.arena, workers_),
-        weight_gradient_({.m = out_, .k = n_, .n = in_}, site.arena, workers_) {
+        forward_({.m = out_, .k = in_, .n = n_}, site.arena, workers_) {
+    if (LinearFactors::Pays(site)) {
+      factors_.emplace(site, kernels);
+    } else {
+      weight_gradient_.emplace(Matmul::Dims{.m = out_, .k = n_, .n = in_}, site.arena, workers_);
+    }
     if (input_.gradient != nullptr) {
       input_gradient_.emplace(Matmul::Dims{.m = n_, .k = out_, .n = in_}, site.arena, workers_);
     }
   }
 
   int64_t scratch_floats() const override { return (in_ + out_) * n_; }
+  FactoredGradient* factored_gradient() override { return factors_ ? &*factors_ : nullptr; }
 
   void Forward(const Pass& pass) override {
     float* x = pass.scratch;
@@ -43,8 +49,15 @@ class Linear final : public TunedStage {
   void Backward(const Pass& pass) override {
     float* x = pass.scratch;
     float* dy = x + in_ * n_;
-    weight_gradient_.Run(FeatureMajor(output_.gradient, out_, dy),
-                         SampleMajor(input_.values, in_, x), pass.update + weight_.begin);
+    const float* dy_by_sample = nullptr;
+    if (factors_) {
+      const LinearFactors::Place place = factors_->Claim(pass);
+      SampleMajor(input_.values, in_, place.x);
+      dy_by_sample = SampleMajor(output_.gradient, out_, place.dy);
+    } else {
+      weight_gradient_->Run(FeatureMajor(output_.gradient, out_, dy),
+                            SampleMajor(input_.values, in_, x), pass.update + weight_.begin);
+    }
     if (bias_ != nullptr) {
       float* bias_gradient = pass.update + bias_->range.begin;
       std::fill_n(bias_gradient, out_, 0.0F);
@@ -55,7 +68,8 @@ class Linear final : public TunedStage {
     if (!input_gradient_) return;
 
     float* dx = x;
-    input_gradient_->Run(SampleMajor(output_.gradient, out_, dy), pass.state + weight_.begin, dx);
+    if (dy_by_sample == nullptr) dy_by_sample = SampleMajor(output_.gradient, out_, dy);
+    input_gradient_->Run(dy_by_sample, pass.state + weight_.begin, dx);
     for (int block = 0; block < layout_.blocks; ++block) {
       kernels_.transpose(dx + Plane(input_, block), in_, layout_.lanes, in_,
                          GradientSink(input_, block), layout_.lanes);
@@ -88,7 +102,8 @@ class Linear final : public TunedStage {
   Range weight_;
   const Variable* bias_;
   Matmul forward_;
-  Matmul weight_gradient_;
+  std::optional<LinearFactors> factors_;  // Or else:
+  std::optional<Matmul> weight_gradient_;
   std::optional<Matmul> input_gradient_;
 };
 

@@ -9,27 +9,28 @@ using proto::OptimizerSpec;
 
 class FusedOptimizer final : public Optimizer {
  public:
-  FusedOptimizer(OptimizerSpec spec, int64_t floats, Arena& arena, Workers& workers,
-                 const kernels::Table& kernels)
-      : spec_(std::move(spec)), floats_(floats), workers_(workers), kernels_(kernels) {
+  FusedOptimizer(OptimizerSpec spec, int64_t floats, Arena& arena, const kernels::Table& kernels)
+      : spec_(std::move(spec)), kernels_(kernels) {
     const bool adam = spec_.kind() != OptimizerSpec::SGD;
     if (adam || spec_.momentum() != 0) mean_ = arena.Allocate(floats).data();
     if (adam) square_ = arena.Allocate(floats).data();
   }
 
-  void Step(int64_t step, const float* gradients, float* parameters) override {
-    workers_.Run([&](int part) {
-      const Range lines = Range{.end = floats_ / kStateAlignment}.Part(part, workers_.parts());
-      const int64_t first = lines.begin * kStateAlignment;
-      const int64_t count = lines.size() * kStateAlignment;
-      if (spec_.kind() == OptimizerSpec::SGD) {
-        kernels_.sgd(Sgd(), gradients + first, count, mean_ != nullptr ? mean_ + first : nullptr,
-                     parameters + first);
-      } else {
-        kernels_.adam(Adam(step), gradients + first, count, mean_ + first, square_ + first,
-                      parameters + first);
-      }
-    });
+  std::vector<const float*> moments() const override {
+    std::vector<const float*> arrays = {mean_, square_};
+    std::erase(arrays, nullptr);
+    return arrays;
+  }
+
+  void Step(int64_t step, Range range, const float* gradient, float* state) override {
+    const int64_t first = range.begin;
+    if (spec_.kind() == OptimizerSpec::SGD) {
+      kernels_.sgd(Sgd(), gradient, range.size(), mean_ != nullptr ? mean_ + first : nullptr,
+                   state + first);
+    } else {
+      kernels_.adam(Adam(step), gradient, range.size(), mean_ + first, square_ + first,
+                    state + first);
+    }
   }
 
  private:
@@ -55,8 +56,6 @@ class FusedOptimizer final : public Optimizer {
   }
 
   OptimizerSpec spec_;
-  int64_t floats_;
-  Workers& workers_;
   const kernels::Table& kernels_;
   float* mean_ = nullptr;  // SGD's velocity, or Adam's first moment.
   float* square_ = nullptr;
@@ -65,8 +64,8 @@ class FusedOptimizer final : public Optimizer {
 }  // namespace
 
 std::unique_ptr<Optimizer> MakeOptimizer(const OptimizerSpec& spec, int64_t floats, Arena& arena,
-                                         Workers& workers, const kernels::Table& kernels) {
-  return std::make_unique<FusedOptimizer>(spec, floats, arena, workers, kernels);
+                                         const kernels::Table& kernels) {
+  return std::make_unique<FusedOptimizer>(spec, floats, arena, kernels);
 }
 
 }  // namespace podring::tuned

@@ -20,8 +20,7 @@ std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels
 
 std::unique_ptr<Loss> MakeCrossEntropy(const Tensor& scores, Layout layout);
 std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                         Arena& arena, Workers& workers,
-                                         const kernels::Table& kernels);
+                                         Arena& arena, const kernels::Table& kernels);
 
 // What every tuned stage holds.
 class TunedStage : public Stage {

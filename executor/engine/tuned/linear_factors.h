@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "executor/engine/kernels/kernels.h"
+#include "executor/engine/stage.h"
+
+namespace podring::tuned {
+
+// A linear layer's weight gradient as x[batch][in] and dy[batch][out], over all replicas.
+//
+// With a small batch these are a fraction of their product. Every executor then multiplies for all
+// replicas, which costs less than exchanging the product and than taking it through memory.
+class LinearFactors final : public FactoredGradient {
+ public:
+  // Decided by sizes alone, never by the transport, because it changes the order of a sum.
+  static bool Pays(const Site& site);
+
+  LinearFactors(const Site& site, const kernels::Table& kernels);
+
+  Range weight() const override;
+  Range factors() const override;
+  void Expand(const float* update, const GradientConsumer& consumer) override;
+
+  struct Place {
+    float* x;
+    float* dy;
+  };
+  // Zeroes the other replicas' factors, and says where this one's belong.
+  Place Claim(const Pass& pass) const;
+
+ private:
+  const kernels::Table& kernels_;
+  int64_t in_;
+  int64_t out_;
+  int64_t n_;      // A replica's samples.
+  int64_t batch_;  // All replicas'.
+  int64_t first_;  // Of the weight.
+  int64_t tile_rows_;
+  Workers& workers_;
+  std::span<float> tiles_;  // One for each part.
+};
+
+}  // namespace podring::tuned

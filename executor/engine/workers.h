@@ -19,7 +19,7 @@ class Workers {
   struct Options {
     int parts = 1;
     int threads = 1;
-    bool spin = false;  // Whether each thread has a core of its own to wait on.
+    bool spin = false;      // Whether each thread has a core of its own to wait on.
     std::vector<int> cpus;  // To be shared out among the threads. If empty, they run anywhere.
   };
 

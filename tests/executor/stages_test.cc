@@ -234,10 +234,12 @@ TEST(TunedStage, Convolution) {
   });
 }
 
+// Mostly by Winograd's method.
 TEST(TunedStage, Wide3x3Convolution) {
-  CheckStage(25, {70, 15, 15}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+  CheckStage(40, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
     const int channels = dice.Between(8, 70);
-    return g.Conv("conv", 0, channels, {.size = 3, .padding = 1}, Bias{dice.Toss()});
+    const int padding = dice.Between(std::min(input.height, input.width) < 3 ? 1 : 0, 2);
+    return g.Conv("conv", 0, channels, {.size = 3, .padding = padding}, Bias{dice.Toss()});
   });
 }
 

@@ -78,17 +78,35 @@ struct PadArgs {
   int64_t output_stride;
 };
 
-// c[m][n] = the sum over k of a[k][m] * b[k][n], for an n of at least one vector.
+// c[m][n] = a[m][k] * b[k][n], for an n of at least one vector.
 struct ProductArgs {
   const float* a;
-  int64_t a_stride;
+  int64_t a_m_stride;
+  int64_t a_k_stride;
   const float* b;
   float* c;
   int64_t m;
   int64_t k;
   int64_t n;
-  // About m * n floats from each are fetched into the second-level cache meanwhile.
+  // Unless null, about m * n floats from each are fetched into the second-level cache meanwhile.
   const float* streams[3];
+};
+
+// Winograd's F(2x2, 3x3) turns a 4x4 patch into 16 terms, and 16 terms into a 2x2 tile of results.
+// Terms are stored as [term][channel][tile].
+inline constexpr int kWinogradTerms = 16;
+struct Corner {
+  int32_t y;
+  int32_t x;
+};
+struct WinogradArgs {
+  const Corner* tiles;
+  int64_t num_tiles;
+  int64_t channels;
+  int height;  // Of the image that is read or written.
+  int width;
+  float* terms;
+  int64_t term_stride;
 };
 
 // (x - center) * scale + shift in the valid lanes, and zero in the others.
@@ -139,6 +157,13 @@ struct Table {
   void (*weight_gradient)(const WeightGradientArgs&);
   void (*pad)(const PadArgs&);
   void (*product)(const ProductArgs&);
+  // terms[term][i] from the i-th 3x3 filter. `term_stride` is at least a vector more than
+  // `filters`.
+  void (*winograd_weights)(const float* weights, int64_t filters, float* terms,
+                           int64_t term_stride);
+  // A tile's patch starts `padding` above and to the left of it.
+  void (*winograd_input)(const WinogradArgs&, const float* image, int padding);
+  void (*winograd_output)(const WinogradArgs&, const float* bias, Sink image);
 
   float (*sum)(const float* x, int64_t length, int valid);
   float (*squared_deviation)(const float* x, int64_t length, float center, int valid);

@@ -6,6 +6,7 @@
 #include "executor/engine/kernels/plane.h"
 #include "executor/engine/kernels/pooling.h"
 #include "executor/engine/kernels/product.h"
+#include "executor/engine/kernels/winograd.h"
 
 namespace podring::kernels::PODRING_ISA {
 
@@ -16,6 +17,9 @@ constinit const Table kTable = {
     .weight_gradient = WeightGradient,
     .pad = Pad,
     .product = Product,
+    .winograd_weights = WinogradWeights,
+    .winograd_input = WinogradInput,
+    .winograd_output = WinogradOutput,
     .sum = Sum,
     .squared_deviation = SquaredDeviation,
     .gradient_sums = SumGradient,

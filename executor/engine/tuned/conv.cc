@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <optional>
 
 #include "executor/engine/tuned/conv_geometry.h"
 #include "executor/engine/tuned/stages.h"
+#include "executor/engine/tuned/winograd.h"
 
 namespace podring::tuned {
 namespace {
@@ -23,18 +25,30 @@ class Conv final : public TunedStage {
         shape_(ShapeAt(site)),
         weight_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range),
         bias_(site.model.Find(site.first_node(), Variable::Role::kBias)),
-        forward_(ForwardCorrelation(shape_, kernels)),
-        backward_(input_.gradient != nullptr ? BackwardCorrelation(shape_, kernels)
-                                             : Correlation{}),
-        bands_(WeightGradientBands(shape_, kernels)) {}
+        bands_(WeightGradientBands(shape_, kernels)) {
+    if (Winograd::Pays(shape_)) {
+      winograd_.emplace(shape_, site, kernels);
+      return;
+    }
+    forward_ = ForwardCorrelation(shape_, kernels);
+    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(shape_, kernels);
+  }
 
-  int64_t scratch_floats() const override { return workers_.parts() * band_floats(); }
+  int64_t scratch_floats() const override {
+    return std::max(workers_.parts() * band_floats(), winograd_ ? winograd_->scratch_floats() : 0);
+  }
 
   void Forward(const Pass& pass) override {
+    const float* weights = pass.state + weight_.begin;
+    const float* bias = bias_ != nullptr ? pass.state + bias_->range.begin : nullptr;
+    if (winograd_) {
+      winograd_->Forward(weights, bias, input_.values, output_.values, pass.scratch);
+      return;
+    }
     Correlate(forward_, input_, output_,
               {.input = input_.values,
-               .weights = pass.state + weight_.begin,
-               .bias = bias_ != nullptr ? pass.state + bias_->range.begin : nullptr,
+               .weights = weights,
+               .bias = bias,
                .output = {.data = output_.values}});
   }
 
@@ -43,6 +57,10 @@ class Conv final : public TunedStage {
       WeightGradient(pass, channels, pass.scratch + part * band_floats());
     });
     if (input_.gradient == nullptr) return;
+    if (winograd_) {
+      winograd_->Backward(output_.gradient, GradientSink(input_, 0), pass.scratch);
+      return;
+    }
     Correlate(backward_, output_, input_,
               {.input = output_.gradient,
                .weights = pass.state + weight_.begin,
@@ -119,9 +137,10 @@ class Conv final : public TunedStage {
   ConvShape shape_;
   Range weight_;
   const Variable* bias_;
+  Bands bands_;
+  std::optional<Winograd> winograd_;  // Or else:
   Correlation forward_;
   Correlation backward_;
-  Bands bands_;
 };
 
 }  // namespace

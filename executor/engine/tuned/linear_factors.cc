@@ -62,7 +62,8 @@ void LinearFactors::Expand(const float* update, const GradientConsumer& consumer
         return i < consumer.touches.size() ? consumer.touches[i] + begin : tile;
       };
       kernels_.product({.a = dy + row,
-                        .a_stride = out_,
+                        .a_m_stride = 1,
+                        .a_k_stride = out_,
                         .b = x,
                         .c = tile,
                         .m = rows,

@@ -21,11 +21,14 @@ std::vector<std::span<float>> AllocateContributions(Runner& runner, int64_t coun
   return contributions;
 }
 
-std::vector<Range> Exchanged(const Plan& plan) {
-  std::vector<Range> ranges = plan.written();
-  for (Range& range : ranges) range = {range.begin + kUpdateOffset, range.end + kUpdateOffset};
-  ranges.front().begin = 0;
-  return ranges;
+std::vector<Segment> Exchanged(const Plan& plan) {
+  std::vector<Segment> segments = {{.range = {.end = 1}}};  // The loss.
+  for (const auto& [range, source] : plan.written()) {
+    segments.push_back(
+        {.range = {.begin = range.begin + kUpdateOffset, .end = range.end + kUpdateOffset},
+         .source = source});
+  }
+  return segments;
 }
 
 }  // namespace
@@ -89,8 +92,6 @@ void Trainer::RunReplica(int64_t step, int replica) {
                .loss_scale = 1 / static_cast<float>(schedule().Batch(step).size()),
                .dropout = dropout_.Child(step).Child(replica)};
   contribution.front() = static_cast<float>(runner_->Forward(split_, samples, pass).loss_sum);
-  // Replica 0's buffers are the model's. Adding zeros to them carries them round the ring.
-  if (replica != 0) std::fill_n(pass.update, runner_->model().buffers().end, 0.0F);
 
   // A chunk can leave only when every hosted replica has it.
   const bool last = replica == hosted_.end - 1;

@@ -2,7 +2,7 @@ add_library(podring_engine STATIC
   arena.cc backends.cc isa.cc plan.cc workers.cc
   tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/conv.cc tuned/conv_geometry.cc
   tuned/cross_entropy.cc tuned/dropout.cc tuned/linear.cc tuned/linear_factors.cc
-  tuned/matmul.cc tuned/optimizer.cc tuned/winograd.cc)
+  tuned/matmul.cc tuned/optimizer.cc tuned/pooled_conv.cc tuned/winograd.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 

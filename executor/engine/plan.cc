@@ -108,11 +108,15 @@ void Plan::Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed) {
   }
 }
 
-std::vector<Range> Plan::written() const {
-  std::vector<Range> ranges = plain_;
-  ranges.front().begin = 0;  // The buffers.
-  for (size_t i = 0; i < factored_.size(); ++i) ranges[i].end = factored_[i]->factors().end;
-  return ranges;
+std::vector<Segment> Plan::written() const {
+  // Replica 0's buffers are the model's, as in DDP.
+  std::vector<Segment> segments = {{.range = {.end = plain_.front().begin}, .source = 0},
+                                   {.range = plain_.front()}};
+  for (size_t i = 0; i < factored_.size(); ++i) {
+    std::ranges::copy(factored_[i]->factors(), std::back_inserter(segments));
+    segments.push_back({.range = plain_[i + 1]});
+  }
+  return segments;
 }
 
 void Plan::Gradients(const float* update, const GradientConsumer& consumer) {

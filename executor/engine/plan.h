@@ -25,9 +25,9 @@ class Plan {
   void Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed);
 
   // The parts of Pass::update that a training pass writes, in order.
-  std::vector<Range> written() const;
+  std::vector<Segment> written() const;
 
-  // Hands over the gradient of every parameter, from the sum of all replicas' updates.
+  // Hands over the gradient of every parameter, from the exchanged update.
   void Gradients(const float* update, const GradientConsumer& consumer);
 
  private:

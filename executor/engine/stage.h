@@ -14,6 +14,7 @@
 #include "common/shape.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
+#include "executor/segment.h"
 #include "models/model.h"
 #include "proto/job.pb.h"
 
@@ -73,14 +74,13 @@ struct GradientConsumer {
 };
 
 // A weight's gradient that backward leaves as the factors of a product, because they are far
-// smaller. They fill the start of the weight's place in Pass::update. A replica writes zeros for
-// the others' factors, so summing the updates gathers them all.
+// smaller. They fill the start of the weight's place in Pass::update. Each replica writes its own.
 class FactoredGradient {
  public:
   virtual ~FactoredGradient() = default;
-  virtual Range weight() const = 0;  // Aligned, like factors().
-  virtual Range factors() const = 0;
-  // Multiplies out the summed `update`, in pieces that stay in the cache.
+  virtual Range weight() const = 0;  // Aligned.
+  virtual std::vector<Segment> factors() const = 0;
+  // Multiplies out the exchanged `update`, in pieces that stay in the cache.
   virtual void Expand(const float* update, const GradientConsumer& consumer) = 0;
 };
 

@@ -25,11 +25,12 @@ void Add(const float* a, const float* b, int64_t floats, float* sum) {
   for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
 }
 
-std::vector<Range> CutIntoChunks(std::span<const Range> ranges) {
-  std::vector<Range> chunks;
-  for (const Range range : ranges) {
+std::vector<Segment> CutIntoChunks(std::span<const Segment> segments) {
+  std::vector<Segment> chunks;
+  for (const auto& [range, source] : segments) {
     for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
-      chunks.push_back({.begin = begin, .end = std::min(begin + kChunkFloats, range.end)});
+      chunks.push_back({.range = {.begin = begin, .end = std::min(begin + kChunkFloats, range.end)},
+                        .source = source});
     }
   }
   return chunks;
@@ -38,22 +39,21 @@ std::vector<Range> CutIntoChunks(std::span<const Range> ranges) {
 }  // namespace
 
 AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays,
-                     std::span<const Range> ranges, Link* link)
+                     std::span<const Segment> segments, Link* link)
     : placement_(placement),
       hosted_(placement.hosted()),
       arrays_(std::move(arrays)),
       link_(link),
-      chunks_(CutIntoChunks(ranges)),
-      swapping_(placement.replicas == 2 && placement.executors == 2),
+      chunks_(CutIntoChunks(segments)),
       unfinished_(num_chunks()) {
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
 }
 
-void AllReduce::Offer(int64_t floats) {
-  if (floats < chunks_[std::min(offered_ + kBucketChunks, num_chunks()) - 1].end) return;
-  while (offered_ < num_chunks() && chunks_[offered_].end <= floats) {
+void AllReduce::Offer(int64_t prefix) {
+  if (prefix < chunks_[std::min(offered_ + kBucketChunks, num_chunks()) - 1].range.end) return;
+  while (offered_ < num_chunks() && chunks_[offered_].range.end <= prefix) {
     const int64_t chunk = offered_++;
-    if (swapping_) {
+    if (Swapped(chunk)) {
       Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
     } else if (hosted_.contains(FirstReplica(chunk))) {
       Start(chunk);
@@ -87,17 +87,32 @@ absl::Status AllReduce::Finish() {
   return status_;
 }
 
+bool AllReduce::Swapped(int64_t chunk) const {
+  return placement_.replicas == 2 && placement_.executors == 2 && !chunks_[chunk].source;
+}
+
+int64_t AllReduce::FirstReplica(int64_t chunk) const {
+  return chunks_[chunk].source.value_or(chunk % placement_.replicas);
+}
+
 bool AllReduce::Completes(int executor, int64_t chunk) const {
-  return placement_.Hosted(executor).contains(FirstReplica(chunk + placement_.replicas - 1));
+  const int64_t last =
+      chunks_[chunk].source.value_or((chunk + placement_.replicas - 1) % placement_.replicas);
+  return placement_.Hosted(executor).contains(last);
 }
 
 float* AllReduce::Values(int64_t replica, int64_t chunk) const {
-  return &arrays_[replica - hosted_.begin][chunks_[chunk].begin];
+  return &arrays_[replica - hosted_.begin][chunks_[chunk].range.begin];
 }
 
 void AllReduce::Start(int64_t chunk) {
   const int64_t first = FirstReplica(chunk);
   float* partial = Values(first, chunk);
+  if (chunks_[chunk].source) {
+    if (first != hosted_.begin) std::copy_n(partial, floats(chunk), Values(hosted_.begin, chunk));
+    Complete(chunk);
+    return;
+  }
   Fold(chunk, partial, {.begin = first + 1, .end = hosted_.end}, partial);
   if (placement_.executors > 1) {
     Post(chunk, Frame::Phase::kPartial, partial);
@@ -129,7 +144,7 @@ void AllReduce::Complete(int64_t chunk) {
 // Leaves `sum` alone if there are no replicas to add.
 void AllReduce::Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const {
   for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
-    Add(std::exchange(partial, sum), Values(replica, chunk), chunks_[chunk].size(), sum);
+    Add(std::exchange(partial, sum), Values(replica, chunk), floats(chunk), sum);
   }
 }
 
@@ -137,36 +152,38 @@ void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
   outbox_.push_back({.header = {.round = round_,
                                 .chunk = static_cast<uint32_t>(chunk),
                                 .phase = phase,
-                                .floats = static_cast<uint32_t>(chunks_[chunk].size())},
+                                .floats = static_cast<uint32_t>(floats(chunk))},
                      .values = values});
 }
 
-bool AllReduce::CanReceive() const {
-  // A swap's sum overwrites this executor's part, which must have left first.
-  if (swapping_ && num_chunks() - unfinished_ == static_cast<int64_t>(sent_)) return false;
-  return unfinished_ > 0 && status_.ok();  // Further frames belong to the next round.
+bool AllReduce::CanReceive() {
+  if (unfinished_ == 0 || !status_.ok()) return false;  // Further frames are of the next round.
+  if (sent_ == outbox_.size()) return true;
+  // A swap's sum overwrites this executor's part, which must have left first. Two executors send
+  // their chunks in order, so they never both wait here.
+  const std::optional<Frame> frame = link_->Peek();
+  const uint32_t chunk = frame ? frame->header.chunk : 0;
+  return !frame || chunk >= num_chunks() || !Swapped(chunk) || chunk < outbox_[sent_].header.chunk;
 }
 
 bool AllReduce::ReceiveOne() {
-  if (!CanReceive()) return false;
   const std::optional<Frame> frame = link_->Peek();
-  if (!frame) return false;
-  const auto [round, chunk, phase, floats] = frame->header;
-  if (round != round_ || chunk >= num_chunks() || floats != chunks_[chunk].size()) {
-    status_ = absl::InternalError(
-        absl::StrFormat("in round %d the ring got %d floats as chunk %d of round %d", round_,
-                        floats, chunk, round));
+  if (!frame || !CanReceive()) return false;
+  const auto [round, chunk, phase, size] = frame->header;
+  if (round != round_ || chunk >= num_chunks() || size != floats(chunk)) {
+    status_ = absl::InternalError(absl::StrFormat(
+        "in round %d the ring got %d floats as chunk %d of round %d", round_, size, chunk, round));
     return false;
   }
   if (chunk >= offered_) return false;
 
-  if (swapping_) {
+  if (Swapped(chunk)) {
     Fold(chunk, frame->values, hosted_, Values(hosted_.begin, chunk));
     --unfinished_;
   } else if (phase == Frame::Phase::kPartial) {
     Continue(chunk, frame->values);
   } else {
-    std::copy_n(frame->values, floats, Values(hosted_.begin, chunk));
+    std::copy_n(frame->values, size, Values(hosted_.begin, chunk));
     Complete(chunk);
   }
   link_->Pop();

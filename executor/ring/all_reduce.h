@@ -8,6 +8,7 @@
 
 #include "common/range.h"
 #include "executor/ring/link.h"
+#include "executor/segment.h"
 
 namespace podring {
 
@@ -23,10 +24,11 @@ struct Placement {
 
 // Sums one array for each replica of a job, with the same bits wherever the replicas run.
 //
-// The ranges are cut into chunks. Chunk c is a left fold over the replicas in ring order, starting
-// at replica c mod R. Its partial sum travels from that replica's executor until every replica is
-// in it, which brings it back there if the fold began in the middle of that executor's range. Its
-// total then travels on until every executor has it.
+// The segments are cut into chunks. Chunk c is a left fold over the replicas in ring order,
+// starting at replica c mod R. Its partial sum travels from that replica's executor until every
+// replica is in it, which brings it back there if the fold began in the middle of that executor's
+// range. Its total then travels on until every executor has it. A chunk with a source is a fold of
+// that replica alone.
 //
 // With only two replicas the order cannot matter, so two executors swap their chunks and both add.
 // That sends as many bytes in half the hops.
@@ -35,13 +37,13 @@ struct Placement {
 // computed. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
  public:
-  // `arrays` has one array for each hosted replica, all of one length. Only `ranges` of them are
-  // summed, which come in order. `link` may be null in a ring of one.
+  // `arrays` has one array for each hosted replica, all of one length. Only `segments` of them are
+  // exchanged, which come in order. `link` may be null in a ring of one.
   AllReduce(Placement placement, std::vector<std::span<float>> arrays,
-            std::span<const Range> ranges, Link* link);
+            std::span<const Segment> segments, Link* link);
 
-  // Hands over the first `floats` of every array, and does what can be done without waiting.
-  void Offer(int64_t floats);
+  // Hands over a `prefix` of every array, and does what can be done without waiting.
+  void Offer(int64_t prefix);
 
   // Hands over the rest and waits. The first array then holds the sum, and the others are spoilt.
   // The next Offer or Finish begins a new round. After a failure the ring is unusable.
@@ -53,7 +55,9 @@ class AllReduce {
  private:
   int64_t length() const { return std::ssize(arrays_.front()); }
   int64_t num_chunks() const { return std::ssize(chunks_); }
-  int64_t FirstReplica(int64_t chunk) const { return chunk % placement_.replicas; }
+  int64_t floats(int64_t chunk) const { return chunks_[chunk].range.size(); }
+  bool Swapped(int64_t chunk) const;
+  int64_t FirstReplica(int64_t chunk) const;
   // Whether `executor` hosts the last replica of the chunk's fold.
   bool Completes(int executor, int64_t chunk) const;
   float* Values(int64_t replica, int64_t chunk) const;
@@ -63,7 +67,7 @@ class AllReduce {
   void Complete(int64_t chunk);
   void Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const;
   void Post(int64_t chunk, Frame::Phase phase, const float* values);
-  bool CanReceive() const;
+  bool CanReceive();
   bool ReceiveOne();
   void Send();
 
@@ -71,8 +75,7 @@ class AllReduce {
   Range hosted_;
   std::vector<std::span<float>> arrays_;
   Link* link_;
-  std::vector<Range> chunks_;
-  bool swapping_;
+  std::vector<Segment> chunks_;
 
   uint32_t round_ = 0;
   int64_t offered_ = 0;  // Chunks.

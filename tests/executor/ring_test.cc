@@ -17,6 +17,7 @@ namespace podring {
 namespace {
 
 using Floats = std::vector<float>;
+using Segments = std::vector<Segment>;
 using Links = std::vector<std::unique_ptr<Link>>;
 
 // Of many magnitudes, so that any other order of summing changes bits.
@@ -32,12 +33,17 @@ std::vector<Floats> RandomArrays(int replicas, int64_t length, std::mt19937& ran
 }
 
 // The order that docs/architecture.md promises.
-Floats CanonicalSum(const std::vector<Floats>& arrays) {
+Floats CanonicalSum(const std::vector<Floats>& arrays, const Segments& segments) {
   Floats sum(arrays.front().size());
-  for (size_t i = 0; i < sum.size(); ++i) {
-    const size_t first = i / kChunkFloats % arrays.size();
-    sum[i] = arrays[first][i];
-    for (size_t k = 1; k < arrays.size(); ++k) sum[i] += arrays[(first + k) % arrays.size()][i];
+  int64_t chunks = 0;
+  for (const auto& [range, source] : segments) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const size_t first = (chunks + (i - range.begin) / kChunkFloats) % arrays.size();
+      sum[i] = arrays[source.value_or(first)][i];
+      for (size_t k = 1; k < arrays.size() && !source; ++k)
+        sum[i] += arrays[(first + k) % arrays.size()][i];
+    }
+    chunks += CeilDiv(range.size(), kChunkFloats);
   }
   return sum;
 }
@@ -46,7 +52,17 @@ std::vector<std::span<float>> HostedArrays(std::vector<Floats>& arrays, const Pl
   return {arrays.begin() + place.hosted().begin, arrays.begin() + place.hosted().end};
 }
 
-std::vector<Range> Whole(int64_t length) { return {{.end = length}}; }
+Segments Whole(int64_t length) { return {{.range = {.end = length}}}; }
+
+// Covers `length`, some of it summed and some copied.
+Segments RandomSegments(int replicas, int64_t length, std::mt19937& random) {
+  Segments segments(1 + random() % 6);
+  for (int i = 0; i < std::ssize(segments); ++i) {
+    segments[i].range = Range{.end = length}.Part(i, std::ssize(segments));
+    if (random() % 2 == 0) segments[i].source = random() % replicas;
+  }
+  return segments;
+}
 
 // A queue between two executors that take turns on one thread.
 struct Wire {
@@ -83,11 +99,11 @@ class SimulatedLink final : public Link {
 
 // An executor whose arrays hold rubbish beyond what it has offered, as they do during backward.
 struct SimulatedExecutor {
-  SimulatedExecutor(Placement placement, int64_t length, Wire& in, Wire& out)
+  SimulatedExecutor(Placement placement, const Segments& segments, Wire& in, Wire& out)
       : hosted(placement.hosted()),
-        arrays(hosted.size(), Floats(length, NAN)),
+        arrays(hosted.size(), Floats(segments.back().range.end, NAN)),
         link(in, out),
-        ring(placement, {arrays.begin(), arrays.end()}, Whole(length), &link) {}
+        ring(placement, {arrays.begin(), arrays.end()}, segments, &link) {}
 
   void Offer(const std::vector<Floats>& inputs, int64_t floats) {
     for (int64_t r = 0; r < hosted.size(); ++r) {
@@ -106,12 +122,15 @@ struct SimulatedExecutor {
 };
 
 TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
-  for (int seed = 0; seed < 120; ++seed) {
+  for (int seed = 0; seed < 240; ++seed) {
     std::mt19937 random(seed);
     const auto below = [&](int64_t bound) { return static_cast<int>(random() % bound); };
-    const int replicas = 1 + below(7);
-    const int executors = 1 + below(replicas);
+    const bool swapping = seed % 5 == 0;
+    const int replicas = swapping ? 2 : 1 + below(7);
+    const int executors = swapping ? 2 : 1 + below(replicas);
     const int64_t length = seed % 4 == 0 ? kChunkFloats * (1 + below(3)) : 1 + below(40'000);
+    const Segments segments =
+        seed % 3 == 0 ? Whole(length) : RandomSegments(replicas, length, random);
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     const std::vector rounds = {RandomArrays(replicas, length, random),
                                 RandomArrays(replicas, length, random)};
@@ -119,7 +138,7 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
     std::vector<Wire> wires(executors, {.capacity = 1U + below(4)});
     std::deque<SimulatedExecutor> ring;
     for (int rank = 0; rank < executors; ++rank) {
-      ring.emplace_back(Placement{rank, executors, replicas}, length, wires[rank],
+      ring.emplace_back(Placement{rank, executors, replicas}, segments, wires[rank],
                         wires[(rank + 1) % executors]);
     }
     for (int turn = 0, running = executors; running > 0; ++turn) {
@@ -130,7 +149,7 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
       if (!executor.ring.done()) continue;
 
       ASSERT_TRUE(executor.ring.Finish().ok());
-      ASSERT_TRUE(executor.arrays.front() == CanonicalSum(rounds[executor.round]));
+      ASSERT_TRUE(executor.arrays.front() == CanonicalSum(rounds[executor.round], segments));
       for (Floats& array : executor.arrays) std::ranges::fill(array, NAN);
       executor.offered = 0;
       running -= ++executor.round == rounds.size() ? 1 : 0;
@@ -144,18 +163,18 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
   }
 }
 
-TEST(AllReduce, SumsOnlyItsRanges) {
+TEST(AllReduce, ExchangesOnlyItsSegments) {
   Floats a = {1, 2, 3, 4, 5};
   Floats b = {10, 20, 30, 40, 50};
-  const std::vector<Range> ranges = {{0, 1}, {1, 1}, {3, 4}};
-  ASSERT_TRUE(AllReduce({.replicas = 2}, {a, b}, ranges, nullptr).Finish().ok());
-  EXPECT_EQ(a, (Floats{11, 2, 3, 44, 5}));
+  const Segments segments = {{.range = {0, 1}}, {.range = {1, 1}}, {.range = {3, 4}, .source = 1}};
+  ASSERT_TRUE(AllReduce({.replicas = 2}, {a, b}, segments, nullptr).Finish().ok());
+  EXPECT_EQ(a, (Floats{11, 2, 3, 40, 5}));
 }
 
 TEST(AllReduce, GivesUpOnASilentRing) {
   Wire in;
   Wire out;
-  SimulatedExecutor executor({0, 2, 2}, 10, in, out);
+  SimulatedExecutor executor({0, 2, 2}, Whole(10), in, out);
   EXPECT_TRUE(absl::IsUnavailable(executor.ring.Finish()));
 }
 
@@ -165,7 +184,7 @@ TEST(AllReduce, RefusesAFrameThatIsNotOfItsArray) {
         Frame::Header{.floats = 11}}) {
     Wire in = {.frames = {{header, Floats(header.floats)}}};
     Wire out;
-    SimulatedExecutor executor({0, 2, 2}, 10, in, out);
+    SimulatedExecutor executor({0, 2, 2}, Whole(10), in, out);
     EXPECT_TRUE(absl::IsInternal(executor.ring.Finish()));
   }
 }
@@ -204,7 +223,7 @@ class RealLink : public testing::TestWithParam<Links (*)(int)> {
   static void CheckSum(const Links& links, int replicas, int64_t length) {
     std::mt19937 random(length);
     std::vector<Floats> arrays = RandomArrays(replicas, length, random);
-    const Floats expected = CanonicalSum(arrays);
+    const Floats expected = CanonicalSum(arrays, Whole(length));
     std::vector<std::jthread> executors;
     executors.reserve(links.size());
     for (int rank = 0; rank < std::ssize(links); ++rank) {

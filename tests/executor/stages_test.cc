@@ -55,6 +55,7 @@ struct Case {
 };
 
 int factored_cases = 0;
+int fused_conv_cases = 0;
 
 // The nodes under test on one backend, with each value in a tensor of its own.
 class Bench {
@@ -105,6 +106,9 @@ class Bench {
     Floats update(pass.update, pass.update + state.size());
     if (FactoredGradient* factored = stages_.front()->factored_gradient()) {
       ++factored_cases;
+      for (const auto& [range, source] : factored->factors()) {
+        if (source != pass.replica) std::fill_n(pass.update + range.begin, range.size(), 0.0F);
+      }
       factored->Expand(pass.update, {[&](Range range, const float* gradient) {
                          std::copy_n(gradient, range.size(), &update[range.begin]);
                        }});
@@ -128,6 +132,7 @@ class Bench {
   // Returns the next node.
   int AddStage(int first) {
     const Range nodes = backend_->Fuse(test_.model, first);
+    if (test_.model.node(first).has_conv() && nodes.size() > 1) ++fused_conv_cases;
     Site site = {.model = test_.model,
                  .nodes = nodes,
                  .output = tensors_[nodes.end],
@@ -243,10 +248,24 @@ TEST(TunedStage, Wide3x3Convolution) {
   });
 }
 
+TEST(TunedStage, ConvolutionWithPooling) {
+  CheckStage(100, {40, 19, 19}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    GraphBuilder::Window window = RandomWindow(input, 7, dice);
+    if (dice.Toss()) window.stride = 1;
+    window.padding +=
+        window.stride * dice.Between(std::min(input.height, input.width) < 10 ? 1 : 0, 1);
+    const int channels = dice.Between(1, 40);
+    const int convolved = g.Conv("conv", 0, channels, window, Bias{dice.Toss()});
+    return g.MaxPool(dice.Toss() ? g.Relu(convolved) : convolved, {.size = 2, .stride = 2});
+  });
+  EXPECT_GE(fused_conv_cases, 50);
+}
+
 TEST(TunedStage, Linear) {
   CheckStage(100, {60, 6, 6}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
     const int features = dice.Between(1, 300);
-    return g.Linear("fc", 0, features, Bias{dice.Toss()});
+    const int output = g.Linear("fc", 0, features, Bias{dice.Toss()});
+    return dice.Toss() ? g.Relu(output) : output;
   });
   EXPECT_GE(factored_cases, 10);
 }

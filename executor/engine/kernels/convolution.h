@@ -6,8 +6,8 @@
 namespace podring::kernels::PODRING_ISA {
 
 // Block sizes: the accumulators, one operand for each row and one more must fit in the registers.
-inline constexpr int kTileChannels = kRegisters == 32 ? 6 : 4;
-inline constexpr int kTilePositions = kRegisters == 32 ? 4 : 3;
+inline constexpr int kTileChannels = 6;
+inline constexpr int kTilePositions = kRegisters == 32 ? 4 : 2;
 inline constexpr int kGradientChannels = 3;
 inline constexpr int kGradientTaps = kRegisters == 32 ? 8 : 4;
 
@@ -18,9 +18,11 @@ template <int kChannels, int kPositions>
   const float* weights[kChannels];
   Vec sum[kChannels][kPositions];
   for (int p = 0; p < kPositions; ++p) input[p] = args.input + positions[p].input;
+#pragma GCC unroll 8
   for (int c = 0; c < kChannels; ++c) {
     weights[c] = args.weights + (channel + c) * args.weight_stride;
     const Vec bias = args.bias != nullptr ? Splat(args.bias[channel + c]) : Vec{};
+#pragma GCC unroll 4
     for (int p = 0; p < kPositions; ++p) sum[c][p] = bias;
   }
 

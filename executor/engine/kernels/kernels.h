@@ -78,7 +78,7 @@ struct PadArgs {
   int64_t output_stride;
 };
 
-// c[m][n] = a[m][k] * b[k][n], for an n of at least one vector.
+// c[m][n] = a[m][k] * b[k][n], for an n of whole vectors.
 struct ProductArgs {
   const float* a;
   int64_t a_m_stride;
@@ -88,8 +88,38 @@ struct ProductArgs {
   int64_t m;
   int64_t k;
   int64_t n;
-  // Unless null, about m * n floats from each are fetched into the second-level cache meanwhile.
+};
+
+// The entries of a matrix's row that are not zero, each with the offset of what it multiplies.
+struct SparseRow {
+  float* values;
+  int32_t* offsets;
+  int64_t size;
+};
+
+// c[i][y][x] = the sum over the entries of a[i] of value * b[offset + y * row_stride + x]
+struct SparseProductArgs {
+  const SparseRow* a;
+  int64_t m;
+  const float* b;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t width;  // At least one vector; whole vectors if `c` accumulates.
+  Sink c;
+  // Unless null, about as many floats as `c` has are fetched from each meanwhile, if `rows` is 1.
   const float* streams[3];
+};
+
+// The gradient of `length` windows of 2x2 max pooling. A winner's offset is its window's corner,
+// plus `sample_stride` for each lane, `down` in the second row and `right` in the second column.
+struct WinnersArgs {
+  const float* gradient;
+  const int32_t* winners;
+  const int32_t* corners;
+  int64_t length;
+  int32_t sample_stride;
+  int32_t down;
+  int32_t right;
 };
 
 // Winograd's F(2x2, 3x3) turns a 4x4 patch into 16 terms, and 16 terms into a 2x2 tile of results.
@@ -151,7 +181,8 @@ struct AdamArgs {
 
 struct Table {
   int lanes;
-  int tile_positions;  // The most that a Tile may have.
+  int tile_positions;   // The most that a Tile may have.
+  int product_vectors;  // The columns that `product` takes at once, in vectors.
 
   void (*correlate)(const CorrelateArgs&);
   void (*weight_gradient)(const WeightGradientArgs&);
@@ -164,6 +195,11 @@ struct Table {
   // A tile's patch starts `padding` above and to the left of it.
   void (*winograd_input)(const WinogradArgs&, const float* image, int padding);
   void (*winograd_output)(const WinogradArgs&, const float* bias, Sink image);
+
+  // Lists `length` vectors of floats, whose offsets are `stride` apart.
+  void (*list_nonzeros)(const float* values, int64_t length, int32_t stride, SparseRow& list);
+  float (*list_winners)(const WinnersArgs&, SparseRow& list);  // Returns the list's sum.
+  void (*sparse_product)(const SparseProductArgs&);
 
   float (*sum)(const float* x, int64_t length, int valid);
   float (*squared_deviation)(const float* x, int64_t length, float center, int valid);

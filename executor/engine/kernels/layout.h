@@ -12,12 +12,12 @@ inline void TransposeSquare(const float* source, int64_t source_stride, Sink tar
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes; ++i) rows[i] = Load(source + i * source_stride);
 #pragma GCC unroll 4
-  for (int round = 1; round < kLanes; round *= 2) {
+  for (int distance = 1; distance < kLanes; distance *= 2) {
     Vec next[kLanes];
 #pragma GCC unroll 8
     for (int i = 0; i < kLanes / 2; ++i) {
-      next[i] = Alternate<0>(rows[2 * i], rows[2 * i + 1]);
-      next[i + kLanes / 2] = Alternate<1>(rows[2 * i], rows[2 * i + 1]);
+      next[i] = Alternate<0>(rows[2 * i], rows[2 * i + 1], distance);
+      next[i + kLanes / 2] = Alternate<1>(rows[2 * i], rows[2 * i + 1], distance);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = next[i];

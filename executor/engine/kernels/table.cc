@@ -6,6 +6,7 @@
 #include "executor/engine/kernels/plane.h"
 #include "executor/engine/kernels/pooling.h"
 #include "executor/engine/kernels/product.h"
+#include "executor/engine/kernels/sparse.h"
 #include "executor/engine/kernels/winograd.h"
 
 namespace podring::kernels::PODRING_ISA {
@@ -13,6 +14,7 @@ namespace podring::kernels::PODRING_ISA {
 constinit const Table kTable = {
     .lanes = kLanes,
     .tile_positions = kTilePositions,
+    .product_vectors = kProductVectors,
     .correlate = Correlate,
     .weight_gradient = WeightGradient,
     .pad = Pad,
@@ -20,6 +22,9 @@ constinit const Table kTable = {
     .winograd_weights = WinogradWeights,
     .winograd_input = WinogradInput,
     .winograd_output = WinogradOutput,
+    .list_nonzeros = ListNonzeros,
+    .list_winners = ListWinners,
+    .sparse_product = SparseProduct,
     .sum = Sum,
     .squared_deviation = SquaredDeviation,
     .gradient_sums = SumGradient,

@@ -65,19 +65,22 @@ inline Vec InRegister(Vec v) {
 // Keeps NaN, so that a job that diverges shows it in the loss.
 inline Vec Relu(Vec v) { return Vec{} > v ? Vec{} : v; }
 
-// Zeroes the lanes from `valid` on.
-inline Vec KeepValid(Vec v, int valid) {
-  const IntVec lane = []<int... kI>(std::integer_sequence<int, kI...>) {
-    return IntVec{kI...};
-  }(LaneIndices{});
-  return lane < valid ? v : Vec{};
+inline IntVec LaneNumbers() {
+  return []<int... kI>(std::integer_sequence<int, kI...>) { return IntVec{kI...}; }(LaneIndices{});
 }
 
-// Every other lane of a and then of b, starting at lane kFirst.
+// Zeroes the lanes from `valid` on.
+inline Vec KeepValid(Vec v, int valid) { return LaneNumbers() < valid ? v : Vec{}; }
+
+// A round of a transposition or a reduction; `distance` doubles from 1 in each. The first two take
+// every other lane of a and then of b within each group of four, and the rest every other group.
+// Either is one instruction, where every other lane of a whole AVX2 vector would be two.
 template <int kFirst>
-Vec Alternate(Vec a, Vec b) {
+[[gnu::always_inline]] inline Vec Alternate(Vec a, Vec b, int distance) {
   return [&]<int... kI>(std::integer_sequence<int, kI...>) {
-    return __builtin_shufflevector(a, b, (2 * kI + kFirst)...);
+    if (distance >= 4) return __builtin_shufflevector(a, b, (kI / 4 * 8 + kFirst * 4 + kI % 4)...);
+    return __builtin_shufflevector(a, b,
+                                   (kI / 2 % 2 * kLanes + kI / 4 * 4 + kI % 2 * 2 + kFirst)...);
   }(LaneIndices{});
 }
 
@@ -88,11 +91,12 @@ template <int kCount>
   for (int i = 0; i < kCount; ++i) level[i] = v[i];
   int count = kCount;
 #pragma GCC unroll 4
-  for (int width = kLanes; width > 1; width /= 2) {
+  for (int distance = 1; distance < kLanes; distance *= 2) {
 #pragma GCC unroll 8
     for (int i = 0; i < count; i += 2) {
       const Vec next = level[i + 1 < count ? i + 1 : i];
-      level[i / 2] = Alternate<0>(level[i], next) + Alternate<1>(level[i], next);
+      level[i / 2] =
+          Alternate<0>(level[i], next, distance) + Alternate<1>(level[i], next, distance);
     }
     count = (count + 1) / 2;
   }

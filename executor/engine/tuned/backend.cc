@@ -42,13 +42,16 @@ class TunedBackend final : public Backend {
   }
 
   Range Fuse(const Model& model, int first) const override {
-    const Range chain = tuned::LongestChain(model, first);
-    return chain.empty() ? Range{.begin = first, .end = first + 1} : chain;
+    const Range fused = model.node(first).has_conv()
+                            ? tuned::PooledConvAt(model, first, layout_.lanes)
+                            : tuned::LongestChain(model, first);
+    return fused.empty() ? Range{.begin = first, .end = first + 1} : fused;
   }
 
   std::unique_ptr<Stage> MakeStage(const Site& site) const override {
     const proto::Node& node = site.model.node(site.first_node());
-    if (node.has_conv()) return tuned::MakeConv(site, kernels_);
+    if (node.has_conv() && site.nodes.size() > 1) return tuned::MakePooledConv(site, kernels_);
+    if (node.has_conv()) return tuned::MakeConv(site, kernels_, tuned::ConvGradients::kAll);
     if (node.has_linear()) return tuned::MakeLinear(site, kernels_);
     if (node.has_global_average_pool()) return tuned::MakeAveragePool(site, kernels_);
     if (node.has_dropout()) return tuned::MakeDropout(site, kernels_);

@@ -8,21 +8,13 @@
 namespace podring::tuned {
 namespace {
 
-ConvShape ShapeAt(const Site& site) {
-  const proto::Window& window = site.model.node(site.first_node()).conv().window();
-  return {.input = site.inputs.front().shape,
-          .output = site.output.shape,
-          .size = window.size(),
-          .stride = window.stride(),
-          .padding = window.padding()};
-}
-
 // Cores share out results and never a sum, so their number does not show in the bits.
 class Conv final : public TunedStage {
  public:
-  Conv(const Site& site, const kernels::Table& kernels)
+  Conv(const Site& site, const kernels::Table& kernels, ConvGradients gradients)
       : TunedStage(site, kernels),
-        shape_(ShapeAt(site)),
+        shape_(ConvShape::Of(site.model, site.first_node())),
+        gradients_(gradients),
         weight_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range),
         bias_(site.model.Find(site.first_node(), Variable::Role::kBias)),
         bands_(WeightGradientBands(shape_, kernels)) {
@@ -53,9 +45,11 @@ class Conv final : public TunedStage {
   }
 
   void Backward(const Pass& pass) override {
-    Share(shape_.output.channels, [&](int part, Range channels) {
-      WeightGradient(pass, channels, pass.scratch + part * band_floats());
-    });
+    if (gradients_ == ConvGradients::kAll) {
+      Share(shape_.output.channels, [&](int part, Range channels) {
+        WeightGradient(pass, channels, pass.scratch + part * band_floats());
+      });
+    }
     if (input_.gradient == nullptr) return;
     if (winograd_) {
       winograd_->Backward(output_.gradient, GradientSink(input_, 0), pass.scratch);
@@ -135,6 +129,7 @@ class Conv final : public TunedStage {
   }
 
   ConvShape shape_;
+  ConvGradients gradients_;
   Range weight_;
   const Variable* bias_;
   Bands bands_;
@@ -145,8 +140,9 @@ class Conv final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Conv>(site, kernels);
+std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
+                                ConvGradients gradients) {
+  return std::make_unique<Conv>(site, kernels, gradients);
 }
 
 }  // namespace podring::tuned

@@ -109,6 +109,15 @@ std::optional<int> IfInside(int pixel, int extent) {
 
 }  // namespace
 
+ConvShape ConvShape::Of(const Model& model, int node) {
+  const proto::Window& window = model.node(node).conv().window();
+  return {.input = model.shape(model.node(node).inputs(0)),
+          .output = model.shape(node + 1),
+          .size = window.size(),
+          .stride = window.stride(),
+          .padding = window.padding()};
+}
+
 Correlation ForwardCorrelation(const ConvShape& conv, const kernels::Table& kernels) {
   const Direction direction = {.read = conv.input,
                                .written = conv.output,

@@ -6,6 +6,7 @@
 
 #include "common/shape.h"
 #include "executor/engine/kernels/kernels.h"
+#include "models/model.h"
 
 namespace podring::tuned {
 
@@ -16,6 +17,7 @@ struct ConvShape {
   int stride = 1;
   int padding = 0;
 
+  static ConvShape Of(const Model& model, int node);
   int64_t window() const { return int64_t{size} * size; }
 };
 

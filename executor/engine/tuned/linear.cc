@@ -51,12 +51,12 @@ class Linear final : public TunedStage {
     float* dy = x + in_ * n_;
     const float* dy_by_sample = nullptr;
     if (factors_) {
-      const LinearFactors::Place place = factors_->Claim(pass);
-      SampleMajor(input_.values, in_, place.x);
-      dy_by_sample = SampleMajor(output_.gradient, out_, place.dy);
+      const LinearFactors::Place place = factors_->PlaceOf(pass);
+      SampleMajor(input_.values, in_, place.x, place.x_stride);
+      dy_by_sample = SampleMajor(output_.gradient, out_, place.dy, out_);
     } else {
       weight_gradient_->Run(FeatureMajor(output_.gradient, out_, dy),
-                            SampleMajor(input_.values, in_, x), pass.update + weight_.begin);
+                            SampleMajor(input_.values, in_, x, in_), pass.update + weight_.begin);
     }
     if (bias_ != nullptr) {
       float* bias_gradient = pass.update + bias_->range.begin;
@@ -68,7 +68,7 @@ class Linear final : public TunedStage {
     if (!input_gradient_) return;
 
     float* dx = x;
-    if (dy_by_sample == nullptr) dy_by_sample = SampleMajor(output_.gradient, out_, dy);
+    if (dy_by_sample == nullptr) dy_by_sample = SampleMajor(output_.gradient, out_, dy, out_);
     input_gradient_->Run(dy_by_sample, pass.state + weight_.begin, dx);
     for (int block = 0; block < layout_.blocks; ++block) {
       kernels_.transpose(dx + Plane(input_, block), in_, layout_.lanes, in_,
@@ -87,11 +87,12 @@ class Linear final : public TunedStage {
     return buffer;
   }
 
-  // Returns `values` as [n][feature].
-  const float* SampleMajor(const float* values, int64_t features, float* buffer) const {
+  // Returns `values` as [n][feature], with `stride` between samples.
+  const float* SampleMajor(const float* values, int64_t features, float* buffer,
+                           int64_t stride) const {
     for (int64_t first = 0; first < n_; first += layout_.lanes) {
       kernels_.transpose(values + first * features, layout_.lanes, features, layout_.lanes,
-                         {.data = buffer + first * features}, features);
+                         {.data = buffer + first * stride}, stride);
     }
     return buffer;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "executor/engine/tuned/sparse_rows.h"
+
 namespace podring::tuned {
 namespace {
 
@@ -23,53 +25,70 @@ LinearFactors::LinearFactors(const Site& site, const kernels::Table& kernels)
     : kernels_(kernels),
       in_(site.inputs.front().shape.size()),
       out_(site.output.shape.size()),
+      // An odd number of cache lines, so that the rows do not compete for a few sets.
+      x_stride_(RoundUp(in_, kStateAlignment) | kStateAlignment),
       n_(site.layout.capacity()),
       batch_(site.replicas * n_),
       first_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range.begin),
       // Whole multiples of the alignment, so that each tile starts on it.
       tile_rows_(RoundUp(CeilDiv(kTileFloats, in_), kStateAlignment)),
       workers_(site.workers),
-      tiles_(site.arena.Allocate(workers_.parts() * tile_rows_ * in_)) {}
+      tiles_(site.arena.Allocate(workers_.parts() * tile_rows_ * in_)),
+      dy_columns_(site.arena.Allocate(workers_.parts() * tile_rows_ * batch_)),
+      lists_(AllocateSparseRows(workers_.parts() * tile_rows_, batch_, site.arena)) {}
 
 Range LinearFactors::weight() const {
   return {.begin = first_, .end = first_ + RoundUp(out_ * in_, kStateAlignment)};
 }
 
-Range LinearFactors::factors() const {
-  return {.begin = first_, .end = first_ + RoundUp(batch_ * (in_ + out_), kStateAlignment)};
+Range LinearFactors::X(int replica) const {
+  return Range{.begin = first_, .end = first_ + batch_ * x_stride_}.Part(replica, batch_ / n_);
 }
 
-LinearFactors::Place LinearFactors::Claim(const Pass& pass) const {
-  float* all_x = pass.update + first_;
-  const Place own = {.x = all_x + pass.replica * n_ * in_,
-                     .dy = all_x + batch_ * in_ + pass.replica * n_ * out_};
-  std::fill(all_x, own.x, 0.0F);
-  std::fill(own.x + n_ * in_, own.dy, 0.0F);
-  std::fill(own.dy + n_ * out_, pass.update + factors().end, 0.0F);
-  return own;
+Range LinearFactors::Dy(int replica) const {
+  const int64_t begin = first_ + batch_ * x_stride_;
+  return Range{.begin = begin, .end = begin + batch_ * out_}.Part(replica, batch_ / n_);
+}
+
+std::vector<Segment> LinearFactors::factors() const {
+  std::vector<Segment> segments;
+  for (int r = 0; r < batch_ / n_; ++r) segments.push_back({.range = X(r), .source = r});
+  for (int r = 0; r < batch_ / n_; ++r) segments.push_back({.range = Dy(r), .source = r});
+  return segments;
+}
+
+LinearFactors::Place LinearFactors::PlaceOf(const Pass& pass) const {
+  return {.x = pass.update + X(pass.replica).begin,
+          .x_stride = x_stride_,
+          .dy = pass.update + Dy(pass.replica).begin};
 }
 
 void LinearFactors::Expand(const float* update, const GradientConsumer& consumer) {
   const float* x = update + first_;
-  const float* dy = x + batch_ * in_;
+  const float* dy = x + batch_ * x_stride_;
   workers_.Run([&](int part) {
     const Range share = Range{.end = out_}.AlignedPart(part, workers_.parts(), kStateAlignment);
     float* tile = &tiles_[part * tile_rows_ * in_];
+    float* dy_columns = &dy_columns_[part * tile_rows_ * batch_];
+    kernels::SparseRow* lists = &lists_[part * tile_rows_];
     for (int64_t row = share.begin; row < share.end; row += tile_rows_) {
       const int64_t rows = std::min(tile_rows_, share.end - row);
       const int64_t begin = first_ + row * in_;
       const auto stream = [&](size_t i) {
         return i < consumer.touches.size() ? consumer.touches[i] + begin : tile;
       };
-      kernels_.product({.a = dy + row,
-                        .a_m_stride = 1,
-                        .a_k_stride = out_,
-                        .b = x,
-                        .c = tile,
-                        .m = rows,
-                        .k = batch_,
-                        .n = in_,
-                        .streams = {stream(0), stream(1), stream(2)}});
+      kernels_.transpose(dy + row, out_, batch_, rows, {.data = dy_columns}, batch_);
+      for (int64_t i = 0; i < rows; ++i) {
+        kernels_.list_nonzeros(dy_columns + i * batch_, batch_ / kernels_.lanes,
+                               static_cast<int32_t>(x_stride_), lists[i]);
+      }
+      kernels_.sparse_product({.a = lists,
+                               .m = rows,
+                               .b = x,
+                               .rows = 1,
+                               .width = in_,
+                               .c = {.data = tile},
+                               .streams = {stream(0), stream(1), stream(2)}});
       const int64_t padded = RoundUp(rows * in_, kStateAlignment);
       std::fill(tile + rows * in_, tile + padded, 0.0F);
       consumer.take({.begin = begin, .end = begin + padded}, tile);

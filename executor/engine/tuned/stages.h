@@ -8,7 +8,9 @@
 
 namespace podring::tuned {
 
-std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels);
+enum class ConvGradients : uint8_t { kAll, kInputOnly };
+std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
+                                ConvGradients gradients);
 std::unique_ptr<Stage> MakeLinear(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kernels);
@@ -17,6 +19,11 @@ std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kerne
 // add and pool. Returns the longest one that starts at `first`, which may be empty.
 Range LongestChain(const Model& model, int first);
 std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels);
+
+// The convolution at `first` with the pooling after it, if they gain by being one stage; or
+// nothing.
+Range PooledConvAt(const Model& model, int first, int lanes);
+std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels);
 
 std::unique_ptr<Loss> MakeCrossEntropy(const Tensor& scores, Layout layout);
 std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,

@@ -54,7 +54,7 @@ Winograd::Winograd(const ConvShape& conv, const Site& site, const kernels::Table
 
 // One vector more than is needed, or the 16 terms would compete for one set of the cache.
 int64_t Winograd::TermStride(const Shape& shape) const {
-  return (int64_t{shape.channels} * kernels_.tile_positions + 1) * layout_.lanes;
+  return (int64_t{shape.channels} * kernels_.product_vectors + 1) * layout_.lanes;
 }
 
 int64_t Winograd::scratch_floats() const {
@@ -76,7 +76,7 @@ void Winograd::Backward(const float* output_gradient, kernels::Sink input_gradie
 void Winograd::Convolve(const Direction& direction, const float* read, const float* bias,
                         kernels::Sink written, float* scratch) const {
   const Range tiles = {.end = std::ssize(direction.tiles)};
-  const int64_t groups = CeilDiv(tiles.size(), kernels_.tile_positions);
+  const int64_t groups = CeilDiv(tiles.size(), kernels_.product_vectors);
   workers_.Run([&](int part) {
     const Range share = Range{.end = layout_.blocks * groups}.Part(part, workers_.parts());
     for (int64_t i = share.begin; i < share.end; ++i) {

@@ -1,4 +1,4 @@
-"""Finds states and batches at which float32 and float64 differentiate the same smooth function.
+"""Finds states at which float32 and float64 differentiate the same smooth function.
 
 ReLU and max pooling have kinks. When an input lies within rounding of one, float32 may take the
 other branch than float64, and the gradient jumps by a thousand times its rounding error. Among
@@ -23,36 +23,45 @@ EXACT_TIE = 1e-12
 
 
 def clear_of_kinks(model, split, first, count):
-    """Returns the start of the first run of `count` samples from `first` with no near tie in a
-    pooling window, and moves the model's biases just enough that no ReLU's input is near zero."""
-    for start in range(first, len(split) - count):
+    """Moves the model's biases and filters slightly, until for these samples no ReLU's input is
+    near zero and no pooling window has a near tie."""
+    random = torch.Generator().manual_seed(first)
+    for _ in range(100):
         double = copy.deepcopy(model).double()
-        with torch.no_grad(), _KinkAvoider() as avoider:
-            loss_on(double, split, start, count)
+        with torch.no_grad(), _KinkAvoider(random) as avoider:
+            loss_on(double, split, first, count)
+        for parameter, moved in zip(model.parameters(), double.parameters(), strict=True):
+            parameter.data.copy_(moved)
         if not avoider.saw_near_tie:
-            for parameter, moved in zip(model.parameters(), double.parameters(), strict=True):
-                parameter.data.copy_(moved)
-            return start
-    raise AssertionError("every batch has a near tie")
+            return
+    raise AssertionError("a near tie is left")
 
 
 class _KinkAvoider(TorchFunctionMode):
-    def __init__(self):
+    def __init__(self, random):
         super().__init__()
         self.saw_near_tie = False
+        self._random = random
+        self._weight = None  # The last one applied.
         self._bias = None  # The last one added. In the zoo it reaches the next ReLU unscaled.
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if function in (functional.conv2d, functional.linear):
-            self._bias = args[2]
+            self._weight, self._bias = args[1:3]
         elif function is functional.batch_norm:
             self._bias = kwargs["bias"]
         elif function is functional.relu:
             self._move_off_zero(args[0])
         elif function is functional.max_pool2d:
-            self.saw_near_tie |= _has_near_tie(args[0], window=args[1])
+            self._shake_filters(_channels_with_near_ties(args[0], window=args[1]))
         return function(*args, **kwargs)
+
+    def _shake_filters(self, channels):
+        filters = self._weight[channels]
+        noise = torch.randn(filters.shape, generator=self._random, dtype=filters.dtype)
+        self._weight[channels] = filters * (1 + 1e-2 * noise)
+        self.saw_near_tie |= bool(channels.any())
 
     def _move_off_zero(self, x):
         margin = RELU_MARGIN * x.square().mean().sqrt()
@@ -62,7 +71,7 @@ class _KinkAvoider(TorchFunctionMode):
                 self._bias[channel] += 2 * margin
 
 
-def _has_near_tie(x, window):
+def _channels_with_near_ties(x, window):
     windows = x.unfold(2, window, window).unfold(3, window, window).flatten(-2)
     gaps = (windows.amax(-1, keepdim=True) - windows) / x.square().mean().sqrt()
-    return bool(((gaps > EXACT_TIE) & (gaps < POOL_MARGIN)).any())
+    return ((gaps > EXACT_TIE) & (gaps < POOL_MARGIN)).any((0, 2, 3, 4))

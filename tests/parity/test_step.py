@@ -73,7 +73,7 @@ def steps(name, split):
     steps = []
     first = 0
     for count in BATCH_SIZES:
-        first = clear_of_kinks(model, split, first, count)
+        clear_of_kinks(model, split, first, count)
         before = copy.deepcopy(model)
         single = results_of(before, split, first, count)
         double = results_of(copy.deepcopy(before).double(), split, first, count)

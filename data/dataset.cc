@@ -56,7 +56,7 @@ absl::Status CheckHeaders(const SplitFiles& train, const std::optional<SplitFile
     const SplitFiles& larger = test && test->bytes() > train.bytes() ? *test : train;
     return BadFile(larger.images.path(),
                    absl::StrCat("the dataset needs ", bytes, " bytes of memory, past the limit of ",
-                                max_bytes, "; allow more memory or use fewer samples"));
+                                max_bytes, "; raise --executor-memory or use fewer samples"));
   }
   return absl::OkStatus();
 }

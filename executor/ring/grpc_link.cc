@@ -44,7 +44,7 @@ class MessageWriter {
 
  private:
   void Append(const void* data, size_t bytes) {
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): nobody else has the slice yet.
+    // Nobody else has the slice yet.
     std::memcpy(const_cast<uint8_t*>(slice_.begin()) + size_, data, bytes);
     size_ += bytes;
   }

@@ -12,7 +12,7 @@ namespace podring {
 inline constexpr int64_t kChunkFloats = 4096;
 
 struct Frame {
-  enum class Phase : uint32_t { kPartial, kTotal };  // NOLINT(performance-enum-size): on the wire.
+  enum class Phase : uint32_t { kPartial, kTotal };
 
   struct Header {
     uint32_t round = 0;  // Counts all-reduces.

@@ -15,7 +15,7 @@ std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64
                                          Arena& arena);
 
 inline at::Tensor View(const float* data, at::IntArrayRef dims) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): ATen has no read-only tensor type.
+  // ATen has no read-only tensor type.
   return at::from_blob(const_cast<float*>(data), dims, at::kFloat);
 }
 

@@ -42,10 +42,9 @@ class Matmul::Piece {
   }
 
   void Run(const float* a, const float* b, float* c) {
-    // NOLINTBEGIN(cppcoreguidelines-pro-type-const-cast): oneDNN has no read-only memory type.
+    // oneDNN has no read-only memory type.
     a_.set_data_handle(const_cast<float*>(a + a_offset_));
     b_.set_data_handle(const_cast<float*>(b + b_offset_));
-    // NOLINTEND(cppcoreguidelines-pro-type-const-cast)
     c_.set_data_handle(c + c_offset_);
     // The C call, because the C++ one builds a map and a vector each time.
     const std::array<dnnl_exec_arg_t, 4> arguments = {{

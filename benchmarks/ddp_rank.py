@@ -144,7 +144,8 @@ def main() -> None:
     summary = time_training(make_trainer(model, split, workload.batch_size), workload.steps)
     if args.rank == 0:
         (args.scratch / "summary.json").write_text(json.dumps(summary))
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Gloo's threads now and then abort an orderly exit.
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ absl::Status AllReduce::Finish() {
     if (!absl::IsDeadlineExceeded(woken)) {
       status_ = woken;
       silence = {};
-    } else if ((silence += kWaitSlice) >= kPatience) {
+    } else if (silence += kWaitSlice; silence >= kPatience) {
       status_ = absl::UnavailableError(
           absl::StrFormat("the ring stood still for %s", absl::FormatDuration(kPatience)));
     }

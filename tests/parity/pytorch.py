@@ -55,4 +55,5 @@ def _ddp_rank(rank, names, data, folder, ranks, batch_size, steps):
             optimizer.step()
         if rank == 0:
             save_file(model.module.state_dict(), folder / f"{name}.safetensors")
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Gloo's threads now and then abort an orderly exit.

@@ -52,6 +52,7 @@ Range LinearFactors::Dy(int replica) const {
 
 std::vector<Segment> LinearFactors::factors() const {
   std::vector<Segment> segments;
+  segments.reserve(2 * batch_ / n_);
   for (int r = 0; r < batch_ / n_; ++r) segments.push_back({.range = X(r), .source = r});
   for (int r = 0; r < batch_ / n_; ++r) segments.push_back({.range = Dy(r), .source = r});
   return segments;

@@ -10,8 +10,8 @@ namespace podring::tuned {
 namespace {
 
 const dnnl::engine& Cpu() {
-  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
-  return kEngine;
+  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  return engine;
 }
 
 dnnl::memory::desc Matrix(int64_t rows, int64_t columns, int64_t stride) {

@@ -83,7 +83,7 @@ def tuned_trainer(model: nn.Module, split: Split, batch_size: int) -> Trainer:
     def batches() -> Iterator[Batch]:
         for epoch in itertools.count():
             order = torch.randperm(len(split), generator=torch.Generator().manual_seed(epoch))
-            for batch in order[rank::ranks].split(batch_size // ranks):
+            for batch in torch.split(order[rank::ranks], batch_size // ranks):
                 yield scale(split.images.index_select(0, batch)), split.labels[batch]
 
     torch.set_flush_denormal(True)

@@ -26,6 +26,7 @@ add_subdirectory(common)
 add_subdirectory(data)
 add_subdirectory(models)
 add_subdirectory(executor)
+add_subdirectory(k8s)
 add_subdirectory(driver)
 add_subdirectory(examples)
 

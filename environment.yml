@@ -23,6 +23,8 @@ dependencies:
   - libcurl=8.23.0
   - openssl=3.6.5
   - zlib=1.3.2
+  - yaml-cpp=0.8.0
+  - libarchive=3.8.7=lgpl*
   # Tests and benchmarks
   - gtest=1.18.0
   - python=3.11
@@ -32,6 +34,7 @@ dependencies:
   - safetensors=0.8.0
   - pytest=9.1.1
   - psutil=7.2.2
+  - pyyaml=6.0.3
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0  # For the built-in headers that clang-tidy needs.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "k8s/deployment.h"
+#include "podring/podring.h"
+
+namespace podring {
+
+// Where and how a command runs. `podring submit` fills it in, and the command's flags go on top.
+struct LaunchOptions {
+  enum class DeployMode { kClient, kCluster };
+
+  ContextOptions context;  // Its master is "local", "k8s" or "k8s://https://HOST:PORT".
+  k8s::Deployment deployment;
+  DeployMode deploy_mode = DeployMode::kClient;
+  // For the executors' working folder, each as PATH or PATH#NAME.
+  std::vector<std::string> files;
+  std::vector<std::string> archives;
+  bool detach = false;
+  bool dry_run = false;
+  bool overwrite = false;  // The default for --overwrite.
+};
+
+}  // namespace podring

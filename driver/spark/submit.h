@@ -1,0 +1,26 @@
+// Turns a spark-submit command line into a podring one.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "driver/cli/launch_options.h"
+
+namespace podring::spark {
+
+struct Submission {
+  LaunchOptions launch;
+  // A podring command with its arguments in podring's spelling, such as {"train", "--data", "/d"}.
+  // --kill and --status become {"kill", NAME} and {"status", NAME}, and --version {"--version"}.
+  std::vector<std::string> application;
+  std::vector<std::string> warnings;  // Each one line, without secrets.
+  std::string help;                   // If it was asked for. Nothing else is then set.
+};
+
+// `arguments` are those after `podring submit`. Also reads the environment and properties files.
+absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments);
+
+}  // namespace podring::spark

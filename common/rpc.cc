@@ -1,21 +1,20 @@
 #include "common/rpc.h"
 
-#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
-#include <openssl/crypto.h>
-#include <openssl/rand.h>
 
 #include <array>
+#include <cstdint>
 #include <limits>
 #include <utility>
 
+#include "common/credentials.h"
+
 namespace podring {
 namespace {
-
-constexpr const char* kTokenHeader = "podring-token";
 
 // Both ends must agree on the keepalive settings, or the server hangs up on "too many pings".
 constexpr std::array<std::pair<const char*, int>, 7> kSharedArguments = {{
@@ -31,46 +30,49 @@ constexpr std::array<std::pair<const char*, int>, 7> kSharedArguments = {{
 
 }  // namespace
 
-absl::StatusOr<std::string> NewJobToken() {
-  std::string secret(24, '\0');
-  if (RAND_bytes(reinterpret_cast<unsigned char*>(secret.data()),
-                 static_cast<int>(secret.size())) != 1) {
-    return absl::InternalError("the system gave no random bytes for the job's token");
-  }
-  return absl::BytesToHexString(secret);
+std::string JoinHostPort(std::string_view host, int port) {
+  const bool bare_ipv6 = absl::StrContains(host, ':') && !host.starts_with('[');
+  return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
 }
 
-void AttachToken(const std::string& token, grpc::ClientContext& call) {
-  call.AddMetadata(kTokenHeader, token);
-}
-
-bool HasToken(const std::string& token, const grpc::ServerContextBase& call) {
-  const auto header = call.client_metadata().find(kTokenHeader);
-  return header != call.client_metadata().end() && header->second.size() == token.size() &&
-         CRYPTO_memcmp(header->second.data(), token.data(), token.size()) == 0;
-}
-
-std::shared_ptr<grpc::Channel> Dial(const std::string& address) {
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kSharedArguments) arguments.SetInt(name, value);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Retries would keep a copy of everything that a stream has sent.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  // A driver's address may begin to work at any moment, as its Service comes up.
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);
+  arguments.SetSslTargetNameOverride(kCertificateName);
+  // Given roots of its own, gRPC does not read the system's.
+  const grpc::SslCredentialsOptions tls = {
+      .pem_root_certs = credentials, .pem_private_key = credentials, .pem_cert_chain = credentials};
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::SslCredentials(tls), arguments);
 }
 
-absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, const std::string& host) {
+absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, std::string_view host, int port,
+                                const std::string& credentials) {
   for (const auto& [name, value] : kSharedArguments) builder.AddChannelArgument(name, value);
   // Otherwise another server can bind the same port and take some of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  int port = 0;
-  builder.AddListeningPort(absl::StrCat(host, ":0"), grpc::InsecureServerCredentials(), &port);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr || port == 0) {
-    return absl::InternalError(absl::StrCat("cannot listen on ", host));
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = credentials;
+  tls.pem_key_cert_pairs.push_back({.private_key = credentials, .cert_chain = credentials});
+
+  const std::string address = JoinHostPort(host, port);
+  Listener listener;
+  // gRPC would wrap a larger port around.
+  if (std::in_range<uint16_t>(port)) {
+    builder.AddListeningPort(address, grpc::SslServerCredentials(tls), &listener.port);
+    listener.server = builder.BuildAndStart();
   }
-  return Listener{.server = std::move(server), .address = absl::StrCat(host, ":", port)};
+  if (listener.server != nullptr && listener.port != 0) return listener;
+  return absl::InvalidArgumentError(
+      port == 0 ? absl::StrCat("cannot listen on '", host, "': it is no address of this machine")
+                : absl::StrCat("cannot listen on ", address, ": the port is taken or not allowed, ",
+                               "or the host is no address of this machine"));
 }
 
 }  // namespace podring

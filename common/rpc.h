@@ -1,4 +1,5 @@
-// Channels and servers as every podring connection needs them.
+// Channels and servers as every podring connection needs them. All use mutual TLS with the job's
+// credentials (common/credentials.h), so a stranger gets no further than the handshake.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -10,26 +11,31 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace podring {
 
-// The driver hands the job's token to executors in this variable, never in an argument.
-inline constexpr const char* kTokenVariable = "PODRING_JOB_TOKEN";
+// The driver hands the job's credentials to executors in this variable, never in an argument.
+inline constexpr const char* kCredentialsVariable = "PODRING_JOB_CREDENTIALS";
 
-// A fresh secret that every call within one job must carry.
-absl::StatusOr<std::string> NewJobToken();
-void AttachToken(const std::string& token, grpc::ClientContext& call);
-bool HasToken(const std::string& token, const grpc::ServerContextBase& call);
+// Ends the message about executors that cannot connect to each other.
+inline constexpr std::string_view kBlockedRingAdvice =
+    "check that no NetworkPolicy or firewall blocks TCP between the job's executors";
+
+// HOST:PORT, with an IPv6 host in brackets.
+std::string JoinHostPort(std::string_view host, int port);
 
 // A channel with its own connection, which ignores proxies and notices a frozen peer.
-std::shared_ptr<grpc::Channel> Dial(const std::string& address);
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials);
 
 struct Listener {
   std::unique_ptr<grpc::Server> server;
-  std::string address;  // HOST:PORT
+  int port = 0;
 };
 
-// Starts the services registered with `builder` on a free port of `host`.
-absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, const std::string& host);
+// Starts the services registered with `builder`. Port 0 stands for any free one.
+// INVALID_ARGUMENT if the port is taken or the host is not this machine.
+absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, std::string_view host, int port,
+                                const std::string& credentials);
 
 }  // namespace podring

@@ -1,5 +1,5 @@
 add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
-                                  local_cluster.cc output_folder.cc reports.cc)
+                                  local_cluster.cc reports.cc)
 add_library(podring::podring ALIAS podring_driver)
 target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)

@@ -3,11 +3,11 @@
 
 #include <utility>
 
+#include "data/output_folder.h"
 #include "driver/coordinator.h"
 #include "driver/fit.h"
 #include "driver/job_spec.h"
 #include "driver/local_cluster.h"
-#include "driver/output_folder.h"
 #include "driver/reports.h"
 #include "models/safetensors.h"
 #include "podring/podring.h"

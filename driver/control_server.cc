@@ -32,21 +32,21 @@ struct Roster {
   std::mutex mutex;
 };
 
+// Copies of the result share its bytes, so a broadcast holds a model or a job's files only once.
+grpc::ByteBuffer Serialize(const proto::Command& command) {
+  const grpc::Slice slice(command.SerializeAsString());
+  return {&slice, 1};
+}
+
 // One Attach call. It deletes itself when gRPC is done with it.
-class Stream final : public grpc::ServerBidiReactor<proto::Report, proto::Command> {
+class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
-  Stream(Roster& roster, bool has_token) : roster_(roster) {
-    if (has_token) {
-      StartRead(&report_);
-    } else {
-      End({grpc::StatusCode::UNAUTHENTICATED, "the call lacks the job's token"});
-    }
-  }
+  explicit Stream(Roster& roster) : roster_(roster) { StartRead(&arrived_); }
 
   // Send and End need the roster's mutex.
-  void Send(std::shared_ptr<const proto::Command> command) {
+  void Send(const grpc::ByteBuffer& command) {
     if (outcome_.has_value()) return;
-    outbox_.push_back(std::move(command));
+    outbox_.push_back(command);
     if (outbox_.size() == 1) Flush();
   }
 
@@ -57,14 +57,17 @@ class Stream final : public grpc::ServerBidiReactor<proto::Report, proto::Comman
   }
 
   void OnReadDone(bool ok) override {
+    proto::Report report;
+    const bool heard =
+        ok && grpc::SerializationTraits<proto::Report>::Deserialize(&arrived_, &report).ok();
     const std::scoped_lock lock(roster_.mutex);
-    if (!ok || roster_.dismissed) {
+    if (!heard || roster_.dismissed) {
       if (id_.has_value()) roster_.events.Push({.executor = *id_, .what = Event::Disconnected{}});
       End(grpc::Status::OK);
-    } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit();
+    } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit(report);
                admitted.ok()) {
-      roster_.events.Push({.executor = *id_, .what = std::exchange(report_, {})});
-      StartRead(&report_);
+      roster_.events.Push({.executor = *id_, .what = std::move(report)});
+      StartRead(&arrived_);
     } else {
       End(std::move(admitted));
     }
@@ -89,23 +92,23 @@ class Stream final : public grpc::ServerBidiReactor<proto::Report, proto::Comman
   // gRPC takes one write at a time, and the outcome last.
   void Flush() {
     if (!outbox_.empty()) {
-      StartWrite(outbox_.front().get());
+      StartWrite(&outbox_.front());
     } else if (outcome_.has_value()) {
       Finish(*outcome_);
     }
   }
 
   // Seats the executor that the first report introduces.
-  grpc::Status Admit() {
+  grpc::Status Admit(const proto::Report& first) {
     constexpr grpc::StatusCode kRefused = grpc::StatusCode::FAILED_PRECONDITION;
-    if (!report_.has_hello()) return {kRefused, "the first report must be Hello"};
-    const int id = report_.hello().executor_id();
+    if (!first.has_hello()) return {kRefused, "the first report must be Hello"};
+    const int id = first.hello().executor_id();
     if (id < 0 || id >= std::ssize(roster_.seats) || roster_.seats[id].taken) {
       return {kRefused, absl::StrCat("executor id ", id, " is unknown or taken")};
     }
-    if (report_.hello().version() != PODRING_VERSION) {
+    if (first.hello().version() != PODRING_VERSION) {
       const std::string message =
-          absl::StrCat("podring-executor is version ", report_.hello().version(),
+          absl::StrCat("podring-executor is version ", first.hello().version(),
                        " but the driver is " PODRING_VERSION "; install both from one release");
       // The job cannot start, and the executor's exit status would not say why.
       proto::Report report;
@@ -121,34 +124,53 @@ class Stream final : public grpc::ServerBidiReactor<proto::Report, proto::Comman
 
   Roster& roster_;
   std::optional<int> id_;
-  proto::Report report_;
-  std::deque<std::shared_ptr<const proto::Command>> outbox_;  // The first is being written.
+  grpc::ByteBuffer arrived_;
+  std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
   std::optional<grpc::Status> outcome_;
 };
 
-class GrpcControlServer final : public ControlServer, proto::Driver::CallbackService {
+class GrpcControlServer final
+    : public ControlServer,
+      proto::Driver::WithRawCallbackMethod_Attach<proto::Driver::Service> {
  public:
-  GrpcControlServer(int executors, std::string token, EventQueue& events)
-      : token_(std::move(token)),
-        roster_{.events = events, .seats = std::vector<Roster::Seat>(executors)} {}
+  GrpcControlServer(int executors, EventQueue& events)
+      : roster_{.events = events, .seats = std::vector<Roster::Seat>(executors)} {}
 
   ~GrpcControlServer() override {
-    // A deadline that has passed cancels the calls that remain.
-    if (listener_.server != nullptr) listener_.server->Shutdown(std::chrono::system_clock::now());
+    if (listener_.server == nullptr) return;
+    // Time for dismissals to arrive, after which the calls that remain are cancelled.
+    listener_.server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
-  absl::Status Open() {
+  absl::Status Open(const Cluster::Endpoint& endpoint, const std::string& credentials) {
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
-    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, "127.0.0.1"));
+    absl::StatusOr<Listener> listener =
+        Listen(builder, endpoint.listen_host, endpoint.port, credentials);
+    if (!listener.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the driver ", listener.status().message(), "; choose another ",
+                       endpoint.port == 0 ? "" : "--driver-port or ", "--driver-host"));
+    }
+    listener_ = *std::move(listener);
+    address_ = JoinHostPort(endpoint.public_host, listener_.port);
     return absl::OkStatus();
   }
 
-  const std::string& address() const override { return listener_.address; }
+  const std::string& address() const override { return address_; }
 
-  void Send(int executor, std::shared_ptr<const proto::Command> command) override {
+  void Send(int executor, const proto::Command& command) override {
+    const grpc::ByteBuffer bytes = Serialize(command);
     const std::scoped_lock lock(roster_.mutex);
-    if (Stream* stream = roster_.seats[executor].stream) stream->Send(std::move(command));
+    if (Stream* stream = roster_.seats[executor].stream) stream->Send(bytes);
+  }
+
+  void Broadcast(const proto::Command& command) override {
+    const grpc::ByteBuffer bytes = Serialize(command);
+    const std::scoped_lock lock(roster_.mutex);
+    for (const Roster::Seat& seat : roster_.seats) {
+      if (seat.stream != nullptr) seat.stream->Send(bytes);
+    }
   }
 
   void Dismiss() override {
@@ -160,22 +182,20 @@ class GrpcControlServer final : public ControlServer, proto::Driver::CallbackSer
   }
 
  private:
-  Stream* Attach(grpc::CallbackServerContext* call) override {
-    return new Stream(roster_, HasToken(token_, *call));
-  }
+  Stream* Attach(grpc::CallbackServerContext* /*call*/) override { return new Stream(roster_); }
 
-  std::string token_;
   Roster roster_;
   Listener listener_;
+  std::string address_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ControlServer>> ControlServer::Start(int executors,
-                                                                    std::string token,
-                                                                    EventQueue& events) {
-  auto server = std::make_unique<GrpcControlServer>(executors, std::move(token), events);
-  ABSL_RETURN_IF_ERROR(server->Open());
+absl::StatusOr<std::unique_ptr<ControlServer>> ControlServer::Start(
+    int executors, const Cluster::Endpoint& endpoint, const std::string& credentials,
+    EventQueue& events) {
+  auto server = std::make_unique<GrpcControlServer>(executors, events);
+  ABSL_RETURN_IF_ERROR(server->Open(endpoint, credentials));
   return server;
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "driver/cluster.h"
 #include "driver/event_queue.h"
 #include "proto/control.pb.h"
 
@@ -14,16 +15,20 @@ namespace podring {
 // and turns what arrives into events. No method waits for an executor.
 class ControlServer {
  public:
-  // Listens on a free port of the loopback interface. `events` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<ControlServer>> Start(int executors, std::string token,
+  // `events` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<ControlServer>> Start(int executors,
+                                                              const Cluster::Endpoint& endpoint,
+                                                              const std::string& credentials,
                                                               EventQueue& events);
 
   virtual ~ControlServer() = default;
 
+  // The HOST:PORT that executors dial.
   virtual const std::string& address() const = 0;
 
-  // Does nothing if the executor's stream has ended: an event tells of that.
-  virtual void Send(int executor, std::shared_ptr<const proto::Command> command) = 0;
+  // These pass over an executor whose stream has ended: an event tells of that.
+  virtual void Send(int executor, const proto::Command& command) = 0;
+  virtual void Broadcast(const proto::Command& command) = 0;
 
   // Ends every stream, including any that is opened later, which makes executors exit.
   virtual void Dismiss() = 0;

@@ -9,34 +9,16 @@
 #include <utility>
 #include <variant>
 
+#include "common/credentials.h"
 #include "common/rpc.h"
 
 namespace podring {
 namespace {
 
-// How long a lost connection waits for the failure or exit that explains it. A neighbour's
-// keepalive can notice a frozen executor up to one period (common/rpc.cc) before the driver's.
-constexpr absl::Duration kDisconnectedGrace = absl::Seconds(2);
+// A neighbour's keepalive can notice a frozen executor up to one period (common/rpc.cc) before the
+// driver's.
 constexpr absl::Duration kLostNeighbourGrace = absl::Seconds(6);
-
-absl::Status Blame(int executor, absl::StatusCode code, std::string_view what) {
-  return {code, absl::StrCat("executor ", executor, " ", what)};
-}
-
-absl::Status FailureStatus(int executor, const proto::Failure& failure) {
-  const auto code = static_cast<absl::StatusCode>(failure.code());
-  switch (code) {
-    // Faults of the job itself: which executor met them first is of no interest.
-    case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kNotFound:
-    case absl::StatusCode::kPermissionDenied:
-    case absl::StatusCode::kAborted:
-      return {code, failure.message()};
-    default:
-      return Blame(executor, code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
-                   "failed: " + failure.message());
-  }
-}
+constexpr absl::Duration kLatenessPeriod = absl::Seconds(1);
 
 }  // namespace
 
@@ -44,18 +26,18 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<
                                                                 const proto::ClusterSpec& spec,
                                                                 absl::Duration timeout,
                                                                 std::stop_token stop) {
-  const absl::Time deadline = absl::Now() + timeout;
   std::unique_ptr<Coordinator> self(
       new Coordinator(std::move(cluster), spec.num_executors(), std::move(stop)));
-  ABSL_ASSIGN_OR_RETURN(const std::string token, NewJobToken());
-  ABSL_ASSIGN_OR_RETURN(self->server_,
-                        ControlServer::Start(spec.num_executors(), token, self->events_));
+  ABSL_ASSIGN_OR_RETURN(const Cluster::Endpoint endpoint, self->cluster_->Prepare());
+  ABSL_ASSIGN_OR_RETURN(const std::string credentials, NewJobCredentials());
+  ABSL_ASSIGN_OR_RETURN(self->server_, ControlServer::Start(spec.num_executors(), endpoint,
+                                                            credentials, self->events_));
   ABSL_RETURN_IF_ERROR(self->cluster_->Launch(
-      spec, {.driver_address = self->server_->address(), .token = token},
-      [&events = self->events_](int executor, std::string how) {
-        events.Push({.executor = executor, .what = Event::Exited{std::move(how)}});
+      spec, {.driver_address = self->server_->address(), .credentials = credentials},
+      [&events = self->events_](int executor, absl::Status cause) {
+        events.Push({.executor = executor, .what = Event::Exited{std::move(cause)}});
       }));
-  ABSL_RETURN_IF_ERROR(self->FormRing(spec, deadline));
+  ABSL_RETURN_IF_ERROR(self->FormRing(spec, timeout));
   return self;
 }
 
@@ -68,8 +50,13 @@ Coordinator::~Coordinator() {
   cluster_->Stop();
 }
 
-absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Time deadline) {
-  ABSL_ASSIGN_OR_RETURN(const Reports hellos, Gather(proto::Report::kHello, deadline));
+absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Duration timeout) {
+  ABSL_ASSIGN_OR_RETURN(
+      const Reports hellos,
+      Gather({.kind = proto::Report::kHello,
+              .timeout = timeout,
+              .on_late = [&](int executor) { return cluster_->ExplainAbsence(executor); },
+              .on_answer = [&](int executor) { cluster_->Attached(executor); }}));
   const proto::Hello& first = hellos.front().hello();
   ring_ = {.isa = first.best_isa(),
            .shared_memory =
@@ -87,10 +74,14 @@ absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Time de
   *join.mutable_cluster() = spec;
   for (int rank = 0; rank < executors_; ++rank) {
     join.set_rank(rank);
-    server_->Send(rank, std::make_shared<const proto::Command>(command));
+    server_->Send(rank, command);
   }
 
-  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather(proto::Report::kJoined, deadline));
+  ABSL_ASSIGN_OR_RETURN(
+      const Reports answers,
+      Gather({.kind = proto::Report::kJoined, .timeout = timeout, .on_late = [&](int rank) {
+                return NotJoined(rank, join);
+              }}));
   for (const proto::Report& answer : answers) {
     ring_.threads = std::min(ring_.threads, answer.joined().threads());
   }
@@ -101,13 +92,14 @@ absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const std::string& uri) {
   if (data_uri_ == uri) return data_;
   proto::Command command;
   command.mutable_load_data()->set_uri(uri);
-  Broadcast(std::move(command));
-  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather(proto::Report::kDataInfo));
+  server_->Broadcast(command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kDataInfo}));
   data_ = answers.front().data_info();
   for (int rank = 1; rank < executors_; ++rank) {
     if (answers[rank].data_info().SerializeAsString() != data_.SerializeAsString()) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "executors 0 and %d see different datasets at %s; give them the same files", rank, uri));
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s and %s see different datasets at %s; give them the same files",
+                          cluster_->Describe(0), cluster_->Describe(rank), uri));
     }
   }
   data_uri_ = uri;
@@ -118,9 +110,9 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
   const size_t state_bytes = fit.state().size();
   proto::Command command;
   *command.mutable_fit() = std::move(fit);
-  Broadcast(std::move(command));
+  server_->Broadcast(command);
   ABSL_ASSIGN_OR_RETURN(Reports answers,
-                        Gather(proto::Report::kFitted, absl::InfiniteFuture(), on_progress));
+                        Gather({.kind = proto::Report::kFitted, .on_progress = on_progress}));
   proto::Fitted merged = std::move(*answers.front().mutable_fitted());
   if (merged.state().size() != state_bytes) {
     return Blame(0, absl::StatusCode::kInternal, "returned weights of the wrong size");
@@ -129,9 +121,10 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
     const proto::Fitted& other = answers[rank].fitted();
     if (other.state_crc32c() != merged.state_crc32c()) {
       return absl::DataLossError(absl::StrFormat(
-          "executors 0 and %d ended with different weights (CRC32C %08x and %08x), which means "
+          "%s and %s ended with different weights (CRC32C %08x and %08x), which means "
           "faulty hardware or a bug in podring",
-          rank, merged.state_crc32c(), other.state_crc32c()));
+          cluster_->Describe(0), cluster_->Describe(rank), merged.state_crc32c(),
+          other.state_crc32c()));
     }
     merged.set_samples(merged.samples() + other.samples());
   }
@@ -141,8 +134,8 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
 absl::StatusOr<proto::Evaluated::Replica> Coordinator::Evaluate(proto::Evaluate evaluate) {
   proto::Command command;
   *command.mutable_evaluate() = std::move(evaluate);
-  Broadcast(std::move(command));
-  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather(proto::Report::kEvaluated));
+  server_->Broadcast(command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kEvaluated}));
   proto::Evaluated::Replica total;
   for (const proto::Report& answer : answers) {
     for (const proto::Evaluated::Replica& replica : answer.evaluated().replicas()) {
@@ -154,54 +147,131 @@ absl::StatusOr<proto::Evaluated::Replica> Coordinator::Evaluate(proto::Evaluate 
   return total;
 }
 
-void Coordinator::Broadcast(proto::Command command) {
-  const auto shared = std::make_shared<const proto::Command>(std::move(command));
-  for (int rank = 0; rank < executors_; ++rank) server_->Send(rank, shared);
+absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
+  data_uri_.reset();  // They may replace the dataset.
+  proto::Command command;
+  *command.mutable_place_files() = std::move(files);
+  server_->Broadcast(command);
+  return Gather({.kind = proto::Report::kDone}).status();
 }
 
-absl::StatusOr<Coordinator::Reports> Coordinator::Gather(
-    proto::Report::KindCase kind, absl::Time deadline, std::optional<ProgressHandler> on_progress) {
-  Reports answers(executors_);
-  const auto answered = [&](const proto::Report& answer) { return answer.kind_case() == kind; };
+absl::Status Coordinator::CheckOutput(const std::string& uri, bool overwrite) {
+  proto::Command command;
+  command.mutable_check_output()->set_uri(uri);
+  command.mutable_check_output()->set_overwrite(overwrite);
+  server_->Send(0, command);
+  return Gather({.kind = proto::Report::kDone, .rank_0_only = true}).status();
+}
+
+absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
+                                      const OutputFiles& files) {
+  proto::Command command;
+  proto::WriteOutput& write = *command.mutable_write_output();
+  write.set_uri(uri);
+  write.set_overwrite(overwrite);
+  write.set_model(files.model);
+  write.set_metrics(files.metrics);
+  write.set_summary(files.summary);
+  server_->Send(0, command);
+  return Gather({.kind = proto::Report::kDone, .rank_0_only = true}).status();
+}
+
+absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::string> folders) {
+  proto::Command command;
+  proto::Probe& probe = *command.mutable_probe();
+  for (std::string& folder : folders) probe.add_folders(std::move(folder));
+  server_->Broadcast(command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kProbed}));
+  std::vector<proto::Probed> probed(executors_);
+  std::ranges::transform(answers, probed.begin(), &proto::Report::probed);
+  return probed;
+}
+
+absl::StatusOr<Coordinator::Reports> Coordinator::Gather(const Expectation& expected) {
+  const int asked = expected.rank_0_only ? 1 : executors_;
+  Reports answers(asked);
+  const auto awaited = [&](int executor) {
+    return executor < asked && answers[executor].kind_case() != expected.kind;
+  };
+  absl::Time deadline =
+      absl::Now() + (disconnected_.ok() ? expected.timeout : cluster_->exit_latency());
 
   // One executor's end makes its neighbours fail, then theirs, and the news arrives in any order.
   // So a symptom is returned only if no cause follows it. Of the symptoms, the driver's own lost
   // connection is the best: it names the executor at fault.
-  absl::Status disconnected;
   absl::Status lost_neighbour;
 
-  while (!std::ranges::all_of(answers, answered)) {
+  for (int missing = asked; missing > 0;) {
     std::optional<Event> event = events_.Pop(deadline, stop_);
     if (stop_.stop_requested()) return absl::CancelledError("the job was cancelled");
     if (!event.has_value()) {
-      ABSL_RETURN_IF_ERROR(disconnected);
+      ABSL_RETURN_IF_ERROR(disconnected_);
       ABSL_RETURN_IF_ERROR(lost_neighbour);
-      return Blame(std::ranges::find_if_not(answers, answered) - answers.begin(),
-                   absl::StatusCode::kDeadlineExceeded, "did not start in time");
+      for (int executor = 0; executor < asked; ++executor) {
+        if (!awaited(executor)) continue;
+        ABSL_RETURN_IF_ERROR(expected.on_late(executor));
+      }
+      deadline = absl::Now() + kLatenessPeriod;
+      continue;
     }
 
     const int executor = event->executor;
-    if (const auto* exited = std::get_if<Event::Exited>(&event->what)) {
-      return Blame(executor, absl::StatusCode::kUnavailable, exited->how);
-    }
+    if (const auto* exited = std::get_if<Event::Exited>(&event->what)) return exited->cause;
     auto* report = std::get_if<proto::Report>(&event->what);
     if (report == nullptr) {
-      disconnected.Update(Blame(executor, absl::StatusCode::kUnavailable, "stopped responding"));
-      deadline = std::min(deadline, absl::Now() + kDisconnectedGrace);
+      if (!disconnected_.ok()) continue;
+      disconnected_ = Blame(executor, absl::StatusCode::kUnavailable, "stopped responding");
+      deadline = absl::Now() + cluster_->exit_latency();
     } else if (report->has_failure()) {
       absl::Status failure = FailureStatus(executor, report->failure());
-      if (!absl::IsUnavailable(failure)) return failure;
-      lost_neighbour.Update(std::move(failure));
-      deadline = std::min(deadline, absl::Now() + kLostNeighbourGrace);
-    } else if (report->has_progress() && on_progress.has_value()) {
-      (*on_progress)(report->progress());
-    } else if (answered(*report) && !answered(answers[executor])) {
+      if (report->failure().code() != static_cast<int>(absl::StatusCode::kUnavailable))
+        return failure;
+      if (!disconnected_.ok() || !lost_neighbour.ok()) continue;
+      lost_neighbour = std::move(failure);
+      deadline = absl::Now() + std::max(kLostNeighbourGrace, cluster_->exit_latency());
+    } else if (report->has_progress() && expected.on_progress.has_value()) {
+      (*expected.on_progress)(report->progress());
+    } else if (report->kind_case() == expected.kind && awaited(executor)) {
       answers[executor] = std::move(*report);
+      --missing;
+      if (expected.on_answer) expected.on_answer(executor);
     } else {
       return Blame(executor, absl::StatusCode::kInternal, "sent a report out of turn");
     }
   }
   return answers;
+}
+
+absl::Status Coordinator::Blame(int executor, absl::StatusCode code, std::string_view what) const {
+  return {code, absl::StrCat(cluster_->Describe(executor), " ", what)};
+}
+
+absl::Status Coordinator::FailureStatus(int executor, const proto::Failure& failure) const {
+  const auto code = static_cast<absl::StatusCode>(failure.code());
+  switch (code) {
+    // Faults of the job itself. Only the cluster knows whether it matters who met them.
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kAlreadyExists:
+    case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kAborted:
+      return cluster_->Annotate(executor, {code, failure.message()});
+    default:
+      return Blame(executor, code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
+                   "failed: " + failure.message());
+  }
+}
+
+absl::Status Coordinator::NotJoined(int rank, const proto::Join& join) const {
+  std::string what = "did not join the ring in time";
+  if (executors_ > 1 && !join.shared_memory()) {
+    const auto address = [&](int step) {
+      return join.peers((rank + executors_ + step) % executors_).ring_address();
+    };
+    absl::StrAppend(&what, ": at ", address(0), " it must be reached from ", address(-1),
+                    " and reach ", address(1), "; ", kBlockedRingAdvice);
+  }
+  return Blame(rank, absl::StatusCode::kDeadlineExceeded, what);
 }
 
 }  // namespace podring

@@ -4,12 +4,15 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "data/output_folder.h"
 #include "driver/cluster.h"
 #include "driver/control_server.h"
 #include "driver/event_queue.h"
@@ -31,7 +34,8 @@ class Coordinator {
  public:
   using ProgressHandler = absl::FunctionRef<void(const proto::Progress&)>;
 
-  // Launches the executors and forms their ring. `stop` cancels this and every later wait.
+  // Launches the executors and forms their ring. They have `timeout` to attach, or longer while the
+  // cluster excuses them, and `timeout` again to connect. `stop` cancels this and every later wait.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(std::unique_ptr<Cluster> cluster,
                                                             const proto::ClusterSpec& spec,
                                                             absl::Duration timeout,
@@ -51,23 +55,43 @@ class Coordinator {
   // The sums over all replicas.
   absl::StatusOr<proto::Evaluated::Replica> Evaluate(proto::Evaluate evaluate);
 
+  // Writes the files under every executor's working folder.
+  absl::Status PlaceFiles(proto::PlaceFiles files);
+
+  // What data/output_folder.h does, in rank 0's file system. The coordinator survives their faults.
+  absl::Status CheckOutput(const std::string& uri, bool overwrite);
+  absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
+
+  // What each executor can do with the folders, and how fast it finds the ring. By rank.
+  absl::StatusOr<std::vector<proto::Probed>> Probe(std::vector<std::string> folders);
+
  private:
   using Reports = std::vector<proto::Report>;  // By rank, which is the executor's id.
 
+  struct Expectation {
+    proto::Report::KindCase kind = proto::Report::kDone;
+    bool rank_0_only = false;
+    absl::Duration timeout = absl::InfiniteDuration();
+    // Asked each second past the timeout about each executor that is late. OK to wait on.
+    std::function<absl::Status(int executor)> on_late;
+    std::function<void(int executor)> on_answer;
+    std::optional<ProgressHandler> on_progress;
+  };
+
   Coordinator(std::unique_ptr<Cluster> cluster, int executors, std::stop_token stop);
 
-  absl::Status FormRing(const proto::ClusterSpec& spec, absl::Time deadline);
-  void Broadcast(proto::Command command);
-  // Waits for a report of this kind from every executor.
-  absl::StatusOr<Reports> Gather(proto::Report::KindCase kind,
-                                 absl::Time deadline = absl::InfiniteFuture(),
-                                 std::optional<ProgressHandler> on_progress = std::nullopt);
+  absl::Status FormRing(const proto::ClusterSpec& spec, absl::Duration timeout);
+  absl::StatusOr<Reports> Gather(const Expectation& expected);
+  absl::Status Blame(int executor, absl::StatusCode code, std::string_view what) const;
+  absl::Status FailureStatus(int executor, const proto::Failure& failure) const;
+  absl::Status NotJoined(int rank, const proto::Join& join) const;
 
   int executors_;
   std::stop_token stop_;
   EventQueue events_;
   std::unique_ptr<ControlServer> server_;
   std::unique_ptr<Cluster> cluster_;
+  absl::Status disconnected_;  // The first lost connection, which dooms later commands too.
   RingInfo ring_;
   std::optional<std::string> data_uri_;
   proto::DataInfo data_;

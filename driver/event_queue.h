@@ -1,12 +1,12 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <absl/synchronization/mutex.h>
 #include <absl/time/time.h>
 
 #include <deque>
 #include <optional>
 #include <stop_token>
-#include <string>
 #include <utility>
 #include <variant>
 
@@ -18,7 +18,7 @@ namespace podring {
 struct Event {
   struct Disconnected {};
   struct Exited {
-    std::string how;
+    absl::Status cause;
   };
 
   int executor = 0;

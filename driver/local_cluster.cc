@@ -25,9 +25,9 @@ namespace {
 
 constexpr std::chrono::seconds kExitGrace(2);
 
-std::vector<std::string> EnvironmentWithToken(const std::string& token) {
-  const std::string prefix = absl::StrCat(kTokenVariable, "=");
-  std::vector<std::string> environment = {prefix + token};
+std::vector<std::string> EnvironmentWith(const std::string& credentials) {
+  const std::string prefix = absl::StrCat(kCredentialsVariable, "=");
+  std::vector<std::string> environment = {prefix + credentials};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with(prefix)) environment.emplace_back(*entry);
   }
@@ -86,16 +86,24 @@ class LocalCluster final : public Cluster {
       }
       program_.replace_filename("podring-executor");
     }
-    const std::vector<std::string> environment = EnvironmentWithToken(invitation.token);
+    const std::vector<std::string> environment = EnvironmentWith(invitation.credentials);
     for (int id = 0; id < spec.num_executors(); ++id) {
       ABSL_ASSIGN_OR_RETURN(const pid_t pid, Spawn({program_, "--driver", invitation.driver_address,
                                                     "--id", absl::StrCat(id)},
                                                    environment));
-      const auto watch = [id, pid, on_exit] { on_exit(id, AwaitExit(pid)); };
+      const auto watch = [id, pid, on_exit, name = Describe(id)] {
+        on_exit(id, absl::UnavailableError(absl::StrCat(name, " ", AwaitExit(pid))));
+      };
       children_.push_back({.pid = pid, .exited = std::async(std::launch::async, watch)});
     }
     return absl::OkStatus();
   }
+
+  absl::Status ExplainAbsence(int executor) override {
+    return absl::DeadlineExceededError(Describe(executor) + " did not start in time");
+  }
+
+  absl::Duration exit_latency() const override { return absl::Seconds(2); }
 
   void Stop() override {
     const auto deadline = std::chrono::steady_clock::now() + kExitGrace;

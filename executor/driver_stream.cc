@@ -6,14 +6,37 @@
 #include <cstdlib>
 #include <utility>
 
+#include "common/exit_codes.h"
 #include "common/rpc.h"
 
 namespace podring {
+namespace {
 
-DriverStream::DriverStream(const std::string& address, const std::string& token)
-    : address_(address) {
-  AttachToken(token, call_);
-  stream_ = proto::Driver::NewStub(Dial(address))->Attach(&call_);
+[[noreturn]] void Exit(int code) {
+  std::fflush(nullptr);
+  std::_Exit(code);
+}
+
+// A channel tells why it cannot connect only by failing a call.
+std::string ConnectionError(proto::Driver::Stub& driver) {
+  grpc::ClientContext call;
+  call.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+  const grpc::Status status = driver.Attach(&call)->Finish();
+  return status.error_code() == grpc::UNAVAILABLE ? status.error_message() : "no answer";
+}
+
+}  // namespace
+
+DriverStream::DriverStream(Options options) : options_(std::move(options)) {
+  const std::shared_ptr<grpc::Channel> channel = Dial(options_.address, options_.credentials);
+  proto::Driver::Stub driver(channel);
+  if (options_.in_pod &&
+      !channel->WaitForConnected(std::chrono::system_clock::now() + options_.connect_timeout)) {
+    spdlog::error("cannot reach the driver at {} within {} s: {}", options_.address,
+                  options_.connect_timeout.count(), ConnectionError(driver));
+    Exit(kDriverUnreachable);
+  }
+  stream_ = driver.Attach(&call_);
   reader_ = std::jthread([this] { ReadUntilEnd(); });
 }
 
@@ -39,10 +62,18 @@ void DriverStream::ReadUntilEnd() {
   }
   const absl::MutexLock lock(sending_);
   const grpc::Status status = stream_->Finish();
-  const bool refused = !accepted && !status.ok() && status.error_code() != grpc::CANCELLED;
-  if (refused) spdlog::error("cannot join the driver at {}: {}", address_, status.error_message());
-  std::fflush(nullptr);
-  std::_Exit(refused ? EXIT_FAILURE : EXIT_SUCCESS);
+  if (status.ok()) {
+    spdlog::info("finished: the driver has ended the job");
+    Exit(EXIT_SUCCESS);
+  }
+  if (options_.in_pod && status.error_code() != grpc::FAILED_PRECONDITION) {
+    spdlog::error("lost the driver at {}: {}", options_.address, status.error_message());
+    Exit(kDriverLost);
+  }
+  // A child of the driver shares its terminal, where the driver's end speaks for itself.
+  if (accepted || status.error_code() == grpc::CANCELLED) Exit(EXIT_SUCCESS);
+  spdlog::error("cannot join the driver at {}: {}", options_.address, status.error_message());
+  Exit(EXIT_FAILURE);
 }
 
 }  // namespace podring

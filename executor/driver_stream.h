@@ -2,6 +2,7 @@
 
 #include <absl/synchronization/mutex.h>
 
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <string>
@@ -15,7 +16,16 @@ namespace podring {
 // nothing to save, and its other thread may be stuck in a read or waiting for a dead neighbour.
 class DriverStream {
  public:
-  DriverStream(const std::string& address, const std::string& token);
+  struct Options {
+    std::string address;
+    std::string credentials;
+    // A pod waits for its driver to become reachable, and tells of losing it: its log and its exit
+    // code (common/exit_codes.h) are all that is left of it.
+    bool in_pod = false;
+    std::chrono::seconds connect_timeout{};
+  };
+
+  explicit DriverStream(Options options);
 
   proto::Command NextCommand();
   void Send(const proto::Report& report);
@@ -23,7 +33,7 @@ class DriverStream {
  private:
   [[noreturn]] void ReadUntilEnd();
 
-  std::string address_;
+  Options options_;
   grpc::ClientContext call_;
   std::unique_ptr<grpc::ClientReaderWriter<proto::Report, proto::Command>> stream_;
   absl::Mutex sending_;

@@ -1,25 +1,32 @@
 #include "executor/executor.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <exception>
 #include <new>
 #include <ranges>
 
+#include "data/output_folder.h"
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/fit.h"
 #include "executor/host/limits.h"
 #include "executor/host/scheduling.h"
+#include "executor/probe.h"
+#include "executor/working_folder.h"
 
 namespace podring {
 
-absl::StatusOr<Executor> Executor::Create(const std::string& host, const std::string& token) {
+absl::StatusOr<Executor> Executor::Create(const Options& options) {
   Executor executor;
   ABSL_ASSIGN_OR_RETURN(executor.isa_, BestIsa());
-  ABSL_ASSIGN_OR_RETURN(executor.grpc_link_, GrpcLink::Create(host, token));
-  executor.shared_memory_link_ = SharedMemoryLink::Create().value_or(nullptr);
+  ABSL_ASSIGN_OR_RETURN(executor.grpc_link_, GrpcLink::Create(options.host, options.credentials));
+  // A pod shares neither memory nor limits, though its host id may say so: under hostPID, in a
+  // sandbox that makes the id up, or when its namespace has the number of one that has ended.
+  if (!options.in_pod) executor.shared_memory_link_ = SharedMemoryLink::Create().value_or(nullptr);
   return executor;
 }
 
@@ -50,6 +57,7 @@ void Executor::Handle(const proto::Command& command, Reporter report) {
   }
   if (!answer.ok()) {
     const absl::Status status = answer.status();
+    spdlog::warn("{}", status.message());
     proto::Failure& failure = *answer.emplace().mutable_failure();
     failure.set_code(status.raw_code());
     failure.set_message(status.message());
@@ -66,10 +74,28 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
   } else if (command.has_fit() && dataset_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Train(command.fit(), report));
+    spdlog::info("trained {} steps in {:.1f} s", answer.fitted().steps(),
+                 answer.fitted().seconds());
   } else if (command.has_evaluate() && dataset_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
                           Evaluate(command.evaluate(), *dataset_, resources(),
                                    Place(command.evaluate().training()).hosted()));
+  } else if (command.has_probe() && joined) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(),
+                          Probe(command.probe(), rank_, executors_, link_));
+  } else if (command.has_place_files()) {
+    ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
+    answer.mutable_done();
+  } else if (command.has_check_output()) {
+    const proto::CheckOutput& check = command.check_output();
+    ABSL_RETURN_IF_ERROR(CheckOutputFolder(check.uri(), check.overwrite()));
+    answer.mutable_done();
+  } else if (command.has_write_output()) {
+    const proto::WriteOutput& write = command.write_output();
+    ABSL_RETURN_IF_ERROR(WriteOutputFolder(
+        write.uri(), write.overwrite(),
+        {.model = write.model(), .metrics = write.metrics(), .summary = write.summary()}));
+    answer.mutable_done();
   } else {
     return absl::InternalError("the driver sent a command out of order");
   }
@@ -111,8 +137,11 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
                                                       successor.inbox_path(), budget.spin));
   } else if (executors_ > 1) {
     link_ = grpc_link_.get();
-    ABSL_RETURN_IF_ERROR(grpc_link_->Connect(successor.ring_address(), budget.spin));
+    ABSL_RETURN_IF_ERROR(
+        grpc_link_->Connect(predecessor.ring_address(), successor.ring_address(), budget.spin));
   }
+  spdlog::info("joined as rank {} of {} (threads: {}, instruction set: {})", rank_, executors_,
+               budget.threads, absl::AsciiStrToLower(proto::Isa_Name(isa_)));
   proto::Joined joined;
   joined.set_threads(budget.threads);
   return joined;
@@ -126,6 +155,8 @@ absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& comman
   info.set_classes(dataset.classes);
   info.set_train_samples(dataset.train.size());
   info.set_test_samples(dataset.test.size());
+  spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
+               info.test_samples(), command.uri());
   dataset_ = std::move(dataset);
   return info;
 }

@@ -22,8 +22,14 @@ class Executor {
  public:
   using Reporter = absl::FunctionRef<void(const proto::Report&)>;
 
-  // Opens this executor's ends of the ring, which serves on `host`.
-  static absl::StatusOr<Executor> Create(const std::string& host, const std::string& token);
+  struct Options {
+    std::string host;  // Where its end of the ring serves.
+    std::string credentials;
+    bool in_pod = false;
+  };
+
+  // Opens this executor's ends of the ring.
+  static absl::StatusOr<Executor> Create(const Options& options);
 
   proto::Hello Hello(int id) const;
 
@@ -42,7 +48,7 @@ class Executor {
 
   proto::Isa isa_ = proto::PORTABLE;  // The best there is, and from Join on the job's.
   std::unique_ptr<GrpcLink> grpc_link_;
-  std::unique_ptr<SharedMemoryLink> shared_memory_link_;  // Null if the system has none.
+  std::unique_ptr<SharedMemoryLink> shared_memory_link_;  // Null in a pod, or if there is none.
 
   // From Join on.
   std::unique_ptr<Workers> workers_;

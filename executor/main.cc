@@ -3,10 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <string>
 
+#include "common/credentials.h"
+#include "common/exit_codes.h"
 #include "common/logging.h"
 #include "common/rpc.h"
 #include "executor/driver_stream.h"
@@ -16,36 +19,50 @@
 namespace podring {
 namespace {
 
-constexpr int kBadUsage = 2;
-
 int Main(int argc, char** argv) {
   std::string driver;
   int id = 0;
+  std::string host = "127.0.0.1";
+  int connect_seconds = 30;
   CLI::App app("One executor of a podring job. `podring train` starts it.");
   app.add_option("--driver", driver, "The driver's HOST:PORT")->required();
   app.add_option("--id", id, "This executor's number")->required();
+  CLI::Option* pod = app.add_option("--host", host, "In a pod: its IP address, for the ring");
+  app.add_option("--connect-seconds", connect_seconds, "How long a pod tries to reach the driver")
+      ->check(CLI::Range(1, 86'400))
+      ->capture_default_str()
+      ->needs(pod);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? EXIT_SUCCESS : kBadUsage;
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kExecutorBadUsage;
   }
+  const bool in_pod = !pod->empty();
   InitLogging("executor " + std::to_string(id));
+  spdlog::set_level(in_pod ? spdlog::level::info : spdlog::level::err);
   // Ctrl-C reaches every process of the job, and the driver decides what follows.
   std::signal(SIGINT, SIG_IGN);
+  // A container's first process gets only the signals that it handles.
+  if (in_pod) std::signal(SIGTERM, [](int /*signal*/) { std::_Exit(kTerminated); });
   AvoidWakeUpPreemption();
 
-  const char* token = std::getenv(kTokenVariable);
-  if (token == nullptr) {
-    spdlog::error("{} is not set; start jobs with `podring train`", kTokenVariable);
-    return kBadUsage;
+  const char* credentials = std::getenv(kCredentialsVariable);
+  if (credentials == nullptr || !AreJobCredentials(credentials)) {
+    spdlog::error("{} does not hold a job's certificate and key; start jobs with `podring train`",
+                  kCredentialsVariable);
+    return kExecutorBadUsage;
   }
-  absl::StatusOr<Executor> executor = Executor::Create("127.0.0.1", token);
+  absl::StatusOr<Executor> executor =
+      Executor::Create({.host = host, .credentials = credentials, .in_pod = in_pod});
   if (!executor.ok()) {
     spdlog::error("{}", executor.status().message());
     return EXIT_FAILURE;
   }
 
-  DriverStream stream(driver, token);
+  DriverStream stream({.address = driver,
+                       .credentials = credentials,
+                       .in_pod = in_pod,
+                       .connect_timeout = std::chrono::seconds(connect_seconds)});
   proto::Report hello;
   *hello.mutable_hello() = executor->Hello(id);
   stream.Send(hello);

@@ -22,6 +22,11 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(60);
 // Long enough to spread gRPC's cost for each message, and short enough to pipeline.
 constexpr size_t kMessageBytes = 16 * (sizeof(Frame::Header) + kChunkFloats * sizeof(float));
 
+absl::Status Unconnected(std::string_view from, std::string_view to) {
+  return absl::UnavailableError(absl::StrCat(
+      "the executor at ", from, " cannot connect to the one at ", to, "; ", kBlockedRingAdvice));
+}
+
 // Packs frames into a message.
 class MessageWriter {
  public:
@@ -101,7 +106,7 @@ class MessageReader {
 // operation's tag is the flag that says it is under way.
 class AsyncGrpcLink final : public GrpcLink {
  public:
-  explicit AsyncGrpcLink(std::string token) : token_(std::move(token)) {}
+  explicit AsyncGrpcLink(std::string credentials) : credentials_(std::move(credentials)) {}
   AsyncGrpcLink(const AsyncGrpcLink&) = delete;
   AsyncGrpcLink& operator=(const AsyncGrpcLink&) = delete;
 
@@ -119,34 +124,29 @@ class AsyncGrpcLink final : public GrpcLink {
     grpc::ServerBuilder builder;
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
-    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, host));
+    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, host, /*port=*/0, credentials_));
+    address_ = JoinHostPort(host, listener_.port);
     return absl::OkStatus();
   }
 
-  const std::string& address() const override { return listener_.address; }
+  const std::string& address() const override { return address_; }
 
-  absl::Status Connect(const std::string& successor, bool spin) override {
+  absl::Status Connect(const std::string& predecessor, const std::string& successor,
+                       bool spin) override {
     spin_ = spin;
+    predecessor_ = predecessor;
     successor_ = successor;
-    AttachToken(token_, outgoing_call_);
-    outgoing_ = grpc::GenericStub(Dial(successor)).PrepareCall(&outgoing_call_, kMethod, &*queue_);
+    outgoing_ = grpc::GenericStub(Dial(successor, credentials_))
+                    .PrepareCall(&outgoing_call_, kMethod, &*queue_);
     outgoing_->StartCall(Begin(writing_));
+    incoming_ = std::make_unique<Incoming>();
+    service_.RequestCall(&incoming_->call, &incoming_->stream, &*queue_, &*queue_, Begin(reading_));
 
     const absl::Time deadline = absl::Now() + kConnectTimeout;
-    while (true) {
-      incoming_ = std::make_unique<Incoming>();
-      service_.RequestCall(&incoming_->call, &incoming_->stream, &*queue_, &*queue_,
-                           Begin(reading_));
-      while (status_.ok() && (reading_ || writing_)) {
-        if (!Dispatch(deadline - absl::Now())) {
-          return absl::UnavailableError(
-              absl::StrCat("the ring did not form within ", absl::FormatDuration(kConnectTimeout)));
-        }
-      }
-      ABSL_RETURN_IF_ERROR(status_);
-      if (incoming_->call.method() == kMethod && HasToken(token_, incoming_->call)) break;
-      incoming_->call.TryCancel();
+    while (status_.ok() && (reading_ || writing_) && Dispatch(deadline - absl::Now())) {
     }
+    if (!status_.ok() || writing_) return Unconnected(address_, successor);
+    if (reading_) return Unconnected(predecessor, address_);
     incoming_->stream.Read(&arrived_, Begin(reading_));
     return absl::OkStatus();
   }
@@ -218,19 +218,21 @@ class AsyncGrpcLink final : public GrpcLink {
     *static_cast<bool*>(tag) = false;
     if (!ok) {
       status_.Update(absl::UnavailableError(
-          tag == &reading_ ? "lost the ring's stream from the previous executor"
+          tag == &reading_ ? absl::StrCat("lost the ring's stream from ", predecessor_)
                            : absl::StrCat("lost the ring's stream to ", successor_)));
     }
     return true;
   }
 
-  std::string token_;
+  std::string credentials_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   Listener listener_;
+  std::string address_;
   bool spin_ = false;
   absl::Status status_;
 
+  std::string predecessor_;
   std::unique_ptr<Incoming> incoming_;
   bool reading_ = false;
   grpc::ByteBuffer arrived_;
@@ -247,8 +249,8 @@ class AsyncGrpcLink final : public GrpcLink {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcLink>> GrpcLink::Create(const std::string& host,
-                                                           const std::string& token) {
-  auto link = std::make_unique<AsyncGrpcLink>(token);
+                                                           const std::string& credentials) {
+  auto link = std::make_unique<AsyncGrpcLink>(credentials);
   ABSL_RETURN_IF_ERROR(link->Serve(host));
   return link;
 }

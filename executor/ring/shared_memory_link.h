@@ -14,6 +14,7 @@ namespace podring {
 class SharedMemoryLink final : public Link {
  public:
   // Equal for processes that can open each other's inboxes. Empty if the system does not say.
+  // It names a kernel and a PID namespace, which is sound only among the children of one driver.
   static std::string HostId();
 
   static absl::StatusOr<std::unique_ptr<SharedMemoryLink>> Create();

@@ -6,11 +6,13 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <atomic>
 #include <ctime>
 #include <functional>
 #include <latch>
 #include <thread>
 
+#include "common/credentials.h"
 #include "common/rpc.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/data/status_matchers.h"
@@ -25,8 +27,8 @@ using namespace std::chrono_literals;
 class Fake {
  public:
   Fake(int id, const Cluster::Invitation& invitation) : id_(id) {
-    AttachToken(invitation.token, call_);
-    stream_ = proto::Driver::NewStub(Dial(invitation.driver_address))->Attach(&call_);
+    stream_ = proto::Driver::NewStub(Dial(invitation.driver_address, invitation.credentials))
+                  ->Attach(&call_);
   }
 
   int id() const { return id_; }
@@ -38,6 +40,7 @@ class Fake {
     report.mutable_hello()->set_version(version);
     report.mutable_hello()->set_best_isa(isa);
     report.mutable_hello()->mutable_peer()->set_host_id(host);
+    report.mutable_hello()->mutable_peer()->set_ring_address("ring-" + std::to_string(id_));
     Send(report);
   }
 
@@ -113,12 +116,18 @@ class CoordinatorTest : public ::testing::Test {
   std::stop_source stop_;
   Cluster::Invitation invitation_;
   Cluster::ExitHandler report_exit_;
+  Cluster::Endpoint endpoint_;
+  absl::Duration exit_latency_ = absl::Seconds(2);
+  std::function<absl::Status(int)> explain_absence_ = [](int) { return absl::OkStatus(); };
+  std::vector<int> attached_;
   std::unique_ptr<Coordinator> coordinator_;
 
  private:
   class FakeCluster final : public Cluster {
    public:
     FakeCluster(CoordinatorTest& test, Script script) : test_(test), script_(std::move(script)) {}
+
+    absl::StatusOr<Endpoint> Prepare() override { return test_.endpoint_; }
 
     absl::Status Launch(const proto::ClusterSpec& spec, const Invitation& invitation,
                         ExitHandler on_exit) override {
@@ -134,6 +143,13 @@ class CoordinatorTest : public ::testing::Test {
       return absl::OkStatus();
     }
 
+    absl::Status ExplainAbsence(int executor) override { return test_.explain_absence_(executor); }
+    void Attached(int executor) override { test_.attached_.push_back(executor); }
+    std::string Describe(int executor) const override { return "pod " + std::to_string(executor); }
+    absl::Status Annotate(int executor, absl::Status fault) const override {
+      return {fault.code(), std::string(fault.message()) + " in " + Describe(executor)};
+    }
+    absl::Duration exit_latency() const override { return test_.exit_latency_; }
     void Stop() override { threads_.clear(); }
 
    private:
@@ -144,19 +160,18 @@ class CoordinatorTest : public ::testing::Test {
 };
 
 TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
-  const auto knock = [&](int id, const std::string& token) {
-    Fake stranger(id, {.driver_address = invitation_.driver_address, .token = token});
+  const auto knock = [&](int id, const std::string& credentials) {
+    Fake stranger(id, {.driver_address = invitation_.driver_address, .credentials = credentials});
     stranger.Hello();
     return stranger.AwaitEnd();
   };
   ASSERT_THAT(Start(1,
                     [&](Fake& fake) {
-                      EXPECT_EQ(knock(0, "wrong"), grpc::UNAUTHENTICATED);
-                      EXPECT_EQ(knock(0, std::string(invitation_.token.size(), '0')),
-                                grpc::UNAUTHENTICATED);
+                      EXPECT_EQ(knock(0, NewJobCredentials().value()), grpc::UNAVAILABLE);
                       fake.StartWork();
                       for (const int id : {-1, 0, 1}) {
-                        EXPECT_EQ(knock(id, invitation_.token), grpc::FAILED_PRECONDITION) << id;
+                        EXPECT_EQ(knock(id, invitation_.credentials), grpc::FAILED_PRECONDITION)
+                            << id;
                       }
                       fake.Fitted(1, 0);
                     }),
@@ -164,15 +179,92 @@ TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
   EXPECT_THAT(Fit(), IsOk());
 }
 
+TEST_F(CoordinatorTest, ListensWhereTheClusterSays) {
+  endpoint_ = {.listen_host = "::1", .public_host = "::1"};
+  const auto join = [](Fake& fake) {
+    fake.Hello();
+    fake.Join();
+  };
+  ASSERT_THAT(Start(1, join), IsOk());
+  const std::string address = invitation_.driver_address;
+  ASSERT_THAT(address, testing::StartsWith("[::1]:"));
+
+  endpoint_.port = std::stoi(address.substr(address.rfind(':') + 1));
+  EXPECT_THAT(Start(1, join), FailsWith(StatusCode::kInvalidArgument, address, "--driver-port"));
+  coordinator_.reset();
+  EXPECT_THAT(Start(1, join), IsOk());
+  EXPECT_EQ(invitation_.driver_address, address);
+}
+
+TEST_F(CoordinatorTest, RefusesAnEndpointThatCannotBe) {
+  for (const char* host : {"192.0.2.1", ""}) {
+    endpoint_ = {.listen_host = host};
+    EXPECT_THAT(Start(1, [](Fake&) {}),
+                FailsWith(StatusCode::kInvalidArgument, host, "--driver-host"));
+  }
+  endpoint_ = {.port = 70'000};
+  EXPECT_THAT(Start(1, [](Fake&) {}),
+              FailsWith(StatusCode::kInvalidArgument, "70000", "--driver-port"));
+}
+
 TEST_F(CoordinatorTest, NamesBothVersionsIfTheyDiffer) {
-  EXPECT_THAT(Start(2, [](Fake& fake) { fake.Hello(fake.id() == 1 ? "0.0.0" : PODRING_VERSION); }),
+  const auto outdated = [&](Fake& fake) {
+    Fake old(fake.id(), invitation_);
+    old.Hello("0.0.0");
+    EXPECT_EQ(old.AwaitEnd(), grpc::FAILED_PRECONDITION);
+    report_exit_(fake.id(), absl::UnavailableError("exited with status 1"));
+    fake.Disconnect();
+  };
+  EXPECT_THAT(Start(1, outdated),
               FailsWith(StatusCode::kFailedPrecondition, "0.0.0", PODRING_VERSION));
 }
 
-TEST_F(CoordinatorTest, NamesTheExecutorThatMissesTheDeadline) {
-  const auto never_joins = [](Fake& fake) { fake.Hello(); };
-  EXPECT_THAT(Start(1, never_joins, absl::Milliseconds(50)),
-              FailsWith(StatusCode::kDeadlineExceeded, "executor 0", ""));
+TEST_F(CoordinatorTest, WaitsForAnAbsentExecutorWhileTheClusterExcusesIt) {
+  std::atomic<int> questions = 0;
+  explain_absence_ = [&](int executor) {
+    EXPECT_EQ(executor, 1);
+    ++questions;
+    questions.notify_all();
+    return absl::OkStatus();
+  };
+  const auto queued = [&](Fake& fake) {
+    if (fake.id() == 1) {
+      questions.wait(0);
+      questions.wait(1);
+    }
+    fake.Hello();
+    fake.Join();
+  };
+  EXPECT_THAT(Start(2, queued, absl::Seconds(1)), IsOk());
+  EXPECT_EQ(questions, 2);
+  EXPECT_THAT(attached_, testing::ElementsAre(0, 1));
+}
+
+TEST_F(CoordinatorTest, FailsWithTheClustersReasonForAnAbsence) {
+  explain_absence_ = [](int) { return absl::ResourceExhaustedError("no node has room"); };
+  EXPECT_THAT(Start(
+                  1, [](Fake& fake) { fake.Disconnect(); }, absl::Milliseconds(50)),
+              FailsWith(StatusCode::kResourceExhausted, "no node has room", ""));
+}
+
+TEST_F(CoordinatorTest, NamesTheAddressesOfARingThatDoesNotForm) {
+  const auto blocked = [](Fake& fake) {
+    fake.Hello(PODRING_VERSION, proto::AVX2, /*host=*/"");
+    if (fake.id() != 1) fake.Join();
+  };
+  const absl::Status status = Start(3, blocked, absl::Seconds(1));
+  EXPECT_THAT(status, FailsWith(StatusCode::kDeadlineExceeded, "pod 1", "NetworkPolicy"));
+  EXPECT_THAT(std::string(status.message()), testing::ContainsRegex("ring-1.*ring-0.*ring-2"));
+}
+
+TEST_F(CoordinatorTest, RunsTheLargestRing) {
+  constexpr int kExecutors = 256;
+  const auto work = [](Fake& fake) {
+    fake.StartWork();
+    fake.Fitted(1, 0);
+  };
+  ASSERT_THAT(Start(kExecutors, work), IsOk());
+  EXPECT_EQ(Fit().value().samples(), kExecutors);
 }
 
 TEST_F(CoordinatorTest, PinsTheLeastInstructionSet) {
@@ -229,7 +321,7 @@ TEST_F(CoordinatorTest, RefusesWeightsThatDiffer) {
                       fake.Fitted(1, fake.id() == 2 ? 8 : 7);
                     }),
               IsOk());
-  EXPECT_THAT(Fit(), FailsWith(StatusCode::kDataLoss, "executors 0 and 2", ""));
+  EXPECT_THAT(Fit(), FailsWith(StatusCode::kDataLoss, "pod 0 and pod 2", ""));
 }
 
 TEST_F(CoordinatorTest, RefusesDatasetsThatDiffer) {
@@ -294,25 +386,41 @@ class RootCauseTest : public CoordinatorTest {
 
 TEST_F(RootCauseTest, IsAnotherFailure) {
   EXPECT_THAT(FailWith([](Fake& fake) { fake.Fail(StatusCode::kResourceExhausted, "no memory"); }),
-              FailsWith(StatusCode::kResourceExhausted, "executor 1 failed: no memory", ""));
+              FailsWith(StatusCode::kResourceExhausted, "pod 1 failed: no memory", ""));
 }
 
 TEST_F(RootCauseTest, IsAnExit) {
   const auto die = [&](Fake& fake) {
     fake.Disconnect();
-    report_exit_(fake.id(), "was killed");
+    report_exit_(fake.id(), absl::ResourceExhaustedError("pod 1 was killed"));
   };
-  EXPECT_THAT(FailWith(die), FailsWith(StatusCode::kUnavailable, "executor 1 was killed", ""));
+  EXPECT_THAT(FailWith(die), FailsWith(StatusCode::kResourceExhausted, "pod 1 was killed", ""));
+}
+
+TEST_F(RootCauseTest, IsAnExitThatIsSlowToBeKnown) {
+  exit_latency_ = absl::Minutes(1);
+  const auto die = [&](Fake& fake) {
+    fake.Disconnect();
+    std::this_thread::sleep_for(6500ms);  // Longer than any wait that is not the cluster's.
+    report_exit_(fake.id(), absl::ResourceExhaustedError("OOMKilled"));
+  };
+  EXPECT_THAT(FailWith(die), FailsWith(StatusCode::kResourceExhausted, "OOMKilled", ""));
+}
+
+TEST_F(RootCauseTest, IsAFaultOfTheJobAsTheClusterAnnotatesIt) {
+  EXPECT_THAT(FailWith([](Fake& fake) { fake.Fail(StatusCode::kNotFound, "no data"); }),
+              FailsWith(StatusCode::kNotFound, "no data in pod 1", ""));
 }
 
 TEST_F(RootCauseTest, IsALostConnection) {
+  exit_latency_ = absl::Milliseconds(50);
   EXPECT_THAT(FailWith([](Fake& fake) { fake.Disconnect(); }),
-              FailsWith(StatusCode::kUnavailable, "executor 1 stopped responding", ""));
+              FailsWith(StatusCode::kUnavailable, "pod 1 stopped responding", ""));
 }
 
 TEST_F(RootCauseTest, IsTheSymptomIfNothingFollows) {
   EXPECT_THAT(FailWith([](Fake&) {}),
-              FailsWith(StatusCode::kUnavailable, "executor 0 failed: lost a neighbour", ""));
+              FailsWith(StatusCode::kUnavailable, "pod 0 failed: lost a neighbour", ""));
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <grpcpp/generic/generic_stub.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -8,10 +7,12 @@
 #include <random>
 #include <thread>
 
-#include "common/rpc.h"
+#include "common/credentials.h"
+#include "executor/probe.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
+#include "tests/data/status_matchers.h"
 
 namespace podring {
 namespace {
@@ -201,10 +202,14 @@ Links SharedMemoryRing(int size) {
   return {std::move_iterator(links.begin()), std::move_iterator(links.end())};
 }
 
-std::unique_ptr<GrpcLink> NewGrpcLink() { return GrpcLink::Create("127.0.0.1", "token").value(); }
+std::unique_ptr<GrpcLink> NewGrpcLink() {
+  static const std::string kCredentials = NewJobCredentials().value();
+  return GrpcLink::Create("127.0.0.1", kCredentials).value();
+}
 
 std::future<absl::Status> Connect(GrpcLink& from, const GrpcLink& to) {
-  return std::async(std::launch::async, [&] { return from.Connect(to.address(), /*spin=*/true); });
+  return std::async(std::launch::async,
+                    [&] { return from.Connect("predecessor", to.address(), /*spin=*/true); });
 }
 
 Links GrpcRing(int size) {
@@ -264,24 +269,31 @@ TEST(GrpcLink, ReportsALostNeighbour) {
       absl::IsUnavailable(AllReduce({0, 2, 2}, {array}, Whole(10), links[0].get()).Finish()));
 }
 
-TEST(GrpcLink, TurnsAwayACallFromAnotherJob) {
+TEST(GrpcLink, TurnsAwayAnotherJobAndStillForms) {
   const auto ours = NewGrpcLink();
   const auto neighbour = NewGrpcLink();
+  const auto knock = [&] {
+    const auto stranger = GrpcLink::Create("127.0.0.1", NewJobCredentials().value()).value();
+    const absl::Status status = Connect(*stranger, *ours).get();
+    EXPECT_THAT(status,
+                FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours->address()));
+    EXPECT_THAT(status.message(), testing::HasSubstr("NetworkPolicy"));
+  };
+  knock();
   auto forming = Connect(*ours, *neighbour);
-
-  grpc::ClientContext call;
-  AttachToken("another token", call);
-  grpc::GenericStub stranger(Dial(ours->address()));
-  const grpc::ByteBuffer request(nullptr, 0);
-  grpc::ByteBuffer response;
-  std::promise<grpc::Status> answer;
-  stranger.UnaryCall(&call, "/podring.Ring/Pass", {}, &request, &response,
-                     [&](const grpc::Status& status) { answer.set_value(status); });
-  EXPECT_EQ(answer.get_future().get().error_code(), grpc::CANCELLED);
+  knock();
 
   EXPECT_TRUE(Connect(*neighbour, *ours).get().ok());
   EXPECT_TRUE(forming.get().ok());
   EXPECT_FALSE(ours->Peek().has_value());
+}
+
+TEST(Probe, NoticesAWrongSum) {
+  Wire in = {.frames = {{{.floats = 1}, {42}}}};
+  Wire out;
+  SimulatedLink link(in, out);
+  EXPECT_THAT(Probe({}, /*rank=*/0, /*executors=*/2, &link),
+              FailsWith(absl::StatusCode::kDataLoss, "wrong sum", ""));
 }
 
 }  // namespace

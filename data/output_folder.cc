@@ -1,4 +1,4 @@
-#include "driver/output_folder.h"
+#include "data/output_folder.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/status/status_macros.h>

@@ -1,0 +1,99 @@
+#include "executor/probe.h"
+
+#include <absl/status/status_macros.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+#include <vector>
+
+#include "data/files.h"
+#include "executor/ring/all_reduce.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kLargeFloats = 1 << 20;
+
+std::error_code TryListing(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator listing(folder, error);
+  return error;
+}
+
+std::error_code TryCreating(const fs::path& folder) {
+  std::string name = folder / ".podring-XXXXXX";
+  const int file = mkstemp(name.data());
+  if (file < 0) return {errno, std::generic_category()};
+  close(file);
+  unlink(name.c_str());
+  return {};
+}
+
+proto::Probed::Folder ProbeFolder(const std::string& uri) {
+  proto::Probed::Folder folder;
+  folder.set_path(uri);
+  const absl::StatusOr<fs::path> path = LocalPath(uri);
+  if (!path.ok()) {
+    folder.set_list_error(path.status().message());
+    folder.set_write_error(path.status().message());
+    return folder;
+  }
+  if (const std::error_code error = TryListing(*path)) folder.set_list_error(error.message());
+  if (const std::error_code error = TryCreating(*path)) folder.set_write_error(error.message());
+  folder.set_listable(folder.list_error().empty());
+  folder.set_writable(folder.write_error().empty());
+  return folder;
+}
+
+// The median leaves out the first round, which waits for the last executor to begin.
+absl::StatusOr<double> MedianSeconds(Placement place, Link* link, int64_t floats, int rounds) {
+  std::vector<float> array(floats);
+  const std::array segments = {Segment{.range = {.end = floats}}};
+  AllReduce ring(place, {array}, segments, link);
+  const int64_t sum_of_ranks = place.executors * (place.executors - 1) / 2;
+  std::vector<double> seconds;
+  for (int round = 0; round < rounds; ++round) {
+    // Small whole numbers, whose sum is exact in any order. The period is no chunk's length.
+    const auto pattern = [&](int64_t i) { return (i + round) % 251; };
+    for (int64_t i = 0; i < floats; ++i) array[i] = static_cast<float>(pattern(i) + place.rank);
+    const auto start = std::chrono::steady_clock::now();
+    ABSL_RETURN_IF_ERROR(ring.Finish());
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    seconds.push_back(elapsed.count());
+    for (int64_t i = 0; i < floats; ++i) {
+      if (array[i] != static_cast<float>(pattern(i) * place.executors + sum_of_ranks)) {
+        return absl::DataLossError(
+            "the ring gave a wrong sum, which means faulty hardware or a bug in podring");
+      }
+    }
+  }
+  std::ranges::sort(seconds);
+  return seconds[rounds / 2];
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, int rank, int executors,
+                                    Link* link) {
+  proto::Probed probed;
+  probed.set_uid(geteuid());
+  for (const std::string& folder : command.folders()) *probed.add_folders() = ProbeFolder(folder);
+  if (executors == 1) return probed;
+
+  const Placement place = {.rank = rank, .executors = executors, .replicas = executors};
+  ABSL_ASSIGN_OR_RETURN(const double tiny, MedianSeconds(place, link, /*floats=*/1, /*rounds=*/21));
+  ABSL_ASSIGN_OR_RETURN(const double large, MedianSeconds(place, link, kLargeFloats, /*rounds=*/5));
+  probed.set_latency_seconds(tiny);
+  probed.set_bytes_per_second(kLargeFloats * sizeof(float) / large);
+  return probed;
+}
+
+}  // namespace podring

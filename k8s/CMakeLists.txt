@@ -1,1 +1,6 @@
 add_subdirectory(api)
+
+add_library(podring_pod_template STATIC pod_flags.cc pod_shape.cc pod_syntax.cc pod_template.cc
+                                        pod_volumes.cc)
+target_link_libraries(podring_pod_template PUBLIC podring_common nlohmann_json::nlohmann_json
+                                           PRIVATE podring_k8s_api utf8_range::utf8_validity)

@@ -11,3 +11,10 @@ target_link_libraries(podring_driver
 add_executable(podring cli/command_line.cc cli/interrupts.cc cli/main.cc cli/outcome.cc
                        cli/progress_display.cc cli/train.cc)
 target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_models CLI11::CLI11)
+
+add_library(podring_job_files STATIC job_files.cc)
+target_link_libraries(podring_job_files
+                      PUBLIC podring_common
+                      PRIVATE absl::cleanup LibArchive::LibArchive utf8_range::utf8_validity)
+
+add_subdirectory(spark)

@@ -2,13 +2,16 @@
 #
 #   make          set up .env and build the programs into build/bin
 #   make run      train lenet on Fashion-MNIST with two executors
-#   make test     build and run every test
+#   make test     build and run every test; those on Kubernetes need root
+#   make image    build the container image; IMAGE=registry.example/podring:1 pushes it too,
+#                 and IMAGE_FLAGS=--without-torch makes it much smaller
+#   make cluster  run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench    measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
 #   make lint     check formatting, and run the linters and the type checker
 #   make format   rewrite the sources in the project's format
-#   make clean    remove what was built; keep .env, datasets and runs
+#   make clean    remove what was built; keep the environments, datasets and runs
 
-export PATH := $(CURDIR)/.env/bin:$(PATH)
+export PATH := $(CURDIR)/.env/bin:$(CURDIR)/.env-cluster/bin:$(PATH)
 
 JOBS ?= $(shell scripts/count-jobs.sh)
 BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
@@ -16,7 +19,8 @@ BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
 DATASET = scripts/get-fashion-mnist.sh
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs run test bench lint format clean configure environment
+.PHONY: programs run test image cluster bench lint format clean configure environment \
+    cluster-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -27,10 +31,16 @@ run: programs
 	data=$$($(DATASET)) && build/bin/podring train --data "$$data" --model lenet \
 	    --num-executors 2 --epochs 10 --output runs/lenet --overwrite
 
-test: configure
+test: configure cluster-environment
 	$(BUILD)
 	.env/bin/ctest --preset release
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest
+
+image: programs cluster-environment
+	.env/bin/python -m k8s.image $(IMAGE_FLAGS) $(IMAGE)
+
+cluster: programs cluster-environment
+	.env/bin/python -m tests.cluster
 
 bench: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks --data "$$data" $(BENCH_FLAGS)
@@ -58,4 +68,7 @@ configure: environment
 	.env/bin/cmake --preset release --log-level=WARNING
 
 environment:
-	@scripts/create-environment.sh
+	@scripts/create-environment.sh environment.yml .env build build-sanitize
+
+cluster-environment:
+	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster

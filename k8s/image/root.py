@@ -1,0 +1,117 @@
+"""Stages the image's root file system: the programs, and only what they need to run."""
+
+import os
+import re
+import shutil
+import ssl
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+PREFIX = Path("opt/podring")
+PROGRAMS = ("bin/podring", "bin/podring-executor")
+TORCH_MODULE = "lib/libpodring_torch.so"
+SHELL = Path("/bin/sh")
+# The loader looks here by itself, so what comes from here keeps its path.
+SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+# What a library opens from its own folder at run time, which ldd cannot see.
+PLUGINS = {
+    # MKL picks its kernels by the processor, and the cluster's may differ from this one.
+    "libmkl_core.so": r"libmkl_(vml_\w+|def|mc\d*|avx\w*)\.so\.\d+",
+    # Host name look-up, before glibc 2.34 took these in.
+    "libc.so": r"libnss_(dns|files)\.so\.\d+",
+}
+SETTINGS = {
+    "etc/passwd": "root:x:0:0::/:/bin/sh\npodring:x:65532:65532::/work:/bin/sh\n",
+    "etc/group": "root:x:0:\npodring:x:65532:\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+}
+
+
+class ImageError(Exception):
+    """A failure whose message names the cause and the fix."""
+
+
+def stage(build: Path, root: Path, *, with_torch: bool) -> list[list[Path]]:
+    """Fills `root` afresh. Returns its paths as layers, with those that change most often last."""
+    own = [*PROGRAMS, TORCH_MODULE] if with_torch else list(PROGRAMS)
+    for name in own:
+        if not (build / name).is_file():
+            raise ImageError(f"{build / name} is missing; run `make`")
+    if root.exists():
+        shutil.rmtree(root)
+    root.mkdir(parents=True)
+    layers: list[list[Path]] = []
+
+    def end_layer() -> None:
+        earlier = {path for layer in layers for path in layer}
+        layers.append(sorted({path.relative_to(root) for path in root.rglob("*")} - earlier))
+
+    _add_system(root)
+    _add_libraries(root, [SHELL, *(build / name for name in PROGRAMS)])
+    end_layer()
+    if with_torch:
+        _add_libraries(root, [build / TORCH_MODULE])
+        end_layer()
+    for name in own:
+        target = root / PREFIX / name
+        _copy(build / name, target)
+        # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
+        subprocess.run(
+            ["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", target], check=True
+        )
+    end_layer()
+    return layers
+
+
+def _add_system(root: Path) -> None:
+    certificates = ssl.get_default_verify_paths().cafile
+    if certificates is None:
+        raise ImageError("found no CA certificates; name a bundle in SSL_CERT_FILE")
+    _copy(Path(certificates), root / "etc/ssl/certs/ca-certificates.crt")
+    _copy(SHELL, root / "bin/sh")
+    for name, text in SETTINGS.items():
+        (root / name).write_text(text)
+    # Open to all, since a cluster may choose the user.
+    for name in ("tmp", "work"):
+        (root / name).mkdir()
+        (root / name).chmod(0o1777)
+
+
+def _add_libraries(root: Path, programs: list[Path]) -> None:
+    linked = _linked_by(programs)
+    plugins = {plugin for library in linked for plugin in _plugins_of(library)}
+    for library in sorted(linked | plugins | _linked_by(plugins)):
+        is_system = str(library).startswith(SYSTEM_FOLDERS)
+        folder = root / (library.parent.relative_to("/") if is_system else PREFIX / "lib")
+        # One file under all its names, or two copies of OpenMP would load.
+        file = folder / library.resolve().name
+        if not file.exists():
+            _copy(library, file)
+        if not (folder / library.name).exists():
+            (folder / library.name).symlink_to(file.name)
+
+
+def _linked_by(programs: Iterable[Path]) -> set[Path]:
+    """Every library that loads with the programs, and the loader."""
+    libraries: set[Path] = set()
+    for program in programs:
+        listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True)
+        if missing := re.search(r"(\S+) => not found", listing.stdout):
+            raise ImageError(f"{program} needs {missing[1]}, which is missing; run `make`")
+        paths = re.findall(r"^\t(?:\S+ => )?(/.*) \(0x\w+\)$", listing.stdout, re.MULTILINE)
+        libraries.update(Path(os.path.normpath(path)) for path in paths)
+    return libraries
+
+
+def _plugins_of(library: Path) -> list[Path]:
+    pattern = PLUGINS.get(library.name.rstrip(".0123456789"))
+    if pattern is None:
+        return []
+    return [path for path in library.parent.iterdir() if re.fullmatch(pattern, path.name)]
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source, target)
+    target.chmod(0o755 if os.access(source, os.X_OK) else 0o644)

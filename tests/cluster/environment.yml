@@ -1,0 +1,16 @@
+# What the test cluster and the image need beyond ../../environment.yml. It is apart so that
+# building and running podring does not wait for a Kubernetes control plane to download.
+name: podring-cluster
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # The cluster
+  - etcd=3.4.16
+  - kubernetes-server=1.34.3
+  - kubernetes-client=1.34.3
+  - bubblewrap=0.11.1
+  # The image
+  - patchelf=0.19.2
+  - skopeo=1.22.0
+  - crane=0.21.6  # A registry on loopback, to test pushing.

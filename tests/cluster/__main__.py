@@ -35,7 +35,8 @@ Ctrl-C stops the cluster and removes all of it."""
 
 def main():
     bin_dir = Path(os.environ.get("PODRING_BIN_DIR", ROOT / "build/bin")).resolve()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     with running_cluster(bin_dir.parent) as cluster:
         enter = cluster.logs.with_name("enter")
         enter.write_text(

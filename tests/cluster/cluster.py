@@ -29,11 +29,10 @@ def running_cluster(build):
     """A Cluster whose image holds the programs in the folder `build`."""
     check_machine()
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podring-cluster-")))
+        folder = Path(tempfile.mkdtemp(prefix="podring-cluster-"))
         # Pods' users pass through it on the way to their roots.
         folder.chmod(0o711)
-        (folder / "logs").mkdir()
-        sandbox = stack.enter_context(contextlib.closing(Sandbox(folder / "logs")))
+        sandbox = stack.enter_context(contextlib.closing(Sandbox(folder)))
         with ThreadPoolExecutor() as pool:
             image = pool.submit(stack.enter_context, unpacked_image(build))
             cluster = Cluster(sandbox, folder)
@@ -53,7 +52,7 @@ class Cluster:
         self._sandbox = sandbox
         self._layout = Layout(folder)
         self._serial = itertools.count(1)
-        self.logs = folder / "logs"
+        self.logs = sandbox.logs
         self.credentials = Credentials(self._layout.credentials)
         self.credentials.create()
         admin = self.credentials.certificate_login("admin")

@@ -29,7 +29,7 @@ class ControlPlane:
         self._credentials = credentials
         self._api = api
         self._audit_policy = folder / "audit-policy.json"
-        self.audit_log = folder / "logs/audit.log"
+        self.audit_log = sandbox.logs / "audit.log"
 
     def start(self, kubeconfig):
         self._audit_policy.write_text(json.dumps(audit.POLICY))

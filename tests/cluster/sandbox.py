@@ -1,7 +1,8 @@
 """The network, mount and PID namespaces that hold a whole cluster.
 
 Their first process only reads a pipe from this one. However this one ends, the pipe closes, the
-kernel kills all the others, and every link and mount goes with them.
+kernel kills all the others, and every link and mount goes with them. Then the cluster's
+folder is removed.
 """
 
 import contextlib
@@ -15,14 +16,19 @@ from tests.cluster.tools import ROOT, ClusterError, call, environment, wait_unti
 
 # With SIGCHLD ignored, the kernel reaps the orphans that the first process inherits.
 FIRST_PROCESS = ["env", "--ignore-signal=CHLD", "cat"]
+# From outside the namespaces, where no volume is mounted within the folder.
+THEN_REMOVE = ["sh", "-c", '"$@"; rm -rf "$0"']
+UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc"]
 
 
 class Sandbox:
-    def __init__(self, logs):
-        self._logs = logs
+    def __init__(self, folder):
+        """Takes over the folder."""
+        self.logs = folder / "logs"
+        self.logs.mkdir()
         self._services = {}
         self._keeper = subprocess.Popen(
-            ["unshare", "--net", "--pid", "--fork", "--mount-proc", *FIRST_PROCESS],
+            [*THEN_REMOVE, folder, *UNSHARE, *FIRST_PROCESS],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -33,7 +39,7 @@ class Sandbox:
             self._keeper.stdin.write(b"\n")
         if not self._keeper.stdout.read(1):
             raise ClusterError("cannot create namespaces; in a container, run it with --privileged")
-        (first,) = psutil.Process(self._keeper.pid).children()
+        _unshare, first = psutil.Process(self._keeper.pid).children(recursive=True)
         self._pid = first.pid
         self.enter = ["nsenter", f"--target={first.pid}", "--net", "--mount", "--pid"]
 
@@ -50,7 +56,7 @@ class Sandbox:
         network.create_bridge(self.enter)
 
     def start(self, name, *command):
-        with (self._logs / f"{name}.log").open("ab") as log:
+        with (self.logs / f"{name}.log").open("ab") as log:
             self._services[name] = subprocess.Popen(
                 [*self.enter, "env", f"--chdir={ROOT}", *map(str, command)],
                 stdin=subprocess.DEVNULL,
@@ -75,7 +81,7 @@ class Sandbox:
         def check():
             for name, service in self._services.items():
                 if service.poll() is not None:
-                    log = (self._logs / f"{name}.log").read_text()
+                    log = (self.logs / f"{name}.log").read_text()
                     raise ClusterError(f"{name} ended:\n{log[-3000:]}")
             return condition()
 

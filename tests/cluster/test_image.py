@@ -25,10 +25,10 @@ def test_image_holds_the_root_that_docker_would_copy(small_image):
 
 
 def test_programs_need_nothing_from_this_machine(small_image, bin_dir):
-    inside = ["bwrap", "--ro-bind", small_image / "unpacked/root", "/", "--unshare-all"]
-    (small_image / "unpacked/root/proc").mkdir()
-    version = call(*inside, "--proc", "/proc", "/opt/podring/bin/podring", "--version")
-    (small_image / "unpacked/root/proc").rmdir()
+    inside = ["bwrap", "--unshare-all", "--proc", "/proc"]
+    for folder in (small_image / "root").iterdir():
+        inside += ["--ro-bind", folder, f"/{folder.name}"]
+    version = call(*inside, "/opt/podring/bin/podring", "--version")
     assert version == call(bin_dir / "podring", "--version")
 
 

@@ -1,7 +1,6 @@
 """The cluster that `make cluster` runs, beside the one that the other tests share."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from tests.cluster.tools import ROOT, call, wait_until
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
-def test_cluster_works_as_printed_and_leaves_no_process(bin_dir, ending):
+def test_cluster_works_as_printed_and_leaves_nothing(bin_dir, ending):
     command = [sys.executable, "-m", "tests.cluster"]
     environment = {**os.environ, "PODRING_BIN_DIR": str(bin_dir)}
     with subprocess.Popen(
@@ -30,8 +29,6 @@ def test_cluster_works_as_printed_and_leaves_no_process(bin_dir, ending):
         finally:
             cluster.send_signal(ending)
     wait_until(lambda: not any(map(is_alive, processes)), "the cluster's processes to end")
-    if ending == signal.SIGKILL:
-        shutil.rmtree(enter.parent)
     assert not enter.parent.exists()
 
 

@@ -132,6 +132,7 @@ absl::Status AddEntry(archive* reader, archive_entry* entry, const std::string& 
     return Refuse("entry ", Quoted(entry_name),
                   " is a link or a special file; pack regular files only");
   }
+  if (path == name) return Refuse("entry ", Quoted(entry_name), " has no file name");
   if (archive_entry_is_encrypted(entry) != 0) {
     return Refuse("entry ", Quoted(entry_name), " is encrypted; pack it without a password");
   }

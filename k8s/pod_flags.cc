@@ -85,11 +85,7 @@ absl::StatusOr<Volume> ParseVolume(std::string_view text) {
 
   Volume volume{.type = form->type, .mount_path = fields[count - 1]};
   if (volume.type != Volume::Type::kEmptyDir) volume.source = fields[count - 2];
-  if (volume.type == Volume::Type::kNfs) {
-    // The node adds the brackets itself.
-    const std::string& server = fields[1];
-    volume.server = server.starts_with('[') ? server.substr(1, server.size() - 2) : server;
-  }
+  if (volume.type == Volume::Type::kNfs) volume.server = fields[1];
   if (fields.size() > count) {
     ABSL_RETURN_IF_ERROR(ParseMountOptions(fields.back(), volume));
   }

@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -122,14 +123,26 @@ absl::Status Expect(bool holds, std::string_view path, std::string_view expected
   return absl::InvalidArgumentError(absl::StrCat(path, " must be ", expected));
 }
 
-absl::Status CheckKeys(const Json& object, const Shape& shape, std::string_view path) {
+std::vector<std::string_view> KnownKeys(const Shape& shape) {
   std::vector<std::string_view> known = absl::StrSplit(shape.other_keys, ' ', absl::SkipEmpty());
   for (const Field& field : shape.fields) known.push_back(field.key);
+  return known;
+}
+
+// Wrong indentation moves a key to a neighbouring level.
+bool BelongsElsewhere(std::string_view key) {
+  return std::ranges::any_of(
+      std::array{&kPod, &kMetadata, &kSpec, &kContainer, &kMount},
+      [key](const Shape* shape) { return std::ranges::count(KnownKeys(*shape), key) > 0; });
+}
+
+absl::Status CheckKeys(const Json& object, const Shape& shape, std::string_view path) {
+  const std::vector<std::string_view> known = KnownKeys(shape);
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
     if (std::ranges::find(known, key) != known.end()) continue;
     const std::string_view nearest = NearestWord(key, known);
     const bool slip = IsSlipFor(key, nearest);
-    if (shape.grows && !slip) continue;
+    if (shape.grows && !slip && !BelongsElsewhere(key)) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("unknown key ", Quoted(Below(path, key)), "; ",
                      slip ? absl::StrCat("did you mean '", nearest, "'?")

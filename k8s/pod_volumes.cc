@@ -125,19 +125,31 @@ std::string UnusedName(std::span<const Volume> volumes, Json& spec) {
   }
 }
 
+// Removes volume `from`, and points the mounts that used it to volume `to`.
+void Merge(const std::string& from, const std::string& to, Json& spec) {
+  std::erase_if(spec["volumes"].get_ref<Json::array_t&>(),
+                [&](const Json& volume) { return volume["name"] == from; });
+  for (const char* list : {"containers", "initContainers"}) {
+    if (!spec.contains(list)) continue;
+    for (Json& container : spec[list]) {
+      if (!container.contains("volumeMounts")) continue;
+      for (Json& mount : container["volumeMounts"]) {
+        if (mount["name"] == from) mount["name"] = to;
+      }
+    }
+  }
+}
+
 // Returns the name to mount. A pod with one claim in two volumes never starts on many clusters.
 absl::StatusOr<std::string> Declare(const Volume& volume, Json source, std::string name,
                                     Json& spec) {
-  source["name"] = name;
-  if (Json* namesake = FindVolume(spec, {"name"}, name)) {
-    *namesake = std::move(source);
-    return name;
-  }
   const Json* twin = volume.type == Volume::Type::kClaim
                          ? FindVolume(spec, {"persistentVolumeClaim", "claimName"}, volume.source)
                          : nullptr;
-  if (twin == nullptr) {
-    spec["volumes"].push_back(std::move(source));
+  if (twin == nullptr || TextAt(*twin, {"name"}) == name) {
+    source["name"] = name;
+    Json* namesake = FindVolume(spec, {"name"}, name);
+    (namesake == nullptr ? spec["volumes"].emplace_back() : *namesake) = std::move(source);
     return name;
   }
   if (At(*twin, {"persistentVolumeClaim", "readOnly"}) == true && !volume.read_only) {
@@ -145,7 +157,9 @@ absl::StatusOr<std::string> Declare(const Volume& volume, Json source, std::stri
         absl::StrCat("the pod template makes claim ", Quoted(volume.source),
                      " read-only, so its mount at ", Quoted(volume.mount_path), " must be too"));
   }
-  return TextAt(*twin, {"name"});
+  std::string twin_name = TextAt(*twin, {"name"});
+  Merge(name, twin_name, spec);
+  return twin_name;
 }
 
 absl::Status CheckDistinct(const Json& mounts) {
@@ -163,9 +177,9 @@ absl::Status CheckDistinct(const Json& mounts) {
 }  // namespace
 
 absl::Status AddVolumes(std::span<const Volume> volumes, Json& spec) {
-  Json& container = spec["containers"][0];
-  Json inherited = container.value("volumeMounts", Json::array());
-  for (Json& mount : inherited) {
+  Json& mounts = spec["containers"][0]["volumeMounts"];
+  if (mounts.is_null()) mounts = Json::array();
+  for (Json& mount : mounts) {
     ABSL_ASSIGN_OR_RETURN(mount["mountPath"], NormalMountPath(TextAt(mount, {"mountPath"})));
   }
 
@@ -181,15 +195,15 @@ absl::Status AddVolumes(std::span<const Volume> volumes, Json& spec) {
     }
     ABSL_ASSIGN_OR_RETURN(Json mount, Mount(volume));
     ABSL_ASSIGN_OR_RETURN(mount["name"], Declare(volume, std::move(source), name, spec));
-    std::erase_if(inherited.get_ref<Json::array_t&>(), [&](const Json& other) {
+    std::erase_if(mounts.get_ref<Json::array_t&>(), [&](const Json& other) {
       return other["name"] == mount["name"] && other["mountPath"] == mount["mountPath"];
     });
     added.push_back(std::move(mount));
   }
 
-  inherited.insert(inherited.end(), added.begin(), added.end());
-  ABSL_RETURN_IF_ERROR(CheckDistinct(inherited));
-  if (!inherited.empty()) container["volumeMounts"] = std::move(inherited);
+  mounts.insert(mounts.end(), added.begin(), added.end());
+  ABSL_RETURN_IF_ERROR(CheckDistinct(mounts));
+  if (mounts.empty()) spec["containers"][0].erase("volumeMounts");
   return absl::OkStatus();
 }
 

@@ -13,18 +13,16 @@
 #include <utf8_validity.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdint>
-#include <cstring>
-#include <fstream>
 #include <optional>
 #include <vector>
 
-#include "common/quoted.h"
+#include "k8s/api/small_file.h"
 
 namespace podring::spark {
 namespace {
 
+constexpr size_t kMaxProperties = 2000;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kBlanks = " \t\f";
 
@@ -97,10 +95,6 @@ absl::Status ParseEntry(std::string_view entry, Properties& properties) {
 }  // namespace
 
 absl::StatusOr<Properties> ParseProperties(std::string_view text) {
-  if (text.size() > kMaxPropertiesBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("larger than ", kMaxPropertiesBytes >> 20, " MiB; is it the right file?"));
-  }
   if (absl::StrContains(text, '\0')) {
     return absl::InvalidArgumentError("UTF-16 or binary; save the file as UTF-8");
   }
@@ -122,22 +116,22 @@ absl::StatusOr<Properties> ParseProperties(std::string_view text) {
     if (const absl::Status status = ParseEntry(entry, properties); !status.ok()) {
       return absl::InvalidArgumentError(absl::StrCat("line ", number, ": ", status.message()));
     }
+    if (properties.size() > kMaxProperties) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("more than ", kMaxProperties, " properties; check the path"));
+    }
   }
   return properties;
 }
 
 absl::StatusOr<Properties> ReadPropertiesFile(const std::string& path) {
-  const auto refuse = [&](std::string_view cause) {
-    return absl::InvalidArgumentError(absl::StrCat("properties file ", Quoted(path), ": ", cause));
+  const auto refuse = [](std::string_view cause) {
+    return absl::InvalidArgumentError(absl::StrCat("properties file ", cause));
   };
-  std::string text(kMaxPropertiesBytes + 1, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.is_open() || file.read(text.data(), text.size()).bad()) {
-    return refuse(std::strerror(errno));
-  }
-  text.resize(file.gcount());
-  absl::StatusOr<Properties> properties = ParseProperties(text);
-  if (!properties.ok()) return refuse(properties.status().message());
+  const absl::StatusOr<std::string> text = k8s::ReadSmallFile(path);
+  if (!text.ok()) return refuse(text.status().message());
+  absl::StatusOr<Properties> properties = ParseProperties(*text);
+  if (!properties.ok()) return refuse(absl::StrCat(path, ": ", properties.status().message()));
   return properties;
 }
 

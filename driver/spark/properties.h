@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstddef>
 #include <map>
 #include <string>
 #include <string_view>
@@ -11,8 +10,6 @@
 namespace podring::spark {
 
 using Properties = std::map<std::string, std::string>;
-
-inline constexpr size_t kMaxPropertiesBytes = 1 << 20;
 
 // INVALID_ARGUMENT gives the line and the cause, but never the text, which may be a secret.
 absl::StatusOr<Properties> ParseProperties(std::string_view text);

@@ -8,6 +8,7 @@
 #include <curl/curl.h>
 #include <openssl/evp.h>
 #include <spdlog/spdlog.h>
+#include <zlib.h>
 
 #include <array>
 #include <memory>
@@ -30,6 +31,28 @@ absl::StatusOr<std::string> Md5(std::string_view bytes) {
   }
   digest.resize(size);
   return absl::BytesToHexString(digest);
+}
+
+// Empty unless `packed` is one gzip member of at most `max_bytes`.
+std::string Gunzip(std::string_view packed, int64_t max_bytes) {
+  std::string bytes(max_bytes, '\0');
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data())),
+                  .avail_in = static_cast<uInt>(packed.size()),
+                  .next_out = reinterpret_cast<Bytef*>(bytes.data()),
+                  .avail_out = static_cast<uInt>(bytes.size())};
+  if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) return "";
+  const bool whole = inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_in == 0;
+  bytes.resize(whole ? stream.total_out : 0);
+  inflateEnd(&stream);
+  return bytes;
+}
+
+// DATA_LOSS completes a sentence that starts with the file's name.
+absl::Status Verify(std::string_view bytes, const RemoteFile& file, const DownloadLimits& limits) {
+  ABSL_ASSIGN_OR_RETURN(const std::string sum, Md5(bytes));
+  if (sum == file.md5) return absl::OkStatus();
+  if (!file.unpacked_md5.empty() && Md5(Gunzip(bytes, limits.max_bytes)).value_or("") == file.unpacked_md5) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("has md5 ", sum, ", not the published ", file.md5));
 }
 
 // A mirror's URL may hold a password, which messages must not.
@@ -86,20 +109,17 @@ absl::StatusOr<std::string> Get(const std::string& url, const DownloadLimits& li
                                              cause, "); try again or use another mirror"));
 }
 
-absl::Status DownloadFile(const std::string& url, std::string_view md5,
+absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
                           const std::filesystem::path& path, const DownloadLimits& limits) {
-  if (const absl::StatusOr<std::string> present = ReadFile(path, limits.max_bytes); present.ok()) {
-    ABSL_ASSIGN_OR_RETURN(const std::string sum, Md5(*present));
-    if (sum == md5) return absl::OkStatus();
-  }
+  const absl::StatusOr<std::string> present = ReadFile(path, limits.max_bytes);
+  if (present.ok() && Verify(*present, file, limits).ok()) return absl::OkStatus();
   spdlog::info("downloading {}", WithoutCredentials(url));
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(url, limits));
-  ABSL_ASSIGN_OR_RETURN(const std::string sum, Md5(bytes));
-  if (sum != md5) {
-    return absl::DataLossError(absl::StrCat(WithoutCredentials(url), " has md5 ", sum,
-                                            ", not the published ", md5,
-                                            "; try again or use another mirror"));
+  const absl::Status verified = Verify(bytes, file, limits);
+  if (absl::IsDataLoss(verified)) {
+    return absl::DataLossError(absl::StrCat(WithoutCredentials(url), " ", verified.message(), "; try again or use another mirror"));
   }
+  ABSL_RETURN_IF_ERROR(verified);
   return WriteFileAtomically(path, bytes);
 }
 
@@ -119,7 +139,7 @@ absl::Status DownloadFiles(std::string_view base_url, std::span<const RemoteFile
   }
   for (const RemoteFile& file : files) {
     const std::string url = absl::StrCat(base_url, base_url.ends_with('/') ? "" : "/", file.name);
-    ABSL_RETURN_IF_ERROR(DownloadFile(url, file.md5, output / file.name, limits));
+    ABSL_RETURN_IF_ERROR(DownloadFile(url, file, output / file.name, limits));
   }
   return absl::OkStatus();
 }

@@ -13,6 +13,8 @@ namespace podring {
 struct RemoteFile {
   std::string_view name;
   std::string_view md5;  // In lower-case hexadecimal.
+  // Of a gzipped file's contents. If given, a mirror may have compressed them anew.
+  std::string_view unpacked_md5;
 };
 
 // For each file.

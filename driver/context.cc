@@ -1,13 +1,12 @@
-#include <absl/functional/function_ref.h>
 #include <absl/status/status_macros.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "data/output_folder.h"
 #include "driver/coordinator.h"
 #include "driver/fit.h"
-#include "driver/job_spec.h"
-#include "driver/local_cluster.h"
+#include "driver/launcher.h"
 #include "driver/reports.h"
 #include "models/safetensors.h"
 #include "podring/podring.h"
@@ -24,36 +23,35 @@ const FitSummary& TrainedModel::summary() const { return impl_->record.summary; 
 
 class Context::Impl {
  public:
-  Impl(ContextOptions options, proto::ClusterSpec cluster)
-      : options_(std::move(options)), cluster_(std::move(cluster)) {}
+  explicit Impl(Launcher launcher) : launcher_(std::move(launcher)) {}
 
-  const ContextOptions& options() const { return options_; }
+  const Launcher& launcher() const { return launcher_; }
 
   // Runs `work` on the executors, and keeps them only if it succeeds: an error, or an exception
   // from a caller's handler, may leave them in the middle of a command.
-  template <typename T>
-  absl::StatusOr<T> WithExecutors(absl::FunctionRef<absl::StatusOr<T>(Coordinator&)> work) {
+  template <typename Work>
+  std::invoke_result_t<Work, Coordinator&> WithExecutors(const Work& work) {
     std::unique_ptr<Coordinator> coordinator = std::move(idle_);
     if (coordinator == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(
-          coordinator,
-          Coordinator::Start(NewLocalCluster(options_.executor_program), cluster_,
-                             absl::FromChrono(options_.startup_timeout), options_.stop));
+      ABSL_ASSIGN_OR_RETURN(coordinator, launcher_.Start());
     }
-    absl::StatusOr<T> result = work(*coordinator);
+    auto result = work(*coordinator);
     if (result.ok()) idle_ = std::move(coordinator);
     return result;
   }
 
  private:
-  ContextOptions options_;
-  proto::ClusterSpec cluster_;
+  Launcher launcher_;
   std::unique_ptr<Coordinator> idle_;
 };
 
 absl::StatusOr<Context> Context::Create(ContextOptions options) {
-  ABSL_ASSIGN_OR_RETURN(proto::ClusterSpec cluster, MakeClusterSpec(options));
-  return Context(std::make_unique<Impl>(std::move(options), std::move(cluster)));
+  ABSL_ASSIGN_OR_RETURN(Launcher launcher, Launcher::Create({.context = std::move(options)}));
+  return std::move(launcher).IntoContext();
+}
+
+Context Launcher::IntoContext() && {
+  return Context(std::make_unique<Context::Impl>(std::move(*this)));
 }
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -62,9 +60,9 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeFitRequest(impl_->options(), options));
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeFitRequest(impl_->launcher().options().context, options));
   const auto fit = [&](Coordinator& coordinator) { return RunFit(coordinator, request); };
-  ABSL_ASSIGN_OR_RETURN(FitRecord record, impl_->WithExecutors<FitRecord>(fit));
+  ABSL_ASSIGN_OR_RETURN(FitRecord record, impl_->WithExecutors(fit));
   return TrainedModel(std::make_shared<TrainedModel::Impl>(TrainedModel::Impl{std::move(record)}));
 }
 
@@ -72,12 +70,13 @@ absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
                                              const EvaluateOptions& options) {
   const FitRecord& record = model.impl_->record;
   const std::string& uri = options.data.empty() ? record.spec.data() : options.data;
-  return impl_->WithExecutors<Evaluation>(
+  return impl_->WithExecutors(
       [&](Coordinator& coordinator) { return RunEvaluation(coordinator, record, uri); });
 }
 
 absl::Status Context::CheckOutput(const SaveOptions& options) {
-  return CheckOutputFolder(options.output, options.overwrite);
+  if (!impl_->launcher().ExecutorsSee(options.output)) return CheckOutputFolder(options.output, options.overwrite);
+  return impl_->WithExecutors([&](Coordinator& coordinator) { return coordinator.CheckOutput(options.output, options.overwrite); });
 }
 
 absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options) {
@@ -85,7 +84,8 @@ absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options
   OutputFiles files{.model = SerializeSafetensors(record.model, record.weights),
                     .metrics = MetricsJsonl(record.history)};
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));
-  return WriteOutputFolder(options.output, options.overwrite, files);
+  if (!impl_->launcher().ExecutorsSee(options.output)) return WriteOutputFolder(options.output, options.overwrite, files);
+  return impl_->WithExecutors([&](Coordinator& coordinator) { return coordinator.WriteOutput(options.output, options.overwrite, files); });
 }
 
 }  // namespace podring

@@ -83,11 +83,12 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, 
 }  // namespace
 
 absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options) {
-  if (options.master != "local") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--master '", options.master,
-                     "' is not supported; use --master local and --num-executors"));
+  const std::string& master = options.master;
+  if (master != "local" && master != "k8s" && !master.starts_with("k8s://")) {
+    return absl::InvalidArgumentError(absl::StrCat("--master '", master, "' is not supported; use local, k8s or k8s://https://HOST:PORT"));
   }
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--master", master));
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--name", options.name));
   ABSL_RETURN_IF_ERROR(CheckRange("--num-executors", options.num_executors, 1, kMaxExecutors));
   ABSL_RETURN_IF_ERROR(
       CheckRange("--executor-cores", options.executor_cores, 1, kMaxExecutorCores));
@@ -111,7 +112,6 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   if (fit.data.empty()) {
     return absl::InvalidArgumentError("--data is missing; give the folder of a dataset");
   }
-  ABSL_RETURN_IF_ERROR(CheckUtf8("--name", context.name));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--data", fit.data));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--init-weights", fit.init_weights));
   ABSL_RETURN_IF_ERROR(CheckZooName(fit.model));

@@ -1,7 +1,11 @@
-"""Synthetic datasets for tests."""
+"""Synthetic datasets for tests, and a server to fetch datasets from."""
 
+import contextlib
+import functools
 import gzip
+import http.server
 import struct
+import threading
 
 import numpy as np
 
@@ -33,3 +37,17 @@ def write_idx_dataset(
             else:
                 (folder / f"{split}-{name}-ubyte").write_bytes(contents)
     return folder
+
+
+@contextlib.contextmanager
+def mirror_of(folder, host="127.0.0.1"):
+    """Serves the folder over HTTP, and yields its URL."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer((host, 0), handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        try:
+            yield f"http://{host}:{server.server_port}"
+        finally:
+            server.shutdown()
+            thread.join()

@@ -1,101 +1,17 @@
 #include "driver/cli/command_line.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
+#include <absl/status/status_macros.h>
+#include <spdlog/spdlog.h>
 
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <functional>
-#include <limits>
-#include <optional>
-#include <string_view>
-#include <utility>
-#include <vector>
+#include <span>
 
+#include "driver/cli/flags.h"
+#include "driver/cli/launch_flags.h"
+#include "driver/spark/submit.h"
 #include "models/zoo.h"
 
 namespace podring {
 namespace {
-
-// How a flag's value is read. CLI11's own conversions take "" for 0 and "010" for 8.
-template <typename T>
-struct Syntax {
-  std::string placeholder;  // For --help.
-  std::string expected;     // For the error.
-  std::function<std::optional<T>(const std::string&)> parse;
-};
-
-// An empty value is most likely an unset shell variable, so it does not stand for the default.
-Syntax<std::string> Text(std::string placeholder) {
-  return {std::move(placeholder), "a value", [](const std::string& text) {
-            return text.empty() ? std::nullopt : std::optional(text);
-          }};
-}
-
-template <typename T>
-Syntax<T> Whole() {
-  return {"N", absl::StrCat("a whole number up to ", std::numeric_limits<T>::max()),
-          [](const std::string& text) {
-            T value = 0;
-            return absl::SimpleAtoi(text, &value) ? std::optional(value) : std::nullopt;
-          }};
-}
-
-Syntax<double> Real() {
-  return {"X", "a number", [](const std::string& text) {
-            double value = 0;
-            return absl::SimpleAtod(text, &value) ? std::optional(value) : std::nullopt;
-          }};
-}
-
-// Binary units, as in Spark.
-std::optional<int64_t> ParseSize(const std::string& text) {
-  const std::string lower = absl::AsciiStrToLower(text);
-  std::string_view size = absl::StripSuffix(lower, "b");
-  const size_t unit = size.empty() ? size.npos : std::string_view("kmgt").find(size.back());
-  if (unit == size.npos) return std::nullopt;
-  size.remove_suffix(1);
-  const int64_t scale = int64_t{1} << (10 * (unit + 1));
-  int64_t count = 0;
-  if (!absl::SimpleAtoi(size, &count) || count < 0 ||
-      count > std::numeric_limits<int64_t>::max() / scale) {
-    return std::nullopt;
-  }
-  return count * scale;
-}
-
-Syntax<int64_t> Size() { return {"SIZE", "a size such as 512m or 2g", ParseSize}; }
-
-template <typename T>
-Syntax<T> OneOf(const std::vector<std::pair<std::string, T>>& choices) {
-  const std::string names = absl::StrJoin(
-      choices, "|", [](std::string* out, const auto& choice) { out->append(choice.first); });
-  return {names, names, [choices](const std::string& text) {
-            const auto choice = std::ranges::find(choices, text, &std::pair<std::string, T>::first);
-            return choice == choices.end() ? std::nullopt : std::optional(choice->second);
-          }};
-}
-
-template <typename Target, typename T>
-CLI::Option* AddFlag(CLI::App& app, const std::string& name, Target& target,
-                     const Syntax<T>& syntax, const std::string& help) {
-  const auto store = [&target, name, syntax](const std::string& text) {
-    const std::optional<T> value = syntax.parse(text);
-    if (!value.has_value()) {
-      throw CLI::ValidationError(
-          absl::StrCat(name, " needs ", syntax.expected, ", not '", text, "'"));
-    }
-    target = T{*value};
-  };
-  return app.add_option_function<std::string>(name, store, help)->type_name(syntax.placeholder);
-}
-
-std::string WithDefault(std::string_view help, const absl::AlphaNum& value) {
-  return absl::StrCat(help, " (default: ", value, ")");
-}
 
 void AddFileFlags(CLI::App& app, TrainCommand& train) {
   AddFlag(app, "--data", train.fit.data, Text("URI"), "The dataset: a folder of IDX files")
@@ -139,27 +55,12 @@ void AddTrainingFlags(CLI::App& app, FitOptions& fit) {
           "Tuned kernels, or LibTorch only (default: auto)");
 }
 
-void AddClusterFlags(CLI::App& app, ContextOptions& context) {
-  using Transport = ContextOptions::Transport;
-  app.option_defaults()->group("CLUSTER");
-  AddFlag(app, "--master", context.master, Text("local"), "Run executors on this machine");
-  const auto check_mode = [](const std::string& mode) {
-    if (mode == "client") return;
-    throw CLI::ValidationError(
-        absl::StrCat("--deploy-mode must be client with --master local, not '", mode, "'"));
-  };
-  app.add_option_function<std::string>("--deploy-mode", check_mode, "Run the driver here")
-      ->type_name("client");
-  AddFlag(app, "--name", context.name, Text("NAME"), WithDefault("The job's name", context.name));
-  AddFlag(app, "--num-executors", context.num_executors, Whole<int>(),
-          WithDefault("Executor processes", context.num_executors));
-  AddFlag(app, "--executor-cores", context.executor_cores, Whole<int>(),
-          WithDefault("Cores for each executor", context.executor_cores));
-  AddFlag(app, "--executor-memory", context.executor_memory_bytes, Size(),
-          "Refuse a job that needs more in an executor, such as 2g (default: no limit)");
-  AddFlag(app, "--transport", context.transport,
-          OneOf<Transport>({{"auto", Transport::kAuto}, {"grpc", Transport::kGrpc}}),
-          "Shared memory where possible, or always gRPC (default: auto)");
+void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {
+  using Verb = ManageCommand::Verb;
+  AddFlag(app, "job", manage.job, Text("NAME"), "Its --name or NAME-ID. A final * matches any rest")->required(verb != Verb::kStatus);
+  if (verb == Verb::kLogs) app.add_flag("-f,--follow", manage.follow, "Go on until the job ends");
+  AddAccessFlags(app, manage.launch);
+  app.callback([&manage, verb] { manage.verb = verb; });
 }
 
 void AddFetchFlags(CLI::App& app, FetchOptions& fetch) {
@@ -179,25 +80,36 @@ absl::Status UsageError(const CLI::App& root, std::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(cause, "; see `", command, " --help`"));
 }
 
-}  // namespace
-
-absl::StatusOr<CliCommand> ParseCommandLine(int argc, const char* const* argv) {
+absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments, const LaunchOptions& defaults) {
   CLI::App app("Data-parallel training on CPUs.", "podring");
   app.set_version_flag("--version", "podring " PODRING_VERSION);
   app.require_subcommand(1);
 
-  TrainCommand train;
+  LaunchOptions launch = defaults;
+  TrainCommand train = {.save = {.overwrite = defaults.overwrite}};
   CLI::App& train_app = *app.add_subcommand("train", "Train a model, evaluate it and save it");
   AddFileFlags(train_app, train);
   AddTrainingFlags(train_app, train.fit);
-  AddClusterFlags(train_app, train.context);
+  CLI::App& doctor_app = *app.add_subcommand("doctor", "Check a cluster ahead of time");
+  for (CLI::App* job : {&train_app, &doctor_app}) {
+    AddLaunchFlags(*job, launch);
+    job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
+  }
+  app.add_subcommand("submit", "Take spark-submit's options, and then a podring command");
+
+  using Verb = ManageCommand::Verb;
+  ManageCommand manage = {.launch = defaults};
+  if (defaults.context.master == "local") manage.launch.context.master = "k8s";
+  AddManageFlags(*app.add_subcommand("status", "Show jobs on Kubernetes"), manage, Verb::kStatus);
+  AddManageFlags(*app.add_subcommand("logs", "Print a job's log"), manage, Verb::kLogs);
+  AddManageFlags(*app.add_subcommand("kill", "End a job and delete it"), manage, Verb::kKill);
 
   FetchOptions fetch;
   CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
   AddFetchFlags(*data_app.add_subcommand("fetch", "Download a dataset and verify it"), fetch);
 
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
     return PrintCommand{app.help()};
   } catch (const CLI::CallForVersion&) {
@@ -208,9 +120,30 @@ absl::StatusOr<CliCommand> ParseCommandLine(int argc, const char* const* argv) {
     if (unknown.empty()) return UsageError(app, error.what());
     return UsageError(app, absl::StrCat("unknown argument '", unknown.front(), "'"));
   }
-  if (train_app.parsed()) return train;
+  if (train_app.parsed()) return JobCommand{launch, train, OwnArguments(train_app)};
+  if (doctor_app.parsed()) return JobCommand{launch, DoctorCommand{}, OwnArguments(doctor_app)};
+  if (!data_app.parsed()) return manage;
   if (fetch.output.empty()) fetch.output = std::filesystem::path("datasets") / fetch.name;
   return fetch;
+}
+
+absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
+  ABSL_ASSIGN_OR_RETURN(const spark::Submission submission, spark::ParseSubmit(arguments));
+  if (!submission.help.empty()) return PrintCommand{submission.help};
+  ABSL_ASSIGN_OR_RETURN(CliCommand command, Parse(submission.application, submission.launch));
+  if (std::holds_alternative<FetchOptions>(command) && submission.launch.context.master != "local") {
+    return absl::InvalidArgumentError("`data fetch` does not run on executors; run it without `submit`, or apply k8s/manifests/dataset.yaml");
+  }
+  if (auto* manage = std::get_if<ManageCommand>(&command)) manage->must_match = false;
+  for (const std::string& warning : submission.warnings) spdlog::warn("{}", warning);
+  return command;
+}
+
+}  // namespace
+
+absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments) {
+  const bool submit = !arguments.empty() && arguments.front() == "submit";
+  return submit ? ParseSubmit(std::span(arguments).subspan(1)) : Parse(arguments, {});
 }
 
 }  // namespace podring

@@ -4,9 +4,11 @@
 
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "data/fetch.h"
-#include "driver/cli/train.h"
+#include "driver/cli/job.h"
+#include "driver/cli/manage.h"
 
 namespace podring {
 
@@ -15,9 +17,9 @@ struct PrintCommand {
   std::string text;
 };
 
-using CliCommand = std::variant<PrintCommand, TrainCommand, FetchOptions>;
+using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, FetchOptions>;
 
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.
-absl::StatusOr<CliCommand> ParseCommandLine(int argc, const char* const* argv);
+absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments);
 
 }  // namespace podring

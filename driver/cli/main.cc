@@ -9,24 +9,25 @@
 #include "driver/cli/command_line.h"
 #include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"
-#include "driver/cli/train.h"
 
 namespace podring {
 namespace {
 
-ExitCode Run(const PrintCommand& command) {
+int Run(const PrintCommand& command) {
   std::fputs(command.text.c_str(), stdout);
   return kSucceeded;
 }
 
-ExitCode Run(TrainCommand command) {
-  command.context.stop = StopOnInterrupt();
-  const ExitCode code = Train(std::move(command));
+int Run(JobCommand command) {
+  command.launch.context.stop = StopOnInterrupt();
+  const int code = RunJob(std::move(command));
   if (code != kSucceeded) ExitIfInterrupted();
   return code;
 }
 
-ExitCode Run(const FetchOptions& options) {
+int Run(const ManageCommand& command) { return Manage(command); }
+
+int Run(const FetchOptions& options) {
   const absl::Status fetched = FetchDataset(options);
   if (!fetched.ok()) return RefuseOrFail(fetched);
   spdlog::info("{} is in {}", options.name, options.output.string());
@@ -38,7 +39,7 @@ ExitCode Run(const FetchOptions& options) {
 
 int main(int argc, char** argv) try {
   podring::InitLogging("podring");
-  const absl::StatusOr<podring::CliCommand> command = podring::ParseCommandLine(argc, argv);
+  const absl::StatusOr<podring::CliCommand> command = podring::ParseCommandLine({argv + 1, argv + argc});
   if (!command.ok()) return podring::RefuseOrFail(command.status());
   return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
 } catch (const std::exception& error) {

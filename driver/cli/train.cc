@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,10 +15,10 @@ std::string Count(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-void LogStart(const TrainCommand& command) {
+void LogStart(const ContextOptions& context, const TrainCommand& command) {
   spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
-               Count(command.context.num_executors, "executor"),
-               Count(command.context.executor_cores, "core"));
+               Count(context.num_executors, "executor"),
+               Count(context.executor_cores, "core"));
   if (command.save.output.empty()) spdlog::warn("there is no --output, so nothing will be saved");
 }
 
@@ -40,9 +41,14 @@ void LogEvaluation(const Evaluation& test) {
 
 }  // namespace
 
-ExitCode Train(TrainCommand command) {
-  absl::StatusOr<Context> context = Context::Create(command.context);
-  if (!context.ok()) return RefuseOrFail(context.status());
+ExitCode Train(Launcher launcher, TrainCommand command) {
+  const ContextOptions options = launcher.options().context;
+  std::optional<Context> context = std::move(launcher).IntoContext();
+  // Ending the executors first puts their last lines before the cause.
+  const auto conclude = [&](ExitCode (*report)(const absl::Status&), const absl::Status& error) {
+    context.reset();
+    return report(error);
+  };
   const bool saving = !command.save.output.empty();
   if (saving) {
     const absl::Status usable = context->CheckOutput(command.save);
@@ -52,13 +58,13 @@ ExitCode Train(TrainCommand command) {
   // Nothing is logged until the first step, so that a refusal is the only line.
   ProgressDisplay display;
   command.fit.on_progress = [&](const Progress& progress) {
-    if (progress.step == 1) LogStart(command);
+    if (progress.step == 1) LogStart(options, command);
     display.Show(progress);
   };
   const absl::StatusOr<TrainedModel> model = context->Fit(command.fit);
   display.Clear();
-  if (!model.ok()) return RefuseOrFail(model.status());
-  LogFit(model->summary(), command.context.executor_cores);
+  if (!model.ok()) return conclude(RefuseOrFail, model.status());
+  LogFit(model->summary(), options.executor_cores);
 
   const absl::StatusOr<Evaluation> evaluation = context->Evaluate(*model);
   if (!evaluation.ok()) return Fail(evaluation.status());
@@ -67,7 +73,7 @@ ExitCode Train(TrainCommand command) {
   if (saving) {
     command.save.evaluation = *evaluation;
     const absl::Status saved = context->Save(*model, command.save);
-    if (!saved.ok()) return Fail(saved);
+    if (!saved.ok()) return conclude(Fail, saved);
     spdlog::info("saved to {}", command.save.output);
   }
   return kSucceeded;

@@ -1,34 +1,14 @@
-"""`podring data fetch`, against a server on this machine.
+"""`podring data fetch`, against a server on this machine."""
 
-Only the makers' own files pass the check, and Debian's copies are recompressed. So tests/data
-covers a download that succeeds, with sums of its own.
-"""
-
-import contextlib
-import functools
+import gzip
 import hashlib
-import http.server
 import os
 import re
-import threading
 
 import pytest
 
 from tests.e2e.results import assert_refused
-from tests.support import write_idx_dataset
-
-
-@contextlib.contextmanager
-def mirror_of(folder):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+from tests.support import mirror_of, write_idx_dataset
 
 
 @pytest.fixture
@@ -53,6 +33,15 @@ def test_keeps_no_file_with_the_wrong_sum(fetch, tmp_path, flags, folder):
     assert result.returncode == 1
     assert served in result.stderr.splitlines()[-1]
     assert not list((tmp_path / folder).iterdir())
+
+
+def test_takes_the_real_files_however_they_are_compressed(fetch, fashion_mnist, tmp_path):
+    assert fetch(fashion_mnist, "fashion-mnist").returncode == 0
+    fetched = sorted((tmp_path / "datasets/fashion-mnist").iterdir())
+    assert [len(gzip.decompress(path.read_bytes())) for path in fetched] == [
+        16 + 10_000 * 784, 8 + 10_000, 16 + 60_000 * 784, 8 + 60_000]
+    # They are kept, so a mirror that has nothing will do.
+    assert fetch(tmp_path, "fashion-mnist").returncode == 0
 
 
 def test_reports_a_mirror_that_lacks_the_files(fetch, tmp_path):

@@ -24,16 +24,24 @@ namespace podring {
 struct ContextOptions {
   enum class Transport { kAuto, kGrpc };
 
+  struct Kubernetes {
+    std::string image;
+    std::string name_space;    // Default: the kubeconfig's.
+    std::string pod_template;  // A file, or JSON itself, for volumes and all else about the pods.
+    std::string driver_host;   // Default: this machine's address on the way to the API server.
+  };
+
   std::string name = "podring";
-  std::string master = "local";
+  std::string master = "local";  // Or "k8s", or "k8s://https://HOST:PORT".
   int num_executors = 2;
   int executor_cores = 1;
-  std::optional<int64_t> executor_memory_bytes;  // Default: no limit.
+  std::optional<int64_t> executor_memory_bytes;  // Default: no limit, or 1 GiB for a pod.
   Transport transport = Transport::kAuto;        // Shared memory if all executors are on one host.
   std::string executor_program;  // Default: podring-executor, beside the running program.
   std::chrono::milliseconds startup_timeout = std::chrono::minutes(2);
   // A stop request, from any thread, cancels the running Fit or Evaluate and all later ones.
   std::stop_token stop;
+  Kubernetes kubernetes;
 };
 
 // Where training stands.
@@ -139,6 +147,7 @@ class Context {
   absl::Status Save(const TrainedModel& model, const SaveOptions& options);
 
  private:
+  friend class Launcher;
   class Impl;
 
   explicit Context(std::unique_ptr<Impl> impl);

@@ -1,0 +1,146 @@
+#include "driver/cli/cluster_mode.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "driver/cli/outcome.h"
+#include "k8s/anchor.h"
+#include "k8s/log_relay.h"
+#include "k8s/objects.h"
+#include "k8s/pod_watcher.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+using k8s::Json;
+
+constexpr absl::Duration kLogGrace = absl::Seconds(10);
+
+absl::Status Upload(const Submission& submission) {
+  for (const auto& [from, to] : submission.uploads) {
+    std::error_code error;
+    // The driver is another user.
+    constexpr fs::perms kReadable = fs::perms::owner_all | fs::perms::group_read | fs::perms::others_read;
+    fs::create_directory(submission.upload_folder, error);
+    if (!error) fs::permissions(submission.upload_folder, kReadable | fs::perms::group_exec | fs::perms::others_exec, error);
+    if (!error) fs::copy_file(from, to, error);
+    if (!error) fs::permissions(to, kReadable, error);
+    if (error) {
+      return absl::InvalidArgumentError(absl::StrCat("cannot copy ", from.string(), " to ", to.string(), ": ", error.message(),
+                                                     "; --upload-path must be mounted here as it is in the driver's pod"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+class SubmittedJob {
+ public:
+  SubmittedJob(k8s::Client& client, const Submission& submission, const ContextOptions& context)
+      : client_(client), submission_(submission), name_(submission.name.driver()), timeout_(absl::FromChrono(context.startup_timeout)), stop_(context.stop) {}
+
+  absl::Status Create() {
+    ABSL_RETURN_IF_ERROR(client_.LocalAddress(stop_).status());
+    const absl::StatusOr<Json> job = client_.Create(k8s::kJobs, submission_.job, stop_);
+    may_exist_ = job.ok() || absl::IsCancelled(job.status());
+    if (!job.ok()) return k8s::Refused("create Job " + name_, job.status());
+    if (submission_.secret.is_null()) return absl::OkStatus();
+    return k8s::Refused("create Secret " + name_, client_.Create(k8s::kSecrets, k8s::OwnedBy(*job, submission_.secret), stop_).status());
+  }
+
+  // Returns the driver's state once it has run and ended.
+  absl::StatusOr<k8s::PodState> Follow() {
+    const absl::Time submitted = absl::Now();
+    k8s::PodWatcher watcher(client_, absl::StrCat(k8s::kOwnerJobLabel, "=", name_));
+    k8s::LogRelay log(client_);
+    while (true) {
+      ABSL_RETURN_IF_ERROR(watcher.AwaitChange(stop_));
+      const k8s::PodWatcher::States states = watcher.states();
+      if (states.empty()) {
+        ABSL_RETURN_IF_ERROR(CheckPodless(absl::Now() - submitted));
+        continue;
+      }
+      const auto& [pod, state] = *states.begin();
+      // Airflow's spark-submit hook looks for these words, and for "exit code".
+      if (std::exchange(pod_, pod).empty()) spdlog::info("pod name: {}", pod);
+      log.Follow(pod, state);
+      if (state.phase == k8s::PodState::Phase::kEnded) {
+        if (!state.has_log) return state.problem;
+        log.Drain(kLogGrace);
+        return state;
+      }
+      if (!state.has_log && watcher.Stalled(pod, timeout_)) return k8s::LatePod(pod, state, k8s::EventsOf(client_, pod, stop_));
+    }
+  }
+
+  void Delete() const {
+    if (may_exist_) k8s::DeleteOnExit(client_, k8s::kJobs, name_);
+  }
+
+ private:
+  // When the Job's controller is refused its pod, only an event says so.
+  absl::Status CheckPodless(absl::Duration waited) const {
+    if (waited < absl::Seconds(1)) return absl::OkStatus();
+    const std::string warning = k8s::LastWarning(k8s::EventsOf(client_, name_, stop_));
+    if (!warning.empty()) return k8s::Refused("create the pod of Job " + name_, absl::FailedPreconditionError(warning));
+    if (waited < timeout_) return absl::OkStatus();
+    return absl::DeadlineExceededError(absl::StrCat("Job ", name_, " got no pod in time; check the cluster's Job controller"));
+  }
+
+  k8s::Client& client_;
+  const Submission& submission_;
+  std::string name_;
+  absl::Duration timeout_;
+  std::stop_token stop_;
+  bool may_exist_ = false;
+  std::string pod_;
+};
+
+int Report(const std::string& job, const k8s::PodState& driver) {
+  const int code = driver.exit_code.value_or(kJobFailed);
+  // podring's own failures are explained in the log above.
+  if (!driver.exit_code || code > kBadInput) Fail(driver.problem);
+  spdlog::info("job {} {}, exit code: {}", job, code == 0 ? "succeeded" : "failed", code);
+  return code;
+}
+
+absl::StatusOr<int> Submit(const LaunchOptions& launch, const Submission& submission) {
+  if (!submission.bad_paths.empty()) return submission.bad_paths.front();
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client, k8s::Client::Create(launch.deployment.access));
+  absl::Cleanup remove_uploads = [&] {
+    std::error_code ignored;
+    if (!submission.uploads.empty()) fs::remove_all(submission.upload_folder, ignored);
+  };
+  ABSL_RETURN_IF_ERROR(Upload(submission));
+
+  SubmittedJob job(*client, submission, launch.context);
+  absl::Cleanup delete_job = [&] { job.Delete(); };
+  ABSL_RETURN_IF_ERROR(job.Create());
+  spdlog::info("submitted Job {} in namespace {}", submission.name.driver(), client->name_space());
+  if (launch.detach) {
+    std::puts(submission.name.id.c_str());
+    std::move(delete_job).Cancel();
+    std::move(remove_uploads).Cancel();
+    return kSucceeded;
+  }
+  ABSL_ASSIGN_OR_RETURN(const k8s::PodState driver, job.Follow());
+  std::move(delete_job).Cancel();
+  return Report(submission.name.id, driver);
+}
+
+}  // namespace
+
+int RunInCluster(const Launcher& launcher, const Errand& errand) {
+  const absl::StatusOr<Submission> submission = PlanSubmission(launcher, errand);
+  if (!submission.ok()) return RefuseOrFail(submission.status());
+  const absl::StatusOr<int> code = Submit(launcher.options(), *submission);
+  return code.ok() ? *code : RefuseOrFail(code.status());
+}
+
+}  // namespace podring

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "driver/cli/submission.h"
+#include "driver/launcher.h"
+
+namespace podring {
+
+// Submits the errand and, unless it is to be detached, follows its driver to the end. Returns the
+// driver's exit code. A driver that cannot start, or a stop request, deletes the job.
+int RunInCluster(const Launcher& launcher, const Errand& errand);
+
+}  // namespace podring

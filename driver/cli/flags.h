@@ -1,0 +1,79 @@
+// Flags whose values are read strictly. CLI11's own conversions take "" for 0 and "010" for 8.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/time/time.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace podring {
+
+template <typename T>
+struct Syntax {
+  std::string placeholder;  // For --help.
+  // An error's message follows the flag's name.
+  std::function<absl::StatusOr<T>(const std::string&)> parse;
+};
+
+absl::Status Needs(std::string_view expected, std::string_view text);
+
+Syntax<std::string> Text(std::string placeholder);
+Syntax<double> Real();
+Syntax<int64_t> Size();
+Syntax<absl::Duration> Duration();
+
+template <typename T>
+Syntax<T> Whole(T most = std::numeric_limits<T>::max()) {
+  return {"N", [most](const std::string& text) -> absl::StatusOr<T> {
+            T value = 0;
+            if (absl::SimpleAtoi(text, &value) && value <= most) return value;
+            return Needs(absl::StrCat("a whole number up to ", most), text);
+          }};
+}
+
+template <typename T>
+Syntax<T> OneOf(const std::vector<std::pair<std::string, T>>& choices) {
+  const std::string names = absl::StrJoin(
+      choices, "|", [](std::string* out, const auto& choice) { out->append(choice.first); });
+  return {names, [=](const std::string& text) -> absl::StatusOr<T> {
+            const auto choice = std::ranges::find(choices, text, &std::pair<std::string, T>::first);
+            if (choice == choices.end()) return Needs(names, text);
+            return choice->second;
+          }};
+}
+
+// Hands each value of the flag to `take`, whose error refuses the command line.
+CLI::Option* AddRawFlag(CLI::App& app, const std::string& name, const std::string& placeholder,
+                        std::function<absl::Status(const std::string&)> take, const std::string& help);
+
+template <typename T, typename Take>
+CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& syntax, Take take, const std::string& help) {
+  const auto parse_and_take = [parse = syntax.parse, take](const std::string& text) {
+    const absl::StatusOr<T> value = parse(text);
+    if (value.ok()) take(*value);
+    return value.status();
+  };
+  return AddRawFlag(app, name, syntax.placeholder, parse_and_take, help);
+}
+
+template <typename Target, typename T>
+CLI::Option* AddFlag(CLI::App& app, const std::string& name, Target& target, const Syntax<T>& syntax, const std::string& help) {
+  return AddAction(app, name, syntax, [&target](const T& value) { target = value; }, help);
+}
+
+// Lets a flag be given any number of times.
+void Repeatable(CLI::Option* flag);
+
+std::string WithDefault(std::string_view help, const absl::AlphaNum& value);
+
+}  // namespace podring

@@ -1,0 +1,82 @@
+#include "driver/cli/job.h"
+
+#include <absl/status/status_macros.h>
+#include <spdlog/spdlog.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "driver/cli/cluster_mode.h"
+#include "driver/cli/submission.h"
+#include "driver/job_files.h"
+#include "driver/job_spec.h"
+#include "driver/kubernetes_cluster.h"
+#include "driver/launcher.h"
+#include "k8s/api/client.h"
+#include "k8s/api/yaml.h"
+#include "k8s/objects.h"
+
+namespace podring {
+namespace {
+
+using k8s::Json;
+
+bool InClusterMode(const LaunchOptions& launch) {
+  return launch.deploy_mode == LaunchOptions::DeployMode::kCluster;
+}
+
+// What the work needs of a driver's pod, and what can be checked of it before there is one.
+absl::StatusOr<Errand> ErrandOf(const JobCommand& command) {
+  Errand errand = {.arguments = command.arguments};
+  if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
+    ABSL_RETURN_IF_ERROR(MakeJobSpec(command.launch.context, train->fit).status());
+    if (!train->fit.init_weights.empty()) errand.inputs["--init-weights"] = train->fit.init_weights;
+    errand.output = train->save.output;
+    if (command.launch.overwrite && !errand.output.empty()) {
+      std::erase(errand.arguments, "--overwrite");
+      errand.arguments.emplace_back("--overwrite");
+    }
+  }
+  return errand;
+}
+
+absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand& errand) {
+  const LaunchOptions& launch = launcher.options();
+  if (!InClusterMode(launch)) {
+    const absl::Status readable = ReadJobFiles(launch.files, launch.archives).status();
+    if (!readable.ok()) spdlog::warn("{}", readable.message());
+    return PreviewExecutors(launch.context, launch.deployment, launcher.executor_template());
+  }
+  ABSL_ASSIGN_OR_RETURN(const Submission submission, PlanSubmission(launcher, errand));
+  for (const absl::Status& fault : submission.bad_paths) spdlog::warn("{}", fault.message());
+  std::vector<Json> objects(1, submission.job);
+  if (!submission.secret.is_null()) objects.push_back(k8s::OwnedBy(submission.job, k8s::Redacted(submission.secret)));
+  return objects;
+}
+
+ExitCode DryRun(const Launcher& launcher, const Errand& errand) {
+  absl::StatusOr<std::vector<Json>> objects = Preview(launcher, errand);
+  if (!objects.ok()) return RefuseOrFail(objects.status());
+  const std::string name_space = k8s::ConfiguredNamespace(launcher.options().deployment.access);
+  for (Json& object : *objects) {
+    object["metadata"]["namespace"] = name_space;
+    std::printf("---\n%s", k8s::ToYaml(object).c_str());
+  }
+  return kSucceeded;
+}
+
+}  // namespace
+
+int RunJob(JobCommand command) {
+  absl::StatusOr<Launcher> launcher = Launcher::Create(command.launch);
+  if (!launcher.ok()) return RefuseOrFail(launcher.status());
+  const absl::StatusOr<Errand> errand = ErrandOf(command);
+  if (!errand.ok()) return RefuseOrFail(errand.status());
+
+  if (command.launch.dry_run) return DryRun(*launcher, *errand);
+  if (InClusterMode(command.launch)) return RunInCluster(*launcher, *errand);
+  if (auto* train = std::get_if<TrainCommand>(&command.work)) return Train(*std::move(launcher), std::move(*train));
+  return Doctor(*launcher);
+}
+
+}  // namespace podring

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "driver/cli/doctor.h"
+#include "driver/cli/launch_options.h"
+#include "driver/cli/outcome.h"
+#include "driver/cli/train.h"
+
+namespace podring {
+
+// A command that needs executors.
+struct JobCommand {
+  LaunchOptions launch;
+  std::variant<TrainCommand, DoctorCommand> work;
+  std::vector<std::string> arguments;  // That ask for `work`, for a driver elsewhere.
+};
+
+// Runs it here, submits it or prints its objects. Returns the exit code.
+int RunJob(JobCommand command);
+
+}  // namespace podring

@@ -1,0 +1,140 @@
+#include "driver/cli/submission.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/range.h"
+#include "data/files.h"
+#include "driver/job_files.h"
+#include "driver/kubernetes_cluster.h"
+#include "k8s/objects.h"
+#include "k8s/pod_template.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StrCat;
+using k8s::Json;
+
+constexpr const char* kFilesFolder = "/etc/podring/files";
+constexpr int64_t kSecretBytes = 900 << 10;  // A Secret holds 1 MiB.
+
+// Finds a way to the driver's pod for each file.
+class Courier {
+ public:
+  Courier(Submission& submission, std::vector<std::string> mounts) : submission_(submission), mounts_(std::move(mounts)) {}
+
+  // Returns the file's path in the pod.
+  std::string Carry(const std::string& flag, const std::string& uri) {
+    const absl::StatusOr<std::string> carried = TryCarry(uri);
+    if (carried.ok()) return *carried;
+    submission_.bad_paths.push_back(absl::InvalidArgumentError(StrCat(flag, ": ", carried.status().message())));
+    return uri;
+  }
+
+  const k8s::SecretData& small_files() const { return small_files_; }
+
+ private:
+  absl::StatusOr<std::string> TryCarry(const std::string& uri) {
+    ABSL_ASSIGN_OR_RETURN(const fs::path path, LocalPath(uri));
+    if (k8s::IsUnder(path, mounts_)) return path.string();
+    ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+    const std::string name = StrCat("file-", count_++);
+    if (file.size() <= room_) {
+      ABSL_ASSIGN_OR_RETURN(small_files_[name], ReadFile(path, room_));
+      room_ -= file.size();
+      return StrCat(kFilesFolder, "/", name);
+    }
+    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
+      return BadFile(path, "is too large to travel with the job; put it on a volume, or pass an --upload-path that is on a volume of the driver and is mounted here too");
+    }
+    return submission_.uploads.emplace(path, submission_.upload_folder / name).first->second.string();
+  }
+
+  Submission& submission_;
+  std::vector<std::string> mounts_;
+  k8s::SecretData small_files_;
+  int count_ = 0;
+  int64_t room_ = kSecretBytes;
+};
+
+// In its pod, the driver runs in client mode.
+std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
+  const ContextOptions& context = launch.context;
+  const k8s::Deployment& deployment = launch.deployment;
+  std::vector<std::string> arguments = {
+      "--master=k8s",
+      "--name=" + context.name,
+      StrCat("--num-executors=", context.num_executors),
+      StrCat("--executor-cores=", context.executor_cores),
+      "--startup-timeout=" + absl::FormatDuration(absl::FromChrono(context.startup_timeout)),
+      "--driver-lost-timeout=" + absl::FormatDuration(deployment.driver_lost_timeout)};
+  if (context.executor_memory_bytes) {
+    arguments.push_back(StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
+  }
+  if (deployment.driver_port != 0) arguments.push_back(StrCat("--driver-port=", deployment.driver_port));
+  if (!deployment.queue.empty()) arguments.push_back("--queue=" + deployment.queue);
+  if (deployment.keep_executors) arguments.emplace_back("--keep-executors");
+  return arguments;
+}
+
+absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier, std::vector<std::string>& arguments) {
+  for (const auto& [flag, uri] : errand.inputs) {
+    std::ranges::replace(arguments, StrCat(flag, "=", uri), StrCat(flag, "=", courier.Carry(flag, uri)));
+  }
+  for (const auto& [flag, files] : {std::pair("--files", &launch.files), std::pair("--archives", &launch.archives)}) {
+    for (const std::string& argument : *files) {
+      ABSL_ASSIGN_OR_RETURN(const FileArgument file, ParseFileArgument(argument));
+      arguments.push_back(StrCat(flag, "=", courier.Carry(flag, file.path), "#", file.name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckOutput(const std::string& uri, const Launcher& launcher, std::span<const std::string> driver_mounts) {
+  if (uri.empty() || launcher.ExecutorsSee(uri)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const fs::path path, LocalPath(uri));
+  if (k8s::IsUnder(path, driver_mounts)) return absl::OkStatus();
+  return absl::InvalidArgumentError(StrCat("--output ", uri, " is on no volume, so it would vanish with the driver's pod; put it under a --volume, or use --deploy-mode client"));
+}
+
+}  // namespace
+
+absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand) {
+  const LaunchOptions& launch = launcher.options();
+  ABSL_ASSIGN_OR_RETURN(Json driver, k8s::PodTemplate(launch.deployment.driver));
+  Json executor = launcher.executor_template();
+  if (k8s::ImageOf(driver).empty()) return NoImage();
+
+  Submission submission = {.name = k8s::JobName::New(launch.context.name)};
+  ABSL_ASSIGN_OR_RETURN(submission.upload_folder, LocalPath(launch.deployment.upload_path));
+  submission.upload_folder /= "podring-upload-" + submission.name.id;
+  const std::vector<std::string> mounts = k8s::LastingMounts(driver);
+  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok()) submission.bad_paths.push_back(std::move(lost));
+
+  std::vector<std::string> arguments = errand.arguments;
+  Courier courier(submission, mounts);
+  ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
+  std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
+  if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid)) {
+    return absl::InvalidArgumentError("an argument is not valid UTF-8, which a pod's must be; use other names");
+  }
+
+  const std::string secret = submission.name.driver();
+  k8s::SecretData data = courier.small_files();
+  if (!data.empty()) k8s::MountSecret(driver, secret, kFilesFolder);
+  k8s::MoveSecretVariables(driver, secret, data);
+  k8s::MoveSecretVariables(executor, secret, data);
+  if (!data.empty()) submission.secret = k8s::Secret(submission.name, secret, data);
+
+  arguments.push_back("--pod-template=" + executor.dump());
+  submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
+  return submission;
+}
+
+}  // namespace podring

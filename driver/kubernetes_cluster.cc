@@ -1,0 +1,218 @@
+#include "driver/kubernetes_cluster.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <spdlog/spdlog.h>
+
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "common/exit_codes.h"
+#include "k8s/anchor.h"
+#include "k8s/log_relay.h"
+#include "k8s/objects.h"
+#include "k8s/own_pod.h"
+#include "k8s/pod_watcher.h"
+
+namespace podring {
+namespace {
+
+using k8s::Json;
+using Phase = k8s::PodState::Phase;
+
+// A kubelet looks at its containers each second, and a busy one reports much later.
+constexpr absl::Duration kStatusLatency = absl::Seconds(15);
+constexpr absl::Duration kLogGrace = absl::Seconds(3);
+// How long a pod may wait before the user hears why.
+constexpr absl::Duration kQuietWait = absl::Seconds(10);
+
+// The objects of the executors, short of their owners.
+struct Blueprint {
+  Blueprint(const ContextOptions& options, const k8s::Deployment& deployment, Json pod_template, k8s::JobName name)
+      : group{.name = std::move(name),
+              .pod_template = std::move(pod_template),
+              .size = {.cores = options.executor_cores},
+              .count = options.num_executors,
+              .queue = deployment.queue},
+        anchor(k8s::AnchorJob(group.name, k8s::ImageOf(group.pod_template), deployment.driver_lost_timeout)) {
+    if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
+    k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
+  }
+
+  Json Secret(const std::string& credentials) const {
+    k8s::SecretData data = secrets;
+    data[k8s::kCredentialsKey] = credentials;
+    return k8s::Secret(group.name, group.name.id, data);
+  }
+
+  k8s::ExecutorGroup group;
+  Json anchor;
+  k8s::SecretData secrets;
+};
+
+// The driver of cluster mode goes on under the name that it was submitted with.
+k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
+  const std::string id = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kJobLabel});
+  return id.empty() ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
+}
+
+class KubernetesCluster final : public Cluster {
+ public:
+  KubernetesCluster(ContextOptions options, k8s::Deployment deployment, Json pod_template)
+      : options_(std::move(options)), deployment_(std::move(deployment)), template_(std::move(pod_template)) {}
+
+  absl::StatusOr<Endpoint> Prepare() override {
+    ABSL_ASSIGN_OR_RETURN(client_, k8s::Client::Create(deployment_.access));
+    ABSL_ASSIGN_OR_RETURN(const std::string address, client_->LocalAddress(options_.stop));
+    own_pod_ = k8s::FindOwnPod(*client_, deployment_.driver_pod, address, options_.stop);
+    if (k8s::ImageOf(template_).empty()) {
+      if (own_pod_.is_null()) return NoImage();
+      k8s::InheritImage(own_pod_, template_);
+    }
+
+    const int port = deployment_.driver_port;
+    // The given host may be a name, a tunnel or a gateway rather than an address of this machine.
+    if (!deployment_.driver_host.empty()) {
+      return Endpoint{.listen_host = "0.0.0.0", .public_host = deployment_.driver_host, .port = port};
+    }
+    if (address.starts_with("127.") || address == "::1") {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "pods cannot reach the driver at ", address, ", its address on the way to ", client_->server(),
+          "; pass a --driver-host that they can reach, or use --deploy-mode cluster"));
+    }
+    return Endpoint{.listen_host = address, .public_host = address, .port = port};
+  }
+
+  absl::Status Launch(const proto::ClusterSpec& /*spec*/, const Invitation& invitation, ExitHandler on_exit) override {
+    Blueprint blueprint(options_, deployment_, template_, NameJob(options_.name, own_pod_));
+    blueprint.group.driver_address = invitation.driver_address;
+    group_ = blueprint.group;
+    ABSL_RETURN_IF_ERROR(anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(options_.stop));
+    const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
+    ABSL_RETURN_IF_ERROR(k8s::Refused("create Secret " + group_.name.id, client_->Create(k8s::kSecrets, secret, options_.stop).status()));
+
+    watcher_.emplace(*client_, group_.name.executor_selector());
+    logs_.emplace(*client_);
+    monitor_ = std::jthread([this, on_exit = std::move(on_exit)](const std::stop_token& stop) { Monitor(on_exit, stop); });
+    for (int executor = 0; executor < group_.count; ++executor) {
+      Json pod = k8s::ExecutorPod(group_, executor);
+      pod = deployment_.keep_executors ? InOwnPod(std::move(pod)) : k8s::OwnedBy(anchor_->job(), std::move(pod));
+      ABSL_RETURN_IF_ERROR(k8s::Refused("create " + Describe(executor), client_->Create(k8s::kPods, pod, options_.stop).status()));
+    }
+    spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id, group_.count, group_.count == 1 ? "" : "s", client_->name_space());
+    return absl::OkStatus();
+  }
+
+  absl::Status ExplainAbsence(int executor) override {
+    const std::string pod = group_.name.executor(executor);
+    const std::optional<k8s::PodState> state = watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
+    if (!state) return absl::OkStatus();
+    if (state->phase == Phase::kRunning) return k8s::UnreachableDriver(pod, group_.driver_address);
+    return k8s::LatePod(pod, *state, k8s::EventsOf(*client_, pod, options_.stop));
+  }
+
+  absl::Duration exit_latency() const override { return kStatusLatency; }
+
+  std::string Describe(int executor) const override { return "pod " + group_.name.executor(executor); }
+
+  absl::Status Annotate(int executor, absl::Status fault) const override {
+    if (absl::IsAborted(fault)) return fault;  // Training itself went wrong.
+    std::string message = absl::StrCat("in ", Describe(executor), ": ", fault.message());
+    if (absl::IsNotFound(fault)) {
+      const std::string mounts = absl::StrJoin(k8s::LastingMounts(template_), ", ");
+      absl::StrAppend(&message, mounts.empty() ? " (the pod has no volume; add one with --volume)" : absl::StrCat(" (the pod's volumes are at ", mounts, ")"));
+    }
+    return {fault.code(), message};
+  }
+
+  void Stop() override {
+    monitor_ = {};
+    if (watcher_) {
+      for (const auto& [pod, state] : watcher_->states()) {
+        logs_->Follow(pod, state);
+        // It has nothing to show, and would otherwise wait for ever.
+        if (deployment_.keep_executors && !state.has_log) k8s::DeleteOnExit(*client_, k8s::kPods, pod);
+      }
+      logs_->Drain(kLogGrace);
+    }
+    logs_.reset();
+    watcher_.reset();
+    anchor_.reset();
+  }
+
+ private:
+  Json InOwnPod(Json object) const {
+    if (own_pod_.is_null()) return object;
+    const std::string job = k8s::TextAt(own_pod_, {"metadata", "labels", k8s::kOwnerJobLabel});
+    if (!job.empty()) object["metadata"]["labels"][k8s::kDriverLabel] = job;
+    return k8s::OwnedBy(own_pod_, std::move(object));
+  }
+
+  void Monitor(const ExitHandler& on_exit, const std::stop_token& stop) {
+    std::vector<bool> reported(group_.count);
+    bool explained = false;
+    while (true) {
+      const absl::Status watching = watcher_->AwaitChange(stop);
+      if (!watching.ok()) {
+        if (!stop.stop_requested()) on_exit(0, watching);
+        return;
+      }
+      const k8s::PodWatcher::States states = watcher_->states();
+      for (int executor = 0; executor < group_.count; ++executor) {
+        const auto seen = states.find(group_.name.executor(executor));
+        if (seen == states.end() || reported[executor]) continue;
+        const auto& [pod, state] = *seen;
+        logs_->Follow(pod, state);
+        if (state.phase == Phase::kEnded) {
+          reported[executor] = true;
+          on_exit(executor, state.exit_code == kDriverUnreachable ? k8s::UnreachableDriver(pod, group_.driver_address) : state.problem);
+        } else if (!explained && !state.problem.ok() && watcher_->Stalled(pod, kQuietWait)) {
+          explained = true;
+          spdlog::warn("still waiting: {}", state.problem.message());
+        } else if (!explained && state.phase == Phase::kQueued) {
+          explained = true;
+          spdlog::info("waiting for the queue to admit the job");
+        }
+      }
+    }
+  }
+
+  ContextOptions options_;
+  k8s::Deployment deployment_;
+  Json template_;
+  std::unique_ptr<k8s::Client> client_;
+  Json own_pod_;
+  k8s::ExecutorGroup group_;
+  std::optional<k8s::Anchor> anchor_;
+  std::optional<k8s::PodWatcher> watcher_;
+  std::optional<k8s::LogRelay> logs_;
+  std::jthread monitor_;
+};
+
+}  // namespace
+
+absl::Status NoImage() {
+  return absl::InvalidArgumentError("--master k8s needs --image; `make image` builds one");
+}
+
+std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options, const k8s::Deployment& deployment, const Json& pod_template) {
+  return std::make_unique<KubernetesCluster>(options, deployment, pod_template);
+}
+
+absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options, const k8s::Deployment& deployment, const Json& pod_template) {
+  if (k8s::ImageOf(pod_template).empty()) return NoImage();
+  Blueprint blueprint(options, deployment, pod_template, k8s::JobName::New(options.name));
+  blueprint.group.driver_address =
+      absl::StrCat(deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
+                   deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));
+  std::vector<Json> objects = {blueprint.anchor, k8s::OwnedBy(blueprint.anchor, k8s::Redacted(blueprint.Secret("")))};
+  for (int executor = 0; executor < options.num_executors; ++executor) {
+    const Json pod = k8s::ExecutorPod(blueprint.group, executor);
+    objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.anchor, pod));
+  }
+  return objects;
+}
+
+}  // namespace podring

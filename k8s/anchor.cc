@@ -1,0 +1,67 @@
+#include "k8s/anchor.h"
+
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "k8s/diagnosis.h"
+
+namespace podring::k8s {
+namespace {
+
+// False if it was stopped.
+bool Sleep(absl::Duration duration, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(duration), [] { return false; });
+  return !stop.stop_requested();
+}
+
+}  // namespace
+
+Anchor::Anchor(Client& client, Json job)
+    : client_(client), job_(std::move(job)), name_(TextAt(job_, {"metadata", "name"})) {}
+
+Anchor::~Anchor() {
+  renewal_ = {};
+  if (may_exist_) DeleteOnExit(client_, kJobs, name_);
+}
+
+absl::Status Anchor::Create(const std::stop_token& stop) {
+  const absl::Time created = absl::Now();
+  const absl::Duration lifetime = absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
+  absl::StatusOr<Json> job = client_.Create(kJobs, job_, stop);
+  may_exist_ = job.ok() || absl::IsCancelled(job.status());
+  if (!job.ok()) return Refused("create Job " + name_, job.status());
+  job_ = *std::move(job);
+  renewal_ = std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
+  return absl::OkStatus();
+}
+
+void Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
+  // Often enough that the API server may be away for most of a lifetime.
+  while (Sleep(lifetime / 10, stop)) {
+    const int64_t deadline = absl::ToInt64Seconds(absl::Now() - created + lifetime) + 1;
+    const absl::Status renewed = client_.MergePatch(kJobs, name_, {{"spec", {{"activeDeadlineSeconds", deadline}}}}, stop);
+    if (absl::IsNotFound(renewed) || absl::IsCancelled(renewed)) return;
+    if (!renewed.ok()) {
+      spdlog::warn("{}", Refused("renew Job " + name_ + ", which ends the job when it expires", renewed).message());
+    }
+  }
+}
+
+void DeleteOnExit(Client& client, Resource resource, const std::string& name) {
+  std::stop_source deadline;
+  const std::jthread timer([&](const std::stop_token& done) {
+    if (Sleep(absl::Seconds(5), done)) deadline.request_stop();
+  });
+  const absl::Status deleted = client.Delete(resource, name, deadline.get_token());
+  if (deleted.ok()) return;
+  spdlog::warn("cannot delete {}/{}: {}", resource.plural, name,
+               absl::IsCancelled(deleted) ? "the API server does not answer" : deleted.message());
+}
+
+}  // namespace podring::k8s

@@ -1,0 +1,214 @@
+#include "k8s/diagnosis.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "k8s/names.h"
+#include "k8s/objects.h"
+
+namespace podring::k8s {
+namespace {
+
+using absl::StatusCode;
+using absl::StrCat;
+using absl::StrContains;
+using Phase = PodState::Phase;
+
+// A registry may be busy for a moment, and a claim or Secret may be a moment behind its pod.
+constexpr absl::Duration kPullPatience = absl::Seconds(20);
+constexpr absl::Duration kObjectPatience = absl::Seconds(5);
+
+absl::Status Problem(StatusCode code, std::string_view pod, std::string_view what,
+                     std::string_view detail, std::string_view fix) {
+  detail = absl::StripAsciiWhitespace(detail);
+  return {code, StrCat("pod ", pod, " ", what, detail.empty() ? "" : StrCat(" (", detail, ")"), "; ", fix)};
+}
+
+const Json& Find(const Json& list, const char* key, std::string_view value) {
+  static const Json kNone;
+  const auto match = std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
+  return match == list.end() ? kNone : *match;
+}
+
+std::string_view LastLine(std::string_view text) {
+  text = absl::StripTrailingAsciiWhitespace(text);
+  return text.substr(text.rfind('\n') + 1);
+}
+
+class Reader {
+ public:
+  explicit Reader(const Json& pod)
+      : pod_(pod),
+        name_(TextAt(pod, {"metadata", "name"})),
+        role_(TextAt(pod, {"metadata", "labels", kRoleLabel}) == "executor" ? "executor" : "driver"),
+        state_{.container = TextAt(MainContainer(pod), {"name"})} {}
+
+  PodState Read() && {
+    const Json& own = At(Find(At(pod_, {"status", "containerStatuses"}), "name", state_.container), {"state"});
+    state_.has_log = own.contains("running") || own.contains("terminated");
+    const bool failed = TextAt(pod_, {"status", "phase"}) == "Failed";
+    if (own.contains("terminated") || failed) {
+      state_.phase = Phase::kEnded;
+      ReadEnd(At(own, {"terminated"}));
+    } else if (own.contains("running")) {
+      state_.phase = Phase::kRunning;
+    } else if (!At(pod_, {"spec", "schedulingGates"}).empty()) {
+      state_.phase = Phase::kQueued;
+    } else {
+      ReadScheduling();
+      for (const char* kind : {"containerStatuses", "initContainerStatuses"}) {
+        for (const Json& container : At(pod_, {"status", kind})) ReadWaiting(container);
+      }
+    }
+    return std::move(state_);
+  }
+
+ private:
+  void Set(StatusCode code, std::string_view what, std::string_view detail, std::string_view fix,
+           absl::Duration patience = absl::InfiniteDuration()) {
+    state_.problem = Problem(code, name_, what, detail, fix);
+    state_.patience = patience;
+  }
+
+  const Json& Condition(std::string_view type) const {
+    return Find(At(pod_, {"status", "conditions"}), "type", type);
+  }
+
+  void ReadEnd(const Json& end) {
+    const std::string reason = TextAt(end, {"reason"});
+    const Json& disruption = Condition("DisruptionTarget");
+    const Json& code = At(end, {"exitCode"});
+    if (reason == "OOMKilled") {
+      const std::string limit = TextAt(MainContainer(pod_), {"resources", "limits", "memory"});
+      Set(StatusCode::kResourceExhausted, "ran out of memory", limit.empty() ? reason : StrCat(reason, " at its limit of ", limit),
+          StrCat("raise --", role_, "-memory"));
+    } else if (reason == "StartError" || reason == "ContainerCannotRun") {
+      Set(StatusCode::kInvalidArgument, StrCat("cannot run podring from image ", ImageOf(pod_)), TextAt(end, {"message"}),
+          "pass an --image that was built from podring");
+    } else if (code != 0 && TextAt(disruption, {"status"}) == "True") {
+      Set(StatusCode::kUnavailable, "was evicted", TextAt(disruption, {"message"}), "run the job again");
+    } else if (code != 0 && At(pod_, {"metadata"}).contains("deletionTimestamp")) {
+      state_.problem = DeletedPod(name_);
+    } else if (!code.is_number() || !TextAt(pod_, {"status", "reason"}).empty()) {
+      Set(StatusCode::kUnavailable, "was stopped by its node",
+          StrCat(TextAt(pod_, {"status", "reason"}), " ", TextAt(pod_, {"status", "message"})),
+          "check the node and any init containers, and run the job again");
+    } else {
+      state_.exit_code = code.get<int>();
+      Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code), LastLine(TextAt(end, {"message"})), "see its log");
+    }
+  }
+
+  void ReadScheduling() {
+    const Json& scheduled = Condition("PodScheduled");
+    if (TextAt(scheduled, {"status"}) != "False") return;
+    std::string why = TextAt(scheduled, {"message"});
+    why.resize(std::min(why.size(), why.find(" preemption:")));
+    if (StrContains(why, "persistentvolumeclaim \"")) {
+      Set(StatusCode::kNotFound, "needs a claim that is missing", why,
+          "create the claim in the job's namespace, or correct --volume", kObjectPatience);
+    } else if (StrContains(why, "PersistentVolumeClaims") || StrContains(why, "persistent volumes to bind")) {
+      Set(StatusCode::kFailedPrecondition, StrCat("waits for an unbound claim: ", Claims()), why,
+          "give the claim a PersistentVolume or a storage class that provisions one");
+    } else {
+      Set(StatusCode::kResourceExhausted, "cannot be scheduled", why,
+          StrCat("lower --", role_, "-cores or --", role_, "-memory, check --node-selector and --toleration, or raise --startup-timeout to wait for nodes"));
+    }
+  }
+
+  void ReadWaiting(const Json& container) {
+    const std::string reason = TextAt(container, {"state", "waiting", "reason"});
+    const std::string detail = StrCat(reason, ": ", TextAt(container, {"state", "waiting", "message"}));
+    if (StrContains(reason, "Image")) {
+      const bool may_pass = reason == "ErrImagePull" || reason == "ImagePullBackOff";
+      Set(StatusCode::kInvalidArgument, StrCat("cannot get image ", TextAt(container, {"image"})), detail,
+          "check --image, --image-pull-secret and --image-pull-policy", may_pass ? kPullPatience : absl::ZeroDuration());
+    } else if (absl::StartsWith(reason, "CreateContainer")) {
+      Set(StatusCode::kInvalidArgument, "cannot start its container", detail,
+          "create the Secret or ConfigMap that it refers to, or correct its settings", kObjectPatience);
+    }
+  }
+
+  std::string Claims() const {
+    std::vector<std::string> claims;
+    for (const Json& volume : At(pod_, {"spec", "volumes"})) {
+      if (volume.contains("ephemeral")) claims.push_back(StrCat(name_, "-", TextAt(volume, {"name"})));
+      if (volume.contains("persistentVolumeClaim")) claims.push_back(TextAt(volume, {"persistentVolumeClaim", "claimName"}));
+    }
+    return absl::StrJoin(claims, " or ");
+  }
+
+  const Json& pod_;
+  std::string name_;
+  std::string role_;
+  PodState state_;
+};
+
+}  // namespace
+
+PodState ReadPod(const Json& pod) { return Reader(pod).Read(); }
+
+absl::Status DeletedPod(std::string_view pod) {
+  return Problem(StatusCode::kUnavailable, pod, "was deleted", "", "run the job again");
+}
+
+absl::Status LatePod(std::string_view pod, const PodState& state, std::span<const Json> events) {
+  if (!state.problem.ok()) return state.problem;
+  const std::string warning = LastWarning(events);
+  if (StrContains(warning, "Mount") || StrContains(warning, "Attach")) {
+    return Problem(StatusCode::kFailedPrecondition, pod, "cannot mount a volume", warning,
+                   "check --volume, and that its node can reach the storage");
+  }
+  return Problem(StatusCode::kDeadlineExceeded, pod, "did not start in time", warning,
+                 "raise --startup-timeout if its image is still being pulled");
+}
+
+absl::Status UnreachableDriver(std::string_view pod, std::string_view driver_address) {
+  return Problem(StatusCode::kUnavailable, pod, StrCat("cannot reach the driver at ", driver_address), "",
+                 "pass a --driver-host and --driver-port that pods can reach, or use --deploy-mode cluster");
+}
+
+absl::Status Refused(std::string_view action, const absl::Status& refusal) {
+  if (refusal.ok() || absl::IsCancelled(refusal)) return refusal;
+  const std::string_view why = refusal.message();
+  const auto with = [&](StatusCode code, std::string_view fix) {
+    return absl::Status(code, StrCat("cannot ", action, " (", why, "); ", fix));
+  };
+  if (StrContains(why, "exceeded quota") || StrContains(why, "failed quota")) {
+    return with(StatusCode::kResourceExhausted, "ask for fewer or smaller pods, or raise the namespace's ResourceQuota");
+  }
+  if (StrContains(why, "violates PodSecurity")) {
+    return with(StatusCode::kPermissionDenied, "mount storage through a claim, and keep the pod template within the namespace's level");
+  }
+  if (StrContains(why, "error looking up service account")) {
+    return with(StatusCode::kNotFound, "create the service account, or correct --service-account");
+  }
+  if (StrContains(why, "in API group")) {
+    return with(StatusCode::kPermissionDenied, "bind the Role in k8s/manifests/rbac.yaml to that user, or choose another --service-account or --namespace");
+  }
+  if (absl::IsUnauthenticated(refusal)) {
+    return with(StatusCode::kPermissionDenied, "log in again, or check the kubeconfig");
+  }
+  if (absl::IsNotFound(refusal) && StrContains(why, "namespaces")) {
+    return with(StatusCode::kNotFound, "create the namespace, or correct --namespace");
+  }
+  return {refusal.code(), StrCat("cannot ", action, ": ", why)};
+}
+
+std::string LastWarning(std::span<const Json> events) {
+  std::pair<std::string, std::string> last;  // Times in RFC 3339 sort as text.
+  for (const Json& event : events) {
+    if (TextAt(event, {"type"}) != "Warning") continue;
+    last = std::max(last, {std::max(TextAt(event, {"lastTimestamp"}), TextAt(event, {"eventTime"})),
+                           StrCat(TextAt(event, {"reason"}), ": ", TextAt(event, {"message"}))});
+  }
+  return last.second;
+}
+
+}  // namespace podring::k8s

@@ -1,0 +1,32 @@
+#include "k8s/log_relay.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+
+namespace podring::k8s {
+
+void LogRelay::Follow(const std::string& pod, const PodState& state) {
+  if (!state.has_log || followers_.contains(pod)) return;
+  const LogRequest request = {.pod = pod, .container = state.container, .follow = true};
+  followers_[pod] = std::async(std::launch::async, [this, request] {
+    const char* clear_progress_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
+    const auto print = [&](std::string_view line) {
+      std::fprintf(stderr, "%s%.*s\n", clear_progress_bar, static_cast<int>(line.size()), line.data());
+    };
+    const absl::Status read = client_.ReadLog(request, print, stop_.get_token());
+    if (read.ok() || absl::IsCancelled(read) || absl::IsNotFound(read)) return;
+    std::call_once(warned_, [&] {
+      spdlog::warn("{}", Refused("show the log of pod " + request.pod, read).message());
+    });
+  });
+}
+
+void LogRelay::Drain(absl::Duration limit) const {
+  const auto deadline = std::chrono::steady_clock::now() + absl::ToChronoMilliseconds(limit);
+  for (const auto& [pod, follower] : followers_) follower.wait_until(deadline);
+}
+
+}  // namespace podring::k8s

@@ -1,0 +1,30 @@
+// The names and labels by which a job's objects are found.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace podring::k8s {
+
+inline constexpr const char* kJobLabel = "podring/job";    // JobName::id.
+inline constexpr const char* kRoleLabel = "podring/role";  // "driver", "executor" or "anchor".
+// On an anchor whose driver runs in a Job: that Job's name.
+inline constexpr const char* kDriverLabel = "podring/driver";
+inline constexpr const char* kNameAnnotation = "podring/name";  // JobName::given.
+// Kubernetes' own: the Job of a pod, and the container that matters.
+inline constexpr const char* kOwnerJobLabel = "batch.kubernetes.io/job-name";
+inline constexpr const char* kContainerAnnotation = "kubectl.kubernetes.io/default-container";
+
+struct JobName {
+  // Any text will do for `given`.
+  static JobName New(std::string_view given);
+
+  std::string driver() const { return id + "-driver"; }
+  std::string executor(int number) const { return id + "-exec-" + std::to_string(number); }
+  std::string executor_selector() const;
+
+  std::string given;
+  std::string id;  // NAME-ID. With any suffix here it is still a DNS label.
+};
+
+}  // namespace podring::k8s

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <stop_token>
+
+#include "k8s/api/client.h"
+
+namespace podring::k8s {
+
+// PERMISSION_DENIED lists what the client's user lacks of the Role in manifests/rbac.yaml.
+absl::Status CheckPermissions(Client& client, const std::stop_token& stop);
+
+}  // namespace podring::k8s

@@ -51,7 +51,9 @@ std::string Gunzip(std::string_view packed, int64_t max_bytes) {
 absl::Status Verify(std::string_view bytes, const RemoteFile& file, const DownloadLimits& limits) {
   ABSL_ASSIGN_OR_RETURN(const std::string sum, Md5(bytes));
   if (sum == file.md5) return absl::OkStatus();
-  if (!file.unpacked_md5.empty() && Md5(Gunzip(bytes, limits.max_bytes)).value_or("") == file.unpacked_md5) return absl::OkStatus();
+  if (!file.unpacked_md5.empty() &&
+      Md5(Gunzip(bytes, limits.max_bytes)).value_or("") == file.unpacked_md5)
+    return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("has md5 ", sum, ", not the published ", file.md5));
 }
 
@@ -117,7 +119,8 @@ absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(url, limits));
   const absl::Status verified = Verify(bytes, file, limits);
   if (absl::IsDataLoss(verified)) {
-    return absl::DataLossError(absl::StrCat(WithoutCredentials(url), " ", verified.message(), "; try again or use another mirror"));
+    return absl::DataLossError(absl::StrCat(WithoutCredentials(url), " ", verified.message(),
+                                            "; try again or use another mirror"));
   }
   ABSL_RETURN_IF_ERROR(verified);
   return WriteFileAtomically(path, bytes);

@@ -1,16 +1,13 @@
 add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
-                                  local_cluster.cc reports.cc)
+                                  kubernetes_cluster.cc launcher.cc local_cluster.cc reports.cc)
 add_library(podring::podring ALIAS podring_driver)
 target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
-                      PRIVATE podring_data podring_models absl::cleanup absl::synchronization
-                              absl::time nlohmann_json::nlohmann_json utf8_range::utf8_validity)
-
-add_executable(podring cli/command_line.cc cli/interrupts.cc cli/main.cc cli/outcome.cc
-                       cli/progress_display.cc cli/train.cc)
-target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_models CLI11::CLI11)
+                      PRIVATE podring_data podring_job_files podring_k8s podring_models
+                              absl::cleanup absl::synchronization absl::time
+                              nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 add_library(podring_job_files STATIC job_files.cc)
 target_link_libraries(podring_job_files
@@ -18,3 +15,10 @@ target_link_libraries(podring_job_files
                       PRIVATE absl::cleanup LibArchive::LibArchive utf8_range::utf8_validity)
 
 add_subdirectory(spark)
+
+add_executable(podring
+  cli/cluster_mode.cc cli/command_line.cc cli/doctor.cc cli/flags.cc cli/interrupts.cc cli/job.cc
+  cli/launch_flags.cc cli/main.cc cli/manage.cc cli/outcome.cc cli/progress_display.cc
+  cli/submission.cc cli/train.cc)
+target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
+                                      podring_models podring_spark CLI11::CLI11)

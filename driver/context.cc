@@ -60,7 +60,8 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeFitRequest(impl_->launcher().options().context, options));
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request,
+                        MakeFitRequest(impl_->launcher().options().context, options));
   const auto fit = [&](Coordinator& coordinator) { return RunFit(coordinator, request); };
   ABSL_ASSIGN_OR_RETURN(FitRecord record, impl_->WithExecutors(fit));
   return TrainedModel(std::make_shared<TrainedModel::Impl>(TrainedModel::Impl{std::move(record)}));
@@ -75,8 +76,11 @@ absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
 }
 
 absl::Status Context::CheckOutput(const SaveOptions& options) {
-  if (!impl_->launcher().ExecutorsSee(options.output)) return CheckOutputFolder(options.output, options.overwrite);
-  return impl_->WithExecutors([&](Coordinator& coordinator) { return coordinator.CheckOutput(options.output, options.overwrite); });
+  if (!impl_->launcher().ExecutorsSee(options.output))
+    return CheckOutputFolder(options.output, options.overwrite);
+  return impl_->WithExecutors([&](Coordinator& coordinator) {
+    return coordinator.CheckOutput(options.output, options.overwrite);
+  });
 }
 
 absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options) {
@@ -84,8 +88,11 @@ absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options
   OutputFiles files{.model = SerializeSafetensors(record.model, record.weights),
                     .metrics = MetricsJsonl(record.history)};
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));
-  if (!impl_->launcher().ExecutorsSee(options.output)) return WriteOutputFolder(options.output, options.overwrite, files);
-  return impl_->WithExecutors([&](Coordinator& coordinator) { return coordinator.WriteOutput(options.output, options.overwrite, files); });
+  if (!impl_->launcher().ExecutorsSee(options.output))
+    return WriteOutputFolder(options.output, options.overwrite, files);
+  return impl_->WithExecutors([&](Coordinator& coordinator) {
+    return coordinator.WriteOutput(options.output, options.overwrite, files);
+  });
 }
 
 }  // namespace podring

@@ -85,7 +85,8 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, 
 absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options) {
   const std::string& master = options.master;
   if (master != "local" && master != "k8s" && !master.starts_with("k8s://")) {
-    return absl::InvalidArgumentError(absl::StrCat("--master '", master, "' is not supported; use local, k8s or k8s://https://HOST:PORT"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--master '", master, "' is not supported; use local, k8s or k8s://https://HOST:PORT"));
   }
   ABSL_RETURN_IF_ERROR(CheckUtf8("--master", master));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--name", options.name));

@@ -30,13 +30,15 @@ constexpr absl::Duration kQuietWait = absl::Seconds(10);
 
 // The objects of the executors, short of their owners.
 struct Blueprint {
-  Blueprint(const ContextOptions& options, const k8s::Deployment& deployment, Json pod_template, k8s::JobName name)
+  Blueprint(const ContextOptions& options, const k8s::Deployment& deployment, Json pod_template,
+            k8s::JobName name)
       : group{.name = std::move(name),
               .pod_template = std::move(pod_template),
               .size = {.cores = options.executor_cores},
               .count = options.num_executors,
               .queue = deployment.queue},
-        anchor(k8s::AnchorJob(group.name, k8s::ImageOf(group.pod_template), deployment.driver_lost_timeout)) {
+        anchor(k8s::AnchorJob(group.name, k8s::ImageOf(group.pod_template),
+                              deployment.driver_lost_timeout)) {
     if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
     k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
   }
@@ -61,7 +63,9 @@ k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
 class KubernetesCluster final : public Cluster {
  public:
   KubernetesCluster(ContextOptions options, k8s::Deployment deployment, Json pod_template)
-      : options_(std::move(options)), deployment_(std::move(deployment)), template_(std::move(pod_template)) {}
+      : options_(std::move(options)),
+        deployment_(std::move(deployment)),
+        template_(std::move(pod_template)) {}
 
   absl::StatusOr<Endpoint> Prepare() override {
     ABSL_ASSIGN_OR_RETURN(client_, k8s::Client::Create(deployment_.access));
@@ -75,39 +79,51 @@ class KubernetesCluster final : public Cluster {
     const int port = deployment_.driver_port;
     // The given host may be a name, a tunnel or a gateway rather than an address of this machine.
     if (!deployment_.driver_host.empty()) {
-      return Endpoint{.listen_host = "0.0.0.0", .public_host = deployment_.driver_host, .port = port};
+      return Endpoint{
+          .listen_host = "0.0.0.0", .public_host = deployment_.driver_host, .port = port};
     }
     if (address.starts_with("127.") || address == "::1") {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "pods cannot reach the driver at ", address, ", its address on the way to ", client_->server(),
-          "; pass a --driver-host that they can reach, or use --deploy-mode cluster"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("pods cannot reach the driver at ", address, ", its address on the way to ",
+                       client_->server(),
+                       "; pass a --driver-host that they can reach, or use --deploy-mode cluster"));
     }
     return Endpoint{.listen_host = address, .public_host = address, .port = port};
   }
 
-  absl::Status Launch(const proto::ClusterSpec& /*spec*/, const Invitation& invitation, ExitHandler on_exit) override {
+  absl::Status Launch(const proto::ClusterSpec& /*spec*/, const Invitation& invitation,
+                      ExitHandler on_exit) override {
     Blueprint blueprint(options_, deployment_, template_, NameJob(options_.name, own_pod_));
     blueprint.group.driver_address = invitation.driver_address;
     group_ = blueprint.group;
-    ABSL_RETURN_IF_ERROR(anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(options_.stop));
+    ABSL_RETURN_IF_ERROR(
+        anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(options_.stop));
     const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
-    ABSL_RETURN_IF_ERROR(k8s::Refused("create Secret " + group_.name.id, client_->Create(k8s::kSecrets, secret, options_.stop).status()));
+    ABSL_RETURN_IF_ERROR(
+        k8s::Refused("create Secret " + group_.name.id,
+                     client_->Create(k8s::kSecrets, secret, options_.stop).status()));
 
     watcher_.emplace(*client_, group_.name.executor_selector());
     logs_.emplace(*client_);
-    monitor_ = std::jthread([this, on_exit = std::move(on_exit)](const std::stop_token& stop) { Monitor(on_exit, stop); });
+    monitor_ = std::jthread([this, on_exit = std::move(on_exit)](const std::stop_token& stop) {
+      Monitor(on_exit, stop);
+    });
     for (int executor = 0; executor < group_.count; ++executor) {
       Json pod = k8s::ExecutorPod(group_, executor);
-      pod = deployment_.keep_executors ? InOwnPod(std::move(pod)) : k8s::OwnedBy(anchor_->job(), std::move(pod));
-      ABSL_RETURN_IF_ERROR(k8s::Refused("create " + Describe(executor), client_->Create(k8s::kPods, pod, options_.stop).status()));
+      pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
+                                       : k8s::OwnedBy(anchor_->job(), std::move(pod));
+      ABSL_RETURN_IF_ERROR(k8s::Refused("create " + Describe(executor),
+                                        client_->Create(k8s::kPods, pod, options_.stop).status()));
     }
-    spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id, group_.count, group_.count == 1 ? "" : "s", client_->name_space());
+    spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id,
+                 group_.count, group_.count == 1 ? "" : "s", client_->name_space());
     return absl::OkStatus();
   }
 
   absl::Status ExplainAbsence(int executor) override {
     const std::string pod = group_.name.executor(executor);
-    const std::optional<k8s::PodState> state = watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
+    const std::optional<k8s::PodState> state =
+        watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
     if (!state) return absl::OkStatus();
     if (state->phase == Phase::kRunning) return k8s::UnreachableDriver(pod, group_.driver_address);
     return k8s::LatePod(pod, *state, k8s::EventsOf(*client_, pod, options_.stop));
@@ -115,14 +131,18 @@ class KubernetesCluster final : public Cluster {
 
   absl::Duration exit_latency() const override { return kStatusLatency; }
 
-  std::string Describe(int executor) const override { return "pod " + group_.name.executor(executor); }
+  std::string Describe(int executor) const override {
+    return "pod " + group_.name.executor(executor);
+  }
 
   absl::Status Annotate(int executor, absl::Status fault) const override {
     if (absl::IsAborted(fault)) return fault;  // Training itself went wrong.
     std::string message = absl::StrCat("in ", Describe(executor), ": ", fault.message());
     if (absl::IsNotFound(fault)) {
       const std::string mounts = absl::StrJoin(k8s::LastingMounts(template_), ", ");
-      absl::StrAppend(&message, mounts.empty() ? " (the pod has no volume; add one with --volume)" : absl::StrCat(" (the pod's volumes are at ", mounts, ")"));
+      absl::StrAppend(&message, mounts.empty()
+                                    ? " (the pod has no volume; add one with --volume)"
+                                    : absl::StrCat(" (the pod's volumes are at ", mounts, ")"));
     }
     return {fault.code(), message};
   }
@@ -133,7 +153,8 @@ class KubernetesCluster final : public Cluster {
       for (const auto& [pod, state] : watcher_->states()) {
         logs_->Follow(pod, state);
         // It has nothing to show, and would otherwise wait for ever.
-        if (deployment_.keep_executors && !state.has_log) k8s::DeleteOnExit(*client_, k8s::kPods, pod);
+        if (deployment_.keep_executors && !state.has_log)
+          k8s::DeleteOnExit(*client_, k8s::kPods, pod);
       }
       logs_->Drain(kLogGrace);
     }
@@ -167,7 +188,9 @@ class KubernetesCluster final : public Cluster {
         logs_->Follow(pod, state);
         if (state.phase == Phase::kEnded) {
           reported[executor] = true;
-          on_exit(executor, state.exit_code == kDriverUnreachable ? k8s::UnreachableDriver(pod, group_.driver_address) : state.problem);
+          on_exit(executor, state.exit_code == kDriverUnreachable
+                                ? k8s::UnreachableDriver(pod, group_.driver_address)
+                                : state.problem);
         } else if (!explained && !state.problem.ok() && watcher_->Stalled(pod, kQuietWait)) {
           explained = true;
           spdlog::warn("still waiting: {}", state.problem.message());
@@ -197,17 +220,22 @@ absl::Status NoImage() {
   return absl::InvalidArgumentError("--master k8s needs --image; `make image` builds one");
 }
 
-std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options, const k8s::Deployment& deployment, const Json& pod_template) {
+std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options,
+                                              const k8s::Deployment& deployment,
+                                              const Json& pod_template) {
   return std::make_unique<KubernetesCluster>(options, deployment, pod_template);
 }
 
-absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options, const k8s::Deployment& deployment, const Json& pod_template) {
+absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options,
+                                                   const k8s::Deployment& deployment,
+                                                   const Json& pod_template) {
   if (k8s::ImageOf(pod_template).empty()) return NoImage();
   Blueprint blueprint(options, deployment, pod_template, k8s::JobName::New(options.name));
-  blueprint.group.driver_address =
-      absl::StrCat(deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
-                   deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));
-  std::vector<Json> objects = {blueprint.anchor, k8s::OwnedBy(blueprint.anchor, k8s::Redacted(blueprint.Secret("")))};
+  blueprint.group.driver_address = absl::StrCat(
+      deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
+      deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));
+  std::vector<Json> objects = {blueprint.anchor,
+                               k8s::OwnedBy(blueprint.anchor, k8s::Redacted(blueprint.Secret("")))};
   for (int executor = 0; executor < options.num_executors; ++executor) {
     const Json pod = k8s::ExecutorPod(blueprint.group, executor);
     objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.anchor, pod));

@@ -11,12 +11,17 @@
 
 namespace podring {
 
-// Runs each executor as a pod, and copies the pods' logs to standard error. `pod_template` is that of
-// the deployment's executors.
-std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options, const k8s::Deployment& deployment, const k8s::Json& pod_template);
+// Runs each executor as a pod, and copies the pods' logs to standard error. `pod_template` is that
+// of the deployment's executors.
+std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options,
+                                              const k8s::Deployment& deployment,
+                                              const k8s::Json& pod_template);
 
-// What such a cluster would create, with secrets redacted and stand-ins for what only the server knows.
-absl::StatusOr<std::vector<k8s::Json>> PreviewExecutors(const ContextOptions& options, const k8s::Deployment& deployment, const k8s::Json& pod_template);
+// What such a cluster would create, with secrets redacted and stand-ins for what only the server
+// knows.
+absl::StatusOr<std::vector<k8s::Json>> PreviewExecutors(const ContextOptions& options,
+                                                        const k8s::Deployment& deployment,
+                                                        const k8s::Json& pod_template);
 
 absl::Status NoImage();
 

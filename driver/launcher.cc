@@ -52,11 +52,14 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
   const ContextOptions& context = options_.context;
   const absl::Duration timeout = absl::FromChrono(context.startup_timeout);
   if (!on_kubernetes()) {
-    return Coordinator::Start(NewLocalCluster(context.executor_program), spec_, timeout, context.stop);
+    return Coordinator::Start(NewLocalCluster(context.executor_program), spec_, timeout,
+                              context.stop);
   }
   ABSL_ASSIGN_OR_RETURN(proto::PlaceFiles files, ReadJobFiles(options_.files, options_.archives));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Coordinator> coordinator,
-                        Coordinator::Start(NewKubernetesCluster(context, options_.deployment, executor_template_), spec_, timeout, context.stop));
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Coordinator> coordinator,
+      Coordinator::Start(NewKubernetesCluster(context, options_.deployment, executor_template_),
+                         spec_, timeout, context.stop));
   if (!files.files().empty()) ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
   return coordinator;
 }
@@ -65,7 +68,8 @@ absl::StatusOr<k8s::Access> AccessFor(const std::string& master, k8s::Access acc
   std::string_view server = master;
   if (master == "k8s") return access;
   if (!absl::ConsumePrefix(&server, "k8s://") || server.empty() || absl::StrContains(server, '@')) {
-    return absl::InvalidArgumentError("--master must be k8s or k8s://https://HOST:PORT here, without a password");
+    return absl::InvalidArgumentError(
+        "--master must be k8s or k8s://https://HOST:PORT here, without a password");
   }
   access.server = absl::StrCat(absl::StrContains(server, "://") ? "" : "https://", server);
   return access;

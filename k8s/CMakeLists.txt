@@ -1,3 +1,7 @@
+add_library(podring_k8s STATIC anchor.cc diagnosis.cc job_list.cc log_relay.cc names.cc objects.cc
+                               own_pod.cc permissions.cc pod_watcher.cc)
+target_link_libraries(podring_k8s PUBLIC podring_k8s_api podring_pod_template absl::time)
+
 add_subdirectory(api)
 
 add_library(podring_pod_template STATIC pod_flags.cc pod_shape.cc pod_syntax.cc pod_template.cc

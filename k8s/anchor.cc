@@ -16,7 +16,8 @@ namespace {
 bool Sleep(absl::Duration duration, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(duration), [] { return false; });
+  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(duration),
+                                         [] { return false; });
   return !stop.stop_requested();
 }
 
@@ -32,12 +33,14 @@ Anchor::~Anchor() {
 
 absl::Status Anchor::Create(const std::stop_token& stop) {
   const absl::Time created = absl::Now();
-  const absl::Duration lifetime = absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
+  const absl::Duration lifetime =
+      absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
   absl::StatusOr<Json> job = client_.Create(kJobs, job_, stop);
   may_exist_ = job.ok() || absl::IsCancelled(job.status());
   if (!job.ok()) return Refused("create Job " + name_, job.status());
   job_ = *std::move(job);
-  renewal_ = std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
+  renewal_ =
+      std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
   return absl::OkStatus();
 }
 
@@ -45,10 +48,13 @@ void Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_
   // Often enough that the API server may be away for most of a lifetime.
   while (Sleep(lifetime / 10, stop)) {
     const int64_t deadline = absl::ToInt64Seconds(absl::Now() - created + lifetime) + 1;
-    const absl::Status renewed = client_.MergePatch(kJobs, name_, {{"spec", {{"activeDeadlineSeconds", deadline}}}}, stop);
+    const absl::Status renewed =
+        client_.MergePatch(kJobs, name_, {{"spec", {{"activeDeadlineSeconds", deadline}}}}, stop);
     if (absl::IsNotFound(renewed) || absl::IsCancelled(renewed)) return;
     if (!renewed.ok()) {
-      spdlog::warn("{}", Refused("renew Job " + name_ + ", which ends the job when it expires", renewed).message());
+      spdlog::warn("{}",
+                   Refused("renew Job " + name_ + ", which ends the job when it expires", renewed)
+                       .message());
     }
   }
 }

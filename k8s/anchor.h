@@ -36,8 +36,8 @@ class Anchor {
   std::jthread renewal_;
 };
 
-// Deletes an object while the program is on its way out: it cannot be cancelled, takes a few seconds
-// at most, and only warns if it fails.
+// Deletes an object while the program is on its way out: it cannot be cancelled, takes a few
+// seconds at most, and only warns if it fails.
 void DeleteOnExit(Client& client, Resource resource, const std::string& name);
 
 }  // namespace podring::k8s

@@ -27,12 +27,14 @@ constexpr absl::Duration kObjectPatience = absl::Seconds(5);
 absl::Status Problem(StatusCode code, std::string_view pod, std::string_view what,
                      std::string_view detail, std::string_view fix) {
   detail = absl::StripAsciiWhitespace(detail);
-  return {code, StrCat("pod ", pod, " ", what, detail.empty() ? "" : StrCat(" (", detail, ")"), "; ", fix)};
+  return {code, StrCat("pod ", pod, " ", what, detail.empty() ? "" : StrCat(" (", detail, ")"),
+                       "; ", fix)};
 }
 
 const Json& Find(const Json& list, const char* key, std::string_view value) {
   static const Json kNone;
-  const auto match = std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
+  const auto match =
+      std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
   return match == list.end() ? kNone : *match;
 }
 
@@ -46,11 +48,13 @@ class Reader {
   explicit Reader(const Json& pod)
       : pod_(pod),
         name_(TextAt(pod, {"metadata", "name"})),
-        role_(TextAt(pod, {"metadata", "labels", kRoleLabel}) == "executor" ? "executor" : "driver"),
+        role_(TextAt(pod, {"metadata", "labels", kRoleLabel}) == "executor" ? "executor"
+                                                                            : "driver"),
         state_{.container = TextAt(MainContainer(pod), {"name"})} {}
 
   PodState Read() && {
-    const Json& own = At(Find(At(pod_, {"status", "containerStatuses"}), "name", state_.container), {"state"});
+    const Json& own =
+        At(Find(At(pod_, {"status", "containerStatuses"}), "name", state_.container), {"state"});
     state_.has_log = own.contains("running") || own.contains("terminated");
     const bool failed = TextAt(pod_, {"status", "phase"}) == "Failed";
     if (own.contains("terminated") || failed) {
@@ -86,13 +90,15 @@ class Reader {
     const Json& code = At(end, {"exitCode"});
     if (reason == "OOMKilled") {
       const std::string limit = TextAt(MainContainer(pod_), {"resources", "limits", "memory"});
-      Set(StatusCode::kResourceExhausted, "ran out of memory", limit.empty() ? reason : StrCat(reason, " at its limit of ", limit),
+      Set(StatusCode::kResourceExhausted, "ran out of memory",
+          limit.empty() ? reason : StrCat(reason, " at its limit of ", limit),
           StrCat("raise --", role_, "-memory"));
     } else if (reason == "StartError" || reason == "ContainerCannotRun") {
-      Set(StatusCode::kInvalidArgument, StrCat("cannot run podring from image ", ImageOf(pod_)), TextAt(end, {"message"}),
-          "pass an --image that was built from podring");
+      Set(StatusCode::kInvalidArgument, StrCat("cannot run podring from image ", ImageOf(pod_)),
+          TextAt(end, {"message"}), "pass an --image that was built from podring");
     } else if (code != 0 && TextAt(disruption, {"status"}) == "True") {
-      Set(StatusCode::kUnavailable, "was evicted", TextAt(disruption, {"message"}), "run the job again");
+      Set(StatusCode::kUnavailable, "was evicted", TextAt(disruption, {"message"}),
+          "run the job again");
     } else if (code != 0 && At(pod_, {"metadata"}).contains("deletionTimestamp")) {
       state_.problem = DeletedPod(name_);
     } else if (!code.is_number() || !TextAt(pod_, {"status", "reason"}).empty()) {
@@ -101,7 +107,8 @@ class Reader {
           "check the node and any init containers, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
-      Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code), LastLine(TextAt(end, {"message"})), "see its log");
+      Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code),
+          LastLine(TextAt(end, {"message"})), "see its log");
     }
   }
 
@@ -113,33 +120,41 @@ class Reader {
     if (StrContains(why, "persistentvolumeclaim \"")) {
       Set(StatusCode::kNotFound, "needs a claim that is missing", why,
           "create the claim in the job's namespace, or correct --volume", kObjectPatience);
-    } else if (StrContains(why, "PersistentVolumeClaims") || StrContains(why, "persistent volumes to bind")) {
+    } else if (StrContains(why, "PersistentVolumeClaims") ||
+               StrContains(why, "persistent volumes to bind")) {
       Set(StatusCode::kFailedPrecondition, StrCat("waits for an unbound claim: ", Claims()), why,
           "give the claim a PersistentVolume or a storage class that provisions one");
     } else {
       Set(StatusCode::kResourceExhausted, "cannot be scheduled", why,
-          StrCat("lower --", role_, "-cores or --", role_, "-memory, check --node-selector and --toleration, or raise --startup-timeout to wait for nodes"));
+          StrCat("lower --", role_, "-cores or --", role_,
+                 "-memory, check --node-selector and --toleration, or raise --startup-timeout to "
+                 "wait for nodes"));
     }
   }
 
   void ReadWaiting(const Json& container) {
     const std::string reason = TextAt(container, {"state", "waiting", "reason"});
-    const std::string detail = StrCat(reason, ": ", TextAt(container, {"state", "waiting", "message"}));
+    const std::string detail =
+        StrCat(reason, ": ", TextAt(container, {"state", "waiting", "message"}));
     if (StrContains(reason, "Image")) {
       const bool may_pass = reason == "ErrImagePull" || reason == "ImagePullBackOff";
-      Set(StatusCode::kInvalidArgument, StrCat("cannot get image ", TextAt(container, {"image"})), detail,
-          "check --image, --image-pull-secret and --image-pull-policy", may_pass ? kPullPatience : absl::ZeroDuration());
+      Set(StatusCode::kInvalidArgument, StrCat("cannot get image ", TextAt(container, {"image"})),
+          detail, "check --image, --image-pull-secret and --image-pull-policy",
+          may_pass ? kPullPatience : absl::ZeroDuration());
     } else if (absl::StartsWith(reason, "CreateContainer")) {
       Set(StatusCode::kInvalidArgument, "cannot start its container", detail,
-          "create the Secret or ConfigMap that it refers to, or correct its settings", kObjectPatience);
+          "create the Secret or ConfigMap that it refers to, or correct its settings",
+          kObjectPatience);
     }
   }
 
   std::string Claims() const {
     std::vector<std::string> claims;
     for (const Json& volume : At(pod_, {"spec", "volumes"})) {
-      if (volume.contains("ephemeral")) claims.push_back(StrCat(name_, "-", TextAt(volume, {"name"})));
-      if (volume.contains("persistentVolumeClaim")) claims.push_back(TextAt(volume, {"persistentVolumeClaim", "claimName"}));
+      if (volume.contains("ephemeral"))
+        claims.push_back(StrCat(name_, "-", TextAt(volume, {"name"})));
+      if (volume.contains("persistentVolumeClaim"))
+        claims.push_back(TextAt(volume, {"persistentVolumeClaim", "claimName"}));
     }
     return absl::StrJoin(claims, " or ");
   }
@@ -170,8 +185,9 @@ absl::Status LatePod(std::string_view pod, const PodState& state, std::span<cons
 }
 
 absl::Status UnreachableDriver(std::string_view pod, std::string_view driver_address) {
-  return Problem(StatusCode::kUnavailable, pod, StrCat("cannot reach the driver at ", driver_address), "",
-                 "pass a --driver-host and --driver-port that pods can reach, or use --deploy-mode cluster");
+  return Problem(
+      StatusCode::kUnavailable, pod, StrCat("cannot reach the driver at ", driver_address), "",
+      "pass a --driver-host and --driver-port that pods can reach, or use --deploy-mode cluster");
 }
 
 absl::Status Refused(std::string_view action, const absl::Status& refusal) {
@@ -181,16 +197,21 @@ absl::Status Refused(std::string_view action, const absl::Status& refusal) {
     return absl::Status(code, StrCat("cannot ", action, " (", why, "); ", fix));
   };
   if (StrContains(why, "exceeded quota") || StrContains(why, "failed quota")) {
-    return with(StatusCode::kResourceExhausted, "ask for fewer or smaller pods, or raise the namespace's ResourceQuota");
+    return with(StatusCode::kResourceExhausted,
+                "ask for fewer or smaller pods, or raise the namespace's ResourceQuota");
   }
   if (StrContains(why, "violates PodSecurity")) {
-    return with(StatusCode::kPermissionDenied, "mount storage through a claim, and keep the pod template within the namespace's level");
+    return with(
+        StatusCode::kPermissionDenied,
+        "mount storage through a claim, and keep the pod template within the namespace's level");
   }
   if (StrContains(why, "error looking up service account")) {
     return with(StatusCode::kNotFound, "create the service account, or correct --service-account");
   }
   if (StrContains(why, "in API group")) {
-    return with(StatusCode::kPermissionDenied, "bind the Role in k8s/manifests/rbac.yaml to that user, or choose another --service-account or --namespace");
+    return with(StatusCode::kPermissionDenied,
+                "bind the Role in k8s/manifests/rbac.yaml to that user, or choose another "
+                "--service-account or --namespace");
   }
   if (absl::IsUnauthenticated(refusal)) {
     return with(StatusCode::kPermissionDenied, "log in again, or check the kubeconfig");

@@ -21,9 +21,12 @@ std::string Label(const Json& object, const char* key) {
 bool Matches(const FoundJob& job, std::string_view pattern) {
   constexpr size_t kPodSuffix = std::string_view("-abcde").size();
   const std::string id = job.id();
-  if (absl::ConsumeSuffix(&pattern, "*")) return id.starts_with(pattern) || job.name().starts_with(pattern);
-  const bool names_pod = !job.driver.is_null() && pattern.size() == id.size() + kPodSuffix && pattern.starts_with(id + "-");
-  return names_pod || pattern == id || pattern == job.name() || pattern == Label(job.root(), kJobLabel);
+  if (absl::ConsumeSuffix(&pattern, "*"))
+    return id.starts_with(pattern) || job.name().starts_with(pattern);
+  const bool names_pod = !job.driver.is_null() && pattern.size() == id.size() + kPodSuffix &&
+                         pattern.starts_with(id + "-");
+  return names_pod || pattern == id || pattern == job.name() ||
+         pattern == Label(job.root(), kJobLabel);
 }
 
 }  // namespace
@@ -66,7 +69,8 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(Client& client, std::string_view 
   return found;
 }
 
-absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job, const std::stop_token& stop) {
+absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job,
+                                         const std::stop_token& stop) {
   std::vector<std::string> selectors;
   if (!job.driver.is_null()) selectors.push_back(absl::StrCat(kOwnerJobLabel, "=", job.id()));
   const std::string id = Label(job.anchor.is_null() ? job.driver : job.anchor, kJobLabel);
@@ -77,7 +81,8 @@ absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job, co
     absl::StatusOr<std::vector<Json>> listed = client.List(kPods, {.labels = selector}, stop);
     if (!listed.ok()) return Refused("list the job's pods", listed.status());
     // They come sorted as text, which has executor 10 before executor 2.
-    std::ranges::stable_sort(*listed, {}, [](const Json& pod) { return TextAt(pod, {"metadata", "name"}).size(); });
+    std::ranges::stable_sort(
+        *listed, {}, [](const Json& pod) { return TextAt(pod, {"metadata", "name"}).size(); });
     std::ranges::move(*listed, std::back_inserter(pods));
   }
   return pods;

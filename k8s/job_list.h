@@ -31,6 +31,7 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(Client& client, std::string_view 
                                                const std::stop_token& stop);
 
 // Any driver's pod, and then the executors in order.
-absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job, const std::stop_token& stop);
+absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job,
+                                         const std::stop_token& stop);
 
 }  // namespace podring::k8s

@@ -14,7 +14,8 @@ void LogRelay::Follow(const std::string& pod, const PodState& state) {
   followers_[pod] = std::async(std::launch::async, [this, request] {
     const char* clear_progress_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
     const auto print = [&](std::string_view line) {
-      std::fprintf(stderr, "%s%.*s\n", clear_progress_bar, static_cast<int>(line.size()), line.data());
+      std::fprintf(stderr, "%s%.*s\n", clear_progress_bar, static_cast<int>(line.size()),
+                   line.data());
     };
     const absl::Status read = client_.ReadLog(request, print, stop_.get_token());
     if (read.ok() || absl::IsCancelled(read) || absl::IsNotFound(read)) return;

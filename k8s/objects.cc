@@ -53,8 +53,10 @@ void Restrict(Json& spec) {
 
 void Size(Json& container, PodSize size) {
   constexpr int64_t kMebibyte = 1 << 20;
-  const auto ask = [&resources = container["resources"]](const char* what, const std::string& amount) {
-    if (At(resources, {"requests"}).contains(what) || At(resources, {"limits"}).contains(what)) return;
+  const auto ask = [&resources = container["resources"]](const char* what,
+                                                         const std::string& amount) {
+    if (At(resources, {"requests"}).contains(what) || At(resources, {"limits"}).contains(what))
+      return;
     resources["requests"][what] = amount;
     resources["limits"][what] = amount;
   };
@@ -74,7 +76,9 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
     value = absl::StrReplaceAll(value.get<std::string>(), {{"{{APP_ID}}", name.id}});
   }
   Identify(pod, name, role);
-  const auto is_working_folder = [](const Json& mount) { return mount["mountPath"] == kWorkingFolder; };
+  const auto is_working_folder = [](const Json& mount) {
+    return mount["mountPath"] == kWorkingFolder;
+  };
   if (std::ranges::none_of(At(OwnContainer(pod), {"volumeMounts"}), is_working_folder)) {
     Mount(pod, {{"name", "podring-work"}, {"emptyDir", Json::object()}}, kWorkingFolder);
   }
@@ -100,28 +104,37 @@ Json FromSecret(const std::string& secret, const std::string& key) {
 }
 
 Json Job(const JobName& name, const char* role, const std::string& job_name, Json spec) {
-  Json job = {{"apiVersion", "batch/v1"}, {"kind", "Job"}, {"metadata", {{"name", job_name}}}, {"spec", std::move(spec)}};
+  Json job = {{"apiVersion", "batch/v1"},
+              {"kind", "Job"},
+              {"metadata", {{"name", job_name}}},
+              {"spec", std::move(spec)}};
   Identify(job, name, role);
   return job;
 }
 
 bool IsNamedLikeASecret(const std::string& variable) {
-  constexpr std::array kWords = {"secret", "password", "passwd", "token", "credential", "accesskey", "apikey"};
-  const std::string plain = absl::StrReplaceAll(absl::AsciiStrToLower(variable), {{"_", ""}, {".", ""}, {"-", ""}});
-  return std::ranges::any_of(kWords, [&](const char* word) { return absl::StrContains(plain, word); });
+  constexpr std::array kWords = {"secret",     "password",  "passwd", "token",
+                                 "credential", "accesskey", "apikey"};
+  const std::string plain =
+      absl::StrReplaceAll(absl::AsciiStrToLower(variable), {{"_", ""}, {".", ""}, {"-", ""}});
+  return std::ranges::any_of(kWords,
+                             [&](const char* word) { return absl::StrContains(plain, word); });
 }
 
 }  // namespace
 
 Json ExecutorPod(const ExecutorGroup& group, int number) {
   Json pod = Pod(group.name, "executor", group.pod_template, group.size, "podring-executor",
-                 {"--driver=" + Literal(group.driver_address), absl::StrCat("--id=", number), "--host=$(PODRING_POD_IP)"});
+                 {"--driver=" + Literal(group.driver_address), absl::StrCat("--id=", number),
+                  "--host=$(PODRING_POD_IP)"});
   pod["apiVersion"] = "v1";
   pod["kind"] = "Pod";
   pod["spec"]["automountServiceAccountToken"] = false;
   Json& environment = OwnContainer(pod)["env"];
-  environment.push_back({{"name", "PODRING_POD_IP"}, {"valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}}}});
-  environment.push_back({{"name", kCredentialsVariable}, {"valueFrom", FromSecret(group.name.id, kCredentialsKey)}});
+  environment.push_back(
+      {{"name", "PODRING_POD_IP"}, {"valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}}}});
+  environment.push_back(
+      {{"name", kCredentialsVariable}, {"valueFrom", FromSecret(group.name.id, kCredentialsKey)}});
 
   Json& metadata = pod["metadata"];
   metadata["name"] = group.name.executor(number);
@@ -142,7 +155,9 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
   Json pod = Pod(name, "driver", pod_template, size, "podring", literals);
   pod["spec"]["automountServiceAccountToken"] = true;
   return Job(name, "driver", name.driver(),
-             {{"backoffLimit", 0}, {"ttlSecondsAfterFinished", absl::ToInt64Seconds(kDriverRetention)}, {"template", std::move(pod)}});
+             {{"backoffLimit", 0},
+              {"ttlSecondsAfterFinished", absl::ToInt64Seconds(kDriverRetention)},
+              {"template", std::move(pod)}});
 }
 
 Json AnchorJob(const JobName& name, const std::string& image, absl::Duration lifetime) {
@@ -150,18 +165,25 @@ Json AnchorJob(const JobName& name, const std::string& image, absl::Duration lif
   never_run["containers"].push_back({{"name", "never-run"}, {"image", image}});
   Restrict(never_run);
   return Job(name, "anchor", name.id,
-             {{"parallelism", 0}, {"activeDeadlineSeconds", absl::ToInt64Seconds(lifetime)}, {"ttlSecondsAfterFinished", 0}, {"template", {{"spec", std::move(never_run)}}}});
+             {{"parallelism", 0},
+              {"activeDeadlineSeconds", absl::ToInt64Seconds(lifetime)},
+              {"ttlSecondsAfterFinished", 0},
+              {"template", {{"spec", std::move(never_run)}}}});
 }
 
 Json Secret(const JobName& job, const std::string& name, const SecretData& data) {
-  Json secret = {{"apiVersion", "v1"}, {"kind", "Secret"}, {"metadata", {{"name", name}}}, {"immutable", true}};
+  Json secret = {{"apiVersion", "v1"},
+                 {"kind", "Secret"},
+                 {"metadata", {{"name", name}}},
+                 {"immutable", true}};
   Identify(secret, job, /*role=*/nullptr);
   for (const auto& [key, value] : data) secret["data"][key] = absl::Base64Escape(value);
   return secret;
 }
 
 Json Redacted(Json secret) {
-  for (const auto& entry : At(secret, {"data"}).items()) secret["stringData"][entry.key()] = "REDACTED";
+  for (const auto& entry : At(secret, {"data"}).items())
+    secret["stringData"][entry.key()] = "REDACTED";
   secret.erase("data");
   return secret;
 }
@@ -198,7 +220,8 @@ std::string ImageOf(const Json& pod) { return TextAt(MainContainer(pod), {"image
 
 void InheritImage(const Json& pod, Json& pod_template) {
   OwnContainer(pod_template)["image"] = ImageOf(pod);
-  Default(OwnContainer(pod_template), "imagePullPolicy", At(MainContainer(pod), {"imagePullPolicy"}));
+  Default(OwnContainer(pod_template), "imagePullPolicy",
+          At(MainContainer(pod), {"imagePullPolicy"}));
   const Json& secrets = At(pod, {"spec", "imagePullSecrets"});
   if (!secrets.is_null()) Default(pod_template["spec"], "imagePullSecrets", secrets);
 }
@@ -213,12 +236,14 @@ const Json& MainContainer(const Json& pod) {
 }
 
 std::vector<std::string> LastingMounts(const Json& pod_template) {
-  constexpr std::array kFleeting = {"emptyDir", "ephemeral", "secret", "configMap", "projected", "downwardAPI"};
+  constexpr std::array kFleeting = {"emptyDir",  "ephemeral", "secret",
+                                    "configMap", "projected", "downwardAPI"};
   std::vector<std::string> folders;
   for (const Json& mount : At(MainContainer(pod_template), {"volumeMounts"})) {
     const auto lasts = [&](const Json& volume) {
       return volume["name"] == mount["name"] &&
-             std::ranges::none_of(kFleeting, [&](const char* type) { return volume.contains(type); });
+             std::ranges::none_of(kFleeting,
+                                  [&](const char* type) { return volume.contains(type); });
     };
     if (std::ranges::any_of(At(pod_template, {"spec", "volumes"}), lasts)) {
       folders.push_back(TextAt(mount, {"mountPath"}));

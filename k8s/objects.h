@@ -1,4 +1,5 @@
-// The objects of a job. Nothing here contacts a cluster. A `pod_template` is a result of PodTemplate.
+// The objects of a job. Nothing here contacts a cluster. A `pod_template` is a result of
+// PodTemplate.
 #pragma once
 
 #include <absl/time/time.h>
@@ -46,7 +47,8 @@ Json AnchorJob(const JobName& name, const std::string& image, absl::Duration lif
 Json Secret(const JobName& job, const std::string& name, const SecretData& data);
 Json Redacted(Json secret);
 
-// Makes the cluster delete `object` when `owner` is deleted. An owner that has not been created gets a stand-in for its UID.
+// Makes the cluster delete `object` when `owner` is deleted. An owner that has not been created
+// gets a stand-in for its UID.
 Json OwnedBy(const Json& owner, Json object);
 
 // Moves the values of variables that are named like secrets out of the template and into `data`,

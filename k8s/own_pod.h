@@ -9,6 +9,7 @@ namespace podring::k8s {
 
 // The pod of this process, if it runs in the client's namespace and may read it; otherwise null.
 // `name` may be empty. `address` is this process's IP address.
-Json FindOwnPod(Client& client, std::string name, const std::string& address, const std::stop_token& stop);
+Json FindOwnPod(Client& client, std::string name, const std::string& address,
+                const std::stop_token& stop);
 
 }  // namespace podring::k8s

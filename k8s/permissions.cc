@@ -34,8 +34,9 @@ absl::Status CheckPermissions(Client& client, const std::stop_token& stop) {
     }
   }
   if (missing.empty()) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat("in namespace ", client.name_space(), " these credentials may not ", absl::StrJoin(missing, ", "),
-                                                  "; bind the Role in k8s/manifests/rbac.yaml to their user"));
+  return absl::PermissionDeniedError(absl::StrCat(
+      "in namespace ", client.name_space(), " these credentials may not ",
+      absl::StrJoin(missing, ", "), "; bind the Role in k8s/manifests/rbac.yaml to their user"));
 }
 
 }  // namespace podring::k8s

@@ -12,8 +12,10 @@ using Phase = PodState::Phase;
 
 PodWatcher::PodWatcher(Client& client, std::string label_selector)
     : client_(client),
-      watch_([this, selector = Selector{.labels = std::move(label_selector)}](const std::stop_token& stop) {
-        const absl::Status ended = client_.Watch(kPods, selector, [this](const Snapshot& pods) { Update(pods); }, stop);
+      watch_([this, selector = Selector{.labels = std::move(label_selector)}](
+                 const std::stop_token& stop) {
+        const absl::Status ended =
+            client_.Watch(kPods, selector, [this](const Snapshot& pods) { Update(pods); }, stop);
         const std::scoped_lock lock(mutex_);
         status_ = Refused("watch the job's pods", ended);
       }) {}
@@ -39,7 +41,8 @@ void PodWatcher::Update(const Snapshot& pods) {
 
 absl::Status PodWatcher::AwaitChange(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, stop, std::chrono::seconds(1), [&] { return std::exchange(fresh_, false); });
+  changed_.wait_for(lock, stop, std::chrono::seconds(1),
+                    [&] { return std::exchange(fresh_, false); });
   return stop.stop_requested() ? absl::CancelledError("the job was cancelled") : status_;
 }
 
@@ -58,12 +61,14 @@ std::optional<PodState> PodWatcher::Stalled(const std::string& pod, absl::Durati
   const auto seen = pods_.find(pod);
   if (seen == pods_.end()) return PodState{.problem = DeletedPod(pod)};
   const Entry& entry = seen->second;
-  const bool stalled = entry.state.phase != Phase::kQueued && absl::Now() - entry.phase_began >= timeout;
+  const bool stalled =
+      entry.state.phase != Phase::kQueued && absl::Now() - entry.phase_began >= timeout;
   return stalled ? std::optional(entry.state) : std::nullopt;
 }
 
 std::vector<Json> EventsOf(Client& client, const std::string& name, const std::stop_token& stop) {
-  return client.List(kEvents, {.fields = "involvedObject.name=" + name}, stop).value_or(std::vector<Json>());
+  return client.List(kEvents, {.fields = "involvedObject.name=" + name}, stop)
+      .value_or(std::vector<Json>());
 }
 
 }  // namespace podring::k8s

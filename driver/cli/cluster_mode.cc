@@ -27,14 +27,18 @@ absl::Status Upload(const Submission& submission) {
   for (const auto& [from, to] : submission.uploads) {
     std::error_code error;
     // The driver is another user.
-    constexpr fs::perms kReadable = fs::perms::owner_all | fs::perms::group_read | fs::perms::others_read;
+    constexpr fs::perms kReadable =
+        fs::perms::owner_all | fs::perms::group_read | fs::perms::others_read;
     fs::create_directory(submission.upload_folder, error);
-    if (!error) fs::permissions(submission.upload_folder, kReadable | fs::perms::group_exec | fs::perms::others_exec, error);
+    if (!error)
+      fs::permissions(submission.upload_folder,
+                      kReadable | fs::perms::group_exec | fs::perms::others_exec, error);
     if (!error) fs::copy_file(from, to, error);
     if (!error) fs::permissions(to, kReadable, error);
     if (error) {
-      return absl::InvalidArgumentError(absl::StrCat("cannot copy ", from.string(), " to ", to.string(), ": ", error.message(),
-                                                     "; --upload-path must be mounted here as it is in the driver's pod"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot copy ", from.string(), " to ", to.string(), ": ", error.message(),
+                       "; --upload-path must be mounted here as it is in the driver's pod"));
     }
   }
   return absl::OkStatus();
@@ -43,7 +47,11 @@ absl::Status Upload(const Submission& submission) {
 class SubmittedJob {
  public:
   SubmittedJob(k8s::Client& client, const Submission& submission, const ContextOptions& context)
-      : client_(client), submission_(submission), name_(submission.name.driver()), timeout_(absl::FromChrono(context.startup_timeout)), stop_(context.stop) {}
+      : client_(client),
+        submission_(submission),
+        name_(submission.name.driver()),
+        timeout_(absl::FromChrono(context.startup_timeout)),
+        stop_(context.stop) {}
 
   absl::Status Create() {
     ABSL_RETURN_IF_ERROR(client_.LocalAddress(stop_).status());
@@ -51,7 +59,9 @@ class SubmittedJob {
     may_exist_ = job.ok() || absl::IsCancelled(job.status());
     if (!job.ok()) return k8s::Refused("create Job " + name_, job.status());
     if (submission_.secret.is_null()) return absl::OkStatus();
-    return k8s::Refused("create Secret " + name_, client_.Create(k8s::kSecrets, k8s::OwnedBy(*job, submission_.secret), stop_).status());
+    return k8s::Refused(
+        "create Secret " + name_,
+        client_.Create(k8s::kSecrets, k8s::OwnedBy(*job, submission_.secret), stop_).status());
   }
 
   // Returns the driver's state once it has run and ended.
@@ -75,7 +85,8 @@ class SubmittedJob {
         log.Drain(kLogGrace);
         return state;
       }
-      if (!state.has_log && watcher.Stalled(pod, timeout_)) return k8s::LatePod(pod, state, k8s::EventsOf(client_, pod, stop_));
+      if (!state.has_log && watcher.Stalled(pod, timeout_))
+        return k8s::LatePod(pod, state, k8s::EventsOf(client_, pod, stop_));
     }
   }
 
@@ -88,9 +99,11 @@ class SubmittedJob {
   absl::Status CheckPodless(absl::Duration waited) const {
     if (waited < absl::Seconds(1)) return absl::OkStatus();
     const std::string warning = k8s::LastWarning(k8s::EventsOf(client_, name_, stop_));
-    if (!warning.empty()) return k8s::Refused("create the pod of Job " + name_, absl::FailedPreconditionError(warning));
+    if (!warning.empty())
+      return k8s::Refused("create the pod of Job " + name_, absl::FailedPreconditionError(warning));
     if (waited < timeout_) return absl::OkStatus();
-    return absl::DeadlineExceededError(absl::StrCat("Job ", name_, " got no pod in time; check the cluster's Job controller"));
+    return absl::DeadlineExceededError(
+        absl::StrCat("Job ", name_, " got no pod in time; check the cluster's Job controller"));
   }
 
   k8s::Client& client_;
@@ -112,7 +125,8 @@ int Report(const std::string& job, const k8s::PodState& driver) {
 
 absl::StatusOr<int> Submit(const LaunchOptions& launch, const Submission& submission) {
   if (!submission.bad_paths.empty()) return submission.bad_paths.front();
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client, k8s::Client::Create(launch.deployment.access));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client,
+                        k8s::Client::Create(launch.deployment.access));
   absl::Cleanup remove_uploads = [&] {
     std::error_code ignored;
     if (!submission.uploads.empty()) fs::remove_all(submission.upload_folder, ignored);

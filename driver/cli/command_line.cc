@@ -57,7 +57,8 @@ void AddTrainingFlags(CLI::App& app, FitOptions& fit) {
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {
   using Verb = ManageCommand::Verb;
-  AddFlag(app, "job", manage.job, Text("NAME"), "Its --name or NAME-ID. A final * matches any rest")->required(verb != Verb::kStatus);
+  AddFlag(app, "job", manage.job, Text("NAME"), "Its --name or NAME-ID. A final * matches any rest")
+      ->required(verb != Verb::kStatus);
   if (verb == Verb::kLogs) app.add_flag("-f,--follow", manage.follow, "Go on until the job ends");
   AddAccessFlags(app, manage.launch);
   app.callback([&manage, verb] { manage.verb = verb; });
@@ -80,7 +81,8 @@ absl::Status UsageError(const CLI::App& root, std::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(cause, "; see `", command, " --help`"));
 }
 
-absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments, const LaunchOptions& defaults) {
+absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
+                                 const LaunchOptions& defaults) {
   CLI::App app("Data-parallel training on CPUs.", "podring");
   app.set_version_flag("--version", "podring " PODRING_VERSION);
   app.require_subcommand(1);
@@ -131,8 +133,11 @@ absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
   ABSL_ASSIGN_OR_RETURN(const spark::Submission submission, spark::ParseSubmit(arguments));
   if (!submission.help.empty()) return PrintCommand{submission.help};
   ABSL_ASSIGN_OR_RETURN(CliCommand command, Parse(submission.application, submission.launch));
-  if (std::holds_alternative<FetchOptions>(command) && submission.launch.context.master != "local") {
-    return absl::InvalidArgumentError("`data fetch` does not run on executors; run it without `submit`, or apply k8s/manifests/dataset.yaml");
+  if (std::holds_alternative<FetchOptions>(command) &&
+      submission.launch.context.master != "local") {
+    return absl::InvalidArgumentError(
+        "`data fetch` does not run on executors; run it without `submit`, or apply "
+        "k8s/manifests/dataset.yaml");
   }
   if (auto* manage = std::get_if<ManageCommand>(&command)) manage->must_match = false;
   for (const std::string& warning : submission.warnings) spdlog::warn("{}", warning);

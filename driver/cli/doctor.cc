@@ -12,7 +12,8 @@ namespace podring {
 namespace {
 
 absl::Status CheckAccess(const LaunchOptions& launch) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client, k8s::Client::Create(launch.deployment.access));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client,
+                        k8s::Client::Create(launch.deployment.access));
   ABSL_RETURN_IF_ERROR(client->LocalAddress(launch.context.stop).status());
   ABSL_RETURN_IF_ERROR(k8s::CheckPermissions(*client, launch.context.stop));
   spdlog::info("ok: permissions in namespace {} of {}", client->name_space(), client->server());
@@ -23,16 +24,18 @@ absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
   for (int rank = 0; rank < std::ssize(probes); ++rank) {
     const proto::Probed::Folder& folder = probes[rank].folders(index);
     if (folder.listable()) continue;
-    return absl::PermissionDeniedError(absl::StrFormat(
-        "executor %d cannot read the volume at %s as user %d (%s); open it to that user, or set runAsUser in a --pod-template",
-        rank, folder.path(), probes[rank].uid(), folder.list_error()));
+    return absl::PermissionDeniedError(
+        absl::StrFormat("executor %d cannot read the volume at %s as user %d (%s); open it to that "
+                        "user, or set runAsUser in a --pod-template",
+                        rank, folder.path(), probes[rank].uid(), folder.list_error()));
   }
   // Only rank 0 ever writes.
   const proto::Probed::Folder& folder = probes.front().folders(index);
   if (folder.writable()) {
     spdlog::info("ok: the volume at {} can be read and written", folder.path());
   } else {
-    spdlog::warn("the volume at {} can be read, but cannot hold an --output ({})", folder.path(), folder.write_error());
+    spdlog::warn("the volume at {} can be read, but cannot hold an --output ({})", folder.path(),
+                 folder.write_error());
   }
   return absl::OkStatus();
 }
@@ -40,15 +43,20 @@ absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
 absl::Status Examine(const Launcher& launcher) {
   if (launcher.on_kubernetes()) ABSL_RETURN_IF_ERROR(CheckAccess(launcher.options()));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator, launcher.Start());
-  spdlog::info("ok: the executors started{} and formed a ring of {}", launcher.on_kubernetes() ? " from the image" : "", coordinator->executors());
+  spdlog::info("ok: the executors started{} and formed a ring of {}",
+               launcher.on_kubernetes() ? " from the image" : "", coordinator->executors());
 
-  ABSL_ASSIGN_OR_RETURN(const std::vector<proto::Probed> probes, coordinator->Probe(launcher.mounts()));
-  for (int index = 0; index < std::ssize(launcher.mounts()); ++index) ABSL_RETURN_IF_ERROR(CheckMount(probes, index));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<proto::Probed> probes,
+                        coordinator->Probe(launcher.mounts()));
+  for (int index = 0; index < std::ssize(launcher.mounts()); ++index)
+    ABSL_RETURN_IF_ERROR(CheckMount(probes, index));
   if (coordinator->executors() == 1) {
     spdlog::warn("one executor has no all-reduce to try; pass --num-executors 2");
   } else {
-    spdlog::info("ok: all-reduce gives the right sums, in {:.0f} us for one number and at {:.0f} MB/s for 4 MiB",
-                 probes.front().latency_seconds() * 1e6, probes.front().bytes_per_second() / 1e6);
+    spdlog::info(
+        "ok: all-reduce gives the right sums, in {:.0f} us for one number and at {:.0f} MB/s for 4 "
+        "MiB",
+        probes.front().latency_seconds() * 1e6, probes.front().bytes_per_second() / 1e6);
   }
   return absl::OkStatus();
 }

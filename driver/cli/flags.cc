@@ -16,7 +16,8 @@ absl::StatusOr<int64_t> ParseSize(const std::string& text) {
   size.remove_suffix(1);
   const int64_t scale = int64_t{1} << (10 * (unit + 1));
   int64_t count = 0;
-  if (!absl::SimpleAtoi(size, &count) || count < 0 || count > std::numeric_limits<int64_t>::max() / scale) {
+  if (!absl::SimpleAtoi(size, &count) || count < 0 ||
+      count > std::numeric_limits<int64_t>::max() / scale) {
     return malformed;
   }
   return count * scale;
@@ -49,13 +50,16 @@ Syntax<int64_t> Size() { return {"SIZE", ParseSize}; }
 Syntax<absl::Duration> Duration() {
   return {"TIME", [](const std::string& text) -> absl::StatusOr<absl::Duration> {
             absl::Duration value;
-            if (absl::ParseDuration(text, &value) && value >= absl::Seconds(1) && value <= absl::Hours(1000)) return value;
+            if (absl::ParseDuration(text, &value) && value >= absl::Seconds(1) &&
+                value <= absl::Hours(1000))
+              return value;
             return Needs("a time from 1s to 1000h, such as 90s or 10m", text);
           }};
 }
 
 CLI::Option* AddRawFlag(CLI::App& app, const std::string& name, const std::string& placeholder,
-                        std::function<absl::Status(const std::string&)> take, const std::string& help) {
+                        std::function<absl::Status(const std::string&)> take,
+                        const std::string& help) {
   const auto take_all = [name, take = std::move(take)](const CLI::results_t& values) {
     for (const std::string& text : values) {
       const absl::Status taken = take(text);

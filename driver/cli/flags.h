@@ -54,10 +54,12 @@ Syntax<T> OneOf(const std::vector<std::pair<std::string, T>>& choices) {
 
 // Hands each value of the flag to `take`, whose error refuses the command line.
 CLI::Option* AddRawFlag(CLI::App& app, const std::string& name, const std::string& placeholder,
-                        std::function<absl::Status(const std::string&)> take, const std::string& help);
+                        std::function<absl::Status(const std::string&)> take,
+                        const std::string& help);
 
 template <typename T, typename Take>
-CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& syntax, Take take, const std::string& help) {
+CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& syntax, Take take,
+                       const std::string& help) {
   const auto parse_and_take = [parse = syntax.parse, take](const std::string& text) {
     const absl::StatusOr<T> value = parse(text);
     if (value.ok()) take(*value);
@@ -67,7 +69,8 @@ CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& 
 }
 
 template <typename Target, typename T>
-CLI::Option* AddFlag(CLI::App& app, const std::string& name, Target& target, const Syntax<T>& syntax, const std::string& help) {
+CLI::Option* AddFlag(CLI::App& app, const std::string& name, Target& target,
+                     const Syntax<T>& syntax, const std::string& help) {
   return AddAction(app, name, syntax, [&target](const T& value) { target = value; }, help);
 }
 

@@ -39,7 +39,8 @@ int Run(const FetchOptions& options) {
 
 int main(int argc, char** argv) try {
   podring::InitLogging("podring");
-  const absl::StatusOr<podring::CliCommand> command = podring::ParseCommandLine({argv + 1, argv + argc});
+  const absl::StatusOr<podring::CliCommand> command =
+      podring::ParseCommandLine({argv + 1, argv + argc});
   if (!command.ok()) return podring::RefuseOrFail(command.status());
   return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
 } catch (const std::exception& error) {

@@ -27,13 +27,15 @@ constexpr int64_t kSecretBytes = 900 << 10;  // A Secret holds 1 MiB.
 // Finds a way to the driver's pod for each file.
 class Courier {
  public:
-  Courier(Submission& submission, std::vector<std::string> mounts) : submission_(submission), mounts_(std::move(mounts)) {}
+  Courier(Submission& submission, std::vector<std::string> mounts)
+      : submission_(submission), mounts_(std::move(mounts)) {}
 
   // Returns the file's path in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
     const absl::StatusOr<std::string> carried = TryCarry(uri);
     if (carried.ok()) return *carried;
-    submission_.bad_paths.push_back(absl::InvalidArgumentError(StrCat(flag, ": ", carried.status().message())));
+    submission_.bad_paths.push_back(
+        absl::InvalidArgumentError(StrCat(flag, ": ", carried.status().message())));
     return uri;
   }
 
@@ -51,9 +53,12 @@ class Courier {
       return StrCat(kFilesFolder, "/", name);
     }
     if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
-      return BadFile(path, "is too large to travel with the job; put it on a volume, or pass an --upload-path that is on a volume of the driver and is mounted here too");
+      return BadFile(path,
+                     "is too large to travel with the job; put it on a volume, or pass an "
+                     "--upload-path that is on a volume of the driver and is mounted here too");
     }
-    return submission_.uploads.emplace(path, submission_.upload_folder / name).first->second.string();
+    return submission_.uploads.emplace(path, submission_.upload_folder / name)
+        .first->second.string();
   }
 
   Submission& submission_;
@@ -75,19 +80,24 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
       "--startup-timeout=" + absl::FormatDuration(absl::FromChrono(context.startup_timeout)),
       "--driver-lost-timeout=" + absl::FormatDuration(deployment.driver_lost_timeout)};
   if (context.executor_memory_bytes) {
-    arguments.push_back(StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
+    arguments.push_back(
+        StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
   }
-  if (deployment.driver_port != 0) arguments.push_back(StrCat("--driver-port=", deployment.driver_port));
+  if (deployment.driver_port != 0)
+    arguments.push_back(StrCat("--driver-port=", deployment.driver_port));
   if (!deployment.queue.empty()) arguments.push_back("--queue=" + deployment.queue);
   if (deployment.keep_executors) arguments.emplace_back("--keep-executors");
   return arguments;
 }
 
-absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier, std::vector<std::string>& arguments) {
+absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier,
+                        std::vector<std::string>& arguments) {
   for (const auto& [flag, uri] : errand.inputs) {
-    std::ranges::replace(arguments, StrCat(flag, "=", uri), StrCat(flag, "=", courier.Carry(flag, uri)));
+    std::ranges::replace(arguments, StrCat(flag, "=", uri),
+                         StrCat(flag, "=", courier.Carry(flag, uri)));
   }
-  for (const auto& [flag, files] : {std::pair("--files", &launch.files), std::pair("--archives", &launch.archives)}) {
+  for (const auto& [flag, files] :
+       {std::pair("--files", &launch.files), std::pair("--archives", &launch.archives)}) {
     for (const std::string& argument : *files) {
       ABSL_ASSIGN_OR_RETURN(const FileArgument file, ParseFileArgument(argument));
       arguments.push_back(StrCat(flag, "=", courier.Carry(flag, file.path), "#", file.name));
@@ -96,11 +106,15 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
   return absl::OkStatus();
 }
 
-absl::Status CheckOutput(const std::string& uri, const Launcher& launcher, std::span<const std::string> driver_mounts) {
+absl::Status CheckOutput(const std::string& uri, const Launcher& launcher,
+                         std::span<const std::string> driver_mounts) {
   if (uri.empty() || launcher.ExecutorsSee(uri)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const fs::path path, LocalPath(uri));
   if (k8s::IsUnder(path, driver_mounts)) return absl::OkStatus();
-  return absl::InvalidArgumentError(StrCat("--output ", uri, " is on no volume, so it would vanish with the driver's pod; put it under a --volume, or use --deploy-mode client"));
+  return absl::InvalidArgumentError(
+      StrCat("--output ", uri,
+             " is on no volume, so it would vanish with the driver's pod; put it under a --volume, "
+             "or use --deploy-mode client"));
 }
 
 }  // namespace
@@ -115,14 +129,16 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   ABSL_ASSIGN_OR_RETURN(submission.upload_folder, LocalPath(launch.deployment.upload_path));
   submission.upload_folder /= "podring-upload-" + submission.name.id;
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
-  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok()) submission.bad_paths.push_back(std::move(lost));
+  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok())
+    submission.bad_paths.push_back(std::move(lost));
 
   std::vector<std::string> arguments = errand.arguments;
   Courier courier(submission, mounts);
   ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
   std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
   if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid)) {
-    return absl::InvalidArgumentError("an argument is not valid UTF-8, which a pod's must be; use other names");
+    return absl::InvalidArgumentError(
+        "an argument is not valid UTF-8, which a pod's must be; use other names");
   }
 
   const std::string secret = submission.name.driver();

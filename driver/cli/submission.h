@@ -15,7 +15,7 @@
 namespace podring {
 
 struct Errand {
-  std::vector<std::string> arguments;  // The command, and its own flags as --NAME=VALUE.
+  std::vector<std::string> arguments;         // The command, and its own flags as --NAME=VALUE.
   std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
   std::string output;
 };

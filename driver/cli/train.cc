@@ -17,8 +17,7 @@ std::string Count(int64_t count, std::string_view noun) {
 
 void LogStart(const ContextOptions& context, const TrainCommand& command) {
   spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
-               Count(context.num_executors, "executor"),
-               Count(context.executor_cores, "core"));
+               Count(context.num_executors, "executor"), Count(context.executor_cores, "core"));
   if (command.save.output.empty()) spdlog::warn("there is no --output, so nothing will be saved");
 }
 

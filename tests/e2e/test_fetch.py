@@ -39,7 +39,11 @@ def test_takes_the_real_files_however_they_are_compressed(fetch, fashion_mnist, 
     assert fetch(fashion_mnist, "fashion-mnist").returncode == 0
     fetched = sorted((tmp_path / "datasets/fashion-mnist").iterdir())
     assert [len(gzip.decompress(path.read_bytes())) for path in fetched] == [
-        16 + 10_000 * 784, 8 + 10_000, 16 + 60_000 * 784, 8 + 60_000]
+        16 + 10_000 * 784,
+        8 + 10_000,
+        16 + 60_000 * 784,
+        8 + 60_000,
+    ]
     # They are kept, so a mirror that has nothing will do.
     assert fetch(tmp_path, "fashion-mnist").returncode == 0
 

@@ -1,0 +1,93 @@
+// The states and names that a test cluster does not readily produce.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "k8s/diagnosis.h"
+#include "k8s/names.h"
+#include "k8s/objects.h"
+
+namespace podring::k8s {
+namespace {
+
+using Phase = PodState::Phase;
+using testing::HasSubstr;
+
+TEST(JobName, IsADnsLabelForAnyText) {
+  for (int seed = 0; seed < 500; ++seed) {
+    std::mt19937 random(seed);
+    std::string given(random() % (seed % 2 == 0 ? 5 : 300), ' ');
+    for (char& c : given) c = static_cast<char>(random() % 256);
+    const JobName name = JobName::New(given);
+    const std::string longest = name.driver() + "-abcde";
+    ASSERT_LE(longest.size(), 63);
+    ASSERT_THAT(longest, testing::MatchesRegex("[a-z][a-z0-9]*(-[a-z0-9]+)*"));
+    ASSERT_NE(name.id, JobName::New(given).id);
+  }
+  EXPECT_THAT(JobName::New("My_Job.py").id, testing::StartsWith("my-job-py-"));
+  EXPECT_THAT(JobName::New("3d").id, testing::StartsWith("podring-3d-"));
+}
+
+// An executor, with a sidecar that a webhook has put first.
+Json PodWith(const char* status) {
+  Json pod = ExecutorPod(
+      {.name = {.id = "j"},
+       .pod_template = Json::parse(
+           R"({"metadata": {}, "spec": {"containers": [{"name": "main", "image": "i"}]}})")},
+      0);
+  Json& containers = pod["spec"]["containers"];
+  containers.insert(containers.begin(), Json{{"name", "proxy"}});
+  pod["status"] = Json::parse(status);
+  return pod;
+}
+
+TEST(ReadPod, GoesByItsOwnContainer) {
+  const PodState state = ReadPod(PodWith(R"({"phase": "Running", "containerStatuses": [
+      {"name": "proxy", "state": {"running": {}}},
+      {"name": "main", "state": {"terminated": {"exitCode": 127, "message": "first\nno libfoo\n"}}}]})"));
+  EXPECT_EQ(state.phase, Phase::kEnded);
+  EXPECT_EQ(state.exit_code, 127);
+  EXPECT_EQ(state.problem.message(),
+            "pod j-exec-0 exited with status 127 (no libfoo); see its log");
+}
+
+TEST(ReadPod, NamesWhatTheClusterDid) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {R"({"phase": "Failed", "reason": "OutOfcpu", "message": "full"})",
+       "stopped by its node (OutOfcpu full)"},
+      {R"({"conditions": [{"type": "DisruptionTarget", "status": "True", "message": "preempted"}],
+           "containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": 143}}}]})",
+       "was evicted (preempted)"},
+      {R"({"containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": 128,
+           "reason": "StartError", "message": "not in $PATH"}}}]})",
+       "cannot run podring from image i (not in $PATH)"},
+  };
+  for (const auto& [status, message] : cases) {
+    const PodState state = ReadPod(PodWith(status));
+    EXPECT_EQ(state.phase, Phase::kEnded);
+    EXPECT_EQ(state.exit_code, std::nullopt);
+    EXPECT_THAT(state.problem.message(), HasSubstr(message));
+  }
+}
+
+TEST(ReadPod, GivesABusyRegistryAMoment) {
+  const PodState state = ReadPod(PodWith(R"({"containerStatuses": [
+      {"name": "proxy", "image": "p", "state": {"waiting": {"reason": "ErrImagePull"}}},
+      {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}]})"));
+  EXPECT_EQ(state.phase, Phase::kStarting);
+  EXPECT_THAT(state.problem.message(), HasSubstr("cannot get image p"));
+  EXPECT_EQ(state.patience, absl::Seconds(20));
+}
+
+TEST(IsUnder, ComparesWholeNames) {
+  const std::vector<std::string> mounts = {"/data", "/a/b/"};
+  for (const char* path : {"/data", "/data/", "//data/./x", "/a/b", "/x/../a/b/c"})
+    EXPECT_TRUE(IsUnder(path, mounts)) << path;
+  for (const char* path : {"/database", "data/x", "/data/../x", "/a", ""})
+    EXPECT_FALSE(IsUnder(path, mounts)) << path;
+}
+
+}  // namespace
+}  // namespace podring::k8s

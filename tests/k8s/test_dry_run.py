@@ -1,0 +1,160 @@
+"""--dry-run, and command lines that are refused before any cluster is contacted."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from tests.e2e.results import assert_refused
+from tests.k8s.workspace import BRIEF, wait_for
+
+ON_K8S = ("--master", "k8s", "--image", "registry.example/podring:1")
+
+
+@pytest.fixture
+def podring(bin_dir, tmp_path):
+    """Runs without a kubeconfig."""
+
+    def run(*arguments):
+        environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+        command = [bin_dir / "podring", *map(str, arguments)]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=20
+        )
+
+    return run
+
+
+def objects_of(result):
+    assert result.returncode == 0, result.stderr
+    return list(yaml.safe_load_all(result.stdout))
+
+
+def test_every_pod_flag_reaches_the_executors(podring, tmp_path):
+    sidecar = {"name": "sidecar", "image": "registry.example/sidecar"}
+    template = {"spec": {"priorityClassName": "batch", "containers": [{"name": "main"}, sidecar]}}
+    (tmp_path / "pod.yaml").write_text(yaml.safe_dump(template))
+    flags = {
+        "namespace": "team", "num-executors": 3, "executor-cores": 4, "executor-memory": "2g", "service-account": "robot",
+        "volume": "claim:data:/data:ro,subPath=a", "label": "on=true", "annotation": "note=1e3", "node-selector": "disk=ssd",
+        "toleration": "spot=yes:NoSchedule", "env": "MY_TOKEN=hunter2", "secret-env": "A=keys:a", "image-pull-policy": "always",
+        "image-pull-secret": "login", "pod-template": "pod.yaml", "queue": "batch", "driver-host": "10.1.2.3", "driver-port": 7078,
+    }  # fmt: skip
+    result = podring(
+        "train",
+        *ON_K8S,
+        *BRIEF,
+        "--dry-run",
+        *(f"--{flag}={value}" for flag, value in flags.items()),
+    )
+    anchor, secret, *pods = objects_of(result)
+    assert [item["kind"] for item in (anchor, secret, *pods)] == [
+        "Job",
+        "Secret",
+        "Pod",
+        "Pod",
+        "Pod",
+    ]
+    assert set(secret["stringData"].values()) == {"REDACTED"}
+    assert "hunter2" not in result.stdout + result.stderr
+
+    metadata, spec = pods[2]["metadata"], pods[2]["spec"]
+    job = anchor["metadata"]["name"]
+    assert (metadata["name"], metadata["namespace"]) == (f"{job}-exec-2", "team")
+    assert metadata["labels"] == {
+        "on": "true",
+        "podring/job": job,
+        "podring/role": "executor",
+        "kueue.x-k8s.io/queue-name": "batch",
+        "kueue.x-k8s.io/pod-group-name": job,
+    }
+    assert metadata["annotations"]["note"] == "1e3"
+    assert metadata["annotations"]["kueue.x-k8s.io/pod-group-total-count"] == "3"
+    assert (spec["serviceAccountName"], spec["automountServiceAccountToken"]) == ("robot", False)
+    assert (spec["nodeSelector"], spec["priorityClassName"]) == ({"disk": "ssd"}, "batch")
+    assert (
+        spec["tolerations"][0].items()
+        >= {"key": "spot", "value": "yes", "effect": "NoSchedule"}.items()
+    )
+    assert spec["imagePullSecrets"] == [{"name": "login"}]
+    main, other = spec["containers"]
+    assert other.items() >= sidecar.items()
+    size = {"cpu": "4", "memory": "2048Mi"}
+    assert (main["resources"], main["imagePullPolicy"]) == (
+        {"requests": size, "limits": size},
+        "Always",
+    )
+    assert main["args"][:2] == ["--driver=10.1.2.3:7078", "--id=2"]
+    assert (
+        main["volumeMounts"][0].items()
+        >= {"mountPath": "/data", "readOnly": True, "subPath": "a"}.items()
+    )
+    assert {"name": "A", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "a"}}} in main["env"]
+
+
+def test_a_templates_resources_are_kept(podring):
+    resources = {"requests": {"cpu": "500m"}, "limits": {"memory": "3Gi"}}
+    template = json.dumps({"spec": {"containers": [{"name": "main", "resources": resources}]}})
+    *_, pod = objects_of(podring("doctor", *ON_K8S, "--dry-run", "--pod-template", template))
+    assert pod["spec"]["containers"][0]["resources"] == resources
+
+
+def test_bad_paths_are_only_warnings(podring):
+    job = (
+        "train",
+        *ON_K8S,
+        *BRIEF,
+        "--deploy-mode",
+        "cluster",
+        "--output",
+        "out",
+        "--init-weights",
+        "absent",
+    )
+    result = podring(*job, "--dry-run")
+    assert [item["kind"] for item in objects_of(result)] == ["Job"]
+    assert [line.split()[1] for line in result.stderr.splitlines()] == ["warning", "warning"]
+    assert_refused(podring(*job), "--output out is on no volume")
+
+
+def test_the_printed_job_can_be_applied(space):
+    printed = space.succeed(
+        "train",
+        *space.flags("cluster"),
+        *BRIEF,
+        "--no-shuffle",
+        "--output",
+        "/data/out",
+        "--dry-run",
+    )
+    assert space.cluster.count_requests("podring", space.namespace) == {}
+    space.cluster.kubectl("apply", "-f", "-", input=printed.stdout)
+    summary = space.export / "out/summary.json"
+    wait_for(summary.exists, "the output")
+    assert json.loads(summary.read_text())["spec"]["training"]["shuffle"] is False
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--image", "podring"], "--image needs --master k8s"),
+        (["--deploy-mode", "cluster"], "needs --master k8s"),
+        (["--master", "k8s", "--dry-run"], "needs --image"),
+        (["--master", "k8s://user:hunter2@host:1"], "without a password"),
+        ([*ON_K8S], "kubeconfig"),
+        ([*ON_K8S, "--detach"], "--detach needs --deploy-mode cluster"),
+        ([*ON_K8S, "--volume", "data:/data"], "claim:NAME"),
+        ([*ON_K8S, "--env", "hunter2"], "--env needs NAME=VALUE"),
+        ([*ON_K8S, "--label", "podring/job=mine"], "podring/"),
+        ([*ON_K8S, "--driver-port", "70000"], "up to 65535"),
+        ([*ON_K8S, "--startup-timeout", "10"], "such as 90s"),
+        ([*ON_K8S, "--pod-template", "absent.yaml"], "absent.yaml"),
+        ([*ON_K8S, "--deploy-mode", "cluster", "--model", "vgg"], "vgg"),
+    ],
+)
+def test_refusals(podring, flags, cause):
+    result = podring("train", *BRIEF, *flags)
+    assert_refused(result, cause)
+    assert "hunter2" not in result.stderr

@@ -11,6 +11,7 @@
 #include <zlib.h>
 
 #include <array>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <system_error>
@@ -89,6 +90,9 @@ absl::StatusOr<std::string> Get(const std::string& url, const DownloadLimits& li
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "podring/" PODRING_VERSION);
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  // libcurl itself knows only the path that it was built with, which an image lacks.
+  if (const char* roots = std::getenv("SSL_CERT_FILE"))
+    curl_easy_setopt(curl, CURLOPT_CAINFO, roots);
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 5L);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);

@@ -60,7 +60,9 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
       std::unique_ptr<Coordinator> coordinator,
       Coordinator::Start(NewKubernetesCluster(context, options_.deployment, executor_template_),
                          spec_, timeout, context.stop));
-  if (!files.files().empty()) ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
+  if (!files.files().empty()) {
+    ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
+  }
   return coordinator;
 }
 

@@ -41,7 +41,9 @@ absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
 }
 
 absl::Status Examine(const Launcher& launcher) {
-  if (launcher.on_kubernetes()) ABSL_RETURN_IF_ERROR(CheckAccess(launcher.options()));
+  if (launcher.on_kubernetes()) {
+    ABSL_RETURN_IF_ERROR(CheckAccess(launcher.options()));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator, launcher.Start());
   spdlog::info("ok: the executors started{} and formed a ring of {}",
                launcher.on_kubernetes() ? " from the image" : "", coordinator->executors());

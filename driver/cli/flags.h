@@ -10,6 +10,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <functional>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -42,11 +43,13 @@ Syntax<T> Whole(T most = std::numeric_limits<T>::max()) {
 }
 
 template <typename T>
-Syntax<T> OneOf(const std::vector<std::pair<std::string, T>>& choices) {
+Syntax<T> OneOf(std::initializer_list<std::pair<std::string_view, T>> list) {
+  const std::vector choices(list);
   const std::string names = absl::StrJoin(
       choices, "|", [](std::string* out, const auto& choice) { out->append(choice.first); });
   return {names, [=](const std::string& text) -> absl::StatusOr<T> {
-            const auto choice = std::ranges::find(choices, text, &std::pair<std::string, T>::first);
+            const auto choice =
+                std::ranges::find(choices, text, &std::pair<std::string_view, T>::first);
             if (choice == choices.end()) return Needs(names, text);
             return choice->second;
           }};

@@ -11,7 +11,8 @@ from pathlib import Path
 PREFIX = Path("opt/podring")
 PROGRAMS = ("bin/podring", "bin/podring-executor")
 TORCH_MODULE = "lib/libpodring_torch.so"
-SHELL = Path("/bin/sh")
+# A shell, and what it needs to wait for something.
+TOOLS = (Path("/bin/sh"), Path("/bin/sleep"))
 # The loader looks here by itself, so what comes from here keeps its path.
 SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 # What a library opens from its own folder at run time, which ldd cannot see.
@@ -48,7 +49,7 @@ def stage(build: Path, root: Path, *, with_torch: bool) -> list[list[Path]]:
         layers.append(sorted({path.relative_to(root) for path in root.rglob("*")} - earlier))
 
     _add_system(root)
-    _add_libraries(root, [SHELL, *(build / name for name in PROGRAMS)])
+    _add_libraries(root, [*TOOLS, *(build / name for name in PROGRAMS)])
     end_layer()
     if with_torch:
         _add_libraries(root, [build / TORCH_MODULE])
@@ -69,7 +70,8 @@ def _add_system(root: Path) -> None:
     if certificates is None:
         raise ImageError("found no CA certificates; name a bundle in SSL_CERT_FILE")
     _copy(Path(certificates), root / "etc/ssl/certs/ca-certificates.crt")
-    _copy(SHELL, root / "bin/sh")
+    for tool in TOOLS:
+        _copy(tool, root / "bin" / tool.name)
     for name, text in SETTINGS.items():
         (root / name).write_text(text)
     # Open to all, since a cluster may choose the user.

@@ -126,8 +126,9 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   if (k8s::ImageOf(driver).empty()) return NoImage();
 
   Submission submission = {.name = k8s::JobName::New(launch.context.name)};
-  ABSL_ASSIGN_OR_RETURN(submission.upload_folder, LocalPath(launch.deployment.upload_path));
-  submission.upload_folder /= "podring-upload-" + submission.name.id;
+  // A path that is not usable matters only if there is a large file.
+  submission.upload_folder = LocalPath(launch.deployment.upload_path).value_or("") /
+                             ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
   if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok())
     submission.bad_paths.push_back(std::move(lost));

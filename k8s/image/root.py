@@ -13,6 +13,8 @@ PROGRAMS = ("bin/podring", "bin/podring-executor")
 TORCH_MODULE = "lib/libpodring_torch.so"
 # A shell, and what it needs to wait for something.
 TOOLS = (Path("/bin/sh"), Path("/bin/sleep"))
+# libarchive converts the names in an archive through it.
+LOCALE = Path("/usr/lib/locale/C.utf8/LC_CTYPE")
 # The loader looks here by itself, so what comes from here keeps its path.
 SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 # What a library opens from its own folder at run time, which ldd cannot see.
@@ -70,8 +72,8 @@ def _add_system(root: Path) -> None:
     if certificates is None:
         raise ImageError("found no CA certificates; name a bundle in SSL_CERT_FILE")
     _copy(Path(certificates), root / "etc/ssl/certs/ca-certificates.crt")
-    for tool in TOOLS:
-        _copy(tool, root / "bin" / tool.name)
+    for file in (*TOOLS, LOCALE):
+        _copy(file, root / file.relative_to("/"))
     for name, text in SETTINGS.items():
         (root / name).write_text(text)
     # Open to all, since a cluster may choose the user.

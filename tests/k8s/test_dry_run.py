@@ -143,7 +143,7 @@ def test_the_printed_job_can_be_applied(space):
         (["--deploy-mode", "cluster"], "needs --master k8s"),
         (["--master", "k8s", "--dry-run"], "needs --image"),
         (["--master", "k8s://user:hunter2@host:1"], "without a password"),
-        ([*ON_K8S], "kubeconfig"),
+        ([*ON_K8S], "set KUBECONFIG"),
         ([*ON_K8S, "--detach"], "--detach needs --deploy-mode cluster"),
         ([*ON_K8S, "--volume", "data:/data"], "claim:NAME"),
         ([*ON_K8S, "--env", "hunter2"], "--env needs NAME=VALUE"),

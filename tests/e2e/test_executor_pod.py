@@ -145,9 +145,9 @@ def test_strangers_are_refused_at_every_stage(start_job, tmp_path):
         job.await_training()
         knock_everywhere()
         job.driver.terminate()
+        assert [ending(pod)[0] for pod in job.pods] == [0, 0]
         _, driver_log = job.driver.communicate(timeout=10)
         assert re.findall(r"error +podring: (.*)", driver_log) == ["the job was cancelled"]
-        assert [ending(pod)[0] for pod in job.pods] == [0, 0]
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refused", "silent"])

@@ -203,8 +203,8 @@ Links SharedMemoryRing(int size) {
 }
 
 std::unique_ptr<GrpcLink> NewGrpcLink() {
-  static const std::string kCredentials = NewJobCredentials().value();
-  return GrpcLink::Create("127.0.0.1", kCredentials).value();
+  static const std::string credentials = NewJobCredentials().value();
+  return GrpcLink::Create("127.0.0.1", credentials).value();
 }
 
 std::future<absl::Status> Connect(GrpcLink& from, const GrpcLink& to) {

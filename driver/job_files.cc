@@ -108,7 +108,7 @@ absl::Status ArchiveError(archive* reader) {
 }
 
 absl::StatusOr<std::string> EntryPath(std::string path, std::string_view entry) {
-  const absl::Status outside = Refuse("entry ", Quoted(entry), " leaves the archive's folder");
+  absl::Status outside = Refuse("entry ", Quoted(entry), " leaves the archive's folder");
   if (entry.starts_with('/')) return outside;
   for (const std::string_view part : absl::StrSplit(entry, '/', absl::SkipEmpty())) {
     if (part == ".") continue;

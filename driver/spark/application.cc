@@ -76,9 +76,10 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
     const std::string flag = PodringSpelling(word.substr(0, equals));
     const bool wants_next = equals == word.size() && TakesValue(flag);
     if (flag == "--cluster-mode") {
-      if (wants_next && (next == words.end() || (next++)->starts_with("--"))) {
+      if (wants_next && (next == words.end() || next->starts_with("--"))) {
         return absl::InvalidArgumentError(absl::StrCat(word, " has no value; leave it out"));
       }
+      if (wants_next) ++next;
       application.ignored_flags = {word.substr(0, equals)};
       continue;
     }

@@ -38,7 +38,7 @@ class Configuration {
   template <typename Parse>
   auto Take(std::string_view key, std::string_view expected, const Parse& parse) {
     const std::optional<std::string> text = TakeText(key);
-    const auto value = text.has_value() ? parse(*text) : std::nullopt;
+    auto value = text.has_value() ? parse(*text) : std::nullopt;
     if (text.has_value() && !value.has_value()) RefuseValue(key, expected);
     return value;
   }

@@ -76,7 +76,7 @@ TEST(Properties, RefuseWhatWouldBeMisread) {
 }
 
 TEST(Properties, ReadBackHoweverTheyAreWritten) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   const auto pick = [&](const Words& words) { return words[random() % words.size()]; };
   // Each letter with its spellings.
   const std::vector<std::pair<std::string, Words>> letters = {{"a", {"a", "\\a", "\\u0061"}},
@@ -117,10 +117,7 @@ TEST(Properties, ReadBackHoweverTheyAreWritten) {
 
 class SubmitTest : public ScratchFolderTest {
  protected:
-  SubmitTest() { ClearVariables(); }
-  ~SubmitTest() override { ClearVariables(); }
-
-  static void ClearVariables() {
+  SubmitTest() {
     for (const char* name :
          {"MASTER", "DEPLOY_MODE", "SPARK_DRIVER_MEMORY", "SPARK_EXECUTOR_MEMORY",
           "SPARK_EXECUTOR_CORES", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_PYTHON",

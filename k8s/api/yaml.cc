@@ -1,7 +1,9 @@
 #include "k8s/api/yaml.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/eventhandler.h>
@@ -244,6 +246,21 @@ std::string EndInComment(std::string_view text) {
   return absl::StrCat(text.substr(0, last + 1), "#");
 }
 
+// Names what cannot be seen in an editor, if it is on the faulty line or the one before.
+std::string_view Hint(std::string_view text, int faulty_line) {
+  int number = 0;
+  for (std::string_view line : absl::StrSplit(text, '\n')) {
+    if (number > faulty_line) break;
+    if (++number < faulty_line) continue;
+    absl::ConsumeSuffix(&line, "\r");
+    if (absl::StrContains(line, '\t')) return "; use spaces in place of tabs";
+    if (absl::StrContains(line, '\r')) return "; end the lines with LF, not CR alone";
+    if (absl::StrContains(line, "\u00A0")) return "; replace the no-break spaces with plain ones";
+    if (line.starts_with("```")) return "; remove the Markdown fence";
+  }
+  return "; check the indentation and the quotes";
+}
+
 // Whether no version of YAML could take `text` without quotes for anything else.
 bool IsPlain(std::string_view text) {
   const auto ordinary = [](char c) {
@@ -317,9 +334,11 @@ absl::StatusOr<Json> ParseYaml(std::string_view text) {
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    // What follows a colon in yaml-cpp's messages is from the text.
+    // What follows a colon in yaml-cpp's messages is from the text. Ours come with their fix.
+    const std::string cause = error.msg.substr(0, error.msg.find(':'));
     return absl::InvalidArgumentError(
-        absl::StrCat("line ", error.mark.line + 1, ": ", error.msg.substr(0, error.msg.find(':'))));
+        absl::StrCat("line ", error.mark.line + 1, ": ", cause,
+                     absl::StrContains(cause, ';') ? "" : Hint(text, error.mark.line)));
   }
   return builder.Take();
 }

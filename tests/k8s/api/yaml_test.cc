@@ -50,6 +50,10 @@ TEST(Yaml, NamesTheLineAndTheCauseButNotTheText) {
       {"<<: SECRET\n", "needs a map"},
       {"[a]: SECRET\n", "key is not text"},
       {",", "not YAML"},
+      {"a:\n- b: 1\n\tc: SECRET\n", "tabs"},
+      {"a: 1\rb: SECRET\r", "CR alone"},
+      {"a:\u00A0SECRET\nb: 1\n", "no-break spaces"},
+      {"```yaml\na: SECRET\n```\n", "Markdown fence"},
       {std::string(200, '[') + std::string(200, ']'), "nested more than 100"},
       {std::string(1 << 20, '['), "brackets"},
       {std::string((4 << 20) + 1, 'a'), "4 MiB"}};

@@ -11,11 +11,11 @@ using Json = nlohmann::json;
 
 // The value down a path of keys, or null. The API server leaves out whatever is empty.
 inline const Json& At(const Json& object, std::initializer_list<std::string_view> path) {
-  static const Json kNull;
+  static const Json absent;
   const Json* value = &object;
   for (const std::string_view key : path) {
     const auto member = value->find(key);
-    if (member == value->end()) return kNull;
+    if (member == value->end()) return absent;
     value = &*member;
   }
   return *value;

@@ -67,11 +67,11 @@ class Fields {
 
   // An array, or null, which also iterates as empty.
   const Json& List(std::string_view key) {
-    static const Json kNone;
+    static const Json absent;
     const Json& value = Value(key);
     if (value.is_array()) return value;
     if (!value.is_null()) Refuse(absl::StrCat(key, " is not a list; start each item with -"));
-    return kNone;
+    return absent;
   }
 
   Fields Inner(const Json& map, std::string_view key) {
@@ -182,7 +182,8 @@ void RefuseUnsupported(Fields& user) {
       {"password", kBasic},
       {"auth-provider", "a built-in login"}};
   for (const auto& [key, feature] : kUnsupported) {
-    if (const Json& value = user.Value(key); !value.empty() && value != "") {
+    if (const Json& value = user.Value(key);
+        value.is_string() ? !user.Text(key).empty() : !value.empty()) {
       user.Refuse(absl::StrCat(key, " (", feature,
                                ") is not supported; use a token, a certificate or an exec plugin"));
     }
@@ -274,9 +275,9 @@ absl::StatusOr<std::optional<Kubeconfig::Context>> Kubeconfig::Choose(
   ABSL_ASSIGN_OR_RETURN(const Entry entry, Find(contexts_, "context", chosen));
   absl::Status status;
   Fields fields(entry.fields, entry.file, Place("context", chosen), status);
-  const Context context = {.cluster = fields.Text("cluster"),
-                           .user = fields.Text("user"),
-                           .name_space = fields.Text("namespace")};
+  Context context = {.cluster = fields.Text("cluster"),
+                     .user = fields.Text("user"),
+                     .name_space = fields.Text("namespace")};
   ABSL_RETURN_IF_ERROR(status);
   return context;
 }

@@ -21,6 +21,9 @@ inline auto Refused(const std::string& words) {
 
 // Gives each test an empty home folder, and hides any cluster that this machine knows of.
 class HomeTest : public testing::Test {
+ public:
+  ~HomeTest() override { std::filesystem::remove_all(home_); }
+
  protected:
   HomeTest() {
     if (mkdtemp(home_.data()) == nullptr) ADD_FAILURE() << "cannot make " << home_;
@@ -29,7 +32,6 @@ class HomeTest : public testing::Test {
       unsetenv(name);
     }
   }
-  ~HomeTest() override { std::filesystem::remove_all(home_); }
 
   std::string Write(const std::string& name, const std::string& text) const {
     const std::filesystem::path path = std::filesystem::path(home_) / name;

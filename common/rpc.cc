@@ -17,13 +17,16 @@ namespace podring {
 namespace {
 
 // Both ends must agree on the keepalive settings, or the server hangs up on "too many pings".
-constexpr std::array<std::pair<const char*, int>, 7> kSharedArguments = {{
+constexpr std::array<std::pair<const char*, int>, 9> kSharedArguments = {{
     {GRPC_ARG_KEEPALIVE_TIME_MS, 5'000},
     {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000},
     {"grpc.http2.ping_timeout_ms", 15'000},
     {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1'000},
+    // A fixed, ample window spares the ring the pings by which gRPC would keep measuring for one.
+    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
     // A model's state travels as one message; models/model.h bounds its size.
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, std::numeric_limits<int>::max()},
 }};

@@ -43,9 +43,6 @@ class Cluster {
   // reason, such as a queue, and is to be asked about again in a second.
   virtual absl::Status ExplainAbsence(int executor) = 0;
 
-  // The executor's Hello has arrived. Runs on the thread that called Launch.
-  virtual void Attached(int /*executor*/) {}
-
   // What messages call the executor.
   virtual std::string Describe(int executor) const {
     return "executor " + std::to_string(executor);

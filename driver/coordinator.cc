@@ -53,10 +53,9 @@ Coordinator::~Coordinator() {
 absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Duration timeout) {
   ABSL_ASSIGN_OR_RETURN(
       const Reports hellos,
-      Gather({.kind = proto::Report::kHello,
-              .timeout = timeout,
-              .on_late = [&](int executor) { return cluster_->ExplainAbsence(executor); },
-              .on_answer = [&](int executor) { cluster_->Attached(executor); }}));
+      Gather({.kind = proto::Report::kHello, .timeout = timeout, .on_late = [&](int executor) {
+                return cluster_->ExplainAbsence(executor);
+              }}));
   const proto::Hello& first = hellos.front().hello();
   ring_ = {.isa = first.best_isa(),
            .shared_memory =
@@ -234,7 +233,6 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Gather(const Expectation& expe
     } else if (report->kind_case() == expected.kind && awaited(executor)) {
       answers[executor] = std::move(*report);
       --missing;
-      if (expected.on_answer) expected.on_answer(executor);
     } else {
       return Blame(executor, absl::StatusCode::kInternal, "sent a report out of turn");
     }

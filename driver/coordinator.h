@@ -74,7 +74,6 @@ class Coordinator {
     absl::Duration timeout = absl::InfiniteDuration();
     // Asked each second past the timeout about each executor that is late. OK to wait on.
     std::function<absl::Status(int executor)> on_late;
-    std::function<void(int executor)> on_answer;
     std::optional<ProgressHandler> on_progress;
   };
 

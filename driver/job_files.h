@@ -11,7 +11,8 @@
 
 namespace podring {
 
-// Over all files, unpacked. They travel over gRPC to every executor; larger ones belong on a volume.
+// Over all files, unpacked. They travel over gRPC to every executor; larger ones belong on a
+// volume.
 inline constexpr int64_t kMaxJobFilesBytes = int64_t{256} << 20;
 
 struct FileArgument {

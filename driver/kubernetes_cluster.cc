@@ -37,8 +37,7 @@ struct Blueprint {
               .size = {.cores = options.executor_cores},
               .count = options.num_executors,
               .queue = deployment.queue},
-        anchor(k8s::AnchorJob(group.name, k8s::ImageOf(group.pod_template),
-                              deployment.driver_lost_timeout)) {
+        anchor(k8s::AnchorJob(group.name, group.pod_template, deployment.driver_lost_timeout)) {
     if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
     k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
   }
@@ -70,9 +69,11 @@ class KubernetesCluster final : public Cluster {
   absl::StatusOr<Endpoint> Prepare() override {
     ABSL_ASSIGN_OR_RETURN(client_, k8s::Client::Create(deployment_.access));
     ABSL_ASSIGN_OR_RETURN(const std::string address, client_->LocalAddress(options_.stop));
-    own_pod_ = k8s::FindOwnPod(*client_, deployment_.driver_pod, address, options_.stop);
+    const absl::StatusOr<Json> own_pod =
+        k8s::FindOwnPod(*client_, deployment_.driver_pod, address, options_.stop);
+    own_pod_ = own_pod.value_or(Json());
     if (k8s::ImageOf(template_).empty()) {
-      if (own_pod_.is_null()) return NoImage();
+      if (own_pod_.is_null()) return own_pod.ok() ? NoImage() : own_pod.status();
       k8s::InheritImage(own_pod_, template_);
     }
 
@@ -96,8 +97,12 @@ class KubernetesCluster final : public Cluster {
     Blueprint blueprint(options_, deployment_, template_, NameJob(options_.name, own_pod_));
     blueprint.group.driver_address = invitation.driver_address;
     group_ = blueprint.group;
+    // Only kept executors would otherwise train on.
+    const auto on_deleted = [on_exit, name = group_.name.id] {
+      on_exit(0, absl::UnavailableError("Job " + name + " was deleted; run the job again"));
+    };
     ABSL_RETURN_IF_ERROR(
-        anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(options_.stop));
+        anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(on_deleted, options_.stop));
     const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("create Secret " + group_.name.id,
@@ -112,8 +117,13 @@ class KubernetesCluster final : public Cluster {
       Json pod = k8s::ExecutorPod(group_, executor);
       pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
                                        : k8s::OwnedBy(anchor_->job(), std::move(pod));
-      ABSL_RETURN_IF_ERROR(k8s::Refused("create " + Describe(executor),
-                                        client_->Create(k8s::kPods, pod, options_.stop).status()));
+      const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, options_.stop);
+      if (!created.ok()) return k8s::Refused("create " + Describe(executor), created.status());
+      if (executor == 0 && !group_.queue.empty() &&
+          k8s::ReadPod(*created).phase != Phase::kQueued) {
+        spdlog::warn(
+            "nothing holds the pods for --queue; check that Kueue's pod integration is on");
+      }
     }
     spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id,
                  group_.count, group_.count == 1 ? "" : "s", client_->name_space());
@@ -191,12 +201,15 @@ class KubernetesCluster final : public Cluster {
           on_exit(executor, state.exit_code == kDriverUnreachable
                                 ? k8s::UnreachableDriver(pod, group_.driver_address)
                                 : state.problem);
-        } else if (!explained && !state.problem.ok() && watcher_->Stalled(pod, kQuietWait)) {
+        } else if (!explained && !state.has_log && !state.problem.ok() &&
+                   watcher_->Stalled(pod, kQuietWait)) {
           explained = true;
           spdlog::warn("still waiting: {}", state.problem.message());
         } else if (!explained && state.phase == Phase::kQueued) {
           explained = true;
-          spdlog::info("waiting for the queue to admit the job");
+          spdlog::info(
+              "waiting for the queue to admit the job; `kubectl describe workload {}` says why",
+              group_.name.id);
         }
       }
     }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/cli/launch_options.h"
 #include "driver/coordinator.h"
+#include "driver/launch_options.h"
 #include "k8s/api/json.h"
 #include "podring/podring.h"
 

@@ -31,7 +31,7 @@ Anchor::~Anchor() {
   if (may_exist_) DeleteOnExit(client_, kJobs, name_);
 }
 
-absl::Status Anchor::Create(const std::stop_token& stop) {
+absl::Status Anchor::Create(std::function<void()> on_deleted, const std::stop_token& stop) {
   const absl::Time created = absl::Now();
   const absl::Duration lifetime =
       absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
@@ -39,24 +39,31 @@ absl::Status Anchor::Create(const std::stop_token& stop) {
   may_exist_ = job.ok() || absl::IsCancelled(job.status());
   if (!job.ok()) return Refused("create Job " + name_, job.status());
   job_ = *std::move(job);
+  if (At(job_, {"spec", "suspend"}) == true) {
+    spdlog::warn("the cluster has suspended Job {}, so it will not expire if this driver is killed",
+                 name_);
+  }
   renewal_ =
-      std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
+      std::jthread([=, this, on_deleted = std::move(on_deleted)](const std::stop_token& done) {
+        if (!Renew(created, lifetime, done)) on_deleted();
+      });
   return absl::OkStatus();
 }
 
-void Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
+bool Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
   // Often enough that the API server may be away for most of a lifetime.
-  while (Sleep(lifetime / 10, stop)) {
+  for (bool failing = false; Sleep(failing ? absl::Seconds(1) : lifetime / 10, stop);) {
     const int64_t deadline = absl::ToInt64Seconds(absl::Now() - created + lifetime) + 1;
     const absl::Status renewed =
         client_.MergePatch(kJobs, name_, {{"spec", {{"activeDeadlineSeconds", deadline}}}}, stop);
-    if (absl::IsNotFound(renewed) || absl::IsCancelled(renewed)) return;
-    if (!renewed.ok()) {
+    if (absl::IsNotFound(renewed)) return false;
+    if (!std::exchange(failing, !renewed.ok()) && failing && !absl::IsCancelled(renewed)) {
       spdlog::warn("{}",
                    Refused("renew Job " + name_ + ", which ends the job when it expires", renewed)
                        .message());
     }
   }
+  return true;
 }
 
 void DeleteOnExit(Client& client, Resource resource, const std::string& name) {

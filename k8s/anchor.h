@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -21,13 +22,15 @@ class Anchor {
   Anchor& operator=(const Anchor&) = delete;
   ~Anchor();  // Deletes it without waiting for the deadline.
 
-  absl::Status Create(const std::stop_token& stop);
+  // `on_deleted` runs on another thread, if a renewal finds that somebody has deleted the Job.
+  absl::Status Create(std::function<void()> on_deleted, const std::stop_token& stop);
 
   // After Create, as the server has it.
   const Json& job() const { return job_; }
 
  private:
-  void Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop);
+  // Returns whether it was stopped.
+  bool Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop);
 
   Client& client_;
   Json job_;

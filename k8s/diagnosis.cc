@@ -6,6 +6,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <initializer_list>
 #include <utility>
 #include <vector>
 
@@ -20,9 +21,14 @@ using absl::StrCat;
 using absl::StrContains;
 using Phase = PodState::Phase;
 
-// A registry may be busy for a moment, and a claim or Secret may be a moment behind its pod.
-constexpr absl::Duration kPullPatience = absl::Seconds(20);
-constexpr absl::Duration kObjectPatience = absl::Seconds(5);
+// A claim may be a moment behind its pod. So may a Secret, and a kubelet looks again after 10 s.
+constexpr absl::Duration kClaimPatience = absl::Seconds(5);
+constexpr absl::Duration kSecretPatience = absl::Seconds(15);
+
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(
+      phrases, [&](std::string_view phrase) { return absl::StrContainsIgnoreCase(text, phrase); });
+}
 
 absl::Status Problem(StatusCode code, std::string_view pod, std::string_view what,
                      std::string_view detail, std::string_view fix) {
@@ -32,10 +38,10 @@ absl::Status Problem(StatusCode code, std::string_view pod, std::string_view wha
 }
 
 const Json& Find(const Json& list, const char* key, std::string_view value) {
-  static const Json kNone;
+  static const Json none;
   const auto match =
       std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
-  return match == list.end() ? kNone : *match;
+  return match == list.end() ? none : *match;
 }
 
 std::string_view LastLine(std::string_view text) {
@@ -62,6 +68,7 @@ class Reader {
       ReadEnd(At(own, {"terminated"}));
     } else if (own.contains("running")) {
       state_.phase = Phase::kRunning;
+      ReadDeletion();
     } else if (!At(pod_, {"spec", "schedulingGates"}).empty()) {
       state_.phase = Phase::kQueued;
     } else {
@@ -84,6 +91,22 @@ class Reader {
     return Find(At(pod_, {"status", "conditions"}), "type", type);
   }
 
+  // If its node is gone, nobody will ever report its end.
+  void ReadDeletion() {
+    const Json& grace = At(pod_, {"metadata", "deletionGracePeriodSeconds"});
+    if (!grace.is_number()) return;
+    state_.problem = DeletedPod(name_);
+    state_.patience = absl::Seconds(grace.get<int64_t>() + 15);
+  }
+
+  const Json* FailedInitContainer() const {
+    for (const Json& container : At(pod_, {"status", "initContainerStatuses"})) {
+      const Json& code = At(container, {"state", "terminated", "exitCode"});
+      if (code.is_number() && code != 0) return &container;
+    }
+    return nullptr;
+  }
+
   void ReadEnd(const Json& end) {
     const std::string reason = TextAt(end, {"reason"});
     const Json& disruption = Condition("DisruptionTarget");
@@ -101,10 +124,17 @@ class Reader {
           "run the job again");
     } else if (code != 0 && At(pod_, {"metadata"}).contains("deletionTimestamp")) {
       state_.problem = DeletedPod(name_);
+    } else if (const Json* init = FailedInitContainer(); init != nullptr && !code.is_number()) {
+      const Json& its_end = At(*init, {"state", "terminated"});
+      Set(StatusCode::kFailedPrecondition,
+          StrCat("did not get past its init container ", TextAt(*init, {"name"})),
+          StrCat("status ", At(its_end, {"exitCode"}).dump(), " ", TextAt(its_end, {"reason"}), " ",
+                 LastLine(TextAt(its_end, {"message"}))),
+          "correct it in the pod template");
     } else if (!code.is_number() || !TextAt(pod_, {"status", "reason"}).empty()) {
       Set(StatusCode::kUnavailable, "was stopped by its node",
           StrCat(TextAt(pod_, {"status", "reason"}), " ", TextAt(pod_, {"status", "message"})),
-          "check the node and any init containers, and run the job again");
+          "check the node, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
       Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code),
@@ -117,13 +147,12 @@ class Reader {
     if (TextAt(scheduled, {"status"}) != "False") return;
     std::string why = TextAt(scheduled, {"message"});
     why.resize(std::min(why.size(), why.find(" preemption:")));
-    if (StrContains(why, "persistentvolumeclaim \"")) {
-      Set(StatusCode::kNotFound, "needs a claim that is missing", why,
-          "create the claim in the job's namespace, or correct --volume", kObjectPatience);
-    } else if (StrContains(why, "PersistentVolumeClaims") ||
-               StrContains(why, "persistent volumes to bind")) {
+    if (ContainsAny(why, {"unbound immediate", "persistent volumes to bind", "ephemeral volume"})) {
       Set(StatusCode::kFailedPrecondition, StrCat("waits for an unbound claim: ", Claims()), why,
           "give the claim a PersistentVolume or a storage class that provisions one");
+    } else if (StrContains(why, "persistentvolumeclaim \"")) {
+      Set(StatusCode::kNotFound, "needs a claim that is missing", why,
+          "create the claim in the job's namespace, or correct --volume", kClaimPatience);
     } else {
       Set(StatusCode::kResourceExhausted, "cannot be scheduled", why,
           StrCat("lower --", role_, "-cores or --", role_,
@@ -136,15 +165,18 @@ class Reader {
     const std::string reason = TextAt(container, {"state", "waiting", "reason"});
     const std::string detail =
         StrCat(reason, ": ", TextAt(container, {"state", "waiting", "message"}));
+    // A busy registry or a kubelet's cold cache gives the same reasons, and passes.
+    const bool definite =
+        ContainsAny(detail, {"InvalidImageName", "NeverPull", "not found", "manifest unknown",
+                             "denied", "unauthorized", "couldn't find key", "runAsNonRoot"});
     if (StrContains(reason, "Image")) {
-      const bool may_pass = reason == "ErrImagePull" || reason == "ImagePullBackOff";
       Set(StatusCode::kInvalidArgument, StrCat("cannot get image ", TextAt(container, {"image"})),
           detail, "check --image, --image-pull-secret and --image-pull-policy",
-          may_pass ? kPullPatience : absl::ZeroDuration());
+          definite ? absl::ZeroDuration() : absl::InfiniteDuration());
     } else if (absl::StartsWith(reason, "CreateContainer")) {
       Set(StatusCode::kInvalidArgument, "cannot start its container", detail,
           "create the Secret or ConfigMap that it refers to, or correct its settings",
-          kObjectPatience);
+          definite ? kSecretPatience : absl::InfiniteDuration());
     }
   }
 
@@ -196,7 +228,12 @@ absl::Status Refused(std::string_view action, const absl::Status& refusal) {
   const auto with = [&](StatusCode code, std::string_view fix) {
     return absl::Status(code, StrCat("cannot ", action, " (", why, "); ", fix));
   };
-  if (StrContains(why, "exceeded quota") || StrContains(why, "failed quota")) {
+  if (StrContains(why, "failed quota")) {
+    return with(
+        StatusCode::kInvalidArgument,
+        "set that in the pod template, or in Spark's terms spark.kubernetes.ROLE.limit.cores");
+  }
+  if (StrContains(why, "exceeded quota")) {
     return with(StatusCode::kResourceExhausted,
                 "ask for fewer or smaller pods, or raise the namespace's ResourceQuota");
   }
@@ -225,9 +262,12 @@ absl::Status Refused(std::string_view action, const absl::Status& refusal) {
 std::string LastWarning(std::span<const Json> events) {
   std::pair<std::string, std::string> last;  // Times in RFC 3339 sort as text.
   for (const Json& event : events) {
-    if (TextAt(event, {"type"}) != "Warning") continue;
-    last = std::max(last, {std::max(TextAt(event, {"lastTimestamp"}), TextAt(event, {"eventTime"})),
-                           StrCat(TextAt(event, {"reason"}), ": ", TextAt(event, {"message"}))});
+    // A pull begins only once the volumes are mounted, so it outdates the warnings before it.
+    const bool pulling = TextAt(event, {"reason"}) == "Pulling";
+    if (TextAt(event, {"type"}) != "Warning" && !pulling) continue;
+    last = std::max(
+        last, {std::max(TextAt(event, {"lastTimestamp"}), TextAt(event, {"eventTime"})),
+               pulling ? "" : StrCat(TextAt(event, {"reason"}), ": ", TextAt(event, {"message"}))});
   }
   return last.second;
 }

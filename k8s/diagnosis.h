@@ -20,7 +20,7 @@ struct PodState {
   std::string container;         // podring's. It decides the phase, whatever sidecars do.
   bool has_log = false;          // Whether that container has started.
   std::optional<int> exit_code;  // If it ended by itself, and not by the cluster's doing.
-  // Why the pod has ended, or what is known to keep it from starting.
+  // Why the pod has ended or is ending, or what is known to keep it from starting.
   absl::Status problem;
   // How long to wait for that to pass. An autoscaler or a provisioner may need minutes.
   absl::Duration patience = absl::InfiniteDuration();
@@ -39,7 +39,7 @@ absl::Status UnreachableDriver(std::string_view pod, std::string_view driver_add
 // Adds the fix to the API server's refusal. `action` completes "cannot ".
 absl::Status Refused(std::string_view action, const absl::Status& refusal);
 
-// The message of the last warning, or nothing.
+// The message of the last warning that still holds, or nothing.
 std::string LastWarning(std::span<const Json> events);
 
 }  // namespace podring::k8s

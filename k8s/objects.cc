@@ -27,6 +27,15 @@ void Default(Json& object, const char* key, Json value) {
 
 Json& OwnContainer(Json& pod) { return pod["spec"]["containers"][0]; }
 
+std::vector<Json*> Containers(Json& spec) {
+  std::vector<Json*> containers;
+  for (const char* kind : {"initContainers", "containers"}) {
+    if (!spec.contains(kind)) continue;
+    for (Json& container : spec[kind]) containers.push_back(&container);
+  }
+  return containers;
+}
+
 void Identify(Json& object, const JobName& name, const char* role) {
   Json& metadata = object["metadata"];
   metadata["labels"][kJobLabel] = name.id;
@@ -37,15 +46,12 @@ void Identify(Json& object, const JobName& name, const char* role) {
 // What the restricted level of Pod Security asks for, unless the template says otherwise.
 void Restrict(Json& spec) {
   bool asks_for_root = At(spec, {"securityContext", "runAsUser"}) == 0;
-  for (const char* kind : {"initContainers", "containers"}) {
-    if (!spec.contains(kind)) continue;
-    for (Json& container : spec[kind]) {
-      Json& security = container["securityContext"];
-      asks_for_root |= At(security, {"runAsUser"}) == 0;
-      if (At(security, {"privileged"}) == true) continue;
-      Default(security, "allowPrivilegeEscalation", false);
-      Default(security, "capabilities", {{"drop", {"ALL"}}});
-    }
+  for (Json* container : Containers(spec)) {
+    Json& security = (*container)["securityContext"];
+    asks_for_root |= At(security, {"runAsUser"}) == 0;
+    if (At(security, {"privileged"}) == true) continue;
+    Default(security, "allowPrivilegeEscalation", false);
+    Default(security, "capabilities", {{"drop", {"ALL"}}});
   }
   Default(spec["securityContext"], "runAsNonRoot", !asks_for_root);
   Default(spec["securityContext"], "seccompProfile", {{"type", "RuntimeDefault"}});
@@ -76,6 +82,9 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
     value = absl::StrReplaceAll(value.get<std::string>(), {{"{{APP_ID}}", name.id}});
   }
   Identify(pod, name, role);
+  // Istio's proxy would start too late and never end, and the job has mutual TLS of its own.
+  Default(pod["metadata"]["labels"], "sidecar.istio.io/inject", "false");
+  Default(pod["metadata"]["annotations"], "karpenter.sh/do-not-disrupt", "true");
   const auto is_working_folder = [](const Json& mount) {
     return mount["mountPath"] == kWorkingFolder;
   };
@@ -108,6 +117,7 @@ Json Job(const JobName& name, const char* role, const std::string& job_name, Jso
               {"kind", "Job"},
               {"metadata", {{"name", job_name}}},
               {"spec", std::move(spec)}};
+  job["metadata"]["labels"] = At(job, {"spec", "template", "metadata", "labels"});
   Identify(job, name, role);
   return job;
 }
@@ -160,15 +170,22 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
               {"template", std::move(pod)}});
 }
 
-Json AnchorJob(const JobName& name, const std::string& image, absl::Duration lifetime) {
-  Json never_run = {{"restartPolicy", "Never"}, {"automountServiceAccountToken", false}};
-  never_run["containers"].push_back({{"name", "never-run"}, {"image", image}});
-  Restrict(never_run);
+// A cluster's policy may ask for labels and resources even where no pod will run.
+Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lifetime) {
+  Json pod = {{"spec", {{"restartPolicy", "Never"}, {"automountServiceAccountToken", false}}}};
+  pod["spec"]["containers"].push_back({{"name", "never-run"}, {"image", ImageOf(pod_template)}});
+  Size(OwnContainer(pod), {});
+  Restrict(pod["spec"]);
+  for (const auto& label : At(pod_template, {"metadata", "labels"}).items()) {
+    // A queue would suspend the Job, and with it the deadline.
+    if (!absl::StartsWith(label.key(), "kueue."))
+      pod["metadata"]["labels"][label.key()] = label.value();
+  }
   return Job(name, "anchor", name.id,
              {{"parallelism", 0},
               {"activeDeadlineSeconds", absl::ToInt64Seconds(lifetime)},
               {"ttlSecondsAfterFinished", 0},
-              {"template", {{"spec", std::move(never_run)}}}});
+              {"template", std::move(pod)}});
 }
 
 Json Secret(const JobName& job, const std::string& name, const SecretData& data) {
@@ -199,16 +216,17 @@ Json OwnedBy(const Json& owner, Json object) {
 }
 
 void MoveSecretVariables(Json& pod_template, const std::string& secret, SecretData& data) {
-  Json& container = OwnContainer(pod_template);
-  if (!container.contains("env")) return;
-  for (Json& variable : container["env"]) {
-    const std::string value = TextAt(variable, {"value"});
-    const bool refers = absl::StrContains(absl::StrReplaceAll(value, {{"$$", ""}}), "$(");
-    if (value.empty() || refers || !IsNamedLikeASecret(TextAt(variable, {"name"}))) continue;
-    const std::string key = absl::StrCat("variable-", data.size());
-    data[key] = absl::StrReplaceAll(value, {{"$$", "$"}});
-    variable.erase("value");
-    variable["valueFrom"] = FromSecret(secret, key);
+  for (Json* container : Containers(pod_template["spec"])) {
+    if (!container->contains("env")) continue;
+    for (Json& variable : (*container)["env"]) {
+      const std::string value = TextAt(variable, {"value"});
+      const bool refers = absl::StrContains(absl::StrReplaceAll(value, {{"$$", ""}}), "$(");
+      if (value.empty() || refers || !IsNamedLikeASecret(TextAt(variable, {"name"}))) continue;
+      const std::string key = absl::StrCat("variable-", data.size());
+      data[key] = absl::StrReplaceAll(value, {{"$$", "$"}});
+      variable.erase("value");
+      variable["valueFrom"] = FromSecret(secret, key);
+    }
   }
 }
 

@@ -42,7 +42,7 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
                std::span<const std::string> arguments);
 
 // A Job without pods, which the cluster deletes after `lifetime`, with all that it owns.
-Json AnchorJob(const JobName& name, const std::string& image, absl::Duration lifetime);
+Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lifetime);
 
 Json Secret(const JobName& job, const std::string& name, const SecretData& data);
 Json Redacted(Json secret);

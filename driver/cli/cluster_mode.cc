@@ -66,14 +66,13 @@ class SubmittedJob {
 
   // Returns the driver's state once it has run and ended.
   absl::StatusOr<k8s::PodState> Follow() {
-    const absl::Time submitted = absl::Now();
     k8s::PodWatcher watcher(client_, absl::StrCat(k8s::kOwnerJobLabel, "=", name_));
     k8s::LogRelay log(client_);
     while (true) {
       ABSL_RETURN_IF_ERROR(watcher.AwaitChange(stop_));
       const k8s::PodWatcher::States states = watcher.states();
       if (states.empty()) {
-        ABSL_RETURN_IF_ERROR(CheckPodless(absl::Now() - submitted));
+        ABSL_RETURN_IF_ERROR(CheckPodless());
         continue;
       }
       const auto& [pod, state] = *states.begin();
@@ -95,15 +94,25 @@ class SubmittedJob {
   }
 
  private:
-  // When the Job's controller is refused its pod, only an event says so.
-  absl::Status CheckPodless(absl::Duration waited) const {
-    if (waited < absl::Seconds(1)) return absl::OkStatus();
+  absl::Status CheckPodless() {
+    if (absl::Now() - podless_since_ < absl::Seconds(1)) return absl::OkStatus();
+    const absl::StatusOr<Json> job = client_.Get(k8s::kJobs, name_, stop_);
+    if (absl::IsNotFound(job.status()))
+      return absl::UnavailableError("Job " + name_ + " was deleted; run the job again");
+    if (job.ok() && k8s::At(*job, {"spec", "suspend"}) == true) {
+      if (!std::exchange(queued_, true)) spdlog::info("waiting for the queue to admit the driver");
+      podless_since_ = absl::Now();
+      return absl::OkStatus();
+    }
+
+    // When the Job's controller is refused its pod, only an event says so. A refusal that has no
+    // known fix may be a webhook's bad moment, and the controller tries again.
     const std::string warning = k8s::LastWarning(k8s::EventsOf(client_, name_, stop_));
-    if (!warning.empty())
-      return k8s::Refused("create the pod of Job " + name_, absl::FailedPreconditionError(warning));
-    if (waited < timeout_) return absl::OkStatus();
-    return absl::DeadlineExceededError(
-        absl::StrCat("Job ", name_, " got no pod in time; check the cluster's Job controller"));
+    absl::Status refusal = k8s::Refused(
+        "create the pod of Job " + name_,
+        absl::UnknownError(warning.empty() ? "the Job controller does not act" : warning));
+    const bool may_pass = absl::IsUnknown(refusal) && absl::Now() - podless_since_ < timeout_;
+    return may_pass ? absl::OkStatus() : std::move(refusal);
   }
 
   k8s::Client& client_;
@@ -112,6 +121,8 @@ class SubmittedJob {
   absl::Duration timeout_;
   std::stop_token stop_;
   bool may_exist_ = false;
+  absl::Time podless_since_ = absl::Now();
+  bool queued_ = false;
   std::string pod_;
 };
 

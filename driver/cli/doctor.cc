@@ -34,8 +34,10 @@ absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
   if (folder.writable()) {
     spdlog::info("ok: the volume at {} can be read and written", folder.path());
   } else {
-    spdlog::warn("the volume at {} can be read, but cannot hold an --output ({})", folder.path(),
-                 folder.write_error());
+    spdlog::warn(
+        "the volume at {} can be read, but cannot hold an --output ({}); for that, open it to user "
+        "{} or set fsGroup in a --pod-template",
+        folder.path(), folder.write_error(), probes.front().uid());
   }
   return absl::OkStatus();
 }

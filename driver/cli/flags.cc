@@ -8,7 +8,7 @@ namespace {
 
 // Binary units, as in Spark.
 absl::StatusOr<int64_t> ParseSize(const std::string& text) {
-  const absl::Status malformed = Needs("a size such as 512m or 2g", text);
+  absl::Status malformed = Needs("a size such as 512m or 2g", text);
   const std::string lower = absl::AsciiStrToLower(text);
   std::string_view size = absl::StripSuffix(absl::StripSuffix(lower, "b"), "i");
   const size_t unit = size.empty() ? size.npos : std::string_view("kmgt").find(size.back());

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "driver/cli/doctor.h"
-#include "driver/cli/launch_options.h"
 #include "driver/cli/outcome.h"
 #include "driver/cli/train.h"
+#include "driver/launch_options.h"
 
 namespace podring {
 

@@ -105,6 +105,13 @@ absl::Status Kill(k8s::Client& client, std::vector<FoundJob> jobs, const std::st
   for (const FoundJob& job : jobs) {
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("delete Job " + job.id(), client.Delete(k8s::kJobs, job.id(), {})));
+    // Executors that are to be kept have no owner.
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Json> pods, k8s::PodsOf(client, job, {}));
+    for (const Json& pod : pods) {
+      if (k8s::At(pod, {"metadata"}).contains("ownerReferences")) continue;
+      ABSL_RETURN_IF_ERROR(
+          k8s::Refused("delete pod " + NameOf(pod), client.Delete(k8s::kPods, NameOf(pod), {})));
+    }
     spdlog::info("deleted Job {}", job.id());
   }
   return absl::OkStatus();

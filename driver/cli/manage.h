@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "driver/cli/launch_options.h"
 #include "driver/cli/outcome.h"
+#include "driver/launch_options.h"
 
 namespace podring {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/cli/launch_options.h"
+#include "driver/launch_options.h"
 
 namespace podring::spark {
 

@@ -8,8 +8,8 @@
 namespace podring {
 namespace {
 
-// Fewer new chunks than this are not worth a message of their own, unless they are the last.
-constexpr int64_t kBucketChunks = 8;
+// Fewer new floats than this are not worth a message of their own, unless they are the last.
+constexpr int64_t kBucketFloats = 8 * kChunkFloats;
 
 // The driver notices a dead or frozen executor much sooner, so this is only the last resort. It is
 // counted in slices so that a job which was suspended as a whole does not run into it.
@@ -50,8 +50,11 @@ AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays,
 }
 
 void AllReduce::Offer(int64_t prefix) {
-  if (prefix < chunks_[std::min(offered_ + kBucketChunks, num_chunks()) - 1].range.end) return;
-  while (offered_ < num_chunks() && chunks_[offered_].range.end <= prefix) {
+  int64_t ready = offered_;
+  int64_t fresh = 0;
+  while (ready < num_chunks() && chunks_[ready].range.end <= prefix) fresh += floats(ready++);
+  if (fresh < kBucketFloats && ready < num_chunks()) return;
+  while (offered_ < ready) {
     const int64_t chunk = offered_++;
     if (Swapped(chunk)) {
       Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <array>
@@ -134,6 +135,8 @@ class AsyncGrpcLink final : public GrpcLink {
   absl::Status Connect(const std::string& predecessor, const std::string& successor,
                        bool spin) override {
     spin_ = spin;
+    // gRPC polls its queue by a timed wait, which the kernel would stretch by 50 microseconds.
+    prctl(PR_SET_TIMERSLACK, 1);
     predecessor_ = predecessor;
     successor_ = successor;
     outgoing_ = grpc::GenericStub(Dial(successor, credentials_))

@@ -102,17 +102,8 @@ class RestClient final : public Client {
   absl::Status Delete(Resource resource, const std::string& name,
                       const std::stop_token& stop) override {
     ABSL_ASSIGN_OR_RETURN(const std::string path, session_.Path(resource, name));
-    return DeleteAt(path, stop);
-  }
-
-  absl::Status DeleteAll(Resource resource, const Selector& selector,
-                         const std::stop_token& stop) override {
-    const std::string query = QueryString(SelectorQuery(selector));
-    if (query.empty()) {
-      return absl::InvalidArgumentError(absl::StrCat("will not delete all ", resource.plural,
-                                                     " of a namespace; give a selector"));
-    }
-    return DeleteAt(session_.Path(resource) + query, stop);
+    const Reply reply = Call({.method = "DELETE", .target = path, .body = kDeleteOptions}, stop);
+    return absl::IsNotFound(reply.status) ? absl::OkStatus() : reply.status;
   }
 
   absl::StatusOr<bool> Allowed(std::string_view verb, Resource resource,
@@ -148,11 +139,6 @@ class RestClient final : public Client {
  private:
   Reply Call(const Request& request, const std::stop_token& stop) {
     return Retrier(session_, session_.patience(), stop).Call(request);
-  }
-
-  absl::Status DeleteAt(const std::string& target, const std::stop_token& stop) {
-    const Reply reply = Call({.method = "DELETE", .target = target, .body = kDeleteOptions}, stop);
-    return absl::IsNotFound(reply.status) ? absl::OkStatus() : reply.status;
   }
 
   Session session_;

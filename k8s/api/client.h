@@ -25,7 +25,6 @@ struct Resource {
 inline constexpr Resource kPods = {.plural = "pods"};
 inline constexpr Resource kSecrets = {.plural = "secrets"};
 inline constexpr Resource kEvents = {.plural = "events"};
-inline constexpr Resource kClaims = {.plural = "persistentvolumeclaims"};
 inline constexpr Resource kJobs = {.group = "batch", .plural = "jobs"};
 
 struct Selector {
@@ -75,8 +74,6 @@ class Client {
   // Also deletes what the object owns, in the background. It is no error if it is already gone.
   virtual absl::Status Delete(Resource resource, const std::string& name,
                               const std::stop_token& stop) = 0;
-  virtual absl::Status DeleteAll(Resource resource, const Selector& selector,
-                                 const std::stop_token& stop) = 0;
 
   // Asks whether these credentials may do `verb`. `resource.plural` may be "pods/log".
   virtual absl::StatusOr<bool> Allowed(std::string_view verb, Resource resource,

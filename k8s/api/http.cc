@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 namespace podring::k8s {
@@ -105,6 +106,9 @@ class Transfer {
       curl_easy_setopt(curl_, CURLOPT_CAINFO, nullptr);
       curl_easy_setopt(curl_, CURLOPT_CAPATH, nullptr);
       SetPem(curl_, CURLOPT_CAINFO_BLOB, endpoint_.ca_pem);
+    } else if (const char* roots = std::getenv("SSL_CERT_FILE")) {
+      // libcurl itself knows only the path that it was built with, which an image lacks.
+      curl_easy_setopt(curl_, CURLOPT_CAINFO, roots);
     }
     SetPem(curl_, CURLOPT_SSLCERT_BLOB, identity.certificate_pem);
     SetPem(curl_, CURLOPT_SSLKEY_BLOB, identity.key_pem);

@@ -8,6 +8,9 @@ spec:
   backoffLimit: 2
   ttlSecondsAfterFinished: 604800
   template:
+    metadata:
+      labels:
+        sidecar.istio.io/inject: "false" # A proxy would keep the Job from finishing.
     spec:
       automountServiceAccountToken: false
       restartPolicy: Never
@@ -33,7 +36,7 @@ spec:
               mountPath: /data
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            limits: {cpu: "1", memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -10,6 +10,9 @@ spec:
   backoffLimit: 0
   ttlSecondsAfterFinished: 604800
   template:
+    metadata:
+      labels:
+        sidecar.istio.io/inject: "false" # A proxy would keep the Job from finishing.
     spec:
       serviceAccountName: podring
       restartPolicy: Never
@@ -60,7 +63,7 @@ spec:
               mountPath: /data
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            limits: {cpu: "1", memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

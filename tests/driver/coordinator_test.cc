@@ -119,7 +119,6 @@ class CoordinatorTest : public ::testing::Test {
   Cluster::Endpoint endpoint_;
   absl::Duration exit_latency_ = absl::Seconds(2);
   std::function<absl::Status(int)> explain_absence_ = [](int) { return absl::OkStatus(); };
-  std::vector<int> attached_;
   std::unique_ptr<Coordinator> coordinator_;
 
  private:
@@ -144,7 +143,6 @@ class CoordinatorTest : public ::testing::Test {
     }
 
     absl::Status ExplainAbsence(int executor) override { return test_.explain_absence_(executor); }
-    void Attached(int executor) override { test_.attached_.push_back(executor); }
     std::string Describe(int executor) const override { return "pod " + std::to_string(executor); }
     absl::Status Annotate(int executor, absl::Status fault) const override {
       return {fault.code(), std::string(fault.message()) + " in " + Describe(executor)};
@@ -237,7 +235,6 @@ TEST_F(CoordinatorTest, WaitsForAnAbsentExecutorWhileTheClusterExcusesIt) {
   };
   EXPECT_THAT(Start(2, queued, absl::Seconds(1)), IsOk());
   EXPECT_EQ(questions, 2);
-  EXPECT_THAT(attached_, testing::ElementsAre(0, 1));
 }
 
 TEST_F(CoordinatorTest, FailsWithTheClustersReasonForAnAbsence) {

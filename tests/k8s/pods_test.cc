@@ -63,6 +63,9 @@ TEST(ReadPod, NamesWhatTheClusterDid) {
       {R"({"containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": 128,
            "reason": "StartError", "message": "not in $PATH"}}}]})",
        "cannot run podring from image i (not in $PATH)"},
+      {R"({"phase": "Failed", "initContainerStatuses": [{"name": "warm", "state": {"terminated":
+           {"exitCode": 7, "reason": "Error"}}}]})",
+       "init container warm (status 7 Error)"},
   };
   for (const auto& [status, message] : cases) {
     const PodState state = ReadPod(PodWith(status));
@@ -72,13 +75,36 @@ TEST(ReadPod, NamesWhatTheClusterDid) {
   }
 }
 
-TEST(ReadPod, GivesABusyRegistryAMoment) {
+TEST(ReadPod, WaitsForABusyRegistry) {
   const PodState state = ReadPod(PodWith(R"({"containerStatuses": [
-      {"name": "proxy", "image": "p", "state": {"waiting": {"reason": "ErrImagePull"}}},
+      {"name": "proxy", "image": "p", "state": {"waiting": {"reason": "ErrImagePull", "message": "pull QPS exceeded"}}},
       {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}]})"));
   EXPECT_EQ(state.phase, Phase::kStarting);
   EXPECT_THAT(state.problem.message(), HasSubstr("cannot get image p"));
-  EXPECT_EQ(state.patience, absl::Seconds(20));
+  EXPECT_EQ(state.patience, absl::InfiniteDuration());
+}
+
+TEST(ReadPod, WaitsForAClaimThatIsBeingMade) {
+  const PodState state = ReadPod(PodWith(R"({"conditions": [{"type": "PodScheduled",
+      "status": "False", "message":
+      "waiting for ephemeral volume controller to create the persistentvolumeclaim \"x\""}]})"));
+  EXPECT_THAT(state.problem.message(), HasSubstr("unbound claim"));
+  EXPECT_EQ(state.patience, absl::InfiniteDuration());
+}
+
+TEST(ReadPod, GivesUpOnADeletedPodWhoseNodeIsSilent) {
+  Json pod = PodWith(R"({"containerStatuses": [{"name": "main", "state": {"running": {}}}]})");
+  pod["metadata"]["deletionGracePeriodSeconds"] = 30;
+  EXPECT_EQ(ReadPod(pod).patience, absl::Seconds(45));
+}
+
+TEST(LatePod, IgnoresAMountThatHasSinceSucceeded) {
+  const Json events = Json::parse(R"([
+      {"type": "Warning", "reason": "FailedMount", "lastTimestamp": "2026-01-01T00:00:01Z"},
+      {"type": "Normal", "reason": "Pulling", "lastTimestamp": "2026-01-01T00:00:03Z"}])");
+  const auto all = events.get<std::vector<Json>>();
+  EXPECT_THAT(LatePod("p", {}, std::span(all).first(1)).message(), HasSubstr("cannot mount"));
+  EXPECT_THAT(LatePod("p", {}, all).message(), HasSubstr("still being pulled"));
 }
 
 TEST(IsUnder, ComparesWholeNames) {

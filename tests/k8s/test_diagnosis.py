@@ -36,14 +36,14 @@ def test_unschedulable(space):
 
 @BOTH_MODES
 def test_missing_image(space, mode, pod):
-    job = ("train", *space.flags(mode, image="registry.example/absent:1"), *BRIEF, *SOON)
+    job = ("train", *space.flags(mode, image="registry.example/absent:1"), *BRIEF)
     assert_diagnosis(
         space,
         job,
         2,
         pod,
         "cannot get image registry.example/absent:1",
-        "ImagePull",
+        "not found",
         "check --image",
     )
 

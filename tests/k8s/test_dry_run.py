@@ -34,7 +34,8 @@ def objects_of(result):
 
 def test_every_pod_flag_reaches_the_executors(podring, tmp_path):
     sidecar = {"name": "sidecar", "image": "registry.example/sidecar"}
-    template = {"spec": {"priorityClassName": "batch", "containers": [{"name": "main"}, sidecar]}}
+    containers = [{"name": "main"}, {**sidecar, "env": [{"name": "PASSWORD", "value": "hunter2"}]}]
+    template = {"spec": {"priorityClassName": "batch", "containers": containers}}
     (tmp_path / "pod.yaml").write_text(yaml.safe_dump(template))
     flags = {
         "namespace": "team", "num-executors": 3, "executor-cores": 4, "executor-memory": "2g", "service-account": "robot",
@@ -62,11 +63,13 @@ def test_every_pod_flag_reaches_the_executors(podring, tmp_path):
 
     metadata, spec = pods[2]["metadata"], pods[2]["spec"]
     job = anchor["metadata"]["name"]
+    assert anchor["metadata"]["labels"]["on"] == "true"
     assert (metadata["name"], metadata["namespace"]) == (f"{job}-exec-2", "team")
     assert metadata["labels"] == {
         "on": "true",
         "podring/job": job,
         "podring/role": "executor",
+        "sidecar.istio.io/inject": "false",
         "kueue.x-k8s.io/queue-name": "batch",
         "kueue.x-k8s.io/pod-group-name": job,
     }

@@ -54,7 +54,7 @@ def test_deleting_the_job(space, mode):
     space.cluster.kubectl("delete", "-n", space.namespace, "job", root)
     result = job.result()
     assert result.returncode == 1
-    assert re.search(r"error +podring: pod \S+ was deleted", result.stderr)
+    assert re.search(r"error +podring: (pod|Job) \S+ was deleted", result.stderr)
     space.assert_clean()
 
 
@@ -63,6 +63,18 @@ def test_keeping_the_executors(space):
     wait_for(lambda: not space.names("jobs") and not space.names("secrets"), "the rest to go")
     phases = lambda: [pod["status"]["phase"] for pod in space.objects("pods")]  # noqa: E731
     wait_for(lambda: phases() == ["Succeeded"] * 2, "two finished pods")
+
+
+@pytest.mark.parametrize("by", ["podring", "kubectl"])
+def test_executors_that_are_to_be_kept_can_still_be_stopped(space, by):
+    lease = SHORT_LEASE if by == "kubectl" else ()
+    job = space.start("train", *space.flags(), *ENDLESS, "--keep-executors", *lease).training()
+    if by == "podring":
+        space.succeed("kill", "podring")
+    else:
+        space.cluster.kubectl("delete", "-n", space.namespace, "jobs", "--all")
+    assert "was deleted" in only_error(job.result(), 1)
+    wait_for(lambda: not space.cluster.pod_processes(), "the executors to exit")
 
 
 def test_the_api_server_restarts_during_training(space, train, small_dataset):

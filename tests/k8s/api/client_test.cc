@@ -190,20 +190,19 @@ TEST_F(ClientTest, AStopInterruptsATransferAndAPause) {
 }
 
 TEST_F(ClientTest, NamesAndSelectorsStayText) {
-  Start({Error(404, "NotFound"), Ok(Json::object()), Ok({{"status", {{"allowed", true}}}})});
+  Start({Error(404, "NotFound"), Page({}, "1"), Ok({{"status", {{"allowed", true}}}})});
   EXPECT_TRUE(client_->Delete(kJobs, "a b?c", {}).ok());
-  EXPECT_TRUE(client_->DeleteAll(kPods, {.labels = "a=b&c"}, {}).ok());
+  EXPECT_TRUE(client_->List(kPods, {.labels = "a=b&c"}, {}).ok());
   EXPECT_TRUE(client_->Allowed("get", {.plural = "pods/log"}, {}).value());
   for (const char* name : {"", "..", "a/log"}) {
     EXPECT_THAT(client_->Delete(kPods, name, {}), Refused("cannot be a name"));
   }
-  EXPECT_THAT(client_->DeleteAll(kPods, {}, {}), Refused("selector"));
   EXPECT_THAT(client_->MergePatch(kPods, "a", "\xFF", {}), Refused("UTF-8"));
   EXPECT_THAT(
       server_->requests(),
       ElementsAre(AllOf(StartsWith("DELETE /apis/batch/v1/namespaces/default/jobs/a%20b%3Fc "),
                         HasSubstr("Background")),
-                  HasSubstr("/pods?labelSelector=a%3Db%26c "),
+                  HasSubstr("labelSelector=a%3Db%26c"),
                   HasSubstr(R"("resource":"pods","subresource":"log")")));
 }
 

@@ -25,6 +25,14 @@ dependencies:
   - zlib=1.3.2
   - yaml-cpp=0.8.0
   - libarchive=3.8.7=lgpl*
+  - aws-sdk-cpp=1.11.833
+  - libnfs=6.0.2
+  - libarrow=25.0.0
+  - libparquet=25.0.0
+  - libpng=1.6.59
+  - libjpeg-turbo=3.2.0
+  - libcrc32c=1.1.2
+  - fast_float=8.1.0
   # Tests and benchmarks
   - gtest=1.18.0
   - python=3.11
@@ -35,6 +43,9 @@ dependencies:
   - pytest=9.1.1
   - psutil=7.2.2
   - pyyaml=6.0.3
+  - pyarrow-core=25.0.0
+  - pandas=3.0.6
+  - pillow=12.3.0
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0  # For the built-in headers that clang-tidy needs.

@@ -1,3 +1,6 @@
+add_subdirectory(storage)
+add_subdirectory(formats)
+
 add_library(podring_data STATIC byte_stream.cc dataset.cc files.cc idx_file.cc idx_folder.cc
                                 labels.cc output_folder.cc sampler.cc)
 target_link_libraries(podring_data PUBLIC podring_common ZLIB::ZLIB PRIVATE absl::cleanup)

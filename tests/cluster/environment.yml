@@ -10,6 +10,7 @@ dependencies:
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
   - bubblewrap=0.11.1
+  - minio-server=2025.01.20.14.49.07
   # The image
   - patchelf=0.19.2
   - skopeo=1.22.0

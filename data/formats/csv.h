@@ -1,0 +1,21 @@
+// Delimited text, gzipped or not, with a sample in each row.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <vector>
+
+#include "data/formats/part_writer.h"
+#include "data/formats/source.h"
+#include "data/storage/storage.h"
+
+namespace podring {
+
+absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> parts,
+                                                const ReadOptions& options);
+
+absl::StatusOr<std::unique_ptr<PartWriter>> NewCsvWriter(const PartSpec& spec,
+                                                         storage::Writer& file);
+
+}  // namespace podring

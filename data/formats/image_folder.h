@@ -1,0 +1,19 @@
+// PNG and JPEG files, in a folder for each class.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <vector>
+
+#include "data/formats/source.h"
+#include "data/storage/storage.h"
+
+namespace podring {
+
+// `classes` are the folders, in the order of their names. For a test split, `training` describes
+// the training split, whose labels and channels it takes.
+absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<storage::Entry>& classes,
+                                                        const Description* training);
+
+}  // namespace podring

@@ -1,0 +1,98 @@
+// What the reader of every format offers. A fault in a file is INVALID_ARGUMENT, in one line that
+// names the file, the place in it, the cause and the fix. Storage's errors pass through.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/range.h"
+#include "data/formats/samples.h"
+
+namespace podring {
+
+// Readers hand over about this much at a time, and hold only a few times as much.
+inline constexpr int64_t kRunBytes = 1 << 20;
+
+struct ReadOptions {
+  // A column's, feature's or array's name, "first", "last", or a position from 1. Empty: guess.
+  std::string label_column;
+};
+
+// What opening a source finds out, from headers and the first sample.
+struct Description {
+  enum class Channels : uint8_t { kUnknown, kFirst, kLast };
+
+  std::string format;      // As users call it: "CSV".
+  std::string uri;         // To name in a message about the samples as a whole.
+  std::string labels_uri;  // Likewise, if the labels have a file of their own.
+  // Of one sample as it is stored, such as {784} or {32, 32, 3}. At most kMaxFeatures values.
+  std::vector<int> dims;
+  Channels channels = Channels::kUnknown;  // Which of three dims they are, if the format says.
+  std::optional<int64_t> samples;          // If headers say. Reading gives that many, or fails.
+  std::optional<ValueType> type;           // If known without reading the values.
+  std::optional<int> classes;              // If the format records it. Labels are then below it.
+  std::vector<std::string> class_names;    // By label, if the format has names.
+  std::vector<std::string> assumptions;    // Guesses for the log: "the label is the first column".
+
+  int64_t features() const;
+};
+
+class Table;
+
+// One split of a dataset: its samples in order, cut into pieces that decode independently. How it
+// is cut depends on the files alone. Any number of threads may read it at once.
+class Source {
+ public:
+  // Takes a run of at least one sample. Runs may differ in type.
+  using Sink = absl::FunctionRef<absl::Status(Samples)>;
+
+  explicit Source(Description description) : description_(std::move(description)) {}
+  virtual ~Source() = default;
+
+  const Description& description() const { return description_; }
+
+  virtual int64_t pieces() const = 0;
+
+  // Decodes a piece, which may be empty. Stops at the sink's first error, and returns it.
+  virtual absl::Status Scan(int64_t piece, Sink sink) const = 0;
+
+  // Null unless any range of samples can be read without decoding those before it.
+  virtual const Table* table() const { return nullptr; }
+
+ private:
+  Description description_;
+};
+
+// A source that can be read in blocks, and so streamed. Its description has `samples`.
+class Table : public Source {
+ public:
+  using Source::Source;
+
+  int64_t size() const { return description().samples.value_or(0); }
+
+  virtual absl::StatusOr<Samples> Read(Range range) const = 0;
+
+  // Override it where labels can be read without the values.
+  virtual absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const;
+
+  int64_t pieces() const final;
+  absl::Status Scan(int64_t piece, Sink sink) const final;
+  const Table* table() const final { return this; }
+
+ private:
+  int64_t samples_per_piece() const;
+};
+
+// The sources in a file or folder that can hold both splits.
+struct Splits {
+  std::unique_ptr<Source> train;
+  std::unique_ptr<Source> test;  // May be null.
+};
+
+}  // namespace podring

@@ -1,0 +1,21 @@
+// TFRecord files of tf.train.Example, gzipped or not.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <vector>
+
+#include "data/formats/part_writer.h"
+#include "data/formats/source.h"
+#include "data/storage/storage.h"
+
+namespace podring {
+
+absl::StatusOr<std::unique_ptr<Source>> OpenTfRecord(std::vector<storage::Entry> parts,
+                                                     const ReadOptions& options);
+
+absl::StatusOr<std::unique_ptr<PartWriter>> NewTfRecordWriter(const PartSpec& spec,
+                                                              storage::Writer& file);
+
+}  // namespace podring

@@ -1,0 +1,2 @@
+include(records.cmake)
+include(arrays.cmake)

@@ -21,6 +21,7 @@ struct LaunchOptions {
   bool detach = false;
   bool dry_run = false;
   bool overwrite = false;  // The default for --overwrite.
+  bool uses_s3 = false;    // Whether the command names an s3:// URI.
 };
 
 }  // namespace podring

@@ -1,0 +1,36 @@
+// PNG and JPEG. Errors are INVALID_ARGUMENT, and worded to follow the name of a file or of a place
+// in one: "is a truncated or corrupt PNG image (...); replace or remove it".
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace podring {
+
+struct Image {
+  int height = 0;
+  int width = 0;
+  int channels = 0;             // 1 for grey, 3 for RGB.
+  std::vector<uint8_t> pixels;  // [y][x][channel].
+
+  std::vector<int> dims() const { return {height, width, channels}; }
+};
+
+// Whether it starts as a PNG or JPEG file does.
+bool IsEncodedImage(std::string_view bytes);
+
+// Gives the values as they are stored: alpha is dropped, 16 bits are cut to the upper 8, and gamma,
+// colour profiles and EXIF rotation are ignored. Refuses, from its header, an image of more than
+// kMaxFeatures values.
+absl::StatusOr<Image> DecodeImage(std::string_view bytes);
+
+// Decodes an image that must have the `dims` of another, which messages call `other`. Grey becomes
+// colour if need be, and colour becomes grey if that loses nothing.
+absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims,
+                                      std::string_view other);
+
+}  // namespace podring

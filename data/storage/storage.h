@@ -39,7 +39,9 @@ struct Entry {
 // Follows links. INVALID_ARGUMENT, without blocking, for something else, such as a FIFO.
 absl::StatusOr<Entry> Stat(std::string_view uri);
 
-// The files and folders directly in a folder, in byte order of their names.
+// The files and folders directly in a folder, in byte order of their names. Anything else, such as
+// a link to nothing, may stand for missing data and is INVALID_ARGUMENT, unless its name starts
+// with a dot, when it is left out.
 absl::StatusOr<std::vector<Entry>> List(std::string_view folder);
 
 // Fills `into`, which must lie within the file, from the listed version or not at all. A long range
@@ -64,6 +66,10 @@ class Writer {
 absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri);
 
 absl::Status WriteFile(std::string_view uri, std::string_view contents);
+
+// Tries to write where the folder is or would be, and leaves nothing behind. Only an attempt can
+// tell: permission bits know nothing of read-only mounts, quotas or a server's rules.
+absl::Status CheckWritable(std::string_view folder);
 
 // Moves a file within one file system or bucket, over any file at `to`, making folders if need be.
 absl::Status Move(std::string_view from, std::string_view to);

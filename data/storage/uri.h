@@ -16,7 +16,10 @@ std::string Join(std::string_view folder, std::string_view relative_path);
 std::string Parent(std::string_view uri);  // Of a root, itself.
 std::string Name(std::string_view uri);    // The last part of the path.
 
-// INVALID_ARGUMENT, as "URI: COMPLAINT" on one line.
+// "URI: COMPLAINT", on one line.
+absl::Status Fault(absl::StatusCode code, std::string_view uri, std::string_view complaint);
+
+// A Fault that is INVALID_ARGUMENT.
 absl::Status BadFile(std::string_view uri, std::string_view complaint);
 
 }  // namespace podring::storage

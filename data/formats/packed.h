@@ -1,4 +1,22 @@
 // podring's own format, which needs no decoding and can be read in blocks.
+//
+// A file is a header and then records of one size. Numbers are little-endian. In version 1:
+//
+//   header   0  8 bytes  kPackedMagic
+//            8  u32      version; every later one keeps these first 12 bytes
+//           12  u32      type of the values: 0 for u8, 1 for finite f32
+//           16  u32 x 3  channels, height, width
+//           28  u32      classes in the whole dataset
+//           32  u64      records in this file
+//           40  u32      CRC-32C of the 40 bytes above
+//
+//   record      u32      label
+//               ...      values, as [channel][y][x]
+//               u32      CRC-32C of the label and values, XOR the header's CRC, XOR the low 32 bits
+//                        of the record's position in this file, from 0
+//
+// The parts of a dataset differ only in their counts, which follow from their sizes. A record thus
+// vouches for its header and its place as well, and any range of a part is verified by one read.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,0 +1,39 @@
+// The fields of a line, and the numbers in them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace podring::csv {
+
+inline constexpr int64_t kMaxColumns = 1 << 22;
+
+struct Dialect {
+  enum class Decimals : uint8_t { kPoint, kComma, kEither };
+
+  char separator = ',';  // A space stands for any run of spaces and tabs.
+  Decimals decimals = Decimals::kPoint;
+};
+
+using Fields = std::vector<std::string_view>;
+
+// Leaves out padding, quotes and any empty fields at the end. Stops soon after kMaxColumns.
+void Split(std::string_view line, char separator, Fields& fields);
+Fields Split(std::string_view line, char separator);
+
+// The number that is the whole field, which may not be finite. "true" is 1 and "false" is 0.
+std::optional<double> ParseNumber(std::string_view field, Dialect::Decimals decimals);
+
+// Whether it is one of the ways in which programs write that they have no value.
+bool IsMissing(std::string_view field);
+
+// Such as "1,234", which is a fraction in some countries and a whole number in others.
+bool MayGroupThousands(std::string_view field);
+
+// `lines` are the first of a file.
+Dialect GuessDialect(std::span<const std::string_view> lines);
+
+}  // namespace podring::csv

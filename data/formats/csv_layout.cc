@@ -1,0 +1,199 @@
+#include "data/formats/csv_layout.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <span>
+
+#include "common/quoted.h"
+#include "data/formats/csv_lines.h"
+#include "data/formats/label_names.h"
+
+namespace podring::csv {
+namespace {
+
+constexpr int64_t kHeadBytes = 128 << 10;
+constexpr size_t kMinHeadLines = 4;
+constexpr size_t kMaxHeadLines = 256;
+// Fewer columns than this may well hold 0, 1, 2 and so on as a sample.
+constexpr size_t kLongCount = 5;
+
+struct Line {
+  std::string text;
+  int64_t offset = 0;
+};
+
+absl::StatusOr<std::vector<Line>> ReadHead(const storage::Entry& part) {
+  ABSL_ASSIGN_OR_RETURN(Lines lines, Lines::Open(part, {.end = part.size}, kHeadBytes));
+  std::vector<Line> head;
+  int64_t bytes = 0;
+  while (head.size() < kMinHeadLines || (head.size() < kMaxHeadLines && bytes < kHeadBytes)) {
+    ABSL_ASSIGN_OR_RETURN(const std::string_view line, lines.Next());
+    if (line.empty()) break;
+    head.push_back({.text = std::string(line), .offset = lines.offset()});
+    bytes += std::ssize(line);
+    if (bytes > kMaxLineBytes / 2 && head.size() >= 2) break;
+  }
+  return head;
+}
+
+// np.savetxt writes its header as a comment.
+Fields SplitNames(std::string_view line, char separator) {
+  return Split(IsComment(line) ? line.substr(1) : absl::StripPrefix(line, "#"), separator);
+}
+
+struct Census {
+  int64_t numbers = 0;  // With the words for a missing one.
+  int64_t words = 0;
+  bool counts = true;  // Whether the numbers are 0, 1, 2..., as pandas names columns by default.
+};
+
+Census TakeCensus(const Fields& fields) {
+  Census census;
+  for (const std::string_view field : fields) {
+    if (field.empty()) continue;
+    if (ParseNumber(field, Dialect::Decimals::kEither) || IsMissing(field)) {
+      census.counts = census.counts && field == absl::AlphaNum(census.numbers).Piece();
+      ++census.numbers;
+    } else {
+      ++census.words;
+    }
+  }
+  return census;
+}
+
+bool NamesLabel(const Fields& fields, std::string_view chosen) {
+  if (!FindLabelNames(fields).empty()) return true;
+  return !chosen.empty() && !ParseNumber(chosen, Dialect::Decimals::kPoint) &&
+         std::ranges::count(fields, chosen) > 0;
+}
+
+// A row with a few words in it is still a sample, so that they are reported and not dropped.
+bool IsSample(std::string_view line, char separator, size_t columns, std::string_view label) {
+  const Fields fields = Split(line, separator);
+  const Census census = TakeCensus(fields);
+  if (IsComment(line) || census.numbers == 0 || NamesLabel(fields, label)) return false;
+  if (census.counts && census.numbers >= 2 && (fields.size() >= kLongCount || fields[0].empty())) {
+    return false;
+  }
+  return census.numbers > census.words ||
+         (census.numbers == census.words && fields.size() == columns);
+}
+
+// Whether a line above the samples names their columns, rightly or not, and is no title.
+bool IsHeader(std::string_view line, char separator, size_t columns) {
+  const Fields names = SplitNames(line, separator);
+  if (IsComment(line) || separator == ' ') return names.size() == columns;
+  const size_t filled = names.size() - std::ranges::count(names, "");
+  return filled >= 2 && (2 * filled > columns || !FindLabelNames(names).empty());
+}
+
+// pandas writes every float with a point, so above floats even "0,1,2" is its header.
+bool IsShortCount(std::span<const Line> lines, char separator) {
+  const Census census = TakeCensus(Split(lines[0].text, separator));
+  return lines.size() > 1 && census.counts && census.words == 0 && census.numbers >= 2 &&
+         std::ranges::all_of(lines.subspan(1),
+                             [](const Line& line) { return absl::StrContains(line.text, '.'); });
+}
+
+bool IsIndexName(std::string_view name) {
+  return name.empty() || name.starts_with("Unnamed: ") || absl::EqualsIgnoreCase(name, "index") ||
+         absl::EqualsIgnoreCase(name, "id");
+}
+
+void TakeHeader(std::span<const Line> above, std::string_view label, Layout& layout) {
+  const char separator = layout.dialect.separator;
+  const Line* header = nullptr;
+  bool has_label = false;
+  for (const Line& line : above) {
+    if (!IsHeader(line.text, separator, layout.columns)) continue;
+    const bool names_label = NamesLabel(SplitNames(line.text, separator), label);
+    if (has_label && !names_label) continue;  // Such as a row of units.
+    header = &line;
+    has_label = names_label;
+  }
+  for (const Line& line : above) {
+    (&line == header ? layout.header : layout.titles.emplace_back()) = line.text;
+  }
+  if (!layout.titles.empty()) {
+    layout.assumptions.push_back(
+        absl::StrCat(layout.titles.size() == 1 ? "the line " : "the lines from ",
+                     Quoted(layout.titles[0].substr(0, 40)), " above the samples can be skipped"));
+  }
+  if (header == nullptr) return;
+
+  const Fields names = layout.Names();
+  layout.columns = std::ssize(names);
+  while (layout.features() > 1 && IsIndexName(names[layout.index_columns]) &&
+         (label.empty() || names[layout.index_columns] != label)) {
+    layout.assumptions.push_back(
+        absl::StrCat("column ", ++layout.index_columns, " numbers the rows, and is no feature"));
+  }
+  layout.named = TakeCensus({names.begin() + layout.index_columns, names.end()}).words > 0;
+  if (!layout.named) layout.assumptions.emplace_back("the row 0, 1, 2... is a header");
+}
+
+}  // namespace
+
+Fields Layout::Names() const { return SplitNames(header, dialect.separator); }
+
+absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
+                                                 const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Line> head, ReadHead(part));
+  if (head.empty()) return std::nullopt;
+  std::vector<std::string_view> texts(head.size());
+  std::ranges::transform(head, texts.begin(), &Line::text);
+  Layout layout{.dialect = GuessDialect(texts), .uri = part.uri};
+  const char separator = layout.dialect.separator;
+
+  const size_t last_width = Split(texts.back(), separator).size();
+  auto first = std::ranges::find_if(head, [&](const Line& line) {
+    return IsSample(line.text, separator, last_width, options.label_column);
+  });
+  if (first == head.end()) {
+    // A part may have only a header, perhaps under a title.
+    if (head.size() == 1 ||
+        (head.size() <= kMinHeadLines && last_width > 1 &&
+         NamesLabel(SplitNames(texts.back(), separator), options.label_column))) {
+      return std::nullopt;
+    }
+    return BadLine(part, head[1].offset,
+                   absl::StrCat(" is not a row of numbers, nor is any near it: ",
+                                Quoted(texts[1].substr(0, 60)),
+                                "; write a label and features in each row, all as numbers"));
+  }
+  if (first == head.begin() && IsShortCount(head, separator)) ++first;
+
+  layout.columns = std::ssize(Split(first->text, separator));
+  TakeHeader({head.begin(), first}, options.label_column, layout);
+  if (layout.columns < 2) {
+    return BadLine(part, first->offset,
+                   " has one column; write a label and its features, with commas between them");
+  }
+  if (layout.columns > kMaxColumns) {
+    return BadLine(part, first->offset,
+                   absl::StrCat(" has more than the limit of ", kMaxColumns,
+                                " columns; put each sample on a line of its own"));
+  }
+  if (layout.dialect.decimals == Dialect::Decimals::kComma) {
+    layout.assumptions.emplace_back("a comma in a number is its decimal mark");
+  }
+  return layout;
+}
+
+Opening ClassifyOpening(std::string_view line, const Layout& layout) {
+  const char separator = layout.dialect.separator;
+  if (std::ranges::count(layout.titles, line) > 0) return Opening::kSkipped;
+  if (SplitNames(line, separator) == layout.Names()) return Opening::kSkipped;
+  if (IsSample(line, separator, layout.columns, "")) return Opening::kSample;
+  // Titles may differ from part to part, as by a date.
+  if (!IsHeader(line, separator, layout.columns)) {
+    return IsComment(line) || !layout.titles.empty() ? Opening::kSkipped : Opening::kSample;
+  }
+  return IsComment(line) && layout.header.empty() ? Opening::kSkipped : Opening::kOtherHeader;
+}
+
+}  // namespace podring::csv

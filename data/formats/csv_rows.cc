@@ -1,0 +1,148 @@
+#include "data/formats/csv_rows.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <fast_float/fast_float.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/quoted.h"
+#include "data/formats/record_parts.h"
+
+namespace podring::csv {
+namespace {
+
+// Each Take reads a number at `at` and moves past it. What follows is for the caller to check.
+bool Take(const char*& at, const char* /*end*/, char /*decimal_mark*/, uint8_t& value) {
+  const auto digit = [&] { return static_cast<unsigned>(*at - '0'); };
+  unsigned number = digit();
+  if (number > 9) return false;
+  ++at;
+  if (digit() <= 9) {
+    number = 10 * number + digit();
+    ++at;
+    if (digit() <= 9) {
+      number = 10 * number + digit();
+      ++at;
+    }
+  }
+  value = number;
+  return number <= 255;
+}
+
+bool Take(const char*& at, const char* end, char decimal_mark, double& value) {
+  const fast_float::parse_options options(fast_float::chars_format::general, decimal_mark);
+  const auto result = fast_float::from_chars_advanced(at, end, value, options);
+  at = result.ptr;
+  return result.ec == std::errc();
+}
+
+// By way of a double, as NumPy and pandas read it, so that text gives the same bits as their files.
+bool Take(const char*& at, const char* end, char decimal_mark, float& value) {
+  double wide = 0;
+  if (!Take(at, end, decimal_mark, wide)) return false;
+  value = static_cast<float>(wide);
+  return std::isfinite(value);
+}
+
+}  // namespace
+
+std::optional<std::string> RowDecoder::Decode(std::string_view line, Samples& run) {
+  if (run.type == ValueType::kByte && DecodePlain<uint8_t>(line, run)) return std::nullopt;
+  run.Widen();
+  if (DecodePlain<float>(line, run)) return std::nullopt;
+  return DecodeFields(line, run);
+}
+
+template <typename Value>
+bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
+  const char separator = layout_.dialect.separator;
+  const bool comma = layout_.dialect.decimals == Dialect::Decimals::kComma;
+  if (comma && separator == ',') return false;  // Its fractions are in quotes.
+  const char mark = comma ? ',' : '.';
+  const char* at = line.data();
+  const char* const end = at + line.size();
+  for (int column = 0; column < layout_.index_columns; ++column) {
+    const std::string_view rest(at, end);
+    const size_t length = rest.find(separator);
+    if (length == rest.npos || separator == ' ' || rest.find('"') < length) return false;
+    at += length + 1;
+  }
+
+  const size_t size_before = run.values.size();
+  Value* out = AddValues<Value>(run, layout_.features());
+  Value* const label_at = out + (layout_.label - layout_.index_columns);
+  Value* const out_end = out + layout_.features();
+  double label = 0;
+  const auto decode = [&] {
+    for (; out != label_at; ++out, ++at) {
+      if (!Take(at, end, mark, *out) || *at != separator) return false;
+    }
+    if (!Take(at, end, mark, label) || !IsLabel(label)) return false;
+    for (; out != out_end; ++out) {
+      if (*at != separator || !Take(++at, end, mark, *out)) return false;
+    }
+    return at == end || (*at == separator && at + 1 == end);
+  };
+  if (!decode()) {
+    run.values.resize(size_before);
+    return false;
+  }
+  run.labels.push_back(static_cast<int32_t>(label));
+  return true;
+}
+
+std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Samples& run) {
+  Split(line, layout_.dialect.separator, fields_);
+  // Split drops empty fields at the end, which here are missing values.
+  if (layout_.dialect.separator != ' ' && std::ssize(fields_) < layout_.columns &&
+      std::ranges::count(line, layout_.dialect.separator) == layout_.columns - 1 &&
+      !absl::StrContains(line, '"')) {
+    fields_.resize(layout_.columns);
+  }
+  if (std::ssize(fields_) != layout_.columns) {
+    return absl::StrFormat(" has %d column%s, but %s has %d; correct or remove the row",
+                           fields_.size(), fields_.size() == 1 ? "" : "s",
+                           layout_.header.empty() ? "the dataset's first row" : "the header",
+                           layout_.columns);
+  }
+  float* out = AddValues<float>(run, layout_.features());
+  for (int column = layout_.index_columns; column < layout_.columns; ++column) {
+    const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
+    if (column == layout_.label) {
+      if (!value || !IsLabel(*value)) return Complain(column, value);
+      run.labels.push_back(static_cast<int32_t>(*value));
+    } else {
+      if (!value || !std::isfinite(static_cast<float>(*value))) return Complain(column, value);
+      *out++ = static_cast<float>(*value);
+    }
+  }
+  return std::nullopt;
+}
+
+std::string RowDecoder::Complain(int column, std::optional<double> value) const {
+  const std::string_view field = fields_[column];
+  const std::string text = Quoted(field.substr(0, 60));
+  const std::string place = absl::StrCat(
+      ", column ", column + 1,
+      layout_.named ? absl::StrCat(" (", Quoted(layout_.Names()[column]), ")") : "", ": ");
+  if (IsMissing(field)) {
+    return absl::StrCat(place, "the value is missing", field.empty() ? "" : " (" + text + ")",
+                        "; fill it in or remove the row");
+  }
+  if (column == layout_.label) {
+    return absl::StrCat(place, "the label ", text, " is not a whole number from 0 to ",
+                        kMaxClasses - 1, "; number the classes from 0, or pass --label-column");
+  }
+  if (value) return absl::StrCat(place, text, " is not a finite 32-bit float; correct it");
+  if (ParseNumber(field, Dialect::Decimals::kEither)) {
+    return absl::StrCat(place, "the mark in ", text,
+                        " could be for decimals or for thousands; write every number with a "
+                        "decimal point and no grouping");
+  }
+  return absl::StrCat(place, text, " is not a number; write it as one, or remove the column");
+}
+
+}  // namespace podring::csv

@@ -1,0 +1,233 @@
+#include "data/formats/tfrecord_schema.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
+#include <iterator>
+#include <map>
+#include <span>
+#include <tuple>
+
+#include "common/quoted.h"
+#include "data/formats/image_codec.h"
+#include "data/formats/label_names.h"
+#include "data/formats/record_parts.h"
+
+namespace podring::tfrecord {
+namespace {
+
+using Names = std::vector<std::string_view>;
+
+// Puts "pixel2" before "pixel10".
+struct NameOrder {
+  bool operator()(std::string_view left, std::string_view right) const {
+    const auto key = [](std::string_view name) {
+      return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
+    };
+    return key(left) < key(right);
+  }
+};
+
+using Features = std::map<std::string_view, const Feature*, NameOrder>;
+
+template <typename... Pieces>
+absl::Status Complain(const Pieces&... pieces) {
+  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+}
+
+std::string List(std::span<const std::string_view> names) {
+  constexpr size_t kMost = 8;
+  const auto quote = [](std::string* out, std::string_view name) { *out += Quoted(name); };
+  return absl::StrCat(absl::StrJoin(names.first(std::min(names.size(), kMost)), ", ", quote),
+                      names.size() > kMost ? "..." : "");
+}
+
+// Whether the name, or its end as in "image/height", is one of the words.
+bool IsNamed(std::string_view name, std::initializer_list<std::string_view> words) {
+  name.remove_prefix(name.rfind('/') + 1);
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return absl::EqualsIgnoreCase(name, word); });
+}
+
+bool IsUsualArrayName(std::string_view name) {
+  return IsNamed(name,
+                 {"image", "image_raw", "img", "img_raw", "encoded", "pixels", "features", "x"});
+}
+
+bool IsArray(std::string_view name, const Feature& feature) {
+  const std::string* bytes = OnlyBytes(feature);
+  if (bytes == nullptr) return CountNumbers(feature) > 1;
+  // Text, such as the name of a file, has no control characters.
+  return !bytes->empty() &&
+         (IsUsualArrayName(name) || std::ranges::any_of(*bytes, absl::ascii_iscntrl));
+}
+
+absl::StatusOr<std::string_view> FindLabel(const Names& names, std::string_view chosen) {
+  if (!chosen.empty()) {
+    if (std::ranges::count(names, chosen) > 0) return chosen;
+  } else if (const std::vector<int> found = FindLabelNames(names); found.size() == 1) {
+    return names[found[0]];
+  } else if (found.size() > 1) {
+    return Complain("could have its label in ", Quoted(names[found[0]]), " or in ",
+                    Quoted(names[found[1]]), "; pass --label-column with the name of one");
+  }
+  return Complain("has no feature named ", Quoted(chosen.empty() ? "label" : chosen),
+                  "; pass --label-column with the name of one of ", List(names));
+}
+
+// The value of a feature such as "height", or 0.
+int64_t FindSize(const Features& features, std::initializer_list<std::string_view> words) {
+  for (const auto& [name, feature] : features) {
+    if (IsNamed(name, words) && feature->int64_list().value_size() == 1) {
+      const int64_t size = feature->int64_list().value(0);
+      return size > 0 && size <= kMaxFeatures ? size : 0;
+    }
+  }
+  return 0;
+}
+
+// Whether every fourth byte, and only that, is the top of a float of an everyday size.
+bool LooksLikeFloats(std::string_view bytes) {
+  const auto is_top = [](char byte) { return (byte & 0x7f) >= 0x30 && (byte & 0x7f) <= 0x4f; };
+  if (bytes.size() % sizeof(float) != 0) return false;
+  int64_t tops = 0;
+  int64_t bottoms = 0;
+  for (; !bytes.empty(); bytes.remove_prefix(sizeof(float))) {
+    if (bytes.substr(0, sizeof(float)).find_first_not_of('\0') == bytes.npos) continue;
+    if (!is_top(bytes[3])) return false;
+    ++tops;
+    if (is_top(bytes[0])) ++bottoms;
+  }
+  return tops >= 16 && 2 * bottoms < tops;
+}
+
+absl::Status DescribeImage(std::string_view bytes, std::string_view name, Schema& schema) {
+  const absl::StatusOr<Image> image = DecodeImage(bytes);
+  if (!image.ok()) return Complain("feature ", Quoted(name), ", ", image.status().message());
+  schema.encoded = true;
+  schema.description.dims = image->dims();
+  schema.description.channels = Description::Channels::kLast;
+  schema.description.type = ValueType::kByte;
+  return absl::OkStatus();
+}
+
+absl::Status DescribeArray(const Features& features, std::string_view name, Schema& schema) {
+  const std::string* bytes = OnlyBytes(*features.at(name));
+  if (bytes != nullptr && IsEncodedImage(*bytes) && !FindEncoding(*bytes).empty()) {
+    return DescribeImage(*bytes, name, schema);
+  }
+  const int64_t count = bytes != nullptr ? std::ssize(*bytes) : CountNumbers(*features.at(name));
+  if (count > kMaxFeatures) {
+    return Complain("has ", count, " values in ", Quoted(name), ", more than the limit of ",
+                    kMaxFeatures, "; write one sample in each record");
+  }
+  schema.values_per_feature = count;
+  Description& description = schema.description;
+  description.dims = {static_cast<int>(count)};
+
+  const int64_t height = FindSize(features, {"height", "rows"});
+  const int64_t width = FindSize(features, {"width", "cols", "columns"});
+  const int64_t depth = FindSize(features, {"depth", "channels"});
+  const int64_t plane = height * width;
+  const int64_t per_pixel = plane > 0 && count % plane == 0 ? count / plane : 0;
+  const bool fits = depth > 0 ? per_pixel == depth : per_pixel == 1 || per_pixel == 3;
+  if (bytes != nullptr) {
+    constexpr std::string_view kFix =
+        "; write a float_list, an int64_list, a PNG, a JPEG or a byte for each value";
+    if (const std::string_view encoding = FindEncoding(*bytes); !encoding.empty()) {
+      return Complain("has an encoded ", encoding, " in ", Quoted(name), kFix);
+    }
+    if (!fits && (per_pixel > std::max<int64_t>(depth, 1) || LooksLikeFloats(*bytes))) {
+      return Complain("seems to have numbers of several bytes each in ", Quoted(name), kFix);
+    }
+    description.assumptions.push_back(absl::StrCat("each byte of ", Quoted(name), " is a value"));
+  }
+  if (fits) {
+    description.dims = {static_cast<int>(height), static_cast<int>(width),
+                        static_cast<int>(per_pixel)};
+    description.channels = Description::Channels::kLast;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOptions& options) {
+  Features features;
+  for (const auto& entry : example.features().feature()) features[entry.key()] = &entry.value();
+  if (features.empty()) return Complain("has no features; write each sample as a tf.train.Example");
+  Names names;
+  for (const auto& [name, feature] : features) names.push_back(name);
+  ABSL_ASSIGN_OR_RETURN(const std::string_view label, FindLabel(names, options.label_column));
+  std::erase(names, label);
+
+  Names arrays;
+  Names scalars;
+  for (const std::string_view name : names) {
+    if (IsArray(name, *features[name])) arrays.push_back(name);
+    if (CountNumbers(*features[name]) == 1) scalars.push_back(name);
+  }
+  if (arrays.size() > 1 && std::ranges::count_if(arrays, IsUsualArrayName) == 1) {
+    std::erase_if(arrays, std::not_fn(IsUsualArrayName));
+  }
+  if (arrays.size() > 1) {
+    return Complain("has several arrays: ", List(arrays),
+                    "; name the one to train on 'image' or 'features', or join them into one");
+  }
+  const Names& used = arrays.empty() ? scalars : arrays;
+  if (used.empty()) {
+    return Complain("has no numbers beside its label; write them as the feature 'image'");
+  }
+
+  Schema schema{.label = std::string(label), .features = {used.begin(), used.end()}};
+  Description& description = schema.description;
+  description.format = "TFRecord";
+  if (options.label_column.empty()) {
+    description.assumptions.push_back(absl::StrCat("the label is the feature ", Quoted(label)));
+  }
+  description.assumptions.push_back(absl::StrCat("the values are in ", List(used)));
+  if (names.size() > used.size()) {
+    Names ignored;
+    std::ranges::set_difference(names, used, std::back_inserter(ignored), NameOrder());
+    absl::StrAppend(&description.assumptions.back(), ", and not in ", List(ignored));
+  }
+  description.dims = {static_cast<int>(used.size())};
+  if (!arrays.empty()) {
+    ABSL_RETURN_IF_ERROR(DescribeArray(features, arrays[0], schema));
+  }
+  return schema;
+}
+
+int64_t CountNumbers(const Feature& feature) {
+  return feature.has_float_list() ? feature.float_list().value_size()
+                                  : feature.int64_list().value_size();
+}
+
+const std::string* OnlyBytes(const Feature& feature) {
+  return feature.bytes_list().value_size() == 1 ? &feature.bytes_list().value(0) : nullptr;
+}
+
+std::string_view FindEncoding(std::string_view bytes) {
+  if (bytes.size() < 12) return "";
+  if (bytes.starts_with("\x89PNG\r\n\x1a\n")) return "PNG";
+  // Three bytes could be a pixel, so look for the start of a scan as well.
+  if (bytes.starts_with("\xff\xd8\xff") && absl::StrContains(bytes, "\xff\xda")) return "JPEG";
+  if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a")) return "GIF";
+  if (bytes.starts_with("RIFF") && bytes.substr(8).starts_with("WEBP")) return "WebP";
+  if (bytes.starts_with("BM") && LoadNumber<uint32_t>(&bytes[2]) == bytes.size()) return "BMP";
+  if (bytes.starts_with("\x93NUMPY")) return "NumPy array";
+  // As from tf.io.serialize_tensor: a type, a shape, and the first size within it.
+  if (bytes[0] == 0x08 && bytes[2] == 0x12 && bytes[4] == 0x12 && bytes[5] >= 2 && bytes[5] <= 5 &&
+      bytes[6] == 0x08) {
+    return "TensorProto";
+  }
+  return "";
+}
+
+}  // namespace podring::tfrecord

@@ -1,0 +1,36 @@
+// Tells features from labels, and one split from the other, by the names of arrays or their files:
+// x_train, trainY, test-images, val_labels, data, target, arr_0. Errors do not name the file.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace podring {
+
+// Indices of names.
+struct ArrayChoice {
+  int features = 0;
+  std::optional<int> labels;  // If none, they can only be a column of the features.
+};
+
+struct ArrayChoices {
+  // At least one is set.
+  std::optional<ArrayChoice> train;
+  std::optional<ArrayChoice> test;
+};
+
+// `labels_name`, unless empty, is that of the training labels, or is no array's.
+absl::StatusOr<ArrayChoices> ChooseArrays(std::span<const std::string> names,
+                                          std::string_view labels_name);
+
+// Chooses the labels for the given features.
+absl::StatusOr<ArrayChoice> ChooseLabels(std::span<const std::string> names, int features,
+                                         std::string_view labels_name);
+
+bool IsNamedAsLabels(std::string_view name);
+
+}  // namespace podring

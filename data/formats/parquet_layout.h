@@ -1,0 +1,24 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <vector>
+
+#include "data/formats/parquet/module.h"
+#include "data/formats/source.h"
+
+namespace podring {
+
+// Which columns of a Parquet file make a sample.
+struct ParquetLayout {
+  // The label, and then the features: any number of numbers, or one column of another kind.
+  std::vector<int> columns;
+  std::vector<std::string> assumptions;
+};
+
+// An error does not name the file.
+absl::StatusOr<ParquetLayout> ChooseParquetLayout(const ParquetFile& file,
+                                                  const ReadOptions& options);
+
+}  // namespace podring

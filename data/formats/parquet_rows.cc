@@ -1,0 +1,156 @@
+#include "data/formats/parquet_rows.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "common/quoted.h"
+#include "common/range.h"
+#include "data/formats/image_codec.h"
+#include "data/formats/source.h"
+
+namespace podring {
+namespace {
+
+using Features = ParquetRows::Features;
+
+// How many images are looked at, on opening, for one that is in colour.
+constexpr int64_t kProbedImages = 64;
+
+int64_t Product(const std::vector<int>& dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
+}
+
+absl::Status Fault(const std::string& column, int64_t row, std::string_view complaint) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("column ", Quoted(column), ", row ", row, " ", complaint));
+}
+
+absl::Status Ragged(const std::string& column, int64_t row, std::string_view size,
+                    const std::vector<int>& dims) {
+  return Fault(column, row,
+               absl::StrCat("has ", size, " values where the first row has ",
+                            absl::StrJoin(dims, "x"), "; give every row the same number"));
+}
+
+// Learns from the next row, and returns whether more could be learnt from another.
+absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
+  const ParquetCells& cells = batch.columns[1];
+  const bool first = rows.dims.empty();
+  rows.label_width = Product(batch.columns[0].dims);
+  if (rows.features == Features::kColumns) {
+    rows.dims = {static_cast<int>(rows.names.size()) - 1};
+    return false;
+  }
+  if (rows.features == Features::kArray) {
+    rows.dims = cells.dims;
+    return false;
+  }
+  const std::string_view blob = cells.blobs.front();
+  if (rows.features == Features::kRawBytes && !IsEncodedImage(blob)) {
+    if (blob.empty() || std::ssize(blob) > kMaxFeatures) {
+      return Fault(rows.names[1], batch.first_row,
+                   absl::StrCat("has ", blob.size(), " bytes; give it from 1 to ", kMaxFeatures));
+    }
+    rows.dims = {static_cast<int>(blob.size())};
+    return false;
+  }
+  rows.features = Features::kImage;
+  const absl::StatusOr<Image> image = DecodeImage(blob);
+  if (!image.ok()) return Fault(rows.names[1], batch.first_row, image.status().message());
+  if (first) rows.dims = image->dims();
+  rows.dims.back() = image->channels;
+  return image->channels == 1 && batch.first_row + 1 < kProbedImages;
+}
+
+absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
+  const std::span<const ParquetCells> columns = std::span(batch.columns).subspan(1);
+  const bool array = rows.features == Features::kArray;
+  if (array && columns[0].dims != rows.dims) {
+    return Ragged(rows.names[1], batch.first_row, absl::StrJoin(columns[0].dims, "x"), rows.dims);
+  }
+  if (array && columns[0].type.is_byte()) {
+    run.values.assign(columns[0].numbers.begin(), columns[0].numbers.end());
+    return absl::OkStatus();
+  }
+  const int64_t width = Product(rows.dims);
+  run.type = ValueType::kFloat;
+  run.values.resize(batch.rows * width * sizeof(float));
+  for (size_t i = 0; i < columns.size(); ++i) {
+    ToFloats(columns[i].type, columns[i].numbers, run.floats().subspan(i), std::ssize(columns));
+  }
+  const std::optional<int64_t> bad = FindNonFinite(run.floats());
+  if (!bad) return absl::OkStatus();
+  return Fault(
+      rows.names[array ? 1 : 1 + *bad % width], batch.first_row + *bad / width,
+      absl::StrCat("has ", run.floats()[*bad], " as a 32-bit float; fill it in or drop the row"));
+}
+
+absl::Status DecodeBlobs(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
+  run.values.reserve(batch.rows * Product(rows.dims));
+  int64_t row = batch.first_row;
+  for (const std::string_view blob : batch.columns[1].blobs) {
+    if (rows.features == Features::kImage) {
+      const absl::StatusOr<Image> image = DecodeImageLike(blob, rows.dims, "the first image");
+      if (!image.ok()) return Fault(rows.names[1], row, image.status().message());
+      run.values.insert(run.values.end(), image->pixels.begin(), image->pixels.end());
+    } else if (std::ssize(blob) == rows.dims[0]) {
+      run.values.insert(run.values.end(), blob.begin(), blob.end());
+    } else {
+      return Ragged(rows.names[1], row, absl::StrCat(blob.size()), rows.dims);
+    }
+    ++row;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ParquetRows> ParquetRows::Probe(const std::string& uri, const ParquetFile& file,
+                                               int group, const std::vector<int>& columns) {
+  ParquetRows rows;
+  for (const int column : columns) rows.names.push_back(file.columns()[column].name);
+  const ParquetColumn::Kind kind = file.columns()[columns[1]].kind;
+  if (kind == ParquetColumn::Kind::kArray) rows.features = Features::kArray;
+  if (kind == ParquetColumn::Kind::kBinary) rows.features = Features::kRawBytes;
+  if (kind == ParquetColumn::Kind::kImage) rows.features = Features::kImage;
+  ABSL_RETURN_IF_ERROR(file.Scan(group, std::span(columns).first(2), /*batch_rows=*/1,
+                                 [&](const ParquetBatch& batch) -> absl::StatusOr<bool> {
+                                   absl::StatusOr<bool> more = Learn(batch, rows);
+                                   if (more.ok()) return more;
+                                   return storage::BadFile(uri, more.status().message());
+                                 }));
+  return rows;
+}
+
+absl::StatusOr<Samples> ParquetRows::Decode(const ParquetBatch& batch) const {
+  const ParquetCells& labels = batch.columns[0];
+  if (const int64_t width = Product(labels.dims); width != label_width) {
+    return Ragged(names[0], batch.first_row, absl::StrCat(width), {static_cast<int>(label_width)});
+  }
+  absl::StatusOr<std::vector<int32_t>> numbers =
+      ToLabels(labels.type, labels.numbers, label_width, batch.first_row);
+  if (!numbers.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("column ", Quoted(names[0]), ", ", numbers.status().message()));
+  }
+  Samples run{.labels = *std::move(numbers)};
+  const bool blobs = features == Features::kRawBytes || features == Features::kImage;
+  ABSL_RETURN_IF_ERROR(blobs ? DecodeBlobs(*this, batch, run) : DecodeNumbers(*this, batch, run));
+  return run;
+}
+
+int64_t ParquetRows::batch_rows() const {
+  // Arrow spends time on each column of each batch, so many columns need larger batches.
+  const int64_t value_bytes = features == Features::kArray ? sizeof(float) : 1;
+  return CeilDiv(kRunBytes, (Product(dims) + label_width) * value_bytes);
+}
+
+}  // namespace podring

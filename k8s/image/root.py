@@ -10,6 +10,8 @@ from pathlib import Path
 
 PREFIX = Path("opt/podring")
 PROGRAMS = ("bin/podring", "bin/podring-executor")
+# Modules are opened at run time, from beside the programs.
+PARQUET_MODULE = "lib/libpodring_parquet.so"
 TORCH_MODULE = "lib/libpodring_torch.so"
 # A shell, and what it needs to wait for something.
 TOOLS = (Path("/bin/sh"), Path("/bin/sleep"))
@@ -37,7 +39,8 @@ class ImageError(Exception):
 
 def stage(build: Path, root: Path, *, with_torch: bool) -> list[list[Path]]:
     """Fills `root` afresh. Returns its paths as layers, with those that change most often last."""
-    own = [*PROGRAMS, TORCH_MODULE] if with_torch else list(PROGRAMS)
+    essential = [*PROGRAMS, PARQUET_MODULE]
+    own = [*essential, TORCH_MODULE] if with_torch else essential
     for name in own:
         if not (build / name).is_file():
             raise ImageError(f"{build / name} is missing; run `make`")
@@ -51,7 +54,7 @@ def stage(build: Path, root: Path, *, with_torch: bool) -> list[list[Path]]:
         layers.append(sorted({path.relative_to(root) for path in root.rglob("*")} - earlier))
 
     _add_system(root)
-    _add_libraries(root, [*TOOLS, *(build / name for name in PROGRAMS)])
+    _add_libraries(root, [*TOOLS, *(build / name for name in essential)])
     end_layer()
     if with_torch:
         _add_libraries(root, [build / TORCH_MODULE])

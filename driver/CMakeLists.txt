@@ -1,5 +1,6 @@
 add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
-                                  kubernetes_cluster.cc launcher.cc local_cluster.cc reports.cc)
+                                  kubernetes_cluster.cc launcher.cc local_cluster.cc reports.cc
+                                  s3_environment.cc)
 add_library(podring::podring ALIAS podring_driver)
 target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
@@ -12,7 +13,8 @@ target_link_libraries(podring_driver
 add_library(podring_job_files STATIC job_files.cc)
 target_link_libraries(podring_job_files
                       PUBLIC podring_common
-                      PRIVATE absl::cleanup LibArchive::LibArchive utf8_range::utf8_validity)
+                      PRIVATE podring_storage absl::cleanup LibArchive::LibArchive
+                              utf8_range::utf8_validity)
 
 add_subdirectory(spark)
 

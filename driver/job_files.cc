@@ -6,7 +6,6 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
@@ -17,13 +16,13 @@
 #include <cerrno>
 #include <clocale>
 #include <cstring>
-#include <filesystem>
 #include <memory>
 #include <set>
 #include <string_view>
 #include <utility>
 
 #include "common/quoted.h"
+#include "data/storage/storage.h"
 
 namespace podring {
 namespace {
@@ -144,7 +143,9 @@ absl::Status AddEntry(archive* reader, archive_entry* entry, const std::string& 
                     });
 }
 
-absl::Status Unpack(int descriptor, const std::string& name, Folder& folder) {
+// `open(reader)` gives libarchive the bytes.
+template <typename Open>
+absl::Status Unpack(const Open& open, const std::string& name, Folder& folder) {
   // libarchive converts names to the thread's locale, which by default has only ASCII.
   const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   if (utf8 == nullptr) return absl::ErrnoToStatus(errno, "cannot load the C.UTF-8 locale");
@@ -160,9 +161,7 @@ absl::Status Unpack(int descriptor, const std::string& name, Folder& folder) {
                             archive_read_support_filter_xz, archive_read_support_filter_zstd}) {
     enable(reader.get());
   }
-  if (archive_read_open_fd(reader.get(), descriptor, kBlockBytes) != ARCHIVE_OK) {
-    return ArchiveError(reader.get());
-  }
+  if (open(reader.get()) != ARCHIVE_OK) return ArchiveError(reader.get());
   while (true) {
     archive_entry* entry = nullptr;
     const int result = archive_read_next_header(reader.get(), &entry);
@@ -172,8 +171,21 @@ absl::Status Unpack(int descriptor, const std::string& name, Folder& folder) {
   }
 }
 
-absl::Status AddArgument(const FileArgument& file, bool unpack, Folder& folder) {
-  ABSL_RETURN_IF_ERROR(folder.Reserve(file.name));
+absl::Status AddBytes(std::string_view bytes, const std::string& name, bool unpack,
+                      Folder& folder) {
+  const auto from_memory = [&](archive* reader) {
+    return archive_read_open_memory(reader, bytes.data(), bytes.size());
+  };
+  if (unpack) return Unpack(from_memory, name, folder);
+  return folder.Add(name, /*executable=*/false,
+                    [&bytes](char* buffer, size_t size) -> absl::StatusOr<size_t> {
+                      const size_t count = bytes.copy(buffer, size);
+                      bytes.remove_prefix(count);
+                      return count;
+                    });
+}
+
+absl::Status AddLocalFile(const FileArgument& file, bool unpack, Folder& folder) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return Refuse(std::strerror(errno));
@@ -183,7 +195,10 @@ absl::Status AddArgument(const FileArgument& file, bool unpack, Folder& folder) 
   if (S_ISDIR(status.st_mode)) return Refuse("is a folder; pack it and use --archives");
   if (!S_ISREG(status.st_mode)) return Refuse("is not a regular file");
 
-  if (unpack) return Unpack(descriptor, file.name, folder);
+  const auto from_file = [descriptor](archive* reader) {
+    return archive_read_open_fd(reader, descriptor, kBlockBytes);
+  };
+  if (unpack) return Unpack(from_file, file.name, folder);
   return folder.Add(file.name, (status.st_mode & S_IXUSR) != 0,
                     [descriptor](char* buffer, size_t size) -> absl::StatusOr<size_t> {
                       const ssize_t count = read(descriptor, buffer, size);
@@ -192,7 +207,8 @@ absl::Status AddArgument(const FileArgument& file, bool unpack, Folder& folder) 
                     });
 }
 
-absl::StatusOr<std::string> LocalPath(std::string_view location) {
+absl::StatusOr<std::string> PathOrRemoteUri(std::string_view location) {
+  if (storage::IsRemote(location)) return std::string(location);
   if (absl::StartsWithIgnoreCase(location, "local:/")) {
     return Refuse("local:// means that it is already in the image; leave it out and use its path");
   }
@@ -202,7 +218,7 @@ absl::StatusOr<std::string> LocalPath(std::string_view location) {
     }
   }
   if (absl::StrContains(location, "://")) {
-    return Refuse("only files on this machine can be sent; give a path or file:///PATH");
+    return Refuse("cannot be fetched; give a path, file:///PATH, s3:// or nfs://");
   }
   // Hadoop prints file URIs with one slash.
   if (absl::StartsWithIgnoreCase(location, "file:/")) location.remove_prefix(std::strlen("file:"));
@@ -213,7 +229,8 @@ absl::StatusOr<std::string> LocalPath(std::string_view location) {
 
 absl::StatusOr<FileArgument> ParseFileArgument(const std::string& argument) {
   const size_t hash = argument.rfind('#');
-  const absl::StatusOr<std::string> path = LocalPath(std::string_view(argument).substr(0, hash));
+  const absl::StatusOr<std::string> path =
+      PathOrRemoteUri(std::string_view(argument).substr(0, hash));
   if (!path.ok()) {
     // A URL may carry a password or a signature.
     const size_t scheme = argument.find("://");
@@ -221,9 +238,7 @@ absl::StatusOr<FileArgument> ParseFileArgument(const std::string& argument) {
     return About(hide ? argument.substr(0, scheme) + "://..." : argument, path.status());
   }
   FileArgument file{*path, argument.substr(hash + 1)};
-  if (hash == argument.npos) {
-    file.name = std::filesystem::path(absl::StripSuffix(*path, "/")).filename();
-  }
+  if (hash == argument.npos) file.name = storage::Name(*path);
   if (file.path.empty() || !IsPlainName(file.name)) {
     return About(argument, Refuse("expected PATH or PATH#NAME, where NAME is a plain file name"));
   }
@@ -236,10 +251,23 @@ absl::StatusOr<proto::PlaceFiles> ReadJobFiles(std::span<const std::string> file
   for (const bool unpack : {false, true}) {
     for (const std::string& argument : unpack ? archives : files) {
       ABSL_ASSIGN_OR_RETURN(const FileArgument file, ParseFileArgument(argument));
-      ABSL_RETURN_IF_ERROR(About(argument, AddArgument(file, unpack, folder)));
+      ABSL_RETURN_IF_ERROR(About(argument, folder.Reserve(file.name)));
+      if (storage::IsRemote(file.path)) {
+        ABSL_ASSIGN_OR_RETURN(const std::string bytes,
+                              storage::ReadFile(file.path, kMaxJobFilesBytes));
+        ABSL_RETURN_IF_ERROR(About(argument, AddBytes(bytes, file.name, unpack, folder)));
+      } else {
+        ABSL_RETURN_IF_ERROR(About(argument, AddLocalFile(file, unpack, folder)));
+      }
     }
   }
   return std::move(folder).Finish();
+}
+
+absl::Status CheckLocalJobFiles(std::vector<std::string> files, std::vector<std::string> archives) {
+  std::erase_if(files, storage::IsRemote);
+  std::erase_if(archives, storage::IsRemote);
+  return ReadJobFiles(files, archives).status();
 }
 
 }  // namespace podring

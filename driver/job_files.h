@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "proto/control.pb.h"
 
@@ -20,11 +21,14 @@ struct FileArgument {
   std::string name;  // In the working folder.
 };
 
-// PATH or PATH#NAME, where PATH may be a file:// URI.
+// PATH or PATH#NAME, where PATH may be a file://, s3:// or nfs:// URI.
 absl::StatusOr<FileArgument> ParseFileArgument(const std::string& argument);
 
-// Reads the files, and unpacks each archive under its name. INVALID_ARGUMENT names the argument.
+// Reads the files, and unpacks each archive under its name. An error names the argument.
 absl::StatusOr<proto::PlaceFiles> ReadJobFiles(std::span<const std::string> files,
                                                std::span<const std::string> archives);
+
+// Whether those that are on this machine can be read. It contacts nothing.
+absl::Status CheckLocalJobFiles(std::vector<std::string> files, std::vector<std::string> archives);
 
 }  // namespace podring

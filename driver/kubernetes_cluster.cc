@@ -3,13 +3,17 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <optional>
+#include <string_view>
 #include <thread>
 #include <utility>
 
 #include "common/exit_codes.h"
+#include "data/storage/uri.h"
 #include "k8s/anchor.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects.h"
@@ -57,6 +61,11 @@ struct Blueprint {
 k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
   const std::string id = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kJobLabel});
   return id.empty() ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
+}
+
+bool NamesAServer(std::string_view message) {
+  const std::vector<std::string_view> words = absl::StrSplit(message, ' ');
+  return std::ranges::any_of(words, storage::IsRemote);
 }
 
 class KubernetesCluster final : public Cluster {
@@ -148,7 +157,7 @@ class KubernetesCluster final : public Cluster {
   absl::Status Annotate(int executor, absl::Status fault) const override {
     if (absl::IsAborted(fault)) return fault;  // Training itself went wrong.
     std::string message = absl::StrCat("in ", Describe(executor), ": ", fault.message());
-    if (absl::IsNotFound(fault)) {
+    if (absl::IsNotFound(fault) && !NamesAServer(fault.message())) {
       const std::string mounts = absl::StrJoin(k8s::LastingMounts(template_), ", ");
       absl::StrAppend(&message, mounts.empty()
                                     ? " (the pod has no volume; add one with --volume)"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct LaunchOptions {
   // For the executors' working folder, each as PATH or PATH#NAME.
   std::vector<std::string> files;
   std::vector<std::string> archives;
+  // Variables of data/storage/s3_settings.h for a driver in this process, and its local executors.
+  std::map<std::string, std::string> s3_settings;
   bool detach = false;
   bool dry_run = false;
   bool overwrite = false;  // The default for --overwrite.

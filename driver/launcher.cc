@@ -4,13 +4,16 @@
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 
+#include <algorithm>
 #include <utility>
 
-#include "data/files.h"
+#include "data/storage/location.h"
+#include "data/storage/uri.h"
 #include "driver/job_files.h"
 #include "driver/job_spec.h"
 #include "driver/kubernetes_cluster.h"
 #include "driver/local_cluster.h"
+#include "driver/s3_environment.h"
 #include "k8s/objects.h"
 #include "k8s/pod_template.h"
 
@@ -27,6 +30,11 @@ void Adopt(const ContextOptions::Kubernetes& given, k8s::Deployment& deployment)
   adopt(given.driver_host, deployment.driver_host);
 }
 
+bool AnyOnS3(std::span<const std::string> uris) {
+  return std::ranges::any_of(uris,
+                             [](std::string_view uri) { return storage::Location(uri).s3(); });
+}
+
 }  // namespace
 
 absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
@@ -38,14 +46,21 @@ absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
     ABSL_ASSIGN_OR_RETURN(deployment.access, AccessFor(options.context.master, deployment.access));
     ABSL_ASSIGN_OR_RETURN(launcher.executor_template_, k8s::PodTemplate(deployment.executor));
     launcher.mounts_ = k8s::LastingMounts(launcher.executor_template_);
+    std::vector<k8s::Json*> templates = {&launcher.executor_template_};
+    if (options.deploy_mode == LaunchOptions::DeployMode::kCluster) {
+      ABSL_ASSIGN_OR_RETURN(launcher.driver_template_, k8s::PodTemplate(deployment.driver));
+      templates.push_back(&launcher.driver_template_);
+    }
+    if (options.uses_s3 || AnyOnS3(options.files) || AnyOnS3(options.archives)) {
+      ABSL_RETURN_IF_ERROR(PassS3Variables(templates));
+    }
   }
   launcher.options_ = std::move(options);
   return launcher;
 }
 
 bool Launcher::ExecutorsSee(const std::string& uri) const {
-  const absl::StatusOr<std::filesystem::path> path = LocalPath(uri);
-  return path.ok() && k8s::IsUnder(*path, mounts_);
+  return on_kubernetes() && PodSees(uri, mounts_);
 }
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
@@ -64,6 +79,12 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
     ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
   }
   return coordinator;
+}
+
+bool PodSees(std::string_view uri, std::span<const std::string> mounts) {
+  const storage::Location location(uri);
+  return location.local() ? k8s::IsUnder(std::string(location.path), mounts)
+                          : storage::IsRemote(uri);
 }
 
 absl::StatusOr<k8s::Access> AccessFor(const std::string& master, k8s::Access access) {

@@ -3,7 +3,9 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "driver/coordinator.h"
@@ -23,9 +25,10 @@ class Launcher {
   const LaunchOptions& options() const { return options_; }
   bool on_kubernetes() const { return !executor_template_.is_null(); }
   const k8s::Json& executor_template() const { return executor_template_; }
+  const k8s::Json& driver_template() const { return driver_template_; }  // In cluster mode.
   // Where executors have volumes that outlive them.
   const std::vector<std::string>& mounts() const { return mounts_; }
-  // Whether `uri` is on one of those, so that the driver may be unable to see it.
+  // Whether `uri` is on one of those or on a server, so that pods may see it and the driver not.
   bool ExecutorsSee(const std::string& uri) const;
 
   absl::StatusOr<std::unique_ptr<Coordinator>> Start() const;
@@ -38,8 +41,12 @@ class Launcher {
   LaunchOptions options_;
   proto::ClusterSpec spec_;
   k8s::Json executor_template_;
+  k8s::Json driver_template_;
   std::vector<std::string> mounts_;
 };
+
+// Whether `uri` is on a server, or under one of a pod's mounts.
+bool PodSees(std::string_view uri, std::span<const std::string> mounts);
 
 // Adds the server that `master` names, if it names one.
 absl::StatusOr<k8s::Access> AccessFor(const std::string& master, k8s::Access access);

@@ -43,7 +43,7 @@ absl::StatusOr<Errand> ErrandOf(const JobCommand& command) {
 absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand& errand) {
   const LaunchOptions& launch = launcher.options();
   if (!InClusterMode(launch)) {
-    const absl::Status readable = ReadJobFiles(launch.files, launch.archives).status();
+    const absl::Status readable = CheckLocalJobFiles(launch.files, launch.archives);
     if (!readable.ok()) spdlog::warn("{}", readable.message());
     return PreviewExecutors(launch.context, launch.deployment, launcher.executor_template());
   }

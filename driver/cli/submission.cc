@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "common/range.h"
-#include "data/files.h"
+#include "data/storage/location.h"
+#include "data/storage/storage.h"
 #include "driver/job_files.h"
 #include "driver/kubernetes_cluster.h"
 #include "k8s/objects.h"
-#include "k8s/pod_template.h"
 
 namespace podring {
 namespace {
@@ -30,7 +30,7 @@ class Courier {
   Courier(Submission& submission, std::vector<std::string> mounts)
       : submission_(submission), mounts_(std::move(mounts)) {}
 
-  // Returns the file's path in the pod.
+  // Returns the file's URI in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
     const absl::StatusOr<std::string> carried = TryCarry(uri);
     if (carried.ok()) return *carried;
@@ -43,21 +43,22 @@ class Courier {
 
  private:
   absl::StatusOr<std::string> TryCarry(const std::string& uri) {
-    ABSL_ASSIGN_OR_RETURN(const fs::path path, LocalPath(uri));
-    if (k8s::IsUnder(path, mounts_)) return path.string();
-    ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+    if (PodSees(uri, mounts_)) return uri;
+    ABSL_ASSIGN_OR_RETURN(const storage::Entry file, storage::Stat(uri));
     const std::string name = StrCat("file-", count_++);
-    if (file.size() <= room_) {
-      ABSL_ASSIGN_OR_RETURN(small_files_[name], ReadFile(path, room_));
-      room_ -= file.size();
+    if (file.size <= room_) {
+      ABSL_ASSIGN_OR_RETURN(small_files_[name], storage::ReadFile(uri, room_));
+      room_ -= file.size;
       return StrCat(kFilesFolder, "/", name);
     }
     if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
-      return BadFile(path,
-                     "is too large to travel with the job; put it on a volume, or pass an "
-                     "--upload-path that is on a volume of the driver and is mounted here too");
+      return storage::BadFile(
+          uri,
+          "is too large to travel with the job; put it on a volume, or pass an "
+          "--upload-path that is on a volume of the driver and is mounted here too");
     }
-    return submission_.uploads.emplace(path, submission_.upload_folder / name)
+    return submission_.uploads
+        .emplace(storage::Location(uri).path, submission_.upload_folder / name)
         .first->second.string();
   }
 
@@ -108,27 +109,27 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
 
 absl::Status CheckOutput(const std::string& uri, const Launcher& launcher,
                          std::span<const std::string> driver_mounts) {
-  if (uri.empty() || launcher.ExecutorsSee(uri)) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const fs::path path, LocalPath(uri));
-  if (k8s::IsUnder(path, driver_mounts)) return absl::OkStatus();
+  if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts))
+    return absl::OkStatus();
   return absl::InvalidArgumentError(
       StrCat("--output ", uri,
-             " is on no volume, so it would vanish with the driver's pod; put it under a --volume, "
-             "or use --deploy-mode client"));
+             " is on no volume, so it would vanish with the driver's pod; put it under a --volume "
+             "or on s3:// or nfs://, or use --deploy-mode client"));
 }
 
 }  // namespace
 
 absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand) {
   const LaunchOptions& launch = launcher.options();
-  ABSL_ASSIGN_OR_RETURN(Json driver, k8s::PodTemplate(launch.deployment.driver));
+  Json driver = launcher.driver_template();
   Json executor = launcher.executor_template();
   if (k8s::ImageOf(driver).empty()) return NoImage();
 
   Submission submission = {.name = k8s::JobName::New(launch.context.name)};
+  const storage::Location upload(launch.deployment.upload_path);
   // A path that is not usable matters only if there is a large file.
-  submission.upload_folder = LocalPath(launch.deployment.upload_path).value_or("") /
-                             ("podring-upload-" + submission.name.id);
+  submission.upload_folder =
+      fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
   if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok())
     submission.bad_paths.push_back(std::move(lost));

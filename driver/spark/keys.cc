@@ -16,8 +16,10 @@ namespace {
 // ROLE is driver or executor. A * is one part of the key, or at the end all that remains.
 constexpr std::string_view kGeneralKeys =
     "app.name archives cores.max driver.bindAddress driver.host driver.port executor.instances "
-    "executorEnv.* files hadoop.validateOutputSpecs jars master ROLE.cores ROLE.memory "
-    "ROLE.memoryOverhead ROLE.memoryOverheadFactor submit.deployMode";
+    "executorEnv.* files hadoop.fs.s3a.access.key hadoop.fs.s3a.connection.ssl.enabled "
+    "hadoop.fs.s3a.endpoint hadoop.fs.s3a.endpoint.region hadoop.fs.s3a.path.style.access "
+    "hadoop.fs.s3a.secret.key hadoop.fs.s3a.session.token hadoop.validateOutputSpecs jars master "
+    "ROLE.cores ROLE.memory ROLE.memoryOverhead ROLE.memoryOverheadFactor submit.deployMode";
 
 // Spark's, whether or not they have an effect in podring.
 constexpr std::string_view kKubernetesKeys =

@@ -17,6 +17,7 @@
 #include "driver/spark/configuration.h"
 #include "driver/spark/options.h"
 #include "driver/spark/pods.h"
+#include "driver/spark/s3.h"
 #include "driver/spark/units.h"
 
 namespace podring::spark {
@@ -175,6 +176,7 @@ void TakeJob(Configuration& configuration, Submission& submission) {
     configuration.Refuse("spark.submit.deployMode",
                          "is cluster, which needs --master k8s://https://HOST:PORT");
   }
+  TakeS3Settings(configuration, launch);
 }
 
 // For --kill and --status, whose argument is [NAMESPACE:]NAME.

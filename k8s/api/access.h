@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace podring::k8s {
 
@@ -16,6 +18,8 @@ struct Access {
   std::string client_key_file;
   std::string token;
   std::string token_file;
+  // What a kubeconfig's exec plugin inherits, each as NAME=VALUE. Default: this process's.
+  std::optional<std::vector<std::string>> plugin_environment;
 };
 
 }  // namespace podring::k8s

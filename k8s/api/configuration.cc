@@ -146,6 +146,7 @@ absl::StatusOr<Configuration> Assemble(const Access& access, const std::string& 
   ABSL_RETURN_IF_ERROR(CheckNamespace(result.name_space));
   ABSL_ASSIGN_OR_RETURN(result.endpoint, ChooseEndpoint(access, sources, service_account));
   ABSL_ASSIGN_OR_RETURN(result.user, ChooseUser(access, sources, result.endpoint, service_account));
+  if (result.user.plugin) result.user.plugin->inherited = access.plugin_environment;
   return result;
 }
 

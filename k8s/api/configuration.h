@@ -35,6 +35,7 @@ struct ExecPlugin {
   std::map<std::string, std::string> environment;  // Includes KUBERNETES_EXEC_INFO.
   std::string api_version;
   std::string install_hint;
+  std::optional<std::vector<std::string>> inherited;  // In place of this process's environment.
 };
 
 struct User {

@@ -43,11 +43,10 @@ std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
 
 absl::StatusOr<pid_t> Spawn(const ExecPlugin& plugin, int output) {
   std::vector<std::string> arguments = plugin.command;
-  std::vector<std::string> environment;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    const std::string text = *variable;
-    if (!plugin.environment.contains(text.substr(0, text.find('=')))) environment.push_back(text);
-  }
+  std::vector<std::string> environment = plugin.inherited.value_or(OwnEnvironment());
+  std::erase_if(environment, [&](const std::string& variable) {
+    return plugin.environment.contains(variable.substr(0, variable.find('=')));
+  });
   for (const auto& [name, value] : plugin.environment) {
     environment.push_back(absl::StrCat(name, "=", value));
   }
@@ -123,6 +122,13 @@ absl::StatusOr<std::string> Capture(const ExecPlugin& plugin, const std::stop_to
 }
 
 }  // namespace
+
+std::vector<std::string> OwnEnvironment() {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable)
+    variables.emplace_back(*variable);
+  return variables;
+}
 
 absl::StatusOr<IssuedIdentity> RunPlugin(const ExecPlugin& plugin, const std::stop_token& stop,
                                          absl::Duration timeout) {

@@ -332,7 +332,7 @@ TEST_F(JobFilesTest, RefusesArguments) {
                                              {root_ / "a#../b", "PATH#NAME"},
                                              {root_ / "a#", "PATH#NAME"},
                                              {"local:///opt/a", "already in the image"},
-                                             {"s3a://bucket/a", "on this machine"}}) {
+                                             {"hdfs://host/a", "s3:// or nfs://"}}) {
     EXPECT_THAT(Read({argument}, {}), IsRefused(argument, cause));
   }
   EXPECT_THAT(Read({"https://me:password@host/a"}, {}), IsRefused("'https://...'"));

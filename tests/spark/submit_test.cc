@@ -127,10 +127,11 @@ class SubmitTest : public ScratchFolderTest {
     }
   }
 
-  // In `line`, K. is short for "--conf spark.kubernetes." and DIR for the scratch folder.
+  // In `line`, K. and S3. are short for the start of a --conf, and DIR for the scratch folder.
   absl::StatusOr<Submission> Try(const std::string& line) const {
     const std::string full =
         absl::StrReplaceAll(line, {{"K.", "--conf spark.kubernetes."},
+                                   {"S3.", "--conf spark.hadoop.fs.s3a."},
                                    {"DIR", root_.native()},
                                    {"K8S", "--master k8s://https://api.example:6443"},
                                    {"PVC", "volumes.persistentVolumeClaim"}});
@@ -244,8 +245,43 @@ TEST_F(SubmitTest, PrepareLine) {
             "data prepare --input /in --output s3a://common/mnist --num-partitions 5");
   EXPECT_EQ(job.launch.context.num_executors, 5);
   EXPECT_TRUE(job.launch.overwrite);
+  const Properties variables = {{"AWS_ENDPOINT_URL", "http://minio.minio:9000"},
+                                {"AWS_ACCESS_KEY_ID", "hidden1"},
+                                {"AWS_SECRET_ACCESS_KEY", "hidden2"},
+                                {"PODRING_S3_PATH_STYLE", "true"}};
+  EXPECT_EQ(job.launch.s3_settings, variables);
+  EXPECT_EQ(job.launch.deployment.driver.environment, variables);
+  EXPECT_EQ(job.launch.deployment.executor.environment, variables);
   EXPECT_THAT(job.warnings,
-              ElementsAre(AllOf(HasSubstr("s3a.secret.key"), Not(HasSubstr("hidden")))));
+              ElementsAre("these have no effect here: "
+                          "spark.hadoop.fs.s3a.fast.upload, spark.hadoop.fs.s3a.impl"));
+}
+
+TEST_F(SubmitTest, S3PropertiesMeanWhatTheyDoToHadoop) {
+  for (const auto& [options, variables] : std::vector<std::pair<std::string, Properties>>{
+           {"S3.endpoint=h:9", {{"AWS_ENDPOINT_URL", "https://h:9"}}},
+           {"S3.endpoint=h:9 S3.connection.ssl.enabled=False",
+            {{"AWS_ENDPOINT_URL", "http://h:9"}}},
+           {"S3.endpoint=https://h S3.connection.ssl.enabled=false",
+            {{"AWS_ENDPOINT_URL", "https://h"}}},
+           {"S3.endpoint=s3.eu-west-1.amazonaws.com",
+            {{"AWS_ENDPOINT_URL", "https://s3.eu-west-1.amazonaws.com"},
+             {"AWS_REGION", "eu-west-1"}}},
+           {"S3.endpoint.region=r S3.path.style.access=FALSE S3.session.token=",
+            {{"AWS_REGION", "r"}, {"PODRING_S3_PATH_STYLE", "false"}}},
+           {"S3.access.key=a S3.secret.key=s S3.session.token=t",
+            {{"AWS_ACCESS_KEY_ID", "a"},
+             {"AWS_SECRET_ACCESS_KEY", "s"},
+             {"AWS_SESSION_TOKEN", "t"}}},
+           {"S3.access.key=${env.AWS_ACCESS_KEY_ID} S3.secret.key=${env.AWS_SECRET_ACCESS_KEY}",
+            {}}}) {
+    EXPECT_EQ(Parse(options + " train").launch.s3_settings, variables) << options;
+  }
+  EXPECT_EQ(Spec(Deploy("K.executor.secretKeyRef.AWS_REGION=a:b S3.endpoint.region=r")
+                     .executor)["containers"][0]["env"],
+            Json::parse(R"([{"name": "AWS_REGION", "value": "r"}])"));
+  EXPECT_THAT(Parse("S3.secretKey=s train").warnings,
+              ElementsAre(HasSubstr("did you mean spark.hadoop.fs.s3a.secret.key?")));
 }
 
 TEST_F(SubmitTest, TrainFromS3Line) {
@@ -462,6 +498,7 @@ TEST_F(SubmitTest, NeverRepeatsASecret) {
               AllOf(HasSubstr("spark.app.name = 'shown' from --name"), Not(HasSubstr("hidden"))));
   for (const char* line :
        {"--conf spark.key:hidden train", "spark.key=hidden train", "--key=hidden",
+        "S3.endpoint=me:hidden@host train", "S3.secret.key=hidden train",
         "K8S K.executor.secretKeyRef.A=hidden train", "--master https://me:hidden@host train"}) {
     EXPECT_THAT(Try(line), AllOf(Not(IsOk()), Not(IsRefused("hidden")))) << line;
   }
@@ -487,6 +524,11 @@ TEST_F(SubmitTest, NamesTheCauseOfEachMistake) {
            {"--properties-file DIR/gone train", "no such file"},
            {"-c spark.executor.cores\xC2\xA0=2 train", "special space"},
            {"-c spark.hadoop.validateOutputSpecs=no train", "true or false"},
+           {"S3.access.key=a train", "s3a.secret.key is missing"},
+           {"S3.session.token=t train", "s3a.access.key is missing"},
+           {"S3.access.key=a S3.secret.key= train", "s3a.secret.key is empty"},
+           {"S3.endpoint=${env.URL} train", "set AWS_ENDPOINT_URL"},
+           {"S3.path.style.access=yes train", "true or false"},
            {"local:///opt/examples.jar", "is a jar, and podring has no JVM; put `train"},
            {"train.py --data_dir /d", "is a Python script"},
            {"submit train", "must be train, doctor"},

@@ -12,6 +12,8 @@ CONTROL_PLANE = "10.244.0.1"  # Also every node's address.
 MACHINE = "10.244.0.2"
 # The user's machine has this address too, but what pods send to it is dropped without an answer.
 MACHINE_HIDDEN = "192.0.2.1"
+# In place of DNS. Only pods know these names, as with a Service.
+NAMES = {"minio.minio": MACHINE}
 FIRST_POD = ipaddress.ip_address("10.244.1.1")
 API_PORT = 6443
 KUBELET_PORT = 10250

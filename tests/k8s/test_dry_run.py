@@ -17,8 +17,8 @@ ON_K8S = ("--master", "k8s", "--image", "registry.example/podring:1")
 def podring(bin_dir, tmp_path):
     """Runs without a kubeconfig."""
 
-    def run(*arguments):
-        environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    def run(*arguments, **variables):
+        environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], **variables}
         command = [bin_dir / "podring", *map(str, arguments)]
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=20
@@ -38,11 +38,25 @@ def test_every_pod_flag_reaches_the_executors(podring, tmp_path):
     template = {"spec": {"priorityClassName": "batch", "containers": containers}}
     (tmp_path / "pod.yaml").write_text(yaml.safe_dump(template))
     flags = {
-        "namespace": "team", "num-executors": 3, "executor-cores": 4, "executor-memory": "2g", "service-account": "robot",
-        "volume": "claim:data:/data:ro,subPath=a", "label": "on=true", "annotation": "note=1e3", "node-selector": "disk=ssd",
-        "toleration": "spot=yes:NoSchedule", "env": "MY_TOKEN=hunter2", "secret-env": "A=keys:a", "image-pull-policy": "always",
-        "image-pull-secret": "login", "pod-template": "pod.yaml", "queue": "batch", "driver-host": "10.1.2.3", "driver-port": 7078,
-    }  # fmt: skip
+        "namespace": "team",
+        "num-executors": 3,
+        "executor-cores": 4,
+        "executor-memory": "2g",
+        "service-account": "robot",
+        "volume": "claim:data:/data:ro,subPath=a",
+        "label": "on=true",
+        "annotation": "note=1e3",
+        "node-selector": "disk=ssd",
+        "toleration": "spot=yes:NoSchedule",
+        "env": "MY_TOKEN=hunter2",
+        "secret-env": "A=keys:a",
+        "image-pull-policy": "always",
+        "image-pull-secret": "login",
+        "pod-template": "pod.yaml",
+        "queue": "batch",
+        "driver-host": "10.1.2.3",
+        "driver-port": 7078,
+    }
     result = podring(
         "train",
         *ON_K8S,
@@ -120,6 +134,92 @@ def test_bad_paths_are_only_warnings(podring):
     assert [item["kind"] for item in objects_of(result)] == ["Job"]
     assert [line.split()[1] for line in result.stderr.splitlines()] == ["warning", "warning"]
     assert_refused(podring(*job), "--output out is on no volume")
+
+
+def variables_of(result):
+    """Of the executors: each one's value, or "secret" or the name of the user's own Secret."""
+    objects = objects_of(result)
+    if objects[-1]["kind"] == "Pod":
+        pod = objects[-1]
+    else:
+        template = objects[0]["spec"]["template"]["spec"]["containers"][0]["args"][-1]
+        pod = json.loads(template.removeprefix("--pod-template="))
+    own_secrets = [item["metadata"]["name"] for item in objects if item["kind"] == "Secret"]
+
+    def value(variable):
+        if "value" in variable:
+            return variable["value"]
+        secret = variable["valueFrom"]["secretKeyRef"]["name"]
+        return "secret" if secret in own_secrets else secret
+
+    variables = pod["spec"]["containers"][0].get("env", [])
+    return {each["name"]: value(each) for each in variables if each["name"].startswith("AWS_")}
+
+
+ENDPOINT = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+SHELL = {**ENDPOINT, **dict.fromkeys(KEYS, "hunter2"), "AWS_EC2_METADATA_DISABLED": "true"}
+ENV_FROM = json.dumps({"spec": {"containers": [{"envFrom": [{"secretRef": {"name": "mine"}}]}]}})
+
+
+@pytest.mark.parametrize("mode", ["client", "cluster"])
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--data", "/data"], {}),
+        (["--data", "s3://b/d"], {**ENDPOINT, **dict.fromkeys(KEYS, "secret")}),
+        (
+            ["--data", "/data", "--files", "s3a://b/f"],
+            {**ENDPOINT, **dict.fromkeys(KEYS, "secret")},
+        ),
+        (
+            ["--data", "s3://b/d", "--env", "AWS_ENDPOINT_URL=inside"],
+            {"AWS_ENDPOINT_URL": "inside", **dict.fromkeys(KEYS, "secret")},
+        ),
+        (
+            ["--data", "s3://b/d", "--secret-env", f"{KEYS[0]}=mine:a"],
+            {**ENDPOINT, KEYS[0]: "mine"},
+        ),
+        (["--data", "s3://b/d", "--pod-template", ENV_FROM], {}),
+    ],
+)
+def test_the_shells_s3_variables_fill_in_for_the_pods(podring, mode, flags, expected):
+    result = podring("train", *ON_K8S, "--deploy-mode", mode, "--dry-run", *flags, **SHELL)
+    assert variables_of(result) == expected
+    assert len(result.stderr.splitlines()) == any("s3" in flag for flag in flags), result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+S3A_KEYS = [f"--conf=spark.hadoop.fs.s3a.{key}.key=hunter3" for key in ("access", "secret")]
+
+
+@pytest.mark.parametrize("mode", ["client", "cluster"])
+def test_sparks_keys_replace_the_shells_and_their_token(podring, mode):
+    options = ("--master", "k8s", "--deploy-mode", mode, "--dry-run", "--verbose", *S3A_KEYS)
+    job = ("train", "--image", "podring", "--data", "s3a://b/d", "--output", "s3a://b/out")
+    result = podring("submit", *options, *job, "--init-weights", "nfs://127.0.0.1/w", **SHELL)
+    assert variables_of(result) == {**ENDPOINT, **dict.fromkeys(KEYS[:2], "secret")}
+    assert "secret.key = (redacted)" in result.stderr
+    assert "--output" not in result.stderr
+    assert "--init-weights" not in result.stderr
+    assert "hunter" not in result.stdout + result.stderr
+
+
+def test_a_login_plugin_gets_the_shells_keys_and_not_sparks(podring, tmp_path):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh"}
+    plugin["args"] = ["-c", "env > seen; exit 1"]
+    kubeconfig = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:9"}}],
+        "users": [{"name": "a", "user": {"exec": plugin}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    options = ("--master", "k8s", *S3A_KEYS, "doctor", "--image", "podring")
+    result = podring("submit", *options, KUBECONFIG="config", **SHELL)
+    assert "exec plugin sh exited" in result.stderr
+    seen = (tmp_path / "seen").read_text()
+    assert (seen.count("hunter2"), seen.count("hunter3")) == (len(KEYS), 0)
 
 
 def test_the_printed_job_can_be_applied(space):

@@ -26,7 +26,8 @@ def test_one_watch_and_requests_linear_in_the_pods(space):
     for pods in (20, 200):
         seconds, requests = bring_up(space, pods)
         print(
-            f"\n{pods} pods ran after {seconds:.1f} s; {requests.total()} requests: {dict(requests)}"
+            f"\n{pods} pods ran after {seconds:.1f} s; "
+            f"{requests.total()} requests: {dict(requests)}"
         )
         assert requests["watch", "pods"] == requests["list", "pods"] == 1
         assert requests["create", "pods"] == pods

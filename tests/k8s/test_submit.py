@@ -4,17 +4,9 @@ import json
 
 import pytest
 
-from tests.k8s.workspace import manifest, only_error, wait_for
+from tests.k8s.workspace import conf, manifest, only_error, wait_for
 
 MOUNT = "/bigdl/nfsdata"
-
-
-def conf(**properties):
-    return [
-        word
-        for key, value in properties.items()
-        for word in ("--conf", f"spark.{key.replace('_', '.')}={value}")
-    ]
 
 
 def volume(role, mount=MOUNT):
@@ -80,7 +72,8 @@ APPLICATION = [
 def properties(space):
     path = space.export / "spark.conf"
     path.write_text(
-        "spark.shuffle.reduceLocality.enabled  false\nspark.kubernetes.executor.label.team\tvision\n"
+        "spark.shuffle.reduceLocality.enabled  false\n"
+        "spark.kubernetes.executor.label.team\tvision\n"
     )
     return path
 

@@ -20,6 +20,14 @@ def manifest(name, namespace):
     return list(yaml.safe_load_all(text))
 
 
+def conf(**properties):
+    return [
+        word
+        for key, value in properties.items()
+        for word in ("--conf", f"spark.{key.replace('_', '.')}={value}")
+    ]
+
+
 def wait_for(probe, what, seconds=60):
     """Returns the first true value of probe()."""
     deadline = time.monotonic() + seconds

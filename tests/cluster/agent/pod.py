@@ -122,9 +122,8 @@ class PodWorker(threading.Thread):
         with contextlib.ExitStack() as undo:
             root = Root(self._layout.roots / f"{self._host}-{name}", image)
             undo.callback(root.remove)
-            root.at("etc/hosts").write_text(
-                f"127.0.0.1 localhost\n{self._address} {command.hostname}\n"
-            )
+            hosts = {"localhost": "127.0.0.1", command.hostname: self._address, **network.NAMES}
+            root.at("etc/hosts").write_text("".join(f"{hosts[host]} {host}\n" for host in hosts))
             root.mount_volumes(spec.get("volumeMounts", []), self._volumes)
             container = Container(spec, command, root, self._host, log, self._wake.set)
             self._cleanup.push(undo.pop_all())

@@ -4,8 +4,6 @@ import argparse
 import itertools
 import json
 import math
-import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,18 +14,13 @@ from pathlib import Path
 from benchmarks.contenders import ROOT, Contender, Ddp, Podring
 from benchmarks.processes import RunError
 from benchmarks.report import markdown_table
+from benchmarks.setting import confine_to_cores, cpu_name, positive
 from benchmarks.workload import Run, Workload
 
 # The samples in one run: a few seconds of DDP's time.
 SAMPLES = {"lenet": 19_200, "mlp": 32_000, "cnn": 4_800, "resnet20": 1_280}
 PEERS = ["tuned", "tutorial"]
 TRANSPORTS = ["auto", "grpc"]
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not positive")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -51,13 +44,6 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def cpu_name() -> str:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.machine()
-
-
 def measure(
     workloads: Sequence[Workload], contenders: Sequence[Contender], rounds: int
 ) -> Iterator[Run]:
@@ -76,9 +62,7 @@ def measure(
 
 def main() -> None:
     args = parse_arguments()
-    # Every contender inherits these cores, podring's driver included.
-    cores = sorted(os.sched_getaffinity(0))[: args.processes]
-    os.sched_setaffinity(0, cores)
+    cores = confine_to_cores(args.processes)
 
     workloads = [
         Workload(
@@ -97,9 +81,9 @@ def main() -> None:
     except RunError as error:
         sys.exit(str(error))
 
-    setting = {"cpu": cpu_name(), "cores": len(cores), "pytorch": version("torch")}
+    setting = {"cpu": cpu_name(), "cores": cores, "pytorch": version("torch")}
     print(
-        f"{setting['cpu']}, {args.processes} processes on {len(cores)} cores, float32, "
+        f"{setting['cpu']}, {args.processes} processes on {cores} cores, float32, "
         f"global batch {args.batch_size}, PyTorch {setting['pytorch']}. "
         f"Medians of {args.rounds} rounds, with their range.\n"
     )

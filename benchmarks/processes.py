@@ -17,6 +17,7 @@ class RunError(Exception):
 class Usage:
     launch_unix_seconds: float
     peak_megabytes: float
+    disk_megabytes: float  # Read by all processes, and not from the page cache.
 
 
 def run_together(
@@ -33,7 +34,7 @@ def run_together(
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
     running: dict[int, Sequence[str]] = {}
-    peak_kibibytes = 0
+    peak_kibibytes = disk_blocks = 0
     launch = time.time()
     try:
         for command in commands:
@@ -45,8 +46,9 @@ def run_together(
             if code := os.waitstatus_to_exitcode(status):
                 raise RunError(f"{shlex.join(command)} exited with {code}:\n{log.read_text()}")
             peak_kibibytes = max(peak_kibibytes, usage.ru_maxrss)
+            disk_blocks += usage.ru_inblock
     finally:
         for pid in running:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
-    return Usage(launch, peak_kibibytes * 1024 / 1e6)
+    return Usage(launch, peak_kibibytes * 1024 / 1e6, disk_blocks * 512 / 1e6)

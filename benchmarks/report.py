@@ -25,9 +25,9 @@ def markdown_table(runs: Sequence[Run], peers: Sequence[str]) -> str:
                 f"`{workload.model}`",
                 contender,
                 str(workload.steps),
-                _spread([m.samples_per_second for m in own], ",.0f"),
+                spread([m.samples_per_second for m in own], ",.0f"),
                 *("" if p == contender else _ratio(own, rounds[workload, p]) for p in peers),
-                _spread([m.startup_seconds for m in own], ".2f"),
+                spread([m.startup_seconds for m in own], ".2f"),
                 f"{max(m.peak_megabytes for m in own):.0f}",
             ]
         )
@@ -36,8 +36,8 @@ def markdown_table(runs: Sequence[Run], peers: Sequence[str]) -> str:
 
 def _ratio(own: Sequence[Measurement], peer: Sequence[Measurement]) -> str:
     ratios = [a.samples_per_second / b.samples_per_second for a, b in zip(own, peer, strict=True)]
-    return _spread(ratios, ".2f", unit="x")
+    return spread(ratios, ".2f", unit="x")
 
 
-def _spread(values: Sequence[float], form: str, unit: str = "") -> str:
+def spread(values: Sequence[float], form: str, unit: str = "") -> str:
     return f"{median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"

@@ -1,10 +1,14 @@
 add_subdirectory(storage)
 add_subdirectory(formats)
 
-add_library(podring_data STATIC byte_stream.cc dataset.cc files.cc idx_file.cc idx_folder.cc
-                                labels.cc output_folder.cc sampler.cc)
-target_link_libraries(podring_data PUBLIC podring_common ZLIB::ZLIB PRIVATE absl::cleanup)
+add_library(podring_data STATIC
+  arrangement.cc contact_sheet.cc dataset.cc feed.cc files.cc find.cc labels.cc load.cc manifest.cc
+  open_files.cc output_folder.cc sampler.cc split.cc split_names.cc statistics.cc
+  prepare/layout.cc prepare/publish.cc prepare/survey.cc prepare/write_parts.cc)
+target_link_libraries(podring_data PUBLIC podring_source podring_storage
+                                   PRIVATE podring_array_formats podring_record_formats
+                                           absl::cleanup Crc32c::crc32c PNG::PNG)
 
-# Apart, so that executors do not load libcurl.
 add_library(podring_fetch STATIC download.cc fetch.cc)
-target_link_libraries(podring_fetch PUBLIC podring_data PRIVATE CURL::libcurl OpenSSL::Crypto)
+target_link_libraries(podring_fetch PUBLIC podring_data
+                                    PRIVATE CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)

@@ -2,102 +2,103 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <unistd.h>
 
-#include <filesystem>
-#include <new>
-#include <optional>
 #include <utility>
 
-#include "data/files.h"
-#include "data/idx_file.h"
-#include "data/idx_folder.h"
-#include "data/labels.h"
+#include "data/find.h"
+#include "data/storage/uri.h"
 
 namespace podring {
 namespace {
 
-// A split whose two headers agree, and whose values are still unread.
-struct SplitFiles {
-  IdxFile images;
-  IdxFile labels;
-
-  Shape shape() const {
-    return {.channels = 1, .height = images.dims()[1], .width = images.dims()[2]};
-  }
-  int64_t bytes() const { return images.data_bytes() + labels.samples() * sizeof(int32_t); }
-};
-
-absl::StatusOr<SplitFiles> OpenSplit(const IdxFolder::Pair& paths) {
-  ABSL_ASSIGN_OR_RETURN(IdxFile images, IdxFile::Open(paths.images, IdxFile::Kind::kImages));
-  ABSL_ASSIGN_OR_RETURN(IdxFile labels, IdxFile::Open(paths.labels, IdxFile::Kind::kLabels));
-  if (images.samples() != labels.samples()) {
-    return BadFile(
-        paths.labels,
-        absl::StrCat("has ", labels.samples(), " labels for the ", images.samples(), " images of ",
-                     paths.images.filename().string(), "; take both files from the same dataset"));
-  }
-  return SplitFiles{.images = std::move(images), .labels = std::move(labels)};
+absl::StatusOr<std::vector<int>> WantedDims(const proto::DataSpec& spec) {
+  if (spec.shape().empty()) return std::vector<int>();
+  return ParseDims(spec.shape());
 }
 
-absl::Status CheckHeaders(const SplitFiles& train, const std::optional<SplitFiles>& test,
-                          int64_t max_bytes) {
-  if (train.images.data_bytes() == 0) {
-    return BadFile(train.images.path(),
-                   absl::StrCat("is empty, with ", train.images.samples(), " images of ",
-                                train.shape(), "; give a dataset with something to train on"));
-  }
-  if (test && test->shape() != train.shape()) {
-    return BadFile(test->images.path(),
-                   absl::StrCat("has images of ", test->shape(), ", but the training images are ",
-                                train.shape(), "; take both splits from the same dataset"));
-  }
-  if (const int64_t bytes = train.bytes() + (test ? test->bytes() : 0); bytes > max_bytes) {
-    const SplitFiles& larger = test && test->bytes() > train.bytes() ? *test : train;
-    return BadFile(larger.images.path(),
-                   absl::StrCat("the dataset needs ", bytes, " bytes of memory, past the limit of ",
-                                max_bytes, "; raise --executor-memory or use fewer samples"));
-  }
-  return absl::OkStatus();
-}
+absl::StatusOr<Arrangement> ArrangeSplit(const FoundSplit& split, std::span<const int> wanted) {
+  const Description& stored = split.source->description();
+  if (!split.manifest) return Arrange(stored, wanted);
 
-absl::StatusOr<Dataset> Read(const IdxFolder& folder, int64_t max_bytes) {
-  ABSL_ASSIGN_OR_RETURN(SplitFiles train, OpenSplit(folder.train));
-  std::optional<SplitFiles> test;
-  if (folder.test) {
-    ABSL_ASSIGN_OR_RETURN(test, OpenSplit(*folder.test));
+  const Shape shape = Shape::FromProto(split.manifest->shape());
+  const auto plausible = [&](int64_t size) { return size > 0 && size <= stored.features(); };
+  if (!plausible(shape.height) || !plausible(shape.plane()) || shape.size() != stored.features()) {
+    return storage::BadFile(stored.uri, absl::StrCat("has ", stored.features(),
+                                                     " values in each sample, but was prepared as ",
+                                                     shape, "; prepare it again"));
   }
-  ABSL_RETURN_IF_ERROR(CheckHeaders(train, test, max_bytes));
-
-  // The training images come last, so that a fault elsewhere is reported without waiting for them.
-  Dataset dataset{.shape = train.shape()};
-  ABSL_ASSIGN_OR_RETURN(dataset.train.labels, train.labels.ReadIntegers());
-  const absl::StatusOr<int> classes = CountClasses(dataset.train.labels);
-  if (!classes.ok()) return BadFile(train.labels.path(), classes.status().message());
-  dataset.classes = *classes;
-  if (test) {
-    ABSL_ASSIGN_OR_RETURN(dataset.test.labels, test->labels.ReadIntegers());
-    if (const absl::Status fault = CheckLabels(dataset.test.labels, *classes); !fault.ok()) {
-      return BadFile(test->labels.path(), fault.message());
-    }
-    ABSL_ASSIGN_OR_RETURN(dataset.test.pixels, test->images.ReadBytes());
-  }
-  ABSL_ASSIGN_OR_RETURN(dataset.train.pixels, train.images.ReadBytes());
-  return dataset;
+  Description prepared = stored;
+  prepared.dims = {shape.channels, shape.height, shape.width};
+  prepared.channels = Description::Channels::kFirst;
+  return Arrange(prepared, wanted);
 }
 
 }  // namespace
 
-absl::StatusOr<Dataset> LoadDataset(const std::string& uri, int64_t max_bytes) {
-  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path root, LocalPath(uri));
-  ABSL_ASSIGN_OR_RETURN(const IdxFolder folder, FindIdxFolder(root));
-  if (max_bytes == 0) max_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  try {
-    return Read(folder, max_bytes);
-  } catch (const std::bad_alloc&) {
-    return BadFile(folder.train.images,
-                   "the dataset does not fit in memory; allow more memory or use fewer samples");
+Reader::Reader(std::shared_ptr<const Source> source, Arrangement arrangement)
+    : source_(std::move(source)), arrangement_(arrangement) {}
+
+absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
+  return source_->Scan(piece, [&](Samples run) { return sink(Normalized(std::move(run))); });
+}
+
+absl::StatusOr<Samples> Reader::Read(Range range) const {
+  ABSL_ASSIGN_OR_RETURN(Samples run, table()->Read(range));
+  return Normalized(std::move(run));
+}
+
+Samples Reader::Normalized(Samples samples) const {
+  samples.Narrow();
+  arrangement_.Apply(samples);
+  return samples;
+}
+
+absl::Status CheckDataSpec(const proto::DataSpec& spec) {
+  if (const double share = spec.validation_split(); !(share >= 0) || share >= 1) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--validation-split must be a fraction between 0 and 1, such as 0.1, not ", share));
   }
+  if (spec.validation_split() > 0 && !spec.test_uri().empty()) {
+    return absl::InvalidArgumentError(
+        "--test-data and --validation-split each give the test split; pass one of them");
+  }
+  return WantedDims(spec).status();
+}
+
+absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
+  ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> wanted, WantedDims(spec));
+  const ReadOptions options = {.label_column = spec.label_column()};
+  const bool want_test = spec.test_uri().empty() && spec.validation_split() == 0;
+  ABSL_ASSIGN_OR_RETURN(Found found, FindDataset(spec.uri(), options, want_test));
+  const Description& training = found.train.source->description();
+  if (!spec.test_uri().empty()) {
+    ABSL_ASSIGN_OR_RETURN(found.test, FindTestSplit(spec.test_uri(), options, training));
+  }
+
+  Dataset dataset = {.class_names = training.class_names, .notes = training.assumptions};
+  if (const std::optional<proto::Manifest>& manifest = found.train.manifest) {
+    dataset.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
+    if (spec.label_column().empty())
+      dataset.notes.clear();  // Nothing about our own files is a guess.
+  }
+  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(found.train, wanted));
+  if (arrangement.guessed) {
+    dataset.notes.push_back(absl::StrCat("each sample is taken for an image of ", arrangement.shape,
+                                         "; --shape overrides that"));
+  }
+  dataset.splits.emplace_back(std::move(found.train.source), arrangement);
+  if (found.test.source == nullptr) return dataset;
+
+  ABSL_ASSIGN_OR_RETURN(const Arrangement test, ArrangeSplit(found.test, wanted));
+  const std::string test_uri = found.test.source->description().uri;
+  if (test.shape != arrangement.shape) {
+    return storage::BadFile(
+        test_uri, absl::StrCat("has samples of ", test.shape, ", but the training samples are ",
+                               arrangement.shape, "; take both splits from the same dataset"));
+  }
+  dataset.splits.emplace_back(std::move(found.test.source), test);
+  return dataset;
 }
 
 }  // namespace podring

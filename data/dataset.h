@@ -2,31 +2,55 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "common/shape.h"
+#include "data/arrangement.h"
+#include "data/formats/source.h"
+#include "proto/job.pb.h"
 
 namespace podring {
 
-// Samples stay bytes; they are scaled when a batch is gathered.
-struct Split {
-  std::vector<uint8_t> pixels;  // [sample][channel][y][x]
-  std::vector<int32_t> labels;  // Each in [0, classes).
+// A source whose samples come out alike from every format: as [channel][y][x], and as bytes
+// wherever a run's values are bytes.
+class Reader {
+ public:
+  Reader(std::shared_ptr<const Source> source, Arrangement arrangement);
 
-  int64_t size() const { return static_cast<int64_t>(labels.size()); }
+  const Description& description() const { return source_->description(); }
+  const Shape& shape() const { return arrangement_.shape; }
+
+  int64_t pieces() const { return source_->pieces(); }
+  absl::Status Scan(int64_t piece, Source::Sink sink) const;
+
+  // Null if it cannot be read in blocks, and then Read may not be called.
+  const Table* table() const { return source_->table(); }
+  absl::StatusOr<Samples> Read(Range range) const;
+
+ private:
+  Samples Normalized(Samples samples) const;
+
+  std::shared_ptr<const Source> source_;
+  Arrangement arrangement_;
 };
 
+// A dataset whose files are found and whose headers are read. Their versions are fixed from now on.
 struct Dataset {
-  Shape shape;
-  int classes = 0;
-  Split train;  // Never empty.
-  Split test;
+  std::vector<Reader> splits;  // The training split, and then any test split. Of one shape.
+  std::vector<std::string> class_names;
+  std::vector<std::string> notes;  // What was assumed, for the log.
+
+  const Reader& train() const { return splits.front(); }
+  const Reader* test() const { return splits.size() > 1 ? &splits.back() : nullptr; }
+  const Shape& shape() const { return train().shape(); }
 };
 
-// Reads the dataset at `uri` into memory. `max_bytes` bounds what it may take; 0 stands for the
-// machine's memory. A fault in the files is INVALID_ARGUMENT or NOT_FOUND, and names the file.
-absl::StatusOr<Dataset> LoadDataset(const std::string& uri, int64_t max_bytes);
+// What can be checked without a look at the files.
+absl::Status CheckDataSpec(const proto::DataSpec& spec);
+
+// A fault in the files is INVALID_ARGUMENT or NOT_FOUND, and names the file.
+absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec);
 
 }  // namespace podring

@@ -1,4 +1,3 @@
-// Errors here are INVALID_ARGUMENT, and name the sample but not its file.
 #pragma once
 
 #include <absl/status/status.h>
@@ -6,19 +5,44 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
+
+#include "data/formats/source.h"
 
 namespace podring {
 
-inline constexpr int kMaxClasses = 1 << 20;
+// How often each label occurs. Errors are INVALID_ARGUMENT, and name the label but not its file.
+class LabelCounts {
+ public:
+  // Labels that follow those added so far. Each is in [0, kMaxClasses).
+  void Add(std::span<const int32_t> labels);
+  // Samples whose place is not known.
+  void Add(int32_t label, int64_t samples);
 
-absl::Status CheckLabels(std::span<const int32_t> labels, int classes);
+  const std::vector<int64_t>& counts() const { return counts_; }  // Up to the largest label.
+  int64_t samples() const { return samples_; }
 
-// The largest of the training labels, plus one. There must be at least one label.
-//
-// IDX does not record the class count, so a corrupt label would silently widen the model. The
-// largest label is therefore out of range if it is above 9 and either of these holds:
-// - Most labels below it are unused, though the used ones average two samples or more.
-// - It has one sample, and every other label in use has at least twenty.
-absl::StatusOr<int> CountClasses(std::span<const int32_t> labels);
+  absl::Status CheckBelow(int classes) const;
+
+  // The largest label, plus one. There must be at least one label.
+  //
+  // Few formats record the class count, so a corrupt label would silently widen the model. The
+  // largest label is therefore out of range if it is above 9 and either of these holds:
+  // - Most labels below it are unused, though the used ones average two samples or more.
+  // - It has one sample, and every other label in use has at least twenty.
+  absl::StatusOr<int> CountClasses() const;
+
+ private:
+  std::string DescribeLargest() const;
+
+  std::vector<int64_t> counts_;
+  int64_t samples_ = 0;
+  int64_t first_of_largest_ = -1;
+};
+
+// The classes of a dataset, by the labels of its splits. An error names the file.
+absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& train_labels,
+                              const Description& test, const LabelCounts& test_labels);
 
 }  // namespace podring

@@ -6,6 +6,7 @@
 #include "data/output_folder.h"
 #include "driver/coordinator.h"
 #include "driver/fit.h"
+#include "driver/job_spec.h"
 #include "driver/launcher.h"
 #include "driver/reports.h"
 #include "models/safetensors.h"
@@ -70,9 +71,12 @@ absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
 absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
                                              const EvaluateOptions& options) {
   const FitRecord& record = model.impl_->record;
-  const std::string& uri = options.data.empty() ? record.spec.data() : options.data;
+  proto::DataSpec dataset = record.spec.data();
+  if (!options.data.empty()) {
+    ABSL_ASSIGN_OR_RETURN(dataset, MakeDataSpec("--data", options.data, options.reading));
+  }
   return impl_->WithExecutors(
-      [&](Coordinator& coordinator) { return RunEvaluation(coordinator, record, uri); });
+      [&](Coordinator& coordinator) { return RunEvaluation(coordinator, record, dataset); });
 }
 
 absl::Status Context::CheckOutput(const SaveOptions& options) {

@@ -11,6 +11,7 @@
 
 #include "common/credentials.h"
 #include "common/rpc.h"
+#include "common/shape.h"
 
 namespace podring {
 namespace {
@@ -19,6 +20,13 @@ namespace {
 // driver's.
 constexpr absl::Duration kLostNeighbourGrace = absl::Seconds(6);
 constexpr absl::Duration kLatenessPeriod = absl::Seconds(1);
+
+bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
+  return Shape::FromProto(a.shape()) == Shape::FromProto(b.shape()) && a.floats() == b.floats() &&
+         a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
+         a.test_samples() == b.test_samples() &&
+         (!a.has_crc32c() || !b.has_crc32c() || a.crc32c() == b.crc32c());
+}
 
 }  // namespace
 
@@ -87,21 +95,24 @@ absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Duratio
   return absl::OkStatus();
 }
 
-absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const std::string& uri) {
-  if (data_uri_ == uri) return data_;
+absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec) {
+  if (data_spec_ == spec.SerializeAsString()) return data_;
   proto::Command command;
-  command.mutable_load_data()->set_uri(uri);
+  *command.mutable_load_data() = spec;
   server_->Broadcast(command);
   ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kDataInfo}));
   data_ = answers.front().data_info();
   for (int rank = 1; rank < executors_; ++rank) {
-    if (answers[rank].data_info().SerializeAsString() != data_.SerializeAsString()) {
+    const proto::DataInfo& other = answers[rank].data_info();
+    if (!SameData(data_, other)) {
       return absl::InvalidArgumentError(
-          absl::StrFormat("%s and %s see different datasets at %s; give them the same files",
-                          cluster_->Describe(0), cluster_->Describe(rank), uri));
+          absl::StrFormat("%s and %s see different datasets at %s; give them the same files, and "
+                          "leave those alone while the job starts",
+                          cluster_->Describe(0), cluster_->Describe(rank), spec.uri()));
     }
+    data_.set_seconds(std::max(data_.seconds(), other.seconds()));
   }
-  data_uri_ = uri;
+  data_spec_ = spec.SerializeAsString();
   return data_;
 }
 
@@ -147,7 +158,7 @@ absl::StatusOr<proto::Evaluated::Replica> Coordinator::Evaluate(proto::Evaluate 
 }
 
 absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
-  data_uri_.reset();  // They may replace the dataset.
+  data_spec_.reset();  // They may replace the dataset.
   proto::Command command;
   *command.mutable_place_files() = std::move(files);
   server_->Broadcast(command);
@@ -184,6 +195,39 @@ absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::s
   std::vector<proto::Probed> probed(executors_);
   std::ranges::transform(answers, probed.begin(), &proto::Report::probed);
   return probed;
+}
+
+absl::Status Coordinator::ClaimDestination(const proto::Destination& destination) {
+  proto::Command command;
+  *command.mutable_claim_destination() = destination;
+  server_->Send(0, command);
+  return Gather({.kind = proto::Report::kDone, .rank_0_only = true}).status();
+}
+
+absl::StatusOr<std::vector<proto::Surveyed>> Coordinator::Survey(const proto::DataSpec& spec,
+                                                                 ProgressHandler on_progress) {
+  proto::Command command;
+  *command.mutable_survey() = spec;
+  server_->Broadcast(command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers,
+                        Gather({.kind = proto::Report::kSurveyed, .on_progress = on_progress}));
+  std::vector<proto::Surveyed> shares(executors_);
+  std::ranges::transform(answers, shares.begin(), &proto::Report::surveyed);
+  return shares;
+}
+
+absl::Status Coordinator::WriteParts(const proto::Preparation& plan, ProgressHandler on_progress) {
+  proto::Command command;
+  *command.mutable_write_parts() = plan;
+  server_->Broadcast(command);
+  return Gather({.kind = proto::Report::kDone, .on_progress = on_progress}).status();
+}
+
+absl::Status Coordinator::Publish(const proto::Preparation& plan) {
+  proto::Command command;
+  *command.mutable_publish() = plan;
+  server_->Send(0, command);
+  return Gather({.kind = proto::Report::kDone, .rank_0_only = true}).status();
 }
 
 absl::StatusOr<Coordinator::Reports> Coordinator::Gather(const Expectation& expected) {

@@ -46,8 +46,8 @@ class Coordinator {
   int executors() const { return executors_; }
   const RingInfo& ring() const { return ring_; }
 
-  // Costs nothing if `uri` is the dataset that the executors hold.
-  absl::StatusOr<proto::DataInfo> LoadData(const std::string& uri);
+  // Costs nothing if it is the dataset that the executors hold.
+  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec);
 
   // Rank 0's answer, with the samples of all ranks.
   absl::StatusOr<proto::Fitted> Fit(proto::Fit fit, ProgressHandler on_progress);
@@ -64,6 +64,13 @@ class Coordinator {
 
   // What each executor can do with the folders, and how fast it finds the ring. By rank.
   absl::StatusOr<std::vector<proto::Probed>> Probe(std::vector<std::string> folders);
+
+  // The steps of `data prepare`, in order. data/prepare/ describes them.
+  absl::Status ClaimDestination(const proto::Destination& destination);
+  absl::StatusOr<std::vector<proto::Surveyed>> Survey(const proto::DataSpec& spec,
+                                                      ProgressHandler on_progress);
+  absl::Status WriteParts(const proto::Preparation& plan, ProgressHandler on_progress);
+  absl::Status Publish(const proto::Preparation& plan);
 
  private:
   using Reports = std::vector<proto::Report>;  // By rank, which is the executor's id.
@@ -92,7 +99,7 @@ class Coordinator {
   std::unique_ptr<Cluster> cluster_;
   absl::Status disconnected_;  // The first lost connection, which dooms later commands too.
   RingInfo ring_;
-  std::optional<std::string> data_uri_;
+  std::optional<std::string> data_spec_;  // Serialized.
   proto::DataInfo data_;
 };
 

@@ -3,14 +3,15 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cstring>
 #include <limits>
 #include <utility>
 
-#include "data/files.h"
 #include "data/sampler.h"
+#include "data/storage/storage.h"
 #include "driver/job_spec.h"
 #include "models/safetensors.h"
 #include "models/zoo.h"
@@ -75,7 +76,8 @@ absl::StatusOr<FitRequest> MakeFitRequest(const ContextOptions& context,
   FitRequest request{.on_progress = options.on_progress, .made = absl::Now()};
   ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(context, options));
   if (!options.init_weights.empty()) {
-    absl::StatusOr<std::string> bytes = ReadFile(options.init_weights, kMaxWeightsFileBytes);
+    absl::StatusOr<std::string> bytes =
+        storage::ReadFile(options.init_weights, kMaxWeightsFileBytes);
     if (!bytes.ok()) {
       return absl::InvalidArgumentError(absl::StrCat("--init-weights: ", bytes.status().message()));
     }
@@ -98,6 +100,10 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   ProgressTracker tracker(Schedule(spec.training(), data.train_samples()));
   std::vector<Progress> history;
   const auto on_progress = [&](const proto::Progress& report) {
+    // Not before the first step, so that a refusal is the only line.
+    if (history.empty()) {
+      for (const std::string& note : data.notes()) spdlog::info("{}", note);
+    }
     history.push_back(tracker.Add(report));
     if (request.on_progress) request.on_progress(history.back());
   };
@@ -107,6 +113,7 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   for (auto& [node, batches] : weights.batches_tracked) batches += fitted.steps();
   return FitRecord{.spec = spec,
                    .ring = coordinator.ring(),
+                   .data = data,
                    .model = std::move(model),
                    .weights = std::move(weights),
                    .summary = {.steps = fitted.steps(),
@@ -121,9 +128,16 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
 }
 
 absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const FitRecord& record,
-                                         const std::string& uri) {
+                                         const proto::DataSpec& dataset) {
   const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(uri));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(dataset));
+  if (data.floats() != record.data.floats()) {
+    return storage::BadFile(dataset.uri(),
+                            data.floats()
+                                ? "has floats, but the model was trained on bytes; give it bytes"
+                                : "has only bytes, which are scaled, but the model was trained on "
+                                  "floats; give it floats");
+  }
   if (data.test_samples() == 0) {
     constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
     return Evaluation{.loss = kNan, .accuracy = kNan};

@@ -29,6 +29,7 @@ struct FitRequest {
 struct FitRecord {
   proto::JobSpec spec;
   RingInfo ring;
+  proto::DataInfo data;
   Model model;
   Weights weights;
   FitSummary summary;
@@ -42,8 +43,8 @@ absl::StatusOr<FitRequest> MakeFitRequest(const ContextOptions& context, const F
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request);
 
-// Scores the test split of the dataset at `uri`.
+// Scores the test split of a dataset.
 absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const FitRecord& record,
-                                         const std::string& uri);
+                                         const proto::DataSpec& dataset);
 
 }  // namespace podring

@@ -8,6 +8,7 @@
 #include <limits>
 #include <string_view>
 
+#include "data/dataset.h"
 #include "models/zoo.h"
 
 namespace podring {
@@ -110,20 +111,35 @@ absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options
 }
 
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit) {
-  if (fit.data.empty()) {
-    return absl::InvalidArgumentError("--data is missing; give the folder of a dataset");
-  }
-  ABSL_RETURN_IF_ERROR(CheckUtf8("--data", fit.data));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--init-weights", fit.init_weights));
   ABSL_RETURN_IF_ERROR(CheckZooName(fit.model));
 
   proto::JobSpec spec;
   spec.set_name(context.name);
-  spec.set_data(fit.data);
+  ABSL_ASSIGN_OR_RETURN(*spec.mutable_data(), MakeDataSpec("--data", fit.data, fit.reading));
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_training(), MakeTrainingSpec(fit, context.num_executors));
+  return spec;
+}
+
+absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
+                                             const DataOptions& options) {
+  if (uri.empty())
+    return absl::InvalidArgumentError(
+        absl::StrCat(flag, " is missing; give a dataset's file or folder"));
+  ABSL_RETURN_IF_ERROR(CheckUtf8(flag, uri));
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--test-data", options.test_data));
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--label-column", options.label_column));
+
+  proto::DataSpec spec;
+  spec.set_uri(uri);
+  spec.set_test_uri(options.test_data);
+  spec.set_validation_split(options.validation_split);
+  spec.set_label_column(options.label_column);
+  spec.set_shape(options.shape);
+  ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
   return spec;
 }
 

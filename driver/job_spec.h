@@ -4,6 +4,9 @@
 
 #include <absl/status/statusor.h>
 
+#include <string>
+#include <string_view>
+
 #include "podring/podring.h"
 #include "proto/job.pb.h"
 
@@ -19,5 +22,9 @@ inline constexpr int kMaxBatchSize = 1 << 20;
 absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options);
 
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit);
+
+// `flag` is the one that gave `uri`.
+absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
+                                             const DataOptions& options);
 
 }  // namespace podring

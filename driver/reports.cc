@@ -63,10 +63,12 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"samples_per_second", fit.samples / fit.seconds},
       {"wall_seconds", absl::ToDoubleSeconds(record.finished - record.requested) + test.seconds},
       {"startup_seconds", absl::ToDoubleSeconds(record.first_step - record.requested)},
+      {"load_seconds", record.data.seconds()},
       {"first_step_unix_seconds", absl::ToDoubleSeconds(record.first_step - absl::UnixEpoch())},
       {"recoveries", 0},
       {"transport", record.ring.shared_memory ? "shm" : "grpc"},
       {"isa", absl::AsciiStrToLower(proto::Isa_Name(record.ring.isa))},
+      {"streamed", record.data.streamed()},
       {"threads", fit.threads},
       {"spec", spec}};
   return summary.dump(2) + "\n";

@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
+#include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <ranges>
 
 #include "data/output_folder.h"
+#include "data/prepare/publish.h"
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/fit.h"
@@ -19,6 +21,12 @@
 #include "executor/working_folder.h"
 
 namespace podring {
+namespace {
+
+// What the program, its libraries and its buffers for reading take.
+constexpr int64_t kOwnBytes = 64 << 20;
+
+}  // namespace
 
 absl::StatusOr<Executor> Executor::Create(const Options& options) {
   Executor executor;
@@ -67,18 +75,23 @@ void Executor::Handle(const proto::Command& command, Reporter report) {
 
 absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Reporter report) {
   const bool joined = workers_ != nullptr;
+  const auto on_progress = [&](const proto::Progress& progress) {
+    proto::Report message;
+    *message.mutable_progress() = progress;
+    report(message);
+  };
   proto::Report answer;
   if (command.has_join() && !joined) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_joined(), Join(command.join()));
   } else if (command.has_load_data() && joined) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
-  } else if (command.has_fit() && dataset_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Train(command.fit(), report));
+  } else if (command.has_fit() && data_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Train(command.fit(), on_progress));
     spdlog::info("trained {} steps in {:.1f} s", answer.fitted().steps(),
                  answer.fitted().seconds());
-  } else if (command.has_evaluate() && dataset_) {
+  } else if (command.has_evaluate() && data_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
-                          Evaluate(command.evaluate(), *dataset_, resources(),
+                          Evaluate(command.evaluate(), *data_, resources(),
                                    Place(command.evaluate().training()).hosted()));
   } else if (command.has_probe() && joined) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(),
@@ -95,6 +108,18 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
     ABSL_RETURN_IF_ERROR(WriteOutputFolder(
         write.uri(), write.overwrite(),
         {.model = write.model(), .metrics = write.metrics(), .summary = write.summary()}));
+    answer.mutable_done();
+  } else if (command.has_claim_destination()) {
+    ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));
+    answer.mutable_done();
+  } else if (command.has_survey() && preparer_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_surveyed(),
+                          preparer_->Survey(command.survey(), on_progress));
+  } else if (command.has_write_parts() && preparer_) {
+    ABSL_RETURN_IF_ERROR(preparer_->WriteParts(command.write_parts(), on_progress));
+    answer.mutable_done();
+  } else if (command.has_publish()) {
+    ABSL_RETURN_IF_ERROR(Publish(command.publish()));
     answer.mutable_done();
   } else {
     return absl::InternalError("the driver sent a command out of order");
@@ -121,7 +146,10 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
   if (cluster.executor_memory_bytes() > 0) {
     memory_bytes_ = std::min(memory_bytes_, cluster.executor_memory_bytes());
   }
+  memory_bytes_ -= std::min(kOwnBytes, memory_bytes_ / 2);
   const ThreadBudget budget = BudgetThreads(limits.cores, sharers, cluster.executor_cores());
+  threads_ = budget.threads;
+  preparer_.emplace(Share{.rank = rank_, .executors = executors_, .threads = threads_});
   const std::vector<int> cpus = ShareOfCpus(AllowedCpus(), sharers_before(rank_), sharers);
   ConfineProcess(cpus);
   workers_ = std::make_unique<Workers>(Workers::Options{.parts = cluster.executor_cores(),
@@ -147,33 +175,36 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
   return joined;
 }
 
-absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& command) {
-  dataset_.reset();
-  ABSL_ASSIGN_OR_RETURN(Dataset dataset, LoadDataset(command.uri(), memory_bytes_));
+absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::DataSpec& spec) {
+  data_.reset();
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(LoadedData data,
+                        podring::LoadData(spec, {.max_bytes = memory_bytes_, .threads = threads_}));
   proto::DataInfo info;
-  *info.mutable_shape() = dataset.shape.ToProto();
-  info.set_classes(dataset.classes);
-  info.set_train_samples(dataset.train.size());
-  info.set_test_samples(dataset.test.size());
+  *info.mutable_shape() = data.shape.ToProto();
+  info.set_classes(data.classes);
+  info.set_train_samples(data.train->size());
+  info.set_test_samples(data.test->size());
+  info.set_floats(data.type == ValueType::kFloat);
+  if (data.crc32c) info.set_crc32c(*data.crc32c);
+  info.set_streamed(!data.train->held());
+  info.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
+  info.mutable_notes()->Add(data.notes.begin(), data.notes.end());
   spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
-               info.test_samples(), command.uri());
-  dataset_ = std::move(dataset);
+               info.test_samples(), spec.uri());
+  data_ = std::move(data);
   return info;
 }
 
-absl::StatusOr<proto::Fitted> Executor::Train(const proto::Fit& fit, Reporter report) {
+absl::StatusOr<proto::Fitted> Executor::Train(
+    const proto::Fit& fit, absl::FunctionRef<void(const proto::Progress&)> report) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
-                        Trainer::Create(fit, *dataset_, resources(), Place(fit.training()), link_));
-  return Fit(*trainer, rank_, [&](const proto::Progress& progress) {
-    proto::Report message;
-    *message.mutable_progress() = progress;
-    report(message);
-  });
+                        Trainer::Create(fit, *data_, resources(), Place(fit.training()), link_));
+  return Fit(*trainer, rank_, report);
 }
 
 Resources Executor::resources() const {
-  const int64_t data = std::ssize(dataset_->train.pixels) + std::ssize(dataset_->test.pixels);
-  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - data};
+  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - data_->held_bytes};
 }
 
 Placement Executor::Place(const proto::TrainingSpec& training) const {

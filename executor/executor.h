@@ -7,8 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "data/dataset.h"
+#include "data/load.h"
 #include "executor/engine/workers.h"
+#include "executor/preparer.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
@@ -41,8 +42,9 @@ class Executor {
 
   absl::StatusOr<proto::Report> Answer(const proto::Command& command, Reporter report);
   absl::StatusOr<proto::Joined> Join(const proto::Join& join);
-  absl::StatusOr<proto::DataInfo> LoadData(const proto::LoadData& command);
-  absl::StatusOr<proto::Fitted> Train(const proto::Fit& fit, Reporter report);
+  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec);
+  absl::StatusOr<proto::Fitted> Train(const proto::Fit& fit,
+                                      absl::FunctionRef<void(const proto::Progress&)> report);
   Resources resources() const;
   Placement Place(const proto::TrainingSpec& training) const;
 
@@ -55,9 +57,11 @@ class Executor {
   Link* link_ = nullptr;
   int rank_ = 0;
   int executors_ = 1;
-  int64_t memory_bytes_ = 0;
+  int threads_ = 1;
+  int64_t memory_bytes_ = 0;  // For the data and the model.
+  std::optional<Preparer> preparer_;
 
-  std::optional<Dataset> dataset_;
+  std::optional<LoadedData> data_;
 };
 
 }  // namespace podring

@@ -28,24 +28,25 @@ void Prefetch(const uint8_t* bytes, int64_t count) {
 
 absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(const proto::Graph& graph,
                                                        const proto::TrainingSpec& training,
-                                                       int capacity, const Dataset& dataset,
+                                                       int capacity, const LoadedData& data,
                                                        const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
-  if (model.shape(0) != dataset.shape || model.classes() < dataset.classes) {
+  if (model.shape(0) != data.shape || model.classes() < data.classes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model is for %v images in %d classes, but the data has %v images in %d; use data of "
         "the kind that the model was made for",
-        model.shape(0), model.classes(), dataset.shape, dataset.classes));
+        model.shape(0), model.classes(), data.shape, data.classes));
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                         MakeBackend(training.engine(), resources.isa, capacity));
-  return std::unique_ptr<Runner>(
-      new Runner(std::move(model), std::move(backend), training.replicas(), capacity, resources));
+  return std::unique_ptr<Runner>(new Runner(std::move(model), std::move(backend),
+                                            training.replicas(), capacity, data.type, resources));
 }
 
 Runner::Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity,
-               const Resources& resources)
+               ValueType type, const Resources& resources)
     : model_(std::move(model)),
+      type_(type),
       memory_bytes_(resources.memory_bytes),
       backend_(std::move(backend)),
       plan_(model_, *backend_, replicas, arena_, resources.workers),
@@ -54,7 +55,7 @@ Runner::Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int 
       labels_(arena_.Allocate<int32_t>(capacity)) {}
 
 absl::Status Runner::Load(const std::string& state) {
-  if (arena_.allocated_bytes() > memory_bytes_) {
+  if (spare_bytes() < 0) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model needs %d MiB on an executor that has %d MiB left after the data; lower "
         "--batch-size or raise --executor-memory",
@@ -67,13 +68,17 @@ absl::Status Runner::Load(const std::string& state) {
   return absl::OkStatus();
 }
 
-Score Runner::Forward(const Split& split, std::span<const int64_t> samples, Pass& pass) {
+Score Runner::Forward(std::span<const Sample> samples, Pass& pass) {
   const int64_t size = model_.shape(0).size();
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     // Shuffled samples come from main memory, and the hardware cannot guess which is next.
-    if (i + 2 < std::ssize(samples)) Prefetch(&split.pixels[samples[i + 2] * size], size);
-    ScalePixels(&split.pixels[samples[i] * size], size, &pixels_[i * size]);
-    labels_[i] = split.labels[samples[i]];
+    if (i + 2 < std::ssize(samples)) Prefetch(samples[i + 2].values, size);
+    if (type_ == ValueType::kByte) {
+      ScalePixels(samples[i].values, size, &pixels_[i * size]);
+    } else {
+      std::memcpy(&pixels_[i * size], samples[i].values, size * sizeof(float));
+    }
+    labels_[i] = samples[i].label;
   }
   pass.state = state_.data();
   pass.labels = labels_.first(samples.size());

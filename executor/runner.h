@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "data/dataset.h"
+#include "data/load.h"
 #include "executor/engine/plan.h"
 #include "proto/control.pb.h"
 
@@ -22,10 +22,10 @@ struct Resources {
 // A model, ready to run on batches of a dataset. Training and evaluation share it.
 class Runner {
  public:
-  // `capacity` is the most samples that a pass will have. `dataset` must outlive the runner.
+  // `capacity` is the most samples that a pass will have.
   static absl::StatusOr<std::unique_ptr<Runner>> Create(const proto::Graph& graph,
                                                         const proto::TrainingSpec& training,
-                                                        int capacity, const Dataset& dataset,
+                                                        int capacity, const LoadedData& data,
                                                         const Resources& resources);
 
   const Model& model() const { return model_; }
@@ -37,14 +37,18 @@ class Runner {
   // Checks that everything in the arena fits the executor's memory, and then loads the state.
   absl::Status Load(const std::string& state);
 
+  // What the arena leaves of the executor's memory.
+  int64_t spare_bytes() const { return memory_bytes_ - arena_.allocated_bytes(); }
+
   // Gathers `samples` and fills in the pass's state and labels.
-  Score Forward(const Split& split, std::span<const int64_t> samples, Pass& pass);
+  Score Forward(std::span<const Sample> samples, Pass& pass);
 
  private:
-  Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity,
+  Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity, ValueType type,
          const Resources& resources);
 
   Model model_;
+  ValueType type_;
   int64_t memory_bytes_;
   Arena arena_;
   std::unique_ptr<Backend> backend_;

@@ -34,36 +34,35 @@ std::vector<Segment> Exchanged(const Plan& plan) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const proto::Fit& fit,
-                                                         const Dataset& dataset,
+                                                         const LoadedData& data,
                                                          const Resources& resources,
                                                          Placement placement, Link* link) {
   const proto::TrainingSpec& training = fit.training();
-  const Range longest_batch = Schedule(training, dataset.train.size()).Batch(0);
+  const Range longest_batch = Schedule(training, data.train->size()).Batch(0);
   const auto capacity = static_cast<int>(longest_batch.Part(0, training.replicas()).size());
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> runner,
-                        Runner::Create(fit.graph(), training, capacity, dataset, resources));
-  std::unique_ptr<Trainer> trainer(
-      new Trainer(std::move(runner), training, dataset.train, placement, link));
+                        Runner::Create(fit.graph(), training, capacity, data, resources));
+  std::unique_ptr<Trainer> trainer(new Trainer(std::move(runner), training, data, placement, link));
   ABSL_RETURN_IF_ERROR(trainer->runner_->Load(fit.state()));
   return trainer;
 }
 
 Trainer::Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training,
-                 const Split& split, Placement placement, Link* link)
+                 const LoadedData& data, Placement placement, Link* link)
     : runner_(std::move(runner)),
-      split_(split),
-      sampler_(training, split.size()),
       dropout_(training.seed(), RandomUse::kDropout),
       hosted_(placement.hosted()),
       contributions_(AllocateContributions(*runner_, hosted_.size())),
       all_reduce_(placement, contributions_, Exchanged(runner_->plan()), link),
       optimizer_(runner_->backend().MakeOptimizer(training.optimizer(),
                                                   runner_->model().state_size(), runner_->arena())),
-      updated_arrays_(optimizer_->moments()) {
+      updated_arrays_(optimizer_->moments()),
+      feed_(data, training, hosted_, runner_->spare_bytes()) {
   updated_arrays_.push_back(runner_->state().data());
 }
 
 absl::StatusOr<float> Trainer::Step(int64_t step) {
+  ABSL_RETURN_IF_ERROR(feed_.Seek(step));
   for (auto replica = static_cast<int>(hosted_.begin); replica < hosted_.end; ++replica) {
     RunReplica(step, replica);
   }
@@ -80,7 +79,7 @@ absl::StatusOr<float> Trainer::Step(int64_t step) {
 
 void Trainer::RunReplica(int64_t step, int replica) {
   const std::span<float> contribution = contributions_[replica - hosted_.begin];
-  const std::span<const int64_t> samples = sampler_.Samples(step, replica);
+  const std::span<const Sample> samples = feed_.Slice(replica);
   if (samples.empty()) {
     std::ranges::fill(contribution, 0.0F);
     return;
@@ -91,7 +90,7 @@ void Trainer::RunReplica(int64_t step, int replica) {
                .replica = replica,
                .loss_scale = 1 / static_cast<float>(schedule().Batch(step).size()),
                .dropout = dropout_.Child(step).Child(replica)};
-  contribution.front() = static_cast<float>(runner_->Forward(split_, samples, pass).loss_sum);
+  contribution.front() = static_cast<float>(runner_->Forward(samples, pass).loss_sum);
 
   // A chunk can leave only when every hosted replica has it.
   const bool last = replica == hosted_.end - 1;

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "data/sampler.h"
+#include "data/feed.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/runner.h"
 
@@ -15,13 +15,13 @@ namespace podring {
 // One executor's share of a training step: its replicas' passes, the exchange and the update.
 class Trainer {
  public:
-  // `dataset` and `link` must outlive the trainer.
+  // `data` and `link` must outlive the trainer.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(const proto::Fit& fit,
-                                                         const Dataset& dataset,
+                                                         const LoadedData& data,
                                                          const Resources& resources,
                                                          Placement placement, Link* link);
 
-  const Schedule& schedule() const { return sampler_.schedule(); }
+  const Schedule& schedule() const { return feed_.schedule(); }
   std::span<const float> state() const { return runner_->state(); }
   int64_t gathered_samples() const { return gathered_samples_; }
 
@@ -30,15 +30,13 @@ class Trainer {
   absl::StatusOr<float> Step(int64_t step);
 
  private:
-  Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training, const Split& split,
-          Placement placement, Link* link);
+  Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training,
+          const LoadedData& data, Placement placement, Link* link);
 
   void RunReplica(int64_t step, int replica);
   void Commit(int64_t step);
 
   std::unique_ptr<Runner> runner_;
-  const Split& split_;
-  Sampler sampler_;
   RandomKey dropout_;
   Range hosted_;
   // What each hosted replica puts into the all-reduce: its loss, and then its Pass::update.
@@ -46,6 +44,7 @@ class Trainer {
   AllReduce all_reduce_;
   std::unique_ptr<Optimizer> optimizer_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
+  Feed feed_;                                 // Last, as it takes the memory that the rest leave.
   int64_t gathered_samples_ = 0;
 };
 

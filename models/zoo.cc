@@ -98,9 +98,9 @@ absl::StatusOr<Model> ZooModel(std::string_view name, const Shape& input, int cl
   std::ranges::find(kZoo, name, &Entry::name)->build(builder, classes);
   absl::StatusOr<Model> model = Model::Create(builder.graph());
   if (model.ok()) return model;
-  return absl::InvalidArgumentError(absl::StrCat(name, " does not fit ", input, " images (",
-                                                 model.status().message(),
-                                                 "); choose another model or resize the images"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " does not fit ", input, " images (", model.status().message(),
+                   "); choose another model, or pass --shape if that is not their shape"));
 }
 
 }  // namespace podring

@@ -1,10 +1,12 @@
 #include "driver/cli/command_line.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_split.h>
 #include <spdlog/spdlog.h>
 
 #include <span>
 
+#include "data/prepare/layout.h"
 #include "driver/cli/flags.h"
 #include "driver/cli/launch_flags.h"
 #include "driver/spark/submit.h"
@@ -13,9 +15,45 @@
 namespace podring {
 namespace {
 
-void AddFileFlags(CLI::App& app, TrainCommand& train) {
-  AddFlag(app, "--data", train.fit.data, Text("URI"), "The dataset: a folder of IDX files")
+void AddDataFlags(CLI::App& app, const std::string& name, std::string& uri, DataOptions& reading) {
+  AddFlag(app, name, uri, Text("URI"),
+          "The dataset's file or folder: a path, s3://BUCKET/KEY or nfs://HOST/PATH")
       ->required();
+  AddFlag(app, "--test-data", reading.test_data, Text("URI"),
+          "The test split (default: the one in the dataset or beside it)");
+  AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
+          "A name, first, last, or a position from 1 (default: label, or else first)");
+  AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
+          "Of a sample, such as 784, 28x28 or 3x32x32");
+}
+
+void AddPrepareFlags(CLI::App& app, PrepareCommand& prepare) {
+  AddDataFlags(app, "--input", prepare.input, prepare.reading);
+  AddFlag(app, "--output", prepare.output, Text("URI"),
+          "The folder for FORMAT/train and FORMAT/test")
+      ->required();
+  const auto take_formats = [&prepare](const std::string& list) {
+    prepare.formats = absl::StrSplit(list, ',');
+  };
+  AddAction(app, "--format", Text("LIST"), take_formats,
+            WithDefault(absl::StrCat("Any of ", absl::StrJoin(OutputFormatNames(), ", "),
+                                     ". Only packed can be streamed"),
+                        absl::StrJoin(prepare.formats, ",")));
+  AddFlag(app, "--num-partitions", prepare.partitions, Whole<int>(),
+          "Files in each split (default: --num-executors)");
+  app.add_flag("--overwrite", prepare.overwrite, "Replace an earlier output");
+}
+
+void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
+  AddDataFlags(app, "uri,--data,--input", inspect.data, inspect.reading);
+  AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
+          "Write a PNG with a row of samples for each class");
+}
+
+void AddFileFlags(CLI::App& app, TrainCommand& train) {
+  AddDataFlags(app, "--data", train.fit.data, train.fit.reading);
+  AddFlag(app, "--validation-split", train.fit.reading.validation_split, Real(),
+          "Hold out this fraction as the test split");
   AddFlag(app, "--model", train.fit.model, Text("NAME"),
           WithDefault(absl::StrJoin(ZooNames(), ", "), train.fit.model));
   AddFlag(app, "--init-weights", train.fit.init_weights, Text("FILE"),
@@ -93,7 +131,16 @@ absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
   AddFileFlags(train_app, train);
   AddTrainingFlags(train_app, train.fit);
   CLI::App& doctor_app = *app.add_subcommand("doctor", "Check a cluster ahead of time");
-  for (CLI::App* job : {&train_app, &doctor_app}) {
+  CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
+  FetchOptions fetch;
+  AddFetchFlags(*data_app.add_subcommand("fetch", "Download a dataset and verify it"), fetch);
+  InspectCommand inspect;
+  CLI::App& inspect_app = *data_app.add_subcommand("inspect", "Describe a dataset");
+  AddInspectFlags(inspect_app, inspect);
+  PrepareCommand prepare = {.overwrite = defaults.overwrite};
+  CLI::App& prepare_app = *data_app.add_subcommand("prepare", "Convert a dataset on the executors");
+  AddPrepareFlags(prepare_app, prepare);
+  for (CLI::App* job : {&train_app, &doctor_app, &prepare_app}) {
     AddLaunchFlags(*job, launch);
     job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
   }
@@ -105,10 +152,6 @@ absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
   AddManageFlags(*app.add_subcommand("status", "Show jobs on Kubernetes"), manage, Verb::kStatus);
   AddManageFlags(*app.add_subcommand("logs", "Print a job's log"), manage, Verb::kLogs);
   AddManageFlags(*app.add_subcommand("kill", "End a job and delete it"), manage, Verb::kKill);
-
-  FetchOptions fetch;
-  CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
-  AddFetchFlags(*data_app.add_subcommand("fetch", "Download a dataset and verify it"), fetch);
 
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
@@ -124,6 +167,12 @@ absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
   }
   if (train_app.parsed()) return JobCommand{launch, train, OwnArguments(train_app)};
   if (doctor_app.parsed()) return JobCommand{launch, DoctorCommand{}, OwnArguments(doctor_app)};
+  if (prepare_app.parsed()) {
+    std::vector<std::string> own = OwnArguments(prepare_app);
+    own.insert(own.begin(), data_app.get_name());
+    return JobCommand{launch, prepare, own};
+  }
+  if (inspect_app.parsed()) return inspect;
   if (!data_app.parsed()) return manage;
   if (fetch.output.empty()) fetch.output = std::filesystem::path("datasets") / fetch.name;
   return fetch;
@@ -138,6 +187,11 @@ absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
     return absl::InvalidArgumentError(
         "`data fetch` does not run on executors; run it without `submit`, or apply "
         "k8s/manifests/dataset.yaml");
+  }
+  if (std::holds_alternative<InspectCommand>(command) &&
+      submission.launch.context.master != "local") {
+    return absl::InvalidArgumentError(
+        "`data inspect` does not run on executors; run it without `submit`");
   }
   if (auto* manage = std::get_if<ManageCommand>(&command)) manage->must_match = false;
   for (const std::string& warning : submission.warnings) spdlog::warn("{}", warning);

@@ -1,8 +1,10 @@
 #include "driver/cli/job.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -26,18 +28,27 @@ bool InClusterMode(const LaunchOptions& launch) {
 }
 
 // What the work needs of a driver's pod, and what can be checked of it before there is one.
-absl::StatusOr<Errand> ErrandOf(const JobCommand& command) {
+absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& command) {
   Errand errand = {.arguments = command.arguments};
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(MakeJobSpec(command.launch.context, train->fit).status());
     if (!train->fit.init_weights.empty()) errand.inputs["--init-weights"] = train->fit.init_weights;
     errand.output = train->save.output;
-    if (command.launch.overwrite && !errand.output.empty()) {
-      std::erase(errand.arguments, "--overwrite");
-      errand.arguments.emplace_back("--overwrite");
-    }
+  } else if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
+    ABSL_RETURN_IF_ERROR(CheckPrepare(launcher, *prepare));
+    errand.output = prepare->output;
+  }
+  if (command.launch.overwrite && !errand.output.empty()) {
+    std::erase(errand.arguments, "--overwrite");
+    errand.arguments.emplace_back("--overwrite");
   }
   return errand;
+}
+
+// Arguments are spelt --NAME=VALUE.
+bool NamesS3(std::string_view argument) {
+  const std::string_view value = argument.substr(argument.find('=') + 1);
+  return absl::StartsWithIgnoreCase(value, "s3://") || absl::StartsWithIgnoreCase(value, "s3a://");
 }
 
 absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand& errand) {
@@ -69,15 +80,18 @@ ExitCode DryRun(const Launcher& launcher, const Errand& errand) {
 }  // namespace
 
 int RunJob(JobCommand command) {
+  command.launch.uses_s3 = std::ranges::any_of(command.arguments, NamesS3);
   absl::StatusOr<Launcher> launcher = Launcher::Create(command.launch);
   if (!launcher.ok()) return RefuseOrFail(launcher.status());
-  const absl::StatusOr<Errand> errand = ErrandOf(command);
+  const absl::StatusOr<Errand> errand = ErrandOf(*launcher, command);
   if (!errand.ok()) return RefuseOrFail(errand.status());
 
   if (command.launch.dry_run) return DryRun(*launcher, *errand);
   if (InClusterMode(command.launch)) return RunInCluster(*launcher, *errand);
   if (auto* train = std::get_if<TrainCommand>(&command.work))
     return Train(*std::move(launcher), std::move(*train));
+  if (const auto* prepare = std::get_if<PrepareCommand>(&command.work))
+    return Prepare(*launcher, *prepare);
   return Doctor(*launcher);
 }
 

@@ -1,24 +1,60 @@
 #pragma once
 
+#include <absl/time/time.h>
+
+#include <string>
+
 #include "podring/podring.h"
 
 namespace podring {
 
-// Shows progress on standard error. Every epoch leaves a line in the log. Within an epoch a
-// terminal gets a bar that is redrawn in place, and anything else a line now and then.
-class ProgressDisplay {
+// The last line of standard error, if that is a terminal, redrawn in place.
+class StatusLine {
  public:
-  ProgressDisplay();
+  StatusLine();
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  ~StatusLine() { Clear(); }
 
-  void Show(const Progress& progress);
+  bool on_terminal() const { return terminal_; }
 
-  // Erases the bar, to make way for other output.
+  // A bar between two texts.
+  void Draw(const std::string& before, double done, const std::string& after);
+
+  // Makes way for other output.
   void Clear();
 
  private:
   bool terminal_;
-  bool bar_drawn_ = false;
+  bool drawn_ = false;
+};
+
+// Shows training's progress. Every epoch leaves a line in the log. Within an epoch a terminal gets
+// a bar, and anything else a line now and then.
+class ProgressDisplay {
+ public:
+  void Show(const Progress& progress);
+  void Clear() { line_.Clear(); }
+
+ private:
+  StatusLine line_;
   double next_line_seconds_ = 0;
+};
+
+// Shows in the same way how far a phase of some other job has come.
+class PhaseDisplay {
+ public:
+  explicit PhaseDisplay(std::string name);
+
+  void Advance(double fraction);
+  void Clear() { line_.Clear(); }
+
+ private:
+  std::string name_;
+  StatusLine line_;
+  absl::Time start_;
+  double done_ = 0;
+  double next_line_seconds_;
 };
 
 }  // namespace podring

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "common/range.h"
 
@@ -22,8 +23,9 @@ proto::TrainingSpec Spec(int replicas, int batch_size, uint64_t seed = 1) {
 }
 
 // Every sample that the epoch takes, by step and then by replica.
-std::vector<int64_t> EpochOrder(const proto::TrainingSpec& spec, int64_t samples, int epoch) {
-  Sampler sampler(spec, samples);
+std::vector<int64_t> EpochOrder(const proto::TrainingSpec& spec, int64_t samples, int epoch,
+                                int64_t sample_bytes = 1) {
+  Sampler sampler(spec, samples, sample_bytes);
   std::vector<int64_t> order;
   for (int64_t step = 0; step < sampler.schedule().steps(); ++step) {
     if (sampler.schedule().epoch(step) != epoch) continue;
@@ -104,9 +106,9 @@ TEST(SamplerTest, TheOrderChangesWithEpochAndSeed) {
 }
 
 TEST(SamplerTest, AStepDoesNotDependOnTheStepsAskedBefore) {
-  Sampler used(Spec(2, 8), 101);
+  Sampler used(Spec(2, 8), 101, 1);
   used.Samples(30, 0);
-  EXPECT_TRUE(std::ranges::equal(used.Samples(3, 1), Sampler(Spec(2, 8), 101).Samples(3, 1)));
+  EXPECT_TRUE(std::ranges::equal(used.Samples(3, 1), Sampler(Spec(2, 8), 101, 1).Samples(3, 1)));
 }
 
 TEST(SamplerTest, WithoutShufflingSamplesComeInOrder) {
@@ -120,6 +122,50 @@ TEST(SamplerTest, EveryPermutationIsEquallyLikely) {
   for (int seed = 0; seed < 6'000; ++seed) ++counts[EpochOrder(Spec(1, 3, seed), 3, 0)];
   EXPECT_EQ(counts.size(), 6);
   for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1'000, 120);
+}
+
+// 16 to a block, and 20,011 are too many to permute whole.
+constexpr int64_t kLargeSampleBytes = 16 << 10;
+constexpr int64_t kManySamples = 20'011;
+
+TEST(BlockShuffleTest, AnEpochTakesEverySampleOnce) {
+  for (const auto& [replicas, batch_size] :
+       {std::pair(1, 32), {3, 32}, {7, 5}, {20, 4'099}, {2, 30'000}}) {
+    std::vector<int64_t> order =
+        EpochOrder(Spec(replicas, batch_size), kManySamples, 1, kLargeSampleBytes);
+    EXPECT_NE(order, EpochOrder(Spec(replicas, batch_size), kManySamples, 2, kLargeSampleBytes));
+    std::ranges::sort(order);
+    EXPECT_EQ(order, Iota(kManySamples)) << replicas;
+  }
+}
+
+TEST(BlockShuffleTest, AReplicaReadsWholeBlocksFromAllOverTheSplit) {
+  Sampler sampler(Spec(2, 32), kManySamples, kLargeSampleBytes);
+  const Range window = sampler.WindowOf(100);
+  std::set<int64_t> taken;
+  std::set<int64_t> tenths;
+  int neighbours_in_a_batch = 0;
+  for (int64_t step = window.begin; step < window.end; ++step) {
+    const std::span<const int64_t> slice = sampler.Samples(step, 1);
+    taken.insert(slice.begin(), slice.end());
+    for (const int64_t sample : slice) tenths.insert(sample * 10 / kManySamples);
+    for (size_t i = 1; i < slice.size(); ++i)
+      neighbours_in_a_batch += slice[i] == slice[i - 1] + 1 ? 1 : 0;
+  }
+  EXPECT_EQ(taken.size(), 64 * 16);
+  EXPECT_LE(
+      std::ranges::count_if(taken, [&](int64_t sample) { return !taken.contains(sample - 1); }),
+      65);
+  EXPECT_EQ(tenths.size(), 10);
+  EXPECT_LT(neighbours_in_a_batch, 8);
+}
+
+TEST(BlockShuffleTest, AStepDoesNotDependOnTheStepsAskedBefore) {
+  Sampler used(Spec(3, 8), kManySamples, kLargeSampleBytes);
+  for (const int64_t step : {7'000, 3, 2'501, 2'502, 300}) {
+    Sampler fresh(Spec(3, 8), kManySamples, kLargeSampleBytes);
+    EXPECT_TRUE(std::ranges::equal(used.Samples(step, 2), fresh.Samples(step, 2))) << step;
+  }
 }
 
 }  // namespace

@@ -330,7 +330,7 @@ TEST_F(CoordinatorTest, RefusesDatasetsThatDiffer) {
                       fake.Send(report);
                     }),
               IsOk());
-  EXPECT_THAT(coordinator_->LoadData("/data"),
+  EXPECT_THAT(coordinator_->LoadData({}),
               FailsWith(StatusCode::kInvalidArgument, "different datasets", ""));
 }
 

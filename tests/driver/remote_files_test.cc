@@ -122,7 +122,9 @@ TEST_F(RemoteFilesTest, RankZeroAloneWritesTheOutput) {
 }
 
 TEST_F(RemoteFilesTest, AMissingDatasetIsNotFound) {
-  EXPECT_THAT(Start(2)->LoadData("absent"), FailsWith(StatusCode::kNotFound, "absent", ""));
+  proto::DataSpec absent;
+  absent.set_uri("absent");
+  EXPECT_THAT(Start(2)->LoadData(absent), FailsWith(StatusCode::kNotFound, "absent", ""));
 }
 
 TEST_F(RemoteFilesTest, ProbesFoldersAndTheRing) {

@@ -8,7 +8,7 @@
 #include <map>
 #include <numeric>
 
-#include "data/files.h"
+#include "data/storage/storage.h"
 #include "executor/engine/backends.h"
 #include "executor/engine/isa.h"
 #include "executor/runner.h"
@@ -43,7 +43,7 @@ std::string Bytes(std::span<const float> values) {
 }
 
 absl::StatusOr<std::vector<float>> ReadFloats(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxBytes));
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes, storage::ReadFile(path, kMaxBytes));
   std::vector<float> values(bytes.size() / sizeof(float));
   std::memcpy(values.data(), bytes.data(), values.size() * sizeof(float));
   return values;
@@ -52,9 +52,11 @@ absl::StatusOr<std::vector<float>> ReadFloats(const std::string& path) {
 // Prints the mean loss with dropout off. In the output, parameters hold their gradients and
 // running statistics their new values.
 absl::Status Step(const Flags& flags, const Resources& resources) {
-  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, LoadDataset(flags.data, 0));
+  proto::DataSpec spec;
+  spec.set_uri(flags.data);
+  ABSL_ASSIGN_OR_RETURN(const LoadedData dataset, LoadData(spec, {.max_bytes = kMaxBytes}));
   ABSL_ASSIGN_OR_RETURN(const Model model, ZooModel(flags.model, dataset.shape, dataset.classes));
-  ABSL_ASSIGN_OR_RETURN(const std::string file, ReadFile(flags.weights, kMaxBytes));
+  ABSL_ASSIGN_OR_RETURN(const std::string file, storage::ReadFile(flags.weights, kMaxBytes));
   ABSL_ASSIGN_OR_RETURN(Weights weights, ParseSafetensors(file, model));
   proto::Graph graph = model.graph();
   for (proto::Node& node : *graph.mutable_nodes()) {
@@ -69,15 +71,17 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
 
   std::vector<int64_t> samples(flags.count);
   std::iota(samples.begin(), samples.end(), flags.first);
+  Fetched fetched;
+  ABSL_RETURN_IF_ERROR(dataset.train->Fetch(samples, fetched));
   std::vector<float> update(weights.state.size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
-  std::printf("%.17g\n", runner->Forward(dataset.train, samples, pass).loss_sum / flags.count);
+  std::printf("%.17g\n", runner->Forward(fetched.samples, pass).loss_sum / flags.count);
   runner->plan().Backward(pass, [](int64_t /*complete*/) {});
   weights.state = update;
   runner->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
                              std::copy_n(gradient, range.size(), &weights.state[range.begin]);
                            }});
-  return WriteFileAtomically(flags.output, SerializeSafetensors(model, weights));
+  return storage::WriteFile(flags.output, SerializeSafetensors(model, weights));
 }
 
 // Takes one step for each set of gradients in the file. All files are raw float32.
@@ -97,7 +101,7 @@ absl::Status Optimize(const Flags& flags, const Resources& resources) {
   for (int64_t step = 0; step < std::ssize(gradients) / size; ++step) {
     optimizer->Step(step + 1, {.end = size}, &gradients[step * size], parameters.data());
   }
-  return WriteFileAtomically(flags.output, Bytes(parameters));
+  return storage::WriteFile(flags.output, Bytes(parameters));
 }
 
 int Main(int argc, char** argv) {

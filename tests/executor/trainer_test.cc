@@ -37,9 +37,10 @@ class TrainerTest : public testing::Test {
  protected:
   TrainerTest() {
     const RandomKey key(1, RandomUse::kShuffle);
-    for (int i = 0; i < 50 * kShape.size(); ++i)
-      dataset_.train.pixels.push_back(key.Child(i).bits());
-    for (int i = 0; i < 50; ++i) dataset_.train.labels.push_back(i % kClasses);
+    Samples samples;
+    for (int i = 0; i < 50 * kShape.size(); ++i) samples.values.push_back(key.Child(i).bits());
+    for (int i = 0; i < 50; ++i) samples.labels.push_back(i % kClasses);
+    dataset_.train = HeldSplit({samples});
     proto::TrainingSpec& training = *fit_.mutable_training();
     training.set_replicas(2);
     training.set_epochs(2);
@@ -64,7 +65,7 @@ class TrainerTest : public testing::Test {
     return {trainer.state().begin(), trainer.state().end()};
   }
 
-  Dataset dataset_ = {.shape = kShape, .classes = kClasses};
+  LoadedData dataset_ = {.shape = kShape, .classes = kClasses};
   proto::Fit fit_;
 };
 

@@ -146,7 +146,7 @@ def test_names_and_arguments_arrive_intact(space, name):
         f"/data/{output}",
     )
     spec = json.loads((space.export / output / "summary.json").read_text())["spec"]
-    assert (spec["name"], spec["data"]) == (name, data)
+    assert (spec["name"], spec["data"]["uri"]) == (name, data)
     assert "-driver  " in space.succeed("status", name).stdout
 
 

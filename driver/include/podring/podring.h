@@ -57,11 +57,20 @@ struct Progress {
   double epoch_loss = 0;   // The mean over this epoch's samples so far.
 };
 
+// How to read a dataset, where its files do not say.
+struct DataOptions {
+  std::string test_data;        // Default: the test split in the dataset or beside it.
+  double validation_split = 0;  // The fraction to hold out as the test split instead.
+  std::string label_column;     // A name, "first", "last", or a position from 1.
+  std::string shape;            // Of a sample, such as "3x32x32".
+};
+
 struct FitOptions {
   enum class Optimizer { kSgd, kAdam, kAdamW };
   enum class Engine { kAuto, kTorch };
 
-  std::string data;
+  std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
+  DataOptions reading;
   std::string model = "lenet";
   std::string init_weights;  // A safetensors file. Default: random weights, drawn from the seed.
   int epochs = 1;
@@ -104,7 +113,8 @@ class TrainedModel {
 };
 
 struct EvaluateOptions {
-  std::string data;  // Default: the dataset that the model was trained on.
+  std::string data;     // Default: the dataset that the model was trained on, read as it was then.
+  DataOptions reading;  // Of `data`.
 };
 
 // Scores on a dataset's test split. If it has none, `samples` is 0 and the means are NaN.

@@ -1,5 +1,3 @@
-#include "data/dataset.h"
-
 #include <sys/stat.h>
 #include <zlib.h>
 
@@ -7,6 +5,8 @@
 #include <random>
 
 #include "data/labels.h"
+#include "data/load.h"
+#include "tests/data/loading.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 
@@ -76,8 +76,8 @@ class DatasetTest : public ScratchFolderTest {
     Write(kTestLabels, Labels({2, 1}));
   }
 
-  absl::StatusOr<Dataset> Load(int64_t max_bytes = 0) const {
-    return LoadDataset(root_, max_bytes);
+  absl::StatusOr<Contents> Load(int64_t max_bytes = kAmpleBytes) const {
+    return LoadContents(SpecOf(root_), max_bytes);
   }
 
   // Loads a good dataset with one file replaced.
@@ -105,12 +105,11 @@ TEST_F(DatasetTest, RandomDatasetsRoundTrip) {
     Write(kTrainImages, trial % 2 == 0 ? images : Gzip(images));
     Write(kTrainLabels, trial % 3 == 0 ? Labels(labels) : Gzip(Labels(labels)));
 
-    const absl::StatusOr<Dataset> dataset = Load();
+    const absl::StatusOr<Contents> dataset = Load();
     ASSERT_THAT(dataset, IsOk());
     EXPECT_EQ(dataset->shape, (Shape{1, static_cast<int>(side), static_cast<int>(width)}));
     EXPECT_EQ(dataset->classes, std::ranges::max(labels) + 1);
-    EXPECT_TRUE(dataset->train.pixels == pixels);
-    EXPECT_EQ(dataset->train.pixels.capacity(), pixels.size());
+    EXPECT_TRUE(dataset->train.values == pixels);
     EXPECT_TRUE(std::ranges::equal(dataset->train.labels, labels));
     EXPECT_EQ(dataset->test.size(), 0);
   }
@@ -123,12 +122,12 @@ TEST_F(DatasetTest, TakesAnySpellingFromAReadOnlyFolderByUri) {
   Write("test-labels-idx1-ubyte", Labels({2, 1}));
   fs::create_directory(root_ / kTrainImages);
   fs::permissions(root_, fs::perms::owner_read | fs::perms::owner_exec);
-  const absl::StatusOr<Dataset> dataset = LoadDataset("file://" + root_.string(), 0);
+  const absl::StatusOr<Contents> dataset = LoadContents(SpecOf("file://" + root_.string()));
   fs::permissions(root_, fs::perms::owner_all);
   ASSERT_THAT(dataset, IsOk());
   EXPECT_THAT(dataset->train.labels, ElementsAre(0, 1, 2));
   EXPECT_THAT(dataset->test.labels, ElementsAre(2, 1));
-  EXPECT_EQ(dataset->test.pixels, std::vector<uint8_t>(12, 'p'));
+  EXPECT_EQ(dataset->test.values, std::vector<uint8_t>(12, 'p'));
 }
 
 TEST_F(DatasetTest, PrefersTheUnpackedCopy) {
@@ -140,7 +139,7 @@ TEST_F(DatasetTest, PrefersTheUnpackedCopy) {
 TEST_F(DatasetTest, LooksWhereTorchvisionPutsFiles) {
   WriteTrain("MNIST/raw/", 1);
   EXPECT_EQ(Load().value().train.size(), 1);
-  EXPECT_EQ(LoadDataset(root_ / "MNIST", 0).value().train.size(), 1);
+  EXPECT_EQ(LoadContents(SpecOf(root_ / "MNIST")).value().train.size(), 1);
   WriteTrain("KMNIST/raw/", 2);
   EXPECT_THAT(Load(), Refused("KMNIST", "several datasets"));
   WriteTrain("FashionMNIST/raw/", 3);
@@ -164,7 +163,7 @@ TEST_F(DatasetTest, WideLabelsAllowMoreThan256Classes) {
   WriteBothSplits();
   Write(kTrainLabels, Words({0x0c01, 3, 0, 70'000, 5}));
   Write(kTestLabels, Words({0x0b01, 2, 300 << 16 | 1}));
-  const absl::StatusOr<Dataset> dataset = Load();
+  const absl::StatusOr<Contents> dataset = Load();
   ASSERT_THAT(dataset, IsOk());
   EXPECT_EQ(dataset->classes, 70'001);
   EXPECT_THAT(dataset->test.labels, ElementsAre(300, 1));
@@ -174,7 +173,7 @@ TEST_F(DatasetTest, WideLabelsAllowMoreThan256Classes) {
 }
 
 TEST_F(DatasetTest, NamesWhatIsMissing) {
-  EXPECT_THAT(LoadDataset(root_ / "absent", 0), Missing("absent", "no such folder"));
+  EXPECT_THAT(LoadContents(SpecOf(root_ / "absent")), Missing("absent", "no such folder"));
   EXPECT_THAT(Load(), Missing(kTrainImages, "podring data fetch"));
   for (const char* name : {kTrainImages, kTrainLabels, kTestImages, kTestLabels}) {
     WriteBothSplits();
@@ -185,7 +184,7 @@ TEST_F(DatasetTest, NamesWhatIsMissing) {
 
 TEST_F(DatasetTest, RefusesWhatIsNotAFileOrNotAFolder) {
   WriteBothSplits();
-  EXPECT_THAT(LoadDataset(root_ / kTrainImages, 0), Refused(kTrainImages, "readable folder"));
+  EXPECT_THAT(LoadContents(SpecOf(root_ / kTrainImages)), Refused(kTrainImages, "readable folder"));
   fs::remove(root_ / kTrainImages);
   ASSERT_EQ(mkfifo((root_ / kTrainImages).c_str(), 0600), 0);
   EXPECT_THAT(Load(), Refused(kTrainImages, "pipe"));
@@ -231,11 +230,12 @@ TEST_F(DatasetTest, RefusesAHugeClaimFromTheHeaderAlone) {
   }
 }
 
-TEST_F(DatasetTest, KeepsToTheMemoryLimit) {
-  WriteBothSplits();
-  constexpr int64_t kBytes = 5 * (6 + sizeof(int32_t));
+TEST_F(DatasetTest, RefusesAGzippedFileThatDoesNotFit) {
+  Write(kTrainImages, Gzip(Images(3)));
+  Write(kTrainLabels, Labels({0, 1, 2}));
+  constexpr int64_t kBytes = 3 * (6 + sizeof(Sample) + sizeof(int32_t));
   EXPECT_THAT(Load(kBytes), IsOk());
-  EXPECT_THAT(Load(kBytes - 1), Refused(kTrainImages, "needs 50 bytes"));
+  EXPECT_THAT(Load(kBytes - 1), Refused(kTrainImages, "podring data prepare"));
 }
 
 TEST_F(DatasetTest, RefusesEveryTruncation) {
@@ -276,14 +276,14 @@ TEST_F(DatasetTest, AFlippedByteIsRefusedOrLeavesAConsistentDataset) {
     contents[place] ^= 1 + random() % 255;
     WriteBothSplits();
     Write(name, contents);
-    const absl::StatusOr<Dataset> dataset = Load();
+    const absl::StatusOr<Contents> dataset = Load();
     if (!dataset.ok()) {
       EXPECT_THAT(dataset, Refused(root_, "; "));
       continue;
     }
-    EXPECT_EQ(dataset->test.pixels, std::vector<uint8_t>(12, 'p'));
-    for (const Split* split : {&dataset->train, &dataset->test}) {
-      EXPECT_EQ(std::ssize(split->pixels), split->size() * dataset->shape.size());
+    EXPECT_EQ(dataset->test.values, std::vector<uint8_t>(12, 'p'));
+    for (const Samples* split : {&dataset->train, &dataset->test}) {
+      EXPECT_EQ(std::ssize(split->values), split->size() * dataset->shape.size());
       EXPECT_LT(std::ranges::max(split->labels), dataset->classes);
     }
   }
@@ -301,28 +301,34 @@ std::vector<int32_t> Balanced(int classes, int samples) {
   return labels;
 }
 
+absl::StatusOr<int> Count(std::span<const int32_t> labels) {
+  LabelCounts counts;
+  counts.Add(labels);
+  return counts.CountClasses();
+}
+
 TEST(CountClassesTest, RefusesOneCorruptLabelInATenClassSet) {
   for (const int32_t stray : {10, 11, 19, 200, 255}) {
     std::vector<int32_t> labels = Balanced(10, 300);
     labels[17] = stray;
-    EXPECT_THAT(CountClasses(labels), Refused("sample 17", "out of range")) << stray;
+    EXPECT_THAT(Count(labels), Refused("sample 17", "out of range")) << stray;
   }
 }
 
 TEST(CountClassesTest, TakesSmallSubsetsAndUnusedClasses) {
-  EXPECT_THAT(CountClasses(std::vector{9}), IsOkAndHolds(10));
-  EXPECT_THAT(CountClasses(std::vector{7, 9, 7, 9, 7, 9}), IsOkAndHolds(10));
-  EXPECT_THAT(CountClasses(std::vector{3, 99, 41, 3}), IsOkAndHolds(100));
-  EXPECT_THAT(CountClasses(Balanced(256, 256)), IsOkAndHolds(256));
+  EXPECT_THAT(Count(std::vector{9}), IsOkAndHolds(10));
+  EXPECT_THAT(Count(std::vector{7, 9, 7, 9, 7, 9}), IsOkAndHolds(10));
+  EXPECT_THAT(Count(std::vector{3, 99, 41, 3}), IsOkAndHolds(100));
+  EXPECT_THAT(Count(Balanced(256, 256)), IsOkAndHolds(256));
   std::vector<int32_t> letters = Balanced(26, 2600);  // EMNIST numbers them from 1.
   for (int32_t& label : letters) ++label;
-  EXPECT_THAT(CountClasses(letters), IsOkAndHolds(27));
+  EXPECT_THAT(Count(letters), IsOkAndHolds(27));
 }
 
 TEST(FashionMnistTest, LoadsDebiansCopy) {
   const std::string folder = "/usr/share/datasets/fashion-mnist";
   if (!fs::exists(folder)) GTEST_SKIP() << "dataset-fashion-mnist is not installed";
-  const absl::StatusOr<Dataset> dataset = LoadDataset(folder, 0);
+  const absl::StatusOr<Contents> dataset = LoadContents(SpecOf(folder));
   ASSERT_THAT(dataset.status(), IsOk());
   EXPECT_EQ(dataset->shape, (Shape{1, 28, 28}));
   EXPECT_EQ(dataset->classes, 10);

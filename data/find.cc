@@ -1,0 +1,205 @@
+#include "data/find.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "data/formats/idx.h"
+#include "data/formats/image_folder.h"
+#include "data/formats/numpy.h"
+#include "data/manifest.h"
+#include "data/open_files.h"
+#include "data/split_names.h"
+
+namespace podring {
+namespace {
+
+using storage::Entry;
+using Entries = std::vector<Entry>;
+
+// Enough for OUTPUT/csv/train, with room for the folder that an archive adds. It also ends a loop
+// of links.
+constexpr int kMaxDepth = 4;
+
+template <typename Predicate>
+Entries Where(const Entries& entries, const Predicate& predicate) {
+  Entries chosen;
+  std::ranges::copy_if(entries, std::back_inserter(chosen), predicate);
+  return chosen;
+}
+
+Entries WithRole(const Entries& entries, SplitRole role) {
+  return Where(entries, [role](const Entry& entry) { return RoleOf(entry.name()) == role; });
+}
+
+absl::StatusOr<Found> FoundIn(absl::StatusOr<Splits> splits) {
+  if (!splits.ok()) return splits.status();
+  return Found{.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
+}
+
+absl::Status AsGuess(const absl::Status& error) {
+  if (!absl::IsInvalidArgument(error)) return error;
+  return absl::InvalidArgumentError(absl::StrCat(
+      error.message(),
+      " (or, as its name alone made it the test split, pass --test-data or --validation-split)"));
+}
+
+absl::StatusOr<bool> HoldsImages(const Entry& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
+  return std::ranges::any_of(listing, IsImageName, &Entry::name);
+}
+
+// Walks down from a URI until it meets the files of a split.
+struct Search {
+  const ReadOptions& options;
+  const Description* training = nullptr;  // Set while looking for a test split.
+  bool want_test = false;
+  int depth = 0;
+
+  absl::StatusOr<Found> Open(const Entries& entries) const {
+    if (entries.size() > 1 || !entries.front().folder) return OpenContents(entries);
+    const std::string& folder = entries.front().uri;
+    if (depth == kMaxDepth) return Found{};
+    ABSL_ASSIGN_OR_RETURN(Entries listing, storage::List(folder));
+    ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Manifest> manifest, ReadManifest(listing));
+    std::erase_if(listing, [](const Entry& entry) { return IsAside(entry.name()); });
+    if (!manifest) return Deeper().OpenListing(listing);
+
+    if (std::ssize(listing) != manifest->parts()) {
+      return storage::BadFile(
+          folder, absl::StrCat("has ", listing.size(), " parts, but ", manifest->parts(),
+                               " were prepared; prepare it again, or remove ", kManifestName,
+                               " if that is meant"));
+    }
+    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(listing, options)));
+    found.train.manifest = manifest;
+    return found;
+  }
+
+  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description& of) const {
+    const Search search = {.options = options, .training = &of, .depth = depth};
+    ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
+    return std::move(found.test.source != nullptr ? found.test : found.train);
+  }
+
+  Search Deeper() const {
+    Search deeper = *this;
+    ++deeper.depth;
+    return deeper;
+  }
+
+  absl::StatusOr<Found> OpenListing(const Entries& listing) const {
+    ABSL_ASSIGN_OR_RETURN(Found idx, FoundIn(OpenIdxFolder(listing)));
+    if (idx.train.source != nullptr || listing.empty()) return idx;
+    const auto is_npy = [](const Entry& entry) {
+      return absl::EndsWithIgnoreCase(entry.uri, ".npy");
+    };
+    if (std::ranges::any_of(listing, is_npy)) return FoundIn(OpenNpyFolder(listing, options));
+
+    Entries train = WithRole(listing, SplitRole::kTrain);
+    Entries test = WithRole(listing, SplitRole::kTest);
+    if (test.empty()) test = WithRole(listing, SplitRole::kValidation);
+    if (train.empty() && test.empty()) return OpenContents(listing);
+
+    // A train may be a class, beside the bus and the tram.
+    if (const Entry& named = train.empty() ? test.front() : train.front(); named.folder) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(named));
+      if (is_class && std::ranges::count(listing, true, &Entry::folder) >
+                          std::ssize(train) + std::ssize(test)) {
+        return OpenContents(listing);
+      }
+    }
+    if (train.empty()) train = WithRole(listing, SplitRole::kNone);
+    if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
+
+    ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
+    if (!want_test || test.empty() || found.train.source == nullptr) return found;
+    absl::StatusOr<FoundSplit> guessed = OpenTest(test, found.train.source->description());
+    if (!guessed.ok()) return AsGuess(guessed.status());
+    found.test = *std::move(guessed);
+    return found;
+  }
+
+  // Entries that make one split: its parts, its classes, or a folder with either.
+  absl::StatusOr<Found> OpenContents(const Entries& entries) const {
+    const Entries folders = Where(entries, [](const Entry& entry) { return entry.folder; });
+    if (folders.empty()) return FoundIn(OpenFiles(entries, options));
+
+    for (const Entry& folder : folders) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
+      if (!is_class) continue;
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenImageFolder(folders, training));
+      return Found{.train = {std::move(images)}};
+    }
+    if (entries.size() == 1) return Open(entries);
+
+    const std::string parent = storage::Parent(folders.front().uri);
+    if (absl::StrContains(folders.front().name(), '=')) {
+      return storage::BadFile(
+          parent,
+          "is partitioned by a column, which its files then lack; write it without partitionBy");
+    }
+    const std::string second = entries[entries.front().uri == folders.front().uri ? 1 : 0].name();
+    return storage::BadFile(
+        parent, absl::StrCat("holds more than one thing, such as ", folders.front().name(), " and ",
+                             second, "; name the file or folder to read"));
+  }
+};
+
+absl::Status NoSamples(const Entry& entry) {
+  if (!entry.folder) return storage::BadFile(entry.uri, "is empty; give a file with samples");
+  return absl::NotFoundError(
+      storage::BadFile(
+          entry.uri,
+          "has no samples; give a folder of IDX files such as train-images-idx3-ubyte, of CSV, "
+          "TFRecord, NumPy or Parquet files, or of images by class, or run `podring data fetch "
+          "fashion-mnist`")
+          .message());
+}
+
+absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {
+  for (const std::string& name : TestNamesFor(storage::Name(uri))) {
+    absl::StatusOr<Entry> sibling = storage::Stat(storage::Join(storage::Parent(uri), name));
+    if (sibling.ok()) return *std::move(sibling);
+    // S3 denies, and does not say that a key is absent, to those who may not list it.
+    const absl::Status& error = sibling.status();
+    if (!absl::IsNotFound(error) && !absl::IsPermissionDenied(error)) return error;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
+                                  bool want_test) {
+  ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
+  const Search search = {.options = options, .want_test = want_test};
+  ABSL_ASSIGN_OR_RETURN(Found found, search.Open({entry}));
+  if (found.train.source == nullptr) return NoSamples(entry);
+  if (!want_test) found.test = {};
+  if (!want_test || found.test.source != nullptr) return found;
+
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Entry> sibling, TestSplitBeside(uri));
+  if (!sibling) return found;
+  absl::StatusOr<FoundSplit> guessed =
+      search.OpenTest({*sibling}, found.train.source->description());
+  if (!guessed.ok()) return AsGuess(guessed.status());
+  found.test = *std::move(guessed);
+  return found;
+}
+
+absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
+                                         const Description& training) {
+  ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
+  ABSL_ASSIGN_OR_RETURN(FoundSplit test, Search{.options = options}.OpenTest({entry}, training));
+  if (test.source == nullptr) return NoSamples(entry);
+  return test;
+}
+
+}  // namespace podring

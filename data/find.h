@@ -1,0 +1,34 @@
+// From a URI to the files of each split, by the layouts that people and their tools leave.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "data/formats/source.h"
+#include "proto/data.pb.h"
+
+namespace podring {
+
+struct FoundSplit {
+  std::unique_ptr<Source> source;  // Null if there is no such split.
+  std::optional<proto::Manifest> manifest;
+};
+
+struct Found {
+  FoundSplit train;
+  FoundSplit test;
+};
+
+// The training split at `uri`. With `want_test`, also a test split within it, or beside it if its
+// name has the word "train".
+absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
+                                  bool want_test);
+
+// The test split at `uri`, or all of it if it is not divided.
+absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
+                                         const Description& training);
+
+}  // namespace podring

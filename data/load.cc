@@ -1,0 +1,241 @@
+#include "data/load.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+#include <crc32c/crc32c.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "common/parallel.h"
+#include "data/labels.h"
+#include "data/sampler.h"
+#include "data/storage/uri.h"
+
+namespace podring {
+namespace {
+
+constexpr int64_t kBytesBesideASample = sizeof(Sample) + sizeof(int32_t);
+constexpr int64_t kLabelsAtOnce = 1 << 20;
+
+// A split on its way in.
+struct Intake {
+  const Reader* reader = nullptr;
+  ValueType type = ValueType::kByte;  // The narrowest that is not yet ruled out.
+  bool streamed = false;
+  std::vector<Samples> runs;
+
+  const Description& description() const { return reader->description(); }
+
+  int64_t BytesAs(ValueType as) const {
+    return description().samples.value_or(0) *
+           (reader->shape().size() * SizeOf(as) + kBytesBesideASample);
+  }
+};
+
+class Loader {
+ public:
+  Loader(const Dataset& dataset, const LoadOptions& options) : options_(options) {
+    for (const Reader& reader : dataset.splits) intakes_.push_back({.reader = &reader});
+    data_.shape = dataset.shape();
+    data_.notes = dataset.notes;
+  }
+
+  absl::StatusOr<LoadedData> Load() && {
+    ABSL_RETURN_IF_ERROR(ChooseWhatToStream());
+    // The training split comes last, so that a fault elsewhere is reported without waiting for it.
+    for (Intake& intake : std::views::reverse(intakes_)) {
+      if (!intake.streamed) {
+        ABSL_RETURN_IF_ERROR(Hold(intake));
+      }
+      if (intake.type == ValueType::kFloat) data_.type = ValueType::kFloat;
+    }
+    ABSL_RETURN_IF_ERROR(WidenIfFloats());
+    ABSL_RETURN_IF_ERROR(CheckLabels());
+    data_.held_bytes = held_bytes_;
+    if (std::ranges::none_of(intakes_, &Intake::streamed)) data_.crc32c = Checksum();
+    data_.train = MakeSplit(intakes_.front());
+    data_.test = intakes_.size() > 1 ? MakeSplit(intakes_.back()) : HeldSplit({});
+    return std::move(data_);
+  }
+
+ private:
+  int64_t ClaimedBytes(ValueType type) const {
+    int64_t bytes = 0;
+    for (const Intake& intake : intakes_) bytes += intake.BytesAs(type);
+    return bytes;
+  }
+
+  absl::Status ChooseWhatToStream() {
+    // Blocks stream well, so they leave half of the memory to the model. Single samples do not.
+    const int64_t most =
+        std::max(options_.max_bytes / 2, std::min(options_.max_bytes, kMaxFullShuffleBytes));
+    if (ClaimedBytes(ValueType::kFloat) <= most) return absl::OkStatus();
+
+    ValueType type = ValueType::kByte;
+    for (Intake& intake : intakes_) {
+      if (intake.reader->table() != nullptr) {
+        ABSL_RETURN_IF_ERROR(FindType(intake));
+      }
+      type = std::max(type, intake.type);
+    }
+    if (ClaimedBytes(type) <= most) return absl::OkStatus();
+    int64_t unstreamed = 0;
+    for (Intake& intake : intakes_) {
+      intake.streamed = intake.reader->table() != nullptr;
+      if (!intake.streamed) unstreamed += intake.BytesAs(type);
+      if (unstreamed > options_.max_bytes) return TooLarge(intake);
+    }
+    return absl::OkStatus();
+  }
+
+  // Real floats give themselves away at once. Only bytes stored as wider numbers take a whole pass.
+  absl::Status FindType(Intake& intake) const {
+    if (intake.description().type == ValueType::kByte) return absl::OkStatus();
+    std::atomic<bool> floats = false;
+    ABSL_RETURN_IF_ERROR(ParallelFor(intake.reader->pieces(), options_.threads, [&](int64_t piece) {
+      if (floats) return absl::OkStatus();
+      return intake.reader->Scan(piece, [&](const Samples& run) {
+        if (run.type == ValueType::kFloat) floats = true;
+        return absl::OkStatus();
+      });
+    }));
+    if (floats) intake.type = ValueType::kFloat;
+    return absl::OkStatus();
+  }
+
+  absl::Status Hold(Intake& intake) {
+    std::vector<std::vector<Samples>> pieces(intake.reader->pieces());
+    // More threads keep the cores busy while a server answers.
+    const int threads = options_.threads + (storage::IsRemote(intake.description().uri) ? 3 : 0);
+    ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
+      return intake.reader->Scan(piece, [&](Samples run) {
+        run.values.shrink_to_fit();
+        const int64_t bytes = std::ssize(run.values) + run.size() * kBytesBesideASample;
+        pieces[piece].push_back(std::move(run));
+        return Take(bytes, intake);
+      });
+    }));
+    for (std::vector<Samples>& runs : pieces)
+      std::ranges::move(runs, std::back_inserter(intake.runs));
+    for (const Samples& run : intake.runs) intake.type = std::max(intake.type, run.type);
+    return absl::OkStatus();
+  }
+
+  absl::Status WidenIfFloats() {
+    if (data_.type == ValueType::kByte) return absl::OkStatus();
+    data_.notes.emplace_back(
+        "the values are not all bytes, so they are used as they are, unscaled");
+    for (Intake& intake : intakes_) {
+      for (Samples& run : intake.runs) {
+        const int64_t before = std::ssize(run.values);
+        run.Widen();
+        ABSL_RETURN_IF_ERROR(Take(std::ssize(run.values) - before, intake));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(int64_t bytes, const Intake& intake) {
+    return (held_bytes_ += bytes) <= options_.max_bytes ? absl::OkStatus() : TooLarge(intake);
+  }
+
+  absl::Status TooLarge(const Intake& intake) const {
+    const Description& of = intake.description();
+    return storage::BadFile(
+        of.uri,
+        absl::StrFormat(
+            "does not fit in the %d MiB that an executor has for it, and this %s cannot be read in "
+            "blocks; "
+            "raise --executor-memory, or convert it with `podring data prepare --format packed`",
+            options_.max_bytes >> 20, of.format));
+  }
+
+  static absl::StatusOr<LabelCounts> CountLabels(const Intake& intake) {
+    LabelCounts counts;
+    for (const Samples& run : intake.runs) counts.Add(run.labels);
+    if (!intake.streamed) return counts;
+
+    const Table& table = *intake.reader->table();
+    // Its reader vouches for the labels, and finding them would take a pass over everything.
+    if (const std::optional<int> classes = table.description().classes;
+        classes && table.size() > 0) {
+      counts.Add(*classes - 1, table.size());
+      return counts;
+    }
+    for (int64_t first = 0; first < table.size(); first += kLabelsAtOnce) {
+      ABSL_ASSIGN_OR_RETURN(
+          const std::vector<int32_t> labels,
+          table.ReadLabels({.begin = first, .end = std::min(first + kLabelsAtOnce, table.size())}));
+      counts.Add(labels);
+    }
+    return counts;
+  }
+
+  absl::Status CheckLabels() {
+    ABSL_ASSIGN_OR_RETURN(const LabelCounts train, CountLabels(intakes_.front()));
+    LabelCounts test;
+    if (intakes_.size() > 1) {
+      ABSL_ASSIGN_OR_RETURN(test, CountLabels(intakes_.back()));
+    }
+    ABSL_ASSIGN_OR_RETURN(data_.classes, ClassesOf(intakes_.front().description(), train,
+                                                   intakes_.back().description(), test));
+    return absl::OkStatus();
+  }
+
+  // The same however the samples are cut into runs.
+  uint32_t Checksum() const {
+    uint32_t values = 0;
+    uint32_t labels = 0;
+    for (const Intake& intake : intakes_) {
+      for (const Samples& run : intake.runs) {
+        values = crc32c::Extend(values, run.values.data(), run.values.size());
+        labels = crc32c::Extend(labels, reinterpret_cast<const uint8_t*>(run.labels.data()),
+                                run.labels.size() * sizeof(int32_t));
+      }
+    }
+    return values ^ labels;
+  }
+
+  std::unique_ptr<Split> MakeSplit(Intake& intake) const {
+    return intake.streamed ? StreamedSplit(*intake.reader, data_.type)
+                           : HeldSplit(std::move(intake.runs));
+  }
+
+  LoadOptions options_;
+  std::vector<Intake> intakes_;
+  std::atomic<int64_t> held_bytes_ = 0;
+  LoadedData data_;
+};
+
+}  // namespace
+
+absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, options).Load());
+  if (!data.train->held()) {
+    data.notes.emplace_back(ShufflesInBlocks(data.train->size(), data.sample_bytes())
+                                ? "the dataset is too large to hold, so it is streamed"
+                                : "the dataset is streamed a sample at a time, which is slow; "
+                                  "raise --executor-memory to hold it");
+  }
+  if (spec.validation_split() == 0) return data;
+
+  const int64_t samples = data.train->size();
+  const int64_t count = std::llround(spec.validation_split() * samples);
+  if (count == 0 || count == samples) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--validation-split %g of %d samples leaves none to %s on; change it",
+                        spec.validation_split(), samples, count == 0 ? "test" : "train"));
+  }
+  DividedSplit divided = HoldOut(std::move(data.train), count);
+  data.train = std::move(divided.kept);
+  data.test = std::move(divided.held_out);
+  return data;
+}
+
+}  // namespace podring

@@ -1,0 +1,125 @@
+#include "data/prepare/publish.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/parallel.h"
+#include "data/manifest.h"
+#include "data/prepare/layout.h"
+
+namespace podring {
+namespace {
+
+using storage::Entry;
+
+constexpr int kMovesAtOnce = 8;
+
+absl::StatusOr<std::vector<Entry>> ListIfAny(const std::string& folder) {
+  absl::StatusOr<std::vector<Entry>> listing = storage::List(folder);
+  if (absl::IsNotFound(listing.status())) return std::vector<Entry>();
+  return listing;
+}
+
+// One split in one format.
+struct Transfer {
+  std::vector<Entry> parts;  // Staged.
+  std::string folder;
+};
+
+absl::Status Replace(const Transfer& transfer, const proto::Manifest& manifest) {
+  // With a manifest and no marker, podring refuses the folder.
+  ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(transfer.folder, kSuccessName)));
+  ABSL_RETURN_IF_ERROR(WriteManifest(transfer.folder, manifest));
+  ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(transfer.parts), kMovesAtOnce, [&](int64_t index) {
+    const Entry& part = transfer.parts[index];
+    return storage::Move(part.uri, storage::Join(transfer.folder, part.name()));
+  }));
+
+  std::set<std::string> current = {std::string(kManifestName)};
+  for (const Entry& part : transfer.parts) current.insert(part.name());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, storage::List(transfer.folder));
+  for (const Entry& entry : listing) {
+    if (!current.contains(entry.name())) {
+      ABSL_RETURN_IF_ERROR(storage::Remove(entry.uri));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ClaimDestination(const proto::Destination& destination) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(destination));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, ListIfAny(destination.uri()));
+  for (const Entry& entry : listing) {
+    if (destination.overwrite() ||
+        std::ranges::count(formats, entry.name(), &OutputFormat::folder) == 0)
+      continue;
+    return absl::AlreadyExistsError(
+        storage::BadFile(entry.uri,
+                         "exists; pass --overwrite to replace it, or choose another --output")
+            .message());
+  }
+
+  proto::Destination any_run = destination;
+  any_run.clear_run_id();
+  const std::string staging_prefix = storage::Name(StagingRoot(any_run));
+  for (const Entry& entry : listing) {
+    if (entry.name().starts_with(staging_prefix)) {
+      ABSL_RETURN_IF_ERROR(storage::Remove(entry.uri));
+    }
+  }
+  ABSL_RETURN_IF_ERROR(storage::WriteFile(storage::Join(StagingRoot(destination), "trial"), ""));
+  return storage::Remove(StagingRoot(destination));
+}
+
+absl::Status Publish(const proto::Preparation& plan) {
+  const proto::Destination& destination = plan.destination();
+  const std::string staging = StagingRoot(destination);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(destination));
+  const int splits = plan.survey().splits_size();
+
+  std::vector<Transfer> transfers;
+  for (const OutputFormat& format : formats) {
+    for (int split = 0; split < splits; ++split) {
+      Transfer& transfer =
+          transfers.emplace_back(Transfer{.folder = format.SplitFolder(destination.uri(), split)});
+      // By name, as NFS may answer a listing from a cache that is older than the parts.
+      transfer.parts.resize(destination.partitions());
+      ABSL_RETURN_IF_ERROR(
+          ParallelFor(destination.partitions(), kMovesAtOnce, [&](int64_t partition) {
+            absl::StatusOr<Entry> part = storage::Stat(format.Part(staging, split, partition));
+            if (part.ok()) transfer.parts[partition] = *part;
+            if (!absl::IsNotFound(part.status())) return part.status();
+            return storage::BadFile(destination.uri(),
+                                    "lacks a part that was just written; give all executors the "
+                                    "same volume there, and run one `data prepare` at a time");
+          }));
+    }
+  }
+
+  proto::Manifest manifest;
+  *manifest.mutable_shape() = plan.survey().shape();
+  manifest.set_parts(destination.partitions());
+  *manifest.mutable_class_names() = plan.survey().class_names();
+  const std::string marker = storage::Join(destination.uri(), kSuccessName);
+  ABSL_RETURN_IF_ERROR(storage::Remove(marker));
+  for (const Transfer& transfer : transfers) ABSL_RETURN_IF_ERROR(Replace(transfer, manifest));
+  for (const OutputFormat& format : formats) {
+    if (splits == 1) {
+      ABSL_RETURN_IF_ERROR(storage::Remove(format.SplitFolder(destination.uri(), 1)));
+    }
+  }
+  ABSL_RETURN_IF_ERROR(storage::Remove(staging));
+  for (const Transfer& transfer : transfers) {
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(storage::Join(transfer.folder, kSuccessName), ""));
+  }
+  return storage::WriteFile(marker, "");
+}
+
+}  // namespace podring

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/dataset.h"
+
+namespace podring {
+
+struct Sample {
+  const uint8_t* values = nullptr;
+  int32_t label = 0;
+};
+
+// Samples that were asked for. Reusing it saves allocating.
+struct Fetched {
+  std::vector<Sample> samples;
+  std::vector<uint8_t> values;   // What they point to, unless their split is held in memory.
+  std::vector<int64_t> indices;  // Scratch.
+};
+
+// Samples by their index, all of one type. Any number of threads may fetch at once.
+class Split {
+ public:
+  virtual ~Split() = default;
+
+  virtual int64_t size() const = 0;
+  virtual bool held() const = 0;  // In memory, so that fetching is only pointing.
+
+  // Gives `into` the samples, in the order of `indices`.
+  virtual absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const = 0;
+};
+
+// The runs are all of one type.
+std::unique_ptr<Split> HeldSplit(std::vector<Samples> runs);
+
+// Reads only what is fetched, each run of neighbours at once. The reader has a table.
+std::unique_ptr<Split> StreamedSplit(Reader reader, ValueType type);
+
+struct DividedSplit {
+  std::unique_ptr<Split> kept;
+  std::unique_ptr<Split> held_out;
+};
+
+// Holds out one sample, drawn at random, from each of `count` equal stretches. That is fair to a
+// split that is sorted by class, and is the same for every seed, so that runs can be compared.
+DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count);
+
+}  // namespace podring

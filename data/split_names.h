@@ -1,0 +1,24 @@
+// What a file's or folder's name says of its part in a dataset.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace podring {
+
+enum class SplitRole : uint8_t { kNone, kTrain, kTest, kValidation };
+
+// Goes by whole words in any case: "mnist_Train.csv" is for training, and "strains.csv" is not.
+SplitRole RoleOf(std::string_view name);
+
+// What the test split beside a training split of this name may be called, the likeliest first.
+std::vector<std::string> TestNamesFor(std::string_view name);
+
+// Whether it is hidden, a marker, or the kind of note that comes with a dataset.
+bool IsAside(std::string_view name);
+
+bool IsImageName(std::string_view name);
+
+}  // namespace podring

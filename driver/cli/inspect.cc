@@ -1,0 +1,135 @@
+#include "driver/cli/inspect.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "data/contact_sheet.h"
+#include "data/dataset.h"
+#include "data/statistics.h"
+#include "data/storage/storage.h"
+#include "driver/job_spec.h"
+
+namespace podring {
+namespace {
+
+constexpr int kMostThreads = 8;
+constexpr int kMostListedClasses = 100;
+
+// A table with a column for each split.
+class Report {
+ public:
+  explicit Report(const std::vector<Statistics>& splits) : splits_(splits) {}
+
+  void Add(const std::string& title, const std::function<std::string(const Statistics&)>& cell) {
+    std::vector<std::string>& row = rows_.emplace_back(1, title);
+    for (const Statistics& split : splits_)
+      row.push_back(split.labels.samples() > 0 ? cell(split) : "-");
+  }
+
+  void AddMoment(const std::string& title, double (*of)(const Moments&), double unit) {
+    Add(title, [&](const Statistics& split) {
+      return absl::StrJoin(split.channels, " ", [&](std::string* out, const Moments& channel) {
+        absl::StrAppendFormat(out, "%.6g", of(channel) / unit);
+      });
+    });
+  }
+
+  void Print() const {
+    std::vector<int> widths(splits_.size() + 1);
+    for (const std::vector<std::string>& row : rows_) {
+      for (size_t i = 0; i < widths.size(); ++i)
+        widths[i] = std::max<int>(widths[i], std::ssize(row[i]));
+    }
+    for (const std::vector<std::string>& row : rows_) {
+      absl::PrintF("%-*s", widths[0], row[0]);
+      for (size_t i = 1; i < widths.size(); ++i) absl::PrintF("  %*s", widths[i], row[i]);
+      absl::PrintF("\n");
+    }
+  }
+
+ private:
+  const std::vector<Statistics>& splits_;
+  std::vector<std::vector<std::string>> rows_ = {{"", "train", "test"}};
+};
+
+void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int classes) {
+  const bool bytes = std::ranges::max(splits, {}, &Statistics::type).type == ValueType::kByte;
+  absl::PrintF("format   %s\nshape    %v\nvalues   %s\nclasses  %d\n\n",
+               dataset.train().description().format, dataset.shape(), bytes ? "bytes" : "floats",
+               classes);
+
+  Report report(splits);
+  report.Add("samples",
+             [](const Statistics& split) { return absl::StrCat(split.labels.samples()); });
+  const auto mean = [](const Moments& of) { return of.mean; };
+  const auto deviation = [](const Moments& of) { return of.deviation(); };
+  report.AddMoment("least", [](const Moments& of) -> double { return of.least; }, 1);
+  report.AddMoment("most", [](const Moments& of) -> double { return of.most; }, 1);
+  report.AddMoment("mean", mean, 1);
+  report.AddMoment("deviation", deviation, 1);
+  if (bytes) {  // As torchvision's Normalize takes them.
+    report.AddMoment("mean / 255", mean, 255);
+    report.AddMoment("deviation / 255", deviation, 255);
+  }
+  for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
+    std::string title = absl::StrCat("class ", label);
+    if (label < std::ssize(dataset.class_names))
+      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names[label]));
+    report.Add(title, [label](const Statistics& split) {
+      const std::vector<int64_t>& counts = split.labels.counts();
+      const int64_t count = label < std::ssize(counts) ? counts[label] : 0;
+      return absl::StrFormat("%d %5.1f%%", count, 100.0 * count / split.labels.samples());
+    });
+  }
+  report.Print();
+  if (classes > kMostListedClasses) {
+    const auto [least, most] = std::ranges::minmax(splits.front().labels.counts());
+    absl::PrintF("and %d more classes; each has %d to %d training samples\n",
+                 classes - kMostListedClasses, least, most);
+  }
+}
+
+absl::Status Run(const InspectCommand& command) {
+  ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
+                        MakeDataSpec("--data", command.data, command.reading));
+  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  const bool drawing = !command.contact_sheet.empty();
+  if (drawing && dataset.shape().plane() == 1) {
+    return storage::BadFile(
+        command.data,
+        "has flat rows, which make no contact sheet; pass --shape if they are images");
+  }
+
+  const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, kMostThreads);
+  std::vector<Statistics> splits;
+  for (const Reader& reader : dataset.splits) {
+    ABSL_ASSIGN_OR_RETURN(Statistics statistics,
+                          Measure(reader, threads, drawing && splits.empty()));
+    splits.push_back(std::move(statistics));
+  }
+  ABSL_ASSIGN_OR_RETURN(const int classes,
+                        ClassesOf(dataset.train().description(), splits.front().labels,
+                                  dataset.splits.back().description(), splits.back().labels));
+  for (const std::string& note : dataset.notes) spdlog::info("{}", note);
+  Print(dataset, splits, classes);
+  if (!drawing) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::string png, ContactSheet(splits.front(), dataset.shape()));
+  return storage::WriteFile(command.contact_sheet, png);
+}
+
+}  // namespace
+
+ExitCode Inspect(const InspectCommand& command) {
+  const absl::Status status = Run(command);
+  return status.ok() ? kSucceeded : RefuseOrFail(status);
+}
+
+}  // namespace podring

@@ -1,0 +1,134 @@
+"""Finding a dataset's splits and shape, whatever its format, and describing it."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.e2e.datasets import inspected, random_samples, read_csv_parts, write_csv, write_npy
+from tests.e2e.results import assert_refused, summary, weights_hash
+
+
+@pytest.mark.parametrize(
+    ("files", "uri", "samples"),
+    [
+        ({"a.csv": 8}, "a.csv", ["8"]),
+        ({"d/part-00000": 8, "d/part-00001": 0, "d/part-00002": 4}, "d", ["12"]),
+        ({"d/train/part-0": 8, "d/test/part-0": 4}, "d", ["8", "4"]),
+        ({"d/train/part-0": 8, "d/test/part-0": 4}, "d/train/", ["8", "4"]),
+        ({"d/csv/train/part-0": 8, "d/csv/val/part-0": 4}, "d", ["8", "4"]),
+        ({"d/m_Train.csv": 8, "d/m_Test.csv": 4, "d/m_val.csv": 5}, "d", ["8", "4"]),
+        ({"m_Train.csv": 8, "m_Test.csv": 4}, "m_Train.csv", ["8", "4"]),
+        ({"d/train-0.csv": 8, "d/train-1.csv": 8, "d/test-0.csv": 4}, "d", ["16", "4"]),
+        ({"d/strains.csv": 8, "d/contest.csv": 4}, "d", ["12"]),
+        ({"d/test.csv": 4}, "d", ["4"]),
+    ],
+)
+def test_splits_are_found_by_name(podring, tmp_path, files, uri, samples):
+    for name, count in files.items():
+        path = write_csv(tmp_path / name, *random_samples(max(count, 1)))
+        if count == 0:
+            path.write_text("")
+        for aside in ("_SUCCESS", ".part-0.crc", "README.md"):
+            (path.parent / aside).write_text("not data")
+    assert inspected(podring("data", "inspect", uri))["samples"] == samples
+
+
+def test_a_class_may_be_called_train(podring, tmp_path):
+    for name in ("bus", "train"):
+        (tmp_path / "d" / name).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / "d" / name / "0.png")
+    assert inspected(podring("data", "inspect", "d"))["class 1 train"] == ["1", "50.0%"]
+
+
+@pytest.mark.parametrize(
+    ("files", "causes"),
+    [
+        (["d/csv/train/part-0", "d/tfr/train/part-0"], ["csv and tfr", "name the"]),
+        (["d/label=0/part-0", "d/label=1/part-0"], ["partitionBy"]),
+        (["d/part-0", "d/_temporary/0/part-1"], ["_SUCCESS"]),
+        (["d/_SUCCESS"], ["no samples"]),
+    ],
+)
+def test_an_unclear_folder_is_refused(podring, tmp_path, files, causes):
+    for name in files:
+        write_csv(tmp_path / name, *random_samples(4))
+    assert_refused(podring("data", "inspect", "d"), *causes)
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        (b"\x89PNG\r\n", "image"),
+        (b"PK\3\4xl/", "zip"),
+        (b"\x80\x04", "pickle"),
+        (b"a\0b", "format"),
+    ],
+)
+def test_a_file_of_another_kind_is_named(podring, tmp_path, head, cause):
+    (tmp_path / "data").write_bytes(head + b"other bytes")
+    assert_refused(podring("data", "inspect", "data"), cause)
+
+
+def test_a_test_split_by_flag_or_by_fraction(podring, train, tmp_path):
+    data = write_csv(tmp_path / "train.csv", *random_samples(40))
+    other = write_csv(tmp_path / "other.csv", *random_samples(7))
+    (tmp_path / "test.csv").write_text("1,2,3\n")
+    assert_refused(podring("train", "--data", data), "test.csv")
+
+    counts = {("--test-data", other): (40, 7), ("--validation-split", 0.25): (30, 10)}
+    for flags, expected in counts.items():
+        figures = summary(train("--data", data, "--model", "mlp", *flags))
+        assert (figures["train_samples"], figures["test_samples"]) == expected
+    for flags in ([1], ["nan"], [0.001], [0.5, "--test-data", other]):
+        refusal = podring("train", "--data", data, "--validation-split", *flags)
+        assert_refused(refusal, "--validation-split")
+
+
+@pytest.mark.parametrize(
+    ("axes", "flat", "flags"),
+    [
+        ((0, 1, 2, 3), False, []),
+        ((0, 2, 3, 1), False, []),
+        ((0, 2, 3, 1), False, ["--shape", "3x5x6"]),
+        ((0, 1, 2, 3), True, ["--shape", "3x5x6"]),
+        ((0, 2, 3, 1), True, ["--shape", "5,6,3"]),
+    ],
+)
+def test_channels_come_first_however_they_are_stored(podring, tmp_path, axes, flat, flags):
+    images, labels = random_samples(8, (3, 5, 6))
+    stored = np.ascontiguousarray(images.transpose(axes))
+    write_npy(tmp_path / "d", stored.reshape(8, -1) if flat else stored, labels)
+    result = podring("data", "prepare", "--input", "d", "--output", "out", *flags)
+    assert result.returncode == 0, result.stderr
+    rows = np.concatenate(read_csv_parts(tmp_path / "out/csv/train"))
+    assert np.array_equal(rows[:, 1:], images.reshape(8, -1))
+    assert inspected(podring("data", "inspect", "out/csv"))["shape"] == ["3x5x6"]
+
+
+def test_a_shape_is_asked_for_where_it_is_unclear(podring, tmp_path):
+    write_npy(tmp_path / "d", *random_samples(4, (6, 7, 8)))
+    assert_refused(podring("data", "inspect", "d"), "6x7x8", "--shape")
+    assert_refused(podring("data", "inspect", "d", "--shape", "28x28"), "336", "784")
+    assert_refused(podring("data", "inspect", "d", "--shape", "6x-7x8"), "--shape")
+    assert inspected(podring("data", "inspect", "d", "--shape", "8x6x7"))["shape"] == ["8x6x7"]
+
+
+def test_bytes_are_scaled_however_they_are_stored_and_floats_are_not(train, tmp_path):
+    values, labels = random_samples(32)
+    scaled = (values.astype(np.float32) / 255 - 0.5) / 0.5
+    arrays = [values, values.astype(np.int64), values.astype(np.float64), scaled]
+    folders = [write_npy(tmp_path / str(i), array, labels) for i, array in enumerate(arrays)]
+    assert len({weights_hash(train("--data", data, "--model", "mlp")) for data in folders}) == 1
+
+
+def test_inspect_agrees_with_numpy_and_draws_the_first_of_each_class(podring, tmp_path):
+    images, labels = random_samples(50, (3, 5, 6), classes=3)
+    write_npy(tmp_path / "d", images, labels)
+    figures = inspected(podring("data", "inspect", "d", "--contact-sheet", "sheet.png"))
+    for title, of in (("mean", np.mean), ("deviation", np.std)):
+        assert np.allclose(np.array(figures[title], float), of(images, (0, 2, 3)), rtol=1e-5)
+    assert figures["class 2"] == ["16", "32.0%"]
+
+    sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
+    top, left = 2 + 1 * (5 + 2), 2 + 3 * (6 + 2)
+    assert np.array_equal(sheet[top : top + 5, left : left + 6], images[10].transpose(1, 2, 0))

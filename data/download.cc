@@ -17,7 +17,7 @@
 #include <system_error>
 #include <utility>
 
-#include "data/files.h"
+#include "data/storage/storage.h"
 
 namespace podring {
 namespace {
@@ -117,7 +117,7 @@ absl::StatusOr<std::string> Get(const std::string& url, const DownloadLimits& li
 
 absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
                           const std::filesystem::path& path, const DownloadLimits& limits) {
-  const absl::StatusOr<std::string> present = ReadFile(path, limits.max_bytes);
+  const absl::StatusOr<std::string> present = storage::ReadFile(path.native(), limits.max_bytes);
   if (present.ok() && Verify(*present, file, limits).ok()) return absl::OkStatus();
   spdlog::info("downloading {}", WithoutCredentials(url));
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(url, limits));
@@ -127,7 +127,7 @@ absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
                                             "; try again or use another mirror"));
   }
   ABSL_RETURN_IF_ERROR(verified);
-  return WriteFileAtomically(path, bytes);
+  return storage::WriteFile(path.native(), bytes);
 }
 
 }  // namespace
@@ -141,8 +141,9 @@ absl::Status DownloadFiles(std::string_view base_url, std::span<const RemoteFile
   std::error_code error;
   std::filesystem::create_directories(output, error);
   if (error) {
-    return BadFile(output, absl::StrCat("cannot be made a folder (", error.message(),
-                                        "); choose another place"));
+    return storage::BadFile(
+        output.native(),
+        absl::StrCat("cannot be made a folder (", error.message(), "); choose another place"));
   }
   for (const RemoteFile& file : files) {
     const std::string url = absl::StrCat(base_url, base_url.ends_with('/') ? "" : "/", file.name);

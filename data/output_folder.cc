@@ -6,107 +6,83 @@
 #include <absl/strings/str_cat.h>
 
 #include <array>
-#include <cerrno>
-#include <cstdlib>
-#include <filesystem>
-#include <system_error>
 
-#include "data/files.h"
+#include "data/storage/storage.h"
 
 namespace podring {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Entry {
+struct OutputFile {
   std::string_view name;
   std::string OutputFiles::* contents;
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
-constexpr std::array<Entry, 3> kEntries = {{
+constexpr std::array<OutputFile, 3> kFiles = {{
     {.name = "model.safetensors", .contents = &OutputFiles::model},
     {.name = "metrics.jsonl", .contents = &OutputFiles::metrics},
     {.name = "summary.json", .contents = &OutputFiles::summary},
 }};
 
-absl::Status Unwritable(const fs::path& path, const std::error_code& error) {
-  return absl::InvalidArgumentError(absl::StrCat("cannot write to ", path.string(), ": ",
-                                                 error.message(), "; choose another --output"));
-}
-
-absl::Status Occupied(const fs::path& path) {
+absl::Status Occupied(std::string_view uri) {
   return absl::AlreadyExistsError(
-      absl::StrCat(path.string(), " already exists; pass --overwrite or choose another --output"));
+      absl::StrCat(uri, " already exists; pass --overwrite or choose another --output"));
 }
 
-absl::StatusOr<fs::path> FolderPath(std::string_view uri) {
-  if (uri.empty()) return absl::InvalidArgumentError("--output is missing; name a folder");
-  return LocalPath(uri);
+// Names the flag. A place that is missing or forbidden is a mistake in it.
+absl::Status AboutOutput(const absl::Status& status) {
+  if (status.ok() || absl::IsAlreadyExists(status)) return status;
+  const bool mistake = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+  return {mistake ? absl::StatusCode::kInvalidArgument : status.code(),
+          absl::StrCat("cannot write to --output: ", status.message())};
 }
 
-absl::Status CheckEntries(const fs::path& folder, bool overwrite) {
-  for (const Entry& entry : kEntries) {
-    const fs::path path = folder / entry.name;
-    std::error_code ignored;
-    const fs::file_status status = fs::symlink_status(path, ignored);
-    if (fs::is_directory(status)) {
-      return Unwritable(path, std::make_error_code(std::errc::is_a_directory));
-    }
-    if (fs::exists(status) && !overwrite) return Occupied(path);
+absl::Status CheckFiles(std::string_view folder, bool overwrite) {
+  for (const OutputFile& file : kFiles) {
+    const absl::StatusOr<storage::Entry> old = storage::Stat(storage::Join(folder, file.name));
+    if (absl::IsNotFound(old.status())) continue;
+    ABSL_RETURN_IF_ERROR(old.status());
+    if (old->folder) return storage::BadFile(old->uri, "is a folder; move it away");
+    if (!overwrite) return Occupied(old->uri);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<fs::path> MakeScratchFolder(const fs::path& parent) {
-  std::string name = parent / ".podring-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) return Unwritable(parent, {errno, std::generic_category()});
-  return name;
+absl::Status Check(std::string_view folder, bool overwrite) {
+  ABSL_RETURN_IF_ERROR(storage::CheckWritable(folder));
+  if (overwrite) return CheckFiles(folder, overwrite);
+  const absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(folder);
+  if (absl::IsNotFound(entries.status())) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(entries.status());
+  return entries->empty() ? absl::OkStatus() : Occupied(folder);
 }
 
-// Only an attempt can tell: permission bits know nothing of read-only mounts, quotas or NFS.
-absl::Status CheckWritable(const fs::path& folder) {
-  std::error_code error;
-  fs::path nearest = fs::absolute(folder, error);
-  if (error) return Unwritable(folder, error);
-  while (fs::symlink_status(nearest, error).type() == fs::file_type::not_found) {
-    nearest = nearest.parent_path();
+absl::Status Write(std::string_view folder, bool overwrite, const OutputFiles& files) {
+  ABSL_RETURN_IF_ERROR(CheckFiles(folder, overwrite));
+  // Everything is written before anything is replaced, so a full disk spares the old output.
+  const std::string scratch = storage::Join(folder, storage::TemporaryName());
+  const absl::Cleanup remove_scratch = [&] { storage::Remove(scratch).IgnoreError(); };
+  for (const OutputFile& file : kFiles) {
+    ABSL_RETURN_IF_ERROR(
+        storage::WriteFile(storage::Join(scratch, file.name), files.*file.contents));
   }
-  ABSL_ASSIGN_OR_RETURN(const fs::path scratch, MakeScratchFolder(nearest));
-  fs::remove(scratch, error);
+  for (const OutputFile& file : kFiles) {
+    ABSL_RETURN_IF_ERROR(
+        storage::Move(storage::Join(scratch, file.name), storage::Join(folder, file.name)));
+  }
   return absl::OkStatus();
 }
+
+absl::Status Missing() { return absl::InvalidArgumentError("--output is missing; name a folder"); }
 
 }  // namespace
 
 absl::Status CheckOutputFolder(std::string_view uri, bool overwrite) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path folder, FolderPath(uri));
-  std::error_code ignored;
-  if (!overwrite && fs::is_directory(folder, ignored) && !fs::is_empty(folder, ignored)) {
-    return Occupied(folder);
-  }
-  ABSL_RETURN_IF_ERROR(CheckEntries(folder, overwrite));
-  return CheckWritable(folder);
+  return uri.empty() ? Missing() : AboutOutput(Check(uri, overwrite));
 }
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path folder, FolderPath(uri));
-  ABSL_RETURN_IF_ERROR(CheckEntries(folder, overwrite));
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return Unwritable(folder, error);
-
-  // Everything is written before anything is replaced, so a full disk spares the old output.
-  ABSL_ASSIGN_OR_RETURN(const fs::path scratch, MakeScratchFolder(folder));
-  const absl::Cleanup remove_scratch = [&] { fs::remove_all(scratch, error); };
-  for (const Entry& entry : kEntries) {
-    ABSL_RETURN_IF_ERROR(WriteFileAtomically(scratch / entry.name, files.*entry.contents));
-  }
-  for (const Entry& entry : kEntries) {
-    fs::rename(scratch / entry.name, folder / entry.name, error);
-    if (error) return Unwritable(folder / entry.name, error);
-  }
-  return absl::OkStatus();
+  return uri.empty() ? Missing() : AboutOutput(Write(uri, overwrite, files));
 }
 
 }  // namespace podring

@@ -15,11 +15,13 @@ class Backend {
   // With one request, or one after another.
   virtual absl::Status ReadAt(const Entry& file, int64_t offset, std::span<uint8_t> into) = 0;
   virtual absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri) = 0;
-  virtual absl::Status Move(std::string_view from, std::string_view to) = 0;
+  virtual absl::Status Move(const Entry& from, std::string_view to) = 0;
   virtual absl::Status Remove(std::string_view uri) = 0;
 };
 
 // Each is set up at its first use and never destroyed, as threads may still be reading at exit.
 Backend& LocalBackend();
+Backend& NfsBackend();
+Backend& S3Backend();
 
 }  // namespace podring::storage

@@ -155,11 +155,10 @@ class Local : public Backend {
         if (item == nullptr) return errno;
         const std::string_view name = item->d_name;
         if (name == "." || name == "..") continue;
-        absl::StatusOr<Entry> entry = StatAt(dirfd(stream), item->d_name, Join(folder, name));
-        if (entry.ok()) {
-          entries->push_back(*std::move(entry));
-        } else if (!name.starts_with('.') && !absl::IsNotFound(entry.status())) {
-          entries = entry.status();
+        const absl::Status added =
+            AddToListing(name, StatAt(dirfd(stream), item->d_name, Join(folder, name)), *entries);
+        if (!added.ok()) {
+          entries = added;
           return 0;
         }
       }
@@ -184,9 +183,9 @@ class Local : public Backend {
     return std::make_unique<LocalWriter>(uri, std::move(temporary), file);
   }
 
-  absl::Status Move(std::string_view from, std::string_view to) override {
+  absl::Status Move(const Entry& from, std::string_view to) override {
     ABSL_RETURN_IF_ERROR(MakeFoldersAbove(to));
-    const int error = RetryIfStale([&] { return Rename(PathOf(from), PathOf(to)); });
+    const int error = RetryIfStale([&] { return Rename(PathOf(from.uri), PathOf(to)); });
     return error == 0 ? absl::OkStatus() : CannotWrite(to, error);
   }
 

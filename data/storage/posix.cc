@@ -78,10 +78,20 @@ absl::StatusOr<Entry> ToEntry(std::string uri, const Attributes& attributes) {
   return Entry{.uri = std::move(uri), .size = attributes.size, .version = attributes.Version()};
 }
 
-std::string TemporaryName() {
+absl::Status AddToListing(std::string_view name, absl::StatusOr<Entry> entry,
+                          std::vector<Entry>& entries) {
+  if (!entry.ok()) {
+    return name.starts_with('.') || absl::IsNotFound(entry.status()) ? absl::OkStatus()
+                                                                     : entry.status();
+  }
+  entries.push_back(*std::move(entry));
+  return absl::OkStatus();
+}
+
+std::string UniqueWord() {
   // Not the process id, which repeats across pods.
   std::random_device random;
-  return absl::StrCat(".podring-", absl::Hex(random()), absl::Hex(random()), ".tmp");
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
 }
 
 }  // namespace podring::storage

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "data/storage/storage.h"
 
@@ -34,7 +35,11 @@ struct Attributes {
 // INVALID_ARGUMENT unless it is a file or a folder.
 absl::StatusOr<Entry> ToEntry(std::string uri, const Attributes& attributes);
 
-// A hidden name that no other writer has.
-std::string TemporaryName();
+// Leaves out what has vanished since the folder was read, and what is both hidden and unusable.
+absl::Status AddToListing(std::string_view name, absl::StatusOr<Entry> entry,
+                          std::vector<Entry>& entries);
+
+// A word that no other process will come up with.
+std::string UniqueWord();
 
 }  // namespace podring::storage

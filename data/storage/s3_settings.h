@@ -8,6 +8,8 @@ inline constexpr const char* kS3Endpoint = "AWS_ENDPOINT_URL";
 inline constexpr const char* kS3Region = "AWS_REGION";
 // "true" or "false". Default: true if there is an endpoint outside amazonaws.com.
 inline constexpr const char* kS3PathStyle = "PODRING_S3_PATH_STYLE";
+// A PEM file of certificate authorities. Default: SSL_CERT_FILE.
+inline constexpr const char* kS3CaBundle = "AWS_CA_BUNDLE";
 
 // Secret.
 inline constexpr const char* kS3AccessKey = "AWS_ACCESS_KEY_ID";

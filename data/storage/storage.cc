@@ -10,6 +10,7 @@
 #include "data/storage/backend.h"
 #include "data/storage/location.h"
 #include "data/storage/posix.h"
+#include "data/storage/s3_settings.h"
 
 namespace podring::storage {
 namespace {
@@ -23,10 +24,27 @@ absl::StatusOr<Backend*> BackendOf(std::string_view uri) {
   if (location.local() && location.path.empty()) {
     return absl::InvalidArgumentError("the path is empty; give a path, s3:// or nfs://");
   }
+  if (location.s3() && location.server.find_first_of(":@") != std::string_view::npos) {
+    // Not quoted, as it may hold keys.
+    return absl::InvalidArgumentError(
+        absl::StrCat("an S3 URI has a port or keys in place of its bucket; give s3://BUCKET/KEY, "
+                     "and set ",
+                     kS3Endpoint, ", ", kS3AccessKey, " and ", kS3SecretKey));
+  }
+  if (location.s3() && location.server.empty()) {
+    return BadFile(uri, "names no bucket; give s3://BUCKET/KEY");
+  }
   if (uri.find('\0') != std::string_view::npos) return BadFile(uri, "has a NUL; check the path");
   if (location.local()) return &LocalBackend();
+  if (location.s3()) return &S3Backend();
+  if (location.nfs()) return &NfsBackend();
   return BadFile(uri, absl::StrCat(location.scheme,
                                    ":// is not supported; give a path, file://, s3:// or nfs://"));
+}
+
+bool HasName(std::string_view uri) {
+  const std::string name = Name(uri);
+  return !name.empty() && name != "." && name != "..";
 }
 
 absl::Status ReadInParts(Backend& backend, const Entry& file, int64_t offset,
@@ -95,7 +113,7 @@ absl::StatusOr<std::string> ReadFile(std::string_view uri, int64_t max_bytes) {
 
 absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri) {
   ABSL_ASSIGN_OR_RETURN(Backend* const backend, BackendOf(uri));
-  if (Name(uri).empty()) return NotAFile(uri);
+  if (!HasName(uri)) return NotAFile(uri);
   return backend->Create(uri);
 }
 
@@ -105,15 +123,17 @@ absl::Status WriteFile(std::string_view uri, std::string_view contents) {
   return writer->Commit();
 }
 
+std::string TemporaryName() { return absl::StrCat(".podring-", UniqueWord(), ".tmp"); }
+
 absl::Status CheckWritable(std::string_view folder) {
   ABSL_RETURN_IF_ERROR(BackendOf(folder).status());
   // A folder made for the attempt could not be removed safely, as another job may have moved in.
   // An object store makes none, and may grant access to this prefix alone.
   std::string nearest(folder);
-  while (!Location(nearest).s3()) {
+  while (true) {
     const absl::StatusOr<Entry> entry = Stat(nearest);
     if (entry.ok() && !entry->folder) return NotAFolder(nearest);
-    if (entry.ok()) break;
+    if (entry.ok() || (Location(nearest).s3() && !absl::IsInternal(entry.status()))) break;
     if (!absl::IsNotFound(entry.status()) || Parent(nearest) == nearest) return entry.status();
     nearest = Parent(nearest);
   }
@@ -132,12 +152,13 @@ absl::Status Move(std::string_view from, std::string_view to) {
   }
   ABSL_ASSIGN_OR_RETURN(const Entry file, backend->Stat(from));
   if (file.folder) return NotAFile(from);
-  if (Location(from).path == Location(to).path) return absl::OkStatus();
-  return backend->Move(from, to);
+  if (!HasName(to)) return NotAFile(to);
+  return backend->Move(file, to);
 }
 
 absl::Status Remove(std::string_view uri) {
   ABSL_ASSIGN_OR_RETURN(Backend* const backend, BackendOf(uri));
+  if (!HasName(uri)) return BadFile(uri, "will not be removed whole; name a folder in it");
   return backend->Remove(uri);
 }
 

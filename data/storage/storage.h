@@ -67,6 +67,9 @@ absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri);
 
 absl::Status WriteFile(std::string_view uri, std::string_view contents);
 
+// A hidden name that no other writer has, for a file or folder of work in progress.
+std::string TemporaryName();
+
 // Tries to write where the folder is or would be, and leaves nothing behind. Only an attempt can
 // tell: permission bits know nothing of read-only mounts, quotas or a server's rules.
 absl::Status CheckWritable(std::string_view folder);
@@ -74,7 +77,8 @@ absl::Status CheckWritable(std::string_view folder);
 // Moves a file within one file system or bucket, over any file at `to`, making folders if need be.
 absl::Status Move(std::string_view from, std::string_view to);
 
-// Removes a file, or a folder with all in it, following no link. OK if there is none.
+// Removes a file, or a folder with all in it, following no link. OK if there is none. It refuses
+// a whole bucket or file system, and a path that ends in . or ..
 absl::Status Remove(std::string_view uri);
 
 }  // namespace podring::storage

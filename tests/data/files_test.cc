@@ -1,11 +1,7 @@
-// Reading, writing and downloading files.
+// Naming and downloading local files.
 #include "data/files.h"
 
-#include <sys/resource.h>
-#include <sys/stat.h>
-
 #include <array>
-#include <csignal>
 
 #include "data/download.h"
 #include "data/fetch.h"
@@ -16,15 +12,9 @@
 namespace podring {
 namespace {
 
-namespace fs = std::filesystem;
-
-using testing::ElementsAre;
-using testing::HasSubstr;
 using testing::IsEmpty;
-using testing::Not;
 using Code = absl::StatusCode;
 using Responses = std::map<std::string, std::string>;
-using FilesTest = ScratchFolderTest;
 
 TEST(LocalPathTest, TakesPlainPathsAndFileUris) {
   EXPECT_EQ(LocalPath("a/b c").value(), "a/b c");
@@ -33,46 +23,6 @@ TEST(LocalPathTest, TakesPlainPathsAndFileUris) {
   EXPECT_EQ(LocalPath("file://localhost/a").value(), "/a");
   EXPECT_THAT(LocalPath("s3://b/k"), FailsWith(Code::kInvalidArgument, "s3://", "not supported"));
   EXPECT_THAT(LocalPath(""), FailsWith(Code::kInvalidArgument, "path", "empty"));
-}
-
-TEST_F(FilesTest, ReadsUpToALimit) {
-  const std::string contents("a\0b", 3);
-  Write("data", contents);
-  EXPECT_THAT(ReadFile(root_ / "data", 3), IsOkAndHolds(contents));
-  EXPECT_THAT(ReadFile(root_ / "data", 2), FailsWith(Code::kInvalidArgument, "data", "limit"));
-  EXPECT_THAT(ReadFile(root_ / "absent", 3), FailsWith(Code::kNotFound, "absent", "no such file"));
-  EXPECT_THAT(ReadFile(root_, 3), FailsWith(Code::kInvalidArgument, root_, "folder"));
-}
-
-TEST_F(FilesTest, WritingReplacesTheFileAndFollowsTheUmask) {
-  Write("data", "old and longer");
-  const mode_t previous = umask(027);
-  EXPECT_THAT(WriteFileAtomically(root_ / "data", "new"), IsOk());
-  umask(previous);
-  EXPECT_THAT(ReadFile(root_ / "data", 100), IsOkAndHolds("new"));
-  EXPECT_EQ(fs::status(root_ / "data").permissions(), fs::perms{0640});
-  EXPECT_THAT(Names(), ElementsAre("data"));
-}
-
-TEST_F(FilesTest, AFailedRenameLeavesNothing) {
-  fs::create_directory(root_ / "taken");
-  EXPECT_THAT(WriteFileAtomically(root_ / "taken", "x").message(), HasSubstr("taken"));
-  EXPECT_THAT(Names(), ElementsAre("taken"));
-}
-
-TEST_F(FilesTest, AWriteThatRunsOutOfRoomLeavesTheOldFile) {
-  Write("data", "old");
-  rlimit previous{};
-  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &previous), 0);
-  const rlimit tight{.rlim_cur = 4, .rlim_max = previous.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &tight);
-  const absl::Status status = WriteFileAtomically(root_ / "data", "far too long");
-  setrlimit(RLIMIT_FSIZE, &previous);
-  std::signal(SIGXFSZ, handler);
-  EXPECT_THAT(status, Not(IsOk()));
-  EXPECT_THAT(ReadFile(root_ / "data", 100), IsOkAndHolds("old"));
-  EXPECT_THAT(Names(), ElementsAre("data"));
 }
 
 // The sums of "a" and "abc".

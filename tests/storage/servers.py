@@ -95,7 +95,7 @@ class _Server:
 
 
 class Minio(_Server):
-    """Keeps its objects in state/objects. It serves HTTPS if state/certs holds public.crt and
+    """Keeps its objects in `folder`. It serves HTTPS if state/certs holds public.crt and
     private.key. The methods that touch objects need a route to it from this process.
     """
 
@@ -114,6 +114,7 @@ class Minio(_Server):
         super().__init__(state, host, port, enter)
         self._state = state
         self._region = region
+        self.folder = state / "objects"
         scheme = "https" if (state / "certs/public.crt").exists() else "http"
         self.endpoint = f"{scheme}://{self.host}:{self.port}"
 
@@ -125,6 +126,7 @@ class Minio(_Server):
             "AWS_ACCESS_KEY_ID": self.access_key,
             "AWS_SECRET_ACCESS_KEY": self.secret_key,
             "AWS_EC2_METADATA_DISABLED": "true",
+            "no_proxy": self.host,
         }
 
     def client(self) -> pyarrow.fs.S3FileSystem:
@@ -165,7 +167,7 @@ class Minio(_Server):
             "server",
             f"--address={self.host}:{self.port}",
             f"--certs-dir={self._state}/certs",
-            f"{self._state}/objects",
+            str(self.folder),
         ]
 
     def _settings(self) -> Mapping[str, str]:

@@ -1,0 +1,149 @@
+#include "data/storage/s3_service.h"
+
+#include <absl/base/no_destructor.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <aws/core/Aws.h>
+#include <aws/core/auth/AWSCredentialsProviderChain.h>
+#include <aws/core/client/DefaultRetryStrategy.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "common/quoted.h"
+#include "data/storage/location.h"
+#include "data/storage/s3_settings.h"
+#include "data/storage/uri.h"
+
+namespace podring::storage {
+namespace {
+
+constexpr int kConnectMilliseconds = 5'000;
+constexpr int kHastySilenceMilliseconds = 10'000;
+constexpr int kPatientSilenceMilliseconds = 60'000;
+constexpr int kMaxConnections = 64;
+
+std::string Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// The SDK is never shut down, as other threads may be using it at exit.
+void StartSdk() {
+  namespace io = Aws::Crt::Io;
+  Aws::SDKOptions options;
+  options.httpOptions.installSigPipeHandler = true;
+  // The SDK's own event loop has threads for all the host's cores, and waits for its users at exit.
+  options.ioOptions.clientBootstrap_create_fn = [] {
+    static absl::NoDestructor<io::EventLoopGroup> loop(1);
+    static absl::NoDestructor<io::DefaultHostResolver> resolver(*loop, /*maxHosts=*/8,
+                                                                /*maxTTL=*/30);
+    static const absl::NoDestructor bootstrap(
+        std::make_shared<io::ClientBootstrap>(*loop, *resolver));
+    return *bootstrap;
+  };
+  Aws::InitAPI(options);
+}
+
+absl::Status CheckKeys() {
+  for (const char* const name : {kS3AccessKey, kS3SecretKey, kS3SessionToken}) {
+    if (std::ranges::any_of(Variable(name), absl::ascii_iscntrl)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(name, " has a line break or another control character; remove it"));
+    }
+  }
+  if (Variable(kS3AccessKey).empty() != Variable(kS3SecretKey).empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("only one of ", kS3AccessKey, " and ", kS3SecretKey, " is set; set both"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Endpoint() {
+  std::string endpoint(absl::StripAsciiWhitespace(Variable(kS3Endpoint)));
+  if (endpoint.empty()) return endpoint;
+  if (!absl::StrContains(endpoint, "://")) endpoint = absl::StrCat("https://", endpoint);
+  const Location location(endpoint);
+  if ((location.scheme != "http" && location.scheme != "https") || location.server.empty() ||
+      absl::StrContains(endpoint, '@')) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(kS3Endpoint, " is not usable; give http[s]://HOST[:PORT], without keys"));
+  }
+  return absl::StrCat(location.origin, location.path);
+}
+
+absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration() {
+  // Asking a cloud's metadata service for the region takes seconds wherever there is none.
+  Aws::S3::S3ClientConfiguration configuration(
+      Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = true});
+  ABSL_ASSIGN_OR_RETURN(configuration.endpointOverride, Endpoint());
+  const std::string& endpoint = configuration.endpointOverride;
+  if (endpoint.starts_with("http:")) configuration.scheme = Aws::Http::Scheme::HTTP;
+  if (!Variable(kS3Region).empty()) configuration.region = Variable(kS3Region);
+
+  bool path_style = !endpoint.empty() && !absl::StrContains(endpoint, ".amazonaws.com");
+  if (const std::string text = Variable(kS3PathStyle);
+      !text.empty() && !absl::SimpleAtob(text, &path_style)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(kS3PathStyle, " is ", Quoted(text), "; give true or false"));
+  }
+  configuration.useVirtualAddressing = !path_style;
+
+  configuration.caFile = Variable(kS3CaBundle);
+  if (configuration.caFile.empty()) configuration.caFile = Variable("SSL_CERT_FILE");
+  configuration.allowSystemProxy = true;
+  configuration.connectTimeoutMs = kConnectMilliseconds;
+  configuration.maxConnections = kMaxConnections;
+  configuration.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(0);
+  // Stores other than AWS may refuse the newer checksums.
+  configuration.checksumConfig = {Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED,
+                                  Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED};
+  return configuration;
+}
+
+absl::StatusOr<std::unique_ptr<S3Service>> MakeService() {
+  ABSL_RETURN_IF_ERROR(CheckKeys());
+  StartSdk();
+  ABSL_ASSIGN_OR_RETURN(Aws::S3::S3ClientConfiguration configuration, Configuration());
+  std::shared_ptr<Aws::Auth::AWSCredentialsProvider> credentials =
+      std::make_shared<Aws::Auth::DefaultAWSCredentialsProviderChain>();
+  // Settled once, as a chain that finds nothing would search again for every request.
+  const bool anonymous = credentials->GetAWSCredentials().IsEmpty();
+  if (anonymous) credentials = std::make_shared<Aws::Auth::AnonymousAWSCredentialsProvider>();
+  const std::string& endpoint = configuration.endpointOverride;
+  S3Description description{.server = endpoint.empty() ? "AWS S3" : endpoint,
+                            .region = configuration.region,
+                            .anonymous = anonymous};
+  return std::make_unique<S3Service>(std::move(configuration), credentials, std::move(description));
+}
+
+}  // namespace
+
+std::string KeyOf(std::string_view uri) {
+  return absl::StrJoin(absl::StrSplit(Location(uri).path, '/', absl::SkipEmpty()), "/");
+}
+
+std::string BucketOf(std::string_view uri) { return std::string(Location(uri).server); }
+
+absl::StatusOr<S3Service*> S3Service::Get(std::string_view uri) {
+  static const absl::NoDestructor service(MakeService());
+  if (!service->ok()) return BadFile(uri, service->status().message());
+  return (*service)->get();
+}
+
+S3Service::S3Service(Aws::S3::S3ClientConfiguration configuration,
+                     const std::shared_ptr<Aws::Auth::AWSCredentialsProvider>& credentials,
+                     S3Description description)
+    : description_(std::move(description)),
+      retrier_(description_.server, absl::StrCat("check ", kS3Endpoint, " or fs.s3a.endpoint")) {
+  configuration.requestTimeoutMs = kHastySilenceMilliseconds;
+  hasty_ = std::make_unique<S3Client>(credentials, nullptr, configuration);
+  configuration.requestTimeoutMs = kPatientSilenceMilliseconds;
+  patient_ = std::make_unique<S3Client>(credentials, nullptr, configuration);
+}
+
+}  // namespace podring::storage

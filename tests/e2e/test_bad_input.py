@@ -136,7 +136,7 @@ def test_existing_output(refuse, small_data, tmp_path, name):
 
 @pytest.mark.parametrize(
     "output",
-    ["file", "file/out", "dangling", "blocked", "/proc/self/out", "s3://bucket/out", "x" * 300],
+    ["file", "file/out", "dangling", "blocked", "/proc/self/out", "hdfs://host/out", "x" * 300],
     ids=lambda output: output[:20],
 )
 def test_output_that_cannot_be_written(refuse, small_data, tmp_path, output):

@@ -83,7 +83,8 @@ class Chooser {
   Chooser(std::span<const std::string> names, std::string_view labels_name) : names_(names) {
     for (const std::string& name : names) meanings_.push_back(Interpret(name));
     // np.savez numbers arrays that have no names. The order of more than two is anyone's guess.
-    if (names.size() == 2 && meanings_[0].stem == "arr 0 " && meanings_[1].stem == "arr 1 ") {
+    if (labels_name.empty() && names.size() == 2 && meanings_[0].stem == "arr 0 " &&
+        meanings_[1].stem == "arr 1 ") {
       meanings_[0].role = Role::kFeatures;
       meanings_[1].role = Role::kLabels;
     }

@@ -101,7 +101,8 @@ std::optional<std::vector<int>> RecordedShape(const ParquetFile& file) {
   int64_t values = 1;
   for (const std::string_view word : absl::StrSplit(text, 'x')) {
     int& dim = dims.emplace_back();
-    if (!absl::SimpleAtoi(word, &dim) || dim < 1 || (values *= dim) > kMaxFeatures) break;
+    if (!absl::SimpleAtoi(word, &dim) || dim < 1 || dim > kMaxFeatures / values) break;
+    values *= dim;
     if (dims.size() == 3) return dims;
   }
   return std::nullopt;

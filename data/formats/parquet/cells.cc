@@ -19,9 +19,9 @@ using ArrayPtr = std::shared_ptr<arrow::Array>;
 
 constexpr int8_t kSparkSparse = 0;
 
-const arrow::DataType& StorageOf(const arrow::DataType& type) {
-  if (type.id() != arrow::Type::EXTENSION) return type;
-  return *static_cast<const arrow::ExtensionType&>(type).storage_type();
+const arrow::DataType* StorageOf(const arrow::DataType* type) {
+  if (type->id() != arrow::Type::EXTENSION) return type;
+  return static_cast<const arrow::ExtensionType*>(type)->storage_type().get();
 }
 
 ArrayPtr StorageOf(const ArrayPtr& array) {
@@ -208,7 +208,7 @@ class Flattener {
 }  // namespace
 
 Kind KindOf(const arrow::DataType& type) {
-  const arrow::DataType& stored = StorageOf(type);
+  const arrow::DataType& stored = *StorageOf(&type);
   const arrow::Type::type id = stored.id();
   if (id == arrow::Type::BOOL || arrow::is_integer(id) || arrow::is_floating(id)) {
     return Kind::kNumber;
@@ -223,7 +223,7 @@ Kind KindOf(const arrow::DataType& type) {
     return values == Kind::kText ? Kind::kText : Kind::kOther;
   }
   if (IsList(id)) {
-    const arrow::DataType& element = StorageOf(*stored.field(0)->type());
+    const arrow::DataType& element = *StorageOf(stored.field(0)->type().get());
     const Kind kind = KindOf(element);
     const bool numeric = kind == Kind::kNumber || (kind == Kind::kArray && IsList(element.id()));
     return numeric ? Kind::kArray : Kind::kOther;

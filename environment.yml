@@ -46,6 +46,7 @@ dependencies:
   - pyarrow-core=25.0.0
   - pandas=3.0.6
   - pillow=12.3.0
+  - protobuf=7.35.1
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0  # For the built-in headers that clang-tidy needs.

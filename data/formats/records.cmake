@@ -13,5 +13,5 @@ add_library(
   tfrecord_schema.cc
   tfrecord_writer.cc)
 target_link_libraries(podring_record_formats PUBLIC podring_source podring_storage
-                      PRIVATE podring_image_codec absl::flat_hash_map Crc32c::crc32c
+                      PRIVATE podring_image_codec Crc32c::crc32c
                               FastFloat::fast_float)

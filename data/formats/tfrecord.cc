@@ -1,12 +1,12 @@
 #include "data/formats/tfrecord.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "common/quoted.h"
@@ -128,7 +128,7 @@ class Decoder {
   }
 
   const Schema& schema_;
-  absl::flat_hash_map<std::string_view, size_t> slots_;  // The features, and then the label.
+  std::unordered_map<std::string_view, size_t> slots_;  // The features, and then the label.
   std::vector<const Feature*> found_;
 };
 

@@ -51,10 +51,11 @@ uint32_t RecordChecksum(const void* record, int64_t value_bytes, uint32_t header
 // Checks the header, and the size of the file against it.
 absl::StatusOr<PartSpec> ReadHeader(const storage::Entry& part) {
   std::array<uint8_t, kHeaderBytes> header{};
-  ABSL_RETURN_IF_ERROR(
-      storage::ReadAt(part, 0, std::span(header).first(std::min(part.size, kHeaderBytes))));
+  const int64_t size = std::min(part.size, kHeaderBytes);
+  ABSL_RETURN_IF_ERROR(storage::ReadAt(part, 0, std::span(header).first(size)));
   const auto word = [&](int offset) { return LoadNumber<uint32_t>(&header[offset]); };
-  if (!std::equal(kPackedMagic.begin(), kPackedMagic.end(), header.begin())) {
+  const std::string_view magic = kPackedMagic.substr(0, size);
+  if (!std::equal(magic.begin(), magic.end(), header.begin())) {
     return BadFile(part.uri, "is not a packed file; keep other files out of the dataset's folder");
   }
   if (word(8) > kVersion) {

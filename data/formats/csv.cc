@@ -55,12 +55,10 @@ class Rows {
     while (true) {
       ABSL_ASSIGN_OR_RETURN(const std::string_view line, lines_.Next());
       if (line.empty()) return line;
-      if (line == layout_.header) continue;  // Parts that were joined into one file repeat it.
-      const Opening kind = opening_          ? ClassifyOpening(line, layout_)
-                           : IsComment(line) ? Opening::kSkipped
-                                             : Opening::kSample;
+      const Opening kind = Classify(line);
       if (kind == Opening::kOtherHeader) return Bad(OtherHeader());
-      if (kind == Opening::kSkipped) continue;
+      if (kind == Opening::kHeader) under_header_ = true;
+      if (kind != Opening::kSample) continue;
       opening_ = false;
       lines_.CountValues(layout_.columns);
       return line;
@@ -78,6 +76,13 @@ class Rows {
         lines_(std::move(lines)),
         opening_(piece.bytes.begin == 0) {}
 
+  Opening Classify(std::string_view line) const {
+    // Anywhere, as parts may have been joined into one file.
+    if (line == layout_.header) return Opening::kHeader;
+    if (opening_) return ClassifyOpening(line, layout_, under_header_);
+    return IsComment(line) ? Opening::kSkipped : Opening::kSample;
+  }
+
   std::string OtherHeader() const {
     constexpr std::string_view kFix = "; give every part the same columns and header";
     if (layout_.header.empty()) {
@@ -89,7 +94,8 @@ class Rows {
   const storage::Entry& part_;
   const Layout& layout_;
   Lines lines_;
-  bool opening_;
+  bool opening_;  // Until the first sample of a part.
+  bool under_header_ = false;
 };
 
 absl::Status Gather(const Piece& piece, const Layout& layout, int64_t bytes,
@@ -100,7 +106,7 @@ absl::Status Gather(const Piece& piece, const Layout& layout, int64_t bytes,
     ABSL_ASSIGN_OR_RETURN(const std::string_view line, rows.Next());
     if (line.empty()) break;
     bytes -= std::ssize(line);
-    Split(line, layout.dialect.separator, fields);
+    Split(line, layout.dialect.separator, layout.columns, fields);
     if (std::ssize(fields) != layout.columns) continue;
     evidence.Add(std::span(fields).subspan(layout.index_columns), layout.dialect.decimals);
   }
@@ -138,6 +144,15 @@ absl::Status ChooseLabel(std::span<const storage::Entry> parts, const ReadOption
   if (options.label_column.empty()) {
     layout.assumptions.push_back(
         absl::StrCat("the label is the column ", Quoted(layout.Names()[layout.label])));
+  }
+  // Text in the label, or in all the features, is a fault to report.
+  std::erase(layout.text_columns, layout.label);
+  if (layout.features() == 0) layout.text_columns.clear();
+  if (!layout.text_columns.empty()) {
+    const size_t others = layout.text_columns.size() - 1;
+    layout.assumptions.push_back(
+        absl::StrCat("the text in the column ", Quoted(layout.Names()[layout.text_columns[0]]),
+                     others > 0 ? absl::StrCat(" and ", others, " more") : "", " is no feature"));
   }
   return absl::OkStatus();
 }

@@ -54,7 +54,7 @@ char GuessSeparator(std::span<const std::string_view> lines) {
   for (const char separator : kSeparators) {
     int64_t numbers = 0;
     for (const std::string_view line : lines) {
-      Split(line.substr(0, kSampleBytes), separator, fields);
+      Split(line.substr(0, kSampleBytes), separator, 0, fields);
       if (fields.size() < 2) continue;
       numbers += std::ranges::count_if(fields, [](std::string_view field) {
         return ParseNumber(field, Decimals::kEither).has_value();
@@ -68,30 +68,43 @@ char GuessSeparator(std::span<const std::string_view> lines) {
   return best;
 }
 
+// Such as "1,234", which is a fraction in some countries and a whole number in others.
+bool MayGroupThousands(std::string_view field, char mark) {
+  field = absl::StripPrefix(field, "-");
+  const size_t at = field.find(mark);
+  return at >= 1 && at <= 3 && field.size() == at + 4 && field[0] != '0' &&
+         std::ranges::count_if(field, absl::ascii_isdigit) == std::ssize(field) - 1;
+}
+
 Decimals GuessDecimals(std::span<const std::string_view> lines, char separator) {
   int64_t points = 0;
+  int64_t doubtful_points = 0;
   int64_t commas = 0;
   for (const std::string_view line : lines) {
     for (const std::string_view field : Split(line.substr(0, kSampleBytes), separator)) {
-      if (absl::StrContains(field, '.') && Parse(field, '.')) ++points;
-      if (absl::StrContains(field, ',') && Parse(field, ',') && !MayGroupThousands(field)) ++commas;
+      if (absl::StrContains(field, '.') && Parse(field, '.')) {
+        ++(MayGroupThousands(field, '.') ? doubtful_points : points);
+      }
+      if (absl::StrContains(field, ',') && Parse(field, ',') && !MayGroupThousands(field, ','))
+        ++commas;
     }
   }
   if (commas > points) return Decimals::kComma;
+  if (points > 0 || separator != ';') return Decimals::kPoint;
   // Semicolons are what spreadsheets use where the comma is the decimal mark.
-  return points == 0 && separator == ';' ? Decimals::kEither : Decimals::kPoint;
+  return doubtful_points > 0 ? Decimals::kComma : Decimals::kEither;
 }
 
 }  // namespace
 
-void Split(std::string_view line, char separator, Fields& fields) {
+void Split(std::string_view line, char separator, size_t columns, Fields& fields) {
   const auto is_separator = [&](char c) {
     return c == separator || (separator == ' ' && c == '\t');
   };
   const auto is_padding = [&](char c) { return c == ' ' || (c == '\t' && separator != '\t'); };
   fields.clear();
   size_t used = 0;
-  while (!line.empty() && std::ssize(fields) <= kMaxColumns) {
+  while (std::ssize(fields) <= kMaxColumns) {
     line.remove_prefix(std::ranges::find_if_not(line, is_padding) - line.begin());
     const size_t closing = line.starts_with('"') ? FindClosingQuote(line) : line.npos;
     const size_t from = closing == line.npos ? 0 : closing;
@@ -102,15 +115,18 @@ void Split(std::string_view line, char separator, Fields& fields) {
       field = Trim(field.substr(1, closing - 1));
     }
     fields.push_back(field);
-    if (!field.empty()) used = fields.size();
-    line.remove_prefix(std::min(length + 1, line.size()));
+    if (!field.empty() || (fields.size() <= columns && separator != ' ')) used = fields.size();
+    if (length == line.size()) {
+      fields.resize(used);
+      return;
+    }
+    line.remove_prefix(length + 1);
   }
-  if (line.empty()) fields.resize(used);
 }
 
 Fields Split(std::string_view line, char separator) {
   Fields fields;
-  Split(line, separator, fields);
+  Split(line, separator, 0, fields);
   return fields;
 }
 
@@ -129,13 +145,6 @@ bool IsMissing(std::string_view field) {
                                                        "null", "none", "\\n", "?",    "-"};
   return std::ranges::any_of(
       kWords, [&](std::string_view word) { return absl::EqualsIgnoreCase(field, word); });
-}
-
-bool MayGroupThousands(std::string_view field) {
-  field = absl::StripPrefix(field, "-");
-  const size_t comma = field.find(',');
-  return comma >= 1 && comma <= 3 && field.size() == comma + 4 && field[0] != '0' &&
-         std::ranges::count_if(field, absl::ascii_isdigit) == std::ssize(field) - 1;
 }
 
 Dialect GuessDialect(std::span<const std::string_view> lines) {

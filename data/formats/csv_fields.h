@@ -20,8 +20,9 @@ struct Dialect {
 
 using Fields = std::vector<std::string_view>;
 
-// Leaves out padding, quotes and any empty fields at the end. Stops soon after kMaxColumns.
-void Split(std::string_view line, char separator, Fields& fields);
+// Leaves out padding, quotes, and empty fields at the end that are beyond the first `columns`.
+// Stops soon after kMaxColumns.
+void Split(std::string_view line, char separator, size_t columns, Fields& fields);
 Fields Split(std::string_view line, char separator);
 
 // The number that is the whole field, which may not be finite. "true" is 1 and "false" is 0.
@@ -29,9 +30,6 @@ std::optional<double> ParseNumber(std::string_view field, Dialect::Decimals deci
 
 // Whether it is one of the ways in which programs write that they have no value.
 bool IsMissing(std::string_view field);
-
-// Such as "1,234", which is a fraction in some countries and a whole number in others.
-bool MayGroupThousands(std::string_view field);
 
 // `lines` are the first of a file.
 Dialect GuessDialect(std::span<const std::string_view> lines);

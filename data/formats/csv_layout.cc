@@ -1,6 +1,7 @@
 #include "data/formats/csv_layout.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
@@ -46,7 +47,8 @@ Fields SplitNames(std::string_view line, char separator) {
 }
 
 struct Census {
-  int64_t numbers = 0;  // With the words for a missing one.
+  int64_t numbers = 0;
+  int64_t missing = 0;
   int64_t words = 0;
   bool counts = true;  // Whether the numbers are 0, 1, 2..., as pandas names columns by default.
 };
@@ -55,7 +57,10 @@ Census TakeCensus(const Fields& fields) {
   Census census;
   for (const std::string_view field : fields) {
     if (field.empty()) continue;
-    if (ParseNumber(field, Dialect::Decimals::kEither) || IsMissing(field)) {
+    if (IsMissing(field)) {
+      ++census.missing;
+      census.counts = false;
+    } else if (ParseNumber(field, Dialect::Decimals::kEither)) {
       census.counts = census.counts && field == absl::AlphaNum(census.numbers).Piece();
       ++census.numbers;
     } else {
@@ -71,16 +76,21 @@ bool NamesLabel(const Fields& fields, std::string_view chosen) {
          std::ranges::count(fields, chosen) > 0;
 }
 
-// A row with a few words in it is still a sample, so that they are reported and not dropped.
-bool IsSample(std::string_view line, char separator, size_t columns, std::string_view label) {
+// A row with a few words in it is still a sample, so that they are reported and not dropped. So
+// is any full row with a number in it that is `under_header`.
+bool IsSample(std::string_view line, char separator, size_t columns, std::string_view label,
+              bool under_header) {
   const Fields fields = Split(line, separator);
   const Census census = TakeCensus(fields);
-  if (IsComment(line) || census.numbers == 0 || NamesLabel(fields, label)) return false;
+  if (IsComment(line)) return false;
+  if (census.numbers == 0) return census.words == 0;
+  if (under_header && 2 * fields.size() > columns) return true;
+  if (NamesLabel(fields, label)) return false;
   if (census.counts && census.numbers >= 2 && (fields.size() >= kLongCount || fields[0].empty())) {
     return false;
   }
-  return census.numbers > census.words ||
-         (census.numbers == census.words && fields.size() == columns);
+  const int64_t values = census.numbers + census.missing;
+  return values > census.words || (values == census.words && fields.size() == columns);
 }
 
 // Whether a line above the samples names their columns, rightly or not, and is no title.
@@ -136,6 +146,26 @@ void TakeHeader(std::span<const Line> above, std::string_view label, Layout& lay
   if (!layout.named) layout.assumptions.emplace_back("the row 0, 1, 2... is a header");
 }
 
+// Columns that have a word in some of the rows, and in none anything that could be a number.
+std::vector<int> FindTextColumns(std::span<const Line> rows, const Layout& layout) {
+  enum class Seen : uint8_t { kNothing, kWords, kOther };
+  std::vector<Seen> seen(layout.columns);
+  for (const Line& row : rows) {
+    const Fields fields = Split(row.text, layout.dialect.separator);
+    for (size_t i = 0; i < std::min(fields.size(), seen.size()); ++i) {
+      if (seen[i] == Seen::kOther || IsMissing(fields[i])) continue;
+      const bool word =
+          absl::ascii_isalpha(fields[i][0]) && !ParseNumber(fields[i], layout.dialect.decimals);
+      seen[i] = word ? Seen::kWords : Seen::kOther;
+    }
+  }
+  std::vector<int> text;
+  for (int i = layout.index_columns; i < layout.columns; ++i) {
+    if (seen[i] == Seen::kWords) text.push_back(i);
+  }
+  return text;
+}
+
 }  // namespace
 
 Fields Layout::Names() const { return SplitNames(header, dialect.separator); }
@@ -150,9 +180,13 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   const char separator = layout.dialect.separator;
 
   const size_t last_width = Split(texts.back(), separator).size();
-  auto first = std::ranges::find_if(head, [&](const Line& line) {
-    return IsSample(line.text, separator, last_width, options.label_column);
-  });
+  auto first = head.begin();
+  for (bool under_header = false; first != head.end(); ++first) {
+    if (IsSample(first->text, separator, last_width, options.label_column, under_header)) break;
+    under_header =
+        under_header || (IsHeader(first->text, separator, last_width) &&
+                         NamesLabel(SplitNames(first->text, separator), options.label_column));
+  }
   if (first == head.end()) {
     // A part may have only a header, perhaps under a title.
     if (head.size() == 1 ||
@@ -178,17 +212,18 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                    absl::StrCat(" has more than the limit of ", kMaxColumns,
                                 " columns; put each sample on a line of its own"));
   }
+  if (layout.named) layout.text_columns = FindTextColumns({first, head.end()}, layout);
   if (layout.dialect.decimals == Dialect::Decimals::kComma) {
     layout.assumptions.emplace_back("a comma in a number is its decimal mark");
   }
   return layout;
 }
 
-Opening ClassifyOpening(std::string_view line, const Layout& layout) {
+Opening ClassifyOpening(std::string_view line, const Layout& layout, bool under_header) {
   const char separator = layout.dialect.separator;
   if (std::ranges::count(layout.titles, line) > 0) return Opening::kSkipped;
-  if (SplitNames(line, separator) == layout.Names()) return Opening::kSkipped;
-  if (IsSample(line, separator, layout.columns, "")) return Opening::kSample;
+  if (SplitNames(line, separator) == layout.Names()) return Opening::kHeader;
+  if (IsSample(line, separator, layout.columns, "", under_header)) return Opening::kSample;
   // Titles may differ from part to part, as by a date.
   if (!IsHeader(line, separator, layout.columns)) {
     return IsComment(line) || !layout.titles.empty() ? Opening::kSkipped : Opening::kSample;

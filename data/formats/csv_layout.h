@@ -21,11 +21,12 @@ struct Layout {
   std::string header;               // The line, if there is one.
   bool named = false;               // Whether the header does more than number the columns.
   int columns = 0;
-  int index_columns = 0;  // At the start of a row. They name it, and are not read.
-  int label = -1;         // From 0.
+  int index_columns = 0;          // At the start of a row. They name it, and are not read.
+  std::vector<int> text_columns;  // Such as remarks, which are not read either. Ascending.
+  int label = -1;                 // From 0.
   std::vector<std::string> assumptions;
 
-  int features() const { return columns - index_columns - 1; }
+  int features() const { return columns - index_columns - std::ssize(text_columns) - 1; }
   Fields Names() const;
 };
 
@@ -34,8 +35,8 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                                                  const ReadOptions& options);
 
 // What a line is, if no sample comes before it in its part.
-enum class Opening : uint8_t { kSample, kSkipped, kOtherHeader };
-Opening ClassifyOpening(std::string_view line, const Layout& layout);
+enum class Opening : uint8_t { kSample, kSkipped, kHeader, kOtherHeader };
+Opening ClassifyOpening(std::string_view line, const Layout& layout, bool under_header);
 
 // The space tells it from a spreadsheet's "#N/A".
 inline bool IsComment(std::string_view line) { return line.starts_with("# ") || line == "#"; }

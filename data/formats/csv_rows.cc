@@ -1,6 +1,5 @@
 #include "data/formats/csv_rows.h"
 
-#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <fast_float/fast_float.h>
@@ -50,9 +49,10 @@ bool Take(const char*& at, const char* end, char decimal_mark, float& value) {
 }  // namespace
 
 std::optional<std::string> RowDecoder::Decode(std::string_view line, Samples& run) {
-  if (run.type == ValueType::kByte && DecodePlain<uint8_t>(line, run)) return std::nullopt;
+  const bool plain = layout_.text_columns.empty();
+  if (plain && run.type == ValueType::kByte && DecodePlain<uint8_t>(line, run)) return std::nullopt;
   run.Widen();
-  if (DecodePlain<float>(line, run)) return std::nullopt;
+  if (plain && DecodePlain<float>(line, run)) return std::nullopt;
   return DecodeFields(line, run);
 }
 
@@ -95,13 +95,7 @@ bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
 }
 
 std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Samples& run) {
-  Split(line, layout_.dialect.separator, fields_);
-  // Split drops empty fields at the end, which here are missing values.
-  if (layout_.dialect.separator != ' ' && std::ssize(fields_) < layout_.columns &&
-      std::ranges::count(line, layout_.dialect.separator) == layout_.columns - 1 &&
-      !absl::StrContains(line, '"')) {
-    fields_.resize(layout_.columns);
-  }
+  Split(line, layout_.dialect.separator, layout_.columns, fields_);
   if (std::ssize(fields_) != layout_.columns) {
     return absl::StrFormat(" has %d column%s, but %s has %d; correct or remove the row",
                            fields_.size(), fields_.size() == 1 ? "" : "s",
@@ -110,6 +104,7 @@ std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Sampl
   }
   float* out = AddValues<float>(run, layout_.features());
   for (int column = layout_.index_columns; column < layout_.columns; ++column) {
+    if (std::ranges::binary_search(layout_.text_columns, column)) continue;
     const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
     if (column == layout_.label) {
       if (!value || !IsLabel(*value)) return Complain(column, value);
@@ -140,7 +135,7 @@ std::string RowDecoder::Complain(int column, std::optional<double> value) const 
   if (ParseNumber(field, Dialect::Decimals::kEither)) {
     return absl::StrCat(place, "the mark in ", text,
                         " could be for decimals or for thousands; write every number with a "
-                        "decimal point and no grouping");
+                        "decimal point and no grouping, and put commas between them");
   }
   return absl::StrCat(place, text, " is not a number; write it as one, or remove the column");
 }

@@ -61,6 +61,9 @@ TEST_F(CsvTest, ReadsATableHoweverItWasSaved) {
            ",0,1,2\n0,1,0.5,200\n1,0,-3,7\n",
            "0,1,label\n0.5,200,1\n-3,7,0\n",
            "label,a,b\n1,0.5,200\nlabel,a,b\n0,-3,7\n",
+           "label,a,b\n-,m,kg\n1,0.5,200\n0,-3,7\n",
+           "file,label,a,b,set,by,note\nx.png,1,0.5,200,train,me,\"ok, "
+           "good\"\ny.png,0,-3,7,train,me,\n",
        }) {
     EXPECT_THAT(Read(text), HasRows(expected)) << text;
     EXPECT_THAT(Read(Gzipped(text)), HasRows(expected)) << text;
@@ -138,6 +141,10 @@ TEST_F(CsvTest, NamesThePlaceOfAFault) {
   EXPECT_THAT(after_good_rows("-1,2,3"), IsRefused("line 4, column 1", "label '-1'"));
   EXPECT_THAT(after_good_rows("1.5,2,3"), IsRefused("line 4, column 1", "label '1.5'"));
   EXPECT_THAT(Read("label;a\n1;0,5\n0;0,25\n1;1.234\n"), IsRefused("line 4", "thousands"));
+  EXPECT_THAT(Read("label;a\n1;5\n0;1.234\n"), IsRefused("line 3", "thousands"));
+  EXPECT_THAT(Read("a,class\n5.1,cat\n4.9,dog\n"), IsRefused("line 2, column 2", "label 'cat'"));
+  EXPECT_THAT(Read("label,a,b\n1,2,5 kg\n"), IsRefused("line 2, column 3", "'5 kg'"));
+  EXPECT_THAT(Read("label,a,b\n1,x,y\n0,2,3\n"), IsRefused("line 2, column 2", "'x'"));
   EXPECT_THAT(Read("cat,2,3\n1,2,3\n0,2,3\n"), IsRefused("line 1, column 1", "label 'cat'"));
 }
 

@@ -1,0 +1,188 @@
+#include "tests/fuzz/readers.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <crc32c/crc32c.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+
+#include "data/formats/csv.h"
+#include "data/formats/idx.h"
+#include "data/formats/numpy.h"
+#include "data/formats/packed.h"
+#include "data/formats/record_parts.h"
+#include "data/formats/tfrecord.h"
+#include "data/formats/tfrecord_framing.h"
+#include "tests/data/formats/record_bytes.h"
+
+namespace podring::fuzz {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::string_view kIdxImages = "\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02wxyz"sv;
+constexpr std::string_view kIdxLabels = "\0\0\x08\x01\0\0\0\x02\0\x01"sv;
+
+void Require(bool holds, std::string_view promise) {
+  if (holds) return;
+  std::cerr << "a reader broke its contract: " << promise << '\n';
+  std::abort();
+}
+
+// In memory, as a disk makes each run many times slower.
+class Scratch {
+ public:
+  Scratch() {
+    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot create " + path_);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+  storage::Entry Write(std::string_view name, std::string_view contents) const {
+    const std::string file = storage::Join(path_, name);
+    std::ofstream(file, std::ios::binary) << contents;
+    return storage::Stat(file).value();
+  }
+
+ private:
+  std::string path_ = "/dev/shm/podring-fuzz-XXXXXX";
+};
+
+std::string InRecords(std::string_view examples) {
+  std::string file;
+  for (const std::string_view example : absl::StrSplit(examples, kExampleSeparator)) {
+    tfrecord::AppendRecord(example, file);
+  }
+  return file;
+}
+
+std::string Sealed(std::string file) {
+  constexpr size_t kChecked = 40;
+  if (file.size() < kChecked + 4) return file;
+  const auto word = [&](size_t at) { return LoadNumber<uint32_t>(&file[at]); };
+  const auto seal = [&](size_t begin, size_t size, uint32_t mask) {
+    const uint32_t checksum = crc32c::Crc32c(&file[begin], size) ^ mask;
+    std::memcpy(&file[begin + size], &checksum, sizeof(checksum));
+  };
+  seal(0, kChecked, 0);
+  const size_t size = size_t{4} + word(16) * word(20) * word(24) * (word(12) == 0 ? 1 : 4);
+  for (size_t at = kChecked + 4, i = 0; at + size + 4 <= file.size(); at += size + 4, ++i) {
+    seal(at, size, word(kChecked) ^ i);
+  }
+  return file;
+}
+
+void CheckRun(const Samples& run, const Description& description) {
+  Require(run.size() > 0, "a run has a sample");
+  Require(std::ssize(run.values) == run.size() * description.features() * SizeOf(run.type),
+          "each sample has the described size");
+  const int classes = description.classes.value_or(kMaxClasses);
+  Require(std::ranges::all_of(run.labels, [&](int label) { return label >= 0 && label < classes; }),
+          "labels are in range");
+  Require(run.type == ValueType::kByte ||
+              std::ranges::all_of(run.floats(), [](float value) { return std::isfinite(value); }),
+          "floats are finite");
+}
+
+absl::Status ReadAll(const Source& source) {
+  const Description& description = source.description();
+  Require(description.features() > 0 && description.features() <= kMaxFeatures,
+          "a sample has from 1 to kMaxFeatures values");
+  int64_t samples = 0;
+  for (int64_t piece = 0; piece < source.pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(source.Scan(piece, [&](const Samples& run) {
+      CheckRun(run, description);
+      samples += run.size();
+      return absl::OkStatus();
+    }));
+  }
+  Require(samples == description.samples.value_or(samples), "there are as many as described");
+  if (const Table* table = source.table(); table != nullptr && samples > 0) {
+    const Range latter = {.begin = samples / 2, .end = samples};
+    Require(table->Read(latter).value().labels == table->ReadLabels(latter).value(),
+            "labels are the same when read alone");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadAll(const absl::StatusOr<std::unique_ptr<Source>>& source) {
+  return source.ok() ? ReadAll(**source) : source.status();
+}
+
+absl::Status ReadAll(const absl::StatusOr<Splits>& splits) {
+  ABSL_RETURN_IF_ERROR(splits.status());
+  ABSL_RETURN_IF_ERROR(ReadAll(*splits->train));
+  return splits->test != nullptr ? ReadAll(*splits->test) : absl::OkStatus();
+}
+
+absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
+  constexpr std::array<const char*, 4> kLabels = {"", "first", "last", "2"};
+  const ReadOptions options{.label_column = kLabels[flags % kLabels.size()]};
+  if (target == Target::kExample) contents = InRecords(contents);
+  if (target == Target::kSealedPacked) contents = Sealed(std::move(contents));
+  const auto write = [&](std::string_view name, std::string_view bytes) {
+    return scratch.Write(name, (flags & kGzipFlag) != 0 ? Gzipped(bytes) : bytes);
+  };
+  const auto parts = [&]() -> std::vector<storage::Entry> {
+    if ((flags & kTwoPartsFlag) == 0) return {write("part-0", contents)};
+    const size_t half = contents.size() / 2;
+    return {write("part-0", contents.substr(0, half)), write("part-1", contents.substr(half))};
+  };
+  switch (target) {
+    case Target::kCsv:
+      return ReadAll(OpenCsv(parts(), options));
+    case Target::kTfRecord:
+    case Target::kExample:
+      return ReadAll(OpenTfRecord(parts(), options));
+    case Target::kPacked:
+    case Target::kSealedPacked:
+      return ReadAll(OpenPacked(parts()));
+    case Target::kIdxImages:
+    case Target::kIdxLabels: {
+      const bool images = target == Target::kIdxImages;
+      write("train-labels-idx1-ubyte", images ? kIdxLabels : contents);
+      return ReadAll(OpenIdx(write("train-images-idx3-ubyte", images ? contents : kIdxImages)));
+    }
+    case Target::kNpy:
+      return ReadAll(OpenNpy(write("data.npy", contents), options));
+    default:
+      return ReadAll(OpenNpz(parts(), options));
+  }
+}
+
+}  // namespace
+
+bool RunReader(std::string_view input) {
+  if (input.size() < 2) return false;
+  const Scratch scratch;
+  const auto target = static_cast<uint8_t>(input[0]) % static_cast<uint8_t>(Target::kCount);
+  const absl::Status status =
+      Read(static_cast<Target>(target), input[1], std::string(input.substr(2)), scratch);
+  Require(status.ok() ||
+              (absl::IsInvalidArgument(status) && status.message().starts_with(scratch.path()) &&
+               !absl::StrContains(status.message(), '\n')),
+          "a fault is INVALID_ARGUMENT, in one line that names the file: " + status.ToString());
+  return status.ok();
+}
+
+}  // namespace podring::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  podring::fuzz::RunReader({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

@@ -1,0 +1,32 @@
+// Runs the readers of dataset files on any bytes, and aborts if one breaks its contract.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace podring::fuzz {
+
+// An input is a Target, a byte of flags, and then the contents of a file.
+enum class Target : uint8_t {
+  kCsv,
+  kTfRecord,
+  kExample,  // Each is put into a record, so that it gets past the checksums.
+  kPacked,
+  kSealedPacked,  // With its checksums put right.
+  kIdxImages,
+  kIdxLabels,
+  kNpy,
+  kNpz,
+  kCount,
+};
+
+inline constexpr std::string_view kExampleSeparator = "~~";
+
+// The lowest two bits choose a label column.
+inline constexpr uint8_t kGzipFlag = 4;
+inline constexpr uint8_t kTwoPartsFlag = 8;
+
+// Returns whether the file was read to its end.
+bool RunReader(std::string_view input);
+
+}  // namespace podring::fuzz

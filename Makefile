@@ -52,9 +52,8 @@ lint: configure
 	.env/bin/mypy
 	.env/bin/shellcheck scripts/*.sh .ci/run
 	$(BUILD) --target podring_proto
-	@echo clang-tidy && printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
-	    xargs -n 1 -P $(JOBS) .env/bin/clang-tidy -p build --quiet \
-	    --extra-arg=-isystem$(CURDIR)/.env/include
+	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
+	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*/podring_proto.dir/)'
 
 format: environment
 	@echo clang-format && .env/bin/clang-format -i $(CXX_SOURCES)

@@ -18,8 +18,6 @@ namespace {
 
 using Channels = Description::Channels;
 
-constexpr int kMostColours = 4;
-
 // Nothing if the sizes do not tell.
 std::optional<Channels> GuessChannels(std::span<const int> dims) {
   if (dims[0] == 1) return Channels::kFirst;

@@ -12,6 +12,8 @@
 
 namespace podring {
 
+inline constexpr int kMostColours = 4;
+
 struct Arrangement {
   Shape shape;
   int interleaved = 1;  // The channels, if each pixel's are stored together.

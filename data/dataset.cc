@@ -76,11 +76,11 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
     ABSL_ASSIGN_OR_RETURN(found.test, FindTestSplit(spec.test_uri(), options, training));
   }
 
-  Dataset dataset = {.class_names = training.class_names, .notes = training.assumptions};
+  Dataset dataset = {.class_names = training.class_names, .notes = std::move(found.notes)};
+  dataset.notes.insert(dataset.notes.end(), training.assumptions.begin(),
+                       training.assumptions.end());
   if (const std::optional<proto::Manifest>& manifest = found.train.manifest) {
     dataset.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
-    if (spec.label_column().empty())
-      dataset.notes.clear();  // Nothing about our own files is a guess.
   }
   ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(found.train, wanted));
   if (arrangement.guessed) {

@@ -3,13 +3,13 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 #include <vector>
 
+#include "common/quoted.h"
 #include "data/formats/idx.h"
 #include "data/formats/image_folder.h"
 #include "data/formats/numpy.h"
@@ -41,6 +41,11 @@ Entries WithRole(const Entries& entries, SplitRole role) {
 absl::StatusOr<Found> FoundIn(absl::StatusOr<Splits> splits) {
   if (!splits.ok()) return splits.status();
   return Found{.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
+}
+
+std::string Describe(const Entries& entries) {
+  const std::string first = Quoted(entries.front().uri);
+  return entries.size() == 1 ? first : absl::StrCat(first, " and ", entries.size() - 1, " more");
 }
 
 absl::Status AsGuess(const absl::Status& error) {
@@ -77,7 +82,9 @@ struct Search {
                                " were prepared; prepare it again, or remove ", kManifestName,
                                " if that is meant"));
     }
-    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(listing, options)));
+    const ReadOptions known = {.label_column = manifest->label_column()};
+    ABSL_ASSIGN_OR_RETURN(
+        Found found, FoundIn(OpenFiles(listing, options.label_column.empty() ? known : options)));
     found.train.manifest = manifest;
     return found;
   }
@@ -86,6 +93,14 @@ struct Search {
     const Search search = {.options = options, .training = &of, .depth = depth};
     ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
     return std::move(found.test.source != nullptr ? found.test : found.train);
+  }
+
+  absl::StatusOr<Found> WithTest(Found found, const Entries& guess) const {
+    absl::StatusOr<FoundSplit> test = OpenTest(guess, found.train.source->description());
+    if (!test.ok()) return AsGuess(test.status());
+    found.test = *std::move(test);
+    found.notes.push_back("the test split is " + Describe(guess));
+    return found;
   }
 
   Search Deeper() const {
@@ -119,11 +134,9 @@ struct Search {
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
 
     ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
+    found.notes.push_back("the training split is " + Describe(train));
     if (!want_test || test.empty() || found.train.source == nullptr) return found;
-    absl::StatusOr<FoundSplit> guessed = OpenTest(test, found.train.source->description());
-    if (!guessed.ok()) return AsGuess(guessed.status());
-    found.test = *std::move(guessed);
-    return found;
+    return WithTest(std::move(found), test);
   }
 
   // Entries that make one split: its parts, its classes, or a folder with either.
@@ -187,11 +200,7 @@ absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& opt
 
   ABSL_ASSIGN_OR_RETURN(const std::optional<Entry> sibling, TestSplitBeside(uri));
   if (!sibling) return found;
-  absl::StatusOr<FoundSplit> guessed =
-      search.OpenTest({*sibling}, found.train.source->description());
-  if (!guessed.ok()) return AsGuess(guessed.status());
-  found.test = *std::move(guessed);
-  return found;
+  return search.WithTest(std::move(found), {*sibling});
 }
 
 absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,

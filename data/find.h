@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "data/formats/source.h"
 #include "proto/data.pb.h"
@@ -20,6 +21,7 @@ struct FoundSplit {
 struct Found {
   FoundSplit train;
   FoundSplit test;
+  std::vector<std::string> notes;  // What was concluded from names alone.
 };
 
 // The training split at `uri`. With `want_test`, also a test split within it, or beside it if its

@@ -76,6 +76,8 @@ bool IsAside(std::string_view name) {
                             ".ini"});
 }
 
-bool IsImageName(std::string_view name) { return EndsWithAny(name, {".png", ".jpg", ".jpeg"}); }
+bool IsImageName(std::string_view name) {
+  return EndsWithAny(name, {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"});
+}
 
 }  // namespace podring

@@ -19,6 +19,7 @@ std::vector<std::string> TestNamesFor(std::string_view name);
 // Whether it is hidden, a marker, or the kind of note that comes with a dataset.
 bool IsAside(std::string_view name);
 
+// Also of the kinds that podring cannot decode, so that they are refused for what they are.
 bool IsImageName(std::string_view name);
 
 }  // namespace podring

@@ -12,8 +12,6 @@
 namespace podring {
 namespace {
 
-constexpr int kMostColours = 4;
-
 Moments MomentsOf(std::span<const float> values) {
   Moments moments = {.count = std::ssize(values)};
   for (const float value : values) {

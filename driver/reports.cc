@@ -11,18 +11,18 @@
 namespace podring {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
 
-absl::StatusOr<Json> SpecJson(const proto::JobSpec& spec) {
+absl::StatusOr<OrderedJson> SpecJson(const proto::JobSpec& spec) {
   google::protobuf::json::PrintOptions options;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;
   std::string text;
   ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(spec, &text, options));
-  return Json::parse(text);
+  return OrderedJson::parse(text);
 }
 
 }  // namespace
@@ -31,12 +31,12 @@ std::string MetricsJsonl(std::span<const Progress> history) {
   std::string lines;
   for (const Progress& progress : history) {
     const auto append = [&](std::string_view type, double loss) {
-      const Json line = {{"type", type},
-                         {"step", progress.step},
-                         {"epoch", progress.epoch},
-                         {"train_samples", progress.samples},
-                         {"train_loss", loss},
-                         {"seconds", progress.seconds}};
+      const OrderedJson line = {{"type", type},
+                                {"step", progress.step},
+                                {"epoch", progress.epoch},
+                                {"train_samples", progress.samples},
+                                {"train_loss", loss},
+                                {"seconds", progress.seconds}};
       absl::StrAppend(&lines, line.dump(), "\n");
     };
     append("step", progress.recent_loss);
@@ -47,11 +47,13 @@ std::string MetricsJsonl(std::span<const Progress> history) {
 
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                         const std::optional<Evaluation>& evaluation) {
-  ABSL_ASSIGN_OR_RETURN(const Json spec, SpecJson(record.spec));
+  ABSL_ASSIGN_OR_RETURN(const OrderedJson spec, SpecJson(record.spec));
   const FitSummary& fit = record.summary;
   const Evaluation test = evaluation.value_or(Evaluation{});
-  const auto if_tested = [&](double figure) { return test.samples > 0 ? Json(figure) : Json(); };
-  const Json summary = {
+  const auto if_tested = [&](double figure) {
+    return test.samples > 0 ? OrderedJson(figure) : OrderedJson();
+  };
+  const OrderedJson summary = {
       {"format_version", kFormatVersion},
       {"podring_version", PODRING_VERSION},
       {"steps", fit.steps},

@@ -18,3 +18,5 @@ add_library(podring_proto STATIC ${messages} ${services})
 target_include_directories(podring_proto SYSTEM PUBLIC ${generated})
 target_compile_options(podring_proto PRIVATE -w)
 target_link_libraries(podring_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
+# Generated files reuse their private names.
+set_target_properties(podring_proto PROPERTIES UNITY_BUILD OFF)

@@ -18,7 +18,11 @@ namespace podring {
 namespace {
 
 constexpr std::array<OutputFormat, 5> kFormats = {{
-    {.name = "csv", .folder = "csv", .part_prefix = "part-", .new_writer = NewCsvWriter},
+    {.name = "csv",
+     .folder = "csv",
+     .part_prefix = "part-",
+     .label_column = "first",
+     .new_writer = NewCsvWriter},
     {.name = "tfrecord",
      .folder = "tfr",
      .part_prefix = "part-r-",

@@ -22,6 +22,7 @@ struct OutputFormat {
   std::string_view folder;
   std::string_view part_prefix;
   std::string_view extension;
+  std::string_view label_column;  // If its files do not name it.
   NewPartWriter new_writer;
 
   std::string SplitFolder(std::string_view root, int split) const;

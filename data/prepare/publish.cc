@@ -29,9 +29,11 @@ absl::StatusOr<std::vector<Entry>> ListIfAny(const std::string& folder) {
 struct Transfer {
   std::vector<Entry> parts;  // Staged.
   std::string folder;
+  std::string_view label_column;
 };
 
-absl::Status Replace(const Transfer& transfer, const proto::Manifest& manifest) {
+absl::Status Replace(const Transfer& transfer, proto::Manifest manifest) {
+  manifest.set_label_column(transfer.label_column);
   // With a manifest and no marker, podring refuses the folder.
   ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(transfer.folder, kSuccessName)));
   ABSL_RETURN_IF_ERROR(WriteManifest(transfer.folder, manifest));
@@ -88,7 +90,8 @@ absl::Status Publish(const proto::Preparation& plan) {
   for (const OutputFormat& format : formats) {
     for (int split = 0; split < splits; ++split) {
       Transfer& transfer =
-          transfers.emplace_back(Transfer{.folder = format.SplitFolder(destination.uri(), split)});
+          transfers.emplace_back(Transfer{.folder = format.SplitFolder(destination.uri(), split),
+                                          .label_column = format.label_column});
       // By name, as NFS may answer a listing from a cache that is older than the parts.
       transfer.parts.resize(destination.partitions());
       ABSL_RETURN_IF_ERROR(

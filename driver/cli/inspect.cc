@@ -24,9 +24,9 @@ constexpr int kMostThreads = 8;
 constexpr int kMostListedClasses = 100;
 
 // A table with a column for each split.
-class Report {
+class SplitTable {
  public:
-  explicit Report(const std::vector<Statistics>& splits) : splits_(splits) {}
+  explicit SplitTable(const std::vector<Statistics>& splits) : splits_(splits) {}
 
   void Add(const std::string& title, const std::function<std::string(const Statistics&)>& cell) {
     std::vector<std::string>& row = rows_.emplace_back(1, title);
@@ -66,30 +66,30 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
                dataset.train().description().format, dataset.shape(), bytes ? "bytes" : "floats",
                classes);
 
-  Report report(splits);
-  report.Add("samples",
-             [](const Statistics& split) { return absl::StrCat(split.labels.samples()); });
+  SplitTable table(splits);
+  table.Add("samples",
+            [](const Statistics& split) { return absl::StrCat(split.labels.samples()); });
   const auto mean = [](const Moments& of) { return of.mean; };
   const auto deviation = [](const Moments& of) { return of.deviation(); };
-  report.AddMoment("least", [](const Moments& of) -> double { return of.least; }, 1);
-  report.AddMoment("most", [](const Moments& of) -> double { return of.most; }, 1);
-  report.AddMoment("mean", mean, 1);
-  report.AddMoment("deviation", deviation, 1);
+  table.AddMoment("least", [](const Moments& of) -> double { return of.least; }, 1);
+  table.AddMoment("most", [](const Moments& of) -> double { return of.most; }, 1);
+  table.AddMoment("mean", mean, 1);
+  table.AddMoment("deviation", deviation, 1);
   if (bytes) {  // As torchvision's Normalize takes them.
-    report.AddMoment("mean / 255", mean, 255);
-    report.AddMoment("deviation / 255", deviation, 255);
+    table.AddMoment("mean / 255", mean, 255);
+    table.AddMoment("deviation / 255", deviation, 255);
   }
   for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
     std::string title = absl::StrCat("class ", label);
     if (label < std::ssize(dataset.class_names))
       absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names[label]));
-    report.Add(title, [label](const Statistics& split) {
+    table.Add(title, [label](const Statistics& split) {
       const std::vector<int64_t>& counts = split.labels.counts();
       const int64_t count = label < std::ssize(counts) ? counts[label] : 0;
       return absl::StrFormat("%d %5.1f%%", count, 100.0 * count / split.labels.samples());
     });
   }
-  report.Print();
+  table.Print();
   if (classes > kMostListedClasses) {
     const auto [least, most] = std::ranges::minmax(splits.front().labels.counts());
     absl::PrintF("and %d more classes; each has %d to %d training samples\n",
@@ -97,7 +97,7 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
 }
 
-absl::Status Run(const InspectCommand& command) {
+absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
@@ -128,7 +128,7 @@ absl::Status Run(const InspectCommand& command) {
 }  // namespace
 
 ExitCode Inspect(const InspectCommand& command) {
-  const absl::Status status = Run(command);
+  const absl::Status status = ReadAndPrint(command);
   return status.ok() ? kSucceeded : RefuseOrFail(status);
 }
 

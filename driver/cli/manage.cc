@@ -117,7 +117,7 @@ absl::Status Kill(k8s::Client& client, std::vector<FoundJob> jobs, const std::st
   return absl::OkStatus();
 }
 
-absl::Status Run(const ManageCommand& command) {
+absl::Status CarryOut(const ManageCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const k8s::Access access,
                         AccessFor(command.launch.context.master, command.launch.deployment.access));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client, k8s::Client::Create(access));
@@ -139,7 +139,7 @@ absl::Status Run(const ManageCommand& command) {
 }  // namespace
 
 ExitCode Manage(const ManageCommand& command) {
-  const absl::Status status = Run(command);
+  const absl::Status status = CarryOut(command);
   return status.ok() ? kSucceeded : RefuseOrFail(status);
 }
 

@@ -35,8 +35,8 @@ absl::StatusOr<proto::Destination> MakeDestination(const Launcher& launcher,
   return destination;
 }
 
-absl::Status Run(const Launcher& launcher, const proto::DataSpec& input,
-                 const proto::Destination& destination) {
+absl::Status Convert(const Launcher& launcher, const proto::DataSpec& input,
+                     const proto::Destination& destination) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator, launcher.Start());
   ABSL_RETURN_IF_ERROR(coordinator->ClaimDestination(destination));
 
@@ -79,7 +79,7 @@ ExitCode Prepare(const Launcher& launcher, const PrepareCommand& command) {
   const absl::StatusOr<proto::Destination> destination = MakeDestination(launcher, command);
   if (!input.ok()) return RefuseOrFail(input.status());
   if (!destination.ok()) return RefuseOrFail(destination.status());
-  const absl::Status prepared = Run(launcher, *input, *destination);
+  const absl::Status prepared = Convert(launcher, *input, *destination);
   if (prepared.ok()) return kSucceeded;
 
   const ExitCode code = RefuseOrFail(prepared);

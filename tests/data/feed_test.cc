@@ -51,7 +51,7 @@ std::vector<int64_t> NumbersOf(std::span<const Sample> samples) {
   return numbers;
 }
 
-proto::TrainingSpec Spec(int replicas, int batch_size, bool shuffle = true) {
+proto::TrainingSpec TwoEpochs(int replicas, int batch_size, bool shuffle = true) {
   proto::TrainingSpec spec;
   spec.set_replicas(replicas);
   spec.set_batch_size(batch_size);
@@ -80,16 +80,16 @@ TEST(FeedTest, GivesTheSamplersOrderInAnyMemoryToAnyReplicas) {
     for (const Range replicas : {Range{0, 5}, Range{1, 3}, Range{4, 5}}) {
       for (const int64_t max_bytes : {0, 5'000, 1 << 30}) {
         for (const int batch_size : {3, 16})
-          ExpectTheSamplersOrder(data, Spec(5, batch_size, shuffle), replicas, max_bytes);
+          ExpectTheSamplersOrder(data, TwoEpochs(5, batch_size, shuffle), replicas, max_bytes);
       }
     }
   }
-  ExpectTheSamplersOrder(data, Spec(5, 3), {0, 2}, 2'000, /*stride=*/17);
+  ExpectTheSamplersOrder(data, TwoEpochs(5, 3), {0, 2}, 2'000, /*stride=*/17);
 }
 
 TEST(FeedTest, ReadsOnlyItsReplicasShareOfALargeSplit) {
   const auto table = std::make_shared<Numbered>(20'011, 16 << 10);
-  ExpectTheSamplersOrder(Streaming(table), Spec(4, 32), {2, 3}, 1 << 30);
+  ExpectTheSamplersOrder(Streaming(table), TwoEpochs(4, 32), {2, 3}, 1 << 30);
   EXPECT_NEAR(table->samples_read, 2 * table->size() / 4, 4);
 }
 
@@ -97,7 +97,7 @@ TEST(FeedTest, ReportsAFaultAtTheStepThatNeedsTheSample) {
   const auto table = std::make_shared<Numbered>(100, 8);
   table->broken_sample = 35;
   const LoadedData data = Streaming(table);
-  Feed feed(data, Spec(1, 10, false), {0, 1}, 0);
+  Feed feed(data, TwoEpochs(1, 10, false), {0, 1}, 0);
   for (const int step : {0, 1, 2}) EXPECT_THAT(feed.Seek(step), IsOk());
   EXPECT_THAT(feed.Seek(3), FailsWith(absl::StatusCode::kAborted, "numbered", "broken"));
 }

@@ -124,6 +124,7 @@ def test_a_manifest_of_version_1_is_read_and_a_later_one_refused(podring, tmp_pa
         "format_version": 1,
         "shape": {"channels": 2, "height": 3, "width": 6},
         "parts": 1,
+        "label_column": "first",
         "class_names": ["a", "b", "c", "d"],
     }
     (tmp_path / "d/_podring.json").write_text(json.dumps(manifest))

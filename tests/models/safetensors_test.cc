@@ -21,7 +21,7 @@ using testing::ElementsAre;
 using testing::Pair;
 
 // The fix follows a semicolon.
-auto Refused(const std::string& cause) {
+auto RefusedWithAFix(const std::string& cause) {
   return FailsWith(absl::StatusCode::kInvalidArgument, cause, "; ");
 }
 
@@ -115,27 +115,27 @@ TEST_F(SafetensorsTest, MetadataAndCountersAreOptional) {
 
 TEST_F(SafetensorsTest, RefusesANewerFormat) {
   edited_.metadata["podring_format_version"] = "2";
-  EXPECT_THAT(ParseEdited(), Refused("newer podring"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("newer podring"));
 }
 
 TEST_F(SafetensorsTest, RefusesAnotherModelsTensors) {
   edited_.tensors["line\nbreak"] = edited_.tensors["fc.bias"];
-  EXPECT_THAT(ParseEdited(), Refused("unexpected tensor 'line\\nbreak'"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("unexpected tensor 'line\\nbreak'"));
   safetensors::Tensor& weight = edited_.tensors["fc.weight"];
   weight.data.remove_suffix(4);
-  EXPECT_THAT(ParseEdited(), Refused("'fc.weight' has 44 bytes where its shape needs 48"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("'fc.weight' has 44 bytes where its shape needs 48"));
   weight.dtype = "BF16";
-  EXPECT_THAT(ParseEdited(), Refused("'BF16'; convert it to F32"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("'BF16'; convert it to F32"));
   weight.shape = {4, 3};
-  EXPECT_THAT(ParseEdited(), Refused("shape [4, 3], not [3, 4]"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("shape [4, 3], not [3, 4]"));
   edited_.tensors.erase("fc.weight");
-  EXPECT_THAT(ParseEdited(), Refused("no tensor 'fc.weight'"));
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("no tensor 'fc.weight'"));
 }
 
 TEST_F(SafetensorsTest, SaysWhatToDoWithTheOutputOfTorchSave) {
   using std::string_view_literals::operator""sv;
-  EXPECT_THAT(Parse("PK\x03\x04\x00\x00\x08\x08\x00\x00"sv), Refused("save_file"));
-  EXPECT_THAT(Parse("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"sv), Refused("save_file"));
+  EXPECT_THAT(Parse("PK\x03\x04\x00\x00\x08\x08\x00\x00"sv), RefusedWithAFix("save_file"));
+  EXPECT_THAT(Parse("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"sv), RefusedWithAFix("save_file"));
   // A header of 0x280 bytes starts as a pickle does.
   EXPECT_THAT(safetensors::Parse(WithHeader("{}" + std::string(0x27e, ' '))), IsOk());
 }
@@ -155,8 +155,9 @@ TEST_F(SafetensorsTest, RefusesMalformedHeaders) {
       {R"({"a":{"dtype":"F32","shape":[-1],"data_offsets":[0,0]}})", "'a' lacks"},
       {R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0]}})", "'a' lacks"},
   };
-  for (const auto& [header, cause] : cases) EXPECT_THAT(Parse(WithHeader(header)), Refused(cause));
-  EXPECT_THAT(Parse(std::string(16, '\xff')), Refused("claims a header"));
+  for (const auto& [header, cause] : cases)
+    EXPECT_THAT(Parse(WithHeader(header)), RefusedWithAFix(cause));
+  EXPECT_THAT(Parse(std::string(16, '\xff')), RefusedWithAFix("claims a header"));
 }
 
 TEST_F(SafetensorsTest, TensorsMustCoverTheDataExactly) {
@@ -167,16 +168,16 @@ TEST_F(SafetensorsTest, TensorsMustCoverTheDataExactly) {
     return safetensors::Parse(WithHeader(header, data_bytes)).status();
   };
   EXPECT_THAT(parse("[4,8]", 8), IsOk());
-  EXPECT_THAT(parse("[4,8]", 9), Refused("after its last tensor"));
-  EXPECT_THAT(parse("[0,4]", 8), Refused("overlap"));
-  EXPECT_THAT(parse("[8,12]", 12), Refused("gap"));
-  EXPECT_THAT(parse("[8,4]", 8), Refused("reversed"));
-  EXPECT_THAT(parse("[4,9223372036854775807]", 8), Refused("truncated"));
+  EXPECT_THAT(parse("[4,8]", 9), RefusedWithAFix("after its last tensor"));
+  EXPECT_THAT(parse("[0,4]", 8), RefusedWithAFix("overlap"));
+  EXPECT_THAT(parse("[8,12]", 12), RefusedWithAFix("gap"));
+  EXPECT_THAT(parse("[8,4]", 8), RefusedWithAFix("reversed"));
+  EXPECT_THAT(parse("[4,9223372036854775807]", 8), RefusedWithAFix("truncated"));
 }
 
 TEST_F(SafetensorsTest, RefusesEveryTruncation) {
   for (size_t size = 0; size < bytes_.size(); ++size) {
-    EXPECT_THAT(Parse(bytes_.substr(0, size)), Refused("truncated")) << size;
+    EXPECT_THAT(Parse(bytes_.substr(0, size)), RefusedWithAFix("truncated")) << size;
   }
 }
 
@@ -188,7 +189,7 @@ TEST_F(SafetensorsTest, AFlippedByteIsRefusedOrChangesOneValueAtMost) {
     bytes[place] ^= trial % 2 == 0 ? 1 << random() % 8 : 1 + random() % 255;
     const absl::StatusOr<Weights> weights = Parse(bytes);
     if (!weights.ok()) {
-      EXPECT_THAT(weights, Refused("")) << trial;
+      EXPECT_THAT(weights, RefusedWithAFix("")) << trial;
       continue;
     }
     ASSERT_EQ(weights->state.size(), weights_.state.size());

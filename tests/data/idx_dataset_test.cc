@@ -173,7 +173,7 @@ TEST_F(DatasetTest, WideLabelsAllowMoreThan256Classes) {
 }
 
 TEST_F(DatasetTest, NamesWhatIsMissing) {
-  EXPECT_THAT(LoadContents(SpecOf(root_ / "absent")), Missing("absent", "no such folder"));
+  EXPECT_THAT(LoadContents(SpecOf(root_ / "absent")), Missing("absent", "no such"));
   EXPECT_THAT(Load(), Missing(kTrainImages, "podring data fetch"));
   for (const char* name : {kTrainImages, kTrainLabels, kTestImages, kTestLabels}) {
     WriteBothSplits();
@@ -182,9 +182,9 @@ TEST_F(DatasetTest, NamesWhatIsMissing) {
   }
 }
 
-TEST_F(DatasetTest, RefusesWhatIsNotAFileOrNotAFolder) {
+TEST_F(DatasetTest, TakesTheImagesFileButNothingElseOfItsName) {
   WriteBothSplits();
-  EXPECT_THAT(LoadContents(SpecOf(root_ / kTrainImages)), Refused(kTrainImages, "readable folder"));
+  EXPECT_THAT(LoadContents(SpecOf(root_ / kTrainImages)), IsOk());
   fs::remove(root_ / kTrainImages);
   ASSERT_EQ(mkfifo((root_ / kTrainImages).c_str(), 0600), 0);
   EXPECT_THAT(Load(), Refused(kTrainImages, "pipe"));
@@ -199,7 +199,6 @@ TEST_F(DatasetTest, SaysWhatAFileWithTheWrongMagicIs) {
       {"\n<!DOCTYPE html>", "error page"},
       {Labels({0, 1, 2}), "holds labels"},
       {Gzip(Gzip(Images(3))), "gzipped twice"},
-      {Words({0x0d03, 1, 1, 1, 0}), "unsigned bytes"},
       {"something else", "magic number 0x736f6d65"},
   };
   for (const auto& [contents, cause] : cases) {

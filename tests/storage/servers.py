@@ -185,7 +185,9 @@ class Minio(_Server):
 
 
 class NfsServer(_Server):
-    """Exports `folder`, by default state/export, over NFSv4 alone, as `uri`. It needs root."""
+    """Exports `folder`, by default state/export, as `uri`. It needs root, and for version 3 an
+    rpcbind.
+    """
 
     def __init__(
         self,
@@ -196,16 +198,19 @@ class NfsServer(_Server):
         enter: Sequence[str] = (),
         folder: Path | None = None,
         options: str = "Access_Type = RW; Squash = No_Root_Squash;",
+        version: int = 4,
     ) -> None:
         super().__init__(state, host, port, enter)
         self.folder = folder or state / "export"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.uri = f"nfs://{self.host}:{self.port}/export"
+        if version == 3:
+            self.uri = f"nfs://{self.host}{self.folder}?version=3"
         self._state = state
         # With no caches, the server sees at once what a test does to the folder.
         (state / "ganesha.conf").write_text(f"""
             NFS_CORE_PARAM {{
-                Bind_addr = {self.host}; NFS_Port = {self.port}; Protocols = 4;
+                Bind_addr = {self.host}; NFS_Port = {self.port}; Protocols = {version};
                 Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false;
             }}
             NFSV4 {{ Graceless = true; Only_Numeric_Owners = true; RecoveryRoot = "{state}"; }}
@@ -213,7 +218,7 @@ class NfsServer(_Server):
             MDCACHE {{ Dir_Chunk = 0; }}
             EXPORT {{
                 Export_Id = 1; Path = "{self.folder}"; Pseudo = /export; SecType = sys;
-                Protocols = 4; Transports = TCP; Attr_Expiration_Time = 0; {options}
+                Protocols = {version}; Transports = TCP; Attr_Expiration_Time = 0; {options}
                 FSAL {{ Name = VFS; }}
             }}
         """)

@@ -7,11 +7,12 @@ import random
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.cluster.tools import call
-from tests.storage.servers import LOOPBACK, Minio, NfsServer
+from tests.cluster.tools import call, wait_until
+from tests.storage.servers import LOOPBACK, PATH, Minio, NfsServer
 
 MIB = 1 << 20
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--groups=4242"]
@@ -74,16 +75,50 @@ def unfinished_uploads(minio):
     return list((minio.folder / ".minio.sys/multipart").glob("*/*"))
 
 
-def test_conformance(bin_dir, environment, remote, minio):
-    result = subprocess.run(
-        [bin_dir / "storage_test", "--gtest_filter=ConformanceTest.*"],
-        env=environment | {"PODRING_STORAGE_ROOT": remote[1]},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+@pytest.fixture
+def assert_conforms(bin_dir, environment):
+    def run(root, enter=()):
+        result = subprocess.run(
+            [*enter, bin_dir / "storage_test", "--gtest_filter=ConformanceTest.*"],
+            env=environment | {"PODRING_STORAGE_ROOT": root},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture
+def host_with_rpcbind():
+    """The command prefix that leads into new namespaces, as rpcbind cannot choose its port."""
+    script = """
+        ip link set dev lo up
+        ip address add 192.0.2.1/32 dev lo  # Ganesha resolves no address without one like this.
+        mount -t tmpfs run /run
+        mkdir /run/rpcbind
+        echo
+        exec rpcbind -f
+    """
+    command = ["unshare", "--net", "--mount", "sh", "-ec", script]
+    with subprocess.Popen(command, env={"PATH": PATH}, stdout=subprocess.PIPE) as host:
+        try:
+            assert host.stdout.readline()
+            wait_until(Path(f"/proc/{host.pid}/root/run/rpcbind.sock").exists, "rpcbind")
+            yield ["nsenter", f"--target={host.pid}", "--net", "--mount"]
+        finally:
+            host.kill()
+
+
+def test_conformance(assert_conforms, remote, minio):
+    assert_conforms(remote[1])
     assert not unfinished_uploads(minio)
+
+
+def test_conformance_of_nfs_version_3(assert_conforms, nfs, host_with_rpcbind):
+    with NfsServer(nfs.folder / "version-3", enter=host_with_rpcbind, version=3) as server:
+        assert_conforms(server.uri, host_with_rpcbind)
 
 
 def test_a_listing_of_several_pages(probe, remote, nfs, tmp_path):

@@ -186,3 +186,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   podring::fuzz::RunReader({reinterpret_cast<const char*>(data), size});
   return 0;
 }
+
+// Protobuf's headers annotate repeated fields, but its library, which fills them, does not.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" const char* __asan_default_options() { return "detect_container_overflow=0"; }

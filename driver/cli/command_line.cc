@@ -9,6 +9,7 @@
 #include "data/prepare/layout.h"
 #include "driver/cli/flags.h"
 #include "driver/cli/launch_flags.h"
+#include "driver/s3_environment.h"
 #include "driver/spark/submit.h"
 #include "models/zoo.h"
 
@@ -179,8 +180,9 @@ absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
 }
 
 absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
-  ABSL_ASSIGN_OR_RETURN(const spark::Submission submission, spark::ParseSubmit(arguments));
+  ABSL_ASSIGN_OR_RETURN(spark::Submission submission, spark::ParseSubmit(arguments));
   if (!submission.help.empty()) return PrintCommand{submission.help};
+  ExportS3Settings(submission.launch);
   ABSL_ASSIGN_OR_RETURN(CliCommand command, Parse(submission.application, submission.launch));
   if (std::holds_alternative<FetchOptions>(command) &&
       submission.launch.context.master != "local") {

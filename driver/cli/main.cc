@@ -9,7 +9,6 @@
 #include "driver/cli/command_line.h"
 #include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"
-#include "driver/s3_environment.h"
 
 namespace podring {
 namespace {
@@ -20,7 +19,6 @@ int Run(const PrintCommand& command) {
 }
 
 int Run(JobCommand command) {
-  ExportS3Settings(command.launch);
   command.launch.context.stop = StopOnInterrupt();
   const int code = RunJob(std::move(command));
   if (code != kSucceeded) ExitIfInterrupted();

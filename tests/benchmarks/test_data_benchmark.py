@@ -12,7 +12,7 @@ from tests.support import write_idx_dataset
 def test_every_part_is_measured(bin_dir, pytestconfig, tmp_path):
     data = write_idx_dataset(tmp_path / "data", train=64, gzipped=True)
     flags = ["--bin-dir", bin_dir, "--data", data, "--scratch", tmp_path, "--rounds", 1]
-    flags += ["--steps", 3, "--memory", 32, "--json", tmp_path / "results.json"]
+    flags += ["--steps", 3, "--memory", 8, "--json", tmp_path / "results.json"]
     command = [sys.executable, "-m", "benchmarks.data", *map(str, flags)]
     result = subprocess.run(
         command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=300

@@ -139,9 +139,11 @@ def test_the_shells_keys_for_a_server_that_only_pods_know(space, minio, small_mo
 
 def test_sparks_keys_with_a_local_master(space, minio, small_model):
     line = as_options({**S3A, "spark.hadoop.fs.s3a.endpoint": minio.endpoint})
-    line += ["train", "--data", "s3a://common/small", "--max_steps", 3]
+    job = ("train", "--data", "s3a://common/small", "--max_steps", 3)
     shell = {"AWS_SESSION_TOKEN": "of-other-keys", "AWS_EC2_METADATA_DISABLED": "true"}
-    space.succeed("submit", *line, "--output", "s3a://common/local", env=shell)
+    report = space.succeed("submit", *line, "data", "inspect", "s3a://common/small", env=shell)
+    assert "1x28x28" in report.stdout
+    space.succeed("submit", *line, *job, "--output", "s3a://common/local", env=shell)
     with space.cluster.machine.entered():
         assert minio.get("common/local/model.safetensors") == small_model
 

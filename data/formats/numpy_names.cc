@@ -78,9 +78,9 @@ Meaning Interpret(std::string_view name) {
   return meaning;
 }
 
-class Chooser {
+class ArrayChooser {
  public:
-  Chooser(std::span<const std::string> names, std::string_view labels_name) : names_(names) {
+  ArrayChooser(std::span<const std::string> names, std::string_view labels_name) : names_(names) {
     for (const std::string& name : names) meanings_.push_back(Interpret(name));
     // np.savez numbers arrays that have no names. The order of more than two is anyone's guess.
     if (labels_name.empty() && names.size() == 2 && meanings_[0].stem == "arr 0 " &&
@@ -173,7 +173,7 @@ class Chooser {
 
 absl::StatusOr<ArrayChoices> ChooseArrays(std::span<const std::string> names,
                                           std::string_view labels_name) {
-  const Chooser chooser(names, labels_name);
+  const ArrayChooser chooser(names, labels_name);
   ABSL_ASSIGN_OR_RETURN(std::optional<ArrayChoice> train, chooser.Choose(Use::kTrain));
   if (!train) {
     ABSL_ASSIGN_OR_RETURN(train, chooser.Choose(Use::kUnsaid));
@@ -188,7 +188,7 @@ absl::StatusOr<ArrayChoices> ChooseArrays(std::span<const std::string> names,
 
 absl::StatusOr<ArrayChoice> ChooseLabels(std::span<const std::string> names, int features,
                                          std::string_view labels_name) {
-  return Chooser(names, labels_name).Pair(features);
+  return ArrayChooser(names, labels_name).Pair(features);
 }
 
 bool IsNamedAsLabels(std::string_view name) { return Interpret(name).role == Role::kLabels; }

@@ -38,9 +38,10 @@ std::vector<int> DataColumns(const ParquetFile& file) {
   return data;
 }
 
-class Chooser {
+class ColumnChooser {
  public:
-  explicit Chooser(const ParquetFile& file) : columns_(file.columns()), data_(DataColumns(file)) {}
+  explicit ColumnChooser(const ParquetFile& file)
+      : columns_(file.columns()), data_(DataColumns(file)) {}
 
   absl::StatusOr<ParquetLayout> Choose(const std::string& label_column) && {
     ABSL_ASSIGN_OR_RETURN(const int label,
@@ -145,7 +146,7 @@ class Chooser {
 
 absl::StatusOr<ParquetLayout> ChooseParquetLayout(const ParquetFile& file,
                                                   const ReadOptions& options) {
-  return Chooser(file).Choose(options.label_column);
+  return ColumnChooser(file).Choose(options.label_column);
 }
 
 }  // namespace podring

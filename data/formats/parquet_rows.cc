@@ -22,7 +22,7 @@ namespace {
 using Features = ParquetRows::Features;
 
 // How many images are looked at, on opening, for one that is in colour.
-constexpr int64_t kProbedImages = 64;
+constexpr int64_t kProbedRows = 64;
 
 int64_t Product(const std::vector<int>& dims) {
   return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
@@ -67,7 +67,7 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   if (!image.ok()) return Fault(rows.names[1], batch.first_row, image.status().message());
   if (first) rows.dims = image->dims();
   rows.dims.back() = image->channels;
-  return image->channels == 1 && batch.first_row + 1 < kProbedImages;
+  return image->channels == 1 && batch.first_row + 1 < kProbedRows;
 }
 
 absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {

@@ -36,11 +36,11 @@ absl::StatusOr<Entry> StatPath(NfsConnection& nfs, std::string& path, std::strin
   return CannotReadNfs(nfs, uri, error);
 }
 
-int MakeFoldersAbove(NfsConnection& nfs, std::string& path) {
+int MakeParents(NfsConnection& nfs, std::string& path) {
   int error = ResolveFolders(nfs, path);
   if (error != ENOENT || path == "/") return error;
   std::string folder = Parent(path);
-  error = MakeFoldersAbove(nfs, folder);
+  error = MakeParents(nfs, folder);
   if (error == 0) error = nfs.MakeFolder(folder);
   return error == 0 || error == EEXIST ? ResolveFolders(nfs, path) : error;
 }
@@ -61,7 +61,7 @@ absl::Status MoveFile(std::string_view from, std::string_view to) {
   return WithNfs(from, [&](NfsConnection& nfs, std::string source) {
     std::string target = NfsPath(nfs, to);
     Attributes attributes;
-    int error = target.empty() ? EXDEV : MakeFoldersAbove(nfs, target);
+    int error = target.empty() ? EXDEV : MakeParents(nfs, target);
     if (error == 0) error = ResolveFolders(nfs, source);
     if (error == 0) error = nfs.LinkStat(source, attributes);
     if (error == 0) {
@@ -98,7 +98,7 @@ class NfsWriter : public BufferedWriter {
 
   absl::Status Start() {
     return WithTemporary([&](NfsConnection& nfs, std::string path) {
-      if (const int error = MakeFoldersAbove(nfs, path); error != 0) return error;
+      if (const int error = MakeParents(nfs, path); error != 0) return error;
       if (std::exchange(exists_, true)) nfs.RemoveFile(path);  // An earlier attempt's.
       return nfs.MakeFile(path);
     });

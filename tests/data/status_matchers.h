@@ -33,4 +33,8 @@ MATCHER_P3(FailsWith, code, text, other_text, "") {
          !absl::StrContains(status.message(), '\n');
 }
 
+inline auto IsRefused(const std::string& text, const std::string& other_text = "") {
+  return FailsWith(absl::StatusCode::kInvalidArgument, text, other_text);
+}
+
 }  // namespace podring

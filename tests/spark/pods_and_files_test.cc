@@ -21,10 +21,6 @@ namespace {
 
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
-auto IsRefused(const std::string& text, const std::string& other_text = "") {
-  return FailsWith(absl::StatusCode::kInvalidArgument, text, other_text);
-}
-
 std::vector<Volume> Volumes(const std::vector<std::string>& texts) {
   std::vector<Volume> volumes;
   volumes.reserve(texts.size());

@@ -30,10 +30,6 @@ using Words = std::vector<std::string>;
 
 constexpr int64_t kMi = 1 << 20;
 
-auto IsRefused(const std::string& text, const std::string& other_text = "") {
-  return FailsWith(absl::StatusCode::kInvalidArgument, text, other_text);
-}
-
 TEST(Properties, FollowJavasRules) {
   EXPECT_THAT(ParseProperties("# a comment does not continue \\\n"
                               "equals=1\n  colon : 2  \n\nblank\t3\n ! comment\n"

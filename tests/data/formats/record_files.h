@@ -68,10 +68,6 @@ MATCHER_P(HasRows, rows, "") {
   return arg.ok() && *arg == rows;
 }
 
-inline auto IsRefused(const char* place, const char* cause) {
-  return FailsWith(absl::StatusCode::kInvalidArgument, place, cause);
-}
-
 class RecordFilesTest : public ScratchFolderTest {
  protected:
   // Writes part-0, part-1 and so on.

@@ -1,15 +1,16 @@
 # The short way in. CMake does the building, and works without this file against any prefix.
 #
-#   make          set up .env and build the programs into build/bin
-#   make run      train lenet on Fashion-MNIST with two executors
-#   make test     build and run every test; those on Kubernetes need root
-#   make image    build the container image; IMAGE=registry.example/podring:1 pushes it too,
-#                 and IMAGE_FLAGS=--without-torch makes it much smaller
-#   make cluster  run the tests' Kubernetes cluster until Ctrl-C, as root
-#   make bench    measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
-#   make lint     check formatting, and run the linters and the type checker
-#   make format   rewrite the sources in the project's format
-#   make clean    remove what was built; keep the environments, datasets and runs
+#   make             set up .env and build the programs into build/bin
+#   make run         train lenet on Fashion-MNIST with two executors
+#   make test        build and run every test; those on Kubernetes and NFS need root
+#   make image       build the container image; IMAGE=registry.example/podring:1 pushes it too,
+#                    and IMAGE_FLAGS=--without-torch makes it much smaller
+#   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
+#   make bench       measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
+#   make bench-data  measure loading and streaming, likewise
+#   make lint        check formatting, and run the linters and the type checker
+#   make format      rewrite the sources in the project's format
+#   make clean       remove what was built; keep the environments, datasets and runs
 
 export PATH := $(CURDIR)/.env/bin:$(CURDIR)/.env-cluster/bin:$(PATH)
 
@@ -19,8 +20,8 @@ BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
 DATASET = scripts/get-fashion-mnist.sh
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs run test image cluster bench lint format clean configure environment \
-    cluster-environment
+.PHONY: programs run test image cluster bench bench-data lint format clean configure \
+    environment cluster-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -44,6 +45,9 @@ cluster: programs cluster-environment
 
 bench: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks --data "$$data" $(BENCH_FLAGS)
+
+bench-data: programs cluster-environment
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks.data --data "$$data" $(BENCH_FLAGS)
 
 lint: configure
 	@echo clang-format && .env/bin/clang-format --dry-run --Werror $(CXX_SOURCES)

@@ -321,14 +321,14 @@ TEST_P(PartsTest, DamageIsRefusedOrChangesNothing) {
   const Shape shape{1, 4, 5};
   const Samples samples = Random(ValueType::kFloat, 6, shape);
   const std::string whole = Written(samples, shape);
-// No checksum covers the footer of a Parquet file, whose length is near its end.
-size_t checked = whole.size();
-if (whole.ends_with("PAR1")) {
-uint32_t footer = 0;
-std::memcpy(&footer, &whole[whole.size() - 8], sizeof(footer));
-checked -= footer + 8;
-}
-for (size_t place = 0; place < whole.size(); ++place) {
+  // No checksum covers the footer of a Parquet file, whose length is near its end.
+  size_t checked = whole.size();
+  if (whole.ends_with("PAR1")) {
+    uint32_t footer = 0;
+    std::memcpy(&footer, &whole[whole.size() - 8], sizeof(footer));
+    checked -= footer + 8;
+  }
+  for (size_t place = 0; place < whole.size(); ++place) {
     SCOPED_TRACE(place);
     std::string damaged = whole;
     damaged[place] ^= 1 << Below(8);

@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
+#include <openssl/crypto.h>
 
 #include <array>
 #include <cstdint>
@@ -15,6 +16,10 @@
 
 namespace podring {
 namespace {
+
+// gRPC's threads outlive its last object, and corrupt the heap if they end while OpenSSL cleans up
+// at exit. Only OpenSSL's first caller can turn that off, so this runs before main.
+[[maybe_unused]] const int kKeepOpenSsl = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 // Both ends must agree on the keepalive settings, or the server hangs up on "too many pings".
 constexpr std::array<std::pair<const char*, int>, 9> kSharedArguments = {{

@@ -4,9 +4,11 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <openssl/crypto.h>
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <ctime>
 #include <functional>
 #include <latch>
@@ -418,6 +420,16 @@ TEST_F(RootCauseTest, IsALostConnection) {
 TEST_F(RootCauseTest, IsTheSymptomIfNothingFollows) {
   EXPECT_THAT(FailWith([](Fake&) {}),
               FailsWith(StatusCode::kUnavailable, "pod 0 failed: lost a neighbour", ""));
+}
+
+TEST(ExitDeathTest, OpenSslStaysUsableForGrpcsThreads) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has not used OpenSSL.
+  const auto use_and_exit = [] {
+    // Registered first, so it runs after any handler of OpenSSL's.
+    std::atexit([] { std::_Exit(OPENSSL_init_crypto(0, nullptr) == 1 ? 0 : 1); });
+    std::exit(NewJobCredentials().ok() ? 0 : 2);
+  };
+  EXPECT_EXIT(use_and_exit(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ void Executor::Handle(const proto::Command& command, Reporter report) {
   }
   if (!answer.ok()) {
     const absl::Status status = answer.status();
-    spdlog::warn("{}", status.message());
+    spdlog::info("{}", status.message());  // The driver reports it as an error.
     proto::Failure& failure = *answer.emplace().mutable_failure();
     failure.set_code(status.raw_code());
     failure.set_message(status.message());

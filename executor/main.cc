@@ -39,7 +39,7 @@ int Main(int argc, char** argv) {
   }
   const bool in_pod = !pod->empty();
   InitLogging("executor " + std::to_string(id));
-  spdlog::set_level(in_pod ? spdlog::level::info : spdlog::level::err);
+  spdlog::set_level(in_pod ? spdlog::level::info : spdlog::level::warn);
   // Ctrl-C reaches every process of the job, and the driver decides what follows.
   std::signal(SIGINT, SIG_IGN);
   // A container's first process gets only the signals that it handles.

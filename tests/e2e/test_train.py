@@ -33,7 +33,13 @@ def test_version_and_help_go_to_standard_output(podring):
 def test_defaults(train, small_data):
     assert summary(train("--data", small_data))["spec"] == {
         "name": "podring",
-        "data": str(small_data),
+        "data": {
+            "uri": str(small_data),
+            "test_uri": "",
+            "validation_split": 0,
+            "label_column": "",
+            "shape": "",
+        },
         "model": "lenet",
         "init_weights": "",
         "training": {

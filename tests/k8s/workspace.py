@@ -110,7 +110,7 @@ class Workspace:
             return [name for name in names if not (finished_driver and "-driver" in name)]
 
         wait_for(lambda: not left() and not self.cluster.pod_processes(), "a clean namespace")
-        assert len(self.names("pods", "driver")) == finished_driver
+        wait_for(lambda: len(self.names("pods", "driver")) == finished_driver, "the drivers' end")
 
     def close(self):
         for process in self._started:

@@ -137,6 +137,8 @@ class Minio(_Server):
             secret_key=self.secret_key,
             region=self._region or "us-east-1",
             allow_bucket_creation=True,
+            # pyarrow's threads stay in the network namespace of whichever test first needed them.
+            background_writes=False,
         )
 
     def make_bucket(self, name: str) -> None:
@@ -157,9 +159,9 @@ class Minio(_Server):
 
     def objects(self, path: str) -> list[str]:
         """All that are under the path, relative to it and in order."""
-        selector = pyarrow.fs.FileSelector(path, recursive=True, allow_not_found=True)
-        found = self.client().get_file_info(selector)
-        return sorted(entry.path.removeprefix(f"{path}/") for entry in found if entry.is_file)
+        # From MinIO's disk, as pyarrow would list on its threads.
+        root = self.folder / path
+        return sorted(str(meta.parent.relative_to(root)) for meta in root.rglob("xl.meta"))
 
     def _command(self) -> list[str]:
         return [

@@ -57,7 +57,7 @@ lint: configure
 	.env/bin/shellcheck scripts/*.sh .ci/run
 	$(BUILD) --target podring_proto
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
-	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*/podring_proto.dir/)'
+	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'
 
 format: environment
 	@echo clang-format && .env/bin/clang-format -i $(CXX_SOURCES)

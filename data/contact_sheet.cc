@@ -60,8 +60,9 @@ absl::StatusOr<std::string> ContactSheet(const Statistics& statistics, const Sha
 
   int64_t top = kGap;
   for (const auto& [label, samples] : statistics.examples) {
-    for (int64_t i = 0; i < std::ssize(samples); ++i)
+    for (int64_t i = 0; i < std::ssize(samples); ++i) {
       draw(samples[i], top, kGap + i * (width + kGap));
+    }
     top += height + kGap;
   }
   return EncodePng(pixels, sheet);

@@ -71,9 +71,10 @@ absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& train
   }
   const absl::StatusOr<int> classes = train.classes ? *train.classes : train_labels.CountClasses();
   if (!classes.ok()) return Blame(train, classes.status());
-  if (const absl::Status fault = test_labels.CheckBelow(*classes); !fault.ok())
+  if (const absl::Status fault = test_labels.CheckBelow(*classes); !fault.ok()) {
     return Blame(test, fault);
-  return classes;
+  }
+  return *classes;
 }
 
 }  // namespace podring

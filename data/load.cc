@@ -120,8 +120,9 @@ class Loader {
         return Take(bytes, intake);
       });
     }));
-    for (std::vector<Samples>& runs : pieces)
+    for (std::vector<Samples>& runs : pieces) {
       std::ranges::move(runs, std::back_inserter(intake.runs));
+    }
     for (const Samples& run : intake.runs) intake.type = std::max(intake.type, run.type);
     return absl::OkStatus();
   }

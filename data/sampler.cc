@@ -14,8 +14,9 @@ constexpr int64_t kReplicaBlocks = 16;
 
 // Fisher-Yates by hand, because std::shuffle's order differs between standard libraries.
 void Permute(std::span<int64_t> values, RandomKey key) {
-  for (size_t i = 1; i < values.size(); ++i)
+  for (size_t i = 1; i < values.size(); ++i) {
     std::swap(values[i], values[key.Child(i).Below(i + 1)]);
+  }
 }
 
 }  // namespace
@@ -96,8 +97,9 @@ void Sampler::OrderWindow(Range steps) {
     const auto slice = [&](int64_t step) { return schedule_.Batch(step).Part(replica, replicas_); };
     share_.clear();
     for (int64_t step = steps.begin; step < steps.end; ++step) {
-      for (int64_t left = slice(step).size(); left > 0; --left)
+      for (int64_t left = slice(step).size(); left > 0; --left) {
         share_.push_back(sample_at(position++));
+      }
     }
     Permute(share_, key.Child(start).Child(replica));
     auto next = share_.begin();

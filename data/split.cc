@@ -54,8 +54,9 @@ class Streamed final : public Split {
 
   absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const override {
     std::vector<Want> wants(indices.size());
-    for (size_t slot = 0; slot < wants.size(); ++slot)
+    for (size_t slot = 0; slot < wants.size(); ++slot) {
       wants[slot] = {.index = indices[slot], .slot = slot};
+    }
     std::ranges::sort(wants, {}, &Want::index);
     into.samples.resize(wants.size());
     into.values.resize(wants.size() * sample_bytes_);

@@ -20,8 +20,9 @@ Moments MomentsOf(std::span<const float> values) {
     moments.most = std::max(moments.most, value);
   }
   moments.mean /= moments.count;
-  for (const float value : values)
+  for (const float value : values) {
     moments.squared_deviations += (value - moments.mean) * (value - moments.mean);
+  }
   return moments;
 }
 

@@ -80,8 +80,9 @@ absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
 }
 
 absl::Status Context::CheckOutput(const SaveOptions& options) {
-  if (!impl_->launcher().ExecutorsSee(options.output))
+  if (!impl_->launcher().ExecutorsSee(options.output)) {
     return CheckOutputFolder(options.output, options.overwrite);
+  }
   return impl_->WithExecutors([&](Coordinator& coordinator) {
     return coordinator.CheckOutput(options.output, options.overwrite);
   });
@@ -92,8 +93,9 @@ absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options
   OutputFiles files{.model = SerializeSafetensors(record.model, record.weights),
                     .metrics = MetricsJsonl(record.history)};
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));
-  if (!impl_->launcher().ExecutorsSee(options.output))
+  if (!impl_->launcher().ExecutorsSee(options.output)) {
     return WriteOutputFolder(options.output, options.overwrite, files);
+  }
   return impl_->WithExecutors([&](Coordinator& coordinator) {
     return coordinator.WriteOutput(options.output, options.overwrite, files);
   });

@@ -267,8 +267,9 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Gather(const Expectation& expe
       deadline = absl::Now() + cluster_->exit_latency();
     } else if (report->has_failure()) {
       absl::Status failure = FailureStatus(executor, report->failure());
-      if (report->failure().code() != static_cast<int>(absl::StatusCode::kUnavailable))
+      if (report->failure().code() != static_cast<int>(absl::StatusCode::kUnavailable)) {
         return failure;
+      }
       if (!disconnected_.ok() || !lost_neighbour.ok()) continue;
       lost_neighbour = std::move(failure);
       deadline = absl::Now() + std::max(kLostNeighbourGrace, cluster_->exit_latency());

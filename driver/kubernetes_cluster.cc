@@ -172,8 +172,9 @@ class KubernetesCluster final : public Cluster {
       for (const auto& [pod, state] : watcher_->states()) {
         logs_->Follow(pod, state);
         // It has nothing to show, and would otherwise wait for ever.
-        if (deployment_.keep_executors && !state.has_log)
+        if (deployment_.keep_executors && !state.has_log) {
           k8s::DeleteOnExit(*client_, k8s::kPods, pod);
+        }
       }
       logs_->Drain(kLogGrace);
     }

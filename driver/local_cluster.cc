@@ -108,8 +108,9 @@ class LocalCluster final : public Cluster {
   void Stop() override {
     const auto deadline = std::chrono::steady_clock::now() + kExitGrace;
     for (const Child& child : children_) {
-      if (child.exited.wait_until(deadline) == std::future_status::timeout)
+      if (child.exited.wait_until(deadline) == std::future_status::timeout) {
         kill(child.pid, SIGKILL);
+      }
       child.exited.wait();
       waitpid(child.pid, nullptr, WNOHANG);
     }

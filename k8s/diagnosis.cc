@@ -183,10 +183,12 @@ class Reader {
   std::string Claims() const {
     std::vector<std::string> claims;
     for (const Json& volume : At(pod_, {"spec", "volumes"})) {
-      if (volume.contains("ephemeral"))
+      if (volume.contains("ephemeral")) {
         claims.push_back(StrCat(name_, "-", TextAt(volume, {"name"})));
-      if (volume.contains("persistentVolumeClaim"))
+      }
+      if (volume.contains("persistentVolumeClaim")) {
         claims.push_back(TextAt(volume, {"persistentVolumeClaim", "claimName"}));
+      }
     }
     return absl::StrJoin(claims, " or ");
   }

@@ -21,8 +21,9 @@ std::string Label(const Json& object, const char* key) {
 bool Matches(const FoundJob& job, std::string_view pattern) {
   constexpr size_t kPodSuffix = std::string_view("-abcde").size();
   const std::string id = job.id();
-  if (absl::ConsumeSuffix(&pattern, "*"))
+  if (absl::ConsumeSuffix(&pattern, "*")) {
     return id.starts_with(pattern) || job.name().starts_with(pattern);
+  }
   const bool names_pod = !job.driver.is_null() && pattern.size() == id.size() + kPodSuffix &&
                          pattern.starts_with(id + "-");
   return names_pod || pattern == id || pattern == job.name() ||

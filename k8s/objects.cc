@@ -61,8 +61,9 @@ void Size(Json& container, PodSize size) {
   constexpr int64_t kMebibyte = 1 << 20;
   const auto ask = [&resources = container["resources"]](const char* what,
                                                          const std::string& amount) {
-    if (At(resources, {"requests"}).contains(what) || At(resources, {"limits"}).contains(what))
+    if (At(resources, {"requests"}).contains(what) || At(resources, {"limits"}).contains(what)) {
       return;
+    }
     resources["requests"][what] = amount;
     resources["limits"][what] = amount;
   };
@@ -178,8 +179,9 @@ Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lif
   Restrict(pod["spec"]);
   for (const auto& label : At(pod_template, {"metadata", "labels"}).items()) {
     // A queue would suspend the Job, and with it the deadline.
-    if (!absl::StartsWith(label.key(), "kueue."))
+    if (!absl::StartsWith(label.key(), "kueue.")) {
       pod["metadata"]["labels"][label.key()] = label.value();
+    }
   }
   return Job(name, "anchor", name.id,
              {{"parallelism", 0},
@@ -199,8 +201,9 @@ Json Secret(const JobName& job, const std::string& name, const SecretData& data)
 }
 
 Json Redacted(Json secret) {
-  for (const auto& entry : At(secret, {"data"}).items())
+  for (const auto& entry : At(secret, {"data"}).items()) {
     secret["stringData"][entry.key()] = "REDACTED";
+  }
   secret.erase("data");
   return secret;
 }

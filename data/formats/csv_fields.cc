@@ -34,10 +34,11 @@ std::optional<double> Parse(std::string_view field, char decimal_mark) {
   const fast_float::parse_options options(
       fast_float::chars_format::general | fast_float::chars_format::allow_leading_plus,
       decimal_mark);
-  const char* const end = field.data() + field.size();
+  const char* const begin = field.data();
+  const char* const end = begin + field.size();
   double value = 0;
   // A number that is out of range becomes zero or infinite.
-  const auto result = fast_float::from_chars_advanced(field.data(), end, value, options);
+  const auto result = fast_float::from_chars_advanced(begin, end, value, options);
   if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
   return value;
 }
@@ -85,8 +86,9 @@ Decimals GuessDecimals(std::span<const std::string_view> lines, char separator) 
       if (absl::StrContains(field, '.') && Parse(field, '.')) {
         ++(MayGroupThousands(field, '.') ? doubtful_points : points);
       }
-      if (absl::StrContains(field, ',') && Parse(field, ',') && !MayGroupThousands(field, ','))
+      if (absl::StrContains(field, ',') && Parse(field, ',') && !MayGroupThousands(field, ',')) {
         ++commas;
+      }
     }
   }
   if (commas > points) return Decimals::kComma;

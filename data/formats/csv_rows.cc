@@ -82,7 +82,8 @@ bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
     }
     if (!Take(at, end, mark, label) || !IsLabel(label)) return false;
     for (; out != out_end; ++out) {
-      if (*at != separator || !Take(++at, end, mark, *out)) return false;
+      if (*at++ != separator) return false;
+      if (!Take(at, end, mark, *out)) return false;
     }
     return at == end || (*at == separator && at + 1 == end);
   };

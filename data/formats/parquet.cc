@@ -154,8 +154,9 @@ class ParquetSource final : public Source {
     return part->file->Scan(group.index, part->layout.columns, contents_.rows.batch_rows(),
                             [&](const ParquetBatch& batch) -> absl::StatusOr<bool> {
                               absl::StatusOr<Samples> run = contents_.rows.Decode(batch);
-                              if (!run.ok())
+                              if (!run.ok()) {
                                 return BadFile(part->entry.uri, run.status().message());
+                              }
                               ABSL_RETURN_IF_ERROR(sink(*std::move(run)));
                               return true;
                             });

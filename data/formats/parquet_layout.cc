@@ -59,8 +59,9 @@ class ColumnChooser {
   std::vector<int> Named(Names names) const {
     std::vector<int> found;
     for (int i = 0; i < std::ssize(columns_); ++i) {
-      if (std::ranges::count(names, absl::AsciiStrToLower(columns_[i].name)) > 0)
+      if (std::ranges::count(names, absl::AsciiStrToLower(columns_[i].name)) > 0) {
         found.push_back(i);
+      }
     }
     return found;
   }

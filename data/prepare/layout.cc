@@ -73,8 +73,9 @@ absl::StatusOr<std::vector<OutputFormat>> FormatsOf(const proto::Destination& de
                                                      "; choose from ",
                                                      absl::StrJoin(OutputFormatNames(), ", ")));
     }
-    if (std::ranges::count(formats, format->name, &OutputFormat::name) == 0)
+    if (std::ranges::count(formats, format->name, &OutputFormat::name) == 0) {
       formats.push_back(*format);
+    }
   }
   return formats;
 }

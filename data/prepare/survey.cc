@@ -64,8 +64,9 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
     for (int split = 0; split < share.splits_size(); ++split) {
       const proto::Census& census = share.splits(split);
       whole.mutable_splits(split)->mutable_piece_samples()->MergeFrom(census.piece_samples());
-      for (const auto& [label, samples] : census.label_counts())
+      for (const auto& [label, samples] : census.label_counts()) {
         labels.at(split).Add(label, samples);
+      }
       if (census.floats()) plan.set_floats(true);
     }
   }

@@ -242,9 +242,10 @@ int NfsConnection::MakeFile(const std::string& path) {
 int NfsConnection::Write(const std::string& path, int64_t offset, std::string_view bytes) {
   return WithFile(path, O_WRONLY, [&](nfsfh* file) {
     while (!bytes.empty()) {
+      const std::string_view piece = bytes.substr(0, kWriteBytes);
       int count = 0;
       const int error = Await([&](int result, void* /*data*/) { count = result; }, nfs_pwrite_async,
-                              file, bytes.data(), std::min(bytes.size(), kWriteBytes), offset);
+                              file, piece.data(), piece.size(), offset);
       if (count == 0) return error != 0 ? error : ENOSPC;
       bytes.remove_prefix(count);
       offset += count;

@@ -32,7 +32,7 @@ Location::Location(std::string_view uri) : path(uri) {
     path.remove_prefix(server.size());
   }
   origin = uri.substr(0, uri.size() - path.size() - options.size());
-  while (path.ends_with('/') && !(local() && path.size() == 1)) path.remove_suffix(1);
+  while (path.ends_with('/') && (path.size() > 1 || !local())) path.remove_suffix(1);
 }
 
 bool IsRemote(std::string_view uri) {

@@ -84,8 +84,9 @@ class SubmittedJob {
         log.Drain(kLogGrace);
         return state;
       }
-      if (!state.has_log && watcher.Stalled(pod, timeout_))
+      if (!state.has_log && watcher.Stalled(pod, timeout_)) {
         return k8s::LatePod(pod, state, k8s::EventsOf(client_, pod, stop_));
+      }
     }
   }
 
@@ -97,8 +98,9 @@ class SubmittedJob {
   absl::Status CheckPodless() {
     if (absl::Now() - podless_since_ < absl::Seconds(1)) return absl::OkStatus();
     const absl::StatusOr<Json> job = client_.Get(k8s::kJobs, name_, stop_);
-    if (absl::IsNotFound(job.status()))
+    if (absl::IsNotFound(job.status())) {
       return absl::UnavailableError("Job " + name_ + " was deleted; run the job again");
+    }
     if (job.ok() && k8s::At(*job, {"spec", "suspend"}) == true) {
       if (!std::exchange(queued_, true)) spdlog::info("waiting for the queue to admit the driver");
       podless_since_ = absl::Now();

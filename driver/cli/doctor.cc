@@ -52,8 +52,9 @@ absl::Status Examine(const Launcher& launcher) {
 
   ABSL_ASSIGN_OR_RETURN(const std::vector<proto::Probed> probes,
                         coordinator->Probe(launcher.mounts()));
-  for (int index = 0; index < std::ssize(launcher.mounts()); ++index)
+  for (int index = 0; index < std::ssize(launcher.mounts()); ++index) {
     ABSL_RETURN_IF_ERROR(CheckMount(probes, index));
+  }
   if (coordinator->executors() == 1) {
     spdlog::warn("one executor has no all-reduce to try; pass --num-executors 2");
   } else {

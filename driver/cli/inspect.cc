@@ -30,8 +30,9 @@ class SplitTable {
 
   void Add(const std::string& title, const std::function<std::string(const Statistics&)>& cell) {
     std::vector<std::string>& row = rows_.emplace_back(1, title);
-    for (const Statistics& split : splits_)
+    for (const Statistics& split : splits_) {
       row.push_back(split.labels.samples() > 0 ? cell(split) : "-");
+    }
   }
 
   void AddMoment(const std::string& title, double (*of)(const Moments&), double unit) {
@@ -45,8 +46,9 @@ class SplitTable {
   void Print() const {
     std::vector<int> widths(splits_.size() + 1);
     for (const std::vector<std::string>& row : rows_) {
-      for (size_t i = 0; i < widths.size(); ++i)
+      for (size_t i = 0; i < widths.size(); ++i) {
         widths[i] = std::max<int>(widths[i], std::ssize(row[i]));
+      }
     }
     for (const std::vector<std::string>& row : rows_) {
       absl::PrintF("%-*s", widths[0], row[0]);
@@ -81,8 +83,9 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
   for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
     std::string title = absl::StrCat("class ", label);
-    if (label < std::ssize(dataset.class_names))
+    if (label < std::ssize(dataset.class_names)) {
       absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names[label]));
+    }
     table.Add(title, [label](const Statistics& split) {
       const std::vector<int64_t>& counts = split.labels.counts();
       const int64_t count = label < std::ssize(counts) ? counts[label] : 0;

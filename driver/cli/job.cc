@@ -61,8 +61,9 @@ absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand
   ABSL_ASSIGN_OR_RETURN(const Submission submission, PlanSubmission(launcher, errand));
   for (const absl::Status& fault : submission.bad_paths) spdlog::warn("{}", fault.message());
   std::vector<Json> objects(1, submission.job);
-  if (!submission.secret.is_null())
+  if (!submission.secret.is_null()) {
     objects.push_back(k8s::OwnedBy(submission.job, k8s::Redacted(submission.secret)));
+  }
   return objects;
 }
 
@@ -88,10 +89,12 @@ int RunJob(JobCommand command) {
 
   if (command.launch.dry_run) return DryRun(*launcher, *errand);
   if (InClusterMode(command.launch)) return RunInCluster(*launcher, *errand);
-  if (auto* train = std::get_if<TrainCommand>(&command.work))
+  if (auto* train = std::get_if<TrainCommand>(&command.work)) {
     return Train(*std::move(launcher), std::move(*train));
-  if (const auto* prepare = std::get_if<PrepareCommand>(&command.work))
+  }
+  if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     return Prepare(*launcher, *prepare);
+  }
   return Doctor(*launcher);
 }
 

@@ -30,8 +30,9 @@ Syntax<std::pair<std::string, T>> Named(const Syntax<T>& syntax) {
   return {form, [=](const std::string& text) -> absl::StatusOr<std::pair<std::string, T>> {
             const size_t equals = text.find('=');
             // The text is not repeated, as it may be a secret.
-            if (equals == 0 || equals == text.npos)
+            if (equals == 0 || equals == text.npos) {
               return absl::InvalidArgumentError(" needs " + form);
+            }
             ABSL_ASSIGN_OR_RETURN(T value, syntax.parse(text.substr(equals + 1)));
             return std::pair(text.substr(0, equals), std::move(value));
           }};
@@ -201,14 +202,17 @@ void CheckLaunchFlags(const CLI::App& app, const LaunchOptions& launch) {
     if (in_cluster) throw CLI::ValidationError("--deploy-mode cluster needs --master k8s");
     if (launch.dry_run) throw CLI::ValidationError("--dry-run needs --master k8s");
     for (const CLI::Option* flag : app.parse_order()) {
-      if (NeedsKubernetes(*flag))
+      if (NeedsKubernetes(*flag)) {
         throw CLI::ValidationError(flag->get_name() + " needs --master k8s");
+      }
     }
   }
-  if (app.count("--detach") > 0 && !in_cluster)
+  if (app.count("--detach") > 0 && !in_cluster) {
     throw CLI::ValidationError("--detach needs --deploy-mode cluster");
-  if (app.count("--driver-host") > 0 && in_cluster)
+  }
+  if (app.count("--driver-host") > 0 && in_cluster) {
     throw CLI::ValidationError("--driver-host is for --deploy-mode client");
+  }
 }
 
 std::vector<std::string> OwnArguments(const CLI::App& app) {

@@ -38,8 +38,9 @@ absl::Status PrintStatus(k8s::Client& client, const std::vector<FoundJob>& jobs)
                  k8s::TextAt(job.root(), {"metadata", "creationTimestamp"}),
                  Json(job.name()).dump());
     ABSL_ASSIGN_OR_RETURN(const std::vector<Json> pods, k8s::PodsOf(client, job, {}));
-    for (const Json& pod : pods)
+    for (const Json& pod : pods) {
       absl::PrintF("  %s  %s\n", NameOf(pod), Describe(k8s::ReadPod(pod)));
+    }
   }
   return absl::OkStatus();
 }
@@ -92,8 +93,9 @@ absl::Status PrintLogs(k8s::Client& client, const FoundJob& job, const ManageCom
 
 absl::Status Kill(k8s::Client& client, std::vector<FoundJob> jobs, const std::string& pattern) {
   if (!pattern.ends_with('*')) {
-    if (!std::ranges::all_of(jobs, &FoundJob::finished))
+    if (!std::ranges::all_of(jobs, &FoundJob::finished)) {
       std::erase_if(jobs, [](const FoundJob& job) { return job.finished(); });
+    }
     if (jobs.size() > 1) {
       const std::string ids = absl::StrJoin(
           jobs, ", ", [](std::string* out, const FoundJob& job) { out->append(job.id()); });
@@ -126,8 +128,9 @@ absl::Status CarryOut(const ManageCommand& command) {
   if (jobs.empty()) {
     const std::string none =
         absl::StrCat("no job in namespace ", client->name_space(), " matches '", command.job, "'");
-    if (command.must_match && !command.job.ends_with('*'))
+    if (command.must_match && !command.job.ends_with('*')) {
       return absl::NotFoundError(none + "; `podring status` lists them");
+    }
     spdlog::info("{}", none);
     return absl::OkStatus();
   }

@@ -61,8 +61,9 @@ absl::Status Convert(const Launcher& launcher, const proto::DataSpec& input,
   writing.Clear();
   ABSL_RETURN_IF_ERROR(coordinator->Publish(plan));
   ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(destination));
-  for (const OutputFormat& format : formats)
+  for (const OutputFormat& format : formats) {
     spdlog::info("wrote {}", storage::Join(destination.uri(), format.folder));
+  }
   return absl::OkStatus();
 }
 

@@ -18,7 +18,6 @@
 namespace podring {
 namespace {
 
-constexpr double kSecondsBetweenLines = 10;
 constexpr int kBarCells = 20;
 constexpr std::string_view kEraseToEnd = "\x1b[K";
 
@@ -91,8 +90,7 @@ void ProgressDisplay::Show(const Progress& progress) {
              Figures(progress));
 }
 
-PhaseDisplay::PhaseDisplay(std::string name)
-    : name_(std::move(name)), start_(absl::Now()), next_line_seconds_(kSecondsBetweenLines) {}
+PhaseDisplay::PhaseDisplay(std::string name) : name_(std::move(name)), start_(absl::Now()) {}
 
 void PhaseDisplay::Advance(double fraction) {
   done_ = std::min(done_ + fraction, 1.0);

@@ -8,6 +8,8 @@
 
 namespace podring {
 
+inline constexpr double kSecondsBetweenLines = 10;  // In a log.
+
 // The last line of standard error, if that is a terminal, redrawn in place.
 class StatusLine {
  public:
@@ -54,7 +56,7 @@ class PhaseDisplay {
   StatusLine line_;
   absl::Time start_;
   double done_ = 0;
-  double next_line_seconds_;
+  double next_line_seconds_ = kSecondsBetweenLines;
 };
 
 }  // namespace podring

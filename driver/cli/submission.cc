@@ -84,8 +84,9 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
     arguments.push_back(
         StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
   }
-  if (deployment.driver_port != 0)
+  if (deployment.driver_port != 0) {
     arguments.push_back(StrCat("--driver-port=", deployment.driver_port));
+  }
   if (!deployment.queue.empty()) arguments.push_back("--queue=" + deployment.queue);
   if (deployment.keep_executors) arguments.emplace_back("--keep-executors");
   return arguments;
@@ -109,8 +110,9 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
 
 absl::Status CheckOutput(const std::string& uri, const Launcher& launcher,
                          std::span<const std::string> driver_mounts) {
-  if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts))
+  if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts)) {
     return absl::OkStatus();
+  }
   return absl::InvalidArgumentError(
       StrCat("--output ", uri,
              " is on no volume, so it would vanish with the driver's pod; put it under a --volume "
@@ -131,8 +133,9 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   submission.upload_folder =
       fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
-  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok())
+  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok()) {
     submission.bad_paths.push_back(std::move(lost));
+  }
 
   std::vector<std::string> arguments = errand.arguments;
   Courier courier(submission, mounts);

@@ -51,13 +51,15 @@ absl::StatusOr<std::string> ConsumeUnicode(std::string_view& text) {
   std::optional<uint32_t> code = ConsumeUnit(text);
   if (code >= 0xD800U && code < 0xDC00U) {
     const std::optional<uint32_t> low = ConsumeUnit(text);
-    if (low >= 0xDC00U && low < 0xE000U)
+    if (low >= 0xDC00U && low < 0xE000U) {
       code = 0x10000 + (*code - 0xD800) * 0x400 + (*low - 0xDC00);
+    }
   }
   // CUnescape encodes it as UTF-8, and refuses half a pair.
   std::string letter;
-  if (code.has_value() && absl::CUnescape(absl::StrFormat("\\U%08x", *code), &letter))
+  if (code.has_value() && absl::CUnescape(absl::StrFormat("\\U%08x", *code), &letter)) {
     return letter;
+  }
   return absl::InvalidArgumentError(R"(malformed \uXXXX; write a backslash as \\)");
 }
 

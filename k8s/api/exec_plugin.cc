@@ -125,8 +125,9 @@ absl::StatusOr<std::string> Capture(const ExecPlugin& plugin, const std::stop_to
 
 std::vector<std::string> OwnEnvironment() {
   std::vector<std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable)
+  for (char** variable = environ; *variable != nullptr; ++variable) {
     variables.emplace_back(*variable);
+  }
   return variables;
 }
 

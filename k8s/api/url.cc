@@ -60,8 +60,9 @@ std::string UrlEscape(std::string_view text) {
 std::string QueryString(const Query& query) {
   std::string text;
   for (const auto& [key, value] : query) {
-    if (!value.empty())
+    if (!value.empty()) {
       absl::StrAppend(&text, text.empty() ? "?" : "&", key, "=", UrlEscape(value));
+    }
   }
   return text;
 }

@@ -79,8 +79,9 @@ TEST(FeedTest, GivesTheSamplersOrderInAnyMemoryToAnyReplicas) {
   for (const bool shuffle : {true, false}) {
     for (const Range replicas : {Range{0, 5}, Range{1, 3}, Range{4, 5}}) {
       for (const int64_t max_bytes : {0, 5'000, 1 << 30}) {
-        for (const int batch_size : {3, 16})
+        for (const int batch_size : {3, 16}) {
           ExpectTheSamplersOrder(data, TwoEpochs(5, batch_size, shuffle), replicas, max_bytes);
+        }
       }
     }
   }
@@ -90,7 +91,7 @@ TEST(FeedTest, GivesTheSamplersOrderInAnyMemoryToAnyReplicas) {
 TEST(FeedTest, ReadsOnlyItsReplicasShareOfALargeSplit) {
   const auto table = std::make_shared<Numbered>(20'011, 16 << 10);
   ExpectTheSamplersOrder(Streaming(table), TwoEpochs(4, 32), {2, 3}, 1 << 30);
-  EXPECT_NEAR(table->samples_read, 2 * table->size() / 4, 4);
+  EXPECT_NEAR(table->samples_read, 2 * table->size() / 4.0, 4);
 }
 
 TEST(FeedTest, ReportsAFaultAtTheStepThatNeedsTheSample) {

@@ -149,8 +149,9 @@ TEST(BlockShuffleTest, AReplicaReadsWholeBlocksFromAllOverTheSplit) {
     const std::span<const int64_t> slice = sampler.Samples(step, 1);
     taken.insert(slice.begin(), slice.end());
     for (const int64_t sample : slice) tenths.insert(sample * 10 / kManySamples);
-    for (size_t i = 1; i < slice.size(); ++i)
+    for (size_t i = 1; i < slice.size(); ++i) {
       neighbours_in_a_batch += slice[i] == slice[i - 1] + 1 ? 1 : 0;
+    }
   }
   EXPECT_EQ(taken.size(), 64 * 16);
   EXPECT_LE(

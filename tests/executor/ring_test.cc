@@ -41,8 +41,9 @@ Floats CanonicalSum(const std::vector<Floats>& arrays, const Segments& segments)
     for (int64_t i = range.begin; i < range.end; ++i) {
       const size_t first = (chunks + (i - range.begin) / kChunkFloats) % arrays.size();
       sum[i] = arrays[source.value_or(first)][i];
-      for (size_t k = 1; k < arrays.size() && !source; ++k)
+      for (size_t k = 1; k < arrays.size() && !source; ++k) {
         sum[i] += arrays[(first + k) % arrays.size()][i];
+      }
     }
     chunks += CeilDiv(range.size(), kChunkFloats);
   }

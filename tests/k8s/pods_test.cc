@@ -109,10 +109,12 @@ TEST(LatePod, IgnoresAMountThatHasSinceSucceeded) {
 
 TEST(IsUnder, ComparesWholeNames) {
   const std::vector<std::string> mounts = {"/data", "/a/b/"};
-  for (const char* path : {"/data", "/data/", "//data/./x", "/a/b", "/x/../a/b/c"})
+  for (const char* path : {"/data", "/data/", "//data/./x", "/a/b", "/x/../a/b/c"}) {
     EXPECT_TRUE(IsUnder(path, mounts)) << path;
-  for (const char* path : {"/database", "data/x", "/data/../x", "/a", ""})
+  }
+  for (const char* path : {"/database", "data/x", "/data/../x", "/a", ""}) {
     EXPECT_FALSE(IsUnder(path, mounts)) << path;
+  }
 }
 
 }  // namespace

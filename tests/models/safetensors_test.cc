@@ -155,8 +155,9 @@ TEST_F(SafetensorsTest, RefusesMalformedHeaders) {
       {R"({"a":{"dtype":"F32","shape":[-1],"data_offsets":[0,0]}})", "'a' lacks"},
       {R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0]}})", "'a' lacks"},
   };
-  for (const auto& [header, cause] : cases)
+  for (const auto& [header, cause] : cases) {
     EXPECT_THAT(Parse(WithHeader(header)), RefusedWithAFix(cause));
+  }
   EXPECT_THAT(Parse(std::string(16, '\xff')), RefusedWithAFix("claims a header"));
 }
 

@@ -164,8 +164,9 @@ class Flattener {
       const auto malformed = [&] {
         return Fault(row * size, "is a corrupt vector; write it again");
       };
-      if (sparse(row) && indices->value_length(row) != values->value_length(row))
+      if (sparse(row) && indices->value_length(row) != values->value_length(row)) {
         return malformed();
+      }
       for (int i = 0; i < values->value_length(row); ++i) {
         const int64_t value = values->value_offset(row) + i;
         const int64_t index = indices->value_offset(row) + i;

@@ -30,8 +30,9 @@ class Output final : public arrow::io::OutputStream {
 
   arrow::Status Write(const void* data, int64_t size) override {
     if (abandoned_) return arrow::Status::OK();
-    if (status_.ok())
+    if (status_.ok()) {
       status_ = file_.Append({static_cast<const char*>(data), static_cast<size_t>(size)});
+    }
     position_ += size;
     return status_.ok() ? arrow::Status::OK() : arrow::Status::IOError(status_.message());
   }

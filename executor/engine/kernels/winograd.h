@@ -73,8 +73,9 @@ inline void WinogradOutput(const WinogradArgs& settings, const float* bias, Sink
       const auto term = [&](int i) { return Load(terms + i * args.term_stride); };
       Two columns[4];
 #pragma GCC unroll 4
-      for (int x = 0; x < 4; ++x)
+      for (int x = 0; x < 4; ++x) {
         columns[x] = Results(term(x), term(4 + x), term(8 + x), term(12 + x));
+      }
       const auto [top, left] = args.tiles[tile];
 #pragma GCC unroll 2
       for (int y = 0; y < 2; ++y) {

@@ -111,8 +111,9 @@ class PooledConv final : public TunedStage {
   void ForEachPlane(const F& work) const {
     const int64_t channels = shape_.output.channels;
     Share(layout_.blocks * channels, [&](int /*part*/, Range planes) {
-      for (int64_t i = planes.begin; i < planes.end; ++i)
+      for (int64_t i = planes.begin; i < planes.end; ++i) {
         work(static_cast<int>(i / channels), i % channels);
+      }
     });
   }
 

@@ -62,8 +62,7 @@ TEST_F(CsvTest, ReadsATableHoweverItWasSaved) {
            "0,1,label\n0.5,200,1\n-3,7,0\n",
            "label,a,b\n1,0.5,200\nlabel,a,b\n0,-3,7\n",
            "label,a,b\n-,m,kg\n1,0.5,200\n0,-3,7\n",
-           "file,label,a,b,set,by,note\nx.png,1,0.5,200,train,me,\"ok, "
-           "good\"\ny.png,0,-3,7,train,me,\n",
+           "file,label,a,b,set,by,note\nx.png,1,0.5,200,t,me,\"ok, good\"\ny.png,0,-3,7,t,me,\n",
        }) {
     EXPECT_THAT(Read(text), HasRows(expected)) << text;
     EXPECT_THAT(Read(Gzipped(text)), HasRows(expected)) << text;
@@ -226,7 +225,7 @@ TEST_F(CsvTest, ReadsAGzippedFileOfSeveralPiecesOnce) {
 
 TEST_F(CsvTest, RefusesGzipBombs) {
   const auto bomb = [](char filler, const std::string& between) {
-    const std::string member = Gzipped(between + std::string(1 << 20, filler));
+    std::string member = Gzipped(between + std::string(1 << 20, filler));
     return Gzipped("label,a\n") + Repeat(1000, [&](int) { return member; });
   };
   EXPECT_THAT(Read(bomb('0', "")), IsRefused("line 2", "longer than the limit of 64 MiB"));

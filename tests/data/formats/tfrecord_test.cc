@@ -125,9 +125,9 @@ TEST_F(TfRecordTest, NoticesAnyChangedByteAndAnyTruncation) {
   for (size_t at = 0; at < record.size(); ++at) {
     std::string changed = record;
     changed[at] ^= 0x10;
-    EXPECT_THAT(Read(record + changed), IsRefused(place.c_str(), "checksum")) << at;
+    EXPECT_THAT(Read(record + changed), IsRefused(place, "checksum")) << at;
     if (at == 0) continue;
-    EXPECT_THAT(Read(record + record.substr(0, at)), IsRefused(place.c_str(), "truncated")) << at;
+    EXPECT_THAT(Read(record + record.substr(0, at)), IsRefused(place, "truncated")) << at;
   }
 }
 

@@ -65,7 +65,7 @@ std::string Gzipped(std::string bytes) {
 // In reads of random sizes, from a byte to a few MiB.
 absl::StatusOr<std::string> Stream(const std::string& uri) {
   ByteStream stream = ByteStream::Open(Stat(uri).value()).value();
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
   std::string bytes;
   while (true) {
     std::string piece(1 + random() % (2U << (random() % 22)), '\0');

@@ -3,8 +3,7 @@
 //   PODRING_FUZZ_ROUNDS  how many changed files are made from each sound one
 //   PODRING_FUZZ_SEED    which ones
 //   PODRING_FUZZ_CORPUS  a folder that gets the sound files, for fuzz_readers to start from, and
-//   the
-//                        latest changed one, which after a crash is its cause
+//                        the latest changed one, which after a crash is its cause
 
 #include <absl/strings/str_cat.h>
 #include <gtest/gtest.h>

@@ -1,15 +1,21 @@
 #include "data/dataset.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "common/quoted.h"
 #include "data/find.h"
 #include "data/storage/uri.h"
 
 namespace podring {
 namespace {
+
+constexpr std::string_view kNoTestSplit = "none";
 
 absl::StatusOr<std::vector<int>> WantedDims(const proto::DataSpec& spec) {
   if (spec.shape().empty()) return std::vector<int>();
@@ -33,10 +39,42 @@ absl::StatusOr<Arrangement> ArrangeSplit(const FoundSplit& split, std::span<cons
   return Arrange(prepared, wanted);
 }
 
+std::vector<std::string> SortedInLowerCase(std::vector<std::string> names) {
+  for (std::string& name : names) absl::AsciiStrToLower(&name);
+  std::ranges::sort(names);
+  return names;
+}
+
+// Columns are matched by position.
+absl::Status CheckSameColumns(const Description& train, const Description& test,
+                              std::vector<std::string>& notes) {
+  const auto [ours, theirs] =
+      std::ranges::mismatch(test.feature_names, train.feature_names, absl::EqualsIgnoreCase);
+  if (ours == test.feature_names.end() || theirs == train.feature_names.end()) {
+    return absl::OkStatus();
+  }
+  const std::string difference = absl::StrCat("has the column ", Quoted(*ours),
+                                              " where the training split has ", Quoted(*theirs));
+  if (SortedInLowerCase(test.feature_names) == SortedInLowerCase(train.feature_names)) {
+    return storage::BadFile(test.uri, difference + "; put the columns in the same order");
+  }
+  notes.push_back(absl::StrCat("the test split ", difference, "; they are taken to be the same"));
+  return absl::OkStatus();
+}
+
+absl::Status CheckSameClasses(const Description& train, const Description& test) {
+  const auto [ours, theirs] = std::ranges::mismatch(test.class_names, train.class_names);
+  if (ours == test.class_names.end() || theirs == train.class_names.end()) return absl::OkStatus();
+  return storage::BadFile(
+      test.uri, absl::StrCat("has the class ", Quoted(*ours), " where the training split has ",
+                             Quoted(*theirs), "; prepare both splits in one run"));
+}
+
 }  // namespace
 
-Reader::Reader(std::shared_ptr<const Source> source, Arrangement arrangement)
-    : source_(std::move(source)), arrangement_(arrangement) {}
+Reader::Reader(std::shared_ptr<const Source> source, Description description,
+               Arrangement arrangement)
+    : source_(std::move(source)), description_(std::move(description)), arrangement_(arrangement) {}
 
 absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
   return source_->Scan(piece, [&](Samples run) { return sink(Normalized(std::move(run))); });
@@ -71,33 +109,32 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
   const ReadOptions options = {.label_column = spec.label_column()};
   const bool want_test = spec.test_uri().empty() && spec.validation_split() == 0;
   ABSL_ASSIGN_OR_RETURN(Found found, FindDataset(spec.uri(), options, want_test));
-  const Description& training = found.train.source->description();
-  if (!spec.test_uri().empty()) {
+  const Description training = found.train.Describe();
+  if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
     ABSL_ASSIGN_OR_RETURN(found.test, FindTestSplit(spec.test_uri(), options, training));
   }
 
-  Dataset dataset = {.class_names = training.class_names, .notes = std::move(found.notes)};
+  Dataset dataset = {.notes = std::move(found.notes)};
   dataset.notes.insert(dataset.notes.end(), training.assumptions.begin(),
                        training.assumptions.end());
-  if (const std::optional<proto::Manifest>& manifest = found.train.manifest) {
-    dataset.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
-  }
   ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(found.train, wanted));
   if (arrangement.guessed) {
     dataset.notes.push_back(absl::StrCat("each sample is taken for an image of ", arrangement.shape,
                                          "; --shape overrides that"));
   }
-  dataset.splits.emplace_back(std::move(found.train.source), arrangement);
+  dataset.splits.emplace_back(std::move(found.train.source), training, arrangement);
   if (found.test.source == nullptr) return dataset;
 
+  const Description testing = found.test.Describe();
   ABSL_ASSIGN_OR_RETURN(const Arrangement test, ArrangeSplit(found.test, wanted));
-  const std::string test_uri = found.test.source->description().uri;
   if (test.shape != arrangement.shape) {
     return storage::BadFile(
-        test_uri, absl::StrCat("has samples of ", test.shape, ", but the training samples are ",
-                               arrangement.shape, "; take both splits from the same dataset"));
+        testing.uri, absl::StrCat("has samples of ", test.shape, ", but the training samples are ",
+                                  arrangement.shape, "; take both splits from the same dataset"));
   }
-  dataset.splits.emplace_back(std::move(found.test.source), test);
+  ABSL_RETURN_IF_ERROR(CheckSameColumns(training, testing, dataset.notes));
+  ABSL_RETURN_IF_ERROR(CheckSameClasses(training, testing));
+  dataset.splits.emplace_back(std::move(found.test.source), testing, test);
   return dataset;
 }
 

@@ -17,9 +17,9 @@ namespace podring {
 // wherever a run's values are bytes.
 class Reader {
  public:
-  Reader(std::shared_ptr<const Source> source, Arrangement arrangement);
+  Reader(std::shared_ptr<const Source> source, Description description, Arrangement arrangement);
 
-  const Description& description() const { return source_->description(); }
+  const Description& description() const { return description_; }
   const Shape& shape() const { return arrangement_.shape; }
 
   int64_t pieces() const { return source_->pieces(); }
@@ -33,18 +33,19 @@ class Reader {
   Samples Normalized(Samples samples) const;
 
   std::shared_ptr<const Source> source_;
+  Description description_;  // The source's, and what else is known.
   Arrangement arrangement_;
 };
 
 // A dataset whose files are found and whose headers are read. Their versions are fixed from now on.
 struct Dataset {
-  std::vector<Reader> splits;  // The training split, and then any test split. Of one shape.
-  std::vector<std::string> class_names;
+  std::vector<Reader> splits;      // The training split, and then any test split. Of one shape.
   std::vector<std::string> notes;  // What was assumed, for the log.
 
   const Reader& train() const { return splits.front(); }
   const Reader* test() const { return splits.size() > 1 ? &splits.back() : nullptr; }
   const Shape& shape() const { return train().shape(); }
+  const std::vector<std::string>& class_names() const { return train().description().class_names; }
 };
 
 // What can be checked without a look at the files.

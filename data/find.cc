@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "data/formats/numpy.h"
 #include "data/manifest.h"
 #include "data/open_files.h"
+#include "data/prepare/layout.h"
 #include "data/split_names.h"
 
 namespace podring {
@@ -43,7 +45,7 @@ absl::StatusOr<Found> FoundIn(absl::StatusOr<Splits> splits) {
   return Found{.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
 }
 
-std::string Describe(const Entries& entries) {
+std::string NameSome(const Entries& entries) {
   const std::string first = Quoted(entries.front().uri);
   return entries.size() == 1 ? first : absl::StrCat(first, " and ", entries.size() - 1, " more");
 }
@@ -52,12 +54,29 @@ absl::Status AsGuess(const absl::Status& error) {
   if (!absl::IsInvalidArgument(error)) return error;
   return absl::InvalidArgumentError(absl::StrCat(
       error.message(),
-      " (or, as its name alone made it the test split, pass --test-data or --validation-split)"));
+      " (or, as its name alone made it the test split, pass --test-data none or another URI)"));
 }
 
 absl::StatusOr<bool> HoldsImages(const Entry& folder) {
   ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
   return std::ranges::any_of(listing, IsImageName, &Entry::name);
+}
+
+// Whether it is what `data prepare` has written, or is about to write, within its input.
+absl::StatusOr<bool> IsPreparedOutput(const Entry& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
+  const Entries contents = Where(listing, std::not_fn(IsAside));
+  if (contents.empty()) return true;
+  return std::ranges::count(listing, kSuccessName, &Entry::name) > 0 &&
+         std::ranges::all_of(contents, IsFormatFolder, &Entry::name);
+}
+
+absl::StatusOr<Found> OpenParts(const Entries& files, const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(files, options)));
+  if (const int shards = ShardCountIn(files.front().name()); shards > std::ssize(files)) {
+    found.notes.push_back(absl::StrCat("only ", files.size(), " of ", shards, " shards are read"));
+  }
+  return found;
 }
 
 // Walks down from a URI until it meets the files of a split.
@@ -73,7 +92,7 @@ struct Search {
     if (depth == kMaxDepth) return Found{};
     ABSL_ASSIGN_OR_RETURN(Entries listing, storage::List(folder));
     ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Manifest> manifest, ReadManifest(listing));
-    std::erase_if(listing, [](const Entry& entry) { return IsAside(entry.name()); });
+    std::erase_if(listing, IsAside);
     if (!manifest) return Deeper().OpenListing(listing);
 
     if (std::ssize(listing) != manifest->parts()) {
@@ -96,10 +115,10 @@ struct Search {
   }
 
   absl::StatusOr<Found> WithTest(Found found, const Entries& guess) const {
-    absl::StatusOr<FoundSplit> test = OpenTest(guess, found.train.source->description());
+    absl::StatusOr<FoundSplit> test = OpenTest(guess, found.train.Describe());
     if (!test.ok()) return AsGuess(test.status());
     found.test = *std::move(test);
-    found.notes.push_back("the test split is " + Describe(guess));
+    found.notes.push_back("the test split is " + NameSome(guess));
     return found;
   }
 
@@ -134,7 +153,7 @@ struct Search {
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
 
     ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
-    found.notes.push_back("the training split is " + Describe(train));
+    found.notes.push_back("the training split is " + NameSome(train));
     if (!want_test || test.empty() || found.train.source == nullptr) return found;
     return WithTest(std::move(found), test);
   }
@@ -142,7 +161,7 @@ struct Search {
   // Entries that make one split: its parts, its classes, or a folder with either.
   absl::StatusOr<Found> OpenContents(const Entries& entries) const {
     const Entries folders = Where(entries, [](const Entry& entry) { return entry.folder; });
-    if (folders.empty()) return FoundIn(OpenFiles(entries, options));
+    if (folders.empty()) return OpenParts(entries, options);
 
     for (const Entry& folder : folders) {
       ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
@@ -151,6 +170,10 @@ struct Search {
       return Found{.train = {std::move(images)}};
     }
     if (entries.size() == 1) return Open(entries);
+    if (folders.size() == 1) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_output, IsPreparedOutput(folders.front()));
+      if (is_output) return OpenParts(Where(entries, std::not_fn(&Entry::folder)), options);
+    }
 
     const std::string parent = storage::Parent(folders.front().uri);
     if (absl::StrContains(folders.front().name(), '=')) {
@@ -188,6 +211,14 @@ absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {
 }
 
 }  // namespace
+
+Description FoundSplit::Describe() const {
+  Description description = source->description();
+  if (!manifest) return description;
+  description.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
+  if (!description.classes && manifest->classes() > 0) description.classes = manifest->classes();
+  return description;
+}
 
 absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
                                   bool want_test) {

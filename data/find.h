@@ -16,6 +16,9 @@ namespace podring {
 struct FoundSplit {
   std::unique_ptr<Source> source;  // Null if there is no such split.
   std::optional<proto::Manifest> manifest;
+
+  // The source's description, with the classes that the manifest records.
+  Description Describe() const;
 };
 
 struct Found {

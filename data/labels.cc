@@ -71,6 +71,9 @@ absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& train
   }
   const absl::StatusOr<int> classes = train.classes ? *train.classes : train_labels.CountClasses();
   if (!classes.ok()) return Blame(train, classes.status());
+  if (const absl::Status fault = train_labels.CheckBelow(*classes); !fault.ok()) {
+    return Blame(train, fault);
+  }
   if (const absl::Status fault = test_labels.CheckBelow(*classes); !fault.ok()) {
     return Blame(test, fault);
   }

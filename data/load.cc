@@ -20,6 +20,7 @@ namespace podring {
 namespace {
 
 constexpr int64_t kBytesBesideASample = sizeof(Sample) + sizeof(int32_t);
+constexpr uint8_t kDimmestImage = 32;
 constexpr int64_t kLabelsAtOnce = 1 << 20;
 
 // A split on its way in.
@@ -31,8 +32,13 @@ struct Intake {
 
   const Description& description() const { return reader->description(); }
 
+  bool streamable() const { return reader->table() != nullptr; }
+
+  // As far as is known, by headers or by what is held.
   int64_t BytesAs(ValueType as) const {
-    return description().samples.value_or(0) *
+    int64_t held = 0;
+    for (const Samples& run : runs) held += run.size();
+    return description().samples.value_or(held) *
            (reader->shape().size() * SizeOf(as) + kBytesBesideASample);
   }
 };
@@ -46,16 +52,22 @@ class Loader {
   }
 
   absl::StatusOr<LoadedData> Load() && {
-    ABSL_RETURN_IF_ERROR(ChooseWhatToStream());
     // The training split comes last, so that a fault elsewhere is reported without waiting for it.
     for (Intake& intake : std::views::reverse(intakes_)) {
-      if (!intake.streamed) {
+      if (!intake.streamable()) {
+        ABSL_RETURN_IF_ERROR(Hold(intake));
+      }
+    }
+    ABSL_RETURN_IF_ERROR(ChooseWhatToStream());
+    for (Intake& intake : std::views::reverse(intakes_)) {
+      if (intake.streamable() && !intake.streamed) {
         ABSL_RETURN_IF_ERROR(Hold(intake));
       }
       if (intake.type == ValueType::kFloat) data_.type = ValueType::kFloat;
     }
     ABSL_RETURN_IF_ERROR(WidenIfFloats());
     ABSL_RETURN_IF_ERROR(CheckLabels());
+    NoteIfTooDarkForPixels();
     data_.held_bytes = held_bytes_;
     if (std::ranges::none_of(intakes_, &Intake::streamed)) data_.crc32c = Checksum();
     data_.train = MakeSplit(intakes_.front());
@@ -71,25 +83,21 @@ class Loader {
   }
 
   absl::Status ChooseWhatToStream() {
-    // Blocks stream well, so they leave half of the memory to the model. Single samples do not.
-    const int64_t most =
-        std::max(options_.max_bytes / 2, std::min(options_.max_bytes, kMaxFullShuffleBytes));
+    // Blocks stream well, so they leave half of the memory to the model. Single samples do not,
+    // and leave a quarter.
+    const int64_t most = std::max(options_.max_bytes / 2,
+                                  std::min(options_.max_bytes / 4 * 3, kMaxFullShuffleBytes));
     if (ClaimedBytes(ValueType::kFloat) <= most) return absl::OkStatus();
 
     ValueType type = ValueType::kByte;
     for (Intake& intake : intakes_) {
-      if (intake.reader->table() != nullptr) {
+      if (intake.streamable()) {
         ABSL_RETURN_IF_ERROR(FindType(intake));
       }
       type = std::max(type, intake.type);
     }
     if (ClaimedBytes(type) <= most) return absl::OkStatus();
-    int64_t unstreamed = 0;
-    for (Intake& intake : intakes_) {
-      intake.streamed = intake.reader->table() != nullptr;
-      if (!intake.streamed) unstreamed += intake.BytesAs(type);
-      if (unstreamed > options_.max_bytes) return TooLarge(intake);
-    }
+    for (Intake& intake : intakes_) intake.streamed = intake.streamable();
     return absl::OkStatus();
   }
 
@@ -109,6 +117,7 @@ class Loader {
   }
 
   absl::Status Hold(Intake& intake) {
+    if (held_bytes_ + intake.BytesAs(intake.type) > options_.max_bytes) return TooLarge(intake);
     std::vector<std::vector<Samples>> pieces(intake.reader->pieces());
     // More threads keep the cores busy while a server answers.
     const int threads = options_.threads + (storage::IsRemote(intake.description().uri) ? 3 : 0);
@@ -130,7 +139,10 @@ class Loader {
   absl::Status WidenIfFloats() {
     if (data_.type == ValueType::kByte) return absl::OkStatus();
     data_.notes.emplace_back(
-        "the values are not all bytes, so they are used as they are, unscaled");
+        intakes_.front().type == ValueType::kFloat
+            ? "the values are not all bytes, so they are used as they are, unscaled"
+            : "the test split's values are not all bytes, so neither split is scaled; check that "
+              "the two have the same units");
     for (Intake& intake : intakes_) {
       for (Samples& run : intake.runs) {
         const int64_t before = std::ssize(run.values);
@@ -139,6 +151,21 @@ class Loader {
       }
     }
     return absl::OkStatus();
+  }
+
+  // Such as flags or counts, which scaling presses together.
+  void NoteIfTooDarkForPixels() {
+    const Intake& train = intakes_.front();
+    if (data_.type != ValueType::kByte || train.streamed) return;
+    uint8_t brightest = 0;
+    for (const Samples& run : train.runs) {
+      brightest = std::max(brightest, std::ranges::max(run.values));
+      if (brightest >= kDimmestImage) return;
+    }
+    data_.notes.push_back(absl::StrFormat(
+        "no value is above %d, but whole numbers are scaled as pixels from 0 to 255, so the model "
+        "may learn slowly; standardize them first",
+        brightest));
   }
 
   absl::Status Take(int64_t bytes, const Intake& intake) {

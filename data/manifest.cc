@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <string>
 
+#include "data/formats/samples.h"
+
 namespace podring {
 namespace {
 
@@ -50,7 +52,7 @@ absl::StatusOr<std::optional<proto::Manifest>> ReadManifest(
                             absl::StrCat("has format version ", manifest.format_version(),
                                          "; upgrade podring to read it"));
   }
-  if (!parsed.ok() || manifest.format_version() < 1) {
+  if (!parsed.ok() || manifest.format_version() < 1 || manifest.classes() > kMaxClasses) {
     return storage::BadFile(file->uri, "is damaged; remove it, or prepare the dataset again");
   }
   return manifest;

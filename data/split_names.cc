@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <initializer_list>
 
 namespace podring {
@@ -68,9 +69,23 @@ std::vector<std::string> TestNamesFor(std::string_view name) {
   return names;
 }
 
-bool IsAside(std::string_view name) {
-  return name.starts_with('.') || name.starts_with('_') || name == "lost+found" ||
-         absl::StartsWithIgnoreCase(name, "readme") ||
+int ShardCountIn(std::string_view name) {
+  constexpr std::string_view kOf = "-of-";
+  const size_t at = name.rfind(kOf);
+  int count = 0;
+  if (at != name.npos) std::from_chars(name.begin() + at + kOf.size(), name.end(), count);
+  return count;
+}
+
+bool IsAside(const storage::Entry& entry) {
+  const std::string name = entry.name();
+  if (name.starts_with('.')) return true;
+  // Any other folder may be a class, such as _background or license_plate.
+  if (entry.folder) {
+    return name.starts_with("__") || name.starts_with("_temporary") || name == "_spark_metadata" ||
+           name == "_logs" || name == "lost+found";
+  }
+  return name.starts_with('_') || absl::StartsWithIgnoreCase(name, "readme") ||
          absl::StartsWithIgnoreCase(name, "license") ||
          EndsWithAny(name, {".md", ".json", ".yaml", ".crc", ".md5", ".py", ".ipynb", ".pdf", ".db",
                             ".ini"});

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/storage/storage.h"
+
 namespace podring {
 
 enum class SplitRole : uint8_t { kNone, kTrain, kTest, kValidation };
@@ -17,7 +19,10 @@ SplitRole RoleOf(std::string_view name);
 std::vector<std::string> TestNamesFor(std::string_view name);
 
 // Whether it is hidden, a marker, or the kind of note that comes with a dataset.
-bool IsAside(std::string_view name);
+bool IsAside(const storage::Entry& entry);
+
+// The 8 in "train-00003-of-00008.parquet", or 0.
+int ShardCountIn(std::string_view name);
 
 // Also of the kinds that podring cannot decode, so that they are refused for what they are.
 bool IsImageName(std::string_view name);

@@ -157,6 +157,18 @@ absl::Status ChooseLabel(std::span<const storage::Entry> parts, const ReadOption
   return absl::OkStatus();
 }
 
+std::vector<std::string> FeatureNames(const Layout& layout) {
+  if (!layout.named) return {};
+  const Fields names = layout.Names();
+  std::vector<std::string> features;
+  for (int column = layout.index_columns; column < layout.columns; ++column) {
+    if (column != layout.label && !std::ranges::binary_search(layout.text_columns, column)) {
+      features.emplace_back(names[column]);
+    }
+  }
+  return features;
+}
+
 class CsvSource : public Source {
  public:
   CsvSource(Description description, std::vector<storage::Entry> parts, Layout layout)
@@ -200,6 +212,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> part
     Description description{.format = "CSV",
                             .uri = UriOfParts(parts),
                             .dims = {layout->features()},
+                            .feature_names = csv::FeatureNames(*layout),
                             .assumptions = layout->assumptions};
     return std::make_unique<csv::CsvSource>(std::move(description), std::move(parts),
                                             *std::move(layout));

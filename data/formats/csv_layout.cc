@@ -109,11 +109,6 @@ bool IsShortCount(std::span<const Line> lines, char separator) {
                              [](const Line& line) { return absl::StrContains(line.text, '.'); });
 }
 
-bool IsIndexName(std::string_view name) {
-  return name.empty() || name.starts_with("Unnamed: ") || absl::EqualsIgnoreCase(name, "index") ||
-         absl::EqualsIgnoreCase(name, "id");
-}
-
 void TakeHeader(std::span<const Line> above, std::string_view label, Layout& layout) {
   const char separator = layout.dialect.separator;
   const Line* header = nullptr;

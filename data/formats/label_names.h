@@ -1,4 +1,4 @@
-// Which of a file's columns or features is named as its label.
+// Which of a file's columns or features are named as its label or its index.
 #pragma once
 
 #include <absl/strings/match.h>
@@ -24,6 +24,12 @@ inline std::vector<int> FindLabelNames(std::span<const std::string_view> names) 
     if (std::ranges::any_of(kSynonyms, is)) synonyms.push_back(i);
   }
   return labels.empty() ? synonyms : labels;
+}
+
+// Whether a table's first column of this name only numbers its rows.
+inline bool IsIndexName(std::string_view name) {
+  return name.empty() || name.starts_with("Unnamed: ") || absl::EqualsIgnoreCase(name, "index") ||
+         absl::EqualsIgnoreCase(name, "id");
 }
 
 }  // namespace podring

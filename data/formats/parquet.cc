@@ -111,6 +111,8 @@ std::optional<std::vector<int>> RecordedShape(const ParquetFile& file) {
 Description Describe(const Part& first, const ParquetRows& rows) {
   using enum ParquetRows::Features;
   Description description{.dims = rows.dims, .assumptions = first.layout.assumptions};
+  if (rows.names.size() > 2)
+    description.feature_names.assign(rows.names.begin() + 1, rows.names.end());
   if (rows.features == kRawBytes || rows.features == kImage) description.type = ValueType::kByte;
   if (rows.features == kImage) description.channels = Description::Channels::kLast;
   if (rows.features == kRawBytes) {

@@ -49,6 +49,13 @@ class ColumnChooser {
     if (columns_[label].kind != Kind::kNumber && columns_[label].kind != Kind::kArray) {
       return NotNumbers(label, "number the classes from 0, or choose another with --label-column");
     }
+    while (data_.size() > 2 && data_.front() != label &&
+           IsIndexName(columns_[data_.front()].name)) {
+      layout_.assumptions.push_back(absl::StrCat("the column ",
+                                                 Quoted(columns_[data_.front()].name),
+                                                 " numbers the rows, and is no feature"));
+      data_.erase(data_.begin());
+    }
     std::erase(data_, label);
     ABSL_ASSIGN_OR_RETURN(layout_.columns, ChooseFeatures());
     layout_.columns.insert(layout_.columns.begin(), label);

@@ -61,6 +61,10 @@ std::vector<std::string_view> OutputFormatNames() {
   return names;
 }
 
+bool IsFormatFolder(std::string_view name) {
+  return std::ranges::count(kFormats, name, &OutputFormat::folder) > 0;
+}
+
 absl::StatusOr<std::vector<OutputFormat>> FormatsOf(const proto::Destination& destination) {
   std::vector<OutputFormat> formats;
   for (const std::string& given : destination.formats()) {

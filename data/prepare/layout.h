@@ -30,6 +30,7 @@ struct OutputFormat {
 };
 
 std::vector<std::string_view> OutputFormatNames();
+bool IsFormatFolder(std::string_view name);
 
 // The destination's formats, each once. INVALID_ARGUMENT if one is unknown.
 absl::StatusOr<std::vector<OutputFormat>> FormatsOf(const proto::Destination& destination);

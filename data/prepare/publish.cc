@@ -25,6 +25,23 @@ absl::StatusOr<std::vector<Entry>> ListIfAny(const std::string& folder) {
   return listing;
 }
 
+// Replacing a split removes all that is in its folder, which must therefore be some job's output.
+absl::Status CheckHoldsOnlyParts(const std::string& folder) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, ListIfAny(folder));
+  for (const Entry& entry : listing) {
+    const std::string name = entry.name();
+    const bool written_by_job =
+        entry.folder ? name.starts_with(kStagingPrefix)
+                     : name.starts_with("part-") || name.starts_with('_') || name.starts_with('.');
+    if (!written_by_job) {
+      return storage::BadFile(entry.uri,
+                              "is no part of a prepared dataset, and would be lost; move it, or "
+                              "choose another --output");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // One split in one format.
 struct Transfer {
   std::vector<Entry> parts;  // Staged.
@@ -59,9 +76,12 @@ absl::Status ClaimDestination(const proto::Destination& destination) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(destination));
   ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, ListIfAny(destination.uri()));
   for (const Entry& entry : listing) {
-    if (destination.overwrite() ||
-        std::ranges::count(formats, entry.name(), &OutputFormat::folder) == 0)
-      continue;
+    const auto format = std::ranges::find(formats, entry.name(), &OutputFormat::folder);
+    if (format == formats.end()) continue;
+    for (int split = 0; split < std::ssize(kSplitFolders); ++split) {
+      ABSL_RETURN_IF_ERROR(CheckHoldsOnlyParts(format->SplitFolder(destination.uri(), split)));
+    }
+    if (destination.overwrite()) continue;
     return absl::AlreadyExistsError(
         storage::BadFile(entry.uri,
                          "exists; pass --overwrite to replace it, or choose another --output")
@@ -108,6 +128,7 @@ absl::Status Publish(const proto::Preparation& plan) {
 
   proto::Manifest manifest;
   *manifest.mutable_shape() = plan.survey().shape();
+  manifest.set_classes(plan.survey().classes());
   manifest.set_parts(destination.partitions());
   *manifest.mutable_class_names() = plan.survey().class_names();
   const std::string marker = storage::Join(destination.uri(), kSuccessName);

@@ -8,8 +8,9 @@
 
 namespace podring {
 
-// ALREADY_EXISTS for an earlier output without `overwrite`. Otherwise clears away what failed runs
-// left, and checks that the destination can be written.
+// ALREADY_EXISTS for an earlier output without `overwrite`, and INVALID_ARGUMENT for other files in
+// its place. Otherwise clears away what failed runs left, and checks that the destination can be
+// written.
 absl::Status ClaimDestination(const proto::Destination& destination);
 
 // Moves the staged parts into place. The markers go first and come back last, so a folder that is

@@ -36,7 +36,7 @@ absl::Status Count(const Reader& reader, const Share& share, int64_t all_pieces,
 absl::StatusOr<proto::Surveyed> Survey(const Dataset& dataset, const Share& share) {
   proto::Surveyed surveyed;
   *surveyed.mutable_shape() = dataset.shape().ToProto();
-  surveyed.mutable_class_names()->Add(dataset.class_names.begin(), dataset.class_names.end());
+  surveyed.mutable_class_names()->Add(dataset.class_names().begin(), dataset.class_names().end());
   surveyed.mutable_notes()->Add(dataset.notes.begin(), dataset.notes.end());
   surveyed.set_classes(dataset.train().description().classes.value_or(0));
   int64_t pieces = 0;

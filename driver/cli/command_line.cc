@@ -21,7 +21,7 @@ void AddDataFlags(CLI::App& app, const std::string& name, std::string& uri, Data
           "The dataset's file or folder: a path, s3://BUCKET/KEY or nfs://HOST/PATH")
       ->required();
   AddFlag(app, "--test-data", reading.test_data, Text("URI"),
-          "The test split (default: the one in the dataset or beside it)");
+          "The test split, or none (default: the one in the dataset or beside it)");
   AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
           "A name, first, last, or a position from 1 (default: label, or else first)");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),

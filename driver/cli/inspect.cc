@@ -83,8 +83,8 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
   for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
     std::string title = absl::StrCat("class ", label);
-    if (label < std::ssize(dataset.class_names)) {
-      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names[label]));
+    if (label < std::ssize(dataset.class_names())) {
+      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names()[label]));
     }
     table.Add(title, [label](const Statistics& split) {
       const std::vector<int64_t>& counts = split.labels.counts();

@@ -39,7 +39,8 @@ class Numbered : public Table {
 LoadedData Streaming(const std::shared_ptr<Numbered>& table) {
   const Shape shape = {.channels = table->description().dims.front()};
   return {.shape = shape,
-          .train = StreamedSplit(Reader(table, {.shape = shape}), ValueType::kByte)};
+          .train = StreamedSplit(Reader(table, table->description(), {.shape = shape}),
+                                 ValueType::kByte)};
 }
 
 std::vector<int64_t> NumbersOf(std::span<const Sample> samples) {

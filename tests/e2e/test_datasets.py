@@ -1,6 +1,7 @@
 """Finding a dataset's splits and shape, whatever its format, and describing it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -132,3 +133,77 @@ def test_inspect_agrees_with_numpy_and_draws_the_first_of_each_class(podring, tm
     sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
     top, left = 2 + 1 * (5 + 2), 2 + 3 * (6 + 2)
     assert np.array_equal(sheet[top : top + 5, left : left + 6], images[10].transpose(1, 2, 0))
+
+
+def write_images(root, *classes):
+    for name in classes:
+        (root / name).mkdir(parents=True)
+        for index in range(4):
+            Image.new("L", (4, 4)).save(root / name / f"{index}.png")
+    return root
+
+
+def test_a_class_may_be_named_like_a_note(podring, tmp_path):
+    write_images(tmp_path / "d", "_background", "cat", "license_plate", "__MACOSX")
+    assert inspected(podring("data", "inspect", "d"))["classes"] == ["3"]
+
+
+def test_a_test_split_takes_the_classes_of_a_prepared_one(podring, tmp_path):
+    write_images(tmp_path / "pets", "cat", "dog")
+    write_images(tmp_path / "dogs", "dog")
+    for name in ("pets", "dogs"):
+        podring("data", "prepare", "--input", name, "--output", f"{name}.out", "--format", "csv")
+    figures = inspected(podring("data", "inspect", "pets.out", "--test-data", "dogs"))
+    assert figures["class 1 dog"] == ["4", "50.0%", "4", "100.0%"]
+    refusal = podring("data", "inspect", "pets.out", "--test-data", "dogs.out")
+    assert_refused(refusal, "'dog' where the training split has 'cat'")
+
+
+def test_a_prepared_dataset_keeps_a_rare_last_class(podring, tmp_path):
+    values, labels = random_samples(300, classes=11)
+    labels[0] = 11
+    for index, (image, label) in enumerate(zip(values, labels, strict=True)):
+        (tmp_path / f"d/c{label:02}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / f"d/c{label:02}/{index}.png")
+    podring("data", "prepare", "--input", "d", "--output", "out", "--format", "csv")
+    assert inspected(podring("data", "inspect", "out"))["classes"] == ["12"]
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_the_splits_columns_must_be_in_one_order(podring, tmp_path, write):
+    table = pd.DataFrame({"Id": [7, 8], "a": [0.5, 1], "b": [2, 3], "label": [0, 1]})
+    write(table, tmp_path / "train", index=False)
+    write(table.rename(columns={"a": "A"}), tmp_path / "test", index=False)
+    assert inspected(podring("data", "inspect", "train"))["shape"] == ["2x1x1"]
+
+    write(table.rename(columns={"b": "c"}), tmp_path / "test", index=False)
+    assert "'c' where the training split has 'b'" in podring("data", "inspect", "train").stderr
+    write(table[["Id", "b", "a", "label"]], tmp_path / "test", index=False)
+    assert_refused(podring("data", "inspect", "train"), "'b' where", "same order")
+
+
+def test_an_unlabelled_test_file_can_be_left_out(podring, tmp_path):
+    (tmp_path / "train.csv").write_text("label,a,b\n0,1,2\n1,3,4\n")
+    (tmp_path / "test.csv").write_text("a,b\n1,2\n")
+    assert_refused(podring("data", "inspect", "."), "test.csv", "--test-data none")
+    assert inspected(podring("data", "inspect", ".", "--test-data", "none"))["samples"] == ["2"]
+
+
+def test_a_missing_shard_is_mentioned(podring, tmp_path):
+    for index in range(3):
+        write_csv(tmp_path / f"d/train-{index:05}-of-00003.csv", *random_samples(4))
+        mention = f"only {index + 1} of 3 shards" in podring("data", "inspect", "d").stderr
+        assert mention == (index < 2)
+
+
+def test_doubtful_scaling_is_mentioned(podring, tmp_path):
+    values, labels = random_samples(8)
+
+    def log(train, test):
+        write_npy(tmp_path / "d", train, labels)
+        write_npy(tmp_path / "d", test, labels, "test")
+        return podring("train", "--data", "d", "--model", "mlp", "--lr", 1e-6).stderr
+
+    assert "scaled" not in log(values, values)
+    assert "no value is above 1," in log(values % 2, values % 2)
+    assert "neither split is scaled" in log(values, values / 255)

@@ -84,6 +84,23 @@ def test_overwriting_replaces_only_the_chosen_format(podring, prepare, small_dat
     assert snapshot(output / "tfr").items() <= before.items()
 
 
+@pytest.mark.parametrize("own", ["out/csv/train/mine.csv", "out/csv/test/more/part-0"])
+def test_overwriting_spares_files_that_no_job_wrote(podring, small_data, tmp_path, own):
+    write_csv(tmp_path / own, *random_samples(4))
+    before = snapshot(tmp_path / "out")
+    result = podring("data", "prepare", "--input", small_data, "--output", "out", "--overwrite")
+    assert_refused(result, "would be lost")
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_the_output_may_be_within_the_input(prepare, tmp_path):
+    for index in range(2):
+        write_csv(tmp_path / f"d/part-{index}", *random_samples(4))
+    for _ in range(2):
+        output = prepare("d", "--overwrite", output="d/prepared")
+        assert [len(part) for part in read_csv_parts(output / "csv/train")] == [4, 4]
+
+
 def test_a_bad_input_leaves_the_old_output_whole(podring, prepare, small_data, tmp_path):
     output = prepare(small_data)
     before = snapshot(output)
@@ -124,6 +141,7 @@ def test_a_manifest_of_version_1_is_read_and_a_later_one_refused(podring, tmp_pa
         "format_version": 1,
         "shape": {"channels": 2, "height": 3, "width": 6},
         "parts": 1,
+        "classes": 4,
         "label_column": "first",
         "class_names": ["a", "b", "c", "d"],
     }

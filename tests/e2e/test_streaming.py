@@ -80,3 +80,14 @@ def test_a_format_without_blocks_is_refused_and_its_packed_copy_trains(podring, 
     streamed = train("--data", tmp_path / "out", *job, "16m")
     assert summary(streamed)["streamed"]
     assert weights_hash(streamed) == weights_hash(train("--data", data, *job, "1g"))
+
+
+@pytest.mark.parametrize("floats", [False, True])
+def test_a_test_split_without_blocks_is_held_beside_any_stream(train, tmp_path, floats):
+    data = write_npy(tmp_path / "d", *random_samples(11_000, (28, 28)))
+    values, labels = random_samples(2_000, (28, 28))
+    test = write_csv(tmp_path / "other.csv", values + 0.5 if floats else values, labels)
+    job = ["--data", data, "--test-data", test, "--max-steps", 2, "--lr", 1e-6]
+    runs = [train(*job, "--executor-memory", size) for size in ("18m", "20m", "32m", "1g")]
+    assert [summary(run)["streamed"] for run in runs] == [True, True, floats, False]
+    assert len({weights_hash(run) for run in runs}) == 1

@@ -59,7 +59,7 @@ struct Progress {
 
 // How to read a dataset, where its files do not say.
 struct DataOptions {
-  std::string test_data;        // Default: the test split in the dataset or beside it.
+  std::string test_data;        // Or "none". Default: the one in the dataset or beside it.
   double validation_split = 0;  // The fraction to hold out as the test split instead.
   std::string label_column;     // A name, "first", "last", or a position from 1.
   std::string shape;            // Of a sample, such as "3x32x32".

@@ -25,5 +25,5 @@ add_library(podring_array_formats STATIC
   parquet_rows.cc)
 target_link_libraries(podring_array_formats
   PUBLIC podring_source podring_storage
-  PRIVATE podring_image_codec LibArchive::LibArchive nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE podring_image_codec LibArchive::LibArchive nlohmann_json::nlohmann_json)
 add_dependencies(podring_array_formats podring_parquet)

@@ -4,7 +4,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <deque>
@@ -13,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "common/modules.h"
 #include "common/quoted.h"
 #include "data/formats/parquet/module.h"
 #include "data/formats/parquet_layout.h"
@@ -30,12 +30,8 @@ constexpr const char* kShapeKey = "podring.shape";
 constexpr size_t kKeptFooters = 8;
 
 absl::StatusOr<const ParquetModule*> LoadModule() {
-  // Never closed, as what it makes points into it.
-  void* module = dlopen("$ORIGIN/../lib/libpodring_parquet.so", RTLD_LAZY | RTLD_LOCAL);
-  void* entry = module != nullptr ? dlsym(module, "PodringParquetModule") : nullptr;
-  if (entry == nullptr) {
-    return absl::InternalError(absl::StrCat("cannot load the Parquet module: ", dlerror()));
-  }
+  ABSL_ASSIGN_OR_RETURN(void* entry, LoadFromModule("libpodring_parquet.so", "PodringParquetModule",
+                                                    "the Parquet module"));
   return reinterpret_cast<decltype(&PodringParquetModule)>(entry)();
 }
 

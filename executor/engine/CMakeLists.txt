@@ -4,7 +4,7 @@ add_library(podring_engine STATIC
   tuned/cross_entropy.cc tuned/dropout.cc tuned/linear.cc tuned/linear_factors.cc
   tuned/matmul.cc tuned/optimizer.cc tuned/pooled_conv.cc tuned/winograd.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
-                                     PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+                                     PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 
 # The kernels, once for each instruction set. They rely on loops being unrolled into registers,
 # so they are optimized in every build type.

@@ -1,8 +1,8 @@
 #include "executor/engine/backends.h"
 
-#include <absl/strings/str_cat.h>
-#include <dlfcn.h>
+#include <absl/status/status_macros.h>
 
+#include "common/modules.h"
 #include "executor/engine/torch/module.h"
 #include "executor/engine/tuned/backend.h"
 
@@ -12,12 +12,8 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(proto::TrainingSpec::Engine
                                                      proto::Isa isa, int capacity) {
   if (engine != proto::TrainingSpec::TORCH) return MakeTunedBackend(isa, capacity);
 
-  // Never closed: LibTorch does not survive being unloaded.
-  void* module = dlopen("$ORIGIN/../lib/libpodring_torch.so", RTLD_LAZY | RTLD_LOCAL);
-  void* entry = module != nullptr ? dlsym(module, "PodringNewTorchBackend") : nullptr;
-  if (entry == nullptr) {
-    return absl::InternalError(absl::StrCat("cannot load the LibTorch engine: ", dlerror()));
-  }
+  ABSL_ASSIGN_OR_RETURN(void* entry, LoadFromModule("libpodring_torch.so", "PodringNewTorchBackend",
+                                                    "the LibTorch engine"));
   return std::unique_ptr<Backend>(
       reinterpret_cast<decltype(&PodringNewTorchBackend)>(entry)(capacity));
 }

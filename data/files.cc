@@ -3,7 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "data/storage/location.h"
-#include "data/storage/storage.h"
+#include "data/storage/uri.h"
 
 namespace podring {
 
@@ -19,10 +19,6 @@ absl::StatusOr<fs::path> LocalPath(std::string_view uri) {
     return absl::InvalidArgumentError("the path is empty; give a local path");
   }
   return fs::path(uri.substr(location.origin.size()));
-}
-
-absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t max_bytes) {
-  return storage::ReadFile(path.native(), max_bytes);
 }
 
 }  // namespace podring

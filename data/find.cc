@@ -190,13 +190,11 @@ struct Search {
 
 absl::Status NoSamples(const Entry& entry) {
   if (!entry.folder) return storage::BadFile(entry.uri, "is empty; give a file with samples");
-  return absl::NotFoundError(
-      storage::BadFile(
-          entry.uri,
-          "has no samples; give a folder of IDX files such as train-images-idx3-ubyte, of CSV, "
-          "TFRecord, NumPy or Parquet files, or of images by class, or run `podring data fetch "
-          "fashion-mnist`")
-          .message());
+  return storage::Fault(
+      absl::StatusCode::kNotFound, entry.uri,
+      "has no samples; give a folder of IDX files such as train-images-idx3-ubyte, of CSV, "
+      "TFRecord, NumPy or Parquet files, or of images by class, or run `podring data fetch "
+      "fashion-mnist`");
 }
 
 absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {

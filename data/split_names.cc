@@ -10,6 +10,8 @@
 #include <charconv>
 #include <initializer_list>
 
+#include "data/manifest.h"
+
 namespace podring {
 namespace {
 
@@ -82,8 +84,8 @@ bool IsAside(const storage::Entry& entry) {
   if (name.starts_with('.')) return true;
   // Any other folder may be a class, such as _background or license_plate.
   if (entry.folder) {
-    return name.starts_with("__") || name.starts_with("_temporary") || name == "_spark_metadata" ||
-           name == "_logs" || name == "lost+found";
+    return name.starts_with("__") || name.starts_with(kStagingPrefix) ||
+           name == "_spark_metadata" || name == "_logs" || name == "lost+found";
   }
   return name.starts_with('_') || absl::StartsWithIgnoreCase(name, "readme") ||
          absl::StartsWithIgnoreCase(name, "license") ||

@@ -17,6 +17,7 @@
 #include "data/formats/parquet/module.h"
 #include "data/formats/parquet_layout.h"
 #include "data/formats/parquet_rows.h"
+#include "data/formats/record_parts.h"
 
 namespace podring {
 namespace {
@@ -191,7 +192,7 @@ class ParquetWriter final : public PartWriter {
 
 absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts,
                                                     const ReadOptions& options) {
-  const std::string uri = parts.size() == 1 ? parts[0].uri : storage::Parent(parts[0].uri);
+  const std::string uri = UriOfParts(parts);
   Contents contents{.parts = std::move(parts), .options = options};
   std::shared_ptr<const Part> first;  // That has rows.
   int64_t samples = 0;

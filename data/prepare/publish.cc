@@ -82,10 +82,8 @@ absl::Status ClaimDestination(const proto::Destination& destination) {
       ABSL_RETURN_IF_ERROR(CheckHoldsOnlyParts(format->SplitFolder(destination.uri(), split)));
     }
     if (destination.overwrite()) continue;
-    return absl::AlreadyExistsError(
-        storage::BadFile(entry.uri,
-                         "exists; pass --overwrite to replace it, or choose another --output")
-            .message());
+    return storage::Fault(absl::StatusCode::kAlreadyExists, entry.uri,
+                          "exists; pass --overwrite to replace it, or choose another --output");
   }
 
   proto::Destination any_run = destination;

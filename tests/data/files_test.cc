@@ -1,5 +1,6 @@
 // Naming and downloading local files.
 #include "data/files.h"
+#include "data/storage/storage.h"
 
 #include <array>
 
@@ -46,8 +47,8 @@ TEST_F(DownloadTest, CreatesTheFolderAndFollowsRedirects) {
                                         {"/set/two", LoopbackServer::Redirect("/moved")},
                                         {"/moved", LoopbackServer::Ok("abc")}});
   ASSERT_THAT(DownloadFiles(server.url() + "/set/", kFiles, root_ / "x/y"), IsOk());
-  EXPECT_THAT(ReadFile(root_ / "x/y/one", 100), IsOkAndHolds("a"));
-  EXPECT_THAT(ReadFile(root_ / "x/y/two", 100), IsOkAndHolds("abc"));
+  EXPECT_THAT(storage::ReadFile((root_ / "x/y/one").native(), 100), IsOkAndHolds("a"));
+  EXPECT_THAT(storage::ReadFile((root_ / "x/y/two").native(), 100), IsOkAndHolds("abc"));
 }
 
 TEST_F(DownloadTest, KeepsRightFilesAndReplacesWrongOnes) {
@@ -56,7 +57,7 @@ TEST_F(DownloadTest, KeepsRightFilesAndReplacesWrongOnes) {
   const LoopbackServer server(Responses{{"/two", LoopbackServer::Ok("abc")}});
   ASSERT_THAT(DownloadFiles(server.url(), kFiles, root_), IsOk());
   EXPECT_EQ(server.requests(), 1);
-  EXPECT_THAT(ReadFile(root_ / "two", 100), IsOkAndHolds("abc"));
+  EXPECT_THAT(storage::ReadFile((root_ / "two").native(), 100), IsOkAndHolds("abc"));
 }
 
 TEST_F(DownloadTest, ABadTransferLeavesNothing) {

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "data/files.h"
+#include "data/storage/storage.h"
 #include "podring/podring.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
@@ -105,11 +105,12 @@ TEST_F(ContextTest, SaveReplacesNothingUnlessAsked) {
 
   EXPECT_THAT(context.Save(model, {.output = root_}),
               FailsWith(StatusCode::kAlreadyExists, "summary.json", "--overwrite"));
-  EXPECT_THAT(ReadFile(summary, 1 << 20), IsOkAndHolds("old"));
+  EXPECT_THAT(storage::ReadFile(summary.native(), 1 << 20), IsOkAndHolds("old"));
   EXPECT_FALSE(fs::exists(root_ / "model.safetensors"));
 
   EXPECT_THAT(context.Save(model, {.output = root_, .overwrite = true}), IsOk());
-  EXPECT_THAT(ReadFile(summary, 1 << 20).value(), testing::HasSubstr(R"("test_accuracy": null)"));
+  EXPECT_THAT(storage::ReadFile(summary.native(), 1 << 20).value(),
+              testing::HasSubstr(R"("test_accuracy": null)"));
 }
 
 TEST_F(ContextTest, NamesAMissingExecutorProgram) {

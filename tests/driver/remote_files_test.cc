@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "data/files.h"
+#include "data/storage/storage.h"
 #include "driver/coordinator.h"
 #include "driver/local_cluster.h"
 #include "tests/data/scratch_folder.h"
@@ -36,7 +36,7 @@ class RemoteFilesTest : public ScratchFolderTest {
   }
 
   std::string Read(const std::string& name) const {
-    return ReadFile(root_ / name, 1 << 30).value();
+    return storage::ReadFile((root_ / name).native(), 1 << 30).value();
   }
 
   static void Add(proto::PlaceFiles& files, const std::string& path, const std::string& contents,

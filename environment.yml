@@ -47,6 +47,8 @@ dependencies:
   - pandas=3.0.6
   - pillow=12.3.0
   - protobuf=7.35.1
+  - onnx=1.22.0
+  - onnxruntime=1.26.0=*cpu
   # Linters
   - clang-tools=22.1.0
   - clang-22=22.1.0  # For the built-in headers that clang-tidy needs.

@@ -141,14 +141,14 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
   return merged;
 }
 
-absl::StatusOr<proto::Evaluated::Replica> Coordinator::Evaluate(proto::Evaluate evaluate) {
+absl::StatusOr<proto::Totals> Coordinator::Evaluate(proto::Evaluate evaluate) {
   proto::Command command;
   *command.mutable_evaluate() = std::move(evaluate);
   server_->Broadcast(command);
   ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kEvaluated}));
-  proto::Evaluated::Replica total;
+  proto::Totals total;
   for (const proto::Report& answer : answers) {
-    for (const proto::Evaluated::Replica& replica : answer.evaluated().replicas()) {
+    for (const proto::Totals& replica : answer.evaluated().replicas()) {
       total.set_samples(total.samples() + replica.samples());
       total.set_correct(total.correct() + replica.correct());
       total.set_loss_sum(total.loss_sum() + replica.loss_sum());

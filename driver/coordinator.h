@@ -53,7 +53,7 @@ class Coordinator {
   absl::StatusOr<proto::Fitted> Fit(proto::Fit fit, ProgressHandler on_progress);
 
   // The sums over all replicas.
-  absl::StatusOr<proto::Evaluated::Replica> Evaluate(proto::Evaluate evaluate);
+  absl::StatusOr<proto::Totals> Evaluate(proto::Evaluate evaluate);
 
   // Writes the files under every executor's working folder.
   absl::Status PlaceFiles(proto::PlaceFiles files);

@@ -149,8 +149,7 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const FitReco
   proto::TrainingSpec& training = *evaluate.mutable_training() = record.spec.training();
   // The model may come from a context with fewer executors.
   training.set_replicas(std::max(training.replicas(), coordinator.executors()));
-  ABSL_ASSIGN_OR_RETURN(const proto::Evaluated::Replica total,
-                        coordinator.Evaluate(std::move(evaluate)));
+  ABSL_ASSIGN_OR_RETURN(const proto::Totals total, coordinator.Evaluate(std::move(evaluate)));
   return Evaluation{.samples = total.samples(),
                     .loss = total.loss_sum() / total.samples(),
                     .accuracy = static_cast<double>(total.correct()) / total.samples(),

@@ -12,7 +12,7 @@ namespace podring {
 namespace {
 
 void AddScores(Runner& runner, std::span<const Sample> samples, int64_t capacity,
-               proto::Evaluated::Replica& total) {
+               proto::Totals& total) {
   for (int64_t first = 0; first < std::ssize(samples); first += capacity) {
     Pass pass;
     const Score score = runner.Forward(
@@ -44,7 +44,7 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
   std::vector<int64_t> indices;
   Fetched fetched;
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-    proto::Evaluated::Replica& total = *evaluated.add_replicas();
+    proto::Totals& total = *evaluated.add_replicas();
     const Range slice = Range{.end = data.test->size()}.Part(replica, training.replicas());
     for (int64_t first = slice.begin; first < slice.end; first += at_once) {
       indices.resize(std::min(at_once, slice.end - first));

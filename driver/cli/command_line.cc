@@ -1,16 +1,10 @@
 #include "driver/cli/command_line.h"
 
-#include <absl/status/status_macros.h>
 #include <absl/strings/str_split.h>
-#include <spdlog/spdlog.h>
-
-#include <span>
 
 #include "data/prepare/layout.h"
 #include "driver/cli/flags.h"
 #include "driver/cli/launch_flags.h"
-#include "driver/s3_environment.h"
-#include "driver/spark/submit.h"
 #include "models/zoo.h"
 
 namespace podring {
@@ -120,8 +114,10 @@ absl::Status UsageError(const CLI::App& root, std::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(cause, "; see `", command, " --help`"));
 }
 
-absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
-                                 const LaunchOptions& defaults) {
+}  // namespace
+
+absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
+                                            const LaunchOptions& defaults) {
   CLI::App app("Data-parallel training on CPUs.", "podring");
   app.set_version_flag("--version", "podring " PODRING_VERSION);
   app.require_subcommand(1);
@@ -177,34 +173,6 @@ absl::StatusOr<CliCommand> Parse(const std::vector<std::string>& arguments,
   if (!data_app.parsed()) return manage;
   if (fetch.output.empty()) fetch.output = std::filesystem::path("datasets") / fetch.name;
   return fetch;
-}
-
-absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
-  ABSL_ASSIGN_OR_RETURN(spark::Submission submission, spark::ParseSubmit(arguments));
-  if (!submission.help.empty()) return PrintCommand{submission.help};
-  ExportS3Settings(submission.launch);
-  ABSL_ASSIGN_OR_RETURN(CliCommand command, Parse(submission.application, submission.launch));
-  if (std::holds_alternative<FetchOptions>(command) &&
-      submission.launch.context.master != "local") {
-    return absl::InvalidArgumentError(
-        "`data fetch` does not run on executors; run it without `submit`, or apply "
-        "k8s/manifests/dataset.yaml");
-  }
-  if (std::holds_alternative<InspectCommand>(command) &&
-      submission.launch.context.master != "local") {
-    return absl::InvalidArgumentError(
-        "`data inspect` does not run on executors; run it without `submit`");
-  }
-  if (auto* manage = std::get_if<ManageCommand>(&command)) manage->must_match = false;
-  for (const std::string& warning : submission.warnings) spdlog::warn("{}", warning);
-  return command;
-}
-
-}  // namespace
-
-absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments) {
-  const bool submit = !arguments.empty() && arguments.front() == "submit";
-  return submit ? ParseSubmit(std::span(arguments).subspan(1)) : Parse(arguments, {});
 }
 
 }  // namespace podring

@@ -22,7 +22,7 @@ using CliCommand =
     std::variant<PrintCommand, JobCommand, ManageCommand, FetchOptions, InspectCommand>;
 
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.
-// For `submit` it also exports the S3 properties, so call it before any thread starts.
-absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments);
+absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
+                                            const LaunchOptions& defaults = {});
 
 }  // namespace podring

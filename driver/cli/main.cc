@@ -9,6 +9,7 @@
 #include "driver/cli/command_line.h"
 #include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"
+#include "driver/cli/submit.h"
 
 namespace podring {
 namespace {
@@ -41,8 +42,11 @@ int Run(const FetchOptions& options) {
 
 int main(int argc, char** argv) try {
   podring::InitLogging("podring");
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
   const absl::StatusOr<podring::CliCommand> command =
-      podring::ParseCommandLine({argv + 1, argv + argc});
+      !arguments.empty() && arguments.front() == "submit"
+          ? podring::ParseSubmit(std::span(arguments).subspan(1))
+          : podring::ParseCommandLine(arguments);
   if (!command.ok()) return podring::RefuseOrFail(command.status());
   return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
 } catch (const std::exception& error) {

@@ -110,7 +110,7 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   ABSL_ASSIGN_OR_RETURN(const proto::Fitted fitted, coordinator.Fit(std::move(fit), on_progress));
 
   std::memcpy(weights.state.data(), fitted.state().data(), fitted.state().size());
-  for (auto& [node, batches] : weights.batches_tracked) batches += fitted.steps();
+  CountSteps(model, fitted.steps(), weights);
   return FitRecord{.spec = spec,
                    .ring = coordinator.ring(),
                    .data = data,

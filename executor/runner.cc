@@ -31,14 +31,15 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(const proto::Graph& graph
                                                        int capacity, const LoadedData& data,
                                                        const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
-  if (model.shape(0) != data.shape || model.classes() < data.classes) {
+  if (model.shape(0) != data.shape || model.shape(model.num_nodes()).size() < data.classes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model is for %v images in %d classes, but the data has %v images in %d; use data of "
         "the kind that the model was made for",
-        model.shape(0), model.classes(), data.shape, data.classes));
+        model.shape(0), model.shape(model.num_nodes()).size(), data.shape, data.classes));
   }
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                        MakeBackend(training.engine(), resources.isa, capacity));
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> backend,
+      MakeBackend(training.engine(), resources.isa, capacity, model.has_programs()));
   return std::unique_ptr<Runner>(new Runner(std::move(model), std::move(backend),
                                             training.replicas(), capacity, data.type, resources));
 }

@@ -1,4 +1,5 @@
-add_library(podring_models STATIC graph_builder.cc model.cc safetensors.cc safetensors_format.cc
-                                  weights.cc zoo.cc)
+add_library(podring_models STATIC
+  graph_builder.cc model.cc program.cc safetensors.cc safetensors_format.cc saved_model.cc shapes.cc
+  weights.cc zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common
-                                     PRIVATE absl::flat_hash_set nlohmann_json::nlohmann_json)
+                                     PRIVATE absl::crc32c absl::flat_hash_set nlohmann_json::nlohmann_json)

@@ -1,5 +1,7 @@
 #include "models/graph_builder.h"
 
+#include "models/program.h"
+
 namespace podring {
 namespace {
 
@@ -16,22 +18,29 @@ proto::Window ToProto(GraphBuilder::Window window) {
 GraphBuilder::GraphBuilder(const Shape& input) { *graph_.mutable_input() = input.ToProto(); }
 
 int GraphBuilder::Conv(const std::string& name, int x, int channels, Window window, Bias bias) {
-  proto::Node::Conv& conv = *Append(name, x).mutable_conv();
+  proto::Node::Conv& conv = *AppendWithWeights(name, x, bias).mutable_conv();
   conv.set_out_channels(channels);
   *conv.mutable_window() = ToProto(window);
-  conv.set_bias(bias == Bias::kYes);
   return last_value();
 }
 
 int GraphBuilder::Linear(const std::string& name, int x, int features, Bias bias) {
-  proto::Node::Linear& linear = *Append(name, x).mutable_linear();
+  proto::Node::Linear& linear = *AppendWithWeights(name, x, bias).mutable_linear();
   linear.set_out_features(features);
-  linear.set_bias(bias == Bias::kYes);
   return last_value();
 }
 
 int GraphBuilder::BatchNorm(const std::string& name, int x) {
-  proto::Node::BatchNorm& norm = *Append(name, x).mutable_batch_norm();
+  proto::Node& node = AppendWithWeights(name, x, Bias::kYes);
+  node.add_variables(name + ".running_mean");
+  node.add_variables(name + ".running_var");
+  proto::Variable& counter = *graph_.add_variables();
+  counter.set_name(name + ".num_batches_tracked");
+  counter.set_kind(proto::Variable::COUNTER);
+  counter.set_dtype(kInt64);
+  counter.set_per_step(1);
+
+  proto::Node::BatchNorm& norm = *node.mutable_batch_norm();
   norm.set_epsilon(1e-5);
   norm.set_momentum(0.1);
   return last_value();
@@ -62,6 +71,13 @@ int GraphBuilder::Add(int x, int y) {
 int GraphBuilder::Dropout(int x, double probability) {
   Append("dropout", x).mutable_dropout()->set_probability(probability);
   return last_value();
+}
+
+proto::Node& GraphBuilder::AppendWithWeights(const std::string& name, int x, Bias bias) {
+  proto::Node& node = Append(name, x);
+  node.add_variables(name + ".weight");
+  node.add_variables(bias == Bias::kYes ? name + ".bias" : "");
+  return node;
 }
 
 proto::Node& GraphBuilder::Append(const std::string& name, int x) {

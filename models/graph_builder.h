@@ -31,11 +31,14 @@ class GraphBuilder {
   int Add(int x, int y);
   int Dropout(int x, double probability);
 
+  // A node of any kind, which the caller fills in. Its value is then last_value().
+  proto::Node& Append(const std::string& name, int x);
+  int last_value() const { return graph_.nodes_size(); }
+
   const proto::Graph& graph() const { return graph_; }
 
  private:
-  proto::Node& Append(const std::string& name, int x);
-  int last_value() const { return graph_.nodes_size(); }
+  proto::Node& AppendWithWeights(const std::string& name, int x, Bias bias);
 
   proto::Graph graph_;
 };

@@ -6,170 +6,233 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/quoted.h"
+#include "models/program.h"
+
 namespace podring {
 namespace {
 
 using proto::Node;
 using Role = Variable::Role;
 
-constexpr int kMaxWindow = 255;
-
-absl::Status CheckSize(const Shape& shape) {
-  if (std::min({shape.channels, shape.height, shape.width}) < 1) {
-    return absl::InvalidArgumentError(absl::StrCat("the shape ", shape, " is empty"));
-  }
-  if (shape.plane() > kMaxValueFloats || shape.size() > kMaxValueFloats) {
-    return absl::InvalidArgumentError(absl::StrCat("the shape ", shape, " is past the limit of ",
-                                                   kMaxValueFloats, " values a sample"));
-  }
-  return absl::OkStatus();
+absl::Status BadVariable(const std::string& name, std::string_view fault) {
+  return absl::InvalidArgumentError(absl::StrCat("the variable ", Quoted(name), " ", fault));
 }
 
-absl::StatusOr<Shape> Slide(const proto::Window& window, const Shape& input, int channels) {
-  if (window.size() < 1 || window.stride() < 1 || window.padding() < 0 ||
-      std::max({window.size(), window.stride(), window.padding()}) > kMaxWindow) {
-    return absl::InvalidArgumentError("its window is malformed");
+// The dims that a node needs of each of its variables, by role.
+std::vector<std::vector<int64_t>> DimsByRole(const Node& node, const Shape& input,
+                                             int64_t outputs) {
+  if (node.has_conv()) {
+    const int64_t side = node.conv().window().size();
+    return {{outputs, node.conv().depthwise() ? 1 : input.channels, side, side}, {outputs}};
   }
-  if (std::min(input.height, input.width) + 2 * window.padding() < window.size()) {
-    return absl::InvalidArgumentError(absl::StrCat("its ", window.size(), "x", window.size(),
-                                                   " window is larger than its ", input.height, "x",
-                                                   input.width, " input"));
-  }
-  return Shape{.channels = channels,
-               .height = WindowPlaces(window, input.height),
-               .width = WindowPlaces(window, input.width)};
+  if (node.has_linear()) return {{outputs, input.size()}, {outputs}};
+  if (node.has_batch_norm()) return {{outputs}, {outputs}, {outputs}, {outputs}};
+  return {};
 }
 
-// `values` holds the shapes of the values that exist before `node` runs.
-absl::StatusOr<Shape> OutputShape(const Node& node, std::span<const Shape> values) {
-  const auto exists = [&](int value) { return value >= 0 && value < std::ssize(values); };
-  if (node.inputs_size() != (node.has_add() ? 2 : 1) ||
-      !std::ranges::all_of(node.inputs(), exists)) {
-    return absl::InvalidArgumentError("its inputs are malformed");
+std::vector<std::string> NamesIn(const Node& node) {
+  std::vector<std::string> names(node.variables().begin(), node.variables().end());
+  for (const proto::Call& call : node.program().calls()) {
+    ForEachArgument(call, [&](const proto::Argument& argument) {
+      if (argument.has_variable()) names.push_back(argument.variable());
+    });
   }
-  const Shape& input = values[node.inputs(0)];
-  switch (node.op_case()) {
-    case Node::kConv:
-      return Slide(node.conv().window(), input, node.conv().out_channels());
-    case Node::kLinear:
-      return Shape{.channels = node.linear().out_features()};
-    case Node::kMaxPool:
-      if (node.max_pool().window().padding() > node.max_pool().window().size() / 2) {
-        return absl::InvalidArgumentError("its padding is more than half of its window");
-      }
-      return Slide(node.max_pool().window(), input, input.channels);
-    case Node::kGlobalAveragePool:
-      return Shape{.channels = input.channels};
-    case Node::kAdd:
-      if (values[node.inputs(1)] != input) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("it adds ", input, " to ", values[node.inputs(1)]));
-      }
-      return input;
-    case Node::kDropout:
-      if (const double p = node.dropout().probability(); p >= 0 && p < 1) return input;
-      return absl::InvalidArgumentError("its probability is not in [0, 1)");
-    case Node::kBatchNorm:
-    case Node::kRelu:
-      return input;
-    case Node::OP_NOT_SET:
-      break;
-  }
-  return absl::InvalidArgumentError("its operation is unknown");
+  std::erase(names, "");
+  return names;
 }
 
 }  // namespace
 
-int WindowPlaces(const proto::Window& window, int extent) {
-  return (extent + 2 * window.padding() - window.size()) / window.stride() + 1;
-}
-
-absl::StatusOr<Model> Model::Create(proto::Graph graph) {
+absl::StatusOr<Model> Model::Create(proto::Graph graph, Purpose purpose) {
   Model model(std::move(graph));
-  ABSL_RETURN_IF_ERROR(model.InferShapes());
-  model.DeclareVariables();
+  for (const proto::Variable& declared : model.graph_.variables()) {
+    ABSL_RETURN_IF_ERROR(model.Register(declared));
+  }
+  ABSL_RETURN_IF_ERROR(model.Show(Purpose::kTraining));
   ABSL_RETURN_IF_ERROR(model.LayOutState());
+  if (model.has_own_loss()) {
+    const int64_t losses = model.shapes_.back().size();
+    ABSL_RETURN_IF_ERROR(model.Show(Purpose::kScoring));
+    if (losses != 1 || model.shapes_.back().size() != 1) {
+      return absl::InvalidArgumentError("the model's loss is not one number for each sample");
+    }
+  }
+  ABSL_RETURN_IF_ERROR(model.CheckDims());
+  ABSL_RETURN_IF_ERROR(model.Show(purpose));
   return model;
 }
 
-const Variable* Model::Find(int node, Role role) const {
-  const auto of_node = std::ranges::equal_range(variables_, node, {}, &Variable::node);
-  const auto found = std::ranges::find(of_node, role, &Variable::role);
-  return found == of_node.end() ? nullptr : &*found;
+const NodeList& Model::nodes() const {
+  if (purpose_ == Purpose::kScoring && graph_.has_scoring()) return graph_.scoring().nodes();
+  const bool evaluating = purpose_ != Purpose::kTraining;
+  return evaluating && graph_.has_prediction() ? graph_.prediction().nodes() : graph_.nodes();
 }
 
-absl::Status Model::InferShapes() {
-  shapes_.push_back(Shape::FromProto(graph_.input()));
-  ABSL_RETURN_IF_ERROR(CheckSize(shapes_.front()));
-  readers_.resize(num_nodes() + 1);
-  for (const Node& node : graph_.nodes()) {
-    const absl::StatusOr<Shape> output = OutputShape(node, shapes_);
-    if (const absl::Status fault = output.ok() ? CheckSize(*output) : output.status();
-        !fault.ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("layer ", node.name(), ": ", fault.message()));
+bool Model::has_programs() const { return std::ranges::any_of(nodes(), &Node::has_program); }
+
+const Variable* Model::Find(int node, Role role) const {
+  const auto& names = nodes()[node].variables();
+  const auto place = static_cast<int>(role);
+  return place < names.size() ? Find(names[place]) : nullptr;
+}
+
+const Variable* Model::Find(const std::string& name) const {
+  const auto found = variable_index_.find(name);
+  return found == variable_index_.end() ? nullptr : &variables_[found->second];
+}
+
+std::vector<const Variable*> Model::VariablesOf(int node) const {
+  std::vector<const Variable*> found;
+  for (const std::string& name : NamesIn(nodes()[node])) found.push_back(Find(name));
+  std::ranges::sort(found);
+  found.erase(std::ranges::unique(found).begin(), found.end());
+  return found;
+}
+
+absl::Status Model::Show(Purpose purpose) {
+  purpose_ = purpose;
+  if (num_nodes() == 0) return absl::InvalidArgumentError("the model has no layer");
+  ABSL_ASSIGN_OR_RETURN(shapes_, InferShapes(Shape::FromProto(graph_.input()), nodes()));
+  readers_.assign(num_nodes() + 1, 0);
+  needs_gradient_.assign(num_nodes() + 1, false);
+  for (int index = 0; index < num_nodes(); ++index) {
+    ABSL_RETURN_IF_ERROR(DeclareVariablesOf(index));
+    bool needed = node(index).has_next_output()
+                      ? needs_gradient_[index]
+                      : std::ranges::any_of(VariablesOf(index), &Variable::trained);
+    for (const int value : node(index).inputs()) {
+      ++readers_[value];
+      needed = needed || needs_gradient_[value];
     }
-    shapes_.push_back(*output);
-    for (const int value : node.inputs()) ++readers_[value];
+    needs_gradient_[index + 1] = needed && purpose == Purpose::kTraining;
   }
-  if (num_nodes() == 0 || shapes_.back().plane() != 1) {
-    return absl::InvalidArgumentError("the model does not end in one score for each class");
-  }
-  if (std::ranges::count(readers_, 0) > 1) {
+  if (std::ranges::count(std::span(readers_).subspan(1), 0) > 1) {
     return absl::InvalidArgumentError("the model has a layer whose output is never used");
   }
   return absl::OkStatus();
 }
 
-void Model::DeclareVariables() {
-  for (int index = 0; index < num_nodes(); ++index) {
-    const Node& op = node(index);
-    const Shape& input = shapes_[op.inputs(0)];
-    const int64_t outputs = shapes_[index + 1].channels;
-    const auto declare = [&](const char* suffix, Role role, std::vector<int64_t> dims) {
-      variables_.push_back({.name = absl::StrCat(op.name(), ".", suffix),
-                            .node = index,
-                            .role = role,
-                            .dims = std::move(dims)});
-    };
-    if (op.has_conv()) {
-      const int64_t side = op.conv().window().size();
-      declare("weight", Role::kWeight, {outputs, input.channels, side, side});
-      if (op.conv().bias()) declare("bias", Role::kBias, {outputs});
-    } else if (op.has_linear()) {
-      declare("weight", Role::kWeight, {outputs, input.size()});
-      if (op.linear().bias()) declare("bias", Role::kBias, {outputs});
-    } else if (op.has_batch_norm()) {
-      declare("weight", Role::kWeight, {outputs});
-      declare("bias", Role::kBias, {outputs});
-      declare("running_mean", Role::kRunningMean, {outputs});
-      declare("running_var", Role::kRunningVariance, {outputs});
+absl::Status Model::Register(const proto::Variable& declared) {
+  const std::string& name = declared.name();
+  const bool counter = declared.kind() == proto::Variable::COUNTER;
+  const bool in_state = declared.dtype() == kFloat32;
+  if (name.empty() || !variable_index_.emplace(name, variables_.size()).second) {
+    return BadVariable(name, "is declared twice; give each layer a name of its own");
+  }
+  const bool typed = counter ? declared.dtype() == kInt64 && CountOf(declared.dims()) == 1
+                             : in_state || declared.kind() == proto::Variable::FIXED;
+  if (!typed || DtypeBytes(declared.dtype()) == 0) {
+    return BadVariable(name, "changes in training but is not float32; convert it with .float()");
+  }
+  const bool has_data = declared.unsaved() || !(in_state || counter);
+  const int64_t bytes = has_data ? CountOf(declared.dims()) * DtypeBytes(declared.dtype()) : 0;
+  if (std::ssize(declared.data()) != bytes) return BadVariable(name, "is malformed");
+  variables_.push_back({.name = name,
+                        .kind = declared.kind(),
+                        .dims = {declared.dims().begin(), declared.dims().end()},
+                        .in_state = in_state});
+  return absl::OkStatus();
+}
+
+// Checks those that the graph declares.
+absl::Status Model::DeclareVariablesOf(int index) {
+  const Node& op = node(index);
+  const auto dims =
+      DimsByRole(op, shapes_[op.inputs().empty() ? 0 : op.inputs(0)], shapes_[index + 1].channels);
+  if (op.variables_size() != std::ssize(dims)) {
+    return absl::InvalidArgumentError(absl::StrCat("layer ", op.name(), " is malformed"));
+  }
+  for (int place = 0; place < op.variables_size(); ++place) {
+    const std::string& name = op.variables(place);
+    const auto role = static_cast<Role>(place);
+    if (name.empty() && role == Role::kBias && !op.has_batch_norm()) continue;
+    if (Find(name) == nullptr && complete_after_.empty()) {
+      proto::Variable& declared = *graph_.add_variables();
+      declared.set_name(name);
+      declared.set_kind(role > Role::kBias ? proto::Variable::BUFFER : proto::Variable::TRAINED);
+      declared.set_dtype(kFloat32);
+      declared.mutable_dims()->Assign(dims[place].begin(), dims[place].end());
+      ABSL_RETURN_IF_ERROR(Register(declared));
+    }
+    const Variable* variable = Find(name);
+    if (variable == nullptr || !variable->in_state || variable->dims != dims[place]) {
+      return BadVariable(name, "does not fit its layer; give each layer a name of its own");
     }
   }
+  for (const std::string& name : NamesIn(op)) {
+    const Variable* variable = Find(name);
+    if (variable == nullptr || variable->kind == proto::Variable::COUNTER) {
+      return BadVariable(name, "is not declared");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Also fills in those that the graph leaves out.
+absl::Status Model::CheckDims() {
+  const auto settle = [](auto& dims, const Shape& shape) {
+    if (dims.empty()) dims.Add(shape.channels);
+    if (dims.size() == 1 && dims[0] != shape.size()) {
+      dims.Add(shape.height);
+      dims.Add(shape.width);
+    }
+    return CountOf(dims) == shape.size();
+  };
+  bool fit = settle(*graph_.mutable_input_dims(), shapes_.front());
+  if (predicts()) {
+    const int64_t trained_size = shapes_.back().size();
+    ABSL_RETURN_IF_ERROR(Show(Purpose::kPrediction));
+    fit = fit && settle(*graph_.mutable_prediction_dims(), shapes_.back()) &&
+          (has_own_loss() || trained_size == shapes_.back().size());
+  }
+  if (fit && (predicts() || has_own_loss())) return absl::OkStatus();
+  return absl::InvalidArgumentError("the model's output differs between training and evaluation");
 }
 
 absl::Status Model::LayOutState() {
-  int64_t end = 0;
-  const auto place = [&](Variable& variable) {
-    int64_t size = 1;  // Saturates just past the limit, so it cannot overflow.
-    for (const int64_t dim : variable.dims) size = std::min(size * dim, kMaxStateFloats + 1);
-    variable.range = {.begin = end, .end = end + size};
-    end = RoundUp(variable.range.end, kStateAlignment);
-  };
-
-  for (Variable& variable : variables_) {
-    if (variable.is_buffer()) place(variable);
+  std::vector<std::vector<Variable*>> first_read_by(num_nodes());
+  for (int index = 0; index < num_nodes(); ++index) {
+    for (const Variable* read : VariablesOf(index)) {
+      Variable& variable = variables_[read - variables_.data()];
+      if (variable.readers.empty()) {
+        variable.readers.begin = index;
+        first_read_by[index].push_back(&variable);
+      }
+      variable.readers.end = index + 1;
+    }
   }
-  parameters_.begin = end;
+  for (int index = 0; index < num_nodes(); ++index) {
+    // Only a program can add to a gradient that another stage has begun.
+    for (const Variable* read : VariablesOf(index)) {
+      if (node(index).has_program() || read->readers.size() == 1) continue;
+      return BadVariable(read->name, "belongs to two layers; give each a name of its own");
+    }
+  }
+
+  const auto place = [&](Variable& variable) {
+    variable.range = {.begin = state_size_, .end = state_size_ + CountOf(variable.dims)};
+    state_size_ = RoundUp(variable.range.end, kStateAlignment);
+  };
+  for (Variable& variable : variables_) {
+    if (variable.kind == proto::Variable::BUFFER) place(variable);
+  }
+  parameters_.begin = state_size_;
   complete_after_.resize(num_nodes());
   for (int index = num_nodes() - 1; index >= 0; --index) {
-    for (Variable& variable : std::ranges::equal_range(variables_, index, {}, &Variable::node)) {
-      if (!variable.is_buffer()) place(variable);
+    for (Variable* variable : first_read_by[index]) {
+      if (variable->trained()) place(*variable);
     }
-    complete_after_[index] = end;
+    complete_after_[index] = state_size_;
   }
-  parameters_.end = end;
+  parameters_.end = state_size_;
+  for (Variable& variable : variables_) {
+    if (variable.trained() && variable.readers.empty())
+      return BadVariable(variable.name, "is unused");
+    if (variable.kind == proto::Variable::FIXED && variable.in_state) place(variable);
+  }
 
-  if (end > kMaxStateFloats) {
+  if (state_size_ > kMaxStateFloats) {
     return absl::InvalidArgumentError(
         absl::StrCat("the model is past the limit of ", kMaxStateFloats, " parameters"));
   }

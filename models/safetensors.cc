@@ -6,9 +6,9 @@
 #include <absl/strings/str_join.h>
 
 #include <bit>
-#include <cstring>
 #include <span>
 
+#include "models/program.h"
 #include "models/safetensors_format.h"
 
 namespace podring {
@@ -26,15 +26,6 @@ constexpr const char* kVersionKey = "podring_format_version";
 
 constexpr const char* kWrongModel = "; use weights of the same model, image size and class count";
 
-std::string CounterName(const proto::Node& batch_norm) {
-  return absl::StrCat(batch_norm.name(), ".num_batches_tracked");
-}
-
-template <typename T>
-std::string_view AsBytes(std::span<const T> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
 absl::Status CheckVersion(const safetensors::File& file) {
   const auto entry = file.metadata.find(kVersionKey);
   if (entry == file.metadata.end()) return absl::OkStatus();
@@ -49,17 +40,19 @@ absl::Status CheckVersion(const safetensors::File& file) {
 
 // What wrappers of the PyTorch module put before every name: whatever precedes the model's first.
 std::string WrapperPrefix(const Tensors& tensors, const Model& model) {
-  if (model.variables().empty()) return "";
+  if (model.variables().empty() || tensors.contains(model.variables().front().name)) return "";
   for (const char* prefix : {"module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."}) {
     if (tensors.contains(prefix + model.variables().front().name)) return prefix;
   }
   return "";
 }
 
-// Copies a tensor's values, and removes it from `tensors`.
-template <typename T>
-absl::Status Take(Tensors& tensors, const std::string& name, std::string_view dtype,
-                  const std::vector<int64_t>& shape, std::span<T> into) {
+// Removes a tensor from `tensors`, and returns its bytes.
+absl::StatusOr<std::string_view> Take(Tensors& tensors, const std::string& name,
+                                      const proto::Variable& like) {
+  const std::vector<int64_t> shape(like.dims().begin(), like.dims().end());
+  const std::string& dtype = like.dtype();
+  const auto bytes = static_cast<size_t>(CountOf(shape) * DtypeBytes(dtype));
   const auto entry = tensors.extract(name);
   if (entry.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("has no tensor ", Quote(name), kWrongModel));
@@ -75,13 +68,33 @@ absl::Status Take(Tensors& tensors, const std::string& name, std::string_view dt
                                                    Quote(tensor.dtype), "; convert it to ", dtype,
                                                    " before saving"));
   }
-  if (tensor.data.size() != into.size_bytes()) {
+  if (tensor.data.size() != bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("tensor ", Quote(name), " has ", tensor.data.size(),
-                     " bytes where its shape needs ", into.size_bytes(), "; save the file again"));
+                     " bytes where its shape needs ", bytes, "; save the file again"));
   }
-  std::memcpy(into.data(), tensor.data.data(), tensor.data.size());
-  return absl::OkStatus();
+  return tensor.data;
+}
+
+// A shared tensor may come under any of its names, as safetensors' save_model keeps only one.
+// Returns nothing for an absent counter.
+absl::StatusOr<std::string_view> TakeByAnyName(Tensors& tensors, const std::string& prefix,
+                                               const proto::Variable& variable) {
+  std::vector<std::string> names = {prefix + variable.name()};
+  for (const std::string& alias : variable.aliases()) names.push_back(prefix + alias);
+  std::erase_if(names, [&](const std::string& name) { return !tensors.contains(name); });
+  if (names.empty() && variable.kind() == proto::Variable::COUNTER) return "";
+  if (names.empty()) names.push_back(prefix + variable.name());
+
+  ABSL_ASSIGN_OR_RETURN(const std::string_view bytes, Take(tensors, names.front(), variable));
+  for (const std::string& name : std::span(names).subspan(1)) {
+    ABSL_ASSIGN_OR_RETURN(const std::string_view same, Take(tensors, name, variable));
+    if (same == bytes) continue;
+    return absl::InvalidArgumentError(absl::StrCat(Quote(name), " differs from ",
+                                                   Quote(names.front()),
+                                                   ", but the model ties them", kWrongModel));
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -93,16 +106,14 @@ absl::StatusOr<Weights> ParseSafetensors(std::string_view bytes, const Model& mo
 
   Weights weights{.state = std::vector<float>(model.state_size())};
   for (const Variable& variable : model.variables()) {
-    ABSL_RETURN_IF_ERROR(
-        Take(file.tensors, prefix + variable.name, "F32", variable.dims,
-             std::span(weights.state).subspan(variable.range.begin, variable.range.size())));
-  }
-  for (int node = 0; node < model.num_nodes(); ++node) {
-    if (!model.node(node).has_batch_norm()) continue;
-    int64_t& count = weights.batches_tracked[node];
-    if (const std::string name = prefix + CounterName(model.node(node));
-        file.tensors.contains(name)) {
-      ABSL_RETURN_IF_ERROR(Take(file.tensors, name, "I64", {}, std::span<int64_t>(&count, 1)));
+    const proto::Variable& declared = model.declaration(variable);
+    std::string_view data = declared.data();
+    if (!declared.unsaved()) {
+      ABSL_ASSIGN_OR_RETURN(data, TakeByAnyName(file.tensors, prefix, declared));
+    }
+    if (!Assign(weights, variable, data) && data != declared.data()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "tensor ", Quote(variable.name), " differs from the model's constant", kWrongModel));
     }
   }
   if (!file.tensors.empty()) {
@@ -113,22 +124,16 @@ absl::StatusOr<Weights> ParseSafetensors(std::string_view bytes, const Model& mo
 }
 
 std::string SerializeSafetensors(const Model& model, const Weights& weights) {
-  static constexpr int64_t kNoBatches = 0;
   safetensors::File file{
       .metadata = {{"format", "pt"}, {kVersionKey, absl::StrCat(kFormatVersion)}}};
   for (const Variable& variable : model.variables()) {
-    file.tensors[variable.name] = {
-        .dtype = "F32",
-        .shape = variable.dims,
-        .data =
-            AsBytes(std::span(weights.state).subspan(variable.range.begin, variable.range.size()))};
-  }
-  for (int node = 0; node < model.num_nodes(); ++node) {
-    if (!model.node(node).has_batch_norm()) continue;
-    const auto entry = weights.batches_tracked.find(node);
-    const int64_t& count = entry == weights.batches_tracked.end() ? kNoBatches : entry->second;
-    file.tensors[CounterName(model.node(node))] = {.dtype = "I64",
-                                                   .data = AsBytes(std::span(&count, 1))};
+    const proto::Variable& declared = model.declaration(variable);
+    if (declared.unsaved()) continue;
+    const Tensor tensor = {.dtype = declared.dtype(),
+                           .shape = variable.dims,
+                           .data = BytesOf(model, weights, variable)};
+    file.tensors[variable.name] = tensor;
+    for (const std::string& alias : declared.aliases()) file.tensors[alias] = tensor;
   }
   return safetensors::Serialize(file);
 }

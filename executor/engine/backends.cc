@@ -9,7 +9,8 @@
 namespace podring {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(proto::TrainingSpec::Engine engine,
-                                                     proto::Isa isa, int capacity) {
+                                                     proto::Isa isa, int capacity,
+                                                     bool /*with_programs*/) {
   if (engine != proto::TrainingSpec::TORCH) return MakeTunedBackend(isa, capacity);
 
   ABSL_ASSIGN_OR_RETURN(void* entry, LoadFromModule("libpodring_torch.so", "PodringNewTorchBackend",

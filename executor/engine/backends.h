@@ -9,11 +9,13 @@
 
 namespace podring {
 
-// The backend for `engine`, for batches of up to `capacity` samples.
+// The backend for `engine`, for batches of up to `capacity` samples. `with_programs` makes it run
+// a graph's programs too, on LibTorch.
 //
 // LibTorch's lives in a module that is loaded here on first use: its libraries take longer to load
 // than everything else that precedes a job's first step, and more memory than a small job.
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(proto::TrainingSpec::Engine engine,
-                                                     proto::Isa isa, int capacity);
+                                                     proto::Isa isa, int capacity,
+                                                     bool with_programs = false);
 
 }  // namespace podring

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 
 namespace podring {
@@ -36,6 +37,13 @@ std::vector<int> OutsideInputs(const Model& model, Range nodes) {
   return values;
 }
 
+std::vector<int> Outputs(const Model& model, Range nodes) {
+  const auto first = static_cast<int>(nodes.begin);
+  std::vector<int> values(model.node(first).has_program() ? nodes.size() : 1);
+  std::iota(values.begin(), values.end(), nodes.end + 1 - std::ssize(values));
+  return values;
+}
+
 }  // namespace
 
 Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers)
@@ -52,13 +60,14 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
   std::vector<Range> runs;
   for (int node = 0; node < model.num_nodes();) {
     node = static_cast<int>(runs.emplace_back(backend.Fuse(model, node)).end);
-    materialize(node);
+    for (const int value : Outputs(model, runs.back())) materialize(value);
   }
   input_ = tensors.front();
 
   // A gradient lives from its value's last reader back to the stage that made the value.
   GradientPool gradients(arena);
-  tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
+  if (model.needs_gradient(model.num_nodes()))
+    tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
   loss_ = backend.MakeLoss(tensors.back());
   int64_t scratch_floats = 0;
   for (const Range nodes : std::views::reverse(runs)) {
@@ -67,27 +76,34 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     for (size_t i = values.size(); i-- > 0;) {
       Tensor& tensor = tensors[values[i]];
       tensor.accumulate = tensor.gradient != nullptr;
-      if (values[i] != 0 && !tensor.accumulate) tensor.gradient = gradients.Take(floats(values[i]));
+      if (model.needs_gradient(values[i]) && !tensor.accumulate)
+        tensor.gradient = gradients.Take(floats(values[i]));
       inputs[i] = tensor;
     }
-    const auto output = static_cast<int>(nodes.end);
+    std::vector<Tensor> outputs;
+    for (const int value : Outputs(model, nodes)) outputs.push_back(tensors[value]);
     const Site site = {.model = model,
                        .nodes = nodes,
                        .inputs = std::move(inputs),
-                       .output = tensors[output],
+                       .output = outputs.back(),
+                       .earlier_outputs = {outputs.begin(), outputs.end() - 1},
                        .layout = layout,
                        .replicas = replicas,
                        .arena = arena,
                        .workers = workers};
-    steps_.push_back(
-        {.stage = backend.MakeStage(site), .completes = model.CompleteAfter(site.first_node())});
+    steps_.push_back({.stage = backend.MakeStage(site),
+                      .has_backward = site.output.gradient != nullptr,
+                      .completes = model.CompleteAfter(site.first_node())});
     scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
     if (FactoredGradient* factored = steps_.back().stage->factored_gradient()) {
       factored_.push_back(factored);
       plain_.back().end = factored->weight().begin;
-      plain_.push_back({.begin = factored->weight().end, .end = model.state_size()});
+      plain_.push_back({.begin = factored->weight().end, .end = model.parameters().end});
     }
-    gradients.Return(site.output.gradient, floats(output));
+    for (const Tensor& output : outputs) {
+      if (output.gradient != nullptr)
+        gradients.Return(output.gradient, output.shape.size() * layout.capacity());
+    }
   }
   std::ranges::reverse(steps_);
   scratch_ = arena.Allocate(scratch_floats).data();
@@ -103,7 +119,7 @@ Score Plan::Forward(std::span<const float> samples, Pass pass) {
 void Plan::Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed) {
   pass.scratch = scratch_;
   for (const Step& step : std::views::reverse(steps_)) {
-    step.stage->Backward(pass);
+    if (step.has_backward) step.stage->Backward(pass);
     completed(step.completes);
   }
 }

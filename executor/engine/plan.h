@@ -33,6 +33,7 @@ class Plan {
  private:
   struct Step {
     std::unique_ptr<Stage> stage;
+    bool has_backward = false;
     int64_t completes = 0;
   };
 

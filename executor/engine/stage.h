@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/random.h"
@@ -41,7 +42,7 @@ struct Layout {
 struct Tensor {
   Shape shape;
   float* values = nullptr;
-  float* gradient = nullptr;  // Null for the model's input.
+  float* gradient = nullptr;  // Null if no trained variable has a part in the value.
   bool accumulate = false;    // Whether backward adds to `gradient` or overwrites it.
 };
 
@@ -58,6 +59,7 @@ struct Pass {
   float* update = nullptr;
   int replica = 0;
   std::span<const int32_t> labels;  // One for each sample, and at least one.
+  std::span<const float> targets;   // [sample][number], if labels are numbers.
   float loss_scale = 1;             // One over the size of the global batch.
   RandomKey dropout{0, RandomUse::kDropout};
   float* scratch = nullptr;  // Shared by all stages; holds nothing from one call to the next.
@@ -88,10 +90,13 @@ class FactoredGradient {
 class Stage {
  public:
   virtual ~Stage() = default;
+  // How it computes, in a few words for `podring explain`.
+  virtual std::string kernel() const = 0;
   virtual int64_t scratch_floats() const { return 0; }
   virtual FactoredGradient* factored_gradient() { return nullptr; }
   virtual void Forward(const Pass& pass) = 0;
-  // Writes its inputs' gradients from the last input to the first.
+  // Writes its inputs' gradients from the last input to the first. Not called if the output has no
+  // gradient.
   virtual void Backward(const Pass& pass) = 0;
 };
 
@@ -99,8 +104,9 @@ class Stage {
 struct Site {
   const Model& model;
   Range nodes;
-  std::vector<Tensor> inputs;  // The values from outside `nodes`, in order of use.
-  Tensor output;
+  std::vector<Tensor> inputs;           // The values from outside `nodes`, in order of use.
+  Tensor output;                        // Of the last node.
+  std::vector<Tensor> earlier_outputs;  // A program may have more than one.
   Layout layout;
   int replicas = 1;
   Arena& arena;

@@ -79,7 +79,7 @@ class Bench {
     Floats state = dice.Values(test_.model.state_size());
     for (const Variable& variable : test_.model.variables()) {
       for (int64_t i = variable.range.begin; i < variable.range.end; ++i) {
-        if (variable.role == Variable::Role::kRunningVariance) state[i] = std::abs(state[i]) + 0.1F;
+        if (variable.name.ends_with("running_var")) state[i] = std::abs(state[i]) + 0.1F;
       }
     }
     const std::vector<int32_t> labels(test_.samples);

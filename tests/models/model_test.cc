@@ -52,7 +52,7 @@ TEST(ModelTest, InfersShapesAndReaders) {
   EXPECT_EQ(model.shape(conv), (Shape{4, 5, 6}));
   EXPECT_EQ(model.shape(pool), (Shape{4, 2, 3}));
   EXPECT_EQ(model.readers(conv), 2);
-  EXPECT_EQ(model.classes(), 5);
+  EXPECT_THAT(model.prediction_dims(), ElementsAre(5));
   EXPECT_THAT(Named(model, "conv.weight").dims, ElementsAre(4, 3, 3, 3));
   EXPECT_THAT(Named(model, "fc.weight").dims, ElementsAre(5, 24));
 }
@@ -64,8 +64,7 @@ TEST(ModelTest, RefusesMalformedGraphs) {
     return Model::Create(g.graph()).status();
   };
   using G = GraphBuilder;
-  EXPECT_THAT(create([](G&) {}), Refused("one score for each class"));
-  EXPECT_THAT(create([](G& g) { g.Relu(kInput); }), Refused("one score for each class"));
+  EXPECT_THAT(create([](G&) {}), Refused("no layer"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", 1, 2); }), Refused("layer fc: its inputs"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", kInput, 0); }), Refused("is empty"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", kInput, 1 << 20); }), Refused("parameters"));
@@ -89,13 +88,15 @@ TEST(ModelTest, StateIsAlignedDisjointAndCompletesInBackwardOrder) {
     std::vector<Range> ranges;
     for (const Variable& variable : model.variables()) {
       SCOPED_TRACE(variable.name);
-      const Range part = variable.is_buffer() ? model.buffers() : model.parameters();
+      if (!variable.in_state) continue;
+      const auto node = static_cast<int>(variable.readers.begin);
+      const Range part = variable.trained() ? model.parameters() : model.buffers();
       EXPECT_TRUE(part.contains(variable.range.begin) && part.contains(variable.range.end - 1));
       EXPECT_EQ(variable.range.begin % kStateAlignment, 0);
-      EXPECT_EQ(model.Find(variable.node, variable.role), &variable);
-      EXPECT_LE(variable.range.end, model.CompleteAfter(variable.node));
-      if (!variable.is_buffer() && variable.node + 1 < model.num_nodes()) {
-        EXPECT_GE(variable.range.begin, model.CompleteAfter(variable.node + 1));
+      EXPECT_THAT(model.VariablesOf(node), testing::Contains(&variable));
+      EXPECT_LE(variable.range.end, model.CompleteAfter(node));
+      if (variable.trained() && node + 1 < model.num_nodes()) {
+        EXPECT_GE(variable.range.begin, model.CompleteAfter(node + 1));
       }
       ranges.push_back(variable.range);
     }
@@ -110,7 +111,7 @@ TEST(ZooTest, HasPyTorchsParameterCounts) {
     const Model model = Zoo(name);
     int64_t count = 0;
     for (const Variable& variable : model.variables()) {
-      if (!variable.is_buffer()) count += variable.range.size();
+      if (variable.trained()) count += variable.range.size();
     }
     return count;
   };
@@ -134,7 +135,9 @@ TEST(ZooTest, HasPyTorchsNames) {
 
 TEST(ZooTest, FitsTheDatasetOrSaysWhyNot) {
   for (const std::string_view name : ZooNames()) {
-    EXPECT_EQ(ZooModel(name, {.channels = 3, .height = 17, .width = 40}, 7).value().classes(), 7);
+    EXPECT_THAT(
+        ZooModel(name, {.channels = 3, .height = 17, .width = 40}, 7).value().prediction_dims(),
+        ElementsAre(7));
   }
   EXPECT_THAT(ZooModel("lenet", {.channels = 1, .height = 8, .width = 8}, 10), Refused("conv2"));
   EXPECT_THAT(ZooModel("vgg", kFashion, 10), Refused("lenet, mlp, cnn, resnet20"));
@@ -176,7 +179,7 @@ TEST(InitialWeightsTest, FollowPyTorchsDistributions) {
   EXPECT_THAT(values("bn1.bias"), Each(0.0F));
   EXPECT_THAT(values("bn1.running_mean"), Each(0.0F));
   EXPECT_THAT(values("bn1.running_var"), Each(1.0F));
-  EXPECT_EQ(weights.batches_tracked.size(), 2);
+  EXPECT_EQ(weights.counters.size(), 2);
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ Model TinyModel() {
 
 // The weights of the fixtures: 1, 2, 3 and so on, in state_dict order.
 Weights TinyWeights(const Model& model) {
-  Weights weights{.state = std::vector<float>(model.state_size()), .batches_tracked = {{1, 7}}};
+  Weights weights{.state = std::vector<float>(model.state_size()),
+                  .counters = {{"bn.num_batches_tracked", 7}}};
   float next = 0;
   for (const Variable& variable : model.variables()) {
     for (int64_t i = variable.range.begin; i < variable.range.end; ++i) weights.state[i] = ++next;
@@ -72,7 +73,7 @@ TEST_F(SafetensorsTest, OpensFormatVersion1AndAFileFromPyTorch) {
     const absl::StatusOr<Weights> weights = Parse(Fixture(name));
     ASSERT_THAT(weights, IsOk()) << name;
     EXPECT_EQ(weights->state, weights_.state) << name;
-    EXPECT_THAT(weights->batches_tracked, ElementsAre(Pair(1, 7))) << name;
+    EXPECT_THAT(weights->counters, ElementsAre(Pair("bn.num_batches_tracked", 7))) << name;
   }
 }
 
@@ -95,12 +96,12 @@ TEST_F(SafetensorsTest, AnyBitsRoundTripForTheZoo) {
         weights.state[i] = std::bit_cast<float>(static_cast<uint32_t>(random()));
       }
     }
-    for (auto& [node, count] : weights.batches_tracked) count = int64_t{node} << 33;
+    for (auto& [counter, count] : weights.counters) count = std::ssize(counter) << 33;
     const Weights read = ParseSafetensors(SerializeSafetensors(model, weights), model).value();
     EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(read.state)),
                                    std::as_bytes(std::span(weights.state))))
         << name;
-    EXPECT_EQ(read.batches_tracked, weights.batches_tracked) << name;
+    EXPECT_EQ(read.counters, weights.counters) << name;
   }
 }
 
@@ -110,7 +111,7 @@ TEST_F(SafetensorsTest, MetadataAndCountersAreOptional) {
   const absl::StatusOr<Weights> weights = ParseEdited();
   ASSERT_THAT(weights, IsOk());
   EXPECT_EQ(weights->state, weights_.state);
-  EXPECT_THAT(weights->batches_tracked, ElementsAre(Pair(1, 0)));
+  EXPECT_THAT(weights->counters, ElementsAre(Pair("bn.num_batches_tracked", 0)));
 }
 
 TEST_F(SafetensorsTest, RefusesANewerFormat) {

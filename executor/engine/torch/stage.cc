@@ -1,7 +1,12 @@
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/conv2d.h>
+#include <ATen/ops/hardsigmoid.h>
+#include <ATen/ops/hardswish.h>
+#include <ATen/ops/hardtanh.h>
+#include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/max_pool2d.h>
+#include <ATen/ops/silu.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <optional>
@@ -20,6 +25,23 @@ using Role = Variable::Role;
 at::Tensor Slice(const float* batch, const Shape& shape, Range samples) {
   return View(batch + samples.begin * shape.size(),
               {samples.size(), shape.channels, shape.height, shape.width});
+}
+
+at::Tensor Activate(const Node::Activation& activation, const at::Tensor& x) {
+  switch (activation.kind()) {
+    case Node::Activation::CLAMP:
+      return at::hardtanh(x, activation.low(), activation.high());
+    case Node::Activation::LEAKY_RELU:
+      return at::leaky_relu(x, activation.low());
+    case Node::Activation::HARDSIGMOID:
+      return at::hardsigmoid(x);
+    case Node::Activation::HARDSWISH:
+      return at::hardswish(x);
+    case Node::Activation::SIGMOID:
+      return x.sigmoid();
+    default:
+      return at::silu(x);
+  }
 }
 
 // One node through ATen and autograd.
@@ -41,6 +63,8 @@ class AtenStage final : public Stage {
       if (const Variable* parameter = model_.Find(index_, role)) parameters_.push_back(parameter);
     }
   }
+
+  std::string kernel() const override { return "LibTorch"; }
 
   void Forward(const Pass& pass) override {
     ForEachSlice(pass, [&](Tape& tape, Range samples) {
@@ -97,7 +121,8 @@ class AtenStage final : public Stage {
     switch (node_.op_case()) {
       case Node::kConv: {
         const proto::Window& window = node_.conv().window();
-        return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding());
+        return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
+                          /*dilation=*/1, node_.conv().depthwise() ? x.size(1) : 1);
       }
       case Node::kLinear:
         return at::linear(x.flatten(1), tape.parameters[0], bias);
@@ -115,6 +140,14 @@ class AtenStage final : public Stage {
         return x.add(tape.inputs[1]);
       case Node::kDropout:
         return pass.training() ? x.mul(DropoutMask(pass, x, samples)) : x;
+      case Node::kActivation:
+        return Activate(node_.activation(), x);
+      case Node::kScaleChannels:
+        return x.mul(tape.inputs[1]);
+      case Node::kReshape:
+        return x.clone();
+      case Node::kProgram:
+      case Node::kNextOutput:
       case Node::OP_NOT_SET:
         break;
     }
@@ -123,16 +156,17 @@ class AtenStage final : public Stage {
 
   at::Tensor Normalize(const Pass& pass, const Tape& tape) const {
     const at::Tensor& x = tape.inputs.front();
+    const bool measuring = pass.training() && !node_.batch_norm().frozen();
     const auto running = [&](Role role) -> std::optional<at::Tensor> {
       const Variable& buffer = *model_.Find(index_, role);
-      if (!pass.training()) return Of(pass.state, buffer);
+      if (!measuring) return Of(pass.state, buffer);
       const at::Tensor next = Of(pass.update, buffer).copy_(Of(pass.state, buffer));
       // One value has no variance, so it leaves the running statistics as they are.
       return x.numel() > x.size(1) ? std::optional(next) : std::nullopt;
     };
     return at::batch_norm(x, tape.parameters[0], tape.parameters[1], running(Role::kRunningMean),
-                          running(Role::kRunningVariance), pass.training(),
-                          node_.batch_norm().momentum(), node_.batch_norm().epsilon(),
+                          running(Role::kRunningVariance), measuring, node_.batch_norm().momentum(),
+                          node_.batch_norm().epsilon(),
                           /*cudnn_enabled=*/false);
   }
 

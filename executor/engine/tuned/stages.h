@@ -31,6 +31,9 @@ std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64
 
 // What every tuned stage holds.
 class TunedStage : public Stage {
+ public:
+  std::string kernel() const override { return "vector kernels"; }
+
  protected:
   TunedStage(const Site& site, const kernels::Table& kernels)
       : kernels_(kernels),

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "models/import/study.h"
+#include "proto/graph.pb.h"
+
+namespace podring {
+
+using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
+
+// The nodes that compute `result`: one of its own for each call that has a tuned stage, and a
+// program for each run of calls between them. Calls that have no effect are left out, and in
+// evaluation so are those that only change variables.
+//
+// A program is cut off only where all that crosses the cut is a batch of floats.
+proto::Nodes Lower(const Study& study, int result, const VariableList& variables, bool training);
+
+}  // namespace podring

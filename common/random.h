@@ -6,7 +6,13 @@
 
 namespace podring {
 
-enum class RandomUse : uint8_t { kInitialWeights = 1, kShuffle = 2, kDropout = 3, kHoldOut = 4 };
+enum class RandomUse : uint8_t {
+  kInitialWeights = 1,
+  kShuffle = 2,
+  kDropout = 3,
+  kHoldOut = 4,
+  kAugmentation = 5
+};
 
 // A node in a tree of independent random values: RandomKey(seed, use).Child(epoch).Child(i).
 class RandomKey {

@@ -2,12 +2,14 @@ add_subdirectory(storage)
 add_subdirectory(formats)
 
 add_library(podring_data STATIC
-  arrangement.cc contact_sheet.cc dataset.cc feed.cc files.cc find.cc labels.cc load.cc manifest.cc
-  open_files.cc output_folder.cc sampler.cc split.cc split_names.cc statistics.cc
+  arrangement.cc augmentation.cc batch.cc contact_sheet.cc dataset.cc feed.cc files.cc find.cc
+  labels.cc load.cc manifest.cc normalization.cc open_files.cc output_folder.cc sampler.cc split.cc
+  split_names.cc statistics.cc
   prepare/layout.cc prepare/publish.cc prepare/survey.cc prepare/write_parts.cc)
 target_link_libraries(podring_data PUBLIC podring_source podring_storage
                                    PRIVATE podring_array_formats podring_record_formats
                                            absl::cleanup Crc32c::crc32c PNG::PNG)
+target_compile_options(podring_data PRIVATE -fopenmp-simd)
 
 add_library(podring_fetch STATIC download.cc fetch.cc)
 target_link_libraries(podring_fetch PUBLIC podring_data

@@ -6,6 +6,8 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "common/quoted.h"
@@ -16,6 +18,7 @@ namespace podring {
 namespace {
 
 constexpr std::string_view kNoTestSplit = "none";
+constexpr std::string_view kNoLabelColumn = "none";
 
 absl::StatusOr<std::vector<int>> WantedDims(const proto::DataSpec& spec) {
   if (spec.shape().empty()) return std::vector<int>();
@@ -47,7 +50,7 @@ std::vector<std::string> SortedInLowerCase(std::vector<std::string> names) {
 
 // Columns are matched by position.
 absl::Status CheckSameColumns(const Description& train, const Description& test,
-                              std::vector<std::string>& notes) {
+                              std::string_view role, std::vector<std::string>& notes) {
   const auto [ours, theirs] =
       std::ranges::mismatch(test.feature_names, train.feature_names, absl::EqualsIgnoreCase);
   if (ours == test.feature_names.end() || theirs == train.feature_names.end()) {
@@ -58,7 +61,8 @@ absl::Status CheckSameColumns(const Description& train, const Description& test,
   if (SortedInLowerCase(test.feature_names) == SortedInLowerCase(train.feature_names)) {
     return storage::BadFile(test.uri, difference + "; put the columns in the same order");
   }
-  notes.push_back(absl::StrCat("the test split ", difference, "; they are taken to be the same"));
+  notes.push_back(
+      absl::StrCat("the ", role, " split ", difference, "; they are taken to be the same"));
   return absl::OkStatus();
 }
 
@@ -70,11 +74,66 @@ absl::Status CheckSameClasses(const Description& train, const Description& test)
                              Quoted(*theirs), "; prepare both splits in one run"));
 }
 
+ReadOptions OptionsOf(const proto::DataSpec& spec, std::span<const int> wanted) {
+  ReadOptions options = {.label_column = spec.label_column()};
+  if (spec.labels() == proto::DataSpec::NUMBERS) options.labels = LabelKind::kNumbers;
+  if (spec.labels() == proto::DataSpec::UNUSED) options.labels = LabelKind::kSkipped;
+  if (spec.label_column() == kNoLabelColumn) options = {.labels = LabelKind::kAbsent};
+  if (spec.test_only()) {
+    options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
+  }
+  if (!wanted.empty()) {
+    options.features = std::accumulate(wanted.begin(), wanted.end(), int64_t{1}, std::multiplies());
+  }
+  return options;
+}
+
+// The split whose reading the log explains, and that the others must be like.
+absl::StatusOr<Reader> ReadFirst(FoundSplit split, std::span<const int> wanted, LabelKind labels,
+                                 std::vector<std::string>& notes) {
+  const Description description = split.Describe();
+  notes.insert(notes.end(), description.assumptions.begin(), description.assumptions.end());
+  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(split, wanted));
+  if (arrangement.guessed) {
+    notes.push_back(absl::StrCat("each sample is taken for an image of ", arrangement.shape,
+                                 "; --shape overrides that"));
+  }
+  return Reader(std::move(split.source), description, arrangement, labels);
+}
+
+absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, std::string_view role,
+                                std::span<const int> wanted, const ReadOptions& options,
+                                std::vector<std::string>& notes) {
+  constexpr std::string_view kFix = "; take both splits from the same dataset";
+  const Description description = split.Describe();
+  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(split, wanted));
+  Reader reader(std::move(split.source), description, arrangement, options.labels);
+  if (reader.shape() != train.shape()) {
+    return storage::BadFile(description.uri,
+                            absl::StrCat("has samples of ", reader.shape(),
+                                         ", but the training samples are ", train.shape(), kFix));
+  }
+  if (reader.target_size() != train.target_size()) {
+    return storage::BadFile(
+        description.uri,
+        absl::StrCat("has labels of size ", reader.target_size(),
+                     ", but the training labels are of size ", train.target_size(), kFix));
+  }
+  ABSL_RETURN_IF_ERROR(CheckSameColumns(train.description(), description, role, notes));
+  if (options.labelled()) {
+    ABSL_RETURN_IF_ERROR(CheckSameClasses(train.description(), description));
+  }
+  return reader;
+}
+
 }  // namespace
 
 Reader::Reader(std::shared_ptr<const Source> source, Description description,
-               Arrangement arrangement)
-    : source_(std::move(source)), description_(std::move(description)), arrangement_(arrangement) {}
+               Arrangement arrangement, LabelKind labels)
+    : source_(std::move(source)),
+      description_(std::move(description)),
+      arrangement_(arrangement),
+      labels_(labels) {}
 
 absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
   return source_->Scan(piece, [&](Samples run) { return sink(Normalized(std::move(run))); });
@@ -88,6 +147,12 @@ absl::StatusOr<Samples> Reader::Read(Range range) const {
 Samples Reader::Normalized(Samples samples) const {
   samples.Narrow();
   arrangement_.Apply(samples);
+  if (labels_ == LabelKind::kClasses) return samples;
+  // Some formats hold only classes.
+  if (labels_ == LabelKind::kNumbers && samples.targets.empty()) {
+    samples.targets.assign(samples.labels.begin(), samples.labels.end());
+  }
+  std::ranges::fill(samples.labels, 0);
   return samples;
 }
 
@@ -96,9 +161,15 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--validation-split must be a fraction between 0 and 1, such as 0.1, not ", share));
   }
-  if (spec.validation_split() > 0 && !spec.test_uri().empty()) {
+  if (spec.validation_split() > 0 && !spec.validation_uri().empty()) {
     return absl::InvalidArgumentError(
-        "--test-data and --validation-split each give the test split; pass one of them");
+        "--validation-data and --validation-split each give the validation split; pass one of "
+        "them");
+  }
+  if (spec.label_column() == kNoLabelColumn && spec.labels() != proto::DataSpec::UNUSED) {
+    return absl::InvalidArgumentError(
+        "--label-column none says that there are no labels, but this job needs them; name their "
+        "column");
   }
   return WantedDims(spec).status();
 }
@@ -106,35 +177,29 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec) {
 absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> wanted, WantedDims(spec));
-  const ReadOptions options = {.label_column = spec.label_column()};
-  const bool want_test = spec.test_uri().empty() && spec.validation_split() == 0;
-  ABSL_ASSIGN_OR_RETURN(Found found, FindDataset(spec.uri(), options, want_test));
-  const Description training = found.train.Describe();
+  const ReadOptions options = OptionsOf(spec, wanted);
+  ABSL_ASSIGN_OR_RETURN(Found found, FindDataset(spec.uri(), options, spec.test_uri().empty()));
   if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
-    ABSL_ASSIGN_OR_RETURN(found.test, FindTestSplit(spec.test_uri(), options, training));
+    ABSL_ASSIGN_OR_RETURN(found.test,
+                          FindTestSplit(spec.test_uri(), options, found.train.Describe()));
   }
+  if (spec.test_only() && found.test.source != nullptr) found.train = std::exchange(found.test, {});
 
   Dataset dataset = {.notes = std::move(found.notes)};
-  dataset.notes.insert(dataset.notes.end(), training.assumptions.begin(),
-                       training.assumptions.end());
-  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(found.train, wanted));
-  if (arrangement.guessed) {
-    dataset.notes.push_back(absl::StrCat("each sample is taken for an image of ", arrangement.shape,
-                                         "; --shape overrides that"));
+  ABSL_ASSIGN_OR_RETURN(const Reader first,
+                        ReadFirst(std::move(found.train), wanted, options.labels, dataset.notes));
+  dataset.splits.push_back(first);
+  if (found.test.source != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(Reader test, ReadLike(first, std::move(found.test), "test", wanted,
+                                                options, dataset.notes));
+    dataset.splits.push_back(std::move(test));
   }
-  dataset.splits.emplace_back(std::move(found.train.source), training, arrangement);
-  if (found.test.source == nullptr) return dataset;
-
-  const Description testing = found.test.Describe();
-  ABSL_ASSIGN_OR_RETURN(const Arrangement test, ArrangeSplit(found.test, wanted));
-  if (test.shape != arrangement.shape) {
-    return storage::BadFile(
-        testing.uri, absl::StrCat("has samples of ", test.shape, ", but the training samples are ",
-                                  arrangement.shape, "; take both splits from the same dataset"));
+  if (!spec.validation_uri().empty() && !spec.test_only()) {
+    ABSL_ASSIGN_OR_RETURN(FoundSplit split,
+                          FindTestSplit(spec.validation_uri(), options, first.description()));
+    ABSL_ASSIGN_OR_RETURN(dataset.validation, ReadLike(first, std::move(split), "validation",
+                                                       wanted, options, dataset.notes));
   }
-  ABSL_RETURN_IF_ERROR(CheckSameColumns(training, testing, dataset.notes));
-  ABSL_RETURN_IF_ERROR(CheckSameClasses(training, testing));
-  dataset.splits.emplace_back(std::move(found.test.source), testing, test);
   return dataset;
 }
 

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,14 +14,18 @@
 
 namespace podring {
 
-// A source whose samples come out alike from every format: as [channel][y][x], and as bytes
-// wherever a run's values are bytes.
+// A source whose samples come out alike from every format: as [channel][y][x], as bytes
+// wherever a run's values are bytes, and with labels of the kind that was asked for.
 class Reader {
  public:
-  Reader(std::shared_ptr<const Source> source, Description description, Arrangement arrangement);
+  Reader(std::shared_ptr<const Source> source, Description description, Arrangement arrangement,
+         LabelKind labels = LabelKind::kClasses);
 
   const Description& description() const { return description_; }
   const Shape& shape() const { return arrangement_.shape; }
+  int64_t target_size() const {
+    return labels_ == LabelKind::kNumbers ? description_.target_size : 0;
+  }
 
   int64_t pieces() const { return source_->pieces(); }
   absl::Status Scan(int64_t piece, Source::Sink sink) const;
@@ -35,15 +40,18 @@ class Reader {
   std::shared_ptr<const Source> source_;
   Description description_;  // The source's, and what else is known.
   Arrangement arrangement_;
+  LabelKind labels_;
 };
 
 // A dataset whose files are found and whose headers are read. Their versions are fixed from now on.
 struct Dataset {
-  std::vector<Reader> splits;      // The training split, and then any test split. Of one shape.
-  std::vector<std::string> notes;  // What was assumed, for the log.
+  // The training split, and then any test split. With DataSpec.test_only, only the split to test
+  // on.
+  std::vector<Reader> splits;
+  std::optional<Reader> validation;  // From DataSpec.validation_uri. All are of one shape.
+  std::vector<std::string> notes;    // What was assumed, for the log.
 
   const Reader& train() const { return splits.front(); }
-  const Reader* test() const { return splits.size() > 1 ? &splits.back() : nullptr; }
   const Shape& shape() const { return train().shape(); }
   const std::vector<std::string>& class_names() const { return train().description().class_names; }
 };

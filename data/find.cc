@@ -81,7 +81,7 @@ absl::StatusOr<Found> OpenParts(const Entries& files, const ReadOptions& options
 
 // Walks down from a URI until it meets the files of a split.
 struct Search {
-  const ReadOptions& options;
+  ReadOptions options;
   const Description* training = nullptr;  // Set while looking for a test split.
   bool want_test = false;
   int depth = 0;
@@ -101,21 +101,25 @@ struct Search {
                                " were prepared; prepare it again, or remove ", kManifestName,
                                " if that is meant"));
     }
-    const ReadOptions known = {.label_column = manifest->label_column()};
-    ABSL_ASSIGN_OR_RETURN(
-        Found found, FoundIn(OpenFiles(listing, options.label_column.empty() ? known : options)));
+    ReadOptions known = options;
+    if (known.label_column.empty()) known.label_column = manifest->label_column();
+    if (known.labels == LabelKind::kAbsent) known.labels = LabelKind::kSkipped;
+    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(listing, known)));
     found.train.manifest = manifest;
     return found;
   }
 
-  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description& of) const {
-    const Search search = {.options = options, .training = &of, .depth = depth};
+  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of) const {
+    Search search = {.options = options, .training = of, .depth = depth};
+    search.options.split = WantedSplit::kTest;
     ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
     return std::move(found.test.source != nullptr ? found.test : found.train);
   }
 
   absl::StatusOr<Found> WithTest(Found found, const Entries& guess) const {
-    absl::StatusOr<FoundSplit> test = OpenTest(guess, found.train.Describe());
+    std::optional<Description> of;
+    if (found.train.source != nullptr) of = found.train.Describe();
+    absl::StatusOr<FoundSplit> test = OpenTest(guess, of ? &*of : nullptr);
     if (!test.ok()) return AsGuess(test.status());
     found.test = *std::move(test);
     found.notes.push_back("the test split is " + NameSome(guess));
@@ -128,9 +132,16 @@ struct Search {
     return deeper;
   }
 
+  // They may have a file of remarks among them, and any words in their names.
+  bool AreLooseImages(const Entries& entries) const {
+    return !options.labelled() && std::ranges::none_of(entries, &Entry::folder) &&
+           2 * std::ranges::count_if(entries, IsImageName, &Entry::name) > std::ssize(entries);
+  }
+
   absl::StatusOr<Found> OpenListing(const Entries& listing) const {
-    ABSL_ASSIGN_OR_RETURN(Found idx, FoundIn(OpenIdxFolder(listing)));
-    if (idx.train.source != nullptr || listing.empty()) return idx;
+    if (AreLooseImages(listing)) return OpenContents(listing);
+    ABSL_ASSIGN_OR_RETURN(Found idx, FoundIn(OpenIdxFolder(listing, options)));
+    if (idx.train.source != nullptr || idx.test.source != nullptr || listing.empty()) return idx;
     const auto is_npy = [](const Entry& entry) {
       return absl::EndsWithIgnoreCase(entry.uri, ".npy");
     };
@@ -151,22 +162,34 @@ struct Search {
     }
     if (train.empty()) train = WithRole(listing, SplitRole::kNone);
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
+    // Only a folder has classes that number those of the test split.
+    if (options.split == WantedSplit::kTest && !test.empty() &&
+        !(train.front().folder && options.labelled())) {
+      return WithTest({}, test);
+    }
 
     ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
-    found.notes.push_back("the training split is " + NameSome(train));
+    if (options.split != WantedSplit::kTest || test.empty()) {
+      found.notes.push_back("the training split is " + NameSome(train));
+    }
     if (!want_test || test.empty() || found.train.source == nullptr) return found;
     return WithTest(std::move(found), test);
   }
 
   // Entries that make one split: its parts, its classes, or a folder with either.
   absl::StatusOr<Found> OpenContents(const Entries& entries) const {
+    if (AreLooseImages(entries)) {
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenLooseImages(entries, training));
+      return Found{.train = {std::move(images)}};
+    }
     const Entries folders = Where(entries, [](const Entry& entry) { return entry.folder; });
     if (folders.empty()) return OpenParts(entries, options);
 
     for (const Entry& folder : folders) {
       ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
       if (!is_class) continue;
-      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenImageFolder(folders, training));
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images,
+                            OpenImageFolder(folders, training, options));
       return Found{.train = {std::move(images)}};
     }
     if (entries.size() == 1) return Open(entries);
@@ -223,9 +246,11 @@ absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& opt
   ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
   const Search search = {.options = options, .want_test = want_test};
   ABSL_ASSIGN_OR_RETURN(Found found, search.Open({entry}));
-  if (found.train.source == nullptr) return NoSamples(entry);
+  if (found.train.source == nullptr && found.test.source == nullptr) return NoSamples(entry);
+  if (found.train.source == nullptr && !want_test) std::swap(found.train, found.test);
   if (!want_test) found.test = {};
-  if (!want_test || found.test.source != nullptr) return found;
+  if (!want_test || found.test.source != nullptr || options.split == WantedSplit::kTest)
+    return found;
 
   ABSL_ASSIGN_OR_RETURN(const std::optional<Entry> sibling, TestSplitBeside(uri));
   if (!sibling) return found;
@@ -235,7 +260,7 @@ absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& opt
 absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
                                          const Description& training) {
   ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
-  ABSL_ASSIGN_OR_RETURN(FoundSplit test, Search{.options = options}.OpenTest({entry}, training));
+  ABSL_ASSIGN_OR_RETURN(FoundSplit test, Search{.options = options}.OpenTest({entry}, &training));
   if (test.source == nullptr) return NoSamples(entry);
   return test;
 }

@@ -28,7 +28,8 @@ struct Found {
 };
 
 // The training split at `uri`. With `want_test`, also a test split within it, or beside it if its
-// name has the word "train".
+// name has the word "train". WantedSplit::kTest never looks beside it, and may give a test
+// split alone. With kAny, such a split takes the training split's place.
 absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
                                   bool want_test);
 

@@ -1,5 +1,6 @@
 #include "data/labels.h"
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
@@ -64,20 +65,19 @@ std::string LabelCounts::DescribeLargest() const {
   return text;
 }
 
-absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& train_labels,
-                              const Description& test, const LabelCounts& test_labels) {
-  if (train_labels.samples() == 0) {
+absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& labels) {
+  if (labels.samples() == 0) {
     return storage::BadFile(train.uri, "is empty; give a dataset with something to train on");
   }
-  const absl::StatusOr<int> classes = train.classes ? *train.classes : train_labels.CountClasses();
+  const absl::StatusOr<int> classes = train.classes ? *train.classes : labels.CountClasses();
   if (!classes.ok()) return Blame(train, classes.status());
-  if (const absl::Status fault = train_labels.CheckBelow(*classes); !fault.ok()) {
-    return Blame(train, fault);
-  }
-  if (const absl::Status fault = test_labels.CheckBelow(*classes); !fault.ok()) {
-    return Blame(test, fault);
-  }
+  ABSL_RETURN_IF_ERROR(CheckLabels(train, labels, *classes));
   return *classes;
+}
+
+absl::Status CheckLabels(const Description& split, const LabelCounts& labels, int classes) {
+  const absl::Status fault = labels.CheckBelow(classes);
+  return fault.ok() ? fault : Blame(split, fault);
 }
 
 }  // namespace podring

@@ -41,8 +41,8 @@ class LabelCounts {
   int64_t first_of_largest_ = -1;
 };
 
-// The classes of a dataset, by the labels of its splits. An error names the file.
-absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& train_labels,
-                              const Description& test, const LabelCounts& test_labels);
+// The errors of these two name the file.
+absl::StatusOr<int> ClassesOf(const Description& train, const LabelCounts& labels);
+absl::Status CheckLabels(const Description& split, const LabelCounts& labels, int classes);
 
 }  // namespace podring

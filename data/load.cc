@@ -20,12 +20,12 @@ namespace podring {
 namespace {
 
 constexpr int64_t kBytesBesideASample = sizeof(Sample) + sizeof(int32_t);
-constexpr uint8_t kDimmestImage = 32;
 constexpr int64_t kLabelsAtOnce = 1 << 20;
 
 // A split on its way in.
 struct Intake {
   const Reader* reader = nullptr;
+  std::unique_ptr<Split>* destination = nullptr;
   ValueType type = ValueType::kByte;  // The narrowest that is not yet ruled out.
   bool streamed = false;
   std::vector<Samples> runs;
@@ -35,19 +35,35 @@ struct Intake {
   bool streamable() const { return reader->table() != nullptr; }
 
   // As far as is known, by headers or by what is held.
-  int64_t BytesAs(ValueType as) const {
+  int64_t samples() const {
     int64_t held = 0;
     for (const Samples& run : runs) held += run.size();
-    return description().samples.value_or(held) *
-           (reader->shape().size() * SizeOf(as) + kBytesBesideASample);
+    return description().samples.value_or(held);
+  }
+
+  int64_t BytesBesideASample() const {
+    return kBytesBesideASample + reader->target_size() * SizeOf(ValueType::kFloat);
+  }
+
+  int64_t BytesAs(ValueType as) const {
+    return samples() * (reader->shape().size() * SizeOf(as) + BytesBesideASample());
   }
 };
 
 class Loader {
  public:
-  Loader(const Dataset& dataset, const LoadOptions& options) : options_(options) {
-    for (const Reader& reader : dataset.splits) intakes_.push_back({.reader = &reader});
+  Loader(const Dataset& dataset, const proto::DataSpec& spec, const LoadOptions& options)
+      : spec_(spec), options_(options) {
+    intakes_.push_back(
+        {.reader = &dataset.train(), .destination = spec.test_only() ? &data_.test : &data_.train});
+    if (dataset.validation) {
+      intakes_.push_back({.reader = &*dataset.validation, .destination = &data_.validation});
+    }
+    if (dataset.splits.size() > 1) {
+      intakes_.push_back({.reader = &dataset.splits.back(), .destination = &data_.test});
+    }
     data_.shape = dataset.shape();
+    data_.target_size = dataset.train().target_size();
     data_.notes = dataset.notes;
   }
 
@@ -66,12 +82,14 @@ class Loader {
       if (intake.type == ValueType::kFloat) data_.type = ValueType::kFloat;
     }
     ABSL_RETURN_IF_ERROR(WidenIfFloats());
-    ABSL_RETURN_IF_ERROR(CheckLabels());
-    NoteIfTooDarkForPixels();
+    ABSL_RETURN_IF_ERROR(CheckNotEmpty());
+    if (spec_.labels() == proto::DataSpec::CLASSES) {
+      ABSL_ASSIGN_OR_RETURN(data_.classes, CountClasses());
+      data_.class_names = intakes_.front().description().class_names;
+    }
     data_.held_bytes = held_bytes_;
     if (std::ranges::none_of(intakes_, &Intake::streamed)) data_.crc32c = Checksum();
-    data_.train = MakeSplit(intakes_.front());
-    data_.test = intakes_.size() > 1 ? MakeSplit(intakes_.back()) : HeldSplit({});
+    for (Intake& intake : intakes_) *intake.destination = MakeSplit(intake);
     return std::move(data_);
   }
 
@@ -124,7 +142,8 @@ class Loader {
     ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
       return intake.reader->Scan(piece, [&](Samples run) {
         run.values.shrink_to_fit();
-        const int64_t bytes = std::ssize(run.values) + run.size() * kBytesBesideASample;
+        run.targets.shrink_to_fit();
+        const int64_t bytes = std::ssize(run.values) + run.size() * intake.BytesBesideASample();
         pieces[piece].push_back(std::move(run));
         return Take(bytes, intake);
       });
@@ -138,11 +157,7 @@ class Loader {
 
   absl::Status WidenIfFloats() {
     if (data_.type == ValueType::kByte) return absl::OkStatus();
-    data_.notes.emplace_back(
-        intakes_.front().type == ValueType::kFloat
-            ? "the values are not all bytes, so they are used as they are, unscaled"
-            : "the test split's values are not all bytes, so neither split is scaled; check that "
-              "the two have the same units");
+    data_.widened = intakes_.front().type == ValueType::kByte;
     for (Intake& intake : intakes_) {
       for (Samples& run : intake.runs) {
         const int64_t before = std::ssize(run.values);
@@ -151,21 +166,6 @@ class Loader {
       }
     }
     return absl::OkStatus();
-  }
-
-  // Such as flags or counts, which scaling presses together.
-  void NoteIfTooDarkForPixels() {
-    const Intake& train = intakes_.front();
-    if (data_.type != ValueType::kByte || train.streamed) return;
-    uint8_t brightest = 0;
-    for (const Samples& run : train.runs) {
-      brightest = std::max(brightest, std::ranges::max(run.values));
-      if (brightest >= kDimmestImage) return;
-    }
-    data_.notes.push_back(absl::StrFormat(
-        "no value is above %d, but whole numbers are scaled as pixels from 0 to 255, so the model "
-        "may learn slowly; standardize them first",
-        brightest));
   }
 
   absl::Status Take(int64_t bytes, const Intake& intake) {
@@ -204,29 +204,49 @@ class Loader {
     return counts;
   }
 
-  absl::Status CheckLabels() {
-    ABSL_ASSIGN_OR_RETURN(const LabelCounts train, CountLabels(intakes_.front()));
-    LabelCounts test;
-    if (intakes_.size() > 1) {
-      ABSL_ASSIGN_OR_RETURN(test, CountLabels(intakes_.back()));
+  // Only a test split beside a training split may be.
+  absl::Status CheckNotEmpty() const {
+    for (const Intake& intake : intakes_) {
+      const bool test = intake.destination == &data_.test;
+      if (intake.samples() > 0 || (test && !spec_.test_only())) continue;
+      return storage::BadFile(
+          intake.description().uri,
+          absl::StrFormat("is empty; give a dataset with something to %s on",
+                          intake.destination == &data_.train ? "train" : "run the model"));
     }
-    ABSL_ASSIGN_OR_RETURN(data_.classes, ClassesOf(intakes_.front().description(), train,
-                                                   intakes_.back().description(), test));
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<int> CountClasses() const {
+    const Description& first = intakes_.front().description();
+    ABSL_ASSIGN_OR_RETURN(const LabelCounts labels, CountLabels(intakes_.front()));
+    // The model has its classes already, and any few of them may be tested.
+    if (spec_.test_only())
+      return std::max<int>(first.classes.value_or(0), std::ssize(labels.counts()));
+
+    ABSL_ASSIGN_OR_RETURN(const int classes, ClassesOf(first, labels));
+    for (const Intake& intake : std::span(intakes_).subspan(1)) {
+      ABSL_ASSIGN_OR_RETURN(const LabelCounts others, CountLabels(intake));
+      ABSL_RETURN_IF_ERROR(CheckLabels(intake.description(), others, classes));
+    }
+    return classes;
   }
 
   // The same however the samples are cut into runs.
   uint32_t Checksum() const {
     uint32_t values = 0;
     uint32_t labels = 0;
+    uint32_t targets = 0;
     for (const Intake& intake : intakes_) {
       for (const Samples& run : intake.runs) {
         values = crc32c::Extend(values, run.values.data(), run.values.size());
         labels = crc32c::Extend(labels, reinterpret_cast<const uint8_t*>(run.labels.data()),
                                 run.labels.size() * sizeof(int32_t));
+        targets = crc32c::Extend(targets, reinterpret_cast<const uint8_t*>(run.targets.data()),
+                                 run.targets.size() * sizeof(float));
       }
     }
-    return values ^ labels;
+    return values ^ labels ^ targets;
   }
 
   std::unique_ptr<Split> MakeSplit(Intake& intake) const {
@@ -234,35 +254,47 @@ class Loader {
                            : HeldSplit(std::move(intake.runs));
   }
 
+  const proto::DataSpec& spec_;
   LoadOptions options_;
   std::vector<Intake> intakes_;
   std::atomic<int64_t> held_bytes_ = 0;
   LoadedData data_;
 };
 
+absl::Status HoldOutValidation(double fraction, LoadedData& data) {
+  const int64_t samples = data.train->size();
+  const int64_t count = std::llround(fraction * samples);
+  if (count == 0 || count == samples) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--validation-split %g of %d samples leaves none to %s on; change it",
+                        fraction, samples, count == 0 ? "validate" : "train"));
+  }
+  const std::shared_ptr<const Split> whole = std::move(data.train);
+  DividedSplit divided = HoldOut(whole, count);
+  data.train = std::move(divided.kept);
+  data.validation = std::move(divided.held_out);
+  if (data.test->size() == 0) {
+    data.test = HoldOut(whole, count).held_out;
+    data.notes.emplace_back("there is no test split, so the validation split serves as one too");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
-  ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, options).Load());
+  ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, spec, options).Load());
+  if (spec.test_only()) return data;
   if (!data.train->held()) {
     data.notes.emplace_back(ShufflesInBlocks(data.train->size(), data.sample_bytes())
                                 ? "the dataset is too large to hold, so it is streamed"
                                 : "the dataset is streamed a sample at a time, which is slow; "
                                   "raise --executor-memory to hold it");
   }
-  if (spec.validation_split() == 0) return data;
-
-  const int64_t samples = data.train->size();
-  const int64_t count = std::llround(spec.validation_split() * samples);
-  if (count == 0 || count == samples) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("--validation-split %g of %d samples leaves none to %s on; change it",
-                        spec.validation_split(), samples, count == 0 ? "test" : "train"));
+  if (spec.validation_split() > 0) {
+    ABSL_RETURN_IF_ERROR(HoldOutValidation(spec.validation_split(), data));
   }
-  DividedSplit divided = HoldOut(std::move(data.train), count);
-  data.train = std::move(divided.kept);
-  data.test = std::move(divided.held_out);
   return data;
 }
 

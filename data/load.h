@@ -14,13 +14,20 @@
 
 namespace podring {
 
-// A dataset that is ready to train on.
+// A dataset that is ready to train or test on. Each split is in the order of its files.
 struct LoadedData {
   Shape shape;
   ValueType type = ValueType::kByte;
-  int classes = 0;
-  std::unique_ptr<Split> train;  // Never empty.
-  std::unique_ptr<Split> test;   // Never null.
+  bool widened = false;  // Whether the training split is bytes, held as floats for another's sake.
+  int classes = 0;       // 0 unless labels are classes.
+  std::vector<std::string> class_names;  // By label, if the format has names. With
+                                         // DataSpec.test_only they may be fewer than a model's.
+  int64_t target_size = 0;  // The numbers at each Sample::target. 0 unless labels are numbers.
+  // No split is null.
+  std::unique_ptr<Split> train = HeldSplit({});  // Empty only with DataSpec.test_only.
+  std::unique_ptr<Split> validation = HeldSplit({});
+  // If the dataset has none, the samples that DataSpec.validation_split holds out.
+  std::unique_ptr<Split> test = HeldSplit({});
   int64_t held_bytes = 0;
   std::optional<uint32_t> crc32c;  // Of all samples, if all are held.
   std::vector<std::string> notes;  // For the log.

@@ -73,7 +73,7 @@ absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first
   if (head.size() >= 8 && head.substr(4, 4) == "\0\0\0\0"sv) {
     return Alone(OpenTfRecord(std::move(files), options));
   }
-  if (head.starts_with("\0\0"sv) && files.size() == 1) return Alone(OpenIdx(first));
+  if (head.starts_with("\0\0"sv) && files.size() == 1) return Alone(OpenIdx(first, options));
 
   for (const auto& [magic, complaint] : kForeign) {
     if (head.starts_with(magic)) return storage::BadFile(first.uri, complaint);

@@ -22,8 +22,11 @@ class Held final : public Split {
                                            std::mem_fn(&Samples::size)));
     for (const Samples& run : runs_) {
       const int64_t bytes = std::ssize(run.values) / run.size();
+      const int64_t numbers = std::ssize(run.targets) / run.size();
       for (int64_t i = 0; i < run.size(); ++i) {
-        samples_.push_back({.values = &run.values[i * bytes], .label = run.labels[i]});
+        samples_.push_back({.values = &run.values[i * bytes],
+                            .label = run.labels[i],
+                            .target = numbers > 0 ? &run.targets[i * numbers] : nullptr});
       }
     }
   }
@@ -60,6 +63,7 @@ class Streamed final : public Split {
     std::ranges::sort(wants, {}, &Want::index);
     into.samples.resize(wants.size());
     into.values.resize(wants.size() * sample_bytes_);
+    into.targets.resize(wants.size() * reader_.target_size());
 
     const std::vector<std::span<const Want>> reads = GroupIntoReads(wants);
     const int threads = storage::IsRemote(reader_.description().uri) ? kRemoteReads : kLocalReads;
@@ -80,11 +84,12 @@ class Streamed final : public Split {
   };
 
   std::vector<std::span<const Want>> GroupIntoReads(std::span<const Want> wants) const {
+    const int64_t bytes = sample_bytes_ + reader_.target_size() * SizeOf(ValueType::kFloat);
     std::vector<std::span<const Want>> reads;
     while (!wants.empty()) {
       const auto joins = [&](size_t i) {
-        return (wants[i].index - wants[i - 1].index - 1) * sample_bytes_ <= kMaxGapBytes &&
-               (wants[i].index - wants[0].index) * sample_bytes_ < kRunBytes;
+        return (wants[i].index - wants[i - 1].index - 1) * bytes <= kMaxGapBytes &&
+               (wants[i].index - wants[0].index) * bytes < kRunBytes;
       };
       size_t count = 1;
       while (count < wants.size() && joins(count)) ++count;
@@ -103,10 +108,15 @@ class Streamed final : public Split {
       return storage::BadFile(reader_.description().uri,
                               "has changed since it was opened; run the job again");
     }
+    const int64_t numbers = reader_.target_size();
     for (const auto& [index, slot] : wants) {
       uint8_t* values = &into.values[slot * sample_bytes_];
       std::memcpy(values, &run.values[(index - first) * sample_bytes_], sample_bytes_);
       into.samples[slot] = {.values = values, .label = run.labels[index - first]};
+      if (numbers == 0) continue;
+      float* target = &into.targets[slot * numbers];
+      std::copy_n(&run.targets[(index - first) * numbers], numbers, target);
+      into.samples[slot].target = target;
     }
     return absl::OkStatus();
   }

@@ -13,13 +13,15 @@ namespace podring {
 
 struct Sample {
   const uint8_t* values = nullptr;
-  int32_t label = 0;
+  int32_t label = 0;              // 0 unless labels are classes.
+  const float* target = nullptr;  // Null unless labels are numbers.
 };
 
 // Samples that were asked for. Reusing it saves allocating.
 struct Fetched {
   std::vector<Sample> samples;
   std::vector<uint8_t> values;   // What they point to, unless their split is held in memory.
+  std::vector<float> targets;    // Likewise.
   std::vector<int64_t> indices;  // Scratch.
 };
 

@@ -93,8 +93,4 @@ bool IsAside(const storage::Entry& entry) {
                             ".ini"});
 }
 
-bool IsImageName(std::string_view name) {
-  return EndsWithAny(name, {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"});
-}
-
 }  // namespace podring

@@ -24,7 +24,4 @@ bool IsAside(const storage::Entry& entry);
 // The 8 in "train-00003-of-00008.parquet", or 0.
 int ShardCountIn(std::string_view name);
 
-// Also of the kinds that podring cannot decode, so that they are refused for what they are.
-bool IsImageName(std::string_view name);
-
 }  // namespace podring

@@ -24,7 +24,7 @@ Bytes CutLabelColumn(const LabelledArray& arrays, Bytes& rows) {
   Bytes rest;
   rest.reserve(rows.size());
   for (auto row = rows.begin(); row != rows.end(); row += row_bytes) {
-    const auto label = row + arrays.label_column * width;
+    const auto label = row + *arrays.label_column * width;
     labels.insert(labels.end(), label, label + width);
     rest.insert(rest.end(), row, label);
     rest.insert(rest.end(), label + width, row + row_bytes);
@@ -33,11 +33,16 @@ Bytes CutLabelColumn(const LabelledArray& arrays, Bytes& rows) {
   return labels;
 }
 
-absl::StatusOr<std::vector<int32_t>> DecodeLabels(const LabelledArray& arrays, const Bytes& raw,
-                                                  int64_t first) {
+// `convert` is ToLabels or ToTargets.
+template <typename Labels>
+absl::StatusOr<Labels> DecodeLabels(const LabelledArray& arrays,
+                                    absl::StatusOr<Labels> (*convert)(NumberType,
+                                                                      std::span<const uint8_t>,
+                                                                      int64_t, int64_t),
+                                    const Bytes& raw, int64_t first) {
   const ArrayFile& array = arrays.labels ? *arrays.labels : arrays.features;
-  absl::StatusOr<std::vector<int32_t>> labels =
-      ToLabels(array.type(), raw, arrays.labels ? array.row_values() : 1, first);
+  absl::StatusOr<Labels> labels =
+      convert(array.type(), raw, arrays.labels ? array.row_values() : 1, first);
   if (!labels.ok()) return BadFile(array.uri(), labels.status().message());
   return labels;
 }
@@ -45,9 +50,14 @@ absl::StatusOr<std::vector<int32_t>> DecodeLabels(const LabelledArray& arrays, c
 // Takes rows of each array, the first of which is sample `first`.
 absl::StatusOr<Samples> Decode(const LabelledArray& arrays, Bytes features, Bytes labels,
                                int64_t first) {
-  if (!arrays.labels) labels = CutLabelColumn(arrays, features);
-  Samples run;
-  ABSL_ASSIGN_OR_RETURN(run.labels, DecodeLabels(arrays, labels, first));
+  const int64_t rows = std::ssize(features) / arrays.features.row_bytes();
+  if (arrays.label_column) labels = CutLabelColumn(arrays, features);
+  Samples run{.labels = std::vector<int32_t>(rows)};
+  if (arrays.kind == LabelKind::kClasses) {
+    ABSL_ASSIGN_OR_RETURN(run.labels, DecodeLabels(arrays, ToLabels, labels, first));
+  } else if (arrays.kind == LabelKind::kNumbers) {
+    ABSL_ASSIGN_OR_RETURN(run.targets, DecodeLabels(arrays, ToTargets, labels, first));
+  }
   const NumberType type = arrays.features.type();
   if (type.is_byte()) {
     run.values = std::move(features);
@@ -87,13 +97,14 @@ class ArrayTable final : public Table {
   }
 
   absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const override {
-    if (!arrays_.labels) return Table::ReadLabels(range);
+    if (!arrays_.labels || arrays_.kind != LabelKind::kClasses) return Table::ReadLabels(range);
     std::vector<int32_t> labels;
     const int64_t step = RowsPerRun(*arrays_.labels);
     for (int64_t first = range.begin; first < range.end; first += step) {
       const Range rows{.begin = first, .end = std::min(first + step, range.end)};
       ABSL_ASSIGN_OR_RETURN(const Bytes raw, arrays_.labels->ReadRows(rows));
-      ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> run, DecodeLabels(arrays_, raw, first));
+      ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> run,
+                            DecodeLabels(arrays_, ToLabels, raw, first));
       labels.insert(labels.end(), run.begin(), run.end());
     }
     return labels;
@@ -139,13 +150,13 @@ class ArrayStream final : public Source {
   LabelledArray arrays_;
 };
 
-absl::Status CheckPair(const ArrayFile& features, const ArrayFile& labels) {
+absl::Status CheckPair(const ArrayFile& features, const ArrayFile& labels, LabelKind kind) {
   if (features.dims().size() == 1) {
     return BadFile(features.uri(),
                    "has one dimension, as labels do; check the names, or reshape "
                    "it to [sample][feature]");
   }
-  if (labels.dims().size() > 2) {
+  if (kind == LabelKind::kClasses && labels.dims().size() > 2) {
     return BadFile(labels.uri(),
                    absl::StrCat("has ", absl::StrJoin(labels.dims(), "x"),
                                 " values, which cannot be labels; give each sample one class"));
@@ -169,10 +180,14 @@ absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
   description.samples = features.rows();
   if (features.type().is_byte()) description.type = ValueType::kByte;
   if (arrays.labels) {
-    ABSL_RETURN_IF_ERROR(CheckPair(features, *arrays.labels));
+    ABSL_RETURN_IF_ERROR(CheckPair(features, *arrays.labels, arrays.kind));
     description.labels_uri = arrays.labels->uri();
-    if (arrays.labels->row_values() > 1) description.assumptions.emplace_back("labels are one-hot");
-  } else {
+    if (arrays.kind == LabelKind::kNumbers) {
+      description.target_size = arrays.labels->row_values();
+    } else if (arrays.labels->row_values() > 1) {
+      description.assumptions.emplace_back("labels are one-hot");
+    }
+  } else if (arrays.label_column) {
     --description.dims.front();
   }
   if (features.seekable() && (!arrays.labels || arrays.labels->seekable())) {

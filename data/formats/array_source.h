@@ -14,8 +14,10 @@ namespace podring {
 // An array with the features of a sample in each row, and where the labels are.
 struct LabelledArray {
   ArrayFile features;
-  std::optional<ArrayFile> labels;  // A number or a one-hot row for each sample.
-  int64_t label_column = 0;         // If there are no `labels`. The features are then a matrix.
+  LabelKind kind = LabelKind::kClasses;
+  // One of these is set for classes and numbers. Labels of other kinds may have a column to skip.
+  std::optional<ArrayFile> labels;      // A class may be a one-hot row.
+  std::optional<int64_t> label_column;  // The features are then a matrix.
 };
 
 // A Table if the arrays are seekable, and otherwise a source of one piece. Fills in what the arrays

@@ -92,6 +92,17 @@ absl::StatusOr<std::vector<int32_t>> ToLabels(NumberType type, std::span<const u
   return labels;
 }
 
+absl::StatusOr<std::vector<float>> ToTargets(NumberType type, std::span<const uint8_t> raw,
+                                             int64_t width, int64_t first) {
+  std::vector<float> targets(raw.size() / type.bytes);
+  ToFloats(type, raw, targets);
+  const std::optional<int64_t> bad = FindNonFinite(targets);
+  if (!bad) return targets;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the label of sample %d has %v as a 32-bit float; fill it in or drop the sample",
+      first + *bad / width, targets[*bad]));
+}
+
 std::optional<int64_t> ColumnAt(std::string_view position, int64_t columns) {
   int64_t number = 0;
   if (absl::EqualsIgnoreCase(position, "first")) {

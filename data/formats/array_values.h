@@ -33,6 +33,10 @@ std::optional<int64_t> FindNonFinite(std::span<const float> values);
 absl::StatusOr<std::vector<int32_t>> ToLabels(NumberType type, std::span<const uint8_t> raw,
                                               int64_t width, int64_t first);
 
+// Likewise, for labels that are real numbers.
+absl::StatusOr<std::vector<float>> ToTargets(NumberType type, std::span<const uint8_t> raw,
+                                             int64_t width, int64_t first);
+
 // The index of the column that is "first", "last" or at a position from 1, if there is one.
 std::optional<int64_t> ColumnAt(std::string_view position, int64_t columns);
 

@@ -13,6 +13,7 @@
 #include "data/formats/csv_layout.h"
 #include "data/formats/csv_lines.h"
 #include "data/formats/csv_rows.h"
+#include "data/formats/label_names.h"
 #include "data/formats/record_parts.h"
 
 namespace podring {
@@ -113,10 +114,11 @@ absl::Status Gather(const Piece& piece, const Layout& layout, int64_t bytes,
   return absl::OkStatus();
 }
 
-absl::Status CheckLabelIsFirst(std::span<const Piece> pieces, const Layout& layout) {
+absl::Status CheckLabelIsFirst(std::span<const Piece> pieces, const Layout& layout,
+                               const ReadOptions& options) {
   LabelEvidence glance;
   ABSL_RETURN_IF_ERROR(Gather(pieces[0], layout, kGlanceBytes, glance));
-  if (glance.rows() > 1 && !glance.Doubt()) return absl::OkStatus();
+  if (glance.rows() > 1 && !glance.Doubt(/*may_be_one_class=*/false)) return absl::OkStatus();
 
   // The rows may be sorted by label, so look all over the dataset.
   LabelEvidence survey;
@@ -125,29 +127,44 @@ absl::Status CheckLabelIsFirst(std::span<const Piece> pieces, const Layout& layo
     const Piece& piece = pieces[i * pieces.size() / count];
     ABSL_RETURN_IF_ERROR(Gather(piece, layout, kSurveyBytes / count, survey));
   }
-  const std::optional<std::string> doubt = survey.Doubt();
+  const std::optional<std::string> doubt =
+      survey.Doubt(options.labelled() && options.split != WantedSplit::kTraining);
   if (!doubt) return absl::OkStatus();
   return storage::BadFile(
       layout.uri, absl::StrCat("no header names the label, and the first column ", *doubt,
                                ", which is unlike a label; pass --label-column with first, last "
-                               "or a position from 1"));
+                               "or a position from 1",
+                               options.labelled() ? "" : ", or none if there is no label"));
 }
 
-absl::Status ChooseLabel(std::span<const storage::Entry> parts, const ReadOptions& options,
-                         Layout& layout) {
-  if (options.label_column.empty() && !layout.named) {
-    layout.label = layout.index_columns;
-    layout.assumptions.emplace_back("the label is the first column");
-    return CheckLabelIsFirst(Cut(parts), layout);
+// Without a header.
+absl::Status GuessLabel(std::span<const storage::Entry> parts, const ReadOptions& options,
+                        Layout& layout) {
+  const int columns = layout.features();
+  if (!options.labelled() && (columns == options.features || columns == 1)) return absl::OkStatus();
+  layout.labels = {layout.index_columns};
+  layout.assumptions.emplace_back("the label is the first column");
+  return CheckLabelIsFirst(Cut(parts), layout, options);
+}
+
+absl::Status ChooseLabels(std::span<const storage::Entry> parts, const ReadOptions& options,
+                          Layout& layout) {
+  if (options.labels != LabelKind::kAbsent && options.label_column.empty() && !layout.named) {
+    return GuessLabel(parts, options, layout);
   }
-  ABSL_ASSIGN_OR_RETURN(layout.label, FindLabel(layout, options.label_column));
-  if (options.label_column.empty()) {
+  if (ExpectsLabel(layout.Names(), options)) {
+    ABSL_ASSIGN_OR_RETURN(layout.labels, FindLabels(layout, options.label_column));
+  }
+  if (options.label_column.empty() && !layout.labels.empty()) {
     layout.assumptions.push_back(
-        absl::StrCat("the label is the column ", Quoted(layout.Names()[layout.label])));
+        absl::StrCat("the label is the column ", Quoted(layout.Names()[layout.labels.front()])));
   }
-  // Text in the label, or in all the features, is a fault to report.
-  std::erase(layout.text_columns, layout.label);
+  // Text in a label, or in all the features, is a fault to report.
+  std::erase_if(layout.text_columns, [&](int column) { return layout.HasLabelAt(column); });
   if (layout.features() == 0) layout.text_columns.clear();
+  if (layout.features() == 0) {
+    return storage::BadFile(layout.uri, "has no column but the labels; leave some as features");
+  }
   if (!layout.text_columns.empty()) {
     const size_t others = layout.text_columns.size() - 1;
     layout.assumptions.push_back(
@@ -162,7 +179,7 @@ std::vector<std::string> FeatureNames(const Layout& layout) {
   const Fields names = layout.Names();
   std::vector<std::string> features;
   for (int column = layout.index_columns; column < layout.columns; ++column) {
-    if (column != layout.label && !std::ranges::binary_search(layout.text_columns, column)) {
+    if (!layout.HasLabelAt(column) && !std::ranges::binary_search(layout.text_columns, column)) {
       features.emplace_back(names[column]);
     }
   }
@@ -208,10 +225,11 @@ absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> part
     if (parts[i].size == 0) continue;
     ABSL_ASSIGN_OR_RETURN(std::optional<csv::Layout> layout, csv::ReadLayout(parts[i], options));
     if (!layout) continue;
-    ABSL_RETURN_IF_ERROR(csv::ChooseLabel(std::span(parts).subspan(i), options, *layout));
+    ABSL_RETURN_IF_ERROR(csv::ChooseLabels(std::span(parts).subspan(i), options, *layout));
     Description description{.format = "CSV",
                             .uri = UriOfParts(parts),
                             .dims = {layout->features()},
+                            .target_size = std::ssize(layout->labels),
                             .feature_names = csv::FeatureNames(*layout),
                             .assumptions = layout->assumptions};
     return std::make_unique<csv::CsvSource>(std::move(description), std::move(parts),

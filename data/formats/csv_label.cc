@@ -1,9 +1,11 @@
 #include "data/formats/csv_label.h"
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
@@ -44,8 +46,6 @@ std::vector<int> FindChosen(const Layout& layout, const Fields& names, std::stri
   return found;
 }
 
-}  // namespace
-
 absl::StatusOr<int> FindLabel(const Layout& layout, std::string_view chosen) {
   const Fields names = layout.Names();
   const std::vector<int> found =
@@ -74,6 +74,30 @@ absl::StatusOr<int> FindLabel(const Layout& layout, std::string_view chosen) {
                                  kHowToChoose));
   }
   return found[0];
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<int>> FindLabels(const Layout& layout, std::string_view chosen) {
+  const Fields names = layout.Names();
+  std::vector<std::string_view> choices = {chosen};
+  if (absl::StrContains(chosen, ',') && FindName(names, chosen).empty())
+    choices = absl::StrSplit(chosen, ',');
+  const auto refuse = [&](std::string_view complaint) {
+    return absl::InvalidArgumentError(absl::StrCat("--label-column ", Quoted(chosen), complaint));
+  };
+  if (choices.size() > 1 && layout.label_kind == LabelKind::kClasses) {
+    return refuse(" names several columns, but a class is one; name one, or pass --target numbers");
+  }
+  std::vector<int> labels;
+  for (const std::string_view choice : choices) {
+    if (choice.empty() && choices.size() > 1) return refuse(" has an empty name; remove the comma");
+    ABSL_ASSIGN_OR_RETURN(const int label, FindLabel(layout, choice));
+    if (std::ranges::count(labels, label) > 0)
+      return refuse(" names a column twice; name each once");
+    labels.push_back(label);
+  }
+  return labels;
 }
 
 void LabelEvidence::Column::Add(std::string_view field, Dialect::Decimals decimals) {
@@ -105,12 +129,22 @@ void LabelEvidence::Add(std::span<const std::string_view> row, Dialect::Decimals
   last_.Add(row.back(), decimals);
 }
 
-std::optional<std::string> LabelEvidence::Doubt() const {
+bool LabelEvidence::LastIsLikeItsNeighbour() const {
+  if (!before_last_.MayBeLabel()) return false;
+  if (before_last_.CommonestShare() <= 0.5) return last_.largest >= 0.8 * before_last_.largest;
+  return last_.CommonestShare() >= kNearlyAll &&
+         last_.counts.begin()->first == before_last_.counts.begin()->first;
+}
+
+std::optional<std::string> LabelEvidence::Doubt(bool may_be_one_class) const {
   if (!first_.misfit.empty()) return absl::StrCat("holds ", Quoted(first_.misfit));
   if (first_.counts.empty() || rows_ == 1) return std::nullopt;
   const int64_t distinct = std::ssize(first_.counts);
   const int32_t smallest = first_.counts.begin()->first;
-  if (distinct == 1) return absl::StrCat("is ", smallest, " in all ", rows_, " rows sampled");
+  if (distinct == 1) {
+    if (may_be_one_class && (!last_.MayBeLabel() || LastIsLikeItsNeighbour())) return std::nullopt;
+    return absl::StrCat("is ", smallest, " in all ", rows_, " rows sampled");
+  }
   if (rows_ >= kManyRows && distinct == rows_ && first_.largest - smallest + 1 == rows_) {
     return "numbers the rows";
   }

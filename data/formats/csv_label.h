@@ -9,13 +9,14 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "data/formats/csv_layout.h"
 
 namespace podring::csv {
 
-// The column that the user chose, or else the one that the header names, from 0.
-absl::StatusOr<int> FindLabel(const Layout& layout, std::string_view chosen);
+// The columns that the user chose, or else the one that the header names, from 0.
+absl::StatusOr<std::vector<int>> FindLabels(const Layout& layout, std::string_view chosen);
 
 // Without names the label is taken to be the first column. This weighs whether the rows agree, as
 // a file with its label last would otherwise train on a pixel for a label.
@@ -26,8 +27,9 @@ class LabelEvidence {
 
   int64_t rows() const { return rows_; }
 
-  // Completes "the first column...", if it is unlikely to be the label.
-  std::optional<std::string> Doubt() const;
+  // Completes "the first column...", if it is unlikely to be the label. A split that is not
+  // trained on `may_be_one_class`.
+  std::optional<std::string> Doubt(bool may_be_one_class) const;
 
  private:
   struct Column {
@@ -39,6 +41,8 @@ class LabelEvidence {
     std::string misfit;                 // The first number that cannot.
     double largest = 0;
   };
+
+  bool LastIsLikeItsNeighbour() const;
 
   int64_t rows_ = 0;
   Column first_;

@@ -109,7 +109,10 @@ bool IsShortCount(std::span<const Line> lines, char separator) {
                              [](const Line& line) { return absl::StrContains(line.text, '.'); });
 }
 
-void TakeHeader(std::span<const Line> above, std::string_view label, Layout& layout) {
+int FewestColumns(const ReadOptions& options) { return options.labelled() ? 2 : 1; }
+
+void TakeHeader(std::span<const Line> above, const ReadOptions& options, Layout& layout) {
+  const std::string_view label = options.label_column;
   const char separator = layout.dialect.separator;
   const Line* header = nullptr;
   bool has_label = false;
@@ -132,7 +135,7 @@ void TakeHeader(std::span<const Line> above, std::string_view label, Layout& lay
 
   const Fields names = layout.Names();
   layout.columns = std::ssize(names);
-  while (layout.features() > 1 && IsIndexName(names[layout.index_columns]) &&
+  while (layout.features() > FewestColumns(options) && IsIndexName(names[layout.index_columns]) &&
          (label.empty() || names[layout.index_columns] != label)) {
     layout.assumptions.push_back(
         absl::StrCat("column ", ++layout.index_columns, " numbers the rows, and is no feature"));
@@ -171,7 +174,7 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   if (head.empty()) return std::nullopt;
   std::vector<std::string_view> texts(head.size());
   std::ranges::transform(head, texts.begin(), &Line::text);
-  Layout layout{.dialect = GuessDialect(texts), .uri = part.uri};
+  Layout layout{.dialect = GuessDialect(texts), .uri = part.uri, .label_kind = options.labels};
   const char separator = layout.dialect.separator;
 
   const size_t last_width = Split(texts.back(), separator).size();
@@ -197,8 +200,8 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   if (first == head.begin() && IsShortCount(head, separator)) ++first;
 
   layout.columns = std::ssize(Split(first->text, separator));
-  TakeHeader({head.begin(), first}, options.label_column, layout);
-  if (layout.columns < 2) {
+  TakeHeader({head.begin(), first}, options, layout);
+  if (layout.columns < FewestColumns(options)) {
     return BadLine(part, first->offset,
                    " has one column; write a label and its features, with commas between them");
   }

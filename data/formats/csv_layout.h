@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,14 +24,18 @@ struct Layout {
   int columns = 0;
   int index_columns = 0;          // At the start of a row. They name it, and are not read.
   std::vector<int> text_columns;  // Such as remarks, which are not read either. Ascending.
-  int label = -1;                 // From 0.
+  std::vector<int> labels;        // Columns from 0, in the order of a label's numbers.
+  LabelKind label_kind = LabelKind::kClasses;
   std::vector<std::string> assumptions;
 
-  int features() const { return columns - index_columns - std::ssize(text_columns) - 1; }
+  int features() const {
+    return columns - index_columns - std::ssize(text_columns) - std::ssize(labels);
+  }
+  bool HasLabelAt(int column) const { return std::ranges::count(labels, column) > 0; }
   Fields Names() const;
 };
 
-// Leaves the label unset. Returns nothing if the part has no sample.
+// Leaves the labels unset. Returns nothing if the part has no sample.
 absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                                                  const ReadOptions& options);
 

@@ -46,10 +46,14 @@ bool Take(const char*& at, const char* end, char decimal_mark, float& value) {
   return std::isfinite(value);
 }
 
+bool IsFiniteFloat(std::optional<double> value) {
+  return value && std::isfinite(static_cast<float>(*value));
+}
+
 }  // namespace
 
 std::optional<std::string> RowDecoder::Decode(std::string_view line, Samples& run) {
-  const bool plain = layout_.text_columns.empty();
+  const bool plain = layout_.text_columns.empty() && layout_.labels.size() <= 1;
   if (plain && run.type == ValueType::kByte && DecodePlain<uint8_t>(line, run)) return std::nullopt;
   run.Widen();
   if (plain && DecodePlain<float>(line, run)) return std::nullopt;
@@ -73,25 +77,37 @@ bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
 
   const size_t size_before = run.values.size();
   Value* out = AddValues<Value>(run, layout_.features());
-  Value* const label_at = out + (layout_.label - layout_.index_columns);
   Value* const out_end = out + layout_.features();
+  const bool has_label = !layout_.labels.empty();
+  Value* const label_at = has_label ? out + (layout_.labels.front() - layout_.index_columns) : out;
   double label = 0;
   const auto decode = [&] {
     for (; out != label_at; ++out, ++at) {
       if (!Take(at, end, mark, *out) || *at != separator) return false;
     }
-    if (!Take(at, end, mark, label) || !IsLabel(label)) return false;
+    if (!(has_label ? Take(at, end, mark, label) : Take(at, end, mark, *out++))) return false;
     for (; out != out_end; ++out) {
       if (*at++ != separator) return false;
       if (!Take(at, end, mark, *out)) return false;
     }
     return at == end || (*at == separator && at + 1 == end);
   };
-  if (!decode()) {
+  if (!decode() || !AddLabel(label, run)) {
     run.values.resize(size_before);
     return false;
   }
-  run.labels.push_back(static_cast<int32_t>(label));
+  if (layout_.label_kind != LabelKind::kClasses) run.labels.push_back(0);
+  return true;
+}
+
+bool RowDecoder::AddLabel(std::optional<double> value, Samples& run) const {
+  if (layout_.label_kind == LabelKind::kClasses) {
+    if (!value || !IsLabel(*value)) return false;
+    run.labels.push_back(static_cast<int32_t>(*value));
+  } else if (layout_.label_kind == LabelKind::kNumbers) {
+    if (!IsFiniteFloat(value)) return false;
+    run.targets.push_back(static_cast<float>(*value));
+  }
   return true;
 }
 
@@ -103,17 +119,18 @@ std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Sampl
                            layout_.header.empty() ? "the dataset's first row" : "the header",
                            layout_.columns);
   }
+  for (const int column : layout_.labels) {
+    const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
+    if (!AddLabel(value, run)) return Complain(column, value);
+  }
+  if (layout_.label_kind != LabelKind::kClasses) run.labels.push_back(0);
   float* out = AddValues<float>(run, layout_.features());
   for (int column = layout_.index_columns; column < layout_.columns; ++column) {
-    if (std::ranges::binary_search(layout_.text_columns, column)) continue;
+    if (layout_.HasLabelAt(column) || std::ranges::binary_search(layout_.text_columns, column))
+      continue;
     const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
-    if (column == layout_.label) {
-      if (!value || !IsLabel(*value)) return Complain(column, value);
-      run.labels.push_back(static_cast<int32_t>(*value));
-    } else {
-      if (!value || !std::isfinite(static_cast<float>(*value))) return Complain(column, value);
-      *out++ = static_cast<float>(*value);
-    }
+    if (!IsFiniteFloat(value)) return Complain(column, value);
+    *out++ = static_cast<float>(*value);
   }
   return std::nullopt;
 }
@@ -128,7 +145,7 @@ std::string RowDecoder::Complain(int column, std::optional<double> value) const 
     return absl::StrCat(place, "the value is missing", field.empty() ? "" : " (" + text + ")",
                         "; fill it in or remove the row");
   }
-  if (column == layout_.label) {
+  if (layout_.label_kind == LabelKind::kClasses && layout_.HasLabelAt(column)) {
     return absl::StrCat(place, "the label ", text, " is not a whole number from 0 to ",
                         kMaxClasses - 1, "; number the classes from 0, or pass --label-column");
   }

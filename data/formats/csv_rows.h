@@ -23,6 +23,8 @@ class RowDecoder {
   template <typename Value>
   bool DecodePlain(std::string_view line, Samples& run) const;
   std::optional<std::string> DecodeFields(std::string_view line, Samples& run);
+  // False if the value cannot be a label of the layout's kind.
+  bool AddLabel(std::optional<double> value, Samples& run) const;
   std::string Complain(int column, std::optional<double> value) const;
 
   const Layout& layout_;

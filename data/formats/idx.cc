@@ -104,32 +104,44 @@ absl::StatusOr<Entry> Require(const Listing& listing, std::string_view name) {
 }
 
 absl::StatusOr<std::unique_ptr<Source>> OpenPair(const Entry& images_file, const Listing& listing,
-                                                 std::string_view labels_name) {
+                                                 std::string_view labels_name,
+                                                 const ReadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile images, ArrayFile::Open(images_file, ReadIdxImagesHeader));
-  ABSL_ASSIGN_OR_RETURN(const Entry labels_file, Require(listing, labels_name));
-  ABSL_ASSIGN_OR_RETURN(ArrayFile labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
-  return OpenArraySource({.features = std::move(images), .labels = std::move(labels)},
-                         {.format = "IDX"});
+  LabelledArray arrays{.features = std::move(images), .kind = options.labels};
+  if (options.labelled()) {
+    ABSL_ASSIGN_OR_RETURN(const Entry labels_file, Require(listing, labels_name));
+    ABSL_ASSIGN_OR_RETURN(arrays.labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
+  }
+  return OpenArraySource(std::move(arrays), {.format = "IDX"});
 }
 
 }  // namespace
 
-absl::StatusOr<Splits> OpenIdxFolder(const std::vector<Entry>& listing) {
+absl::StatusOr<Splits> OpenIdxFolder(const std::vector<Entry>& listing,
+                                     const ReadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Listing files, Locate(listing));
   Splits splits;
   if (files.empty()) return splits;
-  ABSL_ASSIGN_OR_RETURN(const Entry train, Require(files, kTrainImages));
-  ABSL_ASSIGN_OR_RETURN(splits.train, OpenPair(train, files, kTrainLabels));
-  if (Find(files, kTestImages) != nullptr || Find(files, kTestLabels) != nullptr) {
+  const bool has_train =
+      Find(files, kTrainImages) != nullptr || Find(files, kTrainLabels) != nullptr;
+  const bool has_test = Find(files, kTestImages) != nullptr || Find(files, kTestLabels) != nullptr;
+  const bool test_will_do =
+      options.split == WantedSplit::kTest || (options.split == WantedSplit::kAny && !has_train);
+  if (!has_test || !test_will_do) {
+    ABSL_ASSIGN_OR_RETURN(const Entry train, Require(files, kTrainImages));
+    ABSL_ASSIGN_OR_RETURN(splits.train, OpenPair(train, files, kTrainLabels, options));
+  }
+  if (has_test) {
     ABSL_ASSIGN_OR_RETURN(const Entry test, Require(files, kTestImages));
-    ABSL_ASSIGN_OR_RETURN(splits.test, OpenPair(test, files, kTestLabels));
+    ABSL_ASSIGN_OR_RETURN(splits.test, OpenPair(test, files, kTestLabels, options));
   }
   return splits;
 }
 
-absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images) {
+absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images, const ReadOptions& options) {
   const std::string subject = Subject(images.name());
-  if (!absl::StrContains(subject, "images")) {
+  if (!absl::StrContains(subject, "images") &&
+      (options.labelled() || absl::StrContains(subject, "labels"))) {
     return BadFile(images.uri,
                    "is not named as a file of IDX images is, so its labels cannot be found; give "
                    "NAME-images-idx3-ubyte, with NAME-labels-idx1-ubyte beside it");
@@ -137,7 +149,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images) {
   ABSL_ASSIGN_OR_RETURN(Listing listing, storage::List(storage::Parent(images.uri)));
   listing.push_back(images);
   return OpenPair(images, listing,
-                  absl::StrReplaceAll(subject, {{"images", "labels"}}) + "-idx1-ubyte");
+                  absl::StrReplaceAll(subject, {{"images", "labels"}}) + "-idx1-ubyte", options);
 }
 
 }  // namespace podring

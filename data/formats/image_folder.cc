@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "data/formats/image_codec.h"
+#include "data/formats/record_parts.h"
 
 namespace podring {
 namespace {
@@ -36,10 +37,9 @@ bool IsHidden(const Entry& entry) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "lost+found";
 }
 
-std::string Extension(const Entry& file) {
-  const std::string name = file.name();
+std::string Extension(std::string_view name) {
   const size_t dot = name.rfind('.');
-  return dot == std::string::npos ? "" : absl::AsciiStrToLower(name.substr(dot + 1));
+  return dot == name.npos ? "" : absl::AsciiStrToLower(name.substr(dot + 1));
 }
 
 // The images of one class, by the path of their folder within the class's.
@@ -47,6 +47,17 @@ struct ClassImages {
   std::map<std::string, std::vector<Entry>> by_folder;
   int64_t other_files = 0;
 };
+
+absl::Status AddFile(Entry file, const std::string& path, ClassImages& found) {
+  if (std::ranges::count(kExtensions, Extension(file.name())) > 0) {
+    found.by_folder[path].push_back(std::move(file));
+  } else if (IsImageName(file.name())) {
+    return BadFile(file.uri, "is a kind of image that cannot be read; convert it to PNG or JPEG");
+  } else {
+    ++found.other_files;
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Walk(const Entry& folder, const std::string& path, ClassImages& found) {
   if (std::ranges::count(path, '/') > kMaxDepth) {
@@ -56,17 +67,8 @@ absl::Status Walk(const Entry& folder, const std::string& path, ClassImages& fou
   ABSL_ASSIGN_OR_RETURN(std::vector<Entry> listing, storage::List(folder.uri));
   for (Entry& entry : listing) {
     if (IsHidden(entry)) continue;
-    const std::string extension = Extension(entry);
-    if (entry.folder) {
-      ABSL_RETURN_IF_ERROR(Walk(entry, absl::StrCat(path, "/", entry.name()), found));
-    } else if (std::ranges::count(kExtensions, extension) > 0) {
-      found.by_folder[path].push_back(std::move(entry));
-    } else if (std::ranges::count(kOtherImageExtensions, extension) > 0) {
-      return BadFile(entry.uri,
-                     "is a kind of image that cannot be read; convert it to PNG or JPEG");
-    } else {
-      ++found.other_files;
-    }
+    ABSL_RETURN_IF_ERROR(entry.folder ? Walk(entry, absl::StrCat(path, "/", entry.name()), found)
+                                      : AddFile(std::move(entry), path, found));
   }
   return absl::OkStatus();
 }
@@ -137,6 +139,7 @@ absl::StatusOr<std::vector<int>> CommonDims(std::span<const Entry> files) {
 struct LabelledFiles {
   std::vector<Entry> files;
   std::vector<int32_t> labels;
+  int64_t other_files = 0;
 };
 
 class ImageTable final : public Table {
@@ -169,13 +172,12 @@ class ImageTable final : public Table {
 
 // Lists the images in the order of torchvision's ImageFolder.
 absl::StatusOr<LabelledFiles> ListImages(std::span<const Entry> folders, bool allow_empty,
-                                         Description& description) {
+                                         const Description& description) {
   LabelledFiles images;
-  int64_t other_files = 0;
   for (const Entry& folder : folders) {
     ClassImages found;
     ABSL_RETURN_IF_ERROR(Walk(folder, "", found));
-    other_files += found.other_files;
+    images.other_files += found.other_files;
     if (found.by_folder.empty()) {
       if (allow_empty) continue;
       return BadFile(folder.uri,
@@ -191,34 +193,20 @@ absl::StatusOr<LabelledFiles> ListImages(std::span<const Entry> folders, bool al
   if (images.files.empty()) {
     return BadFile(description.uri, "has no images; put them in a folder for each class");
   }
-  if (other_files > 0) {
-    description.assumptions.push_back(
-        absl::StrCat("files not named .png or .jpg are not samples (", other_files, " skipped)"));
-  }
   return images;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>& classes,
-                                                        const Description* training) {
-  std::vector<Entry> folders = classes;
-  std::erase_if(folders, IsHidden);
-  Description description{.format = "images",
-                          .uri = storage::Parent(classes.front().uri),
-                          .channels = Description::Channels::kLast,
-                          .type = ValueType::kByte};
-  const bool inherits = training != nullptr && !training->class_names.empty();
-  if (inherits) {
-    description.class_names = training->class_names;
-  } else {
-    ABSL_ASSIGN_OR_RETURN(description.class_names, NameClasses(folders));
-  }
-  // Numbered folders with gaps are judged as any other labels with gaps are.
-  if (description.class_names.size() == folders.size()) description.classes = folders.size();
-
-  ABSL_ASSIGN_OR_RETURN(LabelledFiles images, ListImages(folders, inherits, description));
+absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
+                                                       LabelledFiles images,
+                                                       const Description* training) {
+  description.format = "images";
+  description.channels = Description::Channels::kLast;
+  description.type = ValueType::kByte;
   description.samples = std::ssize(images.files);
+  if (images.other_files > 0) {
+    description.assumptions.push_back(absl::StrCat("files not named .png or .jpg are not samples (",
+                                                   images.other_files, " skipped)"));
+  }
   std::string model = images.files.front().uri;
   if (training != nullptr && training->format == description.format) {
     description.dims = training->dims;
@@ -227,6 +215,43 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>
     ABSL_ASSIGN_OR_RETURN(description.dims, CommonDims(images.files));
   }
   return std::make_unique<ImageTable>(std::move(description), std::move(images), std::move(model));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>& classes,
+                                                        const Description* training,
+                                                        const ReadOptions& options) {
+  std::vector<Entry> folders = classes;
+  std::erase_if(folders, IsHidden);
+  Description description{.uri = storage::Parent(classes.front().uri)};
+  const bool inherits = options.labelled() && training != nullptr && !training->class_names.empty();
+  if (inherits) {
+    description.class_names = training->class_names;
+  } else {
+    ABSL_ASSIGN_OR_RETURN(description.class_names, NameClasses(folders));
+  }
+  // Numbered folders with gaps are judged as any other labels with gaps are.
+  if (description.class_names.size() == folders.size()) description.classes = folders.size();
+
+  ABSL_ASSIGN_OR_RETURN(LabelledFiles images,
+                        ListImages(folders, inherits || !options.labelled(), description));
+  return OpenImageTable(std::move(description), std::move(images), training);
+}
+
+absl::StatusOr<std::unique_ptr<Source>> OpenLooseImages(const std::vector<Entry>& files,
+                                                        const Description* training) {
+  ClassImages found;
+  for (const Entry& file : files) ABSL_RETURN_IF_ERROR(AddFile(file, "", found));
+  LabelledFiles images{.files = std::move(found.by_folder[""]), .other_files = found.other_files};
+  images.labels.resize(images.files.size());
+  return OpenImageTable({.uri = UriOfParts(files)}, std::move(images), training);
+}
+
+bool IsImageName(std::string_view name) {
+  const std::string extension = Extension(name);
+  return std::ranges::count(kExtensions, extension) > 0 ||
+         std::ranges::count(kOtherImageExtensions, extension) > 0;
 }
 
 }  // namespace podring

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/formats/source.h"
+
 namespace podring {
 
 // The positions of the names that are "label" or "*/label" in any case or, if there is none, of
@@ -24,6 +26,12 @@ inline std::vector<int> FindLabelNames(std::span<const std::string_view> names) 
     if (std::ranges::any_of(kSynonyms, is)) synonyms.push_back(i);
   }
   return labels.empty() ? synonyms : labels;
+}
+
+// Whether one of these names has to be the label's.
+inline bool ExpectsLabel(std::span<const std::string_view> names, const ReadOptions& options) {
+  if (options.labels != LabelKind::kSkipped) return options.labelled();
+  return !options.label_column.empty() || !FindLabelNames(names).empty();
 }
 
 // Whether a table's first column of this name only numbers its rows.

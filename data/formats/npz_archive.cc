@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "common/quoted.h"
+#include "data/storage/byte_stream.h"
 
 namespace podring {
 namespace {
@@ -24,8 +25,6 @@ constexpr int kMaxMembers = 10'000;
 // Reads grow while they follow one another, so that headers cost little and data few requests.
 constexpr int64_t kFirstReadBytes = 32 << 10;
 constexpr int64_t kMaxReadBytes = 4 << 20;
-// Deflate's densest code spends two bits on a run of 258 bytes.
-constexpr int64_t kMaxDeflateRatio = 1032;
 
 class ZipReader {
  public:
@@ -134,7 +133,7 @@ absl::StatusOr<std::vector<NamedArray>> ListNpz(const storage::Entry& file) {
     const int64_t size = archive_entry_size(member);
     arrays.push_back({.name = std::string(name),
                       .bytes = {.uri = uri,
-                                .max_size = std::min(size, file.size * kMaxDeflateRatio),
+                                .max_size = std::min(size, file.size * storage::kMaxDeflateRatio),
                                 .open = [=] { return OpenMember(file, index, uri); }}});
   }
   return BadFile(file.uri, absl::StrCat("has over ", kMaxMembers,

@@ -60,6 +60,12 @@ absl::StatusOr<std::unique_ptr<Source>> Concatenate(std::vector<std::unique_ptr<
                                             absl::StrJoin(whole.dims, "x"),
                                             "; keep each dataset in a folder of its own"));
     }
+    if (next.target_size != whole.target_size) {
+      return BadFile(next.uri,
+                     absl::StrCat("has labels of size ", next.target_size, ", but those of ",
+                                  whole.uri, " are of size ", whole.target_size,
+                                  "; keep each dataset in a folder of its own"));
+    }
     *whole.samples += *next.samples;
     if (next.type != whole.type) whole.type.reset();
   }
@@ -113,17 +119,17 @@ absl::StatusOr<int64_t> FindLabelColumn(const ArrayFile& array, const std::strin
 absl::StatusOr<std::unique_ptr<Source>> OpenChoice(const Collection& arrays, ArrayChoice choice,
                                                    const ReadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile features, arrays.open(choice.features));
-  LabelledArray labelled{.features = std::move(features)};
+  LabelledArray labelled{.features = std::move(features), .kind = options.labels};
   Description description{.format = "NumPy"};
   if (std::ranges::count(arrays.names, kNpzChannelsFirst) > 0) {
     description.channels = Description::Channels::kFirst;
   }
-  if (choice.labels) {
+  if (choice.labels && options.labelled()) {
     ABSL_ASSIGN_OR_RETURN(labelled.labels, arrays.open(*choice.labels));
     description.assumptions.push_back(absl::StrCat(Quoted(arrays.names[*choice.labels]),
                                                    " has the labels of ",
                                                    Quoted(arrays.names[choice.features])));
-  } else {
+  } else if (!choice.labels && (options.labelled() || !options.label_column.empty())) {
     ABSL_ASSIGN_OR_RETURN(labelled.label_column,
                           FindLabelColumn(labelled.features, options.label_column));
   }
@@ -134,7 +140,7 @@ absl::StatusOr<Splits> OpenSplits(const Collection& arrays, const ReadOptions& o
   const absl::StatusOr<ArrayChoices> choices = ChooseArrays(arrays.names, options.label_column);
   if (!choices.ok()) return BadFile(arrays.uri, choices.status().message());
   Splits splits;
-  if (choices->train) {
+  if (choices->train && !(choices->test && options.split == WantedSplit::kTest)) {
     ABSL_ASSIGN_OR_RETURN(splits.train, OpenChoice(arrays, *choices->train, options));
   }
   if (choices->test) {
@@ -143,9 +149,10 @@ absl::StatusOr<Splits> OpenSplits(const Collection& arrays, const ReadOptions& o
   return splits;
 }
 
-// The only split comes first, whatever it is called.
-absl::StatusOr<Splits> WithFirstSplit(absl::StatusOr<Splits> splits) {
-  if (splits.ok() && splits->train == nullptr) std::swap(splits->train, splits->test);
+// The only split is trained on, whatever it is called.
+absl::StatusOr<Splits> WithFirstSplit(absl::StatusOr<Splits> splits, const ReadOptions& options) {
+  if (splits.ok() && splits->train == nullptr && options.split != WantedSplit::kTest)
+    std::swap(splits->train, splits->test);
   return splits;
 }
 
@@ -154,7 +161,8 @@ absl::StatusOr<Splits> WithFirstSplit(absl::StatusOr<Splits> splits) {
 absl::StatusOr<Splits> OpenNpyFolder(const std::vector<Entry>& listing,
                                      const ReadOptions& options) {
   return WithFirstSplit(
-      OpenSplits(OfFiles(storage::Parent(listing.front().uri), NpyFiles(listing)), options));
+      OpenSplits(OfFiles(storage::Parent(listing.front().uri), NpyFiles(listing)), options),
+      options);
 }
 
 absl::StatusOr<std::unique_ptr<Source>> OpenNpy(const Entry& file, const ReadOptions& options) {
@@ -180,7 +188,7 @@ absl::StatusOr<Splits> OpenNpz(std::vector<Entry> parts, const ReadOptions& opti
   // Some datasets, such as KMNIST, come as an archive for each array.
   if (lone.size() == parts.size() &&
       std::ranges::any_of(lone, IsNamedAsLabels, &NamedArray::name)) {
-    return WithFirstSplit(OpenSplits(OfMembers(folder, std::move(lone)), options));
+    return WithFirstSplit(OpenSplits(OfMembers(folder, std::move(lone)), options), options);
   }
 
   std::vector<std::unique_ptr<Source>> train;
@@ -193,7 +201,7 @@ absl::StatusOr<Splits> OpenNpz(std::vector<Entry> parts, const ReadOptions& opti
   Splits splits;
   ABSL_ASSIGN_OR_RETURN(splits.train, Concatenate(std::move(train), folder));
   ABSL_ASSIGN_OR_RETURN(splits.test, Concatenate(std::move(test), folder));
-  return WithFirstSplit(std::move(splits));
+  return WithFirstSplit(std::move(splits), options);
 }
 
 }  // namespace podring

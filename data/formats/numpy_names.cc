@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/quoted.h"
+#include "data/formats/name_list.h"
 
 namespace podring {
 namespace {
@@ -157,12 +157,7 @@ class ArrayChooser {
   }
 
   std::string List(std::span<const int> indices) const {
-    constexpr size_t kMaxListed = 4;
-    std::string list;
-    for (const int i : indices.first(std::min(indices.size(), kMaxListed))) {
-      absl::StrAppend(&list, list.empty() ? "" : ", ", Quoted(names_[i]));
-    }
-    return indices.size() > kMaxListed ? list + ", ..." : list;
+    return NameList(indices, [&](int i) { return names_[i]; });
   }
 
   std::span<const std::string> names_;

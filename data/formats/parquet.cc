@@ -108,13 +108,13 @@ std::optional<std::vector<int>> RecordedShape(const ParquetFile& file) {
 Description Describe(const Part& first, const ParquetRows& rows) {
   using enum ParquetRows::Features;
   Description description{.dims = rows.dims, .assumptions = first.layout.assumptions};
-  if (rows.names.size() > 2)
-    description.feature_names.assign(rows.names.begin() + 1, rows.names.end());
+  if (rows.label_kind == LabelKind::kNumbers) description.target_size = rows.label_width;
+  if (rows.names.size() > 1) description.feature_names = rows.names;
   if (rows.features == kRawBytes || rows.features == kImage) description.type = ValueType::kByte;
   if (rows.features == kImage) description.channels = Description::Channels::kLast;
   if (rows.features == kRawBytes) {
     description.assumptions.push_back(
-        absl::StrCat("each byte of the column ", Quoted(rows.names[1]), " is a pixel"));
+        absl::StrCat("each byte of the column ", Quoted(rows.names[0]), " is a pixel"));
   }
   // The record outlives changes that other programs make to the table.
   const std::optional<std::vector<int>> shape = RecordedShape(*first.file);
@@ -210,9 +210,9 @@ absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts,
   }
   if (first == nullptr) return BadFile(uri, "is empty, with no rows; give a table that has some");
 
-  ABSL_ASSIGN_OR_RETURN(contents.rows,
-                        ParquetRows::Probe(first->entry.uri, *first->file,
-                                           contents.groups.front().index, first->layout.columns));
+  ABSL_ASSIGN_OR_RETURN(contents.rows, ParquetRows::Probe(first->entry.uri, *first->file,
+                                                          contents.groups.front().index,
+                                                          first->layout.columns, options));
   Description description = Describe(*first, contents.rows);
   description.format = "Parquet";
   description.uri = uri;

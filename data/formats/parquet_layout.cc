@@ -14,6 +14,7 @@
 
 #include "common/quoted.h"
 #include "data/formats/label_names.h"
+#include "data/formats/name_list.h"
 
 namespace podring {
 namespace {
@@ -43,22 +44,28 @@ class ColumnChooser {
   explicit ColumnChooser(const ParquetFile& file)
       : columns_(file.columns()), data_(DataColumns(file)) {}
 
-  absl::StatusOr<ParquetLayout> Choose(const std::string& label_column) && {
-    ABSL_ASSIGN_OR_RETURN(const int label,
-                          label_column.empty() ? GuessLabel() : FindLabel(label_column));
-    if (columns_[label].kind != Kind::kNumber && columns_[label].kind != Kind::kArray) {
-      return NotNumbers(label, "number the classes from 0, or choose another with --label-column");
+  absl::StatusOr<ParquetLayout> Choose(const ReadOptions& options) && {
+    std::vector<std::string_view> names(columns_.size());
+    std::ranges::transform(columns_, names.begin(), &ParquetColumn::name);
+    std::optional<int> label;
+    if (ExpectsLabel(names, options)) {
+      ABSL_ASSIGN_OR_RETURN(label, options.label_column.empty() ? GuessLabel(names)
+                                                                : FindLabel(options.label_column));
     }
-    while (data_.size() > 2 && data_.front() != label &&
+    if (options.labelled() && columns_[*label].kind != Kind::kNumber &&
+        columns_[*label].kind != Kind::kArray) {
+      return NotNumbers(*label, "number the classes from 0, or choose another with --label-column");
+    }
+    while (data_.size() > (label ? 2 : 1) && data_.front() != label &&
            IsIndexName(columns_[data_.front()].name)) {
       layout_.assumptions.push_back(absl::StrCat("the column ",
                                                  Quoted(columns_[data_.front()].name),
                                                  " numbers the rows, and is no feature"));
       data_.erase(data_.begin());
     }
-    std::erase(data_, label);
+    if (label) std::erase(data_, *label);
     ABSL_ASSIGN_OR_RETURN(layout_.columns, ChooseFeatures());
-    layout_.columns.insert(layout_.columns.begin(), label);
+    if (options.labelled()) layout_.columns.push_back(*label);
     return std::move(layout_);
   }
 
@@ -74,12 +81,7 @@ class ColumnChooser {
   }
 
   std::string List(std::span<const int> indices) const {
-    constexpr size_t kMaxListed = 5;
-    std::string list;
-    for (const int i : indices.first(std::min(indices.size(), kMaxListed))) {
-      absl::StrAppend(&list, list.empty() ? "" : ", ", Quoted(columns_[i].name));
-    }
-    return indices.size() > kMaxListed ? list + ", ..." : list;
+    return NameList(indices, [&](int i) { return columns_[i].name; });
   }
 
   absl::Status NotNumbers(int index, std::string_view fix) const {
@@ -89,9 +91,7 @@ class ColumnChooser {
         column.kind == Kind::kText ? "text" : Quoted(column.type), ", not numbers; ", fix));
   }
 
-  absl::StatusOr<int> GuessLabel() {
-    std::vector<std::string_view> names(columns_.size());
-    std::ranges::transform(columns_, names.begin(), &ParquetColumn::name);
+  absl::StatusOr<int> GuessLabel(Names names) {
     const std::vector<int> found = FindLabelNames(names);
     if (found.size() == 1) {
       layout_.assumptions.push_back(absl::StrCat("the label is the column ", List(found)));
@@ -154,7 +154,7 @@ class ColumnChooser {
 
 absl::StatusOr<ParquetLayout> ChooseParquetLayout(const ParquetFile& file,
                                                   const ReadOptions& options) {
-  return ColumnChooser(file).Choose(options.label_column);
+  return ColumnChooser(file).Choose(options);
 }
 
 }  // namespace podring

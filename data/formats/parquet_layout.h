@@ -12,7 +12,8 @@ namespace podring {
 
 // Which columns of a Parquet file make a sample.
 struct ParquetLayout {
-  // The label, and then the features: any number of numbers, or one column of another kind.
+  // The features: any number of numbers, or one column of another kind. Then the label, if labels
+  // are read.
   std::vector<int> columns;
   std::vector<std::string> assumptions;
 };

@@ -14,7 +14,6 @@
 #include "common/quoted.h"
 #include "common/range.h"
 #include "data/formats/image_codec.h"
-#include "data/formats/source.h"
 
 namespace podring {
 namespace {
@@ -42,11 +41,11 @@ absl::Status Ragged(const std::string& column, int64_t row, std::string_view siz
 
 // Learns from the next row, and returns whether more could be learnt from another.
 absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
-  const ParquetCells& cells = batch.columns[1];
+  const ParquetCells& cells = batch.columns[0];
   const bool first = rows.dims.empty();
-  rows.label_width = Product(batch.columns[0].dims);
+  if (batch.columns.size() > 1) rows.label_width = Product(batch.columns.back().dims);
   if (rows.features == Features::kColumns) {
-    rows.dims = {static_cast<int>(rows.names.size()) - 1};
+    rows.dims = {static_cast<int>(rows.names.size())};
     return false;
   }
   if (rows.features == Features::kArray) {
@@ -56,7 +55,7 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   const std::string_view blob = cells.blobs.front();
   if (rows.features == Features::kRawBytes && !IsEncodedImage(blob)) {
     if (blob.empty() || std::ssize(blob) > kMaxFeatures) {
-      return Fault(rows.names[1], batch.first_row,
+      return Fault(rows.names[0], batch.first_row,
                    absl::StrCat("has ", blob.size(), " bytes; give it from 1 to ", kMaxFeatures));
     }
     rows.dims = {static_cast<int>(blob.size())};
@@ -64,17 +63,17 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   }
   rows.features = Features::kImage;
   const absl::StatusOr<Image> image = DecodeImage(blob);
-  if (!image.ok()) return Fault(rows.names[1], batch.first_row, image.status().message());
+  if (!image.ok()) return Fault(rows.names[0], batch.first_row, image.status().message());
   if (first) rows.dims = image->dims();
   rows.dims.back() = image->channels;
   return image->channels == 1 && batch.first_row + 1 < kProbedRows;
 }
 
 absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
-  const std::span<const ParquetCells> columns = std::span(batch.columns).subspan(1);
+  const std::span<const ParquetCells> columns = std::span(batch.columns).first(rows.names.size());
   const bool array = rows.features == Features::kArray;
   if (array && columns[0].dims != rows.dims) {
-    return Ragged(rows.names[1], batch.first_row, absl::StrJoin(columns[0].dims, "x"), rows.dims);
+    return Ragged(rows.names[0], batch.first_row, absl::StrJoin(columns[0].dims, "x"), rows.dims);
   }
   if (array && columns[0].type.is_byte()) {
     run.values.assign(columns[0].numbers.begin(), columns[0].numbers.end());
@@ -89,39 +88,66 @@ absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, S
   const std::optional<int64_t> bad = FindNonFinite(run.floats());
   if (!bad) return absl::OkStatus();
   return Fault(
-      rows.names[array ? 1 : 1 + *bad % width], batch.first_row + *bad / width,
+      rows.names[array ? 0 : *bad % width], batch.first_row + *bad / width,
       absl::StrCat("has ", run.floats()[*bad], " as a 32-bit float; fill it in or drop the row"));
 }
 
 absl::Status DecodeBlobs(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
   run.values.reserve(batch.rows * Product(rows.dims));
   int64_t row = batch.first_row;
-  for (const std::string_view blob : batch.columns[1].blobs) {
+  for (const std::string_view blob : batch.columns[0].blobs) {
     if (rows.features == Features::kImage) {
       const absl::StatusOr<Image> image = DecodeImageLike(blob, rows.dims, "the first image");
-      if (!image.ok()) return Fault(rows.names[1], row, image.status().message());
+      if (!image.ok()) return Fault(rows.names[0], row, image.status().message());
       run.values.insert(run.values.end(), image->pixels.begin(), image->pixels.end());
     } else if (std::ssize(blob) == rows.dims[0]) {
       run.values.insert(run.values.end(), blob.begin(), blob.end());
     } else {
-      return Ragged(rows.names[1], row, absl::StrCat(blob.size()), rows.dims);
+      return Ragged(rows.names[0], row, absl::StrCat(blob.size()), rows.dims);
     }
     ++row;
   }
   return absl::OkStatus();
 }
 
+absl::Status DecodeLabelColumn(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
+  const ParquetCells& cells = batch.columns.back();
+  const int64_t width = Product(cells.dims);
+  if (width != rows.label_width) {
+    return Ragged(rows.label_name, batch.first_row, absl::StrCat(width),
+                  {static_cast<int>(rows.label_width)});
+  }
+  const auto store = [&]<typename Labels>(absl::StatusOr<Labels> labels, Labels& into) {
+    if (!labels.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("column ", Quoted(rows.label_name), ", ", labels.status().message()));
+    }
+    into = *std::move(labels);
+    return absl::OkStatus();
+  };
+  return rows.label_kind == LabelKind::kClasses
+             ? store(ToLabels(cells.type, cells.numbers, width, batch.first_row), run.labels)
+             : store(ToTargets(cells.type, cells.numbers, width, batch.first_row), run.targets);
+}
+
 }  // namespace
 
 absl::StatusOr<ParquetRows> ParquetRows::Probe(const std::string& uri, const ParquetFile& file,
-                                               int group, const std::vector<int>& columns) {
-  ParquetRows rows;
+                                               int group, const std::vector<int>& columns,
+                                               const ReadOptions& options) {
+  ParquetRows rows{.label_kind = options.labels};
   for (const int column : columns) rows.names.push_back(file.columns()[column].name);
-  const ParquetColumn::Kind kind = file.columns()[columns[1]].kind;
+  std::vector<int> probed = {columns.front()};
+  if (options.labelled()) {
+    probed.push_back(columns.back());
+    rows.label_name = rows.names.back();
+    rows.names.pop_back();
+  }
+  const ParquetColumn::Kind kind = file.columns()[columns.front()].kind;
   if (kind == ParquetColumn::Kind::kArray) rows.features = Features::kArray;
   if (kind == ParquetColumn::Kind::kBinary) rows.features = Features::kRawBytes;
   if (kind == ParquetColumn::Kind::kImage) rows.features = Features::kImage;
-  ABSL_RETURN_IF_ERROR(file.Scan(group, std::span(columns).first(2), /*batch_rows=*/1,
+  ABSL_RETURN_IF_ERROR(file.Scan(group, probed, /*batch_rows=*/1,
                                  [&](const ParquetBatch& batch) -> absl::StatusOr<bool> {
                                    absl::StatusOr<bool> more = Learn(batch, rows);
                                    if (more.ok()) return more;
@@ -131,17 +157,10 @@ absl::StatusOr<ParquetRows> ParquetRows::Probe(const std::string& uri, const Par
 }
 
 absl::StatusOr<Samples> ParquetRows::Decode(const ParquetBatch& batch) const {
-  const ParquetCells& labels = batch.columns[0];
-  if (const int64_t width = Product(labels.dims); width != label_width) {
-    return Ragged(names[0], batch.first_row, absl::StrCat(width), {static_cast<int>(label_width)});
+  Samples run{.labels = std::vector<int32_t>(batch.rows)};
+  if (batch.columns.size() > names.size()) {
+    ABSL_RETURN_IF_ERROR(DecodeLabelColumn(*this, batch, run));
   }
-  absl::StatusOr<std::vector<int32_t>> numbers =
-      ToLabels(labels.type, labels.numbers, label_width, batch.first_row);
-  if (!numbers.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("column ", Quoted(names[0]), ", ", numbers.status().message()));
-  }
-  Samples run{.labels = *std::move(numbers)};
   const bool blobs = features == Features::kRawBytes || features == Features::kImage;
   ABSL_RETURN_IF_ERROR(blobs ? DecodeBlobs(*this, batch, run) : DecodeNumbers(*this, batch, run));
   return run;

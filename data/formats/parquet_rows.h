@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/formats/parquet/module.h"
-#include "data/formats/samples.h"
+#include "data/formats/source.h"
 
 namespace podring {
 
@@ -16,7 +16,8 @@ struct ParquetRows {
 
   // Reads the first rows of a row group that has some.
   static absl::StatusOr<ParquetRows> Probe(const std::string& uri, const ParquetFile& file,
-                                           int group, const std::vector<int>& columns);
+                                           int group, const std::vector<int>& columns,
+                                           const ReadOptions& options);
 
   // An error does not name the file.
   absl::StatusOr<Samples> Decode(const ParquetBatch& batch) const;
@@ -24,7 +25,9 @@ struct ParquetRows {
   // How many rows to read at a time.
   int64_t batch_rows() const;
 
-  std::vector<std::string> names;  // Of the columns.
+  std::vector<std::string> names;  // Of the features' columns.
+  std::string label_name;
+  LabelKind label_kind = LabelKind::kClasses;
   Features features = Features::kColumns;
   std::vector<int> dims;
   int64_t label_width = 1;

@@ -50,7 +50,9 @@ Value* AddValues(Samples& run, int64_t count) {
 }
 
 inline bool IsFull(const Samples& run) {
-  return std::ssize(run.values) + std::ssize(std::as_bytes(std::span(run.labels))) >= kRunBytes;
+  const size_t label_bytes =
+      run.labels.size() * sizeof(int32_t) + run.targets.size() * sizeof(float);
+  return run.values.size() + label_bytes >= kRunBytes;
 }
 
 // Hands over what there is of a run, and starts the next.

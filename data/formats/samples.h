@@ -9,8 +9,7 @@ namespace podring {
 inline constexpr int kMaxClasses = 1 << 20;
 inline constexpr int64_t kMaxFeatures = 1 << 24;  // In one sample.
 
-// Values that are all whole numbers from 0 to 255 are bytes, however a file spells them. Bytes are
-// scaled as pixels when a batch is gathered, and floats are used as they are.
+// Values that are all whole numbers from 0 to 255 are bytes, however a file spells them.
 enum class ValueType : uint8_t { kByte, kFloat };
 
 constexpr int64_t SizeOf(ValueType type) { return type == ValueType::kByte ? 1 : sizeof(float); }
@@ -19,7 +18,8 @@ constexpr int64_t SizeOf(ValueType type) { return type == ValueType::kByte ? 1 :
 struct Samples {
   ValueType type = ValueType::kByte;
   std::vector<uint8_t> values;  // [sample][feature] of `type`. Floats are finite.
-  std::vector<int32_t> labels;  // Each in [0, kMaxClasses).
+  std::vector<int32_t> labels;  // Each in [0, kMaxClasses). 0 unless labels are classes.
+  std::vector<float> targets;   // [sample][number], if labels are numbers. Finite.
 
   int64_t size() const { return std::ssize(labels); }
 

@@ -36,7 +36,7 @@ absl::Status Table::Scan(int64_t piece, Sink sink) const {
 int64_t Table::samples_per_piece() const {
   const int64_t values = description().features();
   return CeilDiv(kRunBytes, values * SizeOf(description().type.value_or(ValueType::kFloat)) +
-                                static_cast<int64_t>(sizeof(int32_t)));
+                                description().target_size * SizeOf(ValueType::kFloat));
 }
 
 }  // namespace podring

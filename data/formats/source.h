@@ -19,9 +19,28 @@ namespace podring {
 // Readers hand over about this much at a time, and hold only a few times as much.
 inline constexpr int64_t kRunBytes = 1 << 20;
 
+enum class LabelKind : uint8_t {
+  kClasses,
+  kNumbers,
+  kSkipped,  // There may be labels, which must not be taken for features.
+  kAbsent,   // The user says that every column is a feature.
+};
+
+enum class WantedSplit : uint8_t {
+  kTraining,  // With any test split that is beside it.
+  kAny,       // Likewise, but a test split alone will do.
+  kTest,      // If there is one, the training split need not be opened.
+};
+
 struct ReadOptions {
   // A column's, feature's or array's name, "first", "last", or a position from 1. Empty: guess.
+  // In CSV, labels that are not classes may be several columns, between commas.
   std::string label_column;
+  LabelKind labels = LabelKind::kClasses;
+  WantedSplit split = WantedSplit::kTraining;
+  int64_t features = 0;  // The values in a sample, if the user gave a shape.
+
+  bool labelled() const { return labels == LabelKind::kClasses || labels == LabelKind::kNumbers; }
 };
 
 // What opening a source finds out, from headers and the first sample.
@@ -37,6 +56,7 @@ struct Description {
   std::optional<int64_t> samples;          // If headers say. Reading gives that many, or fails.
   std::optional<ValueType> type;           // If known without reading the values.
   std::optional<int> classes;              // If the format records it. Labels are then below it.
+  int64_t target_size = 1;                 // The numbers in a label, if labels are numbers.
   std::vector<std::string> class_names;    // By label, if the format has names.
   std::vector<std::string> feature_names;  // If each value has a column with a name.
   std::vector<std::string> assumptions;    // Guesses for the log: "the label is the first column".
@@ -92,8 +112,8 @@ class Table : public Source {
 
 // The sources in a file or folder that can hold both splits.
 struct Splits {
-  std::unique_ptr<Source> train;
-  std::unique_ptr<Source> test;  // May be null.
+  std::unique_ptr<Source> train;  // May be null unless WantedSplit::kTraining.
+  std::unique_ptr<Source> test;   // May be null.
 };
 
 }  // namespace podring

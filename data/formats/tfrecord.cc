@@ -32,7 +32,7 @@ class Decoder {
  public:
   explicit Decoder(const Schema& schema) : schema_(schema) {
     for (const std::string& name : schema.features) slots_.emplace(name, slots_.size());
-    slots_.emplace(schema.label, slots_.size());
+    if (schema.label) slots_.emplace(*schema.label, slots_.size());
   }
 
   absl::Status Decode(const proto::Example& example, Samples& run) {
@@ -43,18 +43,39 @@ class Decoder {
     }
     for (size_t i = 0; i < found_.size(); ++i) {
       const bool is_label = i == schema_.features.size();
-      const std::string& name = is_label ? schema_.label : schema_.features[i];
+      const std::string& name = is_label ? *schema_.label : schema_.features[i];
       if (found_[i] == nullptr) {
         return absl::InvalidArgumentError(
             absl::StrCat("lacks the feature ", Quoted(name), "; give every record the same ones"));
       }
       ABSL_RETURN_IF_ERROR(is_label ? AddLabel(*found_[i], run) : Add(name, *found_[i], run));
     }
+    if (schema_.label_kind != LabelKind::kClasses) run.labels.push_back(0);
     return absl::OkStatus();
   }
 
  private:
+  absl::Status AddTarget(const Feature& feature, Samples& run) const {
+    const auto bad = [&](std::string_view what, std::string_view fix) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("has ", what, " in its label ", Quoted(*schema_.label), fix));
+    };
+    if (const int64_t size = schema_.description.target_size; CountNumbers(feature) != size) {
+      return bad(
+          absl::StrCat(CountNumbers(feature), " numbers"),
+          absl::StrCat(", but the first record has ", size, "; give every label the same size"));
+    }
+    for (const int64_t number : feature.int64_list().value()) run.targets.push_back(number);
+    for (const float number : feature.float_list().value()) {
+      if (!std::isfinite(number))
+        return bad(absl::StrCat(number), "; fill it in or remove the record");
+      run.targets.push_back(number);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status AddLabel(const Feature& feature, Samples& run) const {
+    if (schema_.label_kind == LabelKind::kNumbers) return AddTarget(feature, run);
     std::string what = OnlyBytes(feature) != nullptr ? "text" : "";
     if (CountNumbers(feature) == 1) {
       const double label = feature.has_float_list() ? double{feature.float_list().value(0)}
@@ -67,7 +88,7 @@ class Decoder {
     }
     if (what.empty()) what = absl::StrCat(CountNumbers(feature), " numbers");
     return absl::InvalidArgumentError(absl::StrCat(
-        "has ", what, " in its label ", Quoted(schema_.label), ", not one whole number from 0 to ",
+        "has ", what, " in its label ", Quoted(*schema_.label), ", not one whole number from 0 to ",
         kMaxClasses - 1, "; number the classes from 0, or pass --label-column"));
   }
 
@@ -128,7 +149,7 @@ class Decoder {
   }
 
   const Schema& schema_;
-  std::unordered_map<std::string_view, size_t> slots_;  // The features, and then the label.
+  std::unordered_map<std::string_view, size_t> slots_;  // The features, and then any label.
   std::vector<const Feature*> found_;
 };
 

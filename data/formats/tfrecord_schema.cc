@@ -4,7 +4,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <functional>
@@ -17,6 +16,7 @@
 #include "common/quoted.h"
 #include "data/formats/image_codec.h"
 #include "data/formats/label_names.h"
+#include "data/formats/name_list.h"
 #include "data/formats/record_parts.h"
 
 namespace podring::tfrecord {
@@ -39,13 +39,6 @@ using Features = std::map<std::string_view, const Feature*, NameOrder>;
 template <typename... Pieces>
 absl::Status Complain(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
-}
-
-std::string List(std::span<const std::string_view> names) {
-  constexpr size_t kMost = 8;
-  const auto quote = [](std::string* out, std::string_view name) { *out += Quoted(name); };
-  return absl::StrCat(absl::StrJoin(names.first(std::min(names.size(), kMost)), ", ", quote),
-                      names.size() > kMost ? "..." : "");
 }
 
 // Whether the name, or its end as in "image/height", is one of the words.
@@ -78,7 +71,7 @@ absl::StatusOr<std::string_view> FindLabel(const Names& names, std::string_view 
                     Quoted(names[found[1]]), "; pass --label-column with the name of one");
   }
   return Complain("has no feature named ", Quoted(chosen.empty() ? "label" : chosen),
-                  "; pass --label-column with the name of one of ", List(names));
+                  "; pass --label-column with the name of one of ", NameList(names));
 }
 
 // The value of a feature such as "height", or 0.
@@ -164,8 +157,11 @@ absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOpti
   if (features.empty()) return Complain("has no features; write each sample as a tf.train.Example");
   Names names;
   for (const auto& [name, feature] : features) names.push_back(name);
-  ABSL_ASSIGN_OR_RETURN(const std::string_view label, FindLabel(names, options.label_column));
-  std::erase(names, label);
+  std::optional<std::string_view> label;
+  if (ExpectsLabel(names, options)) {
+    ABSL_ASSIGN_OR_RETURN(label, FindLabel(names, options.label_column));
+    std::erase(names, *label);
+  }
 
   Names arrays;
   Names scalars;
@@ -177,7 +173,7 @@ absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOpti
     std::erase_if(arrays, std::not_fn(IsUsualArrayName));
   }
   if (arrays.size() > 1) {
-    return Complain("has several arrays: ", List(arrays),
+    return Complain("has several arrays: ", NameList(arrays),
                     "; name the one to train on 'image' or 'features', or join them into one");
   }
   const Names& used = arrays.empty() ? scalars : arrays;
@@ -185,17 +181,25 @@ absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOpti
     return Complain("has no numbers beside its label; write them as the feature 'image'");
   }
 
-  Schema schema{.label = std::string(label), .features = {used.begin(), used.end()}};
+  Schema schema{.label_kind = options.labels, .features = {used.begin(), used.end()}};
   Description& description = schema.description;
   description.format = "TFRecord";
-  if (options.label_column.empty()) {
-    description.assumptions.push_back(absl::StrCat("the label is the feature ", Quoted(label)));
+  if (options.labelled()) schema.label = *label;
+  if (options.labels == LabelKind::kNumbers) {
+    description.target_size = CountNumbers(*features[*label]);
+    if (description.target_size == 0) {
+      return Complain("has no numbers in its label ", Quoted(*label),
+                      "; write them as a float_list, or pass --label-column");
+    }
   }
-  description.assumptions.push_back(absl::StrCat("the values are in ", List(used)));
+  if (label && options.label_column.empty()) {
+    description.assumptions.push_back(absl::StrCat("the label is the feature ", Quoted(*label)));
+  }
+  description.assumptions.push_back(absl::StrCat("the values are in ", NameList(used)));
   if (names.size() > used.size()) {
     Names ignored;
     std::ranges::set_difference(names, used, std::back_inserter(ignored), NameOrder());
-    absl::StrAppend(&description.assumptions.back(), ", and not in ", List(ignored));
+    absl::StrAppend(&description.assumptions.back(), ", and not in ", NameList(ignored));
   }
   description.dims = {static_cast<int>(used.size())};
   if (!arrays.empty()) {

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,8 @@ namespace podring::tfrecord {
 using Feature = proto::Example::Feature;
 
 struct Schema {
-  std::string label;
+  std::optional<std::string> label;  // If labels are read.
+  LabelKind label_kind = LabelKind::kClasses;
   // One feature of many values, or many of one value each.
   std::vector<std::string> features;
   int64_t values_per_feature = 1;

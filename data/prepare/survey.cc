@@ -72,7 +72,8 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
   }
   Description input = {.uri = uri};
   if (whole.classes() > 0) input.classes = whole.classes();
-  ABSL_ASSIGN_OR_RETURN(const int classes, ClassesOf(input, labels[0], input, labels[1]));
+  ABSL_ASSIGN_OR_RETURN(const int classes, ClassesOf(input, labels[0]));
+  ABSL_RETURN_IF_ERROR(CheckLabels(input, labels[1], classes));
   whole.set_classes(classes);
   return plan;
 }

@@ -17,8 +17,6 @@ constexpr int64_t kMaxRemoteReadBytes = int64_t{4} << 20;
 constexpr int64_t kReadGrowth = 4;
 
 constexpr int kGzipWindowBits = 16 + MAX_WBITS;
-// Deflate's densest code spends two bits on a run of 258 bytes.
-constexpr int64_t kMaxDeflateRatio = 1032;
 
 }  // namespace
 

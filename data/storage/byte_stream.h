@@ -10,6 +10,9 @@
 
 namespace podring::storage {
 
+// Deflate's densest code spends two bits on a run of 258 bytes.
+inline constexpr int64_t kMaxDeflateRatio = 1032;
+
 // The contents of a file from start to end, unpacked if its first bytes say that it is gzipped.
 // Unlike zlib's gzread, it reports a missing trailer and bytes that follow the last member.
 class ByteStream {

@@ -119,8 +119,9 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
     splits.push_back(std::move(statistics));
   }
   ABSL_ASSIGN_OR_RETURN(const int classes,
-                        ClassesOf(dataset.train().description(), splits.front().labels,
-                                  dataset.splits.back().description(), splits.back().labels));
+                        ClassesOf(dataset.train().description(), splits.front().labels));
+  ABSL_RETURN_IF_ERROR(
+      CheckLabels(dataset.splits.back().description(), splits.back().labels, classes));
   for (const std::string& note : dataset.notes) spdlog::info("{}", note);
   Print(dataset, splits, classes);
   if (!drawing) return absl::OkStatus();

@@ -4,9 +4,9 @@
 
 #include <atomic>
 #include <cstring>
-#include <numeric>
 #include <set>
 
+#include "tests/data/loading.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {
@@ -105,10 +105,8 @@ TEST(FeedTest, ReportsAFaultAtTheStepThatNeedsTheSample) {
 }
 
 std::vector<int64_t> AllOf(const Split& split) {
-  std::vector<int64_t> indices(split.size());
-  std::iota(indices.begin(), indices.end(), 0);
   Fetched fetched;
-  EXPECT_THAT(split.Fetch(indices, fetched), IsOk());
+  EXPECT_THAT(FetchAll(split, fetched), IsOk());
   return NumbersOf(fetched.samples);
 }
 

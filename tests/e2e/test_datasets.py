@@ -76,12 +76,16 @@ def test_a_test_split_by_flag_or_by_fraction(podring, train, tmp_path):
     (tmp_path / "test.csv").write_text("1,2,3\n")
     assert_refused(podring("train", "--data", data), "test.csv")
 
-    counts = {("--test-data", other): (40, 7), ("--validation-split", 0.25): (30, 10)}
+    counts = {
+        ("--test-data", other): (40, 7),
+        ("--test-data", other, "--validation-split", 0.25): (30, 7),
+        ("--test-data", "none", "--validation-split", 0.25): (30, 10),
+    }
     for flags, expected in counts.items():
         figures = summary(train("--data", data, "--model", "mlp", *flags))
         assert (figures["train_samples"], figures["test_samples"]) == expected
-    for flags in ([1], ["nan"], [0.001], [0.5, "--test-data", other]):
-        refusal = podring("train", "--data", data, "--validation-split", *flags)
+    for flags in ([1], ["nan"], [0.001]):
+        refusal = podring("train", "--data", other, "--validation-split", *flags)
         assert_refused(refusal, "--validation-split")
 
 
@@ -206,4 +210,4 @@ def test_doubtful_scaling_is_mentioned(podring, tmp_path):
 
     assert "scaled" not in log(values, values)
     assert "no value is above 1," in log(values % 2, values % 2)
-    assert "neither split is scaled" in log(values, values / 255)
+    assert "no split is scaled" in log(values, values / 255)

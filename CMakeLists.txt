@@ -19,6 +19,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${PODRING_WERROR}>:-Werror>)
 
+# Programs name their sources as the repository does, wherever they were built.
+add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+
 include(cmake/dependencies.cmake)
 
 add_subdirectory(proto)

@@ -18,8 +18,9 @@ struct OutputFile {
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
-constexpr std::array<OutputFile, 3> kFiles = {{
-    {.name = "model.safetensors", .contents = &OutputFiles::model},
+constexpr std::array<OutputFile, 4> kFiles = {{
+    {.name = kWeightsFile, .contents = &OutputFiles::model},
+    {.name = kGraphFile, .contents = &OutputFiles::graph},
     {.name = "metrics.jsonl", .contents = &OutputFiles::metrics},
     {.name = "summary.json", .contents = &OutputFiles::summary},
 }};

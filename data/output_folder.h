@@ -8,10 +8,14 @@
 
 namespace podring {
 
+inline constexpr std::string_view kWeightsFile = "model.safetensors";
+inline constexpr std::string_view kGraphFile = "model.podring";
+
 struct OutputFiles {
   std::string model;
   std::string metrics;
   std::string summary;
+  std::string graph;
 };
 
 absl::Status CheckOutputFolder(std::string_view uri, bool overwrite);

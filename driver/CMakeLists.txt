@@ -1,6 +1,6 @@
 add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
                                   kubernetes_cluster.cc launcher.cc local_cluster.cc reports.cc
-                                  s3_environment.cc)
+                                  s3_environment.cc trained_model.cc)
 add_library(podring::podring ALIAS podring_driver)
 target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)

@@ -10,6 +10,7 @@
 #include "driver/launcher.h"
 #include "driver/reports.h"
 #include "models/safetensors.h"
+#include "models/saved_model.h"
 #include "podring/podring.h"
 
 namespace podring {
@@ -90,8 +91,14 @@ absl::Status Context::CheckOutput(const SaveOptions& options) {
 
 absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options) {
   const FitRecord& record = model.impl_->record;
+  proto::SavedModel saved;
+  *saved.mutable_graph() = record.model.graph();
+  *saved.mutable_class_names() = record.data.class_names();
+  *saved.mutable_recipe()->mutable_loss() = record.spec.training().loss();
+  *saved.mutable_recipe()->mutable_normalization() = record.normalization;
   OutputFiles files{.model = SerializeSafetensors(record.model, record.weights),
-                    .metrics = MetricsJsonl(record.history)};
+                    .metrics = MetricsJsonl(record.history),
+                    .graph = SerializeSavedModel(std::move(saved))};
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));
   if (!impl_->launcher().ExecutorsSee(options.output)) {
     return WriteOutputFolder(options.output, options.overwrite, files);

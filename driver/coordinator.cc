@@ -182,6 +182,7 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   write.set_model(files.model);
   write.set_metrics(files.metrics);
   write.set_summary(files.summary);
+  write.set_graph(files.graph);
   server_->Send(0, command);
   return Gather({.kind = proto::Report::kDone, .rank_0_only = true}).status();
 }

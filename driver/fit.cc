@@ -116,6 +116,7 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
                    .data = data,
                    .model = std::move(model),
                    .weights = std::move(weights),
+                   .normalization = fitted.normalization(),
                    .summary = {.steps = fitted.steps(),
                                .samples = fitted.samples(),
                                .loss = tracker.progress().epoch_loss,

@@ -32,6 +32,7 @@ struct FitRecord {
   proto::DataInfo data;
   Model model;
   Weights weights;
+  proto::Normalization normalization;
   FitSummary summary;
   std::vector<Progress> history;
   absl::Time requested;

@@ -105,9 +105,11 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
     answer.mutable_done();
   } else if (command.has_write_output()) {
     const proto::WriteOutput& write = command.write_output();
-    ABSL_RETURN_IF_ERROR(WriteOutputFolder(
-        write.uri(), write.overwrite(),
-        {.model = write.model(), .metrics = write.metrics(), .summary = write.summary()}));
+    ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), write.overwrite(),
+                                           {.model = write.model(),
+                                            .metrics = write.metrics(),
+                                            .summary = write.summary(),
+                                            .graph = write.graph()}));
     answer.mutable_done();
   } else if (command.has_claim_destination()) {
     ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from tests.e2e.results import metrics, summary, weights_hash
 from tests.support import write_idx_dataset
 
-OUTPUT_FILES = {"model.safetensors", "metrics.jsonl", "summary.json"}
+OUTPUT_FILES = {"model.safetensors", "model.podring", "metrics.jsonl", "summary.json"}
 
 
 def test_version_and_help_go_to_standard_output(podring):

@@ -103,7 +103,8 @@ class KubernetesCluster final : public Cluster {
 
   absl::Status Launch(const proto::ClusterSpec& /*spec*/, const Invitation& invitation,
                       ExitHandler on_exit) override {
-    Blueprint blueprint(options_, deployment_, template_, NameJob(options_.name, own_pod_));
+    Blueprint blueprint(options_, deployment_, template_,
+                        NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
     blueprint.group.driver_address = invitation.driver_address;
     group_ = blueprint.group;
     // Only kept executors would otherwise train on.

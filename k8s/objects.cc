@@ -76,6 +76,13 @@ void Mount(Json& pod, Json volume, const std::string& folder) {
   pod["spec"]["volumes"].push_back(std::move(volume));
 }
 
+void MakeWritable(Json& pod, const char* volume, const char* folder) {
+  const auto is_there = [folder](const Json& mount) { return mount["mountPath"] == folder; };
+  if (std::ranges::none_of(At(OwnContainer(pod), {"volumeMounts"}), is_there)) {
+    Mount(pod, {{"name", volume}, {"emptyDir", Json::object()}}, folder);
+  }
+}
+
 // What the pods of drivers and executors have in common. `arguments` may refer to variables.
 Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const char* program,
          const std::vector<std::string>& arguments) {
@@ -86,12 +93,7 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
   // Istio's proxy would start too late and never end, and the job has mutual TLS of its own.
   Default(pod["metadata"]["labels"], "sidecar.istio.io/inject", "false");
   Default(pod["metadata"]["annotations"], "karpenter.sh/do-not-disrupt", "true");
-  const auto is_working_folder = [](const Json& mount) {
-    return mount["mountPath"] == kWorkingFolder;
-  };
-  if (std::ranges::none_of(At(OwnContainer(pod), {"volumeMounts"}), is_working_folder)) {
-    Mount(pod, {{"name", "podring-work"}, {"emptyDir", Json::object()}}, kWorkingFolder);
-  }
+  MakeWritable(pod, "podring-work", kWorkingFolder);
 
   Json& container = OwnContainer(pod);
   pod["metadata"]["annotations"][kContainerAnnotation] = container["name"];
@@ -165,6 +167,7 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
   std::ranges::transform(arguments, literals.begin(), Literal);
   Json pod = Pod(name, "driver", pod_template, size, "podring", literals);
   pod["spec"]["automountServiceAccountToken"] = true;
+  MakeWritable(pod, "podring-tmp", "/tmp");
   return Job(name, "driver", name.driver(),
              {{"backoffLimit", 0},
               {"ttlSecondsAfterFinished", absl::ToInt64Seconds(kDriverRetention)},

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "data/storage/storage.h"
 #include "driver/cli/outcome.h"
 #include "k8s/anchor.h"
 #include "k8s/log_relay.h"
@@ -24,20 +25,23 @@ using k8s::Json;
 constexpr absl::Duration kLogGrace = absl::Seconds(10);
 
 absl::Status Upload(const Submission& submission) {
-  for (const auto& [from, to] : submission.uploads) {
+  for (const auto& [path, contents] : submission.uploads) {
     std::error_code error;
     // The driver is another user.
     constexpr fs::perms kReadable =
         fs::perms::owner_all | fs::perms::group_read | fs::perms::others_read;
     fs::create_directory(submission.upload_folder, error);
-    if (!error)
+    if (!error) {
       fs::permissions(submission.upload_folder,
                       kReadable | fs::perms::group_exec | fs::perms::others_exec, error);
-    if (!error) fs::copy_file(from, to, error);
-    if (!error) fs::permissions(to, kReadable, error);
+    }
+    if (!error) {
+      ABSL_RETURN_IF_ERROR(storage::WriteFile(path.string(), contents));
+      fs::permissions(path, kReadable, error);
+    }
     if (error) {
       return absl::InvalidArgumentError(
-          absl::StrCat("cannot copy ", from.string(), " to ", to.string(), ": ", error.message(),
+          absl::StrCat("cannot write ", path.string(), ": ", error.message(),
                        "; --upload-path must be mounted here as it is in the driver's pod"));
     }
   }

@@ -29,6 +29,9 @@ bool InClusterMode(const LaunchOptions& launch) {
 
 // What the work needs of a driver's pod, and what can be checked of it before there is one.
 absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& command) {
+  if (const auto* script = std::get_if<ScriptCommand>(&command.work)) {
+    return ScriptErrand(launcher, *script);
+  }
   Errand errand = {.arguments = command.arguments};
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(MakeJobSpec(command.launch.context, train->fit).status());
@@ -94,6 +97,9 @@ int RunJob(JobCommand command) {
   }
   if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     return Prepare(*launcher, *prepare);
+  }
+  if (const auto* script = std::get_if<ScriptCommand>(&command.work)) {
+    return RunScript(*launcher, *script);
   }
   return Doctor(*launcher);
 }

@@ -7,6 +7,7 @@
 #include "driver/cli/doctor.h"
 #include "driver/cli/outcome.h"
 #include "driver/cli/prepare.h"
+#include "driver/cli/script.h"
 #include "driver/cli/train.h"
 #include "driver/launch_options.h"
 
@@ -15,7 +16,7 @@ namespace podring {
 // A command that needs executors.
 struct JobCommand {
   LaunchOptions launch;
-  std::variant<TrainCommand, PrepareCommand, DoctorCommand> work;
+  std::variant<TrainCommand, PrepareCommand, DoctorCommand, ScriptCommand> work;
   std::vector<std::string> arguments;  // That ask for `work`, for a driver elsewhere.
 };
 

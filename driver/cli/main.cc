@@ -43,10 +43,7 @@ int Run(const FetchOptions& options) {
 int main(int argc, char** argv) try {
   podring::InitLogging("podring");
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const absl::StatusOr<podring::CliCommand> command =
-      !arguments.empty() && arguments.front() == "submit"
-          ? podring::ParseSubmit(std::span(arguments).subspan(1))
-          : podring::ParseCommandLine(arguments);
+  const absl::StatusOr<podring::CliCommand> command = podring::ParseArguments(arguments);
   if (!command.ok()) return podring::RefuseOrFail(command.status());
   return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
 } catch (const std::exception& error) {

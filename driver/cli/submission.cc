@@ -23,6 +23,7 @@ using k8s::Json;
 
 constexpr const char* kFilesFolder = "/etc/podring/files";
 constexpr int64_t kSecretBytes = 900 << 10;  // A Secret holds 1 MiB.
+constexpr int64_t kMaxUploadBytes = int64_t{2} << 30;
 
 // Finds a way to the driver's pod for each file.
 class Courier {
@@ -30,38 +31,37 @@ class Courier {
   Courier(Submission& submission, std::vector<std::string> mounts)
       : submission_(submission), mounts_(std::move(mounts)) {}
 
-  // Returns the file's URI in the pod.
+  // These two return the file's URI in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
-    const absl::StatusOr<std::string> carried = TryCarry(uri);
-    if (carried.ok()) return *carried;
+    if (PodSees(uri, mounts_)) return uri;
+    absl::StatusOr<std::string> contents = storage::ReadFile(uri, kMaxUploadBytes);
+    if (contents.ok()) return CarryContents(StrCat(flag, ": ", uri), *std::move(contents));
     submission_.bad_paths.push_back(
-        absl::InvalidArgumentError(StrCat(flag, ": ", carried.status().message())));
+        absl::InvalidArgumentError(StrCat(flag, ": ", contents.status().message())));
     return uri;
+  }
+
+  std::string CarryContents(const std::string& what, std::string contents) {
+    const std::string name = StrCat("file-", count_++);
+    if (std::ssize(contents) <= room_) {
+      room_ -= std::ssize(contents);
+      small_files_[name] = std::move(contents);
+      return StrCat(kFilesFolder, "/", name);
+    }
+    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
+      submission_.bad_paths.push_back(absl::InvalidArgumentError(StrCat(
+          what, " has ", CeilDiv(std::ssize(contents), 1 << 10), " KiB, and only ",
+          kSecretBytes >> 10, " KiB in all can travel with the job; put it on a volume, or pass ",
+          "an --upload-path (spark.kubernetes.file.upload.path) that is on a volume of the driver ",
+          "and is mounted here too")));
+    }
+    return submission_.uploads.emplace(submission_.upload_folder / name, std::move(contents))
+        .first->first.string();
   }
 
   const k8s::SecretData& small_files() const { return small_files_; }
 
  private:
-  absl::StatusOr<std::string> TryCarry(const std::string& uri) {
-    if (PodSees(uri, mounts_)) return uri;
-    ABSL_ASSIGN_OR_RETURN(const storage::Entry file, storage::Stat(uri));
-    const std::string name = StrCat("file-", count_++);
-    if (file.size <= room_) {
-      ABSL_ASSIGN_OR_RETURN(small_files_[name], storage::ReadFile(uri, room_));
-      room_ -= file.size;
-      return StrCat(kFilesFolder, "/", name);
-    }
-    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
-      return storage::BadFile(
-          uri,
-          "is too large to travel with the job; put it on a volume, or pass an "
-          "--upload-path that is on a volume of the driver and is mounted here too");
-    }
-    return submission_.uploads
-        .emplace(storage::Location(uri).path, submission_.upload_folder / name)
-        .first->second.string();
-  }
-
   Submission& submission_;
   std::vector<std::string> mounts_;
   k8s::SecretData small_files_;
@@ -94,6 +94,11 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
 
 absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier,
                         std::vector<std::string>& arguments) {
+  for (const auto& [flag, contents] : errand.payloads) {
+    const std::string start = flag + "=";
+    std::erase_if(arguments, [&](const std::string& word) { return word.starts_with(start); });
+    arguments.push_back(start + courier.CarryContents(flag, contents));
+  }
   for (const auto& [flag, uri] : errand.inputs) {
     std::ranges::replace(arguments, StrCat(flag, "=", uri),
                          StrCat(flag, "=", courier.Carry(flag, uri)));
@@ -141,7 +146,8 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   Courier courier(submission, mounts);
   ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
   std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
-  if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid)) {
+  if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid) ||
+      !std::ranges::all_of(errand.operands, utf8_range::IsStructurallyValid)) {
     return absl::InvalidArgumentError(
         "an argument is not valid UTF-8, which a pod's must be; use other names");
   }
@@ -154,6 +160,8 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   if (!data.empty()) submission.secret = k8s::Secret(submission.name, secret, data);
 
   arguments.push_back("--pod-template=" + executor.dump());
+  if (!errand.operands.empty()) arguments.emplace_back("--");
+  std::ranges::copy(errand.operands, std::back_inserter(arguments));
   submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
   return submission;
 }

@@ -18,20 +18,23 @@ struct Errand {
   std::vector<std::string> arguments;         // The command, and its own flags as --NAME=VALUE.
   std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
   std::string output;
+  // The contents of files that were made here, by flag. Each replaces any such flag in `arguments`.
+  std::map<std::string, std::string> payloads;
+  std::vector<std::string> operands;  // These follow all flags, and "--".
 };
 
 struct Submission {
   k8s::JobName name;
   k8s::Json job;
   k8s::Json secret;  // With small files and secret variables. Null if there are none.
-  // Files too large for that, and where they are to be copied, which is within `upload_folder`.
-  std::map<std::filesystem::path, std::filesystem::path> uploads;
+  // The contents of files too large for that, by their paths within `upload_folder`.
+  std::map<std::filesystem::path, std::string> uploads;
   std::filesystem::path upload_folder;
   // These stop a submission, but not a dry run, which may be meant for another machine.
   std::vector<absl::Status> bad_paths;
 };
 
-// Reads small files, and contacts nothing.
+// Reads the files that travel, and contacts nothing.
 absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand);
 
 }  // namespace podring

@@ -2,15 +2,15 @@
 
 #include <absl/status/statusor.h>
 
-#include <span>
 #include <string>
+#include <vector>
 
 #include "driver/cli/command_line.h"
 
 namespace podring {
 
-// From the words after `podring submit`. It exports the S3 properties, so call it before any
-// thread starts.
-absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments);
+// Parses the words after `podring`, over any launch options of `submit`: given here, or inherited
+// through a script. It exports their S3 properties, so call it before any thread starts.
+absl::StatusOr<CliCommand> ParseArguments(const std::vector<std::string>& arguments);
 
 }  // namespace podring

@@ -3,8 +3,11 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <string_view>
 
@@ -18,15 +21,10 @@ bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> word
 }
 
 absl::Status RefuseApplication(std::string_view word) {
-  constexpr std::string_view kInstead =
-      "; put `train --data DIR --model NAME` in its place, or `doctor` to try the cluster";
   if (absl::EndsWithIgnoreCase(word, ".jar")) {
     return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(word), " is a jar, and podring has no JVM", kInstead));
-  }
-  if (absl::EndsWithIgnoreCase(word, ".py")) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(word), " is a Python script, which podring cannot run yet", kInstead));
+        absl::StrCat(Quoted(word), " is a jar, and podring has no JVM; put `train --data DIR ",
+                     "--model NAME` in its place, or `doctor` to try the cluster"));
   }
   if (absl::StripAsciiWhitespace(word).empty() || absl::ascii_isspace(word.front())) {
     return absl::InvalidArgumentError(
@@ -38,7 +36,8 @@ absl::Status RefuseApplication(std::string_view word) {
         Quoted(word.substr(0, equals)), " is in the place of the command; put --conf before it"));
   }
   return absl::InvalidArgumentError(absl::StrCat(
-      "the command must be train, doctor, data, status, logs or kill, not ", Quoted(word)));
+      "the application must be train, evaluate, predict, doctor, data, status, logs, kill, a ",
+      "SCRIPT.py or a JOB.yaml, not ", Quoted(word)));
 }
 
 std::string PodringSpelling(std::string flag) {
@@ -49,9 +48,55 @@ std::string PodringSpelling(std::string flag) {
 }
 
 bool TakesValue(std::string_view flag) {
-  return !IsOneOf(
-      flag, {"--overwrite", "--no-shuffle", "--dry-run", "--detach", "--keep-executors", "--help"});
+  return !IsOneOf(flag, {"--overwrite", "--no-shuffle", "--dry-run", "--detach", "--keep-executors",
+                         "--help", "--nesterov", "--flip", "--keep-best"});
 }
+
+// A stray property is none, whatever its value.
+bool IsFile(std::string_view word, std::initializer_list<std::string_view> endings) {
+  const bool is_property = word.starts_with("spark.") && absl::StrContains(word, '=');
+  return !is_property && std::ranges::any_of(endings, [word](std::string_view ending) {
+    return absl::EndsWithIgnoreCase(word, ending);
+  });
+}
+
+// The modules that a line of Python imports, if it starts with an import.
+std::vector<std::string_view> ImportsOf(std::string_view line) {
+  line = absl::StripLeadingAsciiWhitespace(line.substr(0, line.find_first_of("#;")));
+  const bool from = absl::ConsumePrefix(&line, "from ") && absl::StrContains(line, " import");
+  if (!from && !absl::ConsumePrefix(&line, "import ")) return {};
+  std::vector<std::string_view> modules = absl::StrSplit(line, ',');
+  if (from) modules.resize(1);
+  for (std::string_view& module : modules) {
+    module = absl::StripAsciiWhitespace(module);
+    module = module.substr(0, module.find(' '));
+  }
+  return modules;
+}
+
+bool IsWithin(std::string_view module, std::string_view package) {
+  return absl::ConsumePrefix(&module, package) && (module.empty() || module.starts_with('.'));
+}
+
+struct ForeignPackage {
+  std::string_view name;
+  std::string_view instead;
+};
+
+constexpr std::string_view kInsteadOfOrca = "import the same names from podring.orca";
+constexpr std::string_view kInsteadOfTensorFlow =
+    "put `train --data URI --model MODEL` in the script's place, with a model of the zoo or of "
+    "PyTorch, or `data prepare --input URI --output URI` if it converts data";
+// A script's first match is the one that says most about it.
+constexpr auto kForeignPackages = std::to_array<ForeignPackage>({
+    {"tensorflowonspark", kInsteadOfTensorFlow},
+    {"tensorflow", kInsteadOfTensorFlow},
+    {"bigdl", kInsteadOfOrca},
+    {"zoo.orca", kInsteadOfOrca},
+    {"pyspark",
+     "put `data prepare --input URI --output URI` or `train --data URI` in the script's place, or "
+     "give podring's Estimator the data's URI"},
+});
 
 }  // namespace
 
@@ -60,12 +105,20 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
   if (words.empty()) {
     return absl::InvalidArgumentError("a command such as `train` must follow the options");
   }
-  Application application{.starts_job = IsOneOf(words.front(), {"train", "doctor", "data"})};
-  if (!application.starts_job && !IsOneOf(words.front(), {"status", "logs", "kill"})) {
-    return RefuseApplication(words.front());
+  const std::string& first = words.front();
+  if (IsFile(first, {".py"})) {
+    return Application{.words = {words.begin(), words.end()}, .is_script = true};
+  }
+  Application application;
+  auto next = words.begin();
+  if (IsFile(first, {".yaml", ".yml"})) {
+    application.words = {"train", "--job", *next++};
+  } else if (IsOneOf(first, {"status", "logs", "kill"})) {
+    application.starts_job = false;
+  } else if (!IsOneOf(first, {"train", "evaluate", "predict", "doctor", "data"})) {
+    return RefuseApplication(first);
   }
 
-  auto next = words.begin();
   while (next != words.end() && *next != "--") {
     const std::string& word = *next++;
     if (!word.starts_with("--")) {
@@ -87,7 +140,28 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
     if (wants_next && next != words.end()) application.words.push_back(*next++);
   }
   application.words.insert(application.words.end(), next, words.end());
+  application.traces_model = std::ranges::any_of(application.words, [](std::string_view word) {
+    return IsFile(word, {".py"}) || word.starts_with("--job");
+  });
   return application;
+}
+
+absl::Status CheckImports(std::string_view name, std::string_view script) {
+  std::vector<std::string_view> imported;
+  for (const std::string_view line : absl::StrSplit(script, '\n')) {
+    std::ranges::copy(ImportsOf(line), std::back_inserter(imported));
+  }
+  const auto imports = [&imported](std::string_view package) {
+    return std::ranges::any_of(imported, [=](auto module) { return IsWithin(module, package); });
+  };
+  // It may well serve both, or use the other only to read its data.
+  if (imports("podring")) return absl::OkStatus();
+  for (const ForeignPackage& package : kForeignPackages) {
+    if (!imports(package.name)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(Quoted(name), " needs ", package.name,
+                                                   ", which podring replaces; ", package.instead));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace podring::spark

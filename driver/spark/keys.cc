@@ -19,7 +19,8 @@ constexpr std::string_view kGeneralKeys =
     "executorEnv.* files hadoop.fs.s3a.access.key hadoop.fs.s3a.connection.ssl.enabled "
     "hadoop.fs.s3a.endpoint hadoop.fs.s3a.endpoint.region hadoop.fs.s3a.path.style.access "
     "hadoop.fs.s3a.secret.key hadoop.fs.s3a.session.token hadoop.validateOutputSpecs jars master "
-    "ROLE.cores ROLE.memory ROLE.memoryOverhead ROLE.memoryOverheadFactor submit.deployMode";
+    "ROLE.cores ROLE.memory ROLE.memoryOverhead ROLE.memoryOverheadFactor submit.deployMode "
+    "submit.pyFiles";
 
 // Spark's, whether or not they have an effect in podring.
 constexpr std::string_view kKubernetesKeys =

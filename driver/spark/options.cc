@@ -29,7 +29,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--master", "URL", "local, or k8s://https://HOST:PORT (default: local)", "spark.master"},
     {"--deploy-mode", "MODE", "client: the driver runs here (default); cluster: in a pod",
      "spark.submit.deployMode"},
-    {"--name", "NAME", "The job's name (default: the command)", "spark.app.name"},
+    {"--name", "NAME", "The job's name (default: the application's)", "spark.app.name"},
     {"--num-executors", "N", "Executors (default: 2)", "spark.executor.instances"},
     {"--executor-cores", "N", "Cores for each executor (default: 1)", "spark.executor.cores"},
     {"--executor-memory", "SIZE", "Memory for each executor (default in pods: 1g)",
@@ -38,6 +38,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--driver-memory", "SIZE", "Memory for the driver's pod (default: 1g)", "spark.driver.memory"},
     {"--files", "LIST", "PATH[#NAME],... for the executors' working folder", "spark.files"},
     {"--archives", "LIST", "The same, but unpacked", "spark.archives"},
+    {"--py-files", "LIST", "Modules, zips and folders for a script or a model.py",
+     "spark.submit.pyFiles"},
     {.name = "--queue", .placeholder = "NAME", .help = "Kueue's queue", .text = &Options::queue},
     {"--conf", "KEY=VALUE", "A Spark property; also -c"},
     {.name = "--properties-file",
@@ -76,7 +78,6 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--packages", "LIST"},
     {"--principal", "NAME"},
     {"--proxy-user", "NAME"},
-    {"--py-files", "LIST"},
     {"--repositories", "LIST"},
     {"--supervise"},
     {"--total-executor-cores", "N", "", "spark.cores.max"},
@@ -164,8 +165,9 @@ absl::StatusOr<Options> ParseOptions(std::span<const std::string> arguments) {
 
 std::string Help() {
   std::string help =
-      "Run a podring command with spark-submit's options.\n\n"
-      "podring submit [OPTIONS] train|doctor|data [ARGUMENTS]\n\nOPTIONS:\n";
+      "Run a podring command, a job file or a Python script with spark-submit's options.\n\n"
+      "podring submit [OPTIONS] train|evaluate|predict|doctor|data|JOB.yaml|SCRIPT.py [ARGUMENTS]"
+      "\n\nOPTIONS:\n";
   std::string ignored = "\nAccepted, but without effect:";
   int count = 0;
   for (const Flag& flag : kFlags) {

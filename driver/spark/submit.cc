@@ -26,6 +26,7 @@ namespace {
 using DeployMode = LaunchOptions::DeployMode;
 
 constexpr absl::Duration kDefaultAllocationTimeout = absl::Minutes(10);
+constexpr std::string_view kPyFilesKey = "spark.submit.pyFiles";
 
 std::optional<std::string> ParseMaster(std::string_view text) {
   if (text == "local" || text == "k8s") return std::string(text);
@@ -70,6 +71,17 @@ void TakeCluster(Configuration& configuration, k8s::Access& access) {
   access.context = configuration.TakeText("spark.kubernetes.context").value_or("");
 }
 
+void TakeUploadPath(Configuration& configuration, k8s::Deployment& deployment) {
+  constexpr std::string_view kUploadKey = "spark.kubernetes.file.upload.path";
+  const std::string upload = configuration.TakeText(kUploadKey).value_or("");
+  if (const std::string_view path = absl::StripPrefix(upload, "file://");
+      absl::StrContains(path, "://")) {
+    configuration.Leave(kUploadKey);  // Most jobs upload nothing, so a bucket need not stop them.
+  } else {
+    deployment.upload_path = path;
+  }
+}
+
 void TakeClusterMode(Configuration& configuration, LaunchOptions& launch) {
   for (const char* key : {"spark.driver.host", "spark.driver.bindAddress"}) {
     if (configuration.Peek(key).has_value()) {
@@ -80,14 +92,19 @@ void TakeClusterMode(Configuration& configuration, LaunchOptions& launch) {
   if (configuration.TakeSwitch("spark.kubernetes.submission.waitAppCompletion") == false) {
     launch.detach = true;
   }
-  constexpr std::string_view kUploadKey = "spark.kubernetes.file.upload.path";
-  const std::string upload = configuration.TakeText(kUploadKey).value_or("");
-  if (const std::string_view path = absl::StripPrefix(upload, "file://");
-      absl::StrContains(path, "://")) {
-    configuration.Leave(kUploadKey);  // Most jobs upload nothing, so a bucket need not stop them.
-  } else {
-    launch.deployment.upload_path = path;
+  TakeUploadPath(configuration, launch.deployment);
+}
+
+// The driver runs a script from the executors' image with "-python" after its tag.
+void ChoosePythonImage(Configuration& configuration, std::string& image) {
+  constexpr std::string_view kOwnKey = "spark.kubernetes.driver.container.image";
+  constexpr std::string_view kSuffix = "-python";
+  if (image.empty() || image.ends_with(kSuffix) || configuration.Peek(kOwnKey)) return;
+  if (absl::StrContains(image, '@')) {
+    configuration.Refuse(kOwnKey, "is missing; a script's driver needs the image with Python");
   }
+  const bool tagged = absl::StrContains(image.substr(image.rfind('/') + 1), ':');
+  absl::StrAppend(&image, tagged ? "" : ":latest", kSuffix);
 }
 
 void TakeDeployment(Configuration& configuration, LaunchOptions& launch) {
@@ -142,7 +159,7 @@ void TakeFiles(Configuration& configuration, Submission& submission) {
       const std::string name = file.substr(file.find_last_of("/#") + 1);
       if (archives && environments.contains(name)) {
         submission.warnings.push_back(absl::StrCat(
-            "archive ", Quoted(name), " is not sent: podring needs no Python environment"));
+            "archive ", Quoted(name), " is not sent: executors need no Python environment"));
       } else if (absl::StartsWithIgnoreCase(file, "local:/")) {
         submission.warnings.push_back(absl::StrCat(
             Quoted(file), " is not sent: it is already in the image, so use its path there"));
@@ -157,7 +174,9 @@ void TakeFiles(Configuration& configuration, Submission& submission) {
 void TakeJob(Configuration& configuration, Submission& submission) {
   LaunchOptions& launch = submission.launch;
   ContextOptions& context = launch.context;
-  context.name = configuration.TakeText("spark.app.name").value_or(submission.application.front());
+  const std::string& application = submission.application.front();
+  context.name = configuration.TakeText("spark.app.name")
+                     .value_or(application.substr(application.rfind('/') + 1));
   context.num_executors = configuration.TakeWhole("spark.executor.instances", 1).value_or(2);
   context.executor_cores = configuration.TakeWhole("spark.executor.cores", 1).value_or(1);
   context.executor_memory_bytes = TakeMemoryBytes(configuration, "executor");
@@ -177,6 +196,18 @@ void TakeJob(Configuration& configuration, Submission& submission) {
                          "is cluster, which needs --master k8s://https://HOST:PORT");
   }
   TakeS3Settings(configuration, launch);
+}
+
+void TakeScript(Configuration& configuration, Submission& submission) {
+  LaunchOptions& launch = submission.launch;
+  submission.is_script = true;
+  submission.py_files = configuration.TakeList(kPyFilesKey);
+  configuration.Leave("spark.hadoop.validateOutputSpecs");
+  if (launch.deploy_mode == DeployMode::kCluster) {
+    ChoosePythonImage(configuration, launch.deployment.driver.image);
+  } else if (launch.context.master != "local") {
+    TakeUploadPath(configuration, launch.deployment);  // For the data that it stores.
+  }
 }
 
 // For --kill and --status, whose argument is [NAMESPACE:]NAME.
@@ -214,6 +245,12 @@ absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments) {
           .value_or(application.starts_job ? "local" : "k8s");
   if (application.starts_job) {
     TakeJob(configuration, submission);
+    if (application.is_script) TakeScript(configuration, submission);
+    if (application.traces_model) {
+      for (const std::string& file : configuration.TakeList(kPyFilesKey)) {
+        submission.application.push_back("--py-files=" + file);
+      }
+    }
   } else {
     TakeCluster(configuration, access);
     for (const bool is_submission : {false, true}) {

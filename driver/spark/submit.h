@@ -16,6 +16,8 @@ struct Submission {
   // A podring command with its arguments in podring's spelling, such as {"train", "--data", "/d"}.
   // --kill and --status become {"kill", NAME} and {"status", NAME}, and --version {"--version"}.
   std::vector<std::string> application;
+  bool is_script = false;             // Whether that is instead a Python script and its arguments.
+  std::vector<std::string> py_files;  // The script's.
   std::vector<std::string> warnings;  // Each one line, without secrets.
   std::string help;                   // If it was asked for. Nothing else is then set.
 };

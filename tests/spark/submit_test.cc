@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "driver/spark/application.h"
 #include "driver/spark/properties.h"
 #include "k8s/pod_template.h"
 #include "tests/data/scratch_folder.h"
@@ -213,6 +214,54 @@ TEST_F(SubmitTest, ClientLine) {
                           "spark.executor.extraClassPath, spark.pyspark.driver.python, "
                           "spark.pyspark.python, spark.shuffle.reduceLocality.enabled, "
                           "spark.speculation"));
+}
+
+TEST_F(SubmitTest, AScriptKeepsItsArgumentsAsTheyAre) {
+  const Submission job = Parse(R"(K8S --py-files a.zip,model.py K.file.upload.path=/shared
+      jobs/train.py --cluster_mode spark-submit --data_dir /d --conf x)");
+  EXPECT_TRUE(job.is_script);
+  EXPECT_THAT(job.application, ElementsAre("jobs/train.py", "--cluster_mode", "spark-submit",
+                                           "--data_dir", "/d", "--conf", "x"));
+  EXPECT_THAT(job.py_files, ElementsAre("a.zip", "model.py"));
+  EXPECT_EQ(job.launch.context.name, "train.py");
+  EXPECT_EQ(job.launch.deployment.upload_path, "/shared");
+  EXPECT_THAT(job.warnings, IsEmpty());
+}
+
+TEST_F(SubmitTest, OnlyAScriptsDriverGetsTheImageWithPython) {
+  for (const auto& [image, driver] :
+       {std::pair("podring:1", "podring:1-python"),
+        {"registry.example:5000/podring", "registry.example:5000/podring:latest-python"},
+        {"podring:1-python", "podring:1-python"},
+        {"podring:1 K.driver.container.image=mine", "mine"}}) {
+    const std::string line = absl::StrCat("K8S --deploy-mode cluster K.container.image=", image);
+    const k8s::Deployment deployment = Parse(line + " train.py").launch.deployment;
+    EXPECT_EQ(deployment.driver.image, driver);
+    EXPECT_EQ(deployment.executor.image, Parse(line + " train").launch.deployment.executor.image);
+  }
+}
+
+TEST_F(SubmitTest, AJobFileIsTrained) {
+  EXPECT_THAT(Parse("job.yaml --flip --max_steps 3").application,
+              ElementsAre("train", "--job", "job.yaml", "--flip", "--max-steps", "3"));
+}
+
+TEST_F(SubmitTest, PyFilesGoToAModelThatIsTraced) {
+  EXPECT_THAT(Parse("--py-files a.zip evaluate --model model.py").application,
+              ElementsAre("evaluate", "--model", "model.py", "--py-files=a.zip"));
+}
+
+TEST(Imports, ThatPodringReplacesAreRefused) {
+  EXPECT_THAT(CheckImports("a.py", "import pyspark\nfrom bigdl.orca import init_orca_context\r\n"),
+              IsRefused("needs bigdl", "podring.orca"));
+  EXPECT_THAT(CheckImports("a.py", "def main():\n    import os, tensorflow as tf  # Late."),
+              IsRefused("needs tensorflow", "train --data"));
+  EXPECT_THAT(CheckImports("a.py", "from pyspark.sql import Row"), IsRefused("data prepare"));
+  for (const char* script :
+       {"", "# import pyspark", "import pysparkling, zoo", "from mine import os, pyspark",
+        "from pyspark we came", "import tensorflow\nfrom podring.orca import init_orca_context"}) {
+    EXPECT_TRUE(CheckImports("a.py", script).ok()) << script;
+  }
 }
 
 TEST_F(SubmitTest, ClusterLine) {
@@ -526,8 +575,10 @@ TEST_F(SubmitTest, NamesTheCauseOfEachMistake) {
            {"S3.endpoint=${env.URL} train", "set AWS_ENDPOINT_URL"},
            {"S3.path.style.access=yes train", "true or false"},
            {"local:///opt/examples.jar", "is a jar, and podring has no JVM; put `train"},
-           {"train.py --data_dir /d", "is a Python script"},
-           {"submit train", "must be train, doctor"},
+           {"submit train", "must be train, evaluate"},
+           {"spark.submit.pyFiles=model.py train", "put --conf before it"},
+           {"K8S --deploy-mode cluster K.container.image=podring@sha256:00 train.py",
+            "driver.container.image is missing"},
            {"train --cluster_mode --data /d", "--cluster_mode has no value"},
            {"K8S --deploy-mode cluster -c spark.driver.host=h train", "is for client mode"},
            {"K8S -c spark.driver.port=70000 train", "from 0 to 65535"},

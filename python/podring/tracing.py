@@ -1,7 +1,7 @@
 """Turns a PyTorch model, with its loss, optimizer and scheduler, into a file that podring trains.
 
 The file is a Trace of proto/model.proto, as JSON. The podring program carries a copy of this
-module and runs it on a user's model.py, so it may import nothing but torch and the standard library.
+module and runs it on a user's model.py, so it may import only torch and the standard library.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ DTYPES = {
     torch.bool: ("BOOL", 11),
     torch.bfloat16: ("BF16", 15),
 }
-ENUMS = {
+ENUMS: dict[object, int] = {
     torch.strided: 0,
     torch.contiguous_format: 0,
     torch.preserve_format: 1,
@@ -205,7 +205,9 @@ class Objective(nn.Module):
         self.model = model
         self.loss = loss
         parameters = inspect.signature(model.forward).parameters.values()
-        required = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        required = [
+            p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL
+        ]
         if len(required) > 2:
             raise TraceError(f"forward takes {', '.join(required)}; give it one input")
         self.takes_target = len(required) == 2
@@ -238,7 +240,7 @@ def in_mode(model: nn.Module, *, training: bool) -> Iterator[None]:
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     model.train(training)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield
     finally:
         for module, mode in modes.items():
@@ -279,7 +281,9 @@ def export(objective: Objective, inputs: tuple[Tensor, ...], variables: Variable
     }
     given = iter([{"value": 0}, {"target": True}])
     arguments = [
-        next(given) if spec.target is None else {"variable": variables.name_of(tensors[spec.target])}
+        next(given)
+        if spec.target is None
+        else {"variable": variables.name_of(tensors[spec.target])}
         for spec in program.graph_signature.input_specs
     ]
     function = Function()
@@ -299,7 +303,7 @@ def built_in_loss(loss: Any) -> Json | None:
         nn.BCELoss: "BCE",
         nn.BCEWithLogitsLoss: "BCE_WITH_LOGITS",
     }
-    functions = {
+    functions: dict[object, str] = {
         nn.functional.cross_entropy: "CROSS_ENTROPY",
         nn.functional.nll_loss: "NLL",
         nn.functional.mse_loss: "MSE",
@@ -338,7 +342,9 @@ def optimizer_spec(optimizer: Any, scheduled: bool) -> Json:
     kinds = {optim.SGD: "SGD", optim.Adam: "ADAM", optim.AdamW: "ADAMW", optim.RMSprop: "RMSPROP"}
     kind = kinds.get(type(optimizer))
     if kind is None:
-        raise TraceError(f"podring has SGD, Adam, AdamW and RMSprop, not {type(optimizer).__name__}")
+        raise TraceError(
+            f"podring has SGD, Adam, AdamW and RMSprop, not {type(optimizer).__name__}"
+        )
     if kind == "ADAM" and optimizer.defaults.get("decoupled_weight_decay"):
         kind = "ADAMW"
     defaults = hyperparameters(kind, optimizer.defaults)
@@ -350,7 +356,7 @@ def optimizer_spec(optimizer: Any, scheduled: bool) -> Json:
 
 
 def base_rate(group: Json) -> float:
-    return float(group.get("initial_lr", group["lr"]))
+    return float(group["initial_lr" if "initial_lr" in group else "lr"])
 
 
 def schedule_tables(scheduler: Any, epochs: int, first_epoch: int) -> list[Json]:
@@ -472,13 +478,17 @@ def write_trace(
 
 
 def fitting_sample(model: nn.Module, shape: Sequence[int]) -> Tensor:
-    """A sample in the first of the usual forms that the model takes: image, rows, flat or tokens."""
+    """A sample in the first usual form that the model takes: image, rows, flat or tokens."""
     if Objective(model, None).takes_target:
         return torch.zeros(shape[:1] if math.prod(shape[1:]) == 1 else shape)
     flat = (math.prod(shape),)
-    forms = [flat] if flat[0] == shape[0] else [tuple(shape), tuple(n for n in shape if n != 1), flat]
+    forms = (
+        [flat] if flat[0] == shape[0] else [tuple(shape), tuple(n for n in shape if n != 1), flat]
+    )
     failures = []
-    for sample in [torch.zeros(dims, dtype=t) for t in (torch.float32, torch.int64) for dims in forms]:
+    for sample in [
+        torch.zeros(dims, dtype=t) for t in (torch.float32, torch.int64) for dims in forms
+    ]:
         try:
             with in_mode(model, training=True):
                 output = model(batch_of(sample))

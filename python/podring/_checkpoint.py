@@ -1,0 +1,62 @@
+"""The file of Estimator.save, which is laid out as Orca's is, and the other weights that load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from podring._errors import PodringError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: dict[str, Any]
+    epochs: int = 0
+    normalize: str | None = None  # For --normalize, if training resolved it.
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    contents = {
+        "podring_format_version": FORMAT_VERSION,
+        "models": [checkpoint.weights],
+        "epoch": checkpoint.epochs,
+        "normalize": checkpoint.normalize,
+    }
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save(contents, file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """From write_checkpoint, Orca's save, a saved state_dict or a safetensors file."""
+    try:
+        if path.suffix == ".safetensors" and not _is_zip(path):
+            return Checkpoint(safetensors.torch.load(path.read_bytes()))
+        with path.open("rb") as file:
+            contents = torch.load(file, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise PodringError(f"cannot read {path}: {error.strerror}") from error
+    except Exception as error:
+        raise PodringError(f"{path} is damaged, or holds more than weights") from error
+    if not isinstance(contents, dict):
+        raise PodringError(f"{path} holds no state_dict")
+    if contents.get("podring_format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+    if not isinstance(contents.get("models"), list):
+        return Checkpoint(contents)
+    if len(contents["models"]) != 1:
+        raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
+    return Checkpoint(contents["models"][0], contents.get("epoch", 0), contents.get("normalize"))
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"

@@ -1,0 +1,397 @@
+"""Trains, evaluates and runs a torch.nn.Module through podring's commands."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from podring import _output, tracing
+from podring._checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from podring._context import current_context
+from podring._data import Stored, store
+from podring._errors import PodringError, local_path, warn
+from podring._job import Job
+from podring._launch import Launch
+from podring._options import DataOptions, FitOptions, checked
+from podring._output import Figures
+from podring._program import flags, run
+from podring.metrics import Accuracy
+
+AnyMetric = Callable[[Tensor, Tensor], Any]
+StrPath = str | os.PathLike[str]
+
+DEFAULT_BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data as a command takes it."""
+
+    flags: dict[str, Any]
+    sample: Tensor
+    target: Tensor | None
+    stored: Stored | None = None
+
+
+class Estimator:
+    """Holds the user's own module. Each call traces it as it then is, and starts executors.
+
+    Data is a URI, arrays as (x, y) or {"x": x, "y": y}, a Dataset, a DataLoader, or a function
+    of (config, batch_size) that returns one of the last three. Such a function runs once, and its
+    samples are stored: for random transforms, use fit's `crop`, `flip` and `erase`.
+    """
+
+    _model: nn.Module
+    _optimizer: torch.optim.Optimizer | None
+    _scheduler: Any
+    _loss: Any
+    _metrics: list[AnyMetric]
+    _config: Any
+    _model_dir: Path | None
+    _workers_per_node: int
+
+    def __init__(self) -> None:
+        """Use from_torch."""
+        self._epochs = 0
+        self._normalize: str | None = None  # What training on a URI came to.
+        self._last: Source | None = None
+        self._created: dict[object, Stored] = {}
+
+    @classmethod
+    def from_torch(
+        cls,
+        *,
+        model: nn.Module | Callable[[Any], nn.Module],
+        optimizer: torch.optim.Optimizer | Callable[..., torch.optim.Optimizer] | None = None,
+        loss: Callable[..., Any] | None = None,
+        metrics: AnyMetric | Sequence[AnyMetric] | None = None,
+        config: Any = None,
+        scheduler_creator: Callable[[Any, Any], Any] | None = None,
+        scheduler_step_freq: str = "epoch",
+        model_dir: StrPath | None = None,
+        workers_per_node: int = 1,
+        backend: str | None = None,
+        use_tqdm: bool = False,
+        sync_stats: bool = True,
+        log_level: int | None = None,
+        log_to_driver: bool = True,
+        **orca_options: object,
+    ) -> Estimator:
+        """Each of model, optimizer and loss is the thing itself or its creator.
+
+        Those are model(config), optimizer(model, config) and loss(config). A metric is a function
+        of (predictions, targets). `model_dir` gets the output folder of each fit. The last five
+        arguments choose among Orca's engines and logs; podring has one of each.
+        """
+        checked(orca_options, ())
+        if scheduler_creator and scheduler_step_freq != "epoch":
+            raise PodringError(
+                f"podring cannot honour scheduler_step_freq={scheduler_step_freq!r}; step it each "
+                "epoch, or pass fit schedule='cosine' or 'one-cycle', which change at each step"
+            )
+        if scheduler_creator and optimizer is None:
+            raise PodringError("scheduler_creator needs an optimizer; give one")
+        self = cls()
+        self._config = config = {} if config is None else config
+        self._model = _made("model", nn.Module, model, config)
+        self._optimizer = (
+            None
+            if optimizer is None
+            else _made("optimizer", torch.optim.Optimizer, optimizer, self._model, config)
+        )
+        self._scheduler = scheduler_creator(self._optimizer, config) if scheduler_creator else None
+        self._loss = _made_loss(loss, config)
+        self._metrics = [metrics] if callable(metrics) else list(metrics or ())
+        for metric in self._metrics:
+            if isinstance(metric, type) or not callable(metric):
+                raise PodringError(f"{metric!r} is no metric; give one such as Accuracy()")
+        self._model_dir = None if model_dir is None else local_path("model_dir", model_dir)
+        self._workers_per_node = workers_per_node
+        return self
+
+    def fit(
+        self,
+        data: object,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        *,
+        validation_data: object = None,
+        **options: Unpack[FitOptions],
+    ) -> list[Figures]:
+        """Trains the module in place, and returns each epoch's figures.
+
+        The batch size is global: by default a DataLoader's own, or else 32.
+        """
+        given = checked(options, FitOptions.__annotations__)
+        if batch_size is None:
+            batch_size = getattr(data, "batch_size", None) or DEFAULT_BATCH_SIZE
+        validates = validation_data is not None or "validation_split" in given
+        if validation_data is not None and _is_uri(validation_data) != _is_uri(data):
+            raise PodringError("data and validation_data must both be URIs, or neither")
+        self._warn_before_fit(validates)
+        if self._model_dir is not None:
+            _prepare_folder("model_dir", self._model_dir)
+
+        launch = current_context().launch
+        with Job(launch) as job:
+            source = self._source(job, data, batch_size, given, training=True)
+            if validation_data is not None:
+                given["validation_data"] = self._locate(job, validation_data, batch_size)[0]
+            given["no_shuffle"] = not given.pop("shuffle", True)
+            given.setdefault("seed", self._epochs)  # So that a later fit draws anew.
+            if self._workers_per_node != 1:
+                nodes = launch.settings["num_executors"]
+                given.setdefault("replicas", nodes * self._workers_per_node)
+            model = self._trace(
+                job,
+                source,
+                optimizer=self._optimizer,
+                scheduler=self._scheduler,
+                epochs=epochs,
+                first_epoch=self._epochs,
+            )
+            output = job.folder / "output"
+            given |= source.flags | {"epochs": epochs, "batch_size": batch_size}
+            job.run("train", model=model, output=output, **given)
+
+            trained = _output.read_trained(output)
+            self._model.load_state_dict(trained.weights)
+            if source.stored is None:
+                self._normalize = trained.normalize
+            figures = _output.read_epochs(output, self._epochs)
+            self._epochs += len(figures)
+            if self._model_dir is not None:
+                for name in _output.FILES:
+                    shutil.copyfile(output / name, self._model_dir / f".{name}.partial")
+                for name in _output.FILES:
+                    (self._model_dir / f".{name}.partial").replace(self._model_dir / name)
+        return figures
+
+    def evaluate(
+        self, data: object, batch_size: int = DEFAULT_BATCH_SIZE, **options: Unpack[DataOptions]
+    ) -> Figures:
+        """Returns num_samples, val_loss, and each metric under its name."""
+        given = checked(options, DataOptions.__annotations__)
+        with Job(current_context().launch) as job:
+            source = self._source(job, data, batch_size, given)
+            given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
+            job.run("evaluate", output=job.folder / "scores.json", **given)
+            scores = json.loads((job.folder / "scores.json").read_text())
+            figures = {"num_samples": scores["samples"], "val_loss": scores["loss"]}
+            predictions = None
+            for metric in self._metrics:
+                name = _name_of(metric)
+                if type(metric) is Accuracy and scores["accuracy"] is not None:
+                    figures[name] = scores["accuracy"]
+                elif source.stored is None or source.stored.target is None:
+                    warn(f"{name} is left out: it needs the targets as arrays or from a loader")
+                else:
+                    if predictions is None:
+                        predictions = torch.from_numpy(_predict(job, given))
+                    figures[name] = float(metric(predictions, source.stored.targets()))
+        return figures
+
+    def predict(
+        self, data: object, batch_size: int = DEFAULT_BATCH_SIZE, **options: Unpack[DataOptions]
+    ) -> NDArray[np.float32]:
+        """Returns the module's output for each sample, in their order. They need no targets."""
+        given = checked(options, DataOptions.__annotations__)
+        with Job(current_context().launch) as job:
+            source = self._source(job, data, batch_size, given)
+            model = self._trace(job, source)
+            return _predict(job, source.flags | {"model": model, "batch_size": batch_size})
+
+    def get_model(self) -> nn.Module:
+        """The module itself, not a copy."""
+        return self._model
+
+    def save(self, model_path: StrPath) -> str:
+        """Writes the weights and the count of epochs to a file for `load`, and returns its path."""
+        path = local_path("model_path", model_path)
+        _prepare_folder("model_path", path.parent)
+        write_checkpoint(Checkpoint(self._model.state_dict(), self._epochs, self._normalize), path)
+        return os.fspath(model_path)
+
+    def load(self, model_path: StrPath) -> None:
+        """Takes a file of `save`, Orca's too, a state_dict, safetensors, or an output folder."""
+        path = local_path("model_path", model_path)
+        saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path)
+        weights = dict(saved.weights)
+        own = self._model.state_dict()
+        if weights.keys() != own.keys():
+            nn.modules.utils.consume_prefix_in_state_dict_if_present(weights, "module.")
+        # Beforehand, because load_state_dict would stop halfway.
+        for name in [*own, *weights]:
+            if isinstance(own.get(name), nn.UninitializedParameter | nn.UninitializedBuffer):
+                continue
+            shapes = [getattr(of.get(name), "shape", None) for of in (weights, own)]
+            if shapes[0] != shapes[1]:
+                there, here = ("absent" if shape is None else list(shape) for shape in shapes)
+                raise PodringError(f"{path} is of another model: {name} is {there}, not {here}")
+        self._model.load_state_dict(weights)
+        self._epochs, self._normalize = saved.epochs, saved.normalize
+
+    save_checkpoint = save
+    load_checkpoint = load
+
+    def shutdown(self) -> None:
+        """Removes the data that it stored. No executor runs between calls."""
+        for stored in self._created.values():
+            shutil.rmtree(stored.folder, ignore_errors=True)
+        self._created.clear()
+
+    def _warn_before_fit(self, validates: bool) -> None:
+        optimizer = self._optimizer
+        stateless = type(optimizer) is torch.optim.SGD and not any(
+            group["momentum"] for group in optimizer.param_groups
+        )
+        if not stateless and (self._epochs > 0 or (optimizer is not None and optimizer.state)):
+            warn(
+                "this fit goes on from the weights, but the optimizer's state (momentum and "
+                "moments) starts afresh; to keep it, train all epochs in one fit"
+            )
+        later = [_name_of(metric) for metric in self._metrics if type(metric) is not Accuracy]
+        if validates and later:
+            warn(f"fit validates by loss and accuracy; only evaluate gives {', '.join(later)}")
+
+    def _locate(
+        self, job: Job, data: object, batch_size: int, *, training: bool = False
+    ) -> tuple[str, Stored | None]:
+        if isinstance(data, str | os.PathLike):
+            return os.fspath(data), None
+        fit_size = batch_size if training else None
+        if not callable(data):
+            stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), batch_size=fit_size)
+        elif data in self._created and self._created[data].folder.exists():
+            stored = self._created[data]
+        else:
+            loader = data(self._config, batch_size)
+            stored = store(loader, current_context().new_folder(), batch_size=fit_size)
+            self._created[data] = stored
+        return job.deliver(stored.folder), stored
+
+    def _source(
+        self,
+        job: Job,
+        data: object,
+        batch_size: int,
+        options: dict[str, Any],
+        *,
+        training: bool = False,
+    ) -> Source:
+        """Takes the DataOptions out of `options`."""
+        reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
+        if reading and not _is_uri(data):
+            raise PodringError(
+                f"{', '.join(reading)} is for a URI; arrays and loaders reach the model as they are"
+            )
+        uri, stored = self._locate(job, data, batch_size, training=training)
+        if stored is None:
+            sample = self._sample_at(uri, reading)
+            reading = {"normalize": self._normalize} | reading
+        else:
+            if stored.from_bytes and self._normalize not in (None, "none"):
+                warn("the model was trained on scaled bytes, and these are not scaled")
+            sample = stored.sample
+            reading = {"normalize": "none", "shape": stored.shape}
+        target = None if stored is None else stored.target
+        if target is None and self._last is not None:
+            target = sample if self._last.target is self._last.sample else self._last.target
+        elif target is None:
+            target = tracing.target_for("", self._model, self._loss, sample)
+        self._last = Source({"data": uri, **reading}, sample, target, stored)
+        return self._last
+
+    def _sample_at(self, uri: str, reading: dict[str, Any]) -> Tensor:
+        shape = reading.get("shape")
+        if shape is None and self._last is not None:
+            return self._last.sample
+        if shape is None:
+            arguments = flags(data=uri, label_column=reading.get("label_column"))
+            try:
+                facts = run(["data", "inspect", *arguments], current_context().launch.environment())
+            except PodringError as error:
+                raise PodringError(f"{error}; or give its shape, as in shape='1x28x28'") from None
+            shape = re.findall(r"^shape +(\S+)", facts, re.MULTILINE)[0]
+        if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){0,2}", str(shape)):
+            raise PodringError(f"shape needs sizes such as '784' or '3x32x32', not {shape!r}")
+        dims = [int(size) for size in str(shape).split("x")]
+        try:
+            return tracing.fitting_sample(self._model, [1, *dims] if len(dims) == 2 else dims)
+        except tracing.TraceError as error:
+            raise PodringError(str(error)) from error
+
+    def _trace(self, job: Job, source: Source, **training: Any) -> Path:
+        path = job.folder / f"{type(self._model).__name__}.json"
+        try:
+            tracing.write_trace(
+                path,
+                self._model,
+                sample=source.sample,
+                target=source.target,
+                loss=self._loss,
+                **training,
+            )
+        except tracing.TraceError as error:
+            raise PodringError(str(error)) from error
+        return path
+
+
+def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:
+    made = given(*arguments) if callable(given) and not isinstance(given, kind) else given
+    if not isinstance(made, kind):
+        raise PodringError(
+            f"{name} must be one torch {kind.__name__} or its creator, not {type(made).__name__}"
+        )
+    return made
+
+
+def _made_loss(loss: Any, config: object) -> Any:
+    if loss is None or isinstance(loss, nn.Module):
+        return loss
+    if isinstance(loss, type):
+        return loss()
+    if not callable(loss):
+        raise PodringError(f"loss must be such as nn.CrossEntropyLoss(), not {loss!r}")
+    try:
+        inspect.signature(loss).bind(config)
+    except (TypeError, ValueError):
+        return loss  # It takes predictions and targets.
+    return loss(config)
+
+
+def _is_uri(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _name_of(metric: AnyMetric) -> str:
+    return getattr(metric, "__name__", type(metric).__name__)
+
+
+def _predict(job: Job, options: dict[str, Any]) -> NDArray[np.float32]:
+    job.run("predict", output=job.folder / "predictions.npy", **options)
+    return np.asarray(np.load(job.folder / "predictions.npy"))
+
+
+def _prepare_folder(name: str, folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise PodringError(f"{name}: cannot write in {folder}: {error.strerror}") from error
+    launch = Launch.inherited()
+    if launch and launch.in_pod and any(map(folder.is_relative_to, ("/work", "/tmp"))):
+        warn(f"{name} is in {folder}, which ends with the driver's pod; put it on a volume")

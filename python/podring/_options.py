@@ -1,0 +1,69 @@
+"""The keywords of an estimator's methods that are podring's flags, or that only Orca had."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypedDict
+
+from podring._errors import PodringError
+
+NO_CALLBACKS = (
+    "executors have no Python to run callbacks; fit returns each epoch's figures, and takes "
+    "max_steps, keep_best and patience"
+)
+# Of these, podring can honour only Orca's default.
+ORCA_DEFAULTS = {
+    "feature_cols": None,
+    "info": None,
+    "initialization_hook": None,
+    "label_cols": None,
+    "num_steps": None,
+    "profile": False,
+    "reduce_results": True,
+    "training_operator_cls": None,
+}
+
+
+class DataOptions(TypedDict, total=False):
+    """How to read a URI."""
+
+    shape: str
+    label_column: str
+    normalize: str
+
+
+class FitOptions(DataOptions, total=False):
+    """As the flags of `podring train`."""
+
+    seed: int
+    shuffle: bool
+    max_steps: int
+    replicas: int
+    engine: str
+    schedule: str
+    warmup_epochs: float
+    step_epochs: int
+    gamma: float
+    clip_norm: float
+    crop: int
+    flip: bool
+    erase: float
+    validation_split: float
+    keep_best: bool
+    patience: int
+    monitor: str
+
+
+def checked(options: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:
+    """Those that are known and set. Any other that would have an effect is refused."""
+    for name, value in options.items():
+        if name == "callbacks":
+            if value:
+                given = value if isinstance(value, list | tuple) else [value]
+                names = ", ".join(type(callback).__name__ for callback in given)
+                raise PodringError(f"podring cannot honour {names}: {NO_CALLBACKS}")
+        elif name in ORCA_DEFAULTS:
+            if value is not ORCA_DEFAULTS[name]:
+                raise PodringError(f"podring cannot honour {name}; leave it out")
+        elif name not in known:
+            others = f"; it takes {', '.join(known)}" if known else ""
+            raise PodringError(f"{name} is no option of this method{others}")
+    return {name: value for name, value in options.items() if name in known and value is not None}

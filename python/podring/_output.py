@@ -1,0 +1,56 @@
+"""Reads the output folder of `podring train`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from podring._checkpoint import Checkpoint, read_checkpoint
+
+Figures = dict[str, Any]
+
+FILES = ("model.safetensors", "model.podring", "metrics.jsonl", "summary.json")
+ORCA_NAMES = {
+    "train_loss": "train_loss",
+    "validation_loss": "val_loss",
+    "validation_accuracy": "val_accuracy",
+    "validation_samples": "val_num_samples",
+}
+
+
+def read_trained(folder: Path) -> Checkpoint:
+    weights = read_checkpoint(folder / "model.safetensors").weights
+    if not (folder / "summary.json").exists():
+        return Checkpoint(weights)
+    return Checkpoint(weights, normalize=_normalize_flag(_summary(folder)))
+
+
+def read_epochs(folder: Path, epochs_before: int) -> list[Figures]:
+    """Each epoch's figures under Orca's names, with any that max_steps cut short."""
+    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    ends = [record for record in records if record["type"] == "epoch"]
+    summary = _summary(folder)
+    if not ends or ends[-1]["step"] < summary["steps"]:
+        partial = {key: summary[key] for key in ("train_samples", "train_loss")}
+        ends.append({"step": summary["steps"], **partial})
+    starts = [{"step": 0, "train_samples": 0}, *ends]
+    return [
+        {
+            "epoch": epoch,
+            "batch_count": end["step"] - start["step"],
+            "num_samples": end["train_samples"] - start["train_samples"],
+            **{name: end[key] for key, name in ORCA_NAMES.items() if end.get(key) is not None},
+        }
+        for epoch, (start, end) in enumerate(zip(starts, ends, strict=False), epochs_before + 1)
+    ]
+
+
+def _summary(folder: Path) -> Any:
+    return json.loads((folder / "summary.json").read_text())
+
+
+def _normalize_flag(summary: Any) -> str:
+    resolved = summary["spec"]["training"].get("normalization", {})
+    kind = resolved.get("kind", "auto").lower()
+    if kind in ("auto", "none"):
+        return str(kind)
+    return "/".join(",".join(map(repr, resolved[key])) for key in ("mean", "std"))

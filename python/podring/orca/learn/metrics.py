@@ -1,0 +1,3 @@
+"""Orca's place for podring.metrics."""
+
+from podring.metrics import *  # noqa: F403

@@ -1,0 +1,5 @@
+"""Orca's place for podring.Estimator."""
+
+from podring import Estimator
+
+__all__ = ["Estimator"]

@@ -1,0 +1,5 @@
+"""Orca's other place for podring.Estimator."""
+
+from podring import Estimator
+
+__all__ = ["Estimator"]

@@ -6,9 +6,8 @@ target_compile_options(podring_ring PRIVATE -fopenmp-simd)
 target_link_libraries(podring_ring PUBLIC podring_common absl::time)
 
 add_library(podring_executor STATIC
-  driver_stream.cc evaluate.cc executor.cc fit.cc preparer.cc probe.cc runner.cc trainer.cc
-  working_folder.cc)
-target_compile_options(podring_executor PRIVATE -fopenmp-simd)
+  driver_stream.cc evaluate.cc executor.cc explain.cc fit.cc preparer.cc probe.cc runner.cc
+  scorer.cc targets.cc trainer.cc validator.cc working_folder.cc workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_ring
                                               absl::synchronization
                                        PRIVATE absl::crc32c)

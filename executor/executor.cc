@@ -14,6 +14,7 @@
 #include "data/prepare/publish.h"
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
+#include "executor/explain.h"
 #include "executor/fit.h"
 #include "executor/host/limits.h"
 #include "executor/host/scheduling.h"
@@ -86,13 +87,21 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
   } else if (command.has_load_data() && joined) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
   } else if (command.has_fit() && data_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Train(command.fit(), on_progress));
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(),
+                          Fit(command.fit(), *data_, resources(), Place(command.fit().training()),
+                              link_, on_progress));
     spdlog::info("trained {} steps in {:.1f} s", answer.fitted().steps(),
                  answer.fitted().seconds());
   } else if (command.has_evaluate() && data_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
                           Evaluate(command.evaluate(), *data_, resources(),
                                    Place(command.evaluate().training()).hosted()));
+  } else if (command.has_predict() && data_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_predicted(),
+                          Predict(command.predict(), *data_, resources(),
+                                  Place(command.predict().model().training()).hosted()));
+  } else if (command.has_explain() && joined) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_explained(), Explain(command.explain(), resources()));
   } else if (command.has_probe() && joined) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(),
                           Probe(command.probe(), rank_, executors_, link_));
@@ -187,6 +196,9 @@ absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::DataSpec& spec) 
   info.set_classes(data.classes);
   info.set_train_samples(data.train->size());
   info.set_test_samples(data.test->size());
+  info.set_validation_samples(data.validation->size());
+  info.set_target_size(data.target_size);
+  info.mutable_class_names()->Add(data.class_names.begin(), data.class_names.end());
   info.set_floats(data.type == ValueType::kFloat);
   if (data.crc32c) info.set_crc32c(*data.crc32c);
   info.set_streamed(!data.train->held());
@@ -198,15 +210,9 @@ absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::DataSpec& spec) 
   return info;
 }
 
-absl::StatusOr<proto::Fitted> Executor::Train(
-    const proto::Fit& fit, absl::FunctionRef<void(const proto::Progress&)> report) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
-                        Trainer::Create(fit, *data_, resources(), Place(fit.training()), link_));
-  return Fit(*trainer, rank_, report);
-}
-
 Resources Executor::resources() const {
-  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - data_->held_bytes};
+  const int64_t held_bytes = data_ ? data_->held_bytes : 0;
+  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - held_bytes};
 }
 
 Placement Executor::Place(const proto::TrainingSpec& training) const {

@@ -13,7 +13,7 @@
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
-#include "executor/runner.h"
+#include "executor/workspace.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -43,8 +43,6 @@ class Executor {
   absl::StatusOr<proto::Report> Answer(const proto::Command& command, Reporter report);
   absl::StatusOr<proto::Joined> Join(const proto::Join& join);
   absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec);
-  absl::StatusOr<proto::Fitted> Train(const proto::Fit& fit,
-                                      absl::FunctionRef<void(const proto::Progress&)> report);
   Resources resources() const;
   Placement Place(const proto::TrainingSpec& training) const;
 

@@ -3,59 +3,48 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <span>
-#include <string>
 
-#include "data/load.h"
+#include "executor/engine/loss.h"
 #include "executor/engine/plan.h"
-#include "proto/control.pb.h"
+#include "executor/workspace.h"
 
 namespace podring {
 
-// What an executor computes with.
-struct Resources {
-  Workers& workers;
-  proto::Isa isa = proto::PORTABLE;
-  int64_t memory_bytes = 0;  // Left after the dataset.
-};
-
-// A model, ready to run on batches of a dataset. Training and evaluation share it.
+// A workspace's model, compiled for one purpose and ready to run on batches of its data.
 class Runner {
  public:
-  // `capacity` is the most samples that a pass will have.
-  static absl::StatusOr<std::unique_ptr<Runner>> Create(const proto::Graph& graph,
-                                                        const proto::TrainingSpec& training,
-                                                        int capacity, const LoadedData& data,
-                                                        const Resources& resources);
+  // `capacity` is the most samples that a pass will have. INVALID_ARGUMENT if the model's output,
+  // the loss and the labels do not suit each other; prediction needs neither loss nor labels.
+  static absl::StatusOr<std::unique_ptr<Runner>> Create(Workspace& workspace,
+                                                        Model::Purpose purpose, int capacity);
 
   const Model& model() const { return model_; }
-  const Backend& backend() const { return *backend_; }
   Plan& plan() { return plan_; }
-  Arena& arena() { return arena_; }
-  std::span<float> state() { return state_; }
+  Stopwatch& stopwatch() { return stopwatch_; }
 
-  // Checks that everything in the arena fits the executor's memory, and then loads the state.
-  absl::Status Load(const std::string& state);
+  // Gathers `samples`, augmented if there is a key, and fills in the pass's state and targets.
+  absl::Status Forward(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
+                       Pass& pass);
 
-  // What the arena leaves of the executor's memory.
-  int64_t spare_bytes() const { return memory_bytes_ - arena_.allocated_bytes(); }
-
-  // Gathers `samples` and fills in the pass's state and labels.
-  Score Forward(std::span<const Sample> samples, Pass& pass);
+  // The rest follow a Forward. In training, Judge readies the plan for its Backward.
+  absl::StatusOr<Score> Judge(const Pass& pass);
+  int32_t ClassOf(int sample) const;
+  void CopyOutput(int sample, float* into) const;
 
  private:
-  Runner(Model model, std::unique_ptr<Backend> backend, int replicas, int capacity, ValueType type,
-         const Resources& resources);
+  Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity);
 
+  Workspace& workspace_;
   Model model_;
-  ValueType type_;
-  int64_t memory_bytes_;
-  Arena arena_;
   std::unique_ptr<Backend> backend_;
   Plan plan_;
-  std::span<float> state_;
-  std::span<float> pixels_;
+  Loss loss_;
+  Stopwatch stopwatch_;
+  std::span<float> inputs_;
   std::span<int32_t> labels_;
+  std::span<float> targets_;
 };
 
 }  // namespace podring

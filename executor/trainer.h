@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/feed.h"
+#include "executor/engine/optimizer.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/runner.h"
 
@@ -15,34 +16,36 @@ namespace podring {
 // One executor's share of a training step: its replicas' passes, the exchange and the update.
 class Trainer {
  public:
-  // `data` and `link` must outlive the trainer.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const proto::Fit& fit,
-                                                         const LoadedData& data,
-                                                         const Resources& resources,
-                                                         Placement placement, Link* link);
+  // `workspace` and `link` must outlive the trainer, which streams its data through all the memory
+  // that the workspace has left.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Workspace& workspace, Placement placement,
+                                                         Link* link);
 
-  const Schedule& schedule() const { return feed_.schedule(); }
-  std::span<const float> state() const { return runner_->state(); }
+  const Schedule& schedule() const { return schedule_; }
+  Runner& runner() { return *runner_; }
   int64_t gathered_samples() const { return gathered_samples_; }
 
-  // Steps count from 0. Returns the loss, summed over the global batch. A step that fails leaves
-  // the state as it was.
+  // Steps count from 0. Returns the global batch's mean loss times its samples. A step that fails
+  // leaves the state as it was.
   absl::StatusOr<float> Step(int64_t step);
 
  private:
-  Trainer(std::unique_ptr<Runner> runner, const proto::TrainingSpec& training,
-          const LoadedData& data, Placement placement, Link* link);
+  Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner,
+          Placement placement, Link* link);
 
-  void RunReplica(int64_t step, int replica);
-  void Commit(int64_t step);
+  absl::Status RunReplica(int64_t step, int replica);
+  void Commit(int64_t step, float gradient_scale);
 
+  Schedule schedule_;
+  std::span<float> state_;
   std::unique_ptr<Runner> runner_;
   RandomKey dropout_;
+  RandomKey augmentation_;
   Range hosted_;
-  // What each hosted replica puts into the all-reduce: its loss, and then its Pass::update.
+  // What each hosted replica puts into the all-reduce: its Score, and then its Pass::update.
   std::vector<std::span<float>> contributions_;
   AllReduce all_reduce_;
-  std::unique_ptr<Optimizer> optimizer_;
+  Optimizer optimizer_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
   Feed feed_;                                 // Last, as it takes the memory that the rest leave.
   int64_t gathered_samples_ = 0;

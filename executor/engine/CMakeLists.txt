@@ -1,8 +1,8 @@
 add_library(podring_engine STATIC
-  arena.cc backends.cc isa.cc plan.cc workers.cc
+  arena.cc backends.cc isa.cc loss.cc optimizer.cc plan.cc rate_schedule.cc workers.cc
   tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/conv.cc tuned/conv_geometry.cc
-  tuned/cross_entropy.cc tuned/dropout.cc tuned/linear.cc tuned/linear_factors.cc
-  tuned/matmul.cc tuned/optimizer.cc tuned/pooled_conv.cc tuned/winograd.cc)
+  tuned/dropout.cc tuned/linear.cc tuned/linear_factors.cc
+  tuned/matmul.cc tuned/pooled_conv.cc tuned/winograd.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 
@@ -24,7 +24,7 @@ endif()
 
 # Takes podring's own symbols from the program that loads it, so that protobuf sees each message
 # type once. Such a program calls podring_loads_torch.
-add_library(podring_torch MODULE torch/module.cc torch/optimizer.cc torch/stage.cc)
+add_library(podring_torch MODULE torch/module.cc torch/stage.cc)
 target_link_libraries(podring_torch PRIVATE torch_cpu)
 target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(podring_torch SYSTEM PRIVATE

@@ -1,9 +1,16 @@
 #include "executor/engine/plan.h"
 
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
+#include <exception>
 #include <map>
+#include <new>
 #include <numeric>
 #include <ranges>
+
+#include "common/quoted.h"
 
 namespace podring {
 namespace {
@@ -47,7 +54,7 @@ std::vector<int> Outputs(const Model& model, Range nodes) {
 }  // namespace
 
 Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers)
-    : backend_(backend), workers_(workers), plain_{model.parameters()} {
+    : model_(model), backend_(backend), workers_(workers), plain_{model.parameters()} {
   const Layout layout = backend.layout();
   const auto floats = [&](int value) { return model.shape(value).size() * layout.capacity(); };
 
@@ -68,7 +75,7 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
   GradientPool gradients(arena);
   if (model.needs_gradient(model.num_nodes()))
     tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
-  loss_ = backend.MakeLoss(tensors.back());
+  output_ = tensors.back();
   int64_t scratch_floats = 0;
   for (const Range nodes : std::views::reverse(runs)) {
     const std::vector<int> values = OutsideInputs(model, nodes);
@@ -91,7 +98,8 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
                        .replicas = replicas,
                        .arena = arena,
                        .workers = workers};
-    steps_.push_back({.stage = backend.MakeStage(site),
+    steps_.push_back({.nodes = nodes,
+                      .stage = backend.MakeStage(site),
                       .has_backward = site.output.gradient != nullptr,
                       .completes = model.CompleteAfter(site.first_node())});
     scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
@@ -109,18 +117,44 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
   scratch_ = arena.Allocate(scratch_floats).data();
 }
 
-Score Plan::Forward(std::span<const float> samples, Pass pass) {
+absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch& stopwatch) {
   pass.scratch = scratch_;
   backend_.Pack(samples, input_);
-  for (const Step& step : steps_) step.stage->Forward(pass);
-  return loss_->Run(pass);
+  stopwatch.Lap(Stopwatch::Phase::kBatch);
+  for (const Step& step : steps_) {
+    ABSL_RETURN_IF_ERROR(Run(step, &Stage::Forward, pass));
+    stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes.begin);
+  }
+  return absl::OkStatus();
 }
 
-void Plan::Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed) {
+absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
+                            absl::FunctionRef<void(int64_t)> completed) {
   pass.scratch = scratch_;
   for (const Step& step : std::views::reverse(steps_)) {
-    if (step.has_backward) step.stage->Backward(pass);
+    if (step.has_backward) {
+      ABSL_RETURN_IF_ERROR(Run(step, &Stage::Backward, pass));
+      stopwatch.Lap(Stopwatch::Phase::kBackward, step.nodes.begin);
+    }
     completed(step.completes);
+    stopwatch.Lap(Stopwatch::Phase::kUpdate);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Plan::Run(const Step& step, void (Stage::*direction)(const Pass&),
+                       const Pass& pass) const {
+  try {
+    (*step.stage.*direction)(pass);
+    return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view what = error.what();  // LibTorch appends a stack trace.
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the layer %s fails on a batch of %d (%s); check that the data and --batch-size suit it",
+        Quoted(model_.node(static_cast<int>(step.nodes.begin)).name()), pass.samples(),
+        what.substr(0, what.find('\n'))));
   }
 }
 

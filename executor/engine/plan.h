@@ -1,12 +1,14 @@
 #pragma once
 
 #include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
 
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "executor/engine/stage.h"
+#include "executor/engine/stopwatch.h"
 
 namespace podring {
 
@@ -14,15 +16,28 @@ namespace podring {
 // An executor's replicas take turns on one plan.
 class Plan {
  public:
+  struct Step {
+    Range nodes;
+    std::unique_ptr<Stage> stage;
+    bool has_backward = false;
+    int64_t completes = 0;
+  };
+
   // The arguments must outlive the plan.
   Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers);
 
-  // `samples` is [sample][channel][y][x], with one sample for each of the pass's labels.
-  Score Forward(std::span<const float> samples, Pass pass);
+  std::span<const Step> steps() const { return steps_; }
+  // Forward fills its values, and Backward starts from its gradient.
+  const Tensor& output() const { return output_; }
 
-  // Follows a training Forward of the same pass. After each stage, tells `completed` how long a
-  // prefix of pass.update is final.
-  void Backward(Pass pass, absl::FunctionRef<void(int64_t)> completed);
+  // `samples` is [sample][channel][y][x], with one sample for each of the pass's labels.
+  // INVALID_ARGUMENT names a layer that throws, as a program may on values it cannot take.
+  absl::Status Forward(std::span<const float> samples, Pass pass, Stopwatch& stopwatch);
+
+  // Follows a training Forward of the same pass, and fails likewise. After each stage, tells
+  // `completed` how long a prefix of pass.update is final.
+  absl::Status Backward(Pass pass, Stopwatch& stopwatch,
+                        absl::FunctionRef<void(int64_t)> completed);
 
   // The parts of Pass::update that a training pass writes, in order.
   std::vector<Segment> written() const;
@@ -31,17 +46,14 @@ class Plan {
   void Gradients(const float* update, const GradientConsumer& consumer);
 
  private:
-  struct Step {
-    std::unique_ptr<Stage> stage;
-    bool has_backward = false;
-    int64_t completes = 0;
-  };
+  absl::Status Run(const Step& step, void (Stage::*direction)(const Pass&), const Pass& pass) const;
 
+  const Model& model_;
   const Backend& backend_;
   Workers& workers_;
   Tensor input_;
+  Tensor output_;
   std::vector<Step> steps_;
-  std::unique_ptr<Loss> loss_;
   float* scratch_ = nullptr;
   // The parameters are plain_[0], factored_[0], plain_[1] and so on. A plain range may be empty.
   std::vector<Range> plain_;

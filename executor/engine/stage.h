@@ -46,11 +46,6 @@ struct Tensor {
   bool accumulate = false;    // Whether backward adds to `gradient` or overwrites it.
 };
 
-struct Score {
-  double loss_sum = 0;
-  int64_t correct = 0;
-};
-
 // One replica's way through the model.
 struct Pass {
   const float* state = nullptr;
@@ -115,28 +110,6 @@ struct Site {
   int first_node() const { return static_cast<int>(nodes.begin); }
 };
 
-// Cross-entropy of the scores; when training, also their gradient.
-class Loss {
- public:
-  virtual ~Loss() = default;
-  virtual Score Run(const Pass& pass) = 0;
-};
-
-class Optimizer {
- public:
-  // torch.optim.Adam's defaults.
-  static constexpr double kBeta1 = 0.9;
-  static constexpr double kBeta2 = 0.999;
-  static constexpr double kEpsilon = 1e-8;
-
-  virtual ~Optimizer() = default;
-  // Its own arrays, laid out like the state.
-  virtual std::vector<const float*> moments() const = 0;
-  // Updates an aligned `range` of `state` by its gradient. Steps count from 1. Threads may update
-  // different ranges at once.
-  virtual void Step(int64_t step, Range range, const float* gradient, float* state) = 0;
-};
-
 // A way to compute, for batches of up to a fixed size.
 class Backend {
  public:
@@ -149,10 +122,6 @@ class Backend {
   // The nodes, from `first` on, that one stage will compute.
   virtual Range Fuse(const Model& model, int first) const = 0;
   virtual std::unique_ptr<Stage> MakeStage(const Site& site) const = 0;
-  virtual std::unique_ptr<Loss> MakeLoss(const Tensor& scores) const = 0;
-  // For a state of `floats`.
-  virtual std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                                   Arena& arena) const = 0;
 };
 
 }  // namespace podring

@@ -1,17 +1,20 @@
 // engine_probe: runs one piece of the engine on files, for tests/parity to compare with PyTorch.
 
 #include <absl/status/status_macros.h>
+#include <google/protobuf/json/json.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <numeric>
 
 #include "data/storage/storage.h"
-#include "executor/engine/backends.h"
 #include "executor/engine/isa.h"
+#include "executor/engine/optimizer.h"
 #include "executor/runner.h"
+#include "models/graph_builder.h"
 #include "models/safetensors.h"
 #include "models/zoo.h"
 
@@ -30,10 +33,7 @@ struct Flags {
   int64_t first = 0;
   int count = 0;
   // optimize
-  proto::OptimizerSpec::Kind optimizer = proto::OptimizerSpec::SGD;
-  double learning_rate = 0;
-  double momentum = 0;
-  double weight_decay = 0;
+  std::string training;  // A TrainingSpec, as JSON.
   std::string parameters;
   std::string gradients;
 };
@@ -65,9 +65,11 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   proto::TrainingSpec training;
   training.set_engine(flags.engine);
   training.set_replicas(1);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
+                        Workspace::Create(graph, training, dataset, resources));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                        Runner::Create(graph, training, flags.count, dataset, resources));
-  ABSL_RETURN_IF_ERROR(runner->Load(Bytes(weights.state)));
+                        Runner::Create(*workspace, Model::Purpose::kTraining, flags.count));
+  ABSL_RETURN_IF_ERROR(workspace->Load(Bytes(weights.state)));
 
   std::vector<int64_t> samples(flags.count);
   std::iota(samples.begin(), samples.end(), flags.first);
@@ -75,8 +77,11 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   ABSL_RETURN_IF_ERROR(dataset.train->Fetch(samples, fetched));
   std::vector<float> update(weights.state.size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
-  std::printf("%.17g\n", runner->Forward(fetched.samples, pass).loss_sum / flags.count);
-  runner->plan().Backward(pass, [](int64_t /*complete*/) {});
+  ABSL_RETURN_IF_ERROR(runner->Forward(fetched.samples, std::nullopt, pass));
+  ABSL_ASSIGN_OR_RETURN(const Score score, runner->Judge(pass));
+  std::printf("%.17g\n", score.loss_sum / score.weight);
+  ABSL_RETURN_IF_ERROR(
+      runner->plan().Backward(pass, runner->stopwatch(), [](int64_t /*complete*/) {}));
   weights.state = update;
   runner->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
                              std::copy_n(gradient, range.size(), &weights.state[range.begin]);
@@ -84,33 +89,43 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   return storage::WriteFile(flags.output, SerializeSafetensors(model, weights));
 }
 
-// Takes one step for each set of gradients in the file. All files are raw float32.
+// Takes one step for each set of gradients in the file. All files are raw float32. The parameters
+// are two halves of one size, `last.weight` and then `first.weight`.
 absl::Status Optimize(const Flags& flags, const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(std::vector<float> parameters, ReadFloats(flags.parameters));
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> gradients, ReadFloats(flags.gradients));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend,
-                        MakeBackend(flags.engine, resources.isa, /*capacity=*/16));
-  proto::OptimizerSpec spec;
-  spec.set_kind(flags.optimizer);
-  spec.set_learning_rate(flags.learning_rate);
-  spec.set_momentum(flags.momentum);
-  spec.set_weight_decay(flags.weight_decay);
-  Arena arena;
+  proto::TrainingSpec training;
+  ABSL_RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(flags.training, &training));
   const int64_t size = std::ssize(parameters);
-  const auto optimizer = backend->MakeOptimizer(spec, size, arena);
-  for (int64_t step = 0; step < std::ssize(gradients) / size; ++step) {
-    optimizer->Step(step + 1, {.end = size}, &gradients[step * size], parameters.data());
+  const auto half = static_cast<int>(size / 2);
+  GraphBuilder graph({.channels = half});
+  constexpr auto kNoBias = GraphBuilder::Bias::kNo;
+  graph.Linear("last", graph.Linear("first", GraphBuilder::kInput, 1, kNoBias), half, kNoBias);
+  ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(graph.graph()));
+
+  Arena arena;
+  const int64_t steps = std::ssize(gradients) / size;
+  Optimizer optimizer(training, model, steps / training.epochs(), resources.isa, arena);
+  const auto in_thirds = [&](int64_t step, const auto& take) {
+    for (int part = 0; part < 3; ++part) {
+      const Range range = model.parameters().AlignedPart(part, 3, kStateAlignment);
+      take(range, &gradients[step * size + range.begin]);
+    }
+  };
+  for (int64_t step = 0; step < steps; ++step) {
+    if (optimizer.clips()) in_thirds(step, std::bind_front(&Optimizer::Measure, &optimizer));
+    optimizer.BeginStep(step, 1);
+    in_thirds(step, [&](Range range, const float* gradient) {
+      optimizer.Update(range, gradient, parameters.data());
+    });
   }
   return storage::WriteFile(flags.output, Bytes(parameters));
 }
 
 int Main(int argc, char** argv) {
-  using proto::OptimizerSpec;
   using proto::TrainingSpec;
   const std::map<std::string, TrainingSpec::Engine> engines = {{"auto", TrainingSpec::AUTO},
                                                                {"torch", TrainingSpec::TORCH}};
-  const std::map<std::string, OptimizerSpec::Kind> optimizers = {
-      {"sgd", OptimizerSpec::SGD}, {"adam", OptimizerSpec::ADAM}, {"adamw", OptimizerSpec::ADAMW}};
   Flags flags;
   CLI::App app;
   app.require_subcommand(1)->fallthrough();
@@ -123,11 +138,7 @@ int Main(int argc, char** argv) {
   step.add_option("--first", flags.first);
   step.add_option("--count", flags.count);
   CLI::App& optimize = *app.add_subcommand("optimize");
-  optimize.add_option("--optimizer", flags.optimizer)
-      ->transform(CLI::CheckedTransformer(optimizers));
-  optimize.add_option("--lr", flags.learning_rate);
-  optimize.add_option("--momentum", flags.momentum);
-  optimize.add_option("--weight-decay", flags.weight_decay);
+  optimize.add_option("--training", flags.training);
   optimize.add_option("--parameters", flags.parameters);
   optimize.add_option("--gradients", flags.gradients);
   CLI11_PARSE(app, argc, argv);

@@ -3,13 +3,21 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
+#include <cstring>
+#include <limits>
+#include <map>
 #include <mutex>
 #include <set>
 #include <stdexcept>
 
 #include "executor/engine/isa.h"
+#include "executor/evaluate.h"
+#include "executor/explain.h"
+#include "executor/fit.h"
 #include "models/graph_builder.h"
 #include "models/weights.h"
 #include "models/zoo.h"
@@ -37,36 +45,68 @@ class TrainerTest : public testing::Test {
  protected:
   TrainerTest() {
     const RandomKey key(1, RandomUse::kShuffle);
-    Samples samples;
-    for (int i = 0; i < 50 * kShape.size(); ++i) samples.values.push_back(key.Child(i).bits());
-    for (int i = 0; i < 50; ++i) samples.labels.push_back(i % kClasses);
-    dataset_.train = HeldSplit({samples});
-    proto::TrainingSpec& training = *fit_.mutable_training();
-    training.set_replicas(2);
-    training.set_epochs(2);
-    training.set_batch_size(24);
-    training.set_shuffle(true);
-    training.mutable_optimizer()->set_learning_rate(0.01);
+    for (int i = 0; i < 50 * kShape.size(); ++i) samples_.values.push_back(key.Child(i).bits());
+    for (int i = 0; i < 50; ++i) samples_.labels.push_back(i % kClasses);
+    dataset_.train = HeldSplit({samples_});
+    dataset_.test = HeldSplit({samples_});
+    training().set_replicas(2);
+    training().set_epochs(2);
+    training().set_batch_size(24);
+    training().set_shuffle(true);
+    training().mutable_optimizer()->set_learning_rate(0.01);
   }
 
-  absl::StatusOr<std::unique_ptr<Trainer>> Create(const Model& model, Workers& workers,
-                                                  int64_t memory_bytes = 1 << 30) {
+  void Use(const Model& model) {
     const std::vector<float> state = InitialWeights(model, 0).state;
     *fit_.mutable_graph() = model.graph();
     fit_.set_state(state.data(), state.size() * sizeof(float));
-    return Trainer::Create(fit_, dataset_, {workers, BestIsa().value(), memory_bytes},
-                           {.replicas = 2}, nullptr);
   }
 
-  static std::vector<float> Train(Trainer& trainer) {
-    for (int step = 0; step < trainer.schedule().steps(); ++step) {
-      EXPECT_TRUE(trainer.Step(step).ok());
-    }
-    return {trainer.state().begin(), trainer.state().end()};
+  void UseZoo(const std::string& name, int outputs = kClasses) {
+    Use(ZooModel(name, kShape, outputs).value());
   }
 
+  static Resources With(Workers& workers) { return {workers, BestIsa().value(), 1 << 30}; }
+
+  std::unique_ptr<Trainer> CreateTrainer(Workers& workers) {
+    workspace_ = Workspace::Create(fit_.graph(), fit_.training(), dataset_, With(workers)).value();
+    auto trainer = Trainer::Create(*workspace_, {.replicas = 2}, nullptr).value();
+    EXPECT_TRUE(workspace_->Load(fit_.state()).ok());
+    return trainer;
+  }
+
+  absl::StatusOr<proto::Fitted> Train(const Resources& resources) {
+    validations_.clear();
+    return Fit(fit_, dataset_, resources, {.replicas = 2}, nullptr,
+               [&](const proto::Progress& progress) {
+                 if (progress.has_validation()) validations_.push_back(progress.validation());
+               });
+  }
+  absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
+
+  proto::Evaluate EvaluationOf(const std::string& state) const {
+    proto::Evaluate command;
+    *command.mutable_graph() = fit_.graph();
+    *command.mutable_training() = fit_.training();
+    command.set_state(state);
+    return command;
+  }
+
+  // The training samples under other labels, so that learning them makes the score worse.
+  void ValidateOnWrongLabels() {
+    for (int32_t& label : samples_.labels) label = (label + 1) % kClasses;
+    dataset_.validation = HeldSplit({samples_});
+    dataset_.test = HeldSplit({samples_});
+  }
+
+  proto::TrainingSpec& training() { return *fit_.mutable_training(); }
+
+  Samples samples_;
   LoadedData dataset_ = {.shape = kShape, .classes = kClasses};
   proto::Fit fit_;
+  Workers workers_{{}};
+  std::unique_ptr<Workspace> workspace_;
+  std::vector<proto::Totals> validations_;
 };
 
 // It has no linear layer, because oneDNN allocates a list of its arguments in each call.
@@ -76,8 +116,11 @@ TEST_F(TrainerTest, AStepAllocatesNothing) {
   x = g.Add(g.Conv("b", x, 8, {.size = 3, .padding = 1}), x);
   g.GlobalAveragePool(g.Conv("c", g.Dropout(x, 0.5), kClasses, {}));
   Workers workers({.parts = 2, .threads = 2});
+  Use(*Model::Create(g.graph()));
+  training().set_max_gradient_norm(0.1);
+  training().mutable_augmentation()->set_crop_padding(2);
   const int64_t at_start = allocations;
-  const std::unique_ptr<Trainer> trainer = Create(*Model::Create(g.graph()), workers).value();
+  const std::unique_ptr<Trainer> trainer = CreateTrainer(workers);
   const int64_t before = allocations;
   ASSERT_GT(before, at_start) << "allocations are not being counted";
   for (int step = 0; step < trainer->schedule().steps(); ++step) {
@@ -87,31 +130,161 @@ TEST_F(TrainerTest, AStepAllocatesNothing) {
 }
 
 TEST_F(TrainerTest, FewerThreadsThanPartsGiveTheSameBits) {
+  UseZoo("cnn");
+  training().set_max_gradient_norm(0.1);
   for (const auto engine : {proto::TrainingSpec::AUTO, proto::TrainingSpec::TORCH}) {
-    fit_.mutable_training()->set_engine(engine);
-    const Model model = ZooModel("cnn", kShape, kClasses).value();
+    training().set_engine(engine);
     Workers one({.parts = 3, .threads = 1});
     Workers three({.parts = 3, .threads = 3, .spin = true});
-    EXPECT_TRUE(Train(*Create(model, one).value()) == Train(*Create(model, three).value()));
+    EXPECT_TRUE(Train(With(one)).value().state() == Train(With(three)).value().state());
   }
 }
 
 TEST_F(TrainerTest, AStepWithANanLossIsNamedAndNotCommitted) {
-  fit_.mutable_training()->mutable_optimizer()->set_learning_rate(1e30);
-  Workers workers({});
-  const auto trainer = Create(ZooModel("mlp", kShape, kClasses).value(), workers).value();
+  UseZoo("mlp");
+  training().mutable_optimizer()->set_learning_rate(1e30);
+  const auto trainer = CreateTrainer(workers_);
   ASSERT_TRUE(trainer->Step(0).ok());
-  const std::vector<float> before(trainer->state().begin(), trainer->state().end());
+  const std::vector<float> before(workspace_->state().begin(), workspace_->state().end());
   EXPECT_THAT(trainer->Step(1).status().message(), HasSubstr("at step 2"));
-  EXPECT_TRUE(std::ranges::equal(trainer->state(), before));
+  EXPECT_TRUE(std::ranges::equal(workspace_->state(), before));
 }
 
-TEST_F(TrainerTest, RefusesAModelThatDoesNotFitItsMemory) {
-  Workers workers({});
-  const absl::Status status =
-      Create(ZooModel("cnn", kShape, kClasses).value(), workers, 1 << 20).status();
-  EXPECT_TRUE(absl::IsInvalidArgument(status));
-  EXPECT_THAT(status.message(), HasSubstr("--executor-memory"));
+TEST_F(TrainerTest, AnInfiniteConstantIsNoDivergence) {
+  proto::Graph graph = ZooModel("mlp", kShape, kClasses).value().graph();
+  proto::Variable& mask = *graph.add_variables();
+  mask.set_name("mask");
+  mask.set_kind(proto::Variable::FIXED);
+  mask.set_dtype("F32");
+  const Model model = Model::Create(graph).value();
+  Use(model);
+  const float low = -std::numeric_limits<float>::infinity();
+  std::memcpy(&(*fit_.mutable_state())[model.Find("mask")->range.begin * sizeof(low)], &low,
+              sizeof(low));
+  EXPECT_TRUE(Train().ok());
+}
+
+TEST_F(TrainerTest, ABatchWithoutWeightHasNoLossAndNoGradient) {
+  UseZoo("mlp");
+  for (int c = 0; c < kClasses; ++c) training().mutable_loss()->add_class_weights(0);
+  EXPECT_TRUE(Train().value().state() == fit_.state());
+}
+
+TEST_F(TrainerTest, RefusesWhatItCannotHonour) {
+  const auto refuses = [&](std::string_view cause, const absl::Status& status) {
+    EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+    EXPECT_THAT(status.message(), HasSubstr(cause));
+  };
+  proto::LossSpec& loss = *training().mutable_loss();
+  UseZoo("cnn");
+  refuses("--executor-memory", Train({workers_, BestIsa().value(), 1 << 20}).status());
+  UseZoo("mlp", kClasses - 1);
+  refuses("for 3 classes, but the data has 4", Train().status());
+  UseZoo("mlp");
+  loss.add_class_weights(1);
+  refuses("--class-weights has 1", Train().status());
+  loss.Clear();
+  loss.set_kind(proto::LossSpec::MODEL);
+  refuses("no loss of its own", Train().status());
+  loss.set_kind(proto::LossSpec::BCE);
+  refuses("bce-with-logits", Train().status());
+  loss.set_target(proto::LossSpec::INPUT);
+  refuses("of size 4, but each input is of size 256", Train().status());
+  UseZoo("mlp", 256);
+  refuses("--normalize 0/1", Train().status());
+  training().mutable_selection()->set_keep_best(true);
+  refuses("--validation-split", Train().status());
+  ValidateOnWrongLabels();
+  refuses("--monitor loss", Train().status());
+}
+
+TEST_F(TrainerTest, ValidationLeavesTrainingAsItWas) {
+  UseZoo("cnn");
+  const std::string without = Train().value().state();
+  ValidateOnWrongLabels();
+  EXPECT_TRUE(Train().value().state() == without);
+  ASSERT_EQ(validations_.size(), 2);
+
+  const proto::Evaluated last =
+      Evaluate(EvaluationOf(without), dataset_, With(workers_), {.end = 2}).value();
+  EXPECT_EQ(validations_[1].samples(), 50);
+  EXPECT_EQ(validations_[1].correct(), last.replicas(0).correct() + last.replicas(1).correct());
+  EXPECT_EQ(validations_[1].loss_sum(), last.replicas(0).loss_sum() + last.replicas(1).loss_sum());
+}
+
+TEST_F(TrainerTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
+  UseZoo("cnn");
+  ValidateOnWrongLabels();
+  training().set_epochs(30);
+  proto::Selection& selection = *training().mutable_selection();
+  selection.set_monitor(proto::Selection::LOSS);
+  selection.set_keep_best(true);
+  selection.set_patience(3);
+  const proto::Fitted stopped = Train().value();
+  const int64_t best =
+      std::ranges::min_element(validations_, {}, &proto::Totals::loss_sum) - validations_.begin();
+  constexpr int kStepsPerEpoch = 3;
+  EXPECT_EQ(stopped.state_steps(), (best + 1) * kStepsPerEpoch);
+  EXPECT_EQ(stopped.steps(), (best + 1 + 3) * kStepsPerEpoch);
+
+  selection.Clear();
+  training().set_max_steps(stopped.state_steps());
+  EXPECT_TRUE(Train().value().state() == stopped.state());
+}
+
+TEST_F(TrainerTest, AnEpochThatIsCutShortCanBeTheBest) {
+  UseZoo("mlp");
+  dataset_.validation = HeldSplit({samples_});
+  training().set_max_steps(5);
+  training().mutable_selection()->set_monitor(proto::Selection::LOSS);
+  training().mutable_selection()->set_keep_best(true);
+  EXPECT_EQ(Train().value().state_steps(), 5);
+}
+
+TEST_F(TrainerTest, PredictionsAreInOrderAndGiveTheConfusion) {
+  UseZoo("mlp");
+  training().mutable_optimizer()->set_learning_rate(0.1);
+  proto::Predict command;
+  *command.mutable_model() = EvaluationOf(Train().value().state());
+  std::string bytes;
+  for (const Range run : {Range{0, 1}, Range{1, 50}}) {
+    command.set_first(run.begin);
+    command.set_samples(run.size());
+    for (const Range hosted : {Range{0, 1}, Range{1, 2}}) {
+      bytes += Predict(command, dataset_, With(workers_), hosted).value().values();
+    }
+  }
+  std::array<std::array<float, kClasses>, 50> scores{};
+  ASSERT_EQ(bytes.size(), sizeof(scores));
+  std::memcpy(scores.data(), bytes.data(), bytes.size());
+
+  std::map<std::pair<int64_t, int64_t>, int64_t> expected;
+  for (int i = 0; i < 50; ++i) {
+    ++expected[{samples_.labels[i], std::ranges::max_element(scores[i]) - scores[i].begin()}];
+  }
+  ASSERT_GT(expected.size(), kClasses) << "the check is too loose";
+  const proto::Evaluated evaluated =
+      Evaluate(command.model(), dataset_, With(workers_), {.end = 2}).value();
+  decltype(expected) reported;
+  for (const auto& cell : evaluated.confusion()) {
+    reported[{cell.label(), cell.predicted()}] = cell.samples();
+  }
+  EXPECT_EQ(reported, expected);
+}
+
+TEST_F(TrainerTest, ExplainsEachStageWhateverTheRate) {
+  UseZoo("lenet");
+  training().mutable_optimizer()->set_learning_rate(1e30);
+  proto::Explain command;
+  *command.mutable_fit() = fit_;
+  const proto::Explained explained = Explain(command, With(workers_)).value();
+  std::string layers;
+  for (const proto::Explained::Stage& stage : explained.stages()) {
+    layers += stage.layers() + ";";
+    EXPECT_FALSE(stage.kernel().empty());
+    EXPECT_GT(stage.forward_seconds() + stage.backward_seconds(), 0) << stage.layers();
+  }
+  EXPECT_THAT(layers, testing::MatchesRegex(R"(\(batch\);conv1.*fc3;\(loss\);\(optimizer\);)"));
 }
 
 TEST(Workers, RunEveryPartOnAllTheirThreads) {

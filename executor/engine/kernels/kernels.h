@@ -163,12 +163,25 @@ struct GradientSums {
 };
 
 struct SgdArgs {
+  float gradient_scale;
   float learning_rate;
   float momentum;
   float weight_decay;
+  bool nesterov;
+};
+
+struct RmsPropArgs {
+  float gradient_scale;
+  float learning_rate;
+  float momentum;
+  float weight_decay;
+  float alpha;
+  float one_minus_alpha;
+  float epsilon;
 };
 
 struct AdamArgs {
+  float gradient_scale;
   float coupled_decay;  // Adam: this much of the parameter is added to the gradient.
   float shrink;         // AdamW: the parameter is multiplied by this first.
   float one_minus_beta1;
@@ -235,6 +248,9 @@ struct Table {
               float* parameters);
   void (*adam)(const AdamArgs&, const float* gradients, int64_t floats, float* mean, float* square,
                float* parameters);
+  void (*rms_prop)(const RmsPropArgs&, const float* gradients, int64_t floats, float* velocity,
+                   float* square, float* parameters);
+  float (*gradient_norm)(const float* gradients, int64_t floats);  // Euclidean.
 };
 
 namespace portable {

@@ -41,6 +41,8 @@ constinit const Table kTable = {
     .add_lane_sums = AddLaneSums,
     .sgd = Sgd,
     .adam = Adam,
+    .rms_prop = RmsProp,
+    .gradient_norm = GradientNorm,
 };
 
 }  // namespace podring::kernels::PODRING_ISA

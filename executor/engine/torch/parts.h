@@ -11,8 +11,6 @@
 namespace podring::libtorch {
 
 std::unique_ptr<Stage> MakeStage(const Site& site);
-std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                         Arena& arena);
 
 inline at::Tensor View(const float* data, at::IntArrayRef dims) {
   // ATen has no read-only tensor type.

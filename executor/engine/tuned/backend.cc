@@ -58,15 +58,6 @@ class TunedBackend final : public Backend {
     return tuned::MakeChain(site, kernels_);
   }
 
-  std::unique_ptr<Loss> MakeLoss(const Tensor& scores) const override {
-    return tuned::MakeCrossEntropy(scores, layout_);
-  }
-
-  std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                           Arena& arena) const override {
-    return tuned::MakeOptimizer(spec, floats, arena, kernels_);
-  }
-
  private:
   const kernels::Table& kernels_;
   Layout layout_;

@@ -25,10 +25,6 @@ std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels
 Range PooledConvAt(const Model& model, int first, int lanes);
 std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels);
 
-std::unique_ptr<Loss> MakeCrossEntropy(const Tensor& scores, Layout layout);
-std::unique_ptr<Optimizer> MakeOptimizer(const proto::OptimizerSpec& spec, int64_t floats,
-                                         Arena& arena, const kernels::Table& kernels);
-
 // What every tuned stage holds.
 class TunedStage : public Stage {
  public:

@@ -1,0 +1,158 @@
+#include "executor/engine/loss.h"
+
+#include <absl/status/status_macros.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace podring {
+namespace {
+
+using proto::LossSpec;
+
+// Of one output and its target.
+struct LossTerm {
+  double loss;
+  double slope;
+};
+
+// The terms are as many as a sample has outputs, so their logarithms are in single precision.
+constexpr auto kSquaredError = [](float x, float y) {
+  const double error = double{x} - y;
+  return LossTerm{.loss = error * error, .slope = 2 * error};
+};
+
+// With PyTorch's bounds, which keep an output of exactly 0 or 1 finite.
+constexpr auto kBinaryCrossEntropy = [](float x, float y) {
+  constexpr float kLeastLog = -100;
+  constexpr float kLeastVariance = 1e-12F;
+  return LossTerm{
+      .loss = (y - 1) * std::max(std::log1p(-x), kLeastLog) - y * std::max(std::log(x), kLeastLog),
+      .slope = (x - y) / std::max((1 - x) * x, kLeastVariance)};
+};
+
+constexpr auto kBinaryCrossEntropyOfLogit = [](float x, float y) {
+  const float odds = std::exp(-std::abs(x));
+  return LossTerm{.loss = std::max(x, 0.0F) - double{x} * y + std::log1p(odds),
+                  .slope = (x > 0 ? 1.0 : odds) / (1.0 + odds) - y};
+};
+
+bool IsOutsideUnitRange(double value) { return value < 0 || value > 1; }
+
+}  // namespace
+
+Loss::Loss(LossSpec spec, const Tensor& output, Layout layout)
+    : spec_(std::move(spec)), output_(output), layout_(layout), row_(output.shape.size()) {}
+
+absl::StatusOr<Score> Loss::Run(const Pass& pass) {
+  if (spec_.kind() == LossSpec::BCE && std::ranges::any_of(pass.targets, IsOutsideUnitRange)) {
+    return absl::InvalidArgumentError(
+        spec_.target() == LossSpec::INPUT
+            ? "--loss bce needs targets from 0 to 1, but the input has others; pass --normalize 0/1"
+            : "--loss bce needs targets from 0 to 1, but the labels have others; use --loss mse");
+  }
+  const int64_t size = std::ssize(row_);
+  const bool differentiate = pass.training() && output_.gradient != nullptr;
+  if (differentiate && pass.samples() < layout_.capacity()) {
+    std::fill_n(output_.gradient, size * layout_.capacity(), 0.0F);
+  }
+
+  Score total;
+  for (int sample = 0; sample < pass.samples(); ++sample) {
+    const int64_t first = layout_.Offset(output_.shape, sample);
+    for (int64_t i = 0; i < size; ++i) row_[i] = output_.values[first + i * layout_.lanes];
+    ABSL_ASSIGN_OR_RETURN(const Score score, RunRow(pass, sample));
+    total.loss_sum += score.loss_sum;
+    total.weight += score.weight;
+    if (!differentiate) continue;
+    for (int64_t i = 0; i < size; ++i) {
+      output_.gradient[first + i * layout_.lanes] = static_cast<float>(row_[i] * pass.loss_scale);
+    }
+  }
+  return total;
+}
+
+absl::StatusOr<Score> Loss::RunRow(const Pass& pass, int sample) {
+  switch (spec_.kind()) {
+    case LossSpec::CROSS_ENTROPY:
+      return CrossEntropy(pass.labels[sample]);
+    case LossSpec::NLL:
+      return Nll(pass.labels[sample]);
+    case LossSpec::MSE:
+      return MeanOfTerms(pass, sample, kSquaredError);
+    case LossSpec::BCE:
+      if (std::ranges::any_of(row_, IsOutsideUnitRange)) {
+        return absl::InvalidArgumentError(
+            "--loss bce needs outputs from 0 to 1, but the model gives others; end it with a "
+            "sigmoid, or use --loss bce-with-logits");
+      }
+      return MeanOfTerms(pass, sample, kBinaryCrossEntropy);
+    case LossSpec::BCE_WITH_LOGITS:
+      return MeanOfTerms(pass, sample, kBinaryCrossEntropyOfLogit);
+    default:
+      return Score{.loss_sum = std::exchange(row_.front(), 1), .weight = 1};
+  }
+}
+
+Score Loss::CrossEntropy(int32_t label) {
+  const int64_t classes = std::ssize(row_);
+  const double smoothing = spec_.label_smoothing();
+  // How much of its weighted target each class has.
+  const auto share = [&, each = smoothing / classes](int64_t c) {
+    return WeightOf(c) * (each + (c == label ? 1 - smoothing : 0));
+  };
+  const double highest = std::ranges::max(row_);
+  double shares = 0;
+  double shortfall = 0;
+  double exponentials = 0;
+  for (int64_t c = 0; c < classes; ++c) {
+    shares += share(c);
+    if (share(c) != 0) shortfall += share(c) * (highest - row_[c]);  // A masked score is -inf.
+    exponentials += row_[c] = std::exp(row_[c] - highest);
+  }
+  const double factor = shares / exponentials;
+  for (int64_t c = 0; c < classes; ++c) row_[c] = row_[c] * factor - share(c);
+  return {.loss_sum = shares * std::log(exponentials) + shortfall, .weight = WeightOf(label)};
+}
+
+Score Loss::Nll(int32_t label) {
+  const Score score = {.loss_sum = -WeightOf(label) * row_[label], .weight = WeightOf(label)};
+  std::ranges::fill(row_, 0);
+  row_[label] = -score.weight;
+  return score;
+}
+
+template <typename Term>
+Score Loss::MeanOfTerms(const Pass& pass, int sample, Term term) {
+  const int64_t size = std::ssize(row_);
+  const bool of_class = spec_.target() == LossSpec::CLASS;
+  const int64_t hot = size == 1 ? 1 - pass.labels[sample] : pass.labels[sample];
+  const double each = 1.0 / size;
+  double sum = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const float target = of_class ? static_cast<float>(i == hot) : pass.targets[sample * size + i];
+    const auto [loss, slope] = term(static_cast<float>(row_[i]), target);
+    sum += loss;
+    row_[i] = slope * each;
+  }
+  return {.loss_sum = sum * each, .weight = 1};
+}
+
+double Loss::WeightOf(int64_t label) const {
+  return spec_.class_weights().empty() ? 1 : spec_.class_weights(static_cast<int>(label));
+}
+
+int32_t PredictedClass(LossSpec::Kind kind, const Tensor& output, Layout layout, int sample) {
+  const float* scores = output.values + layout.Offset(output.shape, sample);
+  if (output.shape.size() == 1 && kind != LossSpec::CROSS_ENTROPY && kind != LossSpec::NLL) {
+    return *scores > (kind == LossSpec::BCE_WITH_LOGITS ? 0 : 0.5F) ? 1 : 0;
+  }
+  int64_t best = 0;
+  for (int64_t c = 1; c < output.shape.size(); ++c) {
+    if (scores[c * layout.lanes] > scores[best * layout.lanes]) best = c;
+  }
+  return static_cast<int32_t>(best);
+}
+
+}  // namespace podring

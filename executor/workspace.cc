@@ -1,0 +1,67 @@
+#include "executor/workspace.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+
+#include <cstring>
+#include <utility>
+
+namespace podring {
+namespace {
+
+// Whether the samples are the model's input but for dimensions of 1, or the model takes them flat.
+bool TakesSamplesOf(const Shape& input, const Shape& samples) {
+  const auto squeezed = [](const Shape& shape) {
+    std::vector<int> dims = {shape.channels, shape.height, shape.width};
+    std::erase(dims, 1);
+    return dims;
+  };
+  return squeezed(input) == squeezed(samples) ||
+         (input.plane() == 1 && input.size() == samples.size());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph& graph,
+                                                             const proto::TrainingSpec& training,
+                                                             const LoadedData& data,
+                                                             const Resources& resources) {
+  ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
+  if (!TakesSamplesOf(model.shape(0), data.shape)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the model is for samples of %v, but the data has samples of %v; use data "
+                        "of the kind that the model was made for",
+                        model.shape(0), data.shape));
+  }
+  ABSL_RETURN_IF_ERROR(CheckAugmentation(training.augmentation(), data.shape));
+  proto::TrainingSpec resolved = training;
+  ABSL_ASSIGN_OR_RETURN(*resolved.mutable_normalization(),
+                        ResolveNormalization(training.normalization(), data));
+  return std::unique_ptr<Workspace>(
+      new Workspace(std::move(model), std::move(resolved), data, resources));
+}
+
+Workspace::Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
+                     const Resources& resources)
+    : model_(std::move(model)),
+      training_(std::move(training)),
+      data_(data),
+      resources_(resources),
+      batcher_(data.shape, data.type, training_.normalization(), training_.augmentation()),
+      state_(arena_.Allocate(model_.state_size())) {}
+
+absl::Status Workspace::Load(const std::string& state) {
+  if (spare_bytes() < 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the model needs %d MiB on an executor that has %d MiB left after the data; lower "
+        "--batch-size or raise --executor-memory",
+        CeilDiv(arena_.allocated_bytes(), 1 << 20), resources_.memory_bytes >> 20));
+  }
+  if (state.size() != state_.size_bytes()) {
+    return absl::InternalError("the driver sent a state that is not of the model's size");
+  }
+  std::memcpy(state_.data(), state.data(), state.size());
+  return absl::OkStatus();
+}
+
+}  // namespace podring

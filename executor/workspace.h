@@ -1,0 +1,61 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "data/batch.h"
+#include "data/load.h"
+#include "executor/engine/arena.h"
+#include "executor/engine/workers.h"
+#include "models/model.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// What an executor computes with.
+struct Resources {
+  Workers& workers;
+  proto::Isa isa = proto::PORTABLE;
+  int64_t memory_bytes = 0;  // Left after the dataset.
+};
+
+// What the runners of one command share: a model's state, its data and the executor's memory.
+class Workspace {
+ public:
+  // `data` must outlive it. INVALID_ARGUMENT if the samples do not suit the model or the settings.
+  static absl::StatusOr<std::unique_ptr<Workspace>> Create(const proto::Graph& graph,
+                                                           const proto::TrainingSpec& training,
+                                                           const LoadedData& data,
+                                                           const Resources& resources);
+
+  const Model& model() const { return model_; }
+  const proto::TrainingSpec& training() const { return training_; }  // Its normalization resolved.
+  const LoadedData& data() const { return data_; }
+  const Resources& resources() const { return resources_; }
+  const Batcher& batcher() const { return batcher_; }
+  Arena& arena() { return arena_; }
+  std::span<float> state() { return state_; }
+
+  // What the arena leaves of the executor's memory.
+  int64_t spare_bytes() const { return resources_.memory_bytes - arena_.allocated_bytes(); }
+
+  // Checks that everything in the arena fits the executor's memory, and then loads the state.
+  absl::Status Load(const std::string& state);
+
+ private:
+  Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
+            const Resources& resources);
+
+  Model model_;
+  proto::TrainingSpec training_;
+  const LoadedData& data_;
+  Resources resources_;
+  Batcher batcher_;
+  Arena arena_;
+  std::span<float> state_;
+};
+
+}  // namespace podring

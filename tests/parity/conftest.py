@@ -24,16 +24,13 @@ def excerpt(fashion_mnist, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(
-    params=[("auto", "avx512"), ("auto", "avx2"), ("auto", "portable"), ("torch", "avx512")],
-    ids="-".join,
-)
+@pytest.fixture(params=["auto-avx512", "auto-avx2", "auto-portable", "torch-avx512"])
 def probe(request, bin_dir):
     """probe(verb, **flags) runs engine_probe and returns its standard output.
 
     There is one for each engine and each cap on the tuned kernels' instruction set.
     """
-    engine, isa = request.param
+    engine, isa = request.param.split("-")
 
     def run(verb, **flags):
         command = [str(bin_dir / "engine_probe"), verb, "--engine", engine]

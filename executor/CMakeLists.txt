@@ -12,6 +12,6 @@ target_link_libraries(podring_executor PUBLIC podring_data podring_engine podrin
                                               absl::synchronization
                                        PRIVATE absl::crc32c)
 
-add_executable(podring-executor main.cc)
-target_link_libraries(podring-executor PRIVATE podring_executor CLI11::CLI11)
+add_executable(podring-executor import_command.cc main.cc)
+target_link_libraries(podring-executor PRIVATE podring_executor podring_import CLI11::CLI11)
 podring_loads_torch(podring-executor)

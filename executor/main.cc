@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "common/credentials.h"
 #include "common/exit_codes.h"
@@ -15,11 +16,35 @@
 #include "executor/driver_stream.h"
 #include "executor/executor.h"
 #include "executor/host/scheduling.h"
+#include "executor/import_command.h"
 
 namespace podring {
 namespace {
 
+int ImportMain(int argc, char** argv) {
+  std::string file;
+  std::vector<int> sides;
+  std::string output;
+  CLI::App app("Converts a PyTorch model. `podring` runs this for --model.",
+               "podring-executor import");
+  app.add_option("file", file, "A torch.export archive, a TorchScript file or a trace")->required();
+  app.add_option("--shape", sides, "CxHxW of a sample")
+      ->delimiter('x')
+      ->expected(3)
+      ->check(CLI::PositiveNumber);
+  app.add_option("--output", output, "The .podring file to write")->required();
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kExecutorBadUsage;
+  }
+  std::optional<Shape> shape;
+  if (!sides.empty()) shape = {.channels = sides[0], .height = sides[1], .width = sides[2]};
+  return RunImport(file, shape, output);
+}
+
 int Main(int argc, char** argv) {
+  if (argc > 1 && argv[1] == std::string_view("import")) return ImportMain(argc - 1, argv + 1);
   std::string driver;
   int id = 0;
   std::string host = "127.0.0.1";

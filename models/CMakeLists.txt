@@ -1,3 +1,5 @@
+add_subdirectory(import)
+
 add_library(podring_models STATIC
   graph_builder.cc model.cc parameter_groups.cc program.cc safetensors.cc safetensors_format.cc saved_model.cc shapes.cc
   weights.cc zoo.cc)

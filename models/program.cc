@@ -4,10 +4,32 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 namespace podring {
 namespace {
+
+struct Dtype {
+  std::string_view name;
+  int bytes = 0;
+  int scalar_type = -1;
+};
+
+template <typename Key>
+Dtype FindDtype(Key key, Key Dtype::* field) {
+  constexpr auto kDtypes = std::to_array<Dtype>({{"U8", 1, 0},
+                                                 {"I8", 1, 1},
+                                                 {"I16", 2, 2},
+                                                 {"I32", 4, 3},
+                                                 {"I64", 8, 4},
+                                                 {"F16", 2, 5},
+                                                 {"F32", 4, 6},
+                                                 {"F64", 8, 7},
+                                                 {"C64", 8, 9},
+                                                 {"BOOL", 1, 11},
+                                                 {"BF16", 2, 15}});
+  const auto* found = std::ranges::find(kDtypes, key, field);
+  return found == kDtypes.end() ? Dtype() : *found;
+}
 
 void Visit(const proto::Argument& argument, absl::FunctionRef<void(const proto::Argument&)> visit) {
   if (!argument.has_list()) return visit(argument);
@@ -21,21 +43,12 @@ void Edit(proto::Argument& argument, absl::FunctionRef<void(proto::Argument&)> e
 
 }  // namespace
 
-int64_t DtypeBytes(std::string_view dtype) {
-  using Entry = std::pair<std::string_view, int>;
-  constexpr auto kBytes = std::to_array<Entry>({{"BOOL", 1},
-                                                {"U8", 1},
-                                                {"I8", 1},
-                                                {"I16", 2},
-                                                {"F16", 2},
-                                                {"BF16", 2},
-                                                {"I32", 4},
-                                                {"F32", 4},
-                                                {"I64", 8},
-                                                {"F64", 8},
-                                                {"C64", 8}});
-  const auto* found = std::ranges::find(kBytes, dtype, &Entry::first);
-  return found == kBytes.end() ? 0 : found->second;
+int64_t DtypeBytes(std::string_view dtype) { return FindDtype(dtype, &Dtype::name).bytes; }
+
+int ScalarTypeNumber(std::string_view dtype) { return FindDtype(dtype, &Dtype::name).scalar_type; }
+
+std::string_view DtypeOfScalarType(int number) {
+  return FindDtype(number, &Dtype::scalar_type).name;
 }
 
 int64_t CountOf(absl::Span<const int64_t> dims) {
@@ -91,6 +104,14 @@ void ForEachArgument(const proto::Call& call,
 
 void ForEachArgument(proto::Call* call, absl::FunctionRef<void(proto::Argument&)> visit) {
   for (proto::Argument& argument : *call->mutable_arguments()) Edit(argument, visit);
+}
+
+std::vector<int> ValuesRead(const proto::Call& call) {
+  std::vector<int> ids;
+  ForEachArgument(call, [&](const proto::Argument& argument) {
+    if (argument.has_value()) ids.push_back(argument.value());
+  });
+  return ids;
 }
 
 const proto::Argument& ArgumentOf(const proto::Call& call, std::string_view name) {

@@ -21,6 +21,10 @@ inline constexpr std::string_view kInt64 = "I64";
 // The bytes in a value of a safetensors dtype, or 0 for one that podring does not know.
 int64_t DtypeBytes(std::string_view dtype);
 
+// Between a dtype and its number in c10. They give -1 and "" for one that podring does not know.
+int ScalarTypeNumber(std::string_view dtype);
+std::string_view DtypeOfScalarType(int number);
+
 // The product of `dims`. It saturates far above every limit, and a negative one saturates it too.
 int64_t CountOf(absl::Span<const int64_t> dims);
 
@@ -40,6 +44,8 @@ Shape ShapeOfDims(absl::Span<const int64_t> dims);
 void ForEachArgument(const proto::Call& call,
                      absl::FunctionRef<void(const proto::Argument&)> visit);
 void ForEachArgument(proto::Call* call, absl::FunctionRef<void(proto::Argument&)> visit);
+
+std::vector<int> ValuesRead(const proto::Call& call);
 
 // None if the call has no argument of this name.
 const proto::Argument& ArgumentOf(const proto::Call& call, std::string_view name);

@@ -1,5 +1,6 @@
 add_library(podring_engine STATIC
-  arena.cc backends.cc isa.cc loss.cc optimizer.cc plan.cc rate_schedule.cc workers.cc
+  arena.cc backends.cc isa.cc loss.cc mixed_backend.cc optimizer.cc plan.cc rate_schedule.cc
+  workers.cc
   tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/conv.cc tuned/conv_geometry.cc
   tuned/dropout.cc tuned/linear.cc tuned/linear_factors.cc
   tuned/matmul.cc tuned/pooled_conv.cc tuned/winograd.cc)
@@ -24,7 +25,9 @@ endif()
 
 # Takes podring's own symbols from the program that loads it, so that protobuf sees each message
 # type once. Such a program calls podring_loads_torch.
-add_library(podring_torch MODULE torch/module.cc torch/stage.cc)
+add_library(podring_torch MODULE
+  torch/examine.cc torch/module.cc torch/operation.cc torch/program_stage.cc torch/script.cc
+  torch/separable.cc torch/stage.cc torch/tensors.cc)
 target_link_libraries(podring_torch PRIVATE torch_cpu)
 target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(podring_torch SYSTEM PRIVATE

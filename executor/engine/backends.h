@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "executor/engine/stage.h"
+#include "models/import/examiner.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -17,5 +18,8 @@ namespace podring {
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(proto::TrainingSpec::Engine engine,
                                                      proto::Isa isa, int capacity,
                                                      bool with_programs = false);
+
+// It loads that module too.
+absl::StatusOr<std::unique_ptr<Examiner>> MakeExaminer();
 
 }  // namespace podring

@@ -11,14 +11,6 @@
 namespace podring {
 namespace {
 
-std::vector<int> ValuesRead(const proto::Call& call) {
-  std::vector<int> ids;
-  ForEachArgument(call, [&](const proto::Argument& argument) {
-    if (argument.has_value()) ids.push_back(argument.value());
-  });
-  return ids;
-}
-
 class Lowering {
  public:
   Lowering(const Study& study, int result, const VariableList& variables, bool training)
@@ -38,7 +30,7 @@ class Lowering {
         AddTuned(tuned[first]->node, call(first).results(0).id());
         continue;
       }
-      while (end < size() && !tuned[end]) ++end;
+      while (end < size() && !tuned[end] && !BeginsLoss(end)) ++end;
       AddProgram({.begin = first, .end = end});
     }
     return std::move(nodes_);
@@ -63,6 +55,12 @@ class Lowering {
   int StorageOf(int id) const {
     const auto found = study_.storage.find(id);
     return found == study_.storage.end() ? -1 : found->second;
+  }
+
+  // A loss mixes the samples. Apart from it, the rest of a program can be split among cores.
+  bool BeginsLoss(int cut) const {
+    const auto prediction = lives_.find(study_.prediction.value_or(-1));
+    return prediction != lives_.end() && prediction->second.born == cut - 1 && !blocked_[cut];
   }
 
   void KeepCallsWithEffect() {

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include "models/import/study.h"
 #include "proto/graph.pb.h"
 
 namespace podring {
-
-using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
 
 // The nodes that compute `result`: one of its own for each call that has a tuned stage, and a
 // program for each run of calls between them. Calls that have no effect are left out, and in

@@ -4,14 +4,18 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "proto/graph.pb.h"
 #include "proto/program.pb.h"
 
 namespace podring {
 
+using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
+
 struct Study {
-  // With complete arguments, sizes folded into them, and results whose types are filled in.
+  // With sizes folded into their arguments, and results whose types are filled in.
   std::vector<proto::Call> calls;
   proto::Value input;
   std::optional<proto::Value> target;
@@ -23,7 +27,10 @@ struct Study {
   // For each call, the storage that it writes to. A variable's is there too.
   std::vector<std::set<int>> writes;
   std::set<int> variable_storage;
-  std::set<int> irregular;  // Values whose dims do not follow from the batch size.
+  std::set<int> irregular;  // Values whose dims may not follow from the batch size.
+
+  std::set<std::string> written_variables;
+  std::set<std::string> differentiated_variables;  // Those that get a gradient in training.
 };
 
 }  // namespace podring

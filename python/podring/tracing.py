@@ -31,6 +31,7 @@ from torch import Tensor, fx, nn
 Json = dict[str, Any]
 
 FORMAT_VERSION = 1
+EXAMPLE_BATCH = 7  # Odd, so that a model with a batch size written into it fails at once.
 DTYPES = {
     torch.uint8: ("U8", 0),  # As safetensors spells it, and its number in c10.
     torch.int8: ("I8", 1),
@@ -266,11 +267,13 @@ def quietly() -> Iterator[None]:
 
 
 def batch_of(sample: Tensor) -> Tensor:
-    # An odd size, so that a model with a batch size written into it fails here.
-    return sample.expand(7, *sample.shape).clone()
+    return sample.expand(EXAMPLE_BATCH, *sample.shape).clone()
 
 
-def export(objective: Objective, inputs: tuple[Tensor, ...], variables: Variables) -> Json:
+def export(
+    objective: Objective, inputs: tuple[Tensor, ...], variables: Variables
+) -> tuple[Json, bool]:
+    """The function, and whether its code has fixed the batch size, as len(x) does."""
     shapes = tuple({0: torch.export.Dim.AUTO} for _ in inputs)
     with quietly():
         program = torch.export.export(objective, inputs, dynamic_shapes=shapes, strict=False)
@@ -291,7 +294,9 @@ def export(objective: Objective, inputs: tuple[Tensor, ...], variables: Variable
     if any("value" not in output for output in outputs):
         raise TraceError("forward returns a parameter or a constant; compute it from the input")
     ids = [output["value"] for output in outputs]
-    return {"calls": function.calls, **program.call_spec.out_spec.unflatten(ids)}
+    batch = program.graph.find_nodes(op="placeholder")[arguments.index({"value": 0})].meta["val"]
+    roles = program.call_spec.out_spec.unflatten(ids)
+    return {"calls": function.calls, **roles}, isinstance(batch.shape[0], int)
 
 
 def built_in_loss(loss: Any) -> Json | None:
@@ -444,7 +449,8 @@ def write_trace(
     refuse_gradient_hooks(model)
     if target is None:
         target = torch.tensor(0)
-    aim = "INPUT" if target is sample else "NUMBERS" if target.is_floating_point() else "CLASS"
+    is_class = target.numel() == 1 and not target.is_floating_point()
+    aim = "INPUT" if target is sample else "CLASS" if is_class else "NUMBERS"
     loss_spec = built_in_loss(loss)
     if loss_spec and (loss_spec["kind"] in ("CROSS_ENTROPY", "NLL")) != (aim == "CLASS"):
         loss_spec, aim = (loss_spec, "NUMBERS") if aim == "CLASS" else (None, aim)
@@ -461,7 +467,9 @@ def write_trace(
         variables = Variables(model, lambda tensor: id(tensor) in optimized)
         for name in ("training", "evaluation"):
             with in_mode(model, training=name == "training"):
-                trace[name] = export(objective, inputs, variables)
+                trace[name], is_fixed = export(objective, inputs, variables)
+            if is_fixed:
+                trace["fixed_batch"] = EXAMPLE_BATCH
     except Exception as error:
         raise TraceError(f"the model cannot be traced: {describe(error)}") from error
 
@@ -492,8 +500,8 @@ def fitting_sample(model: nn.Module, shape: Sequence[int]) -> Tensor:
         try:
             with in_mode(model, training=True):
                 output = model(batch_of(sample))
-            if isinstance(output, Tensor) and output.dim() > 0 and len(output) != 7:
-                raise TraceError(f"it turns a batch of 7 into {list(output.shape)}")
+            if isinstance(output, Tensor) and output.dim() > 0 and len(output) != EXAMPLE_BATCH:
+                raise TraceError(f"it turns a batch of {EXAMPLE_BATCH} into {list(output.shape)}")
             return sample
         except Exception as error:
             failures.append(describe(error))

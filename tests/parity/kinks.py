@@ -12,24 +12,23 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from tests.parity.pytorch import loss_on
-
 # Distances from a kink, relative to the root mean square of the layer's activations.
 RELU_MARGIN = 3e-5
 POOL_MARGIN = 3e-6
 # Closer values come from equal patches of the image, and then either winner gives the same
 # gradient. Such ties are all over the black background, and stay in the test.
 EXACT_TIE = 1e-12
+KINKS = {functional.relu: [0], functional.hardswish: [-3, 3], functional.hardsigmoid: [-3, 3]}
 
 
-def clear_of_kinks(model, split, first, count):
-    """Moves the model's biases and filters slightly, until for these samples no ReLU's input is
-    near zero and no pooling window has a near tie."""
-    random = torch.Generator().manual_seed(first)
+def clear_of_kinks(model, forward, seed):
+    """Moves the model's biases and filters slightly, until in forward(model in float64) no
+    activation's input is near a kink and no pooling window has a near tie."""
+    random = torch.Generator().manual_seed(seed)
     for _ in range(100):
         double = copy.deepcopy(model).double()
         with torch.no_grad(), _KinkAvoider(random) as avoider:
-            loss_on(double, split, first, count)
+            forward(double)
         for parameter, moved in zip(model.parameters(), double.parameters(), strict=True):
             parameter.data.copy_(moved)
         if not avoider.saw_near_tie:
@@ -42,36 +41,45 @@ class _KinkAvoider(TorchFunctionMode):
         super().__init__()
         self.saw_near_tie = False
         self._random = random
-        self._weight = None  # The last one applied.
-        self._bias = None  # The last one added. In the zoo it reaches the next ReLU unscaled.
+        self._filters = []  # Those applied since the last pooling.
+        self._bias = None  # The last one added. In our models it reaches the next kink unscaled.
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if function in (functional.conv2d, functional.linear):
-            self._weight, self._bias = args[1:3]
+        if function in (functional.conv2d, functional.conv_transpose2d, functional.linear):
+            self._filters.append(args[1])
+            self._bias = args[2]
         elif function is functional.batch_norm:
             self._bias = kwargs["bias"]
-        elif function is functional.relu:
-            self._move_off_zero(args[0])
+        elif function in KINKS:
+            self._move_off(args[0], KINKS[function])
         elif function is functional.max_pool2d:
-            self._shake_filters(_channels_with_near_ties(args[0], window=args[1]))
+            self._shake_filters(_channels_with_near_ties(*args, **kwargs))
         return function(*args, **kwargs)
 
     def _shake_filters(self, channels):
-        filters = self._weight[channels]
-        noise = torch.randn(filters.shape, generator=self._random, dtype=filters.dtype)
-        self._weight[channels] = filters * (1 + 1e-2 * noise)
+        weights, self._filters = self._filters, []
+        if sum(map(len, weights)) != len(channels):  # Or else they were concatenated.
+            weights = weights[-1:]
+        for weight, tied in zip(weights, channels.split(list(map(len, weights))), strict=True):
+            noise = torch.randn(weight[tied].shape, generator=self._random, dtype=weight.dtype)
+            weight[tied] *= 1 + 1e-2 * noise
         self.saw_near_tie |= bool(channels.any())
 
-    def _move_off_zero(self, x):
+    def _move_off(self, x, kinks):
         margin = RELU_MARGIN * x.square().mean().sqrt()
-        for channel in range(x.shape[1]):
-            while x[:, channel].abs().min() < margin:
-                x[:, channel] += 2 * margin
-                self._bias[channel] += 2 * margin
+        while True:
+            distances = torch.stack([(x - kink).abs() for kink in kinks]).transpose(0, 2)
+            near = distances.flatten(1).amin(1) < margin
+            if not near.any():
+                return
+            x[:, near] += 2 * margin
+            self._bias[near] += 2 * margin
 
 
-def _channels_with_near_ties(x, window):
-    windows = x.unfold(2, window, window).unfold(3, window, window).flatten(-2)
+def _channels_with_near_ties(x, window, stride=None, padding=0, **_):
+    stride = stride or window
+    padded = functional.pad(x, [padding] * 4, value=-torch.inf)
+    windows = padded.unfold(2, window, stride).unfold(3, window, stride).flatten(-2)
     gaps = (windows.amax(-1, keepdim=True) - windows) / x.square().mean().sqrt()
     return ((gaps > EXACT_TIE) & (gaps < POOL_MARGIN)).any((0, 2, 3, 4))

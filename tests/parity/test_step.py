@@ -6,6 +6,7 @@ state leaves only one step's rounding to compare.
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
@@ -73,7 +74,7 @@ def steps(name, split):
     steps = []
     first = 0
     for count in BATCH_SIZES:
-        clear_of_kinks(model, split, first, count)
+        clear_of_kinks(model, partial(loss_on, split=split, first=first, count=count), seed=first)
         before = copy.deepcopy(model)
         single = results_of(before, split, first, count)
         double = results_of(copy.deepcopy(before).double(), split, first, count)

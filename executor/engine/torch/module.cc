@@ -1,7 +1,14 @@
 #include "executor/engine/torch/module.h"
 
-#include <algorithm>
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <malloc.h>
 
+#include <algorithm>
+#include <limits>
+
+#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/parts.h"
 
 namespace podring::libtorch {
@@ -17,11 +24,12 @@ class TorchBackend final : public Backend {
     std::ranges::copy(samples, tensor.values);
   }
 
-  Range Fuse(const Model& /*model*/, int first) const override {
-    return {.begin = first, .end = first + 1};
+  Range Fuse(const Model& model, int first) const override {
+    return {.begin = first, .end = first + std::max(1, model.node(first).program().outputs_size())};
   }
 
   std::unique_ptr<Stage> MakeStage(const Site& site) const override {
+    if (site.model.node(site.first_node()).has_program()) return MakeProgramStage(site);
     return libtorch::MakeStage(site);
   }
 
@@ -29,9 +37,45 @@ class TorchBackend final : public Backend {
   int capacity_;
 };
 
+class TorchExaminer final : public Examiner {
+ public:
+  TorchExaminer() {
+    at::set_num_threads(1);
+    at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(0);
+  }
+
+  proto::Trace RecordScript(std::string_view file, const Shape& shape) const override {
+    return libtorch::RecordScript(file, shape);
+  }
+
+  void Complete(proto::Call& call) const override { CompleteCall(call); }
+
+  Study Examine(const proto::Trace& trace, const proto::Trace::Function& function,
+                bool training) const override {
+    return libtorch::Examine(trace, function, training);
+  }
+
+  bool IsSeparable(const proto::Program& program, const VariableList& variables) const override {
+    return libtorch::IsSeparable(program, variables);
+  }
+
+ private:
+  // Its warnings are about the noise that it is run on, and would spoil a message of one line.
+  struct Silence final : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence_;
+  c10::WarningUtils::WarningHandlerGuard guard_{&silence_};
+};
+
 }  // namespace
 }  // namespace podring::libtorch
 
 podring::Backend* PodringNewTorchBackend(int capacity) {
+  // Each step frees the tensors that the next allocates. Pages that went back to the system in
+  // between would have to be faulted in again.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
   return new podring::libtorch::TorchBackend(capacity);
 }
+
+podring::Examiner* PodringNewExaminer() { return new podring::libtorch::TorchExaminer(); }

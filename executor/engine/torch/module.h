@@ -1,7 +1,9 @@
-// The entry point of libpodring_torch.so, the only code that links LibTorch.
+// The entry points of libpodring_torch.so, the only code that links LibTorch.
 #pragma once
 
 #include "executor/engine/stage.h"
+#include "models/import/examiner.h"
 
-// The caller owns the result.
+// The caller owns the results.
 extern "C" podring::Backend* PodringNewTorchBackend(int capacity);
+extern "C" podring::Examiner* PodringNewExaminer();

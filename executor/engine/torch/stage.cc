@@ -7,7 +7,6 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/silu.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <optional>
 #include <ranges>
@@ -74,7 +73,8 @@ class AtenStage final : public Stage {
         tape.inputs.push_back(Slice(input.values, input.shape, samples).requires_grad_(wanted));
       }
       for (const Variable* parameter : parameters_) {
-        tape.parameters.push_back(Of(pass.state, *parameter).requires_grad_(pass.training()));
+        const bool wanted = pass.training() && parameter->trained();
+        tape.parameters.push_back(Of(pass.state, *parameter).requires_grad_(wanted));
       }
       const at::Tensor target = Slice(output_.values, output_.shape, samples);
       tape.output = Apply(pass, tape, samples).reshape(target.sizes());
@@ -85,6 +85,7 @@ class AtenStage final : public Stage {
   void Backward(const Pass& pass) override {
     ForEachSlice(pass, [&](Tape& tape, Range samples) { Differentiate(tape, samples); });
     for (size_t i = 0; i < parameters_.size(); ++i) {
+      if (!parameters_[i]->trained()) continue;
       const at::Tensor sum = Of(pass.update, *parameters_[i]).zero_();
       for (const Tape& tape : tapes_) {
         if (!tape.parameter_gradients.empty()) sum.add_(tape.parameter_gradients[i]);
@@ -185,9 +186,8 @@ class AtenStage final : public Stage {
     for (const at::Tensor& input : tape.inputs) {
       if (input.requires_grad()) leaves.push_back(input);
     }
-    if (leaves.empty()) return;
-    std::vector<at::Tensor> gradients = torch::autograd::grad(
-        {tape.output}, leaves, {Slice(output_.gradient, output_.shape, samples)});
+    std::vector<at::Tensor> gradients =
+        GradientsOf({tape.output}, leaves, {Slice(output_.gradient, output_.shape, samples)});
 
     for (const Tensor& input : std::views::reverse(inputs_)) {
       if (input.gradient == nullptr) continue;

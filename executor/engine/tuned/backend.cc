@@ -5,7 +5,6 @@
 #include "executor/engine/tuned/stages.h"
 
 namespace podring {
-namespace {
 
 const kernels::Table& ChooseKernels([[maybe_unused]] proto::Isa isa,
                                     [[maybe_unused]] int capacity) {
@@ -18,6 +17,8 @@ const kernels::Table& ChooseKernels([[maybe_unused]] proto::Isa isa,
 #endif
   return kernels::portable::kTable;
 }
+
+namespace {
 
 class TunedBackend final : public Backend {
  public:

@@ -1,0 +1,225 @@
+#include "executor/engine/torch/examine.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "executor/engine/torch/operation.h"
+#include "executor/engine/torch/tensors.h"
+#include "models/program.h"
+
+namespace podring::libtorch {
+namespace {
+
+// Runs a function on all the probe batches side by side.
+class Examination {
+ public:
+  Examination(const proto::Trace& trace, bool training) {
+    study_.input = BatchValue(kFloat32, *SampleDims(trace.input()));
+    if (trace.has_target()) study_.target = trace.target();
+    for (size_t i = 0; i < frames_.size(); ++i) {
+      Frame& frame = frames_[i];
+      frame.batch = kProbeBatches[i];
+      frame.values[0] = Noise(study_.input, frame.batch);
+      if (trace.has_target()) {
+        frame.target =
+            at::zeros(DimsAt(trace.target(), frame.batch), ScalarTypeOf(trace.target().dtype()));
+      }
+      for (const proto::Variable& variable : trace.variables()) {
+        const bool trained = variable.kind() == proto::Variable::TRAINED;
+        frame.variables[variable.name()] =
+            TensorOf(variable).requires_grad_(training && trained && i == 0);
+      }
+    }
+    study_.storage[0] = StorageOf(frames_[0].values[0].toTensor());
+    for (const auto& [name, tensor] : frames_[0].variables) {
+      study_.variable_storage.insert(StorageOf(tensor));
+      variable_names_[StorageOf(tensor)] = name;
+    }
+  }
+
+  Study Run(const proto::Trace::Function& function) && {
+    for (const proto::Call& call : function.calls()) Add(call);
+    if (function.has_prediction()) study_.prediction = function.prediction();
+    if (function.has_loss()) study_.loss = function.loss();
+    for (const std::optional<int> result : {study_.prediction, study_.loss}) {
+      if (result) study_.irregular.erase(*result);
+    }
+    const auto root = frames_[0].values.find(study_.loss.value_or(function.prediction()));
+    if (root != frames_[0].values.end() && root->second.isTensor())
+      Differentiate(root->second.toTensor());
+    return std::move(study_);
+  }
+
+ private:
+  int StorageOf(const at::Tensor& tensor) {
+    // Held, so that no other storage takes its address.
+    const auto entry = std::pair(static_cast<int>(storages_.size()), tensor.storage());
+    return storages_.emplace(tensor.storage().unsafeGetStorageImpl(), entry).first->second.first;
+  }
+
+  void Add(proto::Call call) {
+    bool irregular = false;
+    ForEachArgument(&call, [&](proto::Argument& argument) {
+      if (!argument.has_value()) return;
+      if (!frames_[0].values.contains(argument.value())) {
+        throw std::runtime_error(Describe(call) + " reads a value that nothing computes");
+      }
+      // It would see the strides of a copy, if its input came from another stage.
+      if (BaseName(call).starts_with("as_strided") && argument.value() != 0)
+        study_.irregular.insert(argument.value());
+      irregular = irregular || study_.irregular.contains(argument.value());
+      if (sizes_.contains(argument.value()))
+        *argument.mutable_integer() = sizes_.at(argument.value());
+    });
+
+    const Operation operation(call);
+    const at::Generator& generator = at::detail::getDefaultCPUGenerator();
+    const at::Tensor state_before = generator.get_state();
+    for (Frame& frame : frames_) operation.Run(frame, RandomKey(0, RandomUse::kDropout));
+    call.set_random(!generator.get_state().equal(state_before));
+
+    const std::vector<c10::IValue> arguments = operation.Arguments(frames_[0]);
+    irregular = irregular || ShapeDependsOnValues(operation, arguments);
+    if (!irregular && FoldSize(call, arguments)) return;
+    if (operation.schema().returns().empty()) call.clear_results();
+    for (proto::Value& result : *call.mutable_results()) {
+      if (!FillInType(result) || irregular) study_.irregular.insert(result.id());
+    }
+    study_.writes.push_back(StoragesWritten(operation, arguments));
+    study_.calls.push_back(std::move(call));
+  }
+
+  static bool ShapeDependsOnValues(const Operation& operation,
+                                   const std::vector<c10::IValue>& arguments) {
+    const std::string_view name = BaseName(operation.call());
+    if (name == "one_hot") return arguments[1].toInt() < 0;
+    if (name != "index") return operation.has_dynamic_shape();
+    return std::ranges::any_of(arguments[1].toListRef(), [](const c10::IValue& index) {
+      return index.isTensor() && index.toTensor().element_size() == 1;  // A mask.
+    });
+  }
+
+  // Whether the call only computes a size, which its readers can then hold.
+  bool FoldSize(const proto::Call& call, const std::vector<c10::IValue>& arguments) {
+    const std::string_view name = BaseName(call);
+    const bool measures = name.ends_with("size") || name.ends_with("numel");
+    if (call.results_size() != 1 ||
+        (!measures && std::ranges::any_of(Unpacked(arguments), &c10::IValue::isTensor)))
+      return false;
+    std::array<int64_t, kProbeBatches.size()> values = {};
+    for (size_t i = 0; i < frames_.size(); ++i) {
+      const auto value = frames_[i].values.find(call.results(0).id());
+      if (value == frames_[i].values.end() || !value->second.isInt()) return false;
+      values[i] = value->second.toInt();
+    }
+    // Rounding can look linear on small batches, as min(batch, 8) does.
+    const bool linear = measures || name == "add" || name == "sub" || name == "mul" ||
+                        name == "neg" || DividesEvenly(call);
+    const std::optional<proto::Size> size = FitSize(values);
+    if (size && linear) sizes_[call.results(0).id()] = *size;
+    return size && linear;
+  }
+
+  static bool DividesEvenly(const proto::Call& call) {
+    if (BaseName(call) != "floordiv") return false;
+    const proto::Size& divisor = call.arguments(1).integer();
+    const proto::Size& dividend = call.arguments(0).integer();
+    if (divisor.per_sample() != 0) return divisor.fixed() == 0 && dividend.fixed() == 0;
+    return divisor.fixed() != 0 && dividend.per_sample() % divisor.fixed() == 0;
+  }
+
+  // False unless it is a tensor whose dims follow from the batch size, or nothing at all.
+  bool FillInType(proto::Value& result) {
+    std::array<at::Tensor, kProbeBatches.size()> tensors;
+    for (size_t i = 0; i < frames_.size(); ++i) {
+      const c10::IValue& value = frames_[i].values.at(result.id());
+      if (!value.isTensor() || !value.toTensor().defined()) return !value.isScalar();
+      tensors[i] = value.toTensor();
+      if (tensors[i].dim() != tensors[0].dim()) return false;
+    }
+    result.set_dtype(DtypeOfScalarType(static_cast<int>(tensors[0].scalar_type())));
+    if (tensors[0].has_storage()) study_.storage[result.id()] = StorageOf(tensors[0]);
+    result.clear_dims();
+    for (int64_t axis = 0; axis < tensors[0].dim(); ++axis) {
+      std::array<int64_t, kProbeBatches.size()> sizes = {};
+      std::ranges::transform(tensors, sizes.begin(),
+                             [&](const at::Tensor& tensor) { return tensor.size(axis); });
+      const std::optional<proto::Size> size = FitSize(sizes);
+      if (!size) {
+        result.clear_dims();
+        return false;
+      }
+      *result.add_dims() = *size;
+    }
+    return true;
+  }
+
+  std::set<int> StoragesWritten(const Operation& operation,
+                                const std::vector<c10::IValue>& arguments) {
+    const proto::Call& call = operation.call();
+    // The schemas of the norms do not admit to it.
+    const bool measures =
+        ArgumentOf(call, "training").flag() || ArgumentOf(call, "use_input_stats").flag();
+    std::set<int> written;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const c10::Argument& declared = operation.schema().arguments()[i];
+      const bool admitted = declared.alias_info() != nullptr && declared.alias_info()->isWrite();
+      if (!admitted && !(measures && declared.name().starts_with("running_"))) continue;
+      for (const c10::IValue& item : Unpacked(arguments[i])) {
+        if (!item.isTensor() || !item.toTensor().has_storage()) continue;
+        const int storage = *written.insert(StorageOf(item.toTensor())).first;
+        if (variable_names_.contains(storage))
+          study_.written_variables.insert(variable_names_.at(storage));
+      }
+    }
+    return written;
+  }
+
+  void Differentiate(const at::Tensor& root) {
+    if (!root.requires_grad()) return;
+    std::vector<std::string> names;
+    std::vector<at::Tensor> leaves;
+    for (const auto& [name, tensor] : frames_[0].variables) {
+      names.push_back(name);
+      leaves.push_back(tensor);
+    }
+    const std::vector<at::Tensor> gradients = GradientsOf({root}, leaves, {at::ones_like(root)});
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (gradients[i].defined()) study_.differentiated_variables.insert(names[i]);
+    }
+  }
+
+  std::array<Frame, kProbeBatches.size()> frames_;
+  std::map<const c10::StorageImpl*, std::pair<int, c10::Storage>> storages_;
+  std::map<int, std::string> variable_names_;  // By storage.
+  std::map<int, proto::Size> sizes_;           // The values that were folded.
+  Study study_;
+};
+
+}  // namespace
+
+std::optional<proto::Size> FitSize(std::span<const int64_t, kProbeBatches.size()> values) {
+  static_assert(kProbeBatches[1] - kProbeBatches[0] == 1);
+  proto::Size size;
+  size.set_per_sample(values[1] - values[0]);
+  size.set_fixed(values[0] - size.per_sample() * kProbeBatches[0]);
+  return SizeAt(size, kProbeBatches[2]) == values[2] ? std::optional(size) : std::nullopt;
+}
+
+at::Tensor Noise(const proto::Value& type, int64_t batch) {
+  const at::ScalarType scalar_type = ScalarTypeOf(type.dtype());
+  return at::rand(DimsAt(type, batch))
+      .mul_(at::isFloatingType(scalar_type) ? 1 : 2)
+      .to(scalar_type);
+}
+
+Study Examine(const proto::Trace& trace, const proto::Trace::Function& function, bool training) {
+  return Examination(trace, training).Run(function);
+}
+
+}  // namespace podring::libtorch

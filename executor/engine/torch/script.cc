@@ -1,0 +1,289 @@
+// Imports TorchScript by running it, which settles its branches, loops and Python-like types.
+
+#include <ATen/record_function.h>
+#include <google/protobuf/util/message_differencer.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+#include <stdexcept>
+
+#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/operation.h"
+#include "models/program.h"
+
+namespace podring::libtorch {
+namespace {
+
+using Function = proto::Trace::Function;
+using google::protobuf::util::MessageDifferencer;
+
+constexpr const char* kVaries =
+    "what it does depends on a tensor's values or on the batch size; use torch.where in place of "
+    "the `if`";
+
+class ScriptVariables {
+ public:
+  ScriptVariables(const torch::jit::Module& module, proto::Trace& trace) : trace_(trace) {
+    for (const auto& [name, tensor] : module.named_parameters()) AddSaved(name, tensor);
+    for (const auto& [name, tensor] : module.named_buffers()) AddSaved(name, tensor);
+  }
+
+  // A tensor that is not the module's is a constant, known by its values.
+  const proto::Variable& Find(const at::Tensor& tensor) {
+    if (const auto found = saved_.find(tensor.unsafeGetTensorImpl()); found != saved_.end())
+      return *found->second;
+    proto::Variable constant = Declare(tensor);
+    proto::Variable*& known = constants_[constant.SerializeAsString()];
+    if (known == nullptr) {
+      known = &(*trace_.add_variables() = std::move(constant));
+      known->set_name("constant " + std::to_string(trace_.variables_size()));
+      known->set_unsaved(true);
+    }
+    return *known;
+  }
+
+ private:
+  static proto::Variable Declare(const at::Tensor& tensor) {
+    proto::Variable variable;
+    variable.set_kind(proto::Variable::FIXED);
+    variable.set_dtype(DtypeOfScalarType(static_cast<int>(tensor.scalar_type())));
+    for (const int64_t dim : tensor.sizes()) variable.add_dims(dim);
+    const at::Tensor plain = tensor.detach().contiguous();
+    variable.set_data(plain.const_data_ptr(), plain.nbytes());
+    return variable;
+  }
+
+  void AddSaved(const std::string& name, const at::Tensor& tensor) {
+    proto::Variable*& variable = saved_[tensor.unsafeGetTensorImpl()];
+    if (variable != nullptr) return variable->add_aliases(name);
+    variable = &(*trace_.add_variables() = Declare(tensor));
+    variable->set_name(name);
+    if (tensor.requires_grad()) variable->set_kind(proto::Variable::TRAINED);
+  }
+
+  proto::Trace& trace_;
+  std::map<const c10::TensorImpl*, proto::Variable*> saved_;
+  std::map<std::string, proto::Variable*> constants_;
+};
+
+// Lists the outermost ATen calls that this thread makes while it exists.
+class Observer {
+ public:
+  struct Event {
+    std::string op;
+    std::vector<c10::IValue> arguments;
+    std::vector<c10::IValue> results;
+    bool no_grad = false;
+  };
+
+  Observer()
+      : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(Enter, Leave)
+                                               .needsInputs(true)
+                                               .needsOutputs(true)
+                                               .scopes({at::RecordScope::FUNCTION}))) {
+    current = this;
+  }
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  ~Observer() { at::removeCallback(handle_); }
+
+  std::vector<Event> TakeEvents() { return std::move(events_); }
+
+ private:
+  static std::unique_ptr<at::ObserverContext> Enter(const at::RecordFunction& function) {
+    const std::optional<c10::OperatorName> name = function.operator_name();
+    if (!name || current->depth_++ > 0) return nullptr;
+    const std::string overload = name->overload_name.empty() ? "" : "." + name->overload_name;
+    Event& event = current->events_.emplace_back(name->name + overload);
+    event.arguments.assign(function.inputs().begin(), function.inputs().end());
+    event.no_grad = !c10::GradMode::is_enabled();
+    // The script may change its lists later.
+    for (c10::IValue& argument : event.arguments) {
+      if (argument.isList()) argument = argument.toList().copy();
+    }
+    return nullptr;
+  }
+
+  static void Leave(const at::RecordFunction& function, at::ObserverContext* /*context*/) {
+    if (!function.operator_name() || --current->depth_ > 0) return;
+    current->events_.back().results = Unpacked(function.outputs());
+  }
+
+  static inline thread_local Observer* current = nullptr;
+  at::CallbackHandle handle_;
+  int depth_ = 0;
+  std::vector<Event> events_;
+};
+
+// One run of a module, as calls.
+class Recording {
+ public:
+  Recording(torch::jit::Module& module, const at::Tensor& input, ScriptVariables& variables)
+      : variables_(variables) {
+    ids_[input.unsafeGetTensorImpl()] = 0;
+    c10::IValue output;
+    {
+      Observer observer;
+      output = module.forward({input});
+      events_ = observer.TakeEvents();
+    }
+    for (const Observer::Event& event : events_) Add(event);
+    if (!output.isTensor() || !ids_.contains(output.toTensor().unsafeGetTensorImpl())) {
+      throw std::runtime_error(
+          "forward must take one input and return one tensor; for more, pass the model.py");
+    }
+    const int id = ids_.at(output.toTensor().unsafeGetTensorImpl());
+    output.toTensor().dim() == 0 ? function_.set_loss(id) : function_.set_prediction(id);
+  }
+
+  Function Take() && { return std::move(function_); }
+
+ private:
+  void Add(const Observer::Event& event) {
+    // torch.tensor() fills an empty tensor behind ATen's back, which makes that a constant.
+    if (event.op == "aten::empty.memory_format" && event.results.at(0).toTensor()._version() == 0)
+      return;
+    proto::Call call;
+    call.set_op(event.op);
+    call.set_no_grad(event.no_grad);
+    bool varies = BaseName(call).starts_with("rand") || BaseName(call).starts_with("empty");
+    for (const c10::IValue& argument : event.arguments)
+      *call.add_arguments() = Refer(argument, varies);
+    if (std::ranges::none_of(event.results, &c10::IValue::isTensor)) {
+      // The script has taken a number, and what it does with that cannot be seen.
+      static const std::set<std::string_view> kReaders = {"item", "_local_scalar_dense",
+                                                          "is_nonzero", "equal", "allclose"};
+      if (varies && kReaders.contains(BaseName(call))) throw std::runtime_error(kVaries);
+      if (!event.results.empty()) return;
+    }
+    for (const c10::IValue& result : event.results) {
+      call.add_results()->set_id(++last_id_);
+      if (result.isTensor()) ids_[result.toTensor().unsafeGetTensorImpl()] = last_id_;
+      if (varies) varying_.insert(last_id_);
+    }
+    *function_.add_calls() = std::move(call);
+  }
+
+  // Sets `varies` if the value may differ between steps of the same batch size.
+  proto::Argument Refer(const c10::IValue& value, bool& varies) {
+    proto::Argument argument;
+    if (value.isList()) {
+      auto& items = *argument.mutable_list()->mutable_items();
+      for (const c10::IValue& item : value.toListRef()) *items.Add() = Refer(item, varies);
+      return argument;
+    }
+    if (!value.isTensor()) return ToArgument(value);
+    const at::Tensor& tensor = value.toTensor();
+    if (!tensor.defined()) return argument;
+    if (const auto found = ids_.find(tensor.unsafeGetTensorImpl()); found != ids_.end()) {
+      argument.set_value(found->second);
+      varies = varies || varying_.contains(found->second);
+    } else if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      return ToArgument(tensor.item());
+    } else {
+      const proto::Variable& variable = variables_.Find(tensor);
+      argument.set_variable(variable.name());
+      varies = varies || !variable.unsaved();
+    }
+    return argument;
+  }
+
+  ScriptVariables& variables_;
+  std::vector<Observer::Event> events_;  // They keep each tensor's address its own.
+  std::map<const c10::TensorImpl*, int> ids_;
+  std::set<int> varying_ = {0};
+  int last_id_ = 0;
+  Function function_;
+};
+
+// Runs on each probe batch, and finds how the integers among the arguments follow from its size.
+Function Record(torch::jit::Module& module, const proto::Value& input, ScriptVariables& variables) {
+  std::array<Function, kProbeBatches.size()> runs;
+  std::array<std::vector<proto::Size*>, kProbeBatches.size()> integers;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    runs[i] = Recording(module, Noise(input, kProbeBatches[i]), variables).Take();
+    for (proto::Call& call : *runs[i].mutable_calls()) {
+      ForEachArgument(&call, [&](proto::Argument& argument) {
+        if (argument.has_integer()) integers[i].push_back(argument.mutable_integer());
+      });
+    }
+    if (integers[i].size() != integers[0].size()) throw std::runtime_error(kVaries);
+  }
+  for (size_t place = 0; place < integers[0].size(); ++place) {
+    std::array<int64_t, kProbeBatches.size()> values = {};
+    for (size_t i = 0; i < runs.size(); ++i) values[i] = integers[i][place]->fixed();
+    const std::optional<proto::Size> size = FitSize(values);
+    if (!size) throw std::runtime_error(kVaries);
+    for (const auto& of_run : integers) *of_run[place] = *size;
+  }
+  for (const Function& run : runs) {
+    if (!MessageDifferencer::Equals(run, runs[0])) throw std::runtime_error(kVaries);
+  }
+  return std::move(runs[0]);
+}
+
+// The first of the usual forms that the module takes: image, rows, flat or tokens.
+proto::Value FittingInput(torch::jit::Module& module, const Shape& shape) {
+  std::vector<std::vector<int64_t>> forms = {{shape.size()}};
+  if (shape.plane() > 1) {
+    const std::vector<int64_t> image = {shape.channels, shape.height, shape.width};
+    forms.insert(forms.begin(), 2, image);
+    std::erase(forms[1], 1);
+  }
+  std::string first_failure;
+  for (const std::string_view dtype : {kFloat32, kInt64}) {
+    for (const std::vector<int64_t>& dims : forms) {
+      try {
+        const int64_t batch = kProbeBatches.back();
+        const c10::IValue output = module.forward({Noise(BatchValue(dtype, dims), batch)});
+        if (output.isTensor() && output.toTensor().dim() > 0 &&
+            output.toTensor().size(0) != batch) {
+          throw std::runtime_error("its output's first dimension is not the batch");
+        }
+        return BatchValue(dtype, dims);
+      } catch (const std::exception& error) {
+        if (first_failure.empty()) first_failure = OneLine(error);
+      }
+    }
+  }
+  throw std::runtime_error("the model does not run on samples of shape " +
+                           std::to_string(shape.channels) + "x" + std::to_string(shape.height) +
+                           "x" + std::to_string(shape.width) + " (" + first_failure +
+                           "); change the model, or pass --shape if that is not their shape");
+}
+
+torch::jit::Module LoadScript(std::string_view file) try {
+  std::istringstream stream{std::string(file)};
+  return torch::jit::load(stream, c10::kCPU);
+} catch (const std::exception& error) {
+  throw std::runtime_error("LibTorch cannot load it (" + OneLine(error) + "); pass the model.py");
+}
+
+}  // namespace
+
+proto::Trace RecordScript(std::string_view file, const Shape& shape) try {
+  const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+  torch::jit::Module module = LoadScript(file);
+  if (module.parameters().size() == 0) {
+    throw std::runtime_error("it has no parameters; save it without torch.jit.freeze");
+  }
+  proto::Trace trace;
+  trace.set_format_version(1);
+  ScriptVariables variables(module, trace);
+  module.train();
+  *trace.mutable_input() = FittingInput(module, shape);
+  *trace.mutable_training() = Record(module, trace.input(), variables);
+  module.eval();
+  // What torch.jit.trace made has only the mode that it was traced in.
+  Function evaluation = Record(module, trace.input(), variables);
+  if (!MessageDifferencer::Equals(evaluation, trace.training()))
+    *trace.mutable_evaluation() = std::move(evaluation);
+  return trace;
+} catch (const std::exception& error) {
+  throw std::runtime_error(OneLine(error));
+}
+
+}  // namespace podring::libtorch

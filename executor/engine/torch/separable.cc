@@ -1,0 +1,98 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/randn_like.h>
+
+#include <algorithm>
+#include <set>
+
+#include "common/range.h"
+#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/operation.h"
+#include "executor/engine/torch/tensors.h"
+#include "models/program.h"
+
+namespace podring::libtorch {
+namespace {
+
+bool HasBatch(const proto::Value& value) {
+  return std::ranges::any_of(value.dims(),
+                             [](const proto::Size& dim) { return dim.per_sample() != 0; });
+}
+
+// Whether the call draws each value of a batch on its own, so that any constant can stand for them.
+bool DrawsForEachSample(const proto::Call& call) {
+  static const std::set<std::string_view> kNames = {"bernoulli", "bernoulli_", "normal",
+                                                    "normal_",   "rand",       "rand_like",
+                                                    "randn",     "randn_like", "uniform_"};
+  return kNames.contains(BaseName(call)) && call.results_size() == 1 && HasBatch(call.results(0));
+}
+
+// What the calls alone rule out.
+bool MayBeSeparable(const proto::Program& program) {
+  std::set<int> batches;
+  for (const proto::Value& input : program.inputs()) batches.insert(input.id());
+  for (const proto::Call& call : program.calls()) {
+    if (call.random() && !DrawsForEachSample(call)) return false;
+    const auto is_batch = [&](int id) { return batches.contains(id); };
+    if (std::ranges::any_of(ValuesRead(call), is_batch) &&
+        std::ranges::none_of(call.results(), HasBatch))
+      return false;
+    for (const proto::Value& result : call.results()) {
+      if (HasBatch(result)) batches.insert(result.id());
+    }
+  }
+  return !program.has_target();
+}
+
+// The outputs for a slice of the frame's inputs.
+std::vector<at::Tensor> RunSlice(const proto::Program& program, Frame frame, Range samples) {
+  frame.batch = samples.size();
+  for (auto& [id, input] : frame.values)
+    input = input.toTensor().slice(0, samples.begin, samples.end).clone();
+  for (const proto::Call& call : program.calls()) {
+    Operation(call).Run(frame, RandomKey(0, RandomUse::kDropout));
+    if (call.random()) frame.values.at(call.results(0).id()).toTensor().fill_(0.5);
+  }
+  std::vector<at::Tensor> outputs;
+  for (const proto::Value& output : program.outputs()) {
+    outputs.push_back(frame.values.at(output.id()).toTensor().reshape(DimsAt(output, frame.batch)));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+bool IsSeparable(const proto::Program& program, const VariableList& variables) try {
+  if (!MayBeSeparable(program)) return false;
+  std::set<std::string> read;
+  for (const proto::Call& call : program.calls()) {
+    ForEachArgument(call,
+                    [&](const proto::Argument& argument) { read.insert(argument.variable()); });
+  }
+  constexpr int64_t kBatch = 5;
+  const c10::NoGradGuard no_grad;
+  Frame frame;
+  for (const proto::Variable& variable : variables) {
+    if (!read.contains(variable.name())) continue;
+    if (variable.kind() == proto::Variable::BUFFER) return false;
+    const at::Tensor& tensor = frame.variables[variable.name()] = TensorOf(variable);
+    // A weight that starts at zero would hide what it scales.
+    if (variable.kind() == proto::Variable::TRAINED) tensor.add_(at::randn_like(tensor), 0.05);
+  }
+  // Up to 2, so that samples still differ once they are cast to tokens.
+  for (const proto::Value& input : program.inputs())
+    frame.values[input.id()] = Noise(input, kBatch).mul_(2);
+
+  const std::vector<at::Tensor> whole = RunSlice(program, frame, {.end = kBatch});
+  const std::vector<at::Tensor> first = RunSlice(program, frame, {.end = 1});
+  const std::vector<at::Tensor> rest = RunSlice(program, frame, {.begin = 1, .end = kBatch});
+  for (size_t i = 0; i < whole.size(); ++i) {
+    constexpr double kRounding = 1e-4;
+    const auto scale = whole[i].abs().max().item<double>();
+    if (!at::cat({first[i], rest[i]}).allclose(whole[i], 0, kRounding * scale)) return false;
+  }
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+}  // namespace podring::libtorch

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+
+#include "common/shape.h"
+#include "models/import/study.h"
+#include "proto/model.pb.h"
+
+namespace podring {
+
+// What importing needs of LibTorch. A fault in the model is thrown as a std::exception of one line.
+class Examiner {
+ public:
+  virtual ~Examiner() = default;
+
+  // Runs a TorchScript file on samples of this shape, and notes down what it does.
+  virtual proto::Trace RecordScript(std::string_view file, const Shape& shape) const = 0;
+
+  // Gives the call one named argument for each of its schema's.
+  virtual void Complete(proto::Call& call) const = 0;
+
+  // `function` is one of the trace's. Its calls are complete, and its input is float32.
+  virtual Study Examine(const proto::Trace& trace, const proto::Trace::Function& function,
+                        bool training) const = 0;
+
+  // Whether the program gives the same results for a batch as for its slices.
+  virtual bool IsSeparable(const proto::Program& program, const VariableList& variables) const = 0;
+};
+
+}  // namespace podring

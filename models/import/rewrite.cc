@@ -1,0 +1,154 @@
+#include "models/import/rewrite.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "models/program.h"
+
+namespace podring {
+namespace {
+
+using Function = proto::Trace::Function;
+
+void KeepCalls(Function& function, absl::FunctionRef<bool(const proto::Call&)> keep) {
+  auto& calls = *function.mutable_calls();
+  calls.erase(std::remove_if(calls.begin(), calls.end(), std::not_fn(keep)), calls.end());
+}
+
+std::set<int> AllValuesRead(const Function& function) {
+  std::set<int> read = {function.prediction(), function.loss()};
+  for (const proto::Call& call : function.calls()) {
+    for (const int id : ValuesRead(call)) read.insert(id);
+  }
+  return read;
+}
+
+// Appends op(value, ...) with arguments that are yet to be completed.
+proto::Call& AppendCall(Function& function, const char* op, int value) {
+  int last_id = 0;
+  for (const proto::Call& call : function.calls()) {
+    for (const proto::Value& result : call.results()) last_id = std::max(last_id, result.id());
+  }
+  proto::Call& call = *function.add_calls();
+  call.set_op(op);
+  call.add_arguments()->set_value(value);
+  call.add_results()->set_id(last_id + 1);
+  return call;
+}
+
+bool IsSet(const proto::Argument& argument) {
+  return argument.kind_case() != proto::Argument::KIND_NOT_SET;
+}
+
+// The flag that puts a call in training mode, if the mode makes a difference to it.
+std::string_view ModeFlag(const proto::Call& call) {
+  const auto drops = [&](std::string_view name) { return ArgumentOf(call, name).real() > 0; };
+  if (drops("p") || drops("dropout")) return "train";
+  if (BaseName(call).starts_with("rrelu")) return "training";
+  if (!IsSet(ArgumentOf(call, "running_mean"))) return {};
+  return BaseName(call) == "instance_norm" ? "use_input_stats" : "training";
+}
+
+}  // namespace
+
+void DropAssertions(Function& function) {
+  for (int before = -1; before != function.calls_size();) {
+    before = function.calls_size();
+    const std::set<int> read = AllValuesRead(function);
+    KeepCalls(function, [&](const proto::Call& call) {
+      if (call.op().starts_with("python::")) {
+        return !call.results().empty() && read.contains(call.results(0).id());
+      }
+      return !BaseName(call).starts_with("_assert") && !BaseName(call).starts_with("sym_constrain");
+    });
+  }
+}
+
+void CastInput(Function& function, const proto::Value& input) {
+  if (input.dtype() == kFloat32) return;
+  proto::Call& cast = AppendCall(function, "aten::to.dtype", 0);
+  cast.add_arguments()->mutable_integer()->set_fixed(ScalarTypeNumber(input.dtype()));
+  auto& calls = *function.mutable_calls();
+  std::rotate(calls.pointer_begin(), calls.pointer_end() - 1, calls.pointer_end());
+  for (proto::Call& call : calls | std::views::drop(1)) {
+    ForEachArgument(&call, [&](proto::Argument& argument) {
+      if (argument.has_value() && argument.value() == 0) argument.set_value(cast.results(0).id());
+    });
+  }
+}
+
+void SpreadLoss(Function& function) {
+  if (!function.has_loss()) return;
+  proto::Call& expand = AppendCall(function, "aten::expand", function.loss());
+  expand.add_arguments()->mutable_list()->add_items()->mutable_integer()->set_per_sample(1);
+  function.set_loss(expand.results(0).id());
+}
+
+std::map<std::string, int64_t> ExtractCounters(Function& function, const VariableList& variables) {
+  std::set<std::string> candidates;
+  for (const proto::Variable& variable : variables) {
+    if (variable.dtype() == kInt64 && CountOf(variable.dims()) == 1) {
+      candidates.insert(variable.name());
+    }
+  }
+  // A module that runs twice adds to the result of its first addition.
+  std::map<int, std::string> counted_as;
+  const auto counter_in = [&](const proto::Argument& argument) {
+    if (!argument.has_value()) return argument.variable();
+    return counted_as.contains(argument.value()) ? counted_as.at(argument.value()) : std::string();
+  };
+  std::map<std::string, int64_t> counters;
+  for (const proto::Call& call : function.calls()) {
+    const std::string name = counter_in(ArgumentOf(call, "self"));
+    const proto::Argument& step = ArgumentOf(call, "other");
+    if (BaseName(call) == "add_" && candidates.contains(name) && call.results_size() == 1 &&
+        step.has_integer() && step.integer().per_sample() == 0) {
+      counted_as[call.results(0).id()] = name;
+      counters[name] += step.integer().fixed() * ArgumentOf(call, "alpha").integer().fixed();
+      continue;
+    }
+    ForEachArgument(call, [&](const proto::Argument& read) { candidates.erase(counter_in(read)); });
+  }
+  std::erase_if(counters, [&](const auto& counter) { return !candidates.contains(counter.first); });
+  KeepCalls(function, [&](const proto::Call& call) {
+    return !counters.contains(counter_in(ArgumentOf(call, "self")));
+  });
+  return counters;
+}
+
+bool WasTracedForEvaluation(const Function& function) {
+  bool has_modes = false;
+  for (const proto::Call& call : function.calls()) {
+    const proto::Argument& mode = ArgumentOf(call, ModeFlag(call));
+    if (mode.flag() || ArgumentOf(call, "dropout_p").real() > 0) return false;
+    has_modes = has_modes || mode.has_flag();
+  }
+  return has_modes;
+}
+
+bool SwitchToEvaluation(proto::Call& call) {
+  const std::string_view mode = ModeFlag(call);
+  bool changed = false;
+  for (proto::Argument& argument : *call.mutable_arguments()) {
+    if (argument.name() == mode && argument.flag()) {
+      argument.set_flag(false);
+      changed = true;
+    } else if (argument.name() == "dropout_p" && argument.real() > 0) {
+      argument.set_real(0);
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+void FreeBatchSize(Function& function, int64_t batch) {
+  for (proto::Call& call : *function.mutable_calls()) {
+    if (BaseName(call) != "reshape" || !call.arguments(0).has_value()) continue;
+    auto& dims = *call.mutable_arguments(1)->mutable_list()->mutable_items();
+    if (dims.empty() || dims[0].integer().fixed() != batch) continue;
+    dims[0].mutable_integer()->set_fixed(0);
+    dims[0].mutable_integer()->set_per_sample(1);
+  }
+}
+
+}  // namespace podring

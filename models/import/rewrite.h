@@ -1,0 +1,34 @@
+// Changes to the complete calls of a traced function.
+#pragma once
+
+#include <cstdint>
+
+#include "models/import/study.h"
+#include "proto/model.pb.h"
+
+namespace podring {
+
+// Removes torch.export's assertions about sizes and types, and the arithmetic that only they read.
+// The calls need not be complete.
+void DropAssertions(proto::Trace::Function& function);
+
+// Samples are always float32. This makes the function begin by converting them.
+void CastInput(proto::Trace::Function& function, const proto::Value& input);
+
+// Gives each sample the batch's mean loss, so that batches of any sizes add up rightly.
+void SpreadLoss(proto::Trace::Function& function);
+
+// Removes the calls that only count steps, and returns what they add to each variable.
+std::map<std::string, int64_t> ExtractCounters(proto::Trace::Function& function,
+                                               const VariableList& variables);
+
+// Whether the function has dropout or batch norm, and all of it is in evaluation mode.
+bool WasTracedForEvaluation(const proto::Trace::Function& function);
+
+// Does what nn.Module.eval() does to the call, and returns whether that changed it.
+bool SwitchToEvaluation(proto::Call& call);
+
+// Takes a reshape to a first dim of `batch` for one that keeps the batch. It is only a guess.
+void FreeBatchSize(proto::Trace::Function& function, int64_t batch);
+
+}  // namespace podring

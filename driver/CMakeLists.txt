@@ -1,6 +1,8 @@
-add_library(podring_driver STATIC context.cc control_server.cc coordinator.cc fit.cc job_spec.cc
-                                  kubernetes_cluster.cc launcher.cc local_cluster.cc reports.cc
-                                  s3_environment.cc trained_model.cc)
+add_library(podring_driver STATIC
+  binding.cc context.cc control_server.cc coordinator.cc data_glance.cc fit.cc importer.cc
+  inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
+  model_source.cc network.cc optimizer_spec.cc reports.cc s3_environment.cc session.cc subprocess.cc
+  trained_model.cc)
 add_library(podring::podring ALIAS podring_driver)
 target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
@@ -9,6 +11,13 @@ target_link_libraries(podring_driver
                       PRIVATE podring_data podring_job_files podring_k8s podring_models
                               absl::cleanup absl::synchronization absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+
+# The tracer travels inside the program, so that a user's Python needs nothing but torch.
+set(tracer ${PROJECT_SOURCE_DIR}/python/podring/tracing.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tracer})
+file(READ ${tracer} tracer_text)
+file(CONFIGURE OUTPUT generated/tracing.py.inc CONTENT "R\"python(@tracer_text@)python\"" @ONLY)
+target_include_directories(podring_driver PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 add_library(podring_job_files STATIC job_files.cc)
 target_link_libraries(podring_job_files

@@ -1,59 +1,30 @@
 #include <absl/status/status_macros.h>
 
-#include <type_traits>
 #include <utility>
 
-#include "data/output_folder.h"
-#include "driver/coordinator.h"
 #include "driver/fit.h"
-#include "driver/job_spec.h"
-#include "driver/launcher.h"
-#include "driver/reports.h"
-#include "models/safetensors.h"
-#include "models/saved_model.h"
+#include "driver/inference.h"
+#include "driver/session.h"
 #include "podring/podring.h"
 
 namespace podring {
 
 struct TrainedModel::Impl {
-  FitRecord record;
+  FitRecord record;  // After Load it has only its result.
 };
 
 TrainedModel::TrainedModel(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 const FitSummary& TrainedModel::summary() const { return impl_->record.summary; }
 
-class Context::Impl {
+class Context::Impl : public Session {
  public:
-  explicit Impl(Launcher launcher) : launcher_(std::move(launcher)) {}
-
-  const Launcher& launcher() const { return launcher_; }
-
-  // Runs `work` on the executors, and keeps them only if it succeeds: an error, or an exception
-  // from a caller's handler, may leave them in the middle of a command.
-  template <typename Work>
-  std::invoke_result_t<Work, Coordinator&> WithExecutors(const Work& work) {
-    std::unique_ptr<Coordinator> coordinator = std::move(idle_);
-    if (coordinator == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(coordinator, launcher_.Start());
-    }
-    auto result = work(*coordinator);
-    if (result.ok()) idle_ = std::move(coordinator);
-    return result;
-  }
-
- private:
-  Launcher launcher_;
-  std::unique_ptr<Coordinator> idle_;
+  using Session::Session;
 };
 
 absl::StatusOr<Context> Context::Create(ContextOptions options) {
   ABSL_ASSIGN_OR_RETURN(Launcher launcher, Launcher::Create({.context = std::move(options)}));
-  return std::move(launcher).IntoContext();
-}
-
-Context Launcher::IntoContext() && {
-  return Context(std::make_unique<Context::Impl>(std::move(*this)));
+  return Context(std::make_unique<Impl>(std::move(launcher)));
 }
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -62,50 +33,48 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const FitRequest request,
-                        MakeFitRequest(impl_->launcher().options().context, options));
-  const auto fit = [&](Coordinator& coordinator) { return RunFit(coordinator, request); };
-  ABSL_ASSIGN_OR_RETURN(FitRecord record, impl_->WithExecutors(fit));
-  return TrainedModel(std::make_shared<TrainedModel::Impl>(TrainedModel::Impl{std::move(record)}));
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeFitRequest(impl_->launcher(), options));
+  auto model = std::make_shared<TrainedModel::Impl>();
+  ABSL_ASSIGN_OR_RETURN(model->record, impl_->Run(RunFit, request));
+  return TrainedModel(std::move(model));
+}
+
+absl::StatusOr<TrainedModel> Context::Load(const ModelOptions& options) {
+  auto model = std::make_shared<TrainedModel::Impl>();
+  ABSL_ASSIGN_OR_RETURN(model->record.result, LoadModel(impl_->launcher(), options));
+  return TrainedModel(std::move(model));
 }
 
 absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
                                              const EvaluateOptions& options) {
-  const FitRecord& record = model.impl_->record;
-  proto::DataSpec dataset = record.spec.data();
-  if (!options.data.empty()) {
-    ABSL_ASSIGN_OR_RETURN(dataset, MakeDataSpec("--data", options.data, options.reading));
-  }
-  return impl_->WithExecutors(
-      [&](Coordinator& coordinator) { return RunEvaluation(coordinator, record, dataset); });
+  return impl_->Evaluate(model.impl_->record.result, options);
+}
+
+absl::StatusOr<Predictions> Context::Predict(const TrainedModel& model,
+                                             const PredictOptions& options) {
+  const ReadyModel& ready = model.impl_->record.result;
+  ABSL_ASSIGN_OR_RETURN(const Task task, MakeInferenceTask(impl_->launcher(), ready, options,
+                                                           Model::Purpose::kPrediction));
+  Predictions all;
+  const auto append = [&all](const Predictions& run) {
+    all.samples = run.samples;
+    all.dims = run.dims;
+    all.values.insert(all.values.end(), run.values.begin(), run.values.end());
+    return absl::OkStatus();
+  };
+  ABSL_RETURN_IF_ERROR(impl_->Run(RunPrediction, ready, task, append));
+  return all;
 }
 
 absl::Status Context::CheckOutput(const SaveOptions& options) {
-  if (!impl_->launcher().ExecutorsSee(options.output)) {
-    return CheckOutputFolder(options.output, options.overwrite);
-  }
-  return impl_->WithExecutors([&](Coordinator& coordinator) {
-    return coordinator.CheckOutput(options.output, options.overwrite);
-  });
+  return impl_->CheckOutput(options);
 }
 
 absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options) {
-  const FitRecord& record = model.impl_->record;
-  proto::SavedModel saved;
-  *saved.mutable_graph() = record.model.graph();
-  *saved.mutable_class_names() = record.data.class_names();
-  *saved.mutable_recipe()->mutable_loss() = record.spec.training().loss();
-  *saved.mutable_recipe()->mutable_normalization() = record.normalization;
-  OutputFiles files{.model = SerializeSafetensors(record.model, record.weights),
-                    .metrics = MetricsJsonl(record.history),
-                    .graph = SerializeSavedModel(std::move(saved))};
-  ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));
-  if (!impl_->launcher().ExecutorsSee(options.output)) {
-    return WriteOutputFolder(options.output, options.overwrite, files);
+  if (model.summary().steps == 0) {
+    return absl::InvalidArgumentError("Save takes what Fit returns; copy a loaded model's files");
   }
-  return impl_->WithExecutors([&](Coordinator& coordinator) {
-    return coordinator.WriteOutput(options.output, options.overwrite, files);
-  });
+  return impl_->Save(model.impl_->record, options);
 }
 
 }  // namespace podring

@@ -24,7 +24,7 @@ constexpr absl::Duration kLatenessPeriod = absl::Seconds(1);
 bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
   return Shape::FromProto(a.shape()) == Shape::FromProto(b.shape()) && a.floats() == b.floats() &&
          a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
-         a.test_samples() == b.test_samples() &&
+         a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() && a.target_size() == b.target_size() &&
          (!a.has_crc32c() || !b.has_crc32c() || a.crc32c() == b.crc32c());
 }
 
@@ -141,20 +141,33 @@ absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler o
   return merged;
 }
 
-absl::StatusOr<proto::Totals> Coordinator::Evaluate(proto::Evaluate evaluate) {
+absl::StatusOr<proto::Evaluated> Coordinator::Evaluate(proto::Evaluate evaluate) {
   proto::Command command;
   *command.mutable_evaluate() = std::move(evaluate);
   server_->Broadcast(command);
   ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kEvaluated}));
-  proto::Totals total;
-  for (const proto::Report& answer : answers) {
-    for (const proto::Totals& replica : answer.evaluated().replicas()) {
-      total.set_samples(total.samples() + replica.samples());
-      total.set_correct(total.correct() + replica.correct());
-      total.set_loss_sum(total.loss_sum() + replica.loss_sum());
-    }
-  }
-  return total;
+  proto::Evaluated merged;
+  for (const proto::Report& answer : answers) merged.MergeFrom(answer.evaluated());
+  return merged;
+}
+
+absl::StatusOr<std::string> Coordinator::Predict(proto::Predict predict) {
+  proto::Command command;
+  *command.mutable_predict() = std::move(predict);
+  server_->Broadcast(command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kPredicted}));
+  std::string values;
+  for (const proto::Report& answer : answers) values += answer.predicted().values();
+  return values;
+}
+
+absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {
+  proto::Command command;
+  *command.mutable_explain() = std::move(explain);
+  server_->Send(0, command);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers,
+                        Gather({.kind = proto::Report::kExplained, .rank_0_only = true}));
+  return answers.front().explained();
 }
 
 absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {

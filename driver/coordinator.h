@@ -52,8 +52,13 @@ class Coordinator {
   // Rank 0's answer, with the samples of all ranks.
   absl::StatusOr<proto::Fitted> Fit(proto::Fit fit, ProgressHandler on_progress);
 
-  // The sums over all replicas.
-  absl::StatusOr<proto::Totals> Evaluate(proto::Evaluate evaluate);
+  // All answers as one, with the replicas in order. A pair may occur more than once.
+  absl::StatusOr<proto::Evaluated> Evaluate(proto::Evaluate evaluate);
+
+  // The values for the whole run.
+  absl::StatusOr<std::string> Predict(proto::Predict predict);
+
+  absl::StatusOr<proto::Explained> Explain(proto::Explain explain);
 
   // Writes the files under every executor's working folder.
   absl::Status PlaceFiles(proto::PlaceFiles files);

@@ -7,26 +7,24 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 #include "data/sampler.h"
-#include "data/storage/storage.h"
+#include "driver/data_glance.h"
 #include "driver/job_spec.h"
+#include "driver/loss_spec.h"
+#include "driver/optimizer_spec.h"
+#include "models/program.h"
 #include "models/safetensors.h"
-#include "models/zoo.h"
 
 namespace podring {
 namespace {
 
-// The largest state, and as much again for the header and the counters.
-constexpr int64_t kMaxWeightsFileBytes = 2 * kMaxStateFloats * sizeof(float);
-
 // Turns the sums that rank 0 reports into running figures.
 class ProgressTracker {
  public:
-  explicit ProgressTracker(const Schedule& schedule)
-      : progress_{.total_steps = schedule.steps(),
+  ProgressTracker(const Schedule& schedule, bool classifies)
+      : classifies_(classifies), progress_{.total_steps = schedule.steps(),
                   .total_epochs = static_cast<int>(schedule.epoch(schedule.steps() - 1)) + 1} {}
 
   const Progress& Add(const proto::Progress& report) {
@@ -43,118 +41,167 @@ class ProgressTracker {
     progress_.seconds = report.seconds();
     progress_.recent_loss = report.loss_sum() / report.samples();
     progress_.epoch_loss = epoch_loss_sum_ / epoch_samples_;
+    progress_.validation = report.has_validation() ? MeansOf(report.validation(), classifies_) : Validation{};
     return progress_;
   }
 
-  const Progress& progress() const { return progress_; }
-
  private:
+  bool classifies_;
   Progress progress_;
   int64_t epoch_samples_ = 0;
   double epoch_loss_sum_ = 0;
 };
 
-std::string StateBytes(const Weights& weights) {
-  return {reinterpret_cast<const char*>(weights.state.data()),
-          weights.state.size() * sizeof(float)};
+Task TrainingTask(const proto::JobSpec& spec) {
+  return {.data = spec.data(), .training = spec.training()};
 }
 
-absl::StatusOr<Weights> StartingWeights(const Model& model, const FitRequest& request) {
-  if (!request.init_weights.has_value()) {
-    return InitialWeights(model, request.spec.training().seed());
+absl::StatusOr<BoundModel> BindForTraining(const FitRequest& request, const proto::DataInfo& data) {
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, Bind(request.source, TrainingTask(request.spec), data));
+  ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, bound.model.graph()));
+  return bound;
+}
+
+proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& training) {
+  proto::Fit fit;
+  *fit.mutable_graph() = bound.model.graph();
+  *fit.mutable_training() = training;
+  fit.set_state(bound.StateBytes());
+  return fit;
+}
+
+void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
+  LogWarningsAndNotes(request.source, data);
+  for (const std::string& note : request.notes) spdlog::info("{}", note);
+  const int64_t outputs = CountOf(model.prediction_dims());
+  if (!model.has_own_loss() && data.classes() > 0 && outputs > data.classes()) {
+    spdlog::warn("{} has {} outputs, but {} has only {} classes; the rest are never the answer",
+                 request.source.name, outputs, request.spec.data().uri(), data.classes());
   }
-  absl::StatusOr<Weights> weights = ParseSafetensors(*request.init_weights, model);
-  if (weights.ok()) return weights;
-  return absl::InvalidArgumentError(absl::StrCat("--init-weights ", request.spec.init_weights(),
-                                                 ": ", weights.status().message()));
+}
+
+FitSummary Summarize(const proto::Fitted& fitted, const std::vector<Progress>& history,
+                     int threads) {
+  const Progress& last = history.back();
+  const auto found = std::ranges::find(history, fitted.state_steps(), &Progress::step);
+  const Progress& kept = found == history.end() ? last : *found;
+  return {.steps = fitted.steps(),
+          .samples = fitted.samples(),
+          .loss = last.epoch_loss,
+          .seconds = fitted.seconds(),
+          .threads = threads,
+          .kept_epoch = kept.epoch,
+          .validation = kept.validation,
+          .stopped_early = last.step < last.total_steps};
+}
+
+ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
+                    const proto::DataInfo& data, const proto::Normalization& normalization) {
+  ReadyModel result = {
+      .source = {.name = spec.model()}, .training = spec.training(), .data = spec.data()};
+  *result.training.mutable_normalization() = normalization;
+  proto::SavedModel& saved = result.source.saved;
+  *saved.mutable_graph() = bound.model.graph();
+  *saved.mutable_recipe()->mutable_loss() = spec.training().loss();
+  *saved.mutable_recipe()->mutable_normalization() = normalization;
+  *saved.mutable_class_names() = data.class_names();
+  saved.set_weights(SerializeSafetensors(bound.model, bound.weights));
+  return result;
+}
+
+// Stands in for a dataset, with whatever the model takes.
+absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
+  constexpr int kUsualClasses = 10;
+  const proto::Graph& graph = request.source.saved.graph();
+  const bool built = request.source.build != nullptr;
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> shape, GivenShape(request.spec.data()));
+  if (built && !shape) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        request.source.name, " takes its sizes from the data; pass --data or --shape"));
+  }
+  proto::DataInfo data;
+  *data.mutable_shape() = shape ? shape->ToProto() : graph.input();
+  const int64_t outputs = built ? kUsualClasses : CountOf(graph.prediction_dims());
+  const proto::DataSpec::Labels labels = request.spec.data().labels();
+  if (labels == proto::DataSpec::CLASSES) data.set_classes(static_cast<int>(outputs));
+  if (labels == proto::DataSpec::NUMBERS) {
+    data.set_target_size(OwnTargetSize(graph).value_or(outputs));
+  }
+  return data;
 }
 
 }  // namespace
 
-absl::StatusOr<FitRequest> MakeFitRequest(const ContextOptions& context,
-                                          const FitOptions& options) {
-  FitRequest request{.on_progress = options.on_progress, .made = absl::Now()};
-  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(context, options));
-  if (!options.init_weights.empty()) {
-    absl::StatusOr<std::string> bytes =
-        storage::ReadFile(options.init_weights, kMaxWeightsFileBytes);
-    if (!bytes.ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("--init-weights: ", bytes.status().message()));
-    }
-    request.init_weights = *std::move(bytes);
+absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options) {
+  FitRequest request{
+      .groups = options.parameter_groups, .on_progress = options.on_progress, .made = absl::Now()};
+  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
+  const ModelOptions model = {.model = options.model,
+                              .weights = options.init_weights,
+                              .seed = options.seed,
+                              .network = options.network,
+                              .tracing = options.tracing,
+                              .loss = options.loss};
+  const ModelUse use = {
+      .weights_flag = "--init-weights", .data = request.spec.data(), .epochs = options.epochs};
+  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelSource(launcher, model, use));
+  ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
+  if (!request.source.build) {
+    ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
   }
+  ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, request.source, TrainingTask(request.spec)));
   return request;
+}
+
+absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
+  if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
+  return MakeExplainRequest(launcher, options);
 }
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
   const proto::JobSpec& spec = request.spec;
   ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(spec.data()));
-  ABSL_ASSIGN_OR_RETURN(Model model,
-                        ZooModel(spec.model(), Shape::FromProto(data.shape()), data.classes()));
-  ABSL_ASSIGN_OR_RETURN(Weights weights, StartingWeights(model, request));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
 
-  proto::Fit fit;
-  *fit.mutable_graph() = model.graph();
-  *fit.mutable_training() = spec.training();
-  fit.set_state(StateBytes(weights));
-  ProgressTracker tracker(Schedule(spec.training(), data.train_samples()));
+  ProgressTracker tracker(Schedule(spec.training(), data.train_samples()),
+                          Classifies(spec.training().loss(), bound.model.graph()));
   std::vector<Progress> history;
   const auto on_progress = [&](const proto::Progress& report) {
     // Not before the first step, so that a refusal is the only line.
-    if (history.empty()) {
-      for (const std::string& note : data.notes()) spdlog::info("{}", note);
-    }
+    if (history.empty()) LogNotes(request, bound.model, data);
     history.push_back(tracker.Add(report));
     if (request.on_progress) request.on_progress(history.back());
   };
-  ABSL_ASSIGN_OR_RETURN(const proto::Fitted fitted, coordinator.Fit(std::move(fit), on_progress));
+  ABSL_ASSIGN_OR_RETURN(const proto::Fitted fitted,
+                        coordinator.Fit(FitCommand(bound, spec.training()), on_progress));
+  if (history.empty()) return absl::InternalError("the executors reported no step");
 
-  std::memcpy(weights.state.data(), fitted.state().data(), fitted.state().size());
-  CountSteps(model, fitted.steps(), weights);
+  std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
+  CountSteps(bound.model, fitted.state_steps(), bound.weights);
   return FitRecord{.spec = spec,
                    .ring = coordinator.ring(),
                    .data = data,
-                   .model = std::move(model),
-                   .weights = std::move(weights),
-                   .normalization = fitted.normalization(),
-                   .summary = {.steps = fitted.steps(),
-                               .samples = fitted.samples(),
-                               .loss = tracker.progress().epoch_loss,
-                               .seconds = fitted.seconds(),
-                               .threads = coordinator.ring().threads},
+                   .result = ResultOf(spec, bound, data, fitted.normalization()),
+                   .summary = Summarize(fitted, history, coordinator.ring().threads),
                    .history = std::move(history),
                    .requested = request.made,
                    .first_step = absl::FromUnixMicros(fitted.started_unix_micros()),
                    .finished = absl::Now()};
 }
 
-absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const FitRecord& record,
-                                         const proto::DataSpec& dataset) {
-  const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(dataset));
-  if (data.floats() != record.data.floats()) {
-    return storage::BadFile(dataset.uri(),
-                            data.floats()
-                                ? "has floats, but the model was trained on bytes; give it bytes"
-                                : "has only bytes, which are scaled, but the model was trained on "
-                                  "floats; give it floats");
-  }
-  if (data.test_samples() == 0) {
-    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-    return Evaluation{.loss = kNan, .accuracy = kNan};
-  }
-
-  proto::Evaluate evaluate;
-  *evaluate.mutable_graph() = record.model.graph();
-  evaluate.set_state(StateBytes(record.weights));
-  proto::TrainingSpec& training = *evaluate.mutable_training() = record.spec.training();
-  // The model may come from a context with fewer executors.
-  training.set_replicas(std::max(training.replicas(), coordinator.executors()));
-  ABSL_ASSIGN_OR_RETURN(const proto::Totals total, coordinator.Evaluate(std::move(evaluate)));
-  return Evaluation{.samples = total.samples(),
-                    .loss = total.loss_sum() / total.samples(),
-                    .accuracy = static_cast<double>(total.correct()) / total.samples(),
-                    .seconds = absl::ToDoubleSeconds(absl::Now() - start)};
+absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request) {
+  const proto::DataSpec& dataset = request.spec.data();
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, dataset.uri().empty()
+                                                        ? ImaginedData(request)
+                                                        : coordinator.LoadData(dataset));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  proto::Explain explain;
+  *explain.mutable_fit() = FitCommand(bound, request.spec.training());
+  explain.set_target_size(data.target_size());
+  ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
+  LogNotes(request, bound.model, data);
+  return Explanation{
+      .model = std::move(bound.model), .ring = coordinator.ring(), .timings = std::move(timings)};
 }
 
 }  // namespace podring

@@ -1,17 +1,17 @@
-// Training and scoring a model on a ring of executors.
+// Training a model on a ring of executors, and timing its stages.
 #pragma once
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "driver/coordinator.h"
-#include "models/model.h"
-#include "models/weights.h"
+#include "driver/inference.h"
+#include "driver/launcher.h"
+#include "driver/model_source.h"
 #include "podring/podring.h"
 #include "proto/job.pb.h"
 
@@ -20,7 +20,9 @@ namespace podring {
 // A job with what the driver can check of it before any executor starts.
 struct FitRequest {
   proto::JobSpec spec;
-  std::optional<std::string> init_weights;  // The file's contents.
+  ModelSource source;
+  std::vector<ParameterGroup> groups;  // The flags', to check once the model is built.
+  std::vector<std::string> notes;      // For the log.
   std::function<void(const Progress&)> on_progress;
   absl::Time made;
 };
@@ -30,9 +32,7 @@ struct FitRecord {
   proto::JobSpec spec;
   RingInfo ring;
   proto::DataInfo data;
-  Model model;
-  Weights weights;
-  proto::Normalization normalization;
+  ReadyModel result;
   FitSummary summary;
   std::vector<Progress> history;
   absl::Time requested;
@@ -40,12 +40,17 @@ struct FitRecord {
   absl::Time finished;
 };
 
-absl::StatusOr<FitRequest> MakeFitRequest(const ContextOptions& context, const FitOptions& options);
+struct Explanation {
+  Model model;
+  RingInfo ring;
+  proto::Explained timings;
+};
+
+absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options);
+// The same, but it needs no data.
+absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options);
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request);
-
-// Scores the test split of a dataset.
-absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const FitRecord& record,
-                                         const proto::DataSpec& dataset);
+absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request);
 
 }  // namespace podring

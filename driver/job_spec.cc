@@ -3,81 +3,66 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <utf8_validity.h>
 
-#include <limits>
 #include <string_view>
 
 #include "data/dataset.h"
-#include "models/zoo.h"
+#include "driver/flag_checks.h"
+#include "driver/loss_spec.h"
+#include "driver/optimizer_spec.h"
 
 namespace podring {
 namespace {
 
-// Written so that NaN fails.
-template <typename T>
-absl::Status CheckRange(std::string_view flag, T value, T least, T most) {
-  if (least <= value && value <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(flag, " must be from ", least, " to ", most, ", not ", value));
-}
-
-// Protobuf and JSON can carry no other text.
-absl::Status CheckUtf8(std::string_view flag, std::string_view text) {
-  if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(flag, " is not valid UTF-8; use another name"));
-}
-
-absl::StatusOr<proto::OptimizerSpec> MakeOptimizerSpec(const FitOptions& options) {
-  using Optimizer = FitOptions::Optimizer;
-  proto::OptimizerSpec spec;
-  if (options.optimizer == Optimizer::kSgd) {
-    spec.set_kind(proto::OptimizerSpec::SGD);
-    spec.set_learning_rate(options.learning_rate.value_or(0.01));
-    spec.set_momentum(options.momentum.value_or(0.9));
-    spec.set_weight_decay(options.weight_decay.value_or(0));
-  } else {
-    if (options.momentum.has_value()) {
-      return absl::InvalidArgumentError(
-          "--momentum applies only to sgd; leave it out or use --optimizer sgd");
-    }
-    const bool decoupled = options.optimizer == Optimizer::kAdamW;
-    spec.set_kind(decoupled ? proto::OptimizerSpec::ADAMW : proto::OptimizerSpec::ADAM);
-    spec.set_learning_rate(options.learning_rate.value_or(0.001));
-    spec.set_weight_decay(options.weight_decay.value_or(decoupled ? 0.01 : 0));
-  }
-  constexpr double kMaxFloat = std::numeric_limits<float>::max();
-  ABSL_RETURN_IF_ERROR(CheckRange("--lr", spec.learning_rate(), 0.0, kMaxFloat));
-  ABSL_RETURN_IF_ERROR(CheckRange("--momentum", spec.momentum(), 0.0, 1.0));
-  ABSL_RETURN_IF_ERROR(CheckRange("--weight-decay", spec.weight_decay(), 0.0, kMaxFloat));
-  return spec;
-}
-
 absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, int executors) {
-  const int replicas = options.replicas.value_or(executors);
-  ABSL_RETURN_IF_ERROR(CheckRange("--replicas", replicas, 1, kMaxReplicas));
-  if (replicas < executors) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%d executors need a replica each, but --replicas is %d; raise --replicas or lower "
-        "--num-executors",
-        executors, replicas));
-  }
+  proto::TrainingSpec spec;
+  ABSL_RETURN_IF_ERROR(
+      SetBatching(options.batch_size, options.replicas.value_or(executors), executors, spec));
   ABSL_RETURN_IF_ERROR(CheckRange("--epochs", options.epochs, 1, kMaxEpochs));
-  ABSL_RETURN_IF_ERROR(CheckRange("--batch-size", options.batch_size, 1, kMaxBatchSize));
   if (options.max_steps.value_or(1) < 1) {
     return absl::InvalidArgumentError("--max-steps must be at least 1; leave it out for no limit");
   }
+  if (const double norm = options.clip_norm.value_or(1); !(norm > 0) || norm > kMaxFloat) {
+    return absl::InvalidArgumentError(
+        "--clip-norm must be a finite number above 0; leave it out for no clipping");
+  }
+  ABSL_RETURN_IF_ERROR(CheckRange("--erase", options.augmentation.erase, 0.0, 1.0));
 
-  proto::TrainingSpec spec;
-  spec.set_replicas(replicas);
   spec.set_epochs(options.epochs);
   spec.set_max_steps(options.max_steps.value_or(0));
-  spec.set_batch_size(options.batch_size);
   spec.set_shuffle(options.shuffle);
   spec.set_seed(options.seed);
-  spec.set_engine(options.engine == FitOptions::Engine::kTorch ? proto::TrainingSpec::TORCH
-                                                               : proto::TrainingSpec::AUTO);
-  ABSL_ASSIGN_OR_RETURN(*spec.mutable_optimizer(), MakeOptimizerSpec(options));
+  spec.set_engine(EngineSpec(options.engine));
+  spec.set_max_gradient_norm(options.clip_norm.value_or(0));
+  ABSL_ASSIGN_OR_RETURN(*spec.mutable_schedule(), MakeScheduleSpec(options));
+  proto::Augmentation& augmentation = *spec.mutable_augmentation();
+  augmentation.set_crop_padding(options.augmentation.crop);
+  augmentation.set_flip(options.augmentation.flip);
+  augmentation.set_erase_probability(options.augmentation.erase);
+  return spec;
+}
+
+absl::Status CheckSelection(const FitOptions& options) {
+  const SelectionOptions& given = options.selection;
+  const bool selects = given.keep_best || given.patience.has_value();
+  if (selects && options.reading.validation_split == 0 && options.reading.validation_data.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(given.keep_best ? "--keep-best" : "--patience",
+                     " needs scores to go by; pass --validation-split or --validation-data"));
+  }
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--monitor", given.monitor.has_value(), selects, "--keep-best or --patience"));
+  return CheckRange("--patience", given.patience.value_or(1), 1, kMaxEpochs);
+}
+
+absl::StatusOr<proto::Selection> MakeSelection(const SelectionOptions& options, bool classifies) {
+  using Monitor = SelectionOptions::Monitor;
+  ABSL_RETURN_IF_ERROR(CheckApplies("--monitor accuracy", options.monitor == Monitor::kAccuracy,
+                                    classifies, "a model that predicts classes"));
+  proto::Selection spec;
+  if (!classifies || options.monitor == Monitor::kLoss) spec.set_monitor(proto::Selection::LOSS);
+  spec.set_keep_best(options.keep_best);
+  spec.set_patience(options.patience.value_or(0));
   return spec;
 }
 
@@ -112,11 +97,16 @@ absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options
 
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit) {
   ABSL_RETURN_IF_ERROR(CheckUtf8("--init-weights", fit.init_weights));
-  ABSL_RETURN_IF_ERROR(CheckZooName(fit.model));
+  ABSL_RETURN_IF_ERROR(CheckSelection(fit));
 
   proto::JobSpec spec;
   spec.set_name(context.name);
-  ABSL_ASSIGN_OR_RETURN(*spec.mutable_data(), MakeDataSpec("--data", fit.data, fit.reading));
+  spec.mutable_data()->set_shape(fit.reading.shape);
+  if (!fit.data.empty()) {
+    // Whether it needs labels is not known yet.
+    ABSL_ASSIGN_OR_RETURN(*spec.mutable_data(),
+                          MakeDataSpec("--data", fit.data, fit.reading, proto::DataSpec::UNUSED));
+  }
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
@@ -124,13 +114,64 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   return spec;
 }
 
+absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
+                                                         const ModelSource& source,
+                                                         proto::JobSpec& spec) {
+  std::vector<std::string> notes;
+  proto::TrainingSpec& training = *spec.mutable_training();
+  ABSL_ASSIGN_OR_RETURN(*training.mutable_loss(), MakeLossSpec(fit.loss, source));
+  ABSL_ASSIGN_OR_RETURN(*training.mutable_optimizer(), MakeOptimizerSpec(fit, source, notes));
+  ABSL_ASSIGN_OR_RETURN(*training.mutable_normalization(),
+                        MakeNormalization(fit.normalization, source));
+  ABSL_ASSIGN_OR_RETURN(
+      *training.mutable_selection(),
+      MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph())));
+  spec.mutable_data()->set_labels(LabelsFor(training.loss()));
+  ABSL_RETURN_IF_ERROR(CheckDataSpec(spec.data()));
+  return notes;
+}
+
+absl::StatusOr<proto::Normalization> MakeNormalization(
+    const std::optional<NormalizationOptions>& options, const ModelSource& source) {
+  using Kind = NormalizationOptions::Kind;
+  static_assert(static_cast<int>(Kind::kStandard) == proto::Normalization::STANDARD);
+  if (!options) return source.saved.recipe().normalization();
+  ABSL_RETURN_IF_ERROR(CheckApplies("a mean or std", !options->mean.empty() || !options->std.empty(),
+                                    options->kind == Kind::kGiven, "--normalize MEAN/STD"));
+  proto::Normalization spec;
+  spec.set_kind(static_cast<proto::Normalization::Kind>(options->kind));
+  spec.mutable_mean()->Assign(options->mean.begin(), options->mean.end());
+  spec.mutable_std()->Assign(options->std.begin(), options->std.end());
+  return spec;
+}
+
+absl::Status SetBatching(int batch_size, int replicas, int executors, proto::TrainingSpec& spec) {
+  ABSL_RETURN_IF_ERROR(CheckRange("--replicas", replicas, 1, kMaxReplicas));
+  if (replicas < executors) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%d executors need a replica each, but --replicas is %d; raise --replicas or lower "
+        "--num-executors",
+        executors, replicas));
+  }
+  ABSL_RETURN_IF_ERROR(CheckRange("--batch-size", batch_size, 1, kMaxBatchSize));
+  spec.set_replicas(replicas);
+  spec.set_batch_size(batch_size);
+  return absl::OkStatus();
+}
+
+proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine) {
+  return engine == FitOptions::Engine::kTorch ? proto::TrainingSpec::TORCH
+                                              : proto::TrainingSpec::AUTO;
+}
+
 absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
-                                             const DataOptions& options) {
+                                             const DataOptions& options, proto::DataSpec::Labels labels) {
   if (uri.empty())
     return absl::InvalidArgumentError(
         absl::StrCat(flag, " is missing; give a dataset's file or folder"));
   ABSL_RETURN_IF_ERROR(CheckUtf8(flag, uri));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--test-data", options.test_data));
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--validation-data", options.validation_data));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--label-column", options.label_column));
 
   proto::DataSpec spec;
@@ -139,6 +180,8 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   spec.set_validation_split(options.validation_split);
   spec.set_label_column(options.label_column);
   spec.set_shape(options.shape);
+  spec.set_validation_uri(options.validation_data);
+  spec.set_labels(labels);
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
   return spec;
 }

@@ -6,7 +6,9 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "driver/model_source.h"
 #include "podring/podring.h"
 #include "proto/job.pb.h"
 
@@ -21,10 +23,25 @@ inline constexpr int kMaxBatchSize = 1 << 20;
 
 absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options);
 
+// All that does not depend on the model. Its data may have no URI.
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit);
 
+// The rest, from the model's recipe and the flags. Returns notes for the log.
+absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
+                                                         const ModelSource& source,
+                                                         proto::JobSpec& spec);
+
+absl::StatusOr<proto::Normalization> MakeNormalization(
+    const std::optional<NormalizationOptions>& options, const ModelSource& source);
+
+// Sets and checks how batches are cut up and run.
+absl::Status SetBatching(int batch_size, int replicas, int executors, proto::TrainingSpec& spec);
+
+proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine);
+
 // `flag` is the one that gave `uri`.
-absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
-                                             const DataOptions& options);
+absl::StatusOr<proto::DataSpec> MakeDataSpec(
+    std::string_view flag, const std::string& uri, const DataOptions& options,
+    proto::DataSpec::Labels labels = proto::DataSpec::CLASSES);
 
 }  // namespace podring

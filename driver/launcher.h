@@ -33,8 +33,6 @@ class Launcher {
 
   absl::StatusOr<std::unique_ptr<Coordinator>> Start() const;
 
-  Context IntoContext() &&;
-
  private:
   Launcher() = default;
 

@@ -2,13 +2,19 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "driver/cluster.h"
 
 namespace podring {
 
-// Runs executors as child processes. An empty `program` stands for podring-executor in the folder
-// of the running program.
+// An empty `program` stands for podring-executor in the folder of the running program.
+absl::StatusOr<std::string> ExecutorProgram(const std::filesystem::path& program);
+
+// The job's error, for Spawn's.
+absl::Status NoExecutorProgram(const absl::Status& error);
+
+// Runs executors as child processes.
 std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program);
 
 }  // namespace podring

@@ -14,6 +14,7 @@ namespace {
 using OrderedJson = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
+constexpr size_t kMostConfusionClasses = 2048;
 
 absl::StatusOr<OrderedJson> SpecJson(const proto::JobSpec& spec) {
   google::protobuf::json::PrintOptions options;
@@ -25,18 +26,30 @@ absl::StatusOr<OrderedJson> SpecJson(const proto::JobSpec& spec) {
   return OrderedJson::parse(text);
 }
 
+// JSON has null for NaN.
+OrderedJson ValidationJson(const Validation& scores) {
+  const bool any = scores.samples > 0;
+  return {{"validation_samples", scores.samples},
+          {"validation_loss", any ? OrderedJson(scores.loss) : OrderedJson()},
+          {"validation_accuracy", any ? OrderedJson(scores.accuracy) : OrderedJson()}};
+}
+
 }  // namespace
 
 std::string MetricsJsonl(std::span<const Progress> history) {
   std::string lines;
   for (const Progress& progress : history) {
     const auto append = [&](std::string_view type, double loss) {
-      const OrderedJson line = {{"type", type},
+      OrderedJson line = {{"type", type},
                                 {"step", progress.step},
                                 {"epoch", progress.epoch},
                                 {"train_samples", progress.samples},
                                 {"train_loss", loss},
                                 {"seconds", progress.seconds}};
+      // A job that ends within an epoch has only a step's line for its last scores.
+      if (progress.validation.samples > 0 && (type == "epoch" || !progress.epoch_ended)) {
+        line.update(ValidationJson(progress.validation));
+      }
       absl::StrAppend(&lines, line.dump(), "\n");
     };
     append("step", progress.recent_loss);
@@ -53,7 +66,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
   const auto if_tested = [&](double figure) {
     return test.samples > 0 ? OrderedJson(figure) : OrderedJson();
   };
-  const OrderedJson summary = {
+  OrderedJson summary = {
       {"format_version", kFormatVersion},
       {"podring_version", PODRING_VERSION},
       {"steps", fit.steps},
@@ -72,8 +85,32 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"isa", absl::AsciiStrToLower(proto::Isa_Name(record.ring.isa))},
       {"streamed", record.data.streamed()},
       {"threads", fit.threads},
-      {"spec", spec}};
+      {"kept_epoch", fit.kept_epoch},
+      {"stopped_early", fit.stopped_early}};
+  summary.update(ValidationJson(fit.validation));
+  summary["spec"] = spec;
   return summary.dump(2) + "\n";
+}
+
+std::string EvaluationJson(const Evaluation& evaluation) {
+  OrderedJson classes = OrderedJson::array();
+  for (const Evaluation::Class& one : evaluation.classes) {
+    classes.push_back({{"name", one.name},
+                       {"samples", one.samples},
+                       {"precision", one.precision},
+                       {"recall", one.recall},
+                       {"f1", one.f1}});
+  }
+  OrderedJson confusion;
+  if (const size_t count = evaluation.classes.size(); count <= kMostConfusionClasses) {
+    std::vector rows(count, std::vector<int64_t>(count));
+    for (const auto& [pair, samples] : evaluation.confusion) rows[pair.first][pair.second] = samples;
+    confusion = rows;
+  }
+  const OrderedJson report = {{"format_version", kFormatVersion}, {"samples", evaluation.samples},
+                              {"loss", evaluation.loss},          {"accuracy", evaluation.accuracy},
+                              {"classes", classes},               {"confusion", confusion}};
+  return report.dump() + "\n";
 }
 
 }  // namespace podring

@@ -1,4 +1,4 @@
-// The text of metrics.jsonl and summary.json. Later versions may add keys; a change to the meaning
+// The text of metrics.jsonl, summary.json and an evaluation's file. Later versions may add keys; a change to the meaning
 // of one raises format_version.
 #pragma once
 
@@ -18,5 +18,7 @@ std::string MetricsJsonl(std::span<const Progress> history);
 
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                         const std::optional<Evaluation>& evaluation);
+
+std::string EvaluationJson(const Evaluation& evaluation);
 
 }  // namespace podring

@@ -1,8 +1,8 @@
-// podring's C++ API: train a model across executor processes, score it and save it.
+// podring's C++ API: train a model across executor processes, score it, use it and save it.
 //
 // Later versions only add to this header. New fields go at the end of their struct, with a default
 // that keeps the old behaviour, so name the fields that you set. Each option means what the
-// `podring train` flag of the same name means, and error messages use the flag's spelling.
+// command line's flag of the same name means, and error messages use the flag's spelling.
 //
 // Faults in the options or the input are INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS or
 // PERMISSION_DENIED. A requested stop is CANCELLED. Any other code means that the job failed.
@@ -11,13 +11,17 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace podring {
 
@@ -39,9 +43,57 @@ struct ContextOptions {
   Transport transport = Transport::kAuto;        // Shared memory if all executors are on one host.
   std::string executor_program;  // Default: podring-executor, beside the running program.
   std::chrono::milliseconds startup_timeout = std::chrono::minutes(2);
-  // A stop request, from any thread, cancels the running Fit or Evaluate and all later ones.
+  // A stop request, from any thread, cancels the running call and all later ones.
   std::stop_token stop;
   Kubernetes kubernetes;
+};
+
+class GraphBuilder;
+
+// Defines a model in C++. Each layer is the torch.nn module of the same name, and `name` is its
+// path in the state_dict. Sizes follow from the input's, and Fit reports a layer that does not fit.
+class Network {
+ public:
+  // A layer's output.
+  class Value {
+    friend class Network;
+    explicit Value(int id) : id_(id) {}
+    int id_;
+  };
+
+  struct Window {
+    int size = 1;
+    int stride = 1;
+    int padding = 0;
+  };
+
+  // Adds the layers, and returns the last one's value. `outputs` is the size that the loss needs it
+  // to have, such as the number of classes. It may be called more than once.
+  using Definition = std::function<Value(Network& network, Value input, int outputs)>;
+
+  Value Conv(const std::string& name, Value x, int channels, Window window, bool bias = true);
+  Value Linear(const std::string& name, Value x, int features, bool bias = true);  // Flattens x.
+  Value BatchNorm(const std::string& name, Value x);
+  Value Relu(Value x);
+  Value MaxPool(Value x, Window window);
+  Value GlobalAveragePool(Value x);
+  Value Add(Value x, Value y);
+  Value Dropout(Value x, double probability);
+
+ private:
+  friend struct NetworkBuilder;
+
+  explicit Network(GraphBuilder& builder) : builder_(builder) {}
+  int Define(const Definition& definition, int outputs);
+
+  GraphBuilder& builder_;
+};
+
+// Scores on the validation split. There are none if `samples` is 0.
+struct Validation {
+  int64_t samples = 0;
+  double loss = 0;
+  double accuracy = 0;  // From 0 to 1, or NaN if the targets are not classes.
 };
 
 // Where training stands.
@@ -55,24 +107,81 @@ struct Progress {
   double seconds = 0;      // Since the start of the first step.
   double recent_loss = 0;  // The mean over the samples since the previous report.
   double epoch_loss = 0;   // The mean over this epoch's samples so far.
+  Validation validation;   // At the end of an epoch.
 };
 
 // How to read a dataset, where its files do not say.
 struct DataOptions {
   std::string test_data;        // Or "none". Default: the one in the dataset or beside it.
-  double validation_split = 0;  // The fraction to hold out as the test split instead.
+  double validation_split = 0;  // The fraction of the training split to hold out.
   std::string label_column;     // A name, "first", "last", or a position from 1.
   std::string shape;            // Of a sample, such as "3x32x32".
+  std::string validation_data;
+};
+
+// For a model.py.
+struct TracingOptions {
+  std::vector<std::string> py_files;
+  std::map<std::string, std::string> config;  // A value is read as JSON, or else as text.
+};
+
+// What is left unset is the model's own, or else cross-entropy's default.
+struct LossOptions {
+  enum class Kind { kCrossEntropy, kNll, kMse, kBce, kBceWithLogits, kModel };
+  enum class Target { kClass, kNumbers, kInput };
+
+  std::optional<Kind> kind;
+  std::optional<Target> target;
+  std::optional<double> label_smoothing;
+  std::vector<double> class_weights;
+};
+
+struct NormalizationOptions {
+  enum class Kind { kAuto, kNone, kGiven, kStandard };
+
+  Kind kind = Kind::kAuto;
+  std::vector<double> mean;  // For kGiven: one for all channels, or one for each. So is std.
+  std::vector<double> std;
+};
+
+struct ParameterGroup {
+  std::vector<std::string> parameters;  // Names, or patterns with * and ?.
+  std::optional<double> learning_rate;
+  std::optional<double> weight_decay;
+};
+
+struct ScheduleOptions {
+  enum class Kind { kConstant, kStep, kCosine, kOneCycle };
+
+  std::optional<Kind> kind;  // Default: the model's scheduler, or else constant.
+  std::optional<int> step_epochs;
+  std::optional<double> gamma;
+  double warmup_epochs = 0;
+};
+
+struct AugmentationOptions {
+  int crop = 0;  // The padding.
+  bool flip = false;
+  double erase = 0;  // The probability.
+};
+
+// What the scores on the validation split decide.
+struct SelectionOptions {
+  enum class Monitor { kAccuracy, kLoss };
+
+  bool keep_best = false;
+  std::optional<int> patience;
+  std::optional<Monitor> monitor;  // Default: accuracy, if the targets are classes.
 };
 
 struct FitOptions {
-  enum class Optimizer { kSgd, kAdam, kAdamW };
+  enum class Optimizer { kSgd, kAdam, kAdamW, kRmsProp, kAuto };
   enum class Engine { kAuto, kTorch };
 
   std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
   DataOptions reading;
-  std::string model = "lenet";
-  std::string init_weights;  // A safetensors file. Default: random weights, drawn from the seed.
+  std::string model = "lenet";  // A model of the zoo, an output folder, or a model's file.
+  std::string init_weights;  // A safetensors file. Default: the model's, or drawn from the seed.
   int epochs = 1;
   std::optional<int64_t> max_steps;
   int batch_size = 32;  // Over all replicas.
@@ -80,14 +189,28 @@ struct FitOptions {
   uint64_t seed = 0;
   // The weights depend on this, and not on the number of executors. Default: num_executors.
   std::optional<int> replicas;
-  Optimizer optimizer = Optimizer::kSgd;
-  std::optional<double> learning_rate;  // Default: 0.01 for SGD, otherwise 0.001.
-  std::optional<double> momentum;       // SGD only. Default: 0.9.
+  // The model's own, or else SGD. Its settings come before the defaults here, too.
+  Optimizer optimizer = Optimizer::kAuto;
+  std::optional<double> learning_rate;  // Default: 0.001 for Adam and AdamW, otherwise 0.01.
+  std::optional<double> momentum;       // Default: 0.9 for SGD, 0 for RMSprop.
   std::optional<double> weight_decay;   // Default: 0.01 for AdamW, otherwise 0.
   Engine engine = Engine::kAuto;
   // Runs on the thread that called Fit: after the first step, after the last step of each epoch
   // and of the job, and about ten times a second in between. Training does not wait for it.
   std::function<void(const Progress&)> on_progress;
+  Network::Definition network;  // If set, this is the model, and `model` is only its name.
+  TracingOptions tracing;
+  LossOptions loss;
+  std::optional<bool> nesterov;
+  std::optional<std::array<double, 2>> betas;
+  std::optional<double> alpha;
+  std::optional<double> eps;
+  std::vector<ParameterGroup> parameter_groups;
+  ScheduleOptions schedule;
+  std::optional<double> clip_norm;
+  std::optional<NormalizationOptions> normalization;  // Default: the model's, or else kAuto.
+  AugmentationOptions augmentation;
+  SelectionOptions selection;
 };
 
 struct FitSummary {
@@ -96,12 +219,27 @@ struct FitSummary {
   double loss = 0;      // The mean over the last epoch's samples.
   double seconds = 0;   // From the start of the first step to the end of the last.
   int threads = 0;      // In an executor: executor_cores, or fewer if it was given fewer CPUs.
+  int kept_epoch = 0;  // The one that the weights are from: the last, unless the best is kept.
+  Validation validation;  // Of those weights.
+  bool stopped_early = false;  // For want of patience.
 };
 
-// The result of Fit. It is immutable, cheap to copy, and may outlive its context.
+// A model to use without training it. Each field means what it does in FitOptions.
+struct ModelOptions {
+  std::string model;
+  std::string weights;  // A safetensors file. A model of the zoo and a network need one.
+  std::string shape;    // Of a sample, if the model's file does not hold it.
+  uint64_t seed = 0;
+  Network::Definition network;
+  TracingOptions tracing;
+  LossOptions loss;
+  std::optional<NormalizationOptions> normalization;
+};
+
+// The result of Fit or Load. It is immutable, cheap to copy, and may outlive its context.
 class TrainedModel {
  public:
-  const FitSummary& summary() const;
+  const FitSummary& summary() const;  // All zero after Load.
 
  private:
   friend class Context;
@@ -112,17 +250,42 @@ class TrainedModel {
   std::shared_ptr<const Impl> impl_;
 };
 
+// Names a dataset's test split, or its only split.
 struct EvaluateOptions {
-  std::string data;     // Default: the dataset that the model was trained on, read as it was then.
+  std::string data;     // Default: the test split of the dataset that Fit read, if it has one.
   DataOptions reading;  // Of `data`.
+  // The default of each is what Fit used. After Load it is 128, num_executors and kAuto.
+  std::optional<int> batch_size;
+  std::optional<int> replicas;
+  std::optional<FitOptions::Engine> engine;
 };
+using PredictOptions = EvaluateOptions;
 
-// Scores on a dataset's test split. If it has none, `samples` is 0 and the means are NaN.
+// If there is no test split, `samples` is 0 and the means are NaN.
 struct Evaluation {
+  // A figure with nothing to divide by is 0.
+  struct Class {
+    std::string name;  // Or else its number.
+    int64_t samples = 0;
+    double precision = 0;
+    double recall = 0;
+    double f1 = 0;
+  };
+
   int64_t samples = 0;
   double loss = 0;
-  double accuracy = 0;  // From 0 to 1.
+  double accuracy = 0;  // From 0 to 1, or NaN if the targets are not classes.
   double seconds = 0;
+  std::vector<Class> classes;
+  // The samples of each pair of a label and a predicted class that occurs.
+  std::map<std::pair<int, int>, int64_t> confusion;
+};
+
+// The model's raw output for each sample, in the data's order.
+struct Predictions {
+  int64_t samples = 0;
+  std::vector<int64_t> dims;  // Of one sample's.
+  std::vector<float> values;  // Row-major.
 };
 
 struct SaveOptions {
@@ -145,19 +308,25 @@ class Context {
   // ABORTED names the step at which training diverged.
   absl::StatusOr<TrainedModel> Fit(const FitOptions& options);
 
+  // Reads a model, and starts no executor.
+  absl::StatusOr<TrainedModel> Load(const ModelOptions& options);
+
   absl::StatusOr<Evaluation> Evaluate(const TrainedModel& model,
                                       const EvaluateOptions& options = {});
+
+  absl::StatusOr<Predictions> Predict(const TrainedModel& model,
+                                      const PredictOptions& options = {});
 
   // Call this before Fit, to lose no training to a bad output. It refuses a folder that cannot be
   // written, and without `overwrite` one that is not empty. It leaves nothing behind.
   absl::Status CheckOutput(const SaveOptions& options);
 
-  // Writes model.safetensors, metrics.jsonl and summary.json. Files of these names are replaced
-  // only with `overwrite`, and only once all three are written. Other files are left alone.
+  // Writes what Fit gave as model.safetensors, model.podring, metrics.jsonl and summary.json. Files
+  // of these names are replaced only with `overwrite`, and only once all four are written. Other
+  // files are left alone.
   absl::Status Save(const TrainedModel& model, const SaveOptions& options);
 
  private:
-  friend class Launcher;
   class Impl;
 
   explicit Context(std::unique_ptr<Impl> impl);

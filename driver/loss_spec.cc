@@ -1,0 +1,119 @@
+#include "driver/loss_spec.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "data/storage/uri.h"
+#include "driver/flag_checks.h"
+#include "models/program.h"
+
+namespace podring {
+namespace {
+
+using proto::LossSpec;
+
+static_assert(static_cast<int>(LossOptions::Kind::kModel) == LossSpec::MODEL &&
+                  static_cast<int>(LossOptions::Target::kInput) == LossSpec::INPUT,
+              "the public enums are in the order of the spec's");
+
+bool NeedsClasses(const LossSpec& loss) {
+  return loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
+}
+
+// For a loss that the model did not ask for.
+LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
+  if (NeedsClasses(loss)) return LossSpec::CLASS;
+  const LossSpec::Target own = source.saved.recipe().loss().target();
+  if (own != LossSpec::CLASS) return own;
+  const proto::Graph& graph = source.saved.graph();
+  const bool reconstructs =
+      !source.build && CountOf(graph.prediction_dims()) == CountOf(graph.input_dims());
+  return reconstructs ? LossSpec::INPUT : LossSpec::NUMBERS;
+}
+
+absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
+  const proto::Graph& graph = source.saved.graph();
+  const auto refuse = [&](std::string_view cause) { return storage::BadFile(source.name, cause); };
+  if (graph.has_scoring() != (loss.kind() == LossSpec::MODEL)) {
+    return refuse(graph.has_scoring() ? "computes its own loss; leave --loss out"
+                                      : "has no loss of its own; choose another --loss");
+  }
+  const bool takes_class = source.saved.recipe().loss().target() == LossSpec::CLASS;
+  if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {
+    return refuse(absl::StrCat("has a loss that takes ", takes_class ? "a class" : "numbers",
+                               "; leave --target out"));
+  }
+  if (source.build && loss.kind() == LossSpec::NLL) {
+    return refuse("gives logits, and --loss nll needs their log-softmax; use cross-entropy");
+  }
+  if (source.build && loss.kind() == LossSpec::BCE) {
+    return refuse("gives logits, and --loss bce needs probabilities; use bce-with-logits");
+  }
+  return CheckApplies("--target numbers or input", loss.target() != LossSpec::CLASS,
+                      !NeedsClasses(loss), "--loss mse, bce, bce-with-logits or model");
+}
+
+absl::Status TakeLossSettings(const LossOptions& options, LossSpec& loss) {
+  ABSL_RETURN_IF_ERROR(CheckApplies("--label-smoothing", options.label_smoothing.has_value(),
+                                    loss.kind() == LossSpec::CROSS_ENTROPY,
+                                    "--loss cross-entropy"));
+  ABSL_RETURN_IF_ERROR(CheckApplies("--class-weights", !options.class_weights.empty(),
+                                    NeedsClasses(loss), "--loss cross-entropy or nll"));
+  if (options.label_smoothing) loss.set_label_smoothing(*options.label_smoothing);
+  if (!options.class_weights.empty()) {
+    loss.mutable_class_weights()->Assign(options.class_weights.begin(),
+                                         options.class_weights.end());
+  }
+  ABSL_RETURN_IF_ERROR(CheckRange("--label-smoothing", loss.label_smoothing(), 0.0, 1.0));
+  for (const double weight : loss.class_weights()) {
+    ABSL_RETURN_IF_ERROR(CheckRange("each of --class-weights", weight, 0.0, kMaxFloat));
+  }
+  if (!loss.class_weights().empty() && std::ranges::max(loss.class_weights()) == 0) {
+    return absl::InvalidArgumentError("--class-weights are all 0; give some class a weight");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSource& source) {
+  const proto::Graph& graph = source.saved.graph();
+  LossSpec loss = source.saved.recipe().loss();
+  if (graph.has_scoring()) loss.set_kind(LossSpec::MODEL);
+  if (options.kind && static_cast<LossSpec::Kind>(*options.kind) != loss.kind()) {
+    loss.Clear();
+    loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
+    loss.set_target(LikelyTarget(loss, source));
+  }
+  // Such a loss needs no labels.
+  if (graph.has_scoring() && !OwnTargetSize(graph)) loss.set_target(LossSpec::INPUT);
+  if (options.target) loss.set_target(TargetSpec(*options.target));
+  ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
+  ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
+  return loss;
+}
+
+LossSpec::Target TargetSpec(LossOptions::Target target) {
+  return static_cast<LossSpec::Target>(target);
+}
+
+proto::DataSpec::Labels LabelsFor(const LossSpec& loss) {
+  if (loss.target() == LossSpec::CLASS) return proto::DataSpec::CLASSES;
+  return loss.target() == LossSpec::NUMBERS ? proto::DataSpec::NUMBERS : proto::DataSpec::UNUSED;
+}
+
+bool Classifies(const LossSpec& loss, const proto::Graph& graph) {
+  const bool predicts = !graph.has_prediction() || !graph.prediction().nodes().empty();
+  return loss.target() == LossSpec::CLASS && predicts;
+}
+
+std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {
+  for (const proto::Node& node : graph.nodes()) {
+    if (node.program().has_target()) return CountOf(DimsAt(node.program().target(), 1));
+  }
+  return std::nullopt;
+}
+
+}  // namespace podring

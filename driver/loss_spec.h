@@ -1,0 +1,27 @@
+// The loss: the model's own choice, with the flags on top.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "driver/model_source.h"
+#include "podring/podring.h"
+#include "proto/job.pb.h"
+
+namespace podring {
+
+absl::StatusOr<proto::LossSpec> MakeLossSpec(const LossOptions& options, const ModelSource& source);
+
+proto::LossSpec::Target TargetSpec(LossOptions::Target target);
+
+proto::DataSpec::Labels LabelsFor(const proto::LossSpec& loss);
+
+// Whether the model picks a class, so that there is an accuracy.
+bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph);
+
+// The values in the target that a model's own loss reads, if it reads one.
+std::optional<int64_t> OwnTargetSize(const proto::Graph& graph);
+
+}  // namespace podring

@@ -1,0 +1,126 @@
+#include "driver/model_source.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "data/storage/storage.h"
+#include "driver/data_glance.h"
+#include "driver/flag_checks.h"
+#include "driver/importer.h"
+#include "driver/network.h"
+#include "driver/trained_model.h"
+#include "models/saved_model.h"
+#include "models/zoo.h"
+
+namespace podring {
+namespace {
+
+absl::Status CheckTracingFlags(const ModelOptions& options) {
+  const TracingOptions& tracing = options.tracing;
+  const bool traced = !options.network && IsPythonModel(options.model);
+  constexpr std::string_view kPython = "a --model that is a .py file";
+  ABSL_RETURN_IF_ERROR(CheckApplies("--py-files", !tracing.py_files.empty(), traced, kPython));
+  ABSL_RETURN_IF_ERROR(CheckApplies("--config", !tracing.config.empty(), traced, kPython));
+  for (const std::string& file : tracing.py_files) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8("--py-files", file));
+  }
+  for (const auto& [key, value] : tracing.config) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8("--config", key + value));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shape> FindShape(const Launcher& launcher, const std::string& model,
+                                const proto::DataSpec& data) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> given, GivenShape(data));
+  if (given) return *given;
+  constexpr std::string_view kNeed = "needs the shape of a sample";
+  constexpr std::string_view kFix = "; pass --shape, such as --shape 1x28x28";
+  if (data.uri().empty()) return storage::BadFile(model, absl::StrCat(kNeed, kFix));
+  absl::StatusOr<Shape> shape = GlanceAtShape(data);
+  if (shape.ok() || !launcher.on_kubernetes()) return shape;
+  return storage::BadFile(model, absl::StrCat(kNeed, ", and the data cannot be read from here (",
+                                              shape.status().message(), ")", kFix));
+}
+
+absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
+  if (entry.folder || entry.name().ends_with(".podring")) return true;
+  std::string head(std::min<int64_t>(entry.size, 16), '\0');
+  ABSL_RETURN_IF_ERROR(
+      storage::ReadAt(entry, 0, std::span(reinterpret_cast<uint8_t*>(head.data()), head.size())));
+  return IsSavedModel(head);
+}
+
+absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
+                                               const ModelOptions& options, const ModelUse& use) {
+  const std::string& uri = options.model;
+  const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
+  if (absl::IsNotFound(entry.status()) && uri.find_first_of("./") == uri.npos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(CheckZooName(uri).message(), ", or give a model's file or an output folder"));
+  }
+  if (!entry.ok()) {
+    return absl::Status(entry.status().code(), absl::StrCat("--model ", entry.status().message()));
+  }
+  ABSL_ASSIGN_OR_RETURN(const bool own, IsOwnFormat(*entry));
+  if (own) return ReadSavedModel(uri);
+
+  const ContextOptions& context = launcher.options().context;
+  const auto find_shape = [&] { return FindShape(launcher, uri, use.data); };
+  if (IsPythonModel(uri)) {
+    ABSL_ASSIGN_OR_RETURN(const Shape shape, find_shape());
+    return TraceModelFile(context, options, shape, use.epochs);
+  }
+  // A server may take long to prove out of reach, so it is asked only if the file needs that.
+  std::optional<Shape> at_hand;
+  if (!use.data.shape().empty() || !storage::IsRemote(use.data.uri())) {
+    if (const absl::StatusOr<Shape> shape = find_shape(); shape.ok()) at_hand = *shape;
+  }
+  return ImportModelFile(context, uri, at_hand, find_shape);
+}
+
+}  // namespace
+
+bool IsZooModel(std::string_view model) { return CheckZooName(model).ok(); }
+
+bool IsPythonModel(std::string_view model) {
+  return absl::EndsWithIgnoreCase(storage::Name(model), ".py");
+}
+
+absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
+                                            const ModelUse& use) {
+  if (options.model.empty() && !options.network) {
+    return absl::InvalidArgumentError("--model is missing; give an output folder or a model's file");
+  }
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--model", options.model));
+  ABSL_RETURN_IF_ERROR(CheckTracingFlags(options));
+  ModelSource source = {.name = options.model.empty() ? "the network" : options.model};
+  if (!options.weights.empty()) {
+    absl::StatusOr<std::string> bytes = storage::ReadFile(options.weights, kMaxModelFileBytes);
+    if (!bytes.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(use.weights_flag, ": ", bytes.status().message()));
+    }
+    source.weights = {.name = absl::StrCat(use.weights_flag, " ", options.weights),
+                      .contents = *std::move(bytes)};
+  }
+
+  if (options.network) {
+    source.build = NetworkBuilder{.name = source.name, .definition = options.network};
+  } else if (IsZooModel(options.model)) {
+    source.build = std::bind_front(ZooModel, options.model);
+  } else {
+    ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use));
+    const absl::StatusOr<Model> model = Model::Create(source.saved.graph());
+    if (!model.ok()) return storage::BadFile(options.model, model.status().message());
+    *source.saved.mutable_graph() = model->graph();
+  }
+  return source;
+}
+
+}  // namespace podring

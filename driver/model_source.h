@@ -1,0 +1,45 @@
+// A model as --model gives it, before it has met any data.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "driver/launcher.h"
+#include "models/model.h"
+#include "podring/podring.h"
+#include "proto/model.pb.h"
+
+namespace podring {
+
+struct ModelSource {
+  struct WeightsFile {
+    std::string name;  // With its flag.
+    std::string contents;
+  };
+
+  std::string name;
+  // Set for a model that takes its sizes from the data. `saved` is then empty.
+  std::function<absl::StatusOr<Model>(const Shape& input, int outputs)> build;
+  proto::SavedModel saved;             // Its graph is checked.
+  std::optional<WeightsFile> weights;  // To replace the model's own.
+};
+
+// What reading a model may need to know of its job.
+struct ModelUse {
+  std::string_view weights_flag;
+  proto::DataSpec data;  // For the shape. Any field may be empty.
+  int epochs = 1;
+};
+
+bool IsZooModel(std::string_view model);
+bool IsPythonModel(std::string_view model);
+
+// Traces and imports it if need be. It starts no executor.
+absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
+                                            const ModelUse& use);
+
+}  // namespace podring

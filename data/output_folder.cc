@@ -38,13 +38,17 @@ absl::Status AboutOutput(const absl::Status& status) {
           absl::StrCat("cannot write to --output: ", status.message())};
 }
 
+absl::Status CheckFile(std::string_view uri, bool overwrite) {
+  const absl::StatusOr<storage::Entry> old = storage::Stat(uri);
+  if (absl::IsNotFound(old.status())) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(old.status());
+  if (old->folder) return storage::BadFile(old->uri, "is a folder; move it away");
+  return overwrite ? absl::OkStatus() : Occupied(old->uri);
+}
+
 absl::Status CheckFiles(std::string_view folder, bool overwrite) {
   for (const OutputFile& file : kFiles) {
-    const absl::StatusOr<storage::Entry> old = storage::Stat(storage::Join(folder, file.name));
-    if (absl::IsNotFound(old.status())) continue;
-    ABSL_RETURN_IF_ERROR(old.status());
-    if (old->folder) return storage::BadFile(old->uri, "is a folder; move it away");
-    if (!overwrite) return Occupied(old->uri);
+    ABSL_RETURN_IF_ERROR(CheckFile(storage::Join(folder, file.name), overwrite));
   }
   return absl::OkStatus();
 }
@@ -84,6 +88,11 @@ absl::Status CheckOutputFolder(std::string_view uri, bool overwrite) {
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files) {
   return uri.empty() ? Missing() : AboutOutput(Write(uri, overwrite, files));
+}
+
+absl::Status CheckOutputFile(std::string_view uri, bool overwrite) {
+  ABSL_RETURN_IF_ERROR(AboutOutput(storage::CheckWritable(storage::Parent(uri))));
+  return AboutOutput(CheckFile(uri, overwrite));
 }
 
 }  // namespace podring

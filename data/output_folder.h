@@ -22,4 +22,7 @@ absl::Status CheckOutputFolder(std::string_view uri, bool overwrite);
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files);
 
+// For a command whose --output is one file. It leaves nothing behind.
+absl::Status CheckOutputFile(std::string_view uri, bool overwrite);
+
 }  // namespace podring

@@ -108,10 +108,11 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   const int64_t wanted =
       own ? OwnTargetSize(model.graph()).value_or(target) : CountOf(model.prediction_dims());
   if (wanted == target) return absl::OkStatus();
-  return Misfit("the loss of %s compares %d values, but each %s of %s has %d; change the model's "
-                "output, or choose another --target",
-                source.name, wanted, loss.target() == proto::LossSpec::INPUT ? "sample" : "label",
-                task.data.uri(), target);
+  return Misfit(
+      "the loss of %s compares %d values, but each %s of %s has %d; change the model's "
+      "output, or choose another --target",
+      source.name, wanted, loss.target() == proto::LossSpec::INPUT ? "sample" : "label",
+      task.data.uri(), target);
 }
 
 // A trained model has its outputs already, whatever classes the data at hand has.

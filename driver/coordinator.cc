@@ -24,7 +24,8 @@ constexpr absl::Duration kLatenessPeriod = absl::Seconds(1);
 bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
   return Shape::FromProto(a.shape()) == Shape::FromProto(b.shape()) && a.floats() == b.floats() &&
          a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
-         a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() && a.target_size() == b.target_size() &&
+         a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() &&
+         a.target_size() == b.target_size() &&
          (!a.has_crc32c() || !b.has_crc32c() || a.crc32c() == b.crc32c());
 }
 

@@ -24,7 +24,8 @@ namespace {
 class ProgressTracker {
  public:
   ProgressTracker(const Schedule& schedule, bool classifies)
-      : classifies_(classifies), progress_{.total_steps = schedule.steps(),
+      : classifies_(classifies),
+        progress_{.total_steps = schedule.steps(),
                   .total_epochs = static_cast<int>(schedule.epoch(schedule.steps() - 1)) + 1} {}
 
   const Progress& Add(const proto::Progress& report) {
@@ -41,7 +42,8 @@ class ProgressTracker {
     progress_.seconds = report.seconds();
     progress_.recent_loss = report.loss_sum() / report.samples();
     progress_.epoch_loss = epoch_loss_sum_ / epoch_samples_;
-    progress_.validation = report.has_validation() ? MeansOf(report.validation(), classifies_) : Validation{};
+    progress_.validation =
+        report.has_validation() ? MeansOf(report.validation(), classifies_) : Validation{};
     return progress_;
   }
 

@@ -85,7 +85,8 @@ class Import {
   }
 
   // Returns the trace's path.
-  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape, int epochs) const {
+  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape,
+                                 int epochs) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
     const LossOptions& loss = options.loss;

@@ -20,8 +20,8 @@ absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options, const Shape& shape,
                                                  int epochs);
 
-// A .pt2, TorchScript or trace file. `find_shape` is asked only if the file does not hold its input's
-// shape and `shape` is none.
+// A .pt2, TorchScript or trace file. `find_shape` is asked only if the file does not hold its
+// input's shape and `shape` is none.
 absl::StatusOr<proto::SavedModel> ImportModelFile(
     const ContextOptions& context, const std::string& uri, const std::optional<Shape>& shape,
     absl::FunctionRef<absl::StatusOr<Shape>()> find_shape);

@@ -134,7 +134,8 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   }
   const bool classifies = Classifies(task.training.loss(), bound.model.graph());
   const Validation means = MeansOf(total, classifies);
-  Evaluation evaluation = {.samples = means.samples, .loss = means.loss, .accuracy = means.accuracy};
+  Evaluation evaluation = {
+      .samples = means.samples, .loss = means.loss, .accuracy = means.accuracy};
   if (classifies) {
     for (const proto::Evaluated::Confusion& pair : scores.confusion()) {
       evaluation.confusion[{pair.label(), pair.predicted()}] += pair.samples();

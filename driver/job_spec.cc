@@ -136,7 +136,8 @@ absl::StatusOr<proto::Normalization> MakeNormalization(
   using Kind = NormalizationOptions::Kind;
   static_assert(static_cast<int>(Kind::kStandard) == proto::Normalization::STANDARD);
   if (!options) return source.saved.recipe().normalization();
-  ABSL_RETURN_IF_ERROR(CheckApplies("a mean or std", !options->mean.empty() || !options->std.empty(),
+  ABSL_RETURN_IF_ERROR(CheckApplies("a mean or std",
+                                    !options->mean.empty() || !options->std.empty(),
                                     options->kind == Kind::kGiven, "--normalize MEAN/STD"));
   proto::Normalization spec;
   spec.set_kind(static_cast<proto::Normalization::Kind>(options->kind));
@@ -165,7 +166,8 @@ proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine) {
 }
 
 absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
-                                             const DataOptions& options, proto::DataSpec::Labels labels) {
+                                             const DataOptions& options,
+                                             proto::DataSpec::Labels labels) {
   if (uri.empty())
     return absl::InvalidArgumentError(
         absl::StrCat(flag, " is missing; give a dataset's file or folder"));

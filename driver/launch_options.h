@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct LaunchOptions {
   std::vector<std::string> archives;
   // Variables of data/storage/s3_settings.h for a driver in this process, and its local executors.
   std::map<std::string, std::string> s3_settings;
+  std::set<std::string> settled;  // The flags that `submit` was given, which override a job file.
   bool detach = false;
   bool dry_run = false;
   bool overwrite = false;  // The default for --overwrite.

@@ -41,8 +41,8 @@ class LocalCluster final : public Cluster {
     ABSL_ASSIGN_OR_RETURN(const std::string program, ExecutorProgram(program_));
     const std::vector<std::string> environment = EnvironmentWith(invitation.credentials);
     for (int id = 0; id < spec.num_executors(); ++id) {
-      const absl::StatusOr<pid_t> started = Spawn({program, "--driver", invitation.driver_address,
-                                                    "--id", absl::StrCat(id)}, environment);
+      const absl::StatusOr<pid_t> started = Spawn(
+          {program, "--driver", invitation.driver_address, "--id", absl::StrCat(id)}, environment);
       if (!started.ok()) return NoExecutorProgram(started.status());
       const pid_t pid = *started;
       const auto watch = [id, pid, on_exit, name = Describe(id)] {

@@ -95,7 +95,8 @@ bool IsPythonModel(std::string_view model) {
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
                                             const ModelUse& use) {
   if (options.model.empty() && !options.network) {
-    return absl::InvalidArgumentError("--model is missing; give an output folder or a model's file");
+    return absl::InvalidArgumentError(
+        "--model is missing; give an output folder or a model's file");
   }
   ABSL_RETURN_IF_ERROR(CheckUtf8("--model", options.model));
   ABSL_RETURN_IF_ERROR(CheckTracingFlags(options));

@@ -56,8 +56,8 @@ absl::StatusOr<Model> NetworkBuilder::operator()(const Shape& input, int outputs
   }
   absl::StatusOr<Model> model = Model::Create(builder.graph());
   if (model.ok()) return model;
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " cannot be built for samples of ", input, ": ", model.status().message()));
+  return absl::InvalidArgumentError(absl::StrCat(name, " cannot be built for samples of ", input,
+                                                 ": ", model.status().message()));
 }
 
 }  // namespace podring

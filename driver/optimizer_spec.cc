@@ -74,12 +74,18 @@ absl::StatusOr<OptimizerSpec> SettingsFromFlags(const FitOptions& options,
 
 std::string_view FlagOf(int field, OptimizerSpec::Kind kind) {
   switch (field) {
-    case OptimizerSpec::kLearningRateFieldNumber: return "--lr";
-    case OptimizerSpec::kMomentumFieldNumber: return "--momentum";
-    case OptimizerSpec::kWeightDecayFieldNumber: return "--weight-decay";
-    case OptimizerSpec::kNesterovFieldNumber: return "--nesterov";
-    case OptimizerSpec::kEpsilonFieldNumber: return "--eps";
-    default: return IsAdam(kind) ? "--betas" : "--alpha";
+    case OptimizerSpec::kLearningRateFieldNumber:
+      return "--lr";
+    case OptimizerSpec::kMomentumFieldNumber:
+      return "--momentum";
+    case OptimizerSpec::kWeightDecayFieldNumber:
+      return "--weight-decay";
+    case OptimizerSpec::kNesterovFieldNumber:
+      return "--nesterov";
+    case OptimizerSpec::kEpsilonFieldNumber:
+      return "--eps";
+    default:
+      return IsAdam(kind) ? "--betas" : "--alpha";
   }
 }
 
@@ -105,8 +111,9 @@ absl::Status Override(const OptimizerSpec& flags, OptimizerSpec& spec,
                                    spec.groups_size(), " parameter groups, which set their own"));
     } else if (*own.begin() != *own.rbegin()) {
       return absl::InvalidArgumentError(
-          absl::StrCat(flag, " would have no effect, as each of the model's parameter groups sets "
-                             "its own; change those, or use --param-group"));
+          absl::StrCat(flag,
+                       " would have no effect, as each of the model's parameter groups sets "
+                       "its own; change those, or use --param-group"));
     } else {
       for (auto& group : *spec.mutable_groups()) fields.ClearField(group.mutable_settings(), field);
     }
@@ -186,8 +193,8 @@ absl::Status CheckSettings(const OptimizerSpec& spec, std::string_view whose) {
   ABSL_RETURN_IF_ERROR(check(Spec::kEpsilonFieldNumber, spec.epsilon(), kMaxFloat));
   for (const double beta : {spec.beta1(), spec.beta2()}) {
     if (beta >= 0 && beta < 1) continue;
-    return absl::InvalidArgumentError(absl::StrCat(name(Spec::kBeta2FieldNumber),
-                                                   " must be at least 0 and below 1, not ", beta));
+    return absl::InvalidArgumentError(
+        absl::StrCat(name(Spec::kBeta2FieldNumber), " must be at least 0 and below 1, not ", beta));
   }
   if (spec.nesterov() && spec.momentum() == 0) {
     return absl::InvalidArgumentError(

@@ -41,11 +41,11 @@ std::string MetricsJsonl(std::span<const Progress> history) {
   for (const Progress& progress : history) {
     const auto append = [&](std::string_view type, double loss) {
       OrderedJson line = {{"type", type},
-                                {"step", progress.step},
-                                {"epoch", progress.epoch},
-                                {"train_samples", progress.samples},
-                                {"train_loss", loss},
-                                {"seconds", progress.seconds}};
+                          {"step", progress.step},
+                          {"epoch", progress.epoch},
+                          {"train_samples", progress.samples},
+                          {"train_loss", loss},
+                          {"seconds", progress.seconds}};
       // A job that ends within an epoch has only a step's line for its last scores.
       if (progress.validation.samples > 0 && (type == "epoch" || !progress.epoch_ended)) {
         line.update(ValidationJson(progress.validation));
@@ -104,12 +104,16 @@ std::string EvaluationJson(const Evaluation& evaluation) {
   OrderedJson confusion;
   if (const size_t count = evaluation.classes.size(); count <= kMostConfusionClasses) {
     std::vector rows(count, std::vector<int64_t>(count));
-    for (const auto& [pair, samples] : evaluation.confusion) rows[pair.first][pair.second] = samples;
+    for (const auto& [pair, samples] : evaluation.confusion)
+      rows[pair.first][pair.second] = samples;
     confusion = rows;
   }
-  const OrderedJson report = {{"format_version", kFormatVersion}, {"samples", evaluation.samples},
-                              {"loss", evaluation.loss},          {"accuracy", evaluation.accuracy},
-                              {"classes", classes},               {"confusion", confusion}};
+  const OrderedJson report = {{"format_version", kFormatVersion},
+                              {"samples", evaluation.samples},
+                              {"loss", evaluation.loss},
+                              {"accuracy", evaluation.accuracy},
+                              {"classes", classes},
+                              {"confusion", confusion}};
   return report.dump() + "\n";
 }
 

@@ -1,5 +1,5 @@
-// The text of metrics.jsonl, summary.json and an evaluation's file. Later versions may add keys; a change to the meaning
-// of one raises format_version.
+// The text of metrics.jsonl, summary.json and an evaluation's file. Later versions may add keys; a
+// change to the meaning of one raises format_version.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -17,8 +17,8 @@ struct Exit {
   std::string description;    // To follow the process's name: "exited with status 1".
 };
 
-// A program without a slash is looked for on the PATH. With a `log`, the child writes all its output
-// there and reads nothing. An error says "cannot start PROGRAM: CAUSE".
+// A program without a slash is looked for on the PATH. With a `log`, the child writes all its
+// output there and reads nothing. An error says "cannot start PROGRAM: CAUSE".
 absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments,
                             std::optional<std::vector<std::string>> environment,
                             const std::filesystem::path& log = {});

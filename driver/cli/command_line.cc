@@ -4,23 +4,12 @@
 
 #include "data/prepare/layout.h"
 #include "driver/cli/flags.h"
+#include "driver/cli/job_file.h"
 #include "driver/cli/launch_flags.h"
-#include "models/zoo.h"
+#include "driver/cli/model_flags.h"
 
 namespace podring {
 namespace {
-
-void AddDataFlags(CLI::App& app, const std::string& name, std::string& uri, DataOptions& reading) {
-  AddFlag(app, name, uri, Text("URI"),
-          "The dataset's file or folder: a path, s3://BUCKET/KEY or nfs://HOST/PATH")
-      ->required();
-  AddFlag(app, "--test-data", reading.test_data, Text("URI"),
-          "The test split, or none (default: the one in the dataset or beside it)");
-  AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
-          "A name, first, last, or a position from 1 (default: label, or else first)");
-  AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
-          "Of a sample, such as 784, 28x28 or 3x32x32");
-}
 
 void AddPrepareFlags(CLI::App& app, PrepareCommand& prepare) {
   AddDataFlags(app, "--input", prepare.input, prepare.reading);
@@ -45,49 +34,6 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
           "Write a PNG with a row of samples for each class");
 }
 
-void AddFileFlags(CLI::App& app, TrainCommand& train) {
-  AddDataFlags(app, "--data", train.fit.data, train.fit.reading);
-  AddFlag(app, "--validation-split", train.fit.reading.validation_split, Real(),
-          "Hold out this fraction as the test split");
-  AddFlag(app, "--model", train.fit.model, Text("NAME"),
-          WithDefault(absl::StrJoin(ZooNames(), ", "), train.fit.model));
-  AddFlag(app, "--init-weights", train.fit.init_weights, Text("FILE"),
-          "Start from this safetensors file");
-  CLI::Option* output = AddFlag(app, "--output", train.save.output, Text("URI"),
-                                "The folder for model.safetensors, metrics.jsonl and summary.json");
-  app.add_flag("--overwrite", train.save.overwrite, "Replace an earlier output")->needs(output);
-}
-
-void AddTrainingFlags(CLI::App& app, FitOptions& fit) {
-  using Engine = FitOptions::Engine;
-  using Optimizer = FitOptions::Optimizer;
-  app.option_defaults()->group("TRAINING");
-  AddFlag(app, "--epochs", fit.epochs, Whole<int>(),
-          WithDefault("Passes over the data", fit.epochs));
-  AddFlag(app, "--max-steps", fit.max_steps, Whole<int64_t>(),
-          "End training early; still evaluate and save");
-  AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
-          WithDefault("Samples in a step, over all replicas", fit.batch_size));
-  app.add_flag_callback("--no-shuffle", [&fit] { fit.shuffle = false; }, "Take samples in order");
-  AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
-          WithDefault("Decides initial weights, shuffling and dropout", fit.seed));
-  AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
-          "Slices of a batch. Equal replicas give equal weights on any number of executors "
-          "(default: --num-executors)");
-  AddFlag(app, "--optimizer", fit.optimizer,
-          OneOf<Optimizer>(
-              {{"sgd", Optimizer::kSgd}, {"adam", Optimizer::kAdam}, {"adamw", Optimizer::kAdamW}}),
-          "As in torch.optim (default: sgd)");
-  AddFlag(app, "--lr", fit.learning_rate, Real(),
-          "Learning rate (default: 0.01 for sgd, otherwise 0.001)");
-  AddFlag(app, "--momentum", fit.momentum, Real(), "For sgd only (default: 0.9)");
-  AddFlag(app, "--weight-decay", fit.weight_decay, Real(),
-          "Weight decay (default: 0.01 for adamw, otherwise 0)");
-  AddFlag(app, "--engine", fit.engine,
-          OneOf<Engine>({{"auto", Engine::kAuto}, {"torch", Engine::kTorch}}),
-          "Tuned kernels, or LibTorch only (default: auto)");
-}
-
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {
   using Verb = ManageCommand::Verb;
   AddFlag(app, "job", manage.job, Text("NAME"), "Its --name or NAME-ID. A final * matches any rest")
@@ -101,6 +47,15 @@ void AddFetchFlags(CLI::App& app, FetchOptions& fetch) {
   AddFlag(app, "dataset", fetch.name, Text("NAME"), "fashion-mnist")->required();
   AddFlag(app, "--output", fetch.output, Text("DIR"), "Where to put it (default: datasets/NAME)");
   AddFlag(app, "--mirror", fetch.mirror, Text("URL"), "Download from here, not from its makers");
+}
+
+// A cause starts with its flag.
+std::string WithOrigin(const std::string& cause, const JobFile& file) {
+  const std::string flag = cause.substr(0, cause.find_first_of(" :"));
+  const bool from_file = std::ranges::any_of(file.arguments, [&](std::string_view argument) {
+    return argument.substr(0, argument.find('=')) == flag;
+  });
+  return from_file ? absl::StrCat(file.uri, ": ", cause) : cause;
 }
 
 // Points to the help of the innermost command that was named.
@@ -125,8 +80,15 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   LaunchOptions launch = defaults;
   TrainCommand train = {.save = {.overwrite = defaults.overwrite}};
   CLI::App& train_app = *app.add_subcommand("train", "Train a model, evaluate it and save it");
-  AddFileFlags(train_app, train);
-  AddTrainingFlags(train_app, train.fit);
+  AddTrainFlags(train_app, train);
+  ApplyCommand evaluate = {.overwrite = defaults.overwrite};
+  CLI::App& evaluate_app = *app.add_subcommand("evaluate", "Score a trained model on a dataset");
+  AddApplyFlags(evaluate_app, evaluate);
+  ApplyCommand predict = {.purpose = Model::Purpose::kPrediction, .overwrite = defaults.overwrite};
+  CLI::App& predict_app = *app.add_subcommand("predict", "Write a trained model's outputs");
+  AddApplyFlags(predict_app, predict);
+  CLI::App& explain_app = *app.add_subcommand("explain", "Time each stage of a training step");
+  AddTrainFlags(explain_app, train)->required(false);
   CLI::App& doctor_app = *app.add_subcommand("doctor", "Check a cluster ahead of time");
   CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
   FetchOptions fetch;
@@ -137,7 +99,8 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   PrepareCommand prepare = {.overwrite = defaults.overwrite};
   CLI::App& prepare_app = *data_app.add_subcommand("prepare", "Convert a dataset on the executors");
   AddPrepareFlags(prepare_app, prepare);
-  for (CLI::App* job : {&train_app, &doctor_app, &prepare_app}) {
+  for (CLI::App* job :
+       {&train_app, &evaluate_app, &predict_app, &explain_app, &doctor_app, &prepare_app}) {
     AddLaunchFlags(*job, launch);
     job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
   }
@@ -150,8 +113,14 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   AddManageFlags(*app.add_subcommand("logs", "Print a job's log"), manage, Verb::kLogs);
   AddManageFlags(*app.add_subcommand("kill", "End a job and delete it"), manage, Verb::kKill);
 
+  std::vector<std::string> words = arguments;
+  JobFile file;
+  if (const CLI::App* named = words.empty() ? nullptr : app.get_subcommand_no_throw(words[0])) {
+    ABSL_ASSIGN_OR_RETURN(file, ReadJobFile(*named, std::span(words).subspan(1), defaults.settled));
+    words.insert(words.begin() + 1, file.arguments.begin(), file.arguments.end());
+  }
   try {
-    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
     return PrintCommand{app.help()};
   } catch (const CLI::CallForVersion&) {
@@ -159,10 +128,15 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   } catch (const CLI::ParseError& error) {
     // A misspelt word also makes the right one missing, and CLI11 would report only that.
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
-    if (unknown.empty()) return UsageError(app, error.what());
+    if (unknown.empty()) return UsageError(app, WithOrigin(error.what(), file));
     return UsageError(app, absl::StrCat("unknown argument '", unknown.front(), "'"));
   }
   if (train_app.parsed()) return JobCommand{launch, train, OwnArguments(train_app)};
+  if (evaluate_app.parsed()) return JobCommand{launch, evaluate, OwnArguments(evaluate_app)};
+  if (predict_app.parsed()) return JobCommand{launch, predict, OwnArguments(predict_app)};
+  if (explain_app.parsed()) {
+    return JobCommand{launch, ExplainCommand{train}, OwnArguments(explain_app)};
+  }
   if (doctor_app.parsed()) return JobCommand{launch, DoctorCommand{}, OwnArguments(doctor_app)};
   if (prepare_app.parsed()) {
     std::vector<std::string> own = OwnArguments(prepare_app);

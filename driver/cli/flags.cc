@@ -37,6 +37,10 @@ Syntax<std::string> Text(std::string placeholder) {
           }};
 }
 
+Syntax<std::string> AnyText() {
+  return {"VALUE", [](const std::string& text) { return text; }};
+}
+
 Syntax<double> Real() {
   return {"X", [](const std::string& text) -> absl::StatusOr<double> {
             double value = 0;

@@ -1,6 +1,7 @@
 // Flags whose values are read strictly. CLI11's own conversions take "" for 0 and "010" for 8.
 #pragma once
 
+#include <absl/status/status_macros.h>
 #include <absl/status/statusor.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -29,6 +30,7 @@ struct Syntax {
 absl::Status Needs(std::string_view expected, std::string_view text);
 
 Syntax<std::string> Text(std::string placeholder);
+Syntax<std::string> AnyText();  // It may be empty.
 Syntax<double> Real();
 Syntax<int64_t> Size();
 Syntax<absl::Duration> Duration();
@@ -52,6 +54,20 @@ Syntax<T> OneOf(std::initializer_list<std::pair<std::string_view, T>> list) {
                 std::ranges::find(choices, text, &std::pair<std::string_view, T>::first);
             if (choice == choices.end()) return Needs(names, text);
             return choice->second;
+          }};
+}
+
+template <typename T>
+Syntax<std::pair<std::string, T>> Named(const Syntax<T>& syntax) {
+  const std::string form = "NAME=" + syntax.placeholder;
+  return {form, [=](const std::string& text) -> absl::StatusOr<std::pair<std::string, T>> {
+            const size_t equals = text.find('=');
+            // The text is not repeated, as it may be a secret.
+            if (equals == 0 || equals == text.npos) {
+              return absl::InvalidArgumentError(" needs " + form);
+            }
+            ABSL_ASSIGN_OR_RETURN(T value, syntax.parse(text.substr(equals + 1)));
+            return std::pair(text.substr(0, equals), std::move(value));
           }};
 }
 

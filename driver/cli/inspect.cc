@@ -15,6 +15,7 @@
 #include "data/dataset.h"
 #include "data/statistics.h"
 #include "data/storage/storage.h"
+#include "driver/cli/text_table.h"
 #include "driver/job_spec.h"
 
 namespace podring {
@@ -26,7 +27,9 @@ constexpr int kMostListedClasses = 100;
 // A table with a column for each split.
 class SplitTable {
  public:
-  explicit SplitTable(const std::vector<Statistics>& splits) : splits_(splits) {}
+  explicit SplitTable(const std::vector<Statistics>& splits) : splits_(splits) {
+    rows_.front().resize(splits.size() + 1);
+  }
 
   void Add(const std::string& title, const std::function<std::string(const Statistics&)>& cell) {
     std::vector<std::string>& row = rows_.emplace_back(1, title);
@@ -43,23 +46,11 @@ class SplitTable {
     });
   }
 
-  void Print() const {
-    std::vector<int> widths(splits_.size() + 1);
-    for (const std::vector<std::string>& row : rows_) {
-      for (size_t i = 0; i < widths.size(); ++i) {
-        widths[i] = std::max<int>(widths[i], std::ssize(row[i]));
-      }
-    }
-    for (const std::vector<std::string>& row : rows_) {
-      absl::PrintF("%-*s", widths[0], row[0]);
-      for (size_t i = 1; i < widths.size(); ++i) absl::PrintF("  %*s", widths[i], row[i]);
-      absl::PrintF("\n");
-    }
-  }
+  void Print() const { PrintTable(rows_); }
 
  private:
   const std::vector<Statistics>& splits_;
-  std::vector<std::vector<std::string>> rows_ = {{"", "train", "test"}};
+  TextRows rows_ = {{"", "train", "test"}};
 };
 
 void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int classes) {

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "driver/cli/cluster_mode.h"
+#include "driver/cli/model_errand.h"
 #include "driver/cli/submission.h"
 #include "driver/job_files.h"
-#include "driver/job_spec.h"
 #include "driver/kubernetes_cluster.h"
 #include "driver/launcher.h"
 #include "k8s/api/client.h"
@@ -34,9 +34,13 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
   }
   Errand errand = {.arguments = command.arguments};
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(MakeJobSpec(command.launch.context, train->fit).status());
-    if (!train->fit.init_weights.empty()) errand.inputs["--init-weights"] = train->fit.init_weights;
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, train->fit, errand));
     errand.output = train->save.output;
+  } else if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, explain->job.fit, errand));
+  } else if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
+    ABSL_RETURN_IF_ERROR(AddApplying(launcher, *apply, errand));
+    errand.output = apply->output;
   } else if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(CheckPrepare(launcher, *prepare));
     errand.output = prepare->output;
@@ -87,14 +91,22 @@ int RunJob(JobCommand command) {
   command.launch.uses_s3 = std::ranges::any_of(command.arguments, NamesS3);
   absl::StatusOr<Launcher> launcher = Launcher::Create(command.launch);
   if (!launcher.ok()) return RefuseOrFail(launcher.status());
+  if (!command.launch.dry_run && !InClusterMode(command.launch)) {
+    if (auto* train = std::get_if<TrainCommand>(&command.work)) {
+      return Train(*std::move(launcher), std::move(*train));
+    }
+    if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
+      return Apply(*std::move(launcher), *apply);
+    }
+    if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
+      return Explain(*std::move(launcher), *explain);
+    }
+  }
   const absl::StatusOr<Errand> errand = ErrandOf(*launcher, command);
   if (!errand.ok()) return RefuseOrFail(errand.status());
 
   if (command.launch.dry_run) return DryRun(*launcher, *errand);
   if (InClusterMode(command.launch)) return RunInCluster(*launcher, *errand);
-  if (auto* train = std::get_if<TrainCommand>(&command.work)) {
-    return Train(*std::move(launcher), std::move(*train));
-  }
   if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     return Prepare(*launcher, *prepare);
   }

@@ -4,7 +4,9 @@
 #include <variant>
 #include <vector>
 
+#include "driver/cli/apply.h"
 #include "driver/cli/doctor.h"
+#include "driver/cli/explain.h"
 #include "driver/cli/outcome.h"
 #include "driver/cli/prepare.h"
 #include "driver/cli/script.h"
@@ -16,7 +18,9 @@ namespace podring {
 // A command that needs executors.
 struct JobCommand {
   LaunchOptions launch;
-  std::variant<TrainCommand, PrepareCommand, DoctorCommand, ScriptCommand> work;
+  std::variant<TrainCommand, ApplyCommand, ExplainCommand, PrepareCommand, DoctorCommand,
+               ScriptCommand>
+      work;
   std::vector<std::string> arguments;  // That ask for `work`, for a driver elsewhere.
 };
 

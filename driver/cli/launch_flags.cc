@@ -1,7 +1,5 @@
 #include "driver/cli/launch_flags.h"
 
-#include <absl/status/status_macros.h>
-
 #include "driver/cli/flags.h"
 #include "driver/job_spec.h"
 #include "k8s/pod_flags.h"
@@ -21,20 +19,6 @@ Syntax<T> From(std::string placeholder, absl::StatusOr<T> (*parse)(std::string_v
             absl::StatusOr<T> value = parse(text);
             if (value.ok()) return value;
             return absl::InvalidArgumentError(absl::StrCat(": ", value.status().message()));
-          }};
-}
-
-template <typename T>
-Syntax<std::pair<std::string, T>> Named(const Syntax<T>& syntax) {
-  const std::string form = "NAME=" + syntax.placeholder;
-  return {form, [=](const std::string& text) -> absl::StatusOr<std::pair<std::string, T>> {
-            const size_t equals = text.find('=');
-            // The text is not repeated, as it may be a secret.
-            if (equals == 0 || equals == text.npos) {
-              return absl::InvalidArgumentError(" needs " + form);
-            }
-            ABSL_ASSIGN_OR_RETURN(T value, syntax.parse(text.substr(equals + 1)));
-            return std::pair(text.substr(0, equals), std::move(value));
           }};
 }
 
@@ -144,7 +128,7 @@ void AddDeploymentFlags(CLI::App& app, LaunchOptions& launch) {
 }
 
 void AddPodFlags(CLI::App& app, k8s::Deployment& deployment) {
-  const Syntax<std::string> any_text = {"VALUE", [](const std::string& text) { return text; }};
+  const Syntax<std::string> any_text = AnyText();
   app.option_defaults()->group(kPodsGroup);
   PodFlags pods(app, deployment);
   pods.Set("--image", &PodSettings::image, "IMAGE", "podring's image");
@@ -219,6 +203,7 @@ std::vector<std::string> OwnArguments(const CLI::App& app) {
   std::vector<std::string> arguments = {app.get_name()};
   for (const CLI::Option* flag : app.get_options()) {
     if (flag->get_group() == kClusterGroup || NeedsKubernetes(*flag)) continue;
+    if (flag->get_name() == "--job") continue;  // Its keys are among the flags by now.
     for (const std::string& value : flag->results()) {
       const bool is_switch = flag->get_expected_max() == 0 && value == "true";
       arguments.push_back(is_switch ? flag->get_name()

@@ -63,6 +63,15 @@ std::string Bar(const std::string& before, double done, const std::string& figur
 
 }  // namespace
 
+std::string Count(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string ScoresText(double accuracy, double loss) {
+  const std::string text = absl::StrFormat("loss %.4f", loss);
+  return std::isnan(accuracy) ? text : absl::StrFormat("accuracy %.2f%%  %s", 100 * accuracy, text);
+}
+
 StatusLine::StatusLine() : terminal_(IsTerminal()) {}
 
 void StatusLine::Draw(const std::string& before, double done, const std::string& after) {
@@ -81,8 +90,11 @@ void ProgressDisplay::Show(const Progress& progress) {
   if (last || progress.epoch_ended ||
       (!line_.on_terminal() && progress.seconds >= next_line_seconds_)) {
     Clear();
-    spdlog::info("epoch {}/{}  step {}/{}  {}", progress.epoch, progress.total_epochs,
-                 progress.step, progress.total_steps, Figures(progress));
+    const Validation& scores = progress.validation;
+    spdlog::info(
+        "epoch {}/{}  step {}/{}  {}{}", progress.epoch, progress.total_epochs, progress.step,
+        progress.total_steps, Figures(progress),
+        scores.samples == 0 ? "" : "  validation " + ScoresText(scores.accuracy, scores.loss));
     next_line_seconds_ = progress.seconds + kSecondsBetweenLines;
   }
   if (last) return;

@@ -3,12 +3,19 @@
 #include <absl/time/time.h>
 
 #include <string>
+#include <string_view>
 
 #include "podring/podring.h"
 
 namespace podring {
 
 inline constexpr double kSecondsBetweenLines = 10;  // In a log.
+
+// Such as "1 sample" or "2 samples".
+std::string Count(int64_t count, std::string_view noun);
+
+// Such as "accuracy 91.20%  loss 0.2431". An accuracy of NaN is left out.
+std::string ScoresText(double accuracy, double loss);
 
 // The last line of standard error, if that is a terminal, redrawn in place.
 class StatusLine {

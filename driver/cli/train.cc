@@ -2,18 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include <utility>
 
 #include "driver/cli/progress_display.h"
+#include "driver/session.h"
 
 namespace podring {
 namespace {
-
-std::string Count(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 void LogStart(const ContextOptions& context, const TrainCommand& command) {
   spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
@@ -21,8 +16,16 @@ void LogStart(const ContextOptions& context, const TrainCommand& command) {
   if (command.save.output.empty()) spdlog::warn("there is no --output, so nothing will be saved");
 }
 
-void LogFit(const FitSummary& fit, int executor_cores) {
+void LogFit(const FitSummary& fit, const SelectionOptions& selection, int executor_cores) {
   spdlog::info("trained on {} in {:.2f} s", Count(fit.samples, "sample"), fit.seconds);
+  if (fit.stopped_early) {
+    spdlog::info("stopped early, after {} without a better score",
+                 Count(*selection.patience, "epoch"));
+  }
+  if (selection.keep_best && fit.validation.samples > 0) {
+    spdlog::info("kept the weights of epoch {}, with validation {}", fit.kept_epoch,
+                 ScoresText(fit.validation.accuracy, fit.validation.loss));
+  }
   if (fit.threads < executor_cores) {
     spdlog::warn("--executor-cores is {}, but the CPUs available allowed only {}", executor_cores,
                  Count(fit.threads, "thread"));
@@ -33,7 +36,7 @@ void LogEvaluation(const Evaluation& test) {
   if (test.samples == 0) {
     spdlog::warn("the dataset has no test split, so the model was not evaluated");
   } else {
-    spdlog::info("test accuracy {:.2f}%  loss {:.4f}  on {}", 100 * test.accuracy, test.loss,
+    spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss),
                  Count(test.samples, "sample"));
   }
 }
@@ -41,40 +44,44 @@ void LogEvaluation(const Evaluation& test) {
 }  // namespace
 
 ExitCode Train(Launcher launcher, TrainCommand command) {
-  const ContextOptions options = launcher.options().context;
-  std::optional<Context> context = std::move(launcher).IntoContext();
-  // Ending the executors first puts their last lines before the cause.
-  const auto conclude = [&](ExitCode (*report)(const absl::Status&), const absl::Status& error) {
-    context.reset();
-    return report(error);
-  };
+  Session session(std::move(launcher));
+  const ContextOptions& options = session.launcher().options().context;
   const bool saving = !command.save.output.empty();
-  if (saving) {
-    const absl::Status usable = context->CheckOutput(command.save);
+  // The output is checked before the slow tracing, unless it takes pods to do so.
+  const bool on_executors = session.launcher().ExecutorsSee(command.save.output);
+  if (saving && !on_executors) {
+    const absl::Status usable = session.CheckOutput(command.save);
     if (!usable.ok()) return RefuseOrFail(usable);
   }
-
   // Nothing is logged until the first step, so that a refusal is the only line.
   ProgressDisplay display;
   command.fit.on_progress = [&](const Progress& progress) {
     if (progress.step == 1) LogStart(options, command);
     display.Show(progress);
   };
-  const absl::StatusOr<TrainedModel> model = context->Fit(command.fit);
-  display.Clear();
-  if (!model.ok()) return conclude(RefuseOrFail, model.status());
-  LogFit(model->summary(), options.executor_cores);
+  const absl::StatusOr<FitRequest> request = MakeFitRequest(session.launcher(), command.fit);
+  if (!request.ok()) return RefuseOrFail(request.status());
+  if (saving && on_executors) {
+    const absl::Status usable = session.CheckOutput(command.save);
+    if (!usable.ok()) return RefuseOrFail(usable);
+  }
 
-  const absl::StatusOr<Evaluation> evaluation = context->Evaluate(*model);
+  const absl::StatusOr<FitRecord> record = session.Run(RunFit, *request);
+  display.Clear();
+  if (!record.ok()) return RefuseOrFail(record.status());
+  LogFit(record->summary, command.fit.selection, options.executor_cores);
+
+  const absl::StatusOr<Evaluation> evaluation = session.Evaluate(record->result, {});
   if (!evaluation.ok()) return Fail(evaluation.status());
   LogEvaluation(*evaluation);
+  if (!saving) return kSucceeded;
 
-  if (saving) {
-    command.save.evaluation = *evaluation;
-    const absl::Status saved = context->Save(*model, command.save);
-    if (!saved.ok()) return conclude(Fail, saved);
-    spdlog::info("saved to {}", command.save.output);
+  command.save.evaluation = *evaluation;
+  if (const absl::Status saved = session.Save(*record, command.save); !saved.ok()) {
+    session.EndExecutors();  // So that their last lines come before the cause.
+    return Fail(saved);
   }
+  spdlog::info("saved to {}", command.save.output);
   return kSucceeded;
 }
 

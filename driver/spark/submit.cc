@@ -235,6 +235,7 @@ absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments) {
   Submission submission{.launch = {.detach = options.detach, .dry_run = options.dry_run}};
   LaunchOptions& launch = submission.launch;
   k8s::Access& access = launch.deployment.access;
+  for (const auto& [key, given] : options.flag_properties) launch.settled.insert(given.flag);
   if (options.verbose) submission.warnings = configuration.Describe();
   ABSL_ASSIGN_OR_RETURN(Application application, options.application.empty()
                                                      ? JobRequest(options, access)

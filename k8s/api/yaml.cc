@@ -86,6 +86,8 @@ Json ResolvePlain(const std::string& text) {
 // Turns the parser's events into JSON. Like the parser, it throws at the first fault.
 class JsonBuilder final : public YAML::EventHandler {
  public:
+  explicit JsonBuilder(Scalars scalars) : resolves_(scalars == Scalars::kResolved) {}
+
   Json Take() { return std::move(document_); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -124,7 +126,7 @@ class JsonBuilder final : public YAML::EventHandler {
       Refuse(mark, "a tag is not supported; quote text that starts with !");
     }
     node.merges = type == "?" && text == "<<";
-    if (type != "!" && type != "str" && !WantsKey()) node.value = ResolvePlain(text);
+    if (resolves_ && type != "!" && type != "str" && !WantsKey()) node.value = ResolvePlain(text);
     Add(std::move(node));
   }
 
@@ -229,6 +231,7 @@ class JsonBuilder final : public YAML::EventHandler {
     }
   }
 
+  bool resolves_;
   Json document_;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, Node> anchors_;
@@ -318,7 +321,7 @@ void Emit(const Json& value, YAML::Emitter& out) {
 
 }  // namespace
 
-absl::StatusOr<Json> ParseYaml(std::string_view text) {
+absl::StatusOr<Json> ParseYaml(std::string_view text, Scalars scalars) {
   if (text.size() > kMaxSmallFileBytes) {
     return absl::InvalidArgumentError("larger than 4 MiB; shorten it");
   }
@@ -328,7 +331,7 @@ absl::StatusOr<Json> ParseYaml(std::string_view text) {
         absl::StrCat("more than ", kMaxBrackets, " brackets; shorten it"));
   }
   std::istringstream stream(EndInComment(text));
-  JsonBuilder builder;
+  JsonBuilder builder(scalars);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {

@@ -10,9 +10,11 @@
 
 namespace podring::k8s {
 
+enum class Scalars : bool { kResolved, kAsWritten };  // As numbers and booleans, or all as text.
+
 // One document. INVALID_ARGUMENT gives the line and the cause, but never the text, which may be a
 // secret.
-absl::StatusOr<Json> ParseYaml(std::string_view text);
+absl::StatusOr<Json> ParseYaml(std::string_view text, Scalars scalars = Scalars::kResolved);
 
 // The same for a file, which every error names.
 absl::StatusOr<Json> ReadYamlFile(const std::string& path);

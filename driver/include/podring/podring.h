@@ -181,7 +181,7 @@ struct FitOptions {
   std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
   DataOptions reading;
   std::string model = "lenet";  // A model of the zoo, an output folder, or a model's file.
-  std::string init_weights;  // A safetensors file. Default: the model's, or drawn from the seed.
+  std::string init_weights;     // A safetensors file. Default: the model's, or drawn from the seed.
   int epochs = 1;
   std::optional<int64_t> max_steps;
   int batch_size = 32;  // Over all replicas.
@@ -215,11 +215,11 @@ struct FitOptions {
 
 struct FitSummary {
   int64_t steps = 0;
-  int64_t samples = 0;  // Trained on, over all epochs.
-  double loss = 0;      // The mean over the last epoch's samples.
-  double seconds = 0;   // From the start of the first step to the end of the last.
-  int threads = 0;      // In an executor: executor_cores, or fewer if it was given fewer CPUs.
-  int kept_epoch = 0;  // The one that the weights are from: the last, unless the best is kept.
+  int64_t samples = 0;    // Trained on, over all epochs.
+  double loss = 0;        // The mean over the last epoch's samples.
+  double seconds = 0;     // From the start of the first step to the end of the last.
+  int threads = 0;        // In an executor: executor_cores, or fewer if it was given fewer CPUs.
+  int kept_epoch = 0;     // The one that the weights are from: the last, unless the best is kept.
   Validation validation;  // Of those weights.
   bool stopped_early = false;  // For want of patience.
 };

@@ -1,0 +1,73 @@
+#include "driver/cli/model_errand.h"
+
+#include <absl/status/status_macros.h>
+
+#include <string>
+
+#include "data/storage/storage.h"
+#include "driver/fit.h"
+#include "driver/job_spec.h"
+#include "k8s/objects.h"
+#include "models/saved_model.h"
+
+namespace podring {
+namespace {
+
+bool IsHere(const std::string& uri) { return !storage::IsRemote(uri) && storage::Stat(uri).ok(); }
+
+bool DriverPodSees(const Launcher& launcher, const std::string& uri) {
+  return PodSees(uri, k8s::LastingMounts(launcher.driver_template()));
+}
+
+bool LeftToThePod(const Launcher& launcher, const std::string& model) {
+  return !IsPythonModel(model) && DriverPodSees(launcher, model) && !IsHere(model);
+}
+
+void PackModel(const Launcher& launcher, const ModelSource& source, Errand& errand) {
+  const bool in_place = !IsPythonModel(source.name) && DriverPodSees(launcher, source.name);
+  if (source.build || in_place) return;
+  errand.payloads["--model"] = SerializeSavedModel(source.saved);
+  std::erase_if(errand.arguments, [](const std::string& word) {
+    return word.starts_with("--py-files=") || word.starts_with("--config=");
+  });
+}
+
+// Clears `uri` if only the pod can read it.
+void CarryWeights(const std::string& flag, std::string& uri, Errand& errand) {
+  if (uri.empty()) return;
+  errand.inputs[flag] = uri;
+  if (!IsHere(uri)) uri.clear();
+}
+
+}  // namespace
+
+absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& errand) {
+  ABSL_RETURN_IF_ERROR(MakeJobSpec(launcher.options().context, fit).status());
+  CarryWeights("--init-weights", fit.init_weights, errand);
+  if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeExplainRequest(launcher, fit));
+  PackModel(launcher, request.source, errand);
+  return absl::OkStatus();
+}
+
+absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand& errand) {
+  const bool in_cluster = !launcher.driver_template().is_null();
+  if (in_cluster && launcher.ExecutorsSee(command.output) &&
+      !DriverPodSees(launcher, command.output)) {
+    return absl::InvalidArgumentError(
+        "--output " + command.output +
+        " is written by the driver, whose pod lacks that volume; give the driver the volume too");
+  }
+  ModelOptions& model = command.model;
+  const bool had_weights = !model.weights.empty();
+  CarryWeights("--weights", model.weights, errand);
+  const bool weights_away = had_weights && model.weights.empty();
+  if (LeftToThePod(launcher, model.model) || (weights_away && IsZooModel(model.model))) {
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
+  PackModel(launcher, request.model.source, errand);
+  return absl::OkStatus();
+}
+
+}  // namespace podring

@@ -1,0 +1,22 @@
+// The flags of the commands that take a dataset and a model.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "driver/cli/apply.h"
+#include "driver/cli/train.h"
+#include "podring/podring.h"
+
+namespace podring {
+
+// Returns the flag called `name`, which gives the dataset.
+CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,
+                          DataOptions& reading);
+
+// Returns --data, which `explain` can do without.
+CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train);
+
+void AddApplyFlags(CLI::App& app, ApplyCommand& command);
+
+}  // namespace podring

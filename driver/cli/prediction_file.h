@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/storage/storage.h"
+#include "podring/podring.h"
+
+namespace podring {
+
+// Writes predictions as they come, as CSV or .npy by the file's name. Nothing shows before Commit.
+class PredictionFile {
+ public:
+  static absl::Status CheckName(const std::string& uri);
+
+  // `classes` is set for a classifier, and then has the names that are known.
+  static absl::StatusOr<PredictionFile> Create(const std::string& uri,
+                                               std::optional<std::vector<std::string>> classes);
+
+  int64_t samples() const { return samples_; }
+
+  absl::Status Append(const Predictions& run);
+  absl::Status Commit() { return file_->Commit(); }
+
+ private:
+  PredictionFile() = default;
+
+  std::string CsvHeader(int64_t width) const;
+  void AddCsvRow(std::span<const float> values, std::string& text);
+
+  std::unique_ptr<storage::Writer> file_;
+  bool csv_ = false;
+  std::optional<std::vector<std::string>> classes_;
+  int64_t samples_ = 0;
+};
+
+}  // namespace podring

@@ -32,13 +32,14 @@ std::vector<int64_t> Squeezed(absl::Span<const int64_t> dims) {
   return kept;
 }
 
-// A sample may be flattened or cut into rows, but one image is not another of the same size.
+// A sample may be flattened, but one image is not another of the same size.
 absl::Status CheckShape(const std::string& name, const Model& model, const Task& task,
                         const Shape& shape) {
-  const std::vector<int64_t> wanted = Squeezed(model.input_dims());
-  const std::vector<int64_t> found = Squeezed({shape.channels, shape.height, shape.width});
-  const int64_t size = CountOf(wanted);
-  if (size == shape.size() && (wanted.size() != found.size() || wanted == found)) {
+  const Shape& input = model.shape(0);
+  const int64_t size = input.size();
+  if (size == shape.size() &&
+      (input.plane() == 1 || Squeezed({input.channels, input.height, input.width}) ==
+                                 Squeezed({shape.channels, shape.height, shape.width}))) {
     return absl::OkStatus();
   }
   std::string_view fix = "make the model for that shape, or use data of the model's";
@@ -60,11 +61,12 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
         "choose another --loss and --target",
         source.name, absl::StrJoin(model.prediction_dims(), "x"));
   }
-  if (outputs < data.classes()) {
+  const bool binary = outputs == 1 && !NeedsClasses(task.training.loss());
+  if ((binary ? 2 : outputs) < data.classes()) {
     return Misfit("%s has %d output%s, but %s has %d classes; %s", source.name, outputs,
                   outputs == 1 ? "" : "s", task.data.uri(), data.classes(),
-                  outputs == 1 ? "give it one for each, or pass --loss bce-with-logits or mse"
-                               : "give its last layer one for each class");
+                  outputs == 1 && !binary ? "give it one for each, or choose another --loss"
+                                          : "give its last layer one for each class");
   }
   const int weights = task.training.loss().class_weights_size();
   if (weights != 0 && weights != outputs) {

@@ -18,10 +18,6 @@ static_assert(static_cast<int>(LossOptions::Kind::kModel) == LossSpec::MODEL &&
                   static_cast<int>(LossOptions::Target::kInput) == LossSpec::INPUT,
               "the public enums are in the order of the spec's");
 
-bool NeedsClasses(const LossSpec& loss) {
-  return loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
-}
-
 // For a loss that the model did not ask for.
 LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
   if (NeedsClasses(loss)) return LossSpec::CLASS;
@@ -30,7 +26,8 @@ LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
   const proto::Graph& graph = source.saved.graph();
   const bool reconstructs =
       !source.build && CountOf(graph.prediction_dims()) == CountOf(graph.input_dims());
-  return reconstructs ? LossSpec::INPUT : LossSpec::NUMBERS;
+  if (reconstructs) return LossSpec::INPUT;
+  return loss.kind() == LossSpec::MSE ? LossSpec::NUMBERS : LossSpec::CLASS;
 }
 
 absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
@@ -93,6 +90,10 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
   ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
   ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
   return loss;
+}
+
+bool NeedsClasses(const LossSpec& loss) {
+  return loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
 }
 
 LossSpec::Target TargetSpec(LossOptions::Target target) {

@@ -14,6 +14,9 @@ namespace podring {
 
 absl::StatusOr<proto::LossSpec> MakeLossSpec(const LossOptions& options, const ModelSource& source);
 
+// Whether no other target will do.
+bool NeedsClasses(const proto::LossSpec& loss);
+
 proto::LossSpec::Target TargetSpec(LossOptions::Target target);
 
 proto::DataSpec::Labels LabelsFor(const proto::LossSpec& loss);

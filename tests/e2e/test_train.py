@@ -39,6 +39,9 @@ def test_defaults(train, small_data):
             "validation_split": 0,
             "label_column": "",
             "shape": "",
+            "validation_uri": "",
+            "labels": "CLASSES",
+            "test_only": False,
         },
         "model": "lenet",
         "init_weights": "",
@@ -49,8 +52,26 @@ def test_defaults(train, small_data):
             "batch_size": 32,
             "shuffle": True,
             "seed": 0,
-            "optimizer": {"kind": "SGD", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 0},
+            "optimizer": {
+                "kind": "SGD",
+                "learning_rate": 0.01,
+                "momentum": 0.9,
+                "weight_decay": 0,
+                "nesterov": False,
+                "groups": [],
+            },
             "engine": "AUTO",
+            "loss": {
+                "kind": "CROSS_ENTROPY",
+                "target": "CLASS",
+                "label_smoothing": 0,
+                "class_weights": [],
+            },
+            "schedule": {"kind": "CONSTANT", "warmup_epochs": 0, "step_epochs": 0, "gamma": 0},
+            "max_gradient_norm": 0,
+            "normalization": {"kind": "AUTO", "mean": [], "std": [], "divisor": 0},
+            "augmentation": {"crop_padding": 0, "flip": False, "erase_probability": 0},
+            "selection": {"monitor": "ACCURACY", "keep_best": False, "patience": 0},
         },
         "cluster": {
             "master": "local",
@@ -62,17 +83,20 @@ def test_defaults(train, small_data):
     }
 
 
-@pytest.mark.parametrize(("name", "decay"), [("adam", 0), ("adamw", 0.01)])
-def test_defaults_follow_the_optimizer(train, small_data, name, decay):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("adam", {"learning_rate": 0.001, "weight_decay": 0, "beta1": 0.9, "beta2": 0.999}),
+        ("adamw", {"learning_rate": 0.001, "weight_decay": 0.01, "beta1": 0.9, "beta2": 0.999}),
+        ("rmsprop", {"learning_rate": 0.01, "weight_decay": 0, "momentum": 0, "beta2": 0.99}),
+    ],
+)
+def test_defaults_follow_the_optimizer(train, small_data, name, settings):
     output = train("--data", small_data, "--optimizer", name, "--executor-memory", "2G")
     spec = summary(output)["spec"]
     assert spec["cluster"]["executor_memory_bytes"] == 2 << 30
-    assert spec["training"]["optimizer"] == {
-        "kind": name.upper(),
-        "learning_rate": 0.001,
-        "momentum": 0,
-        "weight_decay": decay,
-    }
+    common = {"kind": name.upper(), "epsilon": 1e-8, "groups": []}
+    assert spec["training"]["optimizer"] == common | settings
 
 
 def test_summary_and_metrics_agree(train, small_data):

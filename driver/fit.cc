@@ -166,7 +166,7 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
 
   ProgressTracker tracker(Schedule(spec.training(), data.train_samples()),
-                          Classifies(spec.training().loss(), bound.model.graph()));
+                          Classifies(spec.training().loss(), bound.model.graph(), data.classes()));
   std::vector<Progress> history;
   const auto on_progress = [&](const proto::Progress& report) {
     // Not before the first step, so that a refusal is the only line.

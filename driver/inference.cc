@@ -132,7 +132,7 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
     total.set_loss_sum(total.loss_sum() + replica.loss_sum());
     total.set_weight(total.weight() + replica.weight());
   }
-  const bool classifies = Classifies(task.training.loss(), bound.model.graph());
+  const bool classifies = Classifies(task.training.loss(), bound.model.graph(), data.classes());
   const Validation means = MeansOf(total, classifies);
   Evaluation evaluation = {
       .samples = means.samples, .loss = means.loss, .accuracy = means.accuracy};

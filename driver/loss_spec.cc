@@ -105,9 +105,10 @@ proto::DataSpec::Labels LabelsFor(const LossSpec& loss) {
   return loss.target() == LossSpec::NUMBERS ? proto::DataSpec::NUMBERS : proto::DataSpec::UNUSED;
 }
 
-bool Classifies(const LossSpec& loss, const proto::Graph& graph) {
-  const bool predicts = !graph.has_prediction() || !graph.prediction().nodes().empty();
-  return loss.target() == LossSpec::CLASS && predicts;
+bool Classifies(const LossSpec& loss, const proto::Graph& graph, int classes) {
+  if (loss.target() != LossSpec::CLASS) return false;
+  // Under a loss of the model's own, only a score for each class is understood.
+  return !graph.has_scoring() || CountOf(graph.prediction_dims()) >= std::max(classes, 2);
 }
 
 std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {

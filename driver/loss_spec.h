@@ -21,8 +21,8 @@ proto::LossSpec::Target TargetSpec(LossOptions::Target target);
 
 proto::DataSpec::Labels LabelsFor(const proto::LossSpec& loss);
 
-// Whether the model picks a class, so that there is an accuracy.
-bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph);
+// Whether the model picks a class, so that there is an accuracy. `classes` is the data's, if known.
+bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph, int classes = 0);
 
 // The values in the target that a model's own loss reads, if it reads one.
 std::optional<int64_t> OwnTargetSize(const proto::Graph& graph);

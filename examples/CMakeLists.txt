@@ -1,2 +1,5 @@
 add_executable(podring-example train_lenet.cc)
 target_link_libraries(podring-example PRIVATE podring::podring absl::status_macros)
+
+add_executable(podring-network-example custom_network.cc)
+target_link_libraries(podring-network-example PRIVATE podring::podring absl::status_macros)

@@ -78,6 +78,42 @@ TEST_F(ContextTest, EvaluatesAModelFromAnotherContextOnOtherData) {
             7);
 }
 
+TEST_F(ContextTest, ASavedNetworkLoadsWithOrWithoutItsDefinition) {
+  fit_.network = [](Network& net, Network::Value x, int classes) {
+    return net.Linear("out", net.Relu(net.Conv("conv", x, 3, {.size = 2})), classes);
+  };
+  Context context = Context::Create().value();
+  const TrainedModel trained = context.Fit(fit_).value();
+  const fs::path output = root_ / "out";
+  ASSERT_THAT(context.Save(trained, {.output = output}), IsOk());
+  const Predictions expected = context.Predict(trained).value();
+  EXPECT_THAT(expected.dims, testing::ElementsAre(2));
+  EXPECT_EQ(expected.values.size(), 8);
+
+  for (const ModelOptions& options :
+       {ModelOptions{.model = output},
+        ModelOptions{.weights = output / "model.safetensors", .network = fit_.network}}) {
+    const TrainedModel loaded = context.Load(options).value();
+    EXPECT_EQ(context.Predict(loaded, {.data = fit_.data}).value().values, expected.values);
+    EXPECT_THAT(context.Evaluate(loaded), IsRefused("--data"));
+    EXPECT_THAT(context.Save(loaded, {.output = root_ / "again"}), IsRefused("Fit"));
+  }
+}
+
+TEST_F(ContextTest, ExplainsANetworkThatCannotBeBuilt) {
+  Context context = Context::Create({.num_executors = 1}).value();
+  fit_.network = [](Network& net, Network::Value x, int classes) {
+    return net.Conv("wide", x, classes, {.size = 3});
+  };
+  EXPECT_THAT(context.Fit(fit_), IsRefused("wide", "1x2x2"));
+  fit_.network = [](Network& net, Network::Value x, int classes) {
+    const Network::Value logits = net.Linear("fc", x, classes);
+    net.Relu(logits);
+    return logits;
+  };
+  EXPECT_THAT(context.Fit(fit_), IsRefused("return the last"));
+}
+
 TEST_F(ContextTest, WorksAgainAfterAnErrorOrAnException) {
   Context context = Context::Create({.num_executors = 1}).value();
   EXPECT_THAT(context.Fit({.data = root_ / "missing"}),

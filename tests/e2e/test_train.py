@@ -209,3 +209,13 @@ def test_the_example_trains_what_the_command_line_trains(bin_dir, train, small_d
     printed = subprocess.check_output(command, text=True, timeout=120)
     assert re.fullmatch(r"(epoch \d: loss .*\n){3}test accuracy .*\n", printed)
     assert weights_hash(tmp_path) == weights_hash(train("--data", small_data, "--epochs", 3))
+
+
+def test_the_network_example_trains_and_uses_its_model(bin_dir, podring, small_data, tmp_path):
+    command = [bin_dir / "podring-network-example", small_data, tmp_path / "out"]
+    printed = subprocess.check_output(command, text=True, timeout=120)
+    accuracy, first = re.search(r"test accuracy (.*)\n.* of class (\d)\n", printed).groups()
+    assert float(accuracy) > 0.9
+    assert "block.bn.running_mean" in load_file(tmp_path / "out/model.safetensors")
+    podring("predict", "--model", "out", "--data", small_data, "--output", "p.csv")
+    assert (tmp_path / "p.csv").read_text().splitlines()[1].startswith(f"0,{first},")

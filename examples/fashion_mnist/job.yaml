@@ -1,0 +1,19 @@
+# podring train --job examples/fashion_mnist/job.yaml --output runs/fashion
+data: ../../datasets/fashion-mnist
+model: model.py
+num-executors: 2
+
+epochs: 10
+batch-size: 128
+optimizer: sgd
+lr: 0.1
+nesterov: true
+weight-decay: 0.001
+schedule: one-cycle
+label-smoothing: 0.1
+
+normalize: standard
+crop: 1
+flip: true
+
+validation-split: 0.05

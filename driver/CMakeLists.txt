@@ -36,3 +36,5 @@ add_executable(podring
   cli/prediction_file.cc cli/text_table.cc)
 target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
                                       podring_models podring_spark CLI11::CLI11)
+target_sources(podring PRIVATE cli/export.cc)
+target_link_libraries(podring PRIVATE podring_onnx)

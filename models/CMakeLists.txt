@@ -5,3 +5,5 @@ add_library(podring_models STATIC
   weights.cc zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common
                                      PRIVATE absl::crc32c absl::flat_hash_set nlohmann_json::nlohmann_json)
+
+add_subdirectory(onnx)

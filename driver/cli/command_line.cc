@@ -58,6 +58,15 @@ std::string WithOrigin(const std::string& cause, const JobFile& file) {
   return from_file ? absl::StrCat(file.uri, ": ", cause) : cause;
 }
 
+void AddExportFlags(CLI::App& app, ExportCommand& command) {
+  AddFlag(app, "--model", command.model, Text("URI"), "An output folder or a .podring file")
+      ->required();
+  AddFlag(app, "--output", command.output, Text("FILE"), "The ONNX file to write")->required();
+  app.add_flag("--raw-input", command.raw_input,
+               "Take the dataset's own values, and normalize them within the ONNX model");
+  app.add_flag("--overwrite", command.overwrite, "Replace an earlier output");
+}
+
 // Points to the help of the innermost command that was named.
 absl::Status UsageError(const CLI::App& root, std::string_view cause) {
   const CLI::App* app = &root;
@@ -104,6 +113,9 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
     AddLaunchFlags(*job, launch);
     job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
   }
+  ExportCommand exported;
+  CLI::App& export_app = *app.add_subcommand("export", "Write a trained model as ONNX");
+  AddExportFlags(export_app, exported);
   app.add_subcommand("submit", "Take spark-submit's options, and then a podring command");
 
   using Verb = ManageCommand::Verb;
@@ -143,6 +155,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
     own.insert(own.begin(), data_app.get_name());
     return JobCommand{launch, prepare, own};
   }
+  if (export_app.parsed()) return exported;
   if (inspect_app.parsed()) return inspect;
   if (!data_app.parsed()) return manage;
   if (fetch.output.empty()) fetch.output = std::filesystem::path("datasets") / fetch.name;

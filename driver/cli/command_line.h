@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/fetch.h"
+#include "driver/cli/export.h"
 #include "driver/cli/inspect.h"
 #include "driver/cli/job.h"
 #include "driver/cli/manage.h"
@@ -18,8 +19,8 @@ struct PrintCommand {
   std::string text;
 };
 
-using CliCommand =
-    std::variant<PrintCommand, JobCommand, ManageCommand, FetchOptions, InspectCommand>;
+using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, FetchOptions,
+                                InspectCommand, ExportCommand>;
 
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.
 absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,

@@ -30,6 +30,8 @@ int Run(const ManageCommand& command) { return Manage(command); }
 
 int Run(const InspectCommand& command) { return Inspect(command); }
 
+int Run(const ExportCommand& command) { return Export(command); }
+
 int Run(const FetchOptions& options) {
   const absl::Status fetched = FetchDataset(options);
   if (!fetched.ok()) return RefuseOrFail(fetched);

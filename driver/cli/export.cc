@@ -1,0 +1,40 @@
+#include "driver/cli/export.h"
+
+#include <absl/status/status_macros.h>
+#include <spdlog/spdlog.h>
+
+#include "data/storage/storage.h"
+#include "driver/trained_model.h"
+#include "models/onnx/export.h"
+
+namespace podring {
+namespace {
+
+absl::Status CheckOnnxOutput(const ExportCommand& command) {
+  const absl::StatusOr<storage::Entry> old = storage::Stat(command.output);
+  if (absl::IsNotFound(old.status())) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(old.status());
+  if (old->folder) return storage::BadFile(old->uri, "is a folder; give --output a FILE.onnx");
+  if (command.overwrite) return absl::OkStatus();
+  return storage::Fault(absl::StatusCode::kAlreadyExists, old->uri,
+                        "already exists; pass --overwrite or choose another --output");
+}
+
+absl::Status WriteOnnx(const ExportCommand& command) {
+  ABSL_RETURN_IF_ERROR(CheckOnnxOutput(command));
+  ABSL_ASSIGN_OR_RETURN(const proto::SavedModel saved, ReadSavedModel(command.model));
+  const absl::StatusOr<onnx::Exported> exported = onnx::Export(saved, command.raw_input);
+  if (!exported.ok()) return storage::BadFile(command.model, exported.status().message());
+  ABSL_RETURN_IF_ERROR(storage::WriteFile(command.output, exported->bytes));
+  spdlog::info("wrote {}; its input is {}", command.output, exported->expected_input);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+ExitCode Export(const ExportCommand& command) {
+  const absl::Status status = WriteOnnx(command);
+  return status.ok() ? kSucceeded : RefuseOrFail(status);
+}
+
+}  // namespace podring

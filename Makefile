@@ -3,8 +3,9 @@
 #   make             set up .env and build the programs into build/bin
 #   make run         train lenet on Fashion-MNIST with two executors
 #   make test        build and run every test; those on Kubernetes and NFS need root
-#   make image       build the container image; IMAGE=registry.example/podring:1 pushes it too,
-#                    and IMAGE_FLAGS=--without-torch makes it much smaller
+#   make image       build the container image, and a second with Python for a script's driver;
+#                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
+#                    IMAGE_FLAGS=--without-python or --without-torch builds less
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
 #   make bench-data  measure loading and streaming, likewise

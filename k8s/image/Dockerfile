@@ -2,6 +2,12 @@
 # all the same, give it the root that `make image` stages:
 #
 #   docker build --file k8s/image/Dockerfile --tag registry.example/podring:1 build/image/root
+#
+# The image with Python has build/image/python over the same root:
+#
+#   cp --archive build/image/root/. build/image/python
+#   docker build --file k8s/image/Dockerfile --tag registry.example/podring:1-python \
+#       build/image/python
 FROM scratch
 COPY . /
 ENV PATH=/opt/podring/bin:/bin

@@ -1,4 +1,4 @@
-"""Writes a staged root as an OCI image layout.
+"""Writes staged roots as an OCI image layout.
 
 Layers are not compressed, which takes seconds off every test run; a push compresses them. They
 carry no times or owners from this machine, so an unchanged layer is not uploaded again.
@@ -12,7 +12,7 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from k8s.image.root import ImageError
+from k8s.image.root import ImageError, Layers
 
 TAG = "latest"
 MEDIA_TYPE = "application/vnd.oci.image"
@@ -41,12 +41,27 @@ def read_config(dockerfile: Path) -> Json:
     return config
 
 
-def write_layout(layout: Path, root: Path, layers: list[list[Path]], config: Json) -> int:
-    """Fills `layout` afresh, and returns the size of the layers in bytes."""
+def write_layout(layout: Path, stack: dict[str, Layers], config: Json) -> dict[str, int]:
+    """Fills `layout` afresh with an image for each tag, which lies on the one before it.
+
+    Returns the size of each in bytes.
+    """
     if layout.exists():
         shutil.rmtree(layout)
     (layout / "blobs/sha256").mkdir(parents=True)
-    blobs = [_add_layer(layout, root, paths) for paths in layers]
+    blobs: list[Json] = []
+    entries, sizes = [], {}
+    for tag, layers in stack.items():
+        blobs += [_add_layer(layout, layers.root, paths) for paths in layers.paths]
+        annotations = {"org.opencontainers.image.ref.name": tag}
+        entries.append(_add_manifest(layout, blobs, config) | {"annotations": annotations})
+        sizes[tag] = sum(blob["size"] for blob in blobs)
+    (layout / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+    (layout / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": entries}))
+    return sizes
+
+
+def _add_manifest(layout: Path, blobs: list[Json], config: Json) -> Json:
     image = {
         "architecture": ARCHITECTURES[platform.machine()],
         "os": "linux",
@@ -59,11 +74,7 @@ def write_layout(layout: Path, root: Path, layers: list[list[Path]], config: Jso
         "config": _add_json(layout, "config", image),
         "layers": blobs,
     }
-    entry = _add_json(layout, "manifest", manifest)
-    entry["annotations"] = {"org.opencontainers.image.ref.name": TAG}
-    (layout / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
-    (layout / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [entry]}))
-    return sum(blob["size"] for blob in blobs)
+    return _add_json(layout, "manifest", manifest)
 
 
 def _add_layer(layout: Path, root: Path, paths: list[Path]) -> Json:

@@ -37,36 +37,43 @@ class ImageError(Exception):
     """A failure whose message names the cause and the fix."""
 
 
-def stage(build: Path, root: Path, *, with_torch: bool) -> list[list[Path]]:
-    """Fills `root` afresh. Returns its paths as layers, with those that change most often last."""
+class Layers:
+    """A folder that is filled afresh, with what changes most often last."""
+
+    def __init__(self, root: Path) -> None:
+        if root.exists():
+            shutil.rmtree(root)
+        root.mkdir(parents=True)
+        self.root = root
+        self.paths: list[list[Path]] = []
+
+    def end(self) -> None:
+        """Makes a layer of what has been added since the last one."""
+        present = {path.relative_to(self.root) for path in self.root.rglob("*")}
+        self.paths.append(sorted(present.difference(*self.paths)))
+
+
+def stage(build: Path, root: Path, *, with_torch: bool) -> Layers:
     essential = [*PROGRAMS, PARQUET_MODULE]
     own = [*essential, TORCH_MODULE] if with_torch else essential
     for name in own:
         if not (build / name).is_file():
             raise ImageError(f"{build / name} is missing; run `make`")
-    if root.exists():
-        shutil.rmtree(root)
-    root.mkdir(parents=True)
-    layers: list[list[Path]] = []
-
-    def end_layer() -> None:
-        earlier = {path for layer in layers for path in layer}
-        layers.append(sorted({path.relative_to(root) for path in root.rglob("*")} - earlier))
-
+    layers = Layers(root)
     _add_system(root)
-    _add_libraries(root, [*TOOLS, *(build / name for name in essential)])
-    end_layer()
+    add_libraries(root, [*TOOLS, *(build / name for name in essential)])
+    layers.end()
     if with_torch:
-        _add_libraries(root, [build / TORCH_MODULE])
-        end_layer()
+        add_libraries(root, [build / TORCH_MODULE])
+        layers.end()
     for name in own:
         target = root / PREFIX / name
-        _copy(build / name, target)
+        copy(build / name, target)
         # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
         subprocess.run(
             ["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", target], check=True
         )
-    end_layer()
+    layers.end()
     return layers
 
 
@@ -74,9 +81,9 @@ def _add_system(root: Path) -> None:
     certificates = ssl.get_default_verify_paths().cafile
     if certificates is None:
         raise ImageError("found no CA certificates; name a bundle in SSL_CERT_FILE")
-    _copy(Path(certificates), root / "etc/ssl/certs/ca-certificates.crt")
+    copy(Path(certificates), root / "etc/ssl/certs/ca-certificates.crt")
     for file in (*TOOLS, LOCALE):
-        _copy(file, root / file.relative_to("/"))
+        copy(file, root / file.relative_to("/"))
     for name, text in SETTINGS.items():
         (root / name).write_text(text)
     # Open to all, since a cluster may choose the user.
@@ -85,18 +92,24 @@ def _add_system(root: Path) -> None:
         (root / name).chmod(0o1777)
 
 
-def _add_libraries(root: Path, programs: list[Path]) -> None:
+def add_libraries(root: Path, programs: list[Path], beneath: Path | None = None) -> None:
+    """Leaves out those that the root `beneath` has, on which this one is to lie."""
+
+    def lacks(path: Path) -> bool:
+        return not any(os.path.lexists(base / path) for base in (root, beneath) if base)
+
     linked = _linked_by(programs)
     plugins = {plugin for library in linked for plugin in _plugins_of(library)}
     for library in sorted(linked | plugins | _linked_by(plugins)):
         is_system = str(library).startswith(SYSTEM_FOLDERS)
-        folder = root / (library.parent.relative_to("/") if is_system else PREFIX / "lib")
+        folder = library.parent.relative_to("/") if is_system else PREFIX / "lib"
         # One file under all its names, or two copies of OpenMP would load.
         file = folder / library.resolve().name
-        if not file.exists():
-            _copy(library, file)
-        if not (folder / library.name).exists():
-            (folder / library.name).symlink_to(file.name)
+        if lacks(file):
+            copy(library, root / file)
+        if lacks(folder / library.name):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            (root / folder / library.name).symlink_to(file.name)
 
 
 def _linked_by(programs: Iterable[Path]) -> set[Path]:
@@ -118,7 +131,7 @@ def _plugins_of(library: Path) -> list[Path]:
     return [path for path in library.parent.iterdir() if re.fullmatch(pattern, path.name)]
 
 
-def _copy(source: Path, target: Path) -> None:
+def copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(source, target)
     target.chmod(0o755 if os.access(source, os.X_OK) else 0o644)

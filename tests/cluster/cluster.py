@@ -38,6 +38,7 @@ def running_cluster(build):
             cluster = Cluster(sandbox, folder)
             for name in (cluster.image, "podring:latest"):
                 cluster.add_image(name, image.result())
+                cluster.add_image(f"{name}-python", image.result() / "python")
         yield cluster
 
 

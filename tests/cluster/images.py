@@ -1,4 +1,4 @@
-"""Builds podring's image as `make image` does, and unpacks it as a node would."""
+"""Builds podring's images as `make image` does, and unpacks them as a node would."""
 
 import contextlib
 import fcntl
@@ -16,11 +16,15 @@ CACHE = ROOT / "build/test-images"
 
 @contextlib.contextmanager
 def unpacked_image(build):
-    """A folder with the root/ and config.json of the build's image, kept until either changes."""
+    """A folder with the root/ and config.json of the build's image, kept until either changes.
+
+    Its folder python/ holds the image with Python likewise.
+    """
     inputs = [
         *build.glob("bin/podring*"),
         *build.glob("lib/*.so"),
         *(path for path in (ROOT / "k8s/image").iterdir() if path.is_file()),
+        *(ROOT / "python").rglob("*.py"),
     ]
     versions = sorted((str(path), path.stat().st_mtime_ns) for path in inputs)
     folder = CACHE / hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
@@ -48,14 +52,27 @@ def unpack(layout, folder):
     def blob(descriptor):
         return layout / "blobs" / descriptor["digest"].replace(":", "/")
 
-    (entry,) = json.loads((layout / "index.json").read_text())["manifests"]
-    manifest = json.loads(blob(entry).read_text())
-    root = folder / "root"
-    root.mkdir(parents=True, exist_ok=True)
-    for layer in manifest["layers"]:
-        call("tar", "--extract", "--file", blob(layer), "--directory", root)
-    config = json.loads(blob(manifest["config"]).read_text())["config"]
-    (folder / "config.json").write_text(json.dumps(config))
+    def extract(layers, target):
+        (target / "root").mkdir(parents=True, exist_ok=True)
+        for layer in layers:
+            call("tar", "--extract", "--file", blob(layer), "--directory", target / "root")
+
+    def configure(manifest, target):
+        config = json.loads(blob(manifest["config"]).read_text())["config"]
+        (target / "config.json").write_text(json.dumps(config))
+
+    entries = json.loads((layout / "index.json").read_text())["manifests"]
+    plain, *with_python = (json.loads(blob(entry).read_text()) for entry in entries)
+    extract(plain["layers"], folder)
+    for manifest in with_python:
+        # The layers that the two share are linked, not unpacked again.
+        (folder / "python").mkdir(exist_ok=True)
+        call("cp", "--archive", "--link", "--force", folder / "root", folder / "python")
+        shared = len(plain["layers"])
+        assert manifest["layers"][:shared] == plain["layers"]
+        extract(manifest["layers"][shared:], folder / "python")
+        configure(manifest, folder / "python")
+    configure(plain, folder)
 
 
 def _remove_unused():

@@ -82,12 +82,12 @@ class Workspace:
         assert result.returncode == 0, result.stderr
         return result
 
-    def start(self, *arguments):
+    def start(self, *arguments, program=None, env=None):
         log = self.folder / f"log-{len(self._started)}"
         with log.open("w") as file:
-            env = {"KUBECONFIG": self.kubeconfig}
+            env = {"KUBECONFIG": self.kubeconfig, **(env or {})}
             process = self.cluster.machine.popen(
-                self._program, *arguments, env=env, cwd=self.folder, stderr=file
+                program or self._program, *arguments, env=env, cwd=self.folder, stderr=file
             )
         self._started.append(process)
         return Running(process, log)

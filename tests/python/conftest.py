@@ -1,0 +1,10 @@
+import pytest
+
+import podring
+
+
+@pytest.fixture(autouse=True)
+def _context(bin_dir, monkeypatch):
+    monkeypatch.setenv("PODRING_BIN_DIR", str(bin_dir))
+    yield
+    podring.stop_context()

@@ -5,6 +5,10 @@
 
 namespace podring::kernels::PODRING_ISA {
 
+// The most rows for a block of accumulators with this many columns. An operand for each column and
+// one more must fit in the registers beside it, and each row takes a general register.
+constexpr int RowsFor(int columns) { return Min(8, kRegisters * 3 / 4 / columns); }
+
 // Calls f.template operator()<n>(), for 1 <= n <= kMax.
 template <int kMax, typename F>
 [[gnu::always_inline]] inline void WithConstant(int64_t n, const F& f) {

@@ -5,39 +5,28 @@
 
 namespace podring::kernels::PODRING_ISA {
 
-// Block sizes: the accumulators, one operand for each row and one more must fit in the registers.
-inline constexpr int kTileChannels = 6;
 inline constexpr int kTilePositions = kRegisters == 32 ? 4 : 2;
+// The accumulators, one operand for each channel and one more must fit in the registers.
 inline constexpr int kGradientChannels = 3;
 inline constexpr int kGradientTaps = kRegisters == 32 ? 8 : 4;
 
 template <int kChannels, int kPositions>
-[[gnu::noinline]] void CorrelateTile(const CorrelateArgs& args, const Tile& tile, int64_t channel) {
-  const Position* positions = args.positions + tile.first_position;
-  const float* input[kPositions];
-  const float* weights[kChannels];
-  Vec sum[kChannels][kPositions];
-  for (int p = 0; p < kPositions; ++p) input[p] = args.input + positions[p].input;
+[[gnu::always_inline]] inline void StartSums(const CorrelateArgs& args, int64_t channel,
+                                             Vec (&sum)[kChannels][kPositions]) {
 #pragma GCC unroll 8
   for (int c = 0; c < kChannels; ++c) {
-    weights[c] = args.weights + (channel + c) * args.weight_stride;
     const Vec bias = args.bias != nullptr ? Splat(args.bias[channel + c]) : Vec{};
 #pragma GCC unroll 4
     for (int p = 0; p < kPositions; ++p) sum[c][p] = bias;
   }
+}
 
-  const Tap* const end = args.taps + tile.first_tap + tile.num_taps;
-  for (const Tap* tap = args.taps + tile.first_tap; tap != end; ++tap) {
-    Vec x[kPositions];
-    for (int p = 0; p < kPositions; ++p) x[p] = Load(input[p] + tap->input);
-    for (int c = 0; c < kChannels; ++c) {
-      const Vec weight = Splat(weights[c][tap->weight]);
-      for (int p = 0; p < kPositions; ++p) sum[c][p] = MulAdd(weight, x[p], sum[c][p]);
-    }
-  }
-
+template <int kChannels, int kPositions>
+[[gnu::always_inline]] inline void EmitSums(const CorrelateArgs& args, const Position* positions,
+                                            int64_t channel,
+                                            const Vec (&sum)[kChannels][kPositions]) {
   const Sink output = args.output;
-  const int64_t stride = args.output_stride;
+  const int64_t stride = args.tiling.output_stride;
 #pragma GCC unroll 8
   for (int p = 0; p < kPositions; ++p) {
     const int64_t offset = channel * stride + positions[p].output;
@@ -46,14 +35,45 @@ template <int kChannels, int kPositions>
   }
 }
 
-inline void Correlate(const CorrelateArgs& args) {
-  for (const Tile* tile = args.tiles; tile != args.tiles + args.num_tiles; ++tile) {
-    WithConstant<kTilePositions>(tile->num_positions, [&]<int kPositions> {
-      ForEachGroup<kTileChannels>(args.channels, [&]<int kChannels>(int64_t channel) {
-        CorrelateTile<kChannels, kPositions>(args, *tile, channel);
-      });
-    });
+template <int kChannels, int kPositions>
+[[gnu::noinline]] void CorrelateTile(const CorrelateArgs& args, const Tile& tile, int64_t channel) {
+  const Position* positions = args.tiling.positions + tile.first_position;
+  const float* input[kPositions];
+  const float* weights[kChannels];
+  for (int p = 0; p < kPositions; ++p) input[p] = args.input + positions[p].input;
+  for (int c = 0; c < kChannels; ++c) {
+    weights[c] = args.weights + (channel + c) * args.weight_stride;
   }
+  Vec sum[kChannels][kPositions];
+  StartSums(args, channel, sum);
+
+  const Tap* tap = args.tiling.taps + tile.first_tap;
+  for (const Tap* end = tap + tile.taps_per_channel * args.input_channels; tap != end; ++tap) {
+    Vec x[kPositions];
+    for (int p = 0; p < kPositions; ++p) x[p] = Load(input[p] + tap->input);
+    for (int c = 0; c < kChannels; ++c) {
+      const Vec weight = Splat(weights[c][tap->weight]);
+      for (int p = 0; p < kPositions; ++p) sum[c][p] = MulAdd(weight, x[p], sum[c][p]);
+    }
+  }
+  EmitSums(args, positions, channel, sum);
+}
+
+// Calls visit.template operator()<positions>(tile) for each tile.
+template <typename F>
+[[gnu::always_inline]] inline void ForEachTile(const Tiling& tiling, const F& visit) {
+  for (const Tile* tile = tiling.tiles; tile != tiling.tiles + tiling.num_tiles; ++tile) {
+    WithConstant<kTilePositions>(
+        tile->num_positions, [&]<int kPositions> { visit.template operator()<kPositions>(*tile); });
+  }
+}
+
+inline void Correlate(const CorrelateArgs& args) {
+  ForEachTile(args.tiling, [&]<int kPositions>(const Tile& tile) {
+    ForEachGroup<RowsFor(kPositions)>(args.channels, [&]<int kChannels>(int64_t channel) {
+      CorrelateTile<kChannels, kPositions>(args, tile, channel);
+    });
+  });
 }
 
 template <int kChannels, int kTaps>

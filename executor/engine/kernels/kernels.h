@@ -27,28 +27,43 @@ struct Tap {
   int32_t weight;  // From an output channel's first weight.
 };
 struct Position {
-  int32_t input;
-  int32_t output;
+  int64_t input;
+  int64_t output;
 };
-// A few output positions that read the same taps.
+// A few output positions, of any blocks, that read the same taps.
 struct Tile {
   int32_t first_tap;
-  int32_t num_taps;
+  int32_t taps_per_channel;
   int32_t first_position;
   int32_t num_positions;
 };
-struct CorrelateArgs {
+struct Tiling {
   const Tile* tiles;
   int64_t num_tiles;
   const Tap* taps;
   const Position* positions;
+  int64_t input_stride;  // Between channels.
+  int64_t output_stride;
+};
+struct CorrelateArgs {
+  Tiling tiling;
   const float* input;
   const float* weights;
   const float* bias;  // May be null.
   Sink output;
-  int64_t channels;       // Of the output.
-  int64_t weight_stride;  // Between output channels.
-  int64_t output_stride;  // Likewise.
+  int64_t channels;        // Of the output.
+  int64_t input_channels;  // That each of them reads.
+  int64_t weight_stride;   // Between output channels.
+};
+
+inline constexpr int kMaxDepthwiseTaps = 81;
+struct DepthwiseGradientArgs {
+  Tiling tiling;  // Of the forward pass.
+  const float* input;
+  const float* output_gradient;
+  int64_t channels;
+  int64_t window;  // The weights of one channel.
+  float* gradient;
 };
 
 // gradient[c][t] += sum over p and lanes of output_gradient[c][p] * input[positions[p] + taps[t]]
@@ -90,6 +105,21 @@ struct ProductArgs {
   int64_t n;
 };
 
+// c[i][j] = the sum over pairs and lanes of a[i][pair.output + lane] * b[pair.input + lane][j].
+// So `a` has samples in its lanes, and `b` has a row for each, of at least n in whole vectors.
+struct OuterProductArgs {
+  const Position* pairs;
+  int64_t num_pairs;
+  const float* a;
+  int64_t a_stride;
+  const float* b;
+  int64_t b_stride;
+  Sink c;
+  int64_t c_stride;
+  int64_t m;
+  int64_t n;
+};
+
 // The entries of a matrix's row that are not zero, each with the offset of what it multiplies.
 struct SparseRow {
   float* values;
@@ -126,6 +156,7 @@ struct WinnersArgs {
 // Terms are stored as [term][channel][tile].
 inline constexpr int kWinogradTerms = 16;
 struct Corner {
+  int32_t block;
   int32_t y;
   int32_t x;
 };
@@ -139,12 +170,53 @@ struct WinogradArgs {
   int64_t term_stride;
 };
 
-// (x - center) * scale + shift in the valid lanes, and zero in the others.
+// Several sums of the gradient of filters' terms, each as [term][filter].
+struct WinogradSums {
+  const float* terms;
+  int64_t term_stride;
+  int64_t count;
+  int64_t stride;
+};
+
+// One channel of a batch: a plane in each block. A "packed" one has no gap between its planes.
+struct Channel {
+  int64_t length;  // Of a plane.
+  int64_t blocks;
+  int64_t stride;
+  int samples;
+};
+
+// (x - center) * scale + shift in the lanes that hold a sample, and zero in the others.
 struct Affine {
-  float center;
-  float scale;
-  float shift;
-  int valid;
+  float center = 0;
+  float scale = 1;
+  float shift = 0;
+};
+
+// As in proto/graph.proto.
+struct Activation {
+  enum Kind : uint8_t {
+    kIdentity,
+    kRelu,
+    kClamp,
+    kLeakyRelu,
+    kHardsigmoid,
+    kHardswish,
+    kSigmoid,
+    kSilu
+  };
+  Kind kind = kIdentity;
+  float low = 0;
+  float high = 0;
+};
+
+// activation(affine(x) + residual)
+struct ActivateArgs {
+  Channel channel;
+  const float* x;
+  Affine affine;
+  const float* residual;  // May be null.
+  Activation activation;
 };
 
 struct Pooling {
@@ -200,39 +272,50 @@ struct Table {
   void (*correlate)(const CorrelateArgs&);
   void (*weight_gradient)(const WeightGradientArgs&);
   void (*pad)(const PadArgs&);
+  void (*depthwise)(const CorrelateArgs&);
+  void (*depthwise_gradient)(const DepthwiseGradientArgs&);
   void (*product)(const ProductArgs&);
-  // terms[term][i] from the i-th 3x3 filter. `term_stride` is at least a vector more than
-  // `filters`.
+  void (*outer_product)(const OuterProductArgs&);
+
+  // terms[term][i] from the i-th 3x3 filter, in whole vectors.
   void (*winograd_weights)(const float* weights, int64_t filters, float* terms,
                            int64_t term_stride);
   // A tile's patch starts `padding` above and to the left of it.
   void (*winograd_input)(const WinogradArgs&, const float* image, int padding);
   void (*winograd_output)(const WinogradArgs&, const float* bias, Sink image);
+  // The adjoint of `winograd_output`, but into terms stored as [term][tile][lane][channel].
+  void (*winograd_rows)(const WinogradArgs&, const float* image, int64_t row_stride);
+  // The adjoint of `winograd_weights`.
+  void (*winograd_gradient)(const WinogradSums&, int64_t filters, float* gradient);
 
   // Lists `length` vectors of floats, whose offsets are `stride` apart.
   void (*list_nonzeros)(const float* values, int64_t length, int32_t stride, SparseRow& list);
   float (*list_winners)(const WinnersArgs&, SparseRow& list);  // Returns the list's sum.
   void (*sparse_product)(const SparseProductArgs&);
 
-  float (*sum)(const float* x, int64_t length, int valid);
-  float (*squared_deviation)(const float* x, int64_t length, float center, int valid);
-  GradientSums (*gradient_sums)(const float* g, const float* x, int64_t length, float center);
-  // y = affine(x), plus `residual` unless it is null, then rectified if `relu`.
-  void (*activate)(const float* x, const float* residual, int64_t length, Affine, bool relu,
-                   float* y);
-  // Passes `g` where `y` is positive, or everywhere if `y` is null.
-  void (*gate)(const float* g, const float* y, int64_t length, Sink);
+  float (*sum)(const Channel&, const float* x);
+  float (*squared_deviation)(const Channel&, const float* x, float center);
+  GradientSums (*gradient_sums)(const Channel&, const float* packed_g, const float* x,
+                                float center);
+  void (*activate)(const ActivateArgs&, float* y);
+  // Gives the gradient of the activation's argument to those sinks that are not null, in turn.
+  void (*activate_backward)(const ActivateArgs&, const float* g, Sink residual, Sink packed);
   // g * g_scale + affine(x)
-  void (*norm_backward)(const float* g, float g_scale, const float* x, Affine, int64_t length,
-                        Sink);
+  void (*norm_backward)(const Channel&, const float* packed_g, float g_scale, const float* x,
+                        Affine, Sink);
   void (*multiply)(const float* x, const float* y, int64_t length, Sink);
+  // Multiplies each plane by its one vector of `factors`.
+  void (*scale_planes)(const float* x, const float* factors, int64_t planes, int64_t length, Sink);
+  // One vector for each plane: the sum of x * y.
+  void (*dot_planes)(const float* x, const float* y, int64_t planes, int64_t length, Sink);
 
   // y = max_pool(affine(x)), then rectified if `relu`. `winners` gets the place in the window that
   // each gradient belongs to, or -1 where the ReLU stops it.
-  void (*max_pool)(const float* x, const Pooling&, Affine, bool relu, float* y, int32_t* winners);
+  void (*max_pool)(const float* x, const Pooling&, Affine, int valid, bool relu, float* y,
+                   int32_t* winners);
   void (*max_pool_backward)(const float* g, const int32_t* winners, const Pooling&, Sink);
-  void (*average_pool)(const float* x, int64_t length, float* y);
-  void (*average_pool_backward)(const float* g, int64_t length, Sink);
+  void (*average_pool)(const float* x, int64_t planes, int64_t length, float* y);
+  void (*average_pool_backward)(const float* g, int64_t planes, int64_t length, Sink);
 
   // Any alignment. `rows` and `columns` count floats of the source.
   void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
@@ -240,8 +323,8 @@ struct Table {
   // Copies `length` vectors between strides, adding bias[i] to the i-th unless `bias` is null.
   void (*restride)(const float* source, int64_t source_stride, int64_t length, const float* bias,
                    float* target, int64_t target_stride);
-  // sums[i] += the sum of the i-th vector's lanes.
-  void (*add_lane_sums)(const float* x, int64_t length, float* sums);
+  // One float for each vector: the sum of its lanes.
+  void (*sum_lanes)(const float* x, int64_t length, Sink);
 
   // `floats` is a multiple of 16. `velocity` is null without momentum.
   void (*sgd)(const SgdArgs&, const float* gradients, int64_t floats, float* velocity,

@@ -6,11 +6,7 @@
 namespace podring::kernels::PODRING_ISA {
 
 // Each round rotates the bits of an element's (row, column) index by one place.
-inline void TransposeSquare(const float* source, int64_t source_stride, Sink target,
-                            int64_t target_stride) {
-  Vec rows[kLanes];
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) rows[i] = Load(source + i * source_stride);
+[[gnu::always_inline]] inline void TransposeSquare(Vec (&rows)[kLanes]) {
 #pragma GCC unroll 4
   for (int distance = 1; distance < kLanes; distance *= 2) {
     Vec next[kLanes];
@@ -22,8 +18,36 @@ inline void TransposeSquare(const float* source, int64_t source_stride, Sink tar
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
   }
+}
+
+// Of at most a square.
+[[gnu::always_inline]] inline void TransposePiece(const float* source, int64_t source_stride,
+                                                  int64_t rows, int64_t columns, Sink target,
+                                                  int64_t target_stride) {
+  Vec square[kLanes];
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) Emit(target, i * target_stride, rows[i]);
+  for (int i = 0; i < kLanes; ++i) {
+    square[i] = i < rows ? LoadFirst(source + i * source_stride, columns) : Vec{};
+  }
+  TransposeSquare(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < columns) EmitFirst(target, i * target_stride, square[i], rows);
+  }
+}
+
+inline void TransposeEdge(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                          Sink target, int64_t target_stride) {
+  // Only AVX-512 stores part of a vector quickly.
+  if (kLanes == 16 && rows * columns > 4 * kLanes) {
+    return TransposePiece(source, source_stride, rows, columns, target, target_stride);
+  }
+  for (int64_t row = 0; row < rows; ++row, source += source_stride, ++target.data) {
+    for (int64_t column = 0; column < columns; ++column) {
+      float& to = target.data[column * target_stride];
+      to = target.accumulate ? to + source[column] : source[column];
+    }
+  }
 }
 
 inline void Transpose(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
@@ -31,17 +55,13 @@ inline void Transpose(const float* source, int64_t source_stride, int64_t rows, 
   for (int64_t top = 0; top < rows; top += kLanes) {
     for (int64_t left = 0; left < columns; left += kLanes) {
       const float* from = source + top * source_stride + left;
-      float* to = target.data + left * target_stride + top;
+      const Sink to = {.data = target.data + left * target_stride + top,
+                       .accumulate = target.accumulate};
       if (top + kLanes <= rows && left + kLanes <= columns) {
-        TransposeSquare(from, source_stride, {.data = to, .accumulate = target.accumulate},
-                        target_stride);
-        continue;
-      }
-      for (int64_t y = 0; y < kLanes && top + y < rows; ++y) {
-        for (int64_t x = 0; x < kLanes && left + x < columns; ++x) {
-          float& cell = to[x * target_stride + y];
-          cell = from[y * source_stride + x] + (target.accumulate ? cell : 0);
-        }
+        TransposePiece(from, source_stride, kLanes, kLanes, to, target_stride);
+      } else {
+        TransposeEdge(from, source_stride, Min(kLanes, rows - top), Min(kLanes, columns - left), to,
+                      target_stride);
       }
     }
   }
@@ -55,13 +75,14 @@ inline void Restride(const float* source, int64_t source_stride, int64_t length,
   }
 }
 
-inline void AddLaneSums(const float* x, int64_t length, float* sums) {
+inline void SumLanes(const float* x, int64_t length, Sink sums) {
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) {
-    const Vec totals = LaneSums<kLanes>(reinterpret_cast<const Vec*>(x + i * kLanes));
-    Store(sums + i, Load(sums + i) + totals);
+    Emit(sums, i, LaneSums<kLanes>(reinterpret_cast<const Vec*>(x + i * kLanes)));
   }
-  for (; i < length; ++i) sums[i] += LaneSum(Load(x + i * kLanes));
+  for (; i < length; ++i) {
+    sums.data[i] = LaneSum(Load(x + i * kLanes)) + (sums.accumulate ? sums.data[i] : 0);
+  }
 }
 
 }  // namespace podring::kernels::PODRING_ISA

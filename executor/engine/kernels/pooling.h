@@ -30,9 +30,8 @@ inline bool IsTiled2x2(const Pooling& pool) {
 
 // As in PyTorch, the first of equal values wins, and NaN beats all.
 template <bool kTiled2x2>
-void MaxPoolWith(const float* x, const Pooling pool, Affine affine, bool relu, float* y,
+void MaxPoolWith(const float* x, const Pooling pool, const VecAffine normalize, bool relu, float* y,
                  int32_t* winners) {
-  const VecAffine normalize(affine);
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, y += kLanes, winners += kLanes) {
       Vec best{};
@@ -53,9 +52,10 @@ void MaxPoolWith(const float* x, const Pooling pool, Affine affine, bool relu, f
   }
 }
 
-inline void MaxPool(const float* x, const Pooling& pool, Affine affine, bool relu, float* y,
-                    int32_t* winners) {
-  (IsTiled2x2(pool) ? MaxPoolWith<true> : MaxPoolWith<false>)(x, pool, affine, relu, y, winners);
+inline void MaxPool(const float* x, const Pooling& pool, Affine affine, int valid, bool relu,
+                    float* y, int32_t* winners) {
+  (IsTiled2x2(pool) ? MaxPoolWith<true> : MaxPoolWith<false>)(x, pool, {affine, valid}, relu, y,
+                                                              winners);
 }
 
 template <bool kTiled2x2>
@@ -81,13 +81,17 @@ inline void MaxPoolBackward(const float* g, const int32_t* winners, const Poolin
                                                                               sink);
 }
 
-inline void AveragePool(const float* x, int64_t length, float* y) {
-  Store(y, SumVectors(x, length) / static_cast<float>(length));
+inline void AveragePool(const float* x, int64_t planes, int64_t length, float* y) {
+  for (int64_t plane = 0; plane < planes; ++plane, x += length * kLanes) {
+    Store(y + plane * kLanes, SumVectors(x, length) / static_cast<float>(length));
+  }
 }
 
-inline void AveragePoolBackward(const float* g, int64_t length, Sink sink) {
-  const Vec share = Load(g) / static_cast<float>(length);
-  for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, share);
+inline void AveragePoolBackward(const float* g, int64_t planes, int64_t length, Sink sink) {
+  for (int64_t plane = 0; plane < planes; ++plane, sink.data += length * kLanes) {
+    const Vec share = Load(g + plane * kLanes) / static_cast<float>(length);
+    for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, share);
+  }
 }
 
 }  // namespace podring::kernels::PODRING_ISA

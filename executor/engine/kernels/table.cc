@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with PODRING_ISA naming it.
 
 #include "executor/engine/kernels/convolution.h"
+#include "executor/engine/kernels/depthwise.h"
 #include "executor/engine/kernels/layout.h"
 #include "executor/engine/kernels/optimizers.h"
 #include "executor/engine/kernels/plane.h"
@@ -18,10 +19,15 @@ constinit const Table kTable = {
     .correlate = Correlate,
     .weight_gradient = WeightGradient,
     .pad = Pad,
+    .depthwise = Depthwise,
+    .depthwise_gradient = DepthwiseGradient,
     .product = Product,
+    .outer_product = OuterProduct,
     .winograd_weights = WinogradWeights,
     .winograd_input = WinogradInput,
     .winograd_output = WinogradOutput,
+    .winograd_rows = WinogradRows,
+    .winograd_gradient = WinogradGradient,
     .list_nonzeros = ListNonzeros,
     .list_winners = ListWinners,
     .sparse_product = SparseProduct,
@@ -29,16 +35,18 @@ constinit const Table kTable = {
     .squared_deviation = SquaredDeviation,
     .gradient_sums = SumGradient,
     .activate = Activate,
-    .gate = Gate,
+    .activate_backward = ActivateBackward,
     .norm_backward = NormBackward,
     .multiply = Multiply,
+    .scale_planes = ScalePlanes,
+    .dot_planes = DotPlanes,
     .max_pool = MaxPool,
     .max_pool_backward = MaxPoolBackward,
     .average_pool = AveragePool,
     .average_pool_backward = AveragePoolBackward,
     .transpose = Transpose,
     .restride = Restride,
-    .add_lane_sums = AddLaneSums,
+    .sum_lanes = SumLanes,
     .sgd = Sgd,
     .adam = Adam,
     .rms_prop = RmsProp,

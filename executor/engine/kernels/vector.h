@@ -38,6 +38,39 @@ inline void Emit(Sink sink, int64_t offset, Vec v) {
   Store(sink.data + offset, sink.accumulate ? Load(sink.data + offset) + v : v);
 }
 
+// Not std::min, whose one copy in the program could be this instruction set's.
+constexpr int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
+
+inline IntVec LaneNumbers() {
+  return []<int... kI>(std::integer_sequence<int, kI...>) { return IntVec{kI...}; }(LaneIndices{});
+}
+
+// Touches no more than `count` floats, which may be none. The other lanes are zero.
+inline Vec LoadFirst(const float* from, int64_t count) {
+  if (count >= kLanes) return Load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(count > 0 ? (1U << count) - 1 : 0, from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(LaneNumbers() < static_cast<int>(count)));
+#else
+  Vec v{};
+  for (int lane = 0; lane < count; ++lane) v[lane] = from[lane];
+  return v;
+#endif
+}
+
+// Likewise.
+inline void EmitFirst(Sink sink, int64_t offset, Vec v, int64_t count) {
+  if (count >= kLanes) return Emit(sink, offset, v);
+  float* to = sink.data + offset;
+  if (sink.accumulate) v += LoadFirst(to, count);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, count > 0 ? (1U << count) - 1 : 0, v);
+#else
+  for (int lane = 0; lane < count; ++lane) to[lane] = v[lane];
+#endif
+}
+
 // a * b + c, rounded once where the instruction set can.
 inline Vec MulAdd(Vec a, Vec b, Vec c) {
 #if defined(__AVX512F__)
@@ -64,10 +97,6 @@ inline Vec InRegister(Vec v) {
 
 // Keeps NaN, so that a job that diverges shows it in the loss.
 inline Vec Relu(Vec v) { return Vec{} > v ? Vec{} : v; }
-
-inline IntVec LaneNumbers() {
-  return []<int... kI>(std::integer_sequence<int, kI...>) { return IntVec{kI...}; }(LaneIndices{});
-}
 
 // Zeroes the lanes from `valid` on.
 inline Vec KeepValid(Vec v, int valid) { return LaneNumbers() < valid ? v : Vec{}; }
@@ -108,10 +137,10 @@ inline float LaneSum(Vec v) { return LaneSums<1>(&v)[0]; }
 // Affine, ready to apply.
 class VecAffine {
  public:
-  explicit VecAffine(Affine affine)
+  VecAffine(Affine affine, int valid)
       : center_(Splat(affine.center)),
-        scale_(KeepValid(Splat(affine.scale), affine.valid)),
-        shift_(KeepValid(Splat(affine.shift), affine.valid)) {}
+        scale_(KeepValid(Splat(affine.scale), valid)),
+        shift_(KeepValid(Splat(affine.shift), valid)) {}
 
   Vec operator()(Vec x) const { return MulAdd(x - center_, scale_, shift_); }
 

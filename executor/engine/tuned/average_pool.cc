@@ -8,22 +8,21 @@ class AveragePool final : public TunedStage {
  public:
   AveragePool(const Site& site, const kernels::Table& kernels) : TunedStage(site, kernels) {}
 
+  std::string kernel() const override { return "vector average pool"; }
+
   void Forward(const Pass& /*pass*/) override {
     Share(planes(), [&](int /*part*/, Range share) {
-      for (int64_t plane = share.begin; plane < share.end; ++plane) {
-        kernels_.average_pool(input_.values + Plane(input_, 0, plane), input_.shape.plane(),
-                              output_.values + Plane(output_, 0, plane));
-      }
+      kernels_.average_pool(input_.values + Plane(input_, 0, share.begin), share.size(),
+                            input_.shape.plane(), output_.values + Plane(output_, 0, share.begin));
     });
   }
 
   void Backward(const Pass& /*pass*/) override {
     if (input_.gradient == nullptr) return;
     Share(planes(), [&](int /*part*/, Range share) {
-      for (int64_t plane = share.begin; plane < share.end; ++plane) {
-        kernels_.average_pool_backward(output_.gradient + Plane(output_, 0, plane),
-                                       input_.shape.plane(), GradientSink(input_, 0, plane));
-      }
+      kernels_.average_pool_backward(output_.gradient + Plane(output_, 0, share.begin),
+                                     share.size(), input_.shape.plane(),
+                                     GradientSink(input_, 0, share.begin));
     });
   }
 

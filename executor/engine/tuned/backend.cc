@@ -51,11 +51,13 @@ class TunedBackend final : public Backend {
 
   std::unique_ptr<Stage> MakeStage(const Site& site) const override {
     const proto::Node& node = site.model.node(site.first_node());
+    if (node.conv().depthwise()) return tuned::MakeDepthwise(site, kernels_);
     if (node.has_conv() && site.nodes.size() > 1) return tuned::MakePooledConv(site, kernels_);
     if (node.has_conv()) return tuned::MakeConv(site, kernels_, tuned::ConvGradients::kAll);
     if (node.has_linear()) return tuned::MakeLinear(site, kernels_);
     if (node.has_global_average_pool()) return tuned::MakeAveragePool(site, kernels_);
     if (node.has_dropout()) return tuned::MakeDropout(site, kernels_);
+    if (node.has_scale_channels()) return tuned::MakeScaleChannels(site, kernels_);
     return tuned::MakeChain(site, kernels_);
   }
 

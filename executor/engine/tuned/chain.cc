@@ -1,5 +1,5 @@
-// Batch norm, residual add, ReLU and max pool as one stage. It finishes one channel before it
-// starts the next, so only a channel's first pass comes from memory and the rest from the cache.
+// Batch norm, residual add, an activation and max pool as one stage. It finishes one channel before
+// it starts the next, so only a channel's first pass comes from memory and the rest from the cache.
 
 #include <algorithm>
 #include <cmath>
@@ -10,27 +10,44 @@
 namespace podring::tuned {
 namespace {
 
+using kernels::Activation;
 using proto::Node;
 using Role = Variable::Role;
 
-// Where a batch-norm node's variables are in the state, and its settings.
 struct Norm {
-  int64_t weight;
-  int64_t bias;
-  int64_t running_mean;
-  int64_t running_variance;
+  explicit Norm(const Site& site)
+      : weight(site, Role::kWeight),
+        bias(site, Role::kBias),
+        running_mean(site, Role::kRunningMean),
+        running_variance(site, Role::kRunningVariance),
+        epsilon(site.model.node(site.first_node()).batch_norm().epsilon()),
+        momentum(site.model.node(site.first_node()).batch_norm().momentum()),
+        frozen(site.model.node(site.first_node()).batch_norm().frozen()) {}
+
+  NodeVariable weight;
+  NodeVariable bias;
+  NodeVariable running_mean;
+  NodeVariable running_variance;
   double epsilon;
   double momentum;
+  bool frozen;
 };
 
-Norm NormAt(const Model& model, int node) {
-  const auto offset = [&](Role role) { return model.Find(node, role)->range.begin; };
-  return {.weight = offset(Role::kWeight),
-          .bias = offset(Role::kBias),
-          .running_mean = offset(Role::kRunningMean),
-          .running_variance = offset(Role::kRunningVariance),
-          .epsilon = model.node(node).batch_norm().epsilon(),
-          .momentum = model.node(node).batch_norm().momentum()};
+Activation::Kind KindOf(const Node::Activation& activation) {
+  switch (activation.kind()) {
+    case Node::Activation::CLAMP:
+      return Activation::kClamp;
+    case Node::Activation::LEAKY_RELU:
+      return Activation::kLeakyRelu;
+    case Node::Activation::HARDSIGMOID:
+      return Activation::kHardsigmoid;
+    case Node::Activation::HARDSWISH:
+      return Activation::kHardswish;
+    case Node::Activation::SIGMOID:
+      return Activation::kSigmoid;
+    default:
+      return Activation::kSilu;
+  }
 }
 
 kernels::Pooling PoolingOf(const proto::Window& window, const Shape& input, const Shape& output) {
@@ -43,27 +60,99 @@ kernels::Pooling PoolingOf(const proto::Window& window, const Shape& input, cons
           .padding = window.padding()};
 }
 
-class Chain final : public TunedStage {
- public:
-  Chain(const Site& site, const kernels::Table& kernels) : TunedStage(site, kernels) {
+// What a chain's nodes ask for.
+struct Links {
+  explicit Links(const Site& site) {
     for (int index = site.first_node(); index < site.nodes.end; ++index) {
       const Node& node = site.model.node(index);
-      if (node.has_batch_norm()) norm_ = NormAt(site.model, index);
-      if (node.has_add()) residual_ = site.inputs.back();
-      if (node.has_relu()) relu_ = true;
-      if (node.has_max_pool()) {
-        pool_ = PoolingOf(node.max_pool().window(), input_.shape, output_.shape);
-        winners_ = site.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data();
+      if (node.has_batch_norm()) norm.emplace(site);
+      if (node.has_add()) residual = site.inputs.back();
+      if (node.has_relu()) activation.kind = Activation::kRelu;
+      if (node.has_activation()) {
+        activation = {.kind = KindOf(node.activation()),
+                      .low = static_cast<float>(node.activation().low()),
+                      .high = static_cast<float>(node.activation().high())};
       }
-    }
-    if (norm_) statistics_.resize(input_.shape.channels);
-    // Purely elementwise work on flat features is one long plane, not many planes of one vector.
-    if (!norm_ && !pool_ && input_.shape.plane() == 1) {
-      input_.shape = output_.shape = {.channels = 1, .width = input_.shape.channels};
-      if (residual_) residual_->shape = input_.shape;
+      if (node.has_max_pool()) {
+        pool = PoolingOf(node.max_pool().window(), site.inputs.front().shape, site.output.shape);
+      }
     }
   }
 
+  std::string Describe() const {
+    std::string words;
+    const auto say = [&](bool present, const char* word) {
+      if (present) words.append(words.empty() ? "vector " : " + ").append(word);
+    };
+    say(norm.has_value(), norm && norm->frozen ? "frozen batch norm" : "batch norm");
+    say(residual.values != nullptr, "add");
+    say(activation.kind != Activation::kIdentity, "activation");
+    say(pool.has_value(), "max pool");
+    say(words.empty(), "copy");
+    return words;
+  }
+
+  const float* ResidualAt(int64_t offset) const {
+    return residual.values != nullptr ? residual.values + offset : nullptr;
+  }
+
+  std::optional<Norm> norm;
+  Tensor residual;  // Null without an add.
+  Activation activation;
+  std::optional<kernels::Pooling> pool;
+};
+
+// A chain with neither batch norm nor pooling, to which a batch is one long run of vectors.
+class Elementwise final : public TunedStage {
+ public:
+  Elementwise(const Site& site, const kernels::Table& kernels, const Links& links)
+      : TunedStage(site, kernels), links_(links) {}
+
+  std::string kernel() const override { return links_.Describe(); }
+
+  void Forward(const Pass& /*pass*/) override {
+    ForEachRun([&](const kernels::ActivateArgs& args, int64_t offset) {
+      kernels_.activate(args, output_.values + offset);
+    });
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    ForEachRun([&](const kernels::ActivateArgs& args, int64_t offset) {
+      const auto sink = [&](const Tensor& tensor) {
+        return kernels::Sink{
+            .data = tensor.gradient != nullptr ? tensor.gradient + offset : nullptr,
+            .accumulate = tensor.accumulate};
+      };
+      kernels_.activate_backward(args, output_.gradient + offset, sink(links_.residual),
+                                 sink(input_));
+    });
+  }
+
+ private:
+  template <typename F>
+  void ForEachRun(const F& work) const {
+    Share(layout_.blocks * input_.shape.size(), [&](int /*part*/, Range vectors) {
+      const int64_t offset = vectors.begin * layout_.lanes;
+      work({.channel = {.length = vectors.size(), .blocks = 1, .samples = layout_.lanes},
+            .x = input_.values + offset,
+            .residual = links_.ResidualAt(offset),
+            .activation = links_.activation},
+           offset);
+    });
+  }
+
+  Links links_;
+};
+
+class Chain final : public TunedStage {
+ public:
+  Chain(const Site& site, const kernels::Table& kernels, const Links& links)
+      : TunedStage(site, kernels), links_(links) {
+    if (links_.pool) winners_ = site.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data();
+    if (links_.norm) statistics_.resize(input_.shape.channels);
+  }
+
+  std::string kernel() const override { return links_.Describe(); }
   int64_t scratch_floats() const override { return workers_.parts() * channel_floats(); }
 
   void Forward(const Pass& pass) override {
@@ -89,117 +178,104 @@ class Chain final : public TunedStage {
   int64_t channel_floats() const { return length() * layout_.capacity(); }
   const float* Input(int block, int64_t c) const { return input_.values + Plane(input_, block, c); }
 
+  kernels::Affine AffineOf(const Pass& pass, int64_t c) const {
+    if (!links_.norm) return {};
+    const auto [mean, inverse_deviation] = statistics_[c];
+    return {.center = mean,
+            .scale = static_cast<float>(links_.norm->weight.Values(pass)[c] * inverse_deviation),
+            .shift = links_.norm->bias.Values(pass)[c]};
+  }
+
+  kernels::ActivateArgs ArgsOf(const Pass& pass, int64_t c) const {
+    return {.channel = ChannelOf(input_, pass),
+            .x = Input(0, c),
+            .affine = AffineOf(pass, c),
+            .residual = links_.ResidualAt(Plane(input_, 0, c)),
+            .activation = links_.activation};
+  }
+
   void ForwardChannel(const Pass& pass, int64_t c) {
-    kernels::Affine affine = {.center = 0, .scale = 1, .shift = 0};
-    if (norm_) {
-      const Statistics statistics = statistics_[c] = Measure(pass, *norm_, c);
-      affine = {
-          .center = statistics.mean,
-          .scale = static_cast<float>(pass.state[norm_->weight + c] * statistics.inverse_deviation),
-          .shift = pass.state[norm_->bias + c]};
+    if (links_.norm) statistics_[c] = Measure(pass, *links_.norm, c);
+    if (!links_.pool) {
+      kernels_.activate(ArgsOf(pass, c), output_.values + Plane(output_, 0, c));
+      return;
     }
+    const kernels::Affine affine = AffineOf(pass, c);
     for (int block = 0; block < layout_.blocks; ++block) {
-      affine.valid = layout_.Valid(block, pass.samples());
       const int64_t out = Plane(output_, block, c);
-      if (pool_) {
-        kernels_.max_pool(Input(block, c), *pool_, affine, relu_, output_.values + out,
-                          winners_ + out);
-      } else {
-        kernels_.activate(Input(block, c), residual_ ? residual_->values + out : nullptr, length(),
-                          affine, relu_, output_.values + out);
-      }
+      kernels_.max_pool(Input(block, c), *links_.pool, affine, layout_.Valid(block, pass.samples()),
+                        links_.activation.kind == Activation::kRelu, output_.values + out,
+                        winners_ + out);
     }
   }
 
   // The statistics to normalize by. When training, also writes the next running statistics.
   Statistics Measure(const Pass& pass, const Norm& norm, int64_t c) const {
-    const float running_mean = pass.state[norm.running_mean + c];
-    const float running_variance = pass.state[norm.running_variance + c];
     const auto inverse = [&](double variance) { return 1 / std::sqrt(variance + norm.epsilon); };
-    if (!pass.training()) {
-      return {.mean = running_mean, .inverse_deviation = inverse(running_variance)};
+    const auto blend = [&](const NodeVariable& running, double momentum, double now) {
+      if (float* next = running.NextValues(pass)) {
+        next[c] = static_cast<float>(momentum * now + (1 - momentum) * running.Values(pass)[c]);
+      }
+    };
+    if (!pass.training() || norm.frozen) {
+      if (pass.training()) {
+        blend(norm.running_mean, 0, 0);
+        blend(norm.running_variance, 0, 0);
+      }
+      return {.mean = norm.running_mean.Values(pass)[c],
+              .inverse_deviation = inverse(norm.running_variance.Values(pass)[c])};
     }
 
+    const kernels::Channel channel = ChannelOf(input_, pass);
     const auto count = static_cast<double>(pass.samples() * length());
-    double sum = 0;
-    for (int block = 0; block < layout_.blocks; ++block) {
-      sum += kernels_.sum(Input(block, c), length(), layout_.Valid(block, pass.samples()));
-    }
-    const auto mean = static_cast<float>(sum / count);
-    double squares = 0;
-    for (int block = 0; block < layout_.blocks; ++block) {
-      squares += kernels_.squared_deviation(Input(block, c), length(), mean,
-                                            layout_.Valid(block, pass.samples()));
-    }
-
+    const auto mean = static_cast<float>(kernels_.sum(channel, Input(0, c)) / count);
+    const double squares = kernels_.squared_deviation(channel, Input(0, c), mean);
     // One value has no variance. PyTorch refuses it; a job's last batch may not be refused.
     const double momentum = count > 1 ? norm.momentum : 0;
-    const auto blend = [&](double old, double now) {
-      return static_cast<float>(momentum * now + (1 - momentum) * old);
-    };
-    pass.update[norm.running_mean + c] = blend(running_mean, mean);
-    pass.update[norm.running_variance + c] =
-        blend(running_variance, squares / std::max(count - 1, 1.0));
+    blend(norm.running_mean, momentum, mean);
+    blend(norm.running_variance, momentum, squares / std::max(count - 1, 1.0));
     return {.mean = mean, .inverse_deviation = inverse(squares / count)};
   }
 
   void BackwardChannel(const Pass& pass, int64_t c, float* scratch) const {
-    const bool direct = !norm_ && !residual_;
-    if (direct && input_.gradient == nullptr) return;
-    for (int block = 0; block < layout_.blocks; ++block) {
-      float* g = scratch + block * length() * layout_.lanes;
-      UndoPoolAndRelu(block, c, direct ? GradientSink(input_, block, c) : kernels::Sink{.data = g});
-      const auto pass_on = [&](const Tensor& to) {
-        if (to.gradient != nullptr) kernels_.gate(g, nullptr, length(), GradientSink(to, block, c));
-      };
-      if (residual_) pass_on(*residual_);
-      if (residual_ && !norm_) pass_on(input_);
-    }
-    if (norm_) UndoNorm(pass, *norm_, c, scratch);
-  }
-
-  void UndoPoolAndRelu(int block, int64_t c, kernels::Sink sink) const {
-    const int64_t out = Plane(output_, block, c);
-    if (pool_) {
-      kernels_.max_pool_backward(output_.gradient + out, winners_ + out, *pool_, sink);
+    if (links_.pool) {
+      for (int block = 0; block < layout_.blocks; ++block) {
+        const int64_t out = Plane(output_, block, c);
+        const kernels::Sink packed = {.data = scratch + block * length() * layout_.lanes};
+        kernels_.max_pool_backward(output_.gradient + out, winners_ + out, *links_.pool,
+                                   links_.norm ? packed : GradientSink(input_, block, c));
+      }
     } else {
-      kernels_.gate(output_.gradient + out, relu_ ? output_.values + out : nullptr, length(), sink);
+      kernels_.activate_backward(ArgsOf(pass, c), output_.gradient + Plane(output_, 0, c),
+                                 GradientSink(links_.residual, 0, c), {.data = scratch});
     }
+    if (links_.norm) UndoNorm(pass, *links_.norm, c, scratch);
   }
 
-  // `gradient` is that of the norm's output, for every block of channel `c`.
+  // `gradient` is that of the norm's output in channel `c`, packed.
   void UndoNorm(const Pass& pass, const Norm& norm, int64_t c, const float* gradient) const {
-    const auto g = [&](int block) { return gradient + block * length() * layout_.lanes; };
+    const kernels::Channel channel = ChannelOf(input_, pass);
     const auto [mean, inverse_deviation] = statistics_[c];
-    double plain = 0;
-    double centered = 0;
-    for (int block = 0; block < layout_.blocks; ++block) {
-      const auto sums = kernels_.gradient_sums(g(block), Input(block, c), length(), mean);
-      plain += sums.plain;
-      centered += sums.centered;
+    const auto [plain, centered] = kernels_.gradient_sums(channel, gradient, Input(0, c), mean);
+    if (float* weight = norm.weight.Gradient(pass)) {
+      weight[c] = static_cast<float>(centered * inverse_deviation);
     }
-    pass.update[norm.weight + c] = static_cast<float>(centered * inverse_deviation);
-    pass.update[norm.bias + c] = static_cast<float>(plain);
+    if (float* bias = norm.bias.Gradient(pass)) bias[c] = plain;
     if (input_.gradient == nullptr) return;
 
-    // dx = scale * (g - mean(g) - (x - mean) * mean(g * (x - mean)) / variance)
-    const auto count = static_cast<double>(pass.samples() * length());
-    const double scale = pass.state[norm.weight + c] * inverse_deviation;
-    const double slope = centered / count * inverse_deviation * inverse_deviation;
-    for (int block = 0; block < layout_.blocks; ++block) {
-      const kernels::Affine correction = {.center = mean,
-                                          .scale = static_cast<float>(-scale * slope),
-                                          .shift = static_cast<float>(-scale * plain / count),
-                                          .valid = layout_.Valid(block, pass.samples())};
-      kernels_.norm_backward(g(block), static_cast<float>(scale), Input(block, c), correction,
-                             length(), GradientSink(input_, block, c));
-    }
+    // dx = scale * (g - mean(g) - (x - mean) * mean(g * (x - mean)) / variance), of which frozen
+    // statistics leave the first term.
+    const double scale = norm.weight.Values(pass)[c] * inverse_deviation;
+    const double share = norm.frozen ? 0 : -scale / static_cast<double>(pass.samples() * length());
+    const kernels::Affine correction = {
+        .center = mean,
+        .scale = static_cast<float>(share * centered * inverse_deviation * inverse_deviation),
+        .shift = static_cast<float>(share * plain)};
+    kernels_.norm_backward(channel, gradient, static_cast<float>(scale), Input(0, c), correction,
+                           GradientSink(input_, 0, c));
   }
 
-  std::optional<Norm> norm_;
-  std::optional<Tensor> residual_;
-  bool relu_ = false;
-  std::optional<kernels::Pooling> pool_;
+  Links links_;
   int32_t* winners_ = nullptr;
   std::vector<Statistics> statistics_;  // Of the last Forward, by channel.
 };
@@ -219,13 +295,15 @@ Range LongestChain(const Model& model, int first) {
   };
   take(Node::kBatchNorm);
   const bool adds = take(Node::kAdd);
-  take(Node::kRelu);
-  if (!adds) take(Node::kMaxPool);
+  const bool other_activation = !take(Node::kRelu) && take(Node::kActivation);
+  if (!adds && !other_activation) take(Node::kMaxPool);
   return {.begin = first, .end = end};
 }
 
 std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Chain>(site, kernels);
+  const Links links(site);
+  if (links.norm || links.pool) return std::make_unique<Chain>(site, kernels, links);
+  return std::make_unique<Elementwise>(site, kernels, links);
 }
 
 }  // namespace podring::tuned

@@ -6,9 +6,12 @@
 
 #include "common/shape.h"
 #include "executor/engine/kernels/kernels.h"
-#include "models/model.h"
+#include "executor/engine/stage.h"
 
 namespace podring::tuned {
+
+// What an operand may take of the second-level cache, beside the others.
+inline constexpr int64_t kCachedFloats = 32 * 1024;
 
 struct ConvShape {
   Shape input;
@@ -16,9 +19,22 @@ struct ConvShape {
   int size = 1;
   int stride = 1;
   int padding = 0;
+  bool depthwise = false;
+  // The places of the window, row by row, for which a filter stores a weight: its taps.
+  std::vector<int> places;
 
+  // With a tap for every place.
   static ConvShape Of(const Model& model, int node);
+
   int64_t window() const { return int64_t{size} * size; }
+  int64_t taps() const { return std::ssize(places); }
+  int64_t filters() const { return int64_t{depthwise ? 1 : input.channels} * output.channels; }
+
+  // The pixel under a place of the window at an output pixel, or -1 for padding. All are counted
+  // row by row.
+  int64_t PixelUnder(int64_t output_pixel, int place) const;
+  // How many output pixels have a pixel under `place`.
+  int64_t Uses(int place) const;
 };
 
 // Forward, and backward to the input, are both a correlation: each result is a sum of weights
@@ -26,24 +42,26 @@ struct ConvShape {
 // image, so padding is neither stored nor multiplied, strides skip no work in vain, and weights
 // are read where PyTorch's layout has them.
 struct Correlation {
-  std::vector<kernels::Tap> taps;
+  struct Side {
+    int64_t channels = 0;
+    int64_t stride = 0;         // Between its planes.
+    int64_t weight_stride = 0;  // Between the weights of its channels.
+    // Channels are taken in runs of this many, so that their weights stay in the cache.
+    int64_t run = 0;
+  };
+
+  kernels::Tiling Tiling(Range some_tiles) const;
+  kernels::Tiling Tiling() const { return Tiling({.end = std::ssize(tiles)}); }
+
+  Side read;
+  Side written;
+  std::vector<kernels::Tap> taps;  // Of one run of the channels that are read.
   std::vector<kernels::Position> positions;
   std::vector<kernels::Tile> tiles;  // Roughly in memory order.
-  int64_t weight_stride = 0;
 };
 
-Correlation ForwardCorrelation(const ConvShape& conv, const kernels::Table& kernels);
-Correlation BackwardCorrelation(const ConvShape& conv, const kernels::Table& kernels);
-
-// The weight gradient takes a band of output rows at a time, small enough to stay in the cache,
-// and reads the input from a zero-padded copy of the rows under that band.
-struct Bands {
-  int rows = 0;  // Of the output; the last band may have fewer.
-  int64_t channel_stride = 0;
-  std::vector<int32_t> taps;       // In the order of one output channel's weights.
-  std::vector<int32_t> positions;  // Of a whole band, row by row.
-};
-
-Bands WeightGradientBands(const ConvShape& conv, const kernels::Table& kernels);
+Correlation ForwardCorrelation(const ConvShape& conv, Layout layout, const kernels::Table& kernels);
+Correlation BackwardCorrelation(const ConvShape& conv, Layout layout,
+                                const kernels::Table& kernels);
 
 }  // namespace podring::tuned

@@ -14,6 +14,8 @@ class Dropout final : public TunedStage {
         probability_(site.model.node(node_).dropout().probability()),
         mask_(site.arena.Allocate(Plane(input_, layout_.blocks))) {}
 
+  std::string kernel() const override { return "vector dropout"; }
+
   void Forward(const Pass& pass) override {
     if (!pass.training()) {
       std::copy_n(input_.values, mask_.size(), output_.values);

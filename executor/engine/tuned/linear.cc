@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <optional>
 
 #include "executor/engine/tuned/linear_factors.h"
@@ -19,12 +18,13 @@ class Linear final : public TunedStage {
         in_(input_.shape.size()),
         out_(output_.shape.size()),
         n_(layout_.capacity()),
-        weight_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range),
-        bias_(site.model.Find(site.first_node(), Variable::Role::kBias)),
+        weight_(site, Variable::Role::kWeight),
+        bias_(site, Variable::Role::kBias),
         forward_({.m = out_, .k = in_, .n = n_}, site.arena, workers_) {
-    if (LinearFactors::Pays(site)) {
+    if (output_.gradient == nullptr) return;
+    if (weight_.trained() && LinearFactors::Pays(site)) {
       factors_.emplace(site, kernels);
-    } else {
+    } else if (weight_.trained()) {
       weight_gradient_.emplace(Matmul::Dims{.m = out_, .k = n_, .n = in_}, site.arena, workers_);
     }
     if (input_.gradient != nullptr) {
@@ -32,16 +32,18 @@ class Linear final : public TunedStage {
     }
   }
 
+  std::string kernel() const override {
+    return factors_ ? "oneDNN matmul, factored gradient" : "oneDNN matmul";
+  }
   int64_t scratch_floats() const override { return (in_ + out_) * n_; }
   FactoredGradient* factored_gradient() override { return factors_ ? &*factors_ : nullptr; }
 
   void Forward(const Pass& pass) override {
     float* x = pass.scratch;
     float* y = x + in_ * n_;
-    forward_.Run(pass.state + weight_.begin, FeatureMajor(input_.values, in_, x), y);
-    const float* bias = bias_ != nullptr ? pass.state + bias_->range.begin : nullptr;
+    forward_.Run(weight_.Values(pass), FeatureMajor(input_.values, in_, x), y);
     for (int64_t block = 0; block < layout_.blocks; ++block) {
-      kernels_.restride(y + block * layout_.lanes, n_, out_, bias,
+      kernels_.restride(y + block * layout_.lanes, n_, out_, bias_.Values(pass),
                         output_.values + Plane(output_, block), layout_.lanes);
     }
   }
@@ -54,22 +56,16 @@ class Linear final : public TunedStage {
       const LinearFactors::Place place = factors_->PlaceOf(pass);
       SampleMajor(input_.values, in_, place.x, place.x_stride);
       dy_by_sample = SampleMajor(output_.gradient, out_, place.dy, out_);
-    } else {
+    } else if (weight_gradient_) {
       weight_gradient_->Run(FeatureMajor(output_.gradient, out_, dy),
-                            SampleMajor(input_.values, in_, x, in_), pass.update + weight_.begin);
+                            SampleMajor(input_.values, in_, x, in_), weight_.Gradient(pass));
     }
-    if (bias_ != nullptr) {
-      float* bias_gradient = pass.update + bias_->range.begin;
-      std::fill_n(bias_gradient, out_, 0.0F);
-      for (int block = 0; block < layout_.blocks; ++block) {
-        kernels_.add_lane_sums(output_.gradient + Plane(output_, block), out_, bias_gradient);
-      }
-    }
+    BiasGradient(bias_, pass);
     if (!input_gradient_) return;
 
     float* dx = x;
     if (dy_by_sample == nullptr) dy_by_sample = SampleMajor(output_.gradient, out_, dy, out_);
-    input_gradient_->Run(dy_by_sample, pass.state + weight_.begin, dx);
+    input_gradient_->Run(dy_by_sample, weight_.Values(pass), dx);
     for (int block = 0; block < layout_.blocks; ++block) {
       kernels_.transpose(dx + Plane(input_, block), in_, layout_.lanes, in_,
                          GradientSink(input_, block), layout_.lanes);
@@ -100,8 +96,8 @@ class Linear final : public TunedStage {
   int64_t in_;
   int64_t out_;
   int64_t n_;
-  Range weight_;
-  const Variable* bias_;
+  NodeVariable weight_;
+  NodeVariable bias_;
   Matmul forward_;
   std::optional<LinearFactors> factors_;  // Or else:
   std::optional<Matmul> weight_gradient_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "executor/engine/tuned/sparse_rows.h"
+#include "executor/engine/tuned/stages.h"
 
 namespace podring::tuned {
 namespace {
@@ -25,8 +26,7 @@ LinearFactors::LinearFactors(const Site& site, const kernels::Table& kernels)
     : kernels_(kernels),
       in_(site.inputs.front().shape.size()),
       out_(site.output.shape.size()),
-      // An odd number of cache lines, so that the rows do not compete for a few sets.
-      x_stride_(RoundUp(in_, kStateAlignment) | kStateAlignment),
+      x_stride_(OddLines(in_)),
       n_(site.layout.capacity()),
       batch_(site.replicas * n_),
       first_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range.begin),

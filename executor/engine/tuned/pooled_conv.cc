@@ -46,8 +46,8 @@ class PooledConv final : public TunedStage {
         shape_(ConvShape::Of(site.model, site.first_node())),
         padded_(Padded(shape_)),
         row_floats_(RowFloats(shape_, layout_.lanes)),
-        weight_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range),
-        bias_(site.model.Find(site.first_node(), Variable::Role::kBias)),
+        weight_(site, Variable::Role::kWeight),
+        bias_(site, Variable::Role::kBias),
         relu_(site.model.node(site.first_node() + 1).has_relu()),
         pool_{.height = shape_.output.height,
               .width = shape_.output.width,
@@ -72,26 +72,27 @@ class PooledConv final : public TunedStage {
     conv_ = MakeConv(inner, kernels, ConvGradients::kInputOnly);
   }
 
+  std::string kernel() const override { return conv_->kernel() + ", pooled, sparse gradient"; }
   int64_t scratch_floats() const override { return conv_->scratch_floats(); }
 
   void Forward(const Pass& pass) override {
     conv_->Forward(pass);
     ForEachPlane([&](int block, int64_t channel) {
       const int64_t out = Plane(output_, block, channel);
-      kernels_.max_pool(convolved_.values + Plane(convolved_, block, channel), pool_,
-                        {.scale = 1, .valid = layout_.Valid(block, pass.samples())}, relu_,
-                        output_.values + out, winners_ + out);
+      kernels_.max_pool(convolved_.values + Plane(convolved_, block, channel), pool_, {},
+                        layout_.Valid(block, pass.samples()), relu_, output_.values + out,
+                        winners_ + out);
     });
   }
 
   void Backward(const Pass& pass) override {
-    float* bias_gradient = bias_ != nullptr ? pass.update + bias_->range.begin : nullptr;
-    if (bias_ != nullptr) std::fill_n(bias_gradient, shape_.output.channels, 0.0F);
+    float* bias_gradient = bias_.Gradient(pass);
+    if (bias_gradient != nullptr) std::fill_n(bias_gradient, shape_.output.channels, 0.0F);
     for (int block = 0; block < layout_.blocks; ++block) {
       Rearrange(block);
       Share(shape_.output.channels, [&](int /*part*/, Range channels) {
         Accumulate(block, channels, bias_gradient);
-        if (block + 1 == layout_.blocks) Store(channels, pass.update + weight_.begin);
+        if (block + 1 == layout_.blocks) Store(channels, weight_.Gradient(pass));
       });
     }
     if (input_.gradient == nullptr) return;
@@ -180,8 +181,8 @@ class PooledConv final : public TunedStage {
   ConvShape shape_;
   Shape padded_;  // Of the input.
   int64_t row_floats_;
-  Range weight_;
-  const Variable* bias_;
+  NodeVariable weight_;
+  NodeVariable bias_;
   bool relu_;
   kernels::Pooling pool_;
   int32_t* winners_;
@@ -199,7 +200,9 @@ class PooledConv final : public TunedStage {
 
 Range PooledConvAt(const Model& model, int first, int lanes) {
   const Range none = {.begin = first, .end = first};
-  if (model.readers(first + 1) != 1) return none;
+  const bool trained = model.Find(first, Variable::Role::kWeight)->trained();
+  if (!trained || model.node(first).conv().depthwise() || model.readers(first + 1) != 1)
+    return none;
   const Range chain = LongestChain(model, first + 1);
   if (chain.empty() || model.node(first + 1).inputs(0) != first + 1) return none;
   const proto::Node& last = model.node(static_cast<int>(chain.end) - 1);

@@ -11,13 +11,16 @@ namespace podring::tuned {
 enum class ConvGradients : uint8_t { kAll, kInputOnly };
 std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
                                 ConvGradients gradients);
+std::unique_ptr<Stage> MakeDepthwise(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeLinear(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeScaleChannels(const Site& site, const kernels::Table& kernels);
 
-// A chain is batch norm, add, ReLU and max pool, in this order and each optional, but never both
-// add and pool. Returns the longest one that starts at `first`, which may be empty.
+// A chain is batch norm, add, an activation and max pool, in this order and each optional. Only
+// batch norm and ReLU go with the pool. Returns the longest that starts at `first`, perhaps empty.
 Range LongestChain(const Model& model, int first);
+// Also computes a reshape, which is a chain that does nothing.
 std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels);
 
 // The convolution at `first` with the pooling after it, if they gain by being one stage; or
@@ -25,13 +28,39 @@ std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels
 Range PooledConvAt(const Model& model, int first, int lanes);
 std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels);
 
-// What every tuned stage holds.
-class TunedStage : public Stage {
+// A variable of a stage's first node. Its pointers are null where it has nothing to point to.
+class NodeVariable {
  public:
-  std::string kernel() const override { return "vector kernels"; }
+  NodeVariable(const Site& site, Variable::Role role)
+      : variable_(site.model.Find(site.first_node(), role)) {}
 
+  bool trained() const { return variable_ != nullptr && variable_->trained(); }
+  Range range() const { return variable_->range; }
+
+  const float* Values(const Pass& pass) const {
+    return variable_ != nullptr ? pass.state + range().begin : nullptr;
+  }
+  float* Gradient(const Pass& pass) const {
+    return trained() ? pass.update + range().begin : nullptr;
+  }
+  float* NextValues(const Pass& pass) const {
+    return variable_->kind == proto::Variable::BUFFER ? pass.update + range().begin : nullptr;
+  }
+
+ private:
+  const Variable* variable_;
+};
+
+// Rounds up to an odd number of cache lines, so that rows this far apart do not compete for a few
+// sets of the cache.
+constexpr int64_t OddLines(int64_t floats) {
+  return RoundUp(floats, kStateAlignment) | kStateAlignment;
+}
+
+// What every tuned stage, and each part of one, keeps of its site.
+class SiteView {
  protected:
-  TunedStage(const Site& site, const kernels::Table& kernels)
+  SiteView(const Site& site, const kernels::Table& kernels)
       : kernels_(kernels),
         workers_(site.workers),
         layout_(site.layout),
@@ -43,7 +72,9 @@ class TunedStage : public Stage {
     return (block * tensor.shape.channels + channel) * tensor.shape.plane() * layout_.lanes;
   }
 
+  // Null if the tensor has no gradient.
   kernels::Sink GradientSink(const Tensor& tensor, int64_t block, int64_t channel = 0) const {
+    if (tensor.gradient == nullptr) return {};
     return {.data = tensor.gradient + Plane(tensor, block, channel),
             .accumulate = tensor.accumulate};
   }
@@ -62,6 +93,37 @@ class TunedStage : public Stage {
   Layout layout_;
   Tensor input_;
   Tensor output_;
+};
+
+class TunedStage : public Stage, protected SiteView {
+ protected:
+  TunedStage(const Site& site, const kernels::Table& kernels) : SiteView(site, kernels) {}
+
+  kernels::Channel ChannelOf(const Tensor& tensor, const Pass& pass) const {
+    return {.length = tensor.shape.plane(),
+            .blocks = layout_.blocks,
+            .stride = Plane(tensor, 1),
+            .samples = pass.samples()};
+  }
+
+  // Writes the gradient of a bias that is added to each channel of the output, if it is trained.
+  void BiasGradient(const NodeVariable& bias, const Pass& pass) const {
+    float* gradient = bias.Gradient(pass);
+    if (gradient == nullptr) return;
+    if (output_.shape.plane() == 1) {
+      for (int block = 0; block < layout_.blocks; ++block) {
+        kernels_.sum_lanes(output_.gradient + Plane(output_, block), output_.shape.channels,
+                           {.data = gradient, .accumulate = block > 0});
+      }
+      return;
+    }
+    Share(output_.shape.channels, [&](int /*part*/, Range channels) {
+      for (int64_t c = channels.begin; c < channels.end; ++c) {
+        gradient[c] =
+            kernels_.sum(ChannelOf(output_, pass), output_.gradient + Plane(output_, 0, c));
+      }
+    });
+  }
 };
 
 }  // namespace podring::tuned

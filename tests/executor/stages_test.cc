@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -51,27 +52,35 @@ struct Case {
   int replicas;  // The last is run, and the others have no samples.
   bool training;
   bool accumulate;
+  std::array<bool, 2> input_has_gradient;
   uint64_t seed;
 };
 
-int factored_cases = 0;
-int fused_conv_cases = 0;
+constexpr float kStale = 1234.5F;
+
+// How often each tuned kernel was tried.
+using KernelCounts = std::map<std::string, int>;
 
 // The nodes under test on one backend, with each value in a tensor of its own.
 class Bench {
  public:
   Bench(const Case& test, proto::TrainingSpec::Engine engine)
       : test_(test),
+        tuned_(engine != proto::TrainingSpec::TORCH),
         workers_({.parts = test.parts, .threads = std::min(test.parts, 2)}),
         backend_(MakeBackend(engine, BestIsa().value(), test.capacity).value()) {
     for (int value = 0; value <= test.output; ++value) {
       const int64_t floats = test.model.shape(value).size() * backend_->layout().capacity();
       tensors_.push_back({.shape = test.model.shape(value),
                           .values = Stale(floats),
-                          .gradient = Stale(floats),
+                          .gradient = HasGradient(value) ? Stale(floats) : nullptr,
                           .accumulate = value <= kOtherInput && test.accumulate});
     }
-    for (int node = kOtherInput; node < test.output;) node = AddStage(node);
+    AddStages(kOtherInput);
+  }
+
+  void Count(KernelCounts& counts) const {
+    for (const Step& step : steps_) ++counts[step.stage->kernel()];
   }
 
   Results Run() {
@@ -80,6 +89,8 @@ class Bench {
     for (const Variable& variable : test_.model.variables()) {
       for (int64_t i = variable.range.begin; i < variable.range.end; ++i) {
         if (variable.name.ends_with("running_var")) state[i] = std::abs(state[i]) + 0.1F;
+        // Off the grid, where a value equal to it would reach a kink by two different roundings.
+        if (variable.name.ends_with("running_mean")) state[i] += 0.0137F;
       }
     }
     const std::vector<int32_t> labels(test_.samples);
@@ -92,47 +103,58 @@ class Bench {
     for (const int value : {0, kOtherInput, test_.output}) {
       const Tensor& tensor = tensors_[value];
       for (float* target : {tensor.values, tensor.gradient}) {
+        if (target == nullptr) continue;
         backend_->Pack(dice.Values(test_.samples * tensor.shape.size()),
                        {.shape = tensor.shape, .values = target});
       }
     }
 
-    for (const auto& stage : stages_) stage->Forward(pass);
+    for (const Step& step : steps_) step.stage->Forward(pass);
     Results results = {{"output", Unpack(test_.output, &Tensor::values)}};
     if (!test_.training) return results;
-    for (const auto& stage : std::views::reverse(stages_)) stage->Backward(pass);
+    for (const Step& step : std::views::reverse(steps_)) {
+      if (step.has_backward) step.stage->Backward(pass);
+    }
     results["input gradient"] = Unpack(0, &Tensor::gradient);
     results["other input's gradient"] = Unpack(kOtherInput, &Tensor::gradient);
-    Floats update(pass.update, pass.update + state.size());
-    if (FactoredGradient* factored = stages_.front()->factored_gradient()) {
-      ++factored_cases;
-      for (const auto& [range, source] : factored->factors()) {
-        if (source != pass.replica) std::fill_n(pass.update + range.begin, range.size(), 0.0F);
+    const Floats update = Expanded(pass);
+    for (int node = kOtherInput; node < test_.output; ++node) {
+      for (const Variable* variable : test_.model.VariablesOf(node)) {
+        Floats values(update.begin() + variable->range.begin, update.begin() + variable->range.end);
+        if (variable->kind != proto::Variable::FIXED) {
+          results[variable->name] = std::move(values);
+        } else if (tuned_) {
+          EXPECT_EQ(values, Floats(values.size(), kStale)) << variable->name << " is fixed";
+        }
       }
-      factored->Expand(pass.update, {[&](Range range, const float* gradient) {
-                         std::copy_n(gradient, range.size(), &update[range.begin]);
-                       }});
-    }
-    for (const Variable& variable : test_.model.variables()) {
-      if (variable.node >= test_.output) continue;
-      results[variable.name].assign(update.begin() + variable.range.begin,
-                                    update.begin() + variable.range.end);
     }
     return results;
   }
 
  private:
+  struct Step {
+    std::unique_ptr<Stage> stage;
+    bool has_backward;
+  };
+
   // Memory as an earlier pass might have left it.
   float* Stale(int64_t floats) {
     const std::span<float> memory = arena_.Allocate(floats);
-    std::ranges::fill(memory, 1234.5F);
+    std::ranges::fill(memory, kStale);
     return memory.data();
   }
 
-  // Returns the next node.
-  int AddStage(int first) {
+  bool HasGradient(int value) const {
+    if (value <= kOtherInput) return test_.input_has_gradient.at(value);
+    return std::ranges::any_of(test_.model.VariablesOf(value - 1), &Variable::trained) ||
+           std::ranges::any_of(test_.model.node(value - 1).inputs(),
+                               [&](int input) { return tensors_[input].gradient != nullptr; });
+  }
+
+  // From the last to the one at `first`: only a value's last reader overwrites its gradient.
+  void AddStages(int first) {
     const Range nodes = backend_->Fuse(test_.model, first);
-    if (test_.model.node(first).has_conv() && nodes.size() > 1) ++fused_conv_cases;
+    if (nodes.end < test_.output) AddStages(static_cast<int>(nodes.end));
     Site site = {.model = test_.model,
                  .nodes = nodes,
                  .output = tensors_[nodes.end],
@@ -140,20 +162,40 @@ class Bench {
                  .replicas = test_.replicas,
                  .arena = arena_,
                  .workers = workers_};
-    for (int node = first; node < nodes.end; ++node) {
-      for (const int value : test_.model.node(node).inputs()) {
-        if (value <= first) site.inputs.push_back(tensors_[value]);
+    for (auto node = static_cast<int>(nodes.end) - 1; node >= first; --node) {
+      for (const int value : std::views::reverse(test_.model.node(node).inputs())) {
+        if (value > first) continue;
+        site.inputs.insert(site.inputs.begin(), tensors_[value]);
+        tensors_[value].accumulate = true;
       }
     }
-    stages_.push_back(backend_->MakeStage(site));
-    scratch_floats_ = std::max(scratch_floats_, stages_.back()->scratch_floats());
-    return static_cast<int>(nodes.end);
+    steps_.insert(steps_.begin(), {.stage = backend_->MakeStage(site),
+                                   .has_backward = site.output.gradient != nullptr});
+    scratch_floats_ = std::max(scratch_floats_, steps_.front().stage->scratch_floats());
+  }
+
+  // The pass's update, with its factored gradients multiplied out.
+  Floats Expanded(const Pass& pass) const {
+    Floats update(pass.update, pass.update + test_.model.state_size());
+    for (const Step& step : steps_) {
+      FactoredGradient* factored = step.stage->factored_gradient();
+      if (factored == nullptr) continue;
+      for (const auto& [range, source] : factored->factors()) {
+        if (source && source != pass.replica)
+          std::fill_n(pass.update + range.begin, range.size(), 0.0F);
+      }
+      factored->Expand(pass.update, {[&](Range range, const float* gradient) {
+                         std::copy_n(gradient, range.size(), &update[range.begin]);
+                       }});
+    }
+    return update;
   }
 
   Floats Unpack(int value, float* Tensor::* which) const {
     const Tensor& tensor = tensors_[value];
     const Layout layout = backend_->layout();
     Floats plain;
+    if (tensor.*which == nullptr) return plain;
     for (int sample = 0; sample < layout.capacity(); ++sample) {
       for (int64_t i = 0; i < tensor.shape.size(); ++i) {
         const float x = (tensor.*which)[layout.Offset(tensor.shape, sample) + i * layout.lanes];
@@ -169,11 +211,12 @@ class Bench {
   }
 
   const Case& test_;
+  bool tuned_;
   Arena arena_;
   Workers workers_;
   std::unique_ptr<Backend> backend_;
   std::vector<Tensor> tensors_;
-  std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<Step> steps_;
   int64_t scratch_floats_ = 0;
 };
 
@@ -189,9 +232,29 @@ void ExpectClose(const Results& tuned, const Results& reference) {
   }
 }
 
+// Fixes some of the weights and biases, and freezes some batch norms.
+Model PartlyFrozen(proto::Graph graph, Dice& dice) {
+  graph = Model::Create(graph).value().graph();
+  for (proto::Variable& variable : *graph.mutable_variables()) {
+    if (variable.kind() == proto::Variable::TRAINED && dice.Between(0, 4) == 0) {
+      variable.set_kind(proto::Variable::FIXED);
+    }
+  }
+  for (proto::Node& node : *graph.mutable_nodes()) {
+    if (!node.has_batch_norm() || dice.Between(0, 2) > 0) continue;
+    node.mutable_batch_norm()->set_frozen(true);
+    for (proto::Variable& variable : *graph.mutable_variables()) {
+      if (variable.name().starts_with(node.name() + ".running"))
+        variable.set_kind(proto::Variable::FIXED);
+    }
+  }
+  return Model::Create(graph).value();
+}
+
 // Tries `build` on inputs of up to the size of `largest`.
-void CheckStage(int cases, const Shape& largest, const Build& build) {
+KernelCounts CheckStage(int cases, const Shape& largest, const Build& build) {
   PinLibraries(BestIsa().value());
+  KernelCounts counts;
   for (int seed = 0; seed < cases && !testing::Test::HasFailure(); ++seed) {
     Dice dice(seed);
     const Shape input = {.channels = dice.Between(1, largest.channels),
@@ -201,11 +264,11 @@ void CheckStage(int cases, const Shape& largest, const Build& build) {
     graph.Dropout(GraphBuilder::kInput, 0);
     const int output = build(graph, input, dice);
     // Never run: a model must use each value, and end in scores.
-    const int score = graph.Conv("", graph.GlobalAveragePool(output), 1, {});
-    graph.Add(score, graph.Conv("", graph.GlobalAveragePool(kOtherInput), 1, {}));
+    const int score = graph.Conv("score", graph.GlobalAveragePool(output), 1, {});
+    graph.Add(score, graph.Conv("other_score", graph.GlobalAveragePool(kOtherInput), 1, {}));
 
     const int capacity = dice.Between(1, 40);
-    const Case test = {.model = Model::Create(graph.graph()).value(),
+    const Case test = {.model = PartlyFrozen(graph.graph(), dice),
                        .output = output,
                        .capacity = capacity,
                        .samples = dice.Toss() ? capacity : dice.Between(1, capacity),
@@ -213,12 +276,15 @@ void CheckStage(int cases, const Shape& largest, const Build& build) {
                        .replicas = dice.Between(1, 3),
                        .training = dice.Between(0, 4) > 0,
                        .accumulate = dice.Toss(),
+                       .input_has_gradient = {dice.Between(0, 3) > 0, dice.Between(0, 3) > 0},
                        .seed = static_cast<uint64_t>(seed)};
     SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << test.samples << " of " << capacity
-                                    << " samples: " << graph.graph().ShortDebugString());
-    const Results tuned = Bench(test, proto::TrainingSpec::AUTO).Run();
-    ExpectClose(tuned, Bench(test, proto::TrainingSpec::TORCH).Run());
+                                    << " samples: " << test.model.graph().ShortDebugString());
+    Bench tuned(test, proto::TrainingSpec::AUTO);
+    tuned.Count(counts);
+    ExpectClose(tuned.Run(), Bench(test, proto::TrainingSpec::TORCH).Run());
   }
+  return counts;
 }
 
 // One that fits `input`.
@@ -239,45 +305,99 @@ TEST(TunedStage, Convolution) {
   });
 }
 
-// Mostly by Winograd's method.
 TEST(TunedStage, Wide3x3Convolution) {
-  CheckStage(40, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
-    const int channels = dice.Between(8, 70);
-    const int padding = dice.Between(std::min(input.height, input.width) < 3 ? 1 : 0, 2);
-    return g.Conv("conv", 0, channels, {.size = 3, .padding = padding}, Bias{dice.Toss()});
+  KernelCounts counts =
+      CheckStage(40, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+        const int channels = dice.Between(8, 70);
+        const int padding = dice.Between(std::min(input.height, input.width) < 3 ? 1 : 0, 2);
+        return g.Conv("conv", 0, channels, {.size = 3, .padding = padding}, Bias{dice.Toss()});
+      });
+  EXPECT_GE(counts["Winograd convolution"], 15);
+}
+
+// The weights outgrow the cache, and many taps see only padding.
+TEST(TunedStage, ConvolutionOnTinyMaps) {
+  KernelCounts counts =
+      CheckStage(40, {330, 3, 3}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+        const int padding = std::min(dice.Between(0, 3), dice.Between(1, 2));
+        const GraphBuilder::Window window = {
+            .size = 2 * padding + 1, .stride = dice.Between(1, 2), .padding = padding};
+        const int channels = dice.Between(1, 150);
+        return g.Conv("conv", 0, channels, window, Bias{dice.Toss()});
+      });
+  EXPECT_GE(counts["direct convolution, cropped filters"], 5);
+}
+
+int Depthwise(GraphBuilder& g, const std::string& name, int x, int channels,
+              GraphBuilder::Window window, Bias bias) {
+  GraphBuilder dense({});
+  dense.Conv(name, x, channels, window, bias);
+  proto::Node& node = g.Append(name, x) = dense.graph().nodes(0);
+  node.mutable_conv()->set_depthwise(true);
+  return g.last_value();
+}
+
+TEST(TunedStage, DepthwiseConvolution) {
+  CheckStage(80, {20, 12, 12}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    GraphBuilder::Window window = RandomWindow(input, kMaxDepthwiseWindow, dice);
+    if (dice.Between(0, 5) == 0) window.padding += window.size;
+    return Depthwise(g, "conv", 0, input.channels, window, Bias{dice.Toss()});
   });
 }
 
 TEST(TunedStage, ConvolutionWithPooling) {
-  CheckStage(100, {40, 19, 19}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
-    GraphBuilder::Window window = RandomWindow(input, 7, dice);
-    if (dice.Toss()) window.stride = 1;
-    window.padding +=
-        window.stride * dice.Between(std::min(input.height, input.width) < 10 ? 1 : 0, 1);
-    const int channels = dice.Between(1, 40);
-    const int convolved = g.Conv("conv", 0, channels, window, Bias{dice.Toss()});
-    return g.MaxPool(dice.Toss() ? g.Relu(convolved) : convolved, {.size = 2, .stride = 2});
-  });
-  EXPECT_GE(fused_conv_cases, 50);
+  KernelCounts counts =
+      CheckStage(100, {40, 19, 19}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+        GraphBuilder::Window window = RandomWindow(input, 7, dice);
+        if (dice.Toss()) window.stride = 1;
+        window.padding +=
+            window.stride * dice.Between(std::min(input.height, input.width) < 10 ? 1 : 0, 1);
+        const int channels = dice.Between(1, 40);
+        const int convolved = g.Conv("conv", 0, channels, window, Bias{dice.Toss()});
+        return g.MaxPool(dice.Toss() ? g.Relu(convolved) : convolved, {.size = 2, .stride = 2});
+      });
+  EXPECT_GE(counts["direct convolution, pooled, sparse gradient"], 40);
 }
 
 TEST(TunedStage, Linear) {
-  CheckStage(100, {60, 6, 6}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
-    const int features = dice.Between(1, 300);
-    const int output = g.Linear("fc", 0, features, Bias{dice.Toss()});
-    return dice.Toss() ? g.Relu(output) : output;
-  });
-  EXPECT_GE(factored_cases, 10);
+  KernelCounts counts =
+      CheckStage(100, {60, 6, 6}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+        const int features = dice.Between(1, 300);
+        const int output = g.Linear("fc", 0, features, Bias{dice.Toss()});
+        return dice.Toss() ? g.Relu(output) : output;
+      });
+  EXPECT_GE(counts["oneDNN matmul, factored gradient"], 10);
 }
 
-// Each subset of batch norm, add, ReLU and max pool.
+// ReLU, or any other kind.
+int RandomActivation(GraphBuilder& g, int x, Dice& dice) {
+  using Activation = proto::Node::Activation;
+  if (dice.Between(0, 2) == 0) return g.Relu(x);
+  Activation& activation = *g.Append("activation", x).mutable_activation();
+  activation.set_kind(static_cast<Activation::Kind>(dice.Between(0, Activation::Kind_MAX)));
+  activation.set_low(dice.Between(-4, 2) / 4.0);
+  activation.set_high(dice.Between(3, 8) / 4.0);
+  return g.last_value();
+}
+
+// Doubling lands exactly on kinks, and then passes what exp can take.
+TEST(TunedStage, Activation) {
+  CheckStage(60, {20, 5, 5}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    int x = 0;
+    for (int doublings = dice.Between(0, 7); doublings > 0; --doublings) x = g.Add(x, x);
+    return RandomActivation(g, x, dice);
+  });
+}
+
+// Each subset of batch norm, add, activation and max pool.
 int RandomChain(GraphBuilder& g, const Shape& input, Dice& dice) {
   const int parts = dice.Between(1, 15);
   int x = 0;
   if ((parts & 1) != 0) x = g.BatchNorm("bn", x);
   if ((parts & 2) != 0) x = dice.Toss() ? g.Add(x, kOtherInput) : g.Add(kOtherInput, x);
-  if ((parts & 4) != 0) x = g.Relu(x);
-  if ((parts & 8) == 0) return x;
+  if ((parts & 8) == 0) return (parts & 4) != 0 ? RandomActivation(g, x, dice) : x;
+  // Rounding would choose among the near ties that a flat stretch of another activation makes.
+  if ((parts & 4) != 0) x = (parts & 1) != 0 ? g.Relu(x) : RandomActivation(g, x, dice);
   const bool halve = std::min(input.height, input.width) > 1 && dice.Toss();
   return g.MaxPool(x, halve ? GraphBuilder::Window{2, 2} : RandomWindow(input, 4, dice));
 }
@@ -285,6 +405,40 @@ int RandomChain(GraphBuilder& g, const Shape& input, Dice& dice) {
 TEST(TunedStage, ChainOnImages) { CheckStage(250, {6, 12, 12}, RandomChain); }
 
 TEST(TunedStage, ChainOnFeatures) { CheckStage(60, {50, 1, 1}, RandomChain); }
+
+int ScaleChannels(GraphBuilder& g, int x, int factors) {
+  proto::Node& node = g.Append("scale", x);
+  node.add_inputs(factors);
+  node.mutable_scale_channels();
+  return g.last_value();
+}
+
+int Reshape(GraphBuilder& g, int x, const Shape& shape) {
+  *g.Append("reshape", x).mutable_reshape() = shape.ToProto();
+  return g.last_value();
+}
+
+// Values keep their shape, and any may be read again by later nodes.
+TEST(TunedStage, BranchingGraphs) {
+  CheckStage(150, {6, 4, 4}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    std::vector<int> values = {kOtherInput, 0};
+    for (int layers = dice.Between(1, 5); layers > 0; --layers) {
+      const int x = values.back();
+      const int other = values[dice.Between(0, static_cast<int>(values.size()) - 1)];
+      const std::string name = "layer" + std::to_string(layers);
+      const std::vector<std::function<int()>> choices = {
+          [&] { return g.Add(x, other); },
+          [&] { return g.Add(other, x); },
+          [&] { return RandomActivation(g, x, dice); },
+          [&] { return g.BatchNorm(name, x); },
+          [&] { return g.Conv(name, x, input.channels, {}); },
+          [&] { return ScaleChannels(g, x, g.GlobalAveragePool(other)); },
+          [&] { return Reshape(g, g.Linear(name, x, static_cast<int>(input.size())), input); }};
+      values.push_back(choices[dice.Between(0, static_cast<int>(choices.size()) - 1)]());
+    }
+    return values.back();
+  });
+}
 
 TEST(TunedStage, AveragePool) {
   CheckStage(30, {20, 9, 9}, [](GraphBuilder& g, const Shape& /*input*/, Dice& /*dice*/) {

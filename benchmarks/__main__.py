@@ -7,7 +7,7 @@ import math
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,11 +15,10 @@ from benchmarks.contenders import ROOT, Contender, Ddp, Podring
 from benchmarks.processes import RunError
 from benchmarks.report import markdown_table
 from benchmarks.setting import confine_to_cores, cpu_name, positive
-from benchmarks.workload import Run, Workload
+from benchmarks.workload import BUILT_IN, IMPORTED, Run, Workload
 
-# The samples in one run: a few seconds of DDP's time.
-SAMPLES = {"lenet": 19_200, "mlp": 32_000, "cnn": 4_800, "resnet20": 1_280}
-PEERS = ["tuned", "tutorial"]
+SAMPLES = BUILT_IN | IMPORTED
+PEERS = ["tuned", "compiled", "tutorial"]
 TRANSPORTS = ["auto", "grpc"]
 
 
@@ -27,9 +26,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
-    add("--models", nargs="+", choices=SAMPLES, default=list(SAMPLES), help="default: all")
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    add("--models", nargs="+", choices=SAMPLES, default=list(BUILT_IN), help="default: the zoo")
+    add("--peers", nargs="*", choices=PEERS, default=["tuned", "tutorial"], help="of DDP")
     add("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="default: both")
+    add("--imported", action="store_true", help="also import the zoo's models from PyTorch")
     add("--batch-size", type=positive, default=32, help="over all processes (default: 32)")
     add("--processes", type=positive, default=2, help="executors or ranks (default: 2)")
     add("--rounds", type=positive, default=3, help="runs of each contender (default: 3)")
@@ -76,6 +76,10 @@ def main() -> None:
     ]
     ours = [Podring(args.bin_dir / "podring", transport) for transport in args.transports]
     peers = [Ddp(style) for style in args.peers]
+    baselines = [peer.name for peer in peers]
+    if args.imported:
+        baselines.append(ours[0].name)
+        ours.append(replace(ours[0], imports_zoo=True))
     try:
         runs = list(measure(workloads, [*ours, *peers], args.rounds))
     except RunError as error:
@@ -87,7 +91,7 @@ def main() -> None:
         f"global batch {args.batch_size}, PyTorch {setting['pytorch']}. "
         f"Medians of {args.rounds} rounds, with their range.\n"
     )
-    print(markdown_table(runs, [peer.name for peer in peers]))
+    print(markdown_table(runs, baselines))
     if args.json:
         results = {**setting, "runs": [asdict(run) for run in runs]}
         args.json.write_text(json.dumps(results, indent=2) + "\n")

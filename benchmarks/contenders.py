@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from benchmarks.processes import RunError, Usage, run_together
-from benchmarks.workload import LEARNING_RATE, MOMENTUM, Measurement, Workload
+from benchmarks.workload import BUILT_IN, LEARNING_RATE, MOMENTUM, Measurement, Workload
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -31,15 +31,16 @@ class Podring:
 
     program: Path
     transport: str
+    imports_zoo: bool = False
 
     @property
     def name(self) -> str:
-        return "podring" if self.transport == "auto" else f"podring-{self.transport}"
+        link = "" if self.transport == "auto" else f"-{self.transport}"
+        return f"podring{link}{'-imported' if self.imports_zoo else ''}"
 
     def measure(self, workload: Workload, scratch: Path) -> Measurement:
         flags = {
             "data": workload.data,
-            "model": workload.model,
             "num-executors": workload.processes,
             "executor-cores": 1,
             "transport": self.transport,
@@ -50,11 +51,18 @@ class Podring:
             "momentum": MOMENTUM,
             "output": scratch / "output",
         }
-        command = [str(self.program), "train"]
+        command = [str(self.program), "train", *self._model_flags(workload)]
         for flag, value in flags.items():
             command += [f"--{flag}", str(value)]
-        usage = run_together([command], os.environ, scratch / "log")
+        environment = {**os.environ, "PODRING_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
+        usage = run_together([command], environment, scratch / "log")
         return _read_summary(scratch / "output/summary.json", workload, usage)
+
+    def _model_flags(self, workload: Workload) -> list[str]:
+        if workload.model in BUILT_IN and not self.imports_zoo:
+            return [f"--model={workload.model}"]
+        config = [f"--config=net={workload.model}", f"--config=data={workload.data}"]
+        return [f"--model={ROOT / 'benchmarks/model.py'}", *config]
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Ddp:
     The ranks are started directly, which spares them the start-up time of `torchrun`.
     """
 
-    style: str  # "tuned" or "tutorial".
+    style: str  # "tuned", "compiled" or "tutorial".
 
     @property
     def name(self) -> str:
@@ -73,7 +81,7 @@ class Ddp:
     def measure(self, workload: Workload, scratch: Path) -> Measurement:
         environment = {
             **os.environ,
-            **(KEEP_FREED_MEMORY if self.style == "tuned" else {}),
+            **({} if self.style == "tutorial" else KEEP_FREED_MEMORY),
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": "1",
             "PYTHONPATH": str(ROOT),

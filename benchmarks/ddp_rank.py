@@ -12,11 +12,11 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from benchmarks.dataset import Split, scale
+from benchmarks.nets import NETS, loss_of
 from benchmarks.workload import LEARNING_RATE, MOMENTUM, Workload
 from benchmarks.zoo import ZOO
 
@@ -32,12 +32,13 @@ class Trainer:
     optimizer: torch.optim.Optimizer
     batches: Iterator[Batch]
 
-    def train(self, steps: int) -> int:
+    def train(self, loss: nn.Module, steps: int) -> int:
         """Returns how many samples this rank took."""
         samples = 0
+        reconstructs = isinstance(loss, nn.MSELoss)
         for images, labels in itertools.islice(self.batches, steps):
             self.optimizer.zero_grad()
-            torch.autograd.backward(cross_entropy(self.model(images), labels))
+            torch.autograd.backward(loss(self.model(images), images if reconstructs else labels))
             self.optimizer.step()
             samples += len(labels)
         return samples
@@ -76,7 +77,7 @@ def tutorial_trainer(model: nn.Module, split: Split, batch_size: int) -> Trainer
     return Trainer(DistributedDataParallel(model), optimizer, batches())
 
 
-def tuned_trainer(model: nn.Module, split: Split, batch_size: int) -> Trainer:
+def tuned_trainer(model: nn.Module, split: Split, batch_size: int, *, compiled: bool) -> Trainer:
     """The fastest settings found that still compute the same thing."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
 
@@ -87,9 +88,12 @@ def tuned_trainer(model: nn.Module, split: Split, batch_size: int) -> Trainer:
                 yield scale(split.images.index_select(0, batch)), split.labels[batch]
 
     torch.set_flush_denormal(True)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    X = os.environ.get("X", "sc")
+    if "c" in X: model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if compiled:
+        model.compile()
     replica = DistributedDataParallel(
-        torch.jit.script(model),
+        model if compiled or "s" not in X else torch.jit.script(model),
         gradient_as_bucket_view=True,
         static_graph=True,
         forward_sync_buffers=False,  # Training never reads them, and rank 0's are the ones kept.
@@ -109,12 +113,12 @@ def tune_scheduling(rank: int) -> None:
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def time_training(trainer: Trainer, steps: int) -> dict[str, float]:
+def time_training(trainer: Trainer, loss: nn.Module, steps: int) -> dict[str, float]:
     first_step = time.time()
-    trainer.train(WARM_UP_STEPS)
+    trainer.train(loss, WARM_UP_STEPS)
     dist.barrier()
     start = time.perf_counter()
-    samples = torch.tensor(trainer.train(steps))
+    samples = torch.tensor(trainer.train(loss, steps))
     seconds = time.perf_counter() - start
     dist.all_reduce(samples)
     return {
@@ -126,22 +130,25 @@ def time_training(trainer: Trainer, steps: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("style", choices=["tuned", "tutorial"])
+    parser.add_argument("style", choices=["tuned", "compiled", "tutorial"])
     parser.add_argument("scratch", type=Path, help="an empty folder that the ranks share")
     parser.add_argument("workload", type=json.loads, help="a Workload as JSON")
     parser.add_argument("rank", type=int)
     args = parser.parse_args()
     workload = Workload(**args.workload)
 
-    if args.style == "tuned":
+    if args.style != "tutorial":
         tune_scheduling(args.rank)
     rendezvous = (args.scratch / "rendezvous").as_uri()
     dist.init_process_group("gloo", rendezvous, rank=args.rank, world_size=workload.processes)
     split = Split.read(Path(workload.data), "train")
     torch.manual_seed(args.rank)
-    model = ZOO[workload.model](split.shape, split.classes)
-    make_trainer = tuned_trainer if args.style == "tuned" else tutorial_trainer
-    summary = time_training(make_trainer(model, split, workload.batch_size), workload.steps)
+    model = (ZOO | NETS)[workload.model](split.shape, split.classes)
+    if args.style == "tutorial":
+        trainer = tutorial_trainer(model, split, workload.batch_size)
+    else:
+        trainer = tuned_trainer(model, split, workload.batch_size, compiled=args.style != "tuned")
+    summary = time_training(trainer, loss_of(workload.model), workload.steps)
     if args.rank == 0:
         (args.scratch / "summary.json").write_text(json.dumps(summary))
     dist.barrier()

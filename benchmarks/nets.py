@@ -1,13 +1,12 @@
-"""Models that podring has to import. This is also a model.py, with `--config net=NAME`."""
+"""Models that podring has to import."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, max_pool2d
 
-Shape = tuple[int, int, int]  # Channels, height, width.
+from benchmarks.zoo import Shape
 
 
 def resnet18(shape: Shape, classes: int) -> nn.Module:
@@ -132,11 +131,3 @@ NETS: dict[str, Callable[[Shape, int], nn.Module]] = {
 
 def loss_of(name: str) -> nn.Module:
     return nn.MSELoss() if name == "autoencoder" else nn.CrossEntropyLoss()
-
-
-def model_creator(config: dict[str, Any]) -> nn.Module:
-    return NETS[config["net"]](config.get("shape", (1, 28, 28)), config.get("classes", 10))
-
-
-def loss_creator(config: dict[str, Any]) -> nn.Module:
-    return loss_of(config["net"])

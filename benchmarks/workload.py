@@ -5,6 +5,17 @@ from dataclasses import dataclass
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
 
+# The samples in one run: a few seconds of DDP's time.
+BUILT_IN = {"lenet": 19_200, "mlp": 32_000, "cnn": 4_800, "resnet20": 1_280}
+IMPORTED = {
+    "resnet18": 1_280,
+    "mobilenet_v3_small": 2_560,
+    "vit": 2_560,
+    "lstm": 6_400,
+    "autoencoder": 12_800,
+    "medley": 9_600,
+}
+
 
 @dataclass(frozen=True)
 class Workload:

@@ -80,7 +80,7 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   }
   ABSL_ASSIGN_OR_RETURN(PredictionFile file, PredictionFile::Create(output, std::move(classes)));
   PhaseDisplay display("predicting");
-  const auto write = [&](const Predictions& run) {
+  const auto write = [&](const Predictions& run) -> absl::Status {
     const int64_t before = file.samples();
     ABSL_RETURN_IF_ERROR(file.Append(run));
     display.Advance(static_cast<double>(file.samples() - before) / run.samples);

@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <spdlog/fmt/fmt.h>
@@ -20,7 +21,11 @@ bool HasExtension(const std::string& uri, std::string_view extension) {
   return absl::EndsWithIgnoreCase(storage::Name(uri), extension);
 }
 
-std::string CsvField(const std::string& text) {
+std::string CsvField(std::string text) {
+  // A spreadsheet would run it as a formula.
+  if (double number = 0; text.find_first_of("=+-@\t\r") == 0 && !absl::SimpleAtod(text, &number)) {
+    text.insert(0, "'");
+  }
   if (text.find_first_of(",\"\r\n") == text.npos) return text;
   return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
 }
@@ -45,8 +50,8 @@ absl::StatusOr<PredictionFile> PredictionFile::Create(
 absl::Status PredictionFile::Append(const Predictions& run) {
   const int64_t width = CountOf(run.dims);
   if (samples_ == 0) {
-    if (width == 1 || run.dims.size() > 1)
-      classes_.reset();  // These are no scores to choose among.
+    // These are no scores to choose among.
+    if (width == 1 || run.dims.size() > 1) classes_.reset();
     std::vector<int64_t> dims = run.dims;
     dims.insert(dims.begin(), run.samples);
     ABSL_RETURN_IF_ERROR(file_->Append(csv_ ? CsvHeader(width) : NpyHeader("<f4", dims)));
@@ -60,7 +65,8 @@ absl::Status PredictionFile::Append(const Predictions& run) {
   std::string text;
   for (std::span rest(run.values); !rest.empty(); rest = rest.subspan(width)) {
     AddCsvRow(rest.first(width), text);
-    if (text.size() >= kTextAtOnce) ABSL_RETURN_IF_ERROR(file_->Append(std::exchange(text, {})));
+    if (text.size() < kTextAtOnce) continue;
+    ABSL_RETURN_IF_ERROR(file_->Append(std::exchange(text, {})));
   }
   return file_->Append(text);
 }

@@ -32,13 +32,15 @@ std::vector<int64_t> Squeezed(absl::Span<const int64_t> dims) {
   return kept;
 }
 
-// A sample may be flattened, but one image is not another of the same size.
+// A sample may be flattened, but one image is not another of the same size. Flat values take the
+// model's dimensions only under --shape, since their order cannot be seen.
 absl::Status CheckShape(const std::string& name, const Model& model, const Task& task,
                         const Shape& shape) {
   const Shape& input = model.shape(0);
   const int64_t size = input.size();
+  const bool flat = input.plane() == 1 || (shape.plane() == 1 && !task.data.shape().empty());
   if (size == shape.size() &&
-      (input.plane() == 1 || Squeezed({input.channels, input.height, input.width}) ==
+      (flat || Squeezed({input.channels, input.height, input.width}) ==
                                  Squeezed({shape.channels, shape.height, shape.width}))) {
     return absl::OkStatus();
   }

@@ -98,14 +98,13 @@ FitSummary Summarize(const proto::Fitted& fitted, const std::vector<Progress>& h
 }
 
 ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
-                    const proto::DataInfo& data, const proto::Normalization& normalization) {
+                    const proto::DataInfo& data) {
   ReadyModel result = {
       .source = {.name = spec.model()}, .training = spec.training(), .data = spec.data()};
-  *result.training.mutable_normalization() = normalization;
   proto::SavedModel& saved = result.source.saved;
   *saved.mutable_graph() = bound.model.graph();
   *saved.mutable_recipe()->mutable_loss() = spec.training().loss();
-  *saved.mutable_recipe()->mutable_normalization() = normalization;
+  *saved.mutable_recipe()->mutable_normalization() = spec.training().normalization();
   *saved.mutable_class_names() = data.class_names();
   saved.set_weights(SerializeSafetensors(bound.model, bound.weights));
   return result;
@@ -180,10 +179,12 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
 
   std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
-  return FitRecord{.spec = spec,
+  proto::JobSpec resolved = spec;
+  *resolved.mutable_training()->mutable_normalization() = fitted.normalization();
+  return FitRecord{.spec = resolved,
                    .ring = coordinator.ring(),
                    .data = data,
-                   .result = ResultOf(spec, bound, data, fitted.normalization()),
+                   .result = ResultOf(resolved, bound, data),
                    .summary = Summarize(fitted, history, coordinator.ring().threads),
                    .history = std::move(history),
                    .requested = request.made,

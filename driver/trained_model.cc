@@ -5,6 +5,7 @@
 
 #include "data/output_folder.h"
 #include "data/storage/storage.h"
+#include "models/safetensors_format.h"
 #include "models/saved_model.h"
 
 namespace podring {
@@ -26,13 +27,15 @@ absl::StatusOr<proto::SavedModel> ReadSavedModel(const std::string& uri) {
   if (!saved.ok()) return storage::BadFile(file, saved.status().message());
   if (!saved->weights().empty()) return saved;
 
-  absl::StatusOr<std::string> weights =
-      storage::ReadFile(storage::Join(storage::Parent(file), kWeightsFile), kMaxModelFileBytes);
+  const std::string beside = storage::Join(storage::Parent(file), kWeightsFile);
+  absl::StatusOr<std::string> weights = storage::ReadFile(beside, kMaxModelFileBytes);
   if (absl::IsNotFound(weights.status())) {
     return storage::BadFile(file, absl::StrCat("has no weights, and there is no ", kWeightsFile,
                                                " beside it; keep the two files together"));
   }
   ABSL_ASSIGN_OR_RETURN(*saved->mutable_weights(), std::move(weights));
+  const absl::Status whole = safetensors::Parse(saved->weights()).status();
+  if (!whole.ok()) return storage::BadFile(beside, whole.message());
   return saved;
 }
 

@@ -78,7 +78,7 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   if (Classifies(request.task.training.loss(), saved.graph())) {
     classes.emplace(saved.class_names().begin(), saved.class_names().end());
   }
-  ABSL_ASSIGN_OR_RETURN(PredictionFile file, PredictionFile::Create(output, std::move(classes)));
+  PredictionFile file(output, std::move(classes));
   PhaseDisplay display("predicting");
   const auto write = [&](const Predictions& run) -> absl::Status {
     const int64_t before = file.samples();

@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <spdlog/spdlog.h>
 
+#include "data/output_folder.h"
 #include "data/storage/storage.h"
 #include "driver/trained_model.h"
 #include "models/onnx/export.h"
@@ -10,18 +11,8 @@
 namespace podring {
 namespace {
 
-absl::Status CheckOnnxOutput(const ExportCommand& command) {
-  const absl::StatusOr<storage::Entry> old = storage::Stat(command.output);
-  if (absl::IsNotFound(old.status())) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(old.status());
-  if (old->folder) return storage::BadFile(old->uri, "is a folder; give --output a FILE.onnx");
-  if (command.overwrite) return absl::OkStatus();
-  return storage::Fault(absl::StatusCode::kAlreadyExists, old->uri,
-                        "already exists; pass --overwrite or choose another --output");
-}
-
 absl::Status WriteOnnx(const ExportCommand& command) {
-  ABSL_RETURN_IF_ERROR(CheckOnnxOutput(command));
+  ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
   ABSL_ASSIGN_OR_RETURN(const proto::SavedModel saved, ReadSavedModel(command.model));
   const absl::StatusOr<onnx::Exported> exported = onnx::Export(saved, command.raw_input);
   if (!exported.ok()) return storage::BadFile(command.model, exported.status().message());

@@ -38,18 +38,13 @@ absl::Status PredictionFile::CheckName(const std::string& uri) {
       absl::StrCat("--output ", uri, " names no format; end it with .csv or .npy"));
 }
 
-absl::StatusOr<PredictionFile> PredictionFile::Create(
-    const std::string& uri, std::optional<std::vector<std::string>> classes) {
-  PredictionFile file;
-  ABSL_ASSIGN_OR_RETURN(file.file_, storage::Create(uri));
-  file.csv_ = HasExtension(uri, ".csv");
-  file.classes_ = std::move(classes);
-  return file;
-}
+PredictionFile::PredictionFile(std::string uri, std::optional<std::vector<std::string>> classes)
+    : uri_(std::move(uri)), csv_(HasExtension(uri_, ".csv")), classes_(std::move(classes)) {}
 
 absl::Status PredictionFile::Append(const Predictions& run) {
   const int64_t width = CountOf(run.dims);
-  if (samples_ == 0) {
+  if (file_ == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(file_, storage::Create(uri_));
     // These are no scores to choose among.
     if (width == 1 || run.dims.size() > 1) classes_.reset();
     std::vector<int64_t> dims = run.dims;

@@ -20,8 +20,7 @@ class PredictionFile {
   static absl::Status CheckName(const std::string& uri);
 
   // `classes` is set for a classifier, and then has the names that are known.
-  static absl::StatusOr<PredictionFile> Create(const std::string& uri,
-                                               std::optional<std::vector<std::string>> classes);
+  PredictionFile(std::string uri, std::optional<std::vector<std::string>> classes);
 
   int64_t samples() const { return samples_; }
 
@@ -29,14 +28,13 @@ class PredictionFile {
   absl::Status Commit() { return file_->Commit(); }
 
  private:
-  PredictionFile() = default;
-
   std::string CsvHeader(int64_t width) const;
   void AddCsvRow(std::span<const float> values, std::string& text);
 
-  std::unique_ptr<storage::Writer> file_;
-  bool csv_ = false;
+  std::string uri_;
+  bool csv_;
   std::optional<std::vector<std::string>> classes_;
+  std::unique_ptr<storage::Writer> file_;  // From the first run on, as it makes its folder.
   int64_t samples_ = 0;
 };
 

@@ -61,7 +61,7 @@ def stage(root: Path, beneath: Path) -> Layers:
     for source in list(root.rglob("*.py")):
         _copy_bytecode(original(source), source)
     modules = [original(path) for path in root.rglob("*.so") if original(path).is_file()]
-    add_libraries(root, [*programs, *modules], beneath)
+    add_libraries(root, [*programs, *map(Path.resolve, modules)], beneath)
     # Those that are opened by a link's path, and that nothing is linked with.
     for library in {path.resolve() for path in modules if path.is_symlink()}:
         if not (beneath / PREFIX / library.relative_to(home)).exists():

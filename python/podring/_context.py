@@ -139,7 +139,8 @@ def _submit_command(
     def escaped(text: str) -> str:
         return "".join(f"\\u{ord(c):04x}" if c.isascii() and not c.isalnum() else c for c in text)
 
-    with os.fdopen(os.memfd_create("properties", flags=0), "w", encoding="utf-8") as file:
+    with tempfile.TemporaryFile("w", encoding="utf-8") as file:
+        os.set_inheritable(file.fileno(), True)
         file.writelines(f"{escaped(key)}={escaped(value)}\n" for key, value in properties.items())
         file.flush()
         path = f"/proc/self/fd/{file.fileno()}"

@@ -102,16 +102,16 @@ def test_predict_needs_no_labels(succeed, trained, logits, tmp_path):
 
 
 def test_class_names_stay_with_the_model(podring, succeed, train, tmp_path):
-    names = ['a "dark", one', "bright"]
+    names = ['a "dark", one', "=bright"]
     for name, level in zip(names, (0, 255), strict=True):
         (tmp_path / "images" / name).mkdir(parents=True)
         Image.new("L", (4, 4), level).save(tmp_path / "images" / name / "0.png")
     model = ["--model", train("--data", tmp_path / "images", "--model", "mlp", "--epochs", 20)]
     succeed("predict", *model, "--data", "images", "--output", "out.csv")
-    assert list(pd.read_csv(tmp_path / "out.csv")["name"]) == names
+    assert list(pd.read_csv(tmp_path / "out.csv")["name"]) == ["'=bright", names[0]]
 
     shutil.rmtree(tmp_path / "images" / names[0])
-    assert_refused(podring("evaluate", *model, "--data", "images"), "'bright'", "classes")
+    assert_refused(podring("evaluate", *model, "--data", "images"), "'=bright'", "classes")
 
 
 def test_a_model_of_format_version_1_still_predicts(succeed, tmp_path):

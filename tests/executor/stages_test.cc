@@ -307,7 +307,7 @@ TEST(TunedStage, Convolution) {
 
 TEST(TunedStage, Wide3x3Convolution) {
   KernelCounts counts =
-      CheckStage(40, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+      CheckStage(60, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
         const int channels = dice.Between(8, 70);
         const int padding = dice.Between(std::min(input.height, input.width) < 3 ? 1 : 0, 2);
         return g.Conv("conv", 0, channels, {.size = 3, .padding = padding}, Bias{dice.Toss()});

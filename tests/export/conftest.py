@@ -45,7 +45,7 @@ def imported(run, new_path):
         trace, saved = new_path(".json"), new_path(".podring")
         variables = tracing.Variables(model, trained=lambda tensor: tensor.requires_grad)
         objective = tracing.Objective(model, None).eval()
-        function = tracing.export(objective, (tracing.batch_of(sample),), variables)
+        function, _ = tracing.export(objective, (tracing.batch_of(sample),), variables)
         contents = {
             "format_version": tracing.FORMAT_VERSION,
             "input": tracing.batch_value(sample),

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
@@ -12,7 +13,7 @@ from benchmarks.nets import NETS
 from benchmarks.zoo import ZOO
 from podring.tracing import write_trace
 from tests.export.serving import assert_close, assert_predicts_as
-from tests.formats.arrays import random_samples, write_npy
+from tests.e2e.datasets import random_samples, write_npy
 
 
 def with_weights(model, folder):
@@ -98,8 +99,9 @@ def test_a_token_model_takes_integers(imported, export):
 
 def test_class_names_are_in_the_metadata(train, export, tmp_path):
     names = ["007", 'a "b"', "größe"]
-    rows = [f'"{names[i % 3].replace(chr(34), 2 * chr(34))}",{i},{i % 5}' for i in range(30)]
-    (tmp_path / "train.csv").write_text("\n".join(["label,x,y", *rows, ""]))
-    served = export(train("--model", "mlp", "--data", tmp_path / "train.csv"))
+    for name in names:
+        (tmp_path / name).mkdir()
+        Image.new("L", (4, 2)).save(tmp_path / name / "0.png")
+    served = export(train("--model", "mlp", "--data", tmp_path))
     assert json.loads(served.metadata["class_names"]) == names
-    assert served.input.shape == ["batch", 2]
+    assert served.input.shape == ["batch", 1, 2, 4]

@@ -44,7 +44,7 @@ def pytorch_step(model, objective, x, y, dtype):
 
 def podring_step(train, file, data, *flags):
     output = train(
-        *("--model", file, "--data", data, "--no-shuffle", "--max-steps", 1),
+        *("--model", file, "--data", data, "--no-shuffle", "--max-steps", 1, "--num-executors", 1),
         *("--lr", RATE, "--momentum", 0, "--weight-decay", 1e-4, *flags),
     )
     return load_file(output / "model.safetensors")

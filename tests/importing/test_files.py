@@ -119,7 +119,7 @@ def decomposed(model, path):
     ("write", "cause"),
     [
         (lambda path: exported(Plain().eval(), path), "call model.train()"),
-        (lambda path: traced(Plain().eval(), path), "call model.train()"),
+        (lambda path: traced(Plain().eval(), path), "saved in eval mode"),
         (lambda path: for_a_fixed_batch(Rich(), path), "dynamic_shapes="),
         (lambda path: decomposed(Plain(), path), "run_decompositions"),
         (lambda path: scripted(Branching(), path), "torch.where"),
@@ -128,7 +128,7 @@ def decomposed(model, path):
         (lambda path: torch.save(Plain().state_dict(), path), "torch.save"),
         (lambda path: save_state(path, Plain()), "--init-weights"),
         (lambda path: path.write_text("<!DOCTYPE html>"), "no model that podring reads"),
-        (lambda path: path.write_bytes(b""), "no model that podring reads"),
+        (lambda path: path.write_bytes(b""), "is no model"),
     ],
 )
 def test_a_file_that_cannot_train_is_explained(write, cause, refusal, tmp_path):

@@ -193,7 +193,7 @@ class Stopper:
         ({"model_dir": "hdfs://host/models"}, {}, "model_dir must be a path"),
         ({"training_operator_cls": Stopper}, {}, "honour training_operator_cls"),
         ({"scheduler_creator": print, "scheduler_step_freq": "batch"}, {}, "scheduler_step_freq"),
-        ({"optimizer": lambda m, c: torch.optim.Adagrad(m.parameters())}, {}, "Adagrad"),
+        ({"optimizer": lambda m, c: torch.optim.Adamax(m.parameters())}, {}, "Adamax"),
         ({"model": nn.Linear(5, 7)}, {}, "cannot be traced"),
         ({"model": nn.Linear(6, 3)}, {}, "classes"),
         ({}, {"callbacks": [Stopper()]}, "honour Stopper"),

@@ -93,12 +93,17 @@ class Observer {
   std::vector<Event> TakeEvents() { return std::move(events_); }
 
  private:
+  // A call from the interpreter shows its whole stack.
+  static c10::ArrayRef<c10::IValue> Top(c10::ArrayRef<c10::IValue> stack, size_t count) {
+    return stack.slice(stack.size() - std::min(count, stack.size()));
+  }
+
   static std::unique_ptr<at::ObserverContext> Enter(const at::RecordFunction& function) {
     const std::optional<c10::OperatorName> name = function.operator_name();
     if (!name || current->depth_++ > 0) return nullptr;
     const std::string overload = name->overload_name.empty() ? "" : "." + name->overload_name;
     Event& event = current->events_.emplace_back(name->name + overload);
-    event.arguments.assign(function.inputs().begin(), function.inputs().end());
+    event.arguments = Top(function.inputs(), function.num_inputs()).vec();
     event.no_grad = !c10::GradMode::is_enabled();
     // The script may change its lists later.
     for (c10::IValue& argument : event.arguments) {
@@ -109,7 +114,7 @@ class Observer {
 
   static void Leave(const at::RecordFunction& function, at::ObserverContext* /*context*/) {
     if (!function.operator_name() || --current->depth_ > 0) return;
-    current->events_.back().results = Unpacked(function.outputs());
+    current->events_.back().results = Unpacked(Top(function.outputs(), function.num_outputs()));
   }
 
   static inline thread_local Observer* current = nullptr;
@@ -137,6 +142,7 @@ class Recording {
     }
     const int id = ids_.at(output.toTensor().unsafeGetTensorImpl());
     output.toTensor().dim() == 0 ? function_.set_loss(id) : function_.set_prediction(id);
+    DropArithmeticOnSizes(id);
   }
 
   Function Take() && { return std::move(function_); }
@@ -163,8 +169,28 @@ class Recording {
       call.add_results()->set_id(++last_id_);
       if (result.isTensor()) ids_[result.toTensor().unsafeGetTensorImpl()] = last_id_;
       if (varies) varying_.insert(last_id_);
+      if (!varies && result.isTensor() && result.toTensor().dim() == 0 &&
+          !result.toTensor().is_view()) {
+        sizes_.insert(last_id_);
+      }
     }
     *function_.add_calls() = std::move(call);
+  }
+
+  // torch.jit.trace does it on tensors, which hold the batch size and end as plain integers.
+  void DropArithmeticOnSizes(int output) {
+    std::set<int> read = {output};
+    auto& calls = *function_.mutable_calls();
+    for (int index = calls.size() - 1; index >= 0; --index) {
+      const proto::Call& call = calls[index];
+      const bool idle = call.results_size() == 1 && !read.contains(call.results(0).id()) &&
+                        sizes_.contains(call.results(0).id());
+      if (idle) {
+        calls.DeleteSubrange(index, 1);
+        continue;
+      }
+      for (const int id : ValuesRead(call)) read.insert(id);
+    }
   }
 
   // Sets `varies` if the value may differ between steps of the same batch size.
@@ -195,6 +221,7 @@ class Recording {
   std::vector<Observer::Event> events_;  // They keep each tensor's address its own.
   std::map<const c10::TensorImpl*, int> ids_;
   std::set<int> varying_ = {0};
+  std::set<int> sizes_;  // Single numbers that follow from shapes and constants alone.
   int last_id_ = 0;
   Function function_;
 };

@@ -89,7 +89,8 @@ def tuned_trainer(model: nn.Module, split: Split, batch_size: int, *, compiled: 
 
     torch.set_flush_denormal(True)
     X = os.environ.get("X", "sc")
-    if "c" in X: model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if "c" in X:
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if compiled:
         model.compile()
     replica = DistributedDataParallel(

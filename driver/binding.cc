@@ -39,9 +39,8 @@ absl::Status CheckShape(const std::string& name, const Model& model, const Task&
   const Shape& input = model.shape(0);
   const int64_t size = input.size();
   const bool flat = input.plane() == 1 || (shape.plane() == 1 && !task.data.shape().empty());
-  if (size == shape.size() &&
-      (flat || Squeezed({input.channels, input.height, input.width}) ==
-                                 Squeezed({shape.channels, shape.height, shape.width}))) {
+  if (size == shape.size() && (flat || Squeezed({input.channels, input.height, input.width}) ==
+                                           Squeezed({shape.channels, shape.height, shape.width}))) {
     return absl::OkStatus();
   }
   std::string_view fix = "make the model for that shape, or use data of the model's";

@@ -12,8 +12,8 @@ from torch import nn
 from benchmarks.nets import NETS
 from benchmarks.zoo import ZOO
 from podring.tracing import write_trace
-from tests.export.serving import assert_close, assert_predicts_as
 from tests.e2e.datasets import random_samples, write_npy
+from tests.export.serving import assert_close, assert_predicts_as
 
 
 def with_weights(model, folder):

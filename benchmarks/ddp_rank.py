@@ -88,13 +88,13 @@ def tuned_trainer(model: nn.Module, split: Split, batch_size: int, *, compiled: 
                 yield scale(split.images.index_select(0, batch)), split.labels[batch]
 
     torch.set_flush_denormal(True)
-    X = os.environ.get("X", "sc")
-    if "c" in X:
+    x = os.environ.get("X", "sc")
+    if "c" in x:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if compiled:
         model.compile()
     replica = DistributedDataParallel(
-        model if compiled or "s" not in X else torch.jit.script(model),
+        model if compiled or "s" not in x else torch.jit.script(model),
         gradient_as_bucket_view=True,
         static_graph=True,
         forward_sync_buffers=False,  # Training never reads them, and rank 0's are the ones kept.

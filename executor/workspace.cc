@@ -7,27 +7,13 @@
 #include <utility>
 
 namespace podring {
-namespace {
-
-// Whether the samples are the model's input but for dimensions of 1, or the model takes them flat.
-bool TakesSamplesOf(const Shape& input, const Shape& samples) {
-  const auto squeezed = [](const Shape& shape) {
-    std::vector<int> dims = {shape.channels, shape.height, shape.width};
-    std::erase(dims, 1);
-    return dims;
-  };
-  return squeezed(input) == squeezed(samples) ||
-         (input.plane() == 1 && input.size() == samples.size());
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph& graph,
                                                              const proto::TrainingSpec& training,
                                                              const LoadedData& data,
                                                              const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
-  if (!TakesSamplesOf(model.shape(0), data.shape)) {
+  if (model.shape(0).size() != data.shape.size()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the model is for samples of %v, but the data has samples of %v; use data "
                         "of the kind that the model was made for",

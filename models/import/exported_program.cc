@@ -154,12 +154,15 @@ class ProgramReader {
 
   proto::Value BatchType(const Json& meta) {
     Json sizes = meta.at("sizes");
-    if (sizes.at(0).contains("as_int")) trace_.set_fixed_batch(sizes[0]["as_int"]);
-    sizes.erase(0);
+    // Dim.AUTO leaves an expression even where the code has fixed the size.
+    const bool is_free = sizes.at(0).contains("as_expr") &&
+                         !sizes[0]["as_expr"].value("expr_str", "").starts_with("Integer(");
     for (Json& size : sizes) {
       // Another dimension that may vary keeps the size of the example.
       if (size.contains("as_expr")) size = Json(size["as_expr"].at("hint"));
     }
+    if (!is_free) trace_.set_fixed_batch(sizes[0].at("as_int"));
+    sizes.erase(0);
     return BatchValue(DtypeOfScalarType(ScalarTypeOfSerialized(meta.at("dtype"))),
                       FixedSizes(sizes));
   }

@@ -1,6 +1,8 @@
 #include "models/import/rewrite.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <ranges>
 
 #include "models/program.h"
@@ -85,12 +87,21 @@ void SpreadLoss(Function& function) {
 }
 
 std::map<std::string, int64_t> ExtractCounters(Function& function, const VariableList& variables) {
-  std::set<std::string> candidates;
+  // The value of each variable that may be one.
+  std::map<std::string, int64_t> integers;
   for (const proto::Variable& variable : variables) {
-    if (variable.dtype() == kInt64 && CountOf(variable.dims()) == 1) {
-      candidates.insert(variable.name());
-    }
+    if (variable.dtype() != kInt64 || CountOf(variable.dims()) != 1) continue;
+    std::memcpy(&integers[variable.name()], variable.data().data(), sizeof(int64_t));
   }
+  const auto names = std::views::keys(integers);
+  std::set<std::string> candidates(names.begin(), names.end());
+  // torch.jit.trace saves the step as a tensor, which must then stay as it is.
+  const auto step_of = [&](const proto::Argument& step) -> std::optional<int64_t> {
+    if (step.has_integer() && step.integer().per_sample() == 0) return step.integer().fixed();
+    if (!integers.contains(step.variable())) return std::nullopt;
+    candidates.erase(step.variable());
+    return integers.at(step.variable());
+  };
   // A module that runs twice adds to the result of its first addition.
   std::map<int, std::string> counted_as;
   const auto counter_in = [&](const proto::Argument& argument) {
@@ -100,11 +111,10 @@ std::map<std::string, int64_t> ExtractCounters(Function& function, const Variabl
   std::map<std::string, int64_t> counters;
   for (const proto::Call& call : function.calls()) {
     const std::string name = counter_in(ArgumentOf(call, "self"));
-    const proto::Argument& step = ArgumentOf(call, "other");
-    if (BaseName(call) == "add_" && candidates.contains(name) && call.results_size() == 1 &&
-        step.has_integer() && step.integer().per_sample() == 0) {
+    const std::optional<int64_t> step = step_of(ArgumentOf(call, "other"));
+    if (BaseName(call) == "add_" && candidates.contains(name) && call.results_size() == 1 && step) {
       counted_as[call.results(0).id()] = name;
-      counters[name] += step.integer().fixed() * ArgumentOf(call, "alpha").integer().fixed();
+      counters[name] += *step * ArgumentOf(call, "alpha").integer().fixed();
       continue;
     }
     ForEachArgument(call, [&](const proto::Argument& read) { candidates.erase(counter_in(read)); });

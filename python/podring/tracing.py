@@ -27,6 +27,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 Json = dict[str, Any]
 
@@ -296,7 +297,7 @@ def export(
     ids = [output["value"] for output in outputs]
     batch = program.graph.find_nodes(op="placeholder")[arguments.index({"value": 0})].meta["val"]
     roles = program.call_spec.out_spec.unflatten(ids)
-    return {"calls": function.calls, **roles}, isinstance(batch.shape[0], int)
+    return {"calls": function.calls, **roles}, is_concrete_int(batch.shape[0])
 
 
 def built_in_loss(loss: Any) -> Json | None:

@@ -110,7 +110,7 @@ def test_class_names_stay_with_the_model(podring, succeed, train, tmp_path):
     succeed("predict", *model, "--data", "images", "--output", "out.csv")
     assert list(pd.read_csv(tmp_path / "out.csv")["name"]) == ["'=bright", names[0]]
 
-    shutil.rmtree(tmp_path / "images" / names[0])
+    shutil.rmtree(tmp_path / "images" / names[1])
     assert_refused(podring("evaluate", *model, "--data", "images"), "'=bright'", "classes")
 
 

@@ -80,7 +80,7 @@ def test_every_flag_reaches_the_spec(with_flags):
         },
         "schedule": {"kind": "STEP", "warmup_epochs": 0.5, "step_epochs": 1, "gamma": 0.5},
         "max_gradient_norm": 2,
-        "normalization": {"kind": "GIVEN", "mean": [0.3], "std": [0.4], "divisor": 0},
+        "normalization": {"kind": "GIVEN", "mean": [0.3], "std": [0.4], "divisor": 255},
         "augmentation": {"crop_padding": 2, "flip": True, "erase_probability": 0.25},
         "selection": {"monitor": "LOSS", "keep_best": True, "patience": 3},
     }

@@ -69,7 +69,7 @@ def test_defaults(train, small_data):
             },
             "schedule": {"kind": "CONSTANT", "warmup_epochs": 0, "step_epochs": 0, "gamma": 0},
             "max_gradient_norm": 0,
-            "normalization": {"kind": "AUTO", "mean": [], "std": [], "divisor": 0},
+            "normalization": {"kind": "AUTO", "mean": [0.5], "std": [0.5], "divisor": 255},
             "augmentation": {"crop_padding": 0, "flip": False, "erase_probability": 0},
             "selection": {"monitor": "ACCURACY", "keep_best": False, "patience": 0},
         },

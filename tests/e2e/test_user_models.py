@@ -132,7 +132,7 @@ def test_a_drivers_pod_gets_the_imported_model(podring, launch, script):
     driver, secret = yaml.safe_load_all(result.stdout)
     arguments = driver["spec"]["template"]["spec"]["containers"][0]["args"]
     (model,) = [word for word in arguments if word.startswith("--model")]
-    assert model.removeprefix("--model=/etc/podring/files/") in secret["data"]
+    assert model.removeprefix("--model=/etc/podring/files/") in secret["stringData"]
 
 
 @only_on_kubernetes

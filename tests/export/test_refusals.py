@@ -26,7 +26,7 @@ def trained(train, images):
     ("function", "op", "cause"),
     [
         (torch.lgamma, "lgamma", "does not translate this operation"),
-        (write_through_a_view, "copy_", "then read through another view"),
+        (write_through_a_view, "add_.Tensor", "then read through another view"),
         (lambda x: nn.functional.dropout(x, training=True), "dropout", "random even in evaluation"),
         (lambda x: nn.AdaptiveMaxPool1d(2, True)(x)[1].float(), "adaptive_max_pool1d", "is used"),
     ],

@@ -105,6 +105,11 @@ def test_a_saved_model_trains_and_predicts(make, save, train, bin_dir, tmp_path)
     torch.testing.assert_close(torch.tensor(np.load(tmp_path / "scores.npy")), model.eval()(x))
 
 
+class Looping(Plain):
+    def forward(self, x):
+        return self.fc(torch.stack([self.conv(sample).flatten() for sample in x]))
+
+
 class Branching(Plain):
     def forward(self, x):
         return self.fc(self.conv(x if x.sum() > 0 else -x).flatten(1))
@@ -121,6 +126,7 @@ def decomposed(model, path):
         (lambda path: exported(Plain().eval(), path), "call model.train()"),
         (lambda path: traced(Plain().eval(), path), "saved in eval mode"),
         (lambda path: for_a_fixed_batch(Rich(), path), "dynamic_shapes="),
+        (lambda path: exported(Looping(), path), "only on batches of 4"),
         (lambda path: decomposed(Plain(), path), "run_decompositions"),
         (lambda path: scripted(Branching(), path), "torch.where"),
         (lambda path: scripted(nn.Linear(5, 3), path), "does not run on samples of shape 2x6x6"),

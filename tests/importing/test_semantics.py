@@ -131,6 +131,7 @@ def check(train, imported, bin_dir, tmp_path):
         torch.testing.assert_close(ours, dict(theirs), rtol=1e-4, atol=3e-3)
         if predicts:
             command = [bin_dir / "podring", "predict", "--model", file, "--data", data]
+            command += ["--num-executors", "1"]  # Some of these models mix a batch's samples.
             subprocess.run([*command, "--output", tmp_path / "scores.npy"], check=True, timeout=60)
             expected = copy.deepcopy(model).eval()(x).detach()
             torch.testing.assert_close(torch.tensor(np.load(tmp_path / "scores.npy")), expected)

@@ -26,6 +26,11 @@ std::vector<std::vector<int64_t>> DimsByRole(const Node& node, const Shape& inpu
     const int64_t side = node.conv().window().size();
     return {{outputs, node.conv().depthwise() ? 1 : input.channels, side, side}, {outputs}};
   }
+  if (node.has_transposed_conv()) {
+    const int64_t side = node.transposed_conv().window().size();
+    return {{input.channels, outputs, side, side}, {outputs}};
+  }
+  if (node.has_group_norm()) return {{outputs}, {outputs}};
   if (node.has_linear()) return {{outputs, input.size()}, {outputs}};
   if (node.has_batch_norm()) return {{outputs}, {outputs}, {outputs}, {outputs}};
   return {};
@@ -146,7 +151,8 @@ absl::Status Model::DeclareVariablesOf(int index) {
   for (int place = 0; place < op.variables_size(); ++place) {
     const std::string& name = op.variables(place);
     const auto role = static_cast<Role>(place);
-    if (name.empty() && role == Role::kBias && !op.has_batch_norm()) continue;
+    const bool is_norm = op.has_batch_norm() || op.has_group_norm();
+    if (name.empty() && role == Role::kBias && !is_norm) continue;
     if (Find(name) == nullptr && complete_after_.empty()) {
       proto::Variable& declared = *graph_.add_variables();
       declared.set_name(name);

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "models/program.h"
@@ -24,11 +25,45 @@ absl::Status CheckSize(const Shape& shape) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Shape> Slide(const proto::Window& window, const Shape& input, int channels) {
+absl::Status CheckWindow(const proto::Window& window) {
   if (window.size() < 1 || window.stride() < 1 || window.padding() < 0 ||
       std::max({window.size(), window.stride(), window.padding()}) > kMaxWindow) {
     return absl::InvalidArgumentError("its window is malformed");
   }
+  return absl::OkStatus();
+}
+
+// Stays an int, and past the limit if it was.
+int Capped(int64_t extent) { return static_cast<int>(std::min(extent, kMaxValueFloats + 1)); }
+
+absl::StatusOr<Shape> Spread(const Node::TransposedConv& conv, const Shape& input) {
+  const proto::Window& window = conv.window();
+  ABSL_RETURN_IF_ERROR(CheckWindow(window));
+  if (conv.output_padding() < 0 || conv.output_padding() >= window.stride()) {
+    return absl::InvalidArgumentError("its output padding is not below its stride");
+  }
+  const auto side = [&](int64_t extent) {
+    return Capped((extent - 1) * window.stride() - 2 * window.padding() + window.size() +
+                  conv.output_padding());
+  };
+  return Shape{
+      .channels = conv.out_channels(), .height = side(input.height), .width = side(input.width)};
+}
+
+absl::StatusOr<Shape> Joined(const Node& node, std::span<const Shape> values) {
+  Shape joined = values[node.inputs(0)];
+  for (const int value : node.inputs() | std::views::drop(1)) {
+    const Shape& next = values[value];
+    if (next.height != joined.height || next.width != joined.width) {
+      return absl::InvalidArgumentError(absl::StrCat("it joins ", joined, " to ", next));
+    }
+    joined.channels = Capped(joined.channels + next.channels);
+  }
+  return joined;
+}
+
+absl::StatusOr<Shape> Slide(const proto::Window& window, const Shape& input, int channels) {
+  ABSL_RETURN_IF_ERROR(CheckWindow(window));
   if (std::min(input.height, input.width) + 2 * window.padding() < window.size()) {
     return absl::InvalidArgumentError(absl::StrCat("its ", window.size(), "x", window.size(),
                                                    " window is larger than its ", input.height, "x",
@@ -42,6 +77,7 @@ absl::StatusOr<Shape> Slide(const proto::Window& window, const Shape& input, int
 int InputCount(const Node& node) {
   if (node.has_program()) return node.program().inputs_size();
   if (node.has_next_output()) return 0;
+  if (node.has_concat()) return std::max(1, node.inputs_size());
   return node.has_add() || node.has_scale_channels() ? 2 : 1;
 }
 
@@ -87,6 +123,15 @@ absl::StatusOr<Shape> OutputShape(const NodeList& nodes, int index, std::span<co
         return absl::InvalidArgumentError("it is not a small depthwise convolution");
       }
       return Slide(node.conv().window(), input, node.conv().out_channels());
+    case Node::kTransposedConv:
+      return Spread(node.transposed_conv(), input);
+    case Node::kGroupNorm:
+      if (node.group_norm().groups() > 0 && input.channels % node.group_norm().groups() == 0) {
+        return input;
+      }
+      return absl::InvalidArgumentError("its groups do not divide its channels");
+    case Node::kConcat:
+      return Joined(node, values);
     case Node::kLinear:
       return Shape{.channels = node.linear().out_features()};
     case Node::kMaxPool:

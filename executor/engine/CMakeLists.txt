@@ -1,10 +1,10 @@
 add_library(podring_engine STATIC
   arena.cc backends.cc isa.cc loss.cc mixed_backend.cc optimizer.cc plan.cc rate_schedule.cc
   workers.cc
-  tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/conv.cc tuned/conv_geometry.cc
-  tuned/conv_gradient.cc tuned/cropped_filters.cc tuned/depthwise.cc tuned/dropout.cc
-  tuned/linear.cc tuned/linear_factors.cc tuned/matmul.cc tuned/pooled_conv.cc
-  tuned/scale_channels.cc tuned/winograd.cc)
+  tuned/average_pool.cc tuned/backend.cc tuned/chain.cc tuned/concat.cc tuned/conv.cc
+  tuned/conv_geometry.cc tuned/conv_gradient.cc tuned/cropped_filters.cc tuned/depthwise.cc
+  tuned/dropout.cc tuned/group_norm.cc tuned/linear.cc tuned/linear_factors.cc tuned/matmul.cc
+  tuned/pooled_conv.cc tuned/scale_channels.cc tuned/winograd.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 
@@ -27,8 +27,8 @@ endif()
 # Takes podring's own symbols from the program that loads it, so that protobuf sees each message
 # type once. Such a program calls podring_loads_torch.
 add_library(podring_torch MODULE
-  torch/examine.cc torch/module.cc torch/operation.cc torch/program_stage.cc torch/script.cc
-  torch/separable.cc torch/stage.cc torch/tensors.cc)
+  torch/draws.cc torch/examine.cc torch/module.cc torch/operation.cc torch/program_stage.cc
+  torch/script.cc torch/separable.cc torch/stage.cc torch/tensors.cc)
 target_link_libraries(podring_torch PRIVATE torch_cpu)
 target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(podring_torch SYSTEM PRIVATE

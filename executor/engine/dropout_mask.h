@@ -3,19 +3,27 @@
 #include <cstdint>
 
 #include "common/random.h"
+#include "common/range.h"
 
 namespace podring {
 
-// Writes the factors by which dropout multiplies one sample's values, `stride` floats apart.
-// Both backends use it, so they drop the same units.
-inline void FillDropoutMask(RandomKey sample_key, double probability, int64_t size, int64_t stride,
-                            float* mask) {
+// Sets mask[i * stride], for each i in `units`, to 0 with the given probability, or else to `kept`.
+inline void FillMask(RandomKey key, double probability, float kept, Range units, int64_t stride,
+                     float* mask) {
   const auto threshold = static_cast<float>(probability);
-  const auto scale = static_cast<float>(1 / (1 - probability));
-  for (int64_t i = 0; i < size; ++i) {
-    // A product, because a branch here is a coin toss for the predictor.
-    mask[i * stride] = scale * static_cast<float>(sample_key.Child(i).Unit() >= threshold);
+  // A table, because a branch here is a coin toss for the predictor.
+  const float factors[] = {0, kept};
+  for (int64_t i = units.begin; i < units.end; ++i) {
+    mask[i * stride] = factors[key.Child(i).Unit() >= threshold];
   }
+}
+
+// Writes the factors by which dropout multiplies some of one sample's values. Both backends use it,
+// so they drop the same units.
+inline void FillDropoutMask(RandomKey sample_key, double probability, Range units, int64_t stride,
+                            float* mask) {
+  const auto scale = static_cast<float>(1 / (1 - probability));
+  FillMask(sample_key, probability, scale, units, stride, mask);
 }
 
 }  // namespace podring

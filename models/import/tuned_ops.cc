@@ -29,8 +29,9 @@ class Matcher {
   }
 
   std::optional<TunedOp> Match() && {
-    if (KeepsValues() || Conv() || Linear() || BatchNorm() || MaxPool() || AveragePool() ||
-        Dropout() || Add() || ScaleChannels() || Activation()) {
+    if (KeepsValues() || Conv() || TransposedConv() || Linear() || BatchNorm() || GroupNorm() ||
+        Concat() || MaxPool() || AveragePool() || Dropout() || Add() || ScaleChannels() ||
+        Activation()) {
       return TunedOp{.node = std::move(node_)};
     }
     return std::nullopt;
@@ -113,6 +114,21 @@ class Matcher {
            weight[3] == size && grouping_fits;
   }
 
+  bool TransposedConv() {
+    const bool transposed = Is({"conv_transpose2d"}) ||
+                            (Is({"convolution", "_convolution"}) && Arg("transposed").flag());
+    if (!transposed || input_.size() != 3 || Square("dilation") != 1 || Number("groups") != 1 ||
+        !TakeWeightAndBias(4)) {
+      return false;
+    }
+    const auto& weight = Exclusive("weight")->dims();
+    Node::TransposedConv& conv = *node_.mutable_transposed_conv();
+    conv.set_out_channels(static_cast<int>(output_[0]));
+    conv.set_output_padding(Square("output_padding"));
+    return SetWindow(*conv.mutable_window(), weight[2], Square("stride"), Square("padding")) &&
+           weight[3] == weight[2] && conv.output_padding() >= 0;
+  }
+
   bool Linear() {
     if (!Is({"linear"}) || input_.size() != 1 || !TakeWeightAndBias(2)) return false;
     node_.mutable_linear()->set_out_features(static_cast<int>(output_[0]));
@@ -133,6 +149,30 @@ class Matcher {
     norm.set_momentum(Number("momentum").value_or(0));
     norm.set_frozen(context_.training && !Arg("training").flag());
     return Number("eps") && Number("momentum");
+  }
+
+  bool GroupNorm() {
+    // Without epsilon, a lane that holds no sample would divide by zero.
+    if (!Is({"group_norm"}) || input_.size() > 3 || Number("eps").value_or(0) < 1e-20 ||
+        Exclusive("bias") == nullptr || !TakeWeightAndBias(1)) {
+      return false;
+    }
+    node_.mutable_group_norm()->set_groups(static_cast<int>(Number("num_groups").value_or(0)));
+    node_.mutable_group_norm()->set_epsilon(*Number("eps"));
+    return Number("num_groups").has_value();
+  }
+
+  bool Concat() {
+    if (!Is({"cat", "concat", "concatenate"}) || output_.size() > 3 ||
+        (Number("dim") != 1 && Number("dim") != -std::ssize(output_))) {
+      return false;
+    }
+    node_.clear_inputs();
+    node_.mutable_concat();
+    return std::ranges::all_of(Arg("tensors").list().items(), [&](const proto::Argument& part) {
+      node_.add_inputs(part.value());
+      return part.has_value() && context_.batches.contains(part.value());
+    });
   }
 
   bool MaxPool() {
@@ -206,6 +246,10 @@ class Matcher {
     if (Is({"hardswish"})) return take(Kind::HARDSWISH);
     if (Is({"sigmoid"})) return take(Kind::SIGMOID);
     if (Is({"silu"})) return take(Kind::SILU);
+    if (Is({"tanh"})) return take(Kind::TANH);
+    if (Is({"gelu"})) {
+      return take(Arg("approximate").text() == "tanh" ? Kind::TANH_GELU : Kind::GELU);
+    }
     node_.mutable_relu();
     return Is({"relu"});
   }
@@ -222,12 +266,13 @@ class Matcher {
 
 std::optional<TunedOp> MatchTunedOp(const proto::Call& call, const TunedOpContext& context) {
   if (!call.op().starts_with("aten::") || call.no_grad() || call.results_size() != 1 ||
-      call.arguments().empty() || !call.arguments(0).has_value() ||
-      !context.batches.contains(call.arguments(0).value()) ||
-      !context.batches.contains(call.results(0).id())) {
+      call.arguments().empty() || !context.batches.contains(call.results(0).id())) {
     return std::nullopt;
   }
-  return Matcher(call, context, call.arguments(0).value()).Match();
+  const auto& listed = call.arguments(0).list().items();
+  const proto::Argument& first = listed.empty() ? call.arguments(0) : listed[0];
+  if (!first.has_value() || !context.batches.contains(first.value())) return std::nullopt;
+  return Matcher(call, context, first.value()).Match();
 }
 
 }  // namespace podring

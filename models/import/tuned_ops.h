@@ -16,8 +16,8 @@ struct TunedOp {
   // they are.
   proto::Node node;
 
-  // Whether it gains enough to pay for moving a batch out of LibTorch and back.
-  bool heavy() const { return node.has_conv() || node.has_linear() || node.has_batch_norm(); }
+  // Whether it has weights, and so gains enough to pay for moving a batch out of LibTorch and back.
+  bool heavy() const { return !node.variables().empty(); }
 };
 
 struct TunedOpContext {

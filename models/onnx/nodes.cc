@@ -1,5 +1,6 @@
 #include "models/onnx/nodes.h"
 
+#include "models/onnx/formulas.h"
 #include "models/onnx/program.h"
 
 namespace podring::onnx {
@@ -31,6 +32,11 @@ Tensor Activate(Builder& b, const Node::Activation& activation, const Tensor& x)
       return b.Op("Sigmoid", {x});
     case Node::Activation::SILU:
       return b.Op("Mul", {x, b.Op("Sigmoid", {x})});
+    case Node::Activation::TANH:
+      return b.Op("Tanh", {x});
+    case Node::Activation::GELU:
+    case Node::Activation::TANH_GELU:
+      return GeluOf(b, x, activation.kind() == Node::Activation::TANH_GELU);
     default:
       throw Refusal("it has an activation that this version of podring does not know");
   }
@@ -60,6 +66,27 @@ Tensor AddNode(Builder& b, const Model& model, int index, const Tensors& inputs)
       Attributes attributes = WindowAttributes(node.conv().window());
       attributes.push_back({"group", node.conv().depthwise() ? input_shape.channels : 1});
       return with_dims(b.Op("Conv", with_variables(image()), attributes), output);
+    }
+    case Node::kTransposedConv: {
+      Attributes attributes = WindowAttributes(node.transposed_conv().window());
+      attributes.push_back({"output_padding", Ints(2, node.transposed_conv().output_padding())});
+      return with_dims(b.Op("ConvTranspose", with_variables(image()), attributes), output);
+    }
+    case Node::kGroupNorm: {
+      const auto by_channel = [&](int place) {
+        return b.Reshape(b.Variable(node.variables(place)), {output[1], {1}, {1}});
+      };
+      const Node::GroupNorm& norm = node.group_norm();
+      const Tensor standard = StandardizeGroups(b, image(), {norm.groups()}, norm.epsilon());
+      return with_dims(b.Op("Add", {b.Op("Mul", {standard, by_channel(0)}), by_channel(1)}),
+                       output);
+    }
+    case Node::kConcat: {
+      Tensors parts;
+      for (int i = 0; i < node.inputs_size(); ++i) {
+        parts.push_back(b.Reshape(inputs.at(i), ImageDims(model.shape(node.inputs(i)))));
+      }
+      return with_dims(b.Concat(parts, 1), output);
     }
     case Node::kLinear:
       return with_dims(b.Op("Gemm", with_variables(b.Reshape(x, BatchDims({input_shape.size()}))),

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <random>
 #include <ranges>
 
@@ -437,6 +438,44 @@ TEST(TunedStage, BranchingGraphs) {
       values.push_back(choices[dice.Between(0, static_cast<int>(choices.size()) - 1)]());
     }
     return values.back();
+  });
+}
+
+TEST(TunedStage, TransposedConvolution) {
+  CheckStage(80, {20, 8, 8}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    proto::Node& node = g.Append("up", 0);
+    node.add_variables("up.weight");
+    node.add_variables(dice.Toss() ? "up.bias" : "");
+    proto::Node::TransposedConv& conv = *node.mutable_transposed_conv();
+    proto::Window& window = *conv.mutable_window();
+    window.set_size(dice.Between(1, 5));
+    window.set_stride(dice.Between(1, 3));
+    window.set_padding(dice.Between(0, (window.size() - 1) / 2));
+    conv.set_output_padding(dice.Between(0, window.stride() - 1));
+    conv.set_out_channels(dice.Between(1, 20));
+    return g.last_value();
+  });
+}
+
+TEST(TunedStage, GroupNorm) {
+  CheckStage(60, {24, 6, 6}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    proto::Node& node = g.Append("norm", 0);
+    node.add_variables("norm.weight");
+    node.add_variables("norm.bias");
+    node.mutable_group_norm()->set_groups(std::gcd(input.channels, dice.Between(1, 24)));
+    node.mutable_group_norm()->set_epsilon(0.01);
+    return g.last_value();
+  });
+}
+
+TEST(TunedStage, Concatenation) {
+  CheckStage(40, {9, 4, 4}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    const int wider = g.Conv("conv", 0, dice.Between(1, 9), {});
+    proto::Node& node = g.Append("concat", dice.Between(0, wider));
+    node.add_inputs(wider);
+    for (int more = dice.Between(0, 2); more > 0; --more) node.add_inputs(dice.Between(0, wider));
+    node.mutable_concat();
+    return g.last_value();
   });
 }
 

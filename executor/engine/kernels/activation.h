@@ -13,8 +13,15 @@ inline Vec Clamp(Vec v, float low, float high) {
   return v > high ? Splat(high) : v;
 }
 
+// e^x = power * (1 + r * series)
+struct Exponential {
+  Vec power;
+  Vec r;
+  Vec series;
+};
+
 // As 2^n * e^r, with r small enough for eight terms of Taylor's series.
-inline Vec Exp(Vec x) {
+inline Exponential SplitExp(Vec x) {
   constexpr float kLog2E = 0x1.715476p0F;
   // The sum of two floats, of which the first has an exact product with n.
   constexpr float kLn2High = 0x1.62ep-1F;
@@ -27,11 +34,46 @@ inline Vec Exp(Vec x) {
   const Vec n = rounded - kRounder;
   const Vec r = MulAdd(n, Splat(-kLn2Low), MulAdd(n, Splat(-kLn2High), x));
   Vec series = Splat(1.0F / 5040);
-  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
+  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F}) {
     series = MulAdd(series, r, Splat(1 / factorial));
   }
-  return series * __builtin_bit_cast(Vec, __builtin_bit_cast(IntVec, rounded) << 23);
+  return {.power = __builtin_bit_cast(Vec, __builtin_bit_cast(IntVec, rounded) << 23),
+          .r = r,
+          .series = series};
 }
+
+inline Vec Exp(Vec x) {
+  const Exponential e = SplitExp(x);
+  return MulAdd(e.series, e.r, Splat(1)) * e.power;
+}
+
+// From e^2x - 1, which is formed so that it keeps its digits near zero.
+inline Vec Tanh(Vec x) {
+  const Exponential e = SplitExp(2 * Clamp(x, -10, 10));
+  const Vec rise = MulAdd(e.power, e.series * e.r, e.power - 1);
+  return rise / (rise + 2);
+}
+
+// The standard normal distribution function, given bell = e^(-x^2 / 2). The polynomial is a minimax
+// fit of its tail, with an error of 2e-8.
+inline Vec NormalCdf(Vec x, Vec bell) {
+  const Vec t = 1 / MulAdd(x < 0 ? -x : x, Splat(0.25F), Splat(1));
+  Vec series = Splat(-0.0864603296F);
+  for (const float coefficient :
+       {0.315502971F, -0.212023437F, 0.219760194F, 0.0631662533F, 0.0994963646F, 0.100557998F}) {
+    series = MulAdd(series, t, Splat(coefficient));
+  }
+  const Vec tail = bell * t * series;
+  return x < 0 ? tail : 1 - tail;
+}
+
+inline Vec Bell(Vec x) { return Exp(-0.5F * x * x); }
+
+inline constexpr float kPeakDensity = 0.39894228F;  // 1 / sqrt(2 pi)
+
+// GELU's approximation by tanh is x * Sigmoid(x * (kGeluLinear + kGeluCubic * x^2)).
+inline constexpr float kGeluLinear = 4 * kPeakDensity;
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
 inline Vec Sigmoid(Vec x) { return 1 / (1 + Exp(-x)); }
 
@@ -74,6 +116,24 @@ template <typename F>
                  [](Vec x, Vec g) {
                    const Vec s = Sigmoid(x);
                    return g * s * (1 + x * (1 - s));
+                 });
+    case Activation::kTanh:
+      return use([](Vec x) { return Tanh(x); },
+                 [](Vec x, Vec g) {
+                   const Vec t = Tanh(x);
+                   return g * MulAdd(-t, t, Splat(1));
+                 });
+    case Activation::kGelu:
+      return use([](Vec x) { return x * NormalCdf(x, Bell(x)); },
+                 [](Vec x, Vec g) {
+                   const Vec bell = Bell(x);
+                   return g * MulAdd(x * kPeakDensity, bell, NormalCdf(x, bell));
+                 });
+    case Activation::kTanhGelu:
+      return use([](Vec x) { return x * Sigmoid(x * (kGeluLinear + kGeluCubic * x * x)); },
+                 [](Vec x, Vec g) {
+                   const Vec s = Sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+                   return g * s * (1 + x * (1 - s) * (kGeluLinear + 3 * kGeluCubic * x * x));
                  });
   }
 }

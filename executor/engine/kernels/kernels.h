@@ -203,7 +203,10 @@ struct Activation {
     kHardsigmoid,
     kHardswish,
     kSigmoid,
-    kSilu
+    kSilu,
+    kTanh,
+    kGelu,
+    kTanhGelu
   };
   Kind kind = kIdentity;
   float low = 0;
@@ -217,6 +220,17 @@ struct ActivateArgs {
   Affine affine;
   const float* residual;  // May be null.
   Activation activation;
+};
+
+// Neighbouring planes that group norm treats together.
+struct Group {
+  const float* x;
+  int64_t channels;
+  int64_t length;  // Of a plane.
+  const float* weight;
+  const float* bias;
+  float epsilon;
+  float* statistics;  // Two vectors that forward leaves for backward.
 };
 
 struct Pooling {
@@ -303,6 +317,10 @@ struct Table {
   // g * g_scale + affine(x)
   void (*norm_backward)(const Channel&, const float* packed_g, float g_scale, const float* x,
                         Affine, Sink);
+  void (*normalize_group)(const Group&, float* y);
+  // Any of the sinks may be null. The first two take one float for each channel.
+  void (*normalize_group_backward)(const Group&, const float* g, Sink weight, Sink bias, Sink x);
+  void (*copy)(const float* x, int64_t length, Sink);
   void (*multiply)(const float* x, const float* y, int64_t length, Sink);
   // Multiplies each plane by its one vector of `factors`.
   void (*scale_planes)(const float* x, const float* factors, int64_t planes, int64_t length, Sink);

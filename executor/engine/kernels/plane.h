@@ -109,6 +109,10 @@ inline void NormBackward(const Channel& channel, const float* packed_g, float g_
   });
 }
 
+inline void Copy(const float* x, int64_t length, Sink sink) {
+  for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, Load(x + i));
+}
+
 inline void Multiply(const float* x, const float* y, int64_t length, Sink sink) {
   for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, Load(x + i) * Load(y + i));
 }

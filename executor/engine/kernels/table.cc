@@ -2,6 +2,7 @@
 
 #include "executor/engine/kernels/convolution.h"
 #include "executor/engine/kernels/depthwise.h"
+#include "executor/engine/kernels/group_norm.h"
 #include "executor/engine/kernels/layout.h"
 #include "executor/engine/kernels/optimizers.h"
 #include "executor/engine/kernels/plane.h"
@@ -37,6 +38,9 @@ constinit const Table kTable = {
     .activate = Activate,
     .activate_backward = ActivateBackward,
     .norm_backward = NormBackward,
+    .normalize_group = NormalizeGroup,
+    .normalize_group_backward = NormalizeGroupBackward,
+    .copy = Copy,
     .multiply = Multiply,
     .scale_planes = ScalePlanes,
     .dot_planes = DotPlanes,

@@ -1,14 +1,13 @@
 #include "executor/engine/torch/operation.h"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ScalarOps.h>
 #include <torch/csrc/jit/runtime/operator.h>
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <stdexcept>
 
+#include "executor/engine/torch/draws.h"
 #include "models/program.h"
 
 namespace podring::libtorch {
@@ -161,13 +160,8 @@ std::vector<c10::IValue> Operation::Arguments(const Frame& frame) const {
 void Operation::Run(Frame& frame, RandomKey key) const try {
   std::vector<c10::IValue> stack = Arguments(frame);
   const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !call_->no_grad());
-  // ATen has one generator for all threads.
-  static std::mutex generator_mutex;
-  std::unique_lock turn(generator_mutex, std::defer_lock);
-  if (call_->random()) {
-    turn.lock();
-    at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(key.bits());
-  }
+  std::optional<KeyedDraws> draws;
+  if (call_->random()) draws.emplace(*call_, key);
   operator_->getOperation()(stack);
   if (stack.empty() || call_->results().empty()) return;
 

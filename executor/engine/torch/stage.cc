@@ -1,5 +1,9 @@
 #include <ATen/ops/batch_norm.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/conv2d.h>
+#include <ATen/ops/conv_transpose2d.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/group_norm.h>
 #include <ATen/ops/hardsigmoid.h>
 #include <ATen/ops/hardswish.h>
 #include <ATen/ops/hardtanh.h>
@@ -38,6 +42,12 @@ at::Tensor Activate(const Node::Activation& activation, const at::Tensor& x) {
       return at::hardswish(x);
     case Node::Activation::SIGMOID:
       return x.sigmoid();
+    case Node::Activation::TANH:
+      return x.tanh();
+    case Node::Activation::GELU:
+      return at::gelu(x);
+    case Node::Activation::TANH_GELU:
+      return at::gelu(x, "tanh");
     default:
       return at::silu(x);
   }
@@ -125,6 +135,16 @@ class AtenStage final : public Stage {
         return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
                           /*dilation=*/1, node_.conv().depthwise() ? x.size(1) : 1);
       }
+      case Node::kTransposedConv: {
+        const proto::Window& window = node_.transposed_conv().window();
+        return at::conv_transpose2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
+                                    node_.transposed_conv().output_padding());
+      }
+      case Node::kGroupNorm:
+        return at::group_norm(x, node_.group_norm().groups(), tape.parameters[0], bias,
+                              node_.group_norm().epsilon());
+      case Node::kConcat:
+        return at::cat(tape.inputs, 1);
       case Node::kLinear:
         return at::linear(x.flatten(1), tape.parameters[0], bias);
       case Node::kBatchNorm:
@@ -176,7 +196,8 @@ class AtenStage final : public Stage {
     const int64_t size = output_.shape.size();
     for (int64_t i = 0; i < samples.size(); ++i) {
       FillDropoutMask(pass.dropout.Child(index_).Child(samples.begin + i),
-                      node_.dropout().probability(), size, 1, mask.data_ptr<float>() + i * size);
+                      node_.dropout().probability(), {.end = size}, 1,
+                      mask.data_ptr<float>() + i * size);
     }
     return mask;
   }

@@ -54,6 +54,9 @@ class TunedBackend final : public Backend {
     if (node.conv().depthwise()) return tuned::MakeDepthwise(site, kernels_);
     if (node.has_conv() && site.nodes.size() > 1) return tuned::MakePooledConv(site, kernels_);
     if (node.has_conv()) return tuned::MakeConv(site, kernels_, tuned::ConvGradients::kAll);
+    if (node.has_transposed_conv()) return tuned::MakeTransposedConv(site, kernels_);
+    if (node.has_group_norm()) return tuned::MakeGroupNorm(site, kernels_);
+    if (node.has_concat()) return tuned::MakeConcat(site, kernels_);
     if (node.has_linear()) return tuned::MakeLinear(site, kernels_);
     if (node.has_global_average_pool()) return tuned::MakeAveragePool(site, kernels_);
     if (node.has_dropout()) return tuned::MakeDropout(site, kernels_);

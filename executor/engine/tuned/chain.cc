@@ -45,6 +45,12 @@ Activation::Kind KindOf(const Node::Activation& activation) {
       return Activation::kHardswish;
     case Node::Activation::SIGMOID:
       return Activation::kSigmoid;
+    case Node::Activation::TANH:
+      return Activation::kTanh;
+    case Node::Activation::GELU:
+      return Activation::kGelu;
+    case Node::Activation::TANH_GELU:
+      return Activation::kTanhGelu;
     default:
       return Activation::kSilu;
   }

@@ -11,48 +11,17 @@
 namespace podring::tuned {
 namespace {
 
-class DirectConv final : public TunedStage {
+class CorrelatingStage : public TunedStage {
  public:
-  DirectConv(ConvShape conv, const Site& site, const kernels::Table& kernels,
-             ConvGradients gradients)
-      : TunedStage(site, kernels),
-        gradients_(gradients),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias) {
-    if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), site);
-    forward_ = ForwardCorrelation(conv, layout_, kernels);
-    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels);
-    if (gradients == ConvGradients::kAll && weight_.trained() && output_.gradient != nullptr) {
-      weight_gradient_ = ConvGradient::For(conv, site, kernels);
-    }
-  }
-
-  std::string kernel() const override {
-    return cropped_ ? "direct convolution, cropped filters" : "direct convolution";
-  }
   int64_t scratch_floats() const override {
     return weight_gradient_ ? weight_gradient_->scratch_floats() : 0;
   }
-  FactoredGradient* factored_gradient() override {
-    return cropped_ && weight_gradient_ ? &*cropped_ : nullptr;
-  }
 
-  void Forward(const Pass& pass) override {
-    if (cropped_) cropped_->Gather(pass.state);
-    Correlate(forward_, input_.values, Weights(pass), bias_.Values(pass), {.data = output_.values});
-  }
-
-  void Backward(const Pass& pass) override {
-    if (gradients_ == ConvGradients::kAll) BiasGradient(bias_, pass);
-    if (weight_gradient_) weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
-    if (input_.gradient == nullptr) return;
-    Correlate(backward_, output_.gradient, Weights(pass), nullptr, GradientSink(input_, 0));
-  }
-
- private:
-  const float* Weights(const Pass& pass) const {
-    return cropped_ ? cropped_->values() : weight_.Values(pass);
-  }
+ protected:
+  CorrelatingStage(const Site& site, const kernels::Table& kernels)
+      : TunedStage(site, kernels),
+        weight_(site, Variable::Role::kWeight),
+        bias_(site, Variable::Role::kBias) {}
 
   // Cores share out the tiles of each run of written channels, and never a sum.
   void Correlate(const Correlation& table, const float* values, const float* weights,
@@ -80,13 +49,82 @@ class DirectConv final : public TunedStage {
     });
   }
 
-  ConvGradients gradients_;
   NodeVariable weight_;
   NodeVariable bias_;
-  std::optional<CroppedFilters> cropped_;
   Correlation forward_;
   Correlation backward_;
   std::unique_ptr<ConvGradient> weight_gradient_;
+};
+
+class DirectConv final : public CorrelatingStage {
+ public:
+  DirectConv(ConvShape conv, const Site& site, const kernels::Table& kernels,
+             ConvGradients gradients)
+      : CorrelatingStage(site, kernels), gradients_(gradients) {
+    if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), site);
+    forward_ = ForwardCorrelation(conv, layout_, kernels);
+    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels);
+    if (gradients == ConvGradients::kAll && weight_.trained() && output_.gradient != nullptr) {
+      weight_gradient_ = ConvGradient::For(conv, site, kernels);
+    }
+  }
+
+  std::string kernel() const override {
+    return cropped_ ? "direct convolution, cropped filters" : "direct convolution";
+  }
+  FactoredGradient* factored_gradient() override {
+    return cropped_ && weight_gradient_ ? &*cropped_ : nullptr;
+  }
+
+  void Forward(const Pass& pass) override {
+    if (cropped_) cropped_->Gather(pass.state);
+    Correlate(forward_, input_.values, Weights(pass), bias_.Values(pass), {.data = output_.values});
+  }
+
+  void Backward(const Pass& pass) override {
+    if (gradients_ == ConvGradients::kAll) BiasGradient(bias_, pass);
+    if (weight_gradient_) weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
+    if (input_.gradient == nullptr) return;
+    Correlate(backward_, output_.gradient, Weights(pass), nullptr, GradientSink(input_, 0));
+  }
+
+ private:
+  const float* Weights(const Pass& pass) const {
+    return cropped_ ? cropped_->values() : weight_.Values(pass);
+  }
+
+  ConvGradients gradients_;
+  std::optional<CroppedFilters> cropped_;
+};
+
+// A convolution with its two directions exchanged.
+class TransposedConv final : public CorrelatingStage {
+ public:
+  TransposedConv(const Site& site, const kernels::Table& kernels)
+      : CorrelatingStage(site, kernels) {
+    const ConvShape conv = ConvShape::Of(site.model, site.first_node());
+    forward_ = BackwardCorrelation(conv, layout_, kernels);
+    if (input_.gradient != nullptr) backward_ = ForwardCorrelation(conv, layout_, kernels);
+    if (!weight_.trained() || output_.gradient == nullptr) return;
+    Site adjoint = site;
+    adjoint.inputs = {{.shape = output_.shape, .values = output_.gradient}};
+    adjoint.output = {.shape = input_.shape, .gradient = input_.values};
+    weight_gradient_ = ConvGradient::For(conv, adjoint, kernels);
+  }
+
+  std::string kernel() const override { return "direct transposed convolution"; }
+
+  void Forward(const Pass& pass) override {
+    Correlate(forward_, input_.values, weight_.Values(pass), bias_.Values(pass),
+              {.data = output_.values});
+  }
+
+  void Backward(const Pass& pass) override {
+    BiasGradient(bias_, pass);
+    if (weight_gradient_) weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
+    if (input_.gradient == nullptr) return;
+    Correlate(backward_, output_.gradient, weight_.Values(pass), nullptr, GradientSink(input_, 0));
+  }
 };
 
 }  // namespace
@@ -96,6 +134,10 @@ std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
   ConvShape conv = ConvShape::Of(site.model, site.first_node());
   if (WinogradPays(conv, site.layout)) return MakeWinograd(conv, site, kernels, gradients);
   return std::make_unique<DirectConv>(std::move(conv), site, kernels, gradients);
+}
+
+std::unique_ptr<Stage> MakeTransposedConv(const Site& site, const kernels::Table& kernels) {
+  return std::make_unique<TransposedConv>(site, kernels);
 }
 
 }  // namespace podring::tuned

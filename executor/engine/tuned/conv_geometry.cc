@@ -154,13 +154,15 @@ std::optional<int> PixelOnAxis(const ConvShape& conv, int result, int place, int
 }  // namespace
 
 ConvShape ConvShape::Of(const Model& model, int node) {
-  const proto::Window& window = model.node(node).conv().window();
-  ConvShape conv = {.input = model.shape(model.node(node).inputs(0)),
+  const proto::Node& op = model.node(node);
+  const proto::Window& window = op.has_conv() ? op.conv().window() : op.transposed_conv().window();
+  ConvShape conv = {.input = model.shape(op.inputs(0)),
                     .output = model.shape(node + 1),
                     .size = window.size(),
                     .stride = window.stride(),
                     .padding = window.padding(),
-                    .depthwise = model.node(node).conv().depthwise()};
+                    .depthwise = op.conv().depthwise()};
+  if (op.has_transposed_conv()) std::swap(conv.input, conv.output);
   conv.places.resize(conv.window());
   std::iota(conv.places.begin(), conv.places.end(), 0);
   return conv;

@@ -23,7 +23,7 @@ struct ConvShape {
   // The places of the window, row by row, for which a filter stores a weight: its taps.
   std::vector<int> places;
 
-  // With a tap for every place.
+  // With a tap for every place. For a transposed convolution, the one that it is the adjoint of.
   static ConvShape Of(const Model& model, int node);
 
   int64_t window() const { return int64_t{size} * size; }

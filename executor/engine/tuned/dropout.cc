@@ -21,10 +21,13 @@ class Dropout final : public TunedStage {
       std::copy_n(input_.values, mask_.size(), output_.values);
       return;
     }
-    for (int sample = 0; sample < pass.samples(); ++sample) {
-      FillDropoutMask(pass.dropout.Child(node_).Child(sample), probability_, input_.shape.size(),
-                      layout_.lanes, &mask_[layout_.Offset(input_.shape, sample)]);
-    }
+    Share(input_.shape.size(), [&](int /*part*/, Range share) {
+      // Each lane writes to the same lines, so these must stay in the cache.
+      constexpr int64_t kRun = 128;
+      for (int64_t first = share.begin; first < share.end; first += kRun) {
+        FillUnits(pass, {.begin = first, .end = std::min(first + kRun, share.end)});
+      }
+    });
     kernels_.multiply(input_.values, mask_.data(), length(), {.data = output_.values});
   }
 
@@ -35,6 +38,13 @@ class Dropout final : public TunedStage {
 
  private:
   int64_t length() const { return std::ssize(mask_) / layout_.lanes; }
+
+  void FillUnits(const Pass& pass, Range units) const {
+    for (int sample = 0; sample < pass.samples(); ++sample) {
+      FillDropoutMask(pass.dropout.Child(node_).Child(sample), probability_, units, layout_.lanes,
+                      &mask_[layout_.Offset(input_.shape, sample)]);
+    }
+  }
 
   int node_;
   double probability_;

@@ -11,6 +11,9 @@ namespace podring::tuned {
 enum class ConvGradients : uint8_t { kAll, kInputOnly };
 std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
                                 ConvGradients gradients);
+std::unique_ptr<Stage> MakeTransposedConv(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeGroupNorm(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeConcat(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeDepthwise(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeLinear(const Site& site, const kernels::Table& kernels);
 std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels);

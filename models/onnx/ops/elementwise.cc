@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "models/onnx/call.h"
+#include "models/onnx/formulas.h"
 
 namespace podring::onnx {
 namespace {
@@ -86,17 +87,7 @@ Tensor Round(Builder& b, const Call& c) {
   return IsReal(c.dtype()) ? Unary(b, c) : c.Self();
 }
 
-Tensor Gelu(Builder& b, const Call& c) {
-  const Tensor x = X(c);
-  Tensor step;
-  if (c.Text("approximate") == "tanh") {
-    const Tensor cubic = b.Op("Add", {x, b.Op("Mul", {b.Op("Pow", {x, 3.0}), 0.044715})});
-    step = b.Op("Tanh", {b.Op("Mul", {cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi})});
-  } else {
-    step = b.Op("Erf", {b.Op("Div", {x, std::numbers::sqrt2})});
-  }
-  return b.Op("Mul", {b.Op("Mul", {x, b.Op("Add", {step, 1.0})}), 0.5});
-}
+Tensor Gelu(Builder& b, const Call& c) { return GeluOf(b, X(c), c.Text("approximate") == "tanh"); }
 
 Tensor Elu(Builder& b, const Call& c) {
   Require(c.Real("input_scale") == 1, "it scales its input");

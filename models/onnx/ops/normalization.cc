@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "models/onnx/call.h"
+#include "models/onnx/formulas.h"
 
 namespace podring::onnx {
 namespace {
@@ -44,15 +45,8 @@ Tensor BatchNorm(Builder& b, const Call& c) {
               {{"epsilon", c.Real("eps")}});
 }
 
-// ONNX's own GroupNormalization changed its meaning after this opset.
 Tensor NormalizeGroups(Builder& b, const Call& c, Size groups) {
-  const Tensor x = c.Self();
-  const Tensor grouped = b.Op("Reshape", {x, Ints{0, groups.Fixed(), -1}});
-  const Tensor normalized = b.Op("InstanceNormalization",
-                                 {grouped, b.Expand(b.Scalar(1.0, x.dtype), {groups}),
-                                  b.Expand(b.Scalar(0.0, x.dtype), {groups})},
-                                 {{"epsilon", c.Real("eps")}});
-  return ScaleAndShiftChannels(b, c, b.Reshape(normalized, x.dims));
+  return ScaleAndShiftChannels(b, c, StandardizeGroups(b, c.Self(), groups, c.Real("eps")));
 }
 
 Tensor GroupNorm(Builder& b, const Call& c) {

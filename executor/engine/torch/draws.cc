@@ -1,0 +1,57 @@
+#include "executor/engine/torch/draws.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+
+#include <set>
+#include <string_view>
+
+#include "executor/engine/dropout_mask.h"
+#include "models/program.h"
+
+namespace podring::libtorch {
+namespace {
+
+thread_local RandomKey next_mask(0, RandomUse::kDropout);
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): ATen's signature.
+at::Tensor& FillWithCoins(at::Tensor& self, double p, std::optional<at::Generator> /*generator*/) {
+  TORCH_CHECK(p >= 0 && p <= 1, "bernoulli_ needs a probability from 0 to 1, not ", p);
+  const bool direct = self.scalar_type() == at::kFloat && self.is_non_overlapping_and_dense();
+  const at::Tensor coins = direct ? self : at::empty(self.sizes(), at::kFloat);
+  FillMask(next_mask.Child(0), 1 - p, /*kept=*/1, {.end = coins.numel()}, /*stride=*/1,
+           coins.data_ptr<float>());
+  next_mask = next_mask.Child(1);
+  return direct ? self : self.copy_(coins);
+}
+
+bool DrawsOnlyMasks(const proto::Call& call) {
+  static const std::set<std::string_view> kNames = {
+      "dropout",          "dropout_", "feature_dropout",
+      "feature_dropout_", "gru",      "lstm",
+      "rnn_relu",         "rnn_tanh", "scaled_dot_product_attention"};
+  return kNames.contains(BaseName(call));
+}
+
+}  // namespace
+
+// LibTorch keeps this key for other sources of randomness.
+TORCH_LIBRARY_IMPL(_, CustomRNGKeyId, library) {
+  library.fallback(torch::CppFunction::makeFallthrough());
+}
+
+TORCH_LIBRARY_IMPL(aten, CustomRNGKeyId, library) {
+  library.impl("bernoulli_.float", FillWithCoins);
+}
+
+KeyedDraws::KeyedDraws(const proto::Call& call, RandomKey key)
+    : own_masks_(c10::DispatchKey::CustomRNGKeyId) {
+  next_mask = key;
+  if (DrawsOnlyMasks(call)) return;
+  static std::mutex generator_mutex;
+  generator_ = std::unique_lock(generator_mutex);
+  at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(key.bits());
+}
+
+}  // namespace podring::libtorch

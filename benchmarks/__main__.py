@@ -15,10 +15,9 @@ from benchmarks.contenders import ROOT, Contender, Ddp, Podring
 from benchmarks.processes import RunError
 from benchmarks.report import markdown_table
 from benchmarks.setting import confine_to_cores, cpu_name, positive
-from benchmarks.workload import BUILT_IN, IMPORTED, Run, Workload
+from benchmarks.workload import BUILT_IN, DDP_STYLES, IMPORTED, Run, Workload
 
 SAMPLES = BUILT_IN | IMPORTED
-PEERS = ["tuned", "compiled", "tutorial"]
 TRANSPORTS = ["auto", "grpc"]
 
 
@@ -27,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
     add("--models", nargs="+", choices=SAMPLES, default=list(BUILT_IN), help="default: the zoo")
-    add("--peers", nargs="*", choices=PEERS, default=["tuned", "tutorial"], help="of DDP")
+    add("--peers", nargs="*", choices=DDP_STYLES, default=["tuned", "tutorial"], help="of DDP")
     add("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="default: both")
     add("--imported", action="store_true", help="also import the zoo's models from PyTorch")
     add("--batch-size", type=positive, default=32, help="over all processes (default: 32)")

@@ -72,7 +72,7 @@ class Ddp:
     The ranks are started directly, which spares them the start-up time of `torchrun`.
     """
 
-    style: str  # "tuned", "compiled" or "tutorial".
+    style: str  # One of DDP_STYLES.
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from benchmarks.dataset import Split, scale
 from benchmarks.nets import NETS, loss_of
-from benchmarks.workload import LEARNING_RATE, MOMENTUM, Workload
+from benchmarks.workload import DDP_STYLES, LEARNING_RATE, MOMENTUM, Workload
 from benchmarks.zoo import ZOO
 
 # Enough for DDP to rebuild its buckets, oneDNN to generate its kernels and the heap to settle.
@@ -77,8 +77,11 @@ def tutorial_trainer(model: nn.Module, split: Split, batch_size: int) -> Trainer
     return Trainer(DistributedDataParallel(model), optimizer, batches())
 
 
-def tuned_trainer(model: nn.Module, split: Split, batch_size: int, *, compiled: bool) -> Trainer:
-    """The fastest settings found that still compute the same thing."""
+def tuned_trainer(model: nn.Module, split: Split, batch_size: int, style: str) -> Trainer:
+    """The fastest settings found that still compute the same thing.
+
+    Whether TorchScript, eager mode or the compiler is fastest depends on the model.
+    """
     rank, ranks = dist.get_rank(), dist.get_world_size()
 
     def batches() -> Iterator[Batch]:
@@ -88,13 +91,11 @@ def tuned_trainer(model: nn.Module, split: Split, batch_size: int, *, compiled: 
                 yield scale(split.images.index_select(0, batch)), split.labels[batch]
 
     torch.set_flush_denormal(True)
-    x = os.environ.get("X", "sc")
-    if "c" in x:
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if compiled:
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if style == "compiled":
         model.compile()
     replica = DistributedDataParallel(
-        model if compiled or "s" not in x else torch.jit.script(model),
+        torch.jit.script(model) if style == "tuned" else model,
         gradient_as_bucket_view=True,
         static_graph=True,
         forward_sync_buffers=False,  # Training never reads them, and rank 0's are the ones kept.
@@ -131,7 +132,7 @@ def time_training(trainer: Trainer, loss: nn.Module, steps: int) -> dict[str, fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("style", choices=["tuned", "compiled", "tutorial"])
+    parser.add_argument("style", choices=DDP_STYLES)
     parser.add_argument("scratch", type=Path, help="an empty folder that the ranks share")
     parser.add_argument("workload", type=json.loads, help="a Workload as JSON")
     parser.add_argument("rank", type=int)
@@ -148,7 +149,7 @@ def main() -> None:
     if args.style == "tutorial":
         trainer = tutorial_trainer(model, split, workload.batch_size)
     else:
-        trainer = tuned_trainer(model, split, workload.batch_size, compiled=args.style != "tuned")
+        trainer = tuned_trainer(model, split, workload.batch_size, args.style)
     summary = time_training(trainer, loss_of(workload.model), workload.steps)
     if args.rank == 0:
         (args.scratch / "summary.json").write_text(json.dumps(summary))

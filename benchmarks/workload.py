@@ -5,6 +5,8 @@ from dataclasses import dataclass
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
 
+DDP_STYLES = ["tuned", "eager", "compiled", "tutorial"]
+
 # The samples in one run: a few seconds of DDP's time.
 BUILT_IN = {"lenet": 19_200, "mlp": 32_000, "cnn": 4_800, "resnet20": 1_280}
 IMPORTED = {

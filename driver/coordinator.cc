@@ -96,25 +96,25 @@ absl::Status Coordinator::FormRing(const proto::ClusterSpec& spec, absl::Duratio
   return absl::OkStatus();
 }
 
-absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec) {
-  if (data_spec_ == spec.SerializeAsString()) return data_;
+absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec,
+                                                      const proto::Normalization& normalization) {
   proto::Command command;
-  *command.mutable_load_data() = spec;
+  *command.mutable_load_data()->mutable_spec() = spec;
+  *command.mutable_load_data()->mutable_normalization() = normalization;
   server_->Broadcast(command);
   ABSL_ASSIGN_OR_RETURN(const Reports answers, Gather({.kind = proto::Report::kDataInfo}));
-  data_ = answers.front().data_info();
+  proto::DataInfo data = answers.front().data_info();
   for (int rank = 1; rank < executors_; ++rank) {
     const proto::DataInfo& other = answers[rank].data_info();
-    if (!SameData(data_, other)) {
+    if (!SameData(data, other)) {
       return absl::InvalidArgumentError(
           absl::StrFormat("%s and %s see different datasets at %s; give them the same files, and "
                           "leave those alone while the job starts",
                           cluster_->Describe(0), cluster_->Describe(rank), spec.uri()));
     }
-    data_.set_seconds(std::max(data_.seconds(), other.seconds()));
+    data.set_seconds(std::max(data.seconds(), other.seconds()));
   }
-  data_spec_ = spec.SerializeAsString();
-  return data_;
+  return data;
 }
 
 absl::StatusOr<proto::Fitted> Coordinator::Fit(proto::Fit fit, ProgressHandler on_progress) {
@@ -172,7 +172,6 @@ absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {
 }
 
 absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
-  data_spec_.reset();  // They may replace the dataset.
   proto::Command command;
   *command.mutable_place_files() = std::move(files);
   server_->Broadcast(command);

@@ -46,8 +46,9 @@ class Coordinator {
   int executors() const { return executors_; }
   const RingInfo& ring() const { return ring_; }
 
-  // Costs nothing if it is the dataset that the executors hold.
-  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec);
+  // Reads nothing if it is the dataset that the executors hold.
+  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec,
+                                           const proto::Normalization& normalization);
 
   // Rank 0's answer, with the samples of all ranks.
   absl::StatusOr<proto::Fitted> Fit(proto::Fit fit, ProgressHandler on_progress);
@@ -104,8 +105,6 @@ class Coordinator {
   std::unique_ptr<Cluster> cluster_;
   absl::Status disconnected_;  // The first lost connection, which dooms later commands too.
   RingInfo ring_;
-  std::optional<std::string> data_spec_;  // Serialized.
-  proto::DataInfo data_;
 };
 
 }  // namespace podring

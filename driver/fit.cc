@@ -161,7 +161,8 @@ absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOpt
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
   const proto::JobSpec& spec = request.spec;
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(spec.data()));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
+                        coordinator.LoadData(spec.data(), spec.training().normalization()));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
 
   ProgressTracker tracker(Schedule(spec.training(), data.train_samples()),
@@ -194,9 +195,11 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
 
 absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request) {
   const proto::DataSpec& dataset = request.spec.data();
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, dataset.uri().empty()
-                                                        ? ImaginedData(request)
-                                                        : coordinator.LoadData(dataset));
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::DataInfo data,
+      dataset.uri().empty()
+          ? ImaginedData(request)
+          : coordinator.LoadData(dataset, request.spec.training().normalization()));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
   proto::Explain explain;
   *explain.mutable_fit() = FitCommand(bound, request.spec.training());

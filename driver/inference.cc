@@ -118,7 +118,8 @@ absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyMode
 absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyModel& model,
                                          const Task& task) {
   const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(task.data));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
+                        coordinator.LoadData(task.data, task.training.normalization()));
   if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
   ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
@@ -148,7 +149,8 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
 
 absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
                            PredictionSink sink) {
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, coordinator.LoadData(task.data));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
+                        coordinator.LoadData(task.data, task.training.normalization()));
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
   const absl::Span<const int64_t> dims = bound.model.prediction_dims();
   Predictions run = {.samples = data.test_samples(), .dims = {dims.begin(), dims.end()}};

@@ -10,6 +10,7 @@
 #include <new>
 #include <ranges>
 
+#include "data/normalization.h"
 #include "data/output_folder.h"
 #include "data/prepare/publish.h"
 #include "executor/engine/isa.h"
@@ -106,6 +107,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(),
                           Probe(command.probe(), rank_, executors_, link_));
   } else if (command.has_place_files()) {
+    data_.reset();  // They may replace it.
     ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
     answer.mutable_done();
   } else if (command.has_check_output()) {
@@ -186,7 +188,18 @@ absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
   return joined;
 }
 
-absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::DataSpec& spec) {
+absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& command) {
+  if (!data_ || command.spec().SerializeAsString() != data_spec_) {
+    ABSL_RETURN_IF_ERROR(ReadData(command.spec()));
+  }
+  proto::DataInfo info = data_info_;
+  for (std::string& note : NormalizationNotes(command.normalization(), *data_)) {
+    info.add_notes(std::move(note));
+  }
+  return info;
+}
+
+absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   data_.reset();
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(LoadedData data,
@@ -207,7 +220,9 @@ absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::DataSpec& spec) 
   spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
                info.test_samples(), spec.uri());
   data_ = std::move(data);
-  return info;
+  data_spec_ = spec.SerializeAsString();
+  data_info_ = std::move(info);
+  return absl::OkStatus();
 }
 
 Resources Executor::resources() const {

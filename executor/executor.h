@@ -42,7 +42,8 @@ class Executor {
 
   absl::StatusOr<proto::Report> Answer(const proto::Command& command, Reporter report);
   absl::StatusOr<proto::Joined> Join(const proto::Join& join);
-  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec);
+  absl::StatusOr<proto::DataInfo> LoadData(const proto::LoadData& command);
+  absl::Status ReadData(const proto::DataSpec& spec);
   Resources resources() const;
   Placement Place(const proto::TrainingSpec& training) const;
 
@@ -60,6 +61,8 @@ class Executor {
   std::optional<Preparer> preparer_;
 
   std::optional<LoadedData> data_;
+  std::string data_spec_;  // Serialized.
+  proto::DataInfo data_info_;
 };
 
 }  // namespace podring

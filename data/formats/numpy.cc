@@ -140,7 +140,7 @@ absl::StatusOr<Splits> OpenSplits(const Collection& arrays, const ReadOptions& o
   const absl::StatusOr<ArrayChoices> choices = ChooseArrays(arrays.names, options.label_column);
   if (!choices.ok()) return BadFile(arrays.uri, choices.status().message());
   Splits splits;
-  if (choices->train && !(choices->test && options.split == WantedSplit::kTest)) {
+  if (choices->train && (!choices->test || options.split != WantedSplit::kTest)) {
     ABSL_ASSIGN_OR_RETURN(splits.train, OpenChoice(arrays, *choices->train, options));
   }
   if (choices->test) {

@@ -40,6 +40,10 @@ bool IsPath(std::string_view flag, std::string_view value) {
   return std::ranges::find(kPathFlags, flag) != kPathFlags.end();
 }
 
+bool IsEmptyText(const Json& value) {
+  return value.is_string() && value.get_ref<const std::string&>().empty();
+}
+
 // No shell has seen the path, so "~/" is expanded here.
 std::string Anchored(std::string_view path, const std::string& folder) {
   const char* home = std::getenv("HOME");
@@ -106,7 +110,8 @@ class JobReader {
     if (value.is_structured()) {
       return Refuse("needs what follows the flag on a command line; quote a value that has ': '");
     }
-    if (value.is_null() || value == "") return Refuse("has no value; give one, or remove the line");
+    if (value.is_null() || IsEmptyText(value))
+      return Refuse("has no value; give one, or remove the line");
     const auto& text = value.get_ref<const std::string&>();
     if (absl::StrContains(text, '\0')) return Refuse("has a NUL character; remove it");
     return text;
@@ -118,7 +123,7 @@ class JobReader {
       if (absl::StrContains(name, '=')) return Refuse("has a name with = in it; write NAME: VALUE");
       std::string spelling = resolved.at(name).dump();
       if (flag_ != "--config") {
-        ABSL_ASSIGN_OR_RETURN(spelling, value == "" ? std::string() : TextOf(value));
+        ABSL_ASSIGN_OR_RETURN(spelling, IsEmptyText(value) ? std::string() : TextOf(value));
       }
       Emit(absl::StrCat(name, "=", spelling));
     }

@@ -52,7 +52,7 @@ absl::StatusOr<NormalizationOptions> ParseNormalization(const std::string& text)
 }
 
 absl::StatusOr<ParameterGroup> ParseParameterGroup(const std::string& text) {
-  const absl::Status malformed =
+  absl::Status malformed =
       Needs("patterns, a colon, and lr or weight-decay, as in '*.bias,bn*:weight-decay=0'", text);
   const size_t colon = text.rfind(':');
   if (colon == text.npos) return malformed;

@@ -95,6 +95,7 @@ absl::Status BecomePython(const Launcher& launcher, const ScriptCommand& script)
   std::vector<std::string> words = {python, file};
   words.insert(words.end(), script.arguments.begin(), script.arguments.end());
   std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
   // This process blocks the interrupts, and Python would inherit that.

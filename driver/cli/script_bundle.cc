@@ -25,7 +25,7 @@ absl::StatusOr<std::string> ScriptBundle::Add(const std::string& uri) {
   const storage::Location location(uri);
   const std::string source =
       location.local() ? std::filesystem::absolute(location.path).lexically_normal().string() : uri;
-  const std::string name = storage::Name(source);
+  std::string name = storage::Name(source);
   const auto [earlier, is_new] = sources_.emplace(name, source);
   if (is_new) {
     ABSL_RETURN_IF_ERROR(AddTree(entry, name));

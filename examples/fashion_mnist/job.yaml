@@ -1,4 +1,5 @@
 # podring train --job examples/fashion_mnist/job.yaml --output runs/fashion
+# `podring data fetch fashion-mnist --output datasets/fashion-mnist` gets the data; or pass --data.
 data: ../../datasets/fashion-mnist
 model: model.py
 num-executors: 2

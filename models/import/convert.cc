@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <ranges>
 
 #include "common/quoted.h"
 #include "models/import/lower.h"
@@ -76,6 +77,22 @@ absl::Status CheckResults(const Study& study) {
   return absl::OkStatus();
 }
 
+// Many losses pass the prediction and the target through broadcast_tensors, which returns them as
+// they are. A tracer then takes its result for the prediction, which would need a target.
+void SeePastBroadcast(Study& study) {
+  for (const proto::Call& call : std::views::reverse(study.calls)) {
+    if (call.op() != "aten::broadcast_tensors") continue;
+    const auto& tensors = call.arguments(0).list().items();
+    for (int i = 0; i < std::min(tensors.size(), call.results_size()); ++i) {
+      if (call.results(i).id() != study.prediction || !tensors[i].has_value()) continue;
+      const proto::Value* source = FindResult(study, tensors[i].value());
+      if (source != nullptr && SampleDims(*source) == SampleDims(call.results(i))) {
+        study.prediction = source->id();
+      }
+    }
+  }
+}
+
 class Conversion {
  public:
   Conversion(proto::Trace trace, const Examiner& examiner)
@@ -130,6 +147,8 @@ class Conversion {
     training_ = examiner_.Examine(trace_, trace_.training(), /*training=*/true);
     ABSL_RETURN_IF_ERROR(CheckResults(training_));
     evaluation_ = examiner_.Examine(trace_, trace_.evaluation(), /*training=*/false);
+    SeePastBroadcast(training_);
+    SeePastBroadcast(evaluation_);
     if (training_.loss.has_value() != evaluation_.loss.has_value()) {
       return Refusal("it returns a loss in only one of training and evaluation; return it in both");
     }
@@ -139,7 +158,7 @@ class Conversion {
   // The guess changes nothing at the traced size. So it is right if no sample's result then
   // depends on the batch that it is in.
   absl::Status ExamineWithFreedBatch() {
-    const absl::Status fixed =
+    absl::Status fixed =
         Refusal("it runs only on batches of ", trace_.fixed_batch(),
                 "; take sizes from x.shape[0], not len(x), and give torch.export.export "
                 "dynamic_shapes=({0: torch.export.Dim.AUTO},) and an example of 2 or more samples");

@@ -9,7 +9,7 @@ namespace podring {
 
 absl::StatusOr<ZipMembers> ReadTorchZip(std::string_view bytes) {
   constexpr int64_t kMaxUnpackedBytes = int64_t{2} << 30;
-  const absl::Status damaged =
+  absl::Status damaged =
       absl::InvalidArgumentError("it is cut short or damaged; copy or save it again");
   const std::unique_ptr<archive, decltype(&archive_read_free)> zip(archive_read_new(),
                                                                    archive_read_free);

@@ -14,7 +14,7 @@ namespace podring::onnx {
 namespace {
 
 const Operation* FindOperation(std::string_view name) {
-  static const auto kByName = [] {
+  static const auto by_name = [] {
     std::map<std::string_view, const Operation*> by_name;
     for (const Operations table :
          {CreationOps(), ElementwiseOps(), IndexingOps(), NormalizationOps(), ProductOps(),
@@ -25,8 +25,8 @@ const Operation* FindOperation(std::string_view name) {
     }
     return by_name;
   }();
-  const auto found = kByName.find(name);
-  return found == kByName.end() ? nullptr : found->second;
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 // ONNX values never change, so a write in place makes a new one for the tensor that was written.

@@ -332,7 +332,7 @@ TEST_F(CoordinatorTest, RefusesDatasetsThatDiffer) {
                       fake.Send(report);
                     }),
               IsOk());
-  EXPECT_THAT(coordinator_->LoadData({}),
+  EXPECT_THAT(coordinator_->LoadData({}, {}),
               FailsWith(StatusCode::kInvalidArgument, "different datasets", ""));
 }
 

@@ -124,7 +124,7 @@ TEST_F(RemoteFilesTest, RankZeroAloneWritesTheOutput) {
 TEST_F(RemoteFilesTest, AMissingDatasetIsNotFound) {
   proto::DataSpec absent;
   absent.set_uri("absent");
-  EXPECT_THAT(Start(2)->LoadData(absent), FailsWith(StatusCode::kNotFound, "absent", ""));
+  EXPECT_THAT(Start(2)->LoadData(absent, {}), FailsWith(StatusCode::kNotFound, "absent", ""));
 }
 
 TEST_F(RemoteFilesTest, ProbesFoldersAndTheRing) {

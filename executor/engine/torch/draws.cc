@@ -27,11 +27,11 @@ at::Tensor& FillWithCoins(at::Tensor& self, double p, std::optional<at::Generato
 }
 
 bool DrawsOnlyMasks(const proto::Call& call) {
-  static const std::set<std::string_view> kNames = {
+  static const std::set<std::string_view> names = {
       "dropout",          "dropout_", "feature_dropout",
       "feature_dropout_", "gru",      "lstm",
       "rnn_relu",         "rnn_tanh", "scaled_dot_product_attention"};
-  return kNames.contains(BaseName(call));
+  return names.contains(BaseName(call));
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ using proto::Argument;
 
 // The operator that podring runs in place of the named one.
 std::string Replacement(const std::string& op) {
-  static const std::map<std::string, std::string> kReplacements = {
+  static const std::map<std::string, std::string> replacements = {
       // Strides at the start of a program need not be those that were traced.
       {"aten::view", "aten::reshape"},
       {"aten::_unsafe_view", "aten::reshape"},
@@ -37,7 +37,7 @@ std::string Replacement(const std::string& op) {
       {"python::sym_not", "aten::__not__"},
       {"python::_sym_sqrt", "aten::sqrt.Scalar"},
       {"python::sym_sqrt", "aten::sqrt.Scalar"}};
-  if (const auto found = kReplacements.find(op); found != kReplacements.end()) return found->second;
+  if (const auto found = replacements.find(op); found != replacements.end()) return found->second;
   return op.starts_with("python::") ? "aten" + op.substr(op.find(':')) : op;
 }
 

@@ -160,9 +160,9 @@ class Recording {
       *call.add_arguments() = Refer(argument, varies);
     if (std::ranges::none_of(event.results, &c10::IValue::isTensor)) {
       // The script has taken a number, and what it does with that cannot be seen.
-      static const std::set<std::string_view> kReaders = {"item", "_local_scalar_dense",
-                                                          "is_nonzero", "equal", "allclose"};
-      if (varies && kReaders.contains(BaseName(call))) throw std::runtime_error(kVaries);
+      static const std::set<std::string_view> readers = {"item", "_local_scalar_dense",
+                                                         "is_nonzero", "equal", "allclose"};
+      if (varies && readers.contains(BaseName(call))) throw std::runtime_error(kVaries);
       if (!event.results.empty()) return;
     }
     for (const c10::IValue& result : event.results) {

@@ -20,10 +20,10 @@ bool HasBatch(const proto::Value& value) {
 
 // Whether the call draws each value of a batch on its own, so that any constant can stand for them.
 bool DrawsForEachSample(const proto::Call& call) {
-  static const std::set<std::string_view> kNames = {"bernoulli", "bernoulli_", "normal",
-                                                    "normal_",   "rand",       "rand_like",
-                                                    "randn",     "randn_like", "uniform_"};
-  return kNames.contains(BaseName(call)) && call.results_size() == 1 && HasBatch(call.results(0));
+  static const std::set<std::string_view> names = {"bernoulli", "bernoulli_", "normal",
+                                                   "normal_",   "rand",       "rand_like",
+                                                   "randn",     "randn_like", "uniform_"};
+  return names.contains(BaseName(call)) && call.results_size() == 1 && HasBatch(call.results(0));
 }
 
 // What the calls alone rule out.

@@ -58,7 +58,7 @@ Tensor Einsum(Builder& b, const Call& c) {
 
 // Repeats each head of the keys or values for the queries that share it.
 Tensor ForEachQueryHead(Builder& b, const Call& c, const char* name) {
-  const Tensor x = c.Get(name);
+  Tensor x = c.Get(name);
   if (!c.Flag("enable_gqa")) return x;
   const int64_t heads = c.Self().dims.at(c.Self().rank() - 3).Fixed();
   const int64_t own_heads = x.dims.at(x.rank() - 3).Fixed();

@@ -4,10 +4,10 @@
 namespace podring {
 
 inline constexpr int kExecutorBadUsage = 2;
+inline constexpr int kTerminated = 143;  // By SIGTERM, as a shell would report it.
 
 // These are for an executor in a pod.
 inline constexpr int kDriverUnreachable = 3;  // Its first connection never came about.
 inline constexpr int kDriverLost = 4;         // The driver vanished, or was cut off.
-inline constexpr int kTerminated = 143;       // By SIGTERM, as a shell would report it.
 
 }  // namespace podring

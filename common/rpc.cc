@@ -21,20 +21,23 @@ namespace {
 // at exit. Only OpenSSL's first caller can turn that off, so this runs before main.
 [[maybe_unused]] const int kKeepOpenSsl = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-// Both ends must agree on the keepalive settings, or the server hangs up on "too many pings".
-constexpr std::array<std::pair<const char*, int>, 9> kSharedArguments = {{
-    {GRPC_ARG_KEEPALIVE_TIME_MS, 5'000},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000},
-    {"grpc.http2.ping_timeout_ms", 15'000},
-    {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
-    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
-    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1'000},
-    // A fixed, ample window spares the ring the pings by which gRPC would keep measuring for one.
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
-    // A model's state travels as one message; models/model.h bounds its size.
-    {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, std::numeric_limits<int>::max()},
-}};
+std::array<std::pair<const char*, int>, 9> SharedArguments(absl::Duration silence) {
+  const auto quarter_ms = static_cast<int>(absl::ToInt64Milliseconds(silence / 4));
+  return {{
+      {GRPC_ARG_KEEPALIVE_TIME_MS, quarter_ms},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * quarter_ms},
+      {"grpc.http2.ping_timeout_ms", 3 * quarter_ms},
+      {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      // Or a server would hang up on "too many pings".
+      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+      // A fixed, ample window spares the ring the pings by which gRPC would keep measuring for one.
+      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
+      // A model's state travels as one message; models/model.h bounds its size.
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, std::numeric_limits<int>::max()},
+  }};
+}
 
 }  // namespace
 
@@ -43,9 +46,9 @@ std::string JoinHostPort(std::string_view host, int port) {
   return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
 }
 
-std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials) {
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials, absl::Duration silence) {
   grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kSharedArguments) arguments.SetInt(name, value);
+  for (const auto& [name, value] : SharedArguments(silence)) arguments.SetInt(name, value);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Retries would keep a copy of everything that a stream has sent.
@@ -61,8 +64,8 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::strin
 }
 
 absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, std::string_view host, int port,
-                                const std::string& credentials) {
-  for (const auto& [name, value] : kSharedArguments) builder.AddChannelArgument(name, value);
+                                const std::string& credentials, absl::Duration silence) {
+  for (const auto& [name, value] : SharedArguments(silence)) builder.AddChannelArgument(name, value);
   // Otherwise another server can bind the same port and take some of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/server.h>
@@ -25,8 +26,10 @@ inline constexpr std::string_view kBlockedRingAdvice =
 // HOST:PORT, with an IPv6 host in brackets.
 std::string JoinHostPort(std::string_view host, int port);
 
-// A channel with its own connection, which ignores proxies and notices a frozen peer.
-std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials);
+// A channel with its own connection, which ignores proxies. Here and in Listen, a connection ends
+// once its peer has been frozen or cut off for about `silence`.
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials,
+                                    absl::Duration silence);
 
 struct Listener {
   std::unique_ptr<grpc::Server> server;
@@ -36,6 +39,6 @@ struct Listener {
 // Starts the services registered with `builder`. Port 0 stands for any free one.
 // INVALID_ARGUMENT if the port is taken or the host is not this machine.
 absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, std::string_view host, int port,
-                                const std::string& credentials);
+                                const std::string& credentials, absl::Duration silence);
 
 }  // namespace podring

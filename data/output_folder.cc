@@ -53,9 +53,9 @@ absl::Status CheckFiles(std::string_view folder, bool overwrite) {
   return absl::OkStatus();
 }
 
-absl::Status Check(std::string_view folder, bool overwrite) {
+absl::Status Check(std::string_view folder, bool overwrite, bool shared) {
   ABSL_RETURN_IF_ERROR(storage::CheckWritable(folder));
-  if (overwrite) return CheckFiles(folder, overwrite);
+  if (overwrite || shared) return CheckFiles(folder, overwrite);
   const absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(folder);
   if (absl::IsNotFound(entries.status())) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(entries.status());
@@ -82,8 +82,8 @@ absl::Status Missing() { return absl::InvalidArgumentError("--output is missing;
 
 }  // namespace
 
-absl::Status CheckOutputFolder(std::string_view uri, bool overwrite) {
-  return uri.empty() ? Missing() : AboutOutput(Check(uri, overwrite));
+absl::Status CheckOutputFolder(std::string_view uri, bool overwrite, bool shared) {
+  return uri.empty() ? Missing() : AboutOutput(Check(uri, overwrite, shared));
 }
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files) {

@@ -18,7 +18,8 @@ struct OutputFiles {
   std::string graph;
 };
 
-absl::Status CheckOutputFolder(std::string_view uri, bool overwrite);
+// A folder that is `shared` with checkpoints need not be empty.
+absl::Status CheckOutputFolder(std::string_view uri, bool overwrite, bool shared = false);
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files);
 

@@ -12,6 +12,9 @@
 namespace podring {
 namespace {
 
+// Longer than a driver waits for an executor by default, since nobody replaces a driver in haste.
+constexpr absl::Duration kDriverSilence = absl::Seconds(20);
+
 [[noreturn]] void Exit(int code) {
   std::fflush(nullptr);
   std::_Exit(code);
@@ -28,7 +31,7 @@ std::string ConnectionError(proto::Driver::Stub& driver) {
 }  // namespace
 
 DriverStream::DriverStream(Options options) : options_(std::move(options)) {
-  const std::shared_ptr<grpc::Channel> channel = Dial(options_.address, options_.credentials);
+  const std::shared_ptr<grpc::Channel> channel = Dial(options_.address, options_.credentials, kDriverSilence);
   proto::Driver::Stub driver(channel);
   if (options_.in_pod &&
       !channel->WaitForConnected(std::chrono::system_clock::now() + options_.connect_timeout)) {
@@ -38,6 +41,7 @@ DriverStream::DriverStream(Options options) : options_(std::move(options)) {
   }
   stream_ = driver.Attach(&call_);
   reader_ = std::jthread([this] { ReadUntilEnd(); });
+  writer_ = std::jthread([this] { WriteInTurn(); });
 }
 
 proto::Command DriverStream::NextCommand() {
@@ -45,12 +49,30 @@ proto::Command DriverStream::NextCommand() {
   const absl::MutexLock lock(mutex_, absl::Condition(any, &commands_));
   proto::Command command = std::move(commands_.front());
   commands_.pop_front();
+  --waiting_;
   return command;
 }
 
-void DriverStream::Send(const proto::Report& report) {
-  const absl::MutexLock lock(sending_);
-  stream_->Write(report);  // If this fails, so does the read.
+void DriverStream::Send(proto::Report report) {
+  const absl::MutexLock lock(mutex_);
+  if (report.has_snapshot()) {
+    std::erase_if(reports_, [](const proto::Report& earlier) { return earlier.has_snapshot(); });
+  }
+  reports_.push_back(std::move(report));
+}
+
+void DriverStream::WriteInTurn() {
+  const auto any = +[](std::deque<proto::Report>* reports) { return !reports->empty(); };
+  while (true) {
+    proto::Report report;
+    {
+      const absl::MutexLock lock(mutex_, absl::Condition(any, &reports_));
+      report = std::move(reports_.front());
+      reports_.pop_front();
+    }
+    const absl::MutexLock lock(writing_);
+    stream_->Write(report);  // If this fails, so does the read.
+  }
 }
 
 void DriverStream::ReadUntilEnd() {
@@ -59,8 +81,9 @@ void DriverStream::ReadUntilEnd() {
     accepted = true;
     const absl::MutexLock lock(mutex_);
     commands_.push_back(std::exchange(command, {}));
+    ++waiting_;
   }
-  const absl::MutexLock lock(sending_);
+  const absl::MutexLock lock(writing_);
   const grpc::Status status = stream_->Finish();
   if (status.ok()) {
     spdlog::info("finished: the driver has ended the job");

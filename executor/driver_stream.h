@@ -2,6 +2,7 @@
 
 #include <absl/synchronization/mutex.h>
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <memory>
@@ -12,8 +13,8 @@
 
 namespace podring {
 
-// An executor's stream to the driver. When the stream ends, the process exits at once: it has
-// nothing to save, and its other thread may be stuck in a read or waiting for a dead neighbour.
+// An executor's stream to the driver. When the stream ends, the process exits at once: the driver
+// has had what it wanted saved, and the main thread may be stuck in a read.
 class DriverStream {
  public:
   struct Options {
@@ -28,18 +29,25 @@ class DriverStream {
   explicit DriverStream(Options options);
 
   proto::Command NextCommand();
-  void Send(const proto::Report& report);
+  bool CommandWaits() const { return waiting_.load(std::memory_order_relaxed) > 0; }
+
+  // From any thread, without waiting. A snapshot replaces one that has not begun to leave.
+  void Send(proto::Report report);
 
  private:
   [[noreturn]] void ReadUntilEnd();
+  [[noreturn]] void WriteInTurn();
 
   Options options_;
   grpc::ClientContext call_;
   std::unique_ptr<grpc::ClientReaderWriter<proto::Report, proto::Command>> stream_;
-  absl::Mutex sending_;
+  absl::Mutex writing_;
   absl::Mutex mutex_;
   std::deque<proto::Command> commands_ ABSL_GUARDED_BY(mutex_);
+  std::deque<proto::Report> reports_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<int> waiting_ = 0;  // The size of commands_.
   std::jthread reader_;
+  std::jthread writer_;
 };
 
 }  // namespace podring

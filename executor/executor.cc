@@ -5,59 +5,77 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
+#include <chrono>
 #include <exception>
 #include <new>
-#include <ranges>
+#include <utility>
 
+#include "data/checkpoint_folder.h"
 #include "data/normalization.h"
 #include "data/output_folder.h"
 #include "data/prepare/publish.h"
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/explain.h"
-#include "executor/fit.h"
-#include "executor/host/limits.h"
-#include "executor/host/scheduling.h"
+#include "executor/model_learner.h"
 #include "executor/probe.h"
+#include "executor/ring/grpc_link.h"
+#include "executor/ring/shared_memory_link.h"
 #include "executor/working_folder.h"
 
 namespace podring {
 namespace {
 
-// What the program, its libraries and its buffers for reading take.
-constexpr int64_t kOwnBytes = 64 << 20;
+Range HostedIn(const proto::Command& command, const proto::TrainingSpec& training) {
+  return Range{.end = training.replicas()}.Part(command.rank(), command.executors());
+}
 
 }  // namespace
 
-absl::StatusOr<Executor> Executor::Create(const Options& options) {
-  Executor executor;
-  ABSL_ASSIGN_OR_RETURN(executor.isa_, BestIsa());
-  ABSL_ASSIGN_OR_RETURN(executor.grpc_link_, GrpcLink::Create(options.host, options.credentials));
-  // A pod shares neither memory nor limits, though its host id may say so: under hostPID, in a
-  // sandbox that makes the id up, or when its namespace has the number of one that has ended.
-  if (!options.in_pod) executor.shared_memory_link_ = SharedMemoryLink::Create().value_or(nullptr);
-  return executor;
-}
-
-proto::Hello Executor::Hello(int id) const {
-  proto::Hello hello;
-  hello.set_executor_id(id);
+// A pod shares neither memory nor limits, though its host id may say so: under hostPID, in a
+// sandbox that makes the id up, or when its namespace has the number of one that has ended.
+Executor::Executor(Options options, DriverStream& driver)
+    : options_(std::move(options)),
+      host_id_(options_.in_pod ? "" : SharedMemoryLink::HostId()),
+      driver_(driver) {
+  proto::Report report;
+  proto::Hello& hello = *report.mutable_hello();
+  hello.set_executor_id(options_.id);
   hello.set_version(PODRING_VERSION);
-  hello.set_best_isa(isa_);
-  proto::Peer& peer = *hello.mutable_peer();
-  peer.set_ring_address(grpc_link_->address());
-  if (shared_memory_link_ != nullptr) {
-    peer.set_host_id(SharedMemoryLink::HostId());
-    peer.set_inbox_path(shared_memory_link_->inbox_path());
-  }
-  return hello;
+  hello.set_best_isa(options_.best_isa);
+  hello.set_host_id(host_id_);
+  hello.set_cpu(CpuModel());
+  driver_.Send(std::move(report));
 }
 
-void Executor::Handle(const proto::Command& command, Reporter report) {
+absl::Time Executor::Now() {
+  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+void Executor::Send(proto::Report report) {
+  report.set_serial(serial_);
+  driver_.Send(std::move(report));
+}
+
+absl::StatusOr<std::unique_ptr<Port>> Executor::OpenPort(int64_t generation, bool shared_memory) {
+  if (shared_memory) return SharedMemoryLink::Create(generation);
+  return OpenGrpcPort({.host = options_.host,
+                       .credentials = options_.credentials,
+                       .generation = generation,
+                       .timeout = timeout_});
+}
+
+bool Executor::TakeSeat(int rank, int executors) {
+  seat_->Move(rank, executors);
+  spdlog::info("joined as rank {} of {} (threads: {})", rank, executors, seat_->budget().threads);
+  return seat_->budget().spin;
+}
+
+void Executor::Handle(const proto::Command& command) {
+  serial_ = command.serial();
   absl::StatusOr<proto::Report> answer;
   try {
-    answer = Answer(command, report);
+    answer = Answer(command);
   } catch (const std::bad_alloc&) {
     answer = absl::ResourceExhaustedError("out of memory; lower --batch-size");
   } catch (const std::exception& error) {
@@ -72,48 +90,41 @@ void Executor::Handle(const proto::Command& command, Reporter report) {
     failure.set_code(status.raw_code());
     failure.set_message(status.message());
   }
-  report(*answer);
+  Send(*std::move(answer));
 }
 
-absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Reporter report) {
-  const bool joined = workers_ != nullptr;
+absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   const auto on_progress = [&](const proto::Progress& progress) {
     proto::Report message;
     *message.mutable_progress() = progress;
-    report(message);
+    Send(std::move(message));
   };
   proto::Report answer;
-  if (command.has_join() && !joined) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_joined(), Join(command.join()));
-  } else if (command.has_load_data() && joined) {
+  answer.mutable_done();
+  if (command.has_setup()) {
+    if (!seat_) seat_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
+    timeout_ = absl::Seconds(command.setup().cluster().executor_timeout_seconds());
+    answer.mutable_settled()->set_threads(seat_->budget().threads);
+    return answer;
+  }
+  if (!seat_) return absl::InternalError("the driver sent a command before Setup");
+  if (Member::Handles(command)) return member_.Answer(command);
+
+  member_.Hold(nullptr);
+  if (command.has_isa()) return Compute(command);
+  if (command.has_load_data()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
-  } else if (command.has_fit() && data_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(),
-                          Fit(command.fit(), *data_, resources(), Place(command.fit().training()),
-                              link_, on_progress));
-    spdlog::info("trained {} steps in {:.1f} s", answer.fitted().steps(),
-                 answer.fitted().seconds());
-  } else if (command.has_evaluate() && data_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
-                          Evaluate(command.evaluate(), *data_, resources(),
-                                   Place(command.evaluate().training()).hosted()));
-  } else if (command.has_predict() && data_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_predicted(),
-                          Predict(command.predict(), *data_, resources(),
-                                  Place(command.predict().model().training()).hosted()));
-  } else if (command.has_explain() && joined) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_explained(), Explain(command.explain(), resources()));
-  } else if (command.has_probe() && joined) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(),
-                          Probe(command.probe(), rank_, executors_, link_));
+  } else if (command.has_find_checkpoints()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_checkpoints(),
+                          FindCheckpoints(command.find_checkpoints().dir()));
+  } else if (command.has_probe() && member_.ring()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(), Probe(command.probe(), *member_.ring()));
   } else if (command.has_place_files()) {
     data_.reset();  // They may replace it.
     ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
-    answer.mutable_done();
   } else if (command.has_check_output()) {
     const proto::CheckOutput& check = command.check_output();
-    ABSL_RETURN_IF_ERROR(CheckOutputFolder(check.uri(), check.overwrite()));
-    answer.mutable_done();
+    ABSL_RETURN_IF_ERROR(CheckOutputFolder(check.uri(), check.overwrite(), check.shared()));
   } else if (command.has_write_output()) {
     const proto::WriteOutput& write = command.write_output();
     ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), write.overwrite(),
@@ -121,71 +132,68 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command, Re
                                             .metrics = write.metrics(),
                                             .summary = write.summary(),
                                             .graph = write.graph()}));
-    answer.mutable_done();
   } else if (command.has_claim_destination()) {
     ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));
-    answer.mutable_done();
-  } else if (command.has_survey() && preparer_) {
+  } else if (command.has_survey()) {
+    preparer_.emplace(Share{.rank = command.rank(),
+                            .executors = command.executors(),
+                            .threads = seat_->budget().threads});
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_surveyed(),
                           preparer_->Survey(command.survey(), on_progress));
   } else if (command.has_write_parts() && preparer_) {
     ABSL_RETURN_IF_ERROR(preparer_->WriteParts(command.write_parts(), on_progress));
-    answer.mutable_done();
   } else if (command.has_publish()) {
     ABSL_RETURN_IF_ERROR(Publish(command.publish()));
-    answer.mutable_done();
   } else {
     return absl::InternalError("the driver sent a command out of order");
   }
   return answer;
 }
 
-absl::StatusOr<proto::Joined> Executor::Join(const proto::Join& join) {
-  rank_ = join.rank();
-  executors_ = join.peers_size();
-  isa_ = join.isa();
-  PinLibraries(isa_);
-
-  // Executors that see each other's processes were started together, and share their limits.
-  const std::string& host = join.peers(rank_).host_id();
-  const auto sharers_before = [&](int rank) {
-    const auto peers = std::views::take(join.peers(), host.empty() ? 0 : rank);
-    return static_cast<int>(std::ranges::count(peers, host, &proto::Peer::host_id));
-  };
-  const int sharers = std::max(sharers_before(executors_), 1);
-  const Limits limits = ProcessLimits();
-  const proto::ClusterSpec& cluster = join.cluster();
-  memory_bytes_ = limits.memory_bytes / sharers;
-  if (cluster.executor_memory_bytes() > 0) {
-    memory_bytes_ = std::min(memory_bytes_, cluster.executor_memory_bytes());
+absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
+  if (!isa_) {
+    PinLibraries(isa_.emplace(command.isa()));
+    spdlog::info("computing with {}", absl::AsciiStrToLower(proto::Isa_Name(*isa_)));
   }
-  memory_bytes_ -= std::min(kOwnBytes, memory_bytes_ / 2);
-  const ThreadBudget budget = BudgetThreads(limits.cores, sharers, cluster.executor_cores());
-  threads_ = budget.threads;
-  preparer_.emplace(Share{.rank = rank_, .executors = executors_, .threads = threads_});
-  const std::vector<int> cpus = ShareOfCpus(AllowedCpus(), sharers_before(rank_), sharers);
-  ConfineProcess(cpus);
-  workers_ = std::make_unique<Workers>(Workers::Options{.parts = cluster.executor_cores(),
-                                                        .threads = budget.threads,
-                                                        .spin = budget.spin,
-                                                        .cpus = cpus});
-
-  const proto::Peer& predecessor = join.peers((rank_ + executors_ - 1) % executors_);
-  const proto::Peer& successor = join.peers((rank_ + 1) % executors_);
-  if (executors_ > 1 && join.shared_memory()) {
-    link_ = shared_memory_link_.get();
-    ABSL_RETURN_IF_ERROR(shared_memory_link_->Connect(predecessor.inbox_path(),
-                                                      successor.inbox_path(), budget.spin));
-  } else if (executors_ > 1) {
-    link_ = grpc_link_.get();
-    ABSL_RETURN_IF_ERROR(
-        grpc_link_->Connect(predecessor.ring_address(), successor.ring_address(), budget.spin));
+  proto::Report answer;
+  if (command.has_explain()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_explained(), Explain(command.explain(), resources()));
+  } else if (command.has_fit() && data_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit()));
+  } else if (command.has_evaluate() && data_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
+                          Evaluate(command.evaluate(), *data_, resources(),
+                                   HostedIn(command, command.evaluate().training())));
+  } else if (command.has_predict() && data_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_predicted(),
+                          Predict(command.predict(), *data_, resources(),
+                                  HostedIn(command, command.predict().model().training())));
+  } else {
+    return absl::InternalError("the driver sent a command out of order");
   }
-  spdlog::info("joined as rank {} of {} (threads: {}, instruction set: {})", rank_, executors_,
-               budget.threads, absl::AsciiStrToLower(proto::Isa_Name(isa_)));
-  proto::Joined joined;
-  joined.set_threads(budget.threads);
-  return joined;
+  return answer;
+}
+
+absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, NewModelLearner(fit, *data_, resources()));
+  proto::Prepared prepared;
+  prepared.set_most_replicas(learner->most_replicas());
+  std::unique_ptr<CheckpointStore> store;
+  if (fit.writes_checkpoints()) {
+    store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(),
+                                               [this](const std::string& warning) {
+                                                 proto::Report report;
+                                                 report.set_warning(warning);
+                                                 Send(std::move(report));
+                                               });
+  } else if (!fit.checkpoints().dir().empty() && BytesIn(learner->arrays()) > kMaxSnapshotBytes) {
+    return absl::InvalidArgumentError(
+        "a checkpoint of this model is too large to pass through the driver; put --checkpoint-dir "
+        "under a --volume, or on s3:// or nfs://");
+  }
+  member_.Hold(std::make_unique<Course>(fit, options_.id, std::move(learner), std::move(store),
+                                        static_cast<Surroundings&>(*this)));
+  return prepared;
 }
 
 absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& command) {
@@ -203,7 +211,7 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   data_.reset();
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(LoadedData data,
-                        podring::LoadData(spec, {.max_bytes = memory_bytes_, .threads = threads_}));
+                        podring::LoadData(spec, {.max_bytes = seat_->memory_bytes(), .threads = seat_->budget().threads}));
   proto::DataInfo info;
   *info.mutable_shape() = data.shape.ToProto();
   info.set_classes(data.classes);
@@ -225,13 +233,9 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   return absl::OkStatus();
 }
 
-Resources Executor::resources() const {
+Resources Executor::resources() {
   const int64_t held_bytes = data_ ? data_->held_bytes : 0;
-  return {.workers = *workers_, .isa = isa_, .memory_bytes = memory_bytes_ - held_bytes};
-}
-
-Placement Executor::Place(const proto::TrainingSpec& training) const {
-  return {.rank = rank_, .executors = executors_, .replicas = training.replicas()};
+  return {.workers = seat_->workers(), .isa = *isa_, .memory_bytes = seat_->memory_bytes() - held_bytes};
 }
 
 }  // namespace podring

@@ -1,68 +1,67 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "data/load.h"
-#include "executor/engine/workers.h"
+#include "executor/driver_stream.h"
 #include "executor/preparer.h"
-#include "executor/ring/all_reduce.h"
-#include "executor/ring/grpc_link.h"
-#include "executor/ring/shared_memory_link.h"
+#include "executor/seat.h"
+#include "executor/training/member.h"
 #include "executor/workspace.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
 // Carries out the driver's commands, as proto/control.proto describes them. For one thread.
-class Executor {
+class Executor final : Surroundings {
  public:
-  using Reporter = absl::FunctionRef<void(const proto::Report&)>;
-
   struct Options {
+    int id = 0;
     std::string host;  // Where its end of the ring serves.
     std::string credentials;
     bool in_pod = false;
+    proto::Isa best_isa = proto::PORTABLE;
   };
 
-  // Opens this executor's ends of the ring.
-  static absl::StatusOr<Executor> Create(const Options& options);
+  // Sends Hello.
+  Executor(Options options, DriverStream& driver);
 
-  proto::Hello Hello(int id) const;
-
-  // Reports any progress, and then the answer or a Failure.
-  void Handle(const proto::Command& command, Reporter report);
+  // Reports the answer or a Failure.
+  void Handle(const proto::Command& command);
 
  private:
-  Executor() = default;
+  absl::Time Now() override;
+  void Send(proto::Report report) override;
+  bool CommandWaits() override { return driver_.CommandWaits(); }
+  absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation, bool shared_memory) override;
+  bool TakeSeat(int rank, int executors) override;
 
-  absl::StatusOr<proto::Report> Answer(const proto::Command& command, Reporter report);
-  absl::StatusOr<proto::Joined> Join(const proto::Join& join);
+  absl::StatusOr<proto::Report> Answer(const proto::Command& command);
+  absl::StatusOr<proto::Report> Compute(const proto::Command& command);
   absl::StatusOr<proto::DataInfo> LoadData(const proto::LoadData& command);
   absl::Status ReadData(const proto::DataSpec& spec);
-  Resources resources() const;
-  Placement Place(const proto::TrainingSpec& training) const;
+  absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit);
+  Resources resources();
 
-  proto::Isa isa_ = proto::PORTABLE;  // The best there is, and from Join on the job's.
-  std::unique_ptr<GrpcLink> grpc_link_;
-  std::unique_ptr<SharedMemoryLink> shared_memory_link_;  // Null in a pod, or if there is none.
+  const Options options_;
+  const std::string host_id_;
+  DriverStream& driver_;
+  std::atomic<int64_t> serial_ = 0;  // Of the command in hand.
 
-  // From Join on.
-  std::unique_ptr<Workers> workers_;
-  Link* link_ = nullptr;
-  int rank_ = 0;
-  int executors_ = 1;
-  int threads_ = 1;
-  int64_t memory_bytes_ = 0;  // For the data and the model.
+  std::optional<Seat> seat_;  // From Setup on, like timeout_.
+  absl::Duration timeout_;
+  std::optional<proto::Isa> isa_;
   std::optional<Preparer> preparer_;
 
   std::optional<LoadedData> data_;
   std::string data_spec_;  // Serialized.
   proto::DataInfo data_info_;
+  Member member_{*this};
 };
 
 }  // namespace podring

@@ -1,5 +1,6 @@
 // podring-executor: one member of a job's ring. The driver starts it.
 
+#include <semaphore.h>
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
@@ -7,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "common/credentials.h"
@@ -14,12 +16,32 @@
 #include "common/logging.h"
 #include "common/rpc.h"
 #include "executor/driver_stream.h"
+#include "executor/engine/isa.h"
 #include "executor/executor.h"
 #include "executor/host/scheduling.h"
 #include "executor/import_command.h"
 
 namespace podring {
 namespace {
+
+// From now on SIGTERM asks the driver for leave, so that it can save a state that nobody else has.
+void LeaveOnSigterm(DriverStream& driver) {
+  // Within the 30 s that Kubernetes grants by default.
+  static constexpr std::chrono::seconds kLeaveGrace(25);
+  static sem_t signalled;
+  sem_init(&signalled, /*pshared=*/0, /*value=*/0);
+  std::signal(SIGTERM, [](int /*signal*/) { sem_post(&signalled); });
+  std::thread([&driver] {
+    while (sem_wait(&signalled) != 0) {
+    }
+    spdlog::info("leaving on SIGTERM");
+    proto::Report report;
+    report.mutable_leaving();
+    driver.Send(std::move(report));
+    std::this_thread::sleep_for(kLeaveGrace);
+    std::_Exit(kTerminated);
+  }).detach();
+}
 
 int ImportMain(int argc, char** argv) {
   std::string file;
@@ -68,7 +90,7 @@ int Main(int argc, char** argv) {
   // Ctrl-C reaches every process of the job, and the driver decides what follows.
   std::signal(SIGINT, SIG_IGN);
   // A container's first process gets only the signals that it handles.
-  if (in_pod) std::signal(SIGTERM, [](int /*signal*/) { std::_Exit(kTerminated); });
+  std::signal(SIGTERM, [](int /*signal*/) { std::_Exit(kTerminated); });
   AvoidWakeUpPreemption();
 
   const char* credentials = std::getenv(kCredentialsVariable);
@@ -77,24 +99,21 @@ int Main(int argc, char** argv) {
                   kCredentialsVariable);
     return kExecutorBadUsage;
   }
-  absl::StatusOr<Executor> executor =
-      Executor::Create({.host = host, .credentials = credentials, .in_pod = in_pod});
-  if (!executor.ok()) {
-    spdlog::error("{}", executor.status().message());
-    return EXIT_FAILURE;
+  const absl::StatusOr<proto::Isa> isa = BestIsa();
+  if (!isa.ok()) {
+    spdlog::error("{}", isa.status().message());
+    return kExecutorBadUsage;
   }
 
   DriverStream stream({.address = driver,
                        .credentials = credentials,
                        .in_pod = in_pod,
                        .connect_timeout = std::chrono::seconds(connect_seconds)});
-  proto::Report hello;
-  *hello.mutable_hello() = executor->Hello(id);
-  stream.Send(hello);
-  while (true) {
-    executor->Handle(stream.NextCommand(),
-                     [&](const proto::Report& report) { stream.Send(report); });
-  }
+  Executor executor(
+      {.id = id, .host = host, .credentials = credentials, .in_pod = in_pod, .best_isa = *isa},
+      stream);
+  LeaveOnSigterm(stream);
+  while (true) executor.Handle(stream.NextCommand());
 }
 
 }  // namespace

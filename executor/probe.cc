@@ -54,10 +54,11 @@ proto::Probed::Folder ProbeFolder(const std::string& uri) {
 }
 
 // The median leaves out the first round, which waits for the last executor to begin.
-absl::StatusOr<double> MedianSeconds(Placement place, Link* link, int64_t floats, int rounds) {
+absl::StatusOr<double> MedianSeconds(const Ring& ring, int64_t floats, int rounds) {
+  const Placement& place = ring.placement;
   std::vector<float> array(floats);
   const std::array segments = {Segment{.range = {.end = floats}}};
-  AllReduce ring(place, {array}, segments, link);
+  AllReduce sum(ring, {array}, segments);
   const int64_t sum_of_ranks = place.executors * (place.executors - 1) / 2;
   std::vector<double> seconds;
   for (int round = 0; round < rounds; ++round) {
@@ -65,7 +66,7 @@ absl::StatusOr<double> MedianSeconds(Placement place, Link* link, int64_t floats
     const auto pattern = [&](int64_t i) { return (i + round) % 251; };
     for (int64_t i = 0; i < floats; ++i) array[i] = static_cast<float>(pattern(i) + place.rank);
     const auto start = std::chrono::steady_clock::now();
-    ABSL_RETURN_IF_ERROR(ring.Finish());
+    ABSL_RETURN_IF_ERROR(sum.Finish());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     seconds.push_back(elapsed.count());
     for (int64_t i = 0; i < floats; ++i) {
@@ -81,16 +82,14 @@ absl::StatusOr<double> MedianSeconds(Placement place, Link* link, int64_t floats
 
 }  // namespace
 
-absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, int rank, int executors,
-                                    Link* link) {
+absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, const Ring& ring) {
   proto::Probed probed;
   probed.set_uid(geteuid());
   for (const std::string& folder : command.folders()) *probed.add_folders() = ProbeFolder(folder);
-  if (executors == 1) return probed;
+  if (ring.placement.executors == 1) return probed;
 
-  const Placement place = {.rank = rank, .executors = executors, .replicas = executors};
-  ABSL_ASSIGN_OR_RETURN(const double tiny, MedianSeconds(place, link, /*floats=*/1, /*rounds=*/21));
-  ABSL_ASSIGN_OR_RETURN(const double large, MedianSeconds(place, link, kLargeFloats, /*rounds=*/5));
+  ABSL_ASSIGN_OR_RETURN(const double tiny, MedianSeconds(ring, /*floats=*/1, /*rounds=*/21));
+  ABSL_ASSIGN_OR_RETURN(const double large, MedianSeconds(ring, kLargeFloats, /*rounds=*/5));
   probed.set_latency_seconds(tiny);
   probed.set_bytes_per_second(kLargeFloats * sizeof(float) / large);
   return probed;

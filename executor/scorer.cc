@@ -62,9 +62,10 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace) {
 }
 
 absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica,
-                                          Confusion* confusion) {
+                                          Confusion* confusion, absl::FunctionRef<absl::Status()> go_on) {
   proto::Totals total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(go_on());
     ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, std::nullopt, pass));
     ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->Judge(pass));
     total.set_samples(total.samples() + pass.samples());

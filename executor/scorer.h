@@ -31,8 +31,10 @@ class Scorer {
   // Whether the targets are classes that the model predicts. If not, no sample counts as correct.
   bool classifies() const { return classifies_; }
 
-  // Scores the replica's slice of the split, and adds to `confusion` unless that is null.
-  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t replica, Confusion* confusion);
+  // Scores the replica's slice of the split, and adds to `confusion` unless that is null. An error
+  // from `go_on`, which is asked before each batch, ends it.
+  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t replica, Confusion* confusion,
+                                    absl::FunctionRef<absl::Status()> go_on = absl::OkStatus);
 
  private:
   explicit Scorer(const Workspace& workspace) : workspace_(&workspace) {}

@@ -4,27 +4,32 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <utility>
 
 namespace podring {
 namespace {
 
-// Places in a contribution. The score takes a whole line, so that the update stays aligned.
+// Places in a contribution. The figures take a whole line, so that the update stays aligned.
 constexpr int64_t kLossOffset = 0;
 constexpr int64_t kWeightOffset = 1;
+constexpr int64_t kSamplesOffset = 2;
+constexpr int64_t kSignalOffset = 3;
 constexpr int64_t kUpdateOffset = kStateAlignment;
 
-std::vector<std::span<float>> AllocateContributions(Workspace& workspace, int64_t count) {
+int64_t ContributionFloats(const Workspace& workspace) {
+  return kUpdateOffset + workspace.model().state_size();
+}
+
+std::vector<std::span<float>> AllocateContributions(Arena& arena, int64_t count, int64_t floats) {
   std::vector<std::span<float>> contributions(count);
-  for (std::span<float>& contribution : contributions) {
-    contribution = workspace.arena().Allocate(kUpdateOffset + workspace.model().state_size());
-  }
+  for (std::span<float>& contribution : contributions) contribution = arena.Allocate(floats);
   return contributions;
 }
 
 std::vector<Segment> Exchanged(const Plan& plan) {
-  std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kWeightOffset + 1}}};
+  std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kSignalOffset + 1}}};
   for (const auto& [range, source] : plan.written()) {
     segments.push_back(
         {.range = {.begin = range.begin + kUpdateOffset, .end = range.end + kUpdateOffset},
@@ -35,61 +40,82 @@ std::vector<Segment> Exchanged(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Workspace& workspace, Placement placement,
-                                                         Link* link) {
-  const Schedule schedule(workspace.training(), workspace.data().train->size());
-  const auto capacity = static_cast<int>(schedule.Batch(0).Part(0, placement.replicas).size());
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Workspace& workspace) {
+  const proto::TrainingSpec& training = workspace.training();
+  const Schedule schedule(training, workspace.data().train->size());
+  const auto capacity = static_cast<int>(schedule.Batch(0).Part(0, training.replicas()).size());
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> runner,
                         Runner::Create(workspace, Model::Purpose::kTraining, capacity));
-  return std::unique_ptr<Trainer>(
-      new Trainer(workspace, schedule, std::move(runner), placement, link));
+  return std::unique_ptr<Trainer>(new Trainer(workspace, schedule, std::move(runner)));
 }
 
-Trainer::Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner,
-                 Placement placement, Link* link)
-    : schedule_(schedule),
-      state_(workspace.state()),
+Trainer::Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner)
+    : workspace_(workspace),
+      schedule_(schedule),
       runner_(std::move(runner)),
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
-      hosted_(placement.hosted()),
-      contributions_(AllocateContributions(workspace, hosted_.size())),
-      all_reduce_(placement, contributions_, Exchanged(runner_->plan()), link),
       optimizer_(workspace.training(), workspace.model(), schedule.steps_per_epoch(),
-                 workspace.resources().isa, workspace.arena()),
-      updated_arrays_(optimizer_.moments()),
-      feed_(workspace.data(), workspace.training(), hosted_, workspace.spare_bytes()) {
-  updated_arrays_.push_back(state_.data());
+                 workspace.resources().isa, workspace.arena()) {
+  for (const std::span<float> moment : moments()) updated_arrays_.push_back(moment.data());
+  updated_arrays_.push_back(workspace.state().data());
 }
 
-absl::StatusOr<float> Trainer::Step(int64_t step) {
-  ABSL_RETURN_IF_ERROR(feed_.Seek(step));
-  for (auto replica = static_cast<int>(hosted_.begin); replica < hosted_.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(RunReplica(step, replica));
+Trainer::Station::Station(Workspace& workspace, const Plan& plan, Ring ring)
+    : ring(std::move(ring)),
+      hosted(this->ring.placement.hosted()),
+      contributions(AllocateContributions(arena, hosted.size(), ContributionFloats(workspace))),
+      all_reduce(this->ring, contributions, Exchanged(plan)),
+      feed(workspace.data(), workspace.training(), hosted,
+           workspace.spare_bytes() - arena.allocated_bytes()) {}
+
+int64_t Trainer::bytes_per_replica() const {
+  return ContributionFloats(workspace_) * SizeOf(ValueType::kFloat);
+}
+
+void Trainer::Place(const Ring& ring) { station_.emplace(workspace_, runner_->plan(), ring); }
+
+absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  Learner::Outcome outcome;
+  ABSL_RETURN_IF_ERROR(station_->feed.Seek(step));
+  const Range hosted = station_->hosted;
+  for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
+    ABSL_RETURN_IF_ERROR(station_->ring.CheckStanding());
+    ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0));
+    if (!station_->feed.Slice(replica).empty()) ++outcome.passes;
   }
-  ABSL_RETURN_IF_ERROR(all_reduce_.Finish());
+  if (outcome.passes > 0) {
+    outcome.pass_seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+  ABSL_RETURN_IF_ERROR(station_->all_reduce.Finish());
+
+  const std::span<const float> sum = station_->contributions.front();
   // The replicas divided by the number of samples, as none could know the whole batch's weight.
-  const float weight = contributions_.front()[kWeightOffset];
+  const float weight = sum[kWeightOffset];
   const float scale = weight > 0 ? static_cast<float>(schedule_.Batch(step).size()) / weight : 0;
+  outcome.loss_sum = sum[kLossOffset] * scale;
+  outcome.samples = static_cast<int64_t>(sum[kSamplesOffset]);
+  outcome.signal = static_cast<int>(sum[kSignalOffset]);
   // Every executor has the same sum, so all stop at the same step.
-  const float loss = contributions_.front()[kLossOffset] * scale;
-  if (!std::isfinite(loss)) {
+  if (!std::isfinite(outcome.loss_sum)) {
     return absl::AbortedError(absl::StrFormat("the loss became %s at step %d; try a lower --lr",
-                                              std::isnan(loss) ? "NaN" : "infinite", step + 1));
+                                              std::isnan(outcome.loss_sum) ? "NaN" : "infinite",
+                                              step + 1));
   }
   Commit(step, scale);
   runner_->stopwatch().Lap(Stopwatch::Phase::kUpdate);
-  return loss;
+  return outcome;
 }
 
-absl::Status Trainer::RunReplica(int64_t step, int replica) {
-  const std::span<float> contribution = contributions_[replica - hosted_.begin];
-  const std::span<const Sample> samples = feed_.Slice(replica);
-  if (samples.empty()) {
-    std::ranges::fill(contribution, 0.0F);
-    return absl::OkStatus();
-  }
-  gathered_samples_ += std::ssize(samples);
+absl::Status Trainer::RunReplica(int64_t step, int replica, int signal) {
+  const std::span<float> contribution = station_->contributions[replica - station_->hosted.begin];
+  const std::span<const Sample> samples = station_->feed.Slice(replica);
+  if (samples.empty()) std::ranges::fill(contribution, 0.0F);
+  contribution[kSamplesOffset] = static_cast<float>(samples.size());
+  contribution[kSignalOffset] = static_cast<float>(signal);
+  if (samples.empty()) return absl::OkStatus();
 
   Pass pass = {.update = contribution.data() + kUpdateOffset,
                .replica = replica,
@@ -101,15 +127,16 @@ absl::Status Trainer::RunReplica(int64_t step, int replica) {
   contribution[kWeightOffset] = static_cast<float>(score.weight);
 
   // A chunk can leave only when every hosted replica has it.
-  const bool last = replica == hosted_.end - 1;
+  const bool last = replica == station_->hosted.end - 1;
   return runner_->plan().Backward(pass, runner_->stopwatch(), [&](int64_t complete) {
-    if (last) all_reduce_.Offer(kUpdateOffset + complete);
+    if (last) station_->all_reduce.Offer(kUpdateOffset + complete);
   });
 }
 
 void Trainer::Commit(int64_t step, float gradient_scale) {
-  const float* update = contributions_.front().data() + kUpdateOffset;
-  std::copy_n(update, runner_->model().buffers().end, state_.data());
+  float* state = workspace_.state().data();
+  const float* update = station_->contributions.front().data() + kUpdateOffset;
+  std::copy_n(update, runner_->model().buffers().end, state);
   if (optimizer_.clips()) {
     // A factored gradient is multiplied out twice, so that it never needs an array of its own.
     const auto measure = [&](Range range, const float* gradient) {
@@ -119,7 +146,7 @@ void Trainer::Commit(int64_t step, float gradient_scale) {
   }
   optimizer_.BeginStep(step, gradient_scale);
   const auto optimize = [&](Range range, const float* gradient) {
-    optimizer_.Update(range, gradient, state_.data());
+    optimizer_.Update(range, gradient, state);
   };
   runner_->plan().Gradients(update, {.take = optimize, .touches = updated_arrays_});
 }

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,45 +11,53 @@
 #include "executor/engine/optimizer.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/runner.h"
+#include "executor/training/learner.h"
 
 namespace podring {
 
 // One executor's share of a training step: its replicas' passes, the exchange and the update.
 class Trainer {
  public:
-  // `workspace` and `link` must outlive the trainer, which streams its data through all the memory
-  // that the workspace has left.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Workspace& workspace, Placement placement,
-                                                         Link* link);
+  // `workspace` must outlive the trainer.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Workspace& workspace);
 
   const Schedule& schedule() const { return schedule_; }
   Runner& runner() { return *runner_; }
-  int64_t gathered_samples() const { return gathered_samples_; }
+  std::vector<std::span<float>> moments() const { return optimizer_.moments(); }
+  // What Place takes of the workspace's spare memory. It streams the data through all the rest.
+  int64_t bytes_per_replica() const;
 
-  // Steps count from 0. Returns the global batch's mean loss times its samples. A step that fails
-  // leaves the state as it was.
-  absl::StatusOr<float> Step(int64_t step);
+  // As in Learner.
+  void Place(const Ring& ring);
+  absl::StatusOr<Learner::Outcome> Step(int64_t step, int signal = 0);
 
  private:
-  Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner,
-          Placement placement, Link* link);
+  // What depends on the replicas that this executor hosts.
+  struct Station {
+    Station(Workspace& workspace, const Plan& plan, Ring ring);
 
-  absl::Status RunReplica(int64_t step, int replica);
+    Ring ring;
+    Range hosted;
+    Arena arena;
+    // What each hosted replica puts into the all-reduce: a few figures, and then its Pass::update.
+    std::vector<std::span<float>> contributions;
+    AllReduce all_reduce;
+    Feed feed;
+  };
+
+  Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner);
+
+  absl::Status RunReplica(int64_t step, int replica, int signal);
   void Commit(int64_t step, float gradient_scale);
 
+  Workspace& workspace_;
   Schedule schedule_;
-  std::span<float> state_;
   std::unique_ptr<Runner> runner_;
   RandomKey dropout_;
   RandomKey augmentation_;
-  Range hosted_;
-  // What each hosted replica puts into the all-reduce: its Score, and then its Pass::update.
-  std::vector<std::span<float>> contributions_;
-  AllReduce all_reduce_;
   Optimizer optimizer_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
-  Feed feed_;                                 // Last, as it takes the memory that the rest leave.
-  int64_t gathered_samples_ = 0;
+  std::optional<Station> station_;
 };
 
 }  // namespace podring

@@ -36,12 +36,12 @@ Workspace::Workspace(Model model, proto::TrainingSpec training, const LoadedData
       batcher_(data.shape, data.type, training_.normalization(), training_.augmentation()),
       state_(arena_.Allocate(model_.state_size())) {}
 
-absl::Status Workspace::Load(const std::string& state) {
-  if (spare_bytes() < 0) {
+absl::Status Workspace::Load(const std::string& state, int64_t more_bytes) {
+  if (spare_bytes() < more_bytes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model needs %d MiB on an executor that has %d MiB left after the data; lower "
         "--batch-size or raise --executor-memory",
-        CeilDiv(arena_.allocated_bytes(), 1 << 20), resources_.memory_bytes >> 20));
+        CeilDiv(arena_.allocated_bytes() + more_bytes, 1 << 20), resources_.memory_bytes >> 20));
   }
   if (state.size() != state_.size_bytes()) {
     return absl::InternalError("the driver sent a state that is not of the model's size");

@@ -42,8 +42,8 @@ class Workspace {
   // What the arena leaves of the executor's memory.
   int64_t spare_bytes() const { return resources_.memory_bytes - arena_.allocated_bytes(); }
 
-  // Checks that everything in the arena fits the executor's memory, and then loads the state.
-  absl::Status Load(const std::string& state);
+  // Checks that the arena and `more_bytes` fit the executor's memory, and then loads the state.
+  absl::Status Load(const std::string& state, int64_t more_bytes = 0);
 
  private:
   Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,

@@ -125,6 +125,10 @@ absl::Status WriteFile(std::string_view uri, std::string_view contents) {
 
 std::string TemporaryName() { return absl::StrCat(".podring-", UniqueWord(), ".tmp"); }
 
+bool IsTemporaryName(std::string_view name) {
+  return name.starts_with(".podring-") && name.ends_with(".tmp");
+}
+
 absl::Status CheckWritable(std::string_view folder) {
   ABSL_RETURN_IF_ERROR(BackendOf(folder).status());
   // A folder made for the attempt could not be removed safely, as another job may have moved in.

@@ -69,6 +69,7 @@ absl::Status WriteFile(std::string_view uri, std::string_view contents);
 
 // A hidden name that no other writer has, for a file or folder of work in progress.
 std::string TemporaryName();
+bool IsTemporaryName(std::string_view name);
 
 // Tries to write where the folder is or would be, and leaves nothing behind. Only an attempt can
 // tell: permission bits know nothing of read-only mounts, quotas or a server's rules.

@@ -7,6 +7,10 @@
 #include <array>
 #include <cstdlib>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace podring {
 namespace {
 
@@ -29,6 +33,17 @@ absl::StatusOr<proto::Isa> BestIsa() {
         absl::StrCat("PODRING_MAX_ISA is '", name, "'; set it to avx512, avx2 or portable"));
   }
   return std::min(cap, CpuIsa());
+}
+
+std::string CpuModel() {
+  std::array<unsigned, 13> words{};  // The last ends the text.
+#ifdef __x86_64__
+  constexpr unsigned kFirstBrandLeaf = 0x80000002;
+  for (size_t i = 0; i < 12; i += 4) {
+    __get_cpuid(kFirstBrandLeaf + i / 4, &words[i], &words[i + 1], &words[i + 2], &words[i + 3]);
+  }
+#endif
+  return std::string(absl::StripAsciiWhitespace(reinterpret_cast<const char*>(words.data())));
 }
 
 void PinLibraries(proto::Isa isa) {

@@ -2,6 +2,8 @@
 
 #include <absl/status/statusor.h>
 
+#include <string>
+
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -11,5 +13,8 @@ absl::StatusOr<proto::Isa> BestIsa();
 
 // Holds oneDNN, LibTorch and MKL to `isa`. They read it once, so call this before any of them runs.
 void PinLibraries(proto::Isa isa);
+
+// As the CPU names itself. Empty if it does not.
+std::string CpuModel();
 
 }  // namespace podring

@@ -49,7 +49,8 @@ Optimizer::Optimizer(const proto::TrainingSpec& training, const Model& model,
       schedule_(training.schedule()),
       epochs_(training.epochs()),
       steps_per_epoch_(steps_per_epoch),
-      max_norm_(training.max_gradient_norm()) {
+      max_norm_(training.max_gradient_norm()),
+      floats_(model.parameters().end) {
   OptimizerSpec common = training.optimizer();
   common.clear_groups();
   groups_.push_back({.spec = WithEverySetting({}, common)});
@@ -68,19 +69,20 @@ Optimizer::Optimizer(const proto::TrainingSpec& training, const Model& model,
     runs_.push_back({.end = end, .group = group});
   }
 
-  const int64_t floats = model.parameters().end;
   const auto has_momentum = [](const Group& group) {
     return group.spec.settings().momentum() != 0 || !group.spec.momenta().empty();
   };
   const bool adam = kind_ == OptimizerSpec::ADAM || kind_ == OptimizerSpec::ADAMW;
-  if (adam || std::ranges::any_of(groups_, has_momentum)) mean_ = arena.Allocate(floats).data();
-  if (kind_ != OptimizerSpec::SGD) square_ = arena.Allocate(floats).data();
-  if (clips()) norms_ = arena.Allocate(RoundUp(floats / kStateAlignment, kStateAlignment));
+  if (adam || std::ranges::any_of(groups_, has_momentum)) mean_ = arena.Allocate(floats_).data();
+  if (kind_ != OptimizerSpec::SGD) square_ = arena.Allocate(floats_).data();
+  if (clips()) norms_ = arena.Allocate(RoundUp(floats_ / kStateAlignment, kStateAlignment));
 }
 
-std::vector<const float*> Optimizer::moments() const {
-  std::vector<const float*> arrays = {mean_, square_};
-  std::erase(arrays, nullptr);
+std::vector<std::span<float>> Optimizer::moments() const {
+  std::vector<std::span<float>> arrays;
+  for (float* array : {mean_, square_}) {
+    if (array != nullptr) arrays.emplace_back(array, floats_);
+  }
   return arrays;
 }
 

@@ -22,7 +22,7 @@ class Optimizer {
             proto::Isa isa, Arena& arena);
 
   // Its own arrays, laid out like the state.
-  std::vector<const float*> moments() const;
+  std::vector<std::span<float>> moments() const;
 
   // If so, each range must be measured before the step begins.
   bool clips() const { return max_norm_ > 0; }
@@ -54,6 +54,7 @@ class Optimizer {
   int epochs_;
   int64_t steps_per_epoch_;
   double max_norm_;
+  int64_t floats_;  // In each moment.
   std::vector<Group> groups_;  // The first is for parameters that no pattern matches.
   std::vector<Run> runs_;
   float* mean_ = nullptr;  // The velocity, or Adam's first moment.

@@ -13,17 +13,31 @@
 
 namespace podring {
 
-Workers::Workers(Options options) : options_(std::move(options)), errors_(options_.threads) {
+Workers::Workers(Options options) : options_(std::move(options)) { Start(); }
+
+Workers::~Workers() { Stop(); }
+
+void Workers::Rearrange(Options options) {
+  if (options == options_) return;
+  Stop();
+  options_ = std::move(options);
+  Start();
+}
+
+void Workers::Start() {
+  errors_.resize(options_.threads);
+  round_ = 0;
   Prepare(0);
   for (int thread = 1; thread < options_.threads; ++thread) {
     helpers_.emplace_back([this, thread] { Serve(thread); });
   }
 }
 
-Workers::~Workers() {
+void Workers::Stop() {
   work_ = nullptr;
   ++round_;
   round_.notify_all();
+  helpers_.clear();
 }
 
 void Workers::Run(absl::FunctionRef<void(int)> work) {

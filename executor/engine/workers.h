@@ -21,6 +21,8 @@ class Workers {
     int threads = 1;
     bool spin = false;      // Whether each thread has a core of its own to wait on.
     std::vector<int> cpus;  // To be shared out among the threads. If empty, they run anywhere.
+
+    friend bool operator==(const Options&, const Options&) = default;
   };
 
   explicit Workers(Options options);
@@ -30,10 +32,15 @@ class Workers {
 
   int parts() const { return options_.parts; }
 
+  // Changes the threads. The parts must stay, if a plan has been made for them.
+  void Rearrange(Options options);
+
   // Calls work(part) for every part and waits for them all. Rethrows what a part throws.
   void Run(absl::FunctionRef<void(int)> work);
 
  private:
+  void Start();
+  void Stop();
   void Prepare(int thread) const;
   void Serve(int thread);
   void RunShare(int thread);

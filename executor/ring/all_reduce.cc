@@ -11,11 +11,6 @@ namespace {
 // Fewer new floats than this are not worth a message of their own, unless they are the last.
 constexpr int64_t kBucketFloats = 8 * kChunkFloats;
 
-// The driver notices a dead or frozen executor much sooner, so this is only the last resort. It is
-// counted in slices so that a job which was suspended as a whole does not run into it.
-constexpr absl::Duration kWaitSlice = absl::Seconds(1);
-constexpr absl::Duration kPatience = absl::Minutes(30);
-
 // `sum` may be `a` or `b`. Addition rounds alike in every instruction set.
 #ifdef __x86_64__
 [[gnu::target_clones("avx512f", "avx2", "default")]]
@@ -38,12 +33,11 @@ std::vector<Segment> CutIntoChunks(std::span<const Segment> segments) {
 
 }  // namespace
 
-AllReduce::AllReduce(Placement placement, std::vector<std::span<float>> arrays,
-                     std::span<const Segment> segments, Link* link)
-    : placement_(placement),
-      hosted_(placement.hosted()),
+AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
+                     std::span<const Segment> segments)
+    : ring_(std::move(ring)),
+      hosted_(ring_.placement.hosted()),
       arrays_(std::move(arrays)),
-      link_(link),
       chunks_(CutIntoChunks(segments)),
       unfinished_(num_chunks()) {
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
@@ -62,24 +56,26 @@ void AllReduce::Offer(int64_t prefix) {
       Start(chunk);
     }
   }
-  if (placement_.executors == 1) return;
+  if (ring_.placement.executors == 1) return;
   // Sending after each frame passes its result on while that is still in the cache.
   Send();
   while (ReceiveOne()) Send();
-  flushed_ = link_->Flush();
+  flushed_ = ring_.link->Flush();
 }
 
 absl::Status AllReduce::Finish() {
   absl::Duration silence;
   for (Offer(length()); status_.ok() && !done(); Offer(length())) {
-    const absl::Status woken = link_->Wait(
-        {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, kWaitSlice);
+    const absl::Status woken = ring_.link->Wait(
+        {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, ring_.poll_period);
     if (!absl::IsDeadlineExceeded(woken)) {
       status_ = woken;
       silence = {};
-    } else if (silence += kWaitSlice; silence >= kPatience) {
+    } else if (silence += ring_.poll_period; silence >= ring_.patience) {
       status_ = absl::UnavailableError(
-          absl::StrFormat("the ring stood still for %s", absl::FormatDuration(kPatience)));
+          absl::StrFormat("the ring stood still for %s", absl::FormatDuration(ring_.patience)));
+    } else {
+      status_ = ring_.CheckStanding();
     }
   }
   ++round_;
@@ -91,17 +87,17 @@ absl::Status AllReduce::Finish() {
 }
 
 bool AllReduce::Swapped(int64_t chunk) const {
-  return placement_.replicas == 2 && placement_.executors == 2 && !chunks_[chunk].source;
+  return ring_.placement.replicas == 2 && ring_.placement.executors == 2 && !chunks_[chunk].source;
 }
 
 int64_t AllReduce::FirstReplica(int64_t chunk) const {
-  return chunks_[chunk].source.value_or(chunk % placement_.replicas);
+  return chunks_[chunk].source.value_or(chunk % ring_.placement.replicas);
 }
 
 bool AllReduce::Completes(int executor, int64_t chunk) const {
   const int64_t last =
-      chunks_[chunk].source.value_or((chunk + placement_.replicas - 1) % placement_.replicas);
-  return placement_.Hosted(executor).contains(last);
+      chunks_[chunk].source.value_or((chunk + ring_.placement.replicas - 1) % ring_.placement.replicas);
+  return ring_.placement.Hosted(executor).contains(last);
 }
 
 float* AllReduce::Values(int64_t replica, int64_t chunk) const {
@@ -117,7 +113,7 @@ void AllReduce::Start(int64_t chunk) {
     return;
   }
   Fold(chunk, partial, {.begin = first + 1, .end = hosted_.end}, partial);
-  if (placement_.executors > 1) {
+  if (ring_.placement.executors > 1) {
     Post(chunk, Frame::Phase::kPartial, partial);
   } else {
     Continue(chunk, partial);
@@ -130,7 +126,7 @@ void AllReduce::Continue(int64_t chunk, const float* partial) {
                          .end = hosted_.contains(first) ? first : hosted_.end};
   float* sum = Values(hosted_.begin, chunk);
   Fold(chunk, partial, missing, sum);
-  if (Completes(placement_.rank, chunk)) {
+  if (Completes(ring_.placement.rank, chunk)) {
     Complete(chunk);
   } else {
     Post(chunk, Frame::Phase::kPartial, sum);
@@ -139,7 +135,7 @@ void AllReduce::Continue(int64_t chunk, const float* partial) {
 
 void AllReduce::Complete(int64_t chunk) {
   --unfinished_;
-  if (!Completes((placement_.rank + 1) % placement_.executors, chunk)) {
+  if (!Completes((ring_.placement.rank + 1) % ring_.placement.executors, chunk)) {
     Post(chunk, Frame::Phase::kTotal, Values(hosted_.begin, chunk));
   }
 }
@@ -164,13 +160,13 @@ bool AllReduce::CanReceive() {
   if (sent_ == outbox_.size()) return true;
   // A swap's sum overwrites this executor's part, which must have left first. Two executors send
   // their chunks in order, so they never both wait here.
-  const std::optional<Frame> frame = link_->Peek();
+  const std::optional<Frame> frame = ring_.link->Peek();
   const uint32_t chunk = frame ? frame->header.chunk : 0;
   return !frame || chunk >= num_chunks() || !Swapped(chunk) || chunk < outbox_[sent_].header.chunk;
 }
 
 bool AllReduce::ReceiveOne() {
-  const std::optional<Frame> frame = link_->Peek();
+  const std::optional<Frame> frame = ring_.link->Peek();
   if (!frame || !CanReceive()) return false;
   const auto [round, chunk, phase, size] = frame->header;
   if (round != round_ || chunk >= num_chunks() || size != floats(chunk)) {
@@ -189,12 +185,12 @@ bool AllReduce::ReceiveOne() {
     std::copy_n(frame->values, size, Values(hosted_.begin, chunk));
     Complete(chunk);
   }
-  link_->Pop();
+  ring_.link->Pop();
   return true;
 }
 
 void AllReduce::Send() {
-  while (sent_ < outbox_.size() && link_->TrySend(outbox_[sent_])) ++sent_;
+  while (sent_ < outbox_.size() && ring_.link->TrySend(outbox_[sent_])) ++sent_;
 }
 
 }  // namespace podring

@@ -7,20 +7,10 @@
 #include <vector>
 
 #include "common/range.h"
-#include "executor/ring/link.h"
+#include "executor/ring/ring.h"
 #include "executor/segment.h"
 
 namespace podring {
-
-// Who is where in a ring. Each executor hosts a contiguous range of at least one replica.
-struct Placement {
-  int rank = 0;
-  int executors = 1;
-  int replicas = 1;
-
-  Range Hosted(int executor) const { return Range{.end = replicas}.Part(executor, executors); }
-  Range hosted() const { return Hosted(rank); }
-};
 
 // Sums one array for each replica of a job, with the same bits wherever the replicas run.
 //
@@ -38,9 +28,8 @@ struct Placement {
 class AllReduce {
  public:
   // `arrays` has one array for each hosted replica, all of one length. Only `segments` of them are
-  // exchanged, which come in order. `link` may be null in a ring of one.
-  AllReduce(Placement placement, std::vector<std::span<float>> arrays,
-            std::span<const Segment> segments, Link* link);
+  // exchanged, which come in order.
+  AllReduce(Ring ring, std::vector<std::span<float>> arrays, std::span<const Segment> segments);
 
   // Hands over a `prefix` of every array, and does what can be done without waiting.
   void Offer(int64_t prefix);
@@ -71,10 +60,9 @@ class AllReduce {
   bool ReceiveOne();
   void Send();
 
-  Placement placement_;
+  Ring ring_;
   Range hosted_;
   std::vector<std::span<float>> arrays_;
-  Link* link_;
   std::vector<Segment> chunks_;
 
   uint32_t round_ = 0;

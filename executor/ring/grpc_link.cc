@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
 #include <utility>
 #include <vector>
 
@@ -18,15 +19,8 @@
 namespace podring {
 namespace {
 
-constexpr const char* kMethod = "/podring.Ring/Pass";
-constexpr absl::Duration kConnectTimeout = absl::Seconds(60);
 // Long enough to spread gRPC's cost for each message, and short enough to pipeline.
 constexpr size_t kMessageBytes = 16 * (sizeof(Frame::Header) + kChunkFloats * sizeof(float));
-
-absl::Status Unconnected(std::string_view from, std::string_view to) {
-  return absl::UnavailableError(absl::StrCat(
-      "the executor at ", from, " cannot connect to the one at ", to, "; ", kBlockedRingAdvice));
-}
 
 // Packs frames into a message.
 class MessageWriter {
@@ -105,9 +99,10 @@ class MessageReader {
 
 // The caller's thread drives the completion queue, so there is no lock and no hand-over. Each
 // operation's tag is the flag that says it is under way.
-class AsyncGrpcLink final : public GrpcLink {
+class AsyncGrpcLink final : public Port {
  public:
-  explicit AsyncGrpcLink(std::string credentials) : credentials_(std::move(credentials)) {}
+  explicit AsyncGrpcLink(GrpcPortOptions options)
+      : options_(std::move(options)), method_(absl::StrCat("/podring.Ring/", options_.generation)) {}
   AsyncGrpcLink(const AsyncGrpcLink&) = delete;
   AsyncGrpcLink& operator=(const AsyncGrpcLink&) = delete;
 
@@ -121,16 +116,16 @@ class AsyncGrpcLink final : public GrpcLink {
     }
   }
 
-  absl::Status Serve(const std::string& host) {
+  absl::Status Serve() {
     grpc::ServerBuilder builder;
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
-    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, host, /*port=*/0, credentials_));
-    address_ = JoinHostPort(host, listener_.port);
+    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, options_.host, /*port=*/0,
+                                            options_.credentials, options_.timeout));
     return absl::OkStatus();
   }
 
-  const std::string& address() const override { return address_; }
+  std::string address() const override { return JoinHostPort(options_.host, listener_.port); }
 
   absl::Status Connect(const std::string& predecessor, const std::string& successor,
                        bool spin) override {
@@ -139,18 +134,10 @@ class AsyncGrpcLink final : public GrpcLink {
     prctl(PR_SET_TIMERSLACK, 1);
     predecessor_ = predecessor;
     successor_ = successor;
-    outgoing_ = grpc::GenericStub(Dial(successor, credentials_))
-                    .PrepareCall(&outgoing_call_, kMethod, &*queue_);
+    outgoing_ = grpc::GenericStub(Dial(successor, options_.credentials, options_.timeout))
+                    .PrepareCall(&outgoing_call_, method_, &*queue_);
     outgoing_->StartCall(Begin(writing_));
-    incoming_ = std::make_unique<Incoming>();
-    service_.RequestCall(&incoming_->call, &incoming_->stream, &*queue_, &*queue_, Begin(reading_));
-
-    const absl::Time deadline = absl::Now() + kConnectTimeout;
-    while (status_.ok() && (reading_ || writing_) && Dispatch(deadline - absl::Now())) {
-    }
-    if (!status_.ok() || writing_) return Unconnected(address_, successor);
-    if (reading_) return Unconnected(predecessor, address_);
-    incoming_->stream.Read(&arrived_, Begin(reading_));
+    AwaitCall();
     return absl::OkStatus();
   }
 
@@ -164,7 +151,7 @@ class AsyncGrpcLink final : public GrpcLink {
       if (!Idle(reading_)) return std::nullopt;
       reader_.Reset(arrived_);
       arrived_.Clear();
-      incoming_->stream.Read(&arrived_, Begin(reading_));
+      ReadNext();
     }
     frame_ = reader_.Next();
     if (!frame_) status_ = absl::InternalError("the ring got a malformed message");
@@ -191,7 +178,11 @@ class AsyncGrpcLink final : public GrpcLink {
       return Dispatch(absl::ZeroDuration());
     };
     const bool woken = (spin_ && SpinUntil(yield_and_poll)) || Dispatch(timeout);
-    return woken ? status_ : absl::DeadlineExceededError("");
+    if (woken) return status_;
+    if ((!called_ || !accepted_) && (unconnected_for_ += timeout) >= options_.timeout) {
+      return status_ = Failure(called_ ? Neighbour::kPredecessor : Neighbour::kSuccessor);
+    }
+    return absl::DeadlineExceededError("");
   }
 
  private:
@@ -201,6 +192,29 @@ class AsyncGrpcLink final : public GrpcLink {
   };
 
   static void* Begin(bool& under_way) { return &(under_way = true); }
+
+  void AwaitCall() {
+    Incoming& next = incoming_.emplace_back();
+    service_.RequestCall(&next.call, &next.stream, &*queue_, &*queue_, Begin(reading_));
+  }
+
+  // The method's name has the generation.
+  void Screen() {
+    accepted_ = incoming_.back().call.method() == method_;
+    if (accepted_) return ReadNext();
+    incoming_.back().call.TryCancel();
+    AwaitCall();
+  }
+
+  void ReadNext() { incoming_.back().stream.Read(&arrived_, Begin(reading_)); }
+
+  absl::Status Failure(Neighbour neighbour) const {
+    const bool outward = neighbour == Neighbour::kSuccessor;
+    const std::string from = outward ? address() : predecessor_;
+    const std::string to = outward ? successor_ : address();
+    return LinkFailure(neighbour, absl::StrCat("the executor at ", from, " cannot reach the one at ",
+                                               to, "; ", kBlockedRingAdvice));
+  }
 
   // Whether the operation has succeeded, without waiting.
   bool Idle(const bool& under_way) {
@@ -220,23 +234,27 @@ class AsyncGrpcLink final : public GrpcLink {
     if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
     *static_cast<bool*>(tag) = false;
     if (!ok) {
-      status_.Update(absl::UnavailableError(
-          tag == &reading_ ? absl::StrCat("lost the ring's stream from ", predecessor_)
-                           : absl::StrCat("lost the ring's stream to ", successor_)));
+      status_.Update(Failure(tag == &reading_ ? Neighbour::kPredecessor : Neighbour::kSuccessor));
+    } else if (tag == &writing_) {
+      called_ = true;
+    } else if (!accepted_) {
+      Screen();
     }
     return true;
   }
 
-  std::string credentials_;
+  GrpcPortOptions options_;
+  std::string method_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   Listener listener_;
-  std::string address_;
   bool spin_ = false;
+  absl::Duration unconnected_for_;
   absl::Status status_;
 
   std::string predecessor_;
-  std::unique_ptr<Incoming> incoming_;
+  std::deque<Incoming> incoming_;  // All but the last were turned away.
+  bool accepted_ = false;
   bool reading_ = false;
   grpc::ByteBuffer arrived_;
   MessageReader reader_;
@@ -245,16 +263,16 @@ class AsyncGrpcLink final : public GrpcLink {
   std::string successor_;
   grpc::ClientContext outgoing_call_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> outgoing_;
+  bool called_ = false;
   bool writing_ = false;
   MessageWriter writer_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcLink>> GrpcLink::Create(const std::string& host,
-                                                           const std::string& credentials) {
-  auto link = std::make_unique<AsyncGrpcLink>(credentials);
-  ABSL_RETURN_IF_ERROR(link->Serve(host));
+absl::StatusOr<std::unique_ptr<Port>> OpenGrpcPort(GrpcPortOptions options) {
+  auto link = std::make_unique<AsyncGrpcLink>(std::move(options));
+  ABSL_RETURN_IF_ERROR(link->Serve());
   return link;
 }
 

@@ -1,6 +1,8 @@
 #include "executor/ring/shared_memory_link.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -23,6 +25,7 @@ namespace {
 
 // Few enough to stay in the cache between rounds.
 constexpr uint64_t kSlots = 16;
+constexpr const char* kInboxName = "podring-inbox";
 
 absl::Status SystemError(std::string_view action) {
   return absl::InternalError(absl::StrCat("cannot ", action, " (", std::strerror(errno),
@@ -48,6 +51,7 @@ struct SharedMemoryLink::Inbox {
     if (sleeping != 0 && sleeping.exchange(0) != 0) syscall(SYS_futex, &sleeping, FUTEX_WAKE, 1);
   }
 
+  int64_t generation;
   alignas(64) std::atomic<uint32_t> sleeping;
   alignas(64) std::atomic<uint64_t> popped;
   std::array<Slot, kSlots> slots;
@@ -63,36 +67,51 @@ std::string SharedMemoryLink::HostId() {
   return boot.empty() || error ? "" : absl::StrCat(boot, " ", processes);
 }
 
-absl::StatusOr<std::unique_ptr<SharedMemoryLink>> SharedMemoryLink::Create() {
-  const int file = memfd_create("podring-inbox", MFD_CLOEXEC);
+absl::StatusOr<std::unique_ptr<SharedMemoryLink>> SharedMemoryLink::Create(int64_t generation) {
+  const int file = memfd_create(kInboxName, MFD_CLOEXEC);
   if (file < 0) return SystemError("create an inbox");
   std::unique_ptr<SharedMemoryLink> link(new SharedMemoryLink(file));
   if (ftruncate(file, sizeof(Inbox)) != 0) return SystemError("size an inbox");
+  ABSL_ASSIGN_OR_RETURN(link->own_, Map(link->address()));
+  link->own_->generation = generation;
   return link;
 }
 
 SharedMemoryLink::~SharedMemoryLink() { close(file_); }
 
-std::string SharedMemoryLink::inbox_path() const {
+std::string SharedMemoryLink::address() const {
   return absl::StrCat("/proc/", getpid(), "/fd/", file_);
 }
 
 absl::Status SharedMemoryLink::Connect(const std::string& predecessor, const std::string& successor,
                                        bool spin) {
-  ABSL_ASSIGN_OR_RETURN(own_, Map(inbox_path()));
-  ABSL_ASSIGN_OR_RETURN(predecessor_, Map(predecessor));
-  ABSL_ASSIGN_OR_RETURN(successor_, Map(successor));
+  ABSL_ASSIGN_OR_RETURN(predecessor_, MapNeighbour(Neighbour::kPredecessor, predecessor));
+  ABSL_ASSIGN_OR_RETURN(successor_, MapNeighbour(Neighbour::kSuccessor, successor));
   spin_ = spin;
   return absl::OkStatus();
 }
 
+// A neighbour that has moved on uses the same path for its next inbox, or for any other file.
+absl::StatusOr<SharedMemoryLink::Mapping> SharedMemoryLink::MapNeighbour(
+    Neighbour neighbour, const std::string& path) const {
+  std::error_code error;
+  const std::string target = std::filesystem::read_symlink(path, error);
+  if (!error && absl::StrContains(target, kInboxName)) {
+    absl::StatusOr<Mapping> inbox = Map(path);
+    if (inbox.ok() && (*inbox)->generation == own_->generation) return inbox;
+  }
+  return LinkFailure(neighbour, absl::StrCat("cannot open the inbox ", path,
+                                             "; pass --transport grpc to do without shared memory"));
+}
+
 absl::StatusOr<SharedMemoryLink::Mapping> SharedMemoryLink::Map(const std::string& path) {
-  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (file < 0 && errno == ENOENT) return absl::UnavailableError("a ring neighbour has exited");
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return SystemError(absl::StrCat("open the inbox ", path));
+  const absl::Cleanup closer = [file] { close(file); };
+  // Touching a page past the end of a file is fatal.
+  if (lseek(file, 0, SEEK_END) != sizeof(Inbox)) return SystemError("size an inbox");
   void* memory =
       mmap(nullptr, sizeof(Inbox), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
-  close(file);
   if (memory == MAP_FAILED) return SystemError(absl::StrCat("map the inbox ", path));
   return Mapping(static_cast<Inbox*>(memory));
 }

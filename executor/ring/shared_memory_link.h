@@ -5,27 +5,26 @@
 #include <memory>
 #include <string>
 
-#include "executor/ring/link.h"
+#include "executor/ring/port.h"
 
 namespace podring {
 
 // A link between processes on one host. Each has an inbox, a queue that its predecessor writes.
 // An inbox has no name in any file system, so however the processes end, nothing is left behind.
-class SharedMemoryLink final : public Link {
+class SharedMemoryLink final : public Port {
  public:
   // Equal for processes that can open each other's inboxes. Empty if the system does not say.
   // It names a kernel and a PID namespace, which is sound only among the children of one driver.
   static std::string HostId();
 
-  static absl::StatusOr<std::unique_ptr<SharedMemoryLink>> Create();
+  static absl::StatusOr<std::unique_ptr<SharedMemoryLink>> Create(int64_t generation);
   SharedMemoryLink(const SharedMemoryLink&) = delete;
   SharedMemoryLink& operator=(const SharedMemoryLink&) = delete;
   ~SharedMemoryLink() override;
 
-  std::string inbox_path() const;
-
-  // Takes the neighbours' inbox paths. `spin` says that this thread has a core to wait on.
-  absl::Status Connect(const std::string& predecessor, const std::string& successor, bool spin);
+  std::string address() const override;
+  absl::Status Connect(const std::string& predecessor, const std::string& successor,
+                       bool spin) override;
 
   bool TrySend(const Frame& frame) override;
   std::optional<Frame> Peek() override;
@@ -43,6 +42,7 @@ class SharedMemoryLink final : public Link {
   explicit SharedMemoryLink(int file) : file_(file) {}
 
   static absl::StatusOr<Mapping> Map(const std::string& path);
+  absl::StatusOr<Mapping> MapNeighbour(Neighbour neighbour, const std::string& path) const;
   bool HasFrame() const;
   bool HasRoom();
 

@@ -1,0 +1,56 @@
+// A checkpoint's file, which is also the form in which a state of training travels.
+// docs/recovery.md describes the format.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "proto/checkpoint.pb.h"
+
+namespace podring {
+
+// The most that can pass through the driver, as one message.
+inline constexpr int64_t kMaxSnapshotBytes = 2000 << 20;
+
+using FloatArrays = std::span<const std::span<float>>;
+
+int64_t BytesIn(FloatArrays arrays);
+uint32_t Crc32cOf(std::string_view bytes);
+uint32_t Crc32cOf(FloatArrays arrays);
+
+// Fills in the header's sizes. Its checksum must be that of the arrays. The result is a whole
+// number of floats long.
+std::string EncodeCheckpoint(proto::CheckpointHeader header, FloatArrays arrays);
+
+struct Checkpoint {
+  proto::CheckpointHeader header;
+  std::string_view arrays;  // Within the file.
+
+  // DATA_LOSS, and nothing is changed, if their sizes are not those in the header.
+  absl::Status CopyTo(FloatArrays targets) const;
+};
+
+// DATA_LOSS if any byte is wrong or missing. INVALID_ARGUMENT if it is of a later format. A message
+// follows the file's name.
+absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file);
+
+// Where one job's checkpoints go.
+class CheckpointStore {
+ public:
+  virtual ~CheckpointStore() = default;
+
+  // Does not wait for storage. A checkpoint that is still waiting its turn is dropped.
+  virtual void Put(int64_t steps, std::string file) = 0;
+
+  // Waits for the last Put, and tells how it went.
+  virtual absl::Status Flush() = 0;
+
+  // The newest whole file, or an empty string.
+  virtual absl::StatusOr<std::string> Newest() = 0;
+};
+
+}  // namespace podring

@@ -1,0 +1,65 @@
+// The folder that --checkpoint-dir names.
+//
+// It needs no lock, whoever else is writing. A file appears whole or not at all, under a name that
+// has its lineage and its step, and two files of one name hold the same state. A writer removes
+// only files of its own lineage that are older than one which it has just written.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/synchronization/mutex.h>
+#include <absl/time/time.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "data/checkpoint.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+std::string NewLineage();
+
+// As proto::FindCheckpoints describes it. The folder need not exist.
+absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
+
+class CheckpointFolder final : public CheckpointStore {
+ public:
+  using Warner = std::function<void(const std::string&)>;
+
+  // `warn` hears of damaged files, and on another thread of writes that begin to fail.
+  CheckpointFolder(proto::CheckpointSpec spec, std::string lineage, Warner warn);
+  CheckpointFolder(const CheckpointFolder&) = delete;
+  CheckpointFolder& operator=(const CheckpointFolder&) = delete;
+  ~CheckpointFolder() override;  // Finishes a write that has begun.
+
+  void Put(int64_t steps, std::string file) override;
+  absl::Status Flush() override;
+  absl::StatusOr<std::string> Newest() override;
+
+ private:
+  struct Waiting {
+    int64_t steps = 0;
+    std::string file;
+  };
+
+  void WriteInTurn();
+  void Prune(int64_t written);
+
+  const proto::CheckpointSpec spec_;
+  const std::string lineage_;
+  const Warner warn_;
+  std::map<std::string, absl::Time> strays_;  // When each version of a temporary file was first seen.
+
+  absl::Mutex mutex_;
+  std::optional<Waiting> waiting_;
+  bool writing_ = false;
+  bool closing_ = false;
+  absl::Status last_write_;
+  std::jthread writer_;
+};
+
+}  // namespace podring

@@ -1,0 +1,264 @@
+#include "executor/training/course.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "executor/ring/all_gather.h"
+
+namespace podring {
+namespace {
+
+constexpr absl::Duration kReportPeriod = absl::Milliseconds(100);
+
+// Both grow with the state, so that each takes well under a hundredth of the time.
+absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, bytes / 25e6)); }
+// For a job without checkpoints, whose driver holds a state in case all executors are lost.
+absl::Duration SnapshotPeriod(int64_t bytes) {
+  if (bytes > kMaxSnapshotBytes) return absl::InfiniteDuration();
+  return absl::Seconds(std::max(5.0, bytes / 1e6));
+}
+
+struct AuditEntry {
+  int32_t executor;
+  uint32_t crc32c;
+  double pass_seconds;
+};
+
+std::pair<int64_t, int> PositionOf(const proto::Standing& standing) {
+  return {standing.latest().steps(), standing.epochs_size()};
+}
+
+}  // namespace
+
+Course::Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+               std::unique_ptr<CheckpointStore> store, Surroundings& surroundings)
+    : executor_(executor),
+      selection_(fit.training().selection()),
+      checkpoints_(fit.checkpoints()),
+      header_(fit.header()),
+      learner_(std::move(learner)),
+      store_(std::move(store)),
+      state_bytes_(BytesIn(learner_->arrays())),
+      surroundings_(surroundings),
+      last_audit_(surroundings.Now()),
+      last_checkpoint_(last_audit_) {}
+
+proto::Halted Course::Describe() {
+  proto::Halted halted;
+  halted.set_steps(steps());
+  halted.set_epochs(standing_.epochs_size());
+  halted.set_crc32c(Crc32cOf(learner_->arrays()));
+  return halted;
+}
+
+absl::Status Course::Restore(const proto::Restore& command) {
+  std::string stored;
+  if (command.snapshot().empty() && store_ != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(stored, store_->Newest());
+  }
+  const std::string& file = command.snapshot().empty() ? stored : command.snapshot();
+  if (file.empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
+  const proto::Standing& theirs = checkpoint.header.standing();
+  // Another driver may have taken this lineage past the end of this job.
+  const bool useful = PositionOf(theirs) > PositionOf(standing_) &&
+                      theirs.latest().steps() <= learner_->schedule().steps();
+  return useful ? Adopt(checkpoint) : absl::OkStatus();
+}
+
+bool Course::Save() {
+  if (store_ == nullptr && state_bytes_ > kMaxSnapshotBytes) return false;
+  Keep(Crc32cOf(learner_->arrays()));
+  return store_ == nullptr || store_->Flush().ok();
+}
+
+absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join& join,
+                                                              const Ring& ring) {
+  learner_->Place(ring);
+  ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
+  for (const proto::Milestone& epoch : standing_.epochs()) {
+    if (epoch.steps() > join.reported_steps()) Report(ring, epoch);
+  }
+  passes_ = 0;
+  pass_seconds_ = 0;
+  next_report_ = surroundings_.Now();
+  origin_ = next_report_ - absl::Seconds(join.seconds());
+  while (OwesValidation() || !Finished()) {
+    ABSL_RETURN_IF_ERROR(OwesValidation() ? EndEpoch(ring) : Step(ring));
+  }
+  return Finish(ring);
+}
+
+bool Course::OwesValidation() const {
+  return standing_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
+}
+
+bool Course::Finished() const {
+  const int patience = selection_.patience();
+  return steps() == learner_->schedule().steps() ||
+         (patience > 0 && standing_.epochs_size() - standing_.best().epoch() >= patience);
+}
+
+double Course::ScoreOf(const proto::Totals& validation) const {
+  return selection_.monitor() == proto::Selection::LOSS
+             ? -validation.loss_sum() / validation.weight()
+             : static_cast<double>(validation.correct());
+}
+
+bool Course::IsBest(const proto::Totals& validation) const {
+  constexpr double kWorst = -std::numeric_limits<double>::infinity();
+  return ScoreOf(validation) > (standing_.has_best() ? standing_.best().score() : kWorst);
+}
+
+Course::Chore Course::DueChore() {
+  const absl::Time now = surroundings_.Now();
+  const absl::Duration period = checkpoints_.dir().empty()
+                                    ? SnapshotPeriod(state_bytes_)
+                                    : absl::Seconds(checkpoints_.every_seconds());
+  const int64_t every = checkpoints_.every_steps();
+  if (every > 0 ? (steps() + 1) % every == 0 : now - last_checkpoint_ >= period) return kCheckpoint;
+  return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
+}
+
+std::string Course::Snapshot(uint32_t crc32c) {
+  proto::CheckpointHeader header = header_;
+  *header.mutable_standing() = standing_;
+  header.set_arrays_crc32c(crc32c);
+  return EncodeCheckpoint(std::move(header), learner_->arrays());
+}
+
+absl::Status Course::Adopt(const Checkpoint& checkpoint) {
+  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(learner_->arrays()));
+  standing_ = checkpoint.header.standing();
+  return absl::OkStatus();
+}
+
+void Course::Keep(uint32_t crc32c) {
+  if (store_ != nullptr) return store_->Put(steps(), Snapshot(crc32c));
+  proto::Report report;
+  report.set_snapshot(Snapshot(crc32c));
+  surroundings_.Send(std::move(report));
+}
+
+// The state arrives beside the old one, which stays whole if the donor dies on the way.
+absl::Status Course::CatchUp(const proto::Join& join, const Ring& ring) {
+  const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
+  std::string file = gives ? Snapshot(Crc32cOf(learner_->arrays())) : "";
+  // Without a donor this only waits for the ring to close, so that the clock starts with a step.
+  ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(ring, file.size()));
+  if (!join.has_donor()) return absl::OkStatus();
+
+  file.resize(sizes[join.donor()]);
+  const std::span floats(reinterpret_cast<float*>(file.data()), file.size() / sizeof(float));
+  ABSL_RETURN_IF_ERROR(AllGather(ring, floats, [&](int rank) {
+    return Range{.end = rank == join.donor() ? std::ssize(floats) : 0};
+  }));
+  if (gives) return absl::OkStatus();
+  const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
+  if (checkpoint.ok()) return Adopt(*checkpoint);
+  return absl::DataLossError(absl::StrCat("the state that it got ", checkpoint.status().message()));
+}
+
+absl::Status Course::Step(const Ring& ring) {
+  const int64_t step = steps();
+  const Chore wish = ring.placement.rank == 0 ? DueChore() : kNone;
+  ABSL_ASSIGN_OR_RETURN(const Learner::Outcome outcome, learner_->Step(step, wish));
+  const absl::Time now = surroundings_.Now();
+  const bool begins_epoch = step % learner_->schedule().steps_per_epoch() == 0;
+  proto::Milestone& latest = *standing_.mutable_latest();
+  latest.set_steps(step + 1);
+  latest.set_samples(latest.samples() + outcome.samples);
+  latest.set_loss_sum(latest.loss_sum() + outcome.loss_sum);
+  latest.set_epoch_samples((begins_epoch ? 0 : latest.epoch_samples()) + outcome.samples);
+  latest.set_epoch_loss_sum((begins_epoch ? 0 : latest.epoch_loss_sum()) + outcome.loss_sum);
+  latest.set_seconds(absl::ToDoubleSeconds(now - origin_));
+  passes_ += outcome.passes;
+  pass_seconds_ += outcome.pass_seconds;
+
+  // The others are reported once they have their scores.
+  if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
+  return outcome.signal == kNone ? absl::OkStatus()
+                                 : Audit(ring, static_cast<Chore>(outcome.signal));
+}
+
+// A checkpoint is of a state that all executors have agreed on.
+absl::Status Course::Audit(const Ring& ring, Chore chore) {
+  const AuditEntry own = {.executor = executor_,
+                          .crc32c = Crc32cOf(learner_->arrays()),
+                          .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1)};
+  ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(ring, own));
+  const bool agreed = std::ranges::all_of(
+      entries, [&](const AuditEntry& entry) { return entry.crc32c == own.crc32c; });
+  if (ring.placement.rank == 0 || !agreed) {
+    proto::Report report;
+    report.mutable_audit()->set_steps(steps());
+    for (const AuditEntry& entry : entries) {
+      proto::Audit::Entry& told = *report.mutable_audit()->add_entries();
+      told.set_executor(entry.executor);
+      told.set_crc32c(entry.crc32c);
+      told.set_pass_seconds(entry.pass_seconds);
+    }
+    surroundings_.Send(std::move(report));
+  }
+  if (!agreed) return absl::CancelledError("the executors' states differ");
+
+  passes_ = 0;
+  pass_seconds_ = 0;
+  last_audit_ = surroundings_.Now();
+  if (chore == kCheckpoint) {
+    last_checkpoint_ = last_audit_;
+    if (ring.placement.rank == 0) Keep(own.crc32c);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Course::EndEpoch(const Ring& ring) {
+  proto::Milestone epoch = standing_.latest();
+  if (learner_->validates()) {
+    const absl::Time start = surroundings_.Now();
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate());
+    origin_ += surroundings_.Now() - start;
+    if (IsBest(epoch.validation())) {
+      standing_.mutable_best()->set_steps(steps());
+      standing_.mutable_best()->set_score(ScoreOf(epoch.validation()));
+      standing_.mutable_best()->set_epoch(standing_.epochs_size() + 1);
+      if (selection_.keep_best()) learner_->KeepAsBest();
+    }
+  }
+  Report(ring, epoch);
+  *standing_.add_epochs() = std::move(epoch);
+  return absl::OkStatus();
+}
+
+// It changes nothing, so a longer job can go on from the last checkpoint.
+absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
+  ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
+  bool kept = selection_.keep_best() && standing_.has_best();
+  if (!learner_->schedule().EndsEpoch(steps() - 1)) {
+    proto::Milestone last = standing_.latest();
+    // An epoch that is cut short may have ended in the best state too.
+    if (selection_.keep_best()) {
+      ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate());
+      if (IsBest(last.validation())) kept = false;
+    }
+    Report(ring, last);
+  }
+  if (ring.placement.rank > 0) return std::nullopt;
+  if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
+  return learner_->Result(kept, kept ? standing_.best().steps() : steps());
+}
+
+void Course::Report(const Ring& ring, const proto::Milestone& milestone) {
+  next_report_ = surroundings_.Now() + kReportPeriod;
+  if (ring.placement.rank > 0) return;
+  proto::Report report;
+  *report.mutable_milestone() = milestone;
+  surroundings_.Send(std::move(report));
+}
+
+}  // namespace podring

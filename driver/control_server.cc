@@ -4,14 +4,17 @@
 #include <absl/strings/str_cat.h>
 #include <grpcpp/support/server_callback.h>
 
+#include <array>
 #include <chrono>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "common/rpc.h"
+#include "common/steady_clock.h"
+#include "driver/event_queue.h"
 #include "proto/control.grpc.pb.h"
 
 namespace podring {
@@ -20,30 +23,28 @@ namespace {
 class Stream;
 
 // What the server and its streams share. The mutex guards the streams' members too.
-struct Roster {
-  struct Seat {
-    bool taken = false;
-    Stream* stream = nullptr;  // Null again once the call is over.
-  };
-
-  EventQueue& events;
-  std::vector<Seat> seats;  // By executor id.
+struct Lines {
+  EventQueue events;
+  std::map<int, Stream*> streams;  // By executor id. Null again once the call is over.
   bool dismissed = false;
   std::mutex mutex;
 };
 
-// Copies of the result share its bytes, so a broadcast holds a model or a job's files only once.
-grpc::ByteBuffer Serialize(const proto::Command& command) {
-  const grpc::Slice slice(command.SerializeAsString());
-  return {&slice, 1};
+grpc::ByteBuffer Serialize(const Order& order) {
+  using Owner = std::shared_ptr<const std::string>;
+  const std::array slices = {
+      grpc::Slice(const_cast<char*>(order.common->data()), order.common->size(),
+                  [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(order.common)),
+      grpc::Slice(order.own.SerializeAsString())};
+  return {slices.data(), slices.size()};
 }
 
 // One Attach call. It deletes itself when gRPC is done with it.
 class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
-  explicit Stream(Roster& roster) : roster_(roster) { StartRead(&arrived_); }
+  explicit Stream(Lines& lines) : lines_(lines) { StartRead(&arrived_); }
 
-  // Send and End need the roster's mutex.
+  // Send and End need the lines' mutex.
   void Send(const grpc::ByteBuffer& command) {
     if (outcome_.has_value()) return;
     outbox_.push_back(command);
@@ -60,14 +61,14 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     proto::Report report;
     const bool heard =
         ok && grpc::SerializationTraits<proto::Report>::Deserialize(&arrived_, &report).ok();
-    const std::scoped_lock lock(roster_.mutex);
-    if (!heard || roster_.dismissed) {
-      if (id_.has_value()) roster_.events.Push({.executor = *id_, .what = Event::Disconnected{}});
+    const std::scoped_lock lock(lines_.mutex);
+    if (!heard || lines_.dismissed) {
+      if (id_.has_value()) lines_.events.Push({.executor = *id_, .what = Event::Disconnected{}});
       End(grpc::Status::OK);
     } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit(report);
                admitted.ok()) {
-      roster_.events.Push({.executor = *id_, .what = std::move(report)});
-      StartRead(&arrived_);
+      lines_.events.Push({.executor = *id_, .what = std::move(report)});
+      if (!outcome_.has_value()) StartRead(&arrived_);
     } else {
       End(std::move(admitted));
     }
@@ -75,15 +76,15 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
 
   // A write fails only if the call is broken, which the pending read reports.
   void OnWriteDone(bool /*ok*/) override {
-    const std::scoped_lock lock(roster_.mutex);
+    const std::scoped_lock lock(lines_.mutex);
     outbox_.pop_front();
     Flush();
   }
 
   void OnDone() override {
     {
-      const std::scoped_lock lock(roster_.mutex);
-      if (id_.has_value()) roster_.seats[*id_].stream = nullptr;
+      const std::scoped_lock lock(lines_.mutex);
+      if (id_.has_value()) lines_.streams[*id_] = nullptr;
     }
     delete this;
   }
@@ -103,9 +104,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     constexpr grpc::StatusCode kRefused = grpc::StatusCode::FAILED_PRECONDITION;
     if (!first.has_hello()) return {kRefused, "the first report must be Hello"};
     const int id = first.hello().executor_id();
-    if (id < 0 || id >= std::ssize(roster_.seats) || roster_.seats[id].taken) {
-      return {kRefused, absl::StrCat("executor id ", id, " is unknown or taken")};
-    }
+    if (lines_.streams.contains(id)) return {kRefused, absl::StrCat("executor id ", id, " is taken")};
     if (first.hello().version() != PODRING_VERSION) {
       const std::string message =
           absl::StrCat("podring-executor is version ", first.hello().version(),
@@ -114,15 +113,15 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
       proto::Report report;
       report.mutable_failure()->set_code(kRefused);
       report.mutable_failure()->set_message(message);
-      roster_.events.Push({.executor = id, .what = std::move(report)});
+      lines_.events.Push({.executor = id, .what = std::move(report)});
       return {kRefused, message};
     }
-    roster_.seats[id] = {.taken = true, .stream = this};
+    lines_.streams[id] = this;
     id_ = id;
     return grpc::Status::OK;
   }
 
-  Roster& roster_;
+  Lines& lines_;
   std::optional<int> id_;
   grpc::ByteBuffer arrived_;
   std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
@@ -133,20 +132,17 @@ class GrpcControlServer final
     : public ControlServer,
       proto::Driver::WithRawCallbackMethod_Attach<proto::Driver::Service> {
  public:
-  GrpcControlServer(int executors, EventQueue& events)
-      : roster_{.events = events, .seats = std::vector<Roster::Seat>(executors)} {}
-
   ~GrpcControlServer() override {
     if (listener_.server == nullptr) return;
     // Time for dismissals to arrive, after which the calls that remain are cancelled.
     listener_.server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
-  absl::Status Open(const Cluster::Endpoint& endpoint, const std::string& credentials) {
+  absl::Status Open(const Cluster::Endpoint& endpoint, const std::string& credentials, absl::Duration timeout) {
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     absl::StatusOr<Listener> listener =
-        Listen(builder, endpoint.listen_host, endpoint.port, credentials);
+        Listen(builder, endpoint.listen_host, endpoint.port, credentials, timeout);
     if (!listener.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat("the driver ", listener.status().message(), "; choose another ",
@@ -159,32 +155,42 @@ class GrpcControlServer final
 
   const std::string& address() const override { return address_; }
 
-  void Send(int executor, const proto::Command& command) override {
-    const grpc::ByteBuffer bytes = Serialize(command);
-    const std::scoped_lock lock(roster_.mutex);
-    if (Stream* stream = roster_.seats[executor].stream) stream->Send(bytes);
+  absl::Time Now() override { return SteadyNow(); }
+
+  void Post(Event event) override { lines_.events.Push(std::move(event)); }
+
+  std::optional<Event> Await(absl::Time deadline) override {
+    return lines_.events.Pop(deadline - Now());
   }
 
-  void Broadcast(const proto::Command& command) override {
-    const grpc::ByteBuffer bytes = Serialize(command);
-    const std::scoped_lock lock(roster_.mutex);
-    for (const Roster::Seat& seat : roster_.seats) {
-      if (seat.stream != nullptr) seat.stream->Send(bytes);
-    }
+  void Send(int executor, const Order& order) override {
+    const grpc::ByteBuffer bytes = Serialize(order);
+    const std::scoped_lock lock(lines_.mutex);
+    if (Stream* stream = StreamOf(executor)) stream->Send(bytes);
   }
 
-  void Dismiss() override {
-    const std::scoped_lock lock(roster_.mutex);
-    roster_.dismissed = true;
-    for (const Roster::Seat& seat : roster_.seats) {
-      if (seat.stream != nullptr) seat.stream->End(grpc::Status::OK);
+  void Dismiss(int executor) override {
+    const std::scoped_lock lock(lines_.mutex);
+    if (Stream* stream = StreamOf(executor)) stream->End(grpc::Status::OK);
+  }
+
+  void DismissAll() override {
+    const std::scoped_lock lock(lines_.mutex);
+    lines_.dismissed = true;
+    for (const auto& [id, stream] : lines_.streams) {
+      if (stream != nullptr) stream->End(grpc::Status::OK);
     }
   }
 
  private:
-  Stream* Attach(grpc::CallbackServerContext* /*call*/) override { return new Stream(roster_); }
+  Stream* Attach(grpc::CallbackServerContext* /*call*/) override { return new Stream(lines_); }
 
-  Roster roster_;
+  Stream* StreamOf(int executor) {
+    const auto found = lines_.streams.find(executor);
+    return found == lines_.streams.end() ? nullptr : found->second;
+  }
+
+  Lines lines_;
   Listener listener_;
   std::string address_;
 };
@@ -192,10 +198,9 @@ class GrpcControlServer final
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ControlServer>> ControlServer::Start(
-    int executors, const Cluster::Endpoint& endpoint, const std::string& credentials,
-    EventQueue& events) {
-  auto server = std::make_unique<GrpcControlServer>(executors, events);
-  ABSL_RETURN_IF_ERROR(server->Open(endpoint, credentials));
+    const Cluster::Endpoint& endpoint, const std::string& credentials, absl::Duration timeout) {
+  auto server = std::make_unique<GrpcControlServer>();
+  ABSL_RETURN_IF_ERROR(server->Open(endpoint, credentials, timeout));
   return server;
 }
 

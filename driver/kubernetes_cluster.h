@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/cluster.h"
+#include "driver/coordination/cluster.h"
 #include "k8s/api/json.h"
 #include "k8s/deployment.h"
 #include "podring/podring.h"

@@ -9,13 +9,18 @@
 #include <chrono>
 #include <csignal>
 #include <future>
+#include <map>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "common/exit_codes.h"
 #include "common/rpc.h"
+#include "driver/scale_socket.h"
 #include "driver/subprocess.h"
 
 namespace podring {
@@ -32,25 +37,58 @@ std::vector<std::string> EnvironmentWith(const std::string& credentials) {
   return environment;
 }
 
+Event::Exited::Fate FateOf(const Exit& exit) {
+  using Fate = Event::Exited::Fate;
+  constexpr int kCannotExecute = 126;  // And 127, from a shell or the dynamic loader.
+  if (exit.signal == SIGKILL || exit.signal == SIGTERM || exit.status == kTerminated) {
+    return Fate::kTakenAway;
+  }
+  const bool unusable = exit.status == kExecutorBadUsage || exit.status == kCannotExecute ||
+                        exit.status == kCannotExecute + 1;
+  return unusable ? Fate::kCannotStart : Fate::kCrashed;
+}
+
 class LocalCluster final : public Cluster {
  public:
-  explicit LocalCluster(std::filesystem::path program) : program_(std::move(program)) {}
+  LocalCluster(std::filesystem::path program, std::string name)
+      : program_(std::move(program)), name_(std::move(name)) {}
 
-  absl::Status Launch(const proto::ClusterSpec& spec, const Invitation& invitation,
-                      ExitHandler on_exit) override {
-    ABSL_ASSIGN_OR_RETURN(const std::string program, ExecutorProgram(program_));
-    const std::vector<std::string> environment = EnvironmentWith(invitation.credentials);
-    for (int id = 0; id < spec.num_executors(); ++id) {
-      const absl::StatusOr<pid_t> started = Spawn(
-          {program, "--driver", invitation.driver_address, "--id", absl::StrCat(id)}, environment);
-      if (!started.ok()) return NoExecutorProgram(started.status());
-      const pid_t pid = *started;
-      const auto watch = [id, pid, on_exit, name = Describe(id)] {
-        on_exit(id, absl::UnavailableError(absl::StrCat(name, " ", AwaitExit(pid).description)));
-      };
-      children_.push_back({.pid = pid, .exited = std::async(std::launch::async, watch)});
-    }
+  absl::Status Open(const Invitation& invitation, Listener listener) override {
+    ABSL_ASSIGN_OR_RETURN(program_, ExecutorProgram(program_));
+    driver_address_ = invitation.driver_address;
+    environment_ = EnvironmentWith(invitation.credentials);
+    listener_ = std::move(listener);
     return absl::OkStatus();
+  }
+
+  void Launch(int executor) override {
+    std::erase_if(watchers_, [](const std::future<void>& watcher) {
+      return watcher.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    const absl::StatusOr<pid_t> started = Spawn(
+        {program_, "--driver", driver_address_, "--id", absl::StrCat(executor)}, environment_);
+    if (!started.ok()) {
+      return listener_({.executor = executor,
+                        .what = Event::Exited{.cause = NoExecutorProgram(started.status()),
+                                              .fate = Event::Exited::Fate::kCannotStart}});
+    }
+    const std::scoped_lock lock(mutex_);
+    children_[executor] = *started;
+    watchers_.push_back(std::async(std::launch::async, &LocalCluster::Watch, this, executor, *started));
+  }
+
+  void Remove(int executor) override {
+    const std::scoped_lock lock(mutex_);
+    if (const auto child = children_.find(executor); child != children_.end()) {
+      kill(child->second, SIGKILL);
+    }
+  }
+
+  void OfferScaling(Bounds bounds) override {
+    if (!scaling_) {
+      scaling_.emplace(name_, [this](int executors) { listener_({.what = Event::Scale{executors}}); });
+    }
+    scaling_->SetBounds(bounds);
   }
 
   absl::Status ExplainAbsence(int executor) override {
@@ -60,25 +98,39 @@ class LocalCluster final : public Cluster {
   absl::Duration exit_latency() const override { return absl::Seconds(2); }
 
   void Stop() override {
+    scaling_.reset();
     const auto deadline = std::chrono::steady_clock::now() + kExitGrace;
-    for (const Child& child : children_) {
-      if (child.exited.wait_until(deadline) == std::future_status::timeout) {
-        kill(child.pid, SIGKILL);
-      }
-      child.exited.wait();
-      waitpid(child.pid, nullptr, WNOHANG);
+    for (const std::future<void>& watcher : watchers_) watcher.wait_until(deadline);
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& [executor, pid] : children_) kill(pid, SIGKILL);
     }
-    children_.clear();
+    watchers_.clear();
   }
 
  private:
-  struct Child {
-    pid_t pid = 0;
-    std::future<void> exited;
-  };
+  void Watch(int executor, pid_t pid) {
+    const Exit exit = AwaitExit(pid);
+    {
+      const std::scoped_lock lock(mutex_);
+      children_.erase(executor);
+    }
+    waitpid(pid, nullptr, WNOHANG);
+    const std::string message = absl::StrCat(Describe(executor), " ", exit.description);
+    listener_({.executor = executor,
+               .what = Event::Exited{.cause = absl::UnavailableError(message), .fate = FateOf(exit)}});
+  }
 
   std::filesystem::path program_;
-  std::vector<Child> children_;
+  std::string name_;
+  std::string driver_address_;
+  std::vector<std::string> environment_;
+  Listener listener_;
+  std::optional<ScaleSocket> scaling_;
+
+  std::mutex mutex_;
+  std::map<int, pid_t> children_;  // None of them has been reaped, so their pids are still theirs.
+  std::vector<std::future<void>> watchers_;
 };
 
 }  // namespace
@@ -97,8 +149,8 @@ absl::Status NoExecutorProgram(const absl::Status& error) {
       error.message(), absl::IsNotFound(error) ? "; build or install podring-executor there" : ""));
 }
 
-std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program) {
-  return std::make_unique<LocalCluster>(std::move(program));
+std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program, std::string name) {
+  return std::make_unique<LocalCluster>(std::move(program), std::move(name));
 }
 
 }  // namespace podring

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "driver/cluster.h"
+#include "driver/coordination/cluster.h"
 
 namespace podring {
 
@@ -14,7 +14,7 @@ absl::StatusOr<std::string> ExecutorProgram(const std::filesystem::path& program
 // The job's error, for Spawn's.
 absl::Status NoExecutorProgram(const absl::Status& error);
 
-// Runs executors as child processes.
-std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program);
+// Runs executors as child processes. `podring scale` finds the job by its name.
+std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program, std::string name);
 
 }  // namespace podring

@@ -14,6 +14,7 @@ namespace podring {
 
 struct Exit {
   std::optional<int> status;  // None if a signal ended it.
+  int signal = 0;
   std::string description;    // To follow the process's name: "exited with status 1".
 };
 

@@ -5,11 +5,11 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
-#include <chrono>
 #include <exception>
 #include <new>
 #include <utility>
 
+#include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
 #include "data/normalization.h"
 #include "data/output_folder.h"
@@ -48,9 +48,7 @@ Executor::Executor(Options options, DriverStream& driver)
   driver_.Send(std::move(report));
 }
 
-absl::Time Executor::Now() {
-  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
-}
+absl::Time Executor::Now() { return SteadyNow(); }
 
 void Executor::Send(proto::Report report) {
   report.set_serial(serial_);
@@ -127,7 +125,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     ABSL_RETURN_IF_ERROR(CheckOutputFolder(check.uri(), check.overwrite(), check.shared()));
   } else if (command.has_write_output()) {
     const proto::WriteOutput& write = command.write_output();
-    ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), write.overwrite(),
+    ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), /*overwrite=*/true,
                                            {.model = write.model(),
                                             .metrics = write.metrics(),
                                             .summary = write.summary(),

@@ -29,8 +29,7 @@ void Seat::Move(int seat, int seats) {
   const int sharers = shares_host_ ? seats : 1;
   budget_ = BudgetThreads(limits_.cores, sharers, workers_.parts());
   const std::vector<int> share = ShareOfCpus(cpus_, shares_host_ ? seat : 0, sharers);
-  const std::vector<int>& wanted = share.empty() ? cpus_ : share;
-  if (std::exchange(own_cpus_, wanted) != wanted) ConfineProcess(wanted);
+  if (std::exchange(own_cpus_, share) != share) ConfineProcess(share.empty() ? cpus_ : share);
   workers_.Rearrange(
       {.parts = workers_.parts(), .threads = budget_.threads, .spin = budget_.spin, .cpus = share});
 }

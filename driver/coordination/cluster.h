@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "proto/job.pb.h"
+#include "driver/coordination/event.h"
 
 namespace podring {
 
@@ -26,21 +26,30 @@ class Cluster {
     std::string credentials;  // A secret, for the executor's kCredentialsVariable.
   };
 
-  // An executor has ended, or can never start. `cause` is the whole message for the user, and
-  // becomes the job's error. May run on any thread.
-  using ExitHandler = std::function<void(int executor, absl::Status cause)>;
+  // The numbers of executors that `podring scale` may ask for.
+  struct Bounds {
+    int least = 1;
+    int most = 1;
+  };
+
+  // Hears of exits, of requests to scale and of the job's deletion. May run on any thread.
+  using Listener = std::function<void(Event)>;
 
   virtual ~Cluster() = default;
 
-  // Call it once, first.
+  // Call these two once, first.
   virtual absl::StatusOr<Endpoint> Prepare() { return Endpoint{}; }
+  virtual absl::Status Open(const Invitation& invitation, Listener listener) = 0;
 
-  // Starts executors 0 to spec.num_executors() - 1, without waiting for them. Call it once.
-  virtual absl::Status Launch(const proto::ClusterSpec& spec, const Invitation& invitation,
-                              ExitHandler on_exit) = 0;
+  // These three do not wait. An executor that cannot be started counts as one that has exited.
+  virtual void Launch(int executor) = 0;
+  // Ends it by force if it still runs, and clears away what is left of it.
+  virtual void Remove(int executor) = 0;
+  virtual void OfferScaling(Bounds bounds) = 0;
 
   // Why an executor has not attached within the start-up timeout. OK means that it has a good
-  // reason, such as a queue, and is to be asked about again in a second.
+  // reason, such as a queue, and is to be asked about again in a second. RESOURCE_EXHAUSTED means
+  // that there is no room for it yet.
   virtual absl::Status ExplainAbsence(int executor) = 0;
 
   // What messages call the executor.
@@ -52,12 +61,15 @@ class Cluster {
   // executor met. The result is the job's error.
   virtual absl::Status Annotate(int /*executor*/, absl::Status fault) const { return fault; }
 
-  // How long the news of an executor's end may take to reach the handler.
+  // How long the news of an executor's end may take to reach the listener.
   virtual absl::Duration exit_latency() const = 0;
 
-  // Gives executors a moment to exit, then ends the rest by force. On return the handler will not
-  // run again. Call it before destruction, even if Prepare or Launch failed.
+  // Gives executors a moment to exit, then ends the rest by force. On return the listener will not
+  // run again. Call it before destruction, even if Prepare or Open failed.
   virtual void Stop() = 0;
 };
+
+// The answer to `podring scale`. INVALID_ARGUMENT names the flag that sets the bound.
+absl::Status CheckScale(int executors, Cluster::Bounds bounds);
 
 }  // namespace podring

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "driver/coordination/cluster.h"
+#include "driver/coordination/seats.h"
+#include "driver/coordination/switchboard.h"
+
+namespace podring {
+
+// Keeps a job's seats filled with executors that are ready: attached, and through with the
+// briefings, which are the commands that every executor must have had. It replaces those that end
+// and briefs the replacements, while its caller works with the others.
+//
+// It acts only within its waits, and any of them may change who is ready. An error from one is the
+// job's, with its root cause.
+class Roster {
+ public:
+  // In the order in which they are given.
+  enum Topic { kSetup, kFiles, kData, kModel, kTopics };
+
+  struct Heard {
+    int executor = 0;
+    proto::Report report;
+  };
+  using Answers = std::map<int, proto::Report>;
+  using Check = std::function<absl::Status(const Heard&)>;
+
+  Roster(Switchboard& switchboard, Cluster& cluster, const proto::ClusterSpec& spec,
+         absl::Duration startup_timeout);
+
+  const proto::ClusterSpec& spec() const { return spec_; }
+  absl::Duration startup_timeout() const { return startup_timeout_; }
+  absl::Time Now() const { return switchboard_.Now(); }
+  std::string Describe(int executor) const { return cluster_.Describe(executor); }
+
+  // Replaces the topic's command. `check` may object to an answer.
+  void Brief(Topic topic, const proto::Command& command, Check check = nullptr);
+  void Withdraw(Topic topic);
+
+  // For work that only the present executors can finish: from now on, a loss is an error.
+  void Freeze() { frozen_ = true; }
+  // The job fails once it can no longer have `least`.
+  void SetBounds(Cluster::Bounds bounds);
+  Cluster::Bounds bounds() const { return bounds_; }
+  int usable_seats() const { return seats_.usable(); }
+
+  // The best that all executors have, up to `cap`. The first call decides, and later executors
+  // that lack it are turned away.
+  proto::Isa PinIsa(proto::Isa cap = proto::Isa_MAX);
+
+  // Oldest first.
+  std::vector<int> Ready() const;
+  bool IsReady(int executor) const;
+  // A ready executor that has lost its seat, and waits for Release. That happens only while there
+  // is a kModel, since it may then hold a state of training that nobody else has.
+  bool IsLeaving(int executor) const { return !seats_.Of(executor); }
+  // Whether it left on `podring scale`.
+  bool WasScaledAway(int executor) const { return scaled_away_.contains(executor); }
+  bool ExpectsMore() const;
+  bool ShareMemory(std::span<const int> executors) const;
+  // Of a ready executor.
+  const proto::Report& AnswerTo(Topic topic, int executor) const;
+
+  // Handles at most one event. Returns it if it is a report from a ready executor.
+  absl::StatusOr<std::optional<Heard>> Await(absl::Time deadline);
+
+  // Waits for the fewest executors that the job may have, and for all that were launched at its
+  // start or have been ready before, unless they are lost.
+  absl::Status AwaitQuorum();
+
+  // Sends to ready executors, and returns the command's serial. Each learns its place in the list,
+  // and whatever `tailor` adds for that place.
+  int64_t Tell(std::span<const int> executors, const proto::Command& command,
+               const std::function<void(int rank, proto::Command&)>& tailor = nullptr);
+
+  // Waits for their answers of this kind. There is none from those who are lost or late.
+  // Other reports go to `overhear`.
+  absl::StatusOr<Answers> Collect(std::span<const int> executors, int64_t serial,
+                                  proto::Report::KindCase kind,
+                                  absl::Time deadline, const Check& overhear = nullptr);
+
+  // They have done useful work, which renews their seats' budgets.
+  void Credit(std::span<const int> executors);
+  void Release(int executor);
+  // Replaces an executor that is alive but of no use. That counts as a crash.
+  absl::Status Evict(int executor, const absl::Status& cause);
+
+ private:
+  struct Briefing {
+    int64_t version = 0;  // 0 if there is none.
+    std::shared_ptr<const std::string> command;
+    Check check;
+    bool accepted = false;  // Whether any executor has carried it out.
+  };
+
+  struct Executor {
+    // One that is gone has been dismissed or has lost its connection, and its exit is awaited.
+    enum class State { kStarting, kAttached, kGone };
+    struct Lesson {
+      int64_t version = 0;
+      proto::Report answer;
+    };
+
+    State state = State::kStarting;
+    absl::Time deadline;   // To attach, or to exit.
+    bool awaited = false;  // By AwaitQuorum.
+    proto::Hello hello;
+    std::array<Lesson, kTopics> lessons;
+    std::optional<Topic> studying;  // The lesson whose answer is to come.
+    int64_t serial = 0;             // Of its last command.
+  };
+
+  std::optional<Topic> NextTopic(const Executor& executor) const;
+  absl::Time NextChore() const;
+  absl::Status DoChores();
+  absl::Status ChaseUp(int id);
+  void BriefNext(int id);
+
+  absl::StatusOr<std::optional<Heard>> Handle(Event event);
+  absl::StatusOr<std::optional<Heard>> Hear(Heard heard);
+  absl::Status Welcome(int id, const proto::Hello& hello);
+  absl::Status Examine(const Heard& heard);
+  absl::Status GrantLeave(int id);
+  void Scale(int executors);
+
+  absl::Status Bury(int id, const Event::Exited& exit);
+  absl::Status Vacate(int id, const Event::Exited& exit);
+  absl::Status FailureOf(const Heard& heard) const;
+
+  Switchboard& switchboard_;
+  Cluster& cluster_;
+  const proto::ClusterSpec spec_;
+  const absl::Duration startup_timeout_;
+  Cluster::Bounds bounds_;
+  bool frozen_ = false;
+
+  Seats seats_;
+  std::map<int, Executor> executors_;
+  std::set<int> scaled_away_;
+  int next_id_ = 0;
+  int64_t last_serial_ = 0;
+  std::array<Briefing, kTopics> briefings_;
+  std::optional<proto::Isa> isa_;
+  std::set<std::string> cpus_;
+};
+
+}  // namespace podring

@@ -1,0 +1,443 @@
+#include "driver/coordination/supervisor.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "common/range.h"
+#include "driver/coordination/agreement.h"
+#include "driver/coordination/balancer.h"
+#include "driver/coordination/complaints.h"
+
+namespace podring {
+namespace {
+
+// For further complaints or newcomers, so that one pause does for all of them.
+constexpr absl::Duration kGatheringTime = absl::Milliseconds(500);
+// Each doubles the patience, in case an executor only needs longer.
+constexpr int kMostStandstills = 6;
+
+using States = std::map<int, proto::Halted>;  // By executor.
+
+std::pair<int64_t, int> PositionOf(const proto::Halted& state) {
+  return {state.steps(), state.epochs()};
+}
+
+// The oldest executor of those that are furthest on.
+int Foremost(const States& states) {
+  return std::ranges::max_element(states, {}, [](const auto& entry) {
+           return PositionOf(entry.second);
+         })->first;
+}
+
+int64_t NewestSteps(const States& states) {
+  return states.empty() ? 0 : states.at(Foremost(states)).steps();
+}
+
+// Executors of one ring may be a step apart, which is the step in flight.
+bool Lags(const States& states, int64_t steps) { return NewestSteps(states) < steps - 1; }
+
+template <typename Predicate>
+States Only(States states, Predicate keep) {
+  std::erase_if(states, [&](const auto& entry) { return !keep(entry.first); });
+  return states;
+}
+
+class Supervisor {
+ public:
+  Supervisor(Roster& roster, const Training& training)
+      : roster_(roster),
+        training_(training),
+        replicas_(training.fit.fit().training().replicas()),
+        patience_(3 * absl::Seconds(roster.spec().executor_timeout_seconds())),
+        reported_at_(absl::InfiniteFuture()),
+        // So that even a checkpoint of one step is taken up.
+        known_steps_(training.resumed.steps() > 0 ? training.resumed.steps() + 1 : 0) {}
+
+  absl::StatusOr<Trained> Run() {
+    roster_.Brief(Roster::kModel, training_.fit);
+    const absl::Cleanup withdraw = [this] { roster_.Withdraw(Roster::kModel); };
+    ABSL_RETURN_IF_ERROR(roster_.AwaitQuorum());
+    ABSL_RETURN_IF_ERROR(RaiseLeast());
+    absl::Status status;
+    while (status.ok() && !finished_) {
+      status = Regroup();
+      if (status.ok()) status = Watch();
+    }
+    if (status.ok()) return std::move(result_);
+    // Neither a state that differs between executors nor one that has diverged is worth keeping.
+    if (has_checkpoints() && !absl::IsDataLoss(status) && !absl::IsAborted(status)) SaveAtTheEnd();
+    return status;
+  }
+
+ private:
+  bool has_checkpoints() const { return !training_.fit.fit().checkpoints().dir().empty(); }
+  bool Stays(int id) const { return roster_.IsReady(id) && !roster_.IsLeaving(id); }
+  int Room(int id) const { return roster_.AnswerTo(Roster::kModel, id).prepared().most_replicas(); }
+
+  // Survivors can take over only as many replicas as their memory holds.
+  absl::Status RaiseLeast() {
+    const int room = std::ranges::min(roster_.Ready() | std::views::transform([&](int id) { return Room(id); }));
+    Cluster::Bounds bounds = roster_.bounds();
+    const auto needed = static_cast<int>(CeilDiv(replicas_, room));
+    if (needed <= bounds.least) return absl::OkStatus();
+    if (needed > roster_.usable_seats()) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "an executor has memory for %d of the %d replicas; raise --executor-memory or "
+          "--num-executors, or lower --batch-size",
+          room, replicas_));
+    }
+    bounds.least = needed;
+    roster_.SetBounds(bounds);
+    return absl::OkStatus();
+  }
+
+  absl::Status Regroup() {
+    const std::vector<int> before = std::exchange(ring_, {});
+    join_serial_ = 0;
+    regroup_at_ = absl::InfiniteFuture();
+    ABSL_ASSIGN_OR_RETURN(States states, HaltAll());
+    const auto was_lost = [&](int id) { return !Stays(id) && !roster_.WasScaledAway(id); };
+    const bool lost = std::ranges::any_of(before, was_lost);
+    if (std::exchange(broken_, false) || lost) ++result_.recoveries;
+    if (std::exchange(stood_still_, false) && !lost) {
+      if (++standstills_ == kMostStandstills) {
+        return absl::UnavailableError(absl::StrCat(
+            "the ring stood still for ", absl::FormatDuration(patience_),
+            " though all executors answer; check the network between them, and their storage"));
+      }
+      patience_ *= 2;
+    }
+    ABSL_RETURN_IF_ERROR(SeeOff(states));
+
+    hosts_.clear();
+    for (const int id : std::views::keys(states)) {
+      hosts_.push_back({.executor = id, .most_replicas = Room(id)});
+    }
+    int room = 0;
+    for (const Balancer::Host& host : hosts_) room += host.most_replicas;
+    if (std::ssize(states) < roster_.bounds().least || room < replicas_) {
+      if (!before.empty()) spdlog::warn("training waits for more executors");
+      return absl::OkStatus();
+    }
+    if (Lags(states, known_steps_)) ABSL_RETURN_IF_ERROR(Restore(states));
+    // Any wait may have lost one, which Watch then sees.
+    if (std::ranges::all_of(std::views::keys(states), [&](int id) { return Stays(id); })) {
+      FormRing(states, before);
+    }
+    return absl::OkStatus();
+  }
+
+  // Evicts those that do not answer in time: their connection lives, but they are stuck.
+  absl::StatusOr<Roster::Answers> Ask(const std::vector<int>& executors,
+                                      const proto::Command& command, proto::Report::KindCase kind,
+                                      absl::Duration work) {
+    const absl::Duration limit = patience_ + work;
+    ABSL_ASSIGN_OR_RETURN(
+        Roster::Answers answers,
+        roster_.Collect(executors, roster_.Tell(executors, command), kind, roster_.Now() + limit,
+                        [this](const Roster::Heard& heard) { return Take(heard); }));
+    for (const int id : executors) {
+      if (!roster_.IsReady(id)) {
+        answers.erase(id);
+      } else if (!answers.contains(id)) {
+        ABSL_RETURN_IF_ERROR(roster_.Evict(
+            id, absl::DeadlineExceededError(absl::StrCat(
+                    roster_.Describe(id), " was stuck for ",
+                    absl::FormatDuration(absl::Trunc(limit, absl::Seconds(1))),
+                    "; check its storage, or raise --executor-timeout if a step takes that long"))));
+      }
+    }
+    return answers;
+  }
+
+  // An executor notices a command only between two passes.
+  absl::Duration LongestPass() const {
+    return step_time_ ? 3 * *step_time_ : roster_.startup_timeout();
+  }
+
+  absl::StatusOr<States> HaltAll() {
+    const std::vector<int> executors = roster_.Ready();
+    proto::Command command;
+    command.mutable_halt()->set_shared_memory(roster_.ShareMemory(executors));
+    result_.shared_memory = command.halt().shared_memory();
+    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
+                          Ask(executors, command, proto::Report::kHalted, LongestPass()));
+    States states;
+    std::map<std::pair<int64_t, int>, proto::Audit> by_position;
+    for (const auto& [id, answer] : answers) {
+      const proto::Halted& state = states[id] = answer.halted();
+      proto::Audit& audit = by_position[PositionOf(state)];
+      audit.set_steps(state.steps());
+      proto::Audit::Entry& entry = *audit.add_entries();
+      entry.set_executor(id);
+      entry.set_crc32c(state.crc32c());
+    }
+    for (const proto::Audit& audit : std::views::values(by_position)) {
+      ABSL_RETURN_IF_ERROR(CheckAgreement(audit, roster_));
+    }
+    known_steps_ = std::max(known_steps_, NewestSteps(states));
+    return states;
+  }
+
+  // Removes the executors that are leaving or cut off, but not before their state is safe.
+  absl::Status SeeOff(States& states) {
+    const std::optional<Complaints::Verdict> cut_off =
+        complaints_.Judge([&](int id) { return states.contains(id) && Stays(id); });
+    // Before the first step, a network that blocks executors is the likely cause.
+    if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
+    const States staying =
+        Only(states, [&](int id) { return Stays(id) && !(cut_off && cut_off->executor == id); });
+    if (Lags(staying, NewestSteps(states))) ABSL_RETURN_IF_ERROR(Save(states).status());
+    for (const int id : std::views::keys(states)) {
+      if (staying.contains(id) || !roster_.IsReady(id)) continue;
+      if (roster_.IsLeaving(id)) {
+        roster_.Release(id);
+      } else {
+        ABSL_RETURN_IF_ERROR(roster_.Evict(
+            id, absl::UnavailableError(absl::StrCat(
+                    roster_.Describe(id), " is cut off from the ring: ", cut_off->message))));
+      }
+    }
+    states = Only(staying, [&](int id) { return roster_.IsReady(id); });
+    return absl::OkStatus();
+  }
+
+  // Returns whether it worked.
+  absl::StatusOr<bool> Save(const States& states) {
+    proto::Command command;
+    command.mutable_save();
+    ABSL_ASSIGN_OR_RETURN(
+        const Roster::Answers answers,
+        Ask({Foremost(states)}, command, proto::Report::kSaved, roster_.startup_timeout()));
+    return !answers.empty() && answers.begin()->second.saved() &&
+           (training_.store == nullptr || training_.store->Flush().ok());
+  }
+
+  void SaveAtTheEnd() {
+    const absl::StatusOr<States> states = HaltAll();
+    if (!states.ok() || NewestSteps(*states) <= training_.resumed.steps()) return;
+    if (!Save(*states).value_or(false)) return;
+    spdlog::info("saved a checkpoint at step {}; the same command goes on from there",
+                 NewestSteps(*states));
+  }
+
+  absl::Status Restore(States& states) {
+    proto::Command command;
+    command.mutable_restore()->set_snapshot(snapshot_);
+    if (training_.store != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(*command.mutable_restore()->mutable_snapshot(),
+                            training_.store->Newest());
+    }
+    const int id = states.begin()->first;
+    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
+                          Ask({id}, command, proto::Report::kHalted, roster_.startup_timeout()));
+    if (answers.empty()) return absl::OkStatus();
+    states[id] = answers.at(id).halted();
+    if (reported_.steps() > 0 && Lags(states, known_steps_)) {
+      spdlog::warn("no executor that had the latest weights is left, so training goes back to step {}",
+                   NewestSteps(states));
+    }
+    known_steps_ = NewestSteps(states);
+    return absl::OkStatus();
+  }
+
+  // Those that get no replica wait outside the ring.
+  States DealReplicas(const States& states) {
+    shares_ = balancer_.Deal(replicas_, hosts_, roster_.Now());
+    return Only(states, [&](int id) {
+      return shares_[std::distance(states.begin(), states.find(id))] > 0;
+    });
+  }
+
+  void FormRing(const States& states, const std::vector<int>& before) {
+    States members = DealReplicas(states);
+    if (Lags(members, NewestSteps(states))) {
+      balancer_.Forget();
+      members = DealReplicas(states);
+    }
+    proto::Command command;
+    proto::Join& join = *command.mutable_join();
+    const int foremost = Foremost(members);
+    result_.threads = roster_.spec().executor_cores();
+    for (const auto& [id, state] : members) {
+      if (PositionOf(state) != PositionOf(members.at(foremost))) {
+        join.set_donor(static_cast<int>(std::distance(members.begin(), members.find(foremost))));
+      }
+      ring_.push_back(id);
+      result_.threads =
+          std::min(result_.threads, roster_.AnswerTo(Roster::kSetup, id).settled().threads());
+    }
+    for (const int share : shares_) {
+      if (share > 0) join.add_replicas(share);
+    }
+    const absl::Duration unreported = std::max(roster_.Now() - reported_at_, absl::ZeroDuration());
+    join.set_seconds(std::max(reported_.seconds(), training_.resumed.seconds()) +
+                     absl::ToDoubleSeconds(unreported));
+    join.set_reported_steps(reported_.steps());
+    join.set_patience_seconds(
+        absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
+    join_serial_ = roster_.Tell(ring_, command, [&](int rank, proto::Command& own) {
+      own.mutable_join()->set_rank(rank);
+      own.mutable_join()->set_predecessor(members.at(Neighbour(rank, -1)).port());
+      own.mutable_join()->set_successor(members.at(Neighbour(rank, 1)).port());
+    });
+    if (reported_.steps() > 0 && ring_ != before) {
+      spdlog::info("going on from step {} with {} executor{}", NewestSteps(members), ring_.size(),
+                   ring_.size() == 1 ? "" : "s");
+    }
+    previous_.reset();
+  }
+
+  int Neighbour(int64_t rank, int step) const {
+    return ring_[(rank + std::ssize(ring_) + step) % std::ssize(ring_)];
+  }
+
+  // Until training has finished, or it is time to regroup.
+  absl::Status Watch() {
+    while (!finished_) {
+      const std::vector<int> ready = roster_.Ready();
+      const auto is_host = [&](int id) {
+        return std::ranges::binary_search(hosts_, id, {}, &Balancer::Host::executor);
+      };
+      const auto is_gone = [&](const Balancer::Host& host) { return !roster_.IsReady(host.executor); };
+      if (std::ranges::any_of(hosts_, is_gone) ||
+          std::ranges::any_of(ready, [&](int id) { return roster_.IsLeaving(id); })) {
+        break;
+      }
+      if (!std::ranges::all_of(ready, is_host)) {
+        if (ring_.empty() || !roster_.ExpectsMore()) break;
+        RegroupSoon();
+      }
+      if (roster_.Now() >= regroup_at_) break;
+      ABSL_ASSIGN_OR_RETURN(std::optional<Roster::Heard> heard, roster_.Await(regroup_at_));
+      if (heard) ABSL_RETURN_IF_ERROR(Take(*heard));
+    }
+    return absl::OkStatus();
+  }
+
+  void RegroupSoon() { regroup_at_ = std::min(regroup_at_, roster_.Now() + kGatheringTime); }
+
+  // What an earlier ring has done still holds, but its troubles are over.
+  absl::Status Take(const Roster::Heard& heard) {
+    const proto::Report& report = heard.report;
+    const bool current = report.serial() == join_serial_;
+    if (report.has_milestone()) {
+      TakeMilestone(report.milestone(), current);
+    } else if (report.has_snapshot()) {
+      ABSL_RETURN_IF_ERROR(TakeSnapshot(report.snapshot()));
+    } else if (report.has_audit()) {
+      ABSL_RETURN_IF_ERROR(CheckAgreement(report.audit(), roster_));
+      if (current) TakePaces(report.audit());
+    } else if (report.has_broken() && current) {
+      TakeComplaint(heard.executor, report.broken());
+    } else if (report.has_fitted() && current) {
+      result_.fitted = report.fitted();
+      finished_ = true;
+    }
+    return absl::OkStatus();
+  }
+
+  void TakeMilestone(proto::Milestone milestone, bool current) {
+    if (previous_ && milestone.steps() > previous_->steps()) {
+      step_time_ = absl::Seconds(milestone.seconds() - previous_->seconds()) /
+                   (milestone.steps() - previous_->steps());
+    }
+    previous_ = milestone;
+    known_steps_ = std::max(known_steps_, milestone.steps());
+    if (milestone.steps() <= reported_.steps()) return;
+    // An epoch that is reported again is no proof that this ring works.
+    if (current && milestone.steps() > training_.resumed.steps()) {
+      roster_.Credit(ring_);
+      complaints_.Clear();
+      standstills_ = 0;
+    }
+    milestone.set_seconds(std::max(milestone.seconds(), reported_.seconds()));
+    reported_ = std::move(milestone);
+    reported_at_ = roster_.Now();
+    training_.on_milestone(reported_);
+  }
+
+  absl::Status TakeSnapshot(const std::string& file) {
+    const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
+    if (!checkpoint.ok()) {
+      return absl::DataLossError(
+          absl::StrCat("a state sent to the driver ", checkpoint.status().message()));
+    }
+    if (training_.store == nullptr) {
+      snapshot_ = file;
+    } else {
+      training_.store->Put(checkpoint->header.standing().latest().steps(), file);
+    }
+    return absl::OkStatus();
+  }
+
+  void TakePaces(const proto::Audit& audit) {
+    const absl::Time now = roster_.Now();
+    balancer_.Observe(audit, now);
+    if (!balancer_.CanImprove(hosts_, shares_, now)) return;
+    regroup_at_ = now;
+    for (const int id : ring_) {
+      if (const double slowness = balancer_.Slowness(id, now); slowness > 1) {
+        spdlog::warn("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
+                     roster_.Describe(id), slowness);
+      }
+    }
+  }
+
+  void TakeComplaint(int id, const proto::Broken& broken) {
+    broken_ = true;
+    RegroupSoon();
+    if (broken.link() == proto::Broken::NONE) {
+      stood_still_ = true;
+      return;
+    }
+    const int other = Neighbour(std::ranges::find(ring_, id) - ring_.begin(),
+                                broken.link() == proto::Broken::TO_SUCCESSOR ? 1 : -1);
+    complaints_.Add(id, other, join_serial_, broken.message());
+  }
+
+  Roster& roster_;
+  const Training& training_;
+  const int replicas_;
+  Trained result_;
+  bool finished_ = false;
+
+  // The present ring. The hosts are all executors that it was chosen from, by id.
+  std::vector<Balancer::Host> hosts_;
+  std::vector<int> shares_;  // By host.
+  std::vector<int> ring_;    // By rank. Empty while there are too few.
+  int64_t join_serial_ = 0;
+  absl::Time regroup_at_;
+  bool broken_ = false;
+  bool stood_still_ = false;
+
+  Balancer balancer_;
+  Complaints complaints_;
+  absl::Duration patience_;
+  int standstills_ = 0;
+  std::optional<absl::Duration> step_time_;
+  std::optional<proto::Milestone> previous_;
+
+  proto::Milestone reported_;  // The furthest.
+  absl::Time reported_at_;
+  int64_t known_steps_;   // Of the newest state that may still be had.
+  std::string snapshot_;  // For a job without checkpoints.
+};
+
+}  // namespace
+
+absl::StatusOr<Trained> Supervise(Roster& roster, const Training& training) {
+  return Supervisor(roster, training).Run();
+}
+
+}  // namespace podring

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "data/checkpoint.h"
+#include "driver/coordination/roster.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+struct Training {
+  proto::Command fit;
+  // That of the checkpoint to go on from, if there is one.
+  proto::Milestone resumed;
+  // The checkpoints' place, if the job has one and the executors do not write to it.
+  CheckpointStore* store = nullptr;
+  // Hears of each milestone at most once and in order, and of every epoch's end.
+  std::function<void(const proto::Milestone&)> on_milestone;
+};
+
+struct Trained {
+  proto::Fitted fitted;
+  int recoveries = 0;  // Rings that ended by a loss or a failure.
+  // Of the last ring.
+  bool shared_memory = false;
+  int threads = 0;  // The fewest that any executor runs.
+};
+
+// Sees training through to its end, in one ring after another.
+//
+// Whenever an executor comes or goes, a link fails or the replicas are better dealt anew, it halts
+// all executors and learns how far each has got. Those that are to stay then form the next ring,
+// and take the newest state from one of them. If that state has been lost, one of them first goes
+// back to a checkpoint. Since every state is one of the quiet run's, any of them will do for the
+// result, and the choice decides only how much is repeated.
+//
+// A job with checkpoints that is cancelled, or runs out of executors, saves first.
+absl::StatusOr<Trained> Supervise(Roster& roster, const Training& training);
+
+}  // namespace podring

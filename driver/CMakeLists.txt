@@ -31,13 +31,10 @@ target_link_libraries(podring_job_files
 add_subdirectory(spark)
 
 add_executable(podring
-  cli/cluster_mode.cc cli/command_line.cc cli/doctor.cc cli/flags.cc cli/inspect.cc
-  cli/interrupts.cc cli/job.cc cli/launch_flags.cc cli/main.cc cli/manage.cc cli/outcome.cc
-  cli/prepare.cc cli/progress_display.cc cli/submission.cc cli/submit.cc cli/train.cc
-  cli/inherited_launch.cc cli/script.cc cli/script_bundle.cc
-  cli/apply.cc cli/explain.cc cli/job_file.cc cli/model_errand.cc cli/model_flags.cc
-  cli/prediction_file.cc cli/text_table.cc)
+  cli/apply.cc cli/cluster_mode.cc cli/command_line.cc cli/doctor.cc cli/explain.cc cli/export.cc
+  cli/flags.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
+  cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
+  cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
+  cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc)
 target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
-                                      podring_models podring_spark CLI11::CLI11)
-target_sources(podring PRIVATE cli/export.cc)
-target_link_libraries(podring PRIVATE podring_onnx)
+                                      podring_models podring_onnx podring_spark CLI11::CLI11)

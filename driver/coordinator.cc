@@ -10,6 +10,7 @@
 
 #include "common/credentials.h"
 #include "common/shape.h"
+#include "driver/job_spec.h"
 
 namespace podring {
 namespace {
@@ -60,7 +61,7 @@ int Coordinator::threads() const {
 
 void Coordinator::AllowScalingFor(int replicas) {
   const proto::ClusterSpec& spec = roster_->spec();
-  const int most = spec.max_executors() > 0 ? std::min(spec.max_executors(), replicas) : replicas;
+  const int most = std::min(replicas, spec.max_executors() > 0 ? spec.max_executors() : kMaxExecutors);
   roster_->SetBounds({.least = spec.min_executors(), .most = most});
 }
 

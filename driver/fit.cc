@@ -1,6 +1,7 @@
 #include "driver/fit.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
@@ -9,49 +10,45 @@
 #include <cstring>
 #include <utility>
 
+#include "data/checkpoint_folder.h"
 #include "data/sampler.h"
 #include "driver/data_glance.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
+#include "driver/resume.h"
 #include "models/program.h"
 #include "models/safetensors.h"
 
 namespace podring {
 namespace {
 
-// Turns the sums that rank 0 reports into running figures.
+// Turns the running sums that rank 0 reports into means.
 class ProgressTracker {
  public:
   ProgressTracker(const Schedule& schedule, bool classifies)
-      : classifies_(classifies),
-        progress_{.total_steps = schedule.steps(),
-                  .total_epochs = static_cast<int>(schedule.epoch(schedule.steps() - 1)) + 1} {}
+      : schedule_(schedule), classifies_(classifies) {}
 
-  const Progress& Add(const proto::Progress& report) {
-    if (report.epoch() != progress_.epoch) {
-      epoch_samples_ = 0;
-      epoch_loss_sum_ = 0;
-    }
-    epoch_samples_ += report.samples();
-    epoch_loss_sum_ += report.loss_sum();
-    progress_.step = report.step();
-    progress_.epoch = report.epoch();
-    progress_.epoch_ended = report.epoch_ended();
-    progress_.samples += report.samples();
-    progress_.seconds = report.seconds();
-    progress_.recent_loss = report.loss_sum() / report.samples();
-    progress_.epoch_loss = epoch_loss_sum_ / epoch_samples_;
-    progress_.validation =
-        report.has_validation() ? MeansOf(report.validation(), classifies_) : Validation{};
-    return progress_;
+  Progress Add(const proto::Milestone& now) {
+    const proto::Milestone before = std::exchange(last_, now);
+    return {.step = now.steps(),
+            .total_steps = schedule_.steps(),
+            .epoch = EpochAfter(now.steps()),
+            .total_epochs = EpochAfter(schedule_.steps()),
+            .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
+            .samples = now.samples(),
+            .seconds = now.seconds(),
+            .recent_loss = (now.loss_sum() - before.loss_sum()) / (now.samples() - before.samples()),
+            .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
+            .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{}};
   }
 
  private:
+  int EpochAfter(int64_t steps) const { return static_cast<int>(schedule_.epoch(steps - 1)) + 1; }
+
+  Schedule schedule_;
   bool classifies_;
-  Progress progress_;
-  int64_t epoch_samples_ = 0;
-  double epoch_loss_sum_ = 0;
+  proto::Milestone last_;
 };
 
 Task TrainingTask(const proto::JobSpec& spec) {
@@ -82,19 +79,72 @@ void LogNotes(const FitRequest& request, const Model& model, const proto::DataIn
   }
 }
 
-FitSummary Summarize(const proto::Fitted& fitted, const std::vector<Progress>& history,
-                     int threads) {
+// Settles the replicas and the instruction set, which a checkpoint decides if there is one. The
+// result has that checkpoint's standing.
+absl::StatusOr<proto::CheckpointHeader> FindStart(Coordinator& coordinator,
+                                                  const FitRequest& request,
+                                                  const BoundModel& bound,
+                                                  const proto::DataInfo& data) {
+  const std::string& dir = request.spec.checkpoints().dir();
+  proto::Checkpoints found = request.checkpoints.value_or(proto::Checkpoints());
+  if (!dir.empty() && !request.checkpoints) {
+    ABSL_ASSIGN_OR_RETURN(found, coordinator.FindCheckpoints(dir));
+  }
+  proto::CheckpointHeader start;
+  start.set_lineage(NewLineage());
+  start.set_output(request.output);
+  proto::JobIdentity& job = *start.mutable_job() = IdentityOf(request.spec, bound, data);
+  proto::JobIdentity wanted = job;
+  if (!request.replicas_given) wanted.mutable_training()->clear_replicas();
+  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::CheckpointHeader> chosen,
+                        ChooseCheckpoint(found, wanted, dir));
+  job.set_isa(coordinator.PinIsa(chosen ? chosen->job().isa() : proto::Isa_MAX));
+  if (chosen) {
+    const proto::JobIdentity& earlier = chosen->job();
+    if (earlier.isa() != job.isa()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the checkpoints in ", dir, " were computed with ",
+          absl::AsciiStrToLower(proto::Isa_Name(earlier.isa())), ", but these executors use ",
+          absl::AsciiStrToLower(proto::Isa_Name(job.isa())),
+          "; resume on CPUs of the first kind, or choose another --checkpoint-dir"));
+    }
+    const int replicas = earlier.training().replicas();
+    if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          executors, " executors need a replica each, but the checkpoints in ", dir,
+          " are of --replicas ", replicas, "; lower --num-executors"));
+    }
+    job.mutable_training()->set_replicas(replicas);
+    start.set_lineage(chosen->lineage());
+    *start.mutable_standing() = chosen->standing();
+  }
+
+  for (const std::string& warning : found.warnings()) spdlog::warn("{}", warning);
+  if (chosen) {
+    spdlog::info("resuming from step {} in {}", chosen->standing().latest().steps(), dir);
+  } else if (!found.warnings().empty()) {
+    spdlog::warn("no checkpoint in {} is whole, so training starts from the beginning", dir);
+  }
+  if (chosen && chosen->job().podring_version() != job.podring_version()) {
+    spdlog::warn("podring {} wrote it, so the weights may differ from those of an unbroken run",
+                 chosen->job().podring_version());
+  }
+  return start;
+}
+
+FitSummary Summarize(const Trained& trained, const std::vector<Progress>& history) {
   const Progress& last = history.back();
-  const auto found = std::ranges::find(history, fitted.state_steps(), &Progress::step);
+  const auto found = std::ranges::find(history, trained.fitted.state_steps(), &Progress::step);
   const Progress& kept = found == history.end() ? last : *found;
-  return {.steps = fitted.steps(),
-          .samples = fitted.samples(),
+  return {.steps = last.step,
+          .samples = last.samples,
           .loss = last.epoch_loss,
-          .seconds = fitted.seconds(),
-          .threads = threads,
+          .seconds = last.seconds,
+          .threads = trained.threads,
           .kept_epoch = kept.epoch,
           .validation = kept.validation,
-          .stopped_early = last.step < last.total_steps};
+          .stopped_early = last.step < last.total_steps,
+          .recoveries = trained.recoveries};
 }
 
 ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
@@ -135,7 +185,7 @@ absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
 
 absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options) {
   FitRequest request{
-      .groups = options.parameter_groups, .on_progress = options.on_progress, .made = absl::Now()};
+      .groups = options.parameter_groups, .on_progress = options.on_progress, .made = absl::Now(), .replicas_given = options.replicas.has_value()};
   ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
   const ModelOptions model = {.model = options.model,
                               .weights = options.init_weights,
@@ -156,41 +206,67 @@ absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const Fi
 
 absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
   if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
-  return MakeExplainRequest(launcher, options);
+  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeExplainRequest(launcher, options));
+  const std::string& dir = options.checkpoints.dir;
+  if (dir.empty()) return request;
+  request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);
+  if (!launcher.ExecutorsSee(dir)) {
+    ABSL_ASSIGN_OR_RETURN(request.checkpoints, FindCheckpoints(dir));
+  }
+  return request;
 }
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
-  const proto::JobSpec& spec = request.spec;
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
-                        coordinator.LoadData(spec.data(), spec.training().normalization()));
-  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  FitRecord record = {.spec = request.spec, .requested = request.made};
+  proto::TrainingSpec& settings = *record.spec.mutable_training();
+  coordinator.AllowScalingFor(settings.replicas());
+  ABSL_ASSIGN_OR_RETURN(record.data, coordinator.LoadData(record.spec.data(), settings.normalization()));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, record.data));
+  ABSL_ASSIGN_OR_RETURN(proto::CheckpointHeader start,
+                        FindStart(coordinator, request, bound, record.data));
+  settings.set_replicas(start.job().training().replicas());
+  coordinator.AllowScalingFor(settings.replicas());
 
-  ProgressTracker tracker(Schedule(spec.training(), data.train_samples()),
-                          Classifies(spec.training().loss(), bound.model.graph(), data.classes()));
-  std::vector<Progress> history;
-  const auto on_progress = [&](const proto::Progress& report) {
-    // Not before the first step, so that a refusal is the only line.
-    if (history.empty()) LogNotes(request, bound.model, data);
-    history.push_back(tracker.Add(report));
-    if (request.on_progress) request.on_progress(history.back());
+  Training training = {.resumed = start.standing().latest()};
+  const proto::Milestone resumed = training.resumed;
+  proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
+  *fit.mutable_checkpoints() = record.spec.checkpoints();
+  fit.set_writes_checkpoints(request.executors_write_checkpoints);
+  *fit.mutable_header() = std::move(start);
+  std::optional<CheckpointFolder> folder;
+  if (!fit.checkpoints().dir().empty() && !fit.writes_checkpoints()) {
+    training.store = &folder.emplace(fit.checkpoints(), fit.header().lineage(),
+                                     [](const std::string& warning) { spdlog::warn("{}", warning); });
+  }
+
+  ProgressTracker tracker(Schedule(settings, record.data.train_samples()),
+                          Classifies(settings.loss(), bound.model.graph(), record.data.classes()));
+  bool begun = false;
+  training.on_milestone = [&](const proto::Milestone& milestone) {
+    record.history.push_back(tracker.Add(milestone));
+    if (milestone.steps() < resumed.steps()) return;
+    if (!std::exchange(begun, true)) {
+      record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
+      // Not before the first step, so that a refusal is the only line.
+      LogNotes(request, bound.model, record.data);
+    }
+    if (request.on_progress) request.on_progress(record.history.back());
   };
-  ABSL_ASSIGN_OR_RETURN(const proto::Fitted fitted,
-                        coordinator.Fit(FitCommand(bound, spec.training()), on_progress));
-  if (history.empty()) return absl::InternalError("the executors reported no step");
+  ABSL_ASSIGN_OR_RETURN(const Trained trained, coordinator.Fit(std::move(training)));
+  if (record.history.empty()) return absl::InternalError("the executors reported no step");
+  if (folder) folder->Flush().IgnoreError();  // It has warned.
 
+  const proto::Fitted& fitted = trained.fitted;
   std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
-  proto::JobSpec resolved = spec;
-  *resolved.mutable_training()->mutable_normalization() = fitted.normalization();
-  return FitRecord{.spec = resolved,
-                   .ring = coordinator.ring(),
-                   .data = data,
-                   .result = ResultOf(resolved, bound, data),
-                   .summary = Summarize(fitted, history, coordinator.ring().threads),
-                   .history = std::move(history),
-                   .requested = request.made,
-                   .first_step = absl::FromUnixMicros(fitted.started_unix_micros()),
-                   .finished = absl::Now()};
+  *settings.mutable_normalization() = fitted.normalization();
+  record.ring = {
+      .isa = coordinator.PinIsa(), .shared_memory = trained.shared_memory, .threads = trained.threads};
+  record.result = ResultOf(record.spec, bound, record.data);
+  record.summary = Summarize(trained, record.history);
+  record.summary.resumed_step = resumed.steps();
+  record.finished = absl::Now();
+  return record;
 }
 
 absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request) {
@@ -207,7 +283,7 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
   ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
   LogNotes(request, bound.model, data);
   return Explanation{
-      .model = std::move(bound.model), .ring = coordinator.ring(), .timings = std::move(timings)};
+      .model = std::move(bound.model), .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()}, .timings = std::move(timings)};
 }
 
 }  // namespace podring

@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,17 @@ struct FitRequest {
   std::vector<std::string> notes;      // For the log.
   std::function<void(const Progress&)> on_progress;
   absl::Time made;
+  bool replicas_given = false;
+  bool executors_write_checkpoints = false;
+  std::optional<proto::Checkpoints> checkpoints;  // Unless only the executors can see them.
+  std::string output;  // For the checkpoints to remember, so that a second run may replace it.
+};
+
+// What the executors ran with.
+struct RingInfo {
+  proto::Isa isa = proto::PORTABLE;
+  bool shared_memory = false;
+  int threads = 0;
 };
 
 // A trained model, and how it came about.

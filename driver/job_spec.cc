@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/time/time.h>
 
 #include <string_view>
 
@@ -14,10 +15,16 @@
 namespace podring {
 namespace {
 
-absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, int executors) {
+absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, const ContextOptions& context) {
   proto::TrainingSpec spec;
-  ABSL_RETURN_IF_ERROR(
-      SetBatching(options.batch_size, options.replicas.value_or(executors), executors, spec));
+  const int most = context.max_executors.value_or(context.num_executors);
+  const int replicas = options.replicas.value_or(most);
+  ABSL_RETURN_IF_ERROR(SetBatching(options.batch_size, replicas, context.num_executors, spec));
+  if (replicas < most) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-executors is %d, but each executor needs a replica and --replicas is %d; raise "
+        "--replicas or lower --max-executors", most, replicas));
+  }
   ABSL_RETURN_IF_ERROR(CheckRange("--epochs", options.epochs, 1, kMaxEpochs));
   if (options.max_steps.value_or(1) < 1) {
     return absl::InvalidArgumentError("--max-steps must be at least 1; leave it out for no limit");
@@ -39,6 +46,30 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, 
   augmentation.set_crop_padding(options.augmentation.crop);
   augmentation.set_flip(options.augmentation.flip);
   augmentation.set_erase_probability(options.augmentation.erase);
+  return spec;
+}
+
+absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions& options) {
+  constexpr int kMostKept = 10'000;
+  constexpr std::string_view kWithDir = "a job with --checkpoint-dir";
+  const bool wanted = !options.dir.empty();
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--checkpoint-every", options.every_steps || options.every, wanted, kWithDir));
+  ABSL_RETURN_IF_ERROR(CheckApplies("--checkpoint-keep", options.keep.has_value(), wanted, kWithDir));
+  proto::CheckpointSpec spec;
+  if (!wanted) return spec;
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--checkpoint-dir", options.dir));
+  const absl::Duration every = absl::FromChrono(options.every.value_or(std::chrono::minutes(1)));
+  if (options.every_steps.value_or(1) < 1 || every <= absl::ZeroDuration() ||
+      (options.every_steps && options.every)) {
+    return absl::InvalidArgumentError(
+        "--checkpoint-every must be either a number of steps or a time, and above 0");
+  }
+  spec.set_dir(options.dir);
+  spec.set_every_steps(options.every_steps.value_or(0));
+  if (!options.every_steps) spec.set_every_seconds(absl::ToDoubleSeconds(every));
+  spec.set_keep(options.keep.value_or(3));
+  ABSL_RETURN_IF_ERROR(CheckRange("--checkpoint-keep", spec.keep(), 1, kMostKept));
   return spec;
 }
 
@@ -78,6 +109,12 @@ absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options
   ABSL_RETURN_IF_ERROR(CheckUtf8("--name", options.name));
   ABSL_RETURN_IF_ERROR(CheckRange("--num-executors", options.num_executors, 1, kMaxExecutors));
   ABSL_RETURN_IF_ERROR(
+      CheckRange("--min-executors", options.min_executors, 1, options.num_executors));
+  ABSL_RETURN_IF_ERROR(CheckRange("--max-executors", options.max_executors.value_or(kMaxExecutors),
+                                  options.num_executors, kMaxExecutors));
+  const double timeout = absl::ToDoubleSeconds(absl::FromChrono(options.executor_timeout));
+  ABSL_RETURN_IF_ERROR(CheckRange("--executor-timeout, in seconds,", timeout, 1.0, 86'400.0));
+  ABSL_RETURN_IF_ERROR(
       CheckRange("--executor-cores", options.executor_cores, 1, kMaxExecutorCores));
   if (options.executor_memory_bytes.value_or(1) < 1) {
     return absl::InvalidArgumentError(
@@ -87,6 +124,9 @@ absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options
   proto::ClusterSpec spec;
   spec.set_master(options.master);
   spec.set_num_executors(options.num_executors);
+  spec.set_min_executors(options.min_executors);
+  spec.set_max_executors(options.max_executors.value_or(0));
+  spec.set_executor_timeout_seconds(timeout);
   spec.set_executor_cores(options.executor_cores);
   spec.set_executor_memory_bytes(options.executor_memory_bytes.value_or(0));
   spec.set_transport(options.transport == ContextOptions::Transport::kGrpc
@@ -110,7 +150,8 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
-  ABSL_ASSIGN_OR_RETURN(*spec.mutable_training(), MakeTrainingSpec(fit, context.num_executors));
+  ABSL_ASSIGN_OR_RETURN(*spec.mutable_training(), MakeTrainingSpec(fit, context));
+  ABSL_ASSIGN_OR_RETURN(*spec.mutable_checkpoints(), MakeCheckpointSpec(fit.checkpoints));
   return spec;
 }
 

@@ -7,11 +7,14 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <thread>
 #include <utility>
 
+#include "common/errands.h"
 #include "common/exit_codes.h"
 #include "data/storage/uri.h"
 #include "k8s/anchor.h"
@@ -24,6 +27,7 @@ namespace podring {
 namespace {
 
 using k8s::Json;
+using Fate = Event::Exited::Fate;
 using Phase = k8s::PodState::Phase;
 
 // A kubelet looks at its containers each second, and a busy one reports much later.
@@ -57,10 +61,25 @@ struct Blueprint {
   k8s::SecretData secrets;
 };
 
-// The driver of cluster mode goes on under the name that it was submitted with.
+// The driver of cluster mode goes on under the name that it was submitted with, unless the objects
+// of an earlier attempt may still have that.
 k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
   const std::string id = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kJobLabel});
-  return id.empty() ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
+  const bool fresh =
+      id.empty() || k8s::At(own_pod, {"metadata", "annotations"}).contains(k8s::kRestartableAnnotation);
+  return fresh ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
+}
+
+Fate FateOf(const k8s::PodState& pod) {
+  constexpr int kKilled = 137;
+  if (pod.exit_code == kDriverUnreachable || pod.exit_code == kExecutorBadUsage) {
+    return Fate::kCannotStart;
+  }
+  if (absl::IsResourceExhausted(pod.problem)) return Fate::kCrashed;  // Out of memory.
+  if (!absl::IsUnavailable(pod.problem)) return Fate::kCannotStart;
+  const int code = pod.exit_code.value_or(kKilled);
+  const bool taken = code == kKilled || code == kTerminated || code == kDriverLost || code == 0;
+  return taken ? Fate::kTakenAway : Fate::kCrashed;
 }
 
 bool NamesAServer(std::string_view message) {
@@ -101,18 +120,19 @@ class KubernetesCluster final : public Cluster {
     return Endpoint{.listen_host = address, .public_host = address, .port = port};
   }
 
-  absl::Status Launch(const proto::ClusterSpec& /*spec*/, const Invitation& invitation,
-                      ExitHandler on_exit) override {
+  absl::Status Open(const Invitation& invitation, Listener listener) override {
+    listener_ = std::move(listener);
     Blueprint blueprint(options_, deployment_, template_,
                         NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
     blueprint.group.driver_address = invitation.driver_address;
     group_ = blueprint.group;
-    // Only kept executors would otherwise train on.
-    const auto on_deleted = [on_exit, name = group_.name.id] {
-      on_exit(0, absl::UnavailableError("Job " + name + " was deleted; run the job again"));
+    const auto on_deleted = [this] {
+      Abort(absl::UnavailableError("Job " + group_.name.id + " was deleted; run the job again"));
     };
-    ABSL_RETURN_IF_ERROR(
-        anchor_.emplace(*client_, InOwnPod(blueprint.anchor)).Create(on_deleted, options_.stop));
+    const auto on_scale = [this](int executors) { listener_({.what = Event::Scale{executors}}); };
+    DeleteEarlierAttempts();
+    ABSL_RETURN_IF_ERROR(anchor_.emplace(*client_, InOwnPod(blueprint.anchor))
+                             .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
     const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("create Secret " + group_.name.id,
@@ -120,27 +140,38 @@ class KubernetesCluster final : public Cluster {
 
     watcher_.emplace(*client_, group_.name.executor_selector());
     logs_.emplace(*client_);
-    monitor_ = std::jthread([this, on_exit = std::move(on_exit)](const std::stop_token& stop) {
-      Monitor(on_exit, stop);
-    });
-    for (int executor = 0; executor < group_.count; ++executor) {
-      Json pod = k8s::ExecutorPod(group_, executor);
-      pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
-                                       : k8s::OwnedBy(anchor_->job(), std::move(pod));
-      const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, options_.stop);
-      if (!created.ok()) return k8s::Refused("create " + Describe(executor), created.status());
-      if (executor == 0 && !group_.queue.empty() &&
-          k8s::ReadPod(*created).phase != Phase::kQueued) {
-        spdlog::warn(
-            "nothing holds the pods for --queue; check that Kueue's pod integration is on");
-      }
-    }
-    spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id,
-                 group_.count, group_.count == 1 ? "" : "s", client_->name_space());
+    errands_.emplace();
+    monitor_ = std::jthread([this](const std::stop_token& stop) { Monitor(stop); });
     return absl::OkStatus();
   }
 
+  void Launch(int executor) override {
+    errands_->Add([=, this](const std::stop_token& stop) { CreatePod(executor, stop); });
+  }
+
+  void Remove(int executor) override {
+    errands_->Add([this, pod = group_.name.executor(executor)](const std::stop_token& stop) {
+      const k8s::PodWatcher::States states = watcher_->states();
+      if (deployment_.keep_executors && states.contains(pod) && states.at(pod).has_log) return;
+      client_->Delete(k8s::kPods, pod, stop).IgnoreError();  // Or else it goes with the anchor.
+    });
+  }
+
+  void OfferScaling(Bounds bounds) override {
+    // Kueue has admitted a group of a fixed size.
+    if (!group_.queue.empty()) bounds.most = std::min(bounds.most, group_.count);
+    const Json patch = {{"metadata",
+                         {{"annotations",
+                           {{k8s::kLeastAnnotation, absl::StrCat(bounds.least)},
+                            {k8s::kMostAnnotation, absl::StrCat(bounds.most)}}}}}};
+    if (std::exchange(offered_, patch) == patch) return;
+    errands_->Add([=, this](const std::stop_token& stop) {
+      client_->MergePatch(k8s::kJobs, group_.name.id, patch, stop).IgnoreError();
+    });
+  }
+
   absl::Status ExplainAbsence(int executor) override {
+    if (executor >= attempted_) return absl::OkStatus();  // Its turn has not come.
     const std::string pod = group_.name.executor(executor);
     const std::optional<k8s::PodState> state =
         watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
@@ -168,6 +199,7 @@ class KubernetesCluster final : public Cluster {
   }
 
   void Stop() override {
+    errands_.reset();
     monitor_ = {};
     if (watcher_) {
       for (const auto& [pod, state] : watcher_->states()) {
@@ -192,26 +224,69 @@ class KubernetesCluster final : public Cluster {
     return k8s::OwnedBy(own_pod_, std::move(object));
   }
 
-  void Monitor(const ExitHandler& on_exit, const std::stop_token& stop) {
-    std::vector<bool> reported(group_.count);
+  void Abort(absl::Status cause) const { listener_({.what = Event::Abort{std::move(cause)}}); }
+
+  // A driver's pod that was killed stays as part of its Job, and so does all that it owns.
+  void DeleteEarlierAttempts() {
+    const std::string job = k8s::TextAt(own_pod_, {"metadata", "labels", k8s::kOwnerJobLabel});
+    if (job.empty() || deployment_.one_of_several) return;
+    const auto name_of = [](const Json& object) { return k8s::TextAt(object, {"metadata", "name"}); };
+    const k8s::Selector anchors = {.labels = absl::StrCat(k8s::kDriverLabel, "=", job)};
+    for (const Json& anchor :
+         client_->List(k8s::kJobs, anchors, options_.stop).value_or(std::vector<Json>())) {
+      for (const Json& owner : k8s::At(anchor, {"metadata", "ownerReferences"})) {
+        const absl::StatusOr<Json> pod =
+            client_->Get(k8s::kPods, k8s::TextAt(owner, {"name"}), options_.stop);
+        if (pod.ok() && k8s::ReadPod(*pod).phase == Phase::kEnded) {
+          client_->Delete(k8s::kJobs, name_of(anchor), options_.stop).IgnoreError();
+        }
+      }
+    }
+  }
+
+  void CreatePod(int executor, const std::stop_token& stop) {
+    Json pod = k8s::ExecutorPod(group_, executor);
+    pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
+                                     : k8s::OwnedBy(anchor_->job(), std::move(pod));
+    const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, stop);
+    attempted_ = executor + 1;
+    if (!created.ok()) {
+      return listener_(
+          {.executor = executor,
+           .what = Event::Exited{.cause = k8s::Refused("create " + Describe(executor), created.status()),
+                                 .fate = Fate::kCannotStart}});
+    }
+    if (executor == 0 && !group_.queue.empty() && k8s::ReadPod(*created).phase != Phase::kQueued) {
+      spdlog::warn("nothing holds the pods for --queue; check that Kueue's pod integration is on");
+    }
+    if (executor + 1 == group_.count) {
+      spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id,
+                   group_.count, group_.count == 1 ? "" : "s", client_->name_space());
+    }
+  }
+
+  void Monitor(const std::stop_token& stop) {
+    std::set<int> reported;
     bool explained = false;
     while (true) {
       const absl::Status watching = watcher_->AwaitChange(stop);
       if (!watching.ok()) {
-        if (!stop.stop_requested()) on_exit(0, watching);
+        if (!stop.stop_requested()) Abort(watching);
         return;
       }
       const k8s::PodWatcher::States states = watcher_->states();
-      for (int executor = 0; executor < group_.count; ++executor) {
+      for (int executor = 0; executor <= attempted_; ++executor) {
         const auto seen = states.find(group_.name.executor(executor));
-        if (seen == states.end() || reported[executor]) continue;
+        if (seen == states.end() || reported.contains(executor)) continue;
         const auto& [pod, state] = *seen;
         logs_->Follow(pod, state);
         if (state.phase == Phase::kEnded) {
-          reported[executor] = true;
-          on_exit(executor, state.exit_code == kDriverUnreachable
-                                ? k8s::UnreachableDriver(pod, group_.driver_address)
-                                : state.problem);
+          reported.insert(executor);
+          const absl::Status cause = state.exit_code == kDriverUnreachable
+                                         ? k8s::UnreachableDriver(pod, group_.driver_address)
+                                         : state.problem;
+          listener_({.executor = executor,
+                     .what = Event::Exited{.cause = cause, .fate = FateOf(state)}});
         } else if (!explained && !state.has_log && !state.problem.ok() &&
                    watcher_->Stalled(pod, kQuietWait)) {
           explained = true;
@@ -232,9 +307,13 @@ class KubernetesCluster final : public Cluster {
   std::unique_ptr<k8s::Client> client_;
   Json own_pod_;
   k8s::ExecutorGroup group_;
+  Listener listener_;
+  Json offered_;
+  std::atomic<int> attempted_ = 0;  // Pods are asked for in the order of their numbers.
   std::optional<k8s::Anchor> anchor_;
   std::optional<k8s::PodWatcher> watcher_;
   std::optional<k8s::LogRelay> logs_;
+  std::optional<Errands> errands_;  // The API server may be away, and training must not wait.
   std::jthread monitor_;
 };
 

@@ -40,7 +40,8 @@ std::vector<std::string> EnvironmentWith(const std::string& credentials) {
 Event::Exited::Fate FateOf(const Exit& exit) {
   using Fate = Event::Exited::Fate;
   constexpr int kCannotExecute = 126;  // And 127, from a shell or the dynamic loader.
-  if (exit.signal == SIGKILL || exit.signal == SIGTERM || exit.status == kTerminated) {
+  if (exit.signal == SIGKILL || exit.signal == SIGTERM || exit.status == kTerminated ||
+      exit.status == 0) {
     return Fate::kTakenAway;
   }
   const bool unusable = exit.status == kExecutorBadUsage || exit.status == kCannotExecute ||

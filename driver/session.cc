@@ -1,6 +1,12 @@
 #include "driver/session.h"
 
+#include <algorithm>
+#include <filesystem>
+
+#include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
+#include "data/storage/location.h"
+#include "data/storage/uri.h"
 #include "driver/reports.h"
 #include "models/saved_model.h"
 
@@ -14,10 +20,35 @@ absl::StatusOr<Evaluation> Session::Evaluate(const ReadyModel& model,
 }
 
 absl::Status Session::CheckOutput(const SaveOptions& options) {
+  return CheckOutput(options, /*shared=*/false);
+}
+
+absl::Status Session::CheckOutput(const SaveOptions& options, bool shared) {
   if (!launcher_.ExecutorsSee(options.output)) {
-    return CheckOutputFolder(options.output, options.overwrite);
+    return CheckOutputFolder(options.output, options.overwrite, shared);
   }
-  return Run(&Coordinator::CheckOutput, options.output, options.overwrite);
+  return Run(&Coordinator::CheckOutput, options.output, options.overwrite, shared);
+}
+
+absl::Status Session::ClaimOutput(SaveOptions& options, const std::string& dir) {
+  const std::string output = LastingName(options.output);
+  if (!dir.empty() && !options.overwrite) {
+    ABSL_ASSIGN_OR_RETURN(const proto::Checkpoints found,
+                          launcher_.ExecutorsSee(dir) ? Run(&Coordinator::FindCheckpoints, dir)
+                                                      : FindCheckpoints(dir));
+    options.overwrite = !found.headers().empty() &&
+                        std::ranges::all_of(found.headers(), [&](const auto& header) {
+                          return header.output() == output;
+                        });
+  }
+  return CheckOutput(options, !dir.empty() && LastingName(dir).starts_with(output));
+}
+
+std::string Session::LastingName(const std::string& uri) const {
+  const storage::Location location(uri);
+  if (!location.local()) return storage::Join(uri, "");
+  std::error_code ignored;
+  return (std::filesystem::absolute(location.path, ignored) / "").lexically_normal();
 }
 
 absl::Status Session::Save(const FitRecord& record, const SaveOptions& options) {

@@ -39,9 +39,18 @@ class Session {
   absl::Status CheckOutput(const SaveOptions& options);
   absl::Status Save(const FitRecord& record, const SaveOptions& options);
 
+  // Like CheckOutput, for a job with checkpoints in `dir`, which may be empty. The output folder
+  // may hold them, and a job that is run again may replace the output that it has claimed, for
+  // which this sets `overwrite`.
+  absl::Status ClaimOutput(SaveOptions& options, const std::string& dir);
+  // The output as checkpoints remember it, which does not depend on the working folder.
+  std::string LastingName(const std::string& uri) const;
+
   void EndExecutors() { idle_.reset(); }
 
  private:
+  absl::Status CheckOutput(const SaveOptions& options, bool shared);
+
   Launcher launcher_;
   std::unique_ptr<Coordinator> idle_;
 };

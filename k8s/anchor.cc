@@ -1,5 +1,6 @@
 #include "k8s/anchor.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "k8s/diagnosis.h"
+#include "k8s/names.h"
 
 namespace podring::k8s {
 namespace {
@@ -28,10 +30,11 @@ Anchor::Anchor(Client& client, Json job)
 
 Anchor::~Anchor() {
   renewal_ = {};
+  watch_ = {};
   if (may_exist_) DeleteOnExit(client_, kJobs, name_);
 }
 
-absl::Status Anchor::Create(std::function<void()> on_deleted, const std::stop_token& stop) {
+absl::Status Anchor::Create(Watcher watcher, const std::stop_token& stop) {
   const absl::Time created = absl::Now();
   const absl::Duration lifetime =
       absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
@@ -43,27 +46,44 @@ absl::Status Anchor::Create(std::function<void()> on_deleted, const std::stop_to
     spdlog::warn("the cluster has suspended Job {}, so it will not expire if this driver is killed",
                  name_);
   }
-  renewal_ =
-      std::jthread([=, this, on_deleted = std::move(on_deleted)](const std::stop_token& done) {
-        if (!Renew(created, lifetime, done)) on_deleted();
-      });
+  renewal_ = std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
+  watch_ = std::jthread(
+      [this, watcher = std::move(watcher)](const std::stop_token& done) { Watch(watcher, done); });
   return absl::OkStatus();
 }
 
-bool Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
+void Anchor::Watch(const Watcher& watcher, const std::stop_token& stop) {
+  std::string asked;
+  const auto changed = [&](const Snapshot& jobs) {
+    const auto own = jobs.find(name_);
+    if (own == jobs.end() || At(own->second, {"metadata"}).contains("deletionTimestamp")) {
+      return watcher.on_deleted();
+    }
+    const std::string now = TextAt(own->second, {"metadata", "annotations", kScaleAnnotation});
+    int executors = 0;
+    if (std::exchange(asked, now) != now && absl::SimpleAtoi(now, &executors)) {
+      watcher.on_scale(executors);
+    }
+  };
+  const absl::Status ended =
+      client_.Watch(kJobs, {.fields = "metadata.name=" + name_}, changed, stop);
+  if (absl::IsCancelled(ended)) return;
+  spdlog::warn("{}", Refused("watch Job " + name_ + " for `podring scale`", ended).message());
+}
+
+void Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
   // Often enough that the API server may be away for most of a lifetime.
   for (bool failing = false; Sleep(failing ? absl::Seconds(1) : lifetime / 10, stop);) {
     const int64_t deadline = absl::ToInt64Seconds(absl::Now() - created + lifetime) + 1;
     const absl::Status renewed =
         client_.MergePatch(kJobs, name_, {{"spec", {{"activeDeadlineSeconds", deadline}}}}, stop);
-    if (absl::IsNotFound(renewed)) return false;
+    if (absl::IsNotFound(renewed)) return;
     if (!std::exchange(failing, !renewed.ok()) && failing && !absl::IsCancelled(renewed)) {
       spdlog::warn("{}",
                    Refused("renew Job " + name_ + ", which ends the job when it expires", renewed)
                        .message());
     }
   }
-  return true;
 }
 
 void DeleteOnExit(Client& client, Resource resource, const std::string& name) {

@@ -22,21 +22,27 @@ class Anchor {
   Anchor& operator=(const Anchor&) = delete;
   ~Anchor();  // Deletes it without waiting for the deadline.
 
-  // `on_deleted` runs on another thread, if a renewal finds that somebody has deleted the Job.
-  absl::Status Create(std::function<void()> on_deleted, const std::stop_token& stop);
+  struct Watcher {
+    std::function<void()> on_deleted;
+    std::function<void(int executors)> on_scale;
+  };
+
+  // The watcher runs on another thread, when somebody deletes the Job or annotates it.
+  absl::Status Create(Watcher watcher, const std::stop_token& stop);
 
   // After Create, as the server has it.
   const Json& job() const { return job_; }
 
  private:
-  // Returns whether it was stopped.
-  bool Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop);
+  void Watch(const Watcher& watcher, const std::stop_token& stop);
+  void Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop);
 
   Client& client_;
   Json job_;
   std::string name_;
   bool may_exist_ = false;
   std::jthread renewal_;
+  std::jthread watch_;
 };
 
 // Deletes an object while the program is on its way out: it cannot be cancelled, takes a few

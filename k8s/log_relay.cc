@@ -10,6 +10,12 @@ namespace podring::k8s {
 
 void LogRelay::Follow(const std::string& pod, const PodState& state) {
   if (!state.has_log || followers_.contains(pod)) return;
+  // A log that has ended gives its thread back.
+  for (auto& [earlier, follower] : followers_) {
+    if (follower.valid() && follower.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+      follower = {};
+    }
+  }
   const LogRequest request = {.pod = pod, .container = state.container, .follow = true};
   followers_[pod] = std::async(std::launch::async, [this, request] {
     const char* clear_progress_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
@@ -27,7 +33,9 @@ void LogRelay::Follow(const std::string& pod, const PodState& state) {
 
 void LogRelay::Drain(absl::Duration limit) const {
   const auto deadline = std::chrono::steady_clock::now() + absl::ToChronoMilliseconds(limit);
-  for (const auto& [pod, follower] : followers_) follower.wait_until(deadline);
+  for (const auto& [pod, follower] : followers_) {
+    if (follower.valid()) follower.wait_until(deadline);
+  }
 }
 
 }  // namespace podring::k8s

@@ -11,6 +11,12 @@ inline constexpr const char* kRoleLabel = "podring/role";  // "driver", "executo
 // On an anchor whose driver runs in a Job: that Job's name.
 inline constexpr const char* kDriverLabel = "podring/driver";
 inline constexpr const char* kNameAnnotation = "podring/name";  // JobName::given.
+// On an anchor: the number of executors that `podring scale` asks for, and its bounds.
+inline constexpr const char* kScaleAnnotation = "podring/executors";
+inline constexpr const char* kLeastAnnotation = "podring/min-executors";
+inline constexpr const char* kMostAnnotation = "podring/max-executors";
+// On a driver's pod that may be one of several attempts.
+inline constexpr const char* kRestartableAnnotation = "podring/restartable";
 // Kubernetes' own: the Job of a pod, and the container that matters.
 inline constexpr const char* kOwnerJobLabel = "batch.kubernetes.io/job-name";
 inline constexpr const char* kContainerAnnotation = "kubectl.kubernetes.io/default-container";

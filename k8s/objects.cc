@@ -155,7 +155,7 @@ Json ExecutorPod(const ExecutorGroup& group, int number) {
     metadata["labels"]["kueue.x-k8s.io/queue-name"] = group.queue;
     metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = group.name.id;
     metadata["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = absl::StrCat(group.count);
-    // Or Kueue would hold the quota for a replacement that never comes.
+    // Or Kueue would hold the quota for replacements after the job has ended.
     metadata["annotations"]["kueue.x-k8s.io/retriable-in-group"] = "false";
   }
   return pod;
@@ -172,6 +172,19 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
              {{"backoffLimit", 0},
               {"ttlSecondsAfterFinished", absl::ToInt64Seconds(kDriverRetention)},
               {"template", std::move(pod)}});
+}
+
+void MakeRestartable(Json& job) {
+  constexpr int kRestarts = 6;
+  Json& spec = job["spec"];
+  spec["template"]["metadata"]["annotations"][kRestartableAnnotation] = "true";
+  spec["backoffLimit"] = kRestarts;
+  const Json own_failure = {{"containerName", OwnContainer(spec["template"])["name"]},
+                            {"operator", "In"},
+                            {"values", {1, 2}}};
+  const Json disruption = Json::array({{{"type", "DisruptionTarget"}, {"status", "True"}}});
+  spec["podFailurePolicy"]["rules"] = {{{"action", "Ignore"}, {"onPodConditions", disruption}},
+                                       {{"action", "FailJob"}, {"onExitCodes", own_failure}}};
 }
 
 // A cluster's policy may ask for labels and resources even where no pod will run.

@@ -41,6 +41,10 @@ Json ExecutorPod(const ExecutorGroup& group, int number);
 Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
                std::span<const std::string> arguments);
 
+// Lets a DriverJob replace a pod that is killed or evicted. A driver that ends by itself has a
+// reason, and fails the Job.
+void MakeRestartable(Json& job);
+
 // A Job without pods, which the cluster deletes after `lifetime`, with all that it owns.
 Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lifetime);
 

@@ -19,7 +19,7 @@ constexpr std::array<std::pair<Resource, std::string_view>, 5> kNeeded = {{
     {{.plural = "pods/log"}, "get"},
     {kSecrets, "create"},
     {kEvents, "list"},
-    {kJobs, "create get list patch delete"},
+    {kJobs, "create get list watch patch delete"},
 }};
 
 }  // namespace

@@ -7,11 +7,14 @@
 #include <spdlog/spdlog.h>
 
 #include <cstdio>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "data/storage/storage.h"
 #include "driver/cli/outcome.h"
 #include "k8s/anchor.h"
+#include "k8s/job_list.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects.h"
 #include "k8s/pod_watcher.h"
@@ -72,21 +75,33 @@ class SubmittedJob {
   absl::StatusOr<k8s::PodState> Follow() {
     k8s::PodWatcher watcher(client_, absl::StrCat(k8s::kOwnerJobLabel, "=", name_));
     k8s::LogRelay log(client_);
+    std::optional<k8s::PodState> ended;  // Of the last attempt, if there may be another.
     while (true) {
       ABSL_RETURN_IF_ERROR(watcher.AwaitChange(stop_));
-      const k8s::PodWatcher::States states = watcher.states();
+      k8s::PodWatcher::States states = watcher.states();
+      std::erase_if(states, [&](const auto& entry) { return past_pods_.contains(entry.first); });
+      if (states.empty() && ended) {
+        if (!IsRunning()) return *ended;
+        continue;
+      }
       if (states.empty()) {
         ABSL_RETURN_IF_ERROR(CheckPodless());
         continue;
       }
       const auto& [pod, state] = *states.begin();
       // Airflow's spark-submit hook looks for these words, and for "exit code".
-      if (std::exchange(pod_, pod).empty()) spdlog::info("pod name: {}", pod);
+      if (std::exchange(pod_, pod) != pod) spdlog::info("pod name: {}", pod);
       log.Follow(pod, state);
       if (state.phase == k8s::PodState::Phase::kEnded) {
-        if (!state.has_log) return state.problem;
+        if (!state.has_log && !ended) return state.problem;
         log.Drain(kLogGrace);
-        return state;
+        const bool may_restart = k8s::At(submission_.job, {"spec", "backoffLimit"}) != 0 &&
+                                 state.exit_code.value_or(kBadInput + 1) > kBadInput;
+        if (!may_restart) return state;
+        spdlog::warn("the driver in pod {} was stopped; waiting for its Job to start another", pod);
+        past_pods_.insert(pod);
+        ended = state;
+        continue;
       }
       if (!state.has_log && watcher.Stalled(pod, timeout_)) {
         return k8s::LatePod(pod, state, k8s::EventsOf(client_, pod, stop_));
@@ -99,6 +114,12 @@ class SubmittedJob {
   }
 
  private:
+  // An API server that is away gets the benefit of the doubt.
+  bool IsRunning() {
+    const absl::StatusOr<Json> job = client_.Get(k8s::kJobs, name_, stop_);
+    return job.ok() ? !k8s::FoundJob{.driver = *job}.finished() : !absl::IsNotFound(job.status());
+  }
+
   absl::Status CheckPodless() {
     if (absl::Now() - podless_since_ < absl::Seconds(1)) return absl::OkStatus();
     const absl::StatusOr<Json> job = client_.Get(k8s::kJobs, name_, stop_);
@@ -130,6 +151,7 @@ class SubmittedJob {
   absl::Time podless_since_ = absl::Now();
   bool queued_ = false;
   std::string pod_;
+  std::set<std::string> past_pods_;
 };
 
 int Report(const std::string& job, const k8s::PodState& driver) {

@@ -43,6 +43,18 @@ void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb ve
   app.callback([&manage, verb] { manage.verb = verb; });
 }
 
+void AddScaleFlags(CLI::App& app, ScaleCommand& scale) {
+  AddFlag(app, "job", scale.job, Text("NAME"), "Its --name, its NAME-ID, or a local driver's process id")
+      ->required();
+  AddFlag(app, "executors", scale.executors, Whole<int>(), "How many it is to have")->required();
+  AddAccessFlags(app, scale.launch);
+  app.get_option("--master")->description(
+      "local, k8s or k8s://https://HOST:PORT (default: this machine, and then k8s)");
+  app.callback([&app, &scale] {
+    scale.master_given = app.count("--master") > 0 || scale.launch.context.master != "local";
+  });
+}
+
 void AddFetchFlags(CLI::App& app, FetchOptions& fetch) {
   AddFlag(app, "dataset", fetch.name, Text("NAME"), "fashion-mnist")->required();
   AddFlag(app, "--output", fetch.output, Text("DIR"), "Where to put it (default: datasets/NAME)");
@@ -124,6 +136,9 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   AddManageFlags(*app.add_subcommand("status", "Show jobs on Kubernetes"), manage, Verb::kStatus);
   AddManageFlags(*app.add_subcommand("logs", "Print a job's log"), manage, Verb::kLogs);
   AddManageFlags(*app.add_subcommand("kill", "End a job and delete it"), manage, Verb::kKill);
+  ScaleCommand scale = {.launch = defaults};
+  CLI::App& scale_app = *app.add_subcommand("scale", "Change a running job's number of executors");
+  AddScaleFlags(scale_app, scale);
 
   std::vector<std::string> words = arguments;
   JobFile file;
@@ -155,6 +170,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
     own.insert(own.begin(), data_app.get_name());
     return JobCommand{launch, prepare, own};
   }
+  if (scale_app.parsed()) return scale;
   if (export_app.parsed()) return exported;
   if (inspect_app.parsed()) return inspect;
   if (!data_app.parsed()) return manage;

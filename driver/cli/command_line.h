@@ -11,6 +11,7 @@
 #include "driver/cli/inspect.h"
 #include "driver/cli/job.h"
 #include "driver/cli/manage.h"
+#include "driver/cli/scale.h"
 
 namespace podring {
 
@@ -19,7 +20,7 @@ struct PrintCommand {
   std::string text;
 };
 
-using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, FetchOptions,
+using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, ScaleCommand, FetchOptions,
                                 InspectCommand, ExportCommand>;
 
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.

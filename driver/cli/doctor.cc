@@ -29,7 +29,6 @@ absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
                         "user, or set runAsUser in a --pod-template",
                         rank, folder.path(), probes[rank].uid(), folder.list_error()));
   }
-  // Only rank 0 ever writes.
   const proto::Probed::Folder& folder = probes.front().folders(index);
   if (folder.writable()) {
     spdlog::info("ok: the volume at {} can be read and written", folder.path());
@@ -47,15 +46,14 @@ absl::Status Examine(const Launcher& launcher) {
     ABSL_RETURN_IF_ERROR(CheckAccess(launcher.options()));
   }
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator, launcher.Start());
-  spdlog::info("ok: the executors started{} and formed a ring of {}",
-               launcher.on_kubernetes() ? " from the image" : "", coordinator->executors());
-
+  spdlog::info("ok: the executors started{}", launcher.on_kubernetes() ? " from the image" : "");
   ABSL_ASSIGN_OR_RETURN(const std::vector<proto::Probed> probes,
                         coordinator->Probe(launcher.mounts()));
+  spdlog::info("ok: they formed a ring of {}", probes.size());
   for (int index = 0; index < std::ssize(launcher.mounts()); ++index) {
     ABSL_RETURN_IF_ERROR(CheckMount(probes, index));
   }
-  if (coordinator->executors() == 1) {
+  if (probes.size() == 1) {
     spdlog::warn("one executor has no all-reduce to try; pass --num-executors 2");
   } else {
     spdlog::info(

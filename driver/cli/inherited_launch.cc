@@ -19,6 +19,7 @@ void VisitPlainOptions(LaunchOptions& launch, const Visit& visit) {
   visit("name", launch.context.name);
   visit("master", launch.context.master);
   visit("num_executors", launch.context.num_executors);
+  visit("min_executors", launch.context.min_executors);
   visit("executor_cores", launch.context.executor_cores);
   visit("files", launch.files);
   visit("archives", launch.archives);
@@ -52,6 +53,9 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const char* text) try {
   VisitPlainOptions(launch, [&](const char* key, auto& option) { json.at(key).get_to(option); });
   launch.context.startup_timeout =
       std::chrono::milliseconds(json.at("startup_milliseconds").get<int64_t>());
+  launch.context.executor_timeout =
+      std::chrono::milliseconds(json.at("executor_milliseconds").get<int64_t>());
+  if (json.contains("max_executors")) launch.context.max_executors = json.at("max_executors").get<int>();
   if (json.contains("executor_memory_bytes")) {
     launch.context.executor_memory_bytes = json.at("executor_memory_bytes").get<int64_t>();
   }
@@ -71,10 +75,12 @@ void BequeathLaunch(const Launcher& launcher, std::span<const std::string> pytho
   }
   k8s::Json json = {{"version", PODRING_VERSION},
                     {"startup_milliseconds", launch.context.startup_timeout.count()},
+                    {"executor_milliseconds", launch.context.executor_timeout.count()},
                     {"mounts", launcher.mounts()},
                     {"python_path", python_path},
                     {"in_pod", in_pod}};
   VisitPlainOptions(launch, [&](const char* key, const auto& option) { json[key] = option; });
+  if (const auto most = launch.context.max_executors) json["max_executors"] = *most;
   if (const auto bytes = launch.context.executor_memory_bytes) {
     json["executor_memory_bytes"] = *bytes;
   }

@@ -36,6 +36,7 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(AddTraining(launcher, train->fit, errand));
     errand.output = train->save.output;
+    errand.checkpoints = train->fit.checkpoints.dir;
   } else if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(AddTraining(launcher, explain->job.fit, errand));
   } else if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {

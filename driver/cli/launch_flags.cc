@@ -77,6 +77,10 @@ void AddExecutorFlags(CLI::App& app, LaunchOptions& launch) {
   AddFlag(app, "--name", context.name, Text("NAME"), WithDefault("The job's name", context.name));
   AddFlag(app, "--num-executors", context.num_executors, Whole<int>(),
           WithDefault("Executor processes or pods", context.num_executors));
+  AddFlag(app, "--min-executors", context.min_executors, Whole<int>(),
+          WithDefault("With fewer, training waits for replacements", context.min_executors));
+  AddFlag(app, "--max-executors", context.max_executors, Whole<int>(),
+          "The most that `podring scale` may ask for (default: --replicas)");
   AddFlag(app, "--executor-cores", context.executor_cores, Whole<int>(),
           WithDefault("Cores for each executor", context.executor_cores));
   AddFlag(app, "--executor-memory", context.executor_memory_bytes, Size(),
@@ -90,6 +94,12 @@ void AddExecutorFlags(CLI::App& app, LaunchOptions& launch) {
         context.startup_timeout = absl::ToChronoMilliseconds(limit);
       },
       "How long executors may take to start (default: 2m)");
+  AddAction(
+      app, "--executor-timeout", Duration(),
+      [&context](absl::Duration limit) {
+        context.executor_timeout = absl::ToChronoMilliseconds(limit);
+      },
+      "An executor that is silent for this long is replaced (default: 10s)");
 }
 
 void AddDeploymentFlags(CLI::App& app, LaunchOptions& launch) {

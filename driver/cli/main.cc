@@ -28,6 +28,8 @@ int Run(JobCommand command) {
 
 int Run(const ManageCommand& command) { return Manage(command); }
 
+int Run(const ScaleCommand& command) { return Scale(command); }
+
 int Run(const InspectCommand& command) { return Inspect(command); }
 
 int Run(const ExportCommand& command) { return Export(command); }

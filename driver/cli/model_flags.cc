@@ -146,7 +146,7 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
           WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
           "Slices of a batch. Equal replicas give equal weights on any number of executors "
-          "(default: --num-executors)");
+          "(default: the checkpoint's, or --max-executors, or --num-executors)");
   AddFlag(app, "--engine", fit.engine, Engines(), kEngineHelp);
 }
 
@@ -210,6 +210,27 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
           "The score for those two (default: accuracy, if the targets are classes)");
 }
 
+void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
+  app.option_defaults()->group("CHECKPOINTS");
+  AddFlag(app, "--checkpoint-dir", checkpoints.dir, Text("URI"),
+          "Keep checkpoints here, and go on from the newest");
+  const auto take_period = [&checkpoints](const std::string& text) {
+    checkpoints.every_steps.reset();
+    checkpoints.every.reset();
+    absl::Duration time;
+    if (int64_t steps = 0; absl::SimpleAtoi(text, &steps)) {
+      checkpoints.every_steps = steps;
+    } else if (absl::ParseDuration(text, &time)) {
+      checkpoints.every = absl::ToChronoMilliseconds(time);
+    } else {
+      return Needs("a number of steps, or a time such as 30s or 10m", text);
+    }
+    return absl::OkStatus();
+  };
+  AddRawFlag(app, "--checkpoint-every", "STEPS|TIME", take_period, "Such as 500 or 30s (default: 1m)");
+  AddFlag(app, "--checkpoint-keep", checkpoints.keep, Whole<int>(), "The newest so many (default: 3)");
+}
+
 }  // namespace
 
 CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,
@@ -241,6 +262,7 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddOptimizerFlags(app, fit);
   AddAugmentationFlags(app, fit.augmentation);
   AddValidationFlags(app, fit.reading, fit.selection);
+  AddCheckpointFlags(app, fit.checkpoints);
   return data;
 }
 

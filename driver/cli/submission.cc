@@ -77,9 +77,12 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
       "--master=k8s",
       "--name=" + context.name,
       StrCat("--num-executors=", context.num_executors),
+      StrCat("--min-executors=", context.min_executors),
+      "--executor-timeout=" + absl::FormatDuration(absl::FromChrono(context.executor_timeout)),
       StrCat("--executor-cores=", context.executor_cores),
       "--startup-timeout=" + absl::FormatDuration(absl::FromChrono(context.startup_timeout)),
       "--driver-lost-timeout=" + absl::FormatDuration(deployment.driver_lost_timeout)};
+  if (context.max_executors) arguments.push_back(StrCat("--max-executors=", *context.max_executors));
   if (context.executor_memory_bytes) {
     arguments.push_back(
         StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
@@ -113,13 +116,13 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
   return absl::OkStatus();
 }
 
-absl::Status CheckOutput(const std::string& uri, const Launcher& launcher,
+absl::Status CheckLasting(std::string_view flag, const std::string& uri, const Launcher& launcher,
                          std::span<const std::string> driver_mounts) {
   if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(
-      StrCat("--output ", uri,
+      StrCat(flag, " ", uri,
              " is on no volume, so it would vanish with the driver's pod; put it under a --volume "
              "or on s3:// or nfs://, or use --deploy-mode client"));
 }
@@ -138,8 +141,11 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   submission.upload_folder =
       fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
-  if (absl::Status lost = CheckOutput(errand.output, launcher, mounts); !lost.ok()) {
-    submission.bad_paths.push_back(std::move(lost));
+  for (const auto& [flag, uri] :
+       {std::pair("--output", errand.output), std::pair("--checkpoint-dir", errand.checkpoints)}) {
+    if (absl::Status lost = CheckLasting(flag, uri, launcher, mounts); !lost.ok()) {
+      submission.bad_paths.push_back(std::move(lost));
+    }
   }
 
   std::vector<std::string> arguments = errand.arguments;
@@ -163,6 +169,7 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   if (!errand.operands.empty()) arguments.emplace_back("--");
   std::ranges::copy(errand.operands, std::back_inserter(arguments));
   submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
+  if (!errand.checkpoints.empty()) k8s::MakeRestartable(submission.job);
   return submission;
 }
 

@@ -18,6 +18,7 @@ struct Errand {
   std::vector<std::string> arguments;         // The command, and its own flags as --NAME=VALUE.
   std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
   std::string output;
+  std::string checkpoints;  // Their folder.
   // The contents of files that were made here, by flag. Each replaces any such flag in `arguments`.
   std::map<std::string, std::string> payloads;
   std::vector<std::string> operands;  // These follow all flags, and "--".

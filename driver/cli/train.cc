@@ -48,21 +48,25 @@ ExitCode Train(Launcher launcher, TrainCommand command) {
   const ContextOptions& options = session.launcher().options().context;
   const bool saving = !command.save.output.empty();
   // The output is checked before the slow tracing, unless it takes pods to do so.
-  const bool on_executors = session.launcher().ExecutorsSee(command.save.output);
+  const std::string& checkpoints = command.fit.checkpoints.dir;
+  const bool on_executors = session.launcher().ExecutorsSee(command.save.output) ||
+                            session.launcher().ExecutorsSee(checkpoints);
   if (saving && !on_executors) {
-    const absl::Status usable = session.CheckOutput(command.save);
+    const absl::Status usable = session.ClaimOutput(command.save, checkpoints);
     if (!usable.ok()) return RefuseOrFail(usable);
   }
   // Nothing is logged until the first step, so that a refusal is the only line.
   ProgressDisplay display;
+  bool begun = false;
   command.fit.on_progress = [&](const Progress& progress) {
-    if (progress.step == 1) LogStart(options, command);
+    if (!std::exchange(begun, true)) LogStart(options, command);
     display.Show(progress);
   };
-  const absl::StatusOr<FitRequest> request = MakeFitRequest(session.launcher(), command.fit);
+  absl::StatusOr<FitRequest> request = MakeFitRequest(session.launcher(), command.fit);
   if (!request.ok()) return RefuseOrFail(request.status());
+  if (saving) request->output = session.LastingName(command.save.output);
   if (saving && on_executors) {
-    const absl::Status usable = session.CheckOutput(command.save);
+    const absl::Status usable = session.ClaimOutput(command.save, checkpoints);
     if (!usable.ok()) return RefuseOrFail(usable);
   }
 

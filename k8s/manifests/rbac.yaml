@@ -1,4 +1,4 @@
-# All that a driver needs, wherever it runs, and all that `podring status`, `logs` and `kill` need.
+# All that a driver needs, wherever it runs, and all that `podring status`, `logs`, `scale` and `kill` need.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -28,7 +28,7 @@ rules:
   # Drivers, and the expiring Job that owns a driver's executors.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, patch, delete]
+    verbs: [create, get, list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,7 +7,15 @@ metadata:
   labels:
     podring/role: driver # For `podring status`, `logs` and `kill`.
 spec:
-  backoffLimit: 0
+  # A driver that is killed or evicted is started again, and goes on from its last checkpoint. One
+  # that ends by itself has a reason.
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      - action: FailJob
+        onExitCodes: {containerName: podring, operator: In, values: [1, 2]}
   ttlSecondsAfterFinished: 604800
   template:
     metadata:
@@ -57,6 +65,7 @@ spec:
             - --model=lenet
             - --epochs=2
             - --output=/data/runs/lenet
+            - --checkpoint-dir=/data/runs/lenet/checkpoints
             - --overwrite
           volumeMounts:
             - name: data

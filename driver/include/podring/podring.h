@@ -46,6 +46,10 @@ struct ContextOptions {
   // A stop request, from any thread, cancels the running call and all later ones.
   std::stop_token stop;
   Kubernetes kubernetes;
+  int min_executors = 1;             // With fewer, training waits for replacements.
+  std::optional<int> max_executors;  // For `podring scale`. Default: the replicas.
+  // An executor that has been silent for this long is replaced.
+  std::chrono::milliseconds executor_timeout = std::chrono::seconds(10);
 };
 
 class GraphBuilder;
@@ -174,6 +178,14 @@ struct SelectionOptions {
   std::optional<Monitor> monitor;  // Default: accuracy, if the targets are classes.
 };
 
+// With a `dir`, Fit goes on from the newest checkpoint there, and saves one before it is cancelled.
+struct CheckpointOptions {
+  std::string dir;
+  std::optional<int64_t> every_steps;
+  std::optional<std::chrono::milliseconds> every;  // Default, without every_steps: a minute.
+  std::optional<int> keep;                         // Default: 3.
+};
+
 struct FitOptions {
   enum class Optimizer { kSgd, kAdam, kAdamW, kRmsProp, kAuto };
   enum class Engine { kAuto, kTorch };
@@ -187,7 +199,8 @@ struct FitOptions {
   int batch_size = 32;  // Over all replicas.
   bool shuffle = true;
   uint64_t seed = 0;
-  // The weights depend on this, and not on the number of executors. Default: num_executors.
+  // The weights depend on this, and not on the number of executors. Default: the checkpoint's, or
+  // else max_executors, or else num_executors.
   std::optional<int> replicas;
   // The model's own, or else SGD. Its settings come before the defaults here, too.
   Optimizer optimizer = Optimizer::kAuto;
@@ -211,6 +224,7 @@ struct FitOptions {
   std::optional<NormalizationOptions> normalization;  // Default: the model's, or else kAuto.
   AugmentationOptions augmentation;
   SelectionOptions selection;
+  CheckpointOptions checkpoints;
 };
 
 struct FitSummary {
@@ -222,6 +236,8 @@ struct FitSummary {
   int kept_epoch = 0;     // The one that the weights are from: the last, unless the best is kept.
   Validation validation;  // Of those weights.
   bool stopped_early = false;  // For want of patience.
+  int recoveries = 0;  // How often training went on after it lost an executor or a link.
+  int64_t resumed_step = 0;  // That of the checkpoint that it began from.
 };
 
 // A model to use without training it. Each field means what it does in FitOptions.
@@ -295,8 +311,8 @@ struct SaveOptions {
 };
 
 // Owns a group of executors. They start with the first call that needs them, keep the dataset that
-// they read last, and end with the context. A call that fails on them ends them too, and the next
-// call starts new ones. Use a context from one thread at a time.
+// they read last, and end with the context. One that is lost is replaced. A call that fails on them
+// ends them too, and the next call starts new ones. Use a context from one thread at a time.
 class Context {
  public:
   static absl::StatusOr<Context> Create(ContextOptions options = {});

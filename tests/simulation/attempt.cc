@@ -1,0 +1,276 @@
+#include "tests/simulation/attempt.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "driver/coordination/supervisor.h"
+#include "executor/training/member.h"
+#include "tests/simulation/toy_learner.h"
+
+namespace podring::simulation {
+
+// In place of executor/executor.h.
+class SimulatedExecutor final : Surroundings {
+ public:
+  SimulatedExecutor(Attempt& attempt, Process& process)
+      : attempt_(attempt),
+        world_(attempt.world_),
+        process_(process),
+        machine_{.scheduler = world_.scheduler,
+                 .scenario = world_.scenario,
+                 .dice = world_.dice,
+                 .processes = attempt.processes_,
+                 .process = process,
+                 .pass_point = [this](Point point) {
+                   attempt_.PassPoint(process_, point);
+                   machine_.SitOutPause();
+                 }} {}
+
+  void Run() {
+    machine_.Sleep(world_.dice.Seconds(0.01, 3));
+    proto::Report hello;
+    hello.mutable_hello()->set_executor_id(process_.id);
+    hello.mutable_hello()->set_host_id(world_.scenario.shared_memory ? "host" : "");
+    attempt_.Report(process_, hello);
+    while (process_.alive) {
+      if (process_.commands.empty()) {
+        machine_.Wait(absl::InfiniteFuture());
+        continue;
+      }
+      const proto::Command command = std::move(process_.commands.front());
+      process_.commands.pop_front();
+      serial_ = command.serial();
+      machine_.pass_point(kCommand);
+      Send(Answer(command));
+    }
+  }
+
+ private:
+  absl::Time Now() override { return world_.scheduler.now(); }
+  bool CommandWaits() override { return !process_.alive || !process_.commands.empty(); }
+  absl::Duration poll_period() const override { return absl::Seconds(1); }
+  bool TakeSeat(int /*rank*/, int /*executors*/) override { return false; }
+
+  absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation,
+                                                 bool /*shared_memory*/) override {
+    return OpenSimulatedPort(machine_, generation);
+  }
+
+  void Send(proto::Report report) override {
+    report.set_serial(serial_);
+    machine_.pass_point(kBeforeReport);
+    attempt_.Report(process_, report);
+    machine_.pass_point(kAfterReport);
+  }
+
+  proto::Report Answer(const proto::Command& command) {
+    proto::Report answer;
+    if (command.has_setup()) {
+      answer.mutable_settled()->set_threads(1);
+    } else if (command.has_fit()) {
+      machine_.Sleep(world_.dice.Seconds(0.01, 1));
+      answer.mutable_prepared()->set_most_replicas(world_.scenario.training.replicas());
+      member_.Hold(NewCourse(command.fit()));
+    } else if (absl::StatusOr<proto::Report> given = member_.Answer(command); given.ok()) {
+      return *std::move(given);
+    } else {
+      answer.mutable_failure()->set_code(given.status().raw_code());
+      answer.mutable_failure()->set_message(given.status().message());
+    }
+    return answer;
+  }
+
+  std::unique_ptr<Course> NewCourse(const proto::Fit& fit) {
+    const auto pass = [this] {
+      const absl::Time start = Now();
+      machine_.pass_point(kPass);
+      machine_.Sleep(world_.scenario.pass_time * process_.slowness * (1 + world_.dice.Unit() / 5));
+      return Now() - start;
+    };
+    const auto committed = [this](int64_t steps, uint32_t crc32c) {
+      attempt_.CheckCommit(process_, steps, crc32c);
+    };
+    auto learner = std::make_unique<ToyLearner>(
+        world_.scenario, ToyLearner::Hooks{.pass = pass, .committed = committed});
+    process_.weights = learner->arrays().front();
+    std::unique_ptr<CheckpointStore> store;
+    if (fit.writes_checkpoints()) {
+      store = NewSimulatedStore(
+          world_, [&process = process_] { return process.alive; },
+          [this](absl::Duration time) {
+            machine_.pass_point(kStore);
+            machine_.Sleep(time);
+          });
+    }
+    return std::make_unique<Course>(fit, process_.id, std::move(learner), std::move(store),
+                                    static_cast<Surroundings&>(*this));
+  }
+
+  Attempt& attempt_;
+  World& world_;
+  Process& process_;
+  const Machine machine_;
+  int64_t serial_ = 0;
+  Member member_{*this};
+};
+
+absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
+  driver_ = &task;
+  const Scenario& scenario = world_.scenario;
+  Training training;
+  proto::Fit& fit = *training.fit.mutable_fit();
+  *fit.mutable_training() = scenario.training;
+  *fit.mutable_checkpoints() = scenario.checkpoints;
+  fit.set_writes_checkpoints(scenario.executors_write);
+  if (!world_.checkpoints.empty()) {
+    training.resumed =
+        DecodeCheckpoint(world_.checkpoints.rbegin()->second)->header.standing().latest();
+  }
+  const std::unique_ptr<CheckpointStore> store = NewSimulatedStore(
+      world_, [this] { return !driver_dead_; },
+      [this](absl::Duration time) {
+        for (const absl::Time end = Now() + time; Now() < end;) world_.scheduler.Wait(end);
+      });
+  if (!scenario.checkpoints.dir().empty() && !scenario.executors_write) training.store = &*store;
+  world_.history.milestones.clear();
+  training.on_milestone = [&](const proto::Milestone& milestone) {
+    progressed_ = true;
+    world_.history.milestones.push_back(milestone);
+  };
+
+  Roster roster(*this, *this, scenario.cluster, absl::Minutes(2));
+  roster.SetBounds(
+      {.least = scenario.cluster.min_executors(), .most = scenario.cluster.max_executors()});
+  ABSL_RETURN_IF_ERROR(roster.AwaitQuorum());
+  ABSL_ASSIGN_OR_RETURN(const Trained trained, Supervise(roster, training));
+  world_.history.recoveries += trained.recoveries;
+  return trained.fitted;
+}
+
+void Attempt::Abandon() {
+  driver_dead_ = true;
+  world_.scheduler.Wake(*driver_, Now());
+  for (Process& process : processes_) End(process);
+}
+
+std::optional<Event> Attempt::Await(absl::Time deadline) {
+  while (events_.empty() && !driver_dead_ && Now() < deadline) world_.scheduler.Wait(deadline);
+  // This code has the driver return at once, and save nothing.
+  if (driver_dead_) return Event{.what = Event::Abort{absl::AbortedError("the driver is dead")}};
+  if (events_.empty()) return std::nullopt;
+  Event event = std::move(events_.front());
+  events_.pop_front();
+  return event;
+}
+
+void Attempt::Send(int executor, const Order& order) {
+  Process& process = processes_.at(executor);
+  proto::Command command;
+  const std::string bytes = *order.common + order.own.SerializeAsString();
+  if (!command.ParseFromString(bytes)) world_.Violate("a command cannot be parsed");
+  if (driver_dead_ || !process.connected) return;
+  Record(bytes);
+  Deliver(process, command);
+  if (std::exchange(duplicates_next_command_, false)) Deliver(process, command);
+}
+
+void Attempt::Deliver(Process& process, const proto::Command& command) {
+  process.last_command =
+      std::max({process.last_command, process.unreachable.until, Now() + Latency()});
+  world_.scheduler.At(process.last_command, [this, &process, command] {
+    process.commands.push_back(command);
+    world_.scheduler.Wake(*process.task, Now());
+  });
+}
+
+// One that is out of reach runs on for a moment after it wakes, before it learns of its end.
+void Attempt::Dismiss(int executor) {
+  Process& process = processes_.at(executor);
+  const absl::Time heard = std::max({Now(), process.last_command, process.unreachable.until});
+  world_.scheduler.At(heard + world_.dice.Seconds(0.001, 1), [this, &process] { End(process); });
+}
+
+void Attempt::Launch(int executor) {
+  if (executor != std::ssize(processes_)) world_.Violate("an executor's id is out of order");
+  Process& process = processes_.emplace_back(Process{.id = executor, .alive = !driver_dead_});
+  process.task = &world_.scheduler.Spawn([this, &process] { SimulatedExecutor(*this, process).Run(); });
+}
+
+void Attempt::Remove(int executor) {
+  if (processes_.at(executor).unreachable.until <= Now()) End(processes_.at(executor));
+}
+
+void Attempt::Stop() {
+  driver_dead_ = true;
+  for (Process& process : processes_) {
+    world_.scheduler.After(world_.dice.Seconds(0.001, 5), [this, &process] { End(process); });
+  }
+}
+
+void Attempt::Post(absl::Time arrival, Event event) {
+  world_.scheduler.At(arrival, [this, event = std::move(event)] {
+    events_.push_back(event);
+    world_.scheduler.Wake(*driver_, Now());
+  });
+}
+
+// Reports arrive even after their stream has been given up, which no real one would allow.
+void Attempt::Report(Process& process, const proto::Report& report) {
+  if (!process.alive) return;
+  Record(report.SerializeAsString());
+  do {
+    process.last_report =
+        std::max({process.last_report, process.unreachable.until, Now() + Latency()});
+    Post(process.last_report, {.executor = process.id, .what = report});
+  } while (world_.dice.Chance(world_.scenario.duplicated_reports));
+}
+
+void Attempt::Disconnect(Process& process, absl::Duration delay) {
+  if (!std::exchange(process.connected, false)) return;
+  Post(Now() + delay, {.executor = process.id, .what = Event::Disconnected{}});
+}
+
+// The two pieces of news come in either order, and may overtake its last reports.
+void Attempt::End(Process& process) {
+  if (!std::exchange(process.alive, false)) return;
+  world_.scheduler.Wake(*process.task, Now());
+  Disconnect(process, Latency());
+  Post(Now() + world_.dice.Seconds(1e-4, 3),
+       {.executor = process.id,
+        .what = Event::Exited{.cause = absl::UnavailableError(Describe(process.id) + " ended")}});
+}
+
+void Attempt::Record(std::string_view message) {
+  uint64_t& trace = world_.history.trace;
+  trace = trace * 1'000'003 + Crc32cOf(message) + absl::ToUnixNanos(Now());
+}
+
+void Attempt::CheckCommit(Process& process, int64_t steps, uint32_t crc32c) {
+  if (!process.alive) return;
+  process.steps = steps;
+  if (world_.quiet == nullptr) {
+    world_.history.states[steps] = crc32c;
+    return;
+  }
+  const auto quiet = world_.quiet->states.find(steps);
+  if (world_.history.corrupted < 0 && (quiet == world_.quiet->states.end() || quiet->second != crc32c)) {
+    world_.Violate(absl::StrCat(Describe(process.id), " has left the quiet run at step ", steps));
+  }
+  if (process.harmed || driver_dead_) return;
+  const auto is_well_ahead = [&](const Process& other) {
+    return other.alive && !other.harmed && other.steps > steps + 1;
+  };
+  if (std::ranges::any_of(processes_, is_well_ahead)) {
+    world_.Violate(absl::StrCat("step ", steps, " is repeated, though a survivor is well past it"));
+  }
+  world_.furthest = std::max(world_.furthest, steps);
+  if (world_.scenario.gentle && steps < world_.furthest - 1) {
+    world_.Violate(absl::StrCat("step ", steps, " is repeated after step ", world_.furthest,
+                                ", though every fault gave notice"));
+  }
+}
+
+}  // namespace podring::simulation

@@ -1,0 +1,90 @@
+// PODRING_SIMULATION_SEEDS=FIRST-LAST chooses the schedules. With a single seed, the driver's log is
+// shown.
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <spdlog/spdlog.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "common/range.h"
+#include "data/sampler.h"
+#include "tests/simulation/world.h"
+
+namespace podring::simulation {
+namespace {
+
+Range Seeds() {
+  const char* given = std::getenv("PODRING_SIMULATION_SEEDS");
+  if (given == nullptr) return {.end = 500};
+  const std::vector<std::string> ends = absl::StrSplit(given, '-');
+  return {.begin = std::stoll(ends.front()), .end = std::stoll(ends.back()) + 1};
+}
+
+// What goes into metrics.jsonl and the summary, whenever the reports happened to fall.
+std::vector<std::string> EpochsAndEnd(const Scenario& scenario, const History& history) {
+  const Schedule schedule(scenario.training, scenario.samples);
+  std::vector<std::string> lines;
+  for (proto::Milestone milestone : history.milestones) {
+    const bool last = milestone.steps() == history.milestones.back().steps();
+    milestone.clear_seconds();
+    if (last || schedule.EndsEpoch(milestone.steps() - 1)) lines.push_back(milestone.SerializeAsString());
+  }
+  return lines;
+}
+
+History Check(uint64_t seed) {
+  const Scenario scenario = Scenario::OfSeed(seed);
+  SCOPED_TRACE(absl::StrCat("replay with PODRING_SIMULATION_SEEDS=", seed));
+  const History quiet = Simulate(scenario.Quiet(), nullptr);
+  History history = Simulate(scenario, &quiet);
+  EXPECT_THAT(history.violations, testing::IsEmpty());
+  if (history.corrupted >= 0) {
+    const absl::Status verdict = history.result.status();
+    EXPECT_TRUE(absl::IsDataLoss(verdict)) << verdict;
+    const std::string culprit = absl::StrCat("executor ", history.corrupted, " ");
+    EXPECT_THAT(verdict.message(), testing::HasSubstr(scenario.cluster.num_executors() > 2
+                                                          ? "weights of " + culprit
+                                                          : culprit));
+  } else if (history.result.ok()) {
+    EXPECT_TRUE(history.result->SerializeAsString() == quiet.result->SerializeAsString());
+    EXPECT_TRUE(EpochsAndEnd(scenario, history) == EpochsAndEnd(scenario, quiet));
+  } else {
+    ADD_FAILURE() << history.result.status();
+  }
+  return history;
+}
+
+TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
+  const Range seeds = Seeds();
+  spdlog::set_level(seeds.size() == 1 ? spdlog::level::info : spdlog::level::off);
+  std::map<Fault, int> faults;
+  int total = 0;
+  int recoveries = 0;
+  for (int64_t seed = seeds.begin; seed < seeds.end && !HasFailure(); ++seed) {
+    const History history = Check(seed);
+    for (const auto& [fault, count] : history.faults) {
+      faults[fault] += count;
+      total += count;
+    }
+    recoveries += history.recoveries;
+  }
+  std::printf("%d faults, %d recoveries\n", total, recoveries);
+  if (seeds.size() < 200 || HasFailure()) return;
+  EXPECT_EQ(std::ssize(faults), static_cast<int>(Fault::kCount)) << "a kind of fault never struck";
+  EXPECT_GT(recoveries, seeds.size());
+}
+
+TEST(Simulation, ASeedReplaysExactly) {
+  spdlog::set_level(spdlog::level::off);
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    EXPECT_EQ(Check(seed).trace, Check(seed).trace);
+    EXPECT_NE(Check(seed).trace, Check(seed + 1).trace);
+  }
+}
+
+}  // namespace
+}  // namespace podring::simulation

@@ -1,0 +1,82 @@
+#include "tests/simulation/toy_learner.h"
+
+#include <absl/status/status_macros.h>
+
+#include <cmath>
+#include <utility>
+
+#include "common/random.h"
+#include "executor/ring/all_gather.h"
+
+namespace podring::simulation {
+
+ToyLearner::ToyLearner(const Scenario& scenario, Hooks hooks)
+    : scenario_(scenario), hooks_(std::move(hooks)), schedule_(scenario.training, scenario.samples) {}
+
+void ToyLearner::Place(const Ring& ring) {
+  ring_ = ring;
+  contributions_.resize(ring.placement.hosted().size());
+  const std::array segments = {
+      Segment{.range = {.end = kFigures + 4}},
+      Segment{.range = {.begin = kFigures + 4, .end = kFigures + 8}, .source = 0},
+      Segment{.range = {.begin = kFigures + 8, .end = kFigures + kWeights}}};
+  all_reduce_.emplace(
+      ring, std::vector<std::span<float>>(contributions_.begin(), contributions_.end()), segments);
+}
+
+absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
+  Outcome outcome;
+  const Range hosted = ring_.placement.hosted();
+  for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
+    ABSL_RETURN_IF_ERROR(ring_.CheckStanding());
+    outcome.pass_seconds += absl::ToDoubleSeconds(hooks_.pass());
+    ++outcome.passes;
+    auto& own = contributions_[replica - hosted.begin];
+    const RandomKey key = RandomKey(scenario_.seed, RandomUse::kDropout).Child(step).Child(replica);
+    for (int i = 0; i < kWeights; ++i) {
+      const auto noise = static_cast<float>(key.Child(i).Unit() - 0.5);
+      own[kFigures + i] = std::ldexp(noise, -static_cast<int>(replica % 7)) +
+                          std::sin(weights_[(i + replica) % kWeights]);
+    }
+    own[0] = std::abs(own.back());
+    own[1] = static_cast<float>(schedule_.Batch(step).Part(replica, ring_.placement.replicas).size());
+    own[2] = static_cast<float>(replica == hosted.begin ? signal : 0);
+  }
+  ABSL_RETURN_IF_ERROR(all_reduce_->Finish());
+
+  const auto& sum = contributions_.front();
+  for (int i = 0; i < kWeights; ++i) {
+    momentum_[i] = momentum_[i] / 2 + sum[kFigures + i];
+    weights_[i] -= momentum_[i] / 8;
+  }
+  hooks_.committed(step + 1, Crc32cOf(FloatArrays(arrays_).first(2)));
+  outcome.loss_sum = sum[0];
+  outcome.samples = static_cast<int64_t>(sum[1]);
+  outcome.signal = static_cast<int>(sum[2]);
+  return outcome;
+}
+
+absl::StatusOr<proto::Totals> ToyLearner::Validate() {
+  const Placement& placement = ring_.placement;
+  std::vector<float> losses(placement.replicas);
+  for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
+    ABSL_RETURN_IF_ERROR(ring_.CheckStanding());
+    hooks_.pass();
+    losses[replica] = std::sin(100 * weights_[replica % kWeights]);
+  }
+  ABSL_RETURN_IF_ERROR(
+      AllGather(ring_, std::span(losses), [&](int rank) { return placement.Hosted(rank); }));
+  proto::Totals totals;
+  for (const float loss : losses) totals.set_loss_sum(totals.loss_sum() + loss);
+  totals.set_weight(placement.replicas);
+  return totals;
+}
+
+absl::StatusOr<proto::Fitted> ToyLearner::Result(bool kept, int64_t steps) {
+  proto::Fitted fitted;
+  fitted.set_state((kept ? best_ : weights_).data(), sizeof(Array));
+  fitted.set_state_steps(steps);
+  return fitted;
+}
+
+}  // namespace podring::simulation

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "executor/ring/all_reduce.h"
+#include "executor/training/learner.h"
+#include "tests/simulation/scenario.h"
+
+namespace podring::simulation {
+
+// A few numbers in place of a model, on the real ring. A replica that is left out or counted twice,
+// a step that is skipped or repeated, and any other order of summing all change its bits.
+class ToyLearner final : public Learner {
+ public:
+  static constexpr int kWeights = 12;
+
+  struct Hooks {
+    // Stands for one replica's work, and returns the time that it took.
+    std::function<absl::Duration()> pass;
+    std::function<void(int64_t steps, uint32_t crc32c)> committed;
+  };
+
+  ToyLearner(const Scenario& scenario, Hooks hooks);
+
+  const Schedule& schedule() const override { return schedule_; }
+  bool validates() const override { return scenario_.validates; }
+  int most_replicas() const override { return scenario_.training.replicas(); }
+  FloatArrays arrays() override { return arrays_; }
+
+  void Place(const Ring& ring) override;
+  absl::StatusOr<Outcome> Step(int64_t step, int signal) override;
+  absl::StatusOr<proto::Totals> Validate() override;
+  void KeepAsBest() override { best_ = weights_; }
+  absl::StatusOr<proto::Fitted> Result(bool kept, int64_t steps) override;
+
+ private:
+  using Array = std::array<float, kWeights>;
+  static constexpr int kFigures = 3;
+
+  const Scenario& scenario_;
+  const Hooks hooks_;
+  const Schedule schedule_;
+  Array weights_{};
+  Array momentum_{};
+  Array best_{};
+  std::array<std::span<float>, 3> arrays_ = {weights_, momentum_, best_};
+
+  Ring ring_;
+  std::vector<std::array<float, kFigures + kWeights>> contributions_;
+  std::optional<AllReduce> all_reduce_;
+};
+
+}  // namespace podring::simulation

@@ -4,12 +4,12 @@ data: ../../datasets/fashion-mnist
 model: model.py
 num-executors: 2
 
-epochs: 10
+epochs: 20
 batch-size: 128
 optimizer: sgd
 lr: 0.1
 nesterov: true
-weight-decay: 0.001
+weight-decay: 0.0005
 schedule: one-cycle
 label-smoothing: 0.1
 

@@ -46,7 +46,8 @@ std::string JoinHostPort(std::string_view host, int port) {
   return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
 }
 
-std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials, absl::Duration silence) {
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::string& credentials,
+                                    absl::Duration silence) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : SharedArguments(silence)) arguments.SetInt(name, value);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -65,7 +66,8 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& address, const std::strin
 
 absl::StatusOr<Listener> Listen(grpc::ServerBuilder& builder, std::string_view host, int port,
                                 const std::string& credentials, absl::Duration silence) {
-  for (const auto& [name, value] : SharedArguments(silence)) builder.AddChannelArgument(name, value);
+  for (const auto& [name, value] : SharedArguments(silence))
+    builder.AddChannelArgument(name, value);
   // Otherwise another server can bind the same port and take some of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);

@@ -27,9 +27,7 @@ struct Preamble {
 
   std::string_view bytes() const { return {reinterpret_cast<const char*>(this), sizeof(*this)}; }
   uint32_t OwnChecksum() const { return Crc32cOf(bytes().substr(0, offsetof(Preamble, crc32c))); }
-  size_t ArraysOffset() const {
-    return RoundUp(sizeof(*this) + header_bytes, kArrayAlignment);
-  }
+  size_t ArraysOffset() const { return RoundUp(sizeof(*this) + header_bytes, kArrayAlignment); }
   uint32_t HeaderChecksum(std::string_view file) const {
     return Crc32cOf(file.substr(sizeof(*this), ArraysOffset() - sizeof(*this)));
   }
@@ -83,9 +81,9 @@ absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
     return damaged();
   }
   if (preamble.version != kCheckpointVersion) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "has format version ", preamble.version,
-        ", which podring " PODRING_VERSION " cannot read; use the podring that wrote it"));
+    return absl::InvalidArgumentError(absl::StrCat("has format version ", preamble.version,
+                                                   ", which podring " PODRING_VERSION
+                                                   " cannot read; use the podring that wrote it"));
   }
   Checkpoint checkpoint;
   if (file.size() < preamble.ArraysOffset() ||

@@ -67,8 +67,8 @@ absl::StatusOr<std::vector<std::string>> TryReadingNewest(const std::string& dir
                           storage::ReadFile(stored.uri, std::numeric_limits<int64_t>::max()));
     absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
     if (absl::IsDataLoss(checkpoint.status())) {
-      warnings.push_back(absl::StrCat("passing over ", stored.uri, ", which ",
-                                      checkpoint.status().message()));
+      warnings.push_back(
+          absl::StrCat("passing over ", stored.uri, ", which ", checkpoint.status().message()));
       continue;
     }
     if (!checkpoint.ok()) return storage::BadFile(stored.uri, checkpoint.status().message());

@@ -52,7 +52,8 @@ class CheckpointFolder final : public CheckpointStore {
   const proto::CheckpointSpec spec_;
   const std::string lineage_;
   const Warner warn_;
-  std::map<std::string, absl::Time> strays_;  // When each version of a temporary file was first seen.
+  std::map<std::string, absl::Time>
+      strays_;  // When each version of a temporary file was first seen.
 
   absl::Mutex mutex_;
   std::optional<Waiting> waiting_;

@@ -33,8 +33,9 @@ struct Lines {
 grpc::ByteBuffer Serialize(const Order& order) {
   using Owner = std::shared_ptr<const std::string>;
   const std::array slices = {
-      grpc::Slice(const_cast<char*>(order.common->data()), order.common->size(),
-                  [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(order.common)),
+      grpc::Slice(
+          const_cast<char*>(order.common->data()), order.common->size(),
+          [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(order.common)),
       grpc::Slice(order.own.SerializeAsString())};
   return {slices.data(), slices.size()};
 }
@@ -104,7 +105,8 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     constexpr grpc::StatusCode kRefused = grpc::StatusCode::FAILED_PRECONDITION;
     if (!first.has_hello()) return {kRefused, "the first report must be Hello"};
     const int id = first.hello().executor_id();
-    if (lines_.streams.contains(id)) return {kRefused, absl::StrCat("executor id ", id, " is taken")};
+    if (lines_.streams.contains(id))
+      return {kRefused, absl::StrCat("executor id ", id, " is taken")};
     if (first.hello().version() != PODRING_VERSION) {
       const std::string message =
           absl::StrCat("podring-executor is version ", first.hello().version(),
@@ -138,7 +140,8 @@ class GrpcControlServer final
     listener_.server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
-  absl::Status Open(const Cluster::Endpoint& endpoint, const std::string& credentials, absl::Duration timeout) {
+  absl::Status Open(const Cluster::Endpoint& endpoint, const std::string& credentials,
+                    absl::Duration timeout) {
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     absl::StatusOr<Listener> listener =

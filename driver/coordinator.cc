@@ -61,7 +61,8 @@ int Coordinator::threads() const {
 
 void Coordinator::AllowScalingFor(int replicas) {
   const proto::ClusterSpec& spec = roster_->spec();
-  const int most = std::min(replicas, spec.max_executors() > 0 ? spec.max_executors() : kMaxExecutors);
+  const int most =
+      std::min(replicas, spec.max_executors() > 0 ? spec.max_executors() : kMaxExecutors);
   roster_->SetBounds({.least = spec.min_executors(), .most = most});
 }
 
@@ -72,16 +73,18 @@ absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spe
   *command.mutable_load_data()->mutable_normalization() = normalization;
   // Replacements are held to the first answer too.
   const auto first = std::make_shared<std::optional<Roster::Heard>>();
-  roster_->Brief(Roster::kData, command, [this, first, uri = spec.uri()](const Roster::Heard& heard) {
-    if (!*first) *first = heard;
-    proto::DataInfo& data = *(*first)->report.mutable_data_info();
-    data.set_seconds(std::max(data.seconds(), heard.report.data_info().seconds()));
-    if (SameData(data, heard.report.data_info())) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s and %s see different datasets at %s; give them the same files, and leave those alone "
-        "while the job runs",
-        cluster_->Describe((*first)->executor), cluster_->Describe(heard.executor), uri));
-  });
+  roster_->Brief(
+      Roster::kData, command, [this, first, uri = spec.uri()](const Roster::Heard& heard) {
+        if (!*first) *first = heard;
+        proto::DataInfo& data = *(*first)->report.mutable_data_info();
+        data.set_seconds(std::max(data.seconds(), heard.report.data_info().seconds()));
+        if (SameData(data, heard.report.data_info())) return absl::OkStatus();
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "%s and %s see different datasets at %s; give them the same files, and leave those "
+            "alone "
+            "while the job runs",
+            cluster_->Describe((*first)->executor), cluster_->Describe(heard.executor), uri));
+      });
   ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
   return (*first)->report.data_info();
 }
@@ -110,9 +113,8 @@ absl::StatusOr<proto::Evaluated> Coordinator::Evaluate(proto::Evaluate evaluate)
   proto::Command command;
   command.set_isa(PinIsa());
   *command.mutable_evaluate() = std::move(evaluate);
-  ABSL_ASSIGN_OR_RETURN(
-      const Reports answers,
-      Ask(command, {.answer = proto::Report::kEvaluated, .most_executors = replicas}));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kEvaluated,
+                                                             .most_executors = replicas}));
   proto::Evaluated merged;
   for (const proto::Report& answer : answers) merged.MergeFrom(answer.evaluated());
   return merged;
@@ -123,9 +125,8 @@ absl::StatusOr<std::string> Coordinator::Predict(proto::Predict predict) {
   proto::Command command;
   command.set_isa(PinIsa());
   *command.mutable_predict() = std::move(predict);
-  ABSL_ASSIGN_OR_RETURN(
-      const Reports answers,
-      Ask(command, {.answer = proto::Report::kPredicted, .most_executors = replicas}));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kPredicted,
+                                                             .most_executors = replicas}));
   std::string values;
   for (const proto::Report& answer : answers) values += answer.predicted().values();
   return values;
@@ -135,8 +136,7 @@ absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {
   proto::Command command;
   command.set_isa(PinIsa());
   *command.mutable_explain() = std::move(explain);
-  ABSL_ASSIGN_OR_RETURN(const Reports answers,
-                        Ask(command, {.answer = proto::Report::kExplained}));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kExplained}));
   return answers.front().explained();
 }
 
@@ -158,7 +158,9 @@ absl::Status Coordinator::CheckOutput(const std::string& uri, bool overwrite, bo
 absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
                                       const OutputFiles& files) {
   // Asked apart, because a second attempt may find files of the first.
-  if (!overwrite) ABSL_RETURN_IF_ERROR(CheckOutput(uri, overwrite, /*shared=*/true));
+  if (!overwrite) {
+    ABSL_RETURN_IF_ERROR(CheckOutput(uri, overwrite, /*shared=*/true));
+  }
   proto::Command command;
   proto::WriteOutput& write = *command.mutable_write_output();
   write.set_uri(uri);
@@ -175,9 +177,8 @@ absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::s
   proto::Command command;
   proto::Probe& probe = *command.mutable_probe();
   for (std::string& folder : folders) probe.add_folders(std::move(folder));
-  ABSL_ASSIGN_OR_RETURN(
-      const Reports answers,
-      Ask(command, {.answer = proto::Report::kProbed, .most_executors = kEveryExecutor}));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kProbed,
+                                                             .most_executors = kEveryExecutor}));
   std::vector<proto::Probed> probed(answers.size());
   std::ranges::transform(answers, probed.begin(), &proto::Report::probed);
   return probed;
@@ -194,10 +195,9 @@ absl::StatusOr<std::vector<proto::Surveyed>> Coordinator::Survey(const proto::Da
                                                                  ProgressHandler on_progress) {
   proto::Command command;
   *command.mutable_survey() = spec;
-  ABSL_ASSIGN_OR_RETURN(const Reports answers,
-                        Ask(command, {.answer = proto::Report::kSurveyed,
-                                                 .most_executors = kEveryExecutor,
-                                                 .on_progress = on_progress}));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kSurveyed,
+                                                             .most_executors = kEveryExecutor,
+                                                             .on_progress = on_progress}));
   std::vector<proto::Surveyed> shares(answers.size());
   std::ranges::transform(answers, shares.begin(), &proto::Report::surveyed);
   return shares;
@@ -206,8 +206,7 @@ absl::StatusOr<std::vector<proto::Surveyed>> Coordinator::Survey(const proto::Da
 absl::Status Coordinator::WriteParts(const proto::Preparation& plan, ProgressHandler on_progress) {
   proto::Command command;
   *command.mutable_write_parts() = plan;
-  return Ask(command, {.most_executors = kEveryExecutor, .on_progress = on_progress})
-      .status();
+  return Ask(command, {.most_executors = kEveryExecutor, .on_progress = on_progress}).status();
 }
 
 absl::Status Coordinator::Publish(const proto::Preparation& plan) {
@@ -245,15 +244,15 @@ absl::Status Coordinator::FormRingOfAll() {
   const std::vector<int> all = roster_->Ready();
   proto::Command command;
   command.mutable_halt()->set_shared_memory(roster_->ShareMemory(all));
-  ABSL_ASSIGN_OR_RETURN(
-      const Reports ports,
-      Ask(command, {.answer = proto::Report::kHalted, .most_executors = kEveryExecutor}));
+  ABSL_ASSIGN_OR_RETURN(const Reports ports, Ask(command, {.answer = proto::Report::kHalted,
+                                                           .most_executors = kEveryExecutor}));
   proto::Join& join = *command.mutable_join();
-  join.mutable_replicas()->Resize(static_cast<int>(all.size()), 1);
+  join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
   join.set_patience_seconds(absl::ToDoubleSeconds(roster_->startup_timeout()));
   const int64_t serial = roster_->Tell(all, command, [&](int rank, proto::Command& own) {
     own.mutable_join()->set_rank(rank);
-    own.mutable_join()->set_predecessor(ports[(rank + all.size() - 1) % all.size()].halted().port());
+    own.mutable_join()->set_predecessor(
+        ports[(rank + all.size() - 1) % all.size()].halted().port());
     own.mutable_join()->set_successor(ports[(rank + 1) % all.size()].halted().port());
   });
   const auto fail_if_broken = [](const Roster::Heard& heard) {

@@ -31,16 +31,17 @@ class ProgressTracker {
 
   Progress Add(const proto::Milestone& now) {
     const proto::Milestone before = std::exchange(last_, now);
-    return {.step = now.steps(),
-            .total_steps = schedule_.steps(),
-            .epoch = EpochAfter(now.steps()),
-            .total_epochs = EpochAfter(schedule_.steps()),
-            .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
-            .samples = now.samples(),
-            .seconds = now.seconds(),
-            .recent_loss = (now.loss_sum() - before.loss_sum()) / (now.samples() - before.samples()),
-            .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
-            .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{}};
+    return {
+        .step = now.steps(),
+        .total_steps = schedule_.steps(),
+        .epoch = EpochAfter(now.steps()),
+        .total_epochs = EpochAfter(schedule_.steps()),
+        .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
+        .samples = now.samples(),
+        .seconds = now.seconds(),
+        .recent_loss = (now.loss_sum() - before.loss_sum()) / (now.samples() - before.samples()),
+        .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
+        .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{}};
   }
 
  private:
@@ -110,9 +111,9 @@ absl::StatusOr<proto::CheckpointHeader> FindStart(Coordinator& coordinator,
     }
     const int replicas = earlier.training().replicas();
     if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          executors, " executors need a replica each, but the checkpoints in ", dir,
-          " are of --replicas ", replicas, "; lower --num-executors"));
+      return absl::InvalidArgumentError(
+          absl::StrCat(executors, " executors need a replica each, but the checkpoints in ", dir,
+                       " are of --replicas ", replicas, "; lower --num-executors"));
     }
     job.mutable_training()->set_replicas(replicas);
     start.set_lineage(chosen->lineage());
@@ -184,8 +185,10 @@ absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
 }  // namespace
 
 absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options) {
-  FitRequest request{
-      .groups = options.parameter_groups, .on_progress = options.on_progress, .made = absl::Now(), .replicas_given = options.replicas.has_value()};
+  FitRequest request{.groups = options.parameter_groups,
+                     .on_progress = options.on_progress,
+                     .made = absl::Now(),
+                     .replicas_given = options.replicas.has_value()};
   ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
   const ModelOptions model = {.model = options.model,
                               .weights = options.init_weights,
@@ -220,7 +223,8 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   FitRecord record = {.spec = request.spec, .requested = request.made};
   proto::TrainingSpec& settings = *record.spec.mutable_training();
   coordinator.AllowScalingFor(settings.replicas());
-  ABSL_ASSIGN_OR_RETURN(record.data, coordinator.LoadData(record.spec.data(), settings.normalization()));
+  ABSL_ASSIGN_OR_RETURN(record.data,
+                        coordinator.LoadData(record.spec.data(), settings.normalization()));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, record.data));
   ABSL_ASSIGN_OR_RETURN(proto::CheckpointHeader start,
                         FindStart(coordinator, request, bound, record.data));
@@ -235,8 +239,9 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   *fit.mutable_header() = std::move(start);
   std::optional<CheckpointFolder> folder;
   if (!fit.checkpoints().dir().empty() && !fit.writes_checkpoints()) {
-    training.store = &folder.emplace(fit.checkpoints(), fit.header().lineage(),
-                                     [](const std::string& warning) { spdlog::warn("{}", warning); });
+    training.store =
+        &folder.emplace(fit.checkpoints(), fit.header().lineage(),
+                        [](const std::string& warning) { spdlog::warn("{}", warning); });
   }
 
   ProgressTracker tracker(Schedule(settings, record.data.train_samples()),
@@ -260,8 +265,9 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
   *settings.mutable_normalization() = fitted.normalization();
-  record.ring = {
-      .isa = coordinator.PinIsa(), .shared_memory = trained.shared_memory, .threads = trained.threads};
+  record.ring = {.isa = coordinator.PinIsa(),
+                 .shared_memory = trained.shared_memory,
+                 .threads = trained.threads};
   record.result = ResultOf(record.spec, bound, record.data);
   record.summary = Summarize(trained, record.history);
   record.summary.resumed_step = resumed.steps();
@@ -282,8 +288,9 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
   explain.set_target_size(data.target_size());
   ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
   LogNotes(request, bound.model, data);
-  return Explanation{
-      .model = std::move(bound.model), .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()}, .timings = std::move(timings)};
+  return Explanation{.model = std::move(bound.model),
+                     .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
+                     .timings = std::move(timings)};
 }
 
 }  // namespace podring

@@ -15,7 +15,8 @@
 namespace podring {
 namespace {
 
-absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, const ContextOptions& context) {
+absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
+                                                     const ContextOptions& context) {
   proto::TrainingSpec spec;
   const int most = context.max_executors.value_or(context.num_executors);
   const int replicas = options.replicas.value_or(most);
@@ -23,7 +24,8 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options, 
   if (replicas < most) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-executors is %d, but each executor needs a replica and --replicas is %d; raise "
-        "--replicas or lower --max-executors", most, replicas));
+        "--replicas or lower --max-executors",
+        most, replicas));
   }
   ABSL_RETURN_IF_ERROR(CheckRange("--epochs", options.epochs, 1, kMaxEpochs));
   if (options.max_steps.value_or(1) < 1) {
@@ -55,7 +57,8 @@ absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions
   const bool wanted = !options.dir.empty();
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--checkpoint-every", options.every_steps || options.every, wanted, kWithDir));
-  ABSL_RETURN_IF_ERROR(CheckApplies("--checkpoint-keep", options.keep.has_value(), wanted, kWithDir));
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--checkpoint-keep", options.keep.has_value(), wanted, kWithDir));
   proto::CheckpointSpec spec;
   if (!wanted) return spec;
   ABSL_RETURN_IF_ERROR(CheckUtf8("--checkpoint-dir", options.dir));

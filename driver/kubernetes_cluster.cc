@@ -66,7 +66,8 @@ struct Blueprint {
 k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
   const std::string id = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kJobLabel});
   const bool fresh =
-      id.empty() || k8s::At(own_pod, {"metadata", "annotations"}).contains(k8s::kRestartableAnnotation);
+      id.empty() ||
+      k8s::At(own_pod, {"metadata", "annotations"}).contains(k8s::kRestartableAnnotation);
   return fresh ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
 }
 
@@ -131,8 +132,9 @@ class KubernetesCluster final : public Cluster {
     };
     const auto on_scale = [this](int executors) { listener_({.what = Event::Scale{executors}}); };
     DeleteEarlierAttempts();
-    ABSL_RETURN_IF_ERROR(anchor_.emplace(*client_, InOwnPod(blueprint.anchor))
-                             .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
+    ABSL_RETURN_IF_ERROR(
+        anchor_.emplace(*client_, InOwnPod(blueprint.anchor))
+            .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
     const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("create Secret " + group_.name.id,
@@ -230,7 +232,9 @@ class KubernetesCluster final : public Cluster {
   void DeleteEarlierAttempts() {
     const std::string job = k8s::TextAt(own_pod_, {"metadata", "labels", k8s::kOwnerJobLabel});
     if (job.empty() || deployment_.one_of_several) return;
-    const auto name_of = [](const Json& object) { return k8s::TextAt(object, {"metadata", "name"}); };
+    const auto name_of = [](const Json& object) {
+      return k8s::TextAt(object, {"metadata", "name"});
+    };
     const k8s::Selector anchors = {.labels = absl::StrCat(k8s::kDriverLabel, "=", job)};
     for (const Json& anchor :
          client_->List(k8s::kJobs, anchors, options_.stop).value_or(std::vector<Json>())) {
@@ -251,10 +255,10 @@ class KubernetesCluster final : public Cluster {
     const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, stop);
     attempted_ = executor + 1;
     if (!created.ok()) {
-      return listener_(
-          {.executor = executor,
-           .what = Event::Exited{.cause = k8s::Refused("create " + Describe(executor), created.status()),
-                                 .fate = Fate::kCannotStart}});
+      return listener_({.executor = executor,
+                        .what = Event::Exited{
+                            .cause = k8s::Refused("create " + Describe(executor), created.status()),
+                            .fate = Fate::kCannotStart}});
     }
     if (executor == 0 && !group_.queue.empty() && k8s::ReadPod(*created).phase != Phase::kQueued) {
       spdlog::warn("nothing holds the pods for --queue; check that Kueue's pod integration is on");
@@ -285,8 +289,8 @@ class KubernetesCluster final : public Cluster {
           const absl::Status cause = state.exit_code == kDriverUnreachable
                                          ? k8s::UnreachableDriver(pod, group_.driver_address)
                                          : state.problem;
-          listener_({.executor = executor,
-                     .what = Event::Exited{.cause = cause, .fate = FateOf(state)}});
+          listener_(
+              {.executor = executor, .what = Event::Exited{.cause = cause, .fate = FateOf(state)}});
         } else if (!explained && !state.has_log && !state.problem.ok() &&
                    watcher_->Stalled(pod, kQuietWait)) {
           explained = true;

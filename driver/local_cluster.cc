@@ -75,7 +75,8 @@ class LocalCluster final : public Cluster {
     }
     const std::scoped_lock lock(mutex_);
     children_[executor] = *started;
-    watchers_.push_back(std::async(std::launch::async, &LocalCluster::Watch, this, executor, *started));
+    watchers_.push_back(
+        std::async(std::launch::async, &LocalCluster::Watch, this, executor, *started));
   }
 
   void Remove(int executor) override {
@@ -87,7 +88,8 @@ class LocalCluster final : public Cluster {
 
   void OfferScaling(Bounds bounds) override {
     if (!scaling_) {
-      scaling_.emplace(name_, [this](int executors) { listener_({.what = Event::Scale{executors}}); });
+      scaling_.emplace(name_,
+                       [this](int executors) { listener_({.what = Event::Scale{executors}}); });
     }
     scaling_->SetBounds(bounds);
   }
@@ -118,8 +120,9 @@ class LocalCluster final : public Cluster {
     }
     waitpid(pid, nullptr, WNOHANG);
     const std::string message = absl::StrCat(Describe(executor), " ", exit.description);
-    listener_({.executor = executor,
-               .what = Event::Exited{.cause = absl::UnavailableError(message), .fate = FateOf(exit)}});
+    listener_(
+        {.executor = executor,
+         .what = Event::Exited{.cause = absl::UnavailableError(message), .fate = FateOf(exit)}});
   }
 
   std::filesystem::path program_;

@@ -76,8 +76,10 @@ std::optional<LocalJob> Call(const std::string& address, std::optional<int> exec
     return std::nullopt;
   }
   greeting.name.back() = '\0';
-  return LocalJob{
-      .address = address, .pid = peer->pid, .name = greeting.name.data(), .bounds = greeting.bounds};
+  return LocalJob{.address = address,
+                  .pid = peer->pid,
+                  .name = greeting.name.data(),
+                  .bounds = greeting.bounds};
 }
 
 }  // namespace

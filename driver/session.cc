@@ -36,10 +36,10 @@ absl::Status Session::ClaimOutput(SaveOptions& options, const std::string& dir) 
     ABSL_ASSIGN_OR_RETURN(const proto::Checkpoints found,
                           launcher_.ExecutorsSee(dir) ? Run(&Coordinator::FindCheckpoints, dir)
                                                       : FindCheckpoints(dir));
-    options.overwrite = !found.headers().empty() &&
-                        std::ranges::all_of(found.headers(), [&](const auto& header) {
-                          return header.output() == output;
-                        });
+    options.overwrite =
+        !found.headers().empty() && std::ranges::all_of(found.headers(), [&](const auto& header) {
+          return header.output() == output;
+        });
   }
   return CheckOutput(options, !dir.empty() && LastingName(dir).starts_with(output));
 }

@@ -62,7 +62,8 @@ Exit AwaitExit(pid_t pid) {
     return {.status = info.si_status,
             .description = absl::StrCat("exited with status ", info.si_status)};
   }
-  return {.signal = info.si_status, .description = absl::StrCat("was killed by signal ", info.si_status, " (",
+  return {.signal = info.si_status,
+          .description = absl::StrCat("was killed by signal ", info.si_status, " (",
                                       strsignal(info.si_status), ")")};
 }
 

@@ -15,7 +15,7 @@ namespace podring {
 struct Exit {
   std::optional<int> status;  // None if a signal ended it.
   int signal = 0;
-  std::string description;    // To follow the process's name: "exited with status 1".
+  std::string description;  // To follow the process's name: "exited with status 1".
 };
 
 // A program without a slash is looked for on the PATH. With a `log`, the child writes all its

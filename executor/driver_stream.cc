@@ -31,7 +31,8 @@ std::string ConnectionError(proto::Driver::Stub& driver) {
 }  // namespace
 
 DriverStream::DriverStream(Options options) : options_(std::move(options)) {
-  const std::shared_ptr<grpc::Channel> channel = Dial(options_.address, options_.credentials, kDriverSilence);
+  const std::shared_ptr<grpc::Channel> channel =
+      Dial(options_.address, options_.credentials, kDriverSilence);
   proto::Driver::Stub driver(channel);
   if (options_.in_pod &&
       !channel->WaitForConnected(std::chrono::system_clock::now() + options_.connect_timeout)) {

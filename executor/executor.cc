@@ -173,7 +173,8 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
 }
 
 absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, NewModelLearner(fit, *data_, resources()));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner,
+                        NewModelLearner(fit, *data_, resources()));
   proto::Prepared prepared;
   prepared.set_most_replicas(learner->most_replicas());
   std::unique_ptr<CheckpointStore> store;
@@ -209,7 +210,8 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   data_.reset();
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(LoadedData data,
-                        podring::LoadData(spec, {.max_bytes = seat_->memory_bytes(), .threads = seat_->budget().threads}));
+                        podring::LoadData(spec, {.max_bytes = seat_->memory_bytes(),
+                                                 .threads = seat_->budget().threads}));
   proto::DataInfo info;
   *info.mutable_shape() = data.shape.ToProto();
   info.set_classes(data.classes);
@@ -233,7 +235,9 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
 
 Resources Executor::resources() {
   const int64_t held_bytes = data_ ? data_->held_bytes : 0;
-  return {.workers = seat_->workers(), .isa = *isa_, .memory_bytes = seat_->memory_bytes() - held_bytes};
+  return {.workers = seat_->workers(),
+          .isa = *isa_,
+          .memory_bytes = seat_->memory_bytes() - held_bytes};
 }
 
 }  // namespace podring

@@ -106,8 +106,7 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
   const LoadedData noise = NoiseFor(model, command);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(model.graph(), training, noise, resources));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
-                        Trainer::Create(*workspace));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer, Trainer::Create(*workspace));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.fit().state(), trainer->bytes_per_replica()));
   trainer->Place({.placement = {.replicas = training.replicas()}});
   ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*trainer));

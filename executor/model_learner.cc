@@ -70,9 +70,9 @@ class ModelLearner final : public Learner {
   const Schedule& schedule() const override { return trainer_->schedule(); }
   bool validates() const override { return scorer_.has_value(); }
   int most_replicas() const override {
-    return static_cast<int>(std::min<int64_t>(
-        workspace_->spare_bytes() / trainer_->bytes_per_replica(),
-        workspace_->training().replicas()));
+    return static_cast<int>(
+        std::min<int64_t>(workspace_->spare_bytes() / trainer_->bytes_per_replica(),
+                          workspace_->training().replicas()));
   }
   FloatArrays arrays() override { return arrays_; }
 

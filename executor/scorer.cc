@@ -61,8 +61,8 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace) {
   return scorer;
 }
 
-absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica,
-                                          Confusion* confusion, absl::FunctionRef<absl::Status()> go_on) {
+absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica, Confusion* confusion,
+                                          absl::FunctionRef<absl::Status()> go_on) {
   proto::Totals total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(go_on());

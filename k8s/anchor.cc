@@ -46,7 +46,8 @@ absl::Status Anchor::Create(Watcher watcher, const std::stop_token& stop) {
     spdlog::warn("the cluster has suspended Job {}, so it will not expire if this driver is killed",
                  name_);
   }
-  renewal_ = std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
+  renewal_ =
+      std::jthread([=, this](const std::stop_token& done) { Renew(created, lifetime, done); });
   watch_ = std::jthread(
       [this, watcher = std::move(watcher)](const std::stop_token& done) { Watch(watcher, done); });
   return absl::OkStatus();

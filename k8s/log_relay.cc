@@ -12,7 +12,8 @@ void LogRelay::Follow(const std::string& pod, const PodState& state) {
   if (!state.has_log || followers_.contains(pod)) return;
   // A log that has ended gives its thread back.
   for (auto& [earlier, follower] : followers_) {
-    if (follower.valid() && follower.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    if (follower.valid() &&
+        follower.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
       follower = {};
     }
   }

@@ -44,12 +44,13 @@ void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb ve
 }
 
 void AddScaleFlags(CLI::App& app, ScaleCommand& scale) {
-  AddFlag(app, "job", scale.job, Text("NAME"), "Its --name, its NAME-ID, or a local driver's process id")
+  AddFlag(app, "job", scale.job, Text("NAME"),
+          "Its --name, its NAME-ID, or a local driver's process id")
       ->required();
   AddFlag(app, "executors", scale.executors, Whole<int>(), "How many it is to have")->required();
   AddAccessFlags(app, scale.launch);
-  app.get_option("--master")->description(
-      "local, k8s or k8s://https://HOST:PORT (default: this machine, and then k8s)");
+  app.get_option("--master")
+      ->description("local, k8s or k8s://https://HOST:PORT (default: this machine, and then k8s)");
   app.callback([&app, &scale] {
     scale.master_given = app.count("--master") > 0 || scale.launch.context.master != "local";
   });

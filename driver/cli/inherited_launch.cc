@@ -55,7 +55,8 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const char* text) try {
       std::chrono::milliseconds(json.at("startup_milliseconds").get<int64_t>());
   launch.context.executor_timeout =
       std::chrono::milliseconds(json.at("executor_milliseconds").get<int64_t>());
-  if (json.contains("max_executors")) launch.context.max_executors = json.at("max_executors").get<int>();
+  if (json.contains("max_executors"))
+    launch.context.max_executors = json.at("max_executors").get<int>();
   if (json.contains("executor_memory_bytes")) {
     launch.context.executor_memory_bytes = json.at("executor_memory_bytes").get<int64_t>();
   }

@@ -227,8 +227,10 @@ void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
     }
     return absl::OkStatus();
   };
-  AddRawFlag(app, "--checkpoint-every", "STEPS|TIME", take_period, "Such as 500 or 30s (default: 1m)");
-  AddFlag(app, "--checkpoint-keep", checkpoints.keep, Whole<int>(), "The newest so many (default: 3)");
+  AddRawFlag(app, "--checkpoint-every", "STEPS|TIME", take_period,
+             "Such as 500 or 30s (default: 1m)");
+  AddFlag(app, "--checkpoint-keep", checkpoints.keep, Whole<int>(),
+          "The newest so many (default: 3)");
 }
 
 }  // namespace

@@ -82,7 +82,8 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
       StrCat("--executor-cores=", context.executor_cores),
       "--startup-timeout=" + absl::FormatDuration(absl::FromChrono(context.startup_timeout)),
       "--driver-lost-timeout=" + absl::FormatDuration(deployment.driver_lost_timeout)};
-  if (context.max_executors) arguments.push_back(StrCat("--max-executors=", *context.max_executors));
+  if (context.max_executors)
+    arguments.push_back(StrCat("--max-executors=", *context.max_executors));
   if (context.executor_memory_bytes) {
     arguments.push_back(
         StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
@@ -117,7 +118,7 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
 }
 
 absl::Status CheckLasting(std::string_view flag, const std::string& uri, const Launcher& launcher,
-                         std::span<const std::string> driver_mounts) {
+                          std::span<const std::string> driver_mounts) {
   if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts)) {
     return absl::OkStatus();
   }

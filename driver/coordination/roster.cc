@@ -62,7 +62,8 @@ void Roster::SetBounds(Cluster::Bounds bounds) {
 proto::Isa Roster::PinIsa(proto::Isa cap) {
   if (isa_) return *isa_;
   for (const auto& [id, executor] : executors_) {
-    if (executor.state == Executor::State::kAttached) cap = std::min(cap, executor.hello.best_isa());
+    if (executor.state == Executor::State::kAttached)
+      cap = std::min(cap, executor.hello.best_isa());
   }
   return isa_.emplace(cap);
 }
@@ -132,10 +133,9 @@ int64_t Roster::Tell(std::span<const int> executors, const proto::Command& comma
   return serial;
 }
 
-absl::StatusOr<Roster::Answers> Roster::Collect(
-    std::span<const int> executors, int64_t serial,
-    proto::Report::KindCase kind, absl::Time deadline,
-    const Check& overhear) {
+absl::StatusOr<Roster::Answers> Roster::Collect(std::span<const int> executors, int64_t serial,
+                                                proto::Report::KindCase kind, absl::Time deadline,
+                                                const Check& overhear) {
   Answers answers;
   const auto is_missing = [&](int id) { return !answers.contains(id) && IsReady(id); };
   while (std::ranges::any_of(executors, is_missing)) {
@@ -169,7 +169,8 @@ absl::Status Roster::Evict(int executor, const absl::Status& cause) {
 std::optional<Roster::Topic> Roster::NextTopic(const Executor& executor) const {
   for (int topic = 0; topic < kTopics; ++topic) {
     const int64_t version = briefings_[topic].version;
-    if (version != 0 && executor.lessons[topic].version != version) return static_cast<Topic>(topic);
+    if (version != 0 && executor.lessons[topic].version != version)
+      return static_cast<Topic>(topic);
   }
   return std::nullopt;
 }
@@ -189,7 +190,9 @@ absl::Status Roster::DoChores() {
       overdue.push_back(id);
     }
   }
-  for (const int id : overdue) ABSL_RETURN_IF_ERROR(ChaseUp(id));
+  for (const int id : overdue) {
+    ABSL_RETURN_IF_ERROR(ChaseUp(id));
+  }
   for (; seats_.Fill(next_id_, Now()); ++next_id_) {
     executors_[next_id_].deadline = Now() + startup_timeout_;
     cluster_.Launch(next_id_);
@@ -206,7 +209,8 @@ absl::Status Roster::ChaseUp(int id) {
   // A job that can go on has time to wait for room.
   const bool needed = executor.awaited || std::ssize(Ready()) < bounds_.least;
   if (!absence.ok() && (needed || !absl::IsResourceExhausted(absence))) {
-    return Bury(id, {.cause = absence, .fate = executor.awaited ? Fate::kCannotStart : Fate::kCrashed});
+    return Bury(id,
+                {.cause = absence, .fate = executor.awaited ? Fate::kCannotStart : Fate::kCrashed});
   }
   executor.deadline = Now() + (absence.ok() ? absl::Seconds(1) : startup_timeout_);
   return absl::OkStatus();
@@ -261,7 +265,9 @@ absl::StatusOr<std::optional<Roster::Heard>> Roster::Hear(Heard heard) {
   } else if (report.has_leaving()) {
     ABSL_RETURN_IF_ERROR(GrantLeave(heard.executor));
   } else if (!IsReady(heard.executor)) {
-    if (current) ABSL_RETURN_IF_ERROR(Examine(heard));
+    if (current) {
+      ABSL_RETURN_IF_ERROR(Examine(heard));
+    }
   } else if (!report.has_failure()) {
     return heard;
   } else if (current) {
@@ -274,10 +280,11 @@ absl::Status Roster::Welcome(int id, const proto::Hello& hello) {
   Executor& executor = executors_.at(id);
   if (executor.state != Executor::State::kStarting) return absl::OkStatus();
   if (isa_ && hello.best_isa() < *isa_) {
-    return Evict(id, absl::FailedPreconditionError(absl::StrCat(
-                         Describe(id), " lacks the job's instruction set, ",
-                         absl::AsciiStrToLower(proto::Isa_Name(*isa_)),
-                         "; keep to one kind of node with --node-selector, or set PODRING_MAX_ISA")));
+    return Evict(id,
+                 absl::FailedPreconditionError(absl::StrCat(
+                     Describe(id), " lacks the job's instruction set, ",
+                     absl::AsciiStrToLower(proto::Isa_Name(*isa_)),
+                     "; keep to one kind of node with --node-selector, or set PODRING_MAX_ISA")));
   }
   if (cpus_.insert(hello.cpu()).second && cpus_.size() > 1) {
     spdlog::warn(
@@ -304,7 +311,8 @@ absl::Status Roster::Examine(const Heard& heard) {
       fault = briefing.check(heard);
     }
     // If a latecomer fails where others did not, the fault lies with it or with its node.
-    if (!fault.ok()) return briefing.accepted && !executor.awaited ? Evict(heard.executor, fault) : fault;
+    if (!fault.ok())
+      return briefing.accepted && !executor.awaited ? Evict(heard.executor, fault) : fault;
     briefing.accepted = true;
     executor.lessons[topic].answer = heard.report;
   }

@@ -90,8 +90,8 @@ class Roster {
   // Waits for their answers of this kind. There is none from those who are lost or late.
   // Other reports go to `overhear`.
   absl::StatusOr<Answers> Collect(std::span<const int> executors, int64_t serial,
-                                  proto::Report::KindCase kind,
-                                  absl::Time deadline, const Check& overhear = nullptr);
+                                  proto::Report::KindCase kind, absl::Time deadline,
+                                  const Check& overhear = nullptr);
 
   // They have done useful work, which renews their seats' budgets.
   void Credit(std::span<const int> executors);

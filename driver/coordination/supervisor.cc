@@ -34,9 +34,9 @@ std::pair<int64_t, int> PositionOf(const proto::Halted& state) {
 
 // The oldest executor of those that are furthest on.
 int Foremost(const States& states) {
-  return std::ranges::max_element(states, {}, [](const auto& entry) {
-           return PositionOf(entry.second);
-         })->first;
+  return std::ranges::max_element(states, {},
+                                  [](const auto& entry) { return PositionOf(entry.second); })
+      ->first;
 }
 
 int64_t NewestSteps(const States& states) {
@@ -86,7 +86,8 @@ class Supervisor {
 
   // Survivors can take over only as many replicas as their memory holds.
   absl::Status RaiseLeast() {
-    const int room = std::ranges::min(roster_.Ready() | std::views::transform([&](int id) { return Room(id); }));
+    const int room =
+        std::ranges::min(roster_.Ready() | std::views::transform([&](int id) { return Room(id); }));
     Cluster::Bounds bounds = roster_.bounds();
     const auto needed = static_cast<int>(CeilDiv(replicas_, room));
     if (needed <= bounds.least) return absl::OkStatus();
@@ -129,7 +130,9 @@ class Supervisor {
       if (!before.empty()) spdlog::warn("training waits for more executors");
       return absl::OkStatus();
     }
-    if (Lags(states, known_steps_)) ABSL_RETURN_IF_ERROR(Restore(states));
+    if (Lags(states, known_steps_)) {
+      ABSL_RETURN_IF_ERROR(Restore(states));
+    }
     // Any wait may have lost one, which Watch then sees.
     if (std::ranges::all_of(std::views::keys(states), [&](int id) { return Stays(id); })) {
       FormRing(states, before);
@@ -151,10 +154,11 @@ class Supervisor {
         answers.erase(id);
       } else if (!answers.contains(id)) {
         ABSL_RETURN_IF_ERROR(roster_.Evict(
-            id, absl::DeadlineExceededError(absl::StrCat(
-                    roster_.Describe(id), " was stuck for ",
-                    absl::FormatDuration(absl::Trunc(limit, absl::Seconds(1))),
-                    "; check its storage, or raise --executor-timeout if a step takes that long"))));
+            id,
+            absl::DeadlineExceededError(absl::StrCat(
+                roster_.Describe(id), " was stuck for ",
+                absl::FormatDuration(absl::Trunc(limit, absl::Seconds(1))),
+                "; check its storage, or raise --executor-timeout if a step takes that long"))));
       }
     }
     return answers;
@@ -197,7 +201,9 @@ class Supervisor {
     if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
     const States staying =
         Only(states, [&](int id) { return Stays(id) && !(cut_off && cut_off->executor == id); });
-    if (Lags(staying, NewestSteps(states))) ABSL_RETURN_IF_ERROR(Save(states).status());
+    if (Lags(staying, NewestSteps(states))) {
+      ABSL_RETURN_IF_ERROR(Save(states).status());
+    }
     for (const int id : std::views::keys(states)) {
       if (staying.contains(id) || !roster_.IsReady(id)) continue;
       if (roster_.IsLeaving(id)) {
@@ -244,8 +250,9 @@ class Supervisor {
     if (answers.empty()) return absl::OkStatus();
     states[id] = answers.at(id).halted();
     if (reported_.steps() > 0 && Lags(states, known_steps_)) {
-      spdlog::warn("no executor that had the latest weights is left, so training goes back to step {}",
-                   NewestSteps(states));
+      spdlog::warn(
+          "no executor that had the latest weights is left, so training goes back to step {}",
+          NewestSteps(states));
     }
     known_steps_ = NewestSteps(states);
     return absl::OkStatus();
@@ -309,7 +316,9 @@ class Supervisor {
       const auto is_host = [&](int id) {
         return std::ranges::binary_search(hosts_, id, {}, &Balancer::Host::executor);
       };
-      const auto is_gone = [&](const Balancer::Host& host) { return !roster_.IsReady(host.executor); };
+      const auto is_gone = [&](const Balancer::Host& host) {
+        return !roster_.IsReady(host.executor);
+      };
       if (std::ranges::any_of(hosts_, is_gone) ||
           std::ranges::any_of(ready, [&](int id) { return roster_.IsLeaving(id); })) {
         break;
@@ -320,7 +329,9 @@ class Supervisor {
       }
       if (roster_.Now() >= regroup_at_) break;
       ABSL_ASSIGN_OR_RETURN(std::optional<Roster::Heard> heard, roster_.Await(regroup_at_));
-      if (heard) ABSL_RETURN_IF_ERROR(Take(*heard));
+      if (heard) {
+        ABSL_RETURN_IF_ERROR(Take(*heard));
+      }
     }
     return absl::OkStatus();
   }

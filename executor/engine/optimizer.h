@@ -54,7 +54,7 @@ class Optimizer {
   int epochs_;
   int64_t steps_per_epoch_;
   double max_norm_;
-  int64_t floats_;  // In each moment.
+  int64_t floats_;             // In each moment.
   std::vector<Group> groups_;  // The first is for parameters that no pattern matches.
   std::vector<Run> runs_;
   float* mean_ = nullptr;  // The velocity, or Adam's first moment.

@@ -95,8 +95,8 @@ int64_t AllReduce::FirstReplica(int64_t chunk) const {
 }
 
 bool AllReduce::Completes(int executor, int64_t chunk) const {
-  const int64_t last =
-      chunks_[chunk].source.value_or((chunk + ring_.placement.replicas - 1) % ring_.placement.replicas);
+  const int64_t last = chunks_[chunk].source.value_or((chunk + ring_.placement.replicas - 1) %
+                                                      ring_.placement.replicas);
   return ring_.placement.Hosted(executor).contains(last);
 }
 

@@ -102,7 +102,8 @@ class MessageReader {
 class AsyncGrpcLink final : public Port {
  public:
   explicit AsyncGrpcLink(GrpcPortOptions options)
-      : options_(std::move(options)), method_(absl::StrCat("/podring.Ring/", options_.generation)) {}
+      : options_(std::move(options)),
+        method_(absl::StrCat("/podring.Ring/", options_.generation)) {}
   AsyncGrpcLink(const AsyncGrpcLink&) = delete;
   AsyncGrpcLink& operator=(const AsyncGrpcLink&) = delete;
 
@@ -212,8 +213,9 @@ class AsyncGrpcLink final : public Port {
     const bool outward = neighbour == Neighbour::kSuccessor;
     const std::string from = outward ? address() : predecessor_;
     const std::string to = outward ? successor_ : address();
-    return LinkFailure(neighbour, absl::StrCat("the executor at ", from, " cannot reach the one at ",
-                                               to, "; ", kBlockedRingAdvice));
+    return LinkFailure(neighbour,
+                       absl::StrCat("the executor at ", from, " cannot reach the one at ", to, "; ",
+                                    kBlockedRingAdvice));
   }
 
   // Whether the operation has succeeded, without waiting.

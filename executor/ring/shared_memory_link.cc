@@ -100,8 +100,9 @@ absl::StatusOr<SharedMemoryLink::Mapping> SharedMemoryLink::MapNeighbour(
     absl::StatusOr<Mapping> inbox = Map(path);
     if (inbox.ok() && (*inbox)->generation == own_->generation) return inbox;
   }
-  return LinkFailure(neighbour, absl::StrCat("cannot open the inbox ", path,
-                                             "; pass --transport grpc to do without shared memory"));
+  return LinkFailure(neighbour,
+                     absl::StrCat("cannot open the inbox ", path,
+                                  "; pass --transport grpc to do without shared memory"));
 }
 
 absl::StatusOr<SharedMemoryLink::Mapping> SharedMemoryLink::Map(const std::string& path) {

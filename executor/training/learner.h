@@ -15,7 +15,7 @@ namespace podring {
 class Learner {
  public:
   struct Outcome {
-    float loss_sum = 0;  // The global batch's mean loss times its samples.
+    float loss_sum = 0;   // The global batch's mean loss times its samples.
     int64_t samples = 0;  // That all replicas took.
     int signal = 0;       // The sum of all executors'.
     // The passes that this executor ran, and their time without any wait for the ring.

@@ -63,12 +63,12 @@ proto::Halted Member::Describe() const {
 
 absl::StatusOr<std::optional<proto::Fitted>> Member::Join(const proto::Join& join) {
   if (ring_) return absl::UnavailableError("its port has served a ring already");
-  const Ring& ring = ring_.emplace(Ring{
-      .placement = Placement::OfShares(join.rank(), join.replicas()),
-      .link = port_.get(),
-      .dissolved = [&surroundings = surroundings_] { return surroundings.CommandWaits(); },
-      .poll_period = surroundings_.poll_period(),
-      .patience = absl::Seconds(join.patience_seconds())});
+  const Ring& ring = ring_.emplace(
+      Ring{.placement = Placement::OfShares(join.rank(), join.replicas()),
+           .link = port_.get(),
+           .dissolved = [&surroundings = surroundings_] { return surroundings.CommandWaits(); },
+           .poll_period = surroundings_.poll_period(),
+           .patience = absl::Seconds(join.patience_seconds())});
   const bool spin = surroundings_.TakeSeat(join.rank(), join.replicas_size());
   if (join.replicas_size() > 1) {
     ABSL_RETURN_IF_ERROR(port_->Connect(join.predecessor(), join.successor(), spin));

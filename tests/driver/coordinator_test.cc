@@ -2,6 +2,7 @@
 
 #include "driver/coordinator.h"
 
+#include <absl/status/status_macros.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <openssl/crypto.h>
@@ -11,11 +12,13 @@
 #include <cstdlib>
 #include <ctime>
 #include <functional>
-#include <latch>
+#include <ranges>
 #include <thread>
 
 #include "common/credentials.h"
+#include "common/range.h"
 #include "common/rpc.h"
+#include "driver/job_spec.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/data/status_matchers.h"
 
@@ -29,68 +32,71 @@ using namespace std::chrono_literals;
 class Fake {
  public:
   Fake(int id, const Cluster::Invitation& invitation) : id_(id) {
-    stream_ = proto::Driver::NewStub(Dial(invitation.driver_address, invitation.credentials))
+    stream_ = proto::Driver::NewStub(
+                  Dial(invitation.driver_address, invitation.credentials, absl::Minutes(1)))
                   ->Attach(&call_);
   }
 
   int id() const { return id_; }
 
-  void Hello(const std::string& version = PODRING_VERSION, proto::Isa isa = proto::AVX2,
-             const std::string& host = "host") {
+  void Hello(const std::string& version = PODRING_VERSION, proto::Isa isa = proto::AVX2) {
     proto::Report report;
     report.mutable_hello()->set_executor_id(id_);
     report.mutable_hello()->set_version(version);
     report.mutable_hello()->set_best_isa(isa);
-    report.mutable_hello()->mutable_peer()->set_host_id(host);
-    report.mutable_hello()->mutable_peer()->set_ring_address("ring-" + std::to_string(id_));
-    Send(report);
+    Answer(report);
   }
 
-  proto::Join Join() {
-    const proto::Command command = Receive();
-    proto::Report report;
-    report.mutable_joined()->set_threads(1);
-    Send(report);
-    return command.join();
+  void Settle(proto::Isa isa = proto::AVX2) {
+    Hello(PODRING_VERSION, isa);
+    Receive();
+    Answer({});
   }
 
-  // Goes as far as receiving the first command after Join.
+  // Goes as far as receiving the first command after Setup.
   void StartWork() {
-    Hello();
-    Join();
+    Settle();
     Receive();
   }
 
-  void Fitted(int64_t samples, uint32_t crc) {
-    proto::Report report;
-    report.mutable_fitted()->set_samples(samples);
-    report.mutable_fitted()->set_state_crc32c(crc);
-    Send(report);
+  // Answers the command in hand and all later ones, with a sample for each of its replicas.
+  void Evaluate() {
+    do {
+      const Range all = {.end = command_.evaluate().training().replicas()};
+      if (all.empty()) return;
+      const Range hosted = all.Part(command_.rank(), command_.executors());
+      proto::Report report;
+      for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
+        report.mutable_evaluated()->add_replicas()->set_samples(replica);
+      }
+      Answer(report);
+    } while (Receive());
   }
 
   void Fail(StatusCode code, const std::string& message) {
     proto::Report report;
     report.mutable_failure()->set_code(static_cast<int>(code));
     report.mutable_failure()->set_message(message);
-    Send(report);
+    Answer(report);
   }
 
-  void Send(const proto::Report& report) { stream_->Write(report); }
+  bool Receive() { return stream_->Read(&command_); }
+
+  void Answer(proto::Report report) {
+    report.set_serial(command_.serial());
+    stream_->Write(report);
+  }
+
   void Disconnect() { call_.TryCancel(); }
 
   grpc::StatusCode AwaitEnd() {
-    for (proto::Command command; stream_->Read(&command);) continue;
+    while (Receive()) continue;
     return stream_->Finish().error_code();
   }
 
  private:
-  proto::Command Receive() {
-    proto::Command command;
-    stream_->Read(&command);
-    return command;
-  }
-
   int id_;
+  proto::Command command_;
   grpc::ClientContext call_;
   std::unique_ptr<grpc::ClientReaderWriter<proto::Report, proto::Command>> stream_;
 };
@@ -98,11 +104,13 @@ class Fake {
 class CoordinatorTest : public ::testing::Test {
  protected:
   using Script = std::function<void(Fake&)>;
+  using Fate = Event::Exited::Fate;
 
-  // Runs `script` once for each executor, on a thread of its own.
+  // Runs `script` once for each executor and each replacement, on a thread of its own.
   absl::Status Start(int executors, Script script, absl::Duration timeout = absl::Minutes(1)) {
     spec_.set_num_executors(executors);
-    spec_.set_executor_cores(1);
+    spec_.set_min_executors(std::max(spec_.min_executors(), 1));
+    spec_.set_executor_timeout_seconds(60);
     auto started = Coordinator::Start(std::make_unique<FakeCluster>(*this, std::move(script)),
                                       spec_, timeout, stop_.get_token());
     if (!started.ok()) return started.status();
@@ -110,16 +118,33 @@ class CoordinatorTest : public ::testing::Test {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<proto::Fitted> Fit() {
-    return coordinator_->Fit({}, [](const proto::Progress&) {});
+  // OK if each replica was scored once, in order.
+  absl::Status Evaluate(int replicas = 4) {
+    proto::Evaluate command;
+    command.mutable_training()->set_replicas(replicas);
+    ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores, coordinator_->Evaluate(command));
+    const bool whole = std::ranges::equal(scores.replicas(), std::views::iota(0, replicas), {},
+                                          &proto::Totals::samples);
+    return whole ? absl::OkStatus() : absl::DataLossError(scores.ShortDebugString());
+  }
+
+  static void Work(Fake& fake) {
+    fake.StartWork();
+    fake.Evaluate();
+  }
+
+  void Exit(Fake& fake, const absl::Status& cause, Fate fate) {
+    fake.Disconnect();
+    listener_({.executor = fake.id(), .what = Event::Exited{.cause = cause, .fate = fate}});
   }
 
   proto::ClusterSpec spec_;
   std::stop_source stop_;
   Cluster::Invitation invitation_;
-  Cluster::ExitHandler report_exit_;
+  Cluster::Listener listener_;
   Cluster::Endpoint endpoint_;
-  absl::Duration exit_latency_ = absl::Seconds(2);
+  int launches_ = 0;
+  absl::Duration exit_latency_ = absl::Minutes(1);
   std::function<absl::Status(int)> explain_absence_ = [](int) { return absl::OkStatus(); };
   std::unique_ptr<Coordinator> coordinator_;
 
@@ -130,20 +155,23 @@ class CoordinatorTest : public ::testing::Test {
 
     absl::StatusOr<Endpoint> Prepare() override { return test_.endpoint_; }
 
-    absl::Status Launch(const proto::ClusterSpec& spec, const Invitation& invitation,
-                        ExitHandler on_exit) override {
+    absl::Status Open(const Invitation& invitation, Listener listener) override {
       test_.invitation_ = invitation;
-      test_.report_exit_ = std::move(on_exit);
-      for (int id = 0; id < spec.num_executors(); ++id) {
-        threads_.emplace_back([this, id, invitation] {
-          Fake fake(id, invitation);
-          script_(fake);
-          fake.AwaitEnd();
-        });
-      }
+      test_.listener_ = std::move(listener);
       return absl::OkStatus();
     }
 
+    void Launch(int executor) override {
+      ++test_.launches_;
+      threads_.emplace_back([this, executor, invitation = test_.invitation_] {
+        Fake fake(executor, invitation);
+        script_(fake);
+        fake.AwaitEnd();
+      });
+    }
+
+    void Remove(int /*executor*/) override {}
+    void OfferScaling(Bounds /*bounds*/) override {}
     absl::Status ExplainAbsence(int executor) override { return test_.explain_absence_(executor); }
     std::string Describe(int executor) const override { return "pod " + std::to_string(executor); }
     absl::Status Annotate(int executor, absl::Status fault) const override {
@@ -163,48 +191,40 @@ TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
   const auto knock = [&](int id, const std::string& credentials) {
     Fake stranger(id, {.driver_address = invitation_.driver_address, .credentials = credentials});
     stranger.Hello();
+    EXPECT_FALSE(stranger.Receive());
     return stranger.AwaitEnd();
   };
-  ASSERT_THAT(Start(1,
-                    [&](Fake& fake) {
-                      EXPECT_EQ(knock(0, NewJobCredentials().value()), grpc::UNAVAILABLE);
-                      fake.StartWork();
-                      for (const int id : {-1, 0, 1}) {
-                        EXPECT_EQ(knock(id, invitation_.credentials), grpc::FAILED_PRECONDITION)
-                            << id;
-                      }
-                      fake.Fitted(1, 0);
-                    }),
-              IsOk());
-  EXPECT_THAT(Fit(), IsOk());
+  const auto work = [&](Fake& fake) {
+    EXPECT_EQ(knock(0, NewJobCredentials().value()), grpc::UNAVAILABLE);
+    fake.StartWork();
+    EXPECT_EQ(knock(0, invitation_.credentials), grpc::FAILED_PRECONDITION);
+    for (const int id : {-1, 1}) EXPECT_EQ(knock(id, invitation_.credentials), grpc::OK);
+    fake.Evaluate();
+  };
+  ASSERT_THAT(Start(1, work), IsOk());
+  EXPECT_THAT(Evaluate(), IsOk());
 }
 
 TEST_F(CoordinatorTest, ListensWhereTheClusterSays) {
   endpoint_ = {.listen_host = "::1", .public_host = "::1"};
-  const auto join = [](Fake& fake) {
-    fake.Hello();
-    fake.Join();
-  };
-  ASSERT_THAT(Start(1, join), IsOk());
+  ASSERT_THAT(Start(1, Work), IsOk());
   const std::string address = invitation_.driver_address;
   ASSERT_THAT(address, testing::StartsWith("[::1]:"));
 
   endpoint_.port = std::stoi(address.substr(address.rfind(':') + 1));
-  EXPECT_THAT(Start(1, join), FailsWith(StatusCode::kInvalidArgument, address, "--driver-port"));
+  EXPECT_THAT(Start(1, Work), FailsWith(StatusCode::kInvalidArgument, address, "--driver-port"));
   coordinator_.reset();
-  EXPECT_THAT(Start(1, join), IsOk());
+  EXPECT_THAT(Start(1, Work), IsOk());
   EXPECT_EQ(invitation_.driver_address, address);
 }
 
 TEST_F(CoordinatorTest, RefusesAnEndpointThatCannotBe) {
   for (const char* host : {"192.0.2.1", ""}) {
     endpoint_ = {.listen_host = host};
-    EXPECT_THAT(Start(1, [](Fake&) {}),
-                FailsWith(StatusCode::kInvalidArgument, host, "--driver-host"));
+    EXPECT_THAT(Start(1, Work), FailsWith(StatusCode::kInvalidArgument, host, "--driver-host"));
   }
   endpoint_ = {.port = 70'000};
-  EXPECT_THAT(Start(1, [](Fake&) {}),
-              FailsWith(StatusCode::kInvalidArgument, "70000", "--driver-port"));
+  EXPECT_THAT(Start(1, Work), FailsWith(StatusCode::kInvalidArgument, "70000", "--driver-port"));
 }
 
 TEST_F(CoordinatorTest, NamesBothVersionsIfTheyDiffer) {
@@ -212,8 +232,7 @@ TEST_F(CoordinatorTest, NamesBothVersionsIfTheyDiffer) {
     Fake old(fake.id(), invitation_);
     old.Hello("0.0.0");
     EXPECT_EQ(old.AwaitEnd(), grpc::FAILED_PRECONDITION);
-    report_exit_(fake.id(), absl::UnavailableError("exited with status 1"));
-    fake.Disconnect();
+    Exit(fake, absl::UnavailableError("exited with status 1"), Fate::kCrashed);
   };
   EXPECT_THAT(Start(1, outdated),
               FailsWith(StatusCode::kFailedPrecondition, "0.0.0", PODRING_VERSION));
@@ -232,8 +251,7 @@ TEST_F(CoordinatorTest, WaitsForAnAbsentExecutorWhileTheClusterExcusesIt) {
       questions.wait(0);
       questions.wait(1);
     }
-    fake.Hello();
-    fake.Join();
+    fake.Settle();
   };
   EXPECT_THAT(Start(2, queued, absl::Seconds(1)), IsOk());
   EXPECT_EQ(questions, 2);
@@ -241,109 +259,40 @@ TEST_F(CoordinatorTest, WaitsForAnAbsentExecutorWhileTheClusterExcusesIt) {
 
 TEST_F(CoordinatorTest, FailsWithTheClustersReasonForAnAbsence) {
   explain_absence_ = [](int) { return absl::ResourceExhaustedError("no node has room"); };
-  EXPECT_THAT(Start(
-                  1, [](Fake& fake) { fake.Disconnect(); }, absl::Milliseconds(50)),
+  EXPECT_THAT(Start(1, &Fake::Disconnect, absl::Milliseconds(50)),
               FailsWith(StatusCode::kResourceExhausted, "no node has room", ""));
 }
 
-TEST_F(CoordinatorTest, NamesTheAddressesOfARingThatDoesNotForm) {
-  const auto blocked = [](Fake& fake) {
-    fake.Hello(PODRING_VERSION, proto::AVX2, /*host=*/"");
-    if (fake.id() != 1) fake.Join();
+TEST_F(CoordinatorTest, RunsTheMostExecutors) {
+  ASSERT_THAT(Start(kMaxExecutors, Work), IsOk());
+  EXPECT_THAT(Evaluate(kMaxExecutors), IsOk());
+}
+
+TEST_F(CoordinatorTest, PinsTheLeastInstructionSetAndTurnsAwayALesserOne) {
+  spec_.set_min_executors(3);
+  const auto script = [&](Fake& fake) {
+    constexpr std::array kFirst = {proto::AVX512, proto::AVX2, proto::AVX512, proto::PORTABLE};
+    fake.Settle(fake.id() < 4 ? kFirst[fake.id()] : proto::AVX2);
+    EXPECT_EQ(fake.Receive(), fake.id() != 3);
+    if (fake.id() == 0) return Exit(fake, absl::UnavailableError("evicted"), Fate::kTakenAway);
+    fake.Evaluate();
   };
-  const absl::Status status = Start(3, blocked, absl::Seconds(1));
-  EXPECT_THAT(status, FailsWith(StatusCode::kDeadlineExceeded, "pod 1", "NetworkPolicy"));
-  EXPECT_THAT(std::string(status.message()), testing::ContainsRegex("ring-1.*ring-0.*ring-2"));
-}
-
-TEST_F(CoordinatorTest, RunsTheLargestRing) {
-  constexpr int kExecutors = 256;
-  const auto work = [](Fake& fake) {
-    fake.StartWork();
-    fake.Fitted(1, 0);
-  };
-  ASSERT_THAT(Start(kExecutors, work), IsOk());
-  EXPECT_EQ(Fit().value().samples(), kExecutors);
-}
-
-TEST_F(CoordinatorTest, PinsTheLeastInstructionSet) {
-  std::array<proto::Join, 3> joins;
-  std::latch recorded(3);
-  ASSERT_THAT(Start(3,
-                    [&](Fake& fake) {
-                      fake.Hello(PODRING_VERSION, fake.id() == 1 ? proto::AVX2 : proto::AVX512);
-                      joins[fake.id()] = fake.Join();
-                      recorded.count_down();
-                    }),
-              IsOk());
-  recorded.wait();
-  for (int rank = 0; rank < 3; ++rank) {
-    EXPECT_EQ(joins[rank].isa(), proto::AVX2);
-    EXPECT_EQ(joins[rank].rank(), rank);
-    EXPECT_EQ(joins[rank].peers_size(), 3);
-  }
-  coordinator_.reset();  // The scripts use this frame.
-}
-
-TEST_F(CoordinatorTest, SharesMemoryOnlyOnOneKnownHost) {
-  const auto shares = [&](const std::array<std::string, 2>& hosts) {
-    const absl::Status started = Start(2, [hosts](Fake& fake) {
-      fake.Hello(PODRING_VERSION, proto::AVX2, hosts[fake.id()]);
-      fake.Join();
-    });
-    EXPECT_THAT(started, IsOk());
-    return started.ok() && coordinator_->ring().shared_memory;
-  };
-  EXPECT_TRUE(shares({"a", "a"}));
-  EXPECT_FALSE(shares({"a", "b"}));
-  EXPECT_FALSE(shares({"", ""}));
-  spec_.set_transport(proto::ClusterSpec::GRPC);
-  EXPECT_FALSE(shares({"a", "a"}));
-}
-
-TEST_F(CoordinatorTest, SumsTheSamplesOfAllExecutors) {
-  ASSERT_THAT(Start(3,
-                    [](Fake& fake) {
-                      fake.StartWork();
-                      fake.Fitted(10 + fake.id(), 7);
-                    }),
-              IsOk());
-  const absl::StatusOr<proto::Fitted> fitted = Fit();
-  ASSERT_THAT(fitted, IsOk());
-  EXPECT_EQ(fitted->samples(), 33);
-}
-
-TEST_F(CoordinatorTest, RefusesWeightsThatDiffer) {
-  ASSERT_THAT(Start(3,
-                    [](Fake& fake) {
-                      fake.StartWork();
-                      fake.Fitted(1, fake.id() == 2 ? 8 : 7);
-                    }),
-              IsOk());
-  EXPECT_THAT(Fit(), FailsWith(StatusCode::kDataLoss, "pod 0 and pod 2", ""));
+  ASSERT_THAT(Start(3, script), IsOk());
+  EXPECT_THAT(Evaluate(), IsOk());
+  EXPECT_EQ(coordinator_->PinIsa(), proto::AVX2);
+  EXPECT_EQ(launches_, 5);
 }
 
 TEST_F(CoordinatorTest, RefusesDatasetsThatDiffer) {
-  ASSERT_THAT(Start(2,
-                    [](Fake& fake) {
-                      fake.StartWork();
-                      proto::Report report;
-                      report.mutable_data_info()->set_train_samples(100 + fake.id());
-                      fake.Send(report);
-                    }),
-              IsOk());
+  const auto load = [](Fake& fake) {
+    fake.StartWork();
+    proto::Report report;
+    report.mutable_data_info()->set_train_samples(100 + fake.id());
+    fake.Answer(report);
+  };
+  ASSERT_THAT(Start(2, load), IsOk());
   EXPECT_THAT(coordinator_->LoadData({}, {}),
               FailsWith(StatusCode::kInvalidArgument, "different datasets", ""));
-}
-
-TEST_F(CoordinatorTest, RefusesAReportOutOfTurn) {
-  ASSERT_THAT(Start(1,
-                    [](Fake& fake) {
-                      fake.StartWork();
-                      fake.Hello();
-                    }),
-              IsOk());
-  EXPECT_THAT(Fit(), FailsWith(StatusCode::kInternal, "out of turn", ""));
 }
 
 // A driver that spins takes a core from the executors.
@@ -351,75 +300,62 @@ TEST_F(CoordinatorTest, SleepsWhileItWaits) {
   const auto slow = [](Fake& fake) {
     fake.StartWork();
     std::this_thread::sleep_for(500ms);
-    fake.Fitted(1, 0);
+    fake.Evaluate();
   };
   ASSERT_THAT(Start(1, slow), IsOk());
   const std::clock_t before = std::clock();
-  EXPECT_THAT(Fit(), IsOk());
+  EXPECT_THAT(Evaluate(), IsOk());
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10);
 }
 
 TEST_F(CoordinatorTest, StopRequestEndsAWait) {
-  ASSERT_THAT(Start(1,
-                    [&](Fake& fake) {
-                      fake.StartWork();
-                      stop_.request_stop();
-                    }),
-              IsOk());
-  EXPECT_THAT(Fit(), FailsWith(StatusCode::kCancelled, "cancelled", ""));
-}
-
-class RootCauseTest : public CoordinatorTest {
- protected:
-  // Executor 0 reports a lost neighbour, and only later does executor 1 do `cause`.
-  absl::Status FailWith(const Script& cause) {
-    const absl::Status started = Start(2, [cause](Fake& fake) {
-      fake.StartWork();
-      if (fake.id() == 0) return fake.Fail(StatusCode::kUnavailable, "lost a neighbour");
-      std::this_thread::sleep_for(100ms);
-      cause(fake);
-    });
-    return started.ok() ? Fit().status() : started;
-  }
-};
-
-TEST_F(RootCauseTest, IsAnotherFailure) {
-  EXPECT_THAT(FailWith([](Fake& fake) { fake.Fail(StatusCode::kResourceExhausted, "no memory"); }),
-              FailsWith(StatusCode::kResourceExhausted, "pod 1 failed: no memory", ""));
-}
-
-TEST_F(RootCauseTest, IsAnExit) {
-  const auto die = [&](Fake& fake) {
-    fake.Disconnect();
-    report_exit_(fake.id(), absl::ResourceExhaustedError("pod 1 was killed"));
+  const auto stop = [&](Fake& fake) {
+    fake.StartWork();
+    stop_.request_stop();
   };
-  EXPECT_THAT(FailWith(die), FailsWith(StatusCode::kResourceExhausted, "pod 1 was killed", ""));
+  ASSERT_THAT(Start(1, stop), IsOk());
+  EXPECT_THAT(Evaluate(), FailsWith(StatusCode::kCancelled, "cancelled", ""));
 }
 
-TEST_F(RootCauseTest, IsAnExitThatIsSlowToBeKnown) {
-  exit_latency_ = absl::Minutes(1);
-  const auto die = [&](Fake& fake) {
-    fake.Disconnect();
-    std::this_thread::sleep_for(6500ms);  // Longer than any wait that is not the cluster's.
-    report_exit_(fake.id(), absl::ResourceExhaustedError("OOMKilled"));
-  };
-  EXPECT_THAT(FailWith(die), FailsWith(StatusCode::kResourceExhausted, "OOMKilled", ""));
-}
-
-TEST_F(RootCauseTest, IsAFaultOfTheJobAsTheClusterAnnotatesIt) {
-  EXPECT_THAT(FailWith([](Fake& fake) { fake.Fail(StatusCode::kNotFound, "no data"); }),
-              FailsWith(StatusCode::kNotFound, "no data in pod 1", ""));
-}
-
-TEST_F(RootCauseTest, IsALostConnection) {
+TEST_F(CoordinatorTest, EvaluatesAgainWithoutOneThatFallsSilent) {
   exit_latency_ = absl::Milliseconds(50);
-  EXPECT_THAT(FailWith([](Fake& fake) { fake.Disconnect(); }),
-              FailsWith(StatusCode::kUnavailable, "pod 1 stopped responding", ""));
+  const auto script = [](Fake& fake) {
+    fake.StartWork();
+    fake.id() == 1 ? fake.Disconnect() : fake.Evaluate();
+  };
+  ASSERT_THAT(Start(3, script), IsOk());
+  EXPECT_THAT(Evaluate(), IsOk());
 }
 
-TEST_F(RootCauseTest, IsTheSymptomIfNothingFollows) {
-  EXPECT_THAT(FailWith([](Fake&) {}),
-              FailsWith(StatusCode::kUnavailable, "pod 0 failed: lost a neighbour", ""));
+TEST_F(CoordinatorTest, ACrashThatRepeatsEndsTheJobWithItsCauseHoweverLateThatIsKnown) {
+  const auto crash = [&](Fake& fake) {
+    fake.StartWork();
+    fake.Disconnect();
+    std::this_thread::sleep_for(100ms);
+    Exit(fake, absl::ResourceExhaustedError("OOMKilled"), Fate::kCrashed);
+  };
+  ASSERT_THAT(Start(2, crash), IsOk());
+  EXPECT_THAT(Evaluate(), FailsWith(StatusCode::kResourceExhausted, "3 executors", "OOMKilled"));
+  EXPECT_EQ(launches_, 2 * Seats::kMostCrashes);
+}
+
+TEST_F(CoordinatorTest, AFaultOfTheJobIsNotTriedAgain) {
+  const auto fail = [](Fake& fake) {
+    fake.StartWork();
+    if (fake.id() == 1) fake.Fail(StatusCode::kNotFound, "no data");
+  };
+  ASSERT_THAT(Start(2, fail), IsOk());
+  EXPECT_THAT(Evaluate(), FailsWith(StatusCode::kNotFound, "no data in pod 1", ""));
+}
+
+TEST_F(CoordinatorTest, ALossEndsThePreparingOfData) {
+  const auto die = [&](Fake& fake) {
+    fake.StartWork();
+    Exit(fake, absl::UnavailableError("pod 0 was evicted"), Fate::kTakenAway);
+  };
+  ASSERT_THAT(Start(1, die), IsOk());
+  EXPECT_THAT(coordinator_->ClaimDestination({}),
+              FailsWith(StatusCode::kUnavailable, "pod 0 was evicted", ""));
 }
 
 TEST(ExitDeathTest, OpenSslStaysUsableForGrpcsThreads) {

@@ -30,8 +30,11 @@ class RemoteFilesTest : public ScratchFolderTest {
     for (int id = 0; id < executors; ++id) fs::create_directories(root_ / std::to_string(id));
     proto::ClusterSpec spec;
     spec.set_num_executors(executors);
+    spec.set_min_executors(1);
     spec.set_executor_cores(1);
-    return Coordinator::Start(NewLocalCluster(root_ / "executor"), spec, absl::Minutes(1), {})
+    spec.set_executor_timeout_seconds(10);
+    return Coordinator::Start(NewLocalCluster(root_ / "executor", "test"), spec, absl::Minutes(1),
+                              {})
         .value();
   }
 
@@ -100,7 +103,7 @@ TEST_F(RemoteFilesTest, NamesAFileThatCannotBePlaced) {
               FailsWith(StatusCode::kInvalidArgument, "taken/file", "working folder"));
 }
 
-TEST_F(RemoteFilesTest, RankZeroAloneWritesTheOutput) {
+TEST_F(RemoteFilesTest, OneExecutorAloneWritesTheOutput) {
   const auto coordinator = Start(2);
   ASSERT_THAT(coordinator->CheckOutput("out", false), IsOk());
   EXPECT_TRUE(fs::is_empty(root_ / "0"));
@@ -130,7 +133,6 @@ TEST_F(RemoteFilesTest, AMissingDatasetIsNotFound) {
 TEST_F(RemoteFilesTest, ProbesFoldersAndTheRing) {
   fs::create_directories(root_ / "1/volume");
   const auto coordinator = Start(3);
-  EXPECT_FALSE(coordinator->ring().shared_memory);
   const std::vector<proto::Probed> probed =
       coordinator->Probe({"volume", "file:///proc", "s3://bucket"}).value();
   ASSERT_EQ(probed.size(), 3);

@@ -19,7 +19,7 @@ namespace {
 
 using Floats = std::vector<float>;
 using Segments = std::vector<Segment>;
-using Links = std::vector<std::unique_ptr<Link>>;
+using Links = std::vector<std::unique_ptr<Port>>;
 
 // Of many magnitudes, so that any other order of summing changes bits.
 std::vector<Floats> RandomArrays(int replicas, int64_t length, std::mt19937& random) {
@@ -101,11 +101,11 @@ class SimulatedLink final : public Link {
 
 // An executor whose arrays hold rubbish beyond what it has offered, as they do during backward.
 struct SimulatedExecutor {
-  SimulatedExecutor(Placement placement, const Segments& segments, Wire& in, Wire& out)
+  SimulatedExecutor(const Placement& placement, const Segments& segments, Wire& in, Wire& out)
       : hosted(placement.hosted()),
         arrays(hosted.size(), Floats(segments.back().range.end, NAN)),
         link(in, out),
-        ring(placement, {arrays.begin(), arrays.end()}, segments, &link) {}
+        ring({.placement = placement, .link = &link}, {arrays.begin(), arrays.end()}, segments) {}
 
   void Offer(const std::vector<Floats>& inputs, int64_t floats) {
     for (int64_t r = 0; r < hosted.size(); ++r) {
@@ -138,9 +138,11 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
                                 RandomArrays(replicas, length, random)};
 
     std::vector<Wire> wires(executors, {.capacity = 1U + below(4)});
+    std::vector<int> shares(executors, 1);
+    for (int more = executors; more < replicas; ++more) ++shares[below(executors)];
     std::deque<SimulatedExecutor> ring;
     for (int rank = 0; rank < executors; ++rank) {
-      ring.emplace_back(Placement{rank, executors, replicas}, segments, wires[rank],
+      ring.emplace_back(Placement::OfShares(rank, shares), segments, wires[rank],
                         wires[(rank + 1) % executors]);
     }
     for (int turn = 0, running = executors; running > 0; ++turn) {
@@ -169,7 +171,7 @@ TEST(AllReduce, ExchangesOnlyItsSegments) {
   Floats a = {1, 2, 3, 4, 5};
   Floats b = {10, 20, 30, 40, 50};
   const Segments segments = {{.range = {0, 1}}, {.range = {1, 1}}, {.range = {3, 4}, .source = 1}};
-  ASSERT_TRUE(AllReduce({.replicas = 2}, {a, b}, segments, nullptr).Finish().ok());
+  ASSERT_TRUE(AllReduce({.placement = {.replicas = 2}}, {a, b}, segments).Finish().ok());
   EXPECT_EQ(a, (Floats{11, 2, 3, 40, 5}));
 }
 
@@ -191,41 +193,51 @@ TEST(AllReduce, RefusesAFrameThatIsNotOfItsArray) {
   }
 }
 
-Links SharedMemoryRing(int size) {
-  std::vector<std::unique_ptr<SharedMemoryLink>> links(size);
-  for (auto& link : links) link = SharedMemoryLink::Create().value();
-  for (int rank = 0; rank < size; ++rank) {
-    EXPECT_TRUE(links[rank]
-                    ->Connect(links[(rank + size - 1) % size]->inbox_path(),
-                              links[(rank + 1) % size]->inbox_path(), /*spin=*/rank == 0)
-                    .ok());
-  }
-  return {std::move_iterator(links.begin()), std::move_iterator(links.end())};
-}
-
-std::unique_ptr<GrpcLink> NewGrpcLink() {
+const std::string& JobCredentials() {
   static const std::string credentials = NewJobCredentials().value();
-  return GrpcLink::Create("127.0.0.1", credentials).value();
+  return credentials;
 }
 
-std::future<absl::Status> Connect(GrpcLink& from, const GrpcLink& to) {
-  return std::async(std::launch::async,
-                    [&] { return from.Connect("predecessor", to.address(), /*spin=*/true); });
+std::unique_ptr<Port> SharedMemoryPort(int64_t generation) {
+  return SharedMemoryLink::Create(generation).value();
 }
 
-Links GrpcRing(int size) {
-  std::vector<std::unique_ptr<GrpcLink>> links(size);
-  for (auto& link : links) link = NewGrpcLink();
-  std::vector<std::future<absl::Status>> connected(size);
+std::unique_ptr<Port> GrpcPortWith(int64_t generation, const std::string& credentials,
+                                   absl::Duration timeout = absl::Minutes(1)) {
+  return OpenGrpcPort({.host = "127.0.0.1",
+                       .credentials = credentials,
+                       .generation = generation,
+                       .timeout = timeout})
+      .value();
+}
+
+std::unique_ptr<Port> GrpcPort(int64_t generation) {
+  return GrpcPortWith(generation, JobCredentials());
+}
+
+Links Close(Links links) {
+  const auto size = static_cast<int>(links.size());
   for (int rank = 0; rank < size; ++rank) {
-    connected[rank] = Connect(*links[rank], *links[(rank + 1) % size]);
+    EXPECT_THAT(links[rank]->Connect(links[(rank + size - 1) % size]->address(),
+                                     links[(rank + 1) % size]->address(), /*spin=*/rank == 0),
+                IsOk());
   }
-  for (auto& status : connected) EXPECT_TRUE(status.get().ok());
-  return {std::move_iterator(links.begin()), std::move_iterator(links.end())};
+  return links;
 }
 
-class RealLink : public testing::TestWithParam<Links (*)(int)> {
+absl::Status SumAsOneOfTwo(Link& link) {
+  Floats array(10, 1);
+  return AllReduce({.placement = {0, 2, 2}, .link = &link}, {array}, Whole(10)).Finish();
+}
+
+class RealLink : public testing::TestWithParam<std::unique_ptr<Port> (*)(int64_t)> {
  protected:
+  static Links Open(int size) {
+    Links links(size);
+    for (auto& link : links) link = GetParam()(/*generation=*/2);
+    return links;
+  }
+
   static void CheckSum(const Links& links, int replicas, int64_t length) {
     std::mt19937 random(length);
     std::vector<Floats> arrays = RandomArrays(replicas, length, random);
@@ -235,8 +247,8 @@ class RealLink : public testing::TestWithParam<Links (*)(int)> {
     for (int rank = 0; rank < std::ssize(links); ++rank) {
       executors.emplace_back([&, rank] {
         const Placement placement = {rank, static_cast<int>(links.size()), replicas};
-        AllReduce ring(placement, HostedArrays(arrays, placement), Whole(length),
-                       links[rank].get());
+        AllReduce ring({.placement = placement, .link = links[rank].get()},
+                       HostedArrays(arrays, placement), Whole(length));
         ring.Offer(length / 2);
         EXPECT_EQ(ring.Finish(), absl::OkStatus());
         EXPECT_TRUE(arrays[placement.hosted().begin] == expected) << "rank " << rank;
@@ -247,53 +259,81 @@ class RealLink : public testing::TestWithParam<Links (*)(int)> {
 
 TEST_P(RealLink, CarriesAnyLengthRoundAnyRing) {
   for (const int size : {2, 3, 5}) {
-    const Links links = GetParam()(size);
+    const Links links = Close(Open(size));
     for (const int64_t length : {1, 4095, 4096, 4097, 300'001}) CheckSum(links, 5, length);
   }
 }
 
-TEST_P(RealLink, Carries64MiB) { CheckSum(GetParam()(2), 2, 16 << 20); }
+TEST_P(RealLink, Carries64MiB) { CheckSum(Close(Open(2)), 2, 16 << 20); }
 
-TEST_P(RealLink, StopsWaitingAtTheDeadline) {
-  const Links links = GetParam()(2);
-  EXPECT_TRUE(absl::IsDeadlineExceeded(links[0]->Wait({.frame = true}, absl::Milliseconds(20))));
+TEST_P(RealLink, StopsWaitingOnceTheRingIsDissolved) {
+  const Links links = Close(Open(2));
+  Floats array(10);
+  int polls = 0;
+  const Ring ring = {
+      .placement = {0, 2, 2}, .link = links[0].get(), .dissolved = [&] { return ++polls > 3; }};
+  EXPECT_TRUE(absl::IsCancelled(AllReduce(ring, {array}, Whole(10)).Finish()));
 }
 
-INSTANTIATE_TEST_SUITE_P(, RealLink, testing::Values(SharedMemoryRing, GrpcRing),
+TEST_P(RealLink, FencesOutAnEarlierGeneration) {
+  Links links = Open(2);
+  const std::string target = links[0]->address();
+  auto sleeper = std::async(std::launch::async, [&] {
+    const std::unique_ptr<Port> stale = GetParam()(/*generation=*/1);
+    absl::Status status = stale->Connect(target, target, /*spin=*/false);
+    const Floats poison(10, NAN);
+    while (status.ok() || absl::IsDeadlineExceeded(status)) {
+      stale->TrySend({.header = {.floats = 10}, .values = poison.data()});
+      stale->Flush();
+      status = stale->Wait({.frame = true}, absl::Milliseconds(5));
+    }
+    return status;
+  });
+  // The true predecessor calls only once the other has been turned away.
+  ASSERT_THAT(links[0]->Connect(links[1]->address(), links[1]->address(), false), IsOk());
+  while (sleeper.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    links[0]->Wait({.frame = true}, absl::Milliseconds(5)).IgnoreError();
+  }
+  EXPECT_TRUE(absl::IsUnavailable(sleeper.get()));
+  ASSERT_THAT(links[1]->Connect(target, target, false), IsOk());
+  CheckSum(links, 2, 10);
+}
+
+INSTANTIATE_TEST_SUITE_P(, RealLink, testing::Values(SharedMemoryPort, GrpcPort),
                          [](const auto& info) { return info.index == 0 ? "Shared" : "Grpc"; });
 
 TEST(GrpcLink, ReportsALostNeighbour) {
-  Links links = GrpcRing(2);
+  Links links;
+  for (int rank = 0; rank < 2; ++rank) links.push_back(GrpcPort(1));
+  links = Close(std::move(links));
   links.pop_back();
-  Floats array(10);
-  EXPECT_TRUE(
-      absl::IsUnavailable(AllReduce({0, 2, 2}, {array}, Whole(10), links[0].get()).Finish()));
+  EXPECT_TRUE(FailedNeighbour(SumAsOneOfTwo(*links[0])).has_value());
 }
 
-TEST(GrpcLink, TurnsAwayAnotherJobAndStillForms) {
-  const auto ours = NewGrpcLink();
-  const auto neighbour = NewGrpcLink();
-  const auto knock = [&] {
-    const auto stranger = GrpcLink::Create("127.0.0.1", NewJobCredentials().value()).value();
-    const absl::Status status = Connect(*stranger, *ours).get();
-    EXPECT_THAT(status,
-                FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours->address()));
-    EXPECT_THAT(status.message(), testing::HasSubstr("NetworkPolicy"));
-  };
-  knock();
-  auto forming = Connect(*ours, *neighbour);
-  knock();
+TEST(GrpcLink, NamesAPredecessorThatNeverCalls) {
+  const auto ours = GrpcPortWith(1, JobCredentials(), absl::Seconds(1));
+  const auto successor = GrpcPort(1);
+  ASSERT_THAT(ours->Connect("elsewhere", successor->address(), /*spin=*/false), IsOk());
+  const absl::Status status = SumAsOneOfTwo(*ours);
+  EXPECT_THAT(status, FailsWith(absl::StatusCode::kUnavailable, "elsewhere", "NetworkPolicy"));
+  EXPECT_EQ(FailedNeighbour(status), Neighbour::kPredecessor);
+}
 
-  EXPECT_TRUE(Connect(*neighbour, *ours).get().ok());
-  EXPECT_TRUE(forming.get().ok());
-  EXPECT_FALSE(ours->Peek().has_value());
+TEST(GrpcLink, TurnsAwayAnotherJob) {
+  const auto ours = GrpcPort(1);
+  const auto stranger = GrpcPortWith(1, NewJobCredentials().value());
+  ASSERT_THAT(stranger->Connect("elsewhere", ours->address(), /*spin=*/false), IsOk());
+  const absl::Status status = SumAsOneOfTwo(*stranger);
+  EXPECT_THAT(status,
+              FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours->address()));
+  EXPECT_EQ(FailedNeighbour(status), Neighbour::kSuccessor);
 }
 
 TEST(Probe, NoticesAWrongSum) {
   Wire in = {.frames = {{{.floats = 1}, {42}}}};
   Wire out;
   SimulatedLink link(in, out);
-  EXPECT_THAT(Probe({}, /*rank=*/0, /*executors=*/2, &link),
+  EXPECT_THAT(Probe({}, {.placement = {0, 2, 2}, .link = &link}),
               FailsWith(absl::StatusCode::kDataLoss, "wrong sum", ""));
 }
 

@@ -1,5 +1,6 @@
 #include "executor/trainer.h"
 
+#include <absl/status/status_macros.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -17,7 +18,8 @@
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/explain.h"
-#include "executor/fit.h"
+#include "executor/model_learner.h"
+#include "executor/training/course.h"
 #include "models/graph_builder.h"
 #include "models/weights.h"
 #include "models/zoo.h"
@@ -41,7 +43,7 @@ using testing::HasSubstr;
 constexpr Shape kShape = {.channels = 1, .height = 16, .width = 16};
 constexpr int kClasses = 4;
 
-class TrainerTest : public testing::Test {
+class TrainerTest : public testing::Test, Surroundings {
  protected:
   TrainerTest() {
     const RandomKey key(1, RandomUse::kShuffle);
@@ -70,17 +72,20 @@ class TrainerTest : public testing::Test {
 
   std::unique_ptr<Trainer> CreateTrainer(Workers& workers) {
     workspace_ = Workspace::Create(fit_.graph(), fit_.training(), dataset_, With(workers)).value();
-    auto trainer = Trainer::Create(*workspace_, {.replicas = 2}, nullptr).value();
+    auto trainer = Trainer::Create(*workspace_).value();
+    trainer->Place({.placement = {.replicas = 2}});
     EXPECT_TRUE(workspace_->Load(fit_.state()).ok());
     return trainer;
   }
 
   absl::StatusOr<proto::Fitted> Train(const Resources& resources) {
     validations_.clear();
-    return Fit(fit_, dataset_, resources, {.replicas = 2}, nullptr,
-               [&](const proto::Progress& progress) {
-                 if (progress.has_validation()) validations_.push_back(progress.validation());
-               });
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner,
+                          NewModelLearner(fit_, dataset_, resources));
+    Course course(fit_, /*executor=*/0, std::move(learner), /*store=*/nullptr, *this);
+    ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Fitted> fitted,
+                          course.Continue({}, {.placement = {.replicas = 2}}));
+    return *fitted;
   }
   absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
 
@@ -107,6 +112,22 @@ class TrainerTest : public testing::Test {
   Workers workers_{{}};
   std::unique_ptr<Workspace> workspace_;
   std::vector<proto::Totals> validations_;
+  int64_t steps_ = 0;
+
+ private:
+  absl::Time Now() override { return absl::UnixEpoch(); }
+  void Send(proto::Report report) override {
+    if (!report.has_milestone()) return;
+    steps_ = report.milestone().steps();
+    if (report.milestone().has_validation())
+      validations_.push_back(report.milestone().validation());
+  }
+  bool CommandWaits() override { return false; }
+  absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t /*generation*/,
+                                                 bool /*shared_memory*/) override {
+    return absl::UnimplementedError("a ring of one has no port");
+  }
+  bool TakeSeat(int /*rank*/, int /*executors*/) override { return false; }
 };
 
 // It has no linear layer, because oneDNN allocates a list of its arguments in each call.
@@ -225,7 +246,7 @@ TEST_F(TrainerTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
       std::ranges::min_element(validations_, {}, &proto::Totals::loss_sum) - validations_.begin();
   constexpr int kStepsPerEpoch = 3;
   EXPECT_EQ(stopped.state_steps(), (best + 1) * kStepsPerEpoch);
-  EXPECT_EQ(stopped.steps(), (best + 1 + 3) * kStepsPerEpoch);
+  EXPECT_EQ(steps_, (best + 1 + 3) * kStepsPerEpoch);
 
   selection.Clear();
   training().set_max_steps(stopped.state_steps());
@@ -299,6 +320,16 @@ TEST(Workers, RunEveryPartOnAllTheirThreads) {
   });
   EXPECT_THAT(parts, testing::ElementsAre(0, 1, 2, 3, 4));
   EXPECT_EQ(threads.size(), 3);
+}
+
+TEST(Workers, GoOnWithOtherThreads) {
+  Workers workers({.parts = 4, .threads = 3});
+  for (const int threads : {1, 4, 2}) {
+    workers.Rearrange({.parts = 4, .threads = threads});
+    std::array<std::thread::id, 4> ids;
+    workers.Run([&](int part) { ids[part] = std::this_thread::get_id(); });
+    EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), threads);
+  }
 }
 
 TEST(Workers, RethrowOnceWhatTheirPartsThrow) {

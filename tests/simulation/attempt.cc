@@ -196,7 +196,8 @@ void Attempt::Dismiss(int executor) {
 void Attempt::Launch(int executor) {
   if (executor != std::ssize(processes_)) world_.Violate("an executor's id is out of order");
   Process& process = processes_.emplace_back(Process{.id = executor, .alive = !driver_dead_});
-  process.task = &world_.scheduler.Spawn([this, &process] { SimulatedExecutor(*this, process).Run(); });
+  process.task =
+      &world_.scheduler.Spawn([this, &process] { SimulatedExecutor(*this, process).Run(); });
 }
 
 void Attempt::Remove(int executor) {
@@ -256,7 +257,8 @@ void Attempt::CheckCommit(Process& process, int64_t steps, uint32_t crc32c) {
     return;
   }
   const auto quiet = world_.quiet->states.find(steps);
-  if (world_.history.corrupted < 0 && (quiet == world_.quiet->states.end() || quiet->second != crc32c)) {
+  if (world_.history.corrupted < 0 &&
+      (quiet == world_.quiet->states.end() || quiet->second != crc32c)) {
     world_.Violate(absl::StrCat(Describe(process.id), " has left the quiet run at step ", steps));
   }
   if (process.harmed || driver_dead_) return;

@@ -68,7 +68,8 @@ bool Attempt::Strike(Process& process, Fault fault) {
     case Fault::kGetStuck:
       // With nobody waiting for it, nothing tells it from a long step.
       process.harmed = true;
-      process.paused_until = std::max(process.paused_until, Now() + std::min(length, absl::Minutes(10)));
+      process.paused_until =
+          std::max(process.paused_until, Now() + std::min(length, absl::Minutes(10)));
       break;
     case Fault::kCutLink:
       for (Process& other : processes_) {
@@ -94,7 +95,8 @@ bool Attempt::Strike(Process& process, Fault fault) {
 
 void Attempt::MakeUnreachable(Process& process, absl::Duration length) {
   process.harmed = true;
-  process.unreachable = {.from = Now(), .until = std::max(process.unreachable.until, Now() + length)};
+  process.unreachable = {.from = Now(),
+                         .until = std::max(process.unreachable.until, Now() + length)};
   const absl::Duration timeout = absl::Seconds(world_.scenario.cluster.executor_timeout_seconds());
   if (length < timeout) return;
   world_.scheduler.After(timeout, [this, &process] { Disconnect(process, absl::ZeroDuration()); });

@@ -53,7 +53,7 @@ struct Process {
   std::map<int, Outage> cuts;                      // For one of them.
 
   std::deque<proto::Command> commands;
-  bool connected = true;  // As the driver's server sees it.
+  bool connected = true;   // As the driver's server sees it.
   absl::Time last_report;  // The arrivals on its stream, which keeps their order.
   absl::Time last_command;
 

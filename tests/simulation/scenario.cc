@@ -38,8 +38,8 @@ void DrawJob(Dice& dice, Scenario& scenario) {
   }
 }
 
-// Each seed has only some kinds of fault, at only some kinds of point, so that the rare ones are not
-// crowded out.
+// Each seed has only some kinds of fault, at only some kinds of point, so that the rare ones are
+// not crowded out.
 void DrawFaults(Dice& dice, Scenario& scenario) {
   const int executors = scenario.cluster.num_executors();
   if (executors > 1 && dice.Chance(0.05)) {

@@ -18,7 +18,9 @@ class Dice {
  public:
   explicit Dice(uint64_t seed) : bits_(seed) {}
 
-  int Between(int least, int most) { return least + static_cast<int>(bits_() % (most - least + 1)); }
+  int Between(int least, int most) {
+    return least + static_cast<int>(bits_() % (most - least + 1));
+  }
   double Unit() { return std::ldexp(static_cast<double>(bits_() >> 11), -53); }
   bool Chance(double probability) { return Unit() < probability; }
   // Each order of magnitude is as likely.

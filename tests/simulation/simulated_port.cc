@@ -37,13 +37,15 @@ class SimulatedPort final : public Port {
   bool TrySend(const Frame& frame) override {
     machine_.pass_point(kFrame);
     if (!machine_.process.alive || !HasRoom()) return false;
-    absl::Time arrival = now() + absl::Seconds(machine_.scenario.latency_seconds * machine_.dice.Unit());
+    absl::Time arrival =
+        now() + absl::Seconds(machine_.scenario.latency_seconds * machine_.dice.Unit());
     for (const Outage& outage : OutagesTo(*successor_.process)) {
       arrival = std::max(arrival, outage.until);
     }
-    successor_.inbox->parcels.push_back({.arrival = arrival,
-                                         .header = frame.header,
-                                         .values = {frame.values, frame.values + frame.header.floats}});
+    successor_.inbox->parcels.push_back(
+        {.arrival = arrival,
+         .header = frame.header,
+         .values = {frame.values, frame.values + frame.header.floats}});
     if (successor_.inbox->parcels.size() == 1) {
       machine_.scheduler.Wake(*successor_.process->task, arrival);
     }
@@ -110,10 +112,12 @@ class SimulatedPort final : public Port {
 
   bool IsLost(const End& end) const {
     if (machine_.scenario.shared_memory) return false;
-    const absl::Duration timeout = absl::Seconds(machine_.scenario.cluster.executor_timeout_seconds());
+    const absl::Duration timeout =
+        absl::Seconds(machine_.scenario.cluster.executor_timeout_seconds());
     return end.inbox->closed ||
-           std::ranges::any_of(OutagesTo(*end.process),
-                               [&](const Outage& outage) { return outage.HasLasted(timeout, now()); });
+           std::ranges::any_of(OutagesTo(*end.process), [&](const Outage& outage) {
+             return outage.HasLasted(timeout, now());
+           });
   }
 
   const Machine& machine_;

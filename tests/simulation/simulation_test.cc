@@ -1,5 +1,5 @@
-// PODRING_SIMULATION_SEEDS=FIRST-LAST chooses the schedules. With a single seed, the driver's log is
-// shown.
+// PODRING_SIMULATION_SEEDS=FIRST-LAST chooses the schedules. With a single seed, the driver's log
+// is shown.
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
@@ -31,7 +31,8 @@ std::vector<std::string> EpochsAndEnd(const Scenario& scenario, const History& h
   for (proto::Milestone milestone : history.milestones) {
     const bool last = milestone.steps() == history.milestones.back().steps();
     milestone.clear_seconds();
-    if (last || schedule.EndsEpoch(milestone.steps() - 1)) lines.push_back(milestone.SerializeAsString());
+    if (last || schedule.EndsEpoch(milestone.steps() - 1))
+      lines.push_back(milestone.SerializeAsString());
   }
   return lines;
 }
@@ -46,9 +47,9 @@ History Check(uint64_t seed) {
     const absl::Status verdict = history.result.status();
     EXPECT_TRUE(absl::IsDataLoss(verdict)) << verdict;
     const std::string culprit = absl::StrCat("executor ", history.corrupted, " ");
-    EXPECT_THAT(verdict.message(), testing::HasSubstr(scenario.cluster.num_executors() > 2
-                                                          ? "weights of " + culprit
-                                                          : culprit));
+    EXPECT_THAT(verdict.message(),
+                testing::HasSubstr(scenario.cluster.num_executors() > 2 ? "weights of " + culprit
+                                                                        : culprit));
   } else if (history.result.ok()) {
     EXPECT_TRUE(history.result->SerializeAsString() == quiet.result->SerializeAsString());
     EXPECT_TRUE(EpochsAndEnd(scenario, history) == EpochsAndEnd(scenario, quiet));

@@ -11,7 +11,9 @@
 namespace podring::simulation {
 
 ToyLearner::ToyLearner(const Scenario& scenario, Hooks hooks)
-    : scenario_(scenario), hooks_(std::move(hooks)), schedule_(scenario.training, scenario.samples) {}
+    : scenario_(scenario),
+      hooks_(std::move(hooks)),
+      schedule_(scenario.training, scenario.samples) {}
 
 void ToyLearner::Place(const Ring& ring) {
   ring_ = ring;
@@ -39,7 +41,8 @@ absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
                           std::sin(weights_[(i + replica) % kWeights]);
     }
     own[0] = std::abs(own.back());
-    own[1] = static_cast<float>(schedule_.Batch(step).Part(replica, ring_.placement.replicas).size());
+    own[1] =
+        static_cast<float>(schedule_.Batch(step).Part(replica, ring_.placement.replicas).size());
     own[2] = static_cast<float>(replica == hosted.begin ? signal : 0);
   }
   ABSL_RETURN_IF_ERROR(all_reduce_->Finish());

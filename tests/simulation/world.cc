@@ -21,9 +21,10 @@ class SimulatedStore final : public CheckpointStore {
   void Put(int64_t steps, std::string file) override {
     if (world_.quiet != nullptr && writer_lives_()) Check(steps, file);
     written_ = std::max(written_, world_.scheduler.now() + world_.dice.Seconds(0.001, 1));
-    world_.scheduler.At(written_, [&world = world_, lives = writer_lives_, steps, file = std::move(file)] {
-      if (lives()) world.checkpoints[steps] = file;
-    });
+    world_.scheduler.At(written_,
+                        [&world = world_, lives = writer_lives_, steps, file = std::move(file)] {
+                          if (lives()) world.checkpoints[steps] = file;
+                        });
   }
 
   absl::Status Flush() override {

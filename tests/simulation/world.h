@@ -16,7 +16,7 @@ namespace podring::simulation {
 
 // All that an observer outside the job has seen.
 struct History {
-  absl::StatusOr<proto::Fitted> result;
+  absl::StatusOr<proto::Fitted> result = absl::UnknownError("it has not run");
   std::map<int64_t, uint32_t> states;  // The checksum of the weights and momentum after each step.
   std::vector<proto::Milestone> milestones;  // Those of the last driver.
   std::vector<std::string> violations;

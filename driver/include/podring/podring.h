@@ -236,8 +236,8 @@ struct FitSummary {
   int kept_epoch = 0;     // The one that the weights are from: the last, unless the best is kept.
   Validation validation;  // Of those weights.
   bool stopped_early = false;  // For want of patience.
-  int recoveries = 0;  // How often training went on after it lost an executor or a link.
-  int64_t resumed_step = 0;  // That of the checkpoint that it began from.
+  int recoveries = 0;          // How often training went on after it lost an executor or a link.
+  int64_t resumed_step = 0;    // That of the checkpoint that it began from.
 };
 
 // A model to use without training it. Each field means what it does in FitOptions.

@@ -1,0 +1,109 @@
+// The supervisor's policies, one at a time. tests/simulation has them together.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "driver/coordination/balancer.h"
+#include "driver/coordination/complaints.h"
+#include "driver/coordination/seats.h"
+
+namespace podring {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr absl::Time kStart = absl::UnixEpoch();
+
+TEST(Seats, BackOffAndGiveUpUnlessWorkGetsDone) {
+  Seats seats(1);
+  absl::Time now = kStart;
+  const auto lose = [&](int executor) {
+    now = std::max(now, seats.NextRefill());
+    EXPECT_TRUE(seats.Fill(executor, now));
+    if (executor == 20) seats.Credit(executor);
+    return seats.Vacate(executor, /*crashed=*/false, now);
+  };
+  for (int executor = 0; executor < 20 + Seats::kMostLosses - 1; ++executor) {
+    ASSERT_EQ(lose(executor), std::nullopt);
+  }
+  EXPECT_FALSE(seats.Fill(99, now + absl::Seconds(1)));
+  EXPECT_EQ(lose(99), Seats::kMostLosses);
+  EXPECT_EQ(seats.usable(), 0);
+  EXPECT_EQ(seats.NextRefill(), absl::InfiniteFuture());
+  seats.Resize(1, [](int) { return 0; });
+  EXPECT_EQ(seats.usable(), 1);
+}
+
+TEST(Seats, ShrinkAtTheExpenseOfTheEmptyAndTheUnready) {
+  Seats seats(4);
+  for (int executor = 0; executor < 4; ++executor) seats.Fill(executor, kStart);
+  seats.Vacate(0, /*crashed=*/false, kStart);
+  seats.Resize(2, [](int executor) { return executor == 1 ? 0 : 1; });
+  EXPECT_THAT((std::vector{seats.Of(1), seats.Of(2), seats.Of(3)}),
+              ElementsAre(std::nullopt, 0, 1));
+}
+
+class BalancerTest : public testing::Test {
+ protected:
+  void Observe(const std::vector<double>& seconds, int times = Balancer::kPersistence) {
+    proto::Audit audit;
+    for (int executor = 0; executor < std::ssize(seconds); ++executor) {
+      audit.add_entries()->set_executor(executor);
+      audit.mutable_entries(executor)->set_pass_seconds(seconds[executor]);
+    }
+    for (int i = 0; i < times; ++i) balancer_.Observe(audit, kStart);
+  }
+
+  std::vector<int> Deal(int replicas, absl::Time now = kStart) {
+    return balancer_.Deal(replicas, hosts_, now);
+  }
+
+  Balancer balancer_;
+  std::vector<Balancer::Host> hosts_ = {{0, 99}, {1, 99}, {2, 99}};
+};
+
+TEST_F(BalancerTest, MovesReplicasOnlyFromOneThatStaysSlow) {
+  Observe({1, 3, 1}, Balancer::kPersistence - 1);
+  Observe({1, 1.2, 1}, 1);
+  Observe({1, 3, 1}, Balancer::kPersistence - 1);
+  EXPECT_THAT(Deal(7), ElementsAre(3, 2, 2));
+  EXPECT_FALSE(balancer_.CanImprove(hosts_, Deal(7), kStart));
+  Observe({1, 3, 1}, 1);
+  EXPECT_TRUE(balancer_.CanImprove(hosts_, std::vector{3, 2, 2}, kStart));
+  EXPECT_THAT(Deal(7), ElementsAre(3, 1, 3));
+  Observe({1, 1, 1});
+  EXPECT_THAT(Deal(7), ElementsAre(3, 2, 2));
+}
+
+TEST_F(BalancerTest, LeavesOneOutForAWhileIfTheOthersHaveRoom) {
+  Observe({1, 1, 5});
+  EXPECT_THAT(Deal(3), ElementsAre(2, 1, 0));
+  EXPECT_THAT(Deal(3, kStart + Balancer::kMemory), ElementsAre(1, 1, 1));
+  hosts_ = {{0, 1}, {1, 1}, {2, 1}};
+  EXPECT_THAT(Deal(3), ElementsAre(1, 1, 1));
+}
+
+TEST(Complaints, BlameTheCommonEndOrTheYoungerButNeverForADeadNeighbour) {
+  const auto culprit = [](Complaints complaints, int dead = -1) {
+    const auto verdict = complaints.Judge([&](int executor) { return executor != dead; });
+    return verdict ? verdict->executor : -1;
+  };
+  Complaints once;
+  once.Add(1, 2, /*generation=*/1, "");
+  once.Add(2, 1, /*generation=*/1, "");
+  EXPECT_EQ(culprit(once), -1);
+
+  Complaints twice = once;
+  twice.Add(1, 2, /*generation=*/2, "");
+  EXPECT_EQ(culprit(twice), 2);
+  EXPECT_EQ(culprit(twice, /*dead=*/1), -1);
+
+  Complaints both_sides = once;
+  both_sides.Add(0, 1, /*generation=*/1, "");
+  EXPECT_EQ(culprit(both_sides), 1);
+}
+
+}  // namespace
+}  // namespace podring

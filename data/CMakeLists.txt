@@ -12,8 +12,7 @@ target_link_libraries(podring_data PUBLIC podring_source podring_storage
 target_compile_options(podring_data PRIVATE -fopenmp-simd)
 
 add_library(podring_checkpoints STATIC checkpoint.cc checkpoint_folder.cc)
-target_link_libraries(podring_checkpoints PUBLIC podring_storage absl::synchronization
-                                          PRIVATE Crc32c::crc32c)
+target_link_libraries(podring_checkpoints PUBLIC podring_storage PRIVATE Crc32c::crc32c)
 
 add_library(podring_fetch STATIC download.cc fetch.cc)
 target_link_libraries(podring_fetch PUBLIC podring_data

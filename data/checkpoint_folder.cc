@@ -122,21 +122,17 @@ CheckpointFolder::CheckpointFolder(proto::CheckpointSpec spec, std::string linea
     : spec_(std::move(spec)),
       lineage_(std::move(lineage)),
       warn_(std::move(warn)),
-      writer_([this] { WriteInTurn(); }) {}
-
-CheckpointFolder::~CheckpointFolder() {
-  const absl::MutexLock lock(mutex_);
-  closing_ = true;
-}
+      writer_([this](const std::stop_token& stop) { WriteInTurn(stop); }) {}
 
 void CheckpointFolder::Put(int64_t steps, std::string file) {
-  const absl::MutexLock lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   waiting_ = {.steps = steps, .file = std::move(file)};
+  changed_.notify_all();
 }
 
 absl::Status CheckpointFolder::Flush() {
-  const auto idle = [this] { return !waiting_ && !writing_; };
-  const absl::MutexLock lock(mutex_, absl::Condition(&idle));
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !waiting_ && !writing_; });
   return last_write_;
 }
 
@@ -152,26 +148,24 @@ absl::StatusOr<std::string> CheckpointFolder::Newest() {
   return newest;
 }
 
-void CheckpointFolder::WriteInTurn() {
-  const auto called = [this] { return waiting_ || closing_; };
-  for (bool failing = false;;) {
-    Waiting next;
-    {
-      const absl::MutexLock lock(mutex_, absl::Condition(&called));
-      if (closing_) return;
-      next = *std::exchange(waiting_, std::nullopt);
-      writing_ = true;
-    }
+void CheckpointFolder::WriteInTurn(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [this] { return waiting_.has_value(); })) {
+    const Waiting next = *std::exchange(waiting_, std::nullopt);
+    const bool was_failing = !last_write_.ok();
+    writing_ = true;
+    lock.unlock();
     const absl::Status written =
         storage::WriteFile(storage::Join(spec_.dir(), FileName(next.steps, lineage_)), next.file);
     if (written.ok()) Prune(next.steps);
-    if (!std::exchange(failing, !written.ok()) && failing) {
+    if (!written.ok() && !was_failing) {
       warn_(absl::StrCat("cannot write the checkpoint of step ", next.steps,
                          ", and the earlier ones stay: ", written.message()));
     }
-    const absl::MutexLock lock(mutex_);
+    lock.lock();
     writing_ = false;
     last_write_ = written;
+    changed_.notify_all();
   }
 }
 

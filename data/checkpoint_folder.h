@@ -6,11 +6,12 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <absl/synchronization/mutex.h>
 #include <absl/time/time.h>
 
+#include <condition_variable>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,9 +33,6 @@ class CheckpointFolder final : public CheckpointStore {
 
   // `warn` hears of damaged files, and on another thread of writes that begin to fail.
   CheckpointFolder(proto::CheckpointSpec spec, std::string lineage, Warner warn);
-  CheckpointFolder(const CheckpointFolder&) = delete;
-  CheckpointFolder& operator=(const CheckpointFolder&) = delete;
-  ~CheckpointFolder() override;  // Finishes a write that has begun.
 
   void Put(int64_t steps, std::string file) override;
   absl::Status Flush() override;
@@ -46,7 +44,7 @@ class CheckpointFolder final : public CheckpointStore {
     std::string file;
   };
 
-  void WriteInTurn();
+  void WriteInTurn(const std::stop_token& stop);
   void Prune(int64_t written);
 
   const proto::CheckpointSpec spec_;
@@ -55,12 +53,12 @@ class CheckpointFolder final : public CheckpointStore {
   std::map<std::string, absl::Time>
       strays_;  // When each version of a temporary file was first seen.
 
-  absl::Mutex mutex_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
   std::optional<Waiting> waiting_;
   bool writing_ = false;
-  bool closing_ = false;
   absl::Status last_write_;
-  std::jthread writer_;
+  std::jthread writer_;  // Destruction waits for a write that has begun.
 };
 
 }  // namespace podring

@@ -12,7 +12,7 @@ target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
                       PRIVATE podring_coordination podring_data podring_job_files podring_k8s
                               podring_models
-                              absl::cleanup absl::synchronization absl::time
+                              absl::cleanup absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.

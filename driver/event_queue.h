@@ -1,9 +1,11 @@
 #pragma once
 
-#include <absl/synchronization/mutex.h>
 #include <absl/time/time.h>
 
+#include <algorithm>
+#include <condition_variable>
 #include <deque>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -15,22 +17,24 @@ namespace podring {
 class EventQueue {
  public:
   void Push(Event event) {
-    const absl::MutexLock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     events_.push_back(std::move(event));
+    pushed_.notify_one();
   }
 
-  // Waits for the next event. Empty if the time runs out first.
+  // Waits for the next event. Empty if the time runs out first, or an hour passes.
   std::optional<Event> Pop(absl::Duration timeout) {
-    const auto any = [this] { return !events_.empty(); };
-    const absl::MutexLock lock(mutex_);
-    if (!mutex_.AwaitWithTimeout(absl::Condition(&any), timeout)) return std::nullopt;
+    const auto limit = absl::ToChronoNanoseconds(std::clamp(timeout, {}, absl::Hours(1)));
+    std::unique_lock lock(mutex_);
+    if (!pushed_.wait_for(lock, limit, [this] { return !events_.empty(); })) return std::nullopt;
     Event event = std::move(events_.front());
     events_.pop_front();
     return event;
   }
 
  private:
-  absl::Mutex mutex_;
+  std::mutex mutex_;
+  std::condition_variable pushed_;
   std::deque<Event> events_;
 };
 

@@ -26,7 +26,7 @@ class Switchboard {
 
   virtual absl::Time Now() = 0;
 
-  // The next event, or none if the deadline comes first.
+  // The next event, or none if the deadline comes first. It may also give up sooner.
   virtual std::optional<Event> Await(absl::Time deadline) = 0;
 
   // These pass over an executor whose stream has ended: an event tells of that.

@@ -237,17 +237,16 @@ absl::Status Course::EndEpoch(const Ring& ring) {
 
 // It changes nothing, so a longer job can go on from the last checkpoint.
 absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
-  ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
   bool kept = selection_.keep_best() && standing_.has_best();
-  if (!learner_->schedule().EndsEpoch(steps() - 1)) {
-    proto::Milestone last = standing_.latest();
-    // An epoch that is cut short may have ended in the best state too.
-    if (selection_.keep_best()) {
-      ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate());
-      if (IsBest(last.validation())) kept = false;
-    }
-    Report(ring, last);
+  const bool cut_short = !learner_->schedule().EndsEpoch(steps() - 1);
+  proto::Milestone last = standing_.latest();
+  // Such an epoch may have ended in the best state too.
+  if (cut_short && selection_.keep_best()) {
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate());
+    if (IsBest(last.validation())) kept = false;
   }
+  ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
+  if (cut_short) Report(ring, last);
   if (ring.placement.rank > 0) return std::nullopt;
   if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
   return learner_->Result(kept, kept ? standing_.best().steps() : steps());

@@ -115,8 +115,8 @@ def test_pods_train_and_tell_of_it(start_job):
     for rank, pod in enumerate([job.start_pod(0), job.start_pod(1)]):
         code, log = ending(pod)
         assert code == 0
-        assert [line.split()[0] for line in log] == ["joined", "loaded", "trained", "finished:"]
-        assert f"rank {rank} of 2" in log[0]
+        assert [line.split()[0] for line in log] == ["loaded", "computing", "joined", "finished:"]
+        assert f"rank {rank} of 2" in log[2]
     job.driver.communicate(timeout=10)
     assert job.driver.returncode == 0
 
@@ -126,8 +126,8 @@ def test_strangers_are_refused_at_every_stage(start_job, tmp_path):
     member = tls_client(tmp_path, job.credentials)
     strangers = [None, tls_client(tmp_path), tls_client(tmp_path, other.credentials)]
 
-    def knock_everywhere():
-        for process in (job.driver, *job.pods):
+    def knock_at(*processes):
+        for process in processes:
             wait_until(lambda process=process: listening(process.net_connections()))
             (address,) = listening(process.net_connections())
             assert [is_served(address, tls) for tls in strangers] == [False] * 3
@@ -136,14 +136,14 @@ def test_strangers_are_refused_at_every_stage(start_job, tmp_path):
 
     with contextlib.ExitStack() as silent_callers:
         job.start_pod(0)
-        knock_everywhere()
+        knock_at(job.driver)
         code, log = ending(other.start_pod(1, "--connect-seconds", "1", address=job.address))
         assert code == 3
         assert "handshake" in log[0].lower()
 
         job.start_pod(1)
         job.await_training()
-        knock_everywhere()
+        knock_at(job.driver, *job.pods)
         job.driver.terminate()
         assert [ending(pod)[0] for pod in job.pods] == [0, 0]
         _, driver_log = job.driver.communicate(timeout=10)
@@ -166,17 +166,20 @@ def test_an_unreachable_driver_is_retried_and_named(start_job, listens):
 
 
 def test_a_pod_that_the_driver_refuses_says_why(start_job):
-    code, (line,) = ending(start_job().start_pod(2))
+    job = start_job()
+    job.start_pod(0), job.start_pod(1)
+    job.await_training()
+    code, (line,) = ending(job.start_pod(1))
     assert code == 1
-    assert "id 2 is unknown" in line
+    assert "id 1 is taken" in line
 
 
-def test_sigterm_is_handled_as_a_first_process_needs(start_job):
+def test_sigterm_makes_a_pod_leave_cleanly(start_job):
     job = start_job()
     pod, _ = job.start_pod(0), job.start_pod(1)
     job.await_training()
     pod.terminate()
-    assert ending(pod)[0] == 143
+    assert ending(pod)[0] == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["vanished", "cut off"])

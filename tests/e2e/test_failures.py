@@ -120,13 +120,6 @@ def test_killed_driver(job):
     assert job.await_clean_end() == (-signal.SIGKILL, [])
 
 
-@pytest.mark.parametrize("victim", [0, 2])
-def test_killed_executor(job, victim):
-    job.await_training()
-    job.executors[victim].kill()
-    assert job.await_clean_end() == (1, [f"executor {victim} was killed by signal 9 (Killed)"])
-
-
 @pytest.mark.parametrize("job", ["auto"], indirect=True)
 def test_ctrl_c_with_a_frozen_executor(job):
     job.await_training()

@@ -142,14 +142,6 @@ def test_out_of_memory(space):
     )
 
 
-def test_a_killed_executor_is_not_said_to_be_out_of_memory(space):
-    job = space.start("train", *space.flags(), *ENDLESS).training()
-    pod = space.names("pods")[1]
-    space.cluster.pod_process(space.namespace, pod).kill()
-    assert only_error(job.result(), 1).startswith(f"pod {pod} exited with status 137")
-    space.assert_clean()
-
-
 def test_data_missing_on_the_mount(space):
     job = ("train", *space.flags(), "--data", "/data/absent")
     assert_diagnosis(space, job, 2, EXECUTOR, "/data/absent", "volumes are at /data")

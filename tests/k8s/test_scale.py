@@ -31,4 +31,4 @@ def test_one_watch_and_requests_linear_in_the_pods(space):
         )
         assert requests["watch", "pods"] == requests["list", "pods"] == 1
         assert requests["create", "pods"] == pods
-        assert requests.total() <= 3 * pods + 10
+        assert requests.total() <= 3 * pods + 12

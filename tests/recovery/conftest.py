@@ -1,0 +1,43 @@
+import itertools
+import signal
+
+import psutil
+import pytest
+
+from tests.recovery.jobs import RECIPE, SHORT, Job, quiet_outcomes, send, write_data
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def quiet(train, data):
+    return quiet_outcomes(train, data)
+
+
+@pytest.fixture
+def start(bin_dir, data, tmp_path):
+    """start(*flags) starts the recipe on local executors. Its output is `out`."""
+    jobs = []
+    serial = itertools.count()
+
+    def run(*flags, epochs=SHORT, executors=3, output="out", recipe=RECIPE, data=data, **options):
+        log = tmp_path / f"log-{next(serial)}"
+        command = [bin_dir / "podring", "train", "--data", data, *recipe, "--epochs", epochs]
+        command += ["--num-executors", executors, "--output", output, *flags]
+        with log.open("w") as file:
+            driver = psutil.Popen(
+                list(map(str, command)), cwd=tmp_path, stderr=file, process_group=0, **options
+            )
+
+        jobs.append(Job(driver, log.read_text, driver.children))
+        return jobs[-1]
+
+    yield run
+    for job in jobs:
+        if job.driver.poll() is None:
+            for process in (*job.executors(), job.driver):
+                send(process, signal.SIGKILL)
+            job.driver.wait()

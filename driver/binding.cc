@@ -91,6 +91,27 @@ int64_t TargetSize(const proto::LossSpec& loss, const proto::DataInfo& data) {
   return Shape::FromProto(data.shape()).size();
 }
 
+// PyTorch refuses both too.
+absl::Status CheckCanLearn(const std::string& name, const Model& model,
+                           const proto::TrainingSpec& training) {
+  if (std::ranges::none_of(model.variables(), &Variable::trained)) {
+    return Misfit("%s has no parameter to train; unfreeze some, and give them to its optimizer",
+                  name);
+  }
+  if (training.batch_size() > training.replicas()) return absl::OkStatus();
+  for (int index = 0; index < model.num_nodes(); ++index) {
+    const proto::Node& node = model.node(index);
+    if (node.has_batch_norm() && !node.batch_norm().frozen() &&
+        model.shape(index + 1).plane() == 1) {
+      return Misfit(
+          "the batch norm %s of %s would see one value at a time; make --batch-size at least twice "
+          "--replicas",
+          Quoted(node.name()), name);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
                       const proto::DataInfo& data) {
   const Shape shape = Shape::FromProto(data.shape());
@@ -101,6 +122,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   }
   if (task.purpose == Purpose::kTraining) {
     ABSL_RETURN_IF_ERROR(CheckAugmentation(task.training.augmentation(), shape));
+    ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
   }
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();

@@ -34,8 +34,10 @@ absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
   const proto::Graph& graph = source.saved.graph();
   const auto refuse = [&](std::string_view cause) { return storage::BadFile(source.name, cause); };
   if (graph.has_scoring() != (loss.kind() == LossSpec::MODEL)) {
-    return refuse(graph.has_scoring() ? "computes its own loss; leave --loss out"
-                                      : "has no loss of its own; choose another --loss");
+    return refuse(graph.has_scoring()
+                      ? "computes its own loss; leave --loss out"
+                      : "has no loss of its own; choose another --loss, or let forward "
+                        "take a target without a default");
   }
   const bool takes_class = source.saved.recipe().loss().target() == LossSpec::CLASS;
   if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {

@@ -220,7 +220,7 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
   AddFlag(app, "--test-data", reading.test_data, Text("URI"),
           "The test split, or none (default: the one in the dataset or beside it)");
   AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
-          "A name, first, last, or a position from 1 (default: label, or else first)");
+          "A name, first, last, or a position from 1 (default: label, or first if no header)");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
   return data->required();

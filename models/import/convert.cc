@@ -93,6 +93,20 @@ void SeePastBroadcast(Study& study) {
   }
 }
 
+// As in embedding(x.long()), for which scaling would press all tokens into one.
+bool CastsInputToIndices(const Study& study) {
+  const auto is_input = [&](int id) {
+    return id == 0 || (study.storage.contains(id) && study.storage.contains(0) &&
+                       study.storage.at(id) == study.storage.at(0));
+  };
+  return std::ranges::any_of(study.calls, [&](const proto::Call& call) {
+    const std::string_view name = BaseName(call);
+    return (name == "to" || name == "_to_copy") && call.arguments(0).has_value() &&
+           is_input(call.arguments(0).value()) && call.results_size() == 1 &&
+           (call.results(0).dtype() == kInt64 || call.results(0).dtype() == "I32");
+  });
+}
+
 class Conversion {
  public:
   Conversion(proto::Trace trace, const Examiner& examiner)
@@ -213,7 +227,8 @@ class Conversion {
 
   void CompleteRecipe() {
     proto::Recipe& recipe = *saved_.mutable_recipe();
-    if (trace_.input().dtype() != kFloat32 && !recipe.has_normalization()) {
+    if ((trace_.input().dtype() != kFloat32 || CastsInputToIndices(training_)) &&
+        !recipe.has_normalization()) {
       recipe.mutable_normalization()->set_kind(proto::Normalization::NONE);
     }
     if (!training_.loss || recipe.has_loss()) return;

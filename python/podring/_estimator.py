@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import json
 import os
@@ -308,6 +309,11 @@ class Estimator:
             sample = stored.sample
             reading = {"normalize": "none", "shape": stored.shape}
         target = None if stored is None else stored.target
+        if target is not None and target.numel() > 1:
+            # Stored as floats, but perhaps a class for each pixel.
+            with contextlib.suppress(tracing.TraceError):
+                wanted = tracing.target_for("NUMBERS", self._model, self._loss, sample)
+                target = wanted if wanted is not None and wanted.shape == target.shape else target
         if target is None and self._last is not None:
             target = sample if self._last.target is self._last.sample else self._last.target
         elif target is None:

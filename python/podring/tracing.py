@@ -12,6 +12,7 @@ import copy
 import ctypes
 import importlib.util
 import inspect
+import itertools
 import json
 import logging
 import math
@@ -23,13 +24,15 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.overrides import TorchFunctionMode
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 EXAMPLE_BATCH = 7  # Odd, so that a model with a batch size written into it fails at once.
@@ -227,8 +230,8 @@ class Objective(nn.Module):
                 raise TraceError("the loss must return one number; end it with .mean()")
         elif len(scalars) != 1 and (self.takes_target or len(parts) != 1 or not batches):
             raise TraceError(
-                "forward must take one input and return one tensor, or else return a loss; "
-                "for several outputs, give a loss that takes them"
+                "forward must take one input and return one tensor, or else take a target without "
+                "a default and return a loss; for several outputs, give a loss that takes them"
             )
         return dict(zip(["prediction"], batches, strict=False)) | dict(
             zip(["loss"], scalars, strict=False)
@@ -486,45 +489,94 @@ def write_trace(
     Path(path).write_text(json.dumps(trace))
 
 
+class CallCounter(TorchFunctionMode):
+    """Tells how far a model has got."""
+
+    calls = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls += 1
+        return func(*args, **(kwargs or {}))
+
+
+def first_that_runs(candidates: Sequence[T], run: Callable[[T], object]) -> T:
+    """If none does, raises the error of the one that got furthest, which was likely meant."""
+    failures = []
+    for candidate in candidates:
+        counter = CallCounter()
+        try:
+            with counter, warnings.catch_warnings():
+                # A loss that broadcasts its target runs, but compares the wrong numbers.
+                warnings.filterwarnings("error", "Using a target size")
+                run(candidate)
+            return candidate
+        except Exception as error:
+            failures.append((counter.calls, error))
+    raise max(failures, key=operator.itemgetter(0))[1]
+
+
+def try_out(model: nn.Module, function: nn.Module, *examples: Tensor) -> Any:
+    with in_mode(model, training=True):
+        return function(*map(batch_of, examples))
+
+
 def fitting_sample(model: nn.Module, shape: Sequence[int]) -> Tensor:
     """A sample in the first usual form that the model takes: image, rows, flat or tokens."""
-    if Objective(model, None).takes_target:
-        return torch.zeros(shape[:1] if math.prod(shape[1:]) == 1 else shape)
+    takes_target = Objective(model, None).takes_target
     flat = (math.prod(shape),)
     forms = (
         [flat] if flat[0] == shape[0] else [tuple(shape), tuple(n for n in shape if n != 1), flat]
     )
-    failures = []
-    for sample in [
-        torch.zeros(dims, dtype=t) for t in (torch.float32, torch.int64) for dims in forms
-    ]:
-        try:
-            with in_mode(model, training=True):
-                output = model(batch_of(sample))
-            if isinstance(output, Tensor) and output.dim() > 0 and len(output) != EXAMPLE_BATCH:
-                raise TraceError(f"it turns a batch of {EXAMPLE_BATCH} into {list(output.shape)}")
-            return sample
-        except Exception as error:
-            failures.append(describe(error))
-    raise TraceError(
-        f"the model does not run on samples of shape {'x'.join(map(str, shape))} ({failures[0]}); "
-        "change the model, or pass --shape if that is not their shape"
-    )
+    examples: list[tuple[Tensor, ...]] = []
+    for dtype, dims in itertools.product((torch.float32, torch.int64), forms):
+        sample = torch.zeros(dims, dtype=dtype)
+        targets = (torch.tensor(0), sample, torch.zeros(1))
+        examples += [(sample, target) for target in targets] if takes_target else [(sample,)]
+
+    def run(example: tuple[Tensor, ...]) -> None:
+        output = try_out(model, model, *example)
+        if isinstance(output, Tensor) and output.dim() > 0 and len(output) != EXAMPLE_BATCH:
+            raise TraceError(f"it turns a batch of {EXAMPLE_BATCH} into {list(output.shape)}")
+
+    try:
+        return first_that_runs(examples, run)[0]
+    except Exception as error:
+        raise TraceError(
+            f"the model does not run on samples of shape {'x'.join(map(str, shape))} "
+            f"({describe(error)}); change the model, or else pass --shape or --label-column"
+        ) from error
 
 
 def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor) -> Tensor | None:
-    """A target of the kind that --target names, or else of the kind that the loss suggests."""
-    kind = (built_in_loss(loss) or {}).get("kind")
+    """A target of the kind that --target names, or else of the kind that the loss takes.
+
+    None stands for a class.
+    """
+    objective = Objective(model, loss)
     if aim == "INPUT":
         return sample
-    if aim == "CLASS" or (not aim and kind in (None, "CROSS_ENTROPY", "NLL")):
+    if aim == "CLASS" or (not aim and loss is None and not objective.takes_target):
         return None
-    if Objective(model, None).takes_target:
-        return torch.zeros(1)
-    with in_mode(model, training=True):
-        output = model(batch_of(sample))
-    first = (output if isinstance(output, Tensor) else output[0])[0]
-    return sample if not aim and first.numel() == sample.numel() else torch.zeros(first.shape)
+    label, numbers = torch.tensor(0), torch.zeros(1)
+    if not objective.takes_target:
+        output = try_out(model, model, sample)
+        numbers = torch.zeros((output if isinstance(output, Tensor) else output[0]).shape[1:])
+    pixel_classes = torch.zeros(numbers.shape[1:], dtype=torch.int64)
+    reconstructs = objective.takes_target or numbers.numel() == sample.numel()
+
+    kind = (built_in_loss(loss) or {}).get("kind")
+    if kind in ("CROSS_ENTROPY", "NLL"):
+        return pixel_classes if pixel_classes.numel() > 1 else numbers if aim else None
+    candidates = [numbers, pixel_classes] if numbers.dim() > 1 else [numbers]
+    if not aim:
+        candidates = [*([] if kind else [label]), *([sample] if reconstructs else []), *candidates]
+    if kind:
+        return candidates[0]
+    try:
+        target = first_that_runs(candidates, lambda y: try_out(model, objective, sample, y))
+    except Exception as error:
+        raise TraceError(f"the model cannot be traced: {describe(error)}") from error
+    return None if target is label else target
 
 
 def trace_file(request: Json) -> None:
@@ -550,6 +602,7 @@ def trace_file(request: Json) -> None:
     model = create("model")
     if not isinstance(model, nn.Module):
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
+    model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
     sample = fitting_sample(model, request["shape"])
     loss = create("loss") if request["with_loss"] else None
     optimizer = create("optimizer", model)

@@ -199,3 +199,69 @@ def test_a_file_that_is_no_model(podring, launch, script, data, tmp_path, kind):
     contents = {"truncated": script.read_bytes()[:-200], "foreign": b"<html>404", "empty": b""}
     (tmp_path / "net.pt2").write_bytes(contents[kind])
     assert_refused(podring("train", *launch, "--model", "net.pt2", "--data", data), "net.pt2: ")
+
+
+HEAD = """import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+class Net(nn.Sequential):
+    def forward(self, %s):
+        return %s
+def model_creator(config):
+    return Net(%s)
+"""
+
+
+def write_net(folder, layers, result="super().forward(x)", parameters="x", more=""):
+    write(folder / "model.py", HEAD % (parameters, result, layers) + more)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "result"),
+    [
+        ("x", "super().forward(x.long())"),
+        ("x, y", "(o := super().forward(x)), cross_entropy(o, y)"),
+    ],
+    ids=["cast by the model", "with its own loss"],
+)
+def test_tokens_reach_the_model_unscaled(podring, tmp_path, parameters, result):
+    labels = np.arange(64) % 4
+    tokens = np.repeat(labels[:, None] + 1, 3, axis=1).astype(np.uint8)
+    for split in ("train", "test"):
+        write_npy(tmp_path / "data", tokens, labels, split)
+    write_net(tmp_path, "nn.Embedding(5, 8), nn.Flatten(), nn.Linear(24, 4)", result, parameters)
+    podring("train", "--model", "model.py", "--data", "data", "--epochs", 20, "--output", "out")
+    assert summary(tmp_path / "out")["test_accuracy"] == 1
+
+
+def test_a_loss_gets_numbers_where_a_class_would_broadcast(podring, tmp_path):
+    write(tmp_path / "d.csv", "label,a,b\n" + "".join(f"{n},{n},1\n" for n in range(8)))
+    write_net(tmp_path, "nn.Linear(2, 1)", more="def loss_creator(config): return nn.L1Loss()")
+    podring("train", "--model", "model.py", "--data", "d.csv", "--output", "out")
+    assert summary(tmp_path / "out")["spec"]["training"]["loss"]["target"] == "NUMBERS"
+
+
+def test_a_class_for_each_pixel(podring, tmp_path):
+    images = np.random.default_rng(0).integers(0, 2, (32, 6, 6), np.uint8)
+    write_npy(tmp_path / "data", images * 255, images.astype(np.int64))
+    loss = "def loss_creator(config): return nn.CrossEntropyLoss()"
+    write_net(tmp_path, "nn.Conv2d(1, 2, 1)", more=loss)
+    flags = ("--epochs", 30, "--lr", 1, "--output", "out")
+    result = podring("train", "--model", "model.py", "--data", "data", *flags)
+    assert result.returncode == 0, result.stderr
+    assert summary(tmp_path / "out")["train_loss"] < 0.02
+
+
+@pytest.mark.parametrize(
+    ("layers", "cause"),
+    [
+        ("nn.Conv1d(6, 2, 3), nn.Flatten(), nn.Linear(9, 4)", "7x8 and 9x4"),
+        ("nn.Flatten(), nn.Linear(36, 4).requires_grad_(False)", "no parameter to train"),
+        ("nn.Flatten(), nn.Linear(36, 4), nn.BatchNorm1d(4)", "one value at a time"),
+    ],
+    ids=["the form that gets furthest", "frozen", "batch norm"],
+)
+def test_a_model_that_cannot_learn(podring, data, tmp_path, layers, cause):
+    write_net(tmp_path, layers)
+    result = podring("train", "--model", "model.py", "--data", data, "--batch-size", 2)
+    assert_refused(result, cause)

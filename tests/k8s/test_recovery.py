@@ -32,7 +32,16 @@ def start(space, recipe_data):
     shutil.copytree(recipe_data, space.export / "recipe").chmod(0o755)
 
     def run(*flags, mode="client", epochs=SHORT):
-        flags = (*RECIPE, "--epochs", epochs, "--data", "/data/recipe", "--output", "/data/out", *flags)
+        flags = (
+            *RECIPE,
+            "--epochs",
+            epochs,
+            "--data",
+            "/data/recipe",
+            "--output",
+            "/data/out",
+            *flags,
+        )
         running = space.start("train", *space.flags(mode), "--executor-memory", "256m", *flags)
         return Job(running.process, lambda: running.log, space.cluster.pod_processes).training()
 
@@ -58,7 +67,20 @@ def pod_path(space, pod):
 def drop_packets(process, *targets):
     """Without an answer, as a network does that has come apart."""
     for target in targets:
-        call("nsenter", "-t", str(process.pid), "-n", "ip", "neigh", "replace", target, "lladdr", "02:00:00:00:ff:ff", "dev", "eth0")
+        call(
+            "nsenter",
+            "-t",
+            str(process.pid),
+            "-n",
+            "ip",
+            "neigh",
+            "replace",
+            target,
+            "lladdr",
+            "02:00:00:00:ff:ff",
+            "dev",
+            "eth0",
+        )
 
 
 def address_of(space, pod):
@@ -130,7 +152,14 @@ def test_all_pods_are_lost_and_the_driver_has_the_checkpoints(space, start, quie
 
 @pytest.mark.parametrize("fault", [kill, delete])
 def test_a_lost_driver_is_started_again(space, start, quiet, fault):
-    job = start("--checkpoint-dir", "/data/out/kept", "--checkpoint-every", 5, mode="cluster", epochs=LONG // 2)
+    job = start(
+        "--checkpoint-dir",
+        "/data/out/kept",
+        "--checkpoint-every",
+        5,
+        mode="cluster",
+        epochs=LONG // 2,
+    )
     job.wait_until(lambda: list(space.export.glob("out/kept/step-*")))
     (pod,) = space.names("pods", "driver")
     fault(space, pod, space.cluster.pod_process(space.namespace, pod))

@@ -33,7 +33,9 @@ def outcome(output):
 
 def quiet_outcomes(train, data):
     """A function from the epochs to the outcome of a run in which nothing happens."""
-    return functools.cache(lambda epochs: outcome(train("--data", data, *RECIPE, "--epochs", epochs)))
+    return functools.cache(
+        lambda epochs: outcome(train("--data", data, *RECIPE, "--epochs", epochs))
+    )
 
 
 def send(process, number):

@@ -96,7 +96,16 @@ def test_sigterm_to_all_executors_loses_no_work(start, quiet, tmp_path):
 
 @TRANSPORTS
 def test_a_hundred_random_kills(start, quiet, tmp_path, transport):
-    job = start("--transport", transport, "--checkpoint-dir", "kept", "--checkpoint-every", 20, epochs=LONG, executors=4)
+    job = start(
+        "--transport",
+        transport,
+        "--checkpoint-dir",
+        "kept",
+        "--checkpoint-every",
+        20,
+        epochs=LONG,
+        executors=4,
+    )
     job.kill_at_random(100)
     job.end()
     assert outcome(tmp_path / "out") == quiet(LONG)
@@ -112,7 +121,9 @@ def test_a_crash_that_repeats_ends_the_job(start, tmp_path):
         )
         victim[0].send_signal(signal.SIGABRT)
     (error,) = re.findall(r"error +podring: (.*)", job.end(1))
-    assert re.fullmatch(r"3 executors in a row failed, .* executor 3 was killed by signal 6 .*", error)
+    assert re.fullmatch(
+        r"3 executors in a row failed, .* executor 3 was killed by signal 6 .*", error
+    )
     assert not (tmp_path / "out").exists()
 
 

@@ -14,7 +14,16 @@ MINUTES = float(os.environ.get("PODRING_SOAK_MINUTES", 30))
 
 @pytest.mark.long
 def test_memory_and_descriptors_stay_flat(start, fashion_mnist):
-    job = start("--transport", "grpc", "--checkpoint-dir", "kept", "--checkpoint-every", "1s", epochs=10**6, data=fashion_mnist)
+    job = start(
+        "--transport",
+        "grpc",
+        "--checkpoint-dir",
+        "kept",
+        "--checkpoint-every",
+        "1s",
+        epochs=10**6,
+        data=fashion_mnist,
+    )
     job.wait_for("step 1/")
     survivor = job.executors()[0]
     samples = {job.driver: [], survivor: []}
@@ -26,7 +35,9 @@ def test_memory_and_descriptors_stay_flat(start, fashion_mnist):
         position = job.ring_of(3, after=position)
         time.sleep(2)
         for process, series in samples.items():
-            series.append((process.memory_info().rss / 1e6, process.num_fds(), process.num_threads()))
+            series.append(
+                (process.memory_info().rss / 1e6, process.num_fds(), process.num_threads())
+            )
 
     for name, series in zip(("driver", "executor"), samples.values(), strict=True):
         fifth = len(series) // 5

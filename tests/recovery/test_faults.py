@@ -1,5 +1,6 @@
 """Whatever befalls the executors, the job ends as if nothing had."""
 
+import contextlib
 import os
 import re
 import signal
@@ -19,7 +20,14 @@ TRANSPORTS = pytest.mark.parametrize("transport", ["auto", "grpc"])
 
 
 def numbered(job, number):
-    return next(each for each in job.executors() if each.cmdline()[-1] == str(number))
+    def find():
+        for each in job.executors():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if each.cmdline()[-2:] == ["--id", str(number)]:
+                    return each
+        return None
+
+    return job.wait_until(find)
 
 
 @TRANSPORTS
@@ -76,7 +84,7 @@ def test_all_executors_are_lost(start, quiet, tmp_path, flags):
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for executor in executors:
             executor.send_signal(number)
-    (step,) = re.findall(r"goes back to step (\d+)", job.end())
+    step = re.search(r"going on from step (\d+)", job.end())[1]
     assert not flags or int(step) > 0
     assert outcome(tmp_path / "out") == quiet(SHORT)
 
@@ -116,10 +124,7 @@ def test_a_crash_that_repeats_ends_the_job(start, tmp_path):
     job = start("--min-executors", 2, executors=2, epochs=10**6).training()
     numbered(job, 0).suspend()  # So that nothing gets done between the crashes.
     for number in (1, 2, 3):
-        victim = job.wait_until(
-            lambda n=number: [e for e in job.executors() if e.cmdline()[-1:] == [str(n)]]
-        )
-        victim[0].send_signal(signal.SIGABRT)
+        numbered(job, number).send_signal(signal.SIGABRT)
     (error,) = re.findall(r"error +podring: (.*)", job.end(1))
     assert re.fullmatch(
         r"3 executors in a row failed, .* executor 3 was killed by signal 6 .*", error

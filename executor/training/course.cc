@@ -79,6 +79,7 @@ bool Course::Save() {
 
 absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join& join,
                                                               const Ring& ring) {
+  const absl::Time joined = surroundings_.Now();
   learner_->Place(ring);
   ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
   for (const proto::Milestone& epoch : standing_.epochs()) {
@@ -87,7 +88,8 @@ absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join&
   passes_ = 0;
   pass_seconds_ = 0;
   next_report_ = surroundings_.Now();
-  origin_ = next_report_ - absl::Seconds(join.seconds());
+  // The clock starts with the first step, and from then on runs through every pause.
+  origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
   while (OwesValidation() || !Finished()) {
     ABSL_RETURN_IF_ERROR(OwesValidation() ? EndEpoch(ring) : Step(ring));
   }

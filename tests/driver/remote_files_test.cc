@@ -73,7 +73,7 @@ TEST_F(RemoteFilesTest, PlacesFilesOnEveryExecutor) {
 }
 
 TEST_F(RemoteFilesTest, PlacesNothingIfAPathLeavesTheFolder) {
-  const auto coordinator = Start(1);
+  fs::create_directory(root_ / "0");
   fs::create_directory_symlink(root_, root_ / "0/up");
   for (const std::string& path : std::vector<std::string>{root_ / "out",
                                                           "../out",
@@ -87,7 +87,7 @@ TEST_F(RemoteFilesTest, PlacesNothingIfAPathLeavesTheFolder) {
     proto::PlaceFiles files;
     Add(files, "harmless", "");
     Add(files, path, "");
-    EXPECT_THAT(coordinator->PlaceFiles(files),
+    EXPECT_THAT(Start(1)->PlaceFiles(files),
                 FailsWith(StatusCode::kInvalidArgument, "not a file within", ""))
         << path;
   }

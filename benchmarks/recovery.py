@@ -1,0 +1,201 @@
+"""Measures the pause after a kill, beside torchrun's, and what checkpoints cost."""
+
+import argparse
+import contextlib
+import gzip
+import json
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from benchmarks.contenders import KEEP_FREED_MEMORY, ROOT
+from benchmarks.processes import RunError, run_together
+from benchmarks.report import spread
+from benchmarks.setting import confine_to_cores, cpu_name, positive
+from benchmarks.workload import BUILT_IN, Workload
+
+T = TypeVar("T")
+PROCESSES = 2
+BATCH_SIZE = 32
+SECONDS_BEFORE_THE_KILL = 0.5
+
+
+def await_value(probe: Callable[[], T | None], process: subprocess.Popen[bytes], log: Path) -> T:
+    deadline = time.monotonic() + 120
+    while not (value := probe()):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RunError(f"{process.args!r} did not get there:\n{log.read_text()}")
+        time.sleep(0.02)
+    return value
+
+
+@contextlib.contextmanager
+def running(
+    command: Sequence[object], log: Path, **variables: str
+) -> Iterator[subprocess.Popen[bytes]]:
+    with (
+        log.open("w") as file,
+        subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, env=os.environ | variables
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def train_command(program: Path, workload: Workload, scratch: Path, *flags: object) -> list[str]:
+    words = [program, "train", "--data", workload.data, "--model", workload.model]
+    words += ["--max-steps", workload.steps, "--epochs", workload.steps, "--batch-size", BATCH_SIZE]
+    return list(map(str, [*words, "--output", scratch / "output", *flags]))
+
+
+def read_summary(scratch: Path) -> Any:
+    return json.loads((scratch / "output/summary.json").read_text())
+
+
+def podring_pause(
+    program: Path, transport: str, workload: Workload, scratch: Path, victim: int
+) -> float:
+    """A new ring reports its first step at once, so metrics.jsonl has the time of that."""
+    log = scratch / "log"
+    with running(
+        train_command(program, workload, scratch, "--transport", transport), log
+    ) as driver:
+        await_value(lambda: "step 1/" in log.read_text(), driver, log)
+        time.sleep(SECONDS_BEFORE_THE_KILL)
+        executors = Path(f"/proc/{driver.pid}/task/{driver.pid}/children").read_text().split()
+        killed = time.time()
+        os.kill(int(executors[victim]), signal.SIGKILL)
+        driver.wait()
+    resumed = re.search(r"going on from step (\d+)", log.read_text())
+    if driver.returncode != 0 or not resumed:
+        raise RunError(f"podring did not recover; raise --seconds:\n{log.read_text()}")
+    lines = map(json.loads, (scratch / "output/metrics.jsonl").read_text().splitlines())
+    began = read_summary(scratch)["first_step_unix_seconds"]
+    times = (began + line["seconds"] for line in lines if line["step"] > int(resumed[1]))
+    return float(next(moment for moment in times if moment > killed) - killed)
+
+
+def torchrun_pause(workload: Workload, scratch: Path, victim: int) -> float:
+    """It leaves out the steps that are repeated since the checkpoint."""
+    log = scratch / "log"
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={PROCESSES}"]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command += ["--max-restarts=1", "--monitor-interval=0.01", "-m", "benchmarks.elastic_rank"]
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+    command += [str(scratch), json.dumps(asdict(workload))]
+    with running(command, log, **variables, **KEEP_FREED_MEMORY) as agent:
+
+        def first_step(name: str) -> Any:
+            await_value((scratch / name).exists, agent, log)
+            return json.loads((scratch / name).read_text())
+
+        pid = first_step(f"0-{victim}.json")["pid"]
+        await_value((scratch / "checkpoint.pt").exists, agent, log)
+        killed = time.time()
+        os.kill(pid, signal.SIGKILL)
+        return float(first_step("1-0.json")["time"] - killed)
+
+
+def rate(program: Path, workload: Workload, scratch: Path, *flags: object) -> float:
+    command = train_command(program, workload, scratch, "--optimizer", "adam", *flags)
+    run_together([command], os.environ, scratch / "log")
+    return float(read_summary(scratch)["samples_per_second"])
+
+
+def measure(program: Path, workload: Workload, rounds: int, folder: Path) -> list[str]:
+    """A row of the table."""
+    trials: dict[str, Callable[[Path, int], float]] = {
+        "torchrun": lambda scratch, victim: torchrun_pause(workload, scratch, victim),
+        "auto": lambda scratch, victim: podring_pause(program, "auto", workload, scratch, victim),
+        "grpc": lambda scratch, victim: podring_pause(program, "grpc", workload, scratch, victim),
+        "plain": lambda scratch, _: rate(program, workload, scratch),
+        "saving": lambda scratch, _: rate(
+            program,
+            workload,
+            scratch,
+            "--checkpoint-dir",
+            scratch / "kept",
+            "--checkpoint-every",
+            "1s",
+        ),
+    }
+    figures = defaultdict(list)
+    for index in range(rounds):
+        for name in reversed(trials) if index % 2 else trials:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                figures[name].append(trials[name](Path(scratch), index % PROCESSES))
+
+    def ratios(above: str, below: str) -> list[float]:
+        return [a / b for a, b in zip(figures[above], figures[below], strict=True)]
+
+    row = [f"`{workload.model}`", spread([1000 * pause for pause in figures["torchrun"]], ",.0f")]
+    for name in ("auto", "grpc"):
+        row.append(spread([1000 * pause for pause in figures[name]], ".0f"))
+        row.append(spread(ratios("torchrun", name), ".0f", unit="x"))
+    return [*row, spread([100 * (1 - r) for r in ratios("saving", "plain")], ".1f", unit="%")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.recovery", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
+    add("--models", nargs="+", choices=BUILT_IN, default=["lenet", "cnn"])
+    add("--rounds", type=positive, default=5, help="runs of each kind (default: 5)")
+    add("--seconds", type=positive, default=5, help="of training in a run (default: 5)")
+    add("--bin-dir", type=Path, default=ROOT / "build/bin", help="the folder that holds podring")
+    args = parser.parse_args()
+    cores = confine_to_cores(PROCESSES)
+    program = args.bin_dir / "podring"
+
+    shorter = "times shorter"
+    rows = [
+        [
+            "model",
+            "torchrun, ms",
+            "podring, ms",
+            shorter,
+            "over gRPC, ms",
+            shorter,
+            "a checkpoint each second",
+        ]
+    ]
+    rows.append(["---", *["---:"] * 6])
+    with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as name:
+        folder = Path(name)
+        # Unpacked and in the page cache, so that a restart has little to load.
+        (data := folder / "data").mkdir()
+        for file in args.data.glob("*-ubyte*"):
+            contents = file.read_bytes()
+            (data / file.stem).write_bytes(gzip.decompress(contents) if file.suffix else contents)
+        try:
+            for model in args.models:
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    trial = Workload(str(data), model, BATCH_SIZE, 50, PROCESSES)
+                    steps = math.ceil(
+                        args.seconds * rate(program, trial, Path(scratch)) / BATCH_SIZE
+                    )
+                workload = Workload(str(data), model, BATCH_SIZE, steps, PROCESSES)
+                rows.append(measure(program, workload, args.rounds, folder))
+        except RunError as error:
+            sys.exit(str(error))
+    print(
+        f"{cpu_name()}, {PROCESSES} processes on {cores} cores. Medians of {args.rounds} rounds.\n"
+    )
+    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+if __name__ == "__main__":
+    main()

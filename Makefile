@@ -3,12 +3,15 @@
 #   make             set up .env and build the programs into build/bin
 #   make run         train lenet on Fashion-MNIST with two executors
 #   make test        build and run every test; those on Kubernetes and NFS need root
+#   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
+#   make test-sanitized  the ring's and the coordinator's tests under three sanitizers
 #   make image       build the container image, and a second with Python for a script's driver;
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
 #                    IMAGE_FLAGS=--without-python or --without-torch builds less
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
 #   make bench-data  measure loading and streaming, likewise
+#   make bench-recovery  measure the pause after a kill beside torchrun, likewise
 #   make lint        check formatting, and run the linters and the type checker
 #   make format      rewrite the sources in the project's format
 #   make clean       remove what was built; keep the environments, datasets and runs
@@ -19,10 +22,11 @@ JOBS ?= $(shell scripts/count-jobs.sh)
 BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
 # Prints the dataset's folder, after getting the dataset if need be.
 DATASET = scripts/get-fashion-mnist.sh
+PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs run test image cluster bench bench-data lint format clean configure \
-    environment cluster-environment
+.PHONY: programs run test test-long test-sanitized image cluster bench bench-data \
+    bench-recovery lint format clean configure environment cluster-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -38,6 +42,18 @@ test: configure cluster-environment
 	.env/bin/ctest --preset release
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest
 
+test-long: configure cluster-environment
+	$(BUILD)
+	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
+	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
+
+test-sanitized: environment
+	for preset in sanitize sanitize-threads; do \
+	    .env/bin/cmake --preset $$preset --log-level=WARNING && \
+	    .env/bin/cmake --build --preset $$preset --parallel $(JOBS) --target $(PROTOCOL_TESTS) && \
+	    .env/bin/ctest --preset $$preset --label-regex protocol || exit; \
+	done
+
 image: programs cluster-environment
 	.env/bin/python -m k8s.image $(IMAGE_FLAGS) $(IMAGE)
 
@@ -49,6 +65,9 @@ bench: programs
 
 bench-data: programs cluster-environment
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.data --data "$$data" $(BENCH_FLAGS)
+
+bench-recovery: programs
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks.recovery --data "$$data" $(BENCH_FLAGS)
 
 lint: configure
 	@echo clang-format && .env/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
@@ -66,13 +85,13 @@ format: environment
 	.env/bin/ruff format
 
 clean:
-	rm -rf build build-sanitize .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build build-sanitize build-sanitize-threads .mypy_cache .pytest_cache .ruff_cache
 
 configure: environment
 	.env/bin/cmake --preset release --log-level=WARNING
 
 environment:
-	@scripts/create-environment.sh environment.yml .env build build-sanitize
+	@scripts/create-environment.sh environment.yml .env build build-sanitize build-sanitize-threads
 
 cluster-environment:
 	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster

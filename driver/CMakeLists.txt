@@ -1,7 +1,10 @@
 add_subdirectory(coordination)
 
+add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
+target_link_libraries(podring_coordinator PUBLIC podring_coordination)
+
 add_library(podring_driver STATIC
-  binding.cc context.cc control_server.cc coordinator.cc data_glance.cc fit.cc importer.cc
+  binding.cc context.cc data_glance.cc fit.cc importer.cc
   inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
   model_source.cc network.cc optimizer_spec.cc reports.cc resume.cc s3_environment.cc
   scale_socket.cc session.cc subprocess.cc trained_model.cc)
@@ -10,7 +13,7 @@ target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
-                      PRIVATE podring_coordination podring_data podring_job_files podring_k8s
+                      PRIVATE podring_coordinator podring_data podring_job_files podring_k8s
                               podring_models
                               absl::cleanup absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)

@@ -10,7 +10,6 @@
 
 #include "common/credentials.h"
 #include "common/shape.h"
-#include "driver/job_spec.h"
 
 namespace podring {
 namespace {

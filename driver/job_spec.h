@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "driver/coordination/cluster.h"
 #include "driver/model_source.h"
 #include "podring/podring.h"
 #include "proto/job.pb.h"
@@ -15,7 +16,6 @@
 namespace podring {
 
 // Far beyond any useful job. They turn a slip of the finger into a message, not a stalled machine.
-inline constexpr int kMaxExecutors = 256;
 inline constexpr int kMaxExecutorCores = 256;
 inline constexpr int kMaxReplicas = 1024;
 inline constexpr int kMaxEpochs = 1'000'000;

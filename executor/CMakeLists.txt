@@ -7,12 +7,13 @@ target_link_libraries(podring_ring PUBLIC podring_common absl::cord PRIVATE absl
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.
 add_library(podring_training STATIC training/course.cc training/member.cc)
-target_link_libraries(podring_training PUBLIC podring_checkpoints podring_data podring_ring)
+target_link_libraries(podring_training PUBLIC podring_checkpoints podring_ring podring_sampler)
 
 add_library(podring_executor STATIC
   driver_stream.cc evaluate.cc executor.cc explain.cc model_learner.cc preparer.cc probe.cc
   runner.cc scorer.cc seat.cc targets.cc trainer.cc working_folder.cc workspace.cc)
-target_link_libraries(podring_executor PUBLIC podring_engine podring_training absl::synchronization)
+target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_training
+                                              absl::synchronization)
 
 add_executable(podring-executor import_command.cc main.cc)
 target_link_libraries(podring-executor PRIVATE podring_executor podring_import CLI11::CLI11)

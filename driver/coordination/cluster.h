@@ -10,6 +10,8 @@
 
 namespace podring {
 
+inline constexpr int kMaxExecutors = 256;
+
 // Where executors run. It starts and ends them, and knows nothing of what they do.
 class Cluster {
  public:

@@ -50,6 +50,9 @@ class FitOptions(DataOptions, total=False):
     keep_best: bool
     patience: int
     monitor: str
+    checkpoint_dir: str
+    checkpoint_every: int | str
+    checkpoint_keep: int
 
 
 def checked(options: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.report import markdown_table
 from benchmarks.workload import Measurement, Run, Workload
 from tests.support import write_idx_dataset
@@ -38,6 +40,17 @@ def test_a_failed_contender_stops_the_benchmark(bin_dir, pytestconfig, tmp_path)
     assert result.returncode == 1
     assert "exited with 2" in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.long
+def test_recovery_is_measured(bin_dir, pytestconfig, tmp_path):
+    flags = ["--bin-dir", bin_dir, "--data", write_idx_dataset(tmp_path), "--models", "cnn"]
+    command = [sys.executable, "-m", "benchmarks.recovery", *flags, "--rounds=1", "--seconds=2"]
+    result = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    model, *figures = result.stdout.splitlines()[-1].strip("| ").split(" | ")
+    assert model == "`cnn`"
+    assert [figure[0].isdigit() for figure in figures[:5]] == [True] * 5
 
 
 def test_ratios_are_taken_within_a_round():

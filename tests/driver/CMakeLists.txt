@@ -1,5 +1,8 @@
-podring_test(driver_test
-  SOURCES context_test.cc coordination_test.cc coordinator_test.cc recipe_test.cc
-          remote_files_test.cc
-  LIBRARIES podring::podring podring_coordination podring_data podring_k8s podring_models OpenSSL::Crypto)
+podring_test(driver_test SOURCES context_test.cc recipe_test.cc remote_files_test.cc
+                         LIBRARIES podring::podring podring_coordinator podring_data podring_k8s
+                                   podring_models)
 add_dependencies(driver_test podring-executor)
+
+podring_test(coordinator_test SOURCES coordination_test.cc coordinator_test.cc
+                              LIBRARIES podring_coordinator OpenSSL::Crypto)
+set_tests_properties(coordinator_test PROPERTIES LABELS protocol)

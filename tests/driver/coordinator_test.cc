@@ -18,7 +18,6 @@
 #include "common/credentials.h"
 #include "common/range.h"
 #include "common/rpc.h"
-#include "driver/job_spec.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/data/status_matchers.h"
 

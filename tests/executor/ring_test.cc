@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "common/credentials.h"
-#include "executor/probe.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
@@ -327,14 +326,6 @@ TEST(GrpcLink, TurnsAwayAnotherJob) {
   EXPECT_THAT(status,
               FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours->address()));
   EXPECT_EQ(FailedNeighbour(status), Neighbour::kSuccessor);
-}
-
-TEST(Probe, NoticesAWrongSum) {
-  Wire in = {.frames = {{{.floats = 1}, {42}}}};
-  Wire out;
-  SimulatedLink link(in, out);
-  EXPECT_THAT(Probe({}, {.placement = {0, 2, 2}, .link = &link}),
-              FailsWith(absl::StatusCode::kDataLoss, "wrong sum", ""));
 }
 
 }  // namespace

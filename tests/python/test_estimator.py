@@ -130,6 +130,18 @@ def test_arrays_train_the_users_own_module_with_a_loss_of_its_own():
     assert (partial["epoch"], partial["batch_count"], partial["num_samples"]) == (3, 2, 16)
 
 
+def test_a_fit_resumes_from_its_checkpoints(tmp_path):
+    data = torch.randn(40, 3), torch.randint(0, 2, (40,))
+    models = [nn.Linear(3, 2)]
+    models += [copy.deepcopy(models[0]) for _ in range(2)]
+    kept = {"checkpoint_dir": str(tmp_path / "kept")}
+    for model, options in zip(models, ({}, kept | {"max_steps": 7}, kept), strict=True):
+        figures = Estimator.from_torch(model=model).fit(data, 2, 8, **options)
+    assert [epoch["num_samples"] for epoch in figures] == [40, 40]
+    assert torch.equal(models[2].weight, models[0].weight)
+    assert len(list(tmp_path.glob("kept/*"))) == 2
+
+
 def test_a_uri_keeps_its_normalization_through_save_and_load(tmp_path):
     def creator(config):
         return nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 4))

@@ -4,3 +4,4 @@ podring_test(simulation_test
   LIBRARIES podring_coordination podring_training)
 # Unlike the other tests, it runs for longer than it compiles.
 target_compile_options(simulation_test PRIVATE -O1)
+set_tests_properties(simulation_test PROPERTIES LABELS protocol)

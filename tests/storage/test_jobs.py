@@ -117,6 +117,17 @@ def test_a_restart_during_a_streamed_job_changes_nothing(start, folder, data, lo
     assert files["model.safetensors"] == (local_run / "model.safetensors").read_bytes()
 
 
+def test_checkpoints(start, folder, data, local_run):
+    flags = ["--data", data, "--epochs", "3", "--checkpoint-dir", f"{folder.uri}/kept"]
+    flags += ["--checkpoint-every", "20", "--checkpoint-keep", "2", "--output", f"{folder.uri}/run"]
+    succeed(start(*flags, "--max-steps", "50"))
+    succeed(start(*flags))
+    files = folder.files("run")
+    assert json.loads(files["summary.json"])["resumed_step"] == 50
+    assert files["model.safetensors"] == (local_run / "model.safetensors").read_bytes()
+    assert len(folder.files("kept")) == 2
+
+
 def test_a_refused_job_leaves_no_output(start, folder):
     job = start("--data", f"{folder.uri}/absent", "--output", f"{folder.uri}/run")
     assert_refused(finish(job), f"{folder.uri}/absent")

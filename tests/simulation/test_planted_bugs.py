@@ -1,0 +1,103 @@
+"""The simulation must catch each of these bugs, planted in a copy of the real source."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROSTER = "driver/coordination/roster.cc"
+SUPERVISOR = "driver/coordination/supervisor.cc"
+COURSE = "executor/training/course.cc"
+# The file, a piece of it, and what takes its place.
+BUGS = {
+    "no state is handed over": (SUPERVISOR, "join.set_donor(", "static_cast<void>("),
+    "the donor is any executor": (
+        SUPERVISOR,
+        "foremost = Foremost(members)",
+        "foremost = members.begin()->first",
+    ),
+    "a pending validation is overlooked": (
+        SUPERVISOR,
+        "{state.steps(), state.epochs()}",
+        "{state.steps(), 0}",
+    ),
+    "the last holder leaves unsaved": (
+        SUPERVISOR,
+        "if (Lags(staying, NewestSteps(states)))",
+        "if (false)",
+    ),
+    "an old ring's complaint counts": (
+        SUPERVISOR,
+        "report.has_broken() && current",
+        "report.has_broken()",
+    ),
+    "a broken link is never resolved": (SUPERVISOR, "complaints_.Add(", "Complaints().Add("),
+    "a loss goes unnoticed": (SUPERVISOR, "std::ranges::any_of(hosts_, is_gone) ||", ""),
+    "a milestone counts twice": (
+        SUPERVISOR,
+        "milestone.steps() <= reported_.steps()",
+        "milestone.steps() < reported_.steps()",
+    ),
+    "an overtaken answer is taken": (ROSTER, "if (current) {", "if (true) {"),
+    "a dismissed executor is heard": (
+        ROSTER,
+        "executors_.at(executor).state = Executor::State::kGone;",
+        "",
+    ),
+    "a joiner takes only the arrays": (
+        COURSE,
+        "standing_ = checkpoint.header.standing();",
+        "*standing_.mutable_latest() = checkpoint.header.standing().latest();",
+    ),
+    "an epoch's end goes unreported": (COURSE, "epoch.steps() > join.reported_steps()", "false"),
+    "a checkpoint is not agreed on": (COURSE, "if (!agreed) return", "if (false) return"),
+    "a step commits before its sum is whole": (
+        "executor/ring/all_reduce.cc",
+        "status_ = ring_.CheckStanding();",
+        "if (ring_.dissolved()) break;",
+    ),
+}
+
+
+def compile_command(build, folder):
+    """That of the one file as which the folder's library is compiled."""
+    library = "podring_ring" if folder.name == "ring" else f"podring_{folder.name}"
+    entries = json.loads((build / "compile_commands.json").read_text())
+    (entry,) = (entry for entry in entries if f"/{library}.dir/" in entry["file"])
+    words = shlex.split(entry["command"])
+    return words[: words.index("-o")], Path(entry["file"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("bug", BUGS)
+def test_the_simulation_catches(bug, bin_dir, pytestconfig, tmp_path):
+    build = bin_dir.parent
+    name, sound, faulty = BUGS[bug]
+    source = pytestconfig.rootpath / name
+    assert source.read_text().count(sound) == 1
+    mutant = tmp_path / source.name
+    mutant.write_text(source.read_text().replace(sound, faulty))
+    command, unity = compile_command(build, source.parent)
+    (tmp_path / "all.cc").write_text(re.sub(rf'"\S*/{name}"', f'"{mutant}"', unity.read_text()))
+    subprocess.run([*command, "-O0", "-w", "-c", "all.cc"], cwd=tmp_path, check=True)
+
+    # The object comes before the library, and so takes its place.
+    query = ["ninja", "-C", build, "-t", "commands", "-s", "simulation_test"]
+    link = subprocess.run(query, capture_output=True, text=True, check=True).stdout
+    link = link.replace("-o bin/simulation_test", f"{tmp_path}/all.o -o {tmp_path}/simulation")
+    subprocess.run(
+        re.sub(r"-Wl,--dependency-file=\S+", "", link), shell=True, cwd=build, check=True
+    )
+
+    result = subprocess.run(
+        [tmp_path / "simulation", "--gtest_filter=*.EverySchedule*"],
+        env=os.environ | {"PODRING_SIMULATION_SEEDS": "0-9999"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode != 0
+    print(f"\n{bug}:", *re.findall(r"SEEDS=\d+", result.stdout)[:1] or [result.returncode])

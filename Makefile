@@ -1,6 +1,7 @@
 # The short way in. CMake does the building, and works without this file against any prefix.
 #
 #   make             set up .env and build the programs into build/bin
+#   make all         build the tests too
 #   make run         train lenet on Fashion-MNIST with two executors
 #   make test        build and run every test; those on Kubernetes and NFS need root
 #   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
@@ -25,7 +26,7 @@ DATASET = scripts/get-fashion-mnist.sh
 PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs run test test-long test-sanitized image cluster bench bench-data \
+.PHONY: programs all run test test-long test-sanitized image cluster bench bench-data \
     bench-recovery lint format clean configure environment cluster-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
@@ -37,13 +38,14 @@ run: programs
 	data=$$($(DATASET)) && build/bin/podring train --data "$$data" --model lenet \
 	    --num-executors 2 --epochs 10 --output runs/lenet --overwrite
 
-test: configure cluster-environment
+all: configure
 	$(BUILD)
+
+test: all cluster-environment
 	.env/bin/ctest --preset release
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest
 
-test-long: configure cluster-environment
-	$(BUILD)
+test-long: all cluster-environment
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
 

@@ -19,6 +19,9 @@ namespace podring {
 // The driver hands the job's credentials to executors in this variable, never in an argument.
 inline constexpr const char* kCredentialsVariable = "PODRING_JOB_CREDENTIALS";
 
+// How long an executor outlasts a silent driver, unless its --driver-silence says otherwise.
+inline constexpr int kDriverSilenceSeconds = 20;
+
 // Ends the message about executors that cannot connect to each other.
 inline constexpr std::string_view kBlockedRingAdvice =
     "check that no NetworkPolicy or firewall blocks TCP between the job's executors";

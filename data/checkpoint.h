@@ -2,6 +2,7 @@
 // docs/recovery.md describes the format.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <cstdint>
@@ -43,8 +44,9 @@ class CheckpointStore {
  public:
   virtual ~CheckpointStore() = default;
 
-  // Does not wait for storage. A checkpoint that is still waiting its turn is dropped.
-  virtual void Put(int64_t steps, std::string file) = 0;
+  // Does not wait for storage. A checkpoint that is still waiting its turn is dropped before
+  // `make_file` is called, so there are never more than two.
+  virtual void Put(int64_t steps, absl::FunctionRef<std::string()> make_file) = 0;
 
   // Waits for the last Put, and tells how it went.
   virtual absl::Status Flush() = 0;

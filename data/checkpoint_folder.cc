@@ -124,9 +124,10 @@ CheckpointFolder::CheckpointFolder(proto::CheckpointSpec spec, std::string linea
       warn_(std::move(warn)),
       writer_([this](const std::stop_token& stop) { WriteInTurn(stop); }) {}
 
-void CheckpointFolder::Put(int64_t steps, std::string file) {
+void CheckpointFolder::Put(int64_t steps, absl::FunctionRef<std::string()> make_file) {
   const std::scoped_lock lock(mutex_);
-  waiting_ = {.steps = steps, .file = std::move(file)};
+  waiting_.reset();
+  waiting_ = {.steps = steps, .file = make_file()};
   changed_.notify_all();
 }
 

@@ -34,7 +34,7 @@ class CheckpointFolder final : public CheckpointStore {
   // `warn` hears of damaged files, and on another thread of writes that begin to fail.
   CheckpointFolder(proto::CheckpointSpec spec, std::string lineage, Warner warn);
 
-  void Put(int64_t steps, std::string file) override;
+  void Put(int64_t steps, absl::FunctionRef<std::string()> make_file) override;
   absl::Status Flush() override;
   absl::StatusOr<std::string> Newest() override;
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/credentials.h"
+#include "common/rpc.h"
 #include "common/shape.h"
 
 namespace podring {
@@ -40,9 +41,14 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<
   self->on_stop_.emplace(stop, [&server] {
     server.Post({.what = Event::Abort{absl::CancelledError("the job was cancelled")}});
   });
+  Cluster::Invitation invitation = {.driver_address = server.address(), .credentials = credentials};
+  // An executor must not give up on the driver sooner than the driver on it.
+  if (const auto silence = static_cast<int>(2 * spec.executor_timeout_seconds());
+      silence > kDriverSilenceSeconds) {
+    invitation.flags.push_back(absl::StrFormat("--driver-silence=%d", silence));
+  }
   ABSL_RETURN_IF_ERROR(
-      self->cluster_->Open({.driver_address = server.address(), .credentials = credentials},
-                           [&server](Event event) { server.Post(std::move(event)); }));
+      self->cluster_->Open(invitation, [&server](Event event) { server.Post(std::move(event)); }));
   ABSL_RETURN_IF_ERROR(self->roster_.emplace(server, *self->cluster_, spec, timeout).AwaitQuorum());
   return self;
 }

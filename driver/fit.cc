@@ -12,6 +12,7 @@
 
 #include "data/checkpoint_folder.h"
 #include "data/sampler.h"
+#include "data/storage/uri.h"
 #include "driver/data_glance.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
@@ -235,6 +236,10 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   const proto::Milestone resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
   *fit.mutable_checkpoints() = record.spec.checkpoints();
+  if (record.spec.cluster().master() == "local" && request.checkpoints) {
+    // Executors that a context has kept may have another working folder by now.
+    fit.mutable_checkpoints()->set_dir(storage::Absolute(fit.checkpoints().dir()));
+  }
   fit.set_writes_checkpoints(request.executors_write_checkpoints);
   *fit.mutable_header() = std::move(start);
   std::optional<CheckpointFolder> folder;

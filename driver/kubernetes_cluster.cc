@@ -126,6 +126,7 @@ class KubernetesCluster final : public Cluster {
     Blueprint blueprint(options_, deployment_, template_,
                         NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
     blueprint.group.driver_address = invitation.driver_address;
+    blueprint.group.flags = invitation.flags;
     group_ = blueprint.group;
     const auto on_deleted = [this] {
       Abort(absl::UnavailableError("Job " + group_.name.id + " was deleted; run the job again"));

@@ -56,7 +56,7 @@ class LocalCluster final : public Cluster {
 
   absl::Status Open(const Invitation& invitation, Listener listener) override {
     ABSL_ASSIGN_OR_RETURN(program_, ExecutorProgram(program_));
-    driver_address_ = invitation.driver_address;
+    invitation_ = invitation;
     environment_ = EnvironmentWith(invitation.credentials);
     listener_ = std::move(listener);
     return absl::OkStatus();
@@ -66,8 +66,10 @@ class LocalCluster final : public Cluster {
     std::erase_if(watchers_, [](const std::future<void>& watcher) {
       return watcher.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    const absl::StatusOr<pid_t> started = Spawn(
-        {program_, "--driver", driver_address_, "--id", absl::StrCat(executor)}, environment_);
+    std::vector<std::string> arguments = {program_, "--driver", invitation_.driver_address, "--id",
+                                          absl::StrCat(executor)};
+    arguments.insert(arguments.end(), invitation_.flags.begin(), invitation_.flags.end());
+    const absl::StatusOr<pid_t> started = Spawn(std::move(arguments), environment_);
     if (!started.ok()) {
       return listener_({.executor = executor,
                         .what = Event::Exited{.cause = NoExecutorProgram(started.status()),
@@ -127,7 +129,7 @@ class LocalCluster final : public Cluster {
 
   std::filesystem::path program_;
   std::string name_;
-  std::string driver_address_;
+  Invitation invitation_;
   std::vector<std::string> environment_;
   Listener listener_;
   std::optional<ScaleSocket> scaling_;

@@ -1,11 +1,9 @@
 #include "driver/session.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
-#include "data/storage/location.h"
 #include "data/storage/uri.h"
 #include "driver/reports.h"
 #include "models/saved_model.h"
@@ -31,7 +29,7 @@ absl::Status Session::CheckOutput(const SaveOptions& options, bool shared) {
 }
 
 absl::Status Session::ClaimOutput(SaveOptions& options, const std::string& dir) {
-  const std::string output = LastingName(options.output);
+  const std::string output = storage::Absolute(options.output);
   if (!dir.empty() && !options.overwrite) {
     ABSL_ASSIGN_OR_RETURN(const proto::Checkpoints found,
                           launcher_.ExecutorsSee(dir) ? Run(&Coordinator::FindCheckpoints, dir)
@@ -41,14 +39,7 @@ absl::Status Session::ClaimOutput(SaveOptions& options, const std::string& dir) 
           return header.output() == output;
         });
   }
-  return CheckOutput(options, !dir.empty() && LastingName(dir).starts_with(output));
-}
-
-std::string Session::LastingName(const std::string& uri) const {
-  const storage::Location location(uri);
-  if (!location.local()) return storage::Join(uri, "");
-  std::error_code ignored;
-  return (std::filesystem::absolute(location.path, ignored) / "").lexically_normal();
+  return CheckOutput(options, !dir.empty() && storage::Absolute(dir).starts_with(output));
 }
 
 absl::Status Session::Save(const FitRecord& record, const SaveOptions& options) {

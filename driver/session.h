@@ -43,8 +43,6 @@ class Session {
   // may hold them, and a job that is run again may replace the output that it has claimed, for
   // which this sets `overwrite`.
   absl::Status ClaimOutput(SaveOptions& options, const std::string& dir);
-  // The output as checkpoints remember it, which does not depend on the working folder.
-  std::string LastingName(const std::string& uri) const;
 
   void EndExecutors() { idle_.reset(); }
 

@@ -12,9 +12,6 @@
 namespace podring {
 namespace {
 
-// Longer than a driver waits for an executor by default, since nobody replaces a driver in haste.
-constexpr absl::Duration kDriverSilence = absl::Seconds(20);
-
 [[noreturn]] void Exit(int code) {
   std::fflush(nullptr);
   std::_Exit(code);
@@ -32,7 +29,7 @@ std::string ConnectionError(proto::Driver::Stub& driver) {
 
 DriverStream::DriverStream(Options options) : options_(std::move(options)) {
   const std::shared_ptr<grpc::Channel> channel =
-      Dial(options_.address, options_.credentials, kDriverSilence);
+      Dial(options_.address, options_.credentials, absl::FromChrono(options_.silence));
   proto::Driver::Stub driver(channel);
   if (options_.in_pod &&
       !channel->WaitForConnected(std::chrono::system_clock::now() + options_.connect_timeout)) {

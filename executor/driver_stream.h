@@ -24,6 +24,7 @@ class DriverStream {
     // code (common/exit_codes.h) are all that is left of it.
     bool in_pod = false;
     std::chrono::seconds connect_timeout{};
+    std::chrono::seconds silence{};  // After which the driver counts as lost.
   };
 
   explicit DriverStream(Options options);

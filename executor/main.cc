@@ -71,6 +71,7 @@ int Main(int argc, char** argv) {
   int id = 0;
   std::string host = "127.0.0.1";
   int connect_seconds = 30;
+  int silence_seconds = kDriverSilenceSeconds;
   CLI::App app("One executor of a podring job. `podring train` starts it.");
   app.add_option("--driver", driver, "The driver's HOST:PORT")->required();
   app.add_option("--id", id, "This executor's number")->required();
@@ -79,6 +80,9 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(1, 86'400))
       ->capture_default_str()
       ->needs(pod);
+  app.add_option("--driver-silence", silence_seconds, "The seconds after which a driver is lost")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -108,7 +112,8 @@ int Main(int argc, char** argv) {
   DriverStream stream({.address = driver,
                        .credentials = credentials,
                        .in_pod = in_pod,
-                       .connect_timeout = std::chrono::seconds(connect_seconds)});
+                       .connect_timeout = std::chrono::seconds(connect_seconds),
+                       .silence = std::chrono::seconds(silence_seconds)});
   Executor executor(
       {.id = id, .host = host, .credentials = credentials, .in_pod = in_pod, .best_isa = *isa},
       stream);

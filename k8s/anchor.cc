@@ -61,8 +61,10 @@ void Anchor::Watch(const Watcher& watcher, const std::stop_token& stop) {
       return watcher.on_deleted();
     }
     const std::string now = TextAt(own->second, {"metadata", "annotations", kScaleAnnotation});
+    const std::string request =
+        now + TextAt(own->second, {"metadata", "annotations", kScaledAtAnnotation});
     int executors = 0;
-    if (std::exchange(asked, now) != now && absl::SimpleAtoi(now, &executors)) {
+    if (std::exchange(asked, request) != request && absl::SimpleAtoi(now, &executors)) {
       watcher.on_scale(executors);
     }
   };

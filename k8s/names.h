@@ -13,6 +13,7 @@ inline constexpr const char* kDriverLabel = "podring/driver";
 inline constexpr const char* kNameAnnotation = "podring/name";  // JobName::given.
 // On an anchor: the number of executors that `podring scale` asks for, and its bounds.
 inline constexpr const char* kScaleAnnotation = "podring/executors";
+inline constexpr const char* kScaledAtAnnotation = "podring/scaled-at";  // Tells two apart.
 inline constexpr const char* kLeastAnnotation = "podring/min-executors";
 inline constexpr const char* kMostAnnotation = "podring/max-executors";
 // On a driver's pod that may be one of several attempts.

@@ -137,9 +137,11 @@ bool IsNamedLikeASecret(const std::string& variable) {
 }  // namespace
 
 Json ExecutorPod(const ExecutorGroup& group, int number) {
-  Json pod = Pod(group.name, "executor", group.pod_template, group.size, "podring-executor",
-                 {"--driver=" + Literal(group.driver_address), absl::StrCat("--id=", number),
-                  "--host=$(PODRING_POD_IP)"});
+  std::vector<std::string> arguments = {"--driver=" + Literal(group.driver_address),
+                                        absl::StrCat("--id=", number), "--host=$(PODRING_POD_IP)"};
+  std::ranges::transform(group.flags, std::back_inserter(arguments), Literal);
+  Json pod =
+      Pod(group.name, "executor", group.pod_template, group.size, "podring-executor", arguments);
   pod["apiVersion"] = "v1";
   pod["kind"] = "Pod";
   pod["spec"]["automountServiceAccountToken"] = false;

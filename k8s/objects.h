@@ -33,6 +33,7 @@ struct ExecutorGroup {
   int count = 0;
   std::string driver_address;
   std::string queue;
+  std::vector<std::string> flags;
 };
 
 Json ExecutorPod(const ExecutorGroup& group, int number);

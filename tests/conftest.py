@@ -1,9 +1,12 @@
+import functools
 import itertools
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.recovery.jobs import RECIPE, outcome, write_data
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -47,3 +50,16 @@ def train(bin_dir, tmp_path_factory):
         return output
 
     return run
+
+
+@pytest.fixture(scope="session")
+def recipe_data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("recipe"))
+
+
+@pytest.fixture(scope="session")
+def quiet(train, recipe_data):
+    """quiet(epochs) is the outcome of the recovery tests' recipe if nothing happens."""
+    return functools.cache(
+        lambda epochs: outcome(train("--data", recipe_data, *RECIPE, "--epochs", epochs))
+    )

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include <filesystem>
+
 #include "data/storage/location.h"
 
 namespace podring::storage {
@@ -60,6 +62,13 @@ std::string Parent(std::string_view uri) {
 std::string Name(std::string_view uri) {
   const std::string_view path = Location(uri).path;
   return std::string(path.substr(path.rfind('/') + 1));
+}
+
+std::string Absolute(std::string_view folder) {
+  const Location location(folder);
+  if (!location.local()) return Join(folder, "");
+  std::error_code ignored;
+  return (std::filesystem::absolute(location.path, ignored) / "").lexically_normal();
 }
 
 absl::Status Fault(absl::StatusCode code, std::string_view uri, std::string_view complaint) {

@@ -16,6 +16,9 @@ std::string Join(std::string_view folder, std::string_view relative_path);
 std::string Parent(std::string_view uri);  // Of a root, itself.
 std::string Name(std::string_view uri);    // The last part of the path.
 
+// The same place, named without the working folder, and with a final slash.
+std::string Absolute(std::string_view folder);
+
 // "URI: COMPLAINT", on one line.
 absl::Status Fault(absl::StatusCode code, std::string_view uri, std::string_view complaint);
 

@@ -93,10 +93,11 @@ class SubmittedJob {
       if (std::exchange(pod_, pod) != pod) spdlog::info("pod name: {}", pod);
       log.Follow(pod, state);
       if (state.phase == k8s::PodState::Phase::kEnded) {
-        if (!state.has_log && !ended) return state.problem;
-        log.Drain(kLogGrace);
         const bool may_restart = k8s::At(submission_.job, {"spec", "backoffLimit"}) != 0 &&
+                                 (state.has_log || absl::IsUnavailable(state.problem)) &&
                                  state.exit_code.value_or(kBadInput + 1) > kBadInput;
+        if (!state.has_log && !may_restart) return state.problem;
+        log.Drain(kLogGrace);
         if (!may_restart) return state;
         spdlog::warn("the driver in pod {} was stopped; waiting for its Job to start another", pod);
         past_pods_.insert(pod);

@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
 #include <vector>
@@ -70,6 +71,7 @@ absl::Status ScaleOnKubernetes(const ScaleCommand& command) {
   const std::string name = k8s::TextAt(anchor, {"metadata", "name"});
   k8s::Json patch;
   patch["metadata"]["annotations"][k8s::kScaleAnnotation] = absl::StrCat(command.executors);
+  patch["metadata"]["annotations"][k8s::kScaledAtAnnotation] = absl::FormatTime(absl::Now());
   return k8s::Refused("change Job " + name, client.MergePatch(k8s::kJobs, name, patch, {}));
 }
 

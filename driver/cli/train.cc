@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "data/storage/uri.h"
 #include "driver/cli/progress_display.h"
 #include "driver/session.h"
 
@@ -64,7 +65,7 @@ ExitCode Train(Launcher launcher, TrainCommand command) {
   };
   absl::StatusOr<FitRequest> request = MakeFitRequest(session.launcher(), command.fit);
   if (!request.ok()) return RefuseOrFail(request.status());
-  if (saving) request->output = session.LastingName(command.save.output);
+  if (saving) request->output = storage::Absolute(command.save.output);
   if (saving && on_executors) {
     const absl::Status usable = session.ClaimOutput(command.save, checkpoints);
     if (!usable.ok()) return RefuseOrFail(usable);

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "driver/coordination/event.h"
 
@@ -25,7 +26,8 @@ class Cluster {
   // What an executor needs to attach to the driver.
   struct Invitation {
     std::string driver_address;
-    std::string credentials;  // A secret, for the executor's kCredentialsVariable.
+    std::string credentials;         // A secret, for the executor's kCredentialsVariable.
+    std::vector<std::string> flags;  // Any further ones.
   };
 
   // The numbers of executors that `podring scale` may ask for.

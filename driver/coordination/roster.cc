@@ -310,9 +310,13 @@ absl::Status Roster::Examine(const Heard& heard) {
     } else if (briefing.check) {
       fault = briefing.check(heard);
     }
-    // If a latecomer fails where others did not, the fault lies with it or with its node.
-    if (!fault.ok())
-      return briefing.accepted && !executor.awaited ? Evict(heard.executor, fault) : fault;
+    if (!fault.ok()) {
+      if (!briefing.accepted || executor.awaited) return fault;
+      // A latecomer fails where others did not: through its node, or a server that is away for now.
+      return Bury(
+          heard.executor,
+          {.cause = fault, .fate = absl::IsInternal(fault) ? Fate::kTakenAway : Fate::kCrashed});
+    }
     briefing.accepted = true;
     executor.lessons[topic].answer = heard.report;
   }

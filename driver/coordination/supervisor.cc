@@ -126,6 +126,14 @@ class Supervisor {
     }
     int room = 0;
     for (const Balancer::Host& host : hosts_) room += host.most_replicas;
+    if (room < replicas_ && std::ssize(states) >= roster_.usable_seats()) {
+      // It may have been given its share of a host when the job had more executors.
+      const int least = std::ranges::min(hosts_, {}, &Balancer::Host::most_replicas).executor;
+      return roster_.Evict(
+          least, absl::ResourceExhaustedError(absl::StrCat(
+                     roster_.Describe(least),
+                     " has too little memory for its replicas; raise --executor-memory")));
+    }
     if (std::ssize(states) < roster_.bounds().least || room < replicas_) {
       if (!before.empty()) spdlog::warn("training waits for more executors");
       return absl::OkStatus();
@@ -249,7 +257,7 @@ class Supervisor {
                           Ask({id}, command, proto::Report::kHalted, roster_.startup_timeout()));
     if (answers.empty()) return absl::OkStatus();
     states[id] = answers.at(id).halted();
-    if (reported_.steps() > 0 && Lags(states, known_steps_)) {
+    if (Lags(states, known_steps_)) {
       spdlog::warn(
           "no executor that had the latest weights is left, so training goes back to step {}",
           NewestSteps(states));
@@ -387,7 +395,7 @@ class Supervisor {
     if (training_.store == nullptr) {
       snapshot_ = file;
     } else {
-      training_.store->Put(checkpoint->header.standing().latest().steps(), file);
+      training_.store->Put(checkpoint->header.standing().latest().steps(), [&] { return file; });
     }
     return absl::OkStatus();
   }

@@ -15,11 +15,15 @@ namespace {
 
 constexpr absl::Duration kReportPeriod = absl::Milliseconds(100);
 
-// Both grow with the state, so that each takes well under a hundredth of the time.
+// Both periods grow with the state, so that each chore takes well under a hundredth of the time.
 absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, bytes / 25e6)); }
-// For a job without checkpoints, whose driver holds a state in case all executors are lost.
+
+// The driver of a job without checkpoints holds a state in case all executors are lost. It needs
+// several times this much memory to receive one.
+constexpr int64_t kMostHeldBytes = 100 << 20;
+
 absl::Duration SnapshotPeriod(int64_t bytes) {
-  if (bytes > kMaxSnapshotBytes) return absl::InfiniteDuration();
+  if (bytes > kMostHeldBytes) return absl::InfiniteDuration();
   return absl::Seconds(std::max(5.0, bytes / 1e6));
 }
 
@@ -72,7 +76,7 @@ absl::Status Course::Restore(const proto::Restore& command) {
 }
 
 bool Course::Save() {
-  if (store_ == nullptr && state_bytes_ > kMaxSnapshotBytes) return false;
+  if (checkpoints_.dir().empty() && state_bytes_ > kMostHeldBytes) return false;
   Keep(Crc32cOf(learner_->arrays()));
   return store_ == nullptr || store_->Flush().ok();
 }
@@ -141,7 +145,7 @@ absl::Status Course::Adopt(const Checkpoint& checkpoint) {
 }
 
 void Course::Keep(uint32_t crc32c) {
-  if (store_ != nullptr) return store_->Put(steps(), Snapshot(crc32c));
+  if (store_ != nullptr) return store_->Put(steps(), [&] { return Snapshot(crc32c); });
   proto::Report report;
   report.set_snapshot(Snapshot(crc32c));
   surroundings_.Send(std::move(report));

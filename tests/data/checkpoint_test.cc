@@ -64,7 +64,7 @@ class CheckpointFolderTest : public ScratchFolderTest {
 
   static void Put(CheckpointFolder& folder, std::initializer_list<int64_t> all_steps) {
     for (const int64_t steps : all_steps) {
-      folder.Put(steps, CheckpointOf(steps));
+      folder.Put(steps, [&] { return CheckpointOf(steps); });
       ASSERT_THAT(folder.Flush(), IsOk());
     }
   }

@@ -10,21 +10,11 @@ import pytest
 from tests.cluster.tools import call
 from tests.e2e.results import summary
 from tests.k8s.workspace import only_error, wait_for
-from tests.recovery.jobs import LONG, RECIPE, SHORT, Job, outcome, quiet_outcomes, send, write_data
+from tests.recovery.jobs import LONG, RECIPE, SHORT, Job, outcome, send
 
 # Training then waits for each replacement, however long a pod takes to start.
 THREE = ("--num-executors", 3, "--min-executors", 3)
 IMPATIENT = ("--executor-timeout", "2s")
-
-
-@pytest.fixture(scope="session")
-def recipe_data(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("recipe"))
-
-
-@pytest.fixture(scope="session")
-def quiet(train, recipe_data):
-    return quiet_outcomes(train, recipe_data)
 
 
 @pytest.fixture
@@ -152,21 +142,15 @@ def test_all_pods_are_lost_and_the_driver_has_the_checkpoints(space, start, quie
 
 @pytest.mark.parametrize("fault", [kill, delete])
 def test_a_lost_driver_is_started_again(space, start, quiet, fault):
-    job = start(
-        "--checkpoint-dir",
-        "/data/out/kept",
-        "--checkpoint-every",
-        5,
-        mode="cluster",
-        epochs=LONG // 2,
-    )
+    job = start("--checkpoint-dir", "/data/out/kept", "--checkpoint-every", 5, mode="cluster")
     job.wait_until(lambda: list(space.export.glob("out/kept/step-*")))
-    (pod,) = space.names("pods", "driver")
-    fault(space, pod, space.cluster.pod_process(space.namespace, pod))
+    with held(space):
+        (pod,) = space.names("pods", "driver")
+        fault(space, pod, space.cluster.pod_process(space.namespace, pod))
     log = job.end()
     assert re.search(r"resuming from step [1-9]", log)
     assert ("saved a checkpoint" in log) == (fault is delete)
-    assert outcome(space.export / "out") == quiet(LONG // 2)
+    assert outcome(space.export / "out") == quiet(SHORT)
     wait_for(lambda: not space.names("pods", "executor"), "both attempts' executors to go")
 
 
@@ -175,8 +159,7 @@ def test_scaling(space, start, quiet):
     assert "from 1 to 4 executors" in only_error(space.run("scale", "elastic", 5), 2)
     position = 0
     for executors in (4, 1, 3):
-        with held(space) if executors == 4 else contextlib.nullcontext():
-            space.succeed("scale", "elastic", executors)
+        space.succeed("scale", "elastic", executors)
         position = job.ring_of(executors, after=position)
     job.end()
     assert outcome(space.export / "out") == quiet(LONG)

@@ -4,26 +4,18 @@ import signal
 import psutil
 import pytest
 
-from tests.recovery.jobs import RECIPE, SHORT, Job, quiet_outcomes, send, write_data
-
-
-@pytest.fixture(scope="session")
-def data(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture(scope="session")
-def quiet(train, data):
-    return quiet_outcomes(train, data)
+from tests.recovery.jobs import RECIPE, SHORT, Job, send
 
 
 @pytest.fixture
-def start(bin_dir, data, tmp_path):
+def start(bin_dir, recipe_data, tmp_path):
     """start(*flags) starts the recipe on local executors. Its output is `out`."""
     jobs = []
     serial = itertools.count()
 
-    def run(*flags, epochs=SHORT, executors=3, output="out", recipe=RECIPE, data=data, **options):
+    def run(
+        *flags, epochs=SHORT, executors=3, output="out", recipe=RECIPE, data=recipe_data, **options
+    ):
         log = tmp_path / f"log-{next(serial)}"
         command = [bin_dir / "podring", "train", "--data", data, *recipe, "--epochs", epochs]
         command += ["--num-executors", executors, "--output", output, *flags]

@@ -1,7 +1,6 @@
 """A job that uses all that could go wrong in a recovery, and a handle on it while it runs."""
 
 import contextlib
-import functools
 import random
 import re
 import time
@@ -29,13 +28,6 @@ def outcome(output):
     figures = ("steps", "train_samples", "train_loss", "test_loss", "validation_loss")
     epochs = [line | {"seconds": 0} for line in metrics(output) if line["type"] == "epoch"]
     return weights_hash(output), [summary(output)[name] for name in figures], epochs
-
-
-def quiet_outcomes(train, data):
-    """A function from the epochs to the outcome of a run in which nothing happens."""
-    return functools.cache(
-        lambda epochs: outcome(train("--data", data, *RECIPE, "--epochs", epochs))
-    )
 
 
 def send(process, number):

@@ -53,7 +53,8 @@ def test_a_frozen_executor_is_left_out_and_stays_out(start, quiet, tmp_path, tra
 
 
 def test_a_short_freeze_costs_no_executor(start, quiet, tmp_path):
-    job = start().training()
+    job = start("--executor-timeout", "1m").training()
+    assert "--driver-silence=120" in job.executors()[0].cmdline()
     os.killpg(job.driver.pid, signal.SIGSTOP)
     time.sleep(0.5)
     os.killpg(job.driver.pid, signal.SIGCONT)
@@ -102,7 +103,7 @@ def test_sigterm_to_all_executors_loses_no_work(start, quiet, tmp_path):
     assert outcome(tmp_path / "out") == quiet(SHORT)
 
 
-@TRANSPORTS
+@pytest.mark.parametrize("transport", [pytest.param("auto", marks=pytest.mark.long), "grpc"])
 def test_a_hundred_random_kills(start, quiet, tmp_path, transport):
     job = start(
         "--transport",
@@ -130,6 +131,24 @@ def test_a_crash_that_repeats_ends_the_job(start, tmp_path):
         r"3 executors in a row failed, .* executor 3 was killed by signal 6 .*", error
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_survivors_without_room_for_more_replicas_wait(start, quiet, tmp_path):
+    def refusal(kibibytes):
+        return start(
+            "--executor-memory", f"{kibibytes}k", "--max-steps", 1, executors=1, output="x"
+        )
+
+    needed = int(re.search(r"needs (\d+) MiB", refusal(2048).end(2))[1])
+    # Half of so small an amount is the executor's own.
+    for kibibytes in range(2048 * (needed - 1), 2048 * (needed + 3), 512):
+        if "memory for 1 of the 4 replicas" in refusal(kibibytes).end(2):
+            break
+    job = start("--executor-memory", f"{kibibytes}k", executors=4).training()
+    numbered(job, 1).kill()
+    job.ring_of(4, after=job.wait_for("waits for more executors"))
+    job.end()
+    assert outcome(tmp_path / "out") == quiet(SHORT)
 
 
 def test_scaling(start, quiet, bin_dir, tmp_path):

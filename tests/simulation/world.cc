@@ -18,7 +18,8 @@ class SimulatedStore final : public CheckpointStore {
                  std::function<void(absl::Duration)> sleep)
       : world_(world), writer_lives_(std::move(writer_lives)), sleep_(std::move(sleep)) {}
 
-  void Put(int64_t steps, std::string file) override {
+  void Put(int64_t steps, absl::FunctionRef<std::string()> make_file) override {
+    std::string file = make_file();
     if (world_.quiet != nullptr && writer_lives_()) Check(steps, file);
     written_ = std::max(written_, world_.scheduler.now() + world_.dice.Seconds(0.001, 1));
     world_.scheduler.At(written_,

@@ -79,7 +79,11 @@ def test_defaults(train, small_data):
             "executor_cores": 1,
             "executor_memory_bytes": 0,
             "transport": "AUTO",
+            "min_executors": 1,
+            "max_executors": 0,
+            "executor_timeout_seconds": 10,
         },
+        "checkpoints": {"dir": "", "every_steps": 0, "every_seconds": 0, "keep": 0},
     }
 
 

@@ -7,6 +7,9 @@ function(podring_test name)
   # Tests are compiled far more often than they are run.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock_main)
+  if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+    target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/thread_sanitizer.cc)
+  endif()
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kBucketFloats = 8 * kChunkFloats;
 
 // `sum` may be `a` or `b`. Addition rounds alike in every instruction set.
-#ifdef __x86_64__
+// The clones are chosen before the thread sanitizer has started.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 [[gnu::target_clones("avx512f", "avx2", "default")]]
 #endif
 void Add(const float* a, const float* b, int64_t floats, float* sum) {

@@ -9,7 +9,8 @@
 #define PODRING_TEXT(name) #name
 #define PODRING_IN_ABSEIL(version, symbol) "_ZN4absl12" PODRING_TEXT(version) symbol
 #define PODRING_ORIGINAL(type, symbol) \
-  reinterpret_cast<type>(dlsym(RTLD_NEXT, PODRING_IN_ABSEIL(ABSL_OPTION_INLINE_NAMESPACE_NAME, symbol)))
+  reinterpret_cast<type>(              \
+      dlsym(RTLD_NEXT, PODRING_IN_ABSEIL(ABSL_OPTION_INLINE_NAMESPACE_NAME, symbol)))
 
 namespace absl {
 
@@ -28,9 +29,9 @@ void Mutex::unlock() {
 }
 
 bool CondVar::WaitCommon(Mutex* mutex, synchronization_internal::KernelTimeout timeout) {
-  static const auto original =
-      PODRING_ORIGINAL(bool (*)(CondVar*, Mutex*, synchronization_internal::KernelTimeout),
-                       "7CondVar10WaitCommonEPNS0_5MutexENS0_24synchronization_internal13KernelTimeoutE");
+  static const auto original = PODRING_ORIGINAL(
+      bool (*)(CondVar*, Mutex*, synchronization_internal::KernelTimeout),
+      "7CondVar10WaitCommonEPNS0_5MutexENS0_24synchronization_internal13KernelTimeoutE");
   __tsan_release(mutex);
   const bool timed_out = original(this, mutex, timeout);
   __tsan_acquire(mutex);

@@ -208,7 +208,7 @@ class Supervisor {
     // Before the first step, a network that blocks executors is the likely cause.
     if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
     const States staying =
-        Only(states, [&](int id) { return Stays(id) && !(cut_off && cut_off->executor == id); });
+        Only(states, [&](int id) { return Stays(id) && (!cut_off || cut_off->executor != id); });
     if (Lags(staying, NewestSteps(states))) {
       ABSL_RETURN_IF_ERROR(Save(states).status());
     }

@@ -16,7 +16,7 @@ namespace podring {
 template <typename T>
   requires(std::is_trivially_copyable_v<T> && sizeof(T) % sizeof(float) == 0)
 absl::Status AllGather(Ring ring, std::span<T> items, absl::FunctionRef<Range(int)> filled_by) {
-  constexpr int64_t kFloats = sizeof(T) / sizeof(float);
+  constexpr int64_t kFloats = sizeof(T) / sizeof(uint32_t);
   const int executors = ring.placement.executors;
   std::vector<Segment> segments(executors);
   for (int rank = 0; rank < executors; ++rank) {
@@ -33,8 +33,8 @@ absl::Status AllGather(Ring ring, std::span<T> items, absl::FunctionRef<Range(in
 template <typename T>
 absl::StatusOr<std::vector<T>> GatherFromEach(const Ring& ring, const T& own) {
   std::vector<T> items(ring.placement.executors, own);
-  const absl::Status gathered = AllGather(
-      ring, std::span(items), [](int rank) { return Range{.begin = rank, .end = rank + 1}; });
+  absl::Status gathered = AllGather(ring, std::span(items),
+                                    [](int rank) { return Range{.begin = rank, .end = rank + 1}; });
   if (!gathered.ok()) return gathered;
   return items;
 }

@@ -180,7 +180,8 @@ class AsyncGrpcLink final : public Port {
     };
     const bool woken = (spin_ && SpinUntil(yield_and_poll)) || Dispatch(timeout);
     if (woken) return status_;
-    if ((!called_ || !accepted_) && (unconnected_for_ += timeout) >= options_.timeout) {
+    if (!called_ || !accepted_) unconnected_for_ += timeout;
+    if (unconnected_for_ >= options_.timeout) {
       return status_ = Failure(called_ ? Neighbour::kPredecessor : Neighbour::kSuccessor);
     }
     return absl::DeadlineExceededError("");

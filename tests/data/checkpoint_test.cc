@@ -5,8 +5,6 @@
 
 #include <array>
 #include <cstring>
-#include <filesystem>
-#include <set>
 #include <thread>
 
 #include "data/checkpoint_folder.h"
@@ -69,14 +67,6 @@ class CheckpointFolderTest : public ScratchFolderTest {
     }
   }
 
-  std::set<std::string> Names() const {
-    std::set<std::string> names;
-    for (const auto& entry : std::filesystem::directory_iterator(root_)) {
-      names.insert(entry.path().filename());
-    }
-    return names;
-  }
-
   std::vector<std::string> warnings_;
 };
 
@@ -87,7 +77,7 @@ TEST_F(CheckpointFolderTest, KeepsTheLastFewAndTouchesNothingElse) {
   Write("step-0000000099-own.checkpoint", "damaged");
   CheckpointFolder folder = Open("own");
   Put(folder, {2, 3, 10});
-  EXPECT_THAT(Names(), testing::ElementsAre(
+  EXPECT_THAT(Names(), testing::UnorderedElementsAre(
                            "notes.checkpoint", "step-0000000001-other.checkpoint",
                            "step-0000000003-own.checkpoint", "step-0000000010-own.checkpoint",
                            "step-0000000098-own.checkpoint", "step-0000000099-own.checkpoint"));

@@ -157,12 +157,19 @@ void Attempt::Abandon() {
 }
 
 std::optional<Event> Attempt::Await(absl::Time deadline) {
+  if (std::exchange(ring_has_a_gap_, false) && !ring_.empty() && !driver_dead_) {
+    world_.Violate("the driver waits, and leaves a ring that has lost an executor standing");
+  }
   while (events_.empty() && !driver_dead_ && Now() < deadline) world_.scheduler.Wait(deadline);
   // This code has the driver return at once, and save nothing.
   if (driver_dead_) return Event{.what = Event::Abort{absl::AbortedError("the driver is dead")}};
   if (events_.empty()) return std::nullopt;
   Event event = std::move(events_.front());
   events_.pop_front();
+  if (std::holds_alternative<Event::Disconnected>(event.what) ||
+      std::holds_alternative<Event::Exited>(event.what)) {
+    ring_has_a_gap_ = ring_.contains(event.executor);
+  }
   return event;
 }
 
@@ -171,6 +178,8 @@ void Attempt::Send(int executor, const Order& order) {
   proto::Command command;
   const std::string bytes = *order.common + order.own.SerializeAsString();
   if (!command.ParseFromString(bytes)) world_.Violate("a command cannot be parsed");
+  if (command.has_join()) ring_.insert(executor);
+  if (command.has_halt()) ring_.clear();
   if (driver_dead_ || !process.connected) return;
   Record(bytes);
   Deliver(process, command);
@@ -188,6 +197,7 @@ void Attempt::Deliver(Process& process, const proto::Command& command) {
 
 // One that is out of reach runs on for a moment after it wakes, before it learns of its end.
 void Attempt::Dismiss(int executor) {
+  ring_.erase(executor);
   Process& process = processes_.at(executor);
   const absl::Time heard = std::max({Now(), process.last_command, process.unreachable.until});
   world_.scheduler.At(heard + world_.dice.Seconds(0.001, 1), [this, &process] { End(process); });

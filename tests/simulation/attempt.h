@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "data/checkpoint.h"
@@ -80,6 +81,8 @@ class Attempt final : public Switchboard, public Cluster {
   Scheduler::Task* driver_ = nullptr;
   Processes processes_;
   std::deque<Event> events_;
+  std::set<int> ring_;
+  bool ring_has_a_gap_ = false;
   bool progressed_ = false;
   bool interrupted_ = false;
   bool driver_dead_ = false;

@@ -22,7 +22,7 @@ class Scheduler {
     std::function<void()> body_;
     std::unique_ptr<char[]> stack_;  // Null once it has ended.
     ucontext_t context_{};
-    void* sanitizer_fiber_ = nullptr;
+    [[maybe_unused]] void* sanitizer_fiber_ = nullptr;
     uint64_t wait_ = 0;  // Tells the present wait from earlier ones.
     bool ended_ = false;
   };

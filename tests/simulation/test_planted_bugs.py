@@ -42,7 +42,11 @@ BUGS = {
         "milestone.steps() <= reported_.steps()",
         "milestone.steps() < reported_.steps()",
     ),
-    "an overtaken answer is taken": (ROSTER, "if (current) {", "if (true) {"),
+    "a newcomer is ready before it is briefed": (
+        ROSTER,
+        "!found->second.studying;",
+        "true;",
+    ),
     "a dismissed executor is heard": (
         ROSTER,
         "executors_.at(executor).state = Executor::State::kGone;",
@@ -86,7 +90,7 @@ def test_the_simulation_catches(bug, bin_dir, pytestconfig, tmp_path):
     subprocess.run([*command, "-O0", "-w", "-c", "all.cc"], cwd=tmp_path, check=True)
 
     # The object comes before the library, and so takes its place.
-    query = ["ninja", "-C", build, "-t", "commands", "-s", "simulation_test"]
+    query = ["ninja", "-C", build, "-t", "commands", "-s", "bin/simulation_test"]
     link = subprocess.run(query, capture_output=True, text=True, check=True).stdout
     link = link.replace("-o bin/simulation_test", f"{tmp_path}/all.o -o {tmp_path}/simulation")
     subprocess.run(
@@ -94,10 +98,11 @@ def test_the_simulation_catches(bug, bin_dir, pytestconfig, tmp_path):
     )
 
     result = subprocess.run(
-        [tmp_path / "simulation", "--gtest_filter=*.EverySchedule*"],
+        ["timeout", "120", tmp_path / "simulation", "--gtest_filter=*.EverySchedule*"],
         env=os.environ | {"PODRING_SIMULATION_SEEDS": "0-9999"},
         capture_output=True,
         text=True,
     )
-    assert result.returncode != 0
+    assert "[ RUN      ]" in result.stdout
+    assert result.returncode not in (0, 124)
     print(f"\n{bug}:", *re.findall(r"SEEDS=\d+", result.stdout)[:1] or [result.returncode])

@@ -12,6 +12,7 @@
 #include <optional>
 #include <utility>
 
+#include "common/open_files.h"
 #include "common/rpc.h"
 #include "common/steady_clock.h"
 #include "driver/event_queue.h"
@@ -202,6 +203,7 @@ class GrpcControlServer final
 
 absl::StatusOr<std::unique_ptr<ControlServer>> ControlServer::Start(
     const Cluster::Endpoint& endpoint, const std::string& credentials, absl::Duration timeout) {
+  RaiseOpenFileLimit();
   auto server = std::make_unique<GrpcControlServer>();
   ABSL_RETURN_IF_ERROR(server->Open(endpoint, credentials, timeout));
   return server;

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+#include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -16,6 +17,7 @@
 
 #include "common/errands.h"
 #include "common/exit_codes.h"
+#include "common/open_files.h"
 #include "data/storage/uri.h"
 #include "k8s/anchor.h"
 #include "k8s/log_relay.h"
@@ -35,6 +37,10 @@ constexpr absl::Duration kStatusLatency = absl::Seconds(15);
 constexpr absl::Duration kLogGrace = absl::Seconds(3);
 // How long a pod may wait before the user hears why.
 constexpr absl::Duration kQuietWait = absl::Seconds(10);
+// Between two looks at all pods, so that a large job's burst of changes takes few of them.
+constexpr absl::Duration kRestPerPod = absl::Microseconds(50);
+// A socket, and at most a pipe that wakes its reader.
+constexpr int kFilesPerLog = 3;
 
 // The objects of the executors, short of their owners.
 struct Blueprint {
@@ -122,6 +128,8 @@ class KubernetesCluster final : public Cluster {
   }
 
   absl::Status Open(const Invitation& invitation, Listener listener) override {
+    const int logs = std::min(options_.num_executors, k8s::LogRelay::kMostLogs);
+    ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(options_.num_executors + kFilesPerLog * logs));
     listener_ = std::move(listener);
     Blueprint blueprint(options_, deployment_, template_,
                         NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
@@ -187,6 +195,10 @@ class KubernetesCluster final : public Cluster {
 
   std::string Describe(int executor) const override {
     return "pod " + group_.name.executor(executor);
+  }
+
+  std::string NodeOf(int executor) const override {
+    return watcher_->NodeOf(group_.name.executor(executor));
   }
 
   absl::Status Annotate(int executor, absl::Status fault) const override {
@@ -303,6 +315,7 @@ class KubernetesCluster final : public Cluster {
               group_.name.id);
         }
       }
+      absl::SleepFor(kRestPerPod * std::ssize(states));
     }
   }
 

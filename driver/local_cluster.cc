@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "common/exit_codes.h"
+#include "common/open_files.h"
 #include "common/rpc.h"
 #include "driver/scale_socket.h"
 #include "driver/subprocess.h"
@@ -66,15 +67,15 @@ class LocalCluster final : public Cluster {
     std::erase_if(watchers_, [](const std::future<void>& watcher) {
       return watcher.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
+    if (const absl::Status room = CheckOpenFileLimit(static_cast<int>(watchers_.size()) + 1);
+        !room.ok()) {
+      return CannotStart(executor, room);
+    }
     std::vector<std::string> arguments = {program_, "--driver", invitation_.driver_address, "--id",
                                           absl::StrCat(executor)};
     arguments.insert(arguments.end(), invitation_.flags.begin(), invitation_.flags.end());
     const absl::StatusOr<pid_t> started = Spawn(std::move(arguments), environment_);
-    if (!started.ok()) {
-      return listener_({.executor = executor,
-                        .what = Event::Exited{.cause = NoExecutorProgram(started.status()),
-                                              .fate = Event::Exited::Fate::kCannotStart}});
-    }
+    if (!started.ok()) return CannotStart(executor, NoExecutorProgram(started.status()));
     const std::scoped_lock lock(mutex_);
     children_[executor] = *started;
     watchers_.push_back(
@@ -114,6 +115,11 @@ class LocalCluster final : public Cluster {
   }
 
  private:
+  void CannotStart(int executor, const absl::Status& cause) {
+    listener_({.executor = executor,
+               .what = Event::Exited{.cause = cause, .fate = Event::Exited::Fate::kCannotStart}});
+  }
+
   void Watch(int executor, pid_t pid) {
     const Exit exit = AwaitExit(pid);
     {

@@ -10,6 +10,12 @@ namespace podring::k8s {
 
 void LogRelay::Follow(const std::string& pod, const PodState& state) {
   if (!state.has_log || followers_.contains(pod)) return;
+  if (open_ >= kMostLogs && state.exit_code.value_or(0) == 0) {
+    return std::call_once(noted_full_, [] {
+      spdlog::info("showing the logs of {} pods at a time, and of any other that fails", kMostLogs);
+    });
+  }
+  ++open_;
   // A log that has ended gives its thread back.
   for (auto& [earlier, follower] : followers_) {
     if (follower.valid() &&
@@ -25,6 +31,7 @@ void LogRelay::Follow(const std::string& pod, const PodState& state) {
                    line.data());
     };
     const absl::Status read = client_.ReadLog(request, print, stop_.get_token());
+    --open_;
     if (read.ok() || absl::IsCancelled(read) || absl::IsNotFound(read)) return;
     std::call_once(warned_, [&] {
       spdlog::warn("{}", Refused("show the log of pod " + request.pod, read).message());

@@ -26,6 +26,11 @@ void PodWatcher::Update(const Snapshot& pods) {
   for (const auto& [name, pod] : pods) {
     Entry& entry = pods_[name];
     if (entry.state.phase == Phase::kEnded) continue;
+    // An event is about one pod, and reading them all would make it slow.
+    std::string version = TextAt(pod, {"metadata", "resourceVersion"});
+    if (!version.empty() && version == entry.version) continue;
+    entry.version = std::move(version);
+    entry.node = TextAt(pod, {"spec", "nodeName"});
     const Phase before = std::exchange(entry.state, ReadPod(pod)).phase;
     if (entry.state.phase != before) entry.phase_began = now;
     const absl::Time limit = now + entry.state.patience;
@@ -54,6 +59,12 @@ PodWatcher::States PodWatcher::states() {
     states.emplace(name, entry.state);
   }
   return states;
+}
+
+std::string PodWatcher::NodeOf(const std::string& pod) const {
+  const std::scoped_lock lock(mutex_);
+  const auto seen = pods_.find(pod);
+  return seen == pods_.end() ? "" : seen->second.node;
 }
 
 std::optional<PodState> PodWatcher::Stalled(const std::string& pod, absl::Duration timeout) {

@@ -30,12 +30,17 @@ class PodWatcher {
   // Every pod seen so far.
   States states();
 
+  // Empty until the pod is seen to have been scheduled.
+  std::string NodeOf(const std::string& pod) const;
+
   // The pod's state if it has been in one phase for `timeout`, other than in a queue.
   std::optional<PodState> Stalled(const std::string& pod, absl::Duration timeout);
 
  private:
   struct Entry {
     PodState state;
+    std::string node;
+    std::string version;  // Of the object that they were read from.
     absl::Time phase_began = absl::Now();
     absl::Time give_up = absl::InfiniteFuture();
   };
@@ -43,7 +48,7 @@ class PodWatcher {
   void Update(const Snapshot& pods);
 
   Client& client_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   bool fresh_ = false;
   absl::Status status_;

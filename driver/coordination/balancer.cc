@@ -1,8 +1,11 @@
 #include "driver/coordination/balancer.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <queue>
+#include <utility>
 
 namespace podring {
 namespace {
@@ -48,12 +51,14 @@ std::vector<int> Balancer::Deal(int replicas, std::span<const Host> hosts, absl:
     return shares[host] < hosts[host].most_replicas ? (shares[host] + 1) * slowness[host]
                                                     : std::numeric_limits<double>::infinity();
   };
+  using Bid = std::pair<double, size_t>;
+  std::priority_queue<Bid, std::vector<Bid>, std::greater<>> bids;
+  for (size_t host = 0; host < hosts.size(); ++host) bids.emplace(time_with_another(host), host);
   for (; replicas > 0; --replicas) {
-    size_t best = 0;
-    for (size_t host = 1; host < hosts.size(); ++host) {
-      if (time_with_another(host) < time_with_another(best)) best = host;
-    }
+    const size_t best = bids.top().second;
+    bids.pop();
     ++shares[best];
+    bids.emplace(time_with_another(best), best);
   }
   return shares;
 }

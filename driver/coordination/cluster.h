@@ -11,7 +11,7 @@
 
 namespace podring {
 
-inline constexpr int kMaxExecutors = 256;
+inline constexpr int kMaxExecutors = 1024;
 
 // Where executors run. It starts and ends them, and knows nothing of what they do.
 class Cluster {
@@ -60,6 +60,9 @@ class Cluster {
   virtual std::string Describe(int executor) const {
     return "executor " + std::to_string(executor);
   }
+
+  // The machine that it runs on. Empty if that is unknown, or the same for all.
+  virtual std::string NodeOf(int /*executor*/) const { return ""; }
 
   // Adds what the cluster knows to a fault of the job itself, such as a missing dataset, that this
   // executor met. The result is the job's error.

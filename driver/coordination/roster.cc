@@ -10,6 +10,8 @@
 #include <ranges>
 #include <utility>
 
+#include "driver/coordination/ring_order.h"
+
 namespace podring {
 namespace {
 
@@ -96,26 +98,37 @@ bool Roster::ShareMemory(std::span<const int> executors) const {
          });
 }
 
+std::vector<int> Roster::InRingOrder(std::span<const int> executors) const {
+  return RingOrder(executors, [&](int id) { return cluster_.NodeOf(id); });
+}
+
 const proto::Report& Roster::AnswerTo(Topic topic, int executor) const {
   return executors_.at(executor).lessons[topic].answer;
 }
 
 absl::StatusOr<std::optional<Roster::Heard>> Roster::Await(absl::Time deadline) {
   // Events come first, since a deadline may have passed only because this process stood still.
-  std::optional<Event> event = switchboard_.Await(std::min(deadline, NextChore()));
+  std::optional<Event> event = switchboard_.Await(std::min(deadline, next_chore_));
   if (event) return Handle(*std::move(event));
   ABSL_RETURN_IF_ERROR(DoChores());
   return std::nullopt;
 }
 
+// Looking at every executor after every event would take quadratic time.
 absl::Status Roster::AwaitQuorum() {
-  const auto holds_up = [&](const auto& entry) {
-    return entry.second.awaited && !IsReady(entry.first) && !IsLeaving(entry.first);
-  };
-  while (std::ssize(Ready()) < bounds_.least || std::ranges::any_of(executors_, holds_up)) {
-    ABSL_RETURN_IF_ERROR(Await(absl::InfiniteFuture()).status());
+  while (true) {
+    std::vector<int> late;
+    for (const int id : std::views::keys(executors_)) {
+      if (HoldsUpQuorum(id)) late.push_back(id);
+    }
+    int64_t missing = bounds_.least - std::ssize(Ready());  // An event brings at most one.
+    if (late.empty() && missing <= 0) return absl::OkStatus();
+    while (!late.empty() || missing > 0) {
+      ABSL_RETURN_IF_ERROR(Await(absl::InfiniteFuture()).status());
+      --missing;
+      while (!late.empty() && !HoldsUpQuorum(late.back())) late.pop_back();
+    }
   }
-  return absl::OkStatus();
 }
 
 int64_t Roster::Tell(std::span<const int> executors, const proto::Command& command,
@@ -138,7 +151,9 @@ absl::StatusOr<Roster::Answers> Roster::Collect(std::span<const int> executors, 
                                                 const Check& overhear) {
   Answers answers;
   const auto is_missing = [&](int id) { return !answers.contains(id) && IsReady(id); };
-  while (std::ranges::any_of(executors, is_missing)) {
+  for (auto next = executors.begin();;) {
+    next = std::find_if(next, executors.end(), is_missing);
+    if (next == executors.end()) break;
     const bool late = Now() >= deadline;
     ABSL_ASSIGN_OR_RETURN(std::optional<Heard> heard, Await(deadline));
     if (!heard && late) break;
@@ -160,6 +175,7 @@ void Roster::Release(int executor) {
   switchboard_.Dismiss(executor);
   executors_.at(executor).state = Executor::State::kGone;
   executors_.at(executor).deadline = Now() + cluster_.exit_latency();
+  next_chore_ = std::min(next_chore_, executors_.at(executor).deadline);
 }
 
 absl::Status Roster::Evict(int executor, const absl::Status& cause) {
@@ -175,12 +191,17 @@ std::optional<Roster::Topic> Roster::NextTopic(const Executor& executor) const {
   return std::nullopt;
 }
 
-absl::Time Roster::NextChore() const {
-  absl::Time next = seats_.NextRefill();
+bool Roster::HoldsUpQuorum(int id) const {
+  return !IsLeaving(id) && executors_.at(id).awaited && !IsReady(id);
+}
+
+void Roster::PlanChores() {
+  next_chore_ = seats_.NextRefill();
   for (const auto& [id, executor] : executors_) {
-    if (executor.state != Executor::State::kAttached) next = std::min(next, executor.deadline);
+    if (executor.state != Executor::State::kAttached) {
+      next_chore_ = std::min(next_chore_, executor.deadline);
+    }
   }
-  return next;
 }
 
 absl::Status Roster::DoChores() {
@@ -197,6 +218,7 @@ absl::Status Roster::DoChores() {
     executors_[next_id_].deadline = Now() + startup_timeout_;
     cluster_.Launch(next_id_);
   }
+  PlanChores();
   return absl::OkStatus();
 }
 
@@ -207,8 +229,8 @@ absl::Status Roster::ChaseUp(int id) {
   }
   const absl::Status absence = cluster_.ExplainAbsence(id);
   // A job that can go on has time to wait for room.
-  const bool needed = executor.awaited || std::ssize(Ready()) < bounds_.least;
-  if (!absence.ok() && (needed || !absl::IsResourceExhausted(absence))) {
+  const auto needed = [&] { return executor.awaited || std::ssize(Ready()) < bounds_.least; };
+  if (!absence.ok() && (!absl::IsResourceExhausted(absence) || needed())) {
     return Bury(id,
                 {.cause = absence, .fate = executor.awaited ? Fate::kCannotStart : Fate::kCrashed});
   }
@@ -343,6 +365,7 @@ void Roster::Scale(int executors) {
     if (!IsLeaving(id)) seated.push_back(id);
   }
   seats_.Resize(executors, [&](int id) { return IsReady(id) ? 1 : 0; });
+  PlanChores();
   for (const int id : seated) {
     if (!IsLeaving(id)) continue;
     scaled_away_.insert(id);
@@ -367,6 +390,7 @@ absl::Status Roster::Vacate(int id, const Event::Exited& exit) {
   if (IsLeaving(id)) return absl::OkStatus();
   if (frozen_) return exit.cause;
   const std::optional<int> losses = seats_.Vacate(id, exit.fate == Fate::kCrashed, Now());
+  next_chore_ = std::min(next_chore_, seats_.NextRefill());
   if (!losses) {
     spdlog::warn("{}; asking for a replacement", WithoutFix(exit.cause));
     return absl::OkStatus();

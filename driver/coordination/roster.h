@@ -72,6 +72,8 @@ class Roster {
   bool WasScaledAway(int executor) const { return scaled_away_.contains(executor); }
   bool ExpectsMore() const;
   bool ShareMemory(std::span<const int> executors) const;
+  // With those of each node next to each other, as in ring_order.h.
+  std::vector<int> InRingOrder(std::span<const int> executors) const;
   // Of a ready executor.
   const proto::Report& AnswerTo(Topic topic, int executor) const;
 
@@ -125,7 +127,8 @@ class Roster {
   };
 
   std::optional<Topic> NextTopic(const Executor& executor) const;
-  absl::Time NextChore() const;
+  bool HoldsUpQuorum(int id) const;
+  void PlanChores();
   absl::Status DoChores();
   absl::Status ChaseUp(int id);
   void BriefNext(int id);
@@ -150,6 +153,7 @@ class Roster {
 
   Seats seats_;
   std::map<int, Executor> executors_;
+  absl::Time next_chore_;  // It may be early, so that most events need not move it.
   std::set<int> scaled_away_;
   int next_id_ = 0;
   int64_t last_serial_ = 0;

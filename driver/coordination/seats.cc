@@ -20,9 +20,8 @@ int Seats::usable() const {
 }
 
 std::optional<int> Seats::Of(int executor) const {
-  const auto seat = std::ranges::find(seats_, executor, &Seat::executor);
-  if (seat == seats_.end()) return std::nullopt;
-  return static_cast<int>(seat - seats_.begin());
+  const auto found = seat_of_.find(executor);
+  return found == seat_of_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Seats::Resize(int count, absl::FunctionRef<int(int executor)> worth) {
@@ -31,6 +30,10 @@ void Seats::Resize(int count, absl::FunctionRef<int(int executor)> worth) {
     return seat.executor ? worth(*seat.executor) : std::numeric_limits<int>::min();
   });
   seats_.resize(count);
+  seat_of_.clear();
+  for (int seat = 0; seat < count; ++seat) {
+    if (seats_[seat].executor) seat_of_[*seats_[seat].executor] = seat;
+  }
 }
 
 absl::Time Seats::NextRefill() const {
@@ -44,13 +47,16 @@ absl::Time Seats::NextRefill() const {
 bool Seats::Fill(int executor, absl::Time now) {
   const auto due = std::ranges::find_if(
       seats_, [&](const Seat& seat) { return seat.open() && seat.refill <= now; });
-  if (due != seats_.end()) due->executor = executor;
-  return due != seats_.end();
+  if (due == seats_.end()) return false;
+  due->executor = executor;
+  seat_of_[executor] = static_cast<int>(due - seats_.begin());
+  return true;
 }
 
 std::optional<int> Seats::Vacate(int executor, bool crashed, absl::Time now) {
   Seat& seat = seats_[*Of(executor)];
   seat.executor.reset();
+  seat_of_.erase(executor);
   seat.crashes += crashed ? 1 : 0;
   seat.refill = now + BackOff(++seat.losses);
   return seat.given_up() ? std::optional(seat.losses) : std::nullopt;

@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -47,6 +48,7 @@ class Seats {
   };
 
   std::vector<Seat> seats_;
+  std::map<int, int> seat_of_;  // By executor.
 };
 
 }  // namespace podring

@@ -15,6 +15,11 @@
 namespace podring {
 namespace {
 
+proto::TrainingSpec::Precision PrecisionSpec(FitOptions::Precision precision) {
+  return precision == FitOptions::Precision::kBf16 ? proto::TrainingSpec::BF16
+                                                   : proto::TrainingSpec::FLOAT32;
+}
+
 absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
                                                      const ContextOptions& context) {
   proto::TrainingSpec spec;
@@ -36,12 +41,19 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
         "--clip-norm must be a finite number above 0; leave it out for no clipping");
   }
   ABSL_RETURN_IF_ERROR(CheckRange("--erase", options.augmentation.erase, 0.0, 1.0));
+  if (options.precision == FitOptions::Precision::kBf16 &&
+      options.engine == FitOptions::Engine::kTorch) {
+    return absl::InvalidArgumentError(
+        "--engine torch computes only in float32; leave out either it or --precision bf16");
+  }
 
   spec.set_epochs(options.epochs);
   spec.set_max_steps(options.max_steps.value_or(0));
   spec.set_shuffle(options.shuffle);
   spec.set_seed(options.seed);
   spec.set_engine(EngineSpec(options.engine));
+  spec.set_precision(PrecisionSpec(options.precision));
+  spec.set_wire_precision(PrecisionSpec(options.wire_precision));
   spec.set_max_gradient_norm(options.clip_norm.value_or(0));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_schedule(), MakeScheduleSpec(options));
   proto::Augmentation& augmentation = *spec.mutable_augmentation();

@@ -22,9 +22,14 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Mod
     ABSL_RETURN_IF_ERROR(CheckLoss(model, training.loss(), workspace.data()));
   }
   ABSL_RETURN_IF_ERROR(CheckProgramTargets(model, training.loss(), workspace.data()));
+  const bool trains = purpose == Model::Purpose::kTraining;
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Backend> backend,
-      MakeBackend(training.engine(), workspace.resources().isa, capacity, model.has_programs()));
+      MakeBackend({.engine = training.engine(),
+                   .precision = trains ? training.precision() : proto::TrainingSpec::FLOAT32,
+                   .isa = workspace.resources().isa,
+                   .capacity = capacity,
+                   .with_programs = model.has_programs()}));
   return std::unique_ptr<Runner>(
       new Runner(workspace, std::move(model), std::move(backend), capacity));
 }
@@ -42,6 +47,12 @@ Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backe
 
 absl::Status Runner::Forward(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
                              Pass& pass) {
+  const std::span<const float> inputs = Gather(samples, augmentation, pass);
+  return plan_.Forward(inputs, pass, stopwatch_);
+}
+
+std::span<const float> Runner::Gather(std::span<const Sample> samples,
+                                      std::optional<RandomKey> augmentation, Pass& pass) {
   const std::span<float> inputs = inputs_.first(samples.size() * model_.shape(0).size());
   workspace_.batcher().Gather(samples, augmentation, inputs.data());
   const int64_t numbers = workspace_.data().target_size;
@@ -54,7 +65,7 @@ absl::Status Runner::Forward(std::span<const Sample> samples, std::optional<Rand
   pass.targets = workspace_.training().loss().target() == proto::LossSpec::INPUT
                      ? inputs
                      : targets_.first(samples.size() * numbers);
-  return plan_.Forward(inputs, pass, stopwatch_);
+  return inputs;
 }
 
 absl::StatusOr<Score> Runner::Judge(const Pass& pass) {

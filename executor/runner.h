@@ -25,6 +25,10 @@ class Runner {
   Stopwatch& stopwatch() { return stopwatch_; }
 
   // Gathers `samples`, augmented if there is a key, and fills in the pass's state and targets.
+  // The result is for the plan's Forward.
+  std::span<const float> Gather(std::span<const Sample> samples,
+                                std::optional<RandomKey> augmentation, Pass& pass);
+  // Does both.
   absl::Status Forward(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
                        Pass& pass);
 

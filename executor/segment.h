@@ -11,6 +11,7 @@ struct Segment {
   Range range;
   // The one replica that fills it, whose values are copied. Without one, all replicas' are summed.
   std::optional<int> source;
+  bool bf16 = false;  // Whether each value and each partial sum is rounded, to halve the bytes.
 };
 
 }  // namespace podring

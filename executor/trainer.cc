@@ -4,7 +4,6 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <utility>
 
@@ -28,12 +27,16 @@ std::vector<std::span<float>> AllocateContributions(Arena& arena, int64_t count,
   return contributions;
 }
 
-std::vector<Segment> Exchanged(const Plan& plan) {
+// The figures and the buffers always travel whole.
+std::vector<Segment> Exchanged(const Workspace& workspace, const Plan& plan) {
+  const bool bf16 = workspace.training().wire_precision() == proto::TrainingSpec::BF16;
   std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kSignalOffset + 1}}};
-  for (const auto& [range, source] : plan.written()) {
+  for (const Segment& written : plan.written()) {
+    const Range range = written.range;
     segments.push_back(
         {.range = {.begin = range.begin + kUpdateOffset, .end = range.end + kUpdateOffset},
-         .source = source});
+         .source = written.source,
+         .bf16 = bf16 && range.begin >= workspace.model().parameters().begin});
   }
   return segments;
 }
@@ -65,7 +68,7 @@ Trainer::Station::Station(Workspace& workspace, const Plan& plan, Ring ring)
     : ring(std::move(ring)),
       hosted(this->ring.placement.hosted()),
       contributions(AllocateContributions(arena, hosted.size(), ContributionFloats(workspace))),
-      all_reduce(this->ring, contributions, Exchanged(plan)),
+      all_reduce(this->ring, contributions, Exchanged(workspace, plan)),
       feed(workspace.data(), workspace.training(), hosted,
            workspace.spare_bytes() - arena.allocated_bytes()) {}
 
@@ -76,20 +79,17 @@ int64_t Trainer::bytes_per_replica() const {
 void Trainer::Place(const Ring& ring) { station_.emplace(workspace_, runner_->plan(), ring); }
 
 absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
   Learner::Outcome outcome;
+  last_lap_ = Clock::now();
   ABSL_RETURN_IF_ERROR(station_->feed.Seek(step));
   const Range hosted = station_->hosted;
   for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
     ABSL_RETURN_IF_ERROR(station_->ring.CheckStanding());
-    ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0));
-    if (!station_->feed.Slice(replica).empty()) ++outcome.passes;
+    ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0, outcome));
   }
-  if (outcome.passes > 0) {
-    outcome.pass_seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  }
+  outcome.pass_seconds = outcome.data_seconds + outcome.compute_seconds;
   ABSL_RETURN_IF_ERROR(station_->all_reduce.Finish());
+  outcome.ring_seconds += Lap();
 
   const std::span<const float> sum = station_->contributions.front();
   // The replicas divided by the number of samples, as none could know the whole batch's weight.
@@ -106,10 +106,16 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
   }
   Commit(step, scale);
   runner_->stopwatch().Lap(Stopwatch::Phase::kUpdate);
+  outcome.compute_seconds += Lap();
   return outcome;
 }
 
-absl::Status Trainer::RunReplica(int64_t step, int replica, int signal) {
+double Trainer::Lap() {
+  const Clock::time_point before = std::exchange(last_lap_, Clock::now());
+  return std::chrono::duration<double>(last_lap_ - before).count();
+}
+
+absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner::Outcome& outcome) {
   const std::span<float> contribution = station_->contributions[replica - station_->hosted.begin];
   const std::span<const Sample> samples = station_->feed.Slice(replica);
   if (samples.empty()) std::ranges::fill(contribution, 0.0F);
@@ -121,7 +127,11 @@ absl::Status Trainer::RunReplica(int64_t step, int replica, int signal) {
                .replica = replica,
                .loss_scale = 1 / static_cast<float>(schedule_.Batch(step).size()),
                .dropout = dropout_.Child(step).Child(replica)};
-  ABSL_RETURN_IF_ERROR(runner_->Forward(samples, augmentation_.Child(step).Child(replica), pass));
+  const std::span<const float> inputs =
+      runner_->Gather(samples, augmentation_.Child(step).Child(replica), pass);
+  outcome.data_seconds += Lap();
+  ++outcome.passes;
+  ABSL_RETURN_IF_ERROR(runner_->plan().Forward(inputs, pass, runner_->stopwatch()));
   ABSL_ASSIGN_OR_RETURN(const Score score, runner_->Judge(pass));
   contribution[kLossOffset] = static_cast<float>(score.loss_sum);
   contribution[kWeightOffset] = static_cast<float>(score.weight);
@@ -129,7 +139,10 @@ absl::Status Trainer::RunReplica(int64_t step, int replica, int signal) {
   // A chunk can leave only when every hosted replica has it.
   const bool last = replica == station_->hosted.end - 1;
   return runner_->plan().Backward(pass, runner_->stopwatch(), [&](int64_t complete) {
-    if (last) station_->all_reduce.Offer(kUpdateOffset + complete);
+    outcome.compute_seconds += Lap();
+    if (!last) return;
+    station_->all_reduce.Offer(kUpdateOffset + complete);
+    outcome.ring_seconds += Lap();
   });
 }
 

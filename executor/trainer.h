@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,8 @@ class Trainer {
   absl::StatusOr<Learner::Outcome> Step(int64_t step, int signal = 0);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   // What depends on the replicas that this executor hosts.
   struct Station {
     Station(Workspace& workspace, const Plan& plan, Ring ring);
@@ -47,7 +50,8 @@ class Trainer {
 
   Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner);
 
-  absl::Status RunReplica(int64_t step, int replica, int signal);
+  absl::Status RunReplica(int64_t step, int replica, int signal, Learner::Outcome& outcome);
+  double Lap();  // The seconds since the last.
   void Commit(int64_t step, float gradient_scale);
 
   Workspace& workspace_;
@@ -58,6 +62,7 @@ class Trainer {
   Optimizer optimizer_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
   std::optional<Station> station_;
+  Clock::time_point last_lap_;
 };
 
 }  // namespace podring

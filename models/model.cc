@@ -8,6 +8,7 @@
 
 #include "common/quoted.h"
 #include "models/program.h"
+#include "models/shapes.h"
 
 namespace podring {
 namespace {
@@ -24,7 +25,7 @@ std::vector<std::vector<int64_t>> DimsByRole(const Node& node, const Shape& inpu
                                              int64_t outputs) {
   if (node.has_conv()) {
     const int64_t side = node.conv().window().size();
-    return {{outputs, node.conv().depthwise() ? 1 : input.channels, side, side}, {outputs}};
+    return {{outputs, input.channels / GroupsOf(node.conv()), side, side}, {outputs}};
   }
   if (node.has_transposed_conv()) {
     const int64_t side = node.transposed_conv().window().size();

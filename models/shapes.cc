@@ -74,6 +74,13 @@ absl::StatusOr<Shape> Slide(const proto::Window& window, const Shape& input, int
                .width = WindowPlaces(window, input.width)};
 }
 
+absl::StatusOr<Shape> Pooled(const proto::Window& window, const Shape& input) {
+  if (window.padding() > window.size() / 2) {
+    return absl::InvalidArgumentError("its padding is more than half of its window");
+  }
+  return Slide(window, input, input.channels);
+}
+
 int InputCount(const Node& node) {
   if (node.has_program()) return node.program().inputs_size();
   if (node.has_next_output()) return 0;
@@ -122,6 +129,10 @@ absl::StatusOr<Shape> OutputShape(const NodeList& nodes, int index, std::span<co
                                       node.conv().window().size() > kMaxDepthwiseWindow)) {
         return absl::InvalidArgumentError("it is not a small depthwise convolution");
       }
+      if (const int groups = GroupsOf(node.conv());
+          groups < 1 || input.channels % groups != 0 || node.conv().out_channels() % groups != 0) {
+        return absl::InvalidArgumentError("its groups do not divide its channels");
+      }
       return Slide(node.conv().window(), input, node.conv().out_channels());
     case Node::kTransposedConv:
       return Spread(node.transposed_conv(), input);
@@ -135,10 +146,9 @@ absl::StatusOr<Shape> OutputShape(const NodeList& nodes, int index, std::span<co
     case Node::kLinear:
       return Shape{.channels = node.linear().out_features()};
     case Node::kMaxPool:
-      if (node.max_pool().window().padding() > node.max_pool().window().size() / 2) {
-        return absl::InvalidArgumentError("its padding is more than half of its window");
-      }
-      return Slide(node.max_pool().window(), input, input.channels);
+      return Pooled(node.max_pool().window(), input);
+    case Node::kAveragePool:
+      return Pooled(node.average_pool().window(), input);
     case Node::kGlobalAveragePool:
       return Shape{.channels = input.channels};
     case Node::kAdd:
@@ -172,6 +182,11 @@ absl::StatusOr<Shape> OutputShape(const NodeList& nodes, int index, std::span<co
 }
 
 }  // namespace
+
+int GroupsOf(const proto::Node::Conv& conv) {
+  if (conv.depthwise()) return conv.out_channels();
+  return conv.groups() == 0 ? 1 : conv.groups();
+}
 
 int WindowPlaces(const proto::Window& window, int extent) {
   return (extent + 2 * window.padding() - window.size()) / window.stride() + 1;

@@ -18,6 +18,8 @@ inline constexpr int64_t kMaxValueFloats = int64_t{1} << 25;
 inline constexpr int kMaxWindow = 255;
 inline constexpr int kMaxDepthwiseWindow = 9;
 
+int GroupsOf(const proto::Node::Conv& conv);
+
 // The number of places that `window` takes along a side of `extent` pixels.
 int WindowPlaces(const proto::Window& window, int extent);
 

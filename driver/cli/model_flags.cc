@@ -148,6 +148,13 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
           "Slices of a batch. Equal replicas give equal weights on any number of executors "
           "(default: the checkpoint's, or --max-executors, or --num-executors)");
   AddFlag(app, "--engine", fit.engine, Engines(), kEngineHelp);
+  using Precision = FitOptions::Precision;
+  const auto precisions =
+      OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
+  AddFlag(app, "--precision", fit.precision, precisions,
+          "Of the factors in large products; the weights stay in float32 (default: float32)");
+  AddFlag(app, "--wire-precision", fit.wire_precision, precisions,
+          "Of the gradients that executors exchange (default: float32)");
 }
 
 void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {

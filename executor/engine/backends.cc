@@ -16,16 +16,14 @@ absl::StatusOr<void*> FromTorchModule(const char* function) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(proto::TrainingSpec::Engine engine,
-                                                     proto::Isa isa, int capacity,
-                                                     bool with_programs) {
-  const bool only_torch = engine == proto::TrainingSpec::TORCH;
-  if (!only_torch && !with_programs) return MakeTunedBackend(isa, capacity);
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const BackendOptions& options) {
+  const bool only_torch = options.engine == proto::TrainingSpec::TORCH;
+  if (!only_torch && !options.with_programs) return MakeTunedBackend(options);
 
   ABSL_ASSIGN_OR_RETURN(void* entry, FromTorchModule("PodringNewTorchBackend"));
   std::unique_ptr<Backend> torch(
-      reinterpret_cast<decltype(&PodringNewTorchBackend)>(entry)(capacity));
-  return only_torch ? std::move(torch) : MakeMixedBackend(isa, capacity, std::move(torch));
+      reinterpret_cast<decltype(&PodringNewTorchBackend)>(entry)(options.capacity));
+  return only_torch ? std::move(torch) : MakeMixedBackend(options, std::move(torch));
 }
 
 absl::StatusOr<std::unique_ptr<Examiner>> MakeExaminer() {

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <dnnl.h>
 
 #include <algorithm>
 #include <array>
@@ -46,6 +47,11 @@ std::string CpuModel() {
   return std::string(absl::StripAsciiWhitespace(reinterpret_cast<const char*>(words.data())));
 }
 
+bool MultipliesBf16() {
+  constexpr dnnl_cpu_isa_t kLeast = dnnl_cpu_isa_avx512_core_bf16;
+  return (dnnl_get_effective_cpu_isa() & kLeast) == kLeast;
+}
+
 void PinLibraries(proto::Isa isa) {
   struct Names {
     const char* onednn;
@@ -57,6 +63,8 @@ void PinLibraries(proto::Isa isa) {
       {.onednn = "AVX2", .aten = "avx2", .mkl = "AVX2"},
       {.onednn = "AVX512_CORE", .aten = "avx512", .mkl = "AVX512"},
   }};
+  // The wider sets add only bf16, which just podring's own copy of oneDNN is asked for.
+  if (isa == proto::AVX512) dnnl_set_max_cpu_isa(dnnl_cpu_isa_avx512_core_amx);
   // The environment is the one way to reach the copy of oneDNN inside LibTorch.
   setenv("ONEDNN_MAX_CPU_ISA", kNames[isa].onednn, 1);
   setenv("ATEN_CPU_CAPABILITY", kNames[isa].aten, 1);

@@ -14,6 +14,9 @@ absl::StatusOr<proto::Isa> BestIsa();
 // Holds oneDNN, LibTorch and MKL to `isa`. They read it once, so call this before any of them runs.
 void PinLibraries(proto::Isa isa);
 
+// Whether the CPU has AVX-512 BF16 or AMX, and the pinned instruction set allows them.
+bool MultipliesBf16();
+
 // As the CPU names itself. Empty if it does not.
 std::string CpuModel();
 

@@ -96,9 +96,9 @@ class TransposingStage final : public Stage {
 
 class MixedBackend final : public Backend {
  public:
-  MixedBackend(proto::Isa isa, int capacity, std::unique_ptr<Backend> row_major)
-      : kernels_(ChooseKernels(isa, capacity)),
-        tuned_(MakeTunedBackend(isa, capacity)),
+  MixedBackend(const BackendOptions& options, std::unique_ptr<Backend> row_major)
+      : kernels_(ChooseKernels(options.isa, options.capacity)),
+        tuned_(MakeTunedBackend(options)),
         row_major_(std::move(row_major)) {}
 
   Layout layout() const override { return tuned_->layout(); }
@@ -124,9 +124,9 @@ class MixedBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeMixedBackend(proto::Isa isa, int capacity,
+std::unique_ptr<Backend> MakeMixedBackend(const BackendOptions& options,
                                           std::unique_ptr<Backend> row_major) {
-  return std::make_unique<MixedBackend>(isa, capacity, std::move(row_major));
+  return std::make_unique<MixedBackend>(options, std::move(row_major));
 }
 
 }  // namespace podring

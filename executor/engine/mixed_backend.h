@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "executor/engine/backends.h"
 #include "executor/engine/stage.h"
 #include "proto/control.pb.h"
 
@@ -9,7 +10,7 @@ namespace podring {
 
 // The tuned backend, but for programs. Those go to `row_major`, a backend of one lane, and the
 // batch is transposed on its way in and out.
-std::unique_ptr<Backend> MakeMixedBackend(proto::Isa isa, int capacity,
+std::unique_ptr<Backend> MakeMixedBackend(const BackendOptions& options,
                                           std::unique_ptr<Backend> row_major);
 
 }  // namespace podring

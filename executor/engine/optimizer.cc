@@ -7,20 +7,13 @@
 #include <map>
 
 #include "executor/engine/rate_schedule.h"
+#include "executor/engine/tuned/backend.h"
 #include "models/parameter_groups.h"
 
 namespace podring {
 namespace {
 
 using proto::OptimizerSpec;
-
-const kernels::Table& WidestKernels([[maybe_unused]] proto::Isa isa) {
-#ifdef __x86_64__
-  if (isa >= proto::AVX512) return kernels::avx512::kTable;
-  if (isa >= proto::AVX2) return kernels::avx2::kTable;
-#endif
-  return kernels::portable::kTable;
-}
 
 // The group's own settings over the optimizer's, and those over torch.optim's defaults.
 proto::ParameterGroup WithEverySetting(proto::ParameterGroup group,

@@ -5,28 +5,21 @@
 #include <algorithm>
 #include <utility>
 
+#include "executor/ring/chunk_arithmetic.h"
+
 namespace podring {
 namespace {
 
 // Fewer new floats than this are not worth a message of their own, unless they are the last.
 constexpr int64_t kBucketFloats = 8 * kChunkFloats;
 
-// `sum` may be `a` or `b`. Addition rounds alike in every instruction set.
-// The clones are chosen before the thread sanitizer has started.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-[[gnu::target_clones("avx512f", "avx2", "default")]]
-#endif
-void Add(const float* a, const float* b, int64_t floats, float* sum) {
-#pragma omp simd
-  for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
-}
-
 std::vector<Segment> CutIntoChunks(std::span<const Segment> segments) {
   std::vector<Segment> chunks;
-  for (const auto& [range, source] : segments) {
+  for (const auto& [range, source, bf16] : segments) {
     for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
       chunks.push_back({.range = {.begin = begin, .end = std::min(begin + kChunkFloats, range.end)},
-                        .source = source});
+                        .source = source,
+                        .bf16 = bf16});
     }
   }
   return chunks;
@@ -41,6 +34,7 @@ AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
       arrays_(std::move(arrays)),
       chunks_(CutIntoChunks(segments)),
       unfinished_(num_chunks()) {
+  if (std::ranges::any_of(chunks_, &Segment::bf16)) staged_.resize(kChunkFloats);
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
 }
 
@@ -51,6 +45,7 @@ void AllReduce::Offer(int64_t prefix) {
   if (fresh < kBucketFloats && ready < num_chunks()) return;
   while (offered_ < ready) {
     const int64_t chunk = offered_++;
+    if (chunks_[chunk].bf16) RoundInputs(chunk);
     if (Swapped(chunk)) {
       Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
     } else if (hosted_.contains(FirstReplica(chunk))) {
@@ -105,6 +100,13 @@ float* AllReduce::Values(int64_t replica, int64_t chunk) const {
   return &arrays_[replica - hosted_.begin][chunks_[chunk].range.begin];
 }
 
+void AllReduce::RoundInputs(int64_t chunk) {
+  for (int64_t replica = hosted_.begin; replica < hosted_.end; ++replica) {
+    if (chunks_[chunk].source.value_or(replica) != replica) continue;
+    RoundAllToBf16(Values(replica, chunk), floats(chunk));
+  }
+}
+
 void AllReduce::Start(int64_t chunk) {
   const int64_t first = FirstReplica(chunk);
   float* partial = Values(first, chunk);
@@ -144,7 +146,8 @@ void AllReduce::Complete(int64_t chunk) {
 // Leaves `sum` alone if there are no replicas to add.
 void AllReduce::Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const {
   for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
-    Add(std::exchange(partial, sum), Values(replica, chunk), floats(chunk), sum);
+    AddFloats(std::exchange(partial, sum), Values(replica, chunk), floats(chunk), sum);
+    if (chunks_[chunk].bf16) RoundAllToBf16(sum, floats(chunk));
   }
 }
 
@@ -152,7 +155,7 @@ void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
   outbox_.push_back({.header = {.round = round_,
                                 .chunk = static_cast<uint32_t>(chunk),
                                 .phase = phase,
-                                .floats = static_cast<uint32_t>(floats(chunk))},
+                                .floats = static_cast<uint32_t>(wire_floats(chunk))},
                      .values = values});
 }
 
@@ -170,20 +173,24 @@ bool AllReduce::ReceiveOne() {
   const std::optional<Frame> frame = ring_.link->Peek();
   if (!frame || !CanReceive()) return false;
   const auto [round, chunk, phase, size] = frame->header;
-  if (round != round_ || chunk >= num_chunks() || size != floats(chunk)) {
+  if (round != round_ || chunk >= num_chunks() || size != wire_floats(chunk)) {
     status_ = absl::InternalError(absl::StrFormat(
         "in round %d the ring got %d floats as chunk %d of round %d", round_, size, chunk, round));
     return false;
   }
   if (chunk >= offered_) return false;
 
+  const float* values = frame->values;
+  if (chunks_[chunk].bf16) {
+    UnpackBf16(std::exchange(values, staged_.data()), floats(chunk), staged_.data());
+  }
   if (Swapped(chunk)) {
-    Fold(chunk, frame->values, hosted_, Values(hosted_.begin, chunk));
+    Fold(chunk, values, hosted_, Values(hosted_.begin, chunk));
     --unfinished_;
   } else if (phase == Frame::Phase::kPartial) {
-    Continue(chunk, frame->values);
+    Continue(chunk, values);
   } else {
-    std::copy_n(frame->values, size, Values(hosted_.begin, chunk));
+    std::copy_n(values, floats(chunk), Values(hosted_.begin, chunk));
     Complete(chunk);
   }
   ring_.link->Pop();
@@ -191,7 +198,13 @@ bool AllReduce::ReceiveOne() {
 }
 
 void AllReduce::Send() {
-  while (sent_ < outbox_.size() && ring_.link->TrySend(outbox_[sent_])) ++sent_;
+  for (; sent_ < outbox_.size(); ++sent_) {
+    Frame frame = outbox_[sent_];
+    if (const int64_t chunk = frame.header.chunk; chunks_[chunk].bf16) {
+      PackBf16(std::exchange(frame.values, staged_.data()), floats(chunk), staged_.data());
+    }
+    if (!ring_.link->TrySend(frame)) return;
+  }
 }
 
 }  // namespace podring

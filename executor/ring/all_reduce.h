@@ -23,6 +23,8 @@ namespace podring {
 // With only two replicas the order cannot matter, so two executors swap their chunks and both add.
 // That sends as many bytes in half the hops.
 //
+// A bf16 chunk is rounded after each replica, whether or not it then crosses a link.
+//
 // Chunks go their ways independently, so the first are summed while the last are still being
 // computed. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
@@ -45,12 +47,16 @@ class AllReduce {
   int64_t length() const { return std::ssize(arrays_.front()); }
   int64_t num_chunks() const { return std::ssize(chunks_); }
   int64_t floats(int64_t chunk) const { return chunks_[chunk].range.size(); }
+  int64_t wire_floats(int64_t chunk) const {
+    return chunks_[chunk].bf16 ? CeilDiv(floats(chunk), 2) : floats(chunk);
+  }
   bool Swapped(int64_t chunk) const;
   int64_t FirstReplica(int64_t chunk) const;
   // Whether `executor` hosts the last replica of the chunk's fold.
   bool Completes(int executor, int64_t chunk) const;
   float* Values(int64_t replica, int64_t chunk) const;
 
+  void RoundInputs(int64_t chunk);
   void Start(int64_t chunk);
   void Continue(int64_t chunk, const float* partial);
   void Complete(int64_t chunk);
@@ -71,6 +77,7 @@ class AllReduce {
   // Frames point into the arrays, so a full link never stops this executor from receiving, and the
   // ring cannot deadlock.
   std::vector<Frame> outbox_;
+  std::vector<float> staged_;  // A bf16 chunk on its way to or from the link.
   size_t sent_ = 0;
   bool flushed_ = true;
   absl::Status status_;

@@ -21,6 +21,10 @@ class Learner {
     // The passes that this executor ran, and their time without any wait for the ring.
     int passes = 0;
     double pass_seconds = 0;
+    // The step's time in three parts. The ring's includes its waits.
+    double data_seconds = 0;
+    double compute_seconds = 0;
+    double ring_seconds = 0;
   };
 
   virtual ~Learner() = default;

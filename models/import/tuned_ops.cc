@@ -30,8 +30,8 @@ class Matcher {
 
   std::optional<TunedOp> Match() && {
     if (KeepsValues() || Conv() || TransposedConv() || Linear() || BatchNorm() || GroupNorm() ||
-        Concat() || MaxPool() || AveragePool() || Dropout() || Add() || ScaleChannels() ||
-        Activation()) {
+        Concat() || MaxPool() || GlobalAveragePool() || AveragePool() || Dropout() || Add() ||
+        ScaleChannels() || Activation()) {
       return TunedOp{.node = std::move(node_)};
     }
     return std::nullopt;
@@ -107,11 +107,12 @@ class Matcher {
     if (Arg("padding").text() == "same" && size % 2 == 1) padding = static_cast<int>(size / 2);
     Node::Conv& conv = *node_.mutable_conv();
     conv.set_out_channels(static_cast<int>(output_[0]));
-    conv.set_depthwise(Number("groups") != 1);
-    const bool grouping_fits = !conv.depthwise() || (weight[1] == 1 && input_[0] == output_[0] &&
-                                                     size <= kMaxDepthwiseWindow);
+    const auto groups = static_cast<int>(Number("groups").value_or(-1));
+    conv.set_depthwise(groups > 1 && weight[1] == 1 && input_[0] == output_[0] &&
+                       size <= kMaxDepthwiseWindow);
+    if (groups > 1 && !conv.depthwise()) conv.set_groups(groups);
     return SetWindow(*conv.mutable_window(), size, Square("stride"), padding) &&
-           weight[3] == size && grouping_fits;
+           weight[3] == size && groups >= 1;
   }
 
   bool TransposedConv() {
@@ -175,17 +176,27 @@ class Matcher {
     });
   }
 
-  bool MaxPool() {
-    if (!Is({"max_pool2d"}) || input_.size() != 3 || Square("dilation") != 1) return false;
-    proto::Window& window = *node_.mutable_max_pool()->mutable_window();
+  bool TakePooling(proto::Window& window) const {
     const int size = Square("kernel_size");
     // Rounding the output's size up often changes nothing.
-    return SetWindow(window, size, Square("stride", size), Square("padding")) &&
+    return input_.size() == 3 &&
+           SetWindow(window, size, Square("stride", size), Square("padding")) &&
            output_[1] == WindowPlaces(window, static_cast<int>(input_[1])) &&
            output_[2] == WindowPlaces(window, static_cast<int>(input_[2]));
   }
 
+  bool MaxPool() {
+    return Is({"max_pool2d"}) && Square("dilation") == 1 &&
+           TakePooling(*node_.mutable_max_pool()->mutable_window());
+  }
+
   bool AveragePool() {
+    if (!Is({"avg_pool2d"}) || Number("divisor_override")) return false;
+    node_.mutable_average_pool()->set_counts_padding(Arg("count_include_pad").flag());
+    return TakePooling(*node_.mutable_average_pool()->mutable_window());
+  }
+
+  bool GlobalAveragePool() {
     if (input_.size() != 3 || CountOf(output_) != input_[0]) return false;
     std::set<int64_t> axes;
     for (const proto::Argument& axis : Arg("dim").list().items()) {

@@ -2,6 +2,7 @@
 
 #include "models/onnx/formulas.h"
 #include "models/onnx/program.h"
+#include "models/shapes.h"
 
 namespace podring::onnx {
 namespace {
@@ -64,7 +65,7 @@ Tensor AddNode(Builder& b, const Model& model, int index, const Tensors& inputs)
   switch (node.op_case()) {
     case Node::kConv: {
       Attributes attributes = WindowAttributes(node.conv().window());
-      attributes.push_back({"group", node.conv().depthwise() ? input_shape.channels : 1});
+      attributes.push_back({"group", GroupsOf(node.conv())});
       return with_dims(b.Op("Conv", with_variables(image()), attributes), output);
     }
     case Node::kTransposedConv: {
@@ -101,6 +102,11 @@ Tensor AddNode(Builder& b, const Model& model, int index, const Tensors& inputs)
     case Node::kMaxPool:
       return with_dims(b.Op("MaxPool", {image()}, WindowAttributes(node.max_pool().window())),
                        output);
+    case Node::kAveragePool: {
+      Attributes attributes = WindowAttributes(node.average_pool().window());
+      attributes.push_back({"count_include_pad", node.average_pool().counts_padding() ? 1 : 0});
+      return with_dims(b.Op("AveragePool", {image()}, attributes), output);
+    }
     case Node::kGlobalAveragePool:
       return with_dims(b.Op("GlobalAveragePool", {image()}), output);
     case Node::kScaleChannels:

@@ -38,6 +38,8 @@ class FitOptions(DataOptions, total=False):
     max_steps: int
     replicas: int
     engine: str
+    precision: str
+    wire_precision: str
     schedule: str
     warmup_epochs: float
     step_epochs: int

@@ -97,6 +97,8 @@ def test_bad_command(refuse, arguments, cause):
         ("--optimizer lion", "sgd|adam|adamw"),
         ("--model vgg", "lenet, mlp"),
         ("--engine cuda", "--engine"),
+        ("--precision fp16", "--precision"),
+        ("--precision bf16 --engine torch", "only in float32"),
         ("--transport mpi", "--transport"),
         ("--master yarn", "--master"),
         ("--deploy-mode cluster", "--deploy-mode"),

@@ -42,6 +42,22 @@ def test_four_replicas_give_the_same_bytes_anywhere(
         assert summary(output)["transport"] == {"auto": "shm", "grpc": "grpc"}[transport]
 
 
+@pytest.mark.parametrize("flag", ["--precision", "--wire-precision"])
+@pytest.mark.parametrize("replicas", [2, 3])
+def test_bf16_stays_near_float32_and_gives_the_same_bytes_anywhere(
+    train_once, small_data, flag, replicas
+):
+    job = ("--data", small_data, "--model", "cnn", "--replicas", replicas, "--max-steps", 2)
+    exact = train_once(*job, "--num-executors", 1)
+    alone = train_once(*job, flag, "bf16", "--num-executors", 1)
+    apart = train_once(*job, flag, "bf16", "--num-executors", 2, "--transport", "grpc")
+
+    assert weights_hash(alone) == weights_hash(apart) != weights_hash(exact)
+    expected = load_file(exact / "model.safetensors")
+    for name, values in load_file(alone / "model.safetensors").items():
+        np.testing.assert_allclose(values, expected[name], rtol=0.01, atol=5e-4, err_msg=name)
+
+
 def test_an_awkward_batch_size_uses_every_sample_once(train, fashion_mnist):
     output = train(
         *("--data", fashion_mnist, "--num-executors", 3, "--replicas", 4, "--batch-size", 253)

@@ -61,6 +61,8 @@ def test_defaults(train, small_data):
                 "groups": [],
             },
             "engine": "AUTO",
+            "precision": "FLOAT32",
+            "wire_precision": "FLOAT32",
             "loss": {
                 "kind": "CROSS_ENTROPY",
                 "target": "CLASS",

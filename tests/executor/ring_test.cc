@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "common/bf16.h"
 #include "common/credentials.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
@@ -36,12 +37,13 @@ std::vector<Floats> RandomArrays(int replicas, int64_t length, std::mt19937& ran
 Floats CanonicalSum(const std::vector<Floats>& arrays, const Segments& segments) {
   Floats sum(arrays.front().size());
   int64_t chunks = 0;
-  for (const auto& [range, source] : segments) {
+  for (const auto& [range, source, bf16] : segments) {
+    const auto round = [&](float x) { return bf16 ? RoundToBf16(x) : x; };
     for (int64_t i = range.begin; i < range.end; ++i) {
       const size_t first = (chunks + (i - range.begin) / kChunkFloats) % arrays.size();
-      sum[i] = arrays[source.value_or(first)][i];
+      sum[i] = round(arrays[source.value_or(first)][i]);
       for (size_t k = 1; k < arrays.size() && !source; ++k) {
-        sum[i] += arrays[(first + k) % arrays.size()][i];
+        sum[i] = round(sum[i] + round(arrays[(first + k) % arrays.size()][i]));
       }
     }
     chunks += CeilDiv(range.size(), kChunkFloats);
@@ -61,6 +63,7 @@ Segments RandomSegments(int replicas, int64_t length, std::mt19937& random) {
   for (int i = 0; i < std::ssize(segments); ++i) {
     segments[i].range = Range{.end = length}.Part(i, std::ssize(segments));
     if (random() % 2 == 0) segments[i].source = random() % replicas;
+    segments[i].bf16 = random() % 3 == 0;
   }
   return segments;
 }
@@ -172,6 +175,23 @@ TEST(AllReduce, ExchangesOnlyItsSegments) {
   const Segments segments = {{.range = {0, 1}}, {.range = {1, 1}}, {.range = {3, 4}, .source = 1}};
   ASSERT_TRUE(AllReduce({.placement = {.replicas = 2}}, {a, b}, segments).Finish().ok());
   EXPECT_EQ(a, (Floats{11, 2, 3, 40, 5}));
+}
+
+TEST(AllReduce, SendsHalfTheBytesInBf16) {
+  Wire in;
+  Wire out;
+  SimulatedExecutor executor({0, 2, 2}, {{.range = {.end = 101}, .bf16 = true}}, in, out);
+  executor.Offer({Floats(101, 1)}, 101);
+  EXPECT_EQ(out.floats_carried, 51);
+}
+
+TEST(Bf16, RoundsToTheNearestAndTiesToEven) {
+  EXPECT_EQ(RoundToBf16(257), 256);
+  EXPECT_EQ(RoundToBf16(257.01F), 258);
+  EXPECT_EQ(RoundToBf16(-259), -260);
+  EXPECT_EQ(RoundToBf16(std::numeric_limits<float>::max()), INFINITY);
+  EXPECT_TRUE(std::isnan(RoundToBf16(std::bit_cast<float>(0x7F800001))));
+  EXPECT_TRUE(std::isnan(RoundToBf16(std::bit_cast<float>(0xFFFFFFFF))));
 }
 
 TEST(AllReduce, GivesUpOnASilentRing) {

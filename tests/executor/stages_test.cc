@@ -55,6 +55,7 @@ struct Case {
   bool accumulate;
   std::array<bool, 2> input_has_gradient;
   uint64_t seed;
+  proto::TrainingSpec::Precision precision;
 };
 
 constexpr float kStale = 1234.5F;
@@ -69,7 +70,11 @@ class Bench {
       : test_(test),
         tuned_(engine != proto::TrainingSpec::TORCH),
         workers_({.parts = test.parts, .threads = std::min(test.parts, 2)}),
-        backend_(MakeBackend(engine, BestIsa().value(), test.capacity).value()) {
+        backend_(MakeBackend({.engine = engine,
+                              .precision = test.precision,
+                              .isa = BestIsa().value(),
+                              .capacity = test.capacity})
+                     .value()) {
     for (int value = 0; value <= test.output; ++value) {
       const int64_t floats = test.model.shape(value).size() * backend_->layout().capacity();
       tensors_.push_back({.shape = test.model.shape(value),
@@ -181,7 +186,7 @@ class Bench {
     for (const Step& step : steps_) {
       FactoredGradient* factored = step.stage->factored_gradient();
       if (factored == nullptr) continue;
-      for (const auto& [range, source] : factored->factors()) {
+      for (const auto& [range, source, bf16] : factored->factors()) {
         if (source && source != pass.replica)
           std::fill_n(pass.update + range.begin, range.size(), 0.0F);
       }
@@ -252,8 +257,13 @@ Model PartlyFrozen(proto::Graph graph, Dice& dice) {
   return Model::Create(graph).value();
 }
 
+struct Trial {
+  int most_samples = 40;
+  proto::TrainingSpec::Precision precision = proto::TrainingSpec::FLOAT32;
+};
+
 // Tries `build` on inputs of up to the size of `largest`.
-KernelCounts CheckStage(int cases, const Shape& largest, const Build& build) {
+KernelCounts CheckStage(int cases, const Shape& largest, const Build& build, Trial trial = {}) {
   PinLibraries(BestIsa().value());
   KernelCounts counts;
   for (int seed = 0; seed < cases && !testing::Test::HasFailure(); ++seed) {
@@ -268,7 +278,7 @@ KernelCounts CheckStage(int cases, const Shape& largest, const Build& build) {
     const int score = graph.Conv("score", graph.GlobalAveragePool(output), 1, {});
     graph.Add(score, graph.Conv("other_score", graph.GlobalAveragePool(kOtherInput), 1, {}));
 
-    const int capacity = dice.Between(1, 40);
+    const int capacity = dice.Between(1, trial.most_samples);
     const Case test = {.model = PartlyFrozen(graph.graph(), dice),
                        .output = output,
                        .capacity = capacity,
@@ -278,7 +288,8 @@ KernelCounts CheckStage(int cases, const Shape& largest, const Build& build) {
                        .training = dice.Between(0, 4) > 0,
                        .accumulate = dice.Toss(),
                        .input_has_gradient = {dice.Between(0, 3) > 0, dice.Between(0, 3) > 0},
-                       .seed = static_cast<uint64_t>(seed)};
+                       .seed = static_cast<uint64_t>(seed),
+                       .precision = trial.precision};
     SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << test.samples << " of " << capacity
                                     << " samples: " << test.model.graph().ShortDebugString());
     Bench tuned(test, proto::TrainingSpec::AUTO);
@@ -306,6 +317,33 @@ TEST(TunedStage, Convolution) {
   });
 }
 
+TEST(TunedStage, GroupedConvolution) {
+  CheckStage(50, {48, 9, 9}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    const int groups = std::gcd(input.channels, dice.Toss() ? 2 : 12);
+    GraphBuilder dense({});
+    const int channels = groups * dice.Between(1, 14);
+    const GraphBuilder::Window window = RandomWindow(input, 5, dice);
+    dense.Conv("conv", 0, channels, window, Bias{dice.Toss()});
+    proto::Node& node = g.Append("conv", 0) = dense.graph().nodes(0);
+    node.mutable_conv()->set_groups(groups);
+    return g.last_value();
+  });
+}
+
+// The dice's values are exact in bf16, so one product must give float32's result.
+TEST(TunedStage, Bf16Products) {
+  const auto build = [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    const int channels = dice.Between(32, 150);
+    const GraphBuilder::Window window = RandomWindow(input, 3, dice);
+    const Bias bias{dice.Toss()};
+    return dice.Between(0, 3) > 0 ? g.Conv("conv", 0, channels, window, bias)
+                                  : g.Linear("fc", 0, channels, bias);
+  };
+  KernelCounts counts =
+      CheckStage(40, {150, 7, 7}, build, {.precision = proto::TrainingSpec::BF16});
+  EXPECT_GE(counts["oneDNN, bf16"] + counts["oneDNN, imitated bf16"], 5);
+}
+
 TEST(TunedStage, Wide3x3Convolution) {
   KernelCounts counts =
       CheckStage(60, {70, 15, 15}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
@@ -313,7 +351,8 @@ TEST(TunedStage, Wide3x3Convolution) {
         const int padding = dice.Between(std::min(input.height, input.width) < 3 ? 1 : 0, 2);
         return g.Conv("conv", 0, channels, {.size = 3, .padding = padding}, Bias{dice.Toss()});
       });
-  EXPECT_GE(counts["Winograd convolution"], 15);
+  EXPECT_GE(counts["Winograd 2x2 convolution"], 3);
+  EXPECT_GE(counts["Winograd 4x4 convolution"], 15);
 }
 
 // The weights outgrow the cache, and many taps see only padding.
@@ -353,7 +392,8 @@ TEST(TunedStage, ConvolutionWithPooling) {
         if (dice.Toss()) window.stride = 1;
         window.padding +=
             window.stride * dice.Between(std::min(input.height, input.width) < 10 ? 1 : 0, 1);
-        const int channels = dice.Between(1, 40);
+        // Too few for Winograd's 4x4 tiles, whose rounding would choose among ties.
+        const int channels = dice.Between(1, window.size == 3 && window.stride == 1 ? 2 : 40);
         const int convolved = g.Conv("conv", 0, channels, window, Bias{dice.Toss()});
         return g.MaxPool(dice.Toss() ? g.Relu(convolved) : convolved, {.size = 2, .stride = 2});
       });
@@ -368,6 +408,25 @@ TEST(TunedStage, Linear) {
         return dice.Toss() ? g.Relu(output) : output;
       });
   EXPECT_GE(counts["oneDNN matmul, factored gradient"], 10);
+  EXPECT_GE(counts["vector matmul, factored gradient"], 3);
+  EXPECT_GE(counts["vector matmul"], 10);
+}
+
+TEST(TunedStage, WideLinear) {
+  CheckStage(6, {4, 2, 2}, [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    const int wide = g.Linear("wide", 0, dice.Between(900, 1100));
+    return g.Linear("fc", wide, dice.Between(600, 700), Bias{dice.Toss()});
+  });
+}
+
+TEST(TunedStage, LinearOnLargeBatches) {
+  const auto build = [](GraphBuilder& g, const Shape& /*input*/, Dice& dice) {
+    const int pooled = g.GlobalAveragePool(0);
+    const int wide = g.Linear("wide", pooled, 16 * dice.Between(1, 20), Bias{false});
+    return g.Relu(g.Linear("fc", wide, dice.Between(1, 200), Bias{dice.Toss()}));
+  };
+  KernelCounts counts = CheckStage(30, {9, 1, 1}, build, {.most_samples = 200});
+  EXPECT_GE(counts["oneDNN matmul, sparse gradient"] + counts["vector matmul, sparse gradient"], 5);
 }
 
 // ReLU, or any other kind.
@@ -480,6 +539,20 @@ TEST(TunedStage, Concatenation) {
 }
 
 TEST(TunedStage, AveragePool) {
+  CheckStage(60, {8, 10, 10}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+    const bool halve = std::min(input.height, input.width) > 1 && dice.Toss();
+    const GraphBuilder::Window window =
+        halve ? GraphBuilder::Window{2, 2} : RandomWindow(input, 5, dice);
+    proto::Node::AveragePool& pool = *g.Append("pool", 0).mutable_average_pool();
+    pool.mutable_window()->set_size(window.size);
+    pool.mutable_window()->set_stride(window.stride);
+    pool.mutable_window()->set_padding(window.padding);
+    pool.set_counts_padding(dice.Toss());
+    return g.last_value();
+  });
+}
+
+TEST(TunedStage, GlobalAveragePool) {
   CheckStage(30, {20, 9, 9}, [](GraphBuilder& g, const Shape& /*input*/, Dice& /*dice*/) {
     return g.GlobalAveragePool(0);
   });

@@ -148,6 +148,11 @@ def layers():
         "conv3d": on_volumes(nn.Conv3d(1, 2, 2, padding="valid")),
         "transposed 1d": on_rows(nn.ConvTranspose1d(6, 2, 3, 2)),
         "transposed 2d": nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2, dilation=2),
+        "grouped and averaged": nn.Sequential(
+            nn.Conv2d(4, 6, 3, groups=2),
+            nn.AvgPool2d(3, 1, 1),
+            nn.AvgPool2d(3, 2, 1, count_include_pad=False),
+        ),
         "weight norm": nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 2, 3)),
         "max pool 1d": Using(nn.MaxPool1d(3), lambda pool, x: pool(x.flatten(1))),
         "max pool": lambda x: (

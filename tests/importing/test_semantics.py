@@ -99,6 +99,12 @@ def branches_around_tuned_stages():
     return Net(middle, left=nn.Conv2d(2, 2, 3, padding=1), right=nn.Conv2d(2, 2, 1, groups=2))
 
 
+def groups_and_averages():
+    layers = [nn.Conv2d(4, 8, 3, padding=1, groups=4), nn.AvgPool2d(3, 1, 1)]
+    layers += [nn.Conv2d(8, 4, 1, groups=2), nn.AvgPool2d(3, 1, 1, count_include_pad=False)]
+    return Net(lambda net, x: net.layers(x), layers=nn.Sequential(*layers))
+
+
 MODELS = [
     frozen_shared_and_unused,
     writes_through_a_view,
@@ -107,6 +113,7 @@ MODELS = [
     computes_with_the_batch_size,
     masks_with_constants,
     branches_around_tuned_stages,
+    groups_and_averages,
 ]
 
 

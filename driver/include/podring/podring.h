@@ -189,6 +189,7 @@ struct CheckpointOptions {
 struct FitOptions {
   enum class Optimizer { kSgd, kAdam, kAdamW, kRmsProp, kAuto };
   enum class Engine { kAuto, kTorch };
+  enum class Precision { kFloat32, kBf16 };
 
   std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
   DataOptions reading;
@@ -225,6 +226,9 @@ struct FitOptions {
   AugmentationOptions augmentation;
   SelectionOptions selection;
   CheckpointOptions checkpoints;
+  // Of the factors in large products. Sums, weights and the optimizer stay in float32.
+  Precision precision = Precision::kFloat32;
+  Precision wire_precision = Precision::kFloat32;  // Of the gradients that executors exchange.
 };
 
 struct FitSummary {

@@ -93,13 +93,20 @@ struct PadArgs {
   int64_t output_stride;
 };
 
-// c[m][n] = a[m][k] * b[k][n], for an n of whole vectors.
+struct Strides {
+  int64_t row;
+  int64_t column;
+};
+
+// c[m][n] = a[m][k] * b[k][n] + bias[m]. A column of `b` or `c` is a whole vector.
 struct ProductArgs {
   const float* a;
-  int64_t a_m_stride;
-  int64_t a_k_stride;
+  Strides a_strides;
   const float* b;
-  float* c;
+  Strides b_strides;
+  const float* bias;  // May be null.
+  Sink c;
+  Strides c_strides;
   int64_t m;
   int64_t k;
   int64_t n;
@@ -152,9 +159,9 @@ struct WinnersArgs {
   int32_t right;
 };
 
-// Winograd's F(2x2, 3x3) turns a 4x4 patch into 16 terms, and 16 terms into a 2x2 tile of results.
-// Terms are stored as [term][channel][tile].
-inline constexpr int kWinogradTerms = 16;
+// Winograd's F(mxm, 3x3) turns a patch of side m + 2 into as many terms, and those into a tile of
+// m x m results. Terms are stored as [term][channel][tile].
+inline constexpr int kMaxWinogradTiles = 16;
 struct Corner {
   int32_t block;
   int32_t y;
@@ -166,16 +173,20 @@ struct WinogradArgs {
   int64_t channels;
   int height;  // Of the image that is read or written.
   int width;
+  bool mirrored;  // Takes each square from its far corner, which is as if the filters were turned.
   float* terms;
   int64_t term_stride;
 };
-
-// Several sums of the gradient of filters' terms, each as [term][filter].
-struct WinogradSums {
-  const float* terms;
-  int64_t term_stride;
-  int64_t count;
-  int64_t stride;
+struct WinogradKernels {
+  // terms[term][i] from the i-th 3x3 filter, in whole vectors.
+  void (*weights)(const float* weights, int64_t filters, float* terms, int64_t term_stride);
+  // A tile's patch starts `padding` above and to the left of it.
+  void (*input)(const WinogradArgs&, const float* image, int padding);
+  void (*output)(const WinogradArgs&, const float* bias, Sink image);
+  // The adjoint of `output`, but into terms stored as [term][tile][lane][channel].
+  void (*rows)(const WinogradArgs&, const float* image, int64_t row_stride);
+  // The adjoint of `weights`.
+  void (*gradient)(const float* terms, int64_t term_stride, int64_t filters, float* gradient);
 };
 
 // One channel of a batch: a plane in each block. A "packed" one has no gap between its planes.
@@ -291,16 +302,8 @@ struct Table {
   void (*product)(const ProductArgs&);
   void (*outer_product)(const OuterProductArgs&);
 
-  // terms[term][i] from the i-th 3x3 filter, in whole vectors.
-  void (*winograd_weights)(const float* weights, int64_t filters, float* terms,
-                           int64_t term_stride);
-  // A tile's patch starts `padding` above and to the left of it.
-  void (*winograd_input)(const WinogradArgs&, const float* image, int padding);
-  void (*winograd_output)(const WinogradArgs&, const float* bias, Sink image);
-  // The adjoint of `winograd_output`, but into terms stored as [term][tile][lane][channel].
-  void (*winograd_rows)(const WinogradArgs&, const float* image, int64_t row_stride);
-  // The adjoint of `winograd_weights`.
-  void (*winograd_gradient)(const WinogradSums&, int64_t filters, float* gradient);
+  WinogradKernels winograd_2x2;
+  WinogradKernels winograd_4x4;
 
   // Lists `length` vectors of floats, whose offsets are `stride` apart.
   void (*list_nonzeros)(const float* values, int64_t length, int32_t stride, SparseRow& list);
@@ -332,8 +335,10 @@ struct Table {
   void (*max_pool)(const float* x, const Pooling&, Affine, int valid, bool relu, float* y,
                    int32_t* winners);
   void (*max_pool_backward)(const float* g, const int32_t* winners, const Pooling&, Sink);
-  void (*average_pool)(const float* x, int64_t planes, int64_t length, float* y);
-  void (*average_pool_backward)(const float* g, int64_t planes, int64_t length, Sink);
+  void (*average_pool)(const float* x, const Pooling&, bool counts_padding, float* y);
+  void (*average_pool_backward)(const float* g, const Pooling&, bool counts_padding, Sink);
+  void (*average_planes)(const float* x, int64_t planes, int64_t length, float* y);
+  void (*average_planes_backward)(const float* g, int64_t planes, int64_t length, Sink);
 
   // Any alignment. `rows` and `columns` count floats of the source.
   void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
@@ -352,6 +357,9 @@ struct Table {
   void (*rms_prop)(const RmsPropArgs&, const float* gradients, int64_t floats, float* velocity,
                    float* square, float* parameters);
   float (*gradient_norm)(const float* gradients, int64_t floats);  // Euclidean.
+
+  // Multiplies and adds in registers alone, and returns how many operations that took.
+  int64_t (*exercise)(int64_t rounds);
 };
 
 namespace portable {

@@ -50,8 +50,8 @@ inline void TransposeEdge(const float* source, int64_t source_stride, int64_t ro
   }
 }
 
-inline void Transpose(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
-                      Sink target, int64_t target_stride) {
+[[gnu::noinline]] inline void Transpose(const float* source, int64_t source_stride, int64_t rows,
+                                        int64_t columns, Sink target, int64_t target_stride) {
   for (int64_t top = 0; top < rows; top += kLanes) {
     for (int64_t left = 0; left < columns; left += kLanes) {
       const float* from = source + top * source_stride + left;

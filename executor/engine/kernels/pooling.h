@@ -28,6 +28,12 @@ inline bool IsTiled2x2(const Pooling& pool) {
          pool.width % 2 == 0;
 }
 
+// For windows that overlap or leave gaps.
+inline Sink Cleared(Sink sink, const Pooling& pool) {
+  if (!sink.accumulate) __builtin_memset(sink.data, 0, sizeof(Vec) * pool.height * pool.width);
+  return {.data = sink.data, .accumulate = true};
+}
+
 // As in PyTorch, the first of equal values wins, and NaN beats all.
 template <bool kTiled2x2>
 void MaxPoolWith(const float* x, const Pooling pool, const VecAffine normalize, bool relu, float* y,
@@ -60,10 +66,7 @@ inline void MaxPool(const float* x, const Pooling& pool, Affine affine, int vali
 
 template <bool kTiled2x2>
 void MaxPoolBackwardWith(const float* g, const int32_t* winners, const Pooling pool, Sink sink) {
-  if (!kTiled2x2 && !sink.accumulate) {
-    __builtin_memset(sink.data, 0, sizeof(Vec) * pool.height * pool.width);
-    sink.accumulate = true;
-  }
+  if (!kTiled2x2) sink = Cleared(sink, pool);
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, g += kLanes, winners += kLanes) {
       const Vec gradient = Load(g);
@@ -81,13 +84,57 @@ inline void MaxPoolBackward(const float* g, const int32_t* winners, const Poolin
                                                                               sink);
 }
 
-inline void AveragePool(const float* x, int64_t planes, int64_t length, float* y) {
+// One over the number of pixels that the window at (y, x) counts.
+inline float ShareInWindow(const Pooling& pool, bool counts_padding, int y, int x) {
+  const auto inside = [&](int place, int extent) {
+    const int first = place * pool.stride - pool.padding;
+    return counts_padding ? pool.size : Min(first + pool.size, extent) + Min(-first, 0);
+  };
+  return 1 / static_cast<float>(inside(y, pool.height) * inside(x, pool.width));
+}
+
+template <bool kTiled2x2>
+void AveragePoolWith(const float* x, const Pooling pool, bool counts_padding, float* y) {
+  for (int row = 0; row < pool.out_height; ++row) {
+    for (int column = 0; column < pool.out_width; ++column, y += kLanes) {
+      Vec sum{};
+      ForWindow<kTiled2x2>(pool, row, column,
+                           [&](int /*place*/, int64_t offset) { sum += Load(x + offset); });
+      Store(y, sum * (kTiled2x2 ? 0.25F : ShareInWindow(pool, counts_padding, row, column)));
+    }
+  }
+}
+
+inline void AveragePool(const float* x, const Pooling& pool, bool counts_padding, float* y) {
+  (IsTiled2x2(pool) ? AveragePoolWith<true> : AveragePoolWith<false>)(x, pool, counts_padding, y);
+}
+
+template <bool kTiled2x2>
+void AveragePoolBackwardWith(const float* g, const Pooling pool, bool counts_padding, Sink sink) {
+  if (!kTiled2x2) sink = Cleared(sink, pool);
+  for (int row = 0; row < pool.out_height; ++row) {
+    for (int column = 0; column < pool.out_width; ++column, g += kLanes) {
+      const Vec share =
+          Load(g) * (kTiled2x2 ? 0.25F : ShareInWindow(pool, counts_padding, row, column));
+      ForWindow<kTiled2x2>(pool, row, column,
+                           [&](int /*place*/, int64_t offset) { Emit(sink, offset, share); });
+    }
+  }
+}
+
+inline void AveragePoolBackward(const float* g, const Pooling& pool, bool counts_padding,
+                                Sink sink) {
+  (IsTiled2x2(pool) ? AveragePoolBackwardWith<true>
+                    : AveragePoolBackwardWith<false>)(g, pool, counts_padding, sink);
+}
+
+inline void AveragePlanes(const float* x, int64_t planes, int64_t length, float* y) {
   for (int64_t plane = 0; plane < planes; ++plane, x += length * kLanes) {
     Store(y + plane * kLanes, SumVectors(x, length) / static_cast<float>(length));
   }
 }
 
-inline void AveragePoolBackward(const float* g, int64_t planes, int64_t length, Sink sink) {
+inline void AveragePlanesBackward(const float* g, int64_t planes, int64_t length, Sink sink) {
   for (int64_t plane = 0; plane < planes; ++plane, sink.data += length * kLanes) {
     const Vec share = Load(g + plane * kLanes) / static_cast<float>(length);
     for (int64_t i = 0; i < length * kLanes; i += kLanes) Emit(sink, i, share);

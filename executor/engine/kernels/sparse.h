@@ -8,7 +8,6 @@ namespace podring::kernels::PODRING_ISA {
 // Each multiplication needs a load of its own, so more accumulators would gain nothing.
 inline constexpr int kSparseAccumulators = 12;
 inline constexpr int kSparseRows = 5;
-inline constexpr int64_t kLineFloats = 16;
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
 // For each mask of 8 lanes, the numbers of its set lanes, in 4 bits each.
@@ -89,6 +88,11 @@ template <int kRows, int kVectors, bool kFetch>
     Vec sum[kRows * kVectors];
 #pragma GCC unroll 12
     for (Vec& v : sum) v = Vec{};
+    if constexpr (kRows == 1 && !kFetch) {
+      for (int v = 0; v < kVectors * kLanes; v += kLineFloats) {
+        __builtin_prefetch(args.c.data + (i * args.rows + row) * args.width + column + v, 1);
+      }
+    }
     for (int64_t entry = 0; entry < a.size; ++entry) {
       if (kFetch && next < last) {
         __builtin_prefetch(first + next, 0, 2);

@@ -24,11 +24,8 @@ constinit const Table kTable = {
     .depthwise_gradient = DepthwiseGradient,
     .product = Product,
     .outer_product = OuterProduct,
-    .winograd_weights = WinogradWeights,
-    .winograd_input = WinogradInput,
-    .winograd_output = WinogradOutput,
-    .winograd_rows = WinogradRows,
-    .winograd_gradient = WinogradGradient,
+    .winograd_2x2 = kWinograd<2>,
+    .winograd_4x4 = kWinograd<4>,
     .list_nonzeros = ListNonzeros,
     .list_winners = ListWinners,
     .sparse_product = SparseProduct,
@@ -48,6 +45,8 @@ constinit const Table kTable = {
     .max_pool_backward = MaxPoolBackward,
     .average_pool = AveragePool,
     .average_pool_backward = AveragePoolBackward,
+    .average_planes = AveragePlanes,
+    .average_planes_backward = AveragePlanesBackward,
     .transpose = Transpose,
     .restride = Restride,
     .sum_lanes = SumLanes,
@@ -55,6 +54,7 @@ constinit const Table kTable = {
     .adam = Adam,
     .rms_prop = RmsProp,
     .gradient_norm = GradientNorm,
+    .exercise = Exercise,
 };
 
 }  // namespace podring::kernels::PODRING_ISA

@@ -23,6 +23,8 @@ inline constexpr int kLanes = 4;
 inline constexpr int kRegisters = 16;
 #endif
 
+inline constexpr int kLineFloats = 16;
+
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using IntVec = int32_t __attribute__((vector_size(kLanes * 4)));
 using UnalignedVec = float __attribute__((vector_size(kLanes * 4), aligned(4)));

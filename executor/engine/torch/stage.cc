@@ -1,3 +1,4 @@
+#include <ATen/ops/avg_pool2d.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/conv2d.h>
@@ -18,6 +19,7 @@
 
 #include "executor/engine/dropout_mask.h"
 #include "executor/engine/torch/parts.h"
+#include "models/shapes.h"
 
 namespace podring::libtorch {
 namespace {
@@ -133,7 +135,7 @@ class AtenStage final : public Stage {
       case Node::kConv: {
         const proto::Window& window = node_.conv().window();
         return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
-                          /*dilation=*/1, node_.conv().depthwise() ? x.size(1) : 1);
+                          /*dilation=*/1, GroupsOf(node_.conv()));
       }
       case Node::kTransposedConv: {
         const proto::Window& window = node_.transposed_conv().window();
@@ -154,6 +156,11 @@ class AtenStage final : public Stage {
       case Node::kMaxPool: {
         const proto::Window& window = node_.max_pool().window();
         return at::max_pool2d(x, window.size(), window.stride(), window.padding());
+      }
+      case Node::kAveragePool: {
+        const proto::Window& window = node_.average_pool().window();
+        return at::avg_pool2d(x, window.size(), window.stride(), window.padding(),
+                              /*ceil_mode=*/false, node_.average_pool().counts_padding());
       }
       case Node::kGlobalAveragePool:
         return x.mean({2, 3});

@@ -6,26 +6,29 @@
 
 namespace podring {
 
-const kernels::Table& ChooseKernels([[maybe_unused]] proto::Isa isa,
-                                    [[maybe_unused]] int capacity) {
+const kernels::Table& WidestKernels([[maybe_unused]] proto::Isa isa) {
 #ifdef __x86_64__
-  // A batch that fits the narrower vectors would leave half of the wider ones idle.
-  if (isa >= proto::AVX512 && capacity > kernels::avx2::kTable.lanes) {
-    return kernels::avx512::kTable;
-  }
+  if (isa >= proto::AVX512) return kernels::avx512::kTable;
   if (isa >= proto::AVX2) return kernels::avx2::kTable;
 #endif
   return kernels::portable::kTable;
+}
+
+const kernels::Table& ChooseKernels(proto::Isa isa, int capacity) {
+  // A batch that fits the narrower vectors would leave half of the wider ones idle.
+  const kernels::Table& narrower = WidestKernels(std::min(isa, proto::AVX2));
+  return capacity > narrower.lanes ? WidestKernels(isa) : narrower;
 }
 
 namespace {
 
 class TunedBackend final : public Backend {
  public:
-  TunedBackend(const kernels::Table& kernels, int capacity)
-      : kernels_(kernels),
-        layout_{.lanes = kernels.lanes,
-                .blocks = static_cast<int>(CeilDiv(capacity, kernels.lanes))} {}
+  explicit TunedBackend(const BackendOptions& options)
+      : kernels_(ChooseKernels(options.isa, options.capacity)),
+        layout_{.lanes = kernels_.lanes,
+                .blocks = static_cast<int>(CeilDiv(options.capacity, kernels_.lanes))},
+        bf16_(options.precision == proto::TrainingSpec::BF16) {}
 
   Layout layout() const override { return layout_; }
 
@@ -43,6 +46,7 @@ class TunedBackend final : public Backend {
   }
 
   Range Fuse(const Model& model, int first) const override {
+    if (InBf16(model, first)) return {.begin = first, .end = first + 1};
     const Range fused = model.node(first).has_conv()
                             ? tuned::PooledConvAt(model, first, layout_.lanes)
                             : tuned::LongestChain(model, first);
@@ -51,6 +55,7 @@ class TunedBackend final : public Backend {
 
   std::unique_ptr<Stage> MakeStage(const Site& site) const override {
     const proto::Node& node = site.model.node(site.first_node());
+    if (InBf16(site.model, site.first_node())) return tuned::MakeBf16Product(site, kernels_);
     if (node.conv().depthwise()) return tuned::MakeDepthwise(site, kernels_);
     if (node.has_conv() && site.nodes.size() > 1) return tuned::MakePooledConv(site, kernels_);
     if (node.has_conv()) return tuned::MakeConv(site, kernels_, tuned::ConvGradients::kAll);
@@ -58,21 +63,28 @@ class TunedBackend final : public Backend {
     if (node.has_group_norm()) return tuned::MakeGroupNorm(site, kernels_);
     if (node.has_concat()) return tuned::MakeConcat(site, kernels_);
     if (node.has_linear()) return tuned::MakeLinear(site, kernels_);
-    if (node.has_global_average_pool()) return tuned::MakeAveragePool(site, kernels_);
+    if (node.has_average_pool() || node.has_global_average_pool()) {
+      return tuned::MakeAveragePool(site, kernels_);
+    }
     if (node.has_dropout()) return tuned::MakeDropout(site, kernels_);
     if (node.has_scale_channels()) return tuned::MakeScaleChannels(site, kernels_);
     return tuned::MakeChain(site, kernels_);
   }
 
  private:
+  bool InBf16(const Model& model, int node) const {
+    return bf16_ && tuned::Bf16Pays(model, node, layout_);
+  }
+
   const kernels::Table& kernels_;
   Layout layout_;
+  bool bf16_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeTunedBackend(proto::Isa isa, int capacity) {
-  return std::make_unique<TunedBackend>(ChooseKernels(isa, capacity), capacity);
+std::unique_ptr<Backend> MakeTunedBackend(const BackendOptions& options) {
+  return std::make_unique<TunedBackend>(options);
 }
 
 }  // namespace podring

@@ -56,16 +56,6 @@ Activation::Kind KindOf(const Node::Activation& activation) {
   }
 }
 
-kernels::Pooling PoolingOf(const proto::Window& window, const Shape& input, const Shape& output) {
-  return {.height = input.height,
-          .width = input.width,
-          .out_height = output.height,
-          .out_width = output.width,
-          .size = window.size(),
-          .stride = window.stride(),
-          .padding = window.padding()};
-}
-
 // What a chain's nodes ask for.
 struct Links {
   explicit Links(const Site& site) {

@@ -29,17 +29,21 @@ class CorrelatingStage : public TunedStage {
     const Correlation::Side& read = table.read;
     const Correlation::Side& written = table.written;
     const int64_t tiles = std::ssize(table.tiles);
-    Share(CeilDiv(written.channels, written.run) * tiles, [&](int /*part*/, Range share) {
+    const int64_t runs = CeilDiv(written.channels, written.run);
+    Share(table.groups * runs * tiles, [&](int /*part*/, Range share) {
       for (int64_t from = 0; from < read.channels; from += read.run) {
         for (int64_t run = share.begin / tiles; run * tiles < share.end; ++run) {
-          const int64_t to = run * written.run;
+          const int64_t group = run / runs;
+          const int64_t to = run % runs * written.run;
+          const int64_t channel = group * written.channels + to;
           kernels_.correlate(
               {.tiling = table.Tiling({.begin = std::max<int64_t>(share.begin - run * tiles, 0),
                                        .end = std::min(share.end - run * tiles, tiles)}),
-               .input = values + from * read.stride,
-               .weights = weights + from * read.weight_stride + to * written.weight_stride,
-               .bias = bias != nullptr && from == 0 ? bias + to : nullptr,
-               .output = {.data = sink.data + to * written.stride,
+               .input = values + (group * read.channels + from) * read.stride,
+               .weights = weights + group * table.group_weights + from * read.weight_stride +
+                          to * written.weight_stride,
+               .bias = bias != nullptr && from == 0 ? bias + channel : nullptr,
+               .output = {.data = sink.data + channel * written.stride,
                           .accumulate = sink.accumulate || from > 0},
                .channels = std::min(written.run, written.channels - to),
                .input_channels = std::min(read.run, read.channels - from),
@@ -132,7 +136,9 @@ class TransposedConv final : public CorrelatingStage {
 std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
                                 ConvGradients gradients) {
   ConvShape conv = ConvShape::Of(site.model, site.first_node());
-  if (WinogradPays(conv, site.layout)) return MakeWinograd(conv, site, kernels, gradients);
+  if (const std::optional<int> side = BestWinogradTile(conv, site.layout)) {
+    return MakeWinograd(conv, *side, site, kernels, gradients);
+  }
   return std::make_unique<DirectConv>(std::move(conv), site, kernels, gradients);
 }
 

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "common/range.h"
+#include "executor/engine/tuned/stages.h"
+#include "models/shapes.h"
 
 namespace podring::tuned {
 namespace {
@@ -68,7 +70,9 @@ Correlation Sides(const ConvShape& conv, const Direction& direction, int lanes) 
   // A whole number of register blocks.
   constexpr int64_t kWrittenUnit = 12;
   const int64_t read_run = EvenRun(direction.read.channels, direction.read_run, 1);
-  return {.read = {.channels = direction.read.channels,
+  return {.groups = conv.groups,
+          .group_weights = conv.filters() * conv.taps(),
+          .read = {.channels = direction.read.channels,
                    .stride = direction.read.plane() * lanes,
                    .weight_stride = direction.read_weight_stride,
                    .run = read_run},
@@ -126,9 +130,9 @@ Correlation Correlate(const ConvShape& conv, const Direction& direction, Layout 
         for (const AxisPosition row : rows) {
           for (const AxisPosition column : columns) {
             table.positions.push_back(
-                {.input = layout.Offset(read, sample) +
+                {.input = layout.Offset(read, sample) * conv.groups +
                           Offset(read, 0, row.first_read, column.first_read, layout.lanes),
-                 .output = layout.Offset(written, sample) +
+                 .output = layout.Offset(written, sample) * conv.groups +
                            Offset(written, 0, row.result, column.result, layout.lanes)});
           }
         }
@@ -162,6 +166,9 @@ ConvShape ConvShape::Of(const Model& model, int node) {
                     .stride = window.stride(),
                     .padding = window.padding(),
                     .depthwise = op.conv().depthwise()};
+  if (!conv.depthwise) conv.groups = GroupsOf(op.conv());
+  conv.input.channels /= conv.groups;
+  conv.output.channels /= conv.groups;
   if (op.has_transposed_conv()) std::swap(conv.input, conv.output);
   conv.places.resize(conv.window());
   std::iota(conv.places.begin(), conv.places.end(), 0);

@@ -10,12 +10,10 @@
 
 namespace podring::tuned {
 
-// What an operand may take of the second-level cache, beside the others.
-inline constexpr int64_t kCachedFloats = 32 * 1024;
-
 struct ConvShape {
-  Shape input;
+  Shape input;  // Of one group, like `output`.
   Shape output;
+  int groups = 1;  // Also for a depthwise convolution, which its kernels take as one.
   int size = 1;
   int stride = 1;
   int padding = 0;
@@ -53,6 +51,8 @@ struct Correlation {
   kernels::Tiling Tiling(Range some_tiles) const;
   kernels::Tiling Tiling() const { return Tiling({.end = std::ssize(tiles)}); }
 
+  int groups = 1;  // The rest is about the first.
+  int64_t group_weights = 0;
   Side read;
   Side written;
   std::vector<kernels::Tap> taps;  // Of one run of the channels that are read.

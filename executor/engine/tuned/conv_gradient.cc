@@ -43,12 +43,16 @@ class BandGradient final : public ConvGradient, SiteView {
   int64_t scratch_floats() const override { return workers_.parts() * band_floats(); }
 
   void Run(float* gradient, float* scratch) const override {
-    Share(conv_.output.channels, [&](int part, Range channels) {
-      float* own = gradient + channels.begin * std::ssize(taps_);
-      std::fill_n(own, channels.size() * std::ssize(taps_), 0.0F);
-      for (int block = 0; block < layout_.blocks; ++block) {
-        for (int64_t top = 0; top < conv_.output.height; top += rows_) {
-          AddBand(block, top, channels, scratch + part * band_floats(), own);
+    Share(output_.shape.channels, [&](int part, Range share) {
+      for (Range channels = {.end = share.begin}; channels.end < share.end;) {
+        channels = {.begin = channels.end,
+                    .end = std::min(RoundUp(channels.end + 1, conv_.output.channels), share.end)};
+        float* own = gradient + channels.begin * std::ssize(taps_);
+        std::fill_n(own, channels.size() * std::ssize(taps_), 0.0F);
+        for (int block = 0; block < layout_.blocks; ++block) {
+          for (int64_t top = 0; top < conv_.output.height; top += rows_) {
+            AddBand(block, top, channels, scratch + part * band_floats(), own);
+          }
         }
       }
     });
@@ -58,9 +62,11 @@ class BandGradient final : public ConvGradient, SiteView {
   int64_t band_floats() const { return conv_.input.channels * channel_stride_; }
   int64_t RowsUnder(int64_t rows) const { return (rows - 1) * conv_.stride + conv_.size; }
 
+  // `channels` are all of one group.
   void AddBand(int block, int64_t top, Range channels, float* band, float* gradient) const {
+    const int64_t group = channels.begin / conv_.output.channels;
     const int64_t rows = std::min(rows_, conv_.output.height - top);
-    kernels_.pad({.input = input_.values + Plane(input_, block),
+    kernels_.pad({.input = input_.values + Plane(input_, block, group * conv_.input.channels),
                   .channels = conv_.input.channels,
                   .height = conv_.input.height,
                   .width = conv_.input.width,
@@ -120,17 +126,27 @@ class ProductGradient final : public ConvGradient, SiteView {
   }
 
   void Run(float* gradient, float* scratch) const override {
+    for (int64_t group = 0; group < conv_.groups; ++group) RunGroup(group, gradient, scratch);
+  }
+
+ private:
+  int64_t rows_floats() const { return std::ssize(pixels_) * layout_.lanes * row_stride_; }
+  int64_t sums_floats() const { return conv_.taps() * tap_stride_; }
+
+  void RunGroup(int64_t group, float* gradient, float* scratch) const {
+    const float* input = input_.values + Plane(input_, 0, group * conv_.input.channels);
     Share(std::ssize(pixels_), [&](int /*part*/, Range share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
-        kernels_.transpose(input_.values + pixels_[i], Plane(input_, 0, 1), conv_.input.channels,
+        kernels_.transpose(input + pixels_[i], Plane(input_, 0, 1), conv_.input.channels,
                            layout_.lanes, {.data = scratch + i * layout_.lanes * row_stride_},
                            row_stride_);
       }
     });
-    Share(conv_.output.channels, [&](int part, Range channels) {
+    Share(conv_.output.channels, [&](int part, Range share) {
       float* sums = scratch + rows_floats() + part * sums_floats();
-      for (int64_t first = channels.begin; first < channels.end; first += slice_) {
-        const Range slice = {.begin = first, .end = std::min(first + slice_, channels.end)};
+      const int64_t end = group * conv_.output.channels + share.end;
+      for (int64_t first = end - share.size(); first < end; first += slice_) {
+        const Range slice = {.begin = first, .end = std::min(first + slice_, end)};
         float* filters = gradient + first * conv_.input.channels * conv_.taps();
         Multiply(slice, scratch, conv_.taps() == 1 ? filters : sums);
         if (conv_.taps() == 1) continue;
@@ -139,10 +155,6 @@ class ProductGradient final : public ConvGradient, SiteView {
       }
     });
   }
-
- private:
-  int64_t rows_floats() const { return std::ssize(pixels_) * layout_.lanes * row_stride_; }
-  int64_t sums_floats() const { return conv_.taps() * tap_stride_; }
 
   // `outputs` and `row_of` count the pixels of all blocks.
   void AddPairs(Range outputs, int place, std::vector<int64_t>& row_of) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "executor/engine/tuned/stages.h"
+
 namespace podring::tuned {
 
 bool CroppedFilters::Crop(ConvShape& conv) {
   std::vector<int> used = conv.places;
   std::erase_if(used, [&](int place) { return conv.Uses(place) == 0; });
-  const bool pays = !used.empty() && 2 * std::ssize(used) <= conv.window() &&
+  const bool pays = conv.groups == 1 && !used.empty() && 2 * std::ssize(used) <= conv.window() &&
                     conv.filters() * conv.window() > kCachedFloats;
   if (pays) conv.places = std::move(used);
   return pays;

@@ -1,15 +1,16 @@
 #include <optional>
 
 #include "executor/engine/tuned/linear_factors.h"
+#include "executor/engine/tuned/linear_gradient.h"
 #include "executor/engine/tuned/matmul.h"
 #include "executor/engine/tuned/stages.h"
 
 namespace podring::tuned {
 namespace {
 
-// The activations are rearranged, never the larger weights, so that all three products are plain:
+// Weights that stay in the cache are multiplied with the lanes as they are. For larger ones the
+// activations are rearranged, never the weights, so that oneDNN gets plain products:
 //   y[out][n] = w[out][in] * x[in][n]
-//   dw[out][in] = dy[out][n] * x[n][in]
 //   dx[n][in] = dy[n][out] * w[out][in]
 class Linear final : public TunedStage {
  public:
@@ -19,29 +20,41 @@ class Linear final : public TunedStage {
         out_(output_.shape.size()),
         n_(layout_.capacity()),
         weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias),
-        forward_({.m = out_, .k = in_, .n = n_}, site.arena, workers_) {
+        bias_(site, Variable::Role::kBias) {
+    // Forward reads the weights along their rows, so it can take more of them than backward.
+    if (in_ * out_ > 16 * kCachedFloats) {
+      forward_.emplace(Matmul::Dims{.m = out_, .k = in_, .n = n_}, site.arena, workers_);
+    }
     if (output_.gradient == nullptr) return;
     if (weight_.trained() && LinearFactors::Pays(site)) {
       factors_.emplace(site, kernels);
     } else if (weight_.trained()) {
-      weight_gradient_.emplace(Matmul::Dims{.m = out_, .k = n_, .n = in_}, site.arena, workers_);
+      weight_gradient_ = LinearGradient::For(site, kernels);
     }
-    if (input_.gradient != nullptr) {
+    if (in_ * out_ > kCachedFloats && input_.gradient != nullptr) {
       input_gradient_.emplace(Matmul::Dims{.m = n_, .k = out_, .n = in_}, site.arena, workers_);
     }
   }
 
   std::string kernel() const override {
-    return factors_ ? "oneDNN matmul, factored gradient" : "oneDNN matmul";
+    const std::string product = forward_ || input_gradient_ ? "oneDNN matmul" : "vector matmul";
+    if (factors_) return product + ", factored gradient";
+    return weight_gradient_ && weight_gradient_->sparse() ? product + ", sparse gradient" : product;
   }
-  int64_t scratch_floats() const override { return (in_ + out_) * n_; }
+  int64_t scratch_floats() const override {
+    return std::max((in_ + out_) * n_, weight_gradient_ ? weight_gradient_->scratch_floats() : 0);
+  }
   FactoredGradient* factored_gradient() override { return factors_ ? &*factors_ : nullptr; }
 
   void Forward(const Pass& pass) override {
+    if (!forward_) {
+      Multiply(weight_.Values(pass), {.row = in_, .column = 1}, bias_.Values(pass), input_.values,
+               in_, {.data = output_.values}, out_);
+      return;
+    }
     float* x = pass.scratch;
     float* y = x + in_ * n_;
-    forward_.Run(weight_.Values(pass), FeatureMajor(input_.values, in_, x), y);
+    forward_->Run(weight_.Values(pass), FeatureMajor(input_.values, in_, x), y);
     for (int64_t block = 0; block < layout_.blocks; ++block) {
       kernels_.restride(y + block * layout_.lanes, n_, out_, bias_.Values(pass),
                         output_.values + Plane(output_, block), layout_.lanes);
@@ -49,22 +62,26 @@ class Linear final : public TunedStage {
   }
 
   void Backward(const Pass& pass) override {
-    float* x = pass.scratch;
-    float* dy = x + in_ * n_;
     const float* dy_by_sample = nullptr;
     if (factors_) {
       const LinearFactors::Place place = factors_->PlaceOf(pass);
       SampleMajor(input_.values, in_, place.x, place.x_stride);
       dy_by_sample = SampleMajor(output_.gradient, out_, place.dy, out_);
     } else if (weight_gradient_) {
-      weight_gradient_->Run(FeatureMajor(output_.gradient, out_, dy),
-                            SampleMajor(input_.values, in_, x, in_), weight_.Gradient(pass));
+      weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
     }
     BiasGradient(bias_, pass);
-    if (!input_gradient_) return;
+    if (input_.gradient == nullptr) return;
+    if (!input_gradient_) {
+      Multiply(weight_.Values(pass), {.row = 1, .column = in_}, nullptr, output_.gradient, out_,
+               GradientSink(input_, 0), in_);
+      return;
+    }
 
-    float* dx = x;
-    if (dy_by_sample == nullptr) dy_by_sample = SampleMajor(output_.gradient, out_, dy, out_);
+    float* dx = pass.scratch;
+    if (dy_by_sample == nullptr) {
+      dy_by_sample = SampleMajor(output_.gradient, out_, dx + in_ * n_, out_);
+    }
     input_gradient_->Run(dy_by_sample, weight_.Values(pass), dx);
     for (int block = 0; block < layout_.blocks; ++block) {
       kernels_.transpose(dx + Plane(input_, block), in_, layout_.lanes, in_,
@@ -73,24 +90,23 @@ class Linear final : public TunedStage {
   }
 
  private:
-  // Returns `values` as [feature][n], which a single block already is.
-  const float* FeatureMajor(const float* values, int64_t features, float* buffer) const {
-    if (layout_.blocks == 1) return values;
-    for (int64_t first = 0; first < n_; first += layout_.lanes) {
-      kernels_.restride(values + first * features, layout_.lanes, features, nullptr, buffer + first,
-                        n_);
-    }
-    return buffer;
-  }
-
-  // Returns `values` as [n][feature], with `stride` between samples.
-  const float* SampleMajor(const float* values, int64_t features, float* buffer,
-                           int64_t stride) const {
-    for (int64_t first = 0; first < n_; first += layout_.lanes) {
-      kernels_.transpose(values + first * features, layout_.lanes, features, layout_.lanes,
-                         {.data = buffer + first * stride}, stride);
-    }
-    return buffer;
+  // From a batch of `read` features to one of `written`.
+  void Multiply(const float* weights, kernels::Strides strides, const float* bias,
+                const float* values, int64_t read, kernels::Sink sink, int64_t written) const {
+    const int64_t lanes = layout_.lanes;
+    Share(written, [&](int /*part*/, Range rows) {
+      kernels_.product(
+          {.a = weights + rows.begin * strides.row,
+           .a_strides = strides,
+           .b = values,
+           .b_strides = {.row = lanes, .column = read * lanes},
+           .bias = bias != nullptr ? bias + rows.begin : nullptr,
+           .c = {.data = sink.data + rows.begin * lanes, .accumulate = sink.accumulate},
+           .c_strides = {.row = lanes, .column = written * lanes},
+           .m = rows.size(),
+           .k = read,
+           .n = layout_.blocks});
+    });
   }
 
   int64_t in_;
@@ -98,10 +114,10 @@ class Linear final : public TunedStage {
   int64_t n_;
   NodeVariable weight_;
   NodeVariable bias_;
-  Matmul forward_;
-  std::optional<LinearFactors> factors_;  // Or else:
-  std::optional<Matmul> weight_gradient_;
+  std::optional<Matmul> forward_;
   std::optional<Matmul> input_gradient_;
+  std::optional<LinearFactors> factors_;  // Or else:
+  std::unique_ptr<LinearGradient> weight_gradient_;
 };
 
 }  // namespace

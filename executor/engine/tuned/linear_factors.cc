@@ -11,7 +11,7 @@ namespace {
 // Above this, the repeated multiplications cost more than an exchange through shared memory.
 constexpr int64_t kMaxBatch = 64;
 // A tile stays in the second-level cache beside the optimizer's streams.
-constexpr int64_t kTileFloats = 32 * 1024;
+constexpr int64_t kTileFloats = 16 * 1024;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ bool LinearFactors::Pays(const Site& site) {
   const int64_t in = site.inputs.front().shape.size();
   const int64_t out = site.output.shape.size();
   const int64_t batch = int64_t{site.replicas} * site.layout.capacity();
-  return batch <= kMaxBatch && in >= site.layout.lanes && 2 * batch * (in + out) <= in * out;
+  return batch <= kMaxBatch && in >= site.layout.lanes && batch * (OddLines(in) + out) <= in * out;
 }
 
 LinearFactors::LinearFactors(const Site& site, const kernels::Table& kernels)

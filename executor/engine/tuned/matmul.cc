@@ -2,17 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <dnnl.hpp>
 
 #include "common/range.h"
+#include "executor/engine/tuned/onednn.h"
 
 namespace podring::tuned {
 namespace {
-
-const dnnl::engine& Cpu() {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  return engine;
-}
 
 dnnl::memory::desc Matrix(int64_t rows, int64_t columns, int64_t stride) {
   return {{rows, columns}, dnnl::memory::data_type::f32, dnnl::memory::dims{stride, 1}};
@@ -30,12 +25,8 @@ class Matmul::Piece {
         a_(Matrix(rows.size(), dims.k, dims.k), Cpu(), nullptr),
         b_(Matrix(dims.k, columns.size(), dims.n), Cpu(), nullptr),
         c_(Matrix(rows.size(), columns.size(), dims.n), Cpu(), nullptr) {
-    dnnl::primitive_attr attributes;
-    attributes.set_deterministic(true);
-    // With its own scratchpad, a primitive may run only on the thread that created it.
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     const dnnl::matmul::primitive_desc descriptor(Cpu(), a_.get_desc(), b_.get_desc(),
-                                                  c_.get_desc(), attributes);
+                                                  c_.get_desc(), Attributes());
     const auto bytes = static_cast<int64_t>(descriptor.scratchpad_desc().get_size());
     scratchpad_ = {descriptor.scratchpad_desc(), Cpu(), arena.Allocate<std::byte>(bytes).data()};
     primitive_ = dnnl::matmul(descriptor);

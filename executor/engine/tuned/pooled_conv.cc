@@ -8,6 +8,7 @@
 #include "executor/engine/tuned/conv_geometry.h"
 #include "executor/engine/tuned/sparse_rows.h"
 #include "executor/engine/tuned/stages.h"
+#include "models/shapes.h"
 
 namespace podring::tuned {
 namespace {
@@ -201,7 +202,7 @@ class PooledConv final : public TunedStage {
 Range PooledConvAt(const Model& model, int first, int lanes) {
   const Range none = {.begin = first, .end = first};
   const bool trained = model.Find(first, Variable::Role::kWeight)->trained();
-  if (!trained || model.node(first).conv().depthwise() || model.readers(first + 1) != 1)
+  if (!trained || GroupsOf(model.node(first).conv()) > 1 || model.readers(first + 1) != 1)
     return none;
   const Range chain = LongestChain(model, first + 1);
   if (chain.empty() || model.node(first + 1).inputs(0) != first + 1) return none;

@@ -8,6 +8,9 @@
 
 namespace podring::tuned {
 
+// What an operand may take of the second-level cache, beside the others.
+inline constexpr int64_t kCachedFloats = 32 * 1024;
+
 enum class ConvGradients : uint8_t { kAll, kInputOnly };
 std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
                                 ConvGradients gradients);
@@ -31,6 +34,10 @@ std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels
 Range PooledConvAt(const Model& model, int first, int lanes);
 std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels);
 
+// Whether the node is a convolution or linear layer that is large enough to gain from bf16.
+bool Bf16Pays(const Model& model, int node, Layout layout);
+std::unique_ptr<Stage> MakeBf16Product(const Site& site, const kernels::Table& kernels);
+
 // A variable of a stage's first node. Its pointers are null where it has nothing to point to.
 class NodeVariable {
  public:
@@ -53,6 +60,17 @@ class NodeVariable {
  private:
   const Variable* variable_;
 };
+
+inline kernels::Pooling PoolingOf(const proto::Window& window, const Shape& input,
+                                  const Shape& output) {
+  return {.height = input.height,
+          .width = input.width,
+          .out_height = output.height,
+          .out_width = output.width,
+          .size = window.size(),
+          .stride = window.stride(),
+          .padding = window.padding()};
+}
 
 // Rounds up to an odd number of cache lines, so that rows this far apart do not compete for a few
 // sets of the cache.
@@ -80,6 +98,26 @@ class SiteView {
     if (tensor.gradient == nullptr) return {};
     return {.data = tensor.gradient + Plane(tensor, block, channel),
             .accumulate = tensor.accumulate};
+  }
+
+  // Returns a batch of `features` as [feature][sample], which a single block already is.
+  const float* FeatureMajor(const float* values, int64_t features, float* buffer) const {
+    if (layout_.blocks == 1) return values;
+    for (int64_t first = 0; first < layout_.capacity(); first += layout_.lanes) {
+      kernels_.restride(values + first * features, layout_.lanes, features, nullptr, buffer + first,
+                        layout_.capacity());
+    }
+    return buffer;
+  }
+
+  // Returns it as [sample][feature], with `stride` between samples.
+  const float* SampleMajor(const float* values, int64_t features, float* buffer,
+                           int64_t stride) const {
+    for (int64_t first = 0; first < layout_.capacity(); first += layout_.lanes) {
+      kernels_.transpose(values + first * features, layout_.lanes, features, layout_.lanes,
+                         {.data = buffer + first * stride}, stride);
+    }
+    return buffer;
   }
 
   // Calls work(part, share) for the non-empty shares of [0, count), in parallel.

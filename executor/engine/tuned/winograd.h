@@ -1,18 +1,19 @@
-// A 3x3 convolution of stride 1, and both its gradients, with 16 multiplications for each 2x2
-// results in place of 36. Larger tiles would save more, but round worse than PyTorch does.
+// 3x3 convolution by Winograd's algorithm. Tiles of 2x2 results take 4 multiplications in 9, and
+// tiles of 4x4 take 1 in 4.
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "executor/engine/tuned/conv_geometry.h"
 #include "executor/engine/tuned/stages.h"
 
 namespace podring::tuned {
 
-// Whether it applies, and saves more than its transforms cost.
-bool WinogradPays(const ConvShape& conv, Layout layout);
+// The side of the tiles that cost least, or nothing if direct convolution does.
+std::optional<int> BestWinogradTile(const ConvShape& conv, Layout layout);
 
-std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, const Site& site,
+std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const Site& site,
                                     const kernels::Table& kernels, ConvGradients gradients);
 
 }  // namespace podring::tuned

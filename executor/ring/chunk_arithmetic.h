@@ -1,0 +1,53 @@
+// What the ring does to a chunk's values. Each result is the same in every instruction set.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "common/bf16.h"
+
+// The clones are chosen before the thread sanitizer has started.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define PODRING_CLONED [[gnu::target_clones("avx512f", "avx2", "default")]]
+#else
+#define PODRING_CLONED
+#endif
+
+namespace podring {
+
+// `sum` may be `a` or `b`.
+PODRING_CLONED inline void AddFloats(const float* a, const float* b, int64_t floats, float* sum) {
+#pragma omp simd
+  for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
+}
+
+PODRING_CLONED inline void RoundAllToBf16(float* values, int64_t floats) {
+#pragma omp simd
+  for (int64_t i = 0; i < floats; ++i) values[i] = RoundToBf16(values[i]);
+}
+
+// The second half of the rounded values goes into the empty low bits of the first.
+PODRING_CLONED inline void PackBf16(const float* values, int64_t floats, float* packed) {
+  const int64_t pairs = floats / 2;
+  const float* second = values + (floats - pairs);
+#pragma omp simd
+  for (int64_t i = 0; i < pairs; ++i) {
+    packed[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(values[i]) |
+                                     std::bit_cast<uint32_t>(second[i]) >> 16);
+  }
+  if (floats % 2 != 0) packed[pairs] = values[pairs];
+}
+
+PODRING_CLONED inline void UnpackBf16(const float* packed, int64_t floats, float* values) {
+  const int64_t pairs = floats / 2;
+  float* second = values + (floats - pairs);
+#pragma omp simd
+  for (int64_t i = 0; i < pairs; ++i) {
+    const auto bits = std::bit_cast<uint32_t>(packed[i]);
+    values[i] = std::bit_cast<float>(bits & 0xFFFF0000);
+    second[i] = std::bit_cast<float>(bits << 16);
+  }
+  if (floats % 2 != 0) values[pairs] = packed[pairs];
+}
+
+}  // namespace podring

@@ -41,6 +41,7 @@ dependencies:
   - numpy=2.4.6
   - safetensors=0.8.0
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - psutil=7.2.2
   - pyyaml=6.0.3
   - pyarrow-core=25.0.0

@@ -11,6 +11,15 @@ from tests.recovery.jobs import RECIPE, outcome, write_data
 ROOT = Path(__file__).resolve().parent.parent
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share costly fixtures go to one worker: a file's, and all on a cluster."""
+    for item in items:
+        on_cluster = "cluster" in item.fixturenames or item.path.parent.name == "cluster"
+        group = "cluster" if on_cluster else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def bin_dir():
     """The folder that holds the programs under test."""

@@ -10,7 +10,10 @@
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
 #                    IMAGE_FLAGS=--without-python or --without-torch builds less
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
-#   make bench       measure podring beside PyTorch DDP; pass options in BENCH_FLAGS
+#   make bench       measure podring beside PyTorch and Horovod; pass options in BENCH_FLAGS
+#   make bench-accuracy  measure the time to 90% beside PyTorch DDP, likewise
+#   make bench-all-reduce  measure the all-reduce beside Gloo and Open MPI, likewise, as root
+#   make bench-scaling  measure up to 16 executors on shaped links and predict, likewise, as root
 #   make bench-data  measure loading and streaming, likewise
 #   make bench-recovery  measure the pause after a kill beside torchrun, likewise
 #   make lint        check formatting, and run the linters and the type checker
@@ -26,8 +29,9 @@ DATASET = scripts/get-fashion-mnist.sh
 PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs all run test test-long test-sanitized image cluster bench bench-data \
-    bench-recovery lint format clean configure environment cluster-environment
+.PHONY: programs all run test test-long test-sanitized image cluster bench bench-accuracy \
+    bench-all-reduce bench-scaling bench-data bench-recovery lint format clean configure \
+    environment cluster-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -62,8 +66,17 @@ image: programs cluster-environment
 cluster: programs cluster-environment
 	.env/bin/python -m tests.cluster
 
-bench: programs
+bench: programs peers-environment
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks --data "$$data" $(BENCH_FLAGS)
+
+bench-accuracy: programs
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks.accuracy --data "$$data" $(BENCH_FLAGS)
+
+bench-all-reduce: programs peers-environment
+	.env/bin/python -m benchmarks.all_reduce $(BENCH_FLAGS)
+
+bench-scaling: programs
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks.scaling --data "$$data" $(BENCH_FLAGS)
 
 bench-data: programs cluster-environment
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.data --data "$$data" $(BENCH_FLAGS)
@@ -97,3 +110,7 @@ environment:
 
 cluster-environment:
 	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster
+
+peers-environment:
+	@scripts/create-environment.sh benchmarks/environment.yml .env-mpi
+	@scripts/create-environment.sh benchmarks/horovod.yml .env-horovod

@@ -1,99 +1,112 @@
-"""Runs podring and PyTorch DDP in turn on the same work and cores, and prints a Markdown table."""
+"""Runs podring and its peers in turn on the same work and cores, and prints Markdown tables."""
 
 import argparse
-import itertools
+import contextlib
 import json
-import math
+import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.contenders import ROOT, Contender, Ddp, Podring
+from benchmarks import setting
+from benchmarks.contenders import Podring
+from benchmarks.peers import HOROVOD_BIN, PEERS, Peer
 from benchmarks.processes import RunError
-from benchmarks.report import markdown_table
-from benchmarks.setting import confine_to_cores, cpu_name, positive
-from benchmarks.workload import BUILT_IN, DDP_STYLES, IMPORTED, Run, Workload
-
-SAMPLES = BUILT_IN | IMPORTED
-TRANSPORTS = ["auto", "grpc"]
+from benchmarks.race import Cell, race
+from benchmarks.setting import duration, positive
+from benchmarks.throughput_tables import ALONE, GRPC, heat_table, ratio_table
+from benchmarks.workload import BUILT_IN, HELD_OUT, MODELS, Workload
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    has_horovod = (HOROVOD_BIN / "python").exists()
+    peers = [p for p in PEERS if p != "ddp-tutorial" and (has_horovod or p != "horovod")]
+    parser = setting.new_parser("benchmarks", __doc__)
+    setting.add_data(parser)
     add = parser.add_argument
-    add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
-    add("--models", nargs="+", choices=SAMPLES, default=list(BUILT_IN), help="default: the zoo")
-    add("--peers", nargs="*", choices=DDP_STYLES, default=["tuned", "tutorial"], help="of DDP")
-    add("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="default: both")
+    add("--models", nargs="+", choices=MODELS, default=BUILT_IN + HELD_OUT, help="%(default)s")
+    add("--batch-sizes", nargs="+", type=positive, default=[32, 256], help="global: %(default)s")
+    add("--peers", nargs="*", choices=PEERS, default=peers, help="%(default)s")
     add("--imported", action="store_true", help="also import the zoo's models from PyTorch")
-    add("--batch-size", type=positive, default=32, help="over all processes (default: 32)")
     add("--processes", type=positive, default=2, help="executors or ranks (default: 2)")
     add("--rounds", type=positive, default=3, help="runs of each contender (default: 3)")
-    add("--steps", type=positive, help="timed steps in a run (default: depends on the model)")
-    add("--bin-dir", type=Path, default=ROOT / "build/bin", help="the folder that holds podring")
-    add("--json", type=Path, metavar="FILE", help="also write every run's figures here")
+    add("--seconds", type=duration, default=1, help="of training in a run (default: 1)")
+    setting.add_variants(parser)
+    setting.add_json(parser)
     args = parser.parse_args()
-    if args.batch_size % args.processes:
-        parser.error("DDP needs a --batch-size that is a multiple of --processes")
-    if not (args.bin_dir / "podring").is_file():
-        parser.error(f"{args.bin_dir} has no podring; run `make` or pass --bin-dir")
+    if any(size % args.processes for size in args.batch_sizes):
+        parser.error("DDP needs --batch-sizes that are multiples of --processes")
+    if "horovod" in args.peers and not has_horovod:
+        parser.error("Horovod is not installed; run `make peers-environment`")
     return args
 
 
-def measure(
-    workloads: Sequence[Workload], contenders: Sequence[Contender], rounds: int
-) -> Iterator[Run]:
-    for index, workload in itertools.product(range(rounds), workloads):
-        # Alternate the order, so that no contender always runs on the machine another has warmed.
-        for contender in reversed(contenders) if index % 2 else contenders:
-            with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as scratch:
-                measurement = contender.measure(workload, Path(scratch))
-            print(
-                f"round {index + 1}/{rounds}: {workload.model}, {contender.name}: "
-                f"{measurement.samples_per_second:,.0f} samples/s",
-                file=sys.stderr,
-            )
-            yield Run(workload, contender.name, measurement)
+def count_operations(data: Path, models: list[str]) -> dict[str, float]:
+    command = [sys.executable, "-m", "benchmarks.operations", str(data), *models]
+    result = subprocess.run(command, cwd=setting.ROOT, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise RunError(f"cannot count the models' operations:\n{result.stderr}")
+    return dict(json.loads(result.stdout))
+
+
+def contenders(args: argparse.Namespace, model: str, data: Path) -> list[Podring]:
+    podring = Podring(args.bin_dir / "podring")
+    ours = []
+    if model not in BUILT_IN:
+        podring = replace(podring, model=podring.import_model(model, data, data.with_name(model)))
+    elif args.imported:
+        imported = podring.import_model(model, data, data.with_name(model))
+        ours.append(replace(podring, name="imported", model=imported))
+    return [
+        podring,
+        replace(podring, name=GRPC, flags=["--transport=grpc"]),
+        replace(podring, name=ALONE, alone=True),
+        *ours,
+        *map(podring.varied, args.variant),
+    ]
+
+
+def measure(args: argparse.Namespace, data: Path) -> Iterator[Cell]:
+    with contextlib.ExitStack() as stack:
+        peers = [stack.enter_context(Peer.start(name, args.processes)) for name in args.peers]
+        for model in dict.fromkeys(args.models):
+            ours = contenders(args, model, data)
+            fields = [
+                [p for p in peers if p.kind.distributed == distributed and p.kind.has(model)]
+                for distributed in (True, False)
+            ]
+            for batch_size in args.batch_sizes:
+                workload = Workload(str(data), model, batch_size, 0, args.processes)
+                yield race(workload, ours, fields, args.rounds, args.seconds)
 
 
 def main() -> None:
     args = parse_arguments()
-    cores = confine_to_cores(args.processes)
+    cores = setting.confine_to_cores(args.processes)
+    cells = []
+    with setting.exit_on_failure(), setting.scratch_folder() as scratch:
+        # Without the test split, which podring would score after every run.
+        data = setting.unpack(args.data, scratch / "data", "train")
+        peak = Podring(args.bin_dir / "podring").bench("--parts=peak")["peak_flops"]["median"]
+        operations = count_operations(data, args.models)
+        facts = {"cpu": setting.cpu_name(), "cores": cores, "pytorch": version("torch")}
+        facts |= {"peak_flops": peak, "operations": operations}
+        for cell in measure(args, data):
+            cells.append(cell)
+            if args.json:  # After each cell, so that a failure loses only the last.
+                results = {**facts, "cells": list(map(asdict, cells))}
+                args.json.write_text(json.dumps(results, indent=2) + "\n")
 
-    workloads = [
-        Workload(
-            data=str(args.data),
-            model=model,
-            batch_size=args.batch_size,
-            steps=args.steps or math.ceil(SAMPLES[model] / args.batch_size),
-            processes=args.processes,
-        )
-        for model in args.models
-    ]
-    ours = [Podring(args.bin_dir / "podring", transport) for transport in args.transports]
-    peers = [Ddp(style) for style in args.peers]
-    baselines = [peer.name for peer in peers]
-    if args.imported:
-        baselines.append(ours[0].name)
-        ours.append(replace(ours[0], imports_zoo=True))
-    try:
-        runs = list(measure(workloads, [*ours, *peers], args.rounds))
-    except RunError as error:
-        sys.exit(str(error))
-
-    setting = {"cpu": cpu_name(), "cores": cores, "pytorch": version("torch")}
     print(
-        f"{setting['cpu']}, {args.processes} processes on {cores} cores, float32, "
-        f"global batch {args.batch_size}, PyTorch {setting['pytorch']}. "
+        f"{facts['cpu']}, with a peak of {peak / 1e9:.1f} GFLOPS a core; {args.processes} "
+        f"processes on {cores} cores; float32; PyTorch {facts['pytorch']}. "
         f"Medians of {args.rounds} rounds, with their range.\n"
     )
-    print(markdown_table(runs, baselines))
-    if args.json:
-        results = {**setting, "runs": [asdict(run) for run in runs]}
-        args.json.write_text(json.dumps(results, indent=2) + "\n")
+    print(ratio_table(cells, operations, cores * peak))
+    print("\nThe peers' samples/s in the heat:\n")
+    print(heat_table(cells, operations))
 
 
 if __name__ == "__main__":

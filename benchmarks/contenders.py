@@ -1,104 +1,67 @@
-"""How podring and its peers are launched, and where each one's figures are read."""
+"""How podring is launched, and where its figures are read."""
 
 import json
 import os
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from benchmarks.processes import RunError, Usage, run_together
-from benchmarks.workload import BUILT_IN, LEARNING_RATE, MOMENTUM, Measurement, Workload
-
-ROOT = Path(__file__).resolve().parent.parent
-
-# By default glibc hands large freed blocks back to the kernel, and PyTorch then takes a page fault
-# for every activation in every step.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-
-
-class Contender(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def measure(self, workload: Workload, scratch: Path) -> Measurement:
-        """Trains once, writing only under the empty folder `scratch`."""
+from benchmarks.setting import ROOT, scratch_folder
+from benchmarks.workload import LEARNING_RATE, MOMENTUM, Workload
 
 
 @dataclass(frozen=True)
 class Podring:
-    """`podring train`. Its rate covers every step, the cold first ones too."""
-
     program: Path
-    transport: str
-    imports_zoo: bool = False
+    name: str = "podring"
+    flags: Sequence[str] = ()
+    alone: bool = False  # One executor does the work of all.
+    model: Path | None = None  # The workload's model, if that is imported.
+    prefix: Sequence[str] = ()  # A command that runs the program.
 
-    @property
-    def name(self) -> str:
-        link = "" if self.transport == "auto" else f"-{self.transport}"
-        return f"podring{link}{'-imported' if self.imports_zoo else ''}"
+    def varied(self, flags: Sequence[str]) -> "Podring":
+        return replace(self, name=" ".join([self.name, *flags]), flags=[*self.flags, *flags])
 
-    def measure(self, workload: Workload, scratch: Path) -> Measurement:
-        flags = {
-            "data": workload.data,
-            "num-executors": workload.processes,
-            "executor-cores": 1,
-            "transport": self.transport,
-            "batch-size": workload.batch_size,
-            "max-steps": workload.steps,
-            "epochs": workload.steps,  # Enough for any dataset.
-            "lr": LEARNING_RATE,
-            "momentum": MOMENTUM,
-            "output": scratch / "output",
-        }
-        command = [str(self.program), "train", *self._model_flags(workload)]
-        for flag, value in flags.items():
-            command += [f"--{flag}", str(value)]
+    def samples_per_second(self, workload: Workload) -> float:
+        """Covers every step, the cold first ones too."""
+        summary, _ = self.train(
+            f"--data={workload.data}",
+            f"--model={self.model or workload.model}",
+            f"--num-executors={1 if self.alone else workload.processes}",
+            f"--batch-size={workload.batch_size}",
+            f"--max-steps={workload.steps}",
+            f"--epochs={workload.steps}",  # Enough for any dataset.
+            f"--lr={LEARNING_RATE}",
+            f"--momentum={MOMENTUM}",
+        )
+        if summary["steps"] != workload.steps:
+            raise RunError(f"{self.name} ran {summary['steps']} steps for {workload}")
+        return float(summary["samples_per_second"])
+
+    def train(self, *flags: str) -> tuple[Any, Usage]:
+        """Returns summary.json."""
+        return self._read("summary.json", "train", *flags)
+
+    def bench(self, *flags: str) -> Any:
+        """Returns bench.json."""
+        return self._read("bench.json", "bench", *flags)[0]
+
+    def import_model(self, name: str, data: Path, output: Path) -> Path:
+        """Traces one of the benchmark's PyTorch models into an output folder, which is a model."""
+        model = [f"--model={ROOT / 'benchmarks/model.py'}", f"--config=net={name}"]
+        model.append(f"--config=data={data}")
+        self._run(output, "train", *model, f"--data={data}", "--max-steps=1")
+        return output
+
+    def _read(self, file: str, *words: str) -> tuple[Any, Usage]:
+        with scratch_folder() as scratch:
+            usage = self._run(scratch / "output", *words)
+            return json.loads((scratch / "output" / file).read_text()), usage
+
+    def _run(self, output: Path, *words: str) -> Usage:
+        command = [*self.prefix, str(self.program), *words, *self.flags, f"--output={output}"]
         environment = {**os.environ, "PODRING_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
-        usage = run_together([command], environment, scratch / "log")
-        return _read_summary(scratch / "output/summary.json", workload, usage)
-
-    def _model_flags(self, workload: Workload) -> list[str]:
-        if workload.model in BUILT_IN and not self.imports_zoo:
-            return [f"--model={workload.model}"]
-        config = [f"--config=net={workload.model}", f"--config=data={workload.data}"]
-        return [f"--model={ROOT / 'benchmarks/model.py'}", *config]
-
-
-@dataclass(frozen=True)
-class Ddp:
-    """PyTorch DDP over Gloo on loopback. Its rate leaves out a warm-up.
-
-    The ranks are started directly, which spares them the start-up time of `torchrun`.
-    """
-
-    style: str  # One of DDP_STYLES.
-
-    @property
-    def name(self) -> str:
-        return f"ddp-{self.style}"
-
-    def measure(self, workload: Workload, scratch: Path) -> Measurement:
-        environment = {
-            **os.environ,
-            **({} if self.style == "tutorial" else KEEP_FREED_MEMORY),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "OMP_NUM_THREADS": "1",
-            "PYTHONPATH": str(ROOT),
-        }
-        command = [sys.executable, "-m", "benchmarks.ddp_rank", self.style, str(scratch)]
-        command.append(json.dumps(asdict(workload)))
-        ranks = [[*command, str(rank)] for rank in range(workload.processes)]
-        usage = run_together(ranks, environment, scratch / "log")
-        return _read_summary(scratch / "summary.json", workload, usage)
-
-
-def _read_summary(path: Path, workload: Workload, usage: Usage) -> Measurement:
-    summary = json.loads(path.read_text())
-    if summary["steps"] != workload.steps:
-        raise RunError(f"{workload.model} ran {summary['steps']} steps, not {workload.steps}")
-    return Measurement(
-        samples_per_second=summary["samples_per_second"],
-        startup_seconds=summary["first_step_unix_seconds"] - usage.launch_unix_seconds,
-        peak_megabytes=usage.peak_megabytes,
-    )
+        return run_together([command], environment, output.with_suffix(".log"))

@@ -1,10 +1,12 @@
 """Reads a folder of IDX files into tensors, as podring sees it."""
 
+from __future__ import annotations
+
 import gzip
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -18,7 +20,7 @@ class Split:
     labels: Tensor
 
     @classmethod
-    def read(cls, folder: Path, name: Literal["train", "t10k"]) -> Self:
+    def read(cls, folder: Path, name: Literal["train", "t10k"]) -> Split:
         images = _read_idx(folder / f"{name}-images-idx3-ubyte")
         labels = _read_idx(folder / f"{name}-labels-idx1-ubyte")
         return cls(images.unsqueeze(1), labels.long())

@@ -13,8 +13,9 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.dataset import Split
-from benchmarks.ddp_rank import tune_scheduling, tuned_trainer
 from benchmarks.nets import loss_of
+from benchmarks.scheduling import tune_scheduling
+from benchmarks.trainers import ddp_trainer
 from benchmarks.workload import Workload
 from benchmarks.zoo import ZOO
 
@@ -35,7 +36,7 @@ def main() -> None:
     split = Split.read(Path(workload.data), "train")
     model = ZOO[workload.model](split.shape, split.classes)
     # Eager, because that starts soonest.
-    trainer = tuned_trainer(model, split, workload.batch_size, "eager")
+    trainer = ddp_trainer(model, split, workload.batch_size, "eager")
     checkpoint = args.scratch / "checkpoint.pt"
     if checkpoint.exists():
         weights, optimizer = torch.load(checkpoint)

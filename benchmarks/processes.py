@@ -16,6 +16,7 @@ class RunError(Exception):
 @dataclass(frozen=True)
 class Usage:
     launch_unix_seconds: float
+    seconds: float  # Until the last has exited.
     peak_megabytes: float
     disk_megabytes: float  # Read by all processes, and not from the page cache.
 
@@ -38,10 +39,12 @@ def run_together(
     launch = time.time()
     try:
         for command in commands:
-            pid = os.posix_spawn(command[0], list(command), environment, file_actions=to_log)
+            pid = os.posix_spawnp(command[0], list(command), environment, file_actions=to_log)
             running[pid] = command
         while running:
             pid, status, usage = os.wait4(-1, 0)
+            if pid not in running:
+                continue  # An idle peer has died, which shows when it is next asked.
             command = running.pop(pid)
             if code := os.waitstatus_to_exitcode(status):
                 raise RunError(f"{shlex.join(command)} exited with {code}:\n{log.read_text()}")
@@ -51,4 +54,4 @@ def run_together(
         for pid in running:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
-    return Usage(launch, peak_kibibytes * 1024 / 1e6, disk_blocks * 512 / 1e6)
+    return Usage(launch, time.time() - launch, peak_kibibytes * 1024 / 1e6, disk_blocks * 512 / 1e6)

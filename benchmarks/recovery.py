@@ -1,8 +1,6 @@
 """Measures the pause after a kill, beside torchrun's, and what checkpoints cost."""
 
-import argparse
 import contextlib
-import gzip
 import json
 import math
 import os
@@ -18,10 +16,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.contenders import KEEP_FREED_MEMORY, ROOT
+from benchmarks.peers import TUNED_VARIABLES
 from benchmarks.processes import RunError, run_together
-from benchmarks.report import spread
-from benchmarks.setting import confine_to_cores, cpu_name, positive
+from benchmarks.report import markdown, spread
+from benchmarks.setting import add_data, confine_to_cores, cpu_name, new_parser, positive, unpack
 from benchmarks.workload import BUILT_IN, Workload
 
 T = TypeVar("T")
@@ -94,9 +92,8 @@ def torchrun_pause(workload: Workload, scratch: Path, victim: int) -> float:
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={PROCESSES}"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command += ["--max-restarts=1", "--monitor-interval=0.01", "-m", "benchmarks.elastic_rank"]
-    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
     command += [str(scratch), json.dumps(asdict(workload))]
-    with running(command, log, **variables, **KEEP_FREED_MEMORY) as agent:
+    with running(command, log, **TUNED_VARIABLES) as agent:
 
         def first_step(name: str) -> Any:
             await_value((scratch / name).exists, agent, log)
@@ -149,13 +146,12 @@ def measure(program: Path, workload: Workload, rounds: int, folder: Path) -> lis
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.recovery", description=__doc__)
+    parser = new_parser("benchmarks.recovery", __doc__)
+    add_data(parser)
     add = parser.add_argument
-    add("--data", type=Path, required=True, help="a folder of IDX files under MNIST's names")
     add("--models", nargs="+", choices=BUILT_IN, default=["lenet", "cnn"])
     add("--rounds", type=positive, default=5, help="runs of each kind (default: 5)")
     add("--seconds", type=positive, default=5, help="of training in a run (default: 5)")
-    add("--bin-dir", type=Path, default=ROOT / "build/bin", help="the folder that holds podring")
     args = parser.parse_args()
     cores = confine_to_cores(PROCESSES)
     program = args.bin_dir / "podring"
@@ -172,14 +168,10 @@ def main() -> None:
             "a checkpoint each second",
         ]
     ]
-    rows.append(["---", *["---:"] * 6])
     with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as name:
         folder = Path(name)
         # Unpacked and in the page cache, so that a restart has little to load.
-        (data := folder / "data").mkdir()
-        for file in args.data.glob("*-ubyte*"):
-            contents = file.read_bytes()
-            (data / file.stem).write_bytes(gzip.decompress(contents) if file.suffix else contents)
+        data = unpack(args.data, folder / "data", "train", "t10k")
         try:
             for model in args.models:
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -194,7 +186,7 @@ def main() -> None:
     print(
         f"{cpu_name()}, {PROCESSES} processes on {cores} cores. Medians of {args.rounds} rounds.\n"
     )
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

@@ -9,12 +9,11 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.contenders import ROOT
 from benchmarks.data.comparison import Comparison, Run
 from benchmarks.data.parts import PARTS, Bench
 from benchmarks.data.report import markdown_table
 from benchmarks.processes import RunError
-from benchmarks.setting import confine_to_cores, cpu_name, positive
+from benchmarks.setting import ROOT, confine_to_cores, cpu_name, positive
 
 
 def parse_arguments() -> argparse.Namespace:

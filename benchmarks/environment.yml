@@ -1,0 +1,9 @@
+# Open MPI, a peer of `python -m benchmarks.all_reduce`. Neither building nor testing needs it.
+name: podring-mpi
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - openmpi=5.0.11
+  - mpi4py=4.1.2

@@ -1,0 +1,3 @@
+add_executable(crowd_benchmark driver.cc executors.cc main.cc
+                               ${PROJECT_SOURCE_DIR}/tests/simulation/toy_learner.cc)
+target_link_libraries(crowd_benchmark PRIVATE podring_coordinator podring_training absl::cleanup)

@@ -63,6 +63,12 @@ TEST_F(ContextTest, StartsNothingForBadOptions) {
   EXPECT_FALSE(HasChildren());
 }
 
+TEST_F(ContextTest, TakesAtMost1024Executors) {
+  EXPECT_THAT(Context::Create({.num_executors = 1024}), IsOk());
+  EXPECT_THAT(Context::Create({.num_executors = 1025}),
+              FailsWith(StatusCode::kInvalidArgument, "--num-executors", "1024"));
+}
+
 TEST_F(ContextTest, KeepsItsExecutorsAndTheirDataBetweenCalls) {
   Context context = Context::Create().value();
   const TrainedModel first = context.Fit(fit_).value();

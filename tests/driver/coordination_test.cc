@@ -3,10 +3,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <string>
 #include <vector>
 
 #include "driver/coordination/balancer.h"
 #include "driver/coordination/complaints.h"
+#include "driver/coordination/ring_order.h"
 #include "driver/coordination/seats.h"
 
 namespace podring {
@@ -83,6 +85,19 @@ TEST_F(BalancerTest, LeavesOneOutForAWhileIfTheOthersHaveRoom) {
   EXPECT_THAT(Deal(3, kStart + Balancer::kMemory), ElementsAre(1, 1, 1));
   hosts_ = {{0, 1}, {1, 1}, {2, 1}};
   EXPECT_THAT(Deal(3), ElementsAre(1, 1, 1));
+}
+
+TEST(RingOrder, GathersEachNodeAtItsFirstExecutorAndMovesNothingElse) {
+  // A letter for each executor's node, by id, and a space for an unknown one.
+  const auto order = [](const std::string& nodes, const std::vector<int>& executors) {
+    return RingOrder(executors,
+                     [&](int id) { return nodes[id] == ' ' ? "" : nodes.substr(id, 1); });
+  };
+  EXPECT_THAT(order("babcab", {0, 1, 2, 3, 4, 5}), ElementsAre(0, 2, 5, 1, 4, 3));
+  EXPECT_THAT(order("babcab", {1, 2, 4, 5}), ElementsAre(1, 4, 2, 5));
+  EXPECT_THAT(order("ccaab", {0, 1, 2, 3, 4}), ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_THAT(order(" a b a", {0, 1, 2, 3, 4, 5}), ElementsAre(0, 1, 5, 2, 3, 4));
+  EXPECT_THAT(order("", {}), ElementsAre());
 }
 
 TEST(Complaints, BlameTheCommonEndOrTheYoungerButNeverForADeadNeighbour) {

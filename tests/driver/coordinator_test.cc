@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <openssl/crypto.h>
+#include <sys/resource.h>
 
 #include <array>
 #include <atomic>
@@ -16,6 +17,7 @@
 #include <thread>
 
 #include "common/credentials.h"
+#include "common/open_files.h"
 #include "common/range.h"
 #include "common/rpc.h"
 #include "proto/control.grpc.pb.h"
@@ -142,6 +144,7 @@ class CoordinatorTest : public ::testing::Test {
   Cluster::Invitation invitation_;
   Cluster::Listener listener_;
   Cluster::Endpoint endpoint_;
+  Cluster::Bounds offered_;
   int launches_ = 0;
   absl::Duration exit_latency_ = absl::Minutes(1);
   std::function<absl::Status(int)> explain_absence_ = [](int) { return absl::OkStatus(); };
@@ -170,7 +173,7 @@ class CoordinatorTest : public ::testing::Test {
     }
 
     void Remove(int /*executor*/) override {}
-    void OfferScaling(Bounds /*bounds*/) override {}
+    void OfferScaling(Bounds bounds) override { test_.offered_ = bounds; }
     absl::Status ExplainAbsence(int executor) override { return test_.explain_absence_(executor); }
     std::string Describe(int executor) const override { return "pod " + std::to_string(executor); }
     absl::Status Annotate(int executor, absl::Status fault) const override {
@@ -262,9 +265,21 @@ TEST_F(CoordinatorTest, FailsWithTheClustersReasonForAnAbsence) {
               FailsWith(StatusCode::kResourceExhausted, "no node has room", ""));
 }
 
-TEST_F(CoordinatorTest, RunsTheMostExecutors) {
-  ASSERT_THAT(Start(kMaxExecutors, Work), IsOk());
-  EXPECT_THAT(Evaluate(kMaxExecutors), IsOk());
+TEST_F(CoordinatorTest, HoldsTheMostExecutorsDespiteTheUsualLimitOnFilesAndNoMore) {
+  rlimit files{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &files), 0);
+  files.rlim_cur = 1024;
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
+  EXPECT_THAT(CheckOpenFileLimit(1024), FailsWith(StatusCode::kInvalidArgument, "1024", "ulimit"));
+
+  ASSERT_THAT(Start(1024, Work), IsOk());
+  EXPECT_THAT(CheckOpenFileLimit(1024), IsOk());
+  coordinator_->AllowScalingFor(/*replicas=*/2000);
+  EXPECT_THAT(CheckScale(1024, offered_), IsOk());
+  EXPECT_THAT(CheckScale(1025, offered_), FailsWith(StatusCode::kInvalidArgument, "1024", "1025"));
+  listener_({.what = Event::Scale{1025}});
+  EXPECT_THAT(Evaluate(1024), IsOk());
+  EXPECT_EQ(launches_, 1024);
 }
 
 TEST_F(CoordinatorTest, PinsTheLeastInstructionSetAndTurnsAwayALesserOne) {

@@ -30,11 +30,28 @@ def real_data(space, fashion_mnist):
 
 def test_client_mode_with_five_executors(space, real_data, local_model):
     flags = [*space.flags()[2:], "--master", f"k8s://{space.cluster.server}", "--num-executors", 5]
+    # The first three pods then take a node each, so that the ring cannot be in the order of ids.
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"podring/role": "executor"}},
+    }
+    template = {"apiVersion": "v1", "kind": "Pod", "spec": {"topologySpreadConstraints": [spread]}}
+    (space.folder / "spread.yaml").write_text(yaml.safe_dump(template))
+    flags += ["--pod-template", "spread.yaml"]
     result = space.succeed("train", *flags, *real_data, "--output", "out")
     assert (space.folder / "out/model.safetensors").read_bytes() == local_model
     summary = json.loads((space.folder / "out/summary.json").read_text())
     assert (summary["transport"], summary["test_samples"]) == ("grpc", 10_000)
     assert set(re.findall(r"info +executor (\d): ", result.stderr)) == set("01234")
+
+    events = "\n".join(event["message"] for event in space.objects("events"))
+    node_of = dict(re.findall(r"assigned \S+-(\d) to (\S+)", events))
+    ranks = dict(re.findall(r"executor (\d): joined as rank (\d) of 5", result.stderr))
+    route = [node_of[executor] for executor in sorted(ranks, key=ranks.get)]
+    assert (len(route), len(set(route))) == (5, 3)
+    assert route == sorted(route, key=route.index)
     space.assert_clean()
 
 

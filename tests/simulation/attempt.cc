@@ -178,7 +178,10 @@ void Attempt::Send(int executor, const Order& order) {
   proto::Command command;
   const std::string bytes = *order.common + order.own.SerializeAsString();
   if (!command.ParseFromString(bytes)) world_.Violate("a command cannot be parsed");
-  if (command.has_join()) ring_.insert(executor);
+  if (command.has_join()) {
+    ring_.insert(executor);
+    CheckRoute(command.join().rank(), process.node);
+  }
   if (command.has_halt()) ring_.clear();
   if (driver_dead_ || !process.connected) return;
   Record(bytes);
@@ -205,13 +208,21 @@ void Attempt::Dismiss(int executor) {
 
 void Attempt::Launch(int executor) {
   if (executor != std::ssize(processes_)) world_.Violate("an executor's id is out of order");
-  Process& process = processes_.emplace_back(Process{.id = executor, .alive = !driver_dead_});
+  Process& process =
+      processes_.emplace_back(Process{.id = executor,
+                                      .node = world_.dice.Between(0, world_.scenario.nodes - 1),
+                                      .alive = !driver_dead_});
   process.task =
       &world_.scheduler.Spawn([this, &process] { SimulatedExecutor(*this, process).Run(); });
 }
 
 void Attempt::Remove(int executor) {
   if (processes_.at(executor).unreachable.until <= Now()) End(processes_.at(executor));
+}
+
+std::string Attempt::NodeOf(int executor) const {
+  const int node = processes_.at(executor).node;
+  return node == 0 ? "" : absl::StrCat("node ", node);
 }
 
 void Attempt::Stop() {
@@ -257,6 +268,14 @@ void Attempt::End(Process& process) {
 void Attempt::Record(std::string_view message) {
   uint64_t& trace = world_.history.trace;
   trace = trace * 1'000'003 + Crc32cOf(message) + absl::ToUnixNanos(Now());
+}
+
+void Attempt::CheckRoute(int rank, int node) {
+  route_.resize(rank);
+  if (node != 0 && std::ranges::count(route_, node) > 0 && route_.back() != node) {
+    world_.Violate(absl::StrCat("the ring comes back to node ", node, " at rank ", rank));
+  }
+  route_.push_back(node);
 }
 
 void Attempt::CheckCommit(Process& process, int64_t steps, uint32_t crc32c) {

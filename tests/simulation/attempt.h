@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "data/checkpoint.h"
 #include "driver/coordination/cluster.h"
@@ -55,6 +56,7 @@ class Attempt final : public Switchboard, public Cluster {
   absl::Status ExplainAbsence(int executor) override {
     return absl::DeadlineExceededError(Describe(executor) + " did not start");
   }
+  std::string NodeOf(int executor) const override;
   absl::Duration exit_latency() const override { return absl::Seconds(2); }
   void Stop() override;
 
@@ -75,6 +77,7 @@ class Attempt final : public Switchboard, public Cluster {
   bool Strike(Process& process, Fault fault);
   void MakeUnreachable(Process& process, absl::Duration length);
   void Terminate(Process& process);
+  void CheckRoute(int rank, int node);
   void CheckCommit(Process& process, int64_t steps, uint32_t crc32c);
 
   World& world_;
@@ -82,6 +85,7 @@ class Attempt final : public Switchboard, public Cluster {
   Processes processes_;
   std::deque<Event> events_;
   std::set<int> ring_;
+  std::vector<int> route_;  // The nodes of the last ring, by rank.
   bool ring_has_a_gap_ = false;
   bool progressed_ = false;
   bool interrupted_ = false;

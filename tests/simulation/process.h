@@ -42,6 +42,7 @@ struct Inbox {
 // An executor's process, as the world outside it sees it.
 struct Process {
   int id = 0;
+  int node = 0;
   Scheduler::Task* task = nullptr;
   // A process that has died runs on to the end of its code, in no time and unheard.
   bool alive = true;

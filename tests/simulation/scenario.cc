@@ -73,6 +73,7 @@ Scenario Scenario::OfSeed(uint64_t seed) {
   scenario.shared_memory = dice.Chance(0.3);
   scenario.duplicated_reports = dice.Chance(0.3) ? 0.2 : 0;
   DrawFaults(dice, scenario);
+  scenario.nodes = dice.Between(1, 5);
   return scenario;
 }
 

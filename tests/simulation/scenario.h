@@ -76,6 +76,7 @@ struct Scenario {
   size_t frames_in_flight = 1;
   bool shared_memory = false;  // Such a link tells nothing of a neighbour's end.
   double duplicated_reports = 0;
+  int nodes = 1;  // Each executor lands on any of them, and the first is unknown to the cluster.
 
   std::vector<Fault> faults;
   bool gentle = false;  // Whether all of them give notice.

@@ -137,8 +137,7 @@ class Loader {
   absl::Status Hold(Intake& intake) {
     if (held_bytes_ + intake.BytesAs(intake.type) > options_.max_bytes) return TooLarge(intake);
     std::vector<std::vector<Samples>> pieces(intake.reader->pieces());
-    // More threads keep the cores busy while a server answers.
-    const int threads = options_.threads + (storage::IsRemote(intake.description().uri) ? 3 : 0);
+    const int threads = ReadingThreads(intake.description().uri, options_.threads);
     ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
       return intake.reader->Scan(piece, [&](Samples run) {
         run.values.shrink_to_fit();
@@ -281,6 +280,10 @@ absl::Status HoldOutValidation(double fraction, LoadedData& data) {
 }
 
 }  // namespace
+
+int ReadingThreads(std::string_view uri, int cores) {
+  return cores + (storage::IsRemote(uri) ? 3 : 0);
+}
 
 absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));

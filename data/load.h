@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/shape.h"
@@ -39,6 +40,9 @@ struct LoadOptions {
   int64_t max_bytes = 0;  // The memory for the samples and the model.
   int threads = 1;
 };
+
+// More threads than cores keep the cores busy while a server answers.
+int ReadingThreads(std::string_view uri, int cores);
 
 // Reads what fits into memory, and arranges to stream the rest. Fails as OpenDataset does, and with
 // INVALID_ARGUMENT for a dataset that can be neither held nor streamed.

@@ -31,13 +31,16 @@ target_link_libraries(podring_job_files
                       PRIVATE podring_storage absl::cleanup LibArchive::LibArchive
                               utf8_range::utf8_validity)
 
+add_subdirectory(bench)
 add_subdirectory(spark)
 
 add_executable(podring
+  bench/suite.cc cli/bench.cc cli/bench_flags.cc
   cli/apply.cc cli/cluster_mode.cc cli/command_line.cc cli/doctor.cc cli/explain.cc cli/export.cc
   cli/flags.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
   cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
   cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
   cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc)
 target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
-                                      podring_models podring_onnx podring_spark CLI11::CLI11)
+                                      podring_models podring_onnx podring_spark podring_bench_report
+                                      CLI11::CLI11)

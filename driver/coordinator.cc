@@ -64,6 +64,28 @@ int Coordinator::threads() const {
   return ready.empty() ? 0 : roster_->AnswerTo(Roster::kSetup, ready.front()).settled().threads();
 }
 
+std::set<std::string> Coordinator::cpus() const {
+  std::set<std::string> cpus;
+  for (const int id : roster_->Ready()) {
+    cpus.insert(roster_->AnswerTo(Roster::kSetup, id).settled().cpu());
+  }
+  return cpus;
+}
+
+absl::Status Coordinator::AwaitAll() {
+  const int all = roster_->spec().num_executors();
+  if (std::ssize(roster_->Ready()) >= all) return absl::OkStatus();
+  if (roster_->usable_seats() < all) {
+    return absl::UnavailableError(
+        "the job no longer has all of its executors; run it again, with fewer if need be");
+  }
+  const Cluster::Bounds bounds = roster_->bounds();
+  roster_->SetBounds({.least = all, .most = all});
+  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+  roster_->SetBounds(bounds);
+  return absl::OkStatus();
+}
+
 void Coordinator::AllowScalingFor(int replicas) {
   const proto::ClusterSpec& spec = roster_->spec();
   const int most =
@@ -72,10 +94,12 @@ void Coordinator::AllowScalingFor(int replicas) {
 }
 
 absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec,
-                                                      const proto::Normalization& normalization) {
+                                                      const proto::Normalization& normalization,
+                                                      bool validates_on_test) {
   proto::Command command;
   *command.mutable_load_data()->mutable_spec() = spec;
   *command.mutable_load_data()->mutable_normalization() = normalization;
+  command.mutable_load_data()->set_validates_on_test(validates_on_test);
   // Replacements are held to the first answer too.
   const auto first = std::make_shared<std::optional<Roster::Heard>>();
   roster_->Brief(
@@ -145,6 +169,17 @@ absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {
   return answers.front().explained();
 }
 
+absl::StatusOr<std::vector<proto::Measured>> Coordinator::Measure(const proto::Measure& measure) {
+  proto::Command command;
+  if (measure.has_peak()) command.set_isa(PinIsa());
+  *command.mutable_measure() = measure;
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kMeasured,
+                                                             .most_executors = kEveryExecutor}));
+  std::vector<proto::Measured> measured(answers.size());
+  std::ranges::transform(answers, measured.begin(), &proto::Report::measured);
+  return measured;
+}
+
 absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
   proto::Command command;
   *command.mutable_place_files() = std::move(files);
@@ -176,6 +211,13 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   return Ask(command, {}).status();
 }
 
+absl::Status Coordinator::WriteFile(const std::string& uri, const std::string& contents) {
+  proto::Command command;
+  command.mutable_write_file()->set_uri(uri);
+  command.mutable_write_file()->set_contents(contents);
+  return Ask(command, {}).status();
+}
+
 absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::string> folders) {
   roster_->Freeze();
   ABSL_RETURN_IF_ERROR(FormRingOfAll());
@@ -187,6 +229,18 @@ absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::s
   std::vector<proto::Probed> probed(answers.size());
   std::ranges::transform(answers, probed.begin(), &proto::Report::probed);
   return probed;
+}
+
+absl::StatusOr<std::vector<proto::Measured>> Coordinator::TimeAllReduces(
+    std::span<const int64_t> bytes) {
+  roster_->Freeze();
+  proto::Measure measure;
+  // With no sizes yet, it only ends any state of training, from which a Join would go on.
+  measure.mutable_all_reduces();
+  ABSL_RETURN_IF_ERROR(Measure(measure).status());
+  ABSL_RETURN_IF_ERROR(FormRingOfAll());
+  measure.mutable_all_reduces()->mutable_bytes()->Assign(bytes.begin(), bytes.end());
+  return Measure(measure);
 }
 
 absl::Status Coordinator::ClaimDestination(const proto::Destination& destination) {
@@ -254,11 +308,14 @@ absl::Status Coordinator::FormRingOfAll() {
   proto::Join& join = *command.mutable_join();
   join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
   join.set_patience_seconds(absl::ToDoubleSeconds(roster_->startup_timeout()));
-  const int64_t serial = roster_->Tell(all, command, [&](int rank, proto::Command& own) {
+  const std::vector<int> ring = roster_->InRingOrder(all);
+  const auto port_at = [&](size_t rank) {
+    return ports[std::ranges::find(all, ring[rank % ring.size()]) - all.begin()].halted().port();
+  };
+  const int64_t serial = roster_->Tell(ring, command, [&](int rank, proto::Command& own) {
     own.mutable_join()->set_rank(rank);
-    own.mutable_join()->set_predecessor(
-        ports[(rank + all.size() - 1) % all.size()].halted().port());
-    own.mutable_join()->set_successor(ports[(rank + 1) % all.size()].halted().port());
+    own.mutable_join()->set_predecessor(port_at(rank + ring.size() - 1));
+    own.mutable_join()->set_successor(port_at(rank + 1));
   });
   const auto fail_if_broken = [](const Roster::Heard& heard) {
     return heard.report.has_broken() ? absl::UnavailableError(heard.report.broken().message())

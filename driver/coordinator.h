@@ -7,6 +7,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -40,13 +42,19 @@ class Coordinator {
   // As in Roster.
   proto::Isa PinIsa(proto::Isa cap = proto::Isa_MAX) { return roster_->PinIsa(cap); }
   int threads() const;  // Of one executor.
+  std::set<std::string> cpus() const;
+  bool shares_memory() const { return roster_->ShareMemory(roster_->Ready()); }
+
+  // Waits until all that were lost have been replaced.
+  absl::Status AwaitAll();
 
   // Lets `podring scale` ask for as many executors as that.
   void AllowScalingFor(int replicas);
 
   // Reads nothing if it is the dataset that the executors hold.
   absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec,
-                                           const proto::Normalization& normalization);
+                                           const proto::Normalization& normalization,
+                                           bool validates_on_test = false);
 
   absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
   absl::StatusOr<Trained> Fit(Training training);
@@ -59,6 +67,9 @@ class Coordinator {
 
   absl::StatusOr<proto::Explained> Explain(proto::Explain explain);
 
+  // Each executor's answer. Not for all-reduces.
+  absl::StatusOr<std::vector<proto::Measured>> Measure(const proto::Measure& measure);
+
   // Writes the files under every executor's working folder. Call it at most once, before LoadData.
   absl::Status PlaceFiles(proto::PlaceFiles files);
 
@@ -66,11 +77,15 @@ class Coordinator {
   // faults.
   absl::Status CheckOutput(const std::string& uri, bool overwrite, bool shared = false);
   absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
+  absl::Status WriteFile(const std::string& uri, const std::string& contents);
 
   // From the first of the remaining methods on, a lost executor is an error.
 
   // What each executor can do with the folders, and how fast it finds the ring. By rank.
   absl::StatusOr<std::vector<proto::Probed>> Probe(std::vector<std::string> folders);
+
+  // Each executor's times, on a ring of all.
+  absl::StatusOr<std::vector<proto::Measured>> TimeAllReduces(std::span<const int64_t> bytes);
 
   // The steps of `data prepare`, in order. data/prepare/ describes them.
   absl::Status ClaimDestination(const proto::Destination& destination);

@@ -46,10 +46,27 @@ struct FitRecord {
   proto::DataInfo data;
   ReadyModel result;
   FitSummary summary;
+  proto::StepTimes times;
   std::vector<Progress> history;
   absl::Time requested;
   absl::Time first_step;
   absl::Time finished;
+};
+
+// Training for a benchmark, which keeps no weights.
+struct Trial {
+  int executors = 1;  // With a replica each. Any others stand by.
+  int batch_size = 1;
+  proto::Goal goal;  // An accuracy is on the test split.
+  bool drill = false;
+};
+
+struct TrialRecord {
+  Model model;
+  proto::DataInfo data;
+  Trained trained;
+  std::vector<Progress> history;
+  std::vector<double> wall_seconds;  // At each of those, since the executors were given the model.
 };
 
 struct Explanation {
@@ -63,6 +80,9 @@ absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOpt
 absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options);
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request);
+// It has no history if its goal is an accuracy, and the model or the data has none to give.
+absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest& request,
+                                     const Trial& trial);
 absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request);
 
 }  // namespace podring

@@ -34,6 +34,14 @@ OrderedJson ValidationJson(const Validation& scores) {
           {"validation_accuracy", any ? OrderedJson(scores.accuracy) : OrderedJson()}};
 }
 
+OrderedJson StepJson(const proto::StepTimes& times) {
+  if (times.steps() == 0) return nullptr;
+  return {{"data", times.data() / times.steps()},
+          {"compute", times.compute() / times.steps()},
+          {"communication", times.communication() / times.steps()},
+          {"waiting", times.waiting() / times.steps()}};
+}
+
 }  // namespace
 
 std::string MetricsJsonl(std::span<const Progress> history) {
@@ -76,6 +84,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"test_loss", if_tested(test.loss)},
       {"test_accuracy", if_tested(test.accuracy)},
       {"samples_per_second", fit.samples / fit.seconds},
+      {"step_seconds", StepJson(record.times)},
       {"wall_seconds", absl::ToDoubleSeconds(record.finished - record.requested) + test.seconds},
       {"startup_seconds", absl::ToDoubleSeconds(record.first_step - record.requested)},
       {"load_seconds", record.data.seconds()},

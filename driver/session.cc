@@ -4,7 +4,7 @@
 
 #include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
-#include "data/storage/uri.h"
+#include "data/storage/storage.h"
 #include "driver/reports.h"
 #include "models/saved_model.h"
 
@@ -52,6 +52,11 @@ absl::Status Session::Save(const FitRecord& record, const SaveOptions& options) 
     return WriteOutputFolder(options.output, options.overwrite, files);
   }
   return Run(&Coordinator::WriteOutput, options.output, options.overwrite, files);
+}
+
+absl::Status Session::WriteFile(const std::string& uri, const std::string& contents) {
+  return launcher_.ExecutorsSee(uri) ? Run(&Coordinator::WriteFile, uri, contents)
+                                     : storage::WriteFile(uri, contents);
 }
 
 }  // namespace podring

@@ -39,6 +39,9 @@ class Session {
   absl::Status CheckOutput(const SaveOptions& options);
   absl::Status Save(const FitRecord& record, const SaveOptions& options);
 
+  // Writes one file of an output that has been checked.
+  absl::Status WriteFile(const std::string& uri, const std::string& contents);
+
   // Like CheckOutput, for a job with checkpoints in `dir`, which may be empty. The output folder
   // may hold them, and a job that is run again may replace the output that it has claimed, for
   // which this sets `overwrite`.

@@ -6,7 +6,7 @@ target_compile_options(podring_ring PRIVATE -fopenmp-simd)
 target_link_libraries(podring_ring PUBLIC podring_common absl::cord PRIVATE absl::cleanup)
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.
-add_library(podring_training STATIC training/course.cc training/member.cc)
+add_library(podring_training STATIC training/course.cc training/member.cc training/step_log.cc)
 target_link_libraries(podring_training PUBLIC podring_checkpoints podring_ring podring_sampler)
 
 add_library(podring_executor STATIC

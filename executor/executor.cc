@@ -5,6 +5,8 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <utility>
@@ -14,7 +16,9 @@
 #include "data/normalization.h"
 #include "data/output_folder.h"
 #include "data/prepare/publish.h"
+#include "data/storage/storage.h"
 #include "executor/engine/isa.h"
+#include "executor/engine/peak.h"
 #include "executor/evaluate.h"
 #include "executor/explain.h"
 #include "executor/model_learner.h"
@@ -28,6 +32,11 @@ namespace {
 
 Range HostedIn(const proto::Command& command, const proto::TrainingSpec& training) {
   return Range{.end = training.replicas()}.Part(command.rank(), command.executors());
+}
+
+[[noreturn]] void Die() {
+  std::raise(SIGKILL);
+  std::_Exit(128 + SIGKILL);  // A container's first process is immune to its own signals.
 }
 
 }  // namespace
@@ -103,9 +112,11 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     if (!seat_) seat_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
     timeout_ = absl::Seconds(command.setup().cluster().executor_timeout_seconds());
     answer.mutable_settled()->set_threads(seat_->budget().threads);
+    answer.mutable_settled()->set_cpu(CpuModel());
     return answer;
   }
   if (!seat_) return absl::InternalError("the driver sent a command before Setup");
+  if (command.has_die()) Die();
   if (Member::Handles(command)) return member_.Answer(command);
 
   member_.Hold(nullptr);
@@ -117,6 +128,11 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
                           FindCheckpoints(command.find_checkpoints().dir()));
   } else if (command.has_probe() && member_.ring()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(), Probe(command.probe(), *member_.ring()));
+  } else if (command.has_measure()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_measured(), Measure(command.measure()));
+  } else if (command.has_write_file()) {
+    const proto::WriteFile& write = command.write_file();
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(write.uri(), write.contents()));
   } else if (command.has_place_files()) {
     data_.reset();  // They may replace it.
     ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
@@ -156,6 +172,8 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
   proto::Report answer;
   if (command.has_explain()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_explained(), Explain(command.explain(), resources()));
+  } else if (command.measure().has_peak()) {
+    answer.mutable_measured()->set_peak_flops(PeakFlops(*isa_));
   } else if (command.has_fit() && data_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit()));
   } else if (command.has_evaluate() && data_) {
@@ -199,7 +217,13 @@ absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& comman
   if (!data_ || command.spec().SerializeAsString() != data_spec_) {
     ABSL_RETURN_IF_ERROR(ReadData(command.spec()));
   }
+  if (validates_on_test_ != command.validates_on_test()) {
+    validates_on_test_ = command.validates_on_test();
+    std::swap(data_->validation, data_->test);
+  }
   proto::DataInfo info = data_info_;
+  info.set_test_samples(data_->test->size());
+  info.set_validation_samples(data_->validation->size());
   for (std::string& note : NormalizationNotes(command.normalization(), *data_)) {
     info.add_notes(std::move(note));
   }
@@ -216,8 +240,6 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   *info.mutable_shape() = data.shape.ToProto();
   info.set_classes(data.classes);
   info.set_train_samples(data.train->size());
-  info.set_test_samples(data.test->size());
-  info.set_validation_samples(data.validation->size());
   info.set_target_size(data.target_size);
   info.mutable_class_names()->Add(data.class_names.begin(), data.class_names.end());
   info.set_floats(data.type == ValueType::kFloat);
@@ -226,11 +248,28 @@ absl::Status Executor::ReadData(const proto::DataSpec& spec) {
   info.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
   info.mutable_notes()->Add(data.notes.begin(), data.notes.end());
   spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
-               info.test_samples(), spec.uri());
+               data.test->size(), spec.uri());
   data_ = std::move(data);
+  validates_on_test_ = false;
   data_spec_ = spec.SerializeAsString();
   data_info_ = std::move(info);
   return absl::OkStatus();
+}
+
+absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command) {
+  proto::Measured measured;
+  if (command.has_read()) {
+    ABSL_ASSIGN_OR_RETURN(*measured.mutable_read(),
+                          read_timer_.Read(command.read(), seat_->budget().threads));
+  } else if (command.has_evict()) {
+    read_timer_.Evict();
+  }
+  for (const int64_t bytes : command.all_reduces().bytes()) {
+    if (!member_.ring()) return absl::InternalError("the driver sent a command out of order");
+    ABSL_ASSIGN_OR_RETURN(const double seconds, TimeAllReduce(*member_.ring(), bytes));
+    measured.add_all_reduce_seconds(seconds);
+  }
+  return measured;
 }
 
 Resources Executor::resources() {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "data/load.h"
+#include "data/read_timer.h"
 #include "executor/driver_stream.h"
 #include "executor/preparer.h"
 #include "executor/seat.h"
@@ -45,6 +46,7 @@ class Executor final : Surroundings {
   absl::StatusOr<proto::Report> Compute(const proto::Command& command);
   absl::StatusOr<proto::DataInfo> LoadData(const proto::LoadData& command);
   absl::Status ReadData(const proto::DataSpec& spec);
+  absl::StatusOr<proto::Measured> Measure(const proto::Measure& command);
   absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit);
   Resources resources();
 
@@ -57,10 +59,12 @@ class Executor final : Surroundings {
   absl::Duration timeout_;
   std::optional<proto::Isa> isa_;
   std::optional<Preparer> preparer_;
+  ReadTimer read_timer_;
 
   std::optional<LoadedData> data_;
   std::string data_spec_;  // Serialized.
   proto::DataInfo data_info_;
+  bool validates_on_test_ = false;
   Member member_{*this};
 };
 

@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
 #include <vector>
 
+#include "common/steady_clock.h"
 #include "data/files.h"
+#include "executor/ring/all_gather.h"
 #include "executor/ring/all_reduce.h"
 
 namespace podring {
@@ -20,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kLargeFloats = 1 << 20;
+constexpr int64_t kLargeBytes = 4 << 20;
 
 std::error_code TryListing(const fs::path& folder) {
   std::error_code error;
@@ -53,22 +54,29 @@ proto::Probed::Folder ProbeFolder(const std::string& uri) {
   return folder;
 }
 
-// The median leaves out the first round, which waits for the last executor to begin.
-absl::StatusOr<double> MedianSeconds(const Ring& ring, int64_t floats, int rounds) {
+}  // namespace
+
+absl::StatusOr<double> TimeAllReduce(const Ring& ring, int64_t bytes) {
+  constexpr int64_t kWarmUps = 2;
+  const int64_t repeats = std::clamp<int64_t>((64 << 20) / bytes, 5, 101);
   const Placement& place = ring.placement;
+  const int64_t floats = bytes / sizeof(float);
   std::vector<float> array(floats);
   const std::array segments = {Segment{.range = {.end = floats}}};
   AllReduce sum(ring, {array}, segments);
-  const int64_t sum_of_ranks = place.executors * (place.executors - 1) / 2;
+  const int sum_of_ranks = place.executors * (place.executors - 1) / 2;
+  const auto line_up = [&] { return GatherFromEach(ring, place.rank).status(); };
   std::vector<double> seconds;
-  for (int round = 0; round < rounds; ++round) {
+  for (int64_t round = 0; round < kWarmUps + repeats; ++round) {
     // Small whole numbers, whose sum is exact in any order. The period is no chunk's length.
-    const auto pattern = [&](int64_t i) { return (i + round) % 251; };
+    const auto pattern = [&](int64_t i) { return static_cast<int>(i + round) % 251; };
     for (int64_t i = 0; i < floats; ++i) array[i] = static_cast<float>(pattern(i) + place.rank);
-    const auto start = std::chrono::steady_clock::now();
+    ABSL_RETURN_IF_ERROR(line_up());
+    const absl::Time start = SteadyNow();
     ABSL_RETURN_IF_ERROR(sum.Finish());
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    seconds.push_back(elapsed.count());
+    if (round >= kWarmUps) seconds.push_back(absl::ToDoubleSeconds(SteadyNow() - start));
+    // Checking would take the core from a link that is still sending.
+    ABSL_RETURN_IF_ERROR(line_up());
     for (int64_t i = 0; i < floats; ++i) {
       if (array[i] != static_cast<float>(pattern(i) * place.executors + sum_of_ranks)) {
         return absl::DataLossError(
@@ -77,10 +85,8 @@ absl::StatusOr<double> MedianSeconds(const Ring& ring, int64_t floats, int round
     }
   }
   std::ranges::sort(seconds);
-  return seconds[rounds / 2];
+  return seconds[repeats / 2];
 }
-
-}  // namespace
 
 absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, const Ring& ring) {
   proto::Probed probed;
@@ -88,10 +94,10 @@ absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, const Ring& rin
   for (const std::string& folder : command.folders()) *probed.add_folders() = ProbeFolder(folder);
   if (ring.placement.executors == 1) return probed;
 
-  ABSL_ASSIGN_OR_RETURN(const double tiny, MedianSeconds(ring, /*floats=*/1, /*rounds=*/21));
-  ABSL_ASSIGN_OR_RETURN(const double large, MedianSeconds(ring, kLargeFloats, /*rounds=*/5));
+  ABSL_ASSIGN_OR_RETURN(const double tiny, TimeAllReduce(ring, sizeof(float)));
+  ABSL_ASSIGN_OR_RETURN(const double large, TimeAllReduce(ring, kLargeBytes));
   probed.set_latency_seconds(tiny);
-  probed.set_bytes_per_second(kLargeFloats * sizeof(float) / large);
+  probed.set_bytes_per_second(kLargeBytes / large);
   return probed;
 }
 

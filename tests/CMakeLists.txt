@@ -13,6 +13,7 @@ function(podring_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
+add_subdirectory(bench)
 add_subdirectory(data)
 add_subdirectory(driver)
 add_subdirectory(executor)

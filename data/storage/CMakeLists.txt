@@ -1,5 +1,5 @@
 add_library(podring_storage STATIC
-  byte_stream.cc local.cc posix.cc retry.cc storage.cc uri.cc
+  byte_stream.cc local.cc posix.cc read_log.cc retry.cc storage.cc uri.cc
   nfs.cc nfs_address.cc nfs_connection.cc nfs_pool.cc
   s3.cc s3_errors.cc s3_service.cc s3_writer.cc)
 target_link_libraries(podring_storage

@@ -10,6 +10,7 @@
 #include "data/storage/backend.h"
 #include "data/storage/location.h"
 #include "data/storage/posix.h"
+#include "data/storage/read_log.h"
 #include "data/storage/s3_settings.h"
 
 namespace podring::storage {
@@ -95,6 +96,7 @@ absl::Status ReadAt(const Entry& file, int64_t offset, std::span<uint8_t> into) 
                                 " at byte ", offset, "; check that it is whole"));
   }
   if (into.empty()) return absl::OkStatus();
+  ReadLog::Note(file, std::ssize(into));
   return IsRemote(file.uri) ? ReadInParts(*backend, file, offset, into)
                             : backend->ReadAt(file, offset, into);
 }

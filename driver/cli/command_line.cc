@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 
 #include "data/prepare/layout.h"
+#include "driver/cli/bench_flags.h"
 #include "driver/cli/flags.h"
 #include "driver/cli/job_file.h"
 #include "driver/cli/launch_flags.h"
@@ -111,6 +112,9 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   AddApplyFlags(predict_app, predict);
   CLI::App& explain_app = *app.add_subcommand("explain", "Time each stage of a training step");
   AddTrainFlags(explain_app, train)->required(false);
+  BenchCommand suite = {.save = {.overwrite = defaults.overwrite}};
+  CLI::App& bench_app = *app.add_subcommand("bench", "Measure a cluster, and say what bounds it");
+  AddBenchFlags(bench_app, suite);
   CLI::App& doctor_app = *app.add_subcommand("doctor", "Check a cluster ahead of time");
   CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
   FetchOptions fetch;
@@ -121,8 +125,8 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   PrepareCommand prepare = {.overwrite = defaults.overwrite};
   CLI::App& prepare_app = *data_app.add_subcommand("prepare", "Convert a dataset on the executors");
   AddPrepareFlags(prepare_app, prepare);
-  for (CLI::App* job :
-       {&train_app, &evaluate_app, &predict_app, &explain_app, &doctor_app, &prepare_app}) {
+  for (CLI::App* job : {&train_app, &evaluate_app, &predict_app, &explain_app, &bench_app,
+                        &doctor_app, &prepare_app}) {
     AddLaunchFlags(*job, launch);
     job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
   }
@@ -165,6 +169,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   if (explain_app.parsed()) {
     return JobCommand{launch, ExplainCommand{train}, OwnArguments(explain_app)};
   }
+  if (bench_app.parsed()) return JobCommand{launch, suite, OwnArguments(bench_app)};
   if (doctor_app.parsed()) return JobCommand{launch, DoctorCommand{}, OwnArguments(doctor_app)};
   if (prepare_app.parsed()) {
     std::vector<std::string> own = OwnArguments(prepare_app);

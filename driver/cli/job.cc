@@ -45,6 +45,9 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
   } else if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(CheckPrepare(launcher, *prepare));
     errand.output = prepare->output;
+  } else if (const auto* suite = std::get_if<BenchCommand>(&command.work)) {
+    ABSL_RETURN_IF_ERROR(CheckBench(launcher, *suite));
+    errand.output = suite->save.output;
   }
   if (command.launch.overwrite && !errand.output.empty()) {
     std::erase(errand.arguments, "--overwrite");
@@ -101,6 +104,9 @@ int RunJob(JobCommand command) {
     }
     if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
       return Explain(*std::move(launcher), *explain);
+    }
+    if (const auto* suite = std::get_if<BenchCommand>(&command.work)) {
+      return Bench(*std::move(launcher), *suite);
     }
   }
   const absl::StatusOr<Errand> errand = ErrandOf(*launcher, command);

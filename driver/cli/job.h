@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/cli/apply.h"
+#include "driver/cli/bench.h"
 #include "driver/cli/doctor.h"
 #include "driver/cli/explain.h"
 #include "driver/cli/outcome.h"
@@ -19,7 +20,7 @@ namespace podring {
 struct JobCommand {
   LaunchOptions launch;
   std::variant<TrainCommand, ApplyCommand, ExplainCommand, PrepareCommand, DoctorCommand,
-               ScriptCommand>
+               ScriptCommand, BenchCommand>
       work;
   std::vector<std::string> arguments;  // That ask for `work`, for a driver elsewhere.
 };

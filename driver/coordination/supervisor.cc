@@ -269,9 +269,12 @@ class Supervisor {
   // Those that get no replica wait outside the ring.
   States DealReplicas(const States& states) {
     shares_ = balancer_.Deal(replicas_, hosts_, roster_.Now());
-    return Only(states, [&](int id) {
-      return shares_[std::distance(states.begin(), states.find(id))] > 0;
-    });
+    return Only(states, [&](int id) { return ShareOf(id) > 0; });
+  }
+
+  int ShareOf(int id) const {
+    const auto host = std::ranges::lower_bound(hosts_, id, {}, &Balancer::Host::executor);
+    return shares_[host - hosts_.begin()];
   }
 
   void FormRing(const States& states, const std::vector<int>& before) {
@@ -284,20 +287,19 @@ class Supervisor {
     proto::Join& join = *command.mutable_join();
     const int foremost = Foremost(members);
     result_.threads = roster_.spec().executor_cores();
-    for (const auto& [id, state] : members) {
-      if (PositionOf(state) != PositionOf(members.at(foremost))) {
-        join.set_donor(static_cast<int>(std::distance(members.begin(), members.find(foremost))));
-      }
-      ring_.push_back(id);
+    const auto ids = std::views::keys(members);
+    ring_ = roster_.InRingOrder(std::vector(ids.begin(), ids.end()));
+    const auto donor = static_cast<int>(std::ranges::find(ring_, foremost) - ring_.begin());
+    for (const int id : ring_) {
+      if (PositionOf(members.at(id)) != PositionOf(members.at(foremost))) join.set_donor(donor);
+      join.add_replicas(ShareOf(id));
       result_.threads =
           std::min(result_.threads, roster_.AnswerTo(Roster::kSetup, id).settled().threads());
-    }
-    for (const int share : shares_) {
-      if (share > 0) join.add_replicas(share);
     }
     const absl::Duration unreported = std::max(roster_.Now() - reported_at_, absl::ZeroDuration());
     join.set_seconds(std::max(reported_.seconds(), training_.resumed.seconds()) +
                      absl::ToDoubleSeconds(unreported));
+    if (!training_.drill || result_.killed) *join.mutable_goal() = training_.goal;
     join.set_reported_steps(reported_.steps());
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
@@ -352,10 +354,12 @@ class Supervisor {
     const bool current = report.serial() == join_serial_;
     if (report.has_milestone()) {
       TakeMilestone(report.milestone(), current);
+      if (training_.drill && current) AdvanceDrill();
     } else if (report.has_snapshot()) {
       ABSL_RETURN_IF_ERROR(TakeSnapshot(report.snapshot()));
     } else if (report.has_audit()) {
       ABSL_RETURN_IF_ERROR(CheckAgreement(report.audit(), roster_));
+      TakeTimes(report.audit().times());
       if (current) TakePaces(report.audit());
     } else if (report.has_broken() && current) {
       TakeComplaint(heard.executor, report.broken());
@@ -384,6 +388,27 @@ class Supervisor {
     reported_ = std::move(milestone);
     reported_at_ = roster_.Now();
     training_.on_milestone(reported_);
+  }
+
+  void AdvanceDrill() {
+    if (!result_.killed && reported_.seconds() >= training_.goal.seconds()) {
+      proto::Command command;
+      command.mutable_die();
+      result_.killed = roster_.Now();
+      drilled_serial_ = join_serial_;
+      roster_.Tell({&ring_.back(), 1}, command);
+    } else if (result_.killed && !result_.recovered && join_serial_ != drilled_serial_) {
+      result_.recovered = roster_.Now();
+    }
+  }
+
+  void TakeTimes(const proto::StepTimes& more) {
+    proto::StepTimes& times = result_.times;
+    times.set_steps(times.steps() + more.steps());
+    times.set_data(times.data() + more.data());
+    times.set_compute(times.compute() + more.compute());
+    times.set_communication(times.communication() + more.communication());
+    times.set_waiting(times.waiting() + more.waiting());
   }
 
   absl::Status TakeSnapshot(const std::string& file) {
@@ -436,6 +461,7 @@ class Supervisor {
   std::vector<int> shares_;  // By host.
   std::vector<int> ring_;    // By rank. Empty while there are too few.
   int64_t join_serial_ = 0;
+  int64_t drilled_serial_ = 0;  // Of the ring in which a drill had an executor killed.
   absl::Time regroup_at_;
   bool broken_ = false;
   bool stood_still_ = false;

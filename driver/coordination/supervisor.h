@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "data/checkpoint.h"
 #include "driver/coordination/roster.h"
@@ -19,6 +20,9 @@ struct Training {
   CheckpointStore* store = nullptr;
   // Hears of each milestone at most once and in order, and of every epoch's end.
   std::function<void(const proto::Milestone&)> on_milestone;
+  proto::Goal goal;
+  // Has an executor killed when the goal's seconds are up, and ends once training has gone on.
+  bool drill = false;
 };
 
 struct Trained {
@@ -27,6 +31,10 @@ struct Trained {
   // Of the last ring.
   bool shared_memory = false;
   int threads = 0;  // The fewest that any executor runs.
+  proto::StepTimes times;
+  // In a drill: when the kill was ordered, and when the next ring was heard to have taken a step.
+  std::optional<absl::Time> killed;
+  std::optional<absl::Time> recovered;
 };
 
 // Sees training through to its end, in one ring after another.

@@ -27,10 +27,14 @@ absl::Duration SnapshotPeriod(int64_t bytes) {
   return absl::Seconds(std::max(5.0, bytes / 1e6));
 }
 
+// A ring that has a time to stop at still takes this many, so that there are steps to time.
+constexpr int64_t kLeastTimedSteps = 3;
+
 struct AuditEntry {
   int32_t executor;
   uint32_t crc32c;
   double pass_seconds;
+  StepLog step_log;
 };
 
 std::pair<int64_t, int> PositionOf(const proto::Standing& standing) {
@@ -91,6 +95,10 @@ absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join&
   }
   passes_ = 0;
   pass_seconds_ = 0;
+  step_log_ = {};
+  goal_ = join.goal();
+  joined_steps_ = steps();
+  stopped_ = false;
   next_report_ = surroundings_.Now();
   // The clock starts with the first step, and from then on runs through every pause.
   origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
@@ -104,9 +112,15 @@ bool Course::OwesValidation() const {
   return standing_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
 }
 
+bool Course::ReachedGoal() const {
+  if (!goal_.has_accuracy() || standing_.epochs().empty()) return stopped_;
+  const proto::Totals& scores = standing_.epochs().rbegin()->validation();
+  return stopped_ || static_cast<double>(scores.correct()) / scores.samples() >= goal_.accuracy();
+}
+
 bool Course::Finished() const {
   const int patience = selection_.patience();
-  return steps() == learner_->schedule().steps() ||
+  return steps() == learner_->schedule().steps() || ReachedGoal() ||
          (patience > 0 && standing_.epochs_size() - standing_.best().epoch() >= patience);
 }
 
@@ -123,6 +137,10 @@ bool Course::IsBest(const proto::Totals& validation) const {
 
 Course::Chore Course::DueChore() {
   const absl::Time now = surroundings_.Now();
+  if (goal_.has_seconds() && steps() - joined_steps_ >= kLeastTimedSteps &&
+      now - origin_ >= absl::Seconds(goal_.seconds())) {
+    return kStop;
+  }
   const absl::Duration period = checkpoints_.dir().empty()
                                     ? SnapshotPeriod(state_bytes_)
                                     : absl::Seconds(checkpoints_.every_seconds());
@@ -185,36 +203,43 @@ absl::Status Course::Step(const Ring& ring) {
   latest.set_seconds(absl::ToDoubleSeconds(now - origin_));
   passes_ += outcome.passes;
   pass_seconds_ += outcome.pass_seconds;
+  if (step > joined_steps_) step_log_.Add(outcome);  // The first one finds its memory cold.
+  const auto chore = static_cast<Chore>(outcome.signal);
+  stopped_ = chore == kStop;
 
   // The others are reported once they have their scores.
   if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
-  return outcome.signal == kNone ? absl::OkStatus()
-                                 : Audit(ring, static_cast<Chore>(outcome.signal));
+  return chore == kNone || stopped_ ? absl::OkStatus() : Audit(ring, chore);
 }
 
 // A checkpoint is of a state that all executors have agreed on.
 absl::Status Course::Audit(const Ring& ring, Chore chore) {
   const AuditEntry own = {.executor = executor_,
                           .crc32c = Crc32cOf(learner_->arrays()),
-                          .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1)};
+                          .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1),
+                          .step_log = step_log_};
   ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(ring, own));
   const bool agreed = std::ranges::all_of(
       entries, [&](const AuditEntry& entry) { return entry.crc32c == own.crc32c; });
   if (ring.placement.rank == 0 || !agreed) {
     proto::Report report;
     report.mutable_audit()->set_steps(steps());
+    std::vector<StepLog> logs;
     for (const AuditEntry& entry : entries) {
       proto::Audit::Entry& told = *report.mutable_audit()->add_entries();
       told.set_executor(entry.executor);
       told.set_crc32c(entry.crc32c);
       told.set_pass_seconds(entry.pass_seconds);
+      logs.push_back(entry.step_log);
     }
+    *report.mutable_audit()->mutable_times() = StepLog::Merge(logs);
     surroundings_.Send(std::move(report));
   }
   if (!agreed) return absl::CancelledError("the executors' states differ");
 
   passes_ = 0;
   pass_seconds_ = 0;
+  step_log_ = {};
   last_audit_ = surroundings_.Now();
   if (chore == kCheckpoint) {
     last_checkpoint_ = last_audit_;

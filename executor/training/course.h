@@ -11,6 +11,7 @@
 
 #include "data/checkpoint.h"
 #include "executor/training/learner.h"
+#include "executor/training/step_log.h"
 #include "executor/training/surroundings.h"
 #include "proto/control.pb.h"
 
@@ -36,10 +37,11 @@ class Course {
 
  private:
   // What rank 0, whose clock decides, has all executors do after a step.
-  enum Chore { kNone, kAudit, kCheckpoint };
+  enum Chore { kNone, kAudit, kCheckpoint, kStop };
 
   int64_t steps() const { return standing_.latest().steps(); }
   bool OwesValidation() const;
+  bool ReachedGoal() const;
   bool Finished() const;
   double ScoreOf(const proto::Totals& validation) const;
   bool IsBest(const proto::Totals& validation) const;
@@ -66,12 +68,18 @@ class Course {
   Surroundings& surroundings_;
   proto::Standing standing_;
 
+  // Of the present ring.
+  proto::Goal goal_;
+  int64_t joined_steps_ = 0;
+  bool stopped_ = false;
+
   absl::Time origin_;  // Of Milestone::seconds.
   absl::Time next_report_;
   absl::Time last_audit_;
   absl::Time last_checkpoint_;
-  int64_t passes_ = 0;  // Since the last audit, like pass_seconds_.
+  int64_t passes_ = 0;  // Since the last audit, like the next two.
   double pass_seconds_ = 0;
+  StepLog step_log_;
 };
 
 }  // namespace podring

@@ -1,0 +1,149 @@
+#include "driver/bench/page.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "driver/bench/plots.h"
+#include "driver/bench/tables.h"
+#include "driver/bench/verdict.h"
+
+namespace podring::bench {
+namespace {
+
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>podring bench</title>
+<style>
+:root {
+  color-scheme: light dark;
+  --paper: #ffffff; --ink: #1c2128; --faint: #59636e; --line: #d8dee4;
+  --series-0: #2a9d76; --series-1: #3b78c3; --series-2: #e08a1e; --series-3: #a3abb5;
+}
+@media (prefers-color-scheme: dark) {
+  :root {
+    --paper: #14181d; --ink: #e3e8ee; --faint: #9aa4af; --line: #333b44;
+    --series-0: #45bd94; --series-1: #5c9ce6; --series-2: #f0a545; --series-3: #69727d;
+  }
+}
+body {
+  max-width: 1120px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word;
+  font: 15px/1.5 system-ui, sans-serif; background: var(--paper); color: var(--ink);
+}
+h2 { font-size: 1.15em; margin: 2em 0 0.5em; }
+section { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
+th, td { padding: 3px 8px; border-bottom: 1px solid var(--line); text-align: left; }
+.number { text-align: right; white-space: nowrap; }
+.verdict { padding: 0.6em 1em; border-left: 4px solid var(--series-1); font-size: 1.1em; }
+.remark { color: var(--faint); font-size: 13px; }
+figure { margin: 1.5em 0; }
+figcaption { font-size: 13px; font-weight: 600; })";
+
+std::string Paragraph(std::string_view style, std::string_view text) {
+  return text.empty() ? "" : absl::StrFormat("<p class=\"%s\">%s</p>\n", style, Escaped(text));
+}
+
+std::string TableHtml(const ResultTable& table) {
+  std::string html = "<table>\n";
+  bool head = table.topic != ResultTable::Topic::kSetting;
+  for (const std::vector<std::string>& row : table.rows) {
+    html += "<tr>";
+    for (int i = 0; i < std::ssize(row); ++i) {
+      absl::StrAppendFormat(&html, "<%1$s%2$s>%3$s</%1$s>", head ? "th" : "td",
+                            i < table.text_columns ? "" : " class=\"number\"", Escaped(row[i]));
+    }
+    html += "</tr>\n";
+    head = false;
+  }
+  return html + "</table>\n";
+}
+
+std::string AllReducePlots(const std::vector<Exchange>& exchanges) {
+  Axis sizes = {.title = "size", .logarithmic = true};
+  std::vector<Point> times;
+  std::vector<Point> rates;
+  double shortest = 1e6 * exchanges.front().seconds.min;
+  double longest = 0;
+  double fastest = 0;
+  for (const auto& [bytes, seconds] : exchanges) {
+    const auto size = static_cast<double>(bytes);
+    const Spread micros = seconds.Times(1e6);
+    sizes.ticks.push_back({.value = size, .label = SizeText(bytes)});
+    times.push_back({.x = size, .y = micros});
+    rates.push_back(
+        {.x = size,
+         .y = {
+             .median = size / micros.median, .min = size / micros.max, .max = size / micros.min}});
+    shortest = std::min(shortest, micros.min);
+    longest = std::max(longest, micros.max);
+    fastest = std::max(fastest, size / micros.min);
+  }
+  return LinePlot("Latency", sizes, Axis::Logarithmic("microseconds", shortest, longest), times) +
+         LinePlot("Bandwidth", sizes, Axis::Linear("MB/s", fastest), rates);
+}
+
+std::string TrainingPlots(const Results& results) {
+  std::vector<Bar> steps;
+  std::vector<Bar> shares;
+  std::vector<Bar> speed_ups;
+  for (const Throughput& run : results.training) {
+    const std::string label =
+        absl::StrFormat("%s, batch %d, %d executor%s", run.model, run.batch_size, run.executors,
+                        run.executors == 1 ? "" : "s");
+    steps.push_back({.label = label, .value = Figure(1e3 * run.whole_step_seconds()) + " ms"});
+    for (int phase = 0; phase < kPhases; ++phase)
+      steps.back().segments.push_back(run.ShareOf(phase));
+    const auto bar = [&](double figure, const std::string& value) {
+      return Bar{.label = label,
+                 .segments = {figure},
+                 .range = run.samples_per_second.Times(figure / run.samples_per_second.median),
+                 .value = value};
+    };
+    shares.push_back(bar(results.ShareOfPeak(run), Percent(results.ShareOfPeak(run))));
+    if (const std::optional<double> speed_up = results.SpeedUp(run);
+        speed_up && run.executors > 1) {
+      speed_ups.push_back(bar(*speed_up, absl::StrFormat("%.2fx", *speed_up)));
+    }
+  }
+  return BarPlot("Where a step goes", steps, kPhaseNames) + BarPlot("Share of the peak", shares) +
+         (speed_ups.empty() ? "" : BarPlot("Speed-up over one executor", speed_ups));
+}
+
+std::string AccuracyPlot(const Convergence& run) {
+  std::vector<Point> points;
+  points.reserve(run.curve.size());
+  for (const Convergence::Epoch& epoch : run.curve) {
+    points.push_back({.x = epoch.seconds, .y = Spread::Of({100 * epoch.accuracy})});
+  }
+  return LinePlot("Test accuracy by epoch", Axis::Linear("seconds", run.curve.back().seconds),
+                  Axis::Linear("%", 100), points);
+}
+
+std::string PlotsOf(const Results& results, ResultTable::Topic topic) {
+  if (topic == ResultTable::Topic::kAllReduce) return AllReducePlots(results.all_reduce);
+  if (topic == ResultTable::Topic::kTraining) return TrainingPlots(results);
+  return topic == ResultTable::Topic::kAccuracy ? AccuracyPlot(*results.accuracy) : "";
+}
+
+}  // namespace
+
+std::string ResultsPage(const Results& results) {
+  std::string page = absl::StrCat(kHead, kPlotStyle, "</style>\n<h1>podring bench</h1>\n",
+                                  Paragraph("verdict", Verdict(results)));
+  for (const std::string& note : results.notes) page += Paragraph("remark", note);
+  for (const ResultTable& table : Tables(results)) {
+    absl::StrAppend(&page, "<section>\n<h2>", Escaped(table.title), "</h2>\n", TableHtml(table),
+                    Paragraph("remark", table.remark), PlotsOf(results, table.topic),
+                    "</section>\n");
+  }
+  return page + Paragraph("remark", "podring " PODRING_VERSION) + "</html>\n";
+}
+
+}  // namespace podring::bench

@@ -6,6 +6,7 @@ import gzip
 import os
 import platform
 import shlex
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -92,6 +93,8 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def exit_on_failure() -> Iterator[None]:
+    """Also on SIGTERM, which would otherwise leave a busy contender running."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     try:
         yield
     except RunError as error:

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <cstdlib>
 #include <utility>
 
 #include "executor/host/scheduling.h"
@@ -12,6 +13,13 @@
 #endif
 
 namespace podring {
+namespace {
+
+// LLVM's OpenMP would move each thread that first calls oneDNN or LibTorch to the CPUs of the one
+// that started it up, and so all workers to one core. It reads this once, so it is set before main.
+[[maybe_unused]] const int kLeaveThreadsInPlace = setenv("KMP_AFFINITY", "disabled", 1);
+
+}  // namespace
 
 Workers::Workers(Options options) : options_(std::move(options)) { Start(); }
 

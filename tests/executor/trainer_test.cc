@@ -18,6 +18,7 @@
 #include "executor/engine/isa.h"
 #include "executor/evaluate.h"
 #include "executor/explain.h"
+#include "executor/host/scheduling.h"
 #include "executor/model_learner.h"
 #include "executor/training/course.h"
 #include "models/graph_builder.h"
@@ -158,6 +159,19 @@ TEST_F(TrainerTest, FewerThreadsThanPartsGiveTheSameBits) {
     Workers one({.parts = 3, .threads = 1});
     Workers three({.parts = 3, .threads = 3, .spin = true});
     EXPECT_TRUE(Train(With(one)).value().state() == Train(With(three)).value().state());
+  }
+}
+
+TEST_F(TrainerTest, LibrariesLeaveEachThreadOnItsCpus) {
+  UseZoo("cnn");
+  const std::vector<int> cpus = AllowedCpus();
+  ASSERT_GE(cpus.size(), 2);
+  for (const auto engine : {proto::TrainingSpec::AUTO, proto::TrainingSpec::TORCH}) {
+    training().set_engine(engine);
+    Workers workers({.parts = 2, .threads = 2, .cpus = cpus});
+    EXPECT_TRUE(Train(With(workers)).ok());
+    workers.Run([&](int part) { EXPECT_EQ(AllowedCpus(), ShareOfCpus(cpus, part, 2)); });
+    ConfineThread(cpus);
   }
 }
 

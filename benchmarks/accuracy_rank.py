@@ -34,8 +34,7 @@ def accuracy(model: nn.Module, split: Split) -> float:
     correct = torch.tensor(0)
     with torch.no_grad():
         for batch in torch.split(share, SCORED_AT_ONCE):
-            # Calling `forward` itself spares a compiled model from compiling again.
-            classes = model.forward(scale(split.images[batch])).argmax(dim=1)
+            classes = model(scale(split.images[batch])).argmax(dim=1)
             correct += (classes == split.labels[batch]).sum()
     dist.all_reduce(correct)
     return int(correct) / len(split)

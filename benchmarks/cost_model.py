@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from random import Random
 
-CHUNK_BYTES = 16 << 10  # As in executor/ring/link.h.
+# As in executor/ring/.
+CHUNK_BYTES = 16 << 10
+MESSAGE_BYTES = 16 * CHUNK_BYTES
+BATCHES_IN_SHARE = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class Job:
         return 1 if self.executors == 2 else 2 * (self.executors - 1)
 
     @property
+    def message_bytes(self) -> float:
+        """What a hop must have whole before it passes it on."""
+        share = self.gradient_bytes / self.executors / BATCHES_IN_SHARE
+        return min(max(share, CHUNK_BYTES), MESSAGE_BYTES)
+
+    @property
     def wire_seconds(self) -> float:
         return 8 * self.sent_bytes / self.bits_per_second
 
@@ -42,17 +51,13 @@ class CostModel:
     byte_seconds: float  # Of a core, to send a byte and to receive one.
     hop_seconds: float  # Likewise for a message, whatever its size.
     overlap: float  # The share of the computing that the exchange can go on beside.
-    # Chunks bunch into messages, which a hop passes on only once it has them whole.
-    message_share: float  # Of the gradient.
-    most_message_bytes: float
 
     def limits(self, job: Job) -> dict[str, float]:
         """The seconds that a step would take if only that held it up."""
         compute = job.sharers * job.compute_seconds
         handling = job.sharers * (self.byte_seconds * job.sent_bytes + self.hop_seconds * job.hops)
         exposed = (1 - self.overlap) * compute
-        message = min(self.message_share * job.gradient_bytes, self.most_message_bytes)
-        passing = max(message, CHUNK_BYTES) * (self.byte_seconds + 8 / job.bits_per_second)
+        passing = job.message_bytes * (self.byte_seconds + 8 / job.bits_per_second)
         return {
             "cores": compute + handling,
             "bandwidth": exposed + job.wire_seconds,
@@ -64,9 +69,7 @@ class CostModel:
 
 
 # The most that each cost can be.
-CEILING = CostModel(
-    byte_seconds=30e-9, hop_seconds=1e-3, overlap=1, message_share=1, most_message_bytes=1e6
-)
+CEILING = CostModel(byte_seconds=30e-9, hop_seconds=1e-3, overlap=1)
 CANDIDATES = 50
 GENERATIONS = 150
 

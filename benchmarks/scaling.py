@@ -135,8 +135,7 @@ def sections(
     yield (
         f"Fitted: a byte costs a core {1e9 * costs.byte_seconds:.1f} ns and a hop "
         f"{1e6 * costs.hop_seconds:.0f} µs; {costs.overlap:.0%} of the computing overlaps the "
-        f"exchange; a message holds {costs.message_share:.0%} of the gradient, and at most "
-        f"{costs.most_message_bytes / 1000:,.0f} KB."
+        "exchange."
     )
     yield f"The runs that it was fitted to. {run_table(costs, fitted)}"
     yield f"Runs that it was not fitted to. {run_table(costs, checked)}"

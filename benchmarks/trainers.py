@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -120,7 +121,8 @@ def _tune(model: nn.Module, style: str) -> nn.Module:
         torch.compiler.reset()  # Earlier models would count against its limit on recompiling.
         # Cutting the graph at DDP's buckets gains no overlap on one core, and loses fusion.
         torch._dynamo.config.optimize_ddp = False
-        model.compile(dynamic=False)
+        # Not `model.compile`, which leaves an nn.Sequential as it is.
+        return cast(nn.Module, torch.compile(model, dynamic=False))
     return torch.jit.script(model) if style == "scripted" else model
 
 

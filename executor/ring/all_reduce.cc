@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "executor/ring/chunk_arithmetic.h"
@@ -25,6 +26,16 @@ std::vector<Segment> CutIntoChunks(std::span<const Segment> segments) {
   return chunks;
 }
 
+// A link may pass a batch on only when all of it has arrived. In a ring of more than two, large
+// batches would each keep one hop busy and leave the others idle.
+int64_t BatchFloats(std::span<const Segment> segments, int executors) {
+  constexpr int kBatchesInShare = 4;
+  if (executors <= 2) return std::numeric_limits<int64_t>::max();
+  int64_t floats = 0;
+  for (const Segment& segment : segments) floats += segment.range.size();
+  return std::max(kChunkFloats, floats / executors / kBatchesInShare);
+}
+
 }  // namespace
 
 AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
@@ -33,6 +44,7 @@ AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
       hosted_(ring_.placement.hosted()),
       arrays_(std::move(arrays)),
       chunks_(CutIntoChunks(segments)),
+      batch_floats_(BatchFloats(segments, ring_.placement.executors)),
       unfinished_(num_chunks()) {
   if (std::ranges::any_of(chunks_, &Segment::bf16)) staged_.resize(kChunkFloats);
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
@@ -56,7 +68,7 @@ void AllReduce::Offer(int64_t prefix) {
   // Sending after each frame passes its result on while that is still in the cache.
   Send();
   while (ReceiveOne()) Send();
-  flushed_ = ring_.link->Flush();
+  flushed_ = Flush();
 }
 
 absl::Status AllReduce::Finish() {
@@ -199,12 +211,20 @@ bool AllReduce::ReceiveOne() {
 
 void AllReduce::Send() {
   for (; sent_ < outbox_.size(); ++sent_) {
+    if (unflushed_floats_ >= batch_floats_ && !Flush()) return;
     Frame frame = outbox_[sent_];
     if (const int64_t chunk = frame.header.chunk; chunks_[chunk].bf16) {
       PackBf16(std::exchange(frame.values, staged_.data()), floats(chunk), staged_.data());
     }
     if (!ring_.link->TrySend(frame)) return;
+    unflushed_floats_ += frame.header.floats;
   }
+}
+
+bool AllReduce::Flush() {
+  if (!ring_.link->Flush()) return false;
+  unflushed_floats_ = 0;
+  return true;
 }
 
 }  // namespace podring

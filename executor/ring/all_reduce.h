@@ -65,11 +65,13 @@ class AllReduce {
   bool CanReceive();
   bool ReceiveOne();
   void Send();
+  bool Flush();
 
   Ring ring_;
   Range hosted_;
   std::vector<std::span<float>> arrays_;
   std::vector<Segment> chunks_;
+  int64_t batch_floats_;
 
   uint32_t round_ = 0;
   int64_t offered_ = 0;  // Chunks.
@@ -79,6 +81,7 @@ class AllReduce {
   std::vector<Frame> outbox_;
   std::vector<float> staged_;  // A bf16 chunk on its way to or from the link.
   size_t sent_ = 0;
+  int64_t unflushed_floats_ = 0;
   bool flushed_ = true;
   absl::Status status_;
 };

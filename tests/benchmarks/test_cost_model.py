@@ -3,13 +3,13 @@
 import itertools
 import math
 import random
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import pytest
 
 from benchmarks.cost_model import CHUNK_BYTES, CostModel, Job, fit
 
-COSTS = CostModel(4e-9, 60e-6, overlap=0.4, message_share=0.2, most_message_bytes=200e3)
+COSTS = CostModel(4e-9, 60e-6, overlap=0.4)
 
 
 def jobs(executors, rates):
@@ -29,7 +29,7 @@ def test_each_limit_by_hand():
         {
             "cores": 2 * (0.01 + 800e3 * 4e-9 + 4 * 60e-6),
             "bandwidth": 0.6 * 0.02 + 800e3 / 1e7,
-            "hops": 0.6 * 0.02 + 4 * (80e-6 + 120e3 * 4e-9 + 120e3 / 1e7),
+            "hops": 0.6 * 0.02 + 4 * (80e-6 + 50e3 * 4e-9 + 50e3 / 1e7),
         }
     )
     assert COSTS.step_seconds(job) == pytest.approx(0.092)
@@ -42,7 +42,7 @@ def test_one_executor_only_computes():
 def test_a_large_ring_pays_a_chunk_at_every_hop():
     job = Job(0, 1e5, executors=1001, bits_per_second=8e9, cores=1001)
     hop = 60e-6 + CHUNK_BYTES * 5e-9
-    assert replace(COSTS, message_share=0).step_seconds(job) == pytest.approx(2000 * hop)
+    assert COSTS.step_seconds(job) == pytest.approx(2000 * hop)
 
 
 def test_the_fit_finds_known_costs():

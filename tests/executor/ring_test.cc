@@ -73,6 +73,7 @@ struct Wire {
   size_t capacity = 1;
   std::deque<std::pair<Frame::Header, Floats>> frames;
   int64_t floats_carried = 0;
+  std::vector<int64_t> flushed_at;
 };
 
 class SimulatedLink final : public Link {
@@ -91,7 +92,10 @@ class SimulatedLink final : public Link {
     return Frame{.header = in_.frames.front().first, .values = in_.frames.front().second.data()};
   }
   void Pop() override { in_.frames.pop_front(); }
-  bool Flush() override { return true; }
+  bool Flush() override {
+    out_.flushed_at.push_back(out_.floats_carried);
+    return true;
+  }
   absl::Status Wait(Interest /*interest*/, absl::Duration /*timeout*/) override {
     return absl::DeadlineExceededError("");
   }
@@ -175,6 +179,15 @@ TEST(AllReduce, ExchangesOnlyItsSegments) {
   const Segments segments = {{.range = {0, 1}}, {.range = {1, 1}}, {.range = {3, 4}, .source = 1}};
   ASSERT_TRUE(AllReduce({.placement = {.replicas = 2}}, {a, b}, segments).Finish().ok());
   EXPECT_EQ(a, (Floats{11, 2, 3, 40, 5}));
+}
+
+TEST(AllReduce, CutsItsShareIntoBatchesInALongRing) {
+  constexpr int64_t kLength = 64 * kChunkFloats;
+  Wire in;
+  Wire out = {.capacity = 64};
+  SimulatedExecutor executor({0, 8, 8}, Whole(kLength), in, out);
+  executor.Offer({Floats(kLength)}, kLength);
+  EXPECT_THAT(out.flushed_at, testing::ElementsAre(8192, 16384, 24576, 32768));
 }
 
 TEST(AllReduce, SendsHalfTheBytesInBf16) {

@@ -47,7 +47,8 @@ all: configure
 
 test: all cluster-environment
 	.env/bin/ctest --preset release
-	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest
+	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest \
+	    --numprocesses 2 --dist loadgroup
 
 test-long: all cluster-environment
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test

@@ -195,14 +195,19 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
                         NewModelLearner(fit, *data_, resources()));
   proto::Prepared prepared;
   prepared.set_most_replicas(learner->most_replicas());
+  const auto warn = [this](const std::string& warning) {
+    proto::Report report;
+    report.set_warning(warning);
+    Send(std::move(report));
+  };
+  // One executor speaks for all, since the driver warns if their CPUs differ.
+  if (options_.id == 0 && fit.training().precision() == proto::TrainingSpec::BF16 &&
+      !MultipliesBf16()) {
+    warn("without AMX or AVX-512 BF16, --precision bf16 is imitated and slower than float32");
+  }
   std::unique_ptr<CheckpointStore> store;
   if (fit.writes_checkpoints()) {
-    store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(),
-                                               [this](const std::string& warning) {
-                                                 proto::Report report;
-                                                 report.set_warning(warning);
-                                                 Send(std::move(report));
-                                               });
+    store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(), warn);
   } else if (!fit.checkpoints().dir().empty() && BytesIn(learner->arrays()) > kMaxSnapshotBytes) {
     return absl::InvalidArgumentError(
         "a checkpoint of this model is too large to pass through the driver; put --checkpoint-dir "

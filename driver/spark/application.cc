@@ -35,9 +35,10 @@ absl::Status RefuseApplication(std::string_view word) {
     return absl::InvalidArgumentError(absl::StrCat(
         Quoted(word.substr(0, equals)), " is in the place of the command; put --conf before it"));
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the application must be train, evaluate, predict, doctor, data, status, logs, kill, a ",
-      "SCRIPT.py or a JOB.yaml, not ", Quoted(word)));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the application must be train, evaluate, predict, bench, doctor, data, status, "
+                   "logs, kill, a ",
+                   "SCRIPT.py or a JOB.yaml, not ", Quoted(word)));
 }
 
 std::string PodringSpelling(std::string flag) {
@@ -115,7 +116,7 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
     application.words = {"train", "--job", *next++};
   } else if (IsOneOf(first, {"status", "logs", "kill"})) {
     application.starts_job = false;
-  } else if (!IsOneOf(first, {"train", "evaluate", "predict", "doctor", "data"})) {
+  } else if (!IsOneOf(first, {"train", "evaluate", "predict", "bench", "doctor", "data"})) {
     return RefuseApplication(first);
   }
 

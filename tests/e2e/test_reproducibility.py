@@ -58,6 +58,13 @@ def test_bf16_stays_near_float32_and_gives_the_same_bytes_anywhere(
         np.testing.assert_allclose(values, expected[name], rtol=0.01, atol=5e-4, err_msg=name)
 
 
+def test_imitated_bf16_says_so(podring, small_data):
+    job = ("--data", small_data, "--model", "cnn", "--max-steps", 1, "--precision", "bf16")
+    result = podring("train", *job, env=os.environ | {"PODRING_MAX_ISA": "avx2"})
+    assert result.returncode == 0
+    assert result.stderr.count("bf16 is imitated") == 1
+
+
 def test_an_awkward_batch_size_uses_every_sample_once(train, fashion_mnist):
     output = train(
         *("--data", fashion_mnist, "--num-executors", 3, "--replicas", 4, "--batch-size", 253)

@@ -37,8 +37,8 @@ absl::Status RefuseApplication(std::string_view word) {
   }
   return absl::InvalidArgumentError(
       absl::StrCat("the application must be train, evaluate, predict, bench, doctor, data, status, "
-                   "logs, kill, a ",
-                   "SCRIPT.py or a JOB.yaml, not ", Quoted(word)));
+                   "logs, kill, a SCRIPT.py or a JOB.yaml, not ",
+                   Quoted(word)));
 }
 
 std::string PodringSpelling(std::string flag) {

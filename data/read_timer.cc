@@ -41,9 +41,8 @@ absl::StatusOr<proto::Measured::Read> ReadTimer::Read(const proto::DataSpec& spe
     decoded += std::ssize(run.values);
     return decoded < kMostTimedBytes ? absl::OkStatus() : absl::CancelledError();
   };
-  const absl::Status scanned =
-      ParallelFor(reader.pieces(), ReadingThreads(spec.uri(), threads),
-                  [&](int64_t piece) { return reader.Scan(piece, count); });
+  absl::Status scanned = ParallelFor(reader.pieces(), ReadingThreads(spec.uri(), threads),
+                                     [&](int64_t piece) { return reader.Scan(piece, count); });
   if (!scanned.ok() && decoded < kMostTimedBytes) return scanned;
 
   proto::Measured::Read read;

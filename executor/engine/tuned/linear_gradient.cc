@@ -1,7 +1,6 @@
 #include "executor/engine/tuned/linear_gradient.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "executor/engine/tuned/matmul.h"
 #include "executor/engine/tuned/sparse_rows.h"
@@ -23,9 +22,9 @@ class LinearView : public LinearGradient, protected SiteView {
   int64_t n_;
 };
 
-class LargeGradient final : public LinearView {
+class DenseGradient final : public LinearView {
  public:
-  LargeGradient(const Site& site, const kernels::Table& kernels)
+  DenseGradient(const Site& site, const kernels::Table& kernels)
       : LinearView(site, kernels), product_({.m = out_, .k = n_, .n = in_}, site.arena, workers_) {}
 
   int64_t scratch_floats() const override { return (in_ + out_) * n_; }
@@ -37,37 +36,6 @@ class LargeGradient final : public LinearView {
 
  private:
   Matmul product_;
-};
-
-// For one that would take less time than a call of oneDNN.
-class SmallGradient final : public LinearView {
- public:
-  SmallGradient(const Site& site, const kernels::Table& kernels) : LinearView(site, kernels) {
-    for (int64_t block = 0; block < layout_.blocks; ++block) {
-      pairs_.push_back({.input = block * layout_.lanes, .output = Plane(output_, block)});
-    }
-  }
-
-  int64_t scratch_floats() const override { return OddLines(in_) * n_; }
-
-  void Run(float* gradient, float* scratch) override {
-    SampleMajor(input_.values, in_, scratch, OddLines(in_));
-    Share(out_, [&](int /*part*/, Range rows) {
-      kernels_.outer_product({.pairs = pairs_.data(),
-                              .num_pairs = layout_.blocks,
-                              .a = output_.gradient + rows.begin * layout_.lanes,
-                              .a_stride = layout_.lanes,
-                              .b = scratch,
-                              .b_stride = OddLines(in_),
-                              .c = {.data = gradient + rows.begin * in_},
-                              .c_stride = in_,
-                              .m = rows.size(),
-                              .n = in_});
-    });
-  }
-
- private:
-  std::vector<kernels::Position> pairs_;
 };
 
 // Skips the zeros that a ReLU leaves in dy. Each multiplication then needs a load of its own, so it
@@ -127,10 +95,7 @@ std::unique_ptr<LinearGradient> LinearGradient::For(const Site& site,
       site.layout.capacity() >= kFewestSparseSamples) {
     return std::make_unique<SparseGradient>(site, kernels);
   }
-  if (in * site.output.shape.size() > kCachedFloats) {
-    return std::make_unique<LargeGradient>(site, kernels);
-  }
-  return std::make_unique<SmallGradient>(site, kernels);
+  return std::make_unique<DenseGradient>(site, kernels);
 }
 
 }  // namespace podring::tuned

@@ -89,12 +89,15 @@ def main() -> None:
     with setting.exit_on_failure(), setting.scratch_folder() as scratch:
         # Without the test split, which podring would score after every run.
         data = setting.unpack(args.data, scratch / "data", "train")
-        peak = Podring(args.bin_dir / "podring").bench("--parts=peak")["peak_flops"]["median"]
+        peak = 0.0
         operations = count_operations(data, args.models)
         facts = {"cpu": setting.cpu_name(), "cores": cores, "pytorch": version("torch")}
-        facts |= {"peak_flops": peak, "operations": operations}
         for cell in measure(args, data):
             cells.append(cell)
+            # The highest, since one from a slow spell of the machine would flatter every cell.
+            figures = Podring(args.bin_dir / "podring").bench("--parts=peak")
+            peak = max(peak, figures["peak_flops"]["max"])
+            facts |= {"peak_flops": peak, "operations": operations}
             if args.json:  # After each cell, so that a failure loses only the last.
                 results = {**facts, "cells": list(map(asdict, cells))}
                 args.json.write_text(json.dumps(results, indent=2) + "\n")

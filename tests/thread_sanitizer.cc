@@ -4,13 +4,18 @@
 
 #include <absl/synchronization/mutex.h>
 #include <dlfcn.h>
+#include <grpc/grpc.h>
+#include <grpc/impl/call.h>
 #include <sanitizer/tsan_interface.h>
 
+#include <utility>
+
 #define PODRING_TEXT(name) #name
-#define PODRING_IN_ABSEIL(version, symbol) "_ZN4absl12" PODRING_TEXT(version) symbol
-#define PODRING_ORIGINAL(type, symbol) \
-  reinterpret_cast<type>(              \
-      dlsym(RTLD_NEXT, PODRING_IN_ABSEIL(ABSL_OPTION_INLINE_NAMESPACE_NAME, symbol)))
+#define PODRING_IN_ABSEIL(version, symbol) "N4absl12" PODRING_TEXT(version) symbol
+#define PODRING_NEXT(type, prefix, symbol) \
+  reinterpret_cast<type>(                  \
+      dlsym(RTLD_NEXT, prefix PODRING_IN_ABSEIL(ABSL_OPTION_INLINE_NAMESPACE_NAME, symbol)))
+#define PODRING_ORIGINAL(type, symbol) PODRING_NEXT(type, "_Z", symbol)
 
 namespace absl {
 
@@ -39,3 +44,22 @@ bool CondVar::WaitCommon(Mutex* mutex, synchronization_internal::KernelTimeout t
 }
 
 }  // namespace absl
+
+// An operation's callback comes after its start.
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  static const auto original =
+      reinterpret_cast<decltype(&grpc_call_start_batch)>(dlsym(RTLD_NEXT, "grpc_call_start_batch"));
+  __tsan_release(call);
+  return original(call, ops, nops, tag, reserved);
+}
+
+void grpc_call_run_cq_cb(const grpc_call* call, absl::AnyInvocable<void()>&& cb) {
+  static const auto original =
+      PODRING_NEXT(decltype(&grpc_call_run_cq_cb), "_Z19grpc_call_run_cq_cbPK9grpc_callO",
+                   "12AnyInvocableIFvvEEE");
+  original(call, [call, callback = std::move(cb)]() mutable {
+    __tsan_acquire(const_cast<grpc_call*>(call));
+    callback();
+  });
+}

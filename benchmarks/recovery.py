@@ -18,8 +18,17 @@ from typing import Any, TypeVar
 
 from benchmarks.peers import TUNED_VARIABLES
 from benchmarks.processes import RunError, run_together
-from benchmarks.report import markdown, spread
-from benchmarks.setting import add_data, confine_to_cores, cpu_name, new_parser, positive, unpack
+from benchmarks.report import markdown, ratios, spread
+from benchmarks.setting import (
+    add_data,
+    confine_to_cores,
+    cpu_name,
+    in_turn,
+    new_parser,
+    positive,
+    scratch_folder,
+    unpack,
+)
 from benchmarks.workload import BUILT_IN, Workload
 
 T = TypeVar("T")
@@ -131,18 +140,16 @@ def measure(program: Path, workload: Workload, rounds: int, folder: Path) -> lis
     }
     figures = defaultdict(list)
     for index in range(rounds):
-        for name in reversed(trials) if index % 2 else trials:
+        for name in in_turn(list(trials), index):
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 figures[name].append(trials[name](Path(scratch), index % PROCESSES))
-
-    def ratios(above: str, below: str) -> list[float]:
-        return [a / b for a, b in zip(figures[above], figures[below], strict=True)]
 
     row = [f"`{workload.model}`", spread([1000 * pause for pause in figures["torchrun"]], ",.0f")]
     for name in ("auto", "grpc"):
         row.append(spread([1000 * pause for pause in figures[name]], ".0f"))
-        row.append(spread(ratios("torchrun", name), ".0f", unit="x"))
-    return [*row, spread([100 * (1 - r) for r in ratios("saving", "plain")], ".1f", unit="%")]
+        row.append(spread(ratios(figures["torchrun"], figures[name]), ".0f", unit="x"))
+    rates_kept = ratios(figures["saving"], figures["plain"])
+    return [*row, spread([100 * (1 - kept) for kept in rates_kept], ".1f", unit="%")]
 
 
 def main() -> None:
@@ -168,8 +175,7 @@ def main() -> None:
             "a checkpoint each second",
         ]
     ]
-    with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         # Unpacked and in the page cache, so that a restart has little to load.
         data = unpack(args.data, folder / "data", "train", "t10k")
         try:

@@ -3,11 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#ifdef __x86_64__
-#define PODRING_FOR_EACH_ISA [[gnu::target_clones("avx512f", "avx2", "default")]]
-#else
-#define PODRING_FOR_EACH_ISA
-#endif
+#include "common/for_each_isa.h"
 
 namespace podring {
 namespace {

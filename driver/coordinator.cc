@@ -66,9 +66,7 @@ int Coordinator::threads() const {
 
 std::set<std::string> Coordinator::cpus() const {
   std::set<std::string> cpus;
-  for (const int id : roster_->Ready()) {
-    cpus.insert(roster_->AnswerTo(Roster::kSetup, id).settled().cpu());
-  }
+  for (const int id : roster_->Ready()) cpus.insert(roster_->CpuOf(id));
   return cpus;
 }
 

@@ -46,7 +46,7 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
   proto::Predicted predicted;
   std::vector<float> row(runner->plan().output().shape.size());
   const auto append = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
-    ABSL_RETURN_IF_ERROR(runner->Forward(samples, std::nullopt, pass));
+    ABSL_RETURN_IF_ERROR(runner->Forward(samples, pass));
     for (int i = 0; i < pass.samples(); ++i) {
       runner->CopyOutput(i, row.data());
       predicted.mutable_values()->append(reinterpret_cast<const char*>(row.data()),

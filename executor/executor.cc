@@ -90,14 +90,9 @@ void Executor::Handle(const proto::Command& command) {
     const std::string_view what = error.what();
     answer = absl::InternalError(what.substr(0, what.find('\n')));
   }
-  if (!answer.ok()) {
-    const absl::Status status = answer.status();
-    spdlog::info("{}", status.message());  // The driver reports it as an error.
-    proto::Failure& failure = *answer.emplace().mutable_failure();
-    failure.set_code(status.raw_code());
-    failure.set_message(status.message());
-  }
-  Send(*std::move(answer));
+  // The driver reports it as an error.
+  if (!answer.ok()) spdlog::info("{}", answer.status().message());
+  Send(ReportOf(std::move(answer)));
 }
 
 absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
@@ -112,7 +107,6 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     if (!seat_) seat_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
     timeout_ = absl::Seconds(command.setup().cluster().executor_timeout_seconds());
     answer.mutable_settled()->set_threads(seat_->budget().threads);
-    answer.mutable_settled()->set_cpu(CpuModel());
     return answer;
   }
   if (!seat_) return absl::InternalError("the driver sent a command before Setup");

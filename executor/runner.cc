@@ -45,9 +45,8 @@ Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backe
       labels_(workspace.arena().Allocate<int32_t>(capacity)),
       targets_(workspace.arena().Allocate(capacity * workspace.data().target_size)) {}
 
-absl::Status Runner::Forward(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
-                             Pass& pass) {
-  const std::span<const float> inputs = Gather(samples, augmentation, pass);
+absl::Status Runner::Forward(std::span<const Sample> samples, Pass& pass) {
+  const std::span<const float> inputs = Gather(samples, std::nullopt, pass);
   return plan_.Forward(inputs, pass, stopwatch_);
 }
 

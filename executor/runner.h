@@ -28,9 +28,8 @@ class Runner {
   // The result is for the plan's Forward.
   std::span<const float> Gather(std::span<const Sample> samples,
                                 std::optional<RandomKey> augmentation, Pass& pass);
-  // Does both.
-  absl::Status Forward(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
-                       Pass& pass);
+  // Does both, without augmentation.
+  absl::Status Forward(std::span<const Sample> samples, Pass& pass);
 
   // The rest follow a Forward. In training, Judge readies the plan for its Backward.
   absl::StatusOr<Score> Judge(const Pass& pass);

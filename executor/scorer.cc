@@ -66,7 +66,7 @@ absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica, C
   proto::Totals total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(go_on());
-    ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, std::nullopt, pass));
+    ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
     ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->Judge(pass));
     total.set_samples(total.samples() + pass.samples());
     total.set_loss_sum(total.loss_sum() + score.loss_sum);
@@ -74,7 +74,7 @@ absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica, C
     if (!classifies_) return absl::OkStatus();
 
     if (predicting_ != nullptr) {
-      ABSL_RETURN_IF_ERROR(predicting_->Forward(samples, std::nullopt, pass));
+      ABSL_RETURN_IF_ERROR(predicting_->Forward(samples, pass));
     }
     const Runner& classifier = predicting_ != nullptr ? *predicting_ : *scoring_;
     for (int i = 0; i < pass.samples(); ++i) {

@@ -86,11 +86,8 @@ class LightExecutor final : Surroundings {
     } else if (command.has_fit()) {
       Prepare(command.fit());
       answer.mutable_prepared()->set_most_replicas(job_.training.replicas());
-    } else if (absl::StatusOr<proto::Report> given = member_.Answer(command); given.ok()) {
-      return *std::move(given);
     } else {
-      answer.mutable_failure()->set_code(given.status().raw_code());
-      answer.mutable_failure()->set_message(given.status().message());
+      return ReportOf(member_.Answer(command));
     }
     return answer;
   }

@@ -13,7 +13,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -26,6 +25,7 @@
 
 #include "benchmarks/crowd/crowd.h"
 #include "common/steady_clock.h"
+#include "driver/bench/results.h"
 
 namespace podring::crowd {
 namespace {
@@ -139,12 +139,10 @@ absl::StatusOr<Figures> Measure(int executors) {
       {"a loss to the next step, ms", stepped}};
 }
 
-std::string MedianAndRange(std::vector<double> values) {
-  std::ranges::sort(values);
-  const double median = (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-  const int digits = median < 10 ? 1 : 0;
-  return absl::StrFormat("%.*f (%.*f to %.*f)", digits, median, digits, values.front(), digits,
-                         values.back());
+std::string Cell(const bench::Spread& spread) {
+  const int digits = spread.median < 10 ? 1 : 0;
+  return absl::StrFormat("%.*f (%.*f to %.*f)", digits, spread.median, digits, spread.min, digits,
+                         spread.max);
 }
 
 absl::Status Run(int rounds) {
@@ -164,7 +162,7 @@ absl::Status Run(int rounds) {
     for (const int size : kSizes) {
       std::vector<double> values;
       for (const Figures& figures : results[size]) values.push_back(figures[row].value);
-      absl::PrintF(" %s |", MedianAndRange(values));
+      absl::PrintF(" %s |", Cell(bench::Spread::Of(values)));
     }
   }
   absl::PrintF("\n");

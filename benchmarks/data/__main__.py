@@ -13,7 +13,15 @@ from benchmarks.data.comparison import Comparison, Run
 from benchmarks.data.parts import PARTS, Bench
 from benchmarks.data.report import markdown_table
 from benchmarks.processes import RunError
-from benchmarks.setting import ROOT, confine_to_cores, cpu_name, positive
+from benchmarks.setting import (
+    ROOT,
+    confine_to_cores,
+    cpu_name,
+    in_turn,
+    note,
+    positive,
+    scratch_folder,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,11 +48,10 @@ def parse_arguments() -> argparse.Namespace:
 def measure(comparisons: Sequence[Comparison], rounds: int) -> Iterator[Run]:
     for index in range(rounds):
         for comparison in comparisons:
-            # Alternate the order, so that none always runs on the machine another has warmed.
-            for name in reversed(comparison.contenders) if index % 2 else comparison.contenders:
-                print(f"round {index + 1}/{rounds}: {comparison.data}, {name}", file=sys.stderr)
-                with tempfile.TemporaryDirectory(prefix="podring-benchmark-") as scratch:
-                    measurement = comparison.contenders[name].measure(Path(scratch))
+            for name in in_turn(list(comparison.contenders), index):
+                note(f"round {index + 1}/{rounds}: {comparison.data}, {name}")
+                with scratch_folder() as scratch:
+                    measurement = comparison.contenders[name].measure(scratch)
                 yield Run(comparison.data, name, measurement)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from benchmarks.data.comparison import Measurement, Run
-from benchmarks.report import spread
+from benchmarks.report import markdown, ratios, spread, times
 
 Rounds = Sequence[Measurement]
 
@@ -21,11 +21,9 @@ def figure(heading: str, name: str, form: str) -> Column:
 
 
 def ratio(name: str) -> Column:
-    """Taken within each round, so that a machine whose speed drifts affects both sides alike."""
-
     def cell(own: Rounds, baseline: Rounds) -> str:
-        ratios = [a.figures[name] / b.figures[name] for a, b in zip(own, baseline, strict=True)]
-        return "" if own is baseline else spread(ratios, ".2f", unit="x")
+        above, below = ([m.figures[name] for m in rounds] for rounds in (own, baseline))
+        return "" if own is baseline else times(ratios(above, below))
 
     return Column("ratio", cell)
 
@@ -42,10 +40,9 @@ def markdown_table(runs: Sequence[Run], columns: Sequence[Column]) -> str:
     for run in runs:
         rounds[run.data][run.contender].append(run.measurement)
 
-    headings = [column.heading for column in columns]
-    rows = [["data", "contender", *headings], ["---"] * 2 + ["---:"] * len(columns)]
+    rows = [["data", "contender", *(column.heading for column in columns)]]
     for data, contenders in rounds.items():
         baseline = next(iter(contenders.values()))
         for name, own in contenders.items():
             rows.append([data, name, *(column.cell(own, baseline) for column in columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown(rows, labels=2)

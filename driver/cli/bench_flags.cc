@@ -26,12 +26,10 @@ Syntax<std::vector<T>> ListOf(const Syntax<T>& item) {
 
 void AddBenchFlags(CLI::App& app, BenchCommand& command) {
   using bench::Part;
-  using Precision = FitOptions::Precision;
   bench::SuiteOptions& suite = command.suite;
   AddDataFlags(app, "--data", suite.fit.data, suite.fit.reading)->required(false);
-  CLI::Option* output = AddFlag(app, "--output", command.save.output, Text("URI"),
-                                "The folder for bench.json and bench.html");
-  app.add_flag("--overwrite", command.save.overwrite, "Replace an earlier output")->needs(output);
+  AddOutputFlags(app, command.save.output, command.save.overwrite, /*required=*/false,
+                 "The folder for bench.json and bench.html");
 
   app.option_defaults()->group("SUITE");
   AddAction(
@@ -58,10 +56,8 @@ void AddBenchFlags(CLI::App& app, BenchCommand& command) {
   AddFlag(app, "--target-accuracy", suite.target_accuracy, Real(),
           WithDefault("On the test split, from 0 to 1", suite.target_accuracy));
   AddFlag(app, "--lr", suite.fit.learning_rate, Real(), "As for train");
-  const auto precisions =
-      OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
-  AddFlag(app, "--precision", suite.fit.precision, precisions, "As for train");
-  AddFlag(app, "--wire-precision", suite.fit.wire_precision, precisions, "As for train");
+  AddFlag(app, "--precision", suite.fit.precision, Precisions(), "As for train");
+  AddFlag(app, "--wire-precision", suite.fit.wire_precision, Precisions(), "As for train");
 }
 
 }  // namespace podring

@@ -127,12 +127,6 @@ Syntax<FitOptions::Engine> Engines() {
 
 constexpr const char* kEngineHelp = "Tuned kernels, or LibTorch only (default: auto)";
 
-void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool required,
-                    const std::string& help) {
-  CLI::Option* flag = AddFlag(app, "--output", output, Text("URI"), help)->required(required);
-  app.add_flag("--overwrite", overwrite, "Replace an earlier output")->needs(flag);
-}
-
 void AddStepFlags(CLI::App& app, FitOptions& fit) {
   app.option_defaults()->group("TRAINING");
   AddFlag(app, "--epochs", fit.epochs, Whole<int>(),
@@ -148,12 +142,9 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
           "Slices of a batch. Equal replicas give equal weights on any number of executors "
           "(default: the checkpoint's, or --max-executors, or --num-executors)");
   AddFlag(app, "--engine", fit.engine, Engines(), kEngineHelp);
-  using Precision = FitOptions::Precision;
-  const auto precisions =
-      OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
-  AddFlag(app, "--precision", fit.precision, precisions,
+  AddFlag(app, "--precision", fit.precision, Precisions(),
           "Of the factors in large products; the weights stay in float32 (default: float32)");
-  AddFlag(app, "--wire-precision", fit.wire_precision, precisions,
+  AddFlag(app, "--wire-precision", fit.wire_precision, Precisions(),
           "Of the gradients that executors exchange (default: float32)");
 }
 
@@ -241,6 +232,17 @@ void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
 }
 
 }  // namespace
+
+Syntax<FitOptions::Precision> Precisions() {
+  using Precision = FitOptions::Precision;
+  return OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
+}
+
+void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool required,
+                    const std::string& help) {
+  CLI::Option* flag = AddFlag(app, "--output", output, Text("URI"), help)->required(required);
+  app.add_flag("--overwrite", overwrite, "Replace an earlier output")->needs(flag);
+}
 
 CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,
                           DataOptions& reading) {

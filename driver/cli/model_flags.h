@@ -5,10 +5,17 @@
 #include <string>
 
 #include "driver/cli/apply.h"
+#include "driver/cli/flags.h"
 #include "driver/cli/train.h"
 #include "podring/podring.h"
 
 namespace podring {
+
+Syntax<FitOptions::Precision> Precisions();
+
+// --output and --overwrite.
+void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool required,
+                    const std::string& help);
 
 // Returns the flag called `name`, which gives the dataset.
 CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,

@@ -76,6 +76,7 @@ class Roster {
   std::vector<int> InRingOrder(std::span<const int> executors) const;
   // Of a ready executor.
   const proto::Report& AnswerTo(Topic topic, int executor) const;
+  const std::string& CpuOf(int executor) const { return executors_.at(executor).hello.cpu(); }
 
   // Handles at most one event. Returns it if it is a report from a ready executor.
   absl::StatusOr<std::optional<Heard>> Await(absl::Time deadline);

@@ -2,9 +2,10 @@ add_library(podring_engine STATIC
   arena.cc backends.cc isa.cc loss.cc mixed_backend.cc optimizer.cc peak.cc plan.cc
   rate_schedule.cc workers.cc
   tuned/average_pool.cc tuned/backend.cc tuned/bf16_product.cc tuned/chain.cc tuned/concat.cc
-  tuned/conv.cc tuned/conv_geometry.cc tuned/conv_gradient.cc tuned/cropped_filters.cc tuned/depthwise.cc
-  tuned/dropout.cc tuned/group_norm.cc tuned/linear.cc tuned/linear_factors.cc
-  tuned/linear_gradient.cc tuned/matmul.cc tuned/pooled_conv.cc tuned/scale_channels.cc tuned/winograd.cc)
+  tuned/conv.cc tuned/conv_geometry.cc tuned/conv_gradient.cc tuned/cropped_filters.cc
+  tuned/depthwise.cc tuned/dropout.cc tuned/group_norm.cc tuned/linear.cc tuned/linear_factors.cc
+  tuned/linear_gradient.cc tuned/matmul.cc tuned/pooled_conv.cc tuned/scale_channels.cc
+  tuned/winograd.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 

@@ -5,29 +5,24 @@
 #include <cstdint>
 
 #include "common/bf16.h"
-
-// The clones are chosen before the thread sanitizer has started.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define PODRING_CLONED [[gnu::target_clones("avx512f", "avx2", "default")]]
-#else
-#define PODRING_CLONED
-#endif
+#include "common/for_each_isa.h"
 
 namespace podring {
 
 // `sum` may be `a` or `b`.
-PODRING_CLONED inline void AddFloats(const float* a, const float* b, int64_t floats, float* sum) {
+PODRING_FOR_EACH_ISA inline void AddFloats(const float* a, const float* b, int64_t floats,
+                                           float* sum) {
 #pragma omp simd
   for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
 }
 
-PODRING_CLONED inline void RoundAllToBf16(float* values, int64_t floats) {
+PODRING_FOR_EACH_ISA inline void RoundAllToBf16(float* values, int64_t floats) {
 #pragma omp simd
   for (int64_t i = 0; i < floats; ++i) values[i] = RoundToBf16(values[i]);
 }
 
 // The second half of the rounded values goes into the empty low bits of the first.
-PODRING_CLONED inline void PackBf16(const float* values, int64_t floats, float* packed) {
+PODRING_FOR_EACH_ISA inline void PackBf16(const float* values, int64_t floats, float* packed) {
   const int64_t pairs = floats / 2;
   const float* second = values + (floats - pairs);
 #pragma omp simd
@@ -38,7 +33,7 @@ PODRING_CLONED inline void PackBf16(const float* values, int64_t floats, float* 
   if (floats % 2 != 0) packed[pairs] = values[pairs];
 }
 
-PODRING_CLONED inline void UnpackBf16(const float* packed, int64_t floats, float* values) {
+PODRING_FOR_EACH_ISA inline void UnpackBf16(const float* packed, int64_t floats, float* values) {
   const int64_t pairs = floats / 2;
   float* second = values + (floats - pairs);
 #pragma omp simd

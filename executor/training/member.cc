@@ -21,6 +21,14 @@ proto::Broken BrokenBy(const absl::Status& failure) {
 
 }  // namespace
 
+proto::Report ReportOf(absl::StatusOr<proto::Report> answer) {
+  if (answer.ok()) return *std::move(answer);
+  proto::Report report;
+  report.mutable_failure()->set_code(answer.status().raw_code());
+  report.mutable_failure()->set_message(answer.status().message());
+  return report;
+}
+
 bool Member::Handles(const proto::Command& command) {
   return command.has_halt() || command.has_restore() || command.has_save() || command.has_join();
 }

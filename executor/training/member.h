@@ -10,6 +10,9 @@
 
 namespace podring {
 
+// What an executor tells the driver of a command: its answer, or why it has none.
+proto::Report ReportOf(absl::StatusOr<proto::Report> answer);
+
 // An executor as a member of one ring after another. It answers Halt, Restore, Save and Join, as
 // proto/control.proto describes them.
 class Member {

@@ -77,7 +77,7 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   ABSL_RETURN_IF_ERROR(dataset.train->Fetch(samples, fetched));
   std::vector<float> update(weights.state.size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
-  ABSL_RETURN_IF_ERROR(runner->Forward(fetched.samples, std::nullopt, pass));
+  ABSL_RETURN_IF_ERROR(runner->Forward(fetched.samples, pass));
   ABSL_ASSIGN_OR_RETURN(const Score score, runner->Judge(pass));
   std::printf("%.17g\n", score.loss_sum / score.weight);
   ABSL_RETURN_IF_ERROR(

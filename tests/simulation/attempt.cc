@@ -74,11 +74,8 @@ class SimulatedExecutor final : Surroundings {
       machine_.Sleep(world_.dice.Seconds(0.01, 1));
       answer.mutable_prepared()->set_most_replicas(world_.scenario.training.replicas());
       member_.Hold(NewCourse(command.fit()));
-    } else if (absl::StatusOr<proto::Report> given = member_.Answer(command); given.ok()) {
-      return *std::move(given);
     } else {
-      answer.mutable_failure()->set_code(given.status().raw_code());
-      answer.mutable_failure()->set_message(given.status().message());
+      return ReportOf(member_.Answer(command));
     }
     return answer;
   }

@@ -126,6 +126,11 @@ class Bench {
     const Floats update = Expanded(pass);
     for (int node = kOtherInput; node < test_.output; ++node) {
       for (const Variable* variable : test_.model.VariablesOf(node)) {
+        // The padding counts towards the gradient's norm.
+        for (int64_t i = variable->range.end; tuned_ && i % kStateAlignment != 0; ++i) {
+          EXPECT_TRUE(update[i] == kStale || update[i] == 0)
+              << update[i] << " after " << variable->name;
+        }
         Floats values(update.begin() + variable->range.begin, update.begin() + variable->range.end);
         if (variable->kind != proto::Variable::FIXED) {
           results[variable->name] = std::move(values);
@@ -317,15 +322,21 @@ TEST(TunedStage, Convolution) {
   });
 }
 
+// Appends a convolution of the input, for the caller to make grouped or depthwise.
+proto::Node::Conv& AppendConv(GraphBuilder& g, int channels, GraphBuilder::Window window,
+                              Bias bias) {
+  GraphBuilder dense({});
+  dense.Conv("conv", 0, channels, window, bias);
+  proto::Node& node = g.Append("conv", 0) = dense.graph().nodes(0);
+  return *node.mutable_conv();
+}
+
 TEST(TunedStage, GroupedConvolution) {
   CheckStage(50, {48, 9, 9}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
     const int groups = std::gcd(input.channels, dice.Toss() ? 2 : 12);
-    GraphBuilder dense({});
     const int channels = groups * dice.Between(1, 14);
     const GraphBuilder::Window window = RandomWindow(input, 5, dice);
-    dense.Conv("conv", 0, channels, window, Bias{dice.Toss()});
-    proto::Node& node = g.Append("conv", 0) = dense.graph().nodes(0);
-    node.mutable_conv()->set_groups(groups);
+    AppendConv(g, channels, window, Bias{dice.Toss()}).set_groups(groups);
     return g.last_value();
   });
 }
@@ -341,6 +352,19 @@ TEST(TunedStage, Bf16Products) {
   };
   KernelCounts counts =
       CheckStage(40, {150, 7, 7}, build, {.precision = proto::TrainingSpec::BF16});
+  EXPECT_GE(counts["oneDNN, bf16"] + counts["oneDNN, imitated bf16"], 5);
+}
+
+// The parts' gradients are summed in whole vectors, which reach past the last weight.
+TEST(TunedStage, Bf16ProductsOfAnOddSize) {
+  const auto build = [](GraphBuilder& g, const Shape& /*input*/, Dice& /*dice*/) {
+    constexpr int kChannels = 33;
+    proto::Node& copies = g.Append("copies", 0);
+    for (int i = 1; i < kChannels; ++i) copies.add_inputs(0);
+    copies.mutable_concat();
+    return g.Conv("conv", g.last_value(), kChannels, {.size = 3, .padding = 2});
+  };
+  KernelCounts counts = CheckStage(10, {1, 6, 6}, build, {.precision = proto::TrainingSpec::BF16});
   EXPECT_GE(counts["oneDNN, bf16"] + counts["oneDNN, imitated bf16"], 5);
 }
 
@@ -368,20 +392,12 @@ TEST(TunedStage, ConvolutionOnTinyMaps) {
   EXPECT_GE(counts["direct convolution, cropped filters"], 5);
 }
 
-int Depthwise(GraphBuilder& g, const std::string& name, int x, int channels,
-              GraphBuilder::Window window, Bias bias) {
-  GraphBuilder dense({});
-  dense.Conv(name, x, channels, window, bias);
-  proto::Node& node = g.Append(name, x) = dense.graph().nodes(0);
-  node.mutable_conv()->set_depthwise(true);
-  return g.last_value();
-}
-
 TEST(TunedStage, DepthwiseConvolution) {
   CheckStage(80, {20, 12, 12}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
     GraphBuilder::Window window = RandomWindow(input, kMaxDepthwiseWindow, dice);
     if (dice.Between(0, 5) == 0) window.padding += window.size;
-    return Depthwise(g, "conv", 0, input.channels, window, Bias{dice.Toss()});
+    AppendConv(g, input.channels, window, Bias{dice.Toss()}).set_depthwise(true);
+    return g.last_value();
   });
 }
 
@@ -398,6 +414,16 @@ TEST(TunedStage, ConvolutionWithPooling) {
         return g.MaxPool(dice.Toss() ? g.Relu(convolved) : convolved, {.size = 2, .stride = 2});
       });
   EXPECT_GE(counts["direct convolution, pooled, sparse gradient"], 40);
+}
+
+TEST(TunedStage, DepthwiseConvolutionWithPooling) {
+  KernelCounts counts =
+      CheckStage(20, {2, 12, 12}, [](GraphBuilder& g, const Shape& input, Dice& dice) {
+        const GraphBuilder::Window window = {.size = dice.Between(3, 5), .padding = 3};
+        AppendConv(g, input.channels, window, Bias{dice.Toss()}).set_depthwise(true);
+        return g.MaxPool(g.last_value(), {.size = 2, .stride = 2});
+      });
+  EXPECT_EQ(counts["depthwise convolution"], 20);
 }
 
 TEST(TunedStage, Linear) {

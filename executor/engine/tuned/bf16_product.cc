@@ -224,6 +224,10 @@ class Bf16Product final : public TunedStage {
                             gradient_of(part), GradientSink(input_, blocks.begin).data);
     });
     if (gradient == nullptr) return;
+    // The sums reach into the padding, which counts towards the gradient's norm.
+    for (int64_t part = 1; part < std::ssize(parts_); ++part) {
+      std::fill(gradient_of(part) + weight_.range().size(), gradient_of(part + 1), 0.0F);
+    }
     Share(weight_floats() / layout_.lanes, [&](int /*part*/, Range vectors) {
       const int64_t first = vectors.begin * layout_.lanes;
       for (int64_t part = 1; part < std::ssize(parts_); ++part) {

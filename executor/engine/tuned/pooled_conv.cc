@@ -8,7 +8,6 @@
 #include "executor/engine/tuned/conv_geometry.h"
 #include "executor/engine/tuned/sparse_rows.h"
 #include "executor/engine/tuned/stages.h"
-#include "models/shapes.h"
 
 namespace podring::tuned {
 namespace {
@@ -202,8 +201,8 @@ class PooledConv final : public TunedStage {
 Range PooledConvAt(const Model& model, int first, int lanes) {
   const Range none = {.begin = first, .end = first};
   const bool trained = model.Find(first, Variable::Role::kWeight)->trained();
-  if (!trained || GroupsOf(model.node(first).conv()) > 1 || model.readers(first + 1) != 1)
-    return none;
+  const ConvShape conv = ConvShape::Of(model, first);
+  if (!trained || conv.depthwise || conv.groups > 1 || model.readers(first + 1) != 1) return none;
   const Range chain = LongestChain(model, first + 1);
   if (chain.empty() || model.node(first + 1).inputs(0) != first + 1) return none;
   const proto::Node& last = model.node(static_cast<int>(chain.end) - 1);
@@ -212,7 +211,6 @@ Range PooledConvAt(const Model& model, int first, int lanes) {
   if (!halves || model.node(first + 1).has_batch_norm()) return none;
 
   // Each multiplication takes about twice as long as a dense one, and idle lanes count.
-  const ConvShape conv = ConvShape::Of(model, first);
   const bool pays = 2 * RowFloats(conv, lanes) < kPoolWindow * conv.size * conv.input.channels;
   return pays ? Range{.begin = first, .end = chain.end} : none;
 }

@@ -23,6 +23,8 @@ add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializ
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
+include(cmake/uplot.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)

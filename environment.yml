@@ -11,6 +11,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - nodejs=24  # For npm, which fetches uPlot.
   # Libraries
   - libtorch=2.13.0=cpu_mkl*
   - onednn=3.13.4=omp*
@@ -21,6 +22,8 @@ dependencies:
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - libcurl=8.23.0
+  - cpp-httplib=0.43.2
+  - prometheus-cpp=1.3.0
   - openssl=3.6.5
   - zlib=1.3.2
   - yaml-cpp=0.8.0

@@ -15,13 +15,17 @@ namespace {
 struct OutputFile {
   std::string_view name;
   std::string OutputFiles::* contents;
+  bool optional = false;  // Unless it has contents, a file of its name is left alone.
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
-constexpr std::array<OutputFile, 4> kFiles = {{
+constexpr std::array<OutputFile, 7> kFiles = {{
     {.name = kWeightsFile, .contents = &OutputFiles::model},
     {.name = kGraphFile, .contents = &OutputFiles::graph},
     {.name = "metrics.jsonl", .contents = &OutputFiles::metrics},
+    {.name = "report.html", .contents = &OutputFiles::page},
+    {.name = "events.out.tfevents.podring", .contents = &OutputFiles::events},
+    {.name = "trace.json", .contents = &OutputFiles::trace, .optional = true},
     {.name = "summary.json", .contents = &OutputFiles::summary},
 }};
 
@@ -48,6 +52,7 @@ absl::Status CheckFile(std::string_view uri, bool overwrite) {
 
 absl::Status CheckFiles(std::string_view folder, bool overwrite) {
   for (const OutputFile& file : kFiles) {
+    if (file.optional) continue;
     ABSL_RETURN_IF_ERROR(CheckFile(storage::Join(folder, file.name), overwrite));
   }
   return absl::OkStatus();
@@ -64,14 +69,19 @@ absl::Status Check(std::string_view folder, bool overwrite, bool shared) {
 
 absl::Status Write(std::string_view folder, bool overwrite, const OutputFiles& files) {
   ABSL_RETURN_IF_ERROR(CheckFiles(folder, overwrite));
+  const auto is_left_out = [&](const OutputFile& file) {
+    return file.optional && (files.*file.contents).empty();
+  };
   // Everything is written before anything is replaced, so a full disk spares the old output.
   const std::string scratch = storage::Join(folder, storage::TemporaryName());
   const absl::Cleanup remove_scratch = [&] { storage::Remove(scratch).IgnoreError(); };
   for (const OutputFile& file : kFiles) {
+    if (is_left_out(file)) continue;
     ABSL_RETURN_IF_ERROR(
         storage::WriteFile(storage::Join(scratch, file.name), files.*file.contents));
   }
   for (const OutputFile& file : kFiles) {
+    if (is_left_out(file)) continue;
     ABSL_RETURN_IF_ERROR(
         storage::Move(storage::Join(scratch, file.name), storage::Join(folder, file.name)));
   }

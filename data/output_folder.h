@@ -16,6 +16,9 @@ struct OutputFiles {
   std::string metrics;
   std::string summary;
   std::string graph;
+  std::string page;
+  std::string events;
+  std::string trace;  // Empty for none.
 };
 
 // A folder that is `shared` with checkpoints need not be empty.

@@ -1,4 +1,5 @@
 add_subdirectory(coordination)
+add_subdirectory(watch)
 
 add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
 target_link_libraries(podring_coordinator PUBLIC podring_coordination)
@@ -14,16 +15,12 @@ target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
                       PRIVATE podring_coordinator podring_data podring_job_files podring_k8s
-                              podring_models
+                              podring_models podring_watch
                               absl::cleanup absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.
-set(tracer ${PROJECT_SOURCE_DIR}/python/podring/tracing.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tracer})
-file(READ ${tracer} tracer_text)
-file(CONFIGURE OUTPUT generated/tracing.py.inc CONTENT "R\"python(@tracer_text@)python\"" @ONLY)
-target_include_directories(podring_driver PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+podring_embed(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/tracing.py)
 
 add_library(podring_job_files STATIC job_files.cc)
 target_link_libraries(podring_job_files
@@ -35,12 +32,13 @@ add_subdirectory(bench)
 add_subdirectory(spark)
 
 add_executable(podring
-  bench/suite.cc cli/bench.cc cli/bench_flags.cc
-  cli/apply.cc cli/cluster_mode.cc cli/command_line.cc cli/doctor.cc cli/explain.cc cli/export.cc
-  cli/flags.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
+  bench/suite.cc cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc
+  cli/command_line.cc cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc
+  cli/help.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
   cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
   cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
-  cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc)
+  cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc
+  cli/watch_flags.cc)
 target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
-                                      CLI11::CLI11)
+                                      CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

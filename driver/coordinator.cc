@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/credentials.h"
+#include "common/logging.h"
 #include "common/rpc.h"
 #include "common/shape.h"
 
@@ -47,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<
       silence > kDriverSilenceSeconds) {
     invitation.flags.push_back(absl::StrFormat("--driver-silence=%d", silence));
   }
+  if (CurrentLogFormat() == LogFormat::kJson) invitation.flags.emplace_back("--json-logs");
   ABSL_RETURN_IF_ERROR(
       self->cluster_->Open(invitation, [&server](Event event) { server.Post(std::move(event)); }));
   ABSL_RETURN_IF_ERROR(self->roster_.emplace(server, *self->cluster_, spec, timeout).AwaitQuorum());
@@ -206,6 +208,9 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   write.set_metrics(files.metrics);
   write.set_summary(files.summary);
   write.set_graph(files.graph);
+  write.set_page(files.page);
+  write.set_events(files.events);
+  write.set_trace(files.trace);
   return Ask(command, {}).status();
 }
 

@@ -7,6 +7,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -28,11 +29,14 @@ namespace {
 // Turns the running sums that rank 0 reports into means.
 class ProgressTracker {
  public:
-  ProgressTracker(const Schedule& schedule, bool classifies)
-      : schedule_(schedule), classifies_(classifies) {}
+  ProgressTracker(const proto::TrainingSpec& training, int64_t samples, bool classifies)
+      : schedule_(training, samples), classifies_(classifies),
+        counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
+                        training.loss().kind() == proto::LossSpec::NLL) {}
 
   Progress Add(const proto::Milestone& now) {
     const proto::Milestone before = std::exchange(last_, now);
+    const auto samples = static_cast<double>(now.samples() - before.samples());
     return {
         .step = now.steps(),
         .total_steps = schedule_.steps(),
@@ -41,9 +45,10 @@ class ProgressTracker {
         .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
         .samples = now.samples(),
         .seconds = now.seconds(),
-        .recent_loss = (now.loss_sum() - before.loss_sum()) / (now.samples() - before.samples()),
+        .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
         .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
-        .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{}};
+        .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{},
+ .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
   }
 
  private:
@@ -51,6 +56,7 @@ class ProgressTracker {
 
   Schedule schedule_;
   bool classifies_;
+  bool counts_correct_;
   proto::Milestone last_;
 };
 
@@ -233,7 +239,10 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   settings.set_replicas(start.job().training().replicas());
   coordinator.AllowScalingFor(settings.replicas());
 
-  Training training = {.resumed = start.standing().latest()};
+  const std::shared_ptr<watch::Journal> journal =
+      request.journal != nullptr ? request.journal
+                                 : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(), request.spec.data().uri());
+  Training training = {.resumed = start.standing().latest(), .observer = journal.get()};
   const proto::Milestone resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
   *fit.mutable_checkpoints() = record.spec.checkpoints();
@@ -243,6 +252,8 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   }
   fit.set_writes_checkpoints(request.executors_write_checkpoints);
   *fit.mutable_header() = std::move(start);
+  fit.set_trace_begin(request.traced_steps.begin);
+  fit.set_trace_end(request.traced_steps.end);
   std::optional<CheckpointFolder> folder;
   if (!fit.checkpoints().dir().empty() && !fit.writes_checkpoints()) {
     training.store =
@@ -250,11 +261,12 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
                         [](const std::string& warning) { spdlog::warn("{}", warning); });
   }
 
-  ProgressTracker tracker(Schedule(settings, record.data.train_samples()),
+  ProgressTracker tracker(settings, record.data.train_samples(),
                           Classifies(settings.loss(), bound.model.graph(), record.data.classes()));
   bool begun = false;
   training.on_milestone = [&](const proto::Milestone& milestone) {
     record.history.push_back(tracker.Add(milestone));
+    journal->OnProgress(record.history.back());
     if (milestone.steps() < resumed.steps()) return;
     if (!std::exchange(begun, true)) {
       record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
@@ -277,6 +289,9 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   record.result = ResultOf(record.spec, bound, record.data);
   record.summary = Summarize(trained, record.history);
   record.times = trained.times;
+  record.traces = trained.traces;
+  journal->OnTrained();
+  record.view = journal->View();
   record.summary.resumed_step = resumed.steps();
   record.finished = absl::Now();
   return record;
@@ -300,7 +315,7 @@ absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest&
   TrialRecord record = {.model = std::move(bound.model), .data = data};
   if (scored && (!classifies || data.validation_samples() == 0)) return record;
 
-  ProgressTracker tracker(Schedule(settings, data.train_samples()), classifies);
+  ProgressTracker tracker(settings, data.train_samples(), classifies);
   const absl::Time start = SteadyNow();
   training.on_milestone = [&](const proto::Milestone& milestone) {
     record.history.push_back(tracker.Add(milestone));

@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "driver/inference.h"
 #include "driver/launcher.h"
 #include "driver/model_source.h"
+#include "driver/watch/journal.h"
 #include "podring/podring.h"
 #include "proto/job.pb.h"
 
@@ -30,6 +32,8 @@ struct FitRequest {
   bool executors_write_checkpoints = false;
   std::optional<proto::Checkpoints> checkpoints;  // Unless only the executors can see them.
   std::string output;  // For the checkpoints to remember, so that a second run may replace it.
+  std::shared_ptr<watch::Journal> journal;  // For whoever watches meanwhile. May be null.
+  Range traced_steps;  // From 0.
 };
 
 // What the executors ran with.
@@ -48,6 +52,8 @@ struct FitRecord {
   FitSummary summary;
   proto::StepTimes times;
   std::vector<Progress> history;
+  watch::JobView view;
+  std::vector<proto::StepTrace> traces;
   absl::Time requested;
   absl::Time first_step;
   absl::Time finished;

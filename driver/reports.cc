@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "common/step_times.h"
+
 namespace podring {
 namespace {
 
@@ -36,10 +38,9 @@ OrderedJson ValidationJson(const Validation& scores) {
 
 OrderedJson StepJson(const proto::StepTimes& times) {
   if (times.steps() == 0) return nullptr;
-  return {{"data", times.data() / times.steps()},
-          {"compute", times.compute() / times.steps()},
-          {"communication", times.communication() / times.steps()},
-          {"waiting", times.waiting() / times.steps()}};
+  OrderedJson parts;
+  for (const auto& [name, seconds] : PartsOf(times)) parts[name] = seconds / times.steps();
+  return parts;
 }
 
 }  // namespace

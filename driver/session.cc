@@ -6,9 +6,25 @@
 #include "data/output_folder.h"
 #include "data/storage/storage.h"
 #include "driver/reports.h"
+#include "driver/watch/page.h"
+#include "driver/watch/tensorboard.h"
+#include "driver/watch/trace.h"
 #include "models/saved_model.h"
 
 namespace podring {
+namespace {
+
+std::string EventsOf(const FitRecord& record, const std::optional<Evaluation>& test) {
+  watch::EventEncoder encoder;
+  std::string events;
+  for (const Progress& progress : record.history) {
+    const absl::Duration ago = absl::Seconds(record.summary.seconds - progress.seconds);
+    events += encoder.Encode(progress, record.finished - ago);
+  }
+  return test ? events + encoder.Encode(*test, record.finished) : events;
+}
+
+}  // namespace
 
 absl::StatusOr<Evaluation> Session::Evaluate(const ReadyModel& model,
                                              const EvaluateOptions& options) {
@@ -44,7 +60,13 @@ absl::Status Session::ClaimOutput(SaveOptions& options, const std::string& dir) 
 
 absl::Status Session::Save(const FitRecord& record, const SaveOptions& options) {
   proto::SavedModel saved = record.result.source.saved;
-  OutputFiles files{.metrics = MetricsJsonl(record.history)};
+  watch::JobView view = record.view;
+  view.phase = watch::JobView::Phase::kFinished;
+  view.evaluation = options.evaluation;
+  OutputFiles files = {.metrics = MetricsJsonl(record.history),
+                       .page = watch::PageHtml(view),
+                       .events = EventsOf(record, options.evaluation),
+                       .trace = record.traces.empty() ? "" : watch::TraceJson(record.traces)};
   files.model.swap(*saved.mutable_weights());
   files.graph = SerializeSavedModel(std::move(saved));
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, options.evaluation));

@@ -11,10 +11,11 @@ target_link_libraries(podring_training PUBLIC podring_checkpoints podring_ring p
 
 add_library(podring_executor STATIC
   driver_stream.cc evaluate.cc executor.cc explain.cc model_learner.cc preparer.cc probe.cc
-  runner.cc scorer.cc seat.cc targets.cc trainer.cc working_folder.cc workspace.cc)
+  runner.cc scorer.cc seat.cc step_trace.cc targets.cc trainer.cc working_folder.cc workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_training
                                               absl::synchronization)
 
 add_executable(podring-executor import_command.cc main.cc)
 target_link_libraries(podring-executor PRIVATE podring_executor podring_import CLI11::CLI11)
+target_compile_definitions(podring-executor PRIVATE PODRING_TORCH_VERSION="${Torch_VERSION}")
 podring_loads_torch(podring-executor)

@@ -2,7 +2,6 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
@@ -59,32 +58,27 @@ proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
   return training;
 }
 
-absl::StatusOr<std::map<Stopwatch::Part, double>> MedianSeconds(Trainer& trainer) {
+using StepPart = std::pair<Stopwatch::Phase, int64_t>;  // With the first node of its stage.
+
+absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer) {
   Stopwatch& stopwatch = trainer.runner().stopwatch();
-  std::map<Stopwatch::Part, std::vector<double>> timings;
+  std::map<StepPart, std::vector<double>> timings;
   const absl::Time deadline = absl::Now() + kTimeToSpend;
   for (int step = 0; step < trainer.schedule().steps(); ++step) {
     if (step >= kWarmUpSteps + kFewestTimedSteps && absl::Now() > deadline) break;
     stopwatch.Start();
     ABSL_RETURN_IF_ERROR(trainer.Step(step).status());
     if (step < kWarmUpSteps) continue;
-    for (const auto& [part, seconds] : stopwatch.seconds()) timings[part].push_back(seconds);
+    std::map<StepPart, double> sums;
+    for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.nodes.begin}] += lap.seconds;
+    for (const auto& [part, seconds] : sums) timings[part].push_back(seconds);
   }
-  std::map<Stopwatch::Part, double> medians;
+  std::map<StepPart, double> medians;
   for (auto& [part, seconds] : timings) {
     std::ranges::sort(seconds);
     medians[part] = seconds[seconds.size() / 2];
   }
   return medians;
-}
-
-std::string LayersOf(const Model& model, Range nodes) {
-  std::vector<std::string_view> names;
-  for (auto index = static_cast<int>(nodes.begin); index < nodes.end; ++index) {
-    const proto::Node& node = model.node(index);
-    if (!node.has_next_output() && !node.name().empty()) names.push_back(node.name());
-  }
-  return absl::StrJoin(names, ", ");
 }
 
 // As the flags spell it.
@@ -124,14 +118,14 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
   };
   add("(batch)", "gather", absl::StrCat(model.shape(0)), seconds[{kBatch, 0}], 0);
   for (const Plan::Step& step : trainer->runner().plan().steps()) {
-    add(LayersOf(model, step.nodes), step.stage->kernel(),
+    add(model.NamesOf(step.nodes), step.stage->kernel(),
         absl::StrCat(model.shape(static_cast<int>(step.nodes.end))),
         seconds[{kForward, step.nodes.begin}], seconds[{kBackward, step.nodes.begin}]);
   }
   add("(loss)", FlagValue(proto::LossSpec::Kind_Name(training.loss().kind())), "",
       seconds[{kLoss, 0}], 0);
   add("(optimizer)", FlagValue(proto::OptimizerSpec::Kind_Name(training.optimizer().kind())), "", 0,
-      seconds[{kUpdate, 0}]);
+      seconds[{kExchange, 0}] + seconds[{kUpdate, 0}]);
   return explained;
 }
 

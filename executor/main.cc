@@ -1,5 +1,7 @@
 // podring-executor: one member of a job's ring. The driver starts it.
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
 
@@ -65,6 +67,16 @@ int ImportMain(int argc, char** argv) {
   return RunImport(file, shape, output);
 }
 
+// For `podring --version`.
+std::string ComputeVersions() {
+  const absl::StatusOr<proto::Isa> isa = BestIsa();
+  return absl::StrCat("LibTorch " PODRING_TORCH_VERSION "\noneDNN ", OneDnnVersion(),
+                      "\ninstruction set ",
+                      isa.ok() ? absl::AsciiStrToLower(proto::Isa_Name(*isa))
+                               : isa.status().message(),
+                      ", on ", CpuModel());
+}
+
 int Main(int argc, char** argv) {
   if (argc > 1 && argv[1] == std::string_view("import")) return ImportMain(argc - 1, argv + 1);
   std::string driver;
@@ -83,6 +95,8 @@ int Main(int argc, char** argv) {
   app.add_option("--driver-silence", silence_seconds, "The seconds after which a driver is lost")
       ->check(CLI::Range(1, 1'000'000))
       ->capture_default_str();
+  const CLI::Option* json_logs = app.add_flag("--json-logs", "Log as --log-format json does");
+  app.set_version_flag("--version", ComputeVersions);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -90,6 +104,7 @@ int Main(int argc, char** argv) {
   }
   const bool in_pod = !pod->empty();
   InitLogging("executor " + std::to_string(id));
+  if (*json_logs) SetLogFormat(LogFormat::kJson);
   spdlog::set_level(in_pod ? spdlog::level::info : spdlog::level::warn);
   // Ctrl-C reaches every process of the job, and the driver decides what follows.
   std::signal(SIGINT, SIG_IGN);

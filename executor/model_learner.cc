@@ -11,6 +11,7 @@
 
 #include "executor/ring/all_gather.h"
 #include "executor/scorer.h"
+#include "executor/step_trace.h"
 #include "executor/trainer.h"
 
 namespace podring {
@@ -58,6 +59,7 @@ class ModelLearner final : public Learner {
                           Workspace::Create(command.graph(), command.training(), data, resources));
     ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_));
     ABSL_ASSIGN_OR_RETURN(trainer_, Trainer::Create(*workspace_));
+    traced_ = {.begin = command.trace_begin(), .end = command.trace_end()};
     arrays_ = trainer_->moments();
     arrays_.insert(arrays_.begin(), workspace_->state());
     if (command.training().selection().keep_best()) {
@@ -84,7 +86,13 @@ class ModelLearner final : public Learner {
   }
 
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override {
-    return trainer_->Step(step, signal);
+    if (!traced_.contains(step)) return trainer_->Step(step, signal);
+    Runner& runner = trainer_->runner();
+    runner.stopwatch().Start();
+    absl::StatusOr<Outcome> outcome = trainer_->Step(step, signal);
+    runner.stopwatch().Stop();
+    if (outcome.ok()) outcome->trace = TraceOfLaps(runner);
+    return outcome;
   }
 
   absl::StatusOr<proto::Totals> Validate() override {
@@ -135,6 +143,7 @@ class ModelLearner final : public Learner {
   std::optional<Scorer> scorer_;
   std::unique_ptr<Trainer> trainer_;
   std::vector<std::span<float>> arrays_;
+  Range traced_;  // Steps.
   Ring ring_;
 };
 

@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kLossOffset = 0;
 constexpr int64_t kWeightOffset = 1;
 constexpr int64_t kSamplesOffset = 2;
-constexpr int64_t kSignalOffset = 3;
+constexpr int64_t kCorrectOffset = 3;
+constexpr int64_t kSignalOffset = 4;
 constexpr int64_t kUpdateOffset = kStateAlignment;
 
 int64_t ContributionFloats(const Workspace& workspace) {
@@ -89,6 +90,7 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
   }
   outcome.pass_seconds = outcome.data_seconds + outcome.compute_seconds;
   ABSL_RETURN_IF_ERROR(station_->all_reduce.Finish());
+  runner_->stopwatch().Lap(Stopwatch::Phase::kExchange);
   outcome.ring_seconds += Lap();
 
   const std::span<const float> sum = station_->contributions.front();
@@ -97,6 +99,7 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
   const float scale = weight > 0 ? static_cast<float>(schedule_.Batch(step).size()) / weight : 0;
   outcome.loss_sum = sum[kLossOffset] * scale;
   outcome.samples = static_cast<int64_t>(sum[kSamplesOffset]);
+  outcome.correct = static_cast<int64_t>(sum[kCorrectOffset]);
   outcome.signal = static_cast<int>(sum[kSignalOffset]);
   // Every executor has the same sum, so all stop at the same step.
   if (!std::isfinite(outcome.loss_sum)) {
@@ -135,6 +138,7 @@ absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner:
   ABSL_ASSIGN_OR_RETURN(const Score score, runner_->Judge(pass));
   contribution[kLossOffset] = static_cast<float>(score.loss_sum);
   contribution[kWeightOffset] = static_cast<float>(score.weight);
+  contribution[kCorrectOffset] = static_cast<float>(score.correct);
 
   // A chunk can leave only when every hosted replica has it.
   const bool last = replica == station_->hosted.end - 1;

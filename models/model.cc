@@ -246,4 +246,14 @@ absl::Status Model::LayOutState() {
   return absl::OkStatus();
 }
 
+std::string Model::NamesOf(Range nodes) const {
+  std::string names;
+  for (auto index = static_cast<int>(nodes.begin); index < nodes.end; ++index) {
+    const proto::Node& layer = node(index);
+    if (layer.has_next_output() || layer.name().empty()) continue;
+    absl::StrAppend(&names, names.empty() ? "" : ", ", layer.name());
+  }
+  return names;
+}
+
 }  // namespace podring

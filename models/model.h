@@ -54,6 +54,8 @@ class Model {
   int num_nodes() const { return nodes().size(); }
   const proto::Node& node(int index) const { return nodes()[index]; }
   bool has_programs() const;
+  // Of the layers in a run of nodes, for people.
+  std::string NamesOf(Range nodes) const;
 
   // Value 0 is the input, and value k + 1 is the output of node k.
   const Shape& shape(int value) const { return shapes_[value]; }

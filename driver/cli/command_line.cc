@@ -4,10 +4,13 @@
 
 #include "data/prepare/layout.h"
 #include "driver/cli/bench_flags.h"
+#include "driver/cli/completion.h"
 #include "driver/cli/flags.h"
+#include "driver/cli/help.h"
 #include "driver/cli/job_file.h"
 #include "driver/cli/launch_flags.h"
 #include "driver/cli/model_flags.h"
+#include "driver/cli/watch_flags.h"
 
 namespace podring {
 namespace {
@@ -83,13 +86,8 @@ void AddExportFlags(CLI::App& app, ExportCommand& command) {
 
 // Points to the help of the innermost command that was named.
 absl::Status UsageError(const CLI::App& root, std::string_view cause) {
-  const CLI::App* app = &root;
-  std::string command = app->get_name();
-  while (!app->get_subcommands().empty()) {
-    app = app->get_subcommands().front();
-    absl::StrAppend(&command, " ", app->get_name());
-  }
-  return absl::InvalidArgumentError(absl::StrCat(cause, "; see `", command, " --help`"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(cause, "; see `", NamedCommand(root).spelling, " --help`"));
 }
 
 }  // namespace
@@ -97,13 +95,14 @@ absl::Status UsageError(const CLI::App& root, std::string_view cause) {
 absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
                                             const LaunchOptions& defaults) {
   CLI::App app("Data-parallel training on CPUs.", "podring");
-  app.set_version_flag("--version", "podring " PODRING_VERSION);
+  app.set_version_flag("--version", VersionText);
   app.require_subcommand(1);
 
   LaunchOptions launch = defaults;
   TrainCommand train = {.save = {.overwrite = defaults.overwrite}};
   CLI::App& train_app = *app.add_subcommand("train", "Train a model, evaluate it and save it");
   AddTrainFlags(train_app, train);
+  AddWatchFlags(train_app, train.watch);
   ApplyCommand evaluate = {.overwrite = defaults.overwrite};
   CLI::App& evaluate_app = *app.add_subcommand("evaluate", "Score a trained model on a dataset");
   AddApplyFlags(evaluate_app, evaluate);
@@ -127,6 +126,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   AddPrepareFlags(prepare_app, prepare);
   for (CLI::App* job : {&train_app, &evaluate_app, &predict_app, &explain_app, &bench_app,
                         &doctor_app, &prepare_app}) {
+    AddLogFormatFlag(*job);
     AddLaunchFlags(*job, launch);
     job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
   }
@@ -145,7 +145,14 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   CLI::App& scale_app = *app.add_subcommand("scale", "Change a running job's number of executors");
   AddScaleFlags(scale_app, scale);
 
+  std::string_view script;
+  CLI::App& completion_app = *app.add_subcommand("completion", "Print a shell's completion script");
+  AddFlag(completion_app, "shell", script, CompletionScripts(), "")->required();
+
   std::vector<std::string> words = arguments;
+  if (!words.empty() && words[0] == kCompleteCommand) {
+    return PrintCommand{Completions(app, std::span(words).subspan(1))};
+  }
   JobFile file;
   if (const CLI::App* named = words.empty() ? nullptr : app.get_subcommand_no_throw(words[0])) {
     ABSL_ASSIGN_OR_RETURN(file, ReadJobFile(*named, std::span(words).subspan(1), defaults.settled));
@@ -154,14 +161,14 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
-    return PrintCommand{app.help()};
-  } catch (const CLI::CallForVersion&) {
-    return PrintCommand{app.version() + "\n"};
+    return PrintCommand{HelpText(app)};
+  } catch (const CLI::CallForVersion& version) {
+    return PrintCommand{version.what()};
   } catch (const CLI::ParseError& error) {
     // A misspelt word also makes the right one missing, and CLI11 would report only that.
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
     if (unknown.empty()) return UsageError(app, WithOrigin(error.what(), file));
-    return UsageError(app, absl::StrCat("unknown argument '", unknown.front(), "'"));
+    return UsageError(app, UnknownArgument(app, unknown.front()));
   }
   if (train_app.parsed()) return JobCommand{launch, train, OwnArguments(train_app)};
   if (evaluate_app.parsed()) return JobCommand{launch, evaluate, OwnArguments(evaluate_app)};
@@ -176,6 +183,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
     own.insert(own.begin(), data_app.get_name());
     return JobCommand{launch, prepare, own};
   }
+  if (completion_app.parsed()) return PrintCommand{std::string(script)};
   if (scale_app.parsed()) return scale;
   if (export_app.parsed()) return exported;
   if (inspect_app.parsed()) return inspect;

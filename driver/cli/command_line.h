@@ -15,7 +15,7 @@
 
 namespace podring {
 
-// The answer to --help or --version.
+// The answer to --help, --version or a shell.
 struct PrintCommand {
   std::string text;
 };

@@ -31,7 +31,7 @@ constexpr int64_t kMaxJobFileBytes = 1 << 20;
 constexpr auto kPathFlags = std::to_array<std::string_view>(
     {"--data", "--test-data", "--validation-data", "--model", "--py-files", "--init-weights",
      "--weights", "--output", "--files", "--archives", "--kubeconfig", "--pod-template",
-     "--upload-path", "--checkpoint-dir"});
+     "--upload-path", "--checkpoint-dir", "--tensorboard"});
 
 bool IsPath(std::string_view flag, std::string_view value) {
   if (flag == "--model") return !IsZooModel(value);

@@ -264,7 +264,7 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   CLI::Option* data = AddDataFlags(app, "--data", fit.data, fit.reading);
   AddNormalizeFlag(app, fit.normalization);
   AddOutputFlags(app, train.save.output, train.save.overwrite, /*required=*/false,
-                 "The folder for the model, metrics.jsonl and summary.json");
+                 "The folder for the model, its figures and report.html");
   AddModelFlags(app, fit.model, fit.tracing);
   AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
           "Start from this safetensors file");

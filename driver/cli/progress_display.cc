@@ -15,6 +15,8 @@
 #include <string_view>
 #include <utility>
 
+#include "common/logging.h"
+
 namespace podring {
 namespace {
 
@@ -23,7 +25,7 @@ constexpr std::string_view kEraseToEnd = "\x1b[K";
 
 bool IsTerminal() {
   const char* term = std::getenv("TERM");
-  return isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
+  return CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
 }
 
 int TerminalColumns() {

@@ -1,14 +1,26 @@
 #pragma once
 
+#include <string>
+
+#include "common/range.h"
 #include "driver/cli/outcome.h"
 #include "driver/launcher.h"
+#include "driver/watch/server.h"
 #include "podring/podring.h"
 
 namespace podring {
 
+struct WatchOptions {
+  watch::ServerOptions server;
+  bool no_server = false;
+  std::string tensorboard;  // A folder, or empty.
+  Range traced_steps;       // From 0.
+};
+
 struct TrainCommand {
   FitOptions fit;
   SaveOptions save;  // Nothing is saved if its output is empty.
+  WatchOptions watch;
 };
 
 // `podring train`: fits, evaluates and saves. No executor is left when it returns.

@@ -43,6 +43,25 @@ Roster::Roster(Switchboard& switchboard, Cluster& cluster, const proto::ClusterS
   for (auto& [id, executor] : executors_) executor.awaited = true;
 }
 
+void Roster::Announce(spdlog::level::level_enum level, const std::string& text,
+                      Observer::Incident kind) const {
+  spdlog::log(level, "{}", text);
+  if (observer_ != nullptr) observer_->OnIncident(kind, text);
+}
+
+std::map<int, ExecutorView> Roster::Views() const {
+  using enum ExecutorView::Health;
+  std::map<int, ExecutorView> views;
+  for (const auto& [id, executor] : executors_) {
+    if (executor.state == Executor::State::kGone) continue;
+    views[id] = {.id = id,
+                 .name = Describe(id),
+                 .node = cluster_.NodeOf(id),
+                 .health = IsReady(id) ? kStandingBy : kStarting};
+  }
+  return views;
+}
+
 void Roster::Brief(Topic topic, const proto::Command& command, Check check) {
   briefings_[topic] = {
       .version = ++last_serial_, .command = Serialized(command), .check = std::move(check)};
@@ -359,7 +378,7 @@ void Roster::Scale(int executors) {
     spdlog::warn("{}", frozen_ ? "this work cannot be scaled" : allowed.message());
     return;
   }
-  spdlog::info("scaling from {} to {} executors", seats_.size(), executors);
+  Announce(spdlog::level::info, fmt::format("scaling from {} to {} executors", seats_.size(), executors));
   std::vector<int> seated;
   for (const int id : std::views::keys(executors_)) {
     if (!IsLeaving(id)) seated.push_back(id);
@@ -392,14 +411,14 @@ absl::Status Roster::Vacate(int id, const Event::Exited& exit) {
   const std::optional<int> losses = seats_.Vacate(id, exit.fate == Fate::kCrashed, Now());
   next_chore_ = std::min(next_chore_, seats_.NextRefill());
   if (!losses) {
-    spdlog::warn("{}; asking for a replacement", WithoutFix(exit.cause));
+    Announce(spdlog::level::warn, absl::StrCat(WithoutFix(exit.cause), "; asking for a replacement"), Observer::Incident::kLoss);
     return absl::OkStatus();
   }
   const std::string verdict = absl::StrFormat("%d executors in a row failed, and the last time %s",
                                               *losses, exit.cause.message());
   if (seats_.usable() < bounds_.least) return {exit.cause.code(), verdict};
-  spdlog::warn("going on with at most {} of {} executors: {}", seats_.usable(), seats_.size(),
-               verdict);
+  Announce(spdlog::level::warn, fmt::format("going on with at most {} of {} executors: {}", seats_.usable(), seats_.size(),
+               verdict), Observer::Incident::kLoss);
   return absl::OkStatus();
 }
 

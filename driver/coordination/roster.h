@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
+#include <spdlog/common.h>
 
 #include <array>
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "driver/coordination/cluster.h"
+#include "driver/coordination/observer.h"
 #include "driver/coordination/seats.h"
 #include "driver/coordination/switchboard.h"
 
@@ -46,6 +48,14 @@ class Roster {
   absl::Duration startup_timeout() const { return startup_timeout_; }
   absl::Time Now() const { return switchboard_.Now(); }
   std::string Describe(int executor) const { return cluster_.Describe(executor); }
+
+  // Null for none.
+  void SetObserver(Observer* observer) { observer_ = observer; }
+  // Logs the text, and tells the observer of it.
+  void Announce(spdlog::level::level_enum level, const std::string& text,
+ Observer::Incident kind = Observer::Incident::kChange) const;
+  // By id, and as if none had replicas. Those that are gone are left out.
+  std::map<int, ExecutorView> Views() const;
 
   // Replaces the topic's command. `check` may object to an answer.
   void Brief(Topic topic, const proto::Command& command, Check check = nullptr);
@@ -151,6 +161,7 @@ class Roster {
   const absl::Duration startup_timeout_;
   Cluster::Bounds bounds_;
   bool frozen_ = false;
+  Observer* observer_ = nullptr;
 
   Seats seats_;
   std::map<int, Executor> executors_;

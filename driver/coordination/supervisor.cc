@@ -10,10 +10,12 @@
 #include <map>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "common/range.h"
+#include "common/step_times.h"
 #include "driver/coordination/agreement.h"
 #include "driver/coordination/balancer.h"
 #include "driver/coordination/complaints.h"
@@ -65,7 +67,11 @@ class Supervisor {
 
   absl::StatusOr<Trained> Run() {
     roster_.Brief(Roster::kModel, training_.fit);
-    const absl::Cleanup withdraw = [this] { roster_.Withdraw(Roster::kModel); };
+    roster_.SetObserver(training_.observer);
+    const absl::Cleanup withdraw = [this] {
+      roster_.SetObserver(nullptr);
+      roster_.Withdraw(Roster::kModel);
+    };
     ABSL_RETURN_IF_ERROR(roster_.AwaitQuorum());
     ABSL_RETURN_IF_ERROR(RaiseLeast());
     absl::Status status;
@@ -73,6 +79,8 @@ class Supervisor {
       status = Regroup();
       if (status.ok()) status = Watch();
     }
+    // The other ranks' traces may still be on their way, and come before any answer.
+    if (status.ok() && training_.fit.fit().trace_end() > 0) status = HaltAll().status();
     if (status.ok()) return std::move(result_);
     // Neither a state that differs between executors nor one that has diverged is worth keeping.
     if (has_checkpoints() && !absl::IsDataLoss(status) && !absl::IsAborted(status)) SaveAtTheEnd();
@@ -135,7 +143,7 @@ class Supervisor {
                      " has too little memory for its replicas; raise --executor-memory")));
     }
     if (std::ssize(states) < roster_.bounds().least || room < replicas_) {
-      if (!before.empty()) spdlog::warn("training waits for more executors");
+      if (!before.empty()) roster_.Announce(spdlog::level::warn, "training waits for more executors");
       return absl::OkStatus();
     }
     if (Lags(states, known_steps_)) {
@@ -258,9 +266,9 @@ class Supervisor {
     if (answers.empty()) return absl::OkStatus();
     states[id] = answers.at(id).halted();
     if (Lags(states, known_steps_)) {
-      spdlog::warn(
+      roster_.Announce(spdlog::level::warn, fmt::format(
           "no executor that had the latest weights is left, so training goes back to step {}",
-          NewestSteps(states));
+          NewestSteps(states)));
     }
     known_steps_ = NewestSteps(states);
     return absl::OkStatus();
@@ -308,11 +316,40 @@ class Supervisor {
       own.mutable_join()->set_predecessor(members.at(Neighbour(rank, -1)).port());
       own.mutable_join()->set_successor(members.at(Neighbour(rank, 1)).port());
     });
-    if (reported_.steps() > 0 && ring_ != before) {
-      spdlog::info("going on from step {} with {} executor{}", NewestSteps(members), ring_.size(),
-                   ring_.size() == 1 ? "" : "s");
-    }
+    if (ring_ != before) AnnounceRing(NewestSteps(members));
     previous_.reset();
+  }
+
+  void AnnounceRing(int64_t steps) {
+    const std::string size = fmt::format("{} executor{}", ring_.size(), ring_.size() == 1 ? "" : "s");
+    if (reported_.steps() == 0) {
+      roster_.Announce(spdlog::level::debug, "training starts with " + size, Observer::Incident::kJoin);
+      joined_.insert(ring_.begin(), ring_.end());
+      return;
+    }
+    for (const int id : ring_) {
+      if (!joined_.insert(id).second) continue;
+      roster_.Announce(spdlog::level::debug, roster_.Describe(id) + " joins the ring", Observer::Incident::kJoin);
+    }
+    roster_.Announce(spdlog::level::info, fmt::format("going on from step {} with {}", steps, size));
+  }
+
+  void ShowExecutors() const {
+    using enum ExecutorView::Health;
+    if (training_.observer == nullptr) return;
+    std::map<int, ExecutorView> others = roster_.Views();
+    std::vector<ExecutorView> views;
+    Range replicas;
+    for (const int id : ring_) {
+      replicas = {.begin = replicas.end, .end = replicas.end + ShareOf(id)};
+      if (auto entry = others.extract(id)) {
+        ExecutorView& view = views.emplace_back(std::move(entry.mapped()));
+        view.replicas = replicas;
+        view.health = balancer_.Slowness(id, roster_.Now()) > 1 ? kSlow : kTraining;
+      }
+    }
+    std::ranges::move(std::views::values(others), std::back_inserter(views));
+    training_.observer->OnExecutors(std::move(views));
   }
 
   int Neighbour(int64_t rank, int step) const {
@@ -321,7 +358,9 @@ class Supervisor {
 
   // Until training has finished, or it is time to regroup.
   absl::Status Watch() {
+    ShowExecutors();
     while (!finished_) {
+      if (ring_.empty()) ShowExecutors();  // No audit comes to prompt it.
       const std::vector<int> ready = roster_.Ready();
       const auto is_host = [&](int id) {
         return std::ranges::binary_search(hosts_, id, {}, &Balancer::Host::executor);
@@ -359,8 +398,11 @@ class Supervisor {
       ABSL_RETURN_IF_ERROR(TakeSnapshot(report.snapshot()));
     } else if (report.has_audit()) {
       ABSL_RETURN_IF_ERROR(CheckAgreement(report.audit(), roster_));
-      TakeTimes(report.audit().times());
+      AddStepTimes(report.audit().times(), result_.times);
+      if (training_.observer != nullptr) training_.observer->OnStepTimes(report.audit().times());
       if (current) TakePaces(report.audit());
+    } else if (report.has_step_trace()) {
+      result_.traces.push_back(report.step_trace());
     } else if (report.has_broken() && current) {
       TakeComplaint(heard.executor, report.broken());
     } else if (report.has_fitted() && current) {
@@ -402,15 +444,6 @@ class Supervisor {
     }
   }
 
-  void TakeTimes(const proto::StepTimes& more) {
-    proto::StepTimes& times = result_.times;
-    times.set_steps(times.steps() + more.steps());
-    times.set_data(times.data() + more.data());
-    times.set_compute(times.compute() + more.compute());
-    times.set_communication(times.communication() + more.communication());
-    times.set_waiting(times.waiting() + more.waiting());
-  }
-
   absl::Status TakeSnapshot(const std::string& file) {
     const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
     if (!checkpoint.ok()) {
@@ -428,12 +461,13 @@ class Supervisor {
   void TakePaces(const proto::Audit& audit) {
     const absl::Time now = roster_.Now();
     balancer_.Observe(audit, now);
+    ShowExecutors();
     if (!balancer_.CanImprove(hosts_, shares_, now)) return;
     regroup_at_ = now;
     for (const int id : ring_) {
       if (const double slowness = balancer_.Slowness(id, now); slowness > 1) {
-        spdlog::warn("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
-                     roster_.Describe(id), slowness);
+        roster_.Announce(spdlog::level::warn, fmt::format("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
+                     roster_.Describe(id), slowness));
       }
     }
   }
@@ -460,6 +494,7 @@ class Supervisor {
   std::vector<Balancer::Host> hosts_;
   std::vector<int> shares_;  // By host.
   std::vector<int> ring_;    // By rank. Empty while there are too few.
+  std::set<int> joined_;  // Any ring so far.
   int64_t join_serial_ = 0;
   int64_t drilled_serial_ = 0;  // Of the ring in which a drill had an executor killed.
   absl::Time regroup_at_;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "data/checkpoint.h"
 #include "driver/coordination/roster.h"
@@ -23,6 +24,7 @@ struct Training {
   proto::Goal goal;
   // Has an executor killed when the goal's seconds are up, and ends once training has gone on.
   bool drill = false;
+  Observer* observer = nullptr;
 };
 
 struct Trained {
@@ -32,6 +34,7 @@ struct Trained {
   bool shared_memory = false;
   int threads = 0;  // The fewest that any executor runs.
   proto::StepTimes times;
+  std::vector<proto::StepTrace> traces;
   // In a drill: when the kill was ordered, and when the next ring was heard to have taken a step.
   std::optional<absl::Time> killed;
   std::optional<absl::Time> recovered;

@@ -47,6 +47,11 @@ std::string CpuModel() {
   return std::string(absl::StripAsciiWhitespace(reinterpret_cast<const char*>(words.data())));
 }
 
+std::string OneDnnVersion() {
+  const dnnl_version_t& version = *dnnl_version();
+  return absl::StrCat(version.major, ".", version.minor, ".", version.patch);
+}
+
 bool MultipliesBf16() {
   constexpr dnnl_cpu_isa_t kLeast = dnnl_cpu_isa_avx512_core_bf16;
   return (dnnl_get_effective_cpu_isa() & kLeast) == kLeast;

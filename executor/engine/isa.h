@@ -20,4 +20,6 @@ bool MultipliesBf16();
 // As the CPU names itself. Empty if it does not.
 std::string CpuModel();
 
+std::string OneDnnVersion();
+
 }  // namespace podring

@@ -62,6 +62,9 @@ absl::StatusOr<Score> Loss::Run(const Pass& pass) {
   for (int sample = 0; sample < pass.samples(); ++sample) {
     const int64_t first = layout_.Offset(output_.shape, sample);
     for (int64_t i = 0; i < size; ++i) row_[i] = output_.values[first + i * layout_.lanes];
+    if (spec_.kind() == LossSpec::CROSS_ENTROPY || spec_.kind() == LossSpec::NLL) {
+      total.correct += std::ranges::max_element(row_) - row_.begin() == pass.labels[sample] ? 1 : 0;
+    }
     ABSL_ASSIGN_OR_RETURN(const Score score, RunRow(pass, sample));
     total.loss_sum += score.loss_sum;
     total.weight += score.weight;

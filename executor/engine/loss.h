@@ -14,6 +14,7 @@ namespace podring {
 struct Score {
   double loss_sum = 0;
   double weight = 0;  // The number of samples, unless classes are weighted.
+  int64_t correct = 0;  // Counted under cross-entropy and NLL.
 };
 
 // One of torch.nn's losses, on a model's output. Under LossSpec.MODEL that output is the loss.

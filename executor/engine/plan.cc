@@ -123,7 +123,7 @@ absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch&
   stopwatch.Lap(Stopwatch::Phase::kBatch);
   for (const Step& step : steps_) {
     ABSL_RETURN_IF_ERROR(Run(step, &Stage::Forward, pass));
-    stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes.begin);
+    stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes);
   }
   return absl::OkStatus();
 }
@@ -134,10 +134,10 @@ absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
   for (const Step& step : std::views::reverse(steps_)) {
     if (step.has_backward) {
       ABSL_RETURN_IF_ERROR(Run(step, &Stage::Backward, pass));
-      stopwatch.Lap(Stopwatch::Phase::kBackward, step.nodes.begin);
+      stopwatch.Lap(Stopwatch::Phase::kBackward, step.nodes);
     }
     completed(step.completes);
-    stopwatch.Lap(Stopwatch::Phase::kUpdate);
+    stopwatch.Lap(Stopwatch::Phase::kExchange);
   }
   return absl::OkStatus();
 }

@@ -1,41 +1,55 @@
 #pragma once
 
+#include <absl/time/clock.h>
+
 #include <chrono>
 #include <cstdint>
-#include <map>
 #include <utility>
+#include <vector>
+
+#include "common/range.h"
 
 namespace podring {
 
-// Divides time among the parts of a step, for `podring explain`. It does nothing until started.
+// Times the parts of a step, for `podring explain` and for traces. It does nothing until started.
 class Stopwatch {
  public:
-  enum class Phase : uint8_t { kBatch, kForward, kLoss, kBackward, kUpdate };
-  using Part = std::pair<Phase, int64_t>;  // With the first node of its stage, if it has one.
+  enum class Phase : uint8_t { kBatch, kForward, kLoss, kBackward, kExchange, kUpdate };
+
+  struct Stretch {
+    Phase phase;
+    Range nodes;  // Of its stage, if it has one.
+    double seconds;
+  };
 
   // Forgets the earlier laps.
   void Start() {
     running_ = true;
-    for (auto& [part, seconds] : seconds_) seconds = 0;
+    laps_.clear();
+    started_ = absl::Now();
     last_ = Clock::now();
   }
+  void Stop() { running_ = false; }
 
-  // Adds the time since the last lap to a part's.
-  void Lap(Phase phase, int64_t node = 0) {
+  // Ends the stretch that began with the last lap.
+  void Lap(Phase phase, Range nodes = {}) {
     if (!running_) return;
-    const Clock::time_point now = Clock::now();
-    seconds_[{phase, node}] += std::chrono::duration<double>(now - last_).count();
-    last_ = now;
+    const Clock::time_point before = std::exchange(last_, Clock::now());
+    laps_.push_back({.phase = phase,
+                     .nodes = nodes,
+                     .seconds = std::chrono::duration<double>(last_ - before).count()});
   }
 
-  const std::map<Part, double>& seconds() const { return seconds_; }
+  absl::Time started() const { return started_; }
+  const std::vector<Stretch>& laps() const { return laps_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   bool running_ = false;
+  absl::Time started_;
   Clock::time_point last_;
-  std::map<Part, double> seconds_;
+  std::vector<Stretch> laps_;
 };
 
 }  // namespace podring

@@ -197,6 +197,7 @@ absl::Status Course::Step(const Ring& ring) {
   proto::Milestone& latest = *standing_.mutable_latest();
   latest.set_steps(step + 1);
   latest.set_samples(latest.samples() + outcome.samples);
+  latest.set_correct(latest.correct() + outcome.correct);
   latest.set_loss_sum(latest.loss_sum() + outcome.loss_sum);
   latest.set_epoch_samples((begins_epoch ? 0 : latest.epoch_samples()) + outcome.samples);
   latest.set_epoch_loss_sum((begins_epoch ? 0 : latest.epoch_loss_sum()) + outcome.loss_sum);
@@ -206,6 +207,13 @@ absl::Status Course::Step(const Ring& ring) {
   if (step > joined_steps_) step_log_.Add(outcome);  // The first one finds its memory cold.
   const auto chore = static_cast<Chore>(outcome.signal);
   stopped_ = chore == kStop;
+  if (outcome.trace) {
+    proto::Report report;
+    proto::StepTrace& trace = *report.mutable_step_trace() = *outcome.trace;
+    trace.set_executor(executor_);
+    trace.set_step(step + 1);
+    surroundings_.Send(std::move(report));
+  }
 
   // The others are reported once they have their scores.
   if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);

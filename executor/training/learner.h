@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "data/checkpoint.h"
 #include "data/sampler.h"
@@ -17,6 +18,7 @@ class Learner {
   struct Outcome {
     float loss_sum = 0;   // The global batch's mean loss times its samples.
     int64_t samples = 0;  // That all replicas took.
+    int64_t correct = 0;  // Of those, as in a Milestone.
     int signal = 0;       // The sum of all executors'.
     // The passes that this executor ran, and their time without any wait for the ring.
     int passes = 0;
@@ -25,6 +27,7 @@ class Learner {
     double data_seconds = 0;
     double compute_seconds = 0;
     double ring_seconds = 0;
+    std::optional<proto::StepTrace> trace;
   };
 
   virtual ~Learner() = default;

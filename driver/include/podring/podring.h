@@ -112,6 +112,7 @@ struct Progress {
   double recent_loss = 0;  // The mean over the samples since the previous report.
   double epoch_loss = 0;   // The mean over this epoch's samples so far.
   Validation validation;   // At the end of an epoch.
+  double recent_accuracy = 0;  // Like recent_loss. NaN unless the loss is cross-entropy or NLL.
 };
 
 // How to read a dataset, where its files do not say.
@@ -341,9 +342,9 @@ class Context {
   // written, and without `overwrite` one that is not empty. It leaves nothing behind.
   absl::Status CheckOutput(const SaveOptions& options);
 
-  // Writes what Fit gave as model.safetensors, model.podring, metrics.jsonl and summary.json. Files
-  // of these names are replaced only with `overwrite`, and only once all four are written. Other
-  // files are left alone.
+  // Writes what Fit gave as model.safetensors, model.podring, metrics.jsonl, summary.json,
+  // report.html and events.out.tfevents.podring. Files of these names are replaced only with
+  // `overwrite`, and only once all are written. Other files are left alone.
   absl::Status Save(const TrainedModel& model, const SaveOptions& options);
 
  private:

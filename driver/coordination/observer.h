@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/range.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+struct ExecutorView {
+  enum class Health { kStarting, kStandingBy, kTraining, kSlow };
+
+  int id = 0;
+  std::string name;
+  std::string node;  // May be empty.
+  Health health = Health::kStarting;
+  Range replicas;  // Empty outside the ring.
+};
+
+// Hears what happens to the executors while they train. It has no say in it.
+class Observer {
+ public:
+  enum class Incident { kLoss, kJoin, kChange };
+
+  virtual ~Observer() = default;
+
+  // The ring in order, and then the others. The ring is empty while training waits.
+  virtual void OnExecutors(std::vector<ExecutorView> executors) = 0;
+  virtual void OnIncident(Incident kind, std::string text) = 0;
+  // Of the steps since the last call.
+  virtual void OnStepTimes(const proto::StepTimes& times) = 0;
+};
+
+}  // namespace podring

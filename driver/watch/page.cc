@@ -1,0 +1,150 @@
+#include "driver/watch/page.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <string_view>
+#include <tuple>
+
+#include "common/step_times.h"
+
+namespace podring::watch {
+namespace {
+
+using PageJson = nlohmann::json;
+
+constexpr std::string_view kPageTemplate =
+#include "index.html.inc"
+    ;
+constexpr std::string_view kPageStyle =
+#include "uPlot.min.css.inc"
+#include "style.css.inc"
+    ;
+constexpr std::string_view kPlotScript =
+#include "uPlot.iife.min.js.inc"
+    ;
+constexpr std::string_view kPlotLicence =
+#include "LICENSE.inc"
+    ;
+constexpr std::string_view kPageScript =
+#include "script.js.inc"
+    ;
+
+// With more classes a matrix is unreadable, and the page lists the commonest mistakes.
+constexpr size_t kMostMatrixClasses = 32;
+constexpr size_t kMostMistakes = 20;
+
+// By the order of their enums.
+constexpr std::array kPhaseNames = {"starting", "training", "waiting", "evaluating", "finished"};
+constexpr std::array kHealthNames = {"starting", "standing by", "training", "slow"};
+constexpr std::array kIncidentNames = {"loss", "join", "change"};
+
+PageJson CurveJson(const std::vector<JobView::Point>& curve) {
+  PageJson points = PageJson::array();
+  for (size_t i = 1; i < curve.size(); ++i) {
+    const JobView::Point& from = curve[i - 1];
+    const JobView::Point& to = curve[i];
+    const auto samples = static_cast<double>(to.samples - from.samples);
+    points.push_back({{"step", to.step},
+                      {"loss", (to.loss_sum - from.loss_sum) / samples},
+                      {"accuracy", (to.correct - from.correct) / samples},
+                      {"rate", samples / (to.seconds - from.seconds)}});
+  }
+  return points;
+}
+
+PageJson SplitJson(const proto::StepTimes& times) {
+  PageJson parts = PageJson::array();
+  if (times.steps() == 0) return parts;
+  for (const auto& [name, seconds] : PartsOf(times)) {
+    parts.push_back({{"name", name}, {"seconds", seconds / times.steps()}});
+  }
+  return parts;
+}
+
+PageJson CommonestMistakes(const Evaluation& test) {
+  std::vector<std::tuple<int64_t, int, int>> all;
+  for (const auto& [pair, samples] : test.confusion) {
+    if (pair.first != pair.second) all.emplace_back(-samples, pair.first, pair.second);
+  }
+  std::ranges::sort(all);
+  all.resize(std::min(all.size(), kMostMistakes));
+  PageJson mistakes = PageJson::array();
+  for (const auto& [negated, label, predicted] : all) {
+    mistakes.push_back({test.classes[label].name, test.classes[predicted].name, -negated});
+  }
+  return mistakes;
+}
+
+PageJson TestJson(const std::optional<Evaluation>& test) {
+  if (!test || test->samples == 0) return nullptr;
+  PageJson json = {{"samples", test->samples}, {"loss", test->loss}, {"accuracy", test->accuracy}};
+  const size_t classes = test->classes.size();
+  if (classes > kMostMatrixClasses) {
+    json["mistakes"] = CommonestMistakes(*test);
+  } else if (classes > 0) {
+    std::vector rows(classes, std::vector<int64_t>(classes));
+    for (const auto& [pair, samples] : test->confusion) rows[pair.first][pair.second] = samples;
+    json["matrix"] = rows;
+    for (const Evaluation::Class& one : test->classes) json["classes"].push_back(one.name);
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string StateJson(const JobView& view) {
+  const bool over = view.phase >= JobView::Phase::kEvaluating;
+  const Progress& now = view.progress;
+  PageJson state = {{"name", view.name},
+                    {"model", view.model},
+                    {"data", view.data},
+                    {"phase", kPhaseNames[static_cast<size_t>(view.phase)]},
+                    {"step", now.step},
+                    {"steps", now.total_steps},
+                    {"epoch", now.epoch},
+                    {"epochs", now.total_epochs},
+                    {"samples", now.samples},
+                    {"seconds", now.seconds},
+                    {"loss", now.epoch_loss},
+                    {"rate", over ? now.samples / now.seconds : view.SamplesPerSecond()},
+                    {"curve", CurveJson(view.curve)},
+                    {"split", SplitJson(over ? view.times : view.recent_times)},
+                    {"validations", PageJson::array()},
+                    {"executors", PageJson::array()},
+                    {"timeline", PageJson::array()},
+                    {"test", TestJson(view.evaluation)}};
+  for (const Progress& epoch : view.validations) {
+    state["validations"].push_back({{"step", epoch.step},
+                                    {"loss", epoch.validation.loss},
+                                    {"accuracy", epoch.validation.accuracy}});
+  }
+  for (const ExecutorView& executor : view.executors) {
+    state["executors"].push_back({{"id", executor.id},
+                                  {"name", executor.name},
+                                  {"node", executor.node},
+                                  {"health", kHealthNames[static_cast<size_t>(executor.health)]},
+                                  {"replicas", {executor.replicas.begin, executor.replicas.end}}});
+  }
+  for (const JobView::Entry& entry : view.timeline) {
+    state["timeline"].push_back({{"time", absl::ToUnixMillis(entry.time)},
+                                 {"step", entry.step},
+                                 {"kind", kIncidentNames[static_cast<size_t>(entry.kind)]},
+                                 {"text", entry.text}});
+  }
+  // Paths need not be UTF-8. Without its "<", no text can end the script element that holds it.
+  const std::string text = state.dump(-1, ' ', false, PageJson::error_handler_t::replace);
+  return absl::StrReplaceAll(text, {{"<", "\\u003c"}});
+}
+
+std::string PageHtml(const JobView& view) {
+  return absl::StrReplaceAll(kPageTemplate, {{"{{style}}", kPageStyle},
+                                             {"{{plot licence}}", kPlotLicence},
+                                             {"{{plot script}}", kPlotScript},
+                                             {"{{script}}", kPageScript},
+                                             {"{{state}}", StateJson(view)}});
+}
+
+}  // namespace podring::watch

@@ -9,6 +9,7 @@
 #   make image       build the container image, and a second with Python for a script's driver;
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
 #                    IMAGE_FLAGS=--without-python or --without-torch builds less
+#   make release     build a relocatable tarball and the Python wheel into build/dist
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch and Horovod; pass options in BENCH_FLAGS
 #   make bench-accuracy  measure the time to 90% beside PyTorch DDP, likewise
@@ -29,7 +30,7 @@ DATASET = scripts/get-fashion-mnist.sh
 PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs all run test test-long test-sanitized image cluster bench bench-accuracy \
+.PHONY: programs all run test test-long test-sanitized image release cluster bench bench-accuracy \
     bench-all-reduce bench-scaling bench-data bench-recovery lint format clean configure \
     environment cluster-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
@@ -63,6 +64,9 @@ test-sanitized: environment
 
 image: programs cluster-environment
 	.env/bin/python -m k8s.image $(IMAGE_FLAGS) $(IMAGE)
+
+release: programs cluster-environment
+	.env/bin/python -m release
 
 cluster: programs cluster-environment
 	.env/bin/python -m tests.cluster

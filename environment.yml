@@ -43,6 +43,8 @@ dependencies:
   - torchvision=0.28.0
   - numpy=2.4.6
   - safetensors=0.8.0
+  - pip=26.2.1
+  - setuptools=81.0.0
   - pytest=9.1.1
   - pytest-xdist=3.8.0
   - psutil=7.2.2

@@ -17,6 +17,7 @@
 #include <system_error>
 #include <utility>
 
+#include "common/ca_bundle.h"
 #include "data/storage/storage.h"
 
 namespace podring {
@@ -90,10 +91,7 @@ absl::StatusOr<std::string> Get(const std::string& url, const DownloadLimits& li
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "podring/" PODRING_VERSION);
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-  // libcurl itself knows only the path that it was built with, which an image lacks.
-  if (const char* roots = std::getenv("SSL_CERT_FILE")) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, roots);
-  }
+  if (const char* roots = CaBundle()) curl_easy_setopt(curl, CURLOPT_CAINFO, roots);
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 5L);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);

@@ -9,8 +9,6 @@ add_library(podring_driver STATIC
   inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
   model_source.cc network.cc optimizer_spec.cc reports.cc resume.cc s3_environment.cc
   scale_socket.cc session.cc subprocess.cc trained_model.cc)
-add_library(podring::podring ALIAS podring_driver)
-target_compile_features(podring_driver PUBLIC cxx_std_20)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
@@ -21,6 +19,21 @@ target_link_libraries(podring_driver
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.
 podring_embed(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/tracing.py)
+
+# The same for users' programs, which then need to know of no library but Abseil.
+add_library(podring_library SHARED $<TARGET_OBJECTS:podring_driver>)
+add_library(podring::podring ALIAS podring_library)
+set_target_properties(podring_library PROPERTIES OUTPUT_NAME podring EXPORT_NAME podring
+                                                 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_sources(podring_library PUBLIC FILE_SET HEADERS BASE_DIRS include
+                                      FILES include/podring/podring.h)
+target_compile_features(podring_library PUBLIC cxx_std_20)
+target_link_libraries(podring_library PUBLIC absl::status absl::statusor PRIVATE podring_driver)
+target_link_options(podring_library
+  PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  # An older compiler links against its own libstdc++, and the program then runs with podring's.
+  INTERFACE LINKER:--allow-shlib-undefined)
+add_dependencies(podring_library podring-executor)
 
 add_library(podring_job_files STATIC job_files.cc)
 target_link_libraries(podring_job_files
@@ -39,6 +52,6 @@ add_executable(podring
   cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
   cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc
   cli/watch_flags.cc)
-target_link_libraries(podring PRIVATE podring::podring podring_fetch podring_job_files podring_k8s
+target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
                                       CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

@@ -127,7 +127,7 @@ class Import {
   // Nothing if it needs a shape.
   absl::StatusOr<std::optional<proto::SavedModel>> Convert(
       const fs::path& file, const std::optional<Shape>& shape) const {
-    ABSL_ASSIGN_OR_RETURN(const std::string program, ExecutorProgram(context_.executor_program));
+    const std::string program = ExecutorProgram(context_.executor_program);
     const std::string output = folder_ / "imported.podring";
     std::vector<std::string> arguments = {program, "import", file, "--output", output};
     if (shape) arguments.insert(arguments.end(), {"--shape", absl::StrCat(*shape)});

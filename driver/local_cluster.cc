@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "common/exit_codes.h"
+#include "common/modules.h"
 #include "common/open_files.h"
 #include "common/rpc.h"
 #include "driver/scale_socket.h"
@@ -52,11 +53,10 @@ Event::Exited::Fate FateOf(const Exit& exit) {
 
 class LocalCluster final : public Cluster {
  public:
-  LocalCluster(std::filesystem::path program, std::string name)
-      : program_(std::move(program)), name_(std::move(name)) {}
+  LocalCluster(const std::filesystem::path& program, std::string name)
+      : program_(ExecutorProgram(program)), name_(std::move(name)) {}
 
   absl::Status Open(const Invitation& invitation, Listener listener) override {
-    ABSL_ASSIGN_OR_RETURN(program_, ExecutorProgram(program_));
     invitation_ = invitation;
     environment_ = EnvironmentWith(invitation.credentials);
     listener_ = std::move(listener);
@@ -147,13 +147,14 @@ class LocalCluster final : public Cluster {
 
 }  // namespace
 
-absl::StatusOr<std::string> ExecutorProgram(const std::filesystem::path& program) {
-  if (!program.empty()) return (program.has_parent_path() ? program : "." / program).string();
+std::string ExecutorProgram(const std::filesystem::path& program) {
+  constexpr const char* kName = "podring-executor";
+  if (!program.empty()) return program.has_parent_path() ? program : "." / program;
   std::error_code error;
-  std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (!error) return own.replace_filename("podring-executor").string();
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot find podring-executor: /proc/self/exe: ", error.message()));
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename(kName);
+  const std::filesystem::path installed = InstallFolder() / "bin" / kName;
+  return !exists(beside, error) && exists(installed, error) ? installed : beside;
 }
 
 absl::Status NoExecutorProgram(const absl::Status& error) {
@@ -161,8 +162,8 @@ absl::Status NoExecutorProgram(const absl::Status& error) {
       error.message(), absl::IsNotFound(error) ? "; build or install podring-executor there" : ""));
 }
 
-std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program, std::string name) {
-  return std::make_unique<LocalCluster>(std::move(program), std::move(name));
+std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name) {
+  return std::make_unique<LocalCluster>(program, std::move(name));
 }
 
 }  // namespace podring

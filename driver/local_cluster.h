@@ -8,13 +8,13 @@
 
 namespace podring {
 
-// An empty `program` stands for podring-executor in the folder of the running program.
-absl::StatusOr<std::string> ExecutorProgram(const std::filesystem::path& program);
+// An empty `program` stands for podring-executor beside the running program, or else in podring's own bin/.
+std::string ExecutorProgram(const std::filesystem::path& program);
 
 // The job's error, for Spawn's.
 absl::Status NoExecutorProgram(const absl::Status& error);
 
 // Runs executors as child processes. `podring scale` finds the job by its name.
-std::unique_ptr<Cluster> NewLocalCluster(std::filesystem::path program, std::string name);
+std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name);
 
 }  // namespace podring

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/ca_bundle.h"
 #include "common/quoted.h"
 #include "data/storage/location.h"
 #include "data/storage/s3_settings.h"
@@ -94,7 +95,7 @@ absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration() {
   configuration.useVirtualAddressing = !path_style;
 
   configuration.caFile = Variable(kS3CaBundle);
-  if (configuration.caFile.empty()) configuration.caFile = Variable("SSL_CERT_FILE");
+  if (configuration.caFile.empty()) configuration.caFile = absl::NullSafeStringView(CaBundle());
   configuration.allowSystemProxy = true;
   configuration.connectTimeoutMs = kConnectMilliseconds;
   configuration.maxConnections = kMaxConnections;

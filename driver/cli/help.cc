@@ -61,9 +61,8 @@ podring completion fish > ~/.config/fish/completions/podring.fish)"},
 
 // The executor alone links the libraries that compute.
 absl::StatusOr<std::string> ExecutorVersionText() {
-  ABSL_ASSIGN_OR_RETURN(const std::string program, ExecutorProgram({}));
   const std::string log = absl::StrCat("/proc/self/fd/", memfd_create("version", 0));
-  const absl::StatusOr<pid_t> pid = Spawn({program, "--version"}, std::nullopt, log);
+  const absl::StatusOr<pid_t> pid = Spawn({ExecutorProgram({}), "--version"}, std::nullopt, log);
   if (!pid.ok()) return NoExecutorProgram(pid.status());
   ABSL_RETURN_IF_ERROR(Finish(*pid, {}).status());
   return (std::ostringstream() << std::ifstream(log).rdbuf()).str();

@@ -12,6 +12,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "common/ca_bundle.h"
+
 namespace podring::k8s {
 namespace {
 
@@ -106,8 +108,7 @@ class Transfer {
       curl_easy_setopt(curl_, CURLOPT_CAINFO, nullptr);
       curl_easy_setopt(curl_, CURLOPT_CAPATH, nullptr);
       SetPem(curl_, CURLOPT_CAINFO_BLOB, endpoint_.ca_pem);
-    } else if (const char* roots = std::getenv("SSL_CERT_FILE")) {
-      // libcurl itself knows only the path that it was built with, which an image lacks.
+    } else if (const char* roots = CaBundle()) {
       curl_easy_setopt(curl_, CURLOPT_CAINFO, roots);
     }
     SetPem(curl_, CURLOPT_SSLCERT_BLOB, identity.certificate_pem);

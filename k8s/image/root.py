@@ -69,12 +69,14 @@ def stage(build: Path, root: Path, *, with_torch: bool) -> Layers:
     for name in own:
         target = root / PREFIX / name
         copy(build / name, target)
-        # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
-        subprocess.run(
-            ["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", target], check=True
-        )
+        relocate(target)
     layers.end()
     return layers
+
+
+def relocate(file: Path) -> None:
+    """Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies."""
+    subprocess.run(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file], check=True)
 
 
 def _add_system(root: Path) -> None:

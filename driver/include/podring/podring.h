@@ -41,7 +41,8 @@ struct ContextOptions {
   int executor_cores = 1;
   std::optional<int64_t> executor_memory_bytes;  // Default: no limit, or 1 GiB for a pod.
   Transport transport = Transport::kAuto;        // Shared memory if all executors are on one host.
-  std::string executor_program;  // Default: podring-executor, beside the running program.
+  // Default: podring-executor, beside the running program or else installed with the library.
+  std::string executor_program;
   std::chrono::milliseconds startup_timeout = std::chrono::minutes(2);
   // A stop request, from any thread, cancels the running call and all later ones.
   std::stop_token stop;

@@ -1,0 +1,1 @@
+"""Builds what a release offers for download: a tarball and a wheel."""

@@ -1,0 +1,67 @@
+"""Examples, suggestions and completion."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from tests.e2e.results import assert_refused
+
+
+def commands(podring, *path):
+    yield path
+    for name in podring("__complete", *path, "").stdout.split():
+        if path != ("completion",) and name != "submit":
+            yield from commands(podring, *path, name)
+
+
+def test_every_command_has_examples_that_parse(podring):
+    paths = list(commands(podring))
+    assert {("train",), ("data", "prepare")} < set(paths)
+    for path in paths:
+        examples = podring(*path, "--help").stdout.split("EXAMPLES:")[1].replace("\\\n", "")
+        lines = re.findall(r"^  podring ([^>\n]*)", examples, re.MULTILINE)
+        assert lines, path
+        for line in lines:
+            # An unknown argument is reported last, and keeps the command from running.
+            result = podring(*[w for w in shlex.split(line) if w != "--help"], "--zzzzzzzz")
+            assert_refused(result, "unknown argument '--zzzzzzzz';")
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        (["trian"], "train"),
+        (["data", "inspct"], "inspect"),
+        (["train", "--data", "d", "--epoch", "3"], "--epochs"),
+        (["train", "--data", "d", "--batch_size=8"], "--batch-size"),
+        (["train", "--DATA", "d"], "--data"),
+    ],
+)
+def test_a_slip_gets_a_suggestion(podring, words, meant):
+    assert_refused(podring(*words), f"did you mean {meant}?")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["tr"], ["train"]),
+        (["data", ""], ["fetch", "inspect", "prepare"]),
+        (["train", "--num-"], ["--num-executors"]),
+        (["train", "--optimizer", "ad"], ["adam", "adamw"]),
+        (["train", "--transport", "="], ["auto", "grpc"]),
+        (["train", "--flip", "--epo"], ["--epochs"]),
+        (["train", "--checkpoint-every", ""], []),
+        (["train", "--data", ""], []),
+    ],
+)
+def test_bash_completes(bin_dir, words, expected):
+    script = """
+        source <("$0" completion bash)
+        COMP_WORDS=("$0" "$@") COMP_CWORD=$#
+        _podring "$0"
+        echo "${COMPREPLY[@]}"
+    """
+    command = ["bash", "-c", script, bin_dir / "podring", *words]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.split() == expected

@@ -5,6 +5,7 @@
 #   make run         train lenet on Fashion-MNIST with two executors
 #   make test        build and run every test; those on Kubernetes and NFS need root
 #   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
+#   make test-node   run jobs on a real kubelet and NFS mount in qemu, as root
 #   make test-sanitized  the ring's and the coordinator's tests under three sanitizers
 #   make image       build the container image, and a second with Python for a script's driver;
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
@@ -30,9 +31,9 @@ DATASET = scripts/get-fashion-mnist.sh
 PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
-.PHONY: programs all run test test-long test-sanitized image release cluster bench bench-accuracy \
-    bench-all-reduce bench-scaling bench-data bench-recovery lint format clean configure \
-    environment cluster-environment peers-environment
+.PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
+    bench-accuracy bench-all-reduce bench-scaling bench-data bench-recovery lint format clean \
+    configure environment cluster-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -54,6 +55,10 @@ test: all cluster-environment
 test-long: all cluster-environment
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
+
+test-node: programs cluster-environment
+	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m node -v \
+	    tests/node
 
 test-sanitized: environment
 	for preset in sanitize sanitize-threads; do \
@@ -94,7 +99,7 @@ lint: configure
 	.env/bin/ruff format --check
 	.env/bin/ruff check
 	.env/bin/mypy
-	.env/bin/shellcheck scripts/*.sh .ci/run
+	.env/bin/shellcheck scripts/*.sh tests/node/guest/*.sh .ci/run
 	$(BUILD) --target podring_proto
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
 	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'

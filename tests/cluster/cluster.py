@@ -25,17 +25,25 @@ NFS_PATH = "/exports/podring"
 
 
 @contextlib.contextmanager
+def running_control_plane():
+    """A Cluster without nodes."""
+    check_machine()
+    folder = Path(tempfile.mkdtemp(prefix="podring-cluster-"))
+    # Pods' users pass through it on the way to their roots.
+    folder.chmod(0o711)
+    with contextlib.closing(Sandbox(folder)) as sandbox:
+        yield Cluster(sandbox, folder)
+
+
+@contextlib.contextmanager
 def running_cluster(build):
-    """A Cluster whose image holds the programs in the folder `build`."""
+    """A Cluster with the agent's nodes, whose image holds the programs in the folder `build`."""
     check_machine()
     with contextlib.ExitStack() as stack:
-        folder = Path(tempfile.mkdtemp(prefix="podring-cluster-"))
-        # Pods' users pass through it on the way to their roots.
-        folder.chmod(0o711)
-        sandbox = stack.enter_context(contextlib.closing(Sandbox(folder)))
         with ThreadPoolExecutor() as pool:
             image = pool.submit(stack.enter_context, unpacked_image(build))
-            cluster = Cluster(sandbox, folder)
+            cluster = stack.enter_context(running_control_plane())
+            cluster.start_agent()
             for name in (cluster.image, "podring:latest"):
                 cluster.add_image(name, image.result())
                 cluster.add_image(f"{name}-python", image.result() / "python")
@@ -50,7 +58,7 @@ class Cluster:
     placeholder_image = image_names.PLACEHOLDER
 
     def __init__(self, sandbox, folder):
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._layout = Layout(folder)
         self._serial = itertools.count(1)
         self.logs = sandbox.logs
@@ -65,8 +73,11 @@ class Cluster:
         self.api = Api(self.credentials, self.machine.entered)
         self._control_plane = ControlPlane(sandbox, folder, self.credentials, self.api)
         self._control_plane.start(self.kubeconfig)
-        sandbox.start("agent", sys.executable, "-m", "tests.cluster.agent", folder)
-        sandbox.wait_until(self._nodes_take_pods, "the nodes")
+
+    def start_agent(self):
+        agent = (sys.executable, "-m", "tests.cluster.agent", self._layout.folder)
+        self.sandbox.start("agent", *agent)
+        self.sandbox.wait_until(self._nodes_take_pods, "the nodes")
         self._wait_for_namespace("default")
 
     def kubectl(self, *arguments, **options):
@@ -129,7 +140,7 @@ class Cluster:
 
     def pod_processes(self):
         """The command of every container that runs now, whether or not its pod still exists."""
-        descendants = self._sandbox.process("agent").children(recursive=True)
+        descendants = self.sandbox.process("agent").children(recursive=True)
         return [process for process in descendants if _pids(process)[-1:] == ["1"]]
 
     @contextlib.contextmanager
@@ -154,7 +165,7 @@ class Cluster:
 
     def _wait_for_namespace(self, name):
         needed = ("serviceaccounts/default", "configmaps/kube-root-ca.crt")
-        self._sandbox.wait_until(
+        self.sandbox.wait_until(
             lambda: all(self.api.find(f"/api/v1/namespaces/{name}/{path}") for path in needed),
             f"namespace {name}",
         )

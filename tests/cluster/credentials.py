@@ -19,7 +19,7 @@ class Credentials:
     def create(self):
         self.folder.mkdir(mode=0o700)
         self._certify("authority", "/CN=podring-test", "-addext", "keyUsage=critical,keyCertSign")
-        self._issue("server", "/CN=server", f"subjectAltName=IP:{network.CONTROL_PLANE}")
+        self.add_server("server", network.CONTROL_PLANE)
         call("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-out", self.signing_key)
         self.add_user("admin", group="system:masters")
 
@@ -28,6 +28,9 @@ class Credentials:
 
     def key(self, name):
         return self.folder / f"{name}.key"
+
+    def add_server(self, name, address):
+        self._issue(name, f"/CN={name}", f"subjectAltName=IP:{address}")
 
     def add_user(self, name, group="users"):
         self._issue(name, f"/O={group}/CN={name}", "extendedKeyUsage=clientAuth")

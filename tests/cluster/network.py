@@ -54,6 +54,10 @@ def add_host(name, address, *, hidden_address=None, enter=()):
     )
 
 
+def add_tap(name, enter):
+    _ip(enter, f"tuntap add {name} mode tap", f"link set dev {name} master bridge0 up")
+
+
 def remove_host(name):
     call("ip", "netns", "delete", name)
 

@@ -1,0 +1,155 @@
+"""podring on a Debian kernel with its NFS client, and then on a real kubelet and containerd.
+
+The tests share one guest, and those without a kubelet come first.
+"""
+
+import json
+import re
+import shutil
+
+import pytest
+import yaml
+
+from tests.cluster.cluster import running_control_plane
+from tests.cluster.tools import wait_until
+from tests.e2e.results import summary, weights_hash
+from tests.k8s.workspace import MANIFESTS, Running
+from tests.node.virtual_machine import VirtualMachine
+from tests.storage.servers import NfsServer
+from tests.support import mirror_of, write_idx_dataset
+
+pytestmark = pytest.mark.node
+
+IMAGE = "registry.example/podring:latest"
+TRAINING = ("--model", "lenet", "--batch-size", "16", "--epochs", "40", "--checkpoint-every", "50")
+BRIEF_BENCH = ("--rounds=1", "--seconds=0.5", "--models=lenet", "--batch-size=16")
+PATIENCE = 900
+
+
+@pytest.fixture(scope="module")
+def plane():
+    with running_control_plane() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def export(plane, tmp_path_factory):
+    """The folder that the NFS server exports, with a synthetic dataset in `small`."""
+    enter = ["nsenter", f"--net={plane.machine.namespace}"]
+    options = "Access_Type = RW; Squash = Root_Squash;"
+    state = tmp_path_factory.mktemp("nfs")
+    with NfsServer(state, plane.machine.address, 2049, enter=enter, options=options) as server:
+        server.folder.chmod(0o777)
+        write_idx_dataset(server.folder / "small", train=128, test=32)
+        yield server.folder
+
+
+@pytest.fixture(scope="module")
+def guest(plane, export, bin_dir, tmp_path_factory):
+    """It has the export mounted at /mnt."""
+    folder = tmp_path_factory.mktemp("guest")
+    machine = VirtualMachine(plane, bin_dir.parent, folder)
+    machine.run(f"mount -t nfs {plane.machine.address}:/export /mnt; grep '/mnt nfs4' /proc/mounts")
+    yield machine
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def quiet_run(guest, export):
+    flags = "--data /mnt/small --output /mnt/quiet --checkpoint-dir /mnt/quiet/checkpoints"
+    guest.run(f"podring train {flags} {' '.join(TRAINING)}")
+    return export / "quiet"
+
+
+def test_training_from_a_kernel_mount(quiet_run):
+    assert summary(quiet_run)["test_accuracy"] > 0.9
+    assert len(list(quiet_run.glob("checkpoints/*.checkpoint"))) == 3
+
+
+def test_bench_from_a_kernel_mount(guest, export):
+    guest.run(f"podring bench --data /mnt/small --output /mnt/bench {' '.join(BRIEF_BENCH)}")
+    results = json.loads((export / "bench/bench.json").read_text())
+    assert {"read", "all_reduce", "training", "accuracy", "recovery"} <= set(results)
+    assert results["notes"] == []
+
+
+@pytest.fixture(scope="module")
+def apply(plane, guest, tmp_path_factory):
+    """apply(*files, flags) applies shipped manifests as a user would, with more flags for Jobs."""
+    guest.become_node()
+
+    def run(*files, flags=(), mirror=None):
+        folder = tmp_path_factory.mktemp("manifests")
+        for name in files:
+            text = (MANIFESTS / name).read_text()
+            text = text.replace("image: podring", f"image: {IMAGE}")
+            text = text.replace("nfs.example", plane.machine.address)
+            text = text.replace("/exports/podring", "/export")
+            text = re.sub(r"value: http\S+", f"value: {mirror}", text)
+            objects = list(yaml.safe_load_all(text))
+            if name in ("train.yaml", "bench.yaml"):
+                args = objects[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+                replaced = tuple(flag.split("=")[0] + "=" for flag in flags)
+                args[:] = [arg for arg in args if not arg.startswith(replaced)] + list(flags)
+            (folder / name).write_text(yaml.safe_dump_all(objects))
+            plane.kubectl("apply", "-f", folder / name)
+
+    run("namespace.yaml", "rbac.yaml", "storage.yaml")
+    return run
+
+
+@pytest.fixture
+def follow(plane, bin_dir):
+    """follow(job) returns its log, once it has succeeded."""
+
+    def run(job):
+        command = [bin_dir / "podring", "logs", "--namespace", "podring", "--follow", job]
+        result = plane.machine.run(*command, timeout=PATIENCE)
+        wait = ["kubectl", "wait", "-n", "podring", "--for=condition=complete", f"job/{job}"]
+        assert plane.machine.run(*wait).returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+def test_the_shipped_jobs(plane, apply, follow, export, fashion_mnist):
+    with plane.machine.entered(), mirror_of(fashion_mnist, plane.machine.address) as url:
+        apply("dataset.yaml", "train.yaml", flags=["--max-steps=20"], mirror=url)
+        log = follow("podring-train")
+    assert "saved to /data/runs/lenet" in log
+    result = summary(export / "runs/lenet")
+    assert (result["steps"], result["test_samples"], result["transport"]) == (20, 10_000, "grpc")
+    assert (export / "runs/lenet/report.html").stat().st_uid == 65532
+
+
+def test_the_benchmark_job(apply, follow, export):
+    apply("bench.yaml", flags=["--data=/data/small", *BRIEF_BENCH])
+    log = follow("podring-bench")
+    results = json.loads((export / "runs/bench/bench.json").read_text())
+    assert {"read", "all_reduce", "training", "accuracy", "recovery"} <= set(results)
+    assert results["verdict"] in log
+
+
+@pytest.mark.usefixtures("apply")
+def test_client_mode_survives_a_deleted_pod(plane, export, quiet_run, bin_dir, tmp_path):
+    flags = ["--master=k8s", "--namespace=podring", f"--image={IMAGE}", "--min-executors=2"]
+    flags += ["--image-pull-policy=IfNotPresent", "--volume=claim:podring-data:/data"]
+    flags += ["--data=/data/small", "--output=/data/shaken", "--checkpoint-dir=/data/checkpoints"]
+    with (tmp_path / "log").open("w") as log:
+        command = [bin_dir / "podring", "train", *flags, *TRAINING]
+        job = Running(plane.machine.popen(*command, stderr=log), tmp_path / "log")
+    try:
+        wait_until(lambda: "epoch 1/" in job.log or job.process.poll(), "training", PATIENCE)
+        assert job.process.poll() is None, job.log
+        pods = plane.get("podring", "pods", "-l", "podring/role=executor")["items"]
+        plane.kubectl("delete", "pod", "-n", "podring", pods[-1]["metadata"]["name"])
+        assert job.process.wait(PATIENCE) == 0, job.log
+    finally:
+        job.process.kill()
+        print(job.log)
+    assert summary(export / "shaken")["recoveries"] == 1
+    assert weights_hash(export / "shaken") == weights_hash(quiet_run)
+    wait_until(
+        lambda: not plane.get("podring", "pods", "-l", "podring/role=executor")["items"],
+        "the executors to go",
+    )

@@ -24,6 +24,7 @@ dependencies:
   - libcurl=8.23.0
   - cpp-httplib=0.43.2
   - prometheus-cpp=1.3.0
+  - libnghttp2=1.68.1
   - openssl=3.6.5
   - zlib=1.3.2
   - yaml-cpp=0.8.0

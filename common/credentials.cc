@@ -4,6 +4,7 @@
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
 #include <memory>
@@ -48,6 +49,14 @@ Owned<BIO> Reader(std::string_view text) {
 // Without this, OpenSSL would ask the terminal about an encrypted key.
 int NoPassword(char* /*password*/, int /*size*/, int /*writing*/, void* /*context*/) { return -1; }
 
+Owned<X509> CertificateIn(std::string_view text) {
+  return Owned<X509>(PEM_read_bio_X509(Reader(text).get(), nullptr, NoPassword, nullptr));
+}
+
+Owned<EVP_PKEY> KeyIn(std::string_view text) {
+  return Owned<EVP_PKEY>(PEM_read_bio_PrivateKey(Reader(text).get(), nullptr, NoPassword, nullptr));
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> NewJobCredentials() {
@@ -69,12 +78,18 @@ absl::StatusOr<std::string> NewJobCredentials() {
 
 bool AreJobCredentials(std::string_view credentials) {
   if (credentials.empty()) return false;
-  const Owned<X509> certificate(
-      PEM_read_bio_X509(Reader(credentials).get(), nullptr, NoPassword, nullptr));
-  const Owned<EVP_PKEY> key(
-      PEM_read_bio_PrivateKey(Reader(credentials).get(), nullptr, NoPassword, nullptr));
+  const Owned<X509> certificate = CertificateIn(credentials);
+  const Owned<EVP_PKEY> key = KeyIn(credentials);
   return certificate != nullptr && key != nullptr &&
          X509_check_private_key(certificate.get(), key.get()) == 1;
+}
+
+bool UseJobCredentials(std::string_view credentials, SSL_CTX* context) {
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  const Owned<X509> certificate = CertificateIn(credentials);
+  return SSL_CTX_use_certificate(context, certificate.get()) == 1 &&
+         SSL_CTX_use_PrivateKey(context, KeyIn(credentials).get()) == 1 &&
+         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate.get()) == 1;
 }
 
 }  // namespace podring

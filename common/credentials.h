@@ -3,6 +3,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <openssl/types.h>
 
 #include <string>
 #include <string_view>
@@ -17,5 +18,8 @@ absl::StatusOr<std::string> NewJobCredentials();
 
 // Whether the text holds a certificate and the key that belongs to it.
 bool AreJobCredentials(std::string_view credentials);
+
+// Makes both ends of a TLS connection present them, and demand them of the other.
+bool UseJobCredentials(std::string_view credentials, SSL_CTX* context);
 
 }  // namespace podring

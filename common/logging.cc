@@ -18,7 +18,9 @@ std::atomic<LogFormat> log_format = LogFormat::kText;
 class JsonFormatter final : public spdlog::formatter {
  public:
   void format(const spdlog::details::log_msg& entry, spdlog::memory_buf_t& line) override {
-    const auto text = [](spdlog::string_view_t view) { return std::string(view.data(), view.size()); };
+    const auto text = [](spdlog::string_view_t view) {
+      return std::string(view.data(), view.size());
+    };
     const nlohmann::ordered_json json = {
         {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(entry.time),
                                   absl::UTCTimeZone())},

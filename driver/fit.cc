@@ -30,7 +30,8 @@ namespace {
 class ProgressTracker {
  public:
   ProgressTracker(const proto::TrainingSpec& training, int64_t samples, bool classifies)
-      : schedule_(training, samples), classifies_(classifies),
+      : schedule_(training, samples),
+        classifies_(classifies),
         counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
                         training.loss().kind() == proto::LossSpec::NLL) {}
 
@@ -48,7 +49,7 @@ class ProgressTracker {
         .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
         .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
         .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{},
- .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
+        .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
   }
 
  private:
@@ -240,8 +241,10 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   coordinator.AllowScalingFor(settings.replicas());
 
   const std::shared_ptr<watch::Journal> journal =
-      request.journal != nullptr ? request.journal
-                                 : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(), request.spec.data().uri());
+      request.journal != nullptr
+          ? request.journal
+          : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(),
+                                             request.spec.data().uri());
   Training training = {.resumed = start.standing().latest(), .observer = journal.get()};
   const proto::Milestone resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);

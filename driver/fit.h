@@ -33,7 +33,7 @@ struct FitRequest {
   std::optional<proto::Checkpoints> checkpoints;  // Unless only the executors can see them.
   std::string output;  // For the checkpoints to remember, so that a second run may replace it.
   std::shared_ptr<watch::Journal> journal;  // For whoever watches meanwhile. May be null.
-  Range traced_steps;  // From 0.
+  Range traced_steps;                       // From 0.
 };
 
 // What the executors ran with.

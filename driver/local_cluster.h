@@ -8,7 +8,8 @@
 
 namespace podring {
 
-// An empty `program` stands for podring-executor beside the running program, or else in podring's own bin/.
+// An empty `program` stands for podring-executor beside the running program, or else in podring's
+// own bin/.
 std::string ExecutorProgram(const std::filesystem::path& program);
 
 // The job's error, for Spawn's.

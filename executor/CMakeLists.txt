@@ -1,9 +1,12 @@
 add_subdirectory(host)
 add_subdirectory(engine)
 
-add_library(podring_ring STATIC ring/all_reduce.cc ring/grpc_link.cc ring/shared_memory_link.cc)
+add_library(podring_ring STATIC
+  ring/all_reduce.cc ring/grpc/socket.cc ring/grpc/stream.cc ring/grpc/tls_connection.cc
+  ring/grpc_link.cc ring/shared_memory_link.cc)
 target_compile_options(podring_ring PRIVATE -fopenmp-simd)
-target_link_libraries(podring_ring PUBLIC podring_common absl::cord PRIVATE absl::cleanup)
+target_link_libraries(podring_ring PUBLIC podring_common absl::cord
+                                   PRIVATE absl::cleanup OpenSSL::SSL nghttp2::nghttp2)
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.
 add_library(podring_training STATIC training/course.cc training/member.cc training/step_log.cc)

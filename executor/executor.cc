@@ -140,7 +140,9 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
                                             .metrics = write.metrics(),
                                             .summary = write.summary(),
                                             .graph = write.graph(),
- .page = write.page(), .events = write.events(), .trace = write.trace()}));
+                                            .page = write.page(),
+                                            .events = write.events(),
+                                            .trace = write.trace()}));
   } else if (command.has_claim_destination()) {
     ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));
   } else if (command.has_survey()) {

@@ -70,11 +70,10 @@ int ImportMain(int argc, char** argv) {
 // For `podring --version`.
 std::string ComputeVersions() {
   const absl::StatusOr<proto::Isa> isa = BestIsa();
-  return absl::StrCat("LibTorch " PODRING_TORCH_VERSION "\noneDNN ", OneDnnVersion(),
-                      "\ninstruction set ",
-                      isa.ok() ? absl::AsciiStrToLower(proto::Isa_Name(*isa))
-                               : isa.status().message(),
-                      ", on ", CpuModel());
+  return absl::StrCat(
+      "LibTorch " PODRING_TORCH_VERSION "\noneDNN ", OneDnnVersion(), "\ninstruction set ",
+      isa.ok() ? absl::AsciiStrToLower(proto::Isa_Name(*isa)) : isa.status().message(), ", on ",
+      CpuModel());
 }
 
 int Main(int argc, char** argv) {

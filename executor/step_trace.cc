@@ -7,7 +7,8 @@ namespace podring {
 
 proto::StepTrace TraceOfLaps(Runner& runner) {
   // By Stopwatch::Phase.
-  constexpr std::array kPhases = {"batch", "forward", "loss", "backward", "all-reduce", "optimizer"};
+  constexpr std::array kPhases = {"batch",    "forward",    "loss",
+                                  "backward", "all-reduce", "optimizer"};
   proto::StepTrace trace;
   trace.set_start_unix_microseconds(absl::ToUnixMicros(runner.stopwatch().started()));
   double seconds = 0;

@@ -23,7 +23,6 @@
 namespace podring {
 namespace {
 
-
 constexpr auto kExamples = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"podring", R"(podring data fetch fashion-mnist
 podring train --data datasets/fashion-mnist --output runs/first

@@ -25,7 +25,8 @@ constexpr std::string_view kEraseToEnd = "\x1b[K";
 
 bool IsTerminal() {
   const char* term = std::getenv("TERM");
-  return CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
+  return CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) == 1 &&
+         (term == nullptr || std::string_view(term) != "dumb");
 }
 
 int TerminalColumns() {

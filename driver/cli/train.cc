@@ -15,7 +15,8 @@
 namespace podring {
 namespace {
 
-void LogStart(const ContextOptions& context, const TrainCommand& command, const watch::Server* server) {
+void LogStart(const ContextOptions& context, const TrainCommand& command,
+              const watch::Server* server) {
   spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
                Count(context.num_executors, "executor"), Count(context.executor_cores, "core"));
   if (server != nullptr) spdlog::info("the job's page is at {}", server->url());
@@ -77,7 +78,8 @@ ExitCode Train(Launcher launcher, TrainCommand command) {
   Session session(std::move(launcher));
   const ContextOptions& options = session.launcher().options().context;
   const bool saving = !command.save.output.empty();
-  Audience audience = {.journal = std::make_shared<watch::Journal>(options.name, command.fit.model, command.fit.data)};
+  Audience audience = {.journal = std::make_shared<watch::Journal>(options.name, command.fit.model,
+                                                                   command.fit.data)};
   if (const absl::Status ready = audience.Gather(command.watch); !ready.ok()) {
     return RefuseOrFail(ready);
   }

@@ -28,8 +28,9 @@ void AddWatchFlags(CLI::App& app, WatchOptions& watch) {
   app.option_defaults()->group(kWatchGroup);
   AddFlag(app, "--ui-port", watch.server.port, Whole<uint32_t>(65535),
           "For the job's page, metrics and probes; 0 is any (default: the first free from 4040)");
-  AddFlag(app, "--ui-host", watch.server.host, Text("HOST"),
-          WithDefault("The address that they are served on, without a password", watch.server.host));
+  AddFlag(
+      app, "--ui-host", watch.server.host, Text("HOST"),
+      WithDefault("The address that they are served on, without a password", watch.server.host));
   app.add_flag("--no-ui", watch.no_server, "Serve nothing");
   AddFlag(app, "--tensorboard", watch.tensorboard, Text("DIR"),
           "Write TensorBoard's events here while the job runs");

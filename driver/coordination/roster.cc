@@ -378,7 +378,8 @@ void Roster::Scale(int executors) {
     spdlog::warn("{}", frozen_ ? "this work cannot be scaled" : allowed.message());
     return;
   }
-  Announce(spdlog::level::info, fmt::format("scaling from {} to {} executors", seats_.size(), executors));
+  Announce(spdlog::level::info,
+           fmt::format("scaling from {} to {} executors", seats_.size(), executors));
   std::vector<int> seated;
   for (const int id : std::views::keys(executors_)) {
     if (!IsLeaving(id)) seated.push_back(id);
@@ -411,14 +412,18 @@ absl::Status Roster::Vacate(int id, const Event::Exited& exit) {
   const std::optional<int> losses = seats_.Vacate(id, exit.fate == Fate::kCrashed, Now());
   next_chore_ = std::min(next_chore_, seats_.NextRefill());
   if (!losses) {
-    Announce(spdlog::level::warn, absl::StrCat(WithoutFix(exit.cause), "; asking for a replacement"), Observer::Incident::kLoss);
+    Announce(spdlog::level::warn,
+             absl::StrCat(WithoutFix(exit.cause), "; asking for a replacement"),
+             Observer::Incident::kLoss);
     return absl::OkStatus();
   }
   const std::string verdict = absl::StrFormat("%d executors in a row failed, and the last time %s",
                                               *losses, exit.cause.message());
   if (seats_.usable() < bounds_.least) return {exit.cause.code(), verdict};
-  Announce(spdlog::level::warn, fmt::format("going on with at most {} of {} executors: {}", seats_.usable(), seats_.size(),
-               verdict), Observer::Incident::kLoss);
+  Announce(spdlog::level::warn,
+           fmt::format("going on with at most {} of {} executors: {}", seats_.usable(),
+                       seats_.size(), verdict),
+           Observer::Incident::kLoss);
   return absl::OkStatus();
 }
 

@@ -53,7 +53,7 @@ class Roster {
   void SetObserver(Observer* observer) { observer_ = observer; }
   // Logs the text, and tells the observer of it.
   void Announce(spdlog::level::level_enum level, const std::string& text,
- Observer::Incident kind = Observer::Incident::kChange) const;
+                Observer::Incident kind = Observer::Incident::kChange) const;
   // By id, and as if none had replicas. Those that are gone are left out.
   std::map<int, ExecutorView> Views() const;
 

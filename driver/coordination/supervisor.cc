@@ -143,7 +143,8 @@ class Supervisor {
                      " has too little memory for its replicas; raise --executor-memory")));
     }
     if (std::ssize(states) < roster_.bounds().least || room < replicas_) {
-      if (!before.empty()) roster_.Announce(spdlog::level::warn, "training waits for more executors");
+      if (!before.empty())
+        roster_.Announce(spdlog::level::warn, "training waits for more executors");
       return absl::OkStatus();
     }
     if (Lags(states, known_steps_)) {
@@ -266,9 +267,11 @@ class Supervisor {
     if (answers.empty()) return absl::OkStatus();
     states[id] = answers.at(id).halted();
     if (Lags(states, known_steps_)) {
-      roster_.Announce(spdlog::level::warn, fmt::format(
-          "no executor that had the latest weights is left, so training goes back to step {}",
-          NewestSteps(states)));
+      roster_.Announce(
+          spdlog::level::warn,
+          fmt::format(
+              "no executor that had the latest weights is left, so training goes back to step {}",
+              NewestSteps(states)));
     }
     known_steps_ = NewestSteps(states);
     return absl::OkStatus();
@@ -321,17 +324,21 @@ class Supervisor {
   }
 
   void AnnounceRing(int64_t steps) {
-    const std::string size = fmt::format("{} executor{}", ring_.size(), ring_.size() == 1 ? "" : "s");
+    const std::string size =
+        fmt::format("{} executor{}", ring_.size(), ring_.size() == 1 ? "" : "s");
     if (reported_.steps() == 0) {
-      roster_.Announce(spdlog::level::debug, "training starts with " + size, Observer::Incident::kJoin);
+      roster_.Announce(spdlog::level::debug, "training starts with " + size,
+                       Observer::Incident::kJoin);
       joined_.insert(ring_.begin(), ring_.end());
       return;
     }
     for (const int id : ring_) {
       if (!joined_.insert(id).second) continue;
-      roster_.Announce(spdlog::level::debug, roster_.Describe(id) + " joins the ring", Observer::Incident::kJoin);
+      roster_.Announce(spdlog::level::debug, roster_.Describe(id) + " joins the ring",
+                       Observer::Incident::kJoin);
     }
-    roster_.Announce(spdlog::level::info, fmt::format("going on from step {} with {}", steps, size));
+    roster_.Announce(spdlog::level::info,
+                     fmt::format("going on from step {} with {}", steps, size));
   }
 
   void ShowExecutors() const {
@@ -466,8 +473,10 @@ class Supervisor {
     regroup_at_ = now;
     for (const int id : ring_) {
       if (const double slowness = balancer_.Slowness(id, now); slowness > 1) {
-        roster_.Announce(spdlog::level::warn, fmt::format("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
-                     roster_.Describe(id), slowness));
+        roster_.Announce(
+            spdlog::level::warn,
+            fmt::format("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
+                        roster_.Describe(id), slowness));
       }
     }
   }
@@ -494,7 +503,7 @@ class Supervisor {
   std::vector<Balancer::Host> hosts_;
   std::vector<int> shares_;  // By host.
   std::vector<int> ring_;    // By rank. Empty while there are too few.
-  std::set<int> joined_;  // Any ring so far.
+  std::set<int> joined_;     // Any ring so far.
   int64_t join_serial_ = 0;
   int64_t drilled_serial_ = 0;  // Of the ring in which a drill had an executor killed.
   absl::Time regroup_at_;

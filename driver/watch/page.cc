@@ -19,8 +19,8 @@ constexpr std::string_view kPageTemplate =
 #include "index.html.inc"
     ;
 constexpr std::string_view kPageStyle =
-#include "uPlot.min.css.inc"
 #include "style.css.inc"
+#include "uPlot.min.css.inc"
     ;
 constexpr std::string_view kPlotScript =
 #include "uPlot.iife.min.js.inc"

@@ -64,7 +64,8 @@ class HttpServer final : public Server {
 
   void AwaitLastPoll() override {
     const absl::MutexLock lock(mutex_);
-    mutex_.AwaitWithTimeout(absl::Condition(&showed_end_), last_poll_ + kPollPatience - SteadyNow());
+    mutex_.AwaitWithTimeout(absl::Condition(&showed_end_),
+                            last_poll_ + kPollPatience - SteadyNow());
   }
 
  private:

@@ -54,7 +54,8 @@ std::string EventEncoder::Encode(const Progress& progress, absl::Time time) {
                  {"train/samples_per_second", rate}},
                 records);
   if (const Validation& scores = progress.validation; scores.samples > 0) {
-    AppendScalars(event, {{"validation/loss", scores.loss}, {"validation/accuracy", scores.accuracy}},
+    AppendScalars(event,
+                  {{"validation/loss", scores.loss}, {"validation/accuracy", scores.accuracy}},
                   records);
   }
   return records;

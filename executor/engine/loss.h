@@ -13,7 +13,7 @@ namespace podring {
 // Sums over samples. The mean loss is loss_sum / weight.
 struct Score {
   double loss_sum = 0;
-  double weight = 0;  // The number of samples, unless classes are weighted.
+  double weight = 0;    // The number of samples, unless classes are weighted.
   int64_t correct = 0;  // Counted under cross-entropy and NLL.
 };
 

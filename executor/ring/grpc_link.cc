@@ -1,282 +1,180 @@
 #include "executor/ring/grpc_link.h"
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
-#include <grpcpp/generic/async_generic_service.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <sys/prctl.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
 #include <utility>
-#include <vector>
 
 #include "common/rpc.h"
 #include "executor/host/spin.h"
+#include "executor/ring/grpc/stream.h"
 
 namespace podring {
 namespace {
 
-// Long enough to spread gRPC's cost for each message, and short enough to pipeline.
-constexpr size_t kMessageBytes = 16 * (sizeof(Frame::Header) + kChunkFloats * sizeof(float));
+// A message is these bytes, the frame's header and its floats. They align what follows them.
+constexpr size_t kPaddingBytes = 8 - GrpcStream::kPrefixBytes;
+constexpr size_t kHeadBytes = kPaddingBytes + sizeof(Frame::Header);
 
-// Packs frames into a message.
-class MessageWriter {
+// Connections that have yet to name the method. The oldest gives way, so that idle strangers
+// cannot keep the predecessor out.
+constexpr size_t kMostCallers = 16;
+
+class GrpcLink final : public Port {
  public:
-  bool empty() const { return size_ == 0; }
+  GrpcLink(const GrpcPortOptions& options, TlsContext tls, Socket listener)
+      : timeout_(options.timeout),
+        address_(JoinHostPort(options.host, listener.port())),
+        method_{.path = absl::StrCat("/podring.Ring/", options.generation),
+                .most_bytes = kHeadBytes + kChunkFloats * sizeof(float)},
+        tls_(std::move(tls)),
+        listener_(std::move(listener)) {}
 
-  bool TryAppend(const Frame& frame) {
-    const size_t payload = frame.header.floats * sizeof(float);
-    if (size_ + sizeof(frame.header) + payload > kMessageBytes) return false;
-    if (empty()) slice_ = grpc::Slice(kMessageBytes);
-    Append(&frame.header, sizeof(frame.header));
-    Append(frame.values, payload);
-    return true;
-  }
-
-  grpc::ByteBuffer Take() {
-    const grpc::Slice filled = slice_.sub(0, std::exchange(size_, 0));
-    slice_ = {};
-    return {&filled, 1};
-  }
-
- private:
-  void Append(const void* data, size_t bytes) {
-    // Nobody else has the slice yet.
-    std::memcpy(const_cast<uint8_t*>(slice_.begin()) + size_, data, bytes);
-    size_ += bytes;
-  }
-
-  grpc::Slice slice_;
-  size_t size_ = 0;
-};
-
-// Unpacks a message, whose slices may end anywhere, even within a float.
-class MessageReader {
- public:
-  bool empty() const { return left_ == 0; }
-
-  void Reset(const grpc::ByteBuffer& message) {
-    left_ = message.Dump(&slices_).ok() ? message.Length() : 0;
-    slice_ = offset_ = 0;
-  }
-
-  // Nothing if the message is malformed. The frame is valid until the next call.
-  std::optional<Frame> Next() {
-    Frame frame = {.values = values_.data()};
-    const bool whole = Read(&frame.header, sizeof(frame.header)) &&
-                       frame.header.floats <= kChunkFloats &&
-                       Read(values_.data(), frame.header.floats * sizeof(float));
-    return whole ? std::optional(frame) : std::nullopt;
-  }
-
- private:
-  bool Read(void* target, size_t bytes) {
-    if (bytes > left_) return false;
-    left_ -= bytes;
-    for (auto* to = static_cast<uint8_t*>(target); bytes > 0;) {
-      const grpc::Slice& slice = slices_[slice_];
-      const size_t count = std::min(bytes, slice.size() - offset_);
-      to = std::copy_n(slice.begin() + offset_, count, to);
-      bytes -= count;
-      offset_ += count;
-      if (offset_ == slice.size()) {
-        ++slice_;
-        offset_ = 0;
-      }
-    }
-    return true;
-  }
-
-  std::vector<grpc::Slice> slices_;
-  size_t slice_ = 0;
-  size_t offset_ = 0;
-  size_t left_ = 0;
-  alignas(64) std::array<float, kChunkFloats> values_{};
-};
-
-// The caller's thread drives the completion queue, so there is no lock and no hand-over. Each
-// operation's tag is the flag that says it is under way.
-class AsyncGrpcLink final : public Port {
- public:
-  explicit AsyncGrpcLink(GrpcPortOptions options)
-      : options_(std::move(options)),
-        method_(absl::StrCat("/podring.Ring/", options_.generation)) {}
-  AsyncGrpcLink(const AsyncGrpcLink&) = delete;
-  AsyncGrpcLink& operator=(const AsyncGrpcLink&) = delete;
-
-  ~AsyncGrpcLink() override {
-    if (outgoing_ != nullptr) outgoing_call_.TryCancel();
-    if (listener_.server != nullptr) listener_.server->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC));
-    queue_->Shutdown();
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_->Next(&tag, &ok)) {
-    }
-  }
-
-  absl::Status Serve() {
-    grpc::ServerBuilder builder;
-    builder.RegisterAsyncGenericService(&service_);
-    queue_ = builder.AddCompletionQueue();
-    ABSL_ASSIGN_OR_RETURN(listener_, Listen(builder, options_.host, /*port=*/0,
-                                            options_.credentials, options_.timeout));
-    return absl::OkStatus();
-  }
-
-  std::string address() const override { return JoinHostPort(options_.host, listener_.port); }
+  std::string address() const override { return address_; }
 
   absl::Status Connect(const std::string& predecessor, const std::string& successor,
                        bool spin) override {
     spin_ = spin;
-    // gRPC polls its queue by a timed wait, which the kernel would stretch by 50 microseconds.
-    prctl(PR_SET_TIMERSLACK, 1);
     predecessor_ = predecessor;
     successor_ = successor;
-    outgoing_ = grpc::GenericStub(Dial(successor, options_.credentials, options_.timeout))
-                    .PrepareCall(&outgoing_call_, method_, &*queue_);
-    outgoing_->StartCall(Begin(writing_));
-    AwaitCall();
+    outgoing_.emplace(tls_, Socket::Dial(successor), TlsConnection::Role::kClient, method_);
     return absl::OkStatus();
   }
 
   bool TrySend(const Frame& frame) override {
-    return writer_.TryAppend(frame) || (Flush() && writer_.TryAppend(frame));
-  }
-
-  std::optional<Frame> Peek() override {
-    if (frame_ || !status_.ok()) return frame_;
-    if (reader_.empty()) {
-      if (!Idle(reading_)) return std::nullopt;
-      reader_.Reset(arrived_);
-      arrived_.Clear();
-      ReadNext();
-    }
-    frame_ = reader_.Next();
-    if (!frame_) status_ = absl::InternalError("the ring got a malformed message");
-    return frame_;
-  }
-
-  void Pop() override { frame_.reset(); }
-
-  bool Flush() override {
-    if (writer_.empty()) return true;
-    if (!Idle(writing_)) return false;
-    outgoing_->Write(writer_.Take(), Begin(writing_));
+    std::array<uint8_t, kHeadBytes> head{};
+    std::memcpy(&head[kPaddingBytes], &frame.header, sizeof(frame.header));
+    const auto* values = reinterpret_cast<const uint8_t*>(frame.values);
+    if (!outgoing_->TrySend(head, {values, frame.header.floats * sizeof(float)})) return false;
+    unflushed_ = true;
     return true;
   }
 
+  bool Flush() override {
+    if (unflushed_) unflushed_ = !outgoing_->Flush();
+    return !unflushed_;
+  }
+
+  std::optional<Frame> Peek() override {
+    const std::optional<Bytes> message = incoming_ ? incoming_->Peek() : std::nullopt;
+    if (!message) return std::nullopt;
+    if (message->size() >= kHeadBytes) {
+      Frame frame = {.values = reinterpret_cast<const float*>(message->data() + kHeadBytes)};
+      std::memcpy(&frame.header, message->data() + kPaddingBytes, sizeof(frame.header));
+      if (message->size() == kHeadBytes + frame.header.floats * sizeof(float)) return frame;
+    }
+    malformed_ = true;
+    return std::nullopt;
+  }
+
+  void Pop() override { incoming_->Pop(); }
+
   absl::Status Wait(Interest interest, absl::Duration timeout) override {
-    // Waiting for one operation may already have dispatched the other.
-    const bool ready = (interest.frame && (frame_ || !reader_.empty() || !reading_)) ||
-                       (interest.room && !writing_);
-    if (ready || !status_.ok()) return status_;
-    // gRPC's own threads do the work that this one waits for, on the same core.
-    const auto yield_and_poll = [&] {
-      sched_yield();
-      return Dispatch(absl::ZeroDuration());
+    if (interest.frame && Peek()) return absl::OkStatus();
+    if (malformed_) return absl::InternalError("the ring got a malformed message");
+    if (interest.frame && incoming_ && incoming_->failed()) return Failure(Neighbour::kPredecessor);
+    if (interest.room && outgoing_->failed()) return Failure(Neighbour::kSuccessor);
+    if (interest.room && outgoing_->Idle()) return absl::OkStatus();
+    return Poll(interest, timeout) ? absl::OkStatus() : CountSilence(timeout);
+  }
+
+ private:
+  static pollfd Awaited(const GrpcStream& stream, bool reads) {
+    return stream.failed() ? pollfd{.fd = -1} : stream.connection().Awaited(reads);
+  }
+
+  // Returns whether any socket stirred.
+  bool Poll(Interest interest, absl::Duration timeout) {
+    absl::InlinedVector<pollfd, 2> sockets = {
+        Awaited(*outgoing_, /*reads=*/true),
+        incoming_ ? Awaited(*incoming_, interest.frame) : pollfd{listener_.file(), POLLIN}};
+    for (const auto& caller : callers_) sockets.push_back(Awaited(*caller, /*reads=*/true));
+    const auto stirs_within = [&](absl::Duration wait) {
+      const timespec limit = absl::ToTimespec(wait);
+      return ppoll(sockets.data(), sockets.size(), &limit, nullptr) != 0;
     };
-    const bool woken = (spin_ && SpinUntil(yield_and_poll)) || Dispatch(timeout);
-    if (woken) return status_;
-    if (!called_ || !accepted_) unconnected_for_ += timeout;
-    if (unconnected_for_ >= options_.timeout) {
-      return status_ = Failure(called_ ? Neighbour::kPredecessor : Neighbour::kSuccessor);
+    const auto stirs_now = [&] { return stirs_within(absl::ZeroDuration()); };
+    if (!(spin_ && SpinUntil(stirs_now)) && !stirs_within(timeout)) return false;
+
+    if (sockets[0].revents != 0) outgoing_->Serve();
+    if (!incoming_) {
+      ScreenCallers();
+    } else if (sockets[1].revents != 0) {
+      incoming_->Serve();
+    }
+    return true;
+  }
+
+  // The method's name has the generation, so only the predecessor of this one gets through.
+  void ScreenCallers() {
+    if (std::optional<Socket> socket = listener_.Accept(timeout_)) {
+      if (callers_.size() == kMostCallers) callers_.pop_front();
+      callers_.push_back(std::make_unique<GrpcStream>(tls_, *std::move(socket),
+                                                      TlsConnection::Role::kServer, method_));
+    }
+    for (std::unique_ptr<GrpcStream>& caller : callers_) {
+      caller->Serve();
+      if (!caller->called()) continue;
+      incoming_ = std::move(caller);
+      return callers_.clear();
+    }
+    std::erase_if(callers_, [](const auto& caller) { return caller->failed(); });
+  }
+
+  // Only the kernels' silence counts, as a neighbour may compute for any time without reading. The
+  // driver notices one that is frozen.
+  absl::Status CountSilence(absl::Duration waited) {
+    const auto times_out = [&](absl::Duration& silence, bool silent) {
+      silence = silent ? silence + waited : absl::ZeroDuration();
+      return silence >= timeout_;
+    };
+    if (times_out(outward_silence_, outgoing_->connection().socket().Unanswered())) {
+      return Failure(Neighbour::kSuccessor);
+    }
+    if (times_out(inward_silence_,
+                  incoming_ ? incoming_->connection().socket().Unanswered() : callers_.empty())) {
+      return Failure(Neighbour::kPredecessor);
     }
     return absl::DeadlineExceededError("");
   }
 
- private:
-  struct Incoming {
-    grpc::GenericServerContext call;
-    grpc::GenericServerAsyncReaderWriter stream{&call};
-  };
-
-  static void* Begin(bool& under_way) { return &(under_way = true); }
-
-  void AwaitCall() {
-    Incoming& next = incoming_.emplace_back();
-    service_.RequestCall(&next.call, &next.stream, &*queue_, &*queue_, Begin(reading_));
-  }
-
-  // The method's name has the generation.
-  void Screen() {
-    accepted_ = incoming_.back().call.method() == method_;
-    if (accepted_) return ReadNext();
-    incoming_.back().call.TryCancel();
-    AwaitCall();
-  }
-
-  void ReadNext() { incoming_.back().stream.Read(&arrived_, Begin(reading_)); }
-
   absl::Status Failure(Neighbour neighbour) const {
     const bool outward = neighbour == Neighbour::kSuccessor;
-    const std::string from = outward ? address() : predecessor_;
-    const std::string to = outward ? successor_ : address();
-    return LinkFailure(neighbour,
-                       absl::StrCat("the executor at ", from, " cannot reach the one at ", to, "; ",
-                                    kBlockedRingAdvice));
+    return LinkFailure(
+        neighbour, absl::StrCat("the executor at ", outward ? address_ : predecessor_,
+                                " cannot reach the one at ", outward ? successor_ : address_, "; ",
+                                kBlockedRingAdvice));
   }
 
-  // Whether the operation has succeeded, without waiting.
-  bool Idle(const bool& under_way) {
-    while (under_way && Dispatch(absl::ZeroDuration())) {
-    }
-    return !under_way && status_.ok();
-  }
-
-  // Notes the end of one operation, or returns false if none ends in time.
-  bool Dispatch(absl::Duration timeout) {
-    const gpr_timespec deadline =
-        timeout > absl::ZeroDuration()
-            ? gpr_time_from_micros(absl::ToInt64Microseconds(timeout), GPR_TIMESPAN)
-            : gpr_inf_past(GPR_CLOCK_MONOTONIC);
-    void* tag = nullptr;
-    bool ok = false;
-    if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
-    *static_cast<bool*>(tag) = false;
-    if (!ok) {
-      status_.Update(Failure(tag == &reading_ ? Neighbour::kPredecessor : Neighbour::kSuccessor));
-    } else if (tag == &writing_) {
-      called_ = true;
-    } else if (!accepted_) {
-      Screen();
-    }
-    return true;
-  }
-
-  GrpcPortOptions options_;
-  std::string method_;
-  grpc::AsyncGenericService service_;
-  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  Listener listener_;
+  const absl::Duration timeout_;
+  const std::string address_;
+  const GrpcStream::Method method_;
+  const TlsContext tls_;
+  const Socket listener_;
   bool spin_ = false;
-  absl::Duration unconnected_for_;
-  absl::Status status_;
 
   std::string predecessor_;
-  std::deque<Incoming> incoming_;  // All but the last were turned away.
-  bool accepted_ = false;
-  bool reading_ = false;
-  grpc::ByteBuffer arrived_;
-  MessageReader reader_;
-  std::optional<Frame> frame_;
+  std::deque<std::unique_ptr<GrpcStream>> callers_;
+  std::unique_ptr<GrpcStream> incoming_;
+  absl::Duration inward_silence_;
+  bool malformed_ = false;
 
   std::string successor_;
-  grpc::ClientContext outgoing_call_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> outgoing_;
-  bool called_ = false;
-  bool writing_ = false;
-  MessageWriter writer_;
+  std::optional<GrpcStream> outgoing_;
+  absl::Duration outward_silence_;
+  bool unflushed_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Port>> OpenGrpcPort(GrpcPortOptions options) {
-  auto link = std::make_unique<AsyncGrpcLink>(std::move(options));
-  ABSL_RETURN_IF_ERROR(link->Serve());
-  return link;
+absl::StatusOr<std::unique_ptr<Port>> OpenGrpcPort(const GrpcPortOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(TlsContext tls, NewTlsContext(options.credentials));
+  ABSL_ASSIGN_OR_RETURN(Socket listener, Socket::Listen(options.host));
+  return std::make_unique<GrpcLink>(options, std::move(tls), std::move(listener));
 }
 
 }  // namespace podring

@@ -16,12 +16,22 @@ from safetensors.numpy import load_file
 from tests.e2e.results import metrics, summary, weights_hash
 from tests.support import write_idx_dataset
 
-OUTPUT_FILES = {"model.safetensors", "model.podring", "metrics.jsonl", "summary.json", "report.html", "events.out.tfevents.podring"}
+OUTPUT_FILES = {
+    "model.safetensors",
+    "model.podring",
+    "metrics.jsonl",
+    "summary.json",
+    "report.html",
+    "events.out.tfevents.podring",
+}
 
 
 def test_version_and_help_go_to_standard_output(podring):
     for arguments, pattern in [
-        (["--version"], r"^podring \d+\.\d+\.\d+\ngRPC \d(.|\n)*LibTorch \d.*\noneDNN \d.*\ninstruction set \w+"),
+        (
+            ["--version"],
+            r"^podring \d+\.\d+\.\d+\ngRPC \d(.|\n)*LibTorch \d.*\noneDNN \d.*\ninstruction set \w+",
+        ),
         (["train", "--help"], "--num-executors"),
         (["data", "fetch", "--help"], "--mirror"),
     ]:

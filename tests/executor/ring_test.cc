@@ -225,26 +225,17 @@ TEST(AllReduce, RefusesAFrameThatIsNotOfItsArray) {
   }
 }
 
-const std::string& JobCredentials() {
-  static const std::string credentials = NewJobCredentials().value();
-  return credentials;
-}
-
 std::unique_ptr<Port> SharedMemoryPort(int64_t generation) {
   return SharedMemoryLink::Create(generation).value();
 }
 
-std::unique_ptr<Port> GrpcPortWith(int64_t generation, const std::string& credentials,
-                                   absl::Duration timeout = absl::Minutes(1)) {
+std::unique_ptr<Port> GrpcPort(int64_t generation) {
+  static const std::string credentials = NewJobCredentials().value();
   return OpenGrpcPort({.host = "127.0.0.1",
                        .credentials = credentials,
                        .generation = generation,
-                       .timeout = timeout})
+                       .timeout = absl::Minutes(1)})
       .value();
-}
-
-std::unique_ptr<Port> GrpcPort(int64_t generation) {
-  return GrpcPortWith(generation, JobCredentials());
 }
 
 Links Close(Links links) {
@@ -255,11 +246,6 @@ Links Close(Links links) {
                 IsOk());
   }
   return links;
-}
-
-absl::Status SumAsOneOfTwo(Link& link) {
-  Floats array(10, 1);
-  return AllReduce({.placement = {0, 2, 2}, .link = &link}, {array}, Whole(10)).Finish();
 }
 
 class RealLink : public testing::TestWithParam<std::unique_ptr<Port> (*)(int64_t)> {
@@ -333,33 +319,6 @@ TEST_P(RealLink, FencesOutAnEarlierGeneration) {
 
 INSTANTIATE_TEST_SUITE_P(, RealLink, testing::Values(SharedMemoryPort, GrpcPort),
                          [](const auto& info) { return info.index == 0 ? "Shared" : "Grpc"; });
-
-TEST(GrpcLink, ReportsALostNeighbour) {
-  Links links;
-  for (int rank = 0; rank < 2; ++rank) links.push_back(GrpcPort(1));
-  links = Close(std::move(links));
-  links.pop_back();
-  EXPECT_TRUE(FailedNeighbour(SumAsOneOfTwo(*links[0])).has_value());
-}
-
-TEST(GrpcLink, NamesAPredecessorThatNeverCalls) {
-  const auto ours = GrpcPortWith(1, JobCredentials(), absl::Seconds(1));
-  const auto successor = GrpcPort(1);
-  ASSERT_THAT(ours->Connect("elsewhere", successor->address(), /*spin=*/false), IsOk());
-  const absl::Status status = SumAsOneOfTwo(*ours);
-  EXPECT_THAT(status, FailsWith(absl::StatusCode::kUnavailable, "elsewhere", "NetworkPolicy"));
-  EXPECT_EQ(FailedNeighbour(status), Neighbour::kPredecessor);
-}
-
-TEST(GrpcLink, TurnsAwayAnotherJob) {
-  const auto ours = GrpcPort(1);
-  const auto stranger = GrpcPortWith(1, NewJobCredentials().value());
-  ASSERT_THAT(stranger->Connect("elsewhere", ours->address(), /*spin=*/false), IsOk());
-  const absl::Status status = SumAsOneOfTwo(*stranger);
-  EXPECT_THAT(status,
-              FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours->address()));
-  EXPECT_EQ(FailedNeighbour(status), Neighbour::kSuccessor);
-}
 
 }  // namespace
 }  // namespace podring

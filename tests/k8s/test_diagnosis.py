@@ -126,17 +126,9 @@ def test_a_volume_that_pod_security_forbids(space):
 
 def test_out_of_memory(space):
     """LibTorch's own memory is beyond what the executor can work out beforehand."""
-    job = (
-        "train",
-        *space.flags(),
-        *ENDLESS,
-        "--engine",
-        "torch",
-        "--batch-size",
-        64,
-        "--executor-memory",
-        "64m",
-    )
+    job = ("train", *space.flags(), *ENDLESS, "--engine", "torch", "--executor-memory", "64m")
+    # The last of several would be asked to take over replicas, and refuse them for want of memory.
+    job += ("--num-executors", 1)
     assert_diagnosis(
         space, job, 1, EXECUTOR, "OOMKilled at its limit of 64Mi", "raise --executor-memory"
     )

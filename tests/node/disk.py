@@ -68,7 +68,15 @@ class Disk:
 
 def _initramfs(system, folder):
     (modules,) = system.glob("lib/modules/*")
-    needed = ["/sbin/modprobe", "-S", modules.name, "--show-depends", "-a", "virtio_pci", "virtio_blk"]
+    needed = [
+        "/sbin/modprobe",
+        "-S",
+        modules.name,
+        "--show-depends",
+        "-a",
+        "virtio_pci",
+        "virtio_blk",
+    ]
     lines = call("chroot", system, *needed).splitlines()
     paths = dict.fromkeys(line.split()[1] for line in lines if line.startswith("insmod"))
     for order, path in enumerate(paths):

@@ -22,7 +22,10 @@ class VirtualMachine:
         self._cluster = cluster
         credentials = cluster.credentials
         credentials.add_server("guest", ADDRESS)
-        files = {"guest.crt": credentials.certificate("guest"), "guest.key": credentials.key("guest")}
+        files = {
+            "guest.crt": credentials.certificate("guest"),
+            "guest.key": credentials.key("guest"),
+        }
         disk = Disk(folder, build, files | {"kubeconfig": cluster.kubeconfig}, POD_SUBNET)
 
         enter = cluster.sandbox.enter
@@ -59,7 +62,9 @@ class VirtualMachine:
 
         def takes_pods():
             node = self._cluster.api.find("/api/v1/nodes/guest")
-            conditions = {c["type"]: c["status"] for c in node["status"]["conditions"]} if node else {}
+            conditions = (
+                {c["type"]: c["status"] for c in node["status"]["conditions"]} if node else {}
+            )
             return conditions.get("Ready") == "True" and not node["spec"].get("taints")
 
         try:

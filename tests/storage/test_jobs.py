@@ -15,7 +15,14 @@ from tests.support import write_idx_dataset
 JOB = ["--model", "mlp", "--num-executors", "2", "--batch-size", "128"]
 # Too little to hold the dataset, so that every epoch reads it again.
 STREAMED = ["--epochs", "3", "--executor-memory", "24m"]
-OUTPUT = ["events.out.tfevents.podring", "metrics.jsonl", "model.podring", "model.safetensors", "report.html", "summary.json"]
+OUTPUT = [
+    "events.out.tfevents.podring",
+    "metrics.jsonl",
+    "model.podring",
+    "model.safetensors",
+    "report.html",
+    "summary.json",
+]
 
 
 class Folder:

@@ -72,7 +72,9 @@ def test_report_has_the_confusion_matrix_and_shows_names_as_text(train, tmp_path
 def test_report_of_many_classes_lists_the_commonest_mistakes(train, tmp_path):
     random = np.random.default_rng(0)
     arrays = {"x": random.normal(size=(400, 4)).astype("f"), "y": np.arange(400) % 100}
-    np.savez(tmp_path / "d.npz", **{f"{k}_{s}": v for k, v in arrays.items() for s in ("train", "test")})
+    np.savez(
+        tmp_path / "d.npz", **{f"{k}_{s}": v for k, v in arrays.items() for s in ("train", "test")}
+    )
     page = Page((train("--data", tmp_path / "d.npz", "--model", "mlp") / "report.html").as_uri())
     assert page.texts["confusion"][:3] == ["label", "taken for", "samples"]
     assert page.tags["confusion"].count("tr") == 21

@@ -108,11 +108,11 @@ struct Progress {
   int epoch = 0;  // From 1.
   int total_epochs = 0;
   bool epoch_ended = false;
-  int64_t samples = 0;     // Trained on so far.
-  double seconds = 0;      // Since the start of the first step.
-  double recent_loss = 0;  // The mean over the samples since the previous report.
-  double epoch_loss = 0;   // The mean over this epoch's samples so far.
-  Validation validation;   // At the end of an epoch.
+  int64_t samples = 0;         // Trained on so far.
+  double seconds = 0;          // Since the start of the first step.
+  double recent_loss = 0;      // The mean over the samples since the previous report.
+  double epoch_loss = 0;       // The mean over this epoch's samples so far.
+  Validation validation;       // At the end of an epoch.
   double recent_accuracy = 0;  // Like recent_loss. NaN unless the loss is cross-entropy or NLL.
 };
 

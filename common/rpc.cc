@@ -21,7 +21,7 @@ namespace {
 // at exit. Only OpenSSL's first caller can turn that off, so this runs before main.
 [[maybe_unused]] const int kKeepOpenSsl = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-std::array<std::pair<const char*, int>, 13> SharedArguments(absl::Duration silence) {
+std::array<std::pair<const char*, int>, 8> SharedArguments(absl::Duration silence) {
   const auto quarter_ms = static_cast<int>(absl::ToInt64Milliseconds(silence / 4));
   return {{
       {GRPC_ARG_KEEPALIVE_TIME_MS, quarter_ms},
@@ -31,14 +31,7 @@ std::array<std::pair<const char*, int>, 13> SharedArguments(absl::Duration silen
       {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
       // Or a server would hang up on "too many pings".
       {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
-      // A fixed, ample window spares the ring the pings by which gRPC would keep measuring for one.
-      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
-      {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20},
       {GRPC_ARG_ENABLE_CHANNELZ, 0},
-      // No core is idle in an executor, so handing a large message to another thread only costs.
-      {"grpc.secure_endpoint.decryption_offload_threshold", std::numeric_limits<int>::max()},
-      {"grpc.secure_endpoint.encryption_offload_threshold", std::numeric_limits<int>::max()},
       // A model's state travels as one message; models/model.h bounds its size.
       {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, std::numeric_limits<int>::max()},
   }};

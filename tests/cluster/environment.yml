@@ -11,8 +11,7 @@ dependencies:
   - kubernetes-client=1.34.3
   - bubblewrap=0.11.1
   - minio-server=2025.01.20.14.49.07
-  # Other programs that read what podring writes
-  - prometheus=2.34.0
+  # To read what podring writes for it
   - tensorboard=2.20.0
   - python=3.11
   - setuptools=80.9.0  # TensorBoard needs its pkg_resources.

@@ -303,7 +303,7 @@ TEST_P(RealLink, FencesOutAnEarlierGeneration) {
     while (status.ok() || absl::IsDeadlineExceeded(status)) {
       stale->TrySend({.header = {.floats = 10}, .values = poison.data()});
       stale->Flush();
-      status = stale->Wait({.frame = true}, absl::Milliseconds(5));
+      status = stale->Wait({.frame = true, .room = true}, absl::Milliseconds(5));
     }
     return status;
   });

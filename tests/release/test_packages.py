@@ -37,13 +37,9 @@ def run(*command, **options):
 
 def on_bare_system(*command, folder):
     """With glibc, the dataset and `folder`, but no other library."""
-    glibc = [
-        path
-        for name in ("c.so.6", "dl.so.2", "m.so.6", "pthread.so.0", "resolv.so.2", "rt.so.1")
-        for path in (f"/lib/{os.uname().machine}-linux-gnu/lib{name}",)
-    ]
-    shown = [*glibc, "/lib64", os.path.realpath("/lib64/ld-linux-x86-64.so.2")]
-    binds = [word for path in shown for word in ("--ro-bind", path, path)]
+    names = ("c.so.6", "dl.so.2", "m.so.6", "pthread.so.0", "resolv.so.2", "rt.so.1")
+    glibc = ["/lib64/ld-linux-x86-64.so.2", *(f"/lib/x86_64-linux-gnu/lib{name}" for name in names)]
+    binds = [word for path in glibc for word in ("--ro-bind", os.path.realpath(path), path)]
     sandbox = [ROOT / ".env-cluster/bin/bwrap", "--unshare-net", "--unshare-pid", "--clearenv"]
     sandbox += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *binds]
     return run(*sandbox, "--bind", folder, folder, "--chdir", folder, *command)

@@ -1,6 +1,7 @@
 """What Prometheus, TensorBoard, Perfetto and log collectors get, checked by their own readers."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -13,7 +14,6 @@ from tests.conftest import ROOT
 from tests.e2e.results import assert_refused, metrics, summary
 from tests.recovery.jobs import outcome, send
 
-TOOLS = ROOT / ".env-cluster/bin"
 READ_EVENTS = """
 import json, sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -24,7 +24,7 @@ print(json.dumps({tag: [[e.step, e.value] for e in events.Scalars(tag)] for tag 
 
 
 def scalars(folder):
-    command = [TOOLS / "python", "-c", READ_EVENTS, folder]
+    command = [ROOT / ".env-cluster/bin/python", "-c", READ_EVENTS, folder]
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
@@ -37,7 +37,7 @@ def test_promtool_accepts_the_metrics(watch):
     job = watch("--ui-port", 0, "--name", 'a "b"\\\n c')
     job.wait_until(lambda: scrape(job)['podring_step_seconds_total{part="compute"'] > 0)
     text = job.get("/metrics")[1]
-    check = [TOOLS / "promtool", "check", "metrics"]
+    check = ["promtool", "check", "metrics"]
     result = subprocess.run(check, input=text, capture_output=True, text=True)
     assert (result.returncode, result.stdout + result.stderr) == (0, ""), text
 
@@ -104,14 +104,13 @@ def test_trace_has_every_executors_stages_and_changes_nothing(start, quiet, tmp_
 
 
 def test_json_logs_cover_the_driver_the_executors_and_a_refusal(start, bin_dir):
-    job = start("--log-format", "json", epochs=4000).training()
-    executors = job.executors()
-    send(job.driver, 9)
-    job.driver.wait()
-    for executor in executors:
-        executor.wait(30)
-    lines = [json.loads(line) for line in job.log.splitlines()]
-    assert {line["source"] for line in lines} == {"podring", *(f"executor {i}" for i in range(3))}
+    job = start("--log-format", "json", epochs=2)
+    job.end()
+    # Local executors speak only of their own errors.
+    broken = start("--log-format", "json", "--overwrite", env=os.environ | {"PODRING_MAX_ISA": "?"})
+    assert broken.driver.wait(60) != 0
+    lines = [json.loads(line) for line in (job.log + broken.log).splitlines()]
+    assert {line["source"].split()[0] for line in lines} == {"podring", "executor"}
     assert all(datetime.fromisoformat(line["time"]).utcoffset().seconds == 0 for line in lines)
 
     command = [bin_dir / "podring", "train", "--log-format", "json", b'--"\xff']

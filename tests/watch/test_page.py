@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import psutil
+from PIL import Image
 
 from tests.e2e.results import assert_refused, summary
 from tests.recovery.jobs import send
@@ -49,16 +50,14 @@ def test_an_open_page_gets_to_see_the_end(watch):
 
 def test_report_has_the_confusion_matrix_and_shows_names_as_text(train, tmp_path):
     data = tmp_path / "data<b>"
-    data.mkdir()
-    random = np.random.default_rng(0)
-    names = [MARKUP, BREAKOUT, "plain"]
-    for split, rows in (("train", 300), ("test", 30)):
-        lines = [
-            f"{names[i % 3]},{i % 3 + random.normal(0, 0.05):.3f},{random.normal():.3f}"
-            for i in range(rows)
-        ]
-        (data / f"{split}.csv").write_text("\n".join(["label,a,b", *lines]))
-    output = train("--data", data, "--model", "mlp", "--epochs", 20, "--name", MARKUP + BREAKOUT)
+    names = [MARKUP, "<!--<script>{{script}}", "plain"]
+    for split in ("train", "test"):
+        for label, name in enumerate(names):
+            (data / split / name).mkdir(parents=True)
+            for i in range(10):
+                pixels = np.uint8(200 + i) * (np.arange(9).reshape(3, 3) // 3 == label)
+                Image.fromarray(pixels).save(data / split / name / f"{i}.png")
+    output = train("--data", data, "--model", "mlp", "--epochs", 60, "--name", MARKUP + BREAKOUT)
 
     page = Page((output / "report.html").as_uri())
     assert page.texts["name"] == [MARKUP + BREAKOUT]

@@ -65,9 +65,11 @@ void AllReduce::Offer(int64_t prefix) {
     }
   }
   if (ring_.placement.executors == 1) return;
-  // Sending after each frame passes its result on while that is still in the cache.
-  Send();
-  while (ReceiveOne()) Send();
+  // Taking turns keeps what the link holds, and each result until it is passed on, in the cache.
+  for (bool moved = true; moved;) {
+    moved = SendOne();
+    moved |= ReceiveOne();
+  }
   flushed_ = Flush();
 }
 
@@ -209,16 +211,16 @@ bool AllReduce::ReceiveOne() {
   return true;
 }
 
-void AllReduce::Send() {
-  for (; sent_ < outbox_.size(); ++sent_) {
-    if (unflushed_floats_ >= batch_floats_ && !Flush()) return;
-    Frame frame = outbox_[sent_];
-    if (const int64_t chunk = frame.header.chunk; chunks_[chunk].bf16) {
-      PackBf16(std::exchange(frame.values, staged_.data()), floats(chunk), staged_.data());
-    }
-    if (!ring_.link->TrySend(frame)) return;
-    unflushed_floats_ += frame.header.floats;
+bool AllReduce::SendOne() {
+  if (sent_ == outbox_.size() || (unflushed_floats_ >= batch_floats_ && !Flush())) return false;
+  Frame frame = outbox_[sent_];
+  if (const int64_t chunk = frame.header.chunk; chunks_[chunk].bf16) {
+    PackBf16(std::exchange(frame.values, staged_.data()), floats(chunk), staged_.data());
   }
+  if (!ring_.link->TrySend(frame)) return false;
+  unflushed_floats_ += frame.header.floats;
+  ++sent_;
+  return true;
 }
 
 bool AllReduce::Flush() {

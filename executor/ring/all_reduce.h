@@ -64,7 +64,7 @@ class AllReduce {
   void Post(int64_t chunk, Frame::Phase phase, const float* values);
   bool CanReceive();
   bool ReceiveOne();
-  void Send();
+  bool SendOne();
   bool Flush();
 
   Ring ring_;

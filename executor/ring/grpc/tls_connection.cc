@@ -13,7 +13,7 @@ namespace podring {
 namespace {
 
 // The most that one system call moves. With the kernel's copy, it stays in the second-level cache.
-constexpr size_t kWireBytes = 128 << 10;
+constexpr size_t kWireBytes = 256 << 10;
 // More than TLS adds to any write that fits.
 constexpr size_t kSealBytes = 512;
 

@@ -116,6 +116,10 @@ class MixedBackend final : public Backend {
     return std::make_unique<TransposingStage>(site, *row_major_, kernels_);
   }
 
+  bool WritesGradientInPlace(const proto::Node& node) const override {
+    return tuned_->WritesGradientInPlace(node);
+  }
+
  private:
   const kernels::Table& kernels_;
   std::unique_ptr<Backend> tuned_;

@@ -83,8 +83,11 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     for (size_t i = values.size(); i-- > 0;) {
       Tensor& tensor = tensors[values[i]];
       tensor.accumulate = tensor.gradient != nullptr;
-      if (model.needs_gradient(values[i]) && !tensor.accumulate)
-        tensor.gradient = gradients.Take(floats(values[i]));
+      if (model.needs_gradient(values[i]) && !tensor.accumulate) {
+        const bool in_place = i == 0 && model.readers(values[i]) == 1 &&
+                              backend.WritesGradientInPlace(model.node(nodes.begin));
+        tensor.gradient = in_place ? tensor.values : gradients.Take(floats(values[i]));
+      }
       inputs[i] = tensor;
     }
     std::vector<Tensor> outputs;

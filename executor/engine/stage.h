@@ -122,6 +122,9 @@ class Backend {
   // The nodes, from `first` on, that one stage will compute.
   virtual Range Fuse(const Model& model, int first) const = 0;
   virtual std::unique_ptr<Stage> MakeStage(const Site& site) const = 0;
+  // Whether the stage that starts with `node` can write its first input's gradient over that input,
+  // which no stage may then need for its own backward.
+  virtual bool WritesGradientInPlace(const proto::Node& /*node*/) const { return false; }
 };
 
 }  // namespace podring

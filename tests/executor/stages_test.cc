@@ -166,6 +166,13 @@ class Bench {
   void AddStages(int first) {
     const Range nodes = backend_->Fuse(test_.model, first);
     if (nodes.end < test_.output) AddStages(static_cast<int>(nodes.end));
+    // As in a plan.
+    if (const int value = test_.model.node(first).inputs(0);
+        value > kOtherInput && tensors_[value].gradient != nullptr &&
+        test_.model.readers(value) == 1 &&
+        backend_->WritesGradientInPlace(test_.model.node(first))) {
+      tensors_[value].gradient = tensors_[value].values;
+    }
     Site site = {.model = test_.model,
                  .nodes = nodes,
                  .output = tensors_[nodes.end],

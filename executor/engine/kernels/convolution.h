@@ -68,9 +68,35 @@ template <typename F>
   }
 }
 
+// Fetches what a later tile will touch in the planes from `first` to `end`.
+template <int kPositions>
+[[gnu::always_inline]] inline void FetchAhead(const float* pixel, int64_t stride, int64_t first,
+                                              int64_t end) {
+  constexpr int kAhead = 2 * kTilePositions * kLanes;
+  for (int64_t plane = first; plane < end; ++plane) {
+    for (int i = 0; i < kPositions * kLanes; i += kLineFloats) {
+      __builtin_prefetch(pixel + plane * stride + kAhead + i);
+    }
+  }
+}
+
 inline void Correlate(const CorrelateArgs& args) {
-  ForEachTile(args.tiling, [&]<int kPositions>(const Tile& tile) {
+  constexpr int kMostHardwareStreams = 24;
+  const Tiling& tiling = args.tiling;
+  const bool fetches = args.channels + args.input_channels > kMostHardwareStreams;
+  // Each group of channels fetches its share of the input, as a burst would stall the loads.
+  const float inputs_per_channel = static_cast<float>(args.input_channels) / args.channels;
+  ForEachTile(tiling, [&]<int kPositions>(const Tile& tile) {
     ForEachGroup<RowsFor(kPositions)>(args.channels, [&]<int kChannels>(int64_t channel) {
+      if (fetches && tile.taps_per_channel > 0) {
+        const Position first = tiling.positions[tile.first_position];
+        const Tap last = tiling.taps[tile.first_tap + tile.taps_per_channel - 1];
+        const int64_t end = channel + kChannels;
+        FetchAhead<kPositions>(args.output.data + first.output, tiling.output_stride, channel, end);
+        FetchAhead<kPositions>(args.input + first.input + last.input, tiling.input_stride,
+                               static_cast<int64_t>(channel * inputs_per_channel),
+                               static_cast<int64_t>(end * inputs_per_channel));
+      }
       CorrelateTile<kChannels, kPositions>(args, tile, channel);
     });
   });

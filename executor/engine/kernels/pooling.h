@@ -8,18 +8,22 @@ namespace podring::kernels::PODRING_ISA {
 // With kTiled2x2 the window is a constant and needs no clipping.
 template <bool kTiled2x2, typename F>
 [[gnu::always_inline]] inline void ForWindow(const Pooling& pool, int y, int x, const F& visit) {
-  const int size = kTiled2x2 ? 2 : pool.size;
   const int top = kTiled2x2 ? 2 * y : y * pool.stride - pool.padding;
   const int left = kTiled2x2 ? 2 * x : x * pool.stride - pool.padding;
-  for (int dy = 0; dy < size; ++dy) {
-    for (int dx = 0; dx < size; ++dx) {
-      const int row = top + dy;
-      const int column = left + dx;
-      if (kTiled2x2 || (row >= 0 && row < pool.height && column >= 0 && column < pool.width)) {
-        visit(dy * size + dx, (int64_t{row} * pool.width + column) * kLanes);
+  const auto walk = [&](int size, int first_dy, int end_dy, int first_dx, int end_dx) {
+    for (int dy = first_dy; dy < end_dy; ++dy) {
+      for (int dx = first_dx; dx < end_dx; ++dx) {
+        visit(dy * size + dx, (int64_t{top + dy} * pool.width + left + dx) * kLanes);
       }
     }
+  };
+  if (kTiled2x2) return walk(2, 0, 2, 0, 2);
+  // The commonest other window, which constant bounds unroll.
+  if (pool.size == 3 && top >= 0 && left >= 0 && top + 3 <= pool.height && left + 3 <= pool.width) {
+    return walk(3, 0, 3, 0, 3);
   }
+  walk(pool.size, -Min(top, 0), Min(pool.size, pool.height - top), -Min(left, 0),
+       Min(pool.size, pool.width - left));
 }
 
 // Whether 2x2 windows cover each pixel exactly once.
@@ -36,8 +40,8 @@ inline Sink Cleared(Sink sink, const Pooling& pool) {
 
 // As in PyTorch, the first of equal values wins, and NaN beats all.
 template <bool kTiled2x2>
-void MaxPoolWith(const float* x, const Pooling pool, const VecAffine normalize, bool relu, float* y,
-                 int32_t* winners) {
+[[gnu::flatten]] void MaxPoolWith(const float* x, const Pooling pool, const VecAffine normalize,
+                                  bool relu, float* y, int32_t* winners) {
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, y += kLanes, winners += kLanes) {
       Vec best{};
@@ -47,8 +51,8 @@ void MaxPoolWith(const float* x, const Pooling pool, const VecAffine normalize, 
         const Vec v = normalize(Load(x + offset));
         // NOLINTNEXTLINE(misc-redundant-expression): true only for NaN.
         const IntVec wins = first ? ~IntVec{} : (v > best) | (v != v);
-        best = wins != 0 ? v : best;
-        winner = wins != 0 ? place + IntVec{} : winner;
+        best = wins < 0 ? v : best;
+        winner = wins < 0 ? place + IntVec{} : winner;
         first = false;
       });
       Store(y, relu ? Relu(best) : best);
@@ -65,7 +69,8 @@ inline void MaxPool(const float* x, const Pooling& pool, Affine affine, int vali
 }
 
 template <bool kTiled2x2>
-void MaxPoolBackwardWith(const float* g, const int32_t* winners, const Pooling pool, Sink sink) {
+[[gnu::flatten]] void MaxPoolBackwardWith(const float* g, const int32_t* winners,
+                                          const Pooling pool, Sink sink) {
   if (!kTiled2x2) sink = Cleared(sink, pool);
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, g += kLanes, winners += kLanes) {
@@ -94,7 +99,8 @@ inline float ShareInWindow(const Pooling& pool, bool counts_padding, int y, int 
 }
 
 template <bool kTiled2x2>
-void AveragePoolWith(const float* x, const Pooling pool, bool counts_padding, float* y) {
+[[gnu::flatten]] void AveragePoolWith(const float* x, const Pooling pool, bool counts_padding,
+                                      float* y) {
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, y += kLanes) {
       Vec sum{};
@@ -110,7 +116,8 @@ inline void AveragePool(const float* x, const Pooling& pool, bool counts_padding
 }
 
 template <bool kTiled2x2>
-void AveragePoolBackwardWith(const float* g, const Pooling pool, bool counts_padding, Sink sink) {
+[[gnu::flatten]] void AveragePoolBackwardWith(const float* g, const Pooling pool,
+                                              bool counts_padding, Sink sink) {
   if (!kTiled2x2) sink = Cleared(sink, pool);
   for (int row = 0; row < pool.out_height; ++row) {
     for (int column = 0; column < pool.out_width; ++column, g += kLanes) {

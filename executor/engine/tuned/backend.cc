@@ -71,6 +71,11 @@ class TunedBackend final : public Backend {
     return tuned::MakeChain(site, kernels_);
   }
 
+  // These have just read each value, so its place is in the cache.
+  bool WritesGradientInPlace(const proto::Node& node) const override {
+    return node.has_batch_norm() || node.has_relu() || node.has_activation();
+  }
+
  private:
   bool InBf16(const Model& model, int node) const {
     return bf16_ && tuned::Bf16Pays(model, node, layout_);

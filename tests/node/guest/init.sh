@@ -6,7 +6,7 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
 mount -t devtmpfs dev /dev
-mkdir /dev/pts /dev/shm
+mkdir -p /dev/pts /dev/shm /mnt
 mount -t devpts pts /dev/pts
 for folder in /dev/shm /run; do mount -t tmpfs tmpfs $folder; done
 mount --make-rshared /

@@ -86,6 +86,15 @@ def test_recovery_is_measured(benchmark, tmp_path):
     assert [figure[0].isdigit() for figure in figures[:5]] == [True] * 5
 
 
+@pytest.mark.long
+def test_watching_is_measured(benchmark, tmp_path):
+    flags = ["--data", write_idx_dataset(tmp_path), "--models", "cnn", "--rounds=1", "--seconds=3"]
+    result = benchmark("benchmarks.watching", *flags)
+    assert result.returncode == 0, result.stderr
+    model, rate, cost = result.stdout.splitlines()[-1].strip("| ").split(" | ")
+    assert (model, rate[0].isdigit(), "%" in cost) == ("`cnn`", True, True)
+
+
 @dataclass
 class Steady:
     name: str

@@ -12,5 +12,6 @@ for image in pause podring; do
   ctr --connect-timeout 2m --namespace k8s.io images import \
     --base-name registry.example/$image $image.tar
 done
-serve kubelet --config kubelet.yaml --kubeconfig kubeconfig
+# The guest has no default route, by which a kubelet would find its own address.
+serve kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "${ADDRESS%/*}"
 serve kube-proxy --kubeconfig kubeconfig --proxy-mode nftables --conntrack-max-per-core 0

@@ -3,7 +3,7 @@
 #   make             set up .env and build the programs into build/bin
 #   make all         build the tests too
 #   make run         train lenet on Fashion-MNIST with two executors
-#   make test        build and run every test; those on Kubernetes and NFS need root
+#   make test        build and run the tests; those on Kubernetes and NFS need root
 #   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
 #   make test-node   run jobs on a real kubelet and NFS mount in qemu, as root
 #   make test-sanitized  the ring's and the coordinator's tests under three sanitizers

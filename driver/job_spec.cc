@@ -133,7 +133,7 @@ absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options
       CheckRange("--executor-cores", options.executor_cores, 1, kMaxExecutorCores));
   if (options.executor_memory_bytes.value_or(1) < 1) {
     return absl::InvalidArgumentError(
-        "--executor-memory must be above 0; leave it out for no limit");
+        "--executor-memory must be above 0; leave it out for the default");
   }
 
   proto::ClusterSpec spec;

@@ -25,7 +25,7 @@ void AddPrepareFlags(CLI::App& app, PrepareCommand& prepare) {
   };
   AddAction(app, "--format", Text("LIST"), take_formats,
             WithDefault(absl::StrCat("Any of ", absl::StrJoin(OutputFormatNames(), ", "),
-                                     ". Only packed can be streamed"),
+                                     ". Of these, only packed can be streamed"),
                         absl::StrJoin(prepare.formats, ",")));
   AddFlag(app, "--num-partitions", prepare.partitions, Whole<int>(),
           "Files in each split (default: --num-executors)");

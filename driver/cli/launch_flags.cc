@@ -84,7 +84,7 @@ void AddExecutorFlags(CLI::App& app, LaunchOptions& launch) {
   AddFlag(app, "--executor-cores", context.executor_cores, Whole<int>(),
           WithDefault("Cores for each executor", context.executor_cores));
   AddFlag(app, "--executor-memory", context.executor_memory_bytes, Size(),
-          "Memory for each executor, such as 2g (default: no limit, or 1g for a pod)");
+          "Memory for each executor, such as 2g (default: its share, or 1g for a pod)");
   AddFlag(app, "--transport", context.transport,
           OneOf<Transport>({{"auto", Transport::kAuto}, {"grpc", Transport::kGrpc}}),
           "Shared memory where possible, or always gRPC (default: auto)");

@@ -50,7 +50,7 @@ std::string PodringSpelling(std::string flag) {
 
 bool TakesValue(std::string_view flag) {
   return !IsOneOf(flag, {"--overwrite", "--no-shuffle", "--dry-run", "--detach", "--keep-executors",
-                         "--help", "--nesterov", "--flip", "--keep-best"});
+                         "--help", "--nesterov", "--flip", "--keep-best", "--no-ui", "--follow"});
 }
 
 // A stray property is none, whatever its value.

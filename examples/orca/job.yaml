@@ -5,6 +5,8 @@ kind: Job
 metadata:
   name: podring-orca
   namespace: podring
+  labels:
+    podring/role: driver # For `podring status`, `logs` and `kill`.
 spec:
   backoffLimit: 0
   template:

@@ -8,7 +8,14 @@ from podring._checkpoint import Checkpoint, read_checkpoint
 
 Figures = dict[str, Any]
 
-FILES = ("model.safetensors", "model.podring", "metrics.jsonl", "summary.json")
+FILES = (
+    "model.safetensors",
+    "model.podring",
+    "metrics.jsonl",
+    "report.html",
+    "events.out.tfevents.podring",
+    "summary.json",
+)
 ORCA_NAMES = {
     "train_loss": "train_loss",
     "validation_loss": "val_loss",

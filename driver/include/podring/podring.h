@@ -39,7 +39,7 @@ struct ContextOptions {
   std::string master = "local";  // Or "k8s", or "k8s://https://HOST:PORT".
   int num_executors = 2;
   int executor_cores = 1;
-  std::optional<int64_t> executor_memory_bytes;  // Default: no limit, or 1 GiB for a pod.
+  std::optional<int64_t> executor_memory_bytes;  // Default: its share, or 1 GiB for a pod.
   Transport transport = Transport::kAuto;        // Shared memory if all executors are on one host.
   // Default: podring-executor, beside the running program or else installed with the library.
   std::string executor_program;

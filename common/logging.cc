@@ -6,7 +6,9 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <unistd.h>
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -55,5 +57,11 @@ void SetLogFormat(LogFormat format) {
 }
 
 LogFormat CurrentLogFormat() { return log_format; }
+
+bool LogsToTerminal() {
+  const char* term = std::getenv("TERM");
+  return CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) == 1 &&
+         (term == nullptr || std::string_view(term) != "dumb");
+}
 
 }  // namespace podring

@@ -14,4 +14,7 @@ void InitLogging(const std::string& source);
 void SetLogFormat(LogFormat format);
 LogFormat CurrentLogFormat();
 
+// Whether the log is text on a terminal that can redraw a line.
+bool LogsToTerminal();
+
 }  // namespace podring

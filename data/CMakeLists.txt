@@ -5,7 +5,7 @@ add_library(podring_sampler STATIC sampler.cc)
 target_link_libraries(podring_sampler PUBLIC podring_common)
 
 add_library(podring_data STATIC
-  arrangement.cc augmentation.cc batch.cc contact_sheet.cc dataset.cc feed.cc files.cc find.cc
+  arrangement.cc augmentation.cc batch.cc contact_sheet.cc dataset.cc feed.cc find.cc
   labels.cc load.cc manifest.cc normalization.cc open_files.cc output_folder.cc read_timer.cc
   split.cc split_names.cc statistics.cc
   prepare/layout.cc prepare/publish.cc prepare/survey.cc prepare/write_parts.cc)

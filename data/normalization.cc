@@ -9,6 +9,7 @@
 #include <numeric>
 #include <span>
 #include <type_traits>
+#include "common/counted.h"
 
 namespace podring {
 namespace {
@@ -91,10 +92,10 @@ absl::Status CheckNumbers(const proto::Normalization& normalization, const Shape
   for (const int count : {normalization.mean_size(), normalization.std_size()}) {
     if (count == 1 || count == shape.channels) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
-        "--normalize has %d of mean and %d of std, but samples of %v have %d channel%s; give one "
+        "--normalize has %d of mean and %d of std, but samples of %v have %s; give one "
         "of each, or one for each channel",
-        normalization.mean_size(), normalization.std_size(), shape, shape.channels,
-        shape.channels == 1 ? "" : "s"));
+        normalization.mean_size(), normalization.std_size(), shape,
+        Counted(shape.channels, "channel")));
   }
   for (const double mean : normalization.mean()) {
     if (std::isfinite(static_cast<float>(mean))) continue;

@@ -51,7 +51,7 @@ add_executable(podring
   cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
   cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
   cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc
-  cli/watch_flags.cc)
+  cli/version.cc cli/watch_flags.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
                                       CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/counted.h"
 #include "common/quoted.h"
 #include "data/augmentation.h"
 #include "data/storage/uri.h"
@@ -64,8 +65,8 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
   }
   const bool binary = outputs == 1 && !NeedsClasses(task.training.loss());
   if ((binary ? 2 : outputs) < data.classes()) {
-    return Misfit("%s has %d output%s, but %s has %d classes; %s", source.name, outputs,
-                  outputs == 1 ? "" : "s", task.data.uri(), data.classes(),
+    return Misfit("%s has %s, but %s has %d classes; %s", source.name, Counted(outputs, "output"),
+                  task.data.uri(), data.classes(),
                   outputs == 1 && !binary ? "give it one for each, or choose another --loss"
                                           : "give its last layer one for each class");
   }

@@ -1,5 +1,6 @@
 #include <absl/status/status_macros.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "driver/fit.h"
@@ -8,6 +9,16 @@
 #include "podring/podring.h"
 
 namespace podring {
+namespace {
+
+bool NamesItsClasses(const Evaluation& evaluation) {
+  return std::ranges::all_of(evaluation.confusion, [&](const auto& cell) {
+    const auto [low, high] = std::minmax(cell.first.first, cell.first.second);
+    return low >= 0 && high < std::ssize(evaluation.classes);
+  });
+}
+
+}  // namespace
 
 struct TrainedModel::Impl {
   FitRecord record;  // After Load it has only its result.
@@ -51,7 +62,7 @@ absl::StatusOr<Evaluation> Context::Evaluate(const TrainedModel& model,
 }
 
 absl::StatusOr<Predictions> Context::Predict(const TrainedModel& model,
-                                             const PredictOptions& options) {
+                                             const EvaluateOptions& options) {
   const ReadyModel& ready = model.impl_->record.result;
   ABSL_ASSIGN_OR_RETURN(const Task task, MakeInferenceTask(impl_->launcher(), ready, options,
                                                            Model::Purpose::kPrediction));
@@ -73,6 +84,10 @@ absl::Status Context::CheckOutput(const SaveOptions& options) {
 absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options) {
   if (model.summary().steps == 0) {
     return absl::InvalidArgumentError("Save takes what Fit returns; copy a loaded model's files");
+  }
+  if (options.evaluation && !NamesItsClasses(*options.evaluation)) {
+    return absl::InvalidArgumentError(
+        "the evaluation's confusion has a class that it does not list; pass what Evaluate returns");
   }
   return impl_->Save(model.impl_->record, options);
 }

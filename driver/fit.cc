@@ -1,7 +1,6 @@
 #include "driver/fit.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
@@ -11,6 +10,7 @@
 #include <cstring>
 #include <utility>
 
+#include "common/isa_name.h"
 #include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
 #include "data/sampler.h"
@@ -112,11 +112,10 @@ absl::StatusOr<proto::CheckpointHeader> FindStart(Coordinator& coordinator,
   if (chosen) {
     const proto::JobIdentity& earlier = chosen->job();
     if (earlier.isa() != job.isa()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the checkpoints in ", dir, " were computed with ",
-          absl::AsciiStrToLower(proto::Isa_Name(earlier.isa())), ", but these executors use ",
-          absl::AsciiStrToLower(proto::Isa_Name(job.isa())),
-          "; resume on CPUs of the first kind, or choose another --checkpoint-dir"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
+                       ", but these executors use ", IsaName(job.isa()),
+                       "; resume on CPUs of the first kind, or choose another --checkpoint-dir"));
     }
     const int replicas = earlier.training().replicas();
     if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
@@ -193,7 +192,8 @@ absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options) {
+absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
+                                                  const FitOptions& options) {
   FitRequest request{.groups = options.parameter_groups,
                      .on_progress = options.on_progress,
                      .made = absl::Now(),
@@ -218,7 +218,7 @@ absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const Fi
 
 absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
   if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
-  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeExplainRequest(launcher, options));
+  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeRequestWithoutData(launcher, options));
   const std::string& dir = options.checkpoints.dir;
   if (dir.empty()) return request;
   request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);

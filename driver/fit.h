@@ -83,7 +83,8 @@ struct Explanation {
 
 absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options);
 // The same, but it needs no data.
-absl::StatusOr<FitRequest> MakeExplainRequest(const Launcher& launcher, const FitOptions& options);
+absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
+                                                  const FitOptions& options);
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request);
 // It has no history if its goal is an accuracy, and the model or the data has none to give.

@@ -7,6 +7,7 @@
 
 #include <string_view>
 
+#include "common/quoted.h"
 #include "data/dataset.h"
 #include "driver/flag_checks.h"
 #include "driver/loss_spec.h"
@@ -117,8 +118,9 @@ absl::StatusOr<proto::Selection> MakeSelection(const SelectionOptions& options, 
 absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options) {
   const std::string& master = options.master;
   if (master != "local" && master != "k8s" && !master.starts_with("k8s://")) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--master '", master, "' is not supported; use local, k8s or k8s://https://HOST:PORT"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--master ", Quoted(master),
+                     " is not supported; use local, k8s or k8s://https://HOST:PORT"));
   }
   ABSL_RETURN_IF_ERROR(CheckUtf8("--master", master));
   ABSL_RETURN_IF_ERROR(CheckUtf8("--name", options.name));

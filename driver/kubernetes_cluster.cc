@@ -15,6 +15,7 @@
 #include <thread>
 #include <utility>
 
+#include "common/counted.h"
 #include "common/errands.h"
 #include "common/exit_codes.h"
 #include "common/open_files.h"
@@ -277,8 +278,8 @@ class KubernetesCluster final : public Cluster {
       spdlog::warn("nothing holds the pods for --queue; check that Kueue's pod integration is on");
     }
     if (executor + 1 == group_.count) {
-      spdlog::info("job {} has asked for {} executor pod{} in namespace {}", group_.name.id,
-                   group_.count, group_.count == 1 ? "" : "s", client_->name_space());
+      spdlog::info("job {} has asked for {} in namespace {}", group_.name.id,
+                   Counted(group_.count, "executor pod"), client_->name_space());
     }
   }
 

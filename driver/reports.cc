@@ -1,13 +1,13 @@
 #include "driver/reports.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/json/json.h>
 
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "common/isa_name.h"
 #include "common/step_times.h"
 
 namespace podring {
@@ -93,7 +93,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"recoveries", fit.recoveries},
       {"resumed_step", fit.resumed_step},
       {"transport", record.ring.shared_memory ? "shm" : "grpc"},
-      {"isa", absl::AsciiStrToLower(proto::Isa_Name(record.ring.isa))},
+      {"isa", IsaName(record.ring.isa)},
       {"streamed", record.data.streamed()},
       {"threads", fit.threads},
       {"kept_epoch", fit.kept_epoch},

@@ -1,7 +1,6 @@
 #include "executor/executor.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
@@ -11,6 +10,7 @@
 #include <new>
 #include <utility>
 
+#include "common/isa_name.h"
 #include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
 #include "data/normalization.h"
@@ -164,7 +164,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
 absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
   if (!isa_) {
     PinLibraries(isa_.emplace(command.isa()));
-    spdlog::info("computing with {}", absl::AsciiStrToLower(proto::Isa_Name(*isa_)));
+    spdlog::info("computing with {}", IsaName(*isa_));
   }
   proto::Report answer;
   if (command.has_explain()) {

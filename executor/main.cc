@@ -1,6 +1,5 @@
 // podring-executor: one member of a job's ring. The driver starts it.
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
@@ -15,6 +14,7 @@
 
 #include "common/credentials.h"
 #include "common/exit_codes.h"
+#include "common/isa_name.h"
 #include "common/logging.h"
 #include "common/rpc.h"
 #include "executor/driver_stream.h"
@@ -70,10 +70,9 @@ int ImportMain(int argc, char** argv) {
 // For `podring --version`.
 std::string ComputeVersions() {
   const absl::StatusOr<proto::Isa> isa = BestIsa();
-  return absl::StrCat(
-      "LibTorch " PODRING_TORCH_VERSION "\noneDNN ", OneDnnVersion(), "\ninstruction set ",
-      isa.ok() ? absl::AsciiStrToLower(proto::Isa_Name(*isa)) : isa.status().message(), ", on ",
-      CpuModel());
+  return absl::StrCat("LibTorch " PODRING_TORCH_VERSION "\noneDNN ", OneDnnVersion(),
+                      "\ninstruction set ", isa.ok() ? IsaName(*isa) : isa.status().message(),
+                      ", on ", CpuModel());
 }
 
 int Main(int argc, char** argv) {

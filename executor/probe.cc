@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "common/steady_clock.h"
-#include "data/files.h"
 #include "executor/ring/all_gather.h"
 #include "executor/ring/all_reduce.h"
 
@@ -38,19 +37,11 @@ std::error_code TryCreating(const fs::path& folder) {
   return {};
 }
 
-proto::Probed::Folder ProbeFolder(const std::string& uri) {
+proto::Probed::Folder ProbeFolder(const std::string& path) {
   proto::Probed::Folder folder;
-  folder.set_path(uri);
-  const absl::StatusOr<fs::path> path = LocalPath(uri);
-  if (!path.ok()) {
-    folder.set_list_error(path.status().message());
-    folder.set_write_error(path.status().message());
-    return folder;
-  }
-  if (const std::error_code error = TryListing(*path)) folder.set_list_error(error.message());
-  if (const std::error_code error = TryCreating(*path)) folder.set_write_error(error.message());
-  folder.set_listable(folder.list_error().empty());
-  folder.set_writable(folder.write_error().empty());
+  folder.set_path(path);
+  if (const std::error_code error = TryListing(path)) folder.set_list_error(error.message());
+  if (const std::error_code error = TryCreating(path)) folder.set_write_error(error.message());
   return folder;
 }
 

@@ -27,8 +27,7 @@ void LogRelay::Follow(const std::string& pod, const PodState& state) {
   }
   const LogRequest request = {.pod = pod, .container = state.container, .follow = true};
   followers_[pod] = std::async(std::launch::async, [this, request] {
-    const bool has_bar = CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) != 0;
-    const char* clear_progress_bar = has_bar ? "\r\033[K" : "";
+    const char* clear_progress_bar = LogsToTerminal() ? "\r\033[K" : "";
     const auto print = [&](std::string_view line) {
       std::fprintf(stderr, "%s%.*s\n", clear_progress_bar, static_cast<int>(line.size()),
                    line.data());

@@ -1,7 +1,7 @@
 #include "models/saved_model.h"
 
-#include <absl/crc/crc32c.h>
 #include <absl/strings/str_cat.h>
+#include <crc32c/crc32c.h>
 
 #include <array>
 #include <bit>
@@ -16,7 +16,7 @@ constexpr int kSavedModelVersion = 1;
 
 std::string Checksum(std::string_view message) {
   const auto bytes = std::bit_cast<std::array<char, kChecksumBytes>>(
-      static_cast<uint32_t>(absl::ComputeCrc32c(message)));
+      crc32c::Crc32c(message.data(), message.size()));
   return {bytes.begin(), bytes.end()};
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/counted.h"
 #include "common/quoted.h"
 #include "data/formats/record_parts.h"
 
@@ -114,10 +115,9 @@ bool RowDecoder::AddLabel(std::optional<double> value, Samples& run) const {
 std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Samples& run) {
   Split(line, layout_.dialect.separator, layout_.columns, fields_);
   if (std::ssize(fields_) != layout_.columns) {
-    return absl::StrFormat(" has %d column%s, but %s has %d; correct or remove the row",
-                           fields_.size(), fields_.size() == 1 ? "" : "s",
-                           layout_.header.empty() ? "the dataset's first row" : "the header",
-                           layout_.columns);
+    return absl::StrFormat(
+        " has %s, but %s has %d; correct or remove the row", Counted(std::ssize(fields_), "column"),
+        layout_.header.empty() ? "the dataset's first row" : "the header", layout_.columns);
   }
   for (const int column : layout_.labels) {
     const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include <utf8_validity.h>
 #include "data/formats/image_codec.h"
 #include "data/formats/record_parts.h"
 
@@ -78,7 +79,11 @@ bool IsNumber(std::string_view name) { return std::ranges::all_of(name, absl::as
 // The names of the classes, by label. Folders that are all numbers are their own labels.
 absl::StatusOr<std::vector<std::string>> NameClasses(std::span<const Entry> folders) {
   std::vector<std::string> names;
-  for (const Entry& folder : folders) names.push_back(folder.name());
+  for (const Entry& folder : folders) {
+    if (!utf8_range::IsStructurallyValid(names.emplace_back(folder.name()))) {
+      return BadFile(folder.uri, "has a name that is not UTF-8; rename it");
+    }
+  }
   if (!std::ranges::all_of(names, IsNumber)) return names;
   names.clear();
   for (const Entry& folder : folders) {

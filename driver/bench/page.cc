@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/counted.h"
 #include "driver/bench/plots.h"
 #include "driver/bench/tables.h"
 #include "driver/bench/verdict.h"
@@ -94,9 +95,8 @@ std::string TrainingPlots(const Results& results) {
   std::vector<Bar> shares;
   std::vector<Bar> speed_ups;
   for (const Throughput& run : results.training) {
-    const std::string label =
-        absl::StrFormat("%s, batch %d, %d executor%s", run.model, run.batch_size, run.executors,
-                        run.executors == 1 ? "" : "s");
+    const std::string label = absl::StrFormat("%s, batch %d, %s", run.model, run.batch_size,
+                                              Counted(run.executors, "executor"));
     steps.push_back({.label = label, .value = Figure(1e3 * run.whole_step_seconds()) + " ms"});
     for (int phase = 0; phase < kPhases; ++phase)
       steps.back().segments.push_back(run.ShareOf(phase));

@@ -1,7 +1,6 @@
 #include "driver/bench/suite.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
@@ -9,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "common/isa_name.h"
 #include "common/range.h"
 #include "common/steady_clock.h"
 #include "data/storage/uri.h"
@@ -141,6 +141,8 @@ class Suite {
   }
 
  private:
+  int fewest_executors() const { return options_.parts.contains(Part::kScaling) ? 1 : executors_; }
+
   Trial FirstTrial(double seconds) const {
     return {.executors = executors_,
             .batch_size = options_.batch_sizes.front(),
@@ -154,14 +156,20 @@ class Suite {
     results_.setting = {
         .data = request_.reading.uri(),
         .cpus = {cpus.begin(), cpus.end()},
-        .isa = absl::AsciiStrToLower(proto::Isa_Name(coordinator_.PinIsa())),
+        .isa = IsaName(coordinator_.PinIsa()),
         .executors = executors_,
         .threads = coordinator_.threads(),
         .shared_memory = coordinator_.shares_memory(),
         .bf16 = options_.fit.precision == FitOptions::Precision::kBf16,
         .bf16_on_the_wire = options_.fit.wire_precision == FitOptions::Precision::kBf16,
         .rounds = options_.rounds};
+    const Trial largest = {.executors = fewest_executors(),
+                           .batch_size = std::ranges::max(options_.batch_sizes),
+                           .goal = Lasting(0)};
     for (const FitRequest& model : request_.models) {
+      if (options_.parts.contains(Part::kTraining)) {
+        ABSL_RETURN_IF_ERROR(RunTrial(coordinator_, model, largest).status());
+      }
       ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator_, model, FirstTrial(0)));
       results_.setting.streamed = record.data.streamed();
     }
@@ -212,10 +220,9 @@ class Suite {
   std::vector<Cell> PlanCells() const {
     std::vector<Cell> cells;
     if (!options_.parts.contains(Part::kTraining)) return cells;
-    const int fewest = options_.parts.contains(Part::kScaling) ? 1 : executors_;
     for (const FitRequest& model : request_.models) {
       for (const int batch_size : options_.batch_sizes) {
-        for (int executors = fewest; executors < 2 * executors_; executors *= 2) {
+        for (int executors = fewest_executors(); executors < 2 * executors_; executors *= 2) {
           cells.emplace_back(model, Trial{.executors = std::min(executors, executors_),
                                           .batch_size = batch_size,
                                           .goal = Lasting(options_.seconds)});

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <utility>
 
+#include "common/counted.h"
 #include "data/output_folder.h"
 #include "data/storage/storage.h"
 #include "driver/cli/prediction_file.h"
@@ -90,7 +91,7 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   display.Clear();
   session.EndExecutors();
   ABSL_RETURN_IF_ERROR(file.Commit());
-  spdlog::info("wrote the predictions for {} to {}", Count(file.samples(), "sample"), output);
+  spdlog::info("wrote the predictions for {} to {}", Counted(file.samples(), "sample"), output);
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 #include "driver/cli/job_file.h"
 #include "driver/cli/launch_flags.h"
 #include "driver/cli/model_flags.h"
+#include "driver/cli/version.h"
 #include "driver/cli/watch_flags.h"
 
 namespace podring {
@@ -33,7 +34,7 @@ void AddPrepareFlags(CLI::App& app, PrepareCommand& prepare) {
 }
 
 void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
-  AddDataFlags(app, "uri,--data,--input", inspect.data, inspect.reading);
+  AddDataFlags(app, "uri,--input,--data", inspect.data, inspect.reading);
   AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
           "Write a PNG with a row of samples for each class");
 }
@@ -111,6 +112,7 @@ absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& argu
   AddApplyFlags(predict_app, predict);
   CLI::App& explain_app = *app.add_subcommand("explain", "Time each stage of a training step");
   AddTrainFlags(explain_app, train)->required(false);
+  AddWatchFlags(explain_app, train.watch);
   BenchCommand suite = {.save = {.overwrite = defaults.overwrite}};
   CLI::App& bench_app = *app.add_subcommand("bench", "Measure a cluster, and say what bounds it");
   AddBenchFlags(bench_app, suite);

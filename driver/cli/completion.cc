@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
+#include <absl/strings/strip.h>
 #include <algorithm>
 #include <vector>
 
@@ -30,11 +31,12 @@ end
 complete -c podring -a '(__podring_complete)'
 )";
 
-// A placeholder such as "auto|grpc" lists the choices, and one such as "STEPS|TIME" does not.
+// A placeholder such as "auto|none|MEAN/STD" lists the choices in lower case.
 std::vector<std::string> ChoicesOf(const CLI::Option& option) {
   const std::string placeholder = option.get_type_name();
-  if (std::ranges::any_of(placeholder, absl::ascii_isupper)) return {};
-  return absl::StrSplit(placeholder, '|', absl::SkipEmpty());
+  return absl::StrSplit(absl::StripSuffix(placeholder, ",..."), '|', [](std::string_view word) {
+    return !word.empty() && std::ranges::none_of(word, absl::ascii_isupper);
+  });
 }
 
 std::vector<std::string> Candidates(const CLI::App& app, const std::string& previous,
@@ -70,10 +72,17 @@ std::string Completions(const CLI::App& root, std::span<const std::string> words
     // Bash makes a word of the = after a flag.
     if (word != "=") previous = word;
   }
-  const std::string word = words.back() == "=" ? "" : words.back();
+  std::string word = words.back() == "=" ? "" : words.back();
+  // Zsh and fish leave it within the word, which they replace whole.
+  std::string head;
+  if (const size_t equals = word.find('='); word.starts_with("--") && equals != word.npos) {
+    previous = word.substr(0, equals);
+    head = previous + "=";
+    word.erase(0, head.size());
+  }
   std::string lines;
   for (const std::string& candidate : Candidates(*app, previous, word)) {
-    if (candidate.starts_with(word)) absl::StrAppend(&lines, candidate, "\n");
+    if (candidate.starts_with(word)) absl::StrAppend(&lines, head, candidate, "\n");
   }
   return lines;
 }

@@ -23,14 +23,14 @@ absl::Status CheckAccess(const LaunchOptions& launch) {
 absl::Status CheckMount(const std::vector<proto::Probed>& probes, int index) {
   for (int rank = 0; rank < std::ssize(probes); ++rank) {
     const proto::Probed::Folder& folder = probes[rank].folders(index);
-    if (folder.listable()) continue;
+    if (folder.list_error().empty()) continue;
     return absl::PermissionDeniedError(
         absl::StrFormat("executor %d cannot read the volume at %s as user %d (%s); open it to that "
                         "user, or set runAsUser in a --pod-template",
                         rank, folder.path(), probes[rank].uid(), folder.list_error()));
   }
   const proto::Probed::Folder& folder = probes.front().folders(index);
-  if (folder.writable()) {
+  if (folder.write_error().empty()) {
     spdlog::info("ok: the volume at {} can be read and written", folder.path());
   } else {
     spdlog::warn(

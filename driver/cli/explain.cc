@@ -1,6 +1,5 @@
 #include "driver/cli/explain.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -8,6 +7,8 @@
 
 #include <utility>
 
+#include "common/counted.h"
+#include "common/isa_name.h"
 #include "driver/cli/progress_display.h"
 #include "driver/cli/text_table.h"
 #include "driver/session.h"
@@ -27,9 +28,9 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
               {"input", absl::StrJoin(explanation.model.input_dims(), "x")},
               {"parameters", absl::StrCat(parameters)},
               {"replica",
-               absl::StrCat(Count(CeilDiv(training.batch_size(), training.replicas()), "sample"),
-                            " on ", Count(explanation.ring.threads, "thread"), ", ",
-                            absl::AsciiStrToLower(proto::Isa_Name(explanation.ring.isa)))}},
+               absl::StrCat(Counted(CeilDiv(training.batch_size(), training.replicas()), "sample"),
+                            " on ", Counted(explanation.ring.threads, "thread"), ", ",
+                            IsaName(explanation.ring.isa))}},
              /*text_columns=*/2);
 
   double forward = 0;
@@ -54,7 +55,7 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
 }  // namespace
 
 ExitCode Explain(Launcher launcher, const ExplainCommand& command) {
-  const absl::StatusOr<FitRequest> request = MakeExplainRequest(launcher, command.job.fit);
+  const absl::StatusOr<FitRequest> request = MakeRequestWithoutData(launcher, command.job.fit);
   if (!request.ok()) return RefuseOrFail(request.status());
   const absl::StatusOr<Explanation> explanation =
       Session(std::move(launcher)).Run(RunExplain, *request);

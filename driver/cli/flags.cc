@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
+#include "common/quoted.h"
 
 namespace podring {
 namespace {
@@ -26,7 +27,7 @@ absl::StatusOr<int64_t> ParseSize(const std::string& text) {
 }  // namespace
 
 absl::Status Needs(std::string_view expected, std::string_view text) {
-  return absl::InvalidArgumentError(absl::StrCat(" needs ", expected, ", not '", text, "'"));
+  return absl::InvalidArgumentError(absl::StrCat(" needs ", expected, ", not ", Quoted(text)));
 }
 
 // An empty value is most likely an unset shell variable, so it does not stand for the default.
@@ -64,10 +65,11 @@ Syntax<absl::Duration> Duration() {
 CLI::Option* AddRawFlag(CLI::App& app, const std::string& name, const std::string& placeholder,
                         std::function<absl::Status(const std::string&)> take,
                         const std::string& help) {
-  const auto take_all = [name, take = std::move(take)](const CLI::results_t& values) {
+  const std::string last_name = name.substr(name.rfind(',') + 1);
+  const auto take_all = [last_name, take = std::move(take)](const CLI::results_t& values) {
     for (const std::string& text : values) {
       const absl::Status taken = take(text);
-      if (!taken.ok()) throw CLI::ValidationError(absl::StrCat(name, taken.message()));
+      if (!taken.ok()) throw CLI::ValidationError(absl::StrCat(last_name, taken.message()));
     }
     return true;
   };

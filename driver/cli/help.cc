@@ -1,24 +1,15 @@
 #include "driver/cli/help.h"
 
-#include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
-#include <curl/curl.h>
-#include <grpcpp/grpcpp.h>
-#include <openssl/crypto.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <fstream>
-#include <sstream>
 #include <string_view>
 #include <utility>
 
+#include "common/quoted.h"
 #include "common/spelling.h"
-#include "driver/local_cluster.h"
-#include "driver/subprocess.h"
 
 namespace podring {
 namespace {
@@ -53,19 +44,10 @@ podring bench --parts all-reduce --transport grpc)"},
     {"podring logs", "podring logs nightly --follow"},
     {"podring kill", "podring kill 'nightly*'"},
     {"podring scale", "podring scale nightly 16"},
-    {"podring completion", R"(# In ~/.bashrc, or ~/.zshrc after compinit
-source <(podring completion bash)
+    {"podring completion", R"(source <(podring completion bash)    # in ~/.bashrc
+source <(podring completion zsh)     # in ~/.zshrc, after compinit
 podring completion fish > ~/.config/fish/completions/podring.fish)"},
 });
-
-// The executor alone links the libraries that compute.
-absl::StatusOr<std::string> ExecutorVersionText() {
-  const std::string log = absl::StrCat("/proc/self/fd/", memfd_create("version", 0));
-  const absl::StatusOr<pid_t> pid = Spawn({ExecutorProgram({}), "--version"}, std::nullopt, log);
-  if (!pid.ok()) return NoExecutorProgram(pid.status());
-  ABSL_RETURN_IF_ERROR(Finish(*pid, {}).status());
-  return (std::ostringstream() << std::ifstream(log).rdbuf()).str();
-}
 
 }  // namespace
 
@@ -93,18 +75,10 @@ std::string UnknownArgument(const CLI::App& root, const std::string& word) {
   for (const CLI::App* command : app.get_subcommands(nullptr)) known.push_back(command->get_name());
 
   const std::string name = word.substr(0, word.find('='));
-  const std::string complaint = absl::StrCat("unknown argument '", word, "'");
+  std::string complaint = "unknown argument " + Quoted(word);
   const std::string& nearest = NearestWord(name, known);
   if (nearest == name || !IsSlipFor(name, nearest)) return complaint;
   return absl::StrCat(complaint, " (did you mean ", nearest, "?)");
-}
-
-std::string VersionText() {
-  const absl::StatusOr<std::string> executor = ExecutorVersionText();
-  return absl::StrCat("podring " PODRING_VERSION "\ngRPC ", grpc::Version(), "\nOpenSSL ",
-                      OpenSSL_version(OPENSSL_VERSION_STRING), "\nlibcurl ",
-                      curl_version_info(CURLVERSION_NOW)->version, "\n",
-                      executor.value_or(absl::StrCat(executor.status().message(), "\n")));
 }
 
 }  // namespace podring

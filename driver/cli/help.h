@@ -20,7 +20,4 @@ std::string HelpText(const CLI::App& root);
 // "unknown argument 'WORD'", with the flag or command that was probably meant.
 std::string UnknownArgument(const CLI::App& root, const std::string& word);
 
-// podring's version on the first line, and then those of its libraries and the instruction set.
-std::string VersionText();
-
 }  // namespace podring

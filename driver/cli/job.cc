@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <utility>
 
+#include <absl/strings/str_split.h>
+#include "data/storage/location.h"
 #include "driver/cli/cluster_mode.h"
 #include "driver/cli/model_errand.h"
 #include "driver/cli/submission.h"
@@ -37,6 +39,7 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
     ABSL_RETURN_IF_ERROR(AddTraining(launcher, train->fit, errand));
     errand.output = train->save.output;
     errand.checkpoints = train->fit.checkpoints.dir;
+    errand.tensorboard = train->watch.tensorboard;
   } else if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(AddTraining(launcher, explain->job.fit, errand));
   } else if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
@@ -56,10 +59,11 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
   return errand;
 }
 
-// Arguments are spelt --NAME=VALUE.
+// Arguments are spelt --NAME=VALUE, and a value may be a list.
 bool NamesS3(std::string_view argument) {
-  const std::string_view value = argument.substr(argument.find('=') + 1);
-  return absl::StartsWithIgnoreCase(value, "s3://") || absl::StartsWithIgnoreCase(value, "s3a://");
+  const std::vector<std::string_view> items =
+      absl::StrSplit(argument.substr(argument.find('=') + 1), ',');
+  return std::ranges::any_of(items, [](auto item) { return storage::Location(item).s3(); });
 }
 
 absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand& errand) {

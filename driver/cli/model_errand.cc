@@ -45,7 +45,7 @@ absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& erran
   ABSL_RETURN_IF_ERROR(MakeJobSpec(launcher.options().context, fit).status());
   CarryWeights("--init-weights", fit.init_weights, errand);
   if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeExplainRequest(launcher, fit));
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
   PackModel(launcher, request.source, errand);
   return absl::OkStatus();
 }

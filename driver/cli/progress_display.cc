@@ -23,12 +23,6 @@ namespace {
 constexpr int kBarCells = 20;
 constexpr std::string_view kEraseToEnd = "\x1b[K";
 
-bool IsTerminal() {
-  const char* term = std::getenv("TERM");
-  return CurrentLogFormat() == LogFormat::kText && isatty(STDERR_FILENO) == 1 &&
-         (term == nullptr || std::string_view(term) != "dumb");
-}
-
 int TerminalColumns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
@@ -66,16 +60,12 @@ std::string Bar(const std::string& before, double done, const std::string& figur
 
 }  // namespace
 
-std::string Count(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string ScoresText(double accuracy, double loss) {
   const std::string text = absl::StrFormat("loss %.4f", loss);
   return std::isnan(accuracy) ? text : absl::StrFormat("accuracy %.2f%%  %s", 100 * accuracy, text);
 }
 
-StatusLine::StatusLine() : terminal_(IsTerminal()) {}
+StatusLine::StatusLine() : terminal_(LogsToTerminal()) {}
 
 void StatusLine::Draw(const std::string& before, double done, const std::string& after) {
   if (!terminal_) return;

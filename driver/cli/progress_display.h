@@ -11,9 +11,6 @@ namespace podring {
 
 inline constexpr double kSecondsBetweenLines = 10;  // In a log.
 
-// Such as "1 sample" or "2 samples".
-std::string Count(int64_t count, std::string_view noun);
-
 // Such as "accuracy 91.20%  loss 0.2431". An accuracy of NaN is left out.
 std::string ScoresText(double accuracy, double loss);
 

@@ -9,6 +9,7 @@
 
 #include <vector>
 
+#include "common/counted.h"
 #include "driver/cli/progress_display.h"
 #include "driver/launcher.h"
 #include "driver/scale_socket.h"
@@ -87,7 +88,7 @@ ExitCode Scale(const ScaleCommand& command) {
   const absl::Status status =
       only_here || !here.empty() ? ScaleOnThisMachine(here, command) : ScaleOnKubernetes(command);
   if (!status.ok()) return RefuseOrFail(status);
-  spdlog::info("asked job {} for {}", command.job, Count(command.executors, "executor"));
+  spdlog::info("asked job {} for {}", command.job, Counted(command.executors, "executor"));
   return kSucceeded;
 }
 

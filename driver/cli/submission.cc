@@ -148,6 +148,12 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
       submission.bad_paths.push_back(std::move(lost));
     }
   }
+  if (!errand.tensorboard.empty() && !PodSees(errand.tensorboard, mounts)) {
+    submission.bad_paths.push_back(absl::InvalidArgumentError(
+        StrCat("--tensorboard ", errand.tensorboard,
+               " is on no volume, so it would vanish with the driver's pod; put it under a "
+               "--volume, or use --deploy-mode client")));
+  }
 
   std::vector<std::string> arguments = errand.arguments;
   Courier courier(submission, mounts);

@@ -19,6 +19,7 @@ struct Errand {
   std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
   std::string output;
   std::string checkpoints;  // Their folder.
+  std::string tensorboard;
   // The contents of files that were made here, by flag. Each replaces any such flag in `arguments`.
   std::map<std::string, std::string> payloads;
   std::vector<std::string> operands;  // These follow all flags, and "--".

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "common/counted.h"
 #include "data/storage/uri.h"
 #include "driver/cli/progress_display.h"
 #include "driver/session.h"
@@ -18,16 +19,16 @@ namespace {
 void LogStart(const ContextOptions& context, const TrainCommand& command,
               const watch::Server* server) {
   spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
-               Count(context.num_executors, "executor"), Count(context.executor_cores, "core"));
+               Counted(context.num_executors, "executor"), Counted(context.executor_cores, "core"));
   if (server != nullptr) spdlog::info("the job's page is at {}", server->url());
   if (command.save.output.empty()) spdlog::warn("there is no --output, so nothing will be saved");
 }
 
 void LogFit(const FitSummary& fit, const SelectionOptions& selection, int executor_cores) {
-  spdlog::info("trained on {} in {:.2f} s", Count(fit.samples, "sample"), fit.seconds);
+  spdlog::info("trained on {} in {:.2f} s", Counted(fit.samples, "sample"), fit.seconds);
   if (fit.stopped_early) {
     spdlog::info("stopped early, after {} without a better score",
-                 Count(*selection.patience, "epoch"));
+                 Counted(*selection.patience, "epoch"));
   }
   if (selection.keep_best && fit.validation.samples > 0) {
     spdlog::info("kept the weights of epoch {}, with validation {}", fit.kept_epoch,
@@ -35,7 +36,7 @@ void LogFit(const FitSummary& fit, const SelectionOptions& selection, int execut
   }
   if (fit.threads < executor_cores) {
     spdlog::warn("--executor-cores is {}, but the CPUs available allowed only {}", executor_cores,
-                 Count(fit.threads, "thread"));
+                 Counted(fit.threads, "thread"));
   }
 }
 
@@ -44,7 +45,7 @@ void LogEvaluation(const Evaluation& test) {
     spdlog::warn("the dataset has no test split, so the model was not evaluated");
   } else {
     spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss),
-                 Count(test.samples, "sample"));
+                 Counted(test.samples, "sample"));
   }
 }
 

@@ -1,7 +1,6 @@
 #include "driver/coordination/roster.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <spdlog/spdlog.h>
@@ -10,6 +9,7 @@
 #include <ranges>
 #include <utility>
 
+#include "common/isa_name.h"
 #include "driver/coordination/ring_order.h"
 
 namespace podring {
@@ -323,8 +323,7 @@ absl::Status Roster::Welcome(int id, const proto::Hello& hello) {
   if (isa_ && hello.best_isa() < *isa_) {
     return Evict(id,
                  absl::FailedPreconditionError(absl::StrCat(
-                     Describe(id), " lacks the job's instruction set, ",
-                     absl::AsciiStrToLower(proto::Isa_Name(*isa_)),
+                     Describe(id), " lacks the job's instruction set, ", IsaName(*isa_),
                      "; keep to one kind of node with --node-selector, or set PODRING_MAX_ISA")));
   }
   if (cpus_.insert(hello.cpu()).second && cpus_.size() > 1) {

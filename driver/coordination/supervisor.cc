@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/counted.h"
 #include "common/range.h"
 #include "common/step_times.h"
 #include "driver/coordination/agreement.h"
@@ -324,8 +325,7 @@ class Supervisor {
   }
 
   void AnnounceRing(int64_t steps) {
-    const std::string size =
-        fmt::format("{} executor{}", ring_.size(), ring_.size() == 1 ? "" : "s");
+    const std::string size = Counted(std::ssize(ring_), "executor");
     if (reported_.steps() == 0) {
       roster_.Announce(spdlog::level::debug, "training starts with " + size,
                        Observer::Incident::kJoin);

@@ -22,8 +22,8 @@ void ConfineThread(std::span<const int> cpus);
 // Does so for all threads of the process, which keeps gRPC's off the neighbours' cores.
 void ConfineProcess(std::span<const int> cpus);
 
-// Lets a running thread finish its turn when it wakes another. Otherwise gRPC's threads preempt
-// each other, often while they hold a lock. Threads that start later inherit this.
+// Lets a running thread finish its turn when it wakes another. Otherwise the threads that carry a
+// report preempt the step, and each other. Threads that start later inherit this.
 void AvoidWakeUpPreemption();
 
 }  // namespace podring

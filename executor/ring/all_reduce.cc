@@ -79,7 +79,7 @@ absl::Status AllReduce::Finish() {
     const absl::Status woken = ring_.link->Wait(
         {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, ring_.poll_period);
     if (!absl::IsDeadlineExceeded(woken)) {
-      status_ = woken;
+      status_ = woken.ok() ? ring_.CheckStanding() : woken;
       silence = {};
     } else if (silence += ring_.poll_period; silence >= ring_.patience) {
       status_ = absl::UnavailableError(

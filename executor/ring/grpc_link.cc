@@ -76,7 +76,11 @@ class GrpcLink final : public Port {
   absl::Status Wait(Interest interest, absl::Duration timeout) override {
     if (interest.frame && Peek()) return absl::OkStatus();
     if (malformed_) return absl::InternalError("the ring got a malformed message");
-    if (interest.frame && incoming_ && incoming_->failed()) return Failure(Neighbour::kPredecessor);
+    if (interest.frame && incoming_ && incoming_->failed()) {
+      return LinkFailure(Neighbour::kPredecessor,
+                         absl::StrCat("the executor at ", address_,
+                                      " lost its connection from the one at ", predecessor_));
+    }
     if (interest.room && outgoing_->failed()) return Failure(Neighbour::kSuccessor);
     if (interest.room && outgoing_->Idle()) return absl::OkStatus();
     return Poll(interest, timeout) ? absl::OkStatus() : CountSilence(timeout);
@@ -126,7 +130,8 @@ class GrpcLink final : public Port {
   }
 
   // Only the kernels' silence counts, as a neighbour may compute for any time without reading. The
-  // driver notices one that is frozen.
+  // driver notices one that is frozen. Any caller may be such a predecessor, so an idle stranger
+  // leaves a blocked one to the ring's patience.
   absl::Status CountSilence(absl::Duration waited) {
     const auto times_out = [&](absl::Duration& silence, bool silent) {
       silence = silent ? silence + waited : absl::ZeroDuration();

@@ -261,7 +261,8 @@ absl::Status Course::EndEpoch(const Ring& ring) {
   if (learner_->validates()) {
     const absl::Time start = surroundings_.Now();
     ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate());
-    origin_ += surroundings_.Now() - start;
+    // The way to an accuracy includes finding that it is reached.
+    if (!goal_.has_accuracy()) origin_ += surroundings_.Now() - start;
     if (IsBest(epoch.validation())) {
       standing_.mutable_best()->set_steps(steps());
       standing_.mutable_best()->set_score(ScoreOf(epoch.validation()));

@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "data/checkpoint.h"
 #include "executor/training/learner.h"

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "data/storage/storage.h"
+#include "driver/launcher.h"
 #include "podring/podring.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
@@ -82,6 +83,29 @@ TEST_F(ContextTest, EvaluatesAModelFromAnotherContextOnOtherData) {
   const TrainedModel model = Context::Create({.num_executors = 1})->Fit(fit_).value();
   EXPECT_EQ(Context::Create()->Evaluate(model, {.data = WriteDataset("other", 7)}).value().samples,
             7);
+}
+
+TEST_F(ContextTest, RefusesToSaveAnEvaluationWithUnknownClasses) {
+  Context context = Context::Create({.num_executors = 1}).value();
+  const TrainedModel model = context.Fit(fit_).value();
+  Evaluation evaluation = context.Evaluate(model).value();
+  evaluation.confusion[{0, 2}] = 1;
+  EXPECT_THAT(context.Save(model, {.output = root_ / "out", .evaluation = evaluation}),
+              IsRefused("confusion"));
+}
+
+TEST_F(ContextTest, KubernetesOptionsReachThePods) {
+  const Launcher launcher =
+      Launcher::Create({.context = {.master = "k8s://https://127.0.0.1:1",
+                                    .kubernetes = {.image = "mine:1",
+                                                   .name_space = "team",
+                                                   .pod_template = R"({"spec":{"nodeName":"a"}})",
+                                                   .driver_host = "127.0.0.2"}}})
+          .value();
+  EXPECT_EQ(launcher.executor_template()["spec"]["containers"][0]["image"], "mine:1");
+  EXPECT_EQ(launcher.executor_template()["spec"]["nodeName"], "a");
+  EXPECT_EQ(launcher.options().deployment.access.name_space, "team");
+  EXPECT_EQ(launcher.options().deployment.driver_host, "127.0.0.2");
 }
 
 TEST_F(ContextTest, ASavedNetworkLoadsWithOrWithoutItsDefinition) {

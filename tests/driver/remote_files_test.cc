@@ -133,19 +133,15 @@ TEST_F(RemoteFilesTest, AMissingDatasetIsNotFound) {
 TEST_F(RemoteFilesTest, ProbesFoldersAndTheRing) {
   fs::create_directories(root_ / "1/volume");
   const auto coordinator = Start(3);
-  const std::vector<proto::Probed> probed =
-      coordinator->Probe({"volume", "file:///proc", "s3://bucket"}).value();
+  const std::vector<proto::Probed> probed = coordinator->Probe({"volume", "/proc"}).value();
   ASSERT_EQ(probed.size(), 3);
   for (int rank = 0; rank < 3; ++rank) {
     const auto& folders = probed[rank].folders();
-    ASSERT_EQ(folders.size(), 3);
-    EXPECT_EQ(folders[0].listable(), rank == 1);
-    EXPECT_EQ(folders[0].writable(), rank == 1);
+    ASSERT_EQ(folders.size(), 2);
     EXPECT_EQ(folders[0].list_error(), rank == 1 ? "" : "No such file or directory");
-    EXPECT_TRUE(folders[1].listable());
-    EXPECT_FALSE(folders[1].writable());
+    EXPECT_EQ(folders[0].write_error().empty(), rank == 1);
+    EXPECT_EQ(folders[1].list_error(), "");
     EXPECT_NE(folders[1].write_error(), "");
-    EXPECT_THAT(folders[2].list_error(), testing::HasSubstr("not supported"));
     EXPECT_EQ(probed[rank].uid(), geteuid());
     EXPECT_GT(probed[rank].latency_seconds(), 0);
     EXPECT_GT(probed[rank].bytes_per_second(), 0);

@@ -51,6 +51,9 @@ def test_a_slip_gets_a_suggestion(podring, words, meant):
         (["train", "--num-"], ["--num-executors"]),
         (["train", "--optimizer", "ad"], ["adam", "adamw"]),
         (["train", "--transport", "="], ["auto", "grpc"]),
+        (["train", "--transport=g"], ["--transport=grpc"]),
+        (["train", "--normalize", ""], ["auto", "none", "standard"]),
+        (["bench", "--parts", "rec"], ["recovery"]),
         (["train", "--flip", "--epo"], ["--epochs"]),
         (["train", "--checkpoint-every", ""], []),
         (["train", "--data", ""], []),
@@ -65,3 +68,13 @@ def test_bash_completes(bin_dir, words, expected):
     """
     command = ["bash", "-c", script, bin_dir / "podring", *words]
     assert subprocess.run(command, capture_output=True, text=True).stdout.split() == expected
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "bench", "logs"])
+def test_submit_takes_no_value_for_a_switch(podring, command):
+    switches = re.findall(r"(--[a-z-]+)  +[A-Z][a-z]", podring(command, "--help").stdout)
+    assert len(switches) > 1
+    for switch in set(switches) - {"--help"}:
+        # It respells what it knows to be a flag.
+        result = podring("submit", command, switch, "--zzzz_zzzz")
+        assert_refused(result, "--zzzz-zzzz")

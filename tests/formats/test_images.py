@@ -1,9 +1,13 @@
 """Folders of images give the pixels that Pillow does, in the order of torchvision's ImageFolder."""
 
+import os
+import subprocess
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.e2e.results import assert_refused
 from tests.formats.arrays import Reader, pixels
 
 NOISE = Image.fromarray(pixels(19, 4)[:11])  # RGBA, 19 wide and 11 high.
@@ -113,3 +117,10 @@ def test_bad_folders(reader, tmp_path):
     reader.refuses(tmp_path, tmp_path / "b", "has no .png")
     (tmp_path / "b/again").symlink_to(".")
     reader.refuses(tmp_path, tmp_path / "b/again", "loop")
+
+
+def test_a_class_whose_name_is_not_utf8_is_refused(bin_dir, tmp_path):
+    dots(tmp_path, "a/1.png", os.fsdecode(b"caf\xe9/1.png"))
+    command = [bin_dir / "podring", "train", "--data", tmp_path, "--model", "mlp"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert_refused(result, "caf", "not UTF-8")

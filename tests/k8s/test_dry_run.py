@@ -136,6 +136,11 @@ def test_bad_paths_are_only_warnings(podring):
     assert_refused(podring(*job), "--output out is on no volume")
 
 
+def test_events_that_would_vanish_with_the_driver_are_refused(podring):
+    job = ("train", *ON_K8S, *BRIEF, "--deploy-mode", "cluster", "--tensorboard", "events")
+    assert_refused(podring(*job), "--tensorboard events is on no volume")
+
+
 def variables_of(result):
     """Of the executors: each one's value, or "secret" or the name of the user's own Secret."""
     objects = objects_of(result)

@@ -150,6 +150,7 @@ def test_a_uri_keeps_its_normalization_through_save_and_load(tmp_path):
     trained = Estimator.from_torch(model=creator, model_dir=tmp_path / "run")
     trained.fit(data, epochs=2, normalize="standard", flip=True)
     summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert (tmp_path / "run/report.html").is_file()
     assert trained.save(tmp_path / "new/model.pt") == str(tmp_path / "new/model.pt")
     for saved in ("new/model.pt", "run"):
         loaded = Estimator.from_torch(model=creator, metrics=metrics.Accuracy())

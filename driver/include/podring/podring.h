@@ -2,7 +2,7 @@
 //
 // Later versions only add to this header. New fields go at the end of their struct, with a default
 // that keeps the old behaviour, so name the fields that you set. Each option means what the
-// command line's flag of the same name means, and error messages use the flag's spelling.
+// command line's flag for it means, and error messages use the flag's spelling.
 //
 // Faults in the options or the input are INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS or
 // PERMISSION_DENIED. A requested stop is CANCELLED. Any other code means that the job failed.
@@ -29,7 +29,7 @@ struct ContextOptions {
   enum class Transport { kAuto, kGrpc };
 
   struct Kubernetes {
-    std::string image;
+    std::string image;         // The executors'. Default: the pod template's.
     std::string name_space;    // Default: the kubeconfig's.
     std::string pod_template;  // A file, or JSON itself, for volumes and all else about the pods.
     std::string driver_host;   // Default: this machine's address on the way to the API server.
@@ -281,7 +281,6 @@ struct EvaluateOptions {
   std::optional<int> replicas;
   std::optional<FitOptions::Engine> engine;
 };
-using PredictOptions = EvaluateOptions;
 
 // If there is no test split, `samples` is 0 and the means are NaN.
 struct Evaluation {
@@ -297,7 +296,7 @@ struct Evaluation {
   int64_t samples = 0;
   double loss = 0;
   double accuracy = 0;  // From 0 to 1, or NaN if the targets are not classes.
-  double seconds = 0;
+  double seconds = 0;   // With the reading of the data.
   std::vector<Class> classes;
   // The samples of each pair of a label and a predicted class that occurs.
   std::map<std::pair<int, int>, int64_t> confusion;
@@ -313,7 +312,7 @@ struct Predictions {
 struct SaveOptions {
   std::string output;  // A folder. It is created if need be.
   bool overwrite = false;
-  std::optional<Evaluation> evaluation;  // The test figures for summary.json.
+  std::optional<Evaluation> evaluation;  // The test figures, as Evaluate returned them.
 };
 
 // Owns a group of executors. They start with the first call that needs them, keep the dataset that
@@ -337,7 +336,7 @@ class Context {
                                       const EvaluateOptions& options = {});
 
   absl::StatusOr<Predictions> Predict(const TrainedModel& model,
-                                      const PredictOptions& options = {});
+                                      const EvaluateOptions& options = {});
 
   // Call this before Fit, to lose no training to a bad output. It refuses a folder that cannot be
   // written, and without `overwrite` one that is not empty. It leaves nothing behind.

@@ -10,9 +10,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <memory>
 #include <string_view>
+#include <tuple>
 
 namespace podring {
 namespace {
@@ -39,6 +39,7 @@ absl::StatusOr<Socket> Socket::Listen(const std::string& host) {
         listen(listener.file_, SOMAXCONN) == 0) {
       return listener;
     }
+    if (errno != EADDRNOTAVAIL) return absl::ErrnoToStatus(errno, "cannot listen for the ring");
   }
   return absl::InvalidArgumentError(
       absl::StrCat("cannot listen on '", host, "': it is no address of this machine"));

@@ -1,5 +1,3 @@
-// Naming and downloading local files.
-#include "data/files.h"
 #include "data/storage/storage.h"
 
 #include <array>
@@ -16,15 +14,6 @@ namespace {
 using testing::IsEmpty;
 using Code = absl::StatusCode;
 using Responses = std::map<std::string, std::string>;
-
-TEST(LocalPathTest, TakesPlainPathsAndFileUris) {
-  EXPECT_EQ(LocalPath("a/b c").value(), "a/b c");
-  EXPECT_EQ(LocalPath("a/b://c").value(), "a/b://c");
-  EXPECT_EQ(LocalPath("file:///a/b").value(), "/a/b");
-  EXPECT_EQ(LocalPath("file://localhost/a").value(), "/a");
-  EXPECT_THAT(LocalPath("s3://b/k"), FailsWith(Code::kInvalidArgument, "s3://", "not supported"));
-  EXPECT_THAT(LocalPath(""), FailsWith(Code::kInvalidArgument, "path", "empty"));
-}
 
 // The sums of "a" and "abc".
 constexpr std::array<RemoteFile, 2> kFiles = {{

@@ -30,7 +30,8 @@ def test_version_and_help_go_to_standard_output(podring):
     for arguments, pattern in [
         (
             ["--version"],
-            r"^podring \d+\.\d+\.\d+\ngRPC \d(.|\n)*LibTorch \d.*\noneDNN \d.*\ninstruction set \w+",
+            r"^podring \d+\.\d+\.\d+\ngRPC \d(.|\n)*LibTorch \d.*\noneDNN \d.*\n"
+            r"instruction set \w+",
         ),
         (["train", "--help"], "--num-executors"),
         (["data", "fetch", "--help"], "--mirror"),

@@ -167,7 +167,8 @@ std::string Help() {
   std::string help =
       "Run a podring command, a job file or a Python script with spark-submit's options.\n\n"
       "podring submit [OPTIONS] COMMAND|JOB.yaml|SCRIPT.py [ARGUMENTS]\n\n"
-      "COMMAND is train, evaluate, predict, bench, doctor, data, status, logs or kill.\n\nOPTIONS:\n";
+      "COMMAND is train, evaluate, predict, bench, doctor, data, status, logs or "
+      "kill.\n\nOPTIONS:\n";
   std::string ignored = "\nAccepted, but without effect:";
   int count = 0;
   for (const Flag& flag : kFlags) {

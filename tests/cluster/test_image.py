@@ -25,7 +25,7 @@ def test_image_holds_the_root_that_docker_would_copy(small_image):
 
 
 def test_programs_need_nothing_from_this_machine(small_image, bin_dir):
-    inside = ["bwrap", "--unshare-all", "--proc", "/proc"]
+    inside = ["bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev"]
     for folder in (small_image / "root").iterdir():
         inside += ["--ro-bind", folder, f"/{folder.name}"]
     version = call(*inside, "/opt/podring/bin/podring", "--version")

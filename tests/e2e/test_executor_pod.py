@@ -35,7 +35,7 @@ class Job:
             "mv $4 invitation\nexec cat\n"
         )
         stand_in.chmod(0o755)
-        command = [shutil.copy(bin_dir / "podring", folder), "train", *map(str, flags)]
+        command = [shutil.copy(bin_dir / "podring", folder), "train", "--no-ui", *map(str, flags)]
         self.driver = psutil.Popen(
             [*command, "--output", folder / "out"],
             stdin=subprocess.PIPE,  # Closing it ends the stand-ins.

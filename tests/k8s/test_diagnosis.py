@@ -128,7 +128,7 @@ def test_out_of_memory(space):
     """LibTorch's own memory is beyond what the executor can work out beforehand."""
     job = ("train", *space.flags(), *ENDLESS, "--engine", "torch", "--executor-memory", "64m")
     # The last of several would be asked to take over replicas, and refuse them for want of memory.
-    job += ("--num-executors", 1)
+    job += ("--num-executors", 1, "--batch-size", 4)
     assert_diagnosis(
         space, job, 1, EXECUTOR, "OOMKilled at its limit of 64Mi", "raise --executor-memory"
     )

@@ -60,7 +60,8 @@ proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
 
 using StepPart = std::pair<Stopwatch::Phase, int64_t>;  // With the first node of its stage.
 
-absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer) {
+// Of one replica. The trainer hosts them all, since their number decides some kernels.
+absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer, int replicas) {
   Stopwatch& stopwatch = trainer.runner().stopwatch();
   std::map<StepPart, std::vector<double>> timings;
   const absl::Time deadline = absl::Now() + kTimeToSpend;
@@ -76,7 +77,8 @@ absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer) {
   std::map<StepPart, double> medians;
   for (auto& [part, seconds] : timings) {
     std::ranges::sort(seconds);
-    medians[part] = seconds[seconds.size() / 2];
+    medians[part] =
+        seconds[seconds.size() / 2] / (part.first == Stopwatch::Phase::kUpdate ? 1 : replicas);
   }
   return medians;
 }
@@ -103,7 +105,7 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer, Trainer::Create(*workspace));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.fit().state(), trainer->bytes_per_replica()));
   trainer->Place({.placement = {.replicas = training.replicas()}});
-  ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*trainer));
+  ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*trainer, training.replicas()));
 
   using enum Stopwatch::Phase;
   proto::Explained explained;

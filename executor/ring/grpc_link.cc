@@ -95,7 +95,7 @@ class GrpcLink final : public Port {
   bool Poll(Interest interest, absl::Duration timeout) {
     absl::InlinedVector<pollfd, 2> sockets = {
         Awaited(*outgoing_, /*reads=*/true),
-        incoming_ ? Awaited(*incoming_, interest.frame) : pollfd{listener_.file(), POLLIN}};
+        incoming_ ? Awaited(*incoming_, interest.frame) : pollfd{listener_->file(), POLLIN}};
     for (const auto& caller : callers_) sockets.push_back(Awaited(*caller, /*reads=*/true));
     const auto stirs_within = [&](absl::Duration wait) {
       const timespec limit = absl::ToTimespec(wait);
@@ -115,7 +115,7 @@ class GrpcLink final : public Port {
 
   // The method's name has the generation, so only the predecessor of this one gets through.
   void ScreenCallers() {
-    if (std::optional<Socket> socket = listener_.Accept(timeout_)) {
+    if (std::optional<Socket> socket = listener_->Accept(timeout_)) {
       if (callers_.size() == kMostCallers) callers_.pop_front();
       callers_.push_back(std::make_unique<GrpcStream>(tls_, *std::move(socket),
                                                       TlsConnection::Role::kServer, method_));
@@ -124,6 +124,7 @@ class GrpcLink final : public Port {
       caller->Serve();
       if (!caller->called()) continue;
       incoming_ = std::move(caller);
+      listener_.reset();
       return callers_.clear();
     }
     std::erase_if(callers_, [](const auto& caller) { return caller->failed(); });
@@ -159,7 +160,7 @@ class GrpcLink final : public Port {
   const std::string address_;
   const GrpcStream::Method method_;
   const TlsContext tls_;
-  const Socket listener_;
+  std::optional<Socket> listener_;  // Until the predecessor has called.
   bool spin_ = false;
 
   std::string predecessor_;

@@ -126,13 +126,12 @@ def test_strangers_are_refused_at_every_stage(start_job, tmp_path):
     member = tls_client(tmp_path, job.credentials)
     strangers = [None, tls_client(tmp_path), tls_client(tmp_path, other.credentials)]
 
-    def knock_at(*processes):
-        for process in processes:
-            wait_until(lambda process=process: listening(process.net_connections()))
-            (address,) = listening(process.net_connections())
-            assert [is_served(address, tls) for tls in strangers] == [False] * 3
-            assert is_served(address, member)
-            silent_callers.enter_context(socket.create_connection(address))
+    def knock_at(process):
+        wait_until(lambda: listening(process.net_connections()))
+        (address,) = listening(process.net_connections())
+        assert [is_served(address, tls) for tls in strangers] == [False] * 3
+        assert is_served(address, member)
+        silent_callers.enter_context(socket.create_connection(address))
 
     with contextlib.ExitStack() as silent_callers:
         job.start_pod(0)
@@ -143,7 +142,8 @@ def test_strangers_are_refused_at_every_stage(start_job, tmp_path):
 
         job.start_pod(1)
         job.await_training()
-        knock_at(job.driver, *job.pods)
+        knock_at(job.driver)
+        assert not any(listening(pod.net_connections()) for pod in job.pods)
         job.driver.terminate()
         assert [ending(pod)[0] for pod in job.pods] == [0, 0]
         _, driver_log = job.driver.communicate(timeout=10)

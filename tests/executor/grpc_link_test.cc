@@ -13,6 +13,7 @@
 #include "common/rpc.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc/socket.h"
+#include "executor/ring/grpc/stream.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {
@@ -219,6 +220,24 @@ TEST(GrpcLink, TurnsAwayAnotherJob) {
   EXPECT_THAT(status,
               FailsWith(absl::StatusCode::kUnavailable, stranger->address(), ours.port->address()));
   EXPECT_EQ(FailedNeighbour(status), Neighbour::kSuccessor);
+}
+
+TEST(GrpcLink, TurnsAwayStrangersWhoTrustAnyServer) {
+  const std::array strangers = {TlsContext(SSL_CTX_new(TLS_method())),
+                                NewTlsContext(NewJobCredentials().value()).value()};
+  for (const TlsContext& tls : strangers) {
+    SSL_CTX_set_verify(tls.get(), SSL_VERIFY_NONE, nullptr);
+    const Receiver ours;
+    GrpcStream stranger(tls, Socket::Dial(ours.port->address()), TlsConnection::Role::kClient,
+                        {.path = kMethod, .most_bytes = 100});
+    const std::string message = MessageOf({});
+    while (!stranger.failed()) {
+      stranger.TrySend({}, {reinterpret_cast<const uint8_t*>(message.data()), message.size()});
+      stranger.Serve();
+      ASSERT_THAT(Await(*ours.port, {.frame = true}), IsOk());
+      ASSERT_FALSE(ours.port->Peek().has_value());
+    }
+  }
 }
 
 TEST(GrpcLink, LetsItsPredecessorPastIdleCallers) {

@@ -1,12 +1,22 @@
-"""Measures what it costs a job to be watched: by its page, Prometheus and TensorBoard at once."""
+"""Measures what it costs a job to be watched: by its page, Prometheus and TensorBoard at once.
 
+That work is all the driver's, so its CPU time bounds the cost where noise hides it.
+"""
+
+import contextlib
 import http.client
+import itertools
 import math
+import os
 import socket
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
 
 from benchmarks import setting
 from benchmarks.contenders import Podring
@@ -17,55 +27,69 @@ from benchmarks.workload import BUILT_IN, Workload
 
 PROCESSES = 2
 BATCH_SIZE = 32
+PATHS = ("/state.json", "/metrics", "/healthz")
 # As often as the page asks, and far more often than Prometheus does.
 SECONDS_BETWEEN_VISITS = 1
 
 
-def visit_until(done: threading.Event, port: int) -> int:
-    """Returns how many requests were answered."""
-    answers = 0
+@dataclass(frozen=True)
+class Run:
+    samples_per_second: float
+    driver_cores: float  # The median over the run's seconds.
+
+
+def driver_cpu_seconds() -> float:
+    """The driver is this process's only child."""
+    (driver,) = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    threads = Path(f"/proc/{driver}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def visit(port: int, path: str) -> None:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+        connection.request("GET", path)
+        if not connection.getresponse().read():
+            raise RunError(f"{path} is empty")
+
+
+def follow(done: threading.Event, port: int, paths: Sequence[str]) -> list[float]:
+    """Returns the cores that the driver used from each visit to the next."""
+    readings = []
     while not done.wait(SECONDS_BETWEEN_VISITS):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
-        try:
-            for path in ("/state.json", "/metrics", "/readyz"):
-                connection.request("GET", path)
-                answer = connection.getresponse()
-                answers += bool(answer.read()) and answer.status == 200
-        except OSError:
-            pass  # The job has not begun, or has ended.
-        finally:
-            connection.close()
-    return answers
+        with contextlib.suppress(OSError, ValueError):  # The job has not begun, or has ended.
+            for path in paths:
+                visit(port, path)
+            readings.append((time.monotonic(), driver_cpu_seconds()))
+    return [(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(readings)]
 
 
-def watched_rate(podring: Podring, workload: Workload) -> float:
+def run(podring: Podring, workload: Workload, watched: bool) -> Run:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
     done = threading.Event()
     with setting.scratch_folder() as events, ThreadPoolExecutor(1) as pool:
-        answers = pool.submit(visit_until, done, port)
+        flags = [f"--ui-port={port}", f"--tensorboard={events}"] if watched else ["--no-ui"]
+        cores = pool.submit(follow, done, port, PATHS if watched else ())
         try:
-            watched = podring.varied([f"--ui-port={port}", f"--tensorboard={events}"])
-            rate = watched.samples_per_second(workload)
+            rate = podring.varied(flags).samples_per_second(workload)
         finally:
             done.set()
-    if answers.result() == 0:
-        raise RunError("the job ended before its page was read; raise --seconds")
-    return rate
+    if not cores.result():
+        raise RunError("the job ended before it was visited twice; raise --seconds")
+    return Run(rate, median(cores.result()))
 
 
 def measure(podring: Podring, workload: Workload, rounds: int) -> list[str]:
     """A row of the table."""
-    trials = {
-        "unwatched": lambda: podring.varied(["--no-ui"]).samples_per_second(workload),
-        "watched": lambda: watched_rate(podring, workload),
-    }
-    rates = defaultdict(list)
+    runs = defaultdict(list)
     for index in range(rounds):
-        for name in setting.in_turn(list(trials), index):
-            rates[name].append(trials[name]())
-    costs = [100 * (1 - kept) for kept in ratios(rates["watched"], rates["unwatched"])]
-    return [f"`{workload.model}`", spread(rates["unwatched"], ",.0f"), spread(costs, ".1f", "%")]
+        for watched in setting.in_turn([False, True], index):
+            runs[watched].append(run(podring, workload, watched))
+    row = [f"`{workload.model}`"]
+    for watched in (False, True):
+        row.append(spread([100 * one.driver_cores for one in runs[watched]], ".2f", "%"))
+    rates = ([one.samples_per_second for one in runs[watched]] for watched in (True, False))
+    return [*row, spread([100 * (1 - kept) for kept in ratios(*rates)], ".1f", "%")]
 
 
 def main() -> None:
@@ -73,13 +97,13 @@ def main() -> None:
     setting.add_data(parser)
     add = parser.add_argument
     add("--models", nargs="+", choices=BUILT_IN, default=["lenet", "cnn"])
-    add("--rounds", type=positive, default=11, help="runs of each kind (default: 11)")
-    add("--seconds", type=duration, default=4, help="of training in a run (default: 4)")
+    add("--rounds", type=positive, default=7, help="runs of each kind (default: 7)")
+    add("--seconds", type=duration, default=6, help="of training in a run (default: 6)")
     args = parser.parse_args()
     cores = setting.confine_to_cores(PROCESSES)
     podring = Podring(args.bin_dir / "podring")
 
-    rows = [["model", "samples/s with `--no-ui`", "watching costs"]]
+    rows = [["model", "the driver's share of a core, `--no-ui`", "watched", "throughput lost"]]
     with setting.exit_on_failure(), setting.scratch_folder() as scratch:
         data = setting.unpack(args.data, scratch / "data", "train")
         for model in args.models:

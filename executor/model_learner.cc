@@ -66,9 +66,11 @@ class ModelLearner final : public Learner {
       // What follows the parameters is fixed.
       arrays_.push_back(workspace_->arena().Allocate(workspace_->model().parameters().end));
     }
-    // Never touched, but counted: room for a checkpoint that is being written and for the next.
-    workspace_->arena().Allocate<std::byte>(2 * BytesIn(arrays_));
-    return workspace_->Load(command.state(), trainer_->bytes_per_replica());
+    // Room for a checkpoint that is being written, and for the next.
+    workspace_->arena().Reserve(2 * BytesIn(arrays_));
+    ABSL_RETURN_IF_ERROR(workspace_->Load(command.state(), trainer_->bytes_per_replica()));
+    workspace_->arena().Touch();
+    return absl::OkStatus();
   }
 
   const Schedule& schedule() const override { return trainer_->schedule(); }

@@ -19,6 +19,13 @@ Arena::~Arena() {
   for (const std::span<std::byte> mapping : mappings_) munmap(mapping.data(), mapping.size());
 }
 
+void Arena::Touch() {
+  constexpr size_t kPageBytes = 4096;
+  for (const std::span<volatile std::byte> allocation : allocations_) {
+    for (size_t i = 0; i < allocation.size(); i += kPageBytes) allocation[i] = allocation[i];
+  }
+}
+
 std::byte* Arena::AllocateBytes(size_t bytes) {
   bytes = RoundUp(static_cast<int64_t>(bytes), kCacheLine);
   if (bytes > free_.size()) {
@@ -29,7 +36,7 @@ std::byte* Arena::AllocateBytes(size_t bytes) {
     madvise(memory, size, MADV_HUGEPAGE);  // Only a hint.
     free_ = mappings_.emplace_back(static_cast<std::byte*>(memory), size);
   }
-  std::byte* result = free_.data();
+  std::byte* result = allocations_.emplace_back(free_.first(bytes)).data();
   free_ = free_.subspan(bytes);
   allocated_bytes_ += static_cast<int64_t>(bytes);
   return result;

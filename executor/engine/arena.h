@@ -23,12 +23,20 @@ class Arena {
     return {reinterpret_cast<T*>(AllocateBytes(count * sizeof(T))), static_cast<size_t>(count)};
   }
 
+  // Counts memory that will come from elsewhere.
+  void Reserve(int64_t bytes) { allocated_bytes_ += bytes; }
+
+  // Has the system hand over every page now. Under a hypervisor that can take as long as many
+  // steps, for which a whole ring would otherwise wait on a newcomer.
+  void Touch();
+
   int64_t allocated_bytes() const { return allocated_bytes_; }
 
  private:
   std::byte* AllocateBytes(size_t bytes);
 
   std::vector<std::span<std::byte>> mappings_;
+  std::vector<std::span<std::byte>> allocations_;
   std::span<std::byte> free_;
   int64_t allocated_bytes_ = 0;
 };

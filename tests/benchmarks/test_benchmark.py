@@ -88,11 +88,12 @@ def test_recovery_is_measured(benchmark, tmp_path):
 
 @pytest.mark.long
 def test_watching_is_measured(benchmark, tmp_path):
-    flags = ["--data", write_idx_dataset(tmp_path), "--models", "cnn", "--rounds=1", "--seconds=3"]
+    flags = ["--data", write_idx_dataset(tmp_path), "--models", "cnn", "--rounds=1", "--seconds=6"]
     result = benchmark("benchmarks.watching", *flags)
     assert result.returncode == 0, result.stderr
-    model, rate, cost = result.stdout.splitlines()[-1].strip("| ").split(" | ")
-    assert (model, rate[0].isdigit(), "%" in cost) == ("`cnn`", True, True)
+    model, *figures = result.stdout.splitlines()[-1].strip("| ").split(" | ")
+    assert model == "`cnn`"
+    assert [0 < float(figure.split("%")[0]) < 100 for figure in figures[:2]] == [True, True]
 
 
 @dataclass

@@ -85,11 +85,11 @@ def measure(podring: Podring, workload: Workload, rounds: int) -> list[str]:
     for index in range(rounds):
         for watched in setting.in_turn([False, True], index):
             runs[watched].append(run(podring, workload, watched))
-    row = [f"`{workload.model}`"]
-    for watched in (False, True):
-        row.append(spread([100 * one.driver_cores for one in runs[watched]], ".2f", "%"))
+    shares = ([100 * one.driver_cores for one in runs[watched]] for watched in (False, True))
     rates = ([one.samples_per_second for one in runs[watched]] for watched in (True, False))
-    return [*row, spread([100 * (1 - kept) for kept in ratios(*rates)], ".1f", "%")]
+    lost = [100 * (1 - kept) for kept in ratios(*rates)]
+    row = [f"`{workload.model}`", *(spread(share, ".2f", "%") for share in shares)]
+    return [*row, spread(lost, ".1f", "%")]
 
 
 def main() -> None:

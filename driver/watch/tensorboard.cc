@@ -74,7 +74,7 @@ absl::Status EventFile::Check(const std::string& folder) {
         "--tensorboard needs a folder on a disk or a mount; --output gets the events in any case");
   }
   const absl::Status writable = storage::CheckWritable(folder);
-  if (writable.ok()) return writable;
+  if (writable.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("cannot write to --tensorboard: ", writable.message()));
 }

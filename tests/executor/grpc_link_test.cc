@@ -55,7 +55,7 @@ absl::Status Await(Link& link, Link::Interest interest) {
 
 absl::StatusOr<Frame> Receive(Link& link) {
   while (!link.Peek()) {
-    if (const absl::Status status = Await(link, {.frame = true}); !status.ok()) return status;
+    if (absl::Status status = Await(link, {.frame = true}); !status.ok()) return status;
   }
   return *link.Peek();
 }

@@ -116,7 +116,7 @@ def test_json_logs_cover_the_driver_the_executors_and_a_refusal(start, bin_dir):
     command = [bin_dir / "podring", "train", "--log-format", "json", b'--"\xff']
     refusal = json.loads(subprocess.run(command, capture_output=True).stderr)
     assert refusal["level"] == "error"
-    assert "unknown argument '--\"\ufffd'" in refusal["message"]
+    assert "unknown argument '--\\\"\ufffd'" in refusal["message"]
 
 
 @pytest.mark.parametrize(

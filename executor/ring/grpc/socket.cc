@@ -25,7 +25,7 @@ Resolved Resolve(std::string_view host, const std::string& port) {
   const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  getaddrinfo(bare.c_str(), port.c_str(), &hints, &found);
+  if (getaddrinfo(bare.c_str(), port.c_str(), &hints, &found) != 0) found = nullptr;
   return {found, freeaddrinfo};
 }
 

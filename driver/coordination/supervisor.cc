@@ -219,9 +219,7 @@ class Supervisor {
     if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
     const States staying =
         Only(states, [&](int id) { return Stays(id) && (!cut_off || cut_off->executor != id); });
-    if (Lags(staying, NewestSteps(states))) {
-      ABSL_RETURN_IF_ERROR(Save(states).status());
-    }
+    ABSL_RETURN_IF_ERROR(SaveFromAny(states, staying));
     for (const int id : std::views::keys(states)) {
       if (staying.contains(id) || !roster_.IsReady(id)) continue;
       if (roster_.IsLeaving(id)) {
@@ -245,6 +243,16 @@ class Supervisor {
         Ask({Foremost(states)}, command, proto::Report::kSaved, roster_.startup_timeout()));
     return !answers.empty() && answers.begin()->second.saved() &&
            (training_.store == nullptr || training_.store->Flush().ok());
+  }
+
+  // If the one that is asked dies first, another may have the state too.
+  absl::Status SaveFromAny(States states, const States& staying) {
+    while (Lags(staying, NewestSteps(states))) {
+      ABSL_ASSIGN_OR_RETURN(const bool saved, Save(states));
+      if (saved || roster_.IsReady(Foremost(states))) break;
+      states = Only(std::move(states), [&](int id) { return roster_.IsReady(id); });
+    }
+    return absl::OkStatus();
   }
 
   void SaveAtTheEnd() {

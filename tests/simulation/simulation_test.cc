@@ -79,6 +79,9 @@ TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
   EXPECT_GT(recoveries, seeds.size() / 2);
 }
 
+// All are asked to end, and the first that is asked to save dies.
+TEST(Simulation, ASecondHolderSavesTheState) { Check(8590); }
+
 TEST(Simulation, ASeedReplaysExactly) {
   spdlog::set_level(spdlog::level::off);
   for (uint64_t seed = 0; seed < 10; ++seed) {

@@ -27,8 +27,8 @@ BUGS = {
     ),
     "the last holder leaves unsaved": (
         SUPERVISOR,
-        "if (Lags(staying, NewestSteps(states)))",
-        "if (false)",
+        "while (Lags(staying, NewestSteps(states)))",
+        "while (false && Lags(staying, 0))",
     ),
     "an old ring's complaint counts": (
         SUPERVISOR,

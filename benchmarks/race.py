@@ -1,6 +1,5 @@
 """Measures one model at one batch size: a heat among the peers, then interleaved rounds."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -49,7 +48,7 @@ def race(
     cell = Cell(workload.model, workload.batch_size, heat={}, rounds={})
     label = f"{workload.model} at {workload.batch_size}"
     own_rate = _estimate(ours[0], workload, HEAT_SHARE * seconds)
-    entries = [(own, _lasting(workload, seconds, own_rate, FEWEST_COLD_STEPS)) for own in ours]
+    entries = [(own, workload.lasting(seconds, own_rate, FEWEST_COLD_STEPS)) for own in ours]
     for field in fields:
         for peer in field:
             peer.samples_per_second(replace(workload, steps=WARM_UP_STEPS))
@@ -57,7 +56,7 @@ def race(
             note(f"{label}, heat: {peer.name}: {cell.heat[peer.name]:,.0f} samples/s")
         chosen = finalists({peer.name: cell.heat[peer.name] for peer in field})
         entries += [
-            (peer, _lasting(workload, seconds, cell.heat[peer.name], FEWEST_WARM_STEPS))
+            (peer, workload.lasting(seconds, cell.heat[peer.name], FEWEST_WARM_STEPS))
             for peer in field
             if peer.name in chosen
         ]
@@ -69,11 +68,6 @@ def race(
     return cell
 
 
-def _lasting(workload: Workload, seconds: float, rate: float, fewest_steps: int) -> Workload:
-    steps = math.ceil(seconds * rate / workload.batch_size)
-    return replace(workload, steps=max(steps, fewest_steps))
-
-
 def _estimate(contender: Contender, workload: Workload, seconds: float) -> float:
     """The rate in the first of ever longer runs that lasts about `seconds`."""
     workload = replace(workload, steps=FEWEST_WARM_STEPS)
@@ -81,4 +75,4 @@ def _estimate(contender: Contender, workload: Workload, seconds: float) -> float
         rate = contender.samples_per_second(workload)
         if workload.steps * workload.batch_size / rate >= 0.7 * seconds:
             return rate
-        workload = _lasting(workload, seconds, rate, workload.steps + 1)
+        workload = workload.lasting(seconds, rate, workload.steps + 1)

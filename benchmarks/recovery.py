@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 import signal
@@ -182,10 +181,7 @@ def main() -> None:
             for model in args.models:
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
                     trial = Workload(str(data), model, BATCH_SIZE, 50, PROCESSES)
-                    steps = math.ceil(
-                        args.seconds * rate(program, trial, Path(scratch)) / BATCH_SIZE
-                    )
-                workload = Workload(str(data), model, BATCH_SIZE, steps, PROCESSES)
+                    workload = trial.lasting(args.seconds, rate(program, trial, Path(scratch)))
                 rows.append(measure(program, workload, args.rounds, folder))
         except RunError as error:
             sys.exit(str(error))

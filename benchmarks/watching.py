@@ -6,7 +6,6 @@ That work is all the driver's, so its CPU time bounds the cost where noise hides
 import contextlib
 import http.client
 import itertools
-import math
 import os
 import socket
 import threading
@@ -14,7 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -108,8 +107,8 @@ def main() -> None:
         data = setting.unpack(args.data, scratch / "data", "train")
         for model in args.models:
             trial = Workload(str(data), model, BATCH_SIZE, 200, PROCESSES)
-            steps = math.ceil(args.seconds * podring.samples_per_second(trial) / BATCH_SIZE)
-            rows.append(measure(podring, replace(trial, steps=steps), args.rounds))
+            workload = trial.lasting(args.seconds, podring.samples_per_second(trial))
+            rows.append(measure(podring, workload, args.rounds))
     print(f"{setting.cpu_name()}, {PROCESSES} executors on {cores} cores.", end=" ")
     print(f"Medians of {args.rounds} rounds, with their range.\n")
     print(markdown(rows))

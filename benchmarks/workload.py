@@ -1,6 +1,7 @@
 """What every contender is asked to do."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -20,6 +21,10 @@ class Workload:
     batch_size: int  # Over all processes.
     steps: int
     processes: int  # And as many cores.
+
+    def lasting(self, seconds: float, rate: float, fewest_steps: int = 1) -> "Workload":
+        """With the steps that take `seconds` at `rate` samples a second."""
+        return replace(self, steps=max(math.ceil(seconds * rate / self.batch_size), fewest_steps))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@
 
 #include "common/counted.h"
 #include "common/isa_name.h"
-#include "driver/cli/progress_display.h"
 #include "driver/cli/text_table.h"
 #include "driver/session.h"
 

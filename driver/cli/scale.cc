@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "common/counted.h"
-#include "driver/cli/progress_display.h"
 #include "driver/launcher.h"
 #include "driver/scale_socket.h"
 #include "k8s/diagnosis.h"

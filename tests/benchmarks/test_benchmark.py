@@ -76,23 +76,24 @@ def test_a_failed_peer_gives_its_reason(tmp_path):
         peer.samples_per_second(workload)
 
 
-@pytest.mark.long
-def test_recovery_is_measured(benchmark, tmp_path):
-    flags = ["--data", write_idx_dataset(tmp_path), "--models", "cnn", "--rounds=1", "--seconds=2"]
-    result = benchmark("benchmarks.recovery", *flags)
+def figures_for_cnn(benchmark, module, folder, seconds):
+    flags = ["--data", write_idx_dataset(folder), "--models", "cnn", "--rounds=1"]
+    result = benchmark(module, *flags, f"--seconds={seconds}")
     assert result.returncode == 0, result.stderr
     model, *figures = result.stdout.splitlines()[-1].strip("| ").split(" | ")
     assert model == "`cnn`"
+    return figures
+
+
+@pytest.mark.long
+def test_recovery_is_measured(benchmark, tmp_path):
+    figures = figures_for_cnn(benchmark, "benchmarks.recovery", tmp_path, seconds=2)
     assert [figure[0].isdigit() for figure in figures[:5]] == [True] * 5
 
 
 @pytest.mark.long
 def test_watching_is_measured(benchmark, tmp_path):
-    flags = ["--data", write_idx_dataset(tmp_path), "--models", "cnn", "--rounds=1", "--seconds=6"]
-    result = benchmark("benchmarks.watching", *flags)
-    assert result.returncode == 0, result.stderr
-    model, *figures = result.stdout.splitlines()[-1].strip("| ").split(" | ")
-    assert model == "`cnn`"
+    figures = figures_for_cnn(benchmark, "benchmarks.watching", tmp_path, seconds=6)
     assert [0 < float(figure.split("%")[0]) < 100 for figure in figures[:2]] == [True, True]
 
 

@@ -1,5 +1,5 @@
 add_library(podring_common STATIC credentials.cc logging.cc modules.cc open_files.cc parallel.cc
-                                  rpc.cc)
+                                  rpc.cc subprocess.cc)
 target_include_directories(podring_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(podring_common PUBLIC PODRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(podring_common PUBLIC podring_proto absl::status absl::statusor

@@ -8,7 +8,7 @@ add_library(podring_driver STATIC
   binding.cc context.cc data_glance.cc fit.cc importer.cc
   inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
   model_source.cc network.cc optimizer_spec.cc reports.cc resume.cc s3_environment.cc
-  scale_socket.cc session.cc subprocess.cc trained_model.cc)
+  scale_socket.cc session.cc trained_model.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor

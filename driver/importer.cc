@@ -18,7 +18,6 @@
 #include "data/storage/storage.h"
 #include "driver/local_cluster.h"
 #include "driver/loss_spec.h"
-#include "driver/subprocess.h"
 #include "driver/trained_model.h"
 
 namespace podring {
@@ -27,6 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTracerSource =
+#include "common/subprocess.h"
 #include "tracing.py.inc"
     ;
 
@@ -112,7 +112,7 @@ class Import {
     const char* chosen = std::getenv("PODRING_PYTHON");
     const std::string python = chosen == nullptr || *chosen == '\0' ? "python3" : chosen;
     constexpr std::string_view kFix = "; set PODRING_PYTHON to a Python that has torch";
-    const absl::StatusOr<pid_t> pid = Spawn({python, "-B", tracer, request_file}, {}, log());
+    const absl::StatusOr<pid_t> pid = Spawn({python, "-B", tracer, request_file}, {.log = log()});
     if (!pid.ok()) return Refuse(absl::StrCat(pid.status().message(), kFix));
     ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
     if (const std::string cause = TailOf(fault); !cause.empty()) return Refuse(cause);
@@ -131,7 +131,7 @@ class Import {
     const std::string output = folder_ / "imported.podring";
     std::vector<std::string> arguments = {program, "import", file, "--output", output};
     if (shape) arguments.insert(arguments.end(), {"--shape", absl::StrCat(*shape)});
-    const absl::StatusOr<pid_t> pid = Spawn(arguments, {}, log());
+    const absl::StatusOr<pid_t> pid = Spawn(arguments, {.log = log()});
     if (!pid.ok()) return NoExecutorProgram(pid.status());
     ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
     if (ending.status == kNeedsShape && !shape) return std::optional<proto::SavedModel>();

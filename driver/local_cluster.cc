@@ -22,22 +22,13 @@
 #include "common/modules.h"
 #include "common/open_files.h"
 #include "common/rpc.h"
+#include "common/subprocess.h"
 #include "driver/scale_socket.h"
-#include "driver/subprocess.h"
 
 namespace podring {
 namespace {
 
 constexpr std::chrono::seconds kExitGrace(2);
-
-std::vector<std::string> EnvironmentWith(const std::string& credentials) {
-  const std::string prefix = absl::StrCat(kCredentialsVariable, "=");
-  std::vector<std::string> environment = {prefix + credentials};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with(prefix)) environment.emplace_back(*entry);
-  }
-  return environment;
-}
 
 Event::Exited::Fate FateOf(const Exit& exit) {
   using Fate = Event::Exited::Fate;
@@ -58,7 +49,7 @@ class LocalCluster final : public Cluster {
 
   absl::Status Open(const Invitation& invitation, Listener listener) override {
     invitation_ = invitation;
-    environment_ = EnvironmentWith(invitation.credentials);
+    environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, invitation.credentials}});
     listener_ = std::move(listener);
     return absl::OkStatus();
   }
@@ -74,7 +65,8 @@ class LocalCluster final : public Cluster {
     std::vector<std::string> arguments = {program_, "--driver", invitation_.driver_address, "--id",
                                           absl::StrCat(executor)};
     arguments.insert(arguments.end(), invitation_.flags.begin(), invitation_.flags.end());
-    const absl::StatusOr<pid_t> started = Spawn(std::move(arguments), environment_);
+    const absl::StatusOr<pid_t> started =
+        Spawn(std::move(arguments), {.environment = environment_});
     if (!started.ok()) return CannotStart(executor, NoExecutorProgram(started.status()));
     const std::scoped_lock lock(mutex_);
     children_[executor] = *started;
@@ -136,7 +128,7 @@ class LocalCluster final : public Cluster {
   std::filesystem::path program_;
   std::string name_;
   Invitation invitation_;
-  std::vector<std::string> environment_;
+  Environment environment_;
   Listener listener_;
   std::optional<ScaleSocket> scaling_;
 

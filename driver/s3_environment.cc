@@ -14,8 +14,8 @@
 #include <set>
 #include <string>
 
+#include "common/subprocess.h"
 #include "data/storage/s3_settings.h"
-#include "k8s/api/exec_plugin.h"
 #include "k8s/objects.h"
 #include "k8s/pod_template.h"
 
@@ -52,7 +52,7 @@ std::map<std::string, std::string> VariablesBeyond(const std::set<std::string>& 
 void ExportS3Settings(LaunchOptions& launch) {
   if (launch.s3_settings.empty()) return;
   // A plugin such as `aws eks get-token` must not log in with the bucket's keys.
-  launch.deployment.access.plugin_environment = k8s::OwnEnvironment();
+  launch.deployment.access.plugin_environment = OwnEnvironment();
 
   // It belongs to other keys.
   if (launch.s3_settings.contains(storage::kS3AccessKey)) unsetenv(storage::kS3SessionToken);

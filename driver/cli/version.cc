@@ -10,8 +10,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "common/subprocess.h"
 #include "driver/local_cluster.h"
-#include "driver/subprocess.h"
 
 namespace podring {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 // The executor alone links the libraries that compute.
 absl::StatusOr<std::string> ExecutorVersionText() {
   const std::string log = absl::StrCat("/proc/self/fd/", memfd_create("version", 0));
-  const absl::StatusOr<pid_t> pid = Spawn({ExecutorProgram({}), "--version"}, std::nullopt, log);
+  const absl::StatusOr<pid_t> pid = Spawn({ExecutorProgram({}), "--version"}, {.log = log});
   if (!pid.ok()) return NoExecutorProgram(pid.status());
   ABSL_RETURN_IF_ERROR(Finish(*pid, {}).status());
   return (std::ostringstream() << std::ifstream(log).rdbuf()).str();

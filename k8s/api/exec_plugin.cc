@@ -8,15 +8,14 @@
 #include <absl/time/clock.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <system_error>
 
+#include "common/subprocess.h"
 #include "k8s/api/json.h"
 
 namespace podring::k8s {
@@ -25,55 +24,27 @@ namespace {
 constexpr size_t kMaxOutputBytes = 1 << 20;
 constexpr int kPollMilliseconds = 10;
 
-absl::Status Failure(const ExecPlugin& plugin, std::string_view complaint) {
-  std::string message =
-      absl::StrCat("the kubeconfig's exec plugin ", plugin.command.front(), " ", complaint);
+absl::Status Unauthenticated(std::string message) {
   absl::StrReplaceAll({{"\n", " "}}, &message);
   absl::RemoveExtraAsciiWhitespace(&message);
   return absl::UnauthenticatedError(message);
 }
 
-std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& string : strings) pointers.push_back(string.data());
-  pointers.push_back(nullptr);
-  return pointers;
+absl::Status Failure(const ExecPlugin& plugin, std::string_view complaint) {
+  return Unauthenticated(
+      absl::StrCat("the kubeconfig's exec plugin ", plugin.command.front(), " ", complaint));
 }
 
-absl::StatusOr<pid_t> Spawn(const ExecPlugin& plugin, int output) {
-  std::vector<std::string> arguments = plugin.command;
-  std::vector<std::string> environment = plugin.inherited.value_or(OwnEnvironment());
-  std::erase_if(environment, [&](const std::string& variable) {
-    return plugin.environment.contains(variable.substr(0, variable.find('=')));
-  });
-  for (const auto& [name, value] : plugin.environment) {
-    environment.push_back(absl::StrCat(name, "=", value));
-  }
-
-  // A child would inherit the signals that this thread blocks.
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  pid_t pid = 0;
-  const int error =
-      posix_spawnp(&pid, arguments.front().c_str(), &files, &attributes,
-                   NullTerminated(arguments).data(), NullTerminated(environment).data());
-  posix_spawn_file_actions_destroy(&files);
-  posix_spawnattr_destroy(&attributes);
-  if (error == 0) return pid;
-  return Failure(plugin,
-                 absl::StrCat("cannot start (", std::generic_category().message(error), "); ",
-                              plugin.install_hint.empty() ? "install it, or correct its path"
-                                                          : plugin.install_hint));
+absl::StatusOr<pid_t> Start(const ExecPlugin& plugin, int output) {
+  const Environment inherited = plugin.inherited.value_or(OwnEnvironment());
+  absl::StatusOr<pid_t> pid = Spawn(
+      plugin.command, {.environment = Overridden(inherited, plugin.environment), .output = output});
+  if (pid.ok()) return pid;
+  const std::string_view fix = plugin.install_hint.empty()
+                                   ? std::string_view("install it, or correct its path")
+                                   : plugin.install_hint;
+  return Unauthenticated(
+      absl::StrCat("the kubeconfig's exec plugin fails (", pid.status().message(), "); ", fix));
 }
 
 // Takes what is there to read, after waiting a moment for it.
@@ -95,7 +66,7 @@ absl::StatusOr<std::string> Capture(const ExecPlugin& plugin, const std::stop_to
   const absl::Cleanup close_pipe = [&] {
     for (const int end : ends) close(end);
   };
-  ABSL_ASSIGN_OR_RETURN(const pid_t pid, Spawn(plugin, ends[1]));
+  ABSL_ASSIGN_OR_RETURN(const pid_t pid, Start(plugin, ends[1]));
 
   const absl::Time deadline = absl::Now() + timeout;
   std::string output;
@@ -122,14 +93,6 @@ absl::StatusOr<std::string> Capture(const ExecPlugin& plugin, const std::stop_to
 }
 
 }  // namespace
-
-std::vector<std::string> OwnEnvironment() {
-  std::vector<std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    variables.emplace_back(*variable);
-  }
-  return variables;
-}
 
 absl::StatusOr<IssuedIdentity> RunPlugin(const ExecPlugin& plugin, const std::stop_token& stop,
                                          absl::Duration timeout) {

@@ -4,8 +4,6 @@
 #include <absl/time/time.h>
 
 #include <stop_token>
-#include <string>
-#include <vector>
 
 #include "k8s/api/configuration.h"
 
@@ -15,9 +13,6 @@ struct IssuedIdentity {
   Identity identity;
   absl::Time expiry = absl::InfiniteFuture();
 };
-
-// This process's variables, each as NAME=VALUE.
-std::vector<std::string> OwnEnvironment();
 
 // Runs a kubeconfig's login program. It shares our standard error, where it may ask the user to
 // open a browser, and the timeout allows for that. Fails with UNAUTHENTICATED or CANCELLED.

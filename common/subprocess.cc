@@ -1,4 +1,4 @@
-#include "driver/subprocess.h"
+#include "common/subprocess.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
@@ -22,9 +22,23 @@ std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
 
 }  // namespace
 
-absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments,
-                            std::optional<std::vector<std::string>> environment,
-                            const std::filesystem::path& log) {
+Environment OwnEnvironment() {
+  Environment variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    variables.emplace_back(*variable);
+  }
+  return variables;
+}
+
+Environment Overridden(Environment base, const std::map<std::string, std::string>& variables) {
+  std::erase_if(base, [&](const std::string& variable) {
+    return variables.contains(variable.substr(0, variable.find('=')));
+  });
+  for (const auto& [name, value] : variables) base.push_back(absl::StrCat(name, "=", value));
+  return base;
+}
+
+absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments, SpawnOptions options) {
   // A child would inherit the signals that this thread blocks.
   sigset_t none;
   sigemptyset(&none);
@@ -34,16 +48,21 @@ absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments,
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  if (!log.empty()) {
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(),
+  if (options.output) {
+    posix_spawn_file_actions_adddup2(&files, *options.output, STDOUT_FILENO);
+    posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  } else if (!options.log.empty()) {
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, options.log.c_str(),
                                      O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
   }
+  if (options.output || !options.log.empty()) {
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
   pid_t pid = 0;
-  const int error = posix_spawnp(&pid, arguments.front().c_str(), &files, &attributes,
-                                 NullTerminated(arguments).data(),
-                                 environment ? NullTerminated(*environment).data() : environ);
+  const int error =
+      posix_spawnp(&pid, arguments.front().c_str(), &files, &attributes,
+                   NullTerminated(arguments).data(), NullTerminated(options.environment).data());
   posix_spawn_file_actions_destroy(&files);
   posix_spawnattr_destroy(&attributes);
   if (error == 0) return pid;

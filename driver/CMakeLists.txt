@@ -5,7 +5,7 @@ add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
 target_link_libraries(podring_coordinator PUBLIC podring_coordination)
 
 add_library(podring_driver STATIC
-  binding.cc context.cc data_glance.cc fit.cc importer.cc
+  binding.cc context.cc data_glance.cc fit.cc fit_request.cc importer.cc
   inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
   model_source.cc network.cc optimizer_spec.cc reports.cc resume.cc s3_environment.cc
   scale_socket.cc session.cc trained_model.cc)
@@ -45,7 +45,7 @@ add_subdirectory(bench)
 add_subdirectory(spark)
 
 add_executable(podring
-  bench/suite.cc cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc
+  bench/suite.cc bench/trial.cc cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc
   cli/command_line.cc cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc
   cli/help.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
   cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc

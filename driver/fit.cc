@@ -6,88 +6,19 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "common/isa_name.h"
-#include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
-#include "data/sampler.h"
 #include "data/storage/uri.h"
-#include "driver/data_glance.h"
-#include "driver/job_spec.h"
 #include "driver/loss_spec.h"
-#include "driver/optimizer_spec.h"
+#include "driver/progress_tracker.h"
 #include "driver/resume.h"
-#include "models/program.h"
 #include "models/safetensors.h"
 
 namespace podring {
 namespace {
-
-// Turns the running sums that rank 0 reports into means.
-class ProgressTracker {
- public:
-  ProgressTracker(const proto::TrainingSpec& training, int64_t samples, bool classifies)
-      : schedule_(training, samples),
-        classifies_(classifies),
-        counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
-                        training.loss().kind() == proto::LossSpec::NLL) {}
-
-  Progress Add(const proto::Milestone& now) {
-    const proto::Milestone before = std::exchange(last_, now);
-    const auto samples = static_cast<double>(now.samples() - before.samples());
-    return {
-        .step = now.steps(),
-        .total_steps = schedule_.steps(),
-        .epoch = EpochAfter(now.steps()),
-        .total_epochs = EpochAfter(schedule_.steps()),
-        .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
-        .samples = now.samples(),
-        .seconds = now.seconds(),
-        .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
-        .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
-        .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{},
-        .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
-  }
-
- private:
-  int EpochAfter(int64_t steps) const { return static_cast<int>(schedule_.epoch(steps - 1)) + 1; }
-
-  Schedule schedule_;
-  bool classifies_;
-  bool counts_correct_;
-  proto::Milestone last_;
-};
-
-Task TrainingTask(const proto::JobSpec& spec) {
-  return {.data = spec.data(), .training = spec.training()};
-}
-
-absl::StatusOr<BoundModel> BindForTraining(const FitRequest& request, const proto::DataInfo& data) {
-  ABSL_ASSIGN_OR_RETURN(BoundModel bound, Bind(request.source, TrainingTask(request.spec), data));
-  ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, bound.model.graph()));
-  return bound;
-}
-
-proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& training) {
-  proto::Fit fit;
-  *fit.mutable_graph() = bound.model.graph();
-  *fit.mutable_training() = training;
-  fit.set_state(bound.StateBytes());
-  return fit;
-}
-
-void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
-  LogWarningsAndNotes(request.source, data);
-  for (const std::string& note : request.notes) spdlog::info("{}", note);
-  const int64_t outputs = CountOf(model.prediction_dims());
-  if (!model.has_own_loss() && data.classes() > 0 && outputs > data.classes()) {
-    spdlog::warn("{} has {} outputs, but {} has only {} classes; the rest are never the answer",
-                 request.source.name, outputs, request.spec.data().uri(), data.classes());
-  }
-}
 
 // Settles the replicas and the instruction set, which a checkpoint decides if there is one. The
 // result has that checkpoint's standing.
@@ -169,64 +100,7 @@ ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
   return result;
 }
 
-// Stands in for a dataset, with whatever the model takes.
-absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
-  constexpr int kUsualClasses = 10;
-  const proto::Graph& graph = request.source.saved.graph();
-  const bool built = request.source.build != nullptr;
-  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> shape, GivenShape(request.spec.data()));
-  if (built && !shape) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        request.source.name, " takes its sizes from the data; pass --data or --shape"));
-  }
-  proto::DataInfo data;
-  *data.mutable_shape() = shape ? shape->ToProto() : graph.input();
-  const int64_t outputs = built ? kUsualClasses : CountOf(graph.prediction_dims());
-  const proto::DataSpec::Labels labels = request.spec.data().labels();
-  if (labels == proto::DataSpec::CLASSES) data.set_classes(static_cast<int>(outputs));
-  if (labels == proto::DataSpec::NUMBERS) {
-    data.set_target_size(OwnTargetSize(graph).value_or(outputs));
-  }
-  return data;
-}
-
 }  // namespace
-
-absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
-                                                  const FitOptions& options) {
-  FitRequest request{.groups = options.parameter_groups,
-                     .on_progress = options.on_progress,
-                     .made = absl::Now(),
-                     .replicas_given = options.replicas.has_value()};
-  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
-  const ModelOptions model = {.model = options.model,
-                              .weights = options.init_weights,
-                              .seed = options.seed,
-                              .network = options.network,
-                              .tracing = options.tracing,
-                              .loss = options.loss};
-  const ModelUse use = {
-      .weights_flag = "--init-weights", .data = request.spec.data(), .epochs = options.epochs};
-  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelSource(launcher, model, use));
-  ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
-  if (!request.source.build) {
-    ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
-  }
-  ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, request.source, TrainingTask(request.spec)));
-  return request;
-}
-
-absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
-  if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
-  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeRequestWithoutData(launcher, options));
-  const std::string& dir = options.checkpoints.dir;
-  if (dir.empty()) return request;
-  request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);
-  if (!launcher.ExecutorsSee(dir)) {
-    ABSL_ASSIGN_OR_RETURN(request.checkpoints, FindCheckpoints(dir));
-  }
-  return request;
-}
 
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
   FitRecord record = {.spec = request.spec, .requested = request.made};
@@ -298,55 +172,6 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
   record.summary.resumed_step = resumed.steps();
   record.finished = absl::Now();
   return record;
-}
-
-absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest& request,
-                                     const Trial& trial) {
-  proto::TrainingSpec settings = request.spec.training();
-  settings.set_replicas(trial.executors);
-  settings.set_batch_size(trial.batch_size);
-  settings.set_epochs(kMaxEpochs);
-  const bool scored = trial.goal.has_accuracy();
-  ABSL_ASSIGN_OR_RETURN(
-      const proto::DataInfo data,
-      coordinator.LoadData(request.spec.data(), settings.normalization(), scored));
-  ABSL_RETURN_IF_ERROR(coordinator.AwaitAll());
-  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
-  const bool classifies = Classifies(settings.loss(), bound.model.graph(), data.classes());
-  Training training = {.goal = trial.goal, .drill = trial.drill};
-  *training.fit.mutable_fit() = FitCommand(bound, settings);
-  TrialRecord record = {.model = std::move(bound.model), .data = data};
-  if (scored && (!classifies || data.validation_samples() == 0)) return record;
-
-  ProgressTracker tracker(settings, data.train_samples(), classifies);
-  const absl::Time start = SteadyNow();
-  training.on_milestone = [&](const proto::Milestone& milestone) {
-    record.history.push_back(tracker.Add(milestone));
-    record.wall_seconds.push_back(absl::ToDoubleSeconds(SteadyNow() - start));
-  };
-  ABSL_ASSIGN_OR_RETURN(record.trained, coordinator.Fit(std::move(training)));
-  if (record.history.size() < (scored ? 1U : 2U)) {
-    return absl::InternalError("the executors reported too few steps");
-  }
-  return record;
-}
-
-absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request) {
-  const proto::DataSpec& dataset = request.spec.data();
-  ABSL_ASSIGN_OR_RETURN(
-      const proto::DataInfo data,
-      dataset.uri().empty()
-          ? ImaginedData(request)
-          : coordinator.LoadData(dataset, request.spec.training().normalization()));
-  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
-  proto::Explain explain;
-  *explain.mutable_fit() = FitCommand(bound, request.spec.training());
-  explain.set_target_size(data.target_size());
-  ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
-  LogNotes(request, bound.model, data);
-  return Explanation{.model = std::move(bound.model),
-                     .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
-                     .timings = std::move(timings)};
 }
 
 }  // namespace podring

@@ -1,4 +1,4 @@
-# What `podring bench` makes of its figures. suite.cc, which takes them, is part of the program.
+# What `podring bench` makes of its figures. suite.cc and trial.cc take them, within the program.
 add_library(podring_bench_report STATIC json.cc page.cc plots.cc results.cc tables.cc verdict.cc)
 target_link_libraries(podring_bench_report PUBLIC podring_common
                                            PRIVATE nlohmann_json::nlohmann_json)

@@ -12,6 +12,7 @@
 #include "common/range.h"
 #include "common/steady_clock.h"
 #include "data/storage/uri.h"
+#include "driver/bench/trial.h"
 #include "driver/flag_checks.h"
 #include "driver/job_spec.h"
 #include "models/operations.h"

@@ -9,7 +9,7 @@
 
 #include "driver/bench/results.h"
 #include "driver/coordinator.h"
-#include "driver/fit.h"
+#include "driver/fit_request.h"
 #include "driver/launcher.h"
 #include "podring/podring.h"
 

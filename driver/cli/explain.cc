@@ -1,5 +1,6 @@
 #include "driver/cli/explain.h"
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -10,10 +11,57 @@
 #include "common/counted.h"
 #include "common/isa_name.h"
 #include "driver/cli/text_table.h"
+#include "driver/data_glance.h"
 #include "driver/session.h"
+#include "models/program.h"
 
 namespace podring {
 namespace {
+
+struct Explanation {
+  Model model;
+  RingInfo ring;
+  proto::Explained timings;
+};
+
+// Stands in for a dataset, with whatever the model takes.
+absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
+  constexpr int kUsualClasses = 10;
+  const proto::Graph& graph = request.source.saved.graph();
+  const bool built = request.source.build != nullptr;
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> shape, GivenShape(request.spec.data()));
+  if (built && !shape) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        request.source.name, " takes its sizes from the data; pass --data or --shape"));
+  }
+  proto::DataInfo data;
+  *data.mutable_shape() = shape ? shape->ToProto() : graph.input();
+  const int64_t outputs = built ? kUsualClasses : CountOf(graph.prediction_dims());
+  const proto::DataSpec::Labels labels = request.spec.data().labels();
+  if (labels == proto::DataSpec::CLASSES) data.set_classes(static_cast<int>(outputs));
+  if (labels == proto::DataSpec::NUMBERS) {
+    data.set_target_size(OwnTargetSize(graph).value_or(outputs));
+  }
+  return data;
+}
+
+absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitRequest& request) {
+  const proto::DataSpec& dataset = request.spec.data();
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::DataInfo data,
+      dataset.uri().empty()
+          ? ImaginedData(request)
+          : coordinator.LoadData(dataset, request.spec.training().normalization()));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  proto::Explain explain;
+  *explain.mutable_fit() = FitCommand(bound, request.spec.training());
+  explain.set_target_size(data.target_size());
+  ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
+  LogNotes(request, bound.model, data);
+  return Explanation{.model = std::move(bound.model),
+                     .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
+                     .timings = std::move(timings)};
+}
 
 std::string Milliseconds(double seconds) { return absl::StrFormat("%.3f", 1000 * seconds); }
 

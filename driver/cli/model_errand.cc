@@ -5,7 +5,7 @@
 #include <string>
 
 #include "data/storage/storage.h"
-#include "driver/fit.h"
+#include "driver/fit_request.h"
 #include "driver/job_spec.h"
 #include "k8s/objects.h"
 #include "models/saved_model.h"

@@ -1,7 +1,6 @@
 #include "executor/executor.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -13,7 +12,6 @@
 #include "common/isa_name.h"
 #include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
-#include "data/normalization.h"
 #include "data/output_folder.h"
 #include "data/prepare/publish.h"
 #include "data/storage/storage.h"
@@ -116,7 +114,9 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   member_.Hold(nullptr);
   if (command.has_isa()) return Compute(command);
   if (command.has_load_data()) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), LoadData(command.load_data()));
+    const LoadOptions options = {.max_bytes = seat_->memory_bytes(),
+                                 .threads = seat_->budget().threads};
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), cache_.Load(command.load_data(), options));
   } else if (command.has_find_checkpoints()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_checkpoints(),
                           FindCheckpoints(command.find_checkpoints().dir()));
@@ -128,7 +128,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     const proto::WriteFile& write = command.write_file();
     ABSL_RETURN_IF_ERROR(storage::WriteFile(write.uri(), write.contents()));
   } else if (command.has_place_files()) {
-    data_.reset();  // They may replace it.
+    cache_.Clear();  // They may replace it.
     ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
   } else if (command.has_check_output()) {
     const proto::CheckOutput& check = command.check_output();
@@ -156,7 +156,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   } else if (command.has_publish()) {
     ABSL_RETURN_IF_ERROR(Publish(command.publish()));
   } else {
-    return absl::InternalError("the driver sent a command out of order");
+    return OutOfOrder();
   }
   return answer;
 }
@@ -166,30 +166,30 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
     PinLibraries(isa_.emplace(command.isa()));
     spdlog::info("computing with {}", IsaName(*isa_));
   }
+  const LoadedData* data = cache_.get();
   proto::Report answer;
   if (command.has_explain()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_explained(), Explain(command.explain(), resources()));
   } else if (command.measure().has_peak()) {
     answer.mutable_measured()->set_peak_flops(PeakFlops(*isa_));
-  } else if (command.has_fit() && data_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit()));
-  } else if (command.has_evaluate() && data_) {
+  } else if (command.has_fit() && data != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit(), *data));
+  } else if (command.has_evaluate() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
-                          Evaluate(command.evaluate(), *data_, resources(),
+                          Evaluate(command.evaluate(), *data, resources(),
                                    HostedIn(command, command.evaluate().training())));
-  } else if (command.has_predict() && data_) {
+  } else if (command.has_predict() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_predicted(),
-                          Predict(command.predict(), *data_, resources(),
+                          Predict(command.predict(), *data, resources(),
                                   HostedIn(command, command.predict().model().training())));
   } else {
-    return absl::InternalError("the driver sent a command out of order");
+    return OutOfOrder();
   }
   return answer;
 }
 
-absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner,
-                        NewModelLearner(fit, *data_, resources()));
+absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const LoadedData& data) {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, NewModelLearner(fit, data, resources()));
   proto::Prepared prepared;
   prepared.set_most_replicas(learner->most_replicas());
   const auto warn = [this](const std::string& warning) {
@@ -215,49 +215,6 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
   return prepared;
 }
 
-absl::StatusOr<proto::DataInfo> Executor::LoadData(const proto::LoadData& command) {
-  if (!data_ || command.spec().SerializeAsString() != data_spec_) {
-    ABSL_RETURN_IF_ERROR(ReadData(command.spec()));
-  }
-  if (validates_on_test_ != command.validates_on_test()) {
-    validates_on_test_ = command.validates_on_test();
-    std::swap(data_->validation, data_->test);
-  }
-  proto::DataInfo info = data_info_;
-  info.set_test_samples(data_->test->size());
-  info.set_validation_samples(data_->validation->size());
-  for (std::string& note : NormalizationNotes(command.normalization(), *data_)) {
-    info.add_notes(std::move(note));
-  }
-  return info;
-}
-
-absl::Status Executor::ReadData(const proto::DataSpec& spec) {
-  data_.reset();
-  const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(LoadedData data,
-                        podring::LoadData(spec, {.max_bytes = seat_->memory_bytes(),
-                                                 .threads = seat_->budget().threads}));
-  proto::DataInfo info;
-  *info.mutable_shape() = data.shape.ToProto();
-  info.set_classes(data.classes);
-  info.set_train_samples(data.train->size());
-  info.set_target_size(data.target_size);
-  info.mutable_class_names()->Add(data.class_names.begin(), data.class_names.end());
-  info.set_floats(data.type == ValueType::kFloat);
-  if (data.crc32c) info.set_crc32c(*data.crc32c);
-  info.set_streamed(!data.train->held());
-  info.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
-  info.mutable_notes()->Add(data.notes.begin(), data.notes.end());
-  spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
-               data.test->size(), spec.uri());
-  data_ = std::move(data);
-  validates_on_test_ = false;
-  data_spec_ = spec.SerializeAsString();
-  data_info_ = std::move(info);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command) {
   proto::Measured measured;
   if (command.has_read()) {
@@ -267,7 +224,7 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
     read_timer_.Evict();
   }
   for (const int64_t bytes : command.all_reduces().bytes()) {
-    if (!member_.ring()) return absl::InternalError("the driver sent a command out of order");
+    if (!member_.ring()) return OutOfOrder();
     ABSL_ASSIGN_OR_RETURN(const double seconds, TimeAllReduce(*member_.ring(), bytes));
     measured.add_all_reduce_seconds(seconds);
   }
@@ -275,7 +232,7 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
 }
 
 Resources Executor::resources() {
-  const int64_t held_bytes = data_ ? data_->held_bytes : 0;
+  const int64_t held_bytes = cache_.get() != nullptr ? cache_.get()->held_bytes : 0;
   return {.workers = seat_->workers(),
           .isa = *isa_,
           .memory_bytes = seat_->memory_bytes() - held_bytes};

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "data/load.h"
 #include "data/read_timer.h"
+#include "executor/data_cache.h"
 #include "executor/driver_stream.h"
 #include "executor/preparer.h"
 #include "executor/seat.h"
@@ -44,10 +44,8 @@ class Executor final : Surroundings {
 
   absl::StatusOr<proto::Report> Answer(const proto::Command& command);
   absl::StatusOr<proto::Report> Compute(const proto::Command& command);
-  absl::StatusOr<proto::DataInfo> LoadData(const proto::LoadData& command);
-  absl::Status ReadData(const proto::DataSpec& spec);
   absl::StatusOr<proto::Measured> Measure(const proto::Measure& command);
-  absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit);
+  absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit, const LoadedData& data);
   Resources resources();
 
   const Options options_;
@@ -60,11 +58,7 @@ class Executor final : Surroundings {
   std::optional<proto::Isa> isa_;
   std::optional<Preparer> preparer_;
   ReadTimer read_timer_;
-
-  std::optional<LoadedData> data_;
-  std::string data_spec_;  // Serialized.
-  proto::DataInfo data_info_;
-  bool validates_on_test_ = false;
+  DataCache cache_;
   Member member_{*this};
 };
 

@@ -58,7 +58,7 @@ absl::StatusOr<proto::Report> Member::Answer(const proto::Command& command) {
       *answer.mutable_fitted() = **std::move(result);
     }
   } else {
-    return absl::InternalError("the driver sent a command out of order");
+    return OutOfOrder();
   }
   return answer;
 }

@@ -13,6 +13,10 @@ namespace podring {
 // What an executor tells the driver of a command: its answer, or why it has none.
 proto::Report ReportOf(absl::StatusOr<proto::Report> answer);
 
+inline absl::Status OutOfOrder() {
+  return absl::InternalError("the driver sent a command out of order");
+}
+
 // An executor as a member of one ring after another. It answers Halt, Restore, Save and Join, as
 // proto/control.proto describes them.
 class Member {

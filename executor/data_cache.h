@@ -1,0 +1,31 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <string>
+
+#include "data/load.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// The dataset that an executor loaded last, which the next job may well want again.
+class DataCache {
+ public:
+  absl::StatusOr<proto::DataInfo> Load(const proto::LoadData& command, const LoadOptions& options);
+  void Clear() { data_.reset(); }
+
+  // Null unless the last Load succeeded.
+  const LoadedData* get() const { return data_ ? &*data_ : nullptr; }
+
+ private:
+  absl::Status Read(const proto::DataSpec& spec, const LoadOptions& options);
+
+  std::optional<LoadedData> data_;
+  std::string spec_;  // Serialized.
+  proto::DataInfo info_;
+  bool validates_on_test_ = false;
+};
+
+}  // namespace podring

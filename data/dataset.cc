@@ -82,9 +82,7 @@ ReadOptions OptionsOf(const proto::DataSpec& spec, std::span<const int> wanted) 
   if (spec.test_only()) {
     options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
   }
-  if (!wanted.empty()) {
-    options.features = std::accumulate(wanted.begin(), wanted.end(), int64_t{1}, std::multiplies());
-  }
+  if (!wanted.empty()) options.features = ValuesIn(wanted);
   return options;
 }
 

@@ -3,8 +3,6 @@
 #include <absl/status/status_macros.h>
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 #include <vector>
 
 #include "data/dataset.h"
@@ -35,7 +33,7 @@ int ClassesAtLeast(const Reader& reader) {
 absl::StatusOr<std::optional<Shape>> GivenShape(const proto::DataSpec& spec) {
   if (spec.shape().empty()) return std::optional<Shape>();
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> dims, ParseDims(spec.shape()));
-  const Description flat = {.dims = {std::reduce(dims.begin(), dims.end(), 1, std::multiplies())}};
+  const Description flat = {.dims = {static_cast<int>(ValuesIn(dims))}};
   ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, Arrange(flat, dims));
   return std::optional(arrangement.shape);
 }

@@ -26,6 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTracerSource =
+#include "common/lines.h"
 #include "common/subprocess.h"
 #include "tracing.py.inc"
     ;
@@ -43,11 +44,7 @@ std::string TailOf(const fs::path& path) {
   return tail;
 }
 
-std::string LastLineOf(const fs::path& path) {
-  std::string tail = TailOf(path);
-  absl::StripTrailingAsciiWhitespace(&tail);
-  return tail.substr(tail.rfind('\n') + 1);
-}
+std::string LastLineOf(const fs::path& path) { return std::string(LastLine(TailOf(path))); }
 
 // One import, with a private folder that ends with it.
 class Import {

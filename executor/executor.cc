@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/isa_name.h"
+#include "common/lines.h"
 #include "common/steady_clock.h"
 #include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
@@ -85,8 +86,7 @@ void Executor::Handle(const proto::Command& command) {
     answer = absl::ResourceExhaustedError("out of memory; lower --batch-size");
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace.
-    const std::string_view what = error.what();
-    answer = absl::InternalError(what.substr(0, what.find('\n')));
+    answer = absl::InternalError(FirstLine(error.what()));
   }
   // The driver reports it as an error.
   if (!answer.ok()) spdlog::info("{}", answer.status().message());

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/lines.h"
 #include "k8s/names.h"
 #include "k8s/objects.h"
 
@@ -42,11 +43,6 @@ const Json& Find(const Json& list, const char* key, std::string_view value) {
   const auto match =
       std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
   return match == list.end() ? none : *match;
-}
-
-std::string_view LastLine(std::string_view text) {
-  text = absl::StripTrailingAsciiWhitespace(text);
-  return text.substr(text.rfind('\n') + 1);
 }
 
 class Reader {

@@ -4,8 +4,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <functional>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,6 +11,7 @@
 
 #include "common/quoted.h"
 #include "common/range.h"
+#include "common/shape.h"
 #include "data/formats/image_codec.h"
 
 namespace podring {
@@ -22,10 +21,6 @@ using Features = ParquetRows::Features;
 
 // How many images are looked at, on opening, for one that is in colour.
 constexpr int64_t kProbedRows = 64;
-
-int64_t Product(const std::vector<int>& dims) {
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
-}
 
 absl::Status Fault(const std::string& column, int64_t row, std::string_view complaint) {
   return absl::InvalidArgumentError(
@@ -43,7 +38,7 @@ absl::Status Ragged(const std::string& column, int64_t row, std::string_view siz
 absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   const ParquetCells& cells = batch.columns[0];
   const bool first = rows.dims.empty();
-  if (batch.columns.size() > 1) rows.label_width = Product(batch.columns.back().dims);
+  if (batch.columns.size() > 1) rows.label_width = ValuesIn(batch.columns.back().dims);
   if (rows.features == Features::kColumns) {
     rows.dims = {static_cast<int>(rows.names.size())};
     return false;
@@ -79,7 +74,7 @@ absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, S
     run.values.assign(columns[0].numbers.begin(), columns[0].numbers.end());
     return absl::OkStatus();
   }
-  const int64_t width = Product(rows.dims);
+  const int64_t width = ValuesIn(rows.dims);
   run.type = ValueType::kFloat;
   run.values.resize(batch.rows * width * sizeof(float));
   for (size_t i = 0; i < columns.size(); ++i) {
@@ -93,7 +88,7 @@ absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, S
 }
 
 absl::Status DecodeBlobs(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
-  run.values.reserve(batch.rows * Product(rows.dims));
+  run.values.reserve(batch.rows * ValuesIn(rows.dims));
   int64_t row = batch.first_row;
   for (const std::string_view blob : batch.columns[0].blobs) {
     if (rows.features == Features::kImage) {
@@ -112,7 +107,7 @@ absl::Status DecodeBlobs(const ParquetRows& rows, const ParquetBatch& batch, Sam
 
 absl::Status DecodeLabelColumn(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {
   const ParquetCells& cells = batch.columns.back();
-  const int64_t width = Product(cells.dims);
+  const int64_t width = ValuesIn(cells.dims);
   if (width != rows.label_width) {
     return Ragged(rows.label_name, batch.first_row, absl::StrCat(width),
                   {static_cast<int>(rows.label_width)});
@@ -169,7 +164,7 @@ absl::StatusOr<Samples> ParquetRows::Decode(const ParquetBatch& batch) const {
 int64_t ParquetRows::batch_rows() const {
   // Arrow spends time on each column of each batch, so many columns need larger batches.
   const int64_t value_bytes = features == Features::kArray ? sizeof(float) : 1;
-  return CeilDiv(kRunBytes, (Product(dims) + label_width) * value_bytes);
+  return CeilDiv(kRunBytes, (ValuesIn(dims) + label_width) * value_bytes);
 }
 
 }  // namespace podring

@@ -3,15 +3,13 @@
 #include <absl/status/status_macros.h>
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 #include <utility>
+
+#include "common/shape.h"
 
 namespace podring {
 
-int64_t Description::features() const {
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
-}
+int64_t Description::features() const { return ValuesIn(dims); }
 
 absl::StatusOr<std::vector<int32_t>> Table::ReadLabels(Range range) const {
   std::vector<int32_t> labels;

@@ -117,15 +117,22 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
   return absl::OkStatus();
 }
 
-absl::Status CheckLasting(std::string_view flag, const std::string& uri, const Launcher& launcher,
-                          std::span<const std::string> driver_mounts) {
-  if (uri.empty() || launcher.ExecutorsSee(uri) || PodSees(uri, driver_mounts)) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(
-      StrCat(flag, " ", uri,
-             " is on no volume, so it would vanish with the driver's pod; put it under a --volume "
-             "or on s3:// or nfs://, or use --deploy-mode client"));
+// The driver alone writes TensorBoard's events. An executor can write the rest for it.
+std::vector<absl::Status> VanishingPaths(const Errand& errand, const Launcher& launcher,
+                                         std::span<const std::string> driver_mounts) {
+  std::vector<absl::Status> faults;
+  const auto check = [&](std::string_view flag, const std::string& uri, bool driver_only) {
+    if (uri.empty() || PodSees(uri, driver_mounts)) return;
+    if (!driver_only && launcher.ExecutorsSee(uri)) return;
+    faults.push_back(absl::InvalidArgumentError(StrCat(
+        flag, " ", uri, " is on no volume, so it would vanish with the driver's pod; put it under ",
+        "a --volume", driver_only ? "" : " or on s3:// or nfs://",
+        ", or use --deploy-mode client")));
+  };
+  check("--output", errand.output, /*driver_only=*/false);
+  check("--checkpoint-dir", errand.checkpoints, /*driver_only=*/false);
+  check("--tensorboard", errand.tensorboard, /*driver_only=*/true);
+  return faults;
 }
 
 }  // namespace
@@ -142,18 +149,7 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   submission.upload_folder =
       fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
-  for (const auto& [flag, uri] :
-       {std::pair("--output", errand.output), std::pair("--checkpoint-dir", errand.checkpoints)}) {
-    if (absl::Status lost = CheckLasting(flag, uri, launcher, mounts); !lost.ok()) {
-      submission.bad_paths.push_back(std::move(lost));
-    }
-  }
-  if (!errand.tensorboard.empty() && !PodSees(errand.tensorboard, mounts)) {
-    submission.bad_paths.push_back(absl::InvalidArgumentError(
-        StrCat("--tensorboard ", errand.tensorboard,
-               " is on no volume, so it would vanish with the driver's pod; put it under a "
-               "--volume, or use --deploy-mode client")));
-  }
+  submission.bad_paths = VanishingPaths(errand, launcher, mounts);
 
   std::vector<std::string> arguments = errand.arguments;
   Courier courier(submission, mounts);

@@ -10,6 +10,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "common/lines.h"
 #include "common/quoted.h"
 
 namespace podring {
@@ -153,11 +154,11 @@ absl::Status Plan::Run(const Step& step, void (Stage::*direction)(const Pass&),
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    const std::string_view what = error.what();  // LibTorch appends a stack trace.
+    // LibTorch appends a stack trace.
     return absl::InvalidArgumentError(absl::StrFormat(
         "the layer %s fails on a batch of %d (%s); check that the data and --batch-size suit it",
         Quoted(model_.node(static_cast<int>(step.nodes.begin)).name()), pass.samples(),
-        what.substr(0, what.find('\n'))));
+        FirstLine(error.what())));
   }
 }
 

@@ -36,6 +36,8 @@ struct Placement {
   Range hosted() const { return Hosted(rank); }
 };
 
+inline constexpr absl::Duration kPollPeriod = absl::Milliseconds(5);
+
 // One executor's view of one membership.
 struct Ring {
   Placement placement;
@@ -43,7 +45,7 @@ struct Ring {
   // Whether the membership is over, which makes work and waits end as CANCELLED.
   std::function<bool()> dissolved = [] { return false; };
   // How often a wait asks that.
-  absl::Duration poll_period = absl::Milliseconds(5);
+  absl::Duration poll_period = kPollPeriod;
   // A wait in which nothing moves for this long is UNAVAILABLE. It is counted in polls, so that a
   // job which was suspended as a whole does not run into it.
   absl::Duration patience = absl::Minutes(1);

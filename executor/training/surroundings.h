@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "executor/ring/port.h"
+#include "executor/ring/ring.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -24,7 +25,7 @@ class Surroundings {
 
   // Whether a further command has arrived. It is asked in every step.
   virtual bool CommandWaits() = 0;
-  virtual absl::Duration poll_period() const { return absl::Milliseconds(5); }
+  virtual absl::Duration poll_period() const { return kPollPeriod; }
 
   virtual absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation,
                                                          bool shared_memory) = 0;

@@ -175,10 +175,7 @@ class Estimator:
             figures = _output.read_epochs(output, self._epochs)
             self._epochs += len(figures)
             if self._model_dir is not None:
-                for name in _output.FILES:
-                    shutil.copyfile(output / name, self._model_dir / f".{name}.partial")
-                for name in _output.FILES:
-                    (self._model_dir / f".{name}.partial").replace(self._model_dir / name)
+                _output.copy(output, self._model_dir)
         return figures
 
     def evaluate(

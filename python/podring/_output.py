@@ -1,6 +1,7 @@
 """Reads the output folder of `podring train`."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,6 @@ from podring._checkpoint import Checkpoint, read_checkpoint
 
 Figures = dict[str, Any]
 
-FILES = (
-    "model.safetensors",
-    "model.podring",
-    "metrics.jsonl",
-    "report.html",
-    "events.out.tfevents.podring",
-    "summary.json",
-)
 ORCA_NAMES = {
     "train_loss": "train_loss",
     "validation_loss": "val_loss",
@@ -49,6 +42,14 @@ def read_epochs(folder: Path, epochs_before: int) -> list[Figures]:
         }
         for epoch, (start, end) in enumerate(zip(starts, ends, strict=False), epochs_before + 1)
     ]
+
+
+def copy(folder: Path, destination: Path) -> None:
+    """Replaces nothing until all is copied, and the summary last, as `podring train` does."""
+    files = sorted(folder.iterdir(), key=lambda file: file.name == "summary.json")
+    copies = [shutil.copyfile(file, destination / f".{file.name}.partial") for file in files]
+    for file, partial in zip(files, copies, strict=True):
+        partial.replace(destination / file.name)
 
 
 def _summary(folder: Path) -> Any:

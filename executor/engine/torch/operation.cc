@@ -7,6 +7,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "common/lines.h"
 #include "executor/engine/torch/draws.h"
 #include "models/program.h"
 
@@ -241,7 +242,7 @@ std::string OneLine(const std::exception& error) {
     text.remove_prefix(cause + kCause.size());
   }
   text.remove_prefix(std::min(text.find_first_not_of('\n'), text.size()));
-  return std::string(text.substr(0, text.find('\n')));
+  return std::string(FirstLine(text));
 }
 
 }  // namespace podring::libtorch

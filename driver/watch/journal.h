@@ -30,7 +30,6 @@ struct JobView {
 
   struct Entry {
     absl::Time time;
-    int64_t step = 0;
     Observer::Incident kind = Observer::Incident::kChange;
     std::string text;
   };

@@ -130,7 +130,6 @@ std::string StateJson(const JobView& view) {
   }
   for (const JobView::Entry& entry : view.timeline) {
     state["timeline"].push_back({{"time", absl::ToUnixMillis(entry.time)},
-                                 {"step", entry.step},
                                  {"kind", kIncidentNames[static_cast<size_t>(entry.kind)]},
                                  {"text", entry.text}});
   }

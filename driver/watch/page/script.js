@@ -38,7 +38,7 @@ function clock(seconds) {
 
 function replicasOf({ replicas: [begin, end] }) {
   if (end === begin) return "";
-  return end === begin + 1 ? `${begin}` : `${begin} to ${end - 1}`;
+  return end === begin + 1 ? `#${begin}` : `#${begin} to #${end - 1}`;
 }
 
 function showHeader(state) {
@@ -168,11 +168,10 @@ function showExecutors(executors) {
 function showTimeline(entries) {
   fillTable(
     "timeline",
-    ["time", "step", "", ""],
+    ["time", "", ""],
     entries
-      .map(({ time, step, kind, text }) => [
+      .map(({ time, kind, text }) => [
         new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" }),
-        whole(step),
         dot(kind),
         text,
       ])

@@ -6,8 +6,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 #include <utility>
 
 #include "common/quoted.h"

@@ -91,107 +91,147 @@ absl::Status UsageError(const CLI::App& root, std::string_view cause) {
       absl::StrCat(cause, "; see `", NamedCommand(root).spelling, " --help`"));
 }
 
-}  // namespace
+// The grammar of every command, and the values that parsing fills in.
+class CommandLine {
+ public:
+  explicit CommandLine(const LaunchOptions& defaults);
 
-absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
-                                            const LaunchOptions& defaults) {
-  CLI::App app("Data-parallel training on CPUs.", "podring");
-  app.set_version_flag("--version", VersionText);
-  app.require_subcommand(1);
+  const CLI::App& app() const { return app_; }
+  absl::StatusOr<CliCommand> Parse(std::vector<std::string> words);
 
-  LaunchOptions launch = defaults;
-  TrainCommand train = {.save = {.overwrite = defaults.overwrite}};
-  CLI::App& train_app = *app.add_subcommand("train", "Train a model, evaluate it and save it");
-  AddTrainFlags(train_app, train);
-  AddWatchFlags(train_app, train.watch);
-  ApplyCommand evaluate = {.overwrite = defaults.overwrite};
-  CLI::App& evaluate_app = *app.add_subcommand("evaluate", "Score a trained model on a dataset");
-  AddApplyFlags(evaluate_app, evaluate);
-  ApplyCommand predict = {.purpose = Model::Purpose::kPrediction, .overwrite = defaults.overwrite};
-  CLI::App& predict_app = *app.add_subcommand("predict", "Write a trained model's outputs");
-  AddApplyFlags(predict_app, predict);
-  CLI::App& explain_app = *app.add_subcommand("explain", "Time each stage of a training step");
-  AddTrainFlags(explain_app, train)->required(false);
-  AddWatchFlags(explain_app, train.watch);
-  BenchCommand suite = {.save = {.overwrite = defaults.overwrite}};
-  CLI::App& bench_app = *app.add_subcommand("bench", "Measure a cluster, and say what bounds it");
-  AddBenchFlags(bench_app, suite);
-  CLI::App& doctor_app = *app.add_subcommand("doctor", "Check a cluster ahead of time");
-  CLI::App& data_app = *app.add_subcommand("data", "Work with datasets")->require_subcommand(1);
-  FetchOptions fetch;
-  AddFetchFlags(*data_app.add_subcommand("fetch", "Download a dataset and verify it"), fetch);
-  InspectCommand inspect;
-  CLI::App& inspect_app = *data_app.add_subcommand("inspect", "Describe a dataset");
-  AddInspectFlags(inspect_app, inspect);
-  PrepareCommand prepare = {.overwrite = defaults.overwrite};
-  CLI::App& prepare_app = *data_app.add_subcommand("prepare", "Convert a dataset on the executors");
-  AddPrepareFlags(prepare_app, prepare);
-  for (CLI::App* job : {&train_app, &evaluate_app, &predict_app, &explain_app, &bench_app,
-                        &doctor_app, &prepare_app}) {
-    AddLogFormatFlag(*job);
-    AddLaunchFlags(*job, launch);
-    job->callback([job, &launch] { CheckLaunchFlags(*job, launch); });
+ private:
+  CLI::App& Add(const std::string& name, const std::string& help) {
+    return *app_.add_subcommand(name, help);
   }
-  ExportCommand exported;
-  CLI::App& export_app = *app.add_subcommand("export", "Write a trained model as ONNX");
-  AddExportFlags(export_app, exported);
-  app.add_subcommand("submit", "Take spark-submit's options, and then a podring command");
+  CLI::App& AddJob(CLI::App& parent, const std::string& name, const std::string& help) {
+    return *jobs_.emplace_back(parent.add_subcommand(name, help));
+  }
+  CliCommand Chosen();
+
+  const LaunchOptions defaults_;
+  CLI::App app_{"Data-parallel training on CPUs.", "podring"};
+  std::vector<CLI::App*> jobs_;  // The commands that start executors.
+  LaunchOptions launch_ = defaults_;
+  TrainCommand train_ = {.save = {.overwrite = defaults_.overwrite}};
+  ApplyCommand evaluate_ = {.overwrite = defaults_.overwrite};
+  ApplyCommand predict_ = {.purpose = Model::Purpose::kPrediction,
+                           .overwrite = defaults_.overwrite};
+  BenchCommand bench_ = {.save = {.overwrite = defaults_.overwrite}};
+  PrepareCommand prepare_ = {.overwrite = defaults_.overwrite};
+  FetchOptions fetch_;
+  InspectCommand inspect_;
+  ExportCommand export_;
+  ManageCommand manage_ = {.launch = defaults_};
+  ScaleCommand scale_ = {.launch = defaults_};
+  std::string_view completion_script_;
+};
+
+CommandLine::CommandLine(const LaunchOptions& defaults) : defaults_(defaults) {
+  app_.set_version_flag("--version", VersionText);
+  app_.require_subcommand(1);
+
+  CLI::App& train = AddJob(app_, "train", "Train a model, evaluate it and save it");
+  AddTrainFlags(train, train_);
+  AddWatchFlags(train, train_.watch);
+  AddApplyFlags(AddJob(app_, "evaluate", "Score a trained model on a dataset"), evaluate_);
+  AddApplyFlags(AddJob(app_, "predict", "Write a trained model's outputs"), predict_);
+  CLI::App& explain = AddJob(app_, "explain", "Time each stage of a training step");
+  AddTrainFlags(explain, train_)->required(false);
+  AddWatchFlags(explain, train_.watch);
+  AddBenchFlags(AddJob(app_, "bench", "Measure a cluster, and say what bounds it"), bench_);
+  AddJob(app_, "doctor", "Check a cluster ahead of time");
+  CLI::App& data = *Add("data", "Work with datasets").require_subcommand(1);
+  AddFetchFlags(*data.add_subcommand("fetch", "Download a dataset and verify it"), fetch_);
+  AddInspectFlags(*data.add_subcommand("inspect", "Describe a dataset"), inspect_);
+  AddPrepareFlags(AddJob(data, "prepare", "Convert a dataset on the executors"), prepare_);
+  for (CLI::App* job : jobs_) {
+    AddLogFormatFlag(*job);
+    AddLaunchFlags(*job, launch_);
+    job->callback([this, job] { CheckLaunchFlags(*job, launch_); });
+  }
+  AddExportFlags(Add("export", "Write a trained model as ONNX"), export_);
+  Add("submit", "Take spark-submit's options, and then a podring command");
 
   using Verb = ManageCommand::Verb;
-  ManageCommand manage = {.launch = defaults};
-  if (defaults.context.master == "local") manage.launch.context.master = "k8s";
-  AddManageFlags(*app.add_subcommand("status", "Show jobs on Kubernetes"), manage, Verb::kStatus);
-  AddManageFlags(*app.add_subcommand("logs", "Print a job's log"), manage, Verb::kLogs);
-  AddManageFlags(*app.add_subcommand("kill", "End a job and delete it"), manage, Verb::kKill);
-  ScaleCommand scale = {.launch = defaults};
-  CLI::App& scale_app = *app.add_subcommand("scale", "Change a running job's number of executors");
-  AddScaleFlags(scale_app, scale);
+  if (defaults.context.master == "local") manage_.launch.context.master = "k8s";
+  AddManageFlags(Add("status", "Show jobs on Kubernetes"), manage_, Verb::kStatus);
+  AddManageFlags(Add("logs", "Print a job's log"), manage_, Verb::kLogs);
+  AddManageFlags(Add("kill", "End a job and delete it"), manage_, Verb::kKill);
+  AddScaleFlags(Add("scale", "Change a running job's number of executors"), scale_);
+  AddFlag(Add("completion", "Print a shell's completion script"), "shell", completion_script_,
+          CompletionScripts(), "")
+      ->required();
+}
 
-  std::string_view script;
-  CLI::App& completion_app = *app.add_subcommand("completion", "Print a shell's completion script");
-  AddFlag(completion_app, "shell", script, CompletionScripts(), "")->required();
-
-  std::vector<std::string> words = arguments;
+absl::StatusOr<CliCommand> CommandLine::Parse(std::vector<std::string> words) {
   if (!words.empty() && words[0] == kCompleteCommand) {
-    return PrintCommand{Completions(app, std::span(words).subspan(1))};
+    return PrintCommand{Completions(app_, std::span(words).subspan(1))};
   }
   JobFile file;
-  if (const CLI::App* named = words.empty() ? nullptr : app.get_subcommand_no_throw(words[0])) {
-    ABSL_ASSIGN_OR_RETURN(file, ReadJobFile(*named, std::span(words).subspan(1), defaults.settled));
+  if (const CLI::App* named = words.empty() ? nullptr : app_.get_subcommand_no_throw(words[0])) {
+    ABSL_ASSIGN_OR_RETURN(file,
+                          ReadJobFile(*named, std::span(words).subspan(1), defaults_.settled));
     words.insert(words.begin() + 1, file.arguments.begin(), file.arguments.end());
   }
   try {
-    app.parse(std::vector(words.rbegin(), words.rend()));
+    app_.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
-    return PrintCommand{HelpText(app)};
+    return PrintCommand{HelpText(app_)};
   } catch (const CLI::CallForVersion& version) {
     return PrintCommand{version.what()};
   } catch (const CLI::ParseError& error) {
     // A misspelt word also makes the right one missing, and CLI11 would report only that.
-    const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
-    if (unknown.empty()) return UsageError(app, WithOrigin(error.what(), file));
-    return UsageError(app, UnknownArgument(app, unknown.front()));
+    const std::vector<std::string> unknown = app_.remaining(/*recurse=*/true);
+    if (unknown.empty()) return UsageError(app_, WithOrigin(error.what(), file));
+    return UsageError(app_, UnknownArgument(app_, unknown.front()));
   }
-  if (train_app.parsed()) return JobCommand{launch, train, OwnArguments(train_app)};
-  if (evaluate_app.parsed()) return JobCommand{launch, evaluate, OwnArguments(evaluate_app)};
-  if (predict_app.parsed()) return JobCommand{launch, predict, OwnArguments(predict_app)};
-  if (explain_app.parsed()) {
-    return JobCommand{launch, ExplainCommand{train}, OwnArguments(explain_app)};
+  return Chosen();
+}
+
+CliCommand CommandLine::Chosen() {
+  const CLI::App& named = *NamedCommand(app_).app;
+  const std::string& name = named.get_name();
+  if (name == "train") return JobCommand{launch_, train_, OwnArguments(named)};
+  if (name == "evaluate") return JobCommand{launch_, evaluate_, OwnArguments(named)};
+  if (name == "predict") return JobCommand{launch_, predict_, OwnArguments(named)};
+  if (name == "explain") return JobCommand{launch_, ExplainCommand{train_}, OwnArguments(named)};
+  if (name == "bench") return JobCommand{launch_, bench_, OwnArguments(named)};
+  if (name == "doctor") return JobCommand{launch_, DoctorCommand{}, OwnArguments(named)};
+  if (name == "prepare") {
+    std::vector<std::string> own = OwnArguments(named);
+    own.insert(own.begin(), "data");
+    return JobCommand{launch_, prepare_, own};
   }
-  if (bench_app.parsed()) return JobCommand{launch, suite, OwnArguments(bench_app)};
-  if (doctor_app.parsed()) return JobCommand{launch, DoctorCommand{}, OwnArguments(doctor_app)};
-  if (prepare_app.parsed()) {
-    std::vector<std::string> own = OwnArguments(prepare_app);
-    own.insert(own.begin(), data_app.get_name());
-    return JobCommand{launch, prepare, own};
+  if (name == "fetch") {
+    if (fetch_.output.empty()) fetch_.output = std::filesystem::path("datasets") / fetch_.name;
+    return fetch_;
   }
-  if (completion_app.parsed()) return PrintCommand{std::string(script)};
-  if (scale_app.parsed()) return scale;
-  if (export_app.parsed()) return exported;
-  if (inspect_app.parsed()) return inspect;
-  if (!data_app.parsed()) return manage;
-  if (fetch.output.empty()) fetch.output = std::filesystem::path("datasets") / fetch.name;
-  return fetch;
+  if (name == "inspect") return inspect_;
+  if (name == "export") return export_;
+  if (name == "scale") return scale_;
+  if (name == "completion") return PrintCommand{std::string(completion_script_)};
+  return manage_;
+}
+
+void CollectSwitches(const CLI::App& app, std::set<std::string>& switches) {
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_expected_max() > 0) continue;
+    for (const std::string& name : option->get_lnames()) switches.insert("--" + name);
+  }
+  for (const CLI::App* command : app.get_subcommands(nullptr)) CollectSwitches(*command, switches);
+}
+
+}  // namespace
+
+absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
+                                            const LaunchOptions& defaults) {
+  return CommandLine(defaults).Parse(arguments);
+}
+
+std::set<std::string> Switches() {
+  std::set<std::string> switches;
+  CollectSwitches(CommandLine(LaunchOptions()).app(), switches);
+  return switches;
 }
 
 }  // namespace podring

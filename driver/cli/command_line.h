@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -26,5 +27,8 @@ using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, ScaleCo
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.
 absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,
                                             const LaunchOptions& defaults = {});
+
+// The flags that take no value, of all commands.
+std::set<std::string> Switches();
 
 }  // namespace podring

@@ -45,7 +45,7 @@ absl::StatusOr<CliCommand> ParseScript(std::span<const std::string> arguments) {
 }
 
 absl::StatusOr<CliCommand> ParseSubmit(std::span<const std::string> arguments) {
-  ABSL_ASSIGN_OR_RETURN(spark::Submission submission, spark::ParseSubmit(arguments));
+  ABSL_ASSIGN_OR_RETURN(spark::Submission submission, spark::ParseSubmit(arguments, Switches()));
   if (!submission.help.empty()) return PrintCommand{submission.help};
   ExportS3Settings(submission.launch);
   CliCommand command;

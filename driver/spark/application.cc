@@ -48,11 +48,6 @@ std::string PodringSpelling(std::string flag) {
   return flag;
 }
 
-bool TakesValue(std::string_view flag) {
-  return !IsOneOf(flag, {"--overwrite", "--no-shuffle", "--dry-run", "--detach", "--keep-executors",
-                         "--help", "--nesterov", "--flip", "--keep-best", "--no-ui", "--follow"});
-}
-
 // A stray property is none, whatever its value.
 bool IsFile(std::string_view word, std::initializer_list<std::string_view> endings) {
   const bool is_property = word.starts_with("spark.") && absl::StrContains(word, '=');
@@ -101,7 +96,8 @@ constexpr auto kForeignPackages = std::to_array<ForeignPackage>({
 
 }  // namespace
 
-absl::StatusOr<Application> TranslateApplication(std::span<const std::string> words) {
+absl::StatusOr<Application> TranslateApplication(std::span<const std::string> words,
+                                                 const std::set<std::string>& switches) {
   if (!words.empty() && words.front() == "podring") words = words.subspan(1);
   if (words.empty()) {
     return absl::InvalidArgumentError("a command such as `train` must follow the options");
@@ -128,7 +124,7 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
     }
     const size_t equals = std::min(word.find('='), word.size());
     const std::string flag = PodringSpelling(word.substr(0, equals));
-    const bool wants_next = equals == word.size() && TakesValue(flag);
+    const bool wants_next = equals == word.size() && !switches.contains(flag);
     if (flag == "--cluster-mode") {
       if (wants_next && (next == words.end() || next->starts_with("--"))) {
         return absl::InvalidArgumentError(absl::StrCat(word, " has no value; leave it out"));

@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,8 +18,10 @@ struct Application {
   bool traces_model = false;  // Whether the command may run a model.py, which has use for modules.
 };
 
-// From the words after spark-submit's options. Values are never changed.
-absl::StatusOr<Application> TranslateApplication(std::span<const std::string> words);
+// From the words after spark-submit's options. Values are never changed, and any flag but the
+// `switches` takes one.
+absl::StatusOr<Application> TranslateApplication(std::span<const std::string> words,
+                                                 const std::set<std::string>& switches);
 
 // Refuses a script that was written for Spark, BigDL or TensorFlow, and says what replaces them.
 absl::Status CheckImports(std::string_view name, std::string_view script);

@@ -226,7 +226,8 @@ absl::StatusOr<Application> JobRequest(const Options& options, k8s::Access& acce
 
 }  // namespace
 
-absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments) {
+absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
+                                       const std::set<std::string>& switches) {
   ABSL_ASSIGN_OR_RETURN(const Options options, ParseOptions(arguments));
   if (options.help) return Submission{.help = Help()};
   if (options.version) return Submission{.application = {"--version"}};
@@ -237,9 +238,10 @@ absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments) {
   k8s::Access& access = launch.deployment.access;
   for (const auto& [key, given] : options.flag_properties) launch.settled.insert(given.flag);
   if (options.verbose) submission.warnings = configuration.Describe();
-  ABSL_ASSIGN_OR_RETURN(Application application, options.application.empty()
-                                                     ? JobRequest(options, access)
-                                                     : TranslateApplication(options.application));
+  ABSL_ASSIGN_OR_RETURN(Application application,
+                        options.application.empty()
+                            ? JobRequest(options, access)
+                            : TranslateApplication(options.application, switches));
   submission.application = std::move(application.words);
   launch.context.master =
       configuration.Take("spark.master", "local or k8s://https://HOST:PORT", ParseMaster)

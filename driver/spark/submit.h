@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,7 +23,9 @@ struct Submission {
   std::string help;                   // If it was asked for. Nothing else is then set.
 };
 
-// `arguments` are those after `podring submit`. Also reads the environment and properties files.
-absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments);
+// `arguments` are those after `podring submit`, and `switches` are podring's flags without a value.
+// Also reads the environment and properties files.
+absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
+                                       const std::set<std::string>& switches);
 
 }  // namespace podring::spark

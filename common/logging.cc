@@ -5,8 +5,8 @@
 #include <absl/time/time.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
-
 #include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <memory>

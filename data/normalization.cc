@@ -9,6 +9,7 @@
 #include <numeric>
 #include <span>
 #include <type_traits>
+
 #include "common/counted.h"
 
 namespace podring {

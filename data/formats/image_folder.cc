@@ -4,6 +4,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <utf8_validity.h>
 
 #include <algorithm>
 #include <array>
@@ -14,7 +15,6 @@
 #include <string_view>
 #include <utility>
 
-#include <utf8_validity.h>
 #include "data/formats/image_codec.h"
 #include "data/formats/record_parts.h"
 

@@ -5,7 +5,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-
 #include <filesystem>
 
 #include "data/storage/location.h"

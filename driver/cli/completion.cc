@@ -2,8 +2,8 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-
 #include <absl/strings/strip.h>
+
 #include <algorithm>
 #include <vector>
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
+
 #include "common/quoted.h"
 
 namespace podring {

@@ -2,13 +2,13 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <utility>
 
-#include <absl/strings/str_split.h>
 #include "data/storage/location.h"
 #include "driver/cli/cluster_mode.h"
 #include "driver/cli/model_errand.h"

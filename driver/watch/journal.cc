@@ -67,8 +67,7 @@ void Journal::OnIncident(Incident kind, std::string text) {
   const absl::MutexLock lock(mutex_);
   if (kind == Incident::kLoss) ++view_.losses;
   if (view_.timeline.size() == kMostEntries) view_.timeline.pop_front();
-  view_.timeline.push_back(
-      {.time = absl::Now(), .kind = kind, .text = std::move(text)});
+  view_.timeline.push_back({.time = absl::Now(), .kind = kind, .text = std::move(text)});
 }
 
 void Journal::OnStepTimes(const proto::StepTimes& times) {

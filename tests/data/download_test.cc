@@ -1,9 +1,9 @@
-#include "data/storage/storage.h"
+#include "data/download.h"
 
 #include <array>
 
-#include "data/download.h"
 #include "data/fetch.h"
+#include "data/storage/storage.h"
 #include "tests/data/loopback_server.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"

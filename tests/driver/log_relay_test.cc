@@ -1,13 +1,13 @@
 // The relay of pods' logs, against a scripted API client.
 
+#include "k8s/log_relay.h"
+
 #include <gtest/gtest.h>
 
 #include <condition_variable>
 #include <mutex>
 #include <set>
 #include <string>
-
-#include "k8s/log_relay.h"
 
 namespace podring::k8s {
 namespace {

@@ -68,7 +68,7 @@ class ControlPlane:
             etcd_servers=ETCD,
             advertise_address=network.CONTROL_PLANE,
             secure_port=network.API_PORT,
-            service_cluster_ip_range="10.96.0.0/16",
+            service_cluster_ip_range=network.SERVICES,
             tls_cert_file=credentials.certificate("server"),
             tls_private_key_file=credentials.key("server"),
             client_ca_file=credentials.authority,

@@ -19,7 +19,7 @@ class Credentials:
     def create(self):
         self.folder.mkdir(mode=0o700)
         self._certify("authority", "/CN=podring-test", "-addext", "keyUsage=critical,keyCertSign")
-        self.add_server("server", network.CONTROL_PLANE)
+        self.add_server("server", network.CONTROL_PLANE, network.SERVICES[1])
         call("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-out", self.signing_key)
         self.add_user("admin", group="system:masters")
 
@@ -29,8 +29,9 @@ class Credentials:
     def key(self, name):
         return self.folder / f"{name}.key"
 
-    def add_server(self, name, address):
-        self._issue(name, f"/CN={name}", f"subjectAltName=IP:{address}")
+    def add_server(self, name, *addresses):
+        names = ",".join(f"IP:{address}" for address in addresses)
+        self._issue(name, f"/CN={name}", f"subjectAltName={names}")
 
     def add_user(self, name, group="users"):
         self._issue(name, f"/O={group}/CN={name}", "extendedKeyUsage=clientAuth")

@@ -15,6 +15,8 @@ MACHINE_HIDDEN = "192.0.2.1"
 # In place of DNS. Only pods know these names, as with a Service.
 NAMES = {"minio.minio": MACHINE}
 FIRST_POD = ipaddress.ip_address("10.244.1.1")
+# A real node's pods reach the API server at the first of these.
+SERVICES = ipaddress.ip_network("10.96.0.0/16")
 API_PORT = 6443
 KUBELET_PORT = 10250
 SERVER = f"https://{CONTROL_PLANE}:{API_PORT}"

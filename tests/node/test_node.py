@@ -6,6 +6,8 @@ The tests share one guest, and those without a kubelet come first.
 import json
 import re
 import shutil
+import subprocess
+import urllib.request
 
 import pytest
 import yaml
@@ -13,7 +15,7 @@ import yaml
 from tests.cluster.cluster import running_control_plane
 from tests.cluster.tools import wait_until
 from tests.e2e.results import summary, weights_hash
-from tests.k8s.workspace import MANIFESTS, Running
+from tests.k8s.workspace import MANIFESTS, Running, only_error
 from tests.node.virtual_machine import VirtualMachine
 from tests.storage.servers import NfsServer
 from tests.support import mirror_of, write_idx_dataset
@@ -23,6 +25,8 @@ pytestmark = pytest.mark.node
 IMAGE = "registry.example/podring:latest"
 TRAINING = ("--model", "lenet", "--batch-size", "16", "--epochs", "40", "--checkpoint-every", "50")
 BRIEF_BENCH = ("--rounds=1", "--seconds=0.5", "--models=lenet", "--batch-size=16")
+CLUSTER = ("--master=k8s", "--namespace=podring", f"--image={IMAGE}", "--service-account=podring")
+CLUSTER += ("--image-pull-policy=IfNotPresent", "--volume=claim:podring-data:/data")
 PATIENCE = 900
 
 
@@ -99,12 +103,22 @@ def apply(plane, guest, tmp_path_factory):
 
 
 @pytest.fixture
-def follow(plane, bin_dir):
+def client(plane, apply, bin_dir):
+    """client(*arguments) runs podring on the user's machine. A test must leave no executor."""
+    yield lambda *arguments: plane.machine.run(bin_dir / "podring", *arguments, timeout=PATIENCE)
+    wait_until(lambda: not pods(plane, "podring/role=executor"), "the executors to go")
+
+
+def pods(plane, label):
+    return [pod["metadata"]["name"] for pod in plane.get("podring", "pods", "-l", label)["items"]]
+
+
+@pytest.fixture
+def follow(plane, client):
     """follow(job) returns its log, once it has succeeded."""
 
     def run(job):
-        command = [bin_dir / "podring", "logs", "--namespace", "podring", "--follow", job]
-        result = plane.machine.run(*command, timeout=PATIENCE)
+        result = client("logs", "--namespace", "podring", "--follow", job)
         wait = ["kubectl", "wait", "-n", "podring", "--for=condition=complete", f"job/{job}"]
         assert plane.machine.run(*wait).returncode == 0, result.stdout + result.stderr
         return result.stdout
@@ -130,26 +144,66 @@ def test_the_benchmark_job(apply, follow, export):
     assert results["verdict"] in log
 
 
-@pytest.mark.usefixtures("apply")
-def test_client_mode_survives_a_deleted_pod(plane, export, quiet_run, bin_dir, tmp_path):
-    flags = ["--master=k8s", "--namespace=podring", f"--image={IMAGE}", "--min-executors=2"]
-    flags += ["--image-pull-policy=IfNotPresent", "--volume=claim:podring-data:/data"]
-    flags += ["--data=/data/small", "--output=/data/shaken", "--checkpoint-dir=/data/checkpoints"]
-    with (tmp_path / "log").open("w") as log:
-        command = [bin_dir / "podring", "train", *flags, *TRAINING]
-        job = Running(plane.machine.popen(*command, stderr=log), tmp_path / "log")
-    try:
+@pytest.fixture
+def train_in_background(plane, client, bin_dir, tmp_path):
+    """train_in_background(*flags) returns the job once it has trained for an epoch."""
+    jobs = []
+
+    def start(*flags):
+        command = [bin_dir / "podring", "train", *CLUSTER, "--data=/data/small", *flags]
+        with (tmp_path / "log").open("w") as log:
+            jobs.append(job := Running(plane.machine.popen(*command, stderr=log), tmp_path / "log"))
         wait_until(lambda: "epoch 1/" in job.log or job.process.poll(), "training", PATIENCE)
         assert job.process.poll() is None, job.log
-        pods = plane.get("podring", "pods", "-l", "podring/role=executor")["items"]
-        plane.kubectl("delete", "pod", "-n", "podring", pods[-1]["metadata"]["name"])
-        assert job.process.wait(PATIENCE) == 0, job.log
-    finally:
-        job.process.kill()
+        return job
+
+    yield start
+    for job in jobs:
+        job.process.terminate()
+        job.process.wait()
         print(job.log)
+
+
+def test_client_mode_survives_a_deleted_pod(plane, export, quiet_run, train_in_background):
+    job = train_in_background(*TRAINING, "--min-executors=2", "--output=/data/shaken")
+    plane.kubectl("delete", "pod", "-n", "podring", pods(plane, "podring/role=executor")[-1])
+    assert job.process.wait(PATIENCE) == 0, job.log
     assert summary(export / "shaken")["recoveries"] == 1
     assert weights_hash(export / "shaken") == weights_hash(quiet_run)
-    wait_until(
-        lambda: not plane.get("podring", "pods", "-l", "podring/role=executor")["items"],
-        "the executors to go",
-    )
+
+
+def test_cluster_mode_shows_its_page_through_a_forwarded_port(plane, train_in_background):
+    flags = ["--deploy-mode=cluster", "--name=watched", "--driver-memory=512m", "--epochs=1000000"]
+    train_in_background(*flags, "--output=/data/watched")
+    (driver,) = [name for name in pods(plane, "podring/role=driver") if "watched" in name]
+    command = ["kubectl", "port-forward", "-n", "podring", driver, "4040"]
+    with plane.machine.popen(*command, stdout=subprocess.PIPE) as forward:
+        try:
+            assert "Forwarding" in forward.stdout.readline()
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with plane.machine.entered():
+                state = json.load(direct.open("http://127.0.0.1:4040/state.json", timeout=60))
+        finally:
+            forward.kill()
+    assert [executor["node"] for executor in state["executors"]] == ["guest", "guest"]
+
+
+def test_doctor_is_content(client):
+    result = client("doctor", *CLUSTER)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "cause"),
+    [
+        (["--image=registry.example/absent:1", "--image-pull-policy=Never"], 2, "cannot get image"),
+        (["--image=registry.example/pause:latest"], 2, "cannot run podring from image"),
+        (["--secret-env=KEY=absent:key"], 2, 'secret "absent" not found'),
+        (["--volume=secret:absent:/keys", "--startup-timeout=30s"], 1, "cannot mount a volume"),
+        (["--executor-memory=16m"], 1, "ran out of memory"),
+    ],
+)
+def test_the_kubelets_refusals_are_understood(client, flags, code, cause):
+    replaced = tuple(flag.split("=")[0] + "=" for flag in flags if "--volume" not in flag)
+    kept = [flag for flag in CLUSTER if not flag.startswith(replaced)]
+    assert cause in only_error(client("train", *kept, "--data=/data/small", *flags), code)

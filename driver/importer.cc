@@ -14,6 +14,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/lines.h"
+#include "common/subprocess.h"
 #include "data/storage/location.h"
 #include "data/storage/storage.h"
 #include "driver/local_cluster.h"
@@ -26,8 +28,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTracerSource =
-#include "common/lines.h"
-#include "common/subprocess.h"
 #include "tracing.py.inc"
     ;
 

@@ -79,7 +79,7 @@ class Rows {
 
   Opening Classify(std::string_view line) const {
     // Anywhere, as parts may have been joined into one file.
-    if (line == layout_.header) return Opening::kHeader;
+    if (layout_.header_is_unlike_samples && line == layout_.header) return Opening::kHeader;
     if (opening_) return ClassifyOpening(line, layout_, under_header_);
     return IsComment(line) ? Opening::kSkipped : Opening::kSample;
   }

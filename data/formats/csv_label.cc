@@ -36,8 +36,8 @@ std::vector<int> FindName(const Fields& names, std::string_view name) {
 
 std::vector<int> FindChosen(const Layout& layout, const Fields& names, std::string_view chosen) {
   std::vector<int> found = FindName(names, chosen);
-  if (found.empty() && chosen == "first") return {layout.index_columns};
-  if (found.empty() && chosen == "last") return {layout.columns - 1};
+  if (found.empty() && absl::EqualsIgnoreCase(chosen, "first")) return {layout.index_columns};
+  if (found.empty() && absl::EqualsIgnoreCase(chosen, "last")) return {layout.columns - 1};
   int position = 0;
   if (absl::SimpleAtoi(chosen, &position) && position >= 1 && position <= layout.columns &&
       std::ranges::count(found, position - 1) == 0) {

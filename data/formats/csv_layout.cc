@@ -21,6 +21,8 @@ constexpr size_t kMinHeadLines = 4;
 constexpr size_t kMaxHeadLines = 256;
 // Fewer columns than this may well hold 0, 1, 2 and so on as a sample.
 constexpr size_t kLongCount = 5;
+// With this many, not even a row among millions does.
+constexpr int kImplausibleCount = 16;
 
 struct Line {
   std::string text;
@@ -101,6 +103,16 @@ bool IsHeader(std::string_view line, char separator, size_t columns) {
   return filled >= 2 && (2 * filled > columns || !FindLabelNames(names).empty());
 }
 
+// Whether it is so plainly the header that no later line is a title.
+bool IsSureHeader(std::string_view line, char separator, size_t columns, std::string_view label) {
+  if (!IsHeader(line, separator, columns)) return false;
+  const Fields names = SplitNames(line, separator);
+  // A title that is split at its spaces may have any number of words.
+  const bool has_every_name = separator != ' ' && !IsComment(line) && names.size() == columns &&
+                              TakeCensus(names).words == std::ssize(names) - names[0].empty();
+  return has_every_name || NamesLabel(names, label);
+}
+
 // pandas writes every float with a point, so above floats even "0,1,2" is its header.
 bool IsShortCount(std::span<const Line> lines, char separator) {
   const Census census = TakeCensus(Split(lines[0].text, separator));
@@ -144,6 +156,12 @@ void TakeHeader(std::span<const Line> above, const ReadOptions& options, Layout&
   if (!layout.named) layout.assumptions.emplace_back("the row 0, 1, 2... is a header");
 }
 
+bool IsWord(std::string_view field, Dialect::Decimals decimals) {
+  // In another script, but not a number behind a currency's sign or a typeset minus.
+  if (!absl::ascii_isascii(field[0])) return std::ranges::none_of(field, absl::ascii_isdigit);
+  return absl::ascii_isalpha(field[0]) && !ParseNumber(field, decimals);
+}
+
 // Columns that have a word in some of the rows, and in none anything that could be a number.
 std::vector<int> FindTextColumns(std::span<const Line> rows, const Layout& layout) {
   enum class Seen : uint8_t { kNothing, kWords, kOther };
@@ -152,9 +170,7 @@ std::vector<int> FindTextColumns(std::span<const Line> rows, const Layout& layou
     const Fields fields = Split(row.text, layout.dialect.separator);
     for (size_t i = 0; i < std::min(fields.size(), seen.size()); ++i) {
       if (seen[i] == Seen::kOther || IsMissing(fields[i])) continue;
-      const bool word =
-          absl::ascii_isalpha(fields[i][0]) && !ParseNumber(fields[i], layout.dialect.decimals);
-      seen[i] = word ? Seen::kWords : Seen::kOther;
+      seen[i] = IsWord(fields[i], layout.dialect.decimals) ? Seen::kWords : Seen::kOther;
     }
   }
   std::vector<int> text;
@@ -182,8 +198,7 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   for (bool under_header = false; first != head.end(); ++first) {
     if (IsSample(first->text, separator, last_width, options.label_column, under_header)) break;
     under_header =
-        under_header || (IsHeader(first->text, separator, last_width) &&
-                         NamesLabel(SplitNames(first->text, separator), options.label_column));
+        under_header || IsSureHeader(first->text, separator, last_width, options.label_column);
   }
   if (first == head.end()) {
     // A part may have only a header, perhaps under a title.
@@ -210,6 +225,9 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                    absl::StrCat(" has more than the limit of ", kMaxColumns,
                                 " columns; put each sample on a line of its own"));
   }
+  layout.header_is_unlike_samples = layout.named || layout.index_columns > 0 ||
+                                    layout.columns >= kImplausibleCount ||
+                                    absl::StrContains(first->text, '.');
   if (layout.named) layout.text_columns = FindTextColumns({first, head.end()}, layout);
   if (layout.dialect.decimals == Dialect::Decimals::kComma) {
     layout.assumptions.emplace_back("a comma in a number is its decimal mark");

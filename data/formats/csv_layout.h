@@ -21,6 +21,7 @@ struct Layout {
   std::vector<std::string> titles;  // The lines above the samples, but for the header.
   std::string header;               // The line, if there is one.
   bool named = false;               // Whether the header does more than number the columns.
+  bool header_is_unlike_samples = false;
   int columns = 0;
   int index_columns = 0;          // At the start of a row. They name it, and are not read.
   std::vector<int> text_columns;  // Such as remarks, which are not read either. Ascending.

@@ -72,6 +72,23 @@ TEST_F(CsvTest, ReadsATableHoweverItWasSaved) {
 TEST_F(CsvTest, TellsANumericHeaderFromASample) {
   EXPECT_THAT(Read("0,1,2,3,4\n1,5,6,7,8\n"), HasRows(Rows{{1, 5, 6, 7, 8}}));
   EXPECT_THAT(Read("0,1,2\n1,5,6\n"), HasRows(Rows{{0, 1, 2}, {1, 5, 6}}));
+  EXPECT_THAT(Read("0,1,2,3,4\n1,5,6,7,8\n0,1,2,3,4\n"),
+              HasRows(Rows{{1, 5, 6, 7, 8}, {0, 1, 2, 3, 4}}));
+  EXPECT_THAT(Read("0,1\n1.0,0.5\n0,1\n0.0,2.5\n"), HasRows(Rows{{1, 0.5}, {0, 2.5}}));
+}
+
+TEST_F(CsvTest, KeepsWordyRowsUnderAHeaderThatNamesNoLabel) {
+  EXPECT_THAT(
+      Read("name,city,sex,age,kept\nAnn,Oslo,f,30,1\nBob,Rome,m,40,0\nCy,,m,50,1\n", "Last"),
+      HasRows(Rows{{1, 30}, {0, 40}, {1, 50}}));
+  EXPECT_THAT(Read("a,b,flag,c\n1.5,2,y,0\n2.5,3,n,1\n", "last"),
+              HasRows(Rows{{0, 1.5, 2}, {1, 2.5, 3}}));
+}
+
+TEST_F(CsvTest, SkipsTextInAnyScriptButNoNumberInDisguise) {
+  EXPECT_THAT(Read("label,name,a\n1,Émile,2\n0,太郎,3\n"), HasRows(Rows{{1, 2}, {0, 3}}));
+  EXPECT_THAT(Read("label,price,a\n1,€5,2\n0,€6,3\n").status().message(),
+              HasSubstr("not a number"));
 }
 
 TEST_F(CsvTest, DescribesWhatItAssumed) {

@@ -1,7 +1,7 @@
 add_library(podring_source STATIC samples.cc source.cc)
 target_link_libraries(podring_source PUBLIC podring_common)
 
-add_library(podring_image_codec STATIC image_codec.cc)
+add_library(podring_image_codec STATIC image_codec.cc raw_bytes.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
                                           PRIVATE PNG::PNG libjpeg-turbo::turbojpeg)
 

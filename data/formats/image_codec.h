@@ -11,6 +11,9 @@
 
 namespace podring {
 
+// How many images are looked at, on opening, for one that is in colour.
+inline constexpr int64_t kProbedImages = 64;
+
 struct Image {
   int height = 0;
   int width = 0;

@@ -30,8 +30,6 @@ constexpr auto kOtherImageExtensions =
                                      "pbm", "pgm", "pnm", "ppm", "tga", "tif", "tiff", "webp"});
 constexpr int kMaxDepth = 16;
 constexpr int64_t kMaxFileBytes = 256 << 20;
-// How many images are looked at, on opening, for one that is in colour.
-constexpr int64_t kProbedImages = 64;
 
 bool IsHidden(const Entry& entry) {
   const std::string name = entry.name();

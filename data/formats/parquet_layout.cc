@@ -108,6 +108,11 @@ class ColumnChooser {
     const std::string lower = absl::AsciiStrToLower(wanted);
     const std::vector<int> found = Named(std::array<std::string_view, 1>{lower});
     if (found.size() == 1) return found.front();
+    if (lower == "first") {
+      const auto first =
+          std::ranges::find_if_not(data_, [&](int i) { return IsIndexName(columns_[i].name); });
+      if (first != data_.end()) return *first;
+    }
     if (const std::optional<int64_t> at = ColumnAt(wanted, std::ssize(data_))) return data_[*at];
     return absl::InvalidArgumentError(absl::StrCat("has no column ", Quoted(wanted),
                                                    "; give --label-column one of ", List(data_)));

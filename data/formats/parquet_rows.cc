@@ -13,14 +13,12 @@
 #include "common/range.h"
 #include "common/shape.h"
 #include "data/formats/image_codec.h"
+#include "data/formats/raw_bytes.h"
 
 namespace podring {
 namespace {
 
 using Features = ParquetRows::Features;
-
-// How many images are looked at, on opening, for one that is in colour.
-constexpr int64_t kProbedRows = 64;
 
 absl::Status Fault(const std::string& column, int64_t row, std::string_view complaint) {
   return absl::InvalidArgumentError(
@@ -53,6 +51,12 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
       return Fault(rows.names[0], batch.first_row,
                    absl::StrCat("has ", blob.size(), " bytes; give it from 1 to ", kMaxFeatures));
     }
+    if (const std::string_view kind = FindEncoding(blob); !kind.empty() || LooksLikeFloats(blob)) {
+      return Fault(rows.names[0], batch.first_row,
+                   absl::StrCat(kind.empty() ? "seems to have numbers of several bytes each"
+                                             : absl::StrCat("has an encoded ", kind),
+                                "; write a list, a PNG, a JPEG or a byte for each value"));
+    }
     rows.dims = {static_cast<int>(blob.size())};
     return false;
   }
@@ -61,7 +65,7 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   if (!image.ok()) return Fault(rows.names[0], batch.first_row, image.status().message());
   if (first) rows.dims = image->dims();
   rows.dims.back() = image->channels;
-  return image->channels == 1 && batch.first_row + 1 < kProbedRows;
+  return image->channels == 1 && batch.first_row + 1 < kProbedImages;
 }
 
 absl::Status DecodeNumbers(const ParquetRows& rows, const ParquetBatch& batch, Samples& run) {

@@ -11,6 +11,7 @@
 
 #include "common/quoted.h"
 #include "data/formats/image_codec.h"
+#include "data/formats/raw_bytes.h"
 #include "data/formats/record_parts.h"
 #include "data/formats/tfrecord_framing.h"
 #include "data/formats/tfrecord_schema.h"
@@ -182,6 +183,18 @@ class TfRecordSource : public Source {
   Schema schema_;
 };
 
+// A set of colour images may begin with a grey one. Any fault is left for the reading to report.
+void LookForColour(Records& records, const ReadOptions& options, Schema& schema) {
+  if (!schema.encoded) return;
+  int& channels = schema.description.dims.back();
+  proto::Example example;
+  for (int i = 1; i < kProbedImages && channels == 1; ++i) {
+    if (!ReadExample(records, example).value_or(false)) return;
+    const absl::StatusOr<Schema> other = GuessSchema(example, options);
+    if (other.ok() && other->encoded) channels = other->description.dims.back();
+  }
+}
+
 }  // namespace
 }  // namespace tfrecord
 
@@ -195,6 +208,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenTfRecord(std::vector<storage::Entry>
     if (!any) continue;
     absl::StatusOr<tfrecord::Schema> schema = tfrecord::GuessSchema(example, options);
     if (!schema.ok()) return records.Bad(schema.status().message());
+    tfrecord::LookForColour(records, options, *schema);
     schema->description.uri = UriOfParts(parts);
     std::erase_if(parts, [](const storage::Entry& file) { return file.size == 0; });
     return std::make_unique<tfrecord::TfRecordSource>(std::move(parts), *std::move(schema));

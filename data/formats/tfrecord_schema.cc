@@ -17,6 +17,7 @@
 #include "data/formats/image_codec.h"
 #include "data/formats/label_names.h"
 #include "data/formats/name_list.h"
+#include "data/formats/raw_bytes.h"
 #include "data/formats/record_parts.h"
 
 namespace podring::tfrecord {
@@ -83,21 +84,6 @@ int64_t FindSize(const Features& features, std::initializer_list<std::string_vie
     }
   }
   return 0;
-}
-
-// Whether every fourth byte, and only that, is the top of a float of an everyday size.
-bool LooksLikeFloats(std::string_view bytes) {
-  const auto is_top = [](char byte) { return (byte & 0x7f) >= 0x30 && (byte & 0x7f) <= 0x4f; };
-  if (bytes.size() % sizeof(float) != 0) return false;
-  int64_t tops = 0;
-  int64_t bottoms = 0;
-  for (; !bytes.empty(); bytes.remove_prefix(sizeof(float))) {
-    if (bytes.substr(0, sizeof(float)).find_first_not_of('\0') == bytes.npos) continue;
-    if (!is_top(bytes[3])) return false;
-    ++tops;
-    if (is_top(bytes[0])) ++bottoms;
-  }
-  return tops >= 16 && 2 * bottoms < tops;
 }
 
 absl::Status DescribeImage(std::string_view bytes, std::string_view name, Schema& schema) {
@@ -167,7 +153,7 @@ absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOpti
   Names scalars;
   for (const std::string_view name : names) {
     if (IsArray(name, *features[name])) arrays.push_back(name);
-    if (CountNumbers(*features[name]) == 1) scalars.push_back(name);
+    if (CountNumbers(*features[name]) == 1 && !IsIndexName(name)) scalars.push_back(name);
   }
   if (arrays.size() > 1 && std::ranges::count_if(arrays, IsUsualArrayName) == 1) {
     std::erase_if(arrays, std::not_fn(IsUsualArrayName));
@@ -202,7 +188,9 @@ absl::StatusOr<Schema> GuessSchema(const proto::Example& example, const ReadOpti
     absl::StrAppend(&description.assumptions.back(), ", and not in ", NameList(ignored));
   }
   description.dims = {static_cast<int>(used.size())};
-  if (!arrays.empty()) {
+  if (arrays.empty()) {
+    description.feature_names = schema.features;
+  } else {
     ABSL_RETURN_IF_ERROR(DescribeArray(features, arrays[0], schema));
   }
   return schema;
@@ -215,23 +203,6 @@ int64_t CountNumbers(const Feature& feature) {
 
 const std::string* OnlyBytes(const Feature& feature) {
   return feature.bytes_list().value_size() == 1 ? &feature.bytes_list().value(0) : nullptr;
-}
-
-std::string_view FindEncoding(std::string_view bytes) {
-  if (bytes.size() < 12) return "";
-  if (bytes.starts_with("\x89PNG\r\n\x1a\n")) return "PNG";
-  // Three bytes could be a pixel, so look for the start of a scan as well.
-  if (bytes.starts_with("\xff\xd8\xff") && absl::StrContains(bytes, "\xff\xda")) return "JPEG";
-  if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a")) return "GIF";
-  if (bytes.starts_with("RIFF") && bytes.substr(8).starts_with("WEBP")) return "WebP";
-  if (bytes.starts_with("BM") && LoadNumber<uint32_t>(&bytes[2]) == bytes.size()) return "BMP";
-  if (bytes.starts_with("\x93NUMPY")) return "NumPy array";
-  // As from tf.io.serialize_tensor: a type, a shape, and the first size within it.
-  if (bytes[0] == 0x08 && bytes[2] == 0x12 && bytes[4] == 0x12 && bytes[5] >= 2 && bytes[5] <= 5 &&
-      bytes[6] == 0x08) {
-    return "TensorProto";
-  }
-  return "";
 }
 
 }  // namespace podring::tfrecord

@@ -34,7 +34,4 @@ int64_t CountNumbers(const Feature& feature);
 // The feature's only string of bytes, or null.
 const std::string* OnlyBytes(const Feature& feature);
 
-// Such as "PNG", if the bytes are a file of that kind and not pixels. Otherwise empty.
-std::string_view FindEncoding(std::string_view bytes);
-
 }  // namespace podring::tfrecord

@@ -146,3 +146,18 @@ def test_pyarrow_reads_what_podring_writes(reader, tmp_path, x):
     read = np.stack(table.to_pandas()["features"])
     np.testing.assert_array_equal(read, x.reshape(12, -1), strict=True)
     reader.expect(prepared, train=(x, LABELS))
+
+
+def test_the_first_column_comes_after_the_index(reader, tmp_path):
+    x = floats(2)
+    path = write(tmp_path, id=np.arange(len(x)), kind=LABELS, a=x[:, 0], b=x[:, 1])
+    reader.expect(path, "--label-column", "first", train=(x[:, :, None, None], LABELS))
+
+
+def test_bytes_that_are_no_pixels_are_refused(reader, tmp_path):
+    def saved(row):
+        np.save(file := io.BytesIO(), row)
+        return file.getvalue()
+
+    for encode, cause in [(np.ndarray.tobytes, "several bytes each"), (saved, "NumPy array")]:
+        reader.refuses(write(tmp_path, label=LABELS, x=list(map(encode, floats(49)))), cause)

@@ -60,6 +60,22 @@ def test_encoded_images(reader, tmp_path, kind):
     reader.expect(write(tmp_path, records), train=(x[:, None], LABELS))
 
 
+def test_colour_images_may_begin_with_a_grey_one(reader, tmp_path):
+    x = pixels(8, 9, 3)
+    x[0] = x[0, :, :, :1]
+    files = [encoded(image, "PNG") for image in (x[0, :, :, 0], *x[1:])]
+    reader.expect(write(tmp_path, examples(files)), train=(x.transpose(0, 3, 1, 2), LABELS))
+
+
+def test_scalars_are_named_columns_without_the_index(reader, tmp_path):
+    x = floats(2)
+    records = [{"id": i, "b": b, "a": a, "label": LABELS[i]} for i, (a, b) in enumerate(x)]
+    path = write(tmp_path, records)
+    reader.expect(path, train=(x[:, :, None, None], LABELS))
+    (swapped := tmp_path / "swapped.csv").write_text("b,a,label\n1,2,0\n")
+    reader.refuses(path, "same order", flags=("--test-data", swapped))
+
+
 def test_an_image_of_another_size_is_refused(reader, tmp_path):
     files = [encoded(image, "PNG") for image in pixels(8, 9)]
     files[4] = encoded(pixels(9, 8)[0], "PNG")

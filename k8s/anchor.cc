@@ -4,26 +4,14 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
-#include <condition_variable>
 #include <mutex>
 #include <utility>
 
+#include "common/sleep.h"
 #include "k8s/diagnosis.h"
 #include "k8s/names.h"
 
 namespace podring::k8s {
-namespace {
-
-// False if it was stopped.
-bool Sleep(absl::Duration duration, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(duration),
-                                         [] { return false; });
-  return !stop.stop_requested();
-}
-
-}  // namespace
 
 Anchor::Anchor(Client& client, Json job)
     : client_(client), job_(std::move(job)), name_(TextAt(job_, {"metadata", "name"})) {}

@@ -6,6 +6,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <csignal>
 #include <initializer_list>
 #include <utility>
 #include <vector>
@@ -107,7 +108,8 @@ class Reader {
     const std::string reason = TextAt(end, {"reason"});
     const Json& disruption = Condition("DisruptionTarget");
     const Json& code = At(end, {"exitCode"});
-    if (reason == "OOMKilled") {
+    // A process that the container started may be killed, and the container still succeed.
+    if (reason == "OOMKilled" && code != 0) {
       const std::string limit = TextAt(MainContainer(pod_), {"resources", "limits", "memory"});
       Set(StatusCode::kResourceExhausted, "ran out of memory",
           limit.empty() ? reason : StrCat(reason, " at its limit of ", limit),
@@ -133,8 +135,11 @@ class Reader {
           "check the node, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
+      // containerd may learn of the exit before it learns that memory ran out.
       Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code),
-          LastLine(TextAt(end, {"message"})), "see its log");
+          LastLine(TextAt(end, {"message"})),
+          code == 128 + SIGKILL ? StrCat("if it ran out of memory, raise --", role_, "-memory")
+                                : "see its log");
     }
   }
 
@@ -164,11 +169,15 @@ class Reader {
     // A busy registry or a kubelet's cold cache gives the same reasons, and passes.
     const bool definite =
         ContainsAny(detail, {"InvalidImageName", "NeverPull", "not found", "manifest unknown",
-                             "denied", "unauthorized", "couldn't find key", "runAsNonRoot"});
+                             "denied", "unauthorized", "forbidden", "couldn't find key"});
     if (StrContains(reason, "Image")) {
       Set(StatusCode::kInvalidArgument, StrCat("cannot get image ", TextAt(container, {"image"})),
           detail, "check --image, --image-pull-secret and --image-pull-policy",
           definite ? absl::ZeroDuration() : absl::InfiniteDuration());
+    } else if (StrContains(detail, "runAsNonRoot")) {
+      Set(StatusCode::kInvalidArgument,
+          StrCat("cannot start its container ", TextAt(container, {"name"})), detail,
+          "set that container's runAsUser in the pod template", absl::ZeroDuration());
     } else if (absl::StartsWith(reason, "CreateContainer")) {
       Set(StatusCode::kInvalidArgument, "cannot start its container", detail,
           "create the Secret or ConfigMap that it refers to, or correct its settings",
@@ -229,7 +238,7 @@ absl::Status Refused(std::string_view action, const absl::Status& refusal) {
   if (StrContains(why, "failed quota")) {
     return with(
         StatusCode::kInvalidArgument,
-        "set that in the pod template, or in Spark's terms spark.kubernetes.ROLE.limit.cores");
+        "set that in the pod template, or for `submit` set spark.kubernetes.ROLE.limit.cores");
   }
   if (StrContains(why, "exceeded quota")) {
     return with(StatusCode::kResourceExhausted,

@@ -76,8 +76,8 @@ void Mount(Json& pod, Json volume, const std::string& folder) {
   pod["spec"]["volumes"].push_back(std::move(volume));
 }
 
-void MakeWritable(Json& pod, const char* volume, const char* folder) {
-  const auto is_there = [folder](const Json& mount) { return mount["mountPath"] == folder; };
+void MakeWritable(Json& pod, const char* volume, const std::string& folder) {
+  const auto is_there = [&](const Json& mount) { return mount["mountPath"] == folder; };
   if (std::ranges::none_of(At(OwnContainer(pod), {"volumeMounts"}), is_there)) {
     Mount(pod, {{"name", volume}, {"emptyDir", Json::object()}}, folder);
   }
@@ -93,14 +93,15 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
   // Istio's proxy would start too late and never end, and the job has mutual TLS of its own.
   Default(pod["metadata"]["labels"], "sidecar.istio.io/inject", "false");
   Default(pod["metadata"]["annotations"], "karpenter.sh/do-not-disrupt", "true");
-  MakeWritable(pod, "podring-work", kWorkingFolder);
+  // Files are placed there.
+  Default(OwnContainer(pod), "workingDir", kWorkingFolder);
+  MakeWritable(pod, "podring-work", TextAt(OwnContainer(pod), {"workingDir"}));
 
   Json& container = OwnContainer(pod);
   pod["metadata"]["annotations"][kContainerAnnotation] = container["name"];
   container["command"] = Json::array({program});
   container["args"] = arguments;
   container["terminationMessagePolicy"] = "FallbackToLogsOnError";
-  Default(container, "workingDir", kWorkingFolder);
   Default(container["securityContext"], "readOnlyRootFilesystem", true);
   Size(container, size);
 
@@ -109,6 +110,16 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
   Default(spec, "enableServiceLinks", false);
   Restrict(spec);
   return pod;
+}
+
+// A Job runs for as long as any of its ordinary containers does.
+void EndSidecarsWithPod(Json& spec) {
+  for (size_t i = 1; i < spec["containers"].size(); ++i) {
+    Json sidecar = spec["containers"][i];
+    sidecar["restartPolicy"] = "Always";
+    spec["initContainers"].push_back(std::move(sidecar));
+  }
+  spec["containers"] = Json::array({spec["containers"][0]});
 }
 
 Json FromSecret(const std::string& secret, const std::string& key) {
@@ -170,6 +181,7 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
   Json pod = Pod(name, "driver", pod_template, size, "podring", literals);
   pod["spec"]["automountServiceAccountToken"] = true;
   MakeWritable(pod, "podring-tmp", "/tmp");
+  EndSidecarsWithPod(pod["spec"]);
   return Job(name, "driver", name.driver(),
              {{"backoffLimit", 0},
               {"ttlSecondsAfterFinished", absl::ToInt64Seconds(kDriverRetention)},

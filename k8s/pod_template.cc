@@ -112,8 +112,8 @@ absl::Status SetPlacement(const PodSettings& settings, Json& spec) {
   if (!settings.scheduler.empty()) spec["schedulerName"] = settings.scheduler;
   for (const auto& [key, value] : settings.node_selector) spec["nodeSelector"][key] = value;
   for (const Toleration& toleration : settings.tolerations) {
-    Json item = {{"operator", toleration.value.has_value() ? "Equal" : "Exists"}};
-    if (!toleration.key.empty()) item["key"] = toleration.key;
+    Json item = {{"operator", toleration.value.has_value() ? "Equal" : "Exists"},
+                 {"key", toleration.key}};
     if (toleration.value.has_value()) item["value"] = *toleration.value;
     if (!toleration.effect.empty()) item["effect"] = toleration.effect;
     // Two values of one key are two taints that may both be tolerated.

@@ -67,7 +67,7 @@ void TakeKeys(Configuration& configuration, Variables& variables) {
   if (has_access_key != has_secret_key ||
       (!has_access_key && variables.contains(storage::kS3SessionToken))) {
     configuration.Refuse(Key(has_access_key ? "secret.key" : "access.key"),
-                         "is missing; give both keys or neither");
+                         "is missing or names a variable; give both keys as values, or neither");
   }
 }
 

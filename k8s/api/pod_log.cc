@@ -59,9 +59,7 @@ class Cursor {
   std::multiset<Mark> repeats_;  // Yet to come in this request.
 };
 
-// An empty name stands for the pod's only container.
 const Json* FindContainer(const Json& containers, const std::string& name) {
-  if (name.empty()) return containers.size() == 1 ? &containers.front() : nullptr;
   for (const Json& container : containers) {
     if (TextAt(container, {"name"}) == name) return &container;
   }
@@ -69,17 +67,13 @@ const Json* FindContainer(const Json& containers, const std::string& name) {
 }
 
 bool HasContainer(const Json& pod, const std::string& name) {
-  return FindContainer(At(pod, {"spec", "containers"}), name) != nullptr ||
-         (!name.empty() && FindContainer(At(pod, {"spec", "initContainers"}), name) != nullptr);
+  return FindContainer(At(pod, {"spec", "containers"}), name) != nullptr;
 }
 
 bool HasEnded(const Json& pod, const std::string& name) {
   const std::string phase = TextAt(pod, {"status", "phase"});
   if (phase == "Succeeded" || phase == "Failed") return true;
   const Json* status = FindContainer(At(pod, {"status", "containerStatuses"}), name);
-  if (status == nullptr && !name.empty()) {
-    status = FindContainer(At(pod, {"status", "initContainerStatuses"}), name);
-  }
   return status != nullptr && !At(*status, {"state", "terminated"}).is_null();
 }
 

@@ -6,10 +6,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <mutex>
 #include <random>
 #include <utility>
+
+#include "common/sleep.h"
 
 namespace podring::k8s {
 namespace {
@@ -52,15 +53,6 @@ absl::StatusCode CodeOf(int http, std::string_view reason) {
     default:
       return http >= 500 ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition;
   }
-}
-
-// False if a stop cut it short.
-bool Sleep(absl::Duration duration, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(duration),
-                                         [] { return false; });
-  return !stop.stop_requested();
 }
 
 }  // namespace

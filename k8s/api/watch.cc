@@ -11,6 +11,10 @@ namespace {
 
 constexpr int kPageSize = 500;
 
+Query SelectorQuery(const Selector& selector) {
+  return {{"labelSelector", selector.labels}, {"fieldSelector", selector.fields}};
+}
+
 class Watcher {
  public:
   Watcher(Session& session, Resource resource, const Selector& selector,
@@ -95,10 +99,6 @@ class Watcher {
 };
 
 }  // namespace
-
-Query SelectorQuery(const Selector& selector) {
-  return {{"labelSelector", selector.labels}, {"fieldSelector", selector.fields}};
-}
 
 absl::StatusOr<Listing> ListObjects(Session& session, Retrier& retrier, Resource resource,
                                     const Selector& selector) {

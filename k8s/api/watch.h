@@ -19,8 +19,6 @@ struct Listing {
   std::string version;
 };
 
-Query SelectorQuery(const Selector& selector);
-
 // All pages.
 absl::StatusOr<Listing> ListObjects(Session& session, Retrier& retrier, Resource resource,
                                     const Selector& selector);

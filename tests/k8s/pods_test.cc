@@ -75,6 +75,23 @@ TEST(ReadPod, NamesWhatTheClusterDid) {
   }
 }
 
+TEST(ReadPod, GoesByTheExitCodeWhereTheReasonMisleads) {
+  const auto ended = [](const char* reason, int code) {
+    Json pod = PodWith(R"({"containerStatuses": [{"name": "main"}]})");
+    pod["status"]["containerStatuses"][0]["state"]["terminated"] = {{"reason", reason},
+                                                                    {"exitCode", code}};
+    return ReadPod(pod);
+  };
+  EXPECT_EQ(ended("OOMKilled", 0).exit_code, 0);
+  EXPECT_THAT(ended("Error", 137).problem.message(), HasSubstr("raise --executor-memory"));
+}
+
+TEST(ReadPod, DoesNotWaitForARegistryThatForbids) {
+  const PodState state = ReadPod(PodWith(R"({"containerStatuses": [{"name": "main", "state":
+      {"waiting": {"reason": "ErrImagePull", "message": "unexpected status: 403 Forbidden"}}}]})"));
+  EXPECT_EQ(state.patience, absl::ZeroDuration());
+}
+
 TEST(ReadPod, WaitsForABusyRegistry) {
   const PodState state = ReadPod(PodWith(R"({"containerStatuses": [
       {"name": "proxy", "image": "p", "state": {"waiting": {"reason": "ErrImagePull", "message": "pull QPS exceeded"}}},

@@ -188,6 +188,21 @@ def test_cluster_mode_shows_its_page_through_a_forwarded_port(plane, train_in_ba
     assert [executor["node"] for executor in state["executors"]] == ["guest", "guest"]
 
 
+def test_cluster_mode_with_a_full_template(client, export, tmp_path):
+    pause = {"name": "sidecar", "image": "registry.example/pause", "imagePullPolicy": "Never"}
+    first = {"name": "first", "image": IMAGE, "imagePullPolicy": "Never", "args": ["--version"]}
+    spec = {"containers": [{"name": "main", "workingDir": "/home/job"}, pause]}
+    spec |= {"initContainers": [first], "terminationGracePeriodSeconds": 2}
+    (template := tmp_path / "pod.json").write_text(json.dumps({"kind": "Pod", "spec": spec}))
+    (data := tmp_path / "rows.csv").write_text("label,a\n" + "0,1\n1,200\n" * 32)
+    flags = ["--deploy-mode=cluster", "--name=full", "--driver-memory=512m", "--model=mlp"]
+    flags += [f"--pod-template={template}", f"--files={data}", "--data=rows.csv"]
+    result = client("train", *CLUSTER, *flags, "--output=/data/full")
+    assert result.returncode == 0, result.stderr
+    assert summary(export / "full")["train_samples"] == 64
+    wait_until(lambda: "Succeeded" in client("status", "--namespace=podring", "full").stdout, "the Job")
+
+
 def test_doctor_is_content(client):
     result = client("doctor", *CLUSTER)
     assert result.returncode == 0, result.stdout + result.stderr

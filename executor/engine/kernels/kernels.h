@@ -2,7 +2,7 @@
 //
 // Tensors keep the batch in the vector lanes: [block][channel][y][x][lane], where a block holds
 // `lanes` samples. A pixel of a block is then one whole vector, whatever the channel count, window
-// or stride, so no lane idles and no kernel has a remainder loop or an unaligned access.
+// or stride, so no lane idles.
 //
 // A "plane" is one channel of one block. Lengths count vectors; offsets and strides count floats.
 // `valid` is the number of leading lanes that hold a sample.

@@ -177,8 +177,8 @@ class Loader {
         of.uri,
         absl::StrFormat(
             "does not fit in the %d MiB that an executor has for it, and this %s cannot be read in "
-            "blocks; "
-            "raise --executor-memory, or convert it with `podring data prepare --format packed`",
+            "blocks; raise --executor-memory, or convert it with `podring data prepare --format "
+            "packed` (or to .npy files, if its labels are not classes)",
             options_.max_bytes >> 20, of.format));
   }
 

@@ -18,13 +18,16 @@ target_link_libraries(podring_driver
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.
-podring_embed(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/tracing.py)
+podring_embed(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/_tracing.py)
 
 # The same for users' programs, which then need to know of no library but Abseil.
 add_library(podring_library SHARED $<TARGET_OBJECTS:podring_driver>)
 add_library(podring::podring ALIAS podring_library)
-set_target_properties(podring_library PROPERTIES OUTPUT_NAME podring EXPORT_NAME podring
-                                                 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Its structs may grow with any minor release, so a program loads only the one it was built with.
+set_target_properties(podring_library PROPERTIES
+  OUTPUT_NAME podring EXPORT_NAME podring
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_sources(podring_library PUBLIC FILE_SET HEADERS BASE_DIRS include
                                       FILES include/podring/podring.h)
 target_compile_features(podring_library PUBLIC cxx_std_20)

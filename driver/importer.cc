@@ -28,7 +28,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTracerSource =
-#include "tracing.py.inc"
+#include "_tracing.py.inc"
     ;
 
 // The exit statuses of the tracer and of `podring-executor import`.

@@ -4,7 +4,6 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
-#include <mutex>
 #include <utility>
 
 #include "common/sleep.h"

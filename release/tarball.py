@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import tomllib
 from pathlib import Path
 
 from k8s.image import root
@@ -16,7 +15,9 @@ ENVIRONMENT = Path(sys.prefix)
 
 
 def build(build_folder: Path, output: Path) -> None:
-    version = tomllib.loads(Path("pyproject.toml").read_text())["project"]["version"]
+    version = subprocess.check_output(
+        [build_folder / "bin/podring", "--version"], text=True
+    ).split()[1]
     name = f"podring-{version}-linux-{platform.machine()}"
     with tempfile.TemporaryDirectory(dir=output) as scratch:
         staged = Path(scratch, "root")
@@ -35,7 +36,7 @@ def _add_api(build_folder: Path, staged: Path) -> None:
     prefix = staged / root.PREFIX
     install = ["--install", build_folder, "--prefix", prefix, "--component", "development"]
     subprocess.run([ENVIRONMENT / "bin/cmake", *map(str, install)], check=True, capture_output=True)
-    root.relocate(prefix / "lib/libpodring.so")
+    root.relocate((prefix / "lib/libpodring.so").resolve())
     for folder in ("include/absl", "lib/cmake/absl"):
         shutil.copytree(ENVIRONMENT / folder, prefix / folder)
     # Its CMake package insists on all of them, even those that only tests link.

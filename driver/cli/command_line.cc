@@ -34,7 +34,7 @@ void AddPrepareFlags(CLI::App& app, PrepareCommand& prepare) {
 }
 
 void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
-  AddDataFlags(app, "uri,--input,--data", inspect.data, inspect.reading);
+  AddDataFlags(app, "uri,--data", inspect.data, inspect.reading);
   AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
           "Write a PNG with a row of samples for each class");
 }
@@ -45,6 +45,7 @@ void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb ve
       ->required(verb != Verb::kStatus);
   if (verb == Verb::kLogs) app.add_flag("-f,--follow", manage.follow, "Go on until the job ends");
   AddAccessFlags(app, manage.launch);
+  app.get_option("--master")->description("k8s://https://HOST:PORT (default: the kubeconfig's)");
   app.callback([&manage, verb] { manage.verb = verb; });
 }
 

@@ -252,7 +252,7 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
   AddFlag(app, "--test-data", reading.test_data, Text("URI"),
           "The test split, or none (default: the one in the dataset or beside it)");
   AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
-          "A name, first, last, or a position from 1 (default: label, or first if no header)");
+          "A name, first, last, none or a position from 1 (default: label, or first if no header)");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
   return data->required();
@@ -283,6 +283,7 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
   const bool predicts = command.purpose == Model::Purpose::kPrediction;
   AddJobFileFlag(app);
   AddDataFlags(app, "--data", run.data, run.reading);
+  app.get_option("--test-data")->description("The split to use (default: the one within --data)");
   AddNormalizeFlag(app, model.normalization);
   AddOutputFlags(app, command.output, command.overwrite, predicts,
                  predicts ? "A .csv or .npy file" : "A file for the figures, as JSON");

@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <mutex>
 #include <random>
 #include <utility>
 

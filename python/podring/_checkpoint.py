@@ -9,7 +9,8 @@ import torch
 
 from podring._errors import PodringError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of this file, and so far of model.safetensors and summary.json too.
+VERSION_KEY = "podring_format_version"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Checkpoint:
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     contents = {
-        "podring_format_version": FORMAT_VERSION,
+        VERSION_KEY: FORMAT_VERSION,
         "models": [checkpoint.weights],
         "epoch": checkpoint.epochs,
         "normalize": checkpoint.normalize,
@@ -39,22 +40,33 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """From write_checkpoint, Orca's save, a saved state_dict or a safetensors file."""
     try:
         if path.suffix == ".safetensors" and not _is_zip(path):
-            return Checkpoint(safetensors.torch.load(path.read_bytes()))
-        with path.open("rb") as file:
-            contents = torch.load(file, map_location="cpu", weights_only=True)
+            contents = _load_safetensors(path)
+        else:
+            with path.open("rb") as file:
+                contents = torch.load(file, map_location="cpu", weights_only=True)
     except OSError as error:
         raise PodringError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:
         raise PodringError(f"{path} is damaged, or holds more than weights") from error
     if not isinstance(contents, dict):
         raise PodringError(f"{path} holds no state_dict")
-    if contents.get("podring_format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+    check_version(path, contents.pop(VERSION_KEY, FORMAT_VERSION))
     if not isinstance(contents.get("models"), list):
         return Checkpoint(contents)
     if len(contents["models"]) != 1:
         raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
     return Checkpoint(contents["models"][0], contents.get("epoch", 0), contents.get("normalize"))
+
+
+def check_version(path: Path, version: object) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+
+
+def _load_safetensors(path: Path) -> dict[str, Any]:
+    weights = safetensors.torch.load(path.read_bytes())
+    with safetensors.safe_open(path, "pt") as file:
+        return weights | {VERSION_KEY: (file.metadata() or {}).get(VERSION_KEY, FORMAT_VERSION)}
 
 
 def _is_zip(path: Path) -> bool:

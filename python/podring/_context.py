@@ -14,7 +14,7 @@ from typing import NoReturn
 from podring import _launch
 from podring._errors import PodringError, warn
 from podring._launch import Launch
-from podring._program import find_program, flags, run
+from podring._program import VERSION, find_program, flags, run
 
 MODES = ("local", "k8s-client", "k8s-cluster", "spark-submit")
 ORCA_MODES = {"k8s": "k8s-client", "bigdl-submit": "spark-submit"}
@@ -38,6 +38,7 @@ _current: Context | None = None
 
 def init_context(
     cluster_mode: str | None = None,
+    *,
     master: str | None = None,
     container_image: str | None = None,
     num_nodes: int | None = None,
@@ -109,6 +110,11 @@ def init_context(
             _submit_this_script(options, properties)
         launch = _resolve(options, properties)
 
+    if launch.settings["version"] != VERSION:
+        raise PodringError(
+            f"this package is of podring {VERSION}, and {find_program()} of "
+            f"{launch.settings['version']}; install both from one release"
+        )
     stop_context()
     _current = Context(launch)
     sys.path += [entry for entry in launch.settings["python_path"] if entry not in sys.path]

@@ -19,7 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from podring import _output, tracing
+from podring import _output, _tracing
 from podring._checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from podring._context import current_context
 from podring._data import Stored, store
@@ -192,7 +192,7 @@ class Estimator:
             predictions = None
             for metric in self._metrics:
                 name = _name_of(metric)
-                if type(metric) is Accuracy and scores["accuracy"] is not None:
+                if _is_counted(metric) and scores["accuracy"] is not None:
                     figures[name] = scores["accuracy"]
                 elif source.stored is None or source.stored.target is None:
                     warn(f"{name} is left out: it needs the targets as arrays or from a loader")
@@ -261,7 +261,7 @@ class Estimator:
                 "this fit goes on from the weights, but the optimizer's state (momentum and "
                 "moments) starts afresh; to keep it, train all epochs in one fit"
             )
-        later = [_name_of(metric) for metric in self._metrics if type(metric) is not Accuracy]
+        later = [_name_of(metric) for metric in self._metrics if not _is_counted(metric)]
         if validates and later:
             warn(f"fit validates by loss and accuracy; only evaluate gives {', '.join(later)}")
 
@@ -308,13 +308,13 @@ class Estimator:
         target = None if stored is None else stored.target
         if target is not None and target.numel() > 1:
             # Stored as floats, but perhaps a class for each pixel.
-            with contextlib.suppress(tracing.TraceError):
-                wanted = tracing.target_for("NUMBERS", self._model, self._loss, sample)
+            with contextlib.suppress(_tracing.TraceError):
+                wanted = _tracing.target_for("NUMBERS", self._model, self._loss, sample)
                 target = wanted if wanted is not None and wanted.shape == target.shape else target
         if target is None and self._last is not None:
             target = sample if self._last.target is self._last.sample else self._last.target
         elif target is None:
-            target = tracing.target_for("", self._model, self._loss, sample)
+            target = _tracing.target_for("", self._model, self._loss, sample)
         self._last = Source({"data": uri, **reading}, sample, target, stored)
         return self._last
 
@@ -333,14 +333,14 @@ class Estimator:
             raise PodringError(f"shape needs sizes such as '784' or '3x32x32', not {shape!r}")
         dims = [int(size) for size in str(shape).split("x")]
         try:
-            return tracing.fitting_sample(self._model, [1, *dims] if len(dims) == 2 else dims)
-        except tracing.TraceError as error:
+            return _tracing.fitting_sample(self._model, [1, *dims] if len(dims) == 2 else dims)
+        except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
 
     def _trace(self, job: Job, source: Source, **training: Any) -> Path:
         path = job.folder / f"{type(self._model).__name__}.json"
         try:
-            tracing.write_trace(
+            _tracing.write_trace(
                 path,
                 self._model,
                 sample=source.sample,
@@ -348,7 +348,7 @@ class Estimator:
                 loss=self._loss,
                 **training,
             )
-        except tracing.TraceError as error:
+        except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
         return path
 
@@ -378,6 +378,11 @@ def _made_loss(loss: Any, config: object) -> Any:
 
 def _is_uri(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
+
+
+def _is_counted(metric: AnyMetric) -> bool:
+    """Whether executors compute it. A user's subclass may compute something else."""
+    return type(metric).__call__ is Accuracy.__call__
 
 
 def _name_of(metric: AnyMetric) -> str:

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from podring._checkpoint import Checkpoint, read_checkpoint
+from podring._checkpoint import Checkpoint, check_version, read_checkpoint
+from podring._errors import warn
 
 Figures = dict[str, Any]
 
@@ -20,6 +21,7 @@ ORCA_NAMES = {
 def read_trained(folder: Path) -> Checkpoint:
     weights = read_checkpoint(folder / "model.safetensors").weights
     if not (folder / "summary.json").exists():
+        warn(f"{folder} has no summary.json; pass the `normalize` of its training with any URI")
         return Checkpoint(weights)
     return Checkpoint(weights, normalize=_normalize_flag(_summary(folder)))
 
@@ -53,7 +55,9 @@ def copy(folder: Path, destination: Path) -> None:
 
 
 def _summary(folder: Path) -> Any:
-    return json.loads((folder / "summary.json").read_text())
+    summary = json.loads((folder / "summary.json").read_text())
+    check_version(folder / "summary.json", summary["format_version"])
+    return summary
 
 
 def _normalize_flag(summary: Any) -> str:

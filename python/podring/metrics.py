@@ -9,6 +9,20 @@ from torch import Tensor
 
 from podring._errors import PodringError
 
+__all__ = [
+    "MAE",
+    "MSE",
+    "Accuracy",
+    "BinaryAccuracy",
+    "CategoricalAccuracy",
+    "F1Score",
+    "Metric",
+    "Precision",
+    "Recall",
+    "SparseCategoricalAccuracy",
+    "Top5Accuracy",
+]
+
 
 class Metric(ABC):
     @abstractmethod

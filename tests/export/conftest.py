@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from podring import tracing
+from podring import _tracing
 from tests.export.serving import Served
 from tests.support import write_idx_dataset
 
@@ -43,12 +43,12 @@ def imported(run, new_path):
 
     def call(model, sample):
         trace, saved = new_path(".json"), new_path(".podring")
-        variables = tracing.Variables(model, trained=lambda tensor: tensor.requires_grad)
-        objective = tracing.Objective(model, None).eval()
-        function, _ = tracing.export(objective, (tracing.batch_of(sample),), variables)
+        variables = _tracing.Variables(model, trained=lambda tensor: tensor.requires_grad)
+        objective = _tracing.Objective(model, None).eval()
+        function, _ = _tracing.export(objective, (_tracing.batch_of(sample),), variables)
         contents = {
-            "format_version": tracing.FORMAT_VERSION,
-            "input": tracing.batch_value(sample),
+            "format_version": _tracing.FORMAT_VERSION,
+            "input": _tracing.batch_value(sample),
             "variables": variables.entries,
             "training": function,
             "evaluation": function,

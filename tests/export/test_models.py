@@ -11,7 +11,7 @@ from torch import nn
 
 from benchmarks.nets import NETS
 from benchmarks.zoo import ZOO
-from podring.tracing import write_trace
+from podring._tracing import write_trace
 from tests.e2e.datasets import random_samples, write_npy
 from tests.export.serving import assert_close, assert_predicts_as
 

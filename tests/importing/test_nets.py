@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.nets import NETS, loss_of
-from podring.tracing import write_trace
+from podring._tracing import write_trace
 from tests.importing.steps import (
     error_ratios,
     podring_step,

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as f
 
-from podring.tracing import TraceError, write_trace
+from podring._tracing import TraceError, write_trace
 from tests.importing.steps import podring_step, pytorch_step, save_batch
 
 SHAPE = (2, 6, 6)

@@ -200,7 +200,9 @@ def test_cluster_mode_with_a_full_template(client, export, tmp_path):
     result = client("train", *CLUSTER, *flags, "--output=/data/full")
     assert result.returncode == 0, result.stderr
     assert summary(export / "full")["train_samples"] == 64
-    wait_until(lambda: "Succeeded" in client("status", "--namespace=podring", "full").stdout, "the Job")
+    wait_until(
+        lambda: "Succeeded" in client("status", "--namespace=podring", "full").stdout, "the Job"
+    )
 
 
 def test_doctor_is_content(client):

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from benchmarks.zoo import ZOO
-from podring.tracing import write_trace
+from podring._tracing import write_trace
 from tests.e2e.results import assert_refused, metrics, summary, weights_hash
 from tests.parity.test_training import MAX_DRIFT, drift
 

@@ -27,7 +27,8 @@ def test_arguments_and_properties_reach_the_launch_as_they_are():
     secret = "a =b\\n\n#é😀"
     conf = {"spark.hadoop.fs.s3a.access.key": "me", "spark.hadoop.fs.s3a.secret.key": secret}
     conf |= {"spark.kubernetes.namespace": "team", "spark.executor.instances": 9}
-    init_context("k8s-client", "k8s://https://cluster.example:6443", "podring:1", 3, conf=conf)
+    master = "k8s://https://cluster.example:6443"
+    init_context("k8s-client", master=master, container_image="podring:1", num_nodes=3, conf=conf)
     settings = current_context().launch.settings
     assert settings["s3_settings"]["AWS_SECRET_ACCESS_KEY"] == secret
     assert settings["namespace"] == "team"

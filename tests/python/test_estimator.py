@@ -11,6 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from podring import Estimator, PodringError, PodringWarning, init_context, metrics
+from podring.orca.data.file import get_remote_dir_to_local
+from podring.orca.learn.metrics import SparseCategoricalAccuracy
+from podring.orca.learn.pytorch.estimator import Estimator as OrcaEstimator
 from tests.support import write_idx_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::podring.PodringWarning")
@@ -231,3 +234,26 @@ def test_metrics_by_hand():
     assert found == pytest.approx(expected)
     one_hot = torch.eye(2)[[0, 1]]
     assert metrics.CategoricalAccuracy()(torch.tensor([[2.0, 1], [2, 1]]), one_hot) == 0.5
+
+
+def test_orcas_lesser_names_do_their_work(tmp_path):
+    data = write_idx_dataset(tmp_path / "remote", shape=(2, 3), classes=7)
+    get_remote_dir_to_local(str(data), str(tmp_path / "here"))
+    estimator = OrcaEstimator.from_torch(
+        model=nn.Sequential(nn.Flatten(), classifier()),
+        metrics=SparseCategoricalAccuracy(),
+        model_dir=tmp_path / "run",
+        workers_per_node=2,
+    )
+    estimator.fit(tmp_path / "here", shape="6")
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["spec"]["training"]["replicas"] == 4
+    estimator.load_checkpoint(estimator.save_checkpoint(tmp_path / "saved"))
+    scores = estimator.evaluate(tmp_path / "here", shape="6")
+    assert scores["SparseCategoricalAccuracy"] == pytest.approx(summary["test_accuracy"])
+
+
+def test_programs_of_another_release_are_refused(monkeypatch):
+    monkeypatch.setattr("podring._context.VERSION", "0.0.1")
+    with pytest.raises(PodringError, match="install both from one release"):
+        init_context("local")

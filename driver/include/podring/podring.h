@@ -1,8 +1,9 @@
 // podring's C++ API: train a model across executor processes, score it, use it and save it.
 //
-// Later versions only add to this header. New fields go at the end of their struct, with a default
-// that keeps the old behaviour, so name the fields that you set. Each option means what the
-// command line's flag for it means, and error messages use the flag's spelling.
+// Later versions only add to this header, so a program need only be built again. New fields go at
+// the end of their struct, with a default that keeps the old behaviour: name the fields that you
+// set. Each option means what the command line's flag for it means, and error messages use the
+// flag's spelling.
 //
 // Faults in the options or the input are INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS or
 // PERMISSION_DENIED. A requested stop is CANCELLED. Any other code means that the job failed.

@@ -25,9 +25,8 @@ class Podring:
     def varied(self, flags: Sequence[str]) -> "Podring":
         return replace(self, name=" ".join([self.name, *flags]), flags=[*self.flags, *flags])
 
-    def samples_per_second(self, workload: Workload) -> float:
-        """Covers every step, the cold first ones too."""
-        summary, _ = self.train(
+    def flags_for(self, workload: Workload) -> list[str]:
+        return [
             f"--data={workload.data}",
             f"--model={self.model or workload.model}",
             f"--num-executors={1 if self.alone else workload.processes}",
@@ -36,7 +35,11 @@ class Podring:
             f"--epochs={workload.steps}",  # Enough for any dataset.
             f"--lr={LEARNING_RATE}",
             f"--momentum={MOMENTUM}",
-        )
+        ]
+
+    def samples_per_second(self, workload: Workload) -> float:
+        """Covers every step, the cold first ones too."""
+        summary, _ = self.train(*self.flags_for(workload))
         if summary["steps"] != workload.steps:
             raise RunError(f"{self.name} ran {summary['steps']} steps for {workload}")
         return float(summary["samples_per_second"])

@@ -93,8 +93,8 @@ def test_recovery_is_measured(benchmark, tmp_path):
 
 @pytest.mark.long
 def test_watching_is_measured(benchmark, tmp_path):
-    figures = figures_for_cnn(benchmark, "benchmarks.watching", tmp_path, seconds=6)
-    assert [0 < float(figure.split("%")[0]) < 100 for figure in figures[:2]] == [True, True]
+    figures = figures_for_cnn(benchmark, "benchmarks.watching", tmp_path, seconds=4)
+    assert [abs(float(figure.split("%")[0])) < 50 for figure in figures] == [True, True]
 
 
 @dataclass

@@ -135,11 +135,14 @@ class Reader {
           "check the node, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
-      // containerd may learn of the exit before it learns that memory ran out.
-      Set(StatusCode::kUnavailable, StrCat("exited with status ", *state_.exit_code),
-          LastLine(TextAt(end, {"message"})),
-          code == 128 + SIGKILL ? StrCat("if it ran out of memory, raise --", role_, "-memory")
-                                : "see its log");
+      const std::string what = StrCat("exited with status ", *state_.exit_code);
+      if (code == 128 + SIGKILL) {
+        // Its log has no last word. containerd may learn of the exit before it learns of the cause.
+        Set(StatusCode::kUnavailable, what, "killed",
+            StrCat("if it ran out of memory, raise --", role_, "-memory"));
+      } else {
+        Set(StatusCode::kUnavailable, what, LastLine(TextAt(end, {"message"})), "see its log");
+      }
     }
   }
 

@@ -19,6 +19,12 @@ PACKAGES = (
     *("containerd", "runc", "containernetworking-plugins"),
 )
 RELEASE = "bookworm"
+SYSTEM_FILES = {
+    "machine-id": "0" * 32,
+    "resolv.conf": "",
+    "hosts": "127.0.0.1 localhost\n",  # containerd forwards ports to that name.
+    "passwd": "root:x:0:0::/:/bin/sh\n",
+}
 
 
 def debian():
@@ -48,9 +54,8 @@ class Disk:
         for name, file in credentials.items():
             shutil.copy(file, settings / name)
         (settings / "pods.conflist").write_text(json.dumps(_pod_network(pod_subnet)))
-        for name, text in {"machine-id": "0" * 32, "resolv.conf": "", "hosts": ""}.items():
+        for name, text in SYSTEM_FILES.items():
             (tree / "etc" / name).write_text(text)
-        (tree / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
         for program in ("kubelet", "kube-proxy"):
             shutil.copy(ROOT / ".env-cluster/bin" / program, tree / "usr/bin")
 

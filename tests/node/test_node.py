@@ -165,7 +165,8 @@ def train_in_background(plane, client, bin_dir, tmp_path):
 
 
 def test_client_mode_survives_a_deleted_pod(plane, export, quiet_run, train_in_background):
-    job = train_in_background(*TRAINING, "--min-executors=2", "--output=/data/shaken")
+    flags = ["--min-executors=2", "--output=/data/shaken", "--checkpoint-dir=/data/checkpoints"]
+    job = train_in_background(*TRAINING, *flags)
     plane.kubectl("delete", "pod", "-n", "podring", pods(plane, "podring/role=executor")[-1])
     assert job.process.wait(PATIENCE) == 0, job.log
     assert summary(export / "shaken")["recoveries"] == 1

@@ -133,7 +133,7 @@ class SubmitTest : public ScratchFolderTest {
                                    {"K8S", "--master k8s://https://api.example:6443"},
                                    {"PVC", "volumes.persistentVolumeClaim"}});
     const Words words = absl::StrSplit(full, absl::ByAnyChar(" \n"), absl::SkipEmpty());
-    return ParseSubmit(words, {"--no-shuffle", "--overwrite"});
+    return ParseSubmit(words, {"--flip", "--no-shuffle", "--overwrite"});
   }
 
   Submission Parse(const std::string& line) const { return Try(line).value(); }

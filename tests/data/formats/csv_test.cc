@@ -74,7 +74,7 @@ TEST_F(CsvTest, TellsANumericHeaderFromASample) {
   EXPECT_THAT(Read("0,1,2\n1,5,6\n"), HasRows(Rows{{0, 1, 2}, {1, 5, 6}}));
   EXPECT_THAT(Read("0,1,2,3,4\n1,5,6,7,8\n0,1,2,3,4\n"),
               HasRows(Rows{{1, 5, 6, 7, 8}, {0, 1, 2, 3, 4}}));
-  EXPECT_THAT(Read("0,1\n1.0,0.5\n0,1\n0.0,2.5\n"), HasRows(Rows{{1, 0.5}, {0, 2.5}}));
+  EXPECT_THAT(Read("0,1,2,3,4\n1,0.5,6,7,8\n0,1,2,3,4\n"), HasRows(Rows{{1, 0.5, 6, 7, 8}}));
 }
 
 TEST_F(CsvTest, KeepsWordyRowsUnderAHeaderThatNamesNoLabel) {

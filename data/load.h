@@ -34,6 +34,9 @@ struct LoadedData {
   std::vector<std::string> notes;  // For the log.
 
   int64_t sample_bytes() const { return shape.size() * SizeOf(type); }
+  int64_t bytes_with_target() const {
+    return sample_bytes() + target_size * SizeOf(ValueType::kFloat);
+  }
 };
 
 struct LoadOptions {

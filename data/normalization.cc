@@ -20,9 +20,8 @@ constexpr uint8_t kDimmestImage = 32;
 
 // Visits the training samples in order, for as long as `visit` returns true.
 absl::Status VisitTraining(const LoadedData& data, absl::FunctionRef<bool(const Sample&)> visit) {
-  const int64_t target_bytes = data.target_size * SizeOf(ValueType::kFloat);
   const int64_t at_once =
-      CeilDiv(4 * kRunBytes, data.sample_bytes() + target_bytes + int64_t{sizeof(Sample)});
+      CeilDiv(4 * kRunBytes, data.bytes_with_target() + int64_t{sizeof(Sample)});
   std::vector<int64_t> indices;
   Fetched fetched;
   for (int64_t first = 0; first < data.train->size(); first += at_once) {

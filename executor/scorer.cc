@@ -23,8 +23,7 @@ absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range 
   constexpr int64_t kBytesAtOnce = 8 << 20;
   const LoadedData& data = workspace.data();
   const int64_t capacity = EvaluationCapacity(workspace.training());
-  const int64_t sample_bytes =
-      data.sample_bytes() + data.target_size * SizeOf(ValueType::kFloat) + kStreamedSampleOverhead;
+  const int64_t sample_bytes = data.bytes_with_target() + kStreamedSampleOverhead;
   const int64_t at_once = capacity * CeilDiv(kBytesAtOnce, capacity * sample_bytes);
   std::vector<int64_t> indices;
   Fetched fetched;

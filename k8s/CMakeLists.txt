@@ -4,7 +4,6 @@ target_link_libraries(podring_k8s PUBLIC podring_k8s_api podring_pod_template ab
 
 add_subdirectory(api)
 
-add_library(podring_pod_template STATIC pod_flags.cc pod_shape.cc pod_syntax.cc pod_template.cc
-                                        pod_volumes.cc)
+add_library(podring_pod_template STATIC pod_flags.cc pod_shape.cc pod_template.cc pod_volumes.cc)
 target_link_libraries(podring_pod_template PUBLIC podring_common nlohmann_json::nlohmann_json
                                            PRIVATE podring_k8s_api utf8_range::utf8_validity)

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "common/quoted.h"
-#include "k8s/pod_syntax.h"
+#include "k8s/api/syntax.h"
 
 namespace podring::k8s {
 namespace {

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "common/quoted.h"
+#include "k8s/api/syntax.h"
 #include "k8s/api/yaml.h"
 #include "k8s/pod_shape.h"
-#include "k8s/pod_syntax.h"
 #include "k8s/pod_volumes.h"
 
 namespace podring::k8s {

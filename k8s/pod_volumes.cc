@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "common/quoted.h"
-#include "k8s/pod_syntax.h"
+#include "k8s/api/syntax.h"
 
 namespace podring::k8s {
 namespace {

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "driver/spark/units.h"
+#include "k8s/api/syntax.h"
 #include "k8s/pod_flags.h"
-#include "k8s/pod_syntax.h"
 
 namespace podring::spark {
 namespace {

@@ -1,18 +1,16 @@
 #include "k8s/api/configuration.h"
 
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
 #include "k8s/api/client.h"
 #include "k8s/api/kubeconfig.h"
 #include "k8s/api/small_file.h"
+#include "k8s/api/syntax.h"
 
 namespace podring::k8s {
 namespace {
@@ -64,16 +62,6 @@ std::string ChooseNamespace(const Access& access, const Sources& sources,
     absl::StripAsciiWhitespace(&name);
   }
   return name.empty() ? "default" : name;
-}
-
-absl::Status CheckNamespace(const std::string& name) {
-  const auto legal = [](char c) {
-    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';
-  };
-  if (name.size() <= 63 && std::ranges::all_of(name, legal)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", absl::CHexEscape(name),
-                   "\" is not a namespace; use up to 63 lower-case letters, digits and hyphens"));
 }
 
 absl::StatusOr<Endpoint> ChooseEndpoint(const Access& access, const Sources& sources,
@@ -143,7 +131,7 @@ absl::StatusOr<User> ChooseUser(const Access& access, const Sources& sources,
 absl::StatusOr<Configuration> Assemble(const Access& access, const std::string& service_account) {
   ABSL_ASSIGN_OR_RETURN(const Sources sources, FindSources(access));
   Configuration result = {.name_space = ChooseNamespace(access, sources, service_account)};
-  ABSL_RETURN_IF_ERROR(CheckNamespace(result.name_space));
+  ABSL_RETURN_IF_ERROR(CheckDnsLabel("the namespace", result.name_space));
   ABSL_ASSIGN_OR_RETURN(result.endpoint, ChooseEndpoint(access, sources, service_account));
   ABSL_ASSIGN_OR_RETURN(result.user, ChooseUser(access, sources, result.endpoint, service_account));
   if (result.user.plugin) result.user.plugin->inherited = access.plugin_environment;

@@ -1,4 +1,4 @@
-#include "k8s/pod_syntax.h"
+#include "k8s/api/syntax.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/charset.h>

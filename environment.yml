@@ -8,6 +8,7 @@ dependencies:
   # Toolchain
   - cxx-compiler=2.0.0
   - gxx=15.3.0
+  - binutils=2.46.1  # The compiler brings `ar` only under a name that CMake does not look for.
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14

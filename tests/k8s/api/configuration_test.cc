@@ -118,7 +118,7 @@ TEST_F(ConfigurationTest, RefusesWhatItWouldOtherwiseIgnore) {
       {Config("a", "server: 'https://u:SECRET@a.example'", ""), "address is wrong"},
       {Config("a", "server: 'ftp://a.example'", ""), "not HTTP"},
       {Config("a", "", ""), "address is wrong"},
-      {Config("A_", server, ""), "not a namespace"},
+      {Config("A_", server, ""), "the namespace must be"},
       {"contexts: [{name: a}]", "no current-context"},
       {"users: [{name: a}, {name: a}]", "defined twice"},
       {"users: [{name: a, token: SECRET}]", "indent"},

@@ -16,8 +16,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # The compiler may not fuse or reorder arithmetic: the source alone decides the bits of a result.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
+add_compile_options(-fno-fast-math -ffp-contract=off)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${PODRING_WERROR}>:-Werror>)
+
+# A project that includes podring and names no build type still gets a fast one.
+add_compile_options($<$<CONFIG:>:-O2>)
+# In Debug too: without it, Abseil's headers call functions that its packaged builds lack.
+add_compile_definitions(NDEBUG)
 
 # Programs name their sources as the repository does, wherever they were built.
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)

@@ -8,17 +8,13 @@
 
 #include <algorithm>
 #include <array>
-#include <initializer_list>
 #include <string_view>
 
+#include "common/one_of.h"
 #include "common/quoted.h"
 
 namespace podring::spark {
 namespace {
-
-bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 absl::Status RefuseApplication(std::string_view word) {
   if (absl::EndsWithIgnoreCase(word, ".jar")) {

@@ -20,6 +20,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/one_of.h"
 #include "k8s/api/small_file.h"
 
 namespace podring::k8s {
@@ -31,10 +32,6 @@ constexpr int kMaxBrackets = 100'000;
 // A value weighs roughly its memory. Aliases multiply that.
 constexpr size_t kValueWeight = 64;
 constexpr size_t kMaxWeight = 32 << 20;
-
-bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, text) != words.end();
-}
 
 std::optional<bool> AsBoolean(std::string_view text) {
   if (IsOneOf(text, {"true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"})) {

@@ -80,12 +80,12 @@ int ShardCountIn(std::string_view name) {
 }
 
 bool IsAside(const storage::Entry& entry) {
+  if (storage::IsHidden(entry)) return true;
   const std::string name = entry.name();
-  if (name.starts_with('.')) return true;
   // Any other folder may be a class, such as _background or license_plate.
   if (entry.folder) {
     return name.starts_with("__") || name.starts_with(kStagingPrefix) ||
-           name == "_spark_metadata" || name == "_logs" || name == "lost+found";
+           name == "_spark_metadata" || name == "_logs";
   }
   return name.starts_with('_') || absl::StartsWithIgnoreCase(name, "readme") ||
          absl::StartsWithIgnoreCase(name, "license") ||

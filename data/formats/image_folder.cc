@@ -23,6 +23,7 @@ namespace {
 
 using storage::BadFile;
 using storage::Entry;
+using storage::IsHidden;
 
 constexpr auto kExtensions = std::to_array<std::string_view>({"png", "jpg", "jpeg", "jpe", "jfif"});
 constexpr auto kOtherImageExtensions =
@@ -30,11 +31,6 @@ constexpr auto kOtherImageExtensions =
                                      "pbm", "pgm", "pnm", "ppm", "tga", "tif", "tiff", "webp"});
 constexpr int kMaxDepth = 16;
 constexpr int64_t kMaxFileBytes = 256 << 20;
-
-bool IsHidden(const Entry& entry) {
-  const std::string name = entry.name();
-  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "lost+found";
-}
 
 std::string Extension(std::string_view name) {
   const size_t dot = name.rfind('.');

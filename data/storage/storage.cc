@@ -7,6 +7,7 @@
 #include <atomic>
 #include <future>
 
+#include "common/one_of.h"
 #include "data/storage/backend.h"
 #include "data/storage/location.h"
 #include "data/storage/posix.h"
@@ -70,6 +71,13 @@ absl::Status ReadInParts(Backend& backend, const Entry& file, int64_t offset,
 }
 
 }  // namespace
+
+bool IsHidden(const Entry& entry) {
+  const std::string name = entry.name();
+  return name.starts_with('.') ||
+         IsOneOf(name, {"lost+found", "__MACOSX", "$RECYCLE.BIN", "System Volume Information",
+                        "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"});
+}
 
 absl::StatusOr<Entry> Stat(std::string_view uri) {
   ABSL_ASSIGN_OR_RETURN(Backend* const backend, BackendOf(uri));

@@ -36,6 +36,9 @@ struct Entry {
   std::string name() const { return Name(uri); }
 };
 
+// By a leading dot, or as a folder that an operating system or a NAS keeps among users' files.
+bool IsHidden(const Entry& entry);
+
 // Follows links. INVALID_ARGUMENT, without blocking, for something else, such as a FIFO.
 absl::StatusOr<Entry> Stat(std::string_view uri);
 

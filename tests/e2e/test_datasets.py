@@ -152,6 +152,16 @@ def test_a_class_may_be_named_like_a_note(podring, tmp_path):
     assert inspected(podring("data", "inspect", "d"))["classes"] == ["3"]
 
 
+@pytest.mark.parametrize("name", ["@eaDir", "#recycle", "$RECYCLE.BIN", "lost+found"])
+def test_a_file_systems_own_folder_is_no_class_and_no_part(podring, tmp_path, name):
+    write_images(tmp_path / "pets", "cat", "dog", name, f"cat/{name}")
+    podring("data", "prepare", "--input", "pets", "--output", "out", "--format", "csv")
+    write_images(tmp_path / "out/csv/train", name)
+    for data in ("pets", "out"):
+        figures = inspected(podring("data", "inspect", data))
+        assert (figures["classes"], figures["samples"]) == (["2"], ["8"])
+
+
 def test_a_test_split_takes_the_classes_of_a_prepared_one(podring, tmp_path):
     write_images(tmp_path / "pets", "cat", "dog")
     write_images(tmp_path / "dogs", "dog")

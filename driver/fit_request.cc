@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "data/checkpoint_folder.h"
+#include "driver/inference.h"
 #include "driver/job_spec.h"
 #include "driver/optimizer_spec.h"
 #include "models/program.h"

@@ -12,6 +12,7 @@
 #include "common/isa_name.h"
 #include "driver/cli/text_table.h"
 #include "driver/data_glance.h"
+#include "driver/loss_spec.h"
 #include "driver/session.h"
 #include "models/program.h"
 

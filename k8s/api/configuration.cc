@@ -1,6 +1,7 @@
 #include "k8s/api/configuration.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 

@@ -116,9 +116,9 @@ def test_cmake_installs_the_programs_and_a_package(bin_dir, fashion_mnist, tmp_p
 
 @pytest.mark.long
 def test_fetch_content_builds_the_last_commit(fashion_mnist, tmp_path):
+    """File by file, as users build it: the presets' unity builds hide a missing include."""
     env = os.environ | {"PATH": f"{ENVIRONMENT / 'bin'}:{os.environ['PATH']}"}
     settings = [f"-DPODRING_GIT={ROOT.as_uri()}", f"-DCMAKE_PREFIX_PATH={ENVIRONMENT}", "-GNinja"]
-    settings += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"]
     program = build_example(tmp_path / "example", *settings, env=env)
     assert accuracy(run(program, fashion_mnist, env=BARE)) > 0.8
     run(CMAKE, "--install", tmp_path / "example", "--prefix", tmp_path / "prefix")

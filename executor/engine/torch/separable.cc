@@ -1,5 +1,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randn_like.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <set>

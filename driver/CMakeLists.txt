@@ -18,7 +18,7 @@ target_link_libraries(podring_driver
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.
-podring_embed(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/_tracing.py)
+podring_embed_package(podring_driver ${PROJECT_SOURCE_DIR}/python/podring/_tracing)
 
 # The same for users' programs, which then need to know of no library but Abseil.
 add_library(podring_library SHARED $<TARGET_OBJECTS:podring_driver>)

@@ -27,9 +27,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kTracerSource =
-#include "_tracing.py.inc"
-    ;
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+// The modules of python/podring/_tracing.
+constexpr EmbeddedFile kTracerModules[] = {
+#include "_tracing.inc"
+};
+
+// The package gets a name that none of the user's modules has, not even an installed podring.
+constexpr std::string_view kTracerPackage = "_podring_tracing";
 
 // The exit statuses of the tracer and of `podring-executor import`.
 constexpr int kRefused = 2;
@@ -100,9 +109,8 @@ class Import {
         {"epochs", epochs},
         {"output", trace.string()},
         {"fault", fault.string()}};
-    const std::string tracer = folder_ / "podring_tracer.py";
+    ABSL_ASSIGN_OR_RETURN(const std::string tracer, WriteTracer());
     const std::string request_file = folder_ / "request.json";
-    ABSL_RETURN_IF_ERROR(storage::WriteFile(tracer, kTracerSource));
     ABSL_RETURN_IF_ERROR(storage::WriteFile(
         request_file, request.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
 
@@ -147,6 +155,17 @@ class Import {
 
  private:
   fs::path log() const { return folder_ / "log.txt"; }
+
+  // Returns the script that runs the tracer.
+  absl::StatusOr<std::string> WriteTracer() const {
+    for (const auto& [name, text] : kTracerModules) {
+      ABSL_RETURN_IF_ERROR(storage::WriteFile((folder_ / kTracerPackage / name).string(), text));
+    }
+    std::string script = folder_ / "podring_tracer.py";
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(
+        script, absl::StrCat("from ", kTracerPackage, ".model_file import main\nmain()\n")));
+    return script;
+  }
 
   absl::Status Refuse(std::string_view cause) const { return storage::BadFile(model_, cause); }
 

@@ -4,7 +4,10 @@ import subprocess
 
 import pytest
 
-from podring import _tracing
+from podring._tracing import graph
+from podring._tracing.objective import Objective
+from podring._tracing.probing import batch_of
+from podring._tracing.trace import FORMAT_VERSION
 from tests.export.serving import Served
 from tests.support import write_idx_dataset
 
@@ -43,12 +46,12 @@ def imported(run, new_path):
 
     def call(model, sample):
         trace, saved = new_path(".json"), new_path(".podring")
-        variables = _tracing.Variables(model, trained=lambda tensor: tensor.requires_grad)
-        objective = _tracing.Objective(model, None).eval()
-        function, _ = _tracing.export(objective, (_tracing.batch_of(sample),), variables)
+        variables = graph.Variables(model, trained=lambda tensor: tensor.requires_grad)
+        objective = Objective(model, None).eval()
+        function, _ = graph.export(objective, (batch_of(sample),), variables)
         contents = {
-            "format_version": _tracing.FORMAT_VERSION,
-            "input": _tracing.batch_value(sample),
+            "format_version": FORMAT_VERSION,
+            "input": graph.batch_value(sample),
             "variables": variables.entries,
             "training": function,
             "evaluation": function,

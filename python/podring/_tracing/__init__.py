@@ -1,0 +1,13 @@
+"""Turns a PyTorch model, with its loss, optimizer and scheduler, into a file that podring trains.
+
+The file is a Trace of proto/model.proto, as JSON. The podring program carries a copy of this
+package and runs it, under another name, on a user's model.py. So its modules import only torch,
+the standard library and, by relative imports, each other.
+"""
+
+from .errors import TraceError
+from .sample import fitting_sample
+from .target import target_for
+from .trace import write_trace
+
+__all__ = ["TraceError", "fitting_sample", "target_for", "write_trace"]

@@ -1,0 +1,83 @@
+"""Traces a user's model.py on behalf of driver/importer.cc."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import random
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from .errors import TraceError, describe
+from .graph import Json
+from .sample import fitting_sample
+from .target import target_for
+from .trace import write_trace
+
+
+def trace_file(request: Json) -> None:
+    """Traces what the creator functions of a model.py return."""
+    file = Path(request["model"])
+    sys.path[:1] = [str(file.resolve().parent), *request["py_files"]]
+    random.seed(request["seed"])
+    torch.manual_seed(request["seed"])
+    spec: Any = importlib.util.spec_from_file_location(file.stem, file)
+    module = sys.modules[file.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(request["seed"] % 2**32)
+    if not hasattr(module, "model_creator"):
+        raise TraceError("it has no model_creator(config); add one that returns the nn.Module")
+
+    config = {key: config_value(text) for key, text in request["config"].items()}
+
+    def create(name: str, *arguments: object) -> Any:
+        creator = getattr(module, f"{name}_creator", None)
+        return None if creator is None else creator(*arguments, config)
+
+    model = create("model")
+    if not isinstance(model, nn.Module):
+        raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
+    model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
+    sample = fitting_sample(model, request["shape"])
+    loss = create("loss") if request["with_loss"] else None
+    optimizer = create("optimizer", model)
+    if optimizer is None and hasattr(module, "scheduler_creator"):
+        raise TraceError("scheduler_creator needs an optimizer_creator(model, config); add one")
+    if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+        raise TraceError(f"optimizer_creator returns {type(optimizer).__name__}, not an optimizer")
+    write_trace(
+        request["output"],
+        model,
+        sample=sample,
+        target=target_for(request["target"], model, loss, sample),
+        loss=loss,
+        optimizer=optimizer,
+        scheduler=create("scheduler", optimizer),
+        epochs=request["epochs"],
+    )
+
+
+def config_value(text: str) -> object:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def main() -> None:
+    """The only argument is the path of the request."""
+    request = json.loads(Path(sys.argv[1]).read_text())
+    try:
+        trace_file(request)
+    except (Exception, SystemExit) as error:
+        hints = {
+            ModuleNotFoundError: "; pass it with --py-files, or set PODRING_PYTHON",
+            KeyError: "; pass it as --config KEY=VALUE",
+        }
+        Path(request["fault"]).write_text(describe(error) + hints.get(type(error), ""))
+        sys.exit(2)

@@ -7,8 +7,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -37,6 +40,22 @@ Attributes AttributesOf(const struct stat& info) {
           .modified_nanoseconds = info.st_mtim.tv_nsec};
 }
 
+int64_t CtimeOf(const struct stat& info) {
+  // Unsigned, as a file system may report any time.
+  return static_cast<int64_t>(static_cast<uint64_t>(info.st_ctim.tv_sec) * 1'000'000'000 +
+                              info.st_ctim.tv_nsec);
+}
+
+// Whether the file's mount may number a file anew each time that the kernel looks it up, as gcsfuse
+// and other mounts of object stores do.
+bool RenumbersFiles(int descriptor) {
+  // The types of FUSE, 9P, CIFS and SMB2 in statfs(2).
+  constexpr std::array<uint32_t, 4> kTypes = {0x65735546, 0x01021997, 0xff534d42, 0xfe534d42};
+  struct statfs mount{};
+  return fstatfs(descriptor, &mount) == 0 &&
+         std::ranges::count(kTypes, static_cast<uint32_t>(mount.f_type)) > 0;
+}
+
 // ESTALE makes the kernel drop its handle, so that the next attempt looks the path up afresh.
 int RetryIfStale(absl::FunctionRef<int()> attempt) {
   constexpr int kAttempts = 5;
@@ -48,7 +67,11 @@ int RetryIfStale(absl::FunctionRef<int()> attempt) {
 absl::StatusOr<Entry> StatAt(int folder, const char* path, std::string uri) {
   struct stat info{};
   const int error = RetryIfStale([&] { return fstatat(folder, path, &info, 0) == 0 ? 0 : errno; });
-  if (error == 0) return ToEntry(std::move(uri), AttributesOf(info));
+  if (error == 0) {
+    ABSL_ASSIGN_OR_RETURN(Entry entry, ToEntry(std::move(uri), AttributesOf(info)));
+    entry.ctime_nanoseconds = CtimeOf(info);
+    return entry;
+  }
   const bool link = fstatat(folder, path, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(info.st_mode);
   return link && error == ENOENT ? DanglingLink(uri) : CannotRead(uri, error);
 }
@@ -56,7 +79,11 @@ absl::StatusOr<Entry> StatAt(int folder, const char* path, std::string uri) {
 int CheckVersion(int descriptor, const Entry& file) {
   struct stat info{};
   if (fstat(descriptor, &info) != 0) return errno;
-  return AttributesOf(info).Version() == file.version ? 0 : kChanged;
+  if (AttributesOf(info).Version() != file.version) return kChanged;
+  // The ctime is only the second choice, since chmod and chown change it too.
+  const bool same = info.st_ino == file.inode ||
+                    (CtimeOf(info) == file.ctime_nanoseconds && RenumbersFiles(descriptor));
+  return same ? 0 : kChanged;
 }
 
 int ReadVersion(const Entry& file, int64_t offset, std::span<uint8_t> into) {
@@ -89,8 +116,7 @@ int Rename(const std::string& from, const std::string& to) {
     // A request that was sent twice fails the second time.
     const int error = errno;
     struct stat target{};
-    if (lstat(to.c_str(), &target) != 0 ||
-        AttributesOf(target).Version() != AttributesOf(source).Version()) {
+    if (lstat(to.c_str(), &target) != 0 || AttributesOf(target) != AttributesOf(source)) {
       return error;
     }
   }

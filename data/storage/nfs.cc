@@ -57,7 +57,7 @@ int RemoveTree(NfsConnection& nfs, const std::string& path, const Attributes& at
 }
 
 absl::Status MoveFile(std::string_view from, std::string_view to) {
-  std::optional<std::string> version;
+  std::optional<Attributes> moved;
   return WithNfs(from, [&](NfsConnection& nfs, std::string source) {
     std::string target = NfsPath(nfs, to);
     Attributes attributes;
@@ -65,12 +65,11 @@ absl::Status MoveFile(std::string_view from, std::string_view to) {
     if (error == 0) error = ResolveFolders(nfs, source);
     if (error == 0) error = nfs.LinkStat(source, attributes);
     if (error == 0) {
-      version = attributes.Version();
+      moved = attributes;
       error = nfs.Rename(source, target);
     }
     // An earlier attempt may have succeeded, and only its answer been lost.
-    if (error == ENOENT && nfs.LinkStat(target, attributes) == 0 &&
-        attributes.Version() == version) {
+    if (error == ENOENT && nfs.LinkStat(target, attributes) == 0 && attributes == moved) {
       error = 0;
     }
     return error == 0 ? absl::OkStatus() : CannotWriteNfs(nfs, to, error);
@@ -177,7 +176,8 @@ class Nfs : public Backend {
       Attributes attributes;
       const int stat_error = nfs.Stat(path, attributes);
       if (stat_error == ENOENT || stat_error == ENOTDIR || error == ENODATA ||
-          (stat_error == 0 && attributes.Version() != file.version)) {
+          (stat_error == 0 &&
+           (attributes.Version() != file.version || attributes.inode != file.inode))) {
         return Changed(file.uri);
       }
       if (error == 0 && stat_error == 0) return absl::OkStatus();

@@ -67,7 +67,7 @@ absl::Status DanglingLink(std::string_view uri) {
 }
 
 std::string Attributes::Version() const {
-  return absl::StrCat(inode, "-", size, "-", modified_seconds, ".", modified_nanoseconds);
+  return absl::StrCat(size, "-", modified_seconds, ".", modified_nanoseconds);
 }
 
 absl::StatusOr<Entry> ToEntry(std::string uri, const Attributes& attributes) {
@@ -75,7 +75,10 @@ absl::StatusOr<Entry> ToEntry(std::string uri, const Attributes& attributes) {
   if (!S_ISREG(attributes.mode)) {
     return BadFile(uri, "is a pipe or device; a regular file is needed here");
   }
-  return Entry{.uri = std::move(uri), .size = attributes.size, .version = attributes.Version()};
+  return Entry{.uri = std::move(uri),
+               .size = attributes.size,
+               .version = attributes.Version(),
+               .inode = attributes.inode};
 }
 
 absl::Status AddToListing(std::string_view name, absl::StatusOr<Entry> entry,

@@ -30,6 +30,7 @@ struct Attributes {
   int64_t modified_nanoseconds = 0;
 
   std::string Version() const;
+  bool operator==(const Attributes&) const = default;
 };
 
 // INVALID_ARGUMENT unless it is a file or a folder.

@@ -31,7 +31,10 @@ struct Entry {
   std::string uri;
   bool folder = false;
   int64_t size = 0;
-  std::string version;  // Opaque.
+  std::string version;  // Opaque, and the same on every machine that sees the file.
+  // On a file system, these tell a file from a replacement of the same size and modification time.
+  uint64_t inode = 0;
+  int64_t ctime_nanoseconds = 0;
 
   std::string name() const { return Name(uri); }
 };

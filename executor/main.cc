@@ -104,8 +104,8 @@ int Main(int argc, char** argv) {
   InitLogging("executor " + std::to_string(id));
   if (*json_logs) SetLogFormat(LogFormat::kJson);
   spdlog::set_level(in_pod ? spdlog::level::info : spdlog::level::warn);
-  // Ctrl-C reaches every process of the job, and the driver decides what follows.
-  std::signal(SIGINT, SIG_IGN);
+  // What a terminal does reaches every process of the job, and the driver decides what follows.
+  for (const int number : {SIGINT, SIGHUP, SIGPIPE}) std::signal(number, SIG_IGN);
   // A container's first process gets only the signals that it handles.
   std::signal(SIGTERM, [](int /*signal*/) { std::_Exit(kTerminated); });
   AvoidWakeUpPreemption();

@@ -3,12 +3,16 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
 
 namespace podring {
 namespace {
+
+// One event often arrives twice: from the terminal, and passed on by make, timeout or a script.
+constexpr std::chrono::seconds kEchoTime(1);
 
 std::atomic<int> received_signal = 0;
 
@@ -17,7 +21,17 @@ sigset_t Interrupts() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  // nohup ignores it, but a signal that is blocked would arrive all the same.
+  struct sigaction on_hangup{};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
   return signals;
+}
+
+int NextSignal(const sigset_t& signals) {
+  int number = 0;
+  sigwait(&signals, &number);
+  return number;
 }
 
 }  // namespace
@@ -26,18 +40,23 @@ sigset_t Interrupts() {
 // and all others inherit a mask that blocks them.
 std::stop_token StopOnInterrupt() {
   const sigset_t signals = Interrupts();
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  sigset_t blocked = signals;
+  // Ctrl-C also ends a `tee` that reads the log, and the job must outlive that to save its state.
+  sigaddset(&blocked, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
   std::stop_source source;
   std::thread([signals, source]() mutable {
-    int number = 0;
-    sigwait(&signals, &number);
-    received_signal = number;
+    received_signal = NextSignal(signals);
+    const auto echoes_end = std::chrono::steady_clock::now() + kEchoTime;
     source.request_stop();
-    sigwait(&signals, &number);
+    while (NextSignal(signals) == SIGHUP || std::chrono::steady_clock::now() < echoes_end) {
+    }
     ExitIfInterrupted();
   }).detach();
   return source.get_token();
 }
+
+int ReceivedSignal() { return received_signal; }
 
 void ExitIfInterrupted() {
   const int number = received_signal;

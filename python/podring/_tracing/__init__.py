@@ -7,7 +7,15 @@ the standard library and, by relative imports, each other.
 
 from .errors import TraceError
 from .sample import fitting_sample
+from .schedule import DEFAULT_STEPS, steps_per_batch
 from .target import target_for
 from .trace import write_trace
 
-__all__ = ["TraceError", "fitting_sample", "target_for", "write_trace"]
+__all__ = [
+    "DEFAULT_STEPS",
+    "TraceError",
+    "fitting_sample",
+    "steps_per_batch",
+    "target_for",
+    "write_trace",
+]

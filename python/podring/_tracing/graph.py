@@ -55,6 +55,7 @@ class Variables:
 
     def __init__(self, model: nn.Module, trained: Callable[[Tensor], bool]) -> None:
         self.entries: list[Json] = []
+        self._trained = trained
         self._by_id: dict[int, Json] = {}
         self._kept: list[Tensor] = []  # So that no id is used again.
         for name, tensor in model.state_dict(keep_vars=True).items():
@@ -67,8 +68,11 @@ class Variables:
 
     def name_of(self, tensor: Tensor) -> str:
         if id(tensor) not in self._by_id:
-            if isinstance(tensor, nn.Parameter) and tensor.requires_grad:
-                raise TraceError("a parameter is outside the model; make it the model's attribute")
+            if self._trained(tensor) or (isinstance(tensor, nn.Parameter) and tensor.requires_grad):
+                raise TraceError(
+                    "a parameter is outside the model; make it an nn.Parameter and the model's "
+                    "attribute"
+                )
             self._add(f"constant {len(self.entries)}", tensor, kind="FIXED", unsaved=True)
         return str(self._by_id[id(tensor)]["name"])
 

@@ -2,63 +2,102 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-import torch
+from torch import optim
 
 from .errors import TraceError, describe
 from .graph import Json, Variables
-from .schedule import base_rate, schedule_tables
+from .schedule import Span, scheduled_groups
+
+KINDS = {optim.SGD: "SGD", optim.Adam: "ADAM", optim.AdamW: "ADAMW", optim.RMSprop: "RMSPROP"}
 
 
 def hyperparameters(kind: str, group: Json) -> Json:
-    for name in ("maximize", "amsgrad", "centered", "dampening"):
-        if group.get(name):
-            raise TraceError(f"podring cannot honour the optimizer's {name}={group[name]}")
-    settings = {"learning_rate": float(group["lr"]), "weight_decay": group["weight_decay"]}
+    settings = {"learning_rate": float(group["lr"]), "weight_decay": float(group["weight_decay"])}
     if kind == "SGD":
-        return settings | {"momentum": group["momentum"], "nesterov": group["nesterov"]}
+        return settings | {"momentum": group["momentum"], "nesterov": bool(group["nesterov"])}
     settings["epsilon"] = group["eps"]
     if kind == "RMSPROP":
         return settings | {"momentum": group["momentum"], "beta2": group["alpha"]}
     return settings | {"beta1": float(group["betas"][0]), "beta2": float(group["betas"][1])}
 
 
-def optimizer_spec(optimizer: Any, scheduled: bool) -> Json:
-    """With a group for each of the optimizer's, which has only the settings that are its own."""
-    optim = torch.optim
-    kinds = {optim.SGD: "SGD", optim.Adam: "ADAM", optim.AdamW: "ADAMW", optim.RMSprop: "RMSPROP"}
-    kind = kinds.get(type(optimizer))
+def kind_of(optimizer: Any) -> str:
+    kind = KINDS.get(type(optimizer))
     if kind is None:
-        raise TraceError(
-            f"podring has SGD, Adam, AdamW and RMSprop, not {type(optimizer).__name__}"
-        )
-    if kind == "ADAM" and optimizer.defaults.get("decoupled_weight_decay"):
-        kind = "ADAMW"
+        base = next((known.__name__ for known in KINDS if isinstance(optimizer, known)), None)
+        name = type(optimizer).__name__ + (f", a subclass of {base}" if base else "")
+        raise TraceError(f"podring has torch's SGD, Adam, AdamW and RMSprop, not {name}")
+    if kind not in ("ADAM", "ADAMW"):
+        return kind
+    decoupled = {
+        bool(group.get("decoupled_weight_decay", kind == "ADAMW"))
+        for group in [group for group in optimizer.param_groups if group["weight_decay"]]
+        or [optimizer.defaults]
+    }
+    if len(decoupled) > 1:
+        raise TraceError("podring cannot honour decoupled_weight_decay in only some groups")
+    return "ADAMW" if decoupled.pop() else "ADAM"
+
+
+def refuse_extras(optimizer: Any) -> None:
+    """Refuses all that makes an optimizer's step other than that of a new one of its class."""
+    everywhere = sys.modules[optim.Optimizer.__module__]
+    # A scheduler wraps `step` too, but only to count the calls.
+    step = vars(optimizer).get("step")
+    parameters = [id(p) for group in optimizer.param_groups for p in group["params"]]
+    extras = {
+        "the optimizer's step pre-hook": optimizer._optimizer_step_pre_hooks,
+        "the optimizer's step post-hook": optimizer._optimizer_step_post_hooks,
+        "a global optimizer step pre-hook": everywhere._global_optimizer_pre_hooks,
+        "a global optimizer step post-hook": everywhere._global_optimizer_post_hooks,
+        "an optimizer whose step method was replaced": step is not None
+        and getattr(step, "__wrapped__", None) is not type(optimizer).step,
+        "an optimizer that has a parameter twice": len(set(parameters)) < len(parameters),
+        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": any(
+            optimizer.state.values()
+        ),
+    }
+    for group in optimizer.param_groups:
+        for name in ("maximize", "amsgrad", "centered", "dampening"):
+            extras[f"the optimizer's {name}={group.get(name)}"] = group.get(name)
+    for extra, present in extras.items():
+        if present:
+            raise TraceError(f"podring cannot honour {extra}")
+
+
+def optimizer_spec(optimizer: Any, rates: list[float]) -> Json:
+    """With a group for each of the optimizer's, which has only the settings that are its own."""
+    kind = kind_of(optimizer)
+    refuse_extras(optimizer)
     defaults = hyperparameters(kind, optimizer.defaults)
     groups = []
-    for group in optimizer.param_groups:
-        own = hyperparameters(kind, group | {"lr": base_rate(group)} if scheduled else group)
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        own = hyperparameters(kind, group | {"lr": rate})
         groups.append({"settings": {key: own[key] for key in own if own[key] != defaults[key]}})
     return {"kind": kind, **defaults, "groups": groups}
 
 
 def optimizer_recipe(
-    optimizer: Any, scheduler: Any, variables: Variables, epochs: int, first_epoch: int
+    optimizer: Any, scheduler: Any, step_freq: object, span: Span, variables: Variables
 ) -> Json:
     """What cannot be honoured is only noted, because a flag may yet replace it."""
     recipe: Json = {}
-    try:
-        spec = optimizer_spec(optimizer, scheduled=scheduler is not None)
-    except TraceError as fault:
-        recipe["optimizer_fault"] = str(fault)
-        spec = {"groups": [{} for _ in optimizer.param_groups]}
-    for ours, theirs in zip(spec["groups"], optimizer.param_groups, strict=True):
-        ours["parameters"] = [variables.name_of(parameter) for parameter in theirs["params"]]
+    groups = optimizer.param_groups
+    scheduled: list[tuple[float, Json]] = [(group.get("lr", 0), {}) for group in groups]
     if scheduler is not None:
         try:
-            tables = schedule_tables(scheduler, epochs, first_epoch)
-            spec["groups"] = [a | b for a, b in zip(spec["groups"], tables, strict=True)]
+            scheduled = scheduled_groups(scheduler, optimizer, step_freq, span)
         except Exception as fault:
             recipe["schedule_fault"] = describe(fault)
+            scheduled = [(group.get("initial_lr", group.get("lr", 0)), {}) for group in groups]
+    try:
+        spec = optimizer_spec(optimizer, [rate for rate, _ in scheduled])
+    except TraceError as fault:
+        recipe["optimizer_fault"] = str(fault)
+        spec = {"groups": [{} for _ in groups]}
+    for ours, theirs, (_, tables) in zip(spec["groups"], groups, scheduled, strict=True):
+        ours |= tables | {"parameters": [variables.name_of(p) for p in theirs["params"]]}
     return recipe | {"optimizer": spec}

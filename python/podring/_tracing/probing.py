@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from .snapshot import preserved
 
 T = TypeVar("T")
 
@@ -19,18 +20,10 @@ EXAMPLE_BATCH = 7  # Odd, so that a model with a batch size written into it fail
 
 @contextlib.contextmanager
 def in_mode(model: nn.Module, *, training: bool) -> Iterator[None]:
-    """Afterwards the modes, the buffers and the random state are as they were."""
-    modes = {module: module.training for module in model.modules()}
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    model.train(training)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-        for buffer, values in buffers:
-            buffer.data.copy_(values)
+    """Afterwards the model and torch's random state are as they were."""
+    with preserved(model):
+        model.train(training)
+        yield
 
 
 def batch_of(sample: Tensor) -> Tensor:
@@ -64,5 +57,5 @@ def first_that_runs(candidates: Sequence[T], run: Callable[[T], object]) -> T:
 
 
 def try_out(model: nn.Module, function: nn.Module, *examples: Tensor) -> Any:
-    with in_mode(model, training=True):
+    with preserved(function), in_mode(model, training=True):
         return function(*map(batch_of, examples))

@@ -1,5 +1,6 @@
 """The file of Estimator.save, which is laid out as Orca's is, and the other weights that load."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from podring._errors import PodringError
 
 FORMAT_VERSION = 1  # Of this file, and so far of model.safetensors and summary.json too.
 VERSION_KEY = "podring_format_version"
+NORMALIZATION_KEY = "podring_normalization"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Checkpoint:
     weights: dict[str, Any]
     epochs: int = 0
     normalize: str | None = None  # For --normalize, if training resolved it.
+    steps: int = 0
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -26,6 +29,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "models": [checkpoint.weights],
         "epoch": checkpoint.epochs,
         "normalize": checkpoint.normalize,
+        "steps": checkpoint.steps,
     }
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -55,7 +59,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint(contents)
     if len(contents["models"]) != 1:
         raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
-    return Checkpoint(contents["models"][0], contents.get("epoch", 0), contents.get("normalize"))
+    epochs, steps = contents.get("epoch", 0), contents.get("steps", 0)
+    return Checkpoint(contents["models"][0], epochs, contents.get("normalize"), steps)
+
+
+def normalize_flag(resolved: dict[str, Any]) -> str:
+    """From a Normalization of proto/job.proto, as JSON."""
+    kind = resolved.get("kind", "auto").lower()
+    if kind in ("auto", "none"):
+        return str(kind)
+    return "/".join(",".join(map(repr, resolved[key])) for key in ("mean", "std"))
 
 
 def check_version(path: Path, version: object) -> None:
@@ -66,7 +79,11 @@ def check_version(path: Path, version: object) -> None:
 def _load_safetensors(path: Path) -> dict[str, Any]:
     weights = safetensors.torch.load(path.read_bytes())
     with safetensors.safe_open(path, "pt") as file:
-        return weights | {VERSION_KEY: (file.metadata() or {}).get(VERSION_KEY, FORMAT_VERSION)}
+        metadata = file.metadata() or {}
+    contents = {"models": [weights], VERSION_KEY: metadata.get(VERSION_KEY, FORMAT_VERSION)}
+    if NORMALIZATION_KEY in metadata:
+        contents["normalize"] = normalize_flag(json.loads(metadata[NORMALIZATION_KEY]))
+    return contents
 
 
 def _is_zip(path: Path) -> bool:

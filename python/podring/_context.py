@@ -1,4 +1,4 @@
-"""The script's one context: the launch that its estimators use, and the data that they stored."""
+"""The script's one context: the launch that its estimators use."""
 
 import contextlib
 import json
@@ -23,14 +23,6 @@ ORCA_MODES = {"k8s": "k8s-client", "bigdl-submit": "spark-submit"}
 class Context:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self._scratch = tempfile.TemporaryDirectory(prefix="podring-")
-
-    def new_folder(self) -> Path:
-        """It lasts as long as the context."""
-        return Path(tempfile.mkdtemp(dir=self._scratch.name))
-
-    def close(self) -> None:
-        self._scratch.cleanup()
 
 
 _current: Context | None = None
@@ -122,10 +114,8 @@ def init_context(
 
 
 def stop_context() -> None:
-    """Removes the data that estimators stored. The script's end does so too."""
+    """Forgets the launch. Executors and stored data have ended with the calls that made them."""
     global _current
-    if _current is not None:
-        _current.close()
     _current = None
 
 

@@ -3,14 +3,21 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+)
 
 from podring._errors import PodringError, warn
 
@@ -27,6 +34,11 @@ class Stored:
     sample: Tensor  # The first of each, as the model and the loss take it.
     target: Tensor | None
     from_bytes: bool
+    samples: int = 0
+    # Of a loader that is stored for training:
+    batch_size: int | None = None
+    drop_last: bool = False
+    redrawn: str | None = None  # Why its next pass would give other samples, and what to do.
 
     @property
     def shape(self) -> str:
@@ -40,15 +52,35 @@ class Stored:
         return torch.from_numpy(np.load(self.folder / "y.npy"))
 
 
-def store(data: object, folder: Path, *, batch_size: int | None = None) -> Stored:
-    """With the `batch_size` of a fit, it warns of what that fit will not do as the loader does."""
+def store(data: object, folder: Path, *, training: bool = False) -> Stored:
     if isinstance(data, Dataset):
-        data = DataLoader(data, batch_size=batch_size or SAMPLES_AT_ONCE)
+        loader = DataLoader(data, batch_size=SAMPLES_AT_ONCE)
+        return replace(store(loader, folder, training=training), batch_size=None)
     if isinstance(data, DataLoader):
-        _warn_of_differences(data, batch_size)
-        data = iter(_in_order(data))
+        return _store_for_training(data, folder) if training else store(_in_order(data), folder)
     batches = map(_as_batch, data) if isinstance(data, Iterator) else _slices(*_as_batch(data))
     return _write(batches, folder)
+
+
+def _store_for_training(loader: DataLoader[Any], folder: Path) -> Stored:
+    batching = loader.batch_sampler
+    if batching is None:  # The dataset gives whole batches.
+        return store(iter(loader), folder)
+    if type(batching) is not BatchSampler:
+        raise PodringError(
+            f"podring forms its own batches, so it cannot honour {type(batching).__name__}; give "
+            "the loader a batch_size, or pass iter(loader) to train on the samples of one pass"
+        )
+    keys, redrawn = None, None
+    if not isinstance(loader.dataset, IterableDataset):
+        keys, redrawn = _draw_keys(loader, batching.sampler)
+    one_pass = _reading(loader, keys, batching.batch_size)
+    return replace(
+        store(one_pass, folder),
+        batch_size=batching.batch_size,
+        drop_last=batching.drop_last,
+        redrawn=redrawn,
+    )
 
 
 def _as_batch(batch: object) -> Batch:
@@ -83,21 +115,28 @@ def _slices(inputs: Tensor, targets: Tensor | None) -> Iterator[Batch]:
         yield inputs[rows], None if targets is None else targets[rows]
 
 
-def _in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
-    """Without its shuffle: fit has a seeded one, and predict must keep the dataset's order."""
-    if not _shuffles(loader):
-        return loader
-    return DataLoader(
-        loader.dataset,
-        batch_size=loader.batch_size,
-        num_workers=loader.num_workers,
-        collate_fn=loader.collate_fn,
-        worker_init_fn=loader.worker_init_fn,
+def _reading(loader: DataLoader[Any], keys: Sequence[Any] | None, batch_size: int) -> Iterator[Any]:
+    """The loader's samples for these keys, in their order and with none dropped."""
+    return iter(
+        DataLoader(
+            loader.dataset,
+            batch_size=batch_size,
+            sampler=keys,
+            num_workers=loader.num_workers,
+            collate_fn=loader.collate_fn,
+            worker_init_fn=loader.worker_init_fn,
+        )
     )
 
 
-def _shuffles(loader: DataLoader[Any]) -> bool:
-    sampler = loader.sampler
+def _in_order(loader: DataLoader[Any]) -> Iterator[Any]:
+    """Without its shuffle, since predict must keep the dataset's order."""
+    if loader.batch_size and _shuffles(loader.sampler):
+        return _reading(loader, None, loader.batch_size)
+    return iter(loader)
+
+
+def _shuffles(sampler: Any) -> bool:
     return (
         type(sampler) is RandomSampler
         and not sampler.replacement
@@ -105,46 +144,43 @@ def _shuffles(loader: DataLoader[Any]) -> bool:
     )
 
 
-def _warn_of_differences(loader: DataLoader[Any], batch_size: int | None) -> None:
-    if _has_random_transforms(loader):
-        warn(
-            "the dataset has random transforms, but it is read once, so every epoch would see the "
-            "same draws; remove them, and pass fit crop=, flip= or erase= instead"
-        )
-    if batch_size is None:
-        return
-    if loader.batch_size not in (None, batch_size):
-        warn(f"the loader's batch_size={loader.batch_size} gives way to fit's {batch_size}")
-    if loader.drop_last:
-        warn("drop_last is not honoured in training: an epoch's last batch may be short")
-    sampler = loader.sampler if loader.batch_size else loader.batch_sampler
-    plain = isinstance(loader.dataset, IterableDataset) or _shuffles(loader)
-    if not plain and not isinstance(sampler, torch.utils.data.SequentialSampler | None):
-        warn(f"{type(sampler).__name__} is drawn from once; each epoch shuffles what it gave")
+def _draw_keys(loader: DataLoader[Any], sampler: Any) -> tuple[Sequence[Any], str | None]:
+    """The keys of one pass, and why the next pass would give other samples."""
+    keys: Sequence[Any]
+    if _shuffles(sampler) or type(sampler) is SequentialSampler:
+        keys = range(len(sampler))  # fit has a seeded shuffle of its own.
+    else:
+        keys, again = list(sampler), list(sampler)
+        name = type(sampler).__name__
+        if sorted(map(repr, keys)) != sorted(map(repr, again)):
+            return keys, f"{name} picks other samples each time; remove it, and weight the loss"
+        if list(map(repr, keys)) == list(map(repr, again)):
+            warn(f"fit shuffles what {name} gives; pass shuffle=False to keep its order")
+    if keys and _has_random_transforms(loader, keys[:32]):
+        return keys, "the dataset has random transforms; use fit's crop=, flip= or erase= instead"
+    return keys, None
 
 
-def _has_random_transforms(loader: DataLoader[Any]) -> bool:
-    """Whether some of the first samples change when they are read again."""
+def _has_random_transforms(loader: DataLoader[Any], keys: Sequence[Any]) -> bool:
+    """Whether some of these samples change when they are read again."""
     dataset: Any = loader.dataset
-    if isinstance(dataset, IterableDataset) or not loader.batch_size:
-        return False
-    # A sampler's keys need not be numbers.
-    ordered = range(len(dataset)) if _shuffles(loader) else loader.sampler
-    keys = [key for key, _ in zip(ordered, range(32), strict=False)]
-    if not keys:
-        return False
-    first, again = (_as_batch(loader.collate_fn([dataset[key] for key in keys]))[0] for _ in "12")
-    return not np.array_equal(first.float(), again.float(), equal_nan=True)
+    first, again = (_as_batch(loader.collate_fn([dataset[key] for key in keys])) for _ in "12")
+    return any(
+        not np.array_equal(a.float(), b.float(), equal_nan=True)
+        for a, b in zip(first, again, strict=True)
+        if a is not None and b is not None
+    )
 
 
 def _write(batches: Iterable[Batch], folder: Path) -> Stored:
-    stored = None
+    stored, samples = None, 0
     with contextlib.ExitStack() as stack:
         inputs = stack.enter_context(_ArrayFile(folder / "x.npy"))
         targets = stack.enter_context(_ArrayFile(folder / "y.npy"))
         for x, y in batches:
             if len(x) == 0:
                 continue
+            samples += len(x)
             from_bytes = x.dtype == torch.uint8
             x, y = _as_input(x), None if y is None else _as_target(y)
             if stored is None:
@@ -159,7 +195,7 @@ def _write(batches: Iterable[Batch], folder: Path) -> Stored:
                 raise PodringError("only some batches have targets; give them to all")
     if stored is None:
         raise PodringError("the data has no samples")
-    return stored
+    return replace(stored, samples=samples)
 
 
 def _as_input(batch: Tensor) -> Tensor:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
+import math
 import os
 import re
-import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 import torch
@@ -51,13 +52,14 @@ class Estimator:
     """Holds the user's own module. Each call traces it as it then is, and starts executors.
 
     Data is a URI, arrays as (x, y) or {"x": x, "y": y}, a Dataset, a DataLoader, or a function
-    of (config, batch_size) that returns one of the last three. Such a function runs once, and its
-    samples are stored: for random transforms, use fit's `crop`, `flip` and `erase`.
+    of (config, batch_size) that returns one of the last three. Each call runs such a function,
+    and stores one pass of it: for random transforms, use fit's `crop`, `flip` and `erase`.
     """
 
     _model: nn.Module
     _optimizer: torch.optim.Optimizer | None
     _scheduler: Any
+    _scheduler_step_freq: str | None
     _loss: Any
     _metrics: list[AnyMetric]
     _config: Any
@@ -67,9 +69,9 @@ class Estimator:
     def __init__(self) -> None:
         """Use from_torch."""
         self._epochs = 0
+        self._steps = 0
         self._normalize: str | None = None  # What training on a URI came to.
         self._last: Source | None = None
-        self._created: dict[object, Stored] = {}
 
     @classmethod
     def from_torch(
@@ -81,7 +83,7 @@ class Estimator:
         metrics: AnyMetric | Sequence[AnyMetric] | None = None,
         config: Any = None,
         scheduler_creator: Callable[[Any, Any], Any] | None = None,
-        scheduler_step_freq: str = "epoch",
+        scheduler_step_freq: str | None = None,
         model_dir: StrPath | None = None,
         workers_per_node: int = 1,
         backend: str | None = None,
@@ -90,18 +92,18 @@ class Estimator:
         log_level: int | None = None,
         log_to_driver: bool = True,
         **orca_options: object,
-    ) -> Estimator:
+    ) -> Self:
         """Each of model, optimizer and loss is the thing itself or its creator.
 
         Those are model(config), optimizer(model, config) and loss(config). A metric is a function
-        of (predictions, targets). `model_dir` gets the output folder of each fit. The last five
-        arguments choose among Orca's engines and logs; podring has one of each.
+        of (predictions, targets). `model_dir` gets the output folder of each fit.
+        `scheduler_step_freq` is "batch" or "epoch"; by default the scheduler's kind decides. The
+        last five arguments choose among Orca's engines and logs; podring has one of each.
         """
         checked(orca_options, ())
-        if scheduler_creator and scheduler_step_freq != "epoch":
+        if scheduler_step_freq not in (None, "batch", "epoch"):
             raise PodringError(
-                f"podring cannot honour scheduler_step_freq={scheduler_step_freq!r}; step it each "
-                "epoch, or pass fit schedule='cosine' or 'one-cycle', which change at each step"
+                f"scheduler_step_freq must be 'batch' or 'epoch', not {scheduler_step_freq!r}"
             )
         if scheduler_creator and optimizer is None:
             raise PodringError("scheduler_creator needs an optimizer; give one")
@@ -114,6 +116,7 @@ class Estimator:
             else _made("optimizer", torch.optim.Optimizer, optimizer, self._model, config)
         )
         self._scheduler = scheduler_creator(self._optimizer, config) if scheduler_creator else None
+        self._scheduler_step_freq = scheduler_step_freq
         self._loss = _made_loss(loss, config)
         self._metrics = [metrics] if callable(metrics) else list(metrics or ())
         for metric in self._metrics:
@@ -134,11 +137,21 @@ class Estimator:
     ) -> list[Figures]:
         """Trains the module in place, and returns each epoch's figures.
 
-        The batch size is global: by default a DataLoader's own, or else 32.
+        The batch size is global: by default a DataLoader's own, or else 32. Training ends after
+        `epochs` or `max_steps`, whichever comes first.
         """
+        return self._fit(data, epochs, batch_size, validation_data, options)
+
+    def _fit(
+        self,
+        data: object,
+        epochs: int | None,
+        batch_size: int | None,
+        validation_data: object,
+        options: Mapping[str, object],
+    ) -> list[Figures]:
+        """With None for `epochs`, it takes as many as `max_steps` needs."""
         given = checked(options, FitOptions.__annotations__)
-        if batch_size is None:
-            batch_size = getattr(data, "batch_size", None) or DEFAULT_BATCH_SIZE
         validates = validation_data is not None or "validation_split" in given
         if validation_data is not None and _is_uri(validation_data) != _is_uri(data):
             raise PodringError("data and validation_data must both be URIs, or neither")
@@ -148,7 +161,14 @@ class Estimator:
 
         launch = current_context().launch
         with Job(launch) as job:
-            source = self._source(job, data, batch_size, given, training=True)
+            source = self._source(job, data, batch_size or DEFAULT_BATCH_SIZE, given, training=True)
+            batch_size = _batching(source.stored, batch_size, given)
+            epochs, span = self._span(source, epochs, batch_size, given)
+            if epochs > 1 and source.stored is not None and source.stored.redrawn:
+                raise PodringError(
+                    f"the data is read once, so all epochs would get the first one's draws, as "
+                    f"{source.stored.redrawn}, or call fit for one epoch at a time"
+                )
             if validation_data is not None:
                 given["validation_data"] = self._locate(job, validation_data, batch_size)[0]
             given["no_shuffle"] = not given.pop("shuffle", True)
@@ -161,8 +181,10 @@ class Estimator:
                 source,
                 optimizer=self._optimizer,
                 scheduler=self._scheduler,
+                scheduler_step_freq=self._scheduler_step_freq,
                 epochs=epochs,
                 first_epoch=self._epochs,
+                **span,
             )
             output = job.folder / "output"
             given |= source.flags | {"epochs": epochs, "batch_size": batch_size}
@@ -174,6 +196,8 @@ class Estimator:
                 self._normalize = trained.normalize
             figures = _output.read_epochs(output, self._epochs)
             self._epochs += len(figures)
+            self._steps = span.get("first_step", self._steps)
+            self._steps += sum(epoch["batch_count"] for epoch in figures)
             if self._model_dir is not None:
                 _output.copy(output, self._model_dir)
         return figures
@@ -220,12 +244,15 @@ class Estimator:
         """Writes the weights and the count of epochs to a file for `load`, and returns its path."""
         path = local_path("model_path", model_path)
         _prepare_folder("model_path", path.parent)
-        write_checkpoint(Checkpoint(self._model.state_dict(), self._epochs, self._normalize), path)
+        weights = self._model.state_dict()
+        write_checkpoint(Checkpoint(weights, self._epochs, self._normalize, self._steps), path)
         return os.fspath(model_path)
 
     def load(self, model_path: StrPath) -> None:
         """Takes a file of `save`, Orca's too, a state_dict, safetensors, or an output folder."""
         path = local_path("model_path", model_path)
+        if path.name == "model.safetensors" and path.with_name("model.podring").exists():
+            path = path.parent  # The folder knows the normalization.
         saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path)
         weights = dict(saved.weights)
         own = self._model.state_dict()
@@ -240,23 +267,42 @@ class Estimator:
                 there, here = ("absent" if shape is None else list(shape) for shape in shapes)
                 raise PodringError(f"{path} is of another model: {name} is {there}, not {here}")
         self._model.load_state_dict(weights)
-        self._epochs, self._normalize = saved.epochs, saved.normalize
+        self._epochs, self._steps, self._normalize = saved.epochs, saved.steps, saved.normalize
 
     save_checkpoint = save
     load_checkpoint = load
 
     def shutdown(self) -> None:
-        """Removes the data that it stored. No executor runs between calls."""
-        for stored in self._created.values():
-            shutil.rmtree(stored.folder, ignore_errors=True)
-        self._created.clear()
+        """For scripts that call it. No executor or stored data outlasts a call."""
+
+    def _span(
+        self, source: Source, epochs: int | None, batch_size: int, options: dict[str, Any]
+    ) -> tuple[int, dict[str, int]]:
+        """The epochs of a fit, and which steps it takes if the scheduler needs to know."""
+        per_epoch = functools.cache(lambda: _steps_per_epoch(source, batch_size, options))
+        if epochs is None:
+            epochs = math.ceil(options["max_steps"] / per_epoch())
+        span = {}
+        # Tracing reports a scheduler's fault, and the driver one that is followed too briefly.
+        with contextlib.suppress(_tracing.TraceError, PodringError):
+            if self._scheduler is not None and _tracing.steps_per_batch(
+                self._scheduler, self._scheduler_step_freq, self._epochs + epochs
+            ):
+                # Not just max_steps, so that the job can be resumed with more.
+                most = max(options.get("max_steps", 0), _tracing.DEFAULT_STEPS)
+                span = {"first_step": self._steps, "steps": most}
+                steps = epochs * per_epoch()
+                span["steps"] = min(steps, most) if "max_steps" in options else steps
+                # Files of Orca and of older releases count only epochs.
+                span["first_step"] = self._steps or self._epochs * per_epoch()
+        return epochs, span
 
     def _warn_before_fit(self, validates: bool) -> None:
         optimizer = self._optimizer
         stateless = type(optimizer) is torch.optim.SGD and not any(
             group["momentum"] for group in optimizer.param_groups
         )
-        if not stateless and (self._epochs > 0 or (optimizer is not None and optimizer.state)):
+        if not stateless and self._epochs > 0:
             warn(
                 "this fit goes on from the weights, but the optimizer's state (momentum and "
                 "moments) starts afresh; to keep it, train all epochs in one fit"
@@ -270,15 +316,9 @@ class Estimator:
     ) -> tuple[str, Stored | None]:
         if isinstance(data, str | os.PathLike):
             return os.fspath(data), None
-        fit_size = batch_size if training else None
-        if not callable(data):
-            stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), batch_size=fit_size)
-        elif data in self._created and self._created[data].folder.exists():
-            stored = self._created[data]
-        else:
-            loader = data(self._config, batch_size)
-            stored = store(loader, current_context().new_folder(), batch_size=fit_size)
-            self._created[data] = stored
+        if callable(data):
+            data = data(self._config, batch_size)
+        stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), training=training)
         return job.deliver(stored.folder), stored
 
     def _source(
@@ -323,9 +363,8 @@ class Estimator:
         if shape is None and self._last is not None:
             return self._last.sample
         if shape is None:
-            arguments = flags(data=uri, label_column=reading.get("label_column"))
             try:
-                facts = run(["data", "inspect", *arguments], current_context().launch.environment())
+                facts = _inspect(uri, reading)
             except PodringError as error:
                 raise PodringError(f"{error}; or give its shape, as in shape='1x28x28'") from None
             shape = re.findall(r"^shape +(\S+)", facts, re.MULTILINE)[0]
@@ -374,6 +413,34 @@ def _made_loss(loss: Any, config: object) -> Any:
     except (TypeError, ValueError):
         return loss  # It takes predictions and targets.
     return loss(config)
+
+
+def _batching(stored: Stored | None, batch_size: int | None, options: dict[str, Any]) -> int:
+    """Follows a loader's batch size and drop_last, unless fit was given its own."""
+    if stored is None or stored.batch_size is None:
+        return DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+    options.setdefault("drop_last", stored.drop_last)
+    if batch_size not in (None, stored.batch_size):
+        warn(f"the loader's batch_size={stored.batch_size} gives way to fit's {batch_size}")
+    return stored.batch_size if batch_size is None else batch_size
+
+
+def _inspect(uri: str, reading: dict[str, Any]) -> str:
+    arguments = flags(
+        data=uri, label_column=reading.get("label_column"), shape=reading.get("shape")
+    )
+    return run(["data", "inspect", *arguments], current_context().launch.environment())
+
+
+def _steps_per_epoch(source: Source, batch_size: int, options: dict[str, Any]) -> int:
+    if source.stored is not None:
+        samples = source.stored.samples
+    else:
+        facts = _inspect(source.flags["data"], source.flags)
+        samples = int(re.findall(r"^samples +(\d+)", facts, re.MULTILINE)[0])
+    samples -= math.floor(options.get("validation_split", 0) * samples + 0.5)
+    batches: float = samples / max(batch_size, 1)
+    return max(math.floor(batches) if options.get("drop_last") else math.ceil(batches), 1)
 
 
 def _is_uri(data: object) -> bool:

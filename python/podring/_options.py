@@ -35,6 +35,7 @@ class FitOptions(DataOptions, total=False):
 
     seed: int
     shuffle: bool
+    drop_last: bool
     max_steps: int
     replicas: int
     engine: str

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from podring._checkpoint import Checkpoint, check_version, read_checkpoint
+from podring._checkpoint import Checkpoint, check_version, normalize_flag, read_checkpoint
 from podring._errors import warn
 
 Figures = dict[str, Any]
@@ -19,11 +19,13 @@ ORCA_NAMES = {
 
 
 def read_trained(folder: Path) -> Checkpoint:
-    weights = read_checkpoint(folder / "model.safetensors").weights
-    if not (folder / "summary.json").exists():
+    saved = read_checkpoint(folder / "model.safetensors")
+    if (folder / "summary.json").exists():
+        resolved = _summary(folder)["spec"]["training"].get("normalization", {})
+        return Checkpoint(saved.weights, normalize=saved.normalize or normalize_flag(resolved))
+    if saved.normalize is None:
         warn(f"{folder} has no summary.json; pass the `normalize` of its training with any URI")
-        return Checkpoint(weights)
-    return Checkpoint(weights, normalize=_normalize_flag(_summary(folder)))
+    return saved
 
 
 def read_epochs(folder: Path, epochs_before: int) -> list[Figures]:
@@ -58,11 +60,3 @@ def _summary(folder: Path) -> Any:
     summary = json.loads((folder / "summary.json").read_text())
     check_version(folder / "summary.json", summary["format_version"])
     return summary
-
-
-def _normalize_flag(summary: Any) -> str:
-    resolved = summary["spec"]["training"].get("normalization", {})
-    kind = resolved.get("kind", "auto").lower()
-    if kind in ("auto", "none"):
-        return str(kind)
-    return "/".join(",".join(map(repr, resolved[key])) for key in ("mean", "std"))

@@ -3,10 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, Dataset, TensorDataset, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 from torchvision import transforms
 
-from podring import PodringError, PodringWarning
+from podring import Estimator, PodringError
 from podring._data import store
 
 pytestmark = pytest.mark.filterwarnings("error::podring.PodringWarning")
@@ -35,25 +41,35 @@ class Flipped(Dataset):
     ids=["tensors", "arrays", "dataset", "shuffled", "batches"],
 )
 def test_every_form_is_stored_alike_and_in_order(data, tmp_path):
-    stored = store(data, tmp_path, batch_size=32)
+    stored = store(data, tmp_path, training=True)
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), X.flatten(1).numpy(), strict=True)
     torch.testing.assert_close((stored.sample, stored.targets()), (X[0], Y))
     assert stored.shape == "1x2x3"
 
 
 @pytest.mark.parametrize(
-    ("loader", "warning"),
+    ("loader", "cause"),
     [
         (DataLoader(Flipped(), 32, shuffle=True), "random transforms.* flip="),
-        (DataLoader(PAIRS, 64), "batch_size=64"),
-        (DataLoader(PAIRS, 32, drop_last=True), "drop_last"),
-        (DataLoader(PAIRS, 32, sampler=WeightedRandomSampler([1, 2], 9)), "WeightedRandomSampler"),
+        (DataLoader(PAIRS, 4, sampler=WeightedRandomSampler([1] * 99, 9)), "WeightedRandomSampler"),
+        (DataLoader(PAIRS, batch_sampler=[[0, 1], [2, 3]]), "forms its own batches"),
     ],
 )
-def test_it_warns_where_training_will_differ_from_the_loader(loader, warning, tmp_path):
+def test_epochs_that_would_differ_from_the_loaders_are_refused(loader, cause):
     torch.manual_seed(0)
-    with pytest.warns(PodringWarning, match=warning):
-        store(loader, tmp_path, batch_size=32)
+    estimator = Estimator.from_torch(
+        model=torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, 10))
+    )
+    with pytest.raises(PodringError, match=cause):
+        estimator.fit(loader, epochs=2)
+
+
+def test_a_shuffled_subset_is_stored_whole(tmp_path):
+    torch.manual_seed(0)
+    loader = DataLoader(PAIRS, 4, sampler=SubsetRandomSampler(range(10)), drop_last=True)
+    stored = store(loader, tmp_path, training=True)
+    assert sorted(stored.targets().tolist()) == list(range(10))
+    assert (stored.batch_size, stored.drop_last, stored.redrawn) == (4, True, None)
 
 
 @pytest.mark.parametrize(

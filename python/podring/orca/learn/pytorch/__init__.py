@@ -1,5 +1,5 @@
-"""Orca's place for podring.Estimator."""
+"""Orca's estimator for PyTorch."""
 
-from podring import Estimator
+from podring.orca.learn.pytorch.estimator import Estimator
 
 __all__ = ["Estimator"]

@@ -77,6 +77,7 @@ ReadOptions OptionsOf(const proto::DataSpec& spec, std::span<const int> wanted) 
   if (spec.labels() == proto::DataSpec::NUMBERS) options.labels = LabelKind::kNumbers;
   if (spec.labels() == proto::DataSpec::UNUSED) options.labels = LabelKind::kSkipped;
   if (spec.label_column() == kNoLabelColumn) options = {.labels = LabelKind::kAbsent};
+  options.classes_as_text = spec.class_order() == proto::DataSpec::TEXT;
   if (spec.test_only()) {
     options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
   }
@@ -115,6 +116,13 @@ absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, std::stri
         absl::StrCat("has labels of size ", reader.target_size(),
                      ", but the training labels are of size ", train.target_size(), kFix));
   }
+  if (const int bits = train.description().image_bits;
+      bits != 0 && description.image_bits != 0 && description.image_bits != bits) {
+    return storage::BadFile(
+        description.uri,
+        absl::StrCat("has ", description.image_bits, "-bit images, but the training images are ",
+                     bits, "-bit", kFix));
+  }
   ABSL_RETURN_IF_ERROR(CheckSameColumns(train.description(), description, role, notes));
   if (options.labelled()) {
     ABSL_RETURN_IF_ERROR(CheckSameClasses(train.description(), description));
@@ -122,7 +130,36 @@ absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, std::stri
   return reader;
 }
 
+std::vector<const Reader*> ReadersOf(const Dataset& dataset) {
+  std::vector<const Reader*> readers;
+  for (const Reader& reader : dataset.splits) readers.push_back(&reader);
+  if (dataset.validation) readers.push_back(&*dataset.validation);
+  return readers;
+}
+
+// The formats of arrays find files by themselves, such as the labels beside the features.
+void AddDescribedFiles(Dataset& dataset) {
+  for (const Reader* reader : ReadersOf(dataset)) {
+    for (const std::string& uri : {reader->description().uri, reader->description().labels_uri}) {
+      if (uri.empty() || std::ranges::count(dataset.files, uri, &storage::Entry::uri) > 0) continue;
+      absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
+      if (entry.ok() && !entry->folder) dataset.files.push_back(*std::move(entry));
+    }
+  }
+}
+
 }  // namespace
+
+std::string Dataset::Version() const {
+  std::string version;
+  for (const storage::Entry& file : files) {
+    absl::StrAppend(&version, file.uri, " ", file.version, " ", file.ctime_nanoseconds, " ");
+  }
+  for (const Reader* reader : ReadersOf(*this)) {
+    absl::StrAppend(&version, reader->description().file_versions_crc32c, " ");
+  }
+  return version;
+}
 
 Reader::Reader(std::shared_ptr<const Source> source, Description description,
                Arrangement arrangement, LabelKind labels)
@@ -174,14 +211,18 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> wanted, WantedDims(spec));
   const ReadOptions options = OptionsOf(spec, wanted);
-  ABSL_ASSIGN_OR_RETURN(Found found, FindDataset(spec.uri(), options, spec.test_uri().empty()));
+  Dataset dataset;
+  ABSL_ASSIGN_OR_RETURN(Found found,
+                        FindDataset(spec.uri(), options, spec.test_uri().empty(), dataset.files));
   if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
-    ABSL_ASSIGN_OR_RETURN(found.test,
-                          FindTestSplit(spec.test_uri(), options, found.train.Describe()));
+    ABSL_ASSIGN_OR_RETURN(
+        found.test, FindTestSplit(spec.test_uri(), options, found.train.Describe(), dataset.files));
   }
   if (spec.test_only() && found.test.source != nullptr) found.train = std::exchange(found.test, {});
 
-  Dataset dataset = {.notes = std::move(found.notes)};
+  dataset.ambiguous_classes =
+      spec.class_order() == proto::DataSpec::AUTO && found.train.Describe().ambiguous_classes;
+  dataset.notes = std::move(found.notes);
   ABSL_ASSIGN_OR_RETURN(const Reader first,
                         ReadFirst(std::move(found.train), wanted, options.labels, dataset.notes));
   dataset.splits.push_back(first);
@@ -191,11 +232,12 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
     dataset.splits.push_back(std::move(test));
   }
   if (!spec.validation_uri().empty() && !spec.test_only()) {
-    ABSL_ASSIGN_OR_RETURN(FoundSplit split,
-                          FindTestSplit(spec.validation_uri(), options, first.description()));
+    ABSL_ASSIGN_OR_RETURN(FoundSplit split, FindTestSplit(spec.validation_uri(), options,
+                                                          first.description(), dataset.files));
     ABSL_ASSIGN_OR_RETURN(dataset.validation, ReadLike(first, std::move(split), "validation",
                                                        wanted, options, dataset.notes));
   }
+  AddDescribedFiles(dataset);
   return dataset;
 }
 

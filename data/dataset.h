@@ -10,6 +10,7 @@
 #include "common/shape.h"
 #include "data/arrangement.h"
 #include "data/formats/source.h"
+#include "data/storage/storage.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -50,6 +51,12 @@ struct Dataset {
   std::vector<Reader> splits;
   std::optional<Reader> validation;  // From DataSpec.validation_uri. All are of one shape.
   std::vector<std::string> notes;    // What was assumed, for the log.
+  bool ambiguous_classes = false;    // As in proto::DataInfo.
+  // Its files and its folders of images, even those of a split that is not read this time.
+  std::vector<storage::Entry> files;
+
+  // Opaque. It differs once any of its files has been written, added or removed.
+  std::string Version() const;
 
   const Reader& train() const { return splits.front(); }
   const Shape& shape() const { return train().shape(); }

@@ -16,6 +16,7 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "common/ca_bundle.h"
 #include "data/storage/storage.h"
@@ -116,8 +117,6 @@ absl::StatusOr<std::string> Get(const std::string& url, const DownloadLimits& li
 
 absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
                           const std::filesystem::path& path, const DownloadLimits& limits) {
-  const absl::StatusOr<std::string> present = storage::ReadFile(path.native(), limits.max_bytes);
-  if (present.ok() && Verify(*present, file, limits).ok()) return absl::OkStatus();
   spdlog::info("downloading {}", WithoutCredentials(url));
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, Get(url, limits));
   const absl::Status verified = Verify(bytes, file, limits);
@@ -132,7 +131,8 @@ absl::Status DownloadFile(const std::string& url, const RemoteFile& file,
 }  // namespace
 
 absl::Status DownloadFiles(std::string_view base_url, std::span<const RemoteFile> files,
-                           const std::filesystem::path& output, const DownloadLimits& limits) {
+                           const std::filesystem::path& output, bool overwrite,
+                           const DownloadLimits& limits) {
   if (!absl::StartsWithIgnoreCase(base_url, "http://") &&
       !absl::StartsWithIgnoreCase(base_url, "https://")) {
     return absl::InvalidArgumentError("the mirror's URL must start with http:// or https://");
@@ -144,7 +144,20 @@ absl::Status DownloadFiles(std::string_view base_url, std::span<const RemoteFile
         output.native(),
         absl::StrCat("cannot be made a folder (", error.message(), "); choose another place"));
   }
+  std::vector<RemoteFile> wanted;
   for (const RemoteFile& file : files) {
+    const std::string path = output / file.name;
+    const absl::StatusOr<std::string> present = storage::ReadFile(path, limits.max_bytes);
+    if (present.ok() && Verify(*present, file, limits).ok()) continue;
+    // MNIST and its many relatives share their files' names.
+    if (!overwrite && storage::Stat(path).ok()) {
+      return storage::Fault(absl::StatusCode::kAlreadyExists, path,
+                            "is another dataset's file, or is damaged; pass --overwrite to "
+                            "replace it, or choose another --output");
+    }
+    wanted.push_back(file);
+  }
+  for (const RemoteFile& file : wanted) {
     const std::string url = absl::StrCat(base_url, base_url.ends_with('/') ? "" : "/", file.name);
     ABSL_RETURN_IF_ERROR(DownloadFile(url, file, output / file.name, limits));
   }

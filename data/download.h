@@ -27,9 +27,11 @@ struct DownloadLimits {
 // Copies `files` from the folder at `base_url` into `output`, except those that are there already
 // with the right sum. A file appears only when it is whole and checked.
 // - INVALID_ARGUMENT: `base_url` is not HTTP or HTTPS, or `output` cannot be made a folder.
+// - ALREADY_EXISTS: without `overwrite`, another file has one of the names. Nothing is written.
 // - UNAVAILABLE: a transfer failed, stalled or was too large.
 // - DATA_LOSS: a file arrived with the wrong sum.
 absl::Status DownloadFiles(std::string_view base_url, std::span<const RemoteFile> files,
-                           const std::filesystem::path& output, const DownloadLimits& limits = {});
+                           const std::filesystem::path& output, bool overwrite = false,
+                           const DownloadLimits& limits = {});
 
 }  // namespace podring

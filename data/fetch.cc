@@ -38,7 +38,7 @@ absl::Status FetchDataset(const FetchOptions& options) {
         absl::StrCat("there is no dataset '", options.name, "'; choose one of: ", kFashionMnist));
   }
   return DownloadFiles(options.mirror.empty() ? kFashionMnistUrl : options.mirror,
-                       kFashionMnistFiles, options.output);
+                       kFashionMnistFiles, options.output, options.overwrite);
 }
 
 }  // namespace podring

@@ -12,6 +12,7 @@ struct FetchOptions {
   std::string name;
   std::filesystem::path output;  // A folder, created if need be.
   std::string mirror;            // The URL of a folder with the same files. Empty: the makers'.
+  bool overwrite = false;
 };
 
 // Downloads the dataset's files and checks them against the sums that its makers publish.

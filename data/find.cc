@@ -14,6 +14,8 @@
 #include "data/formats/idx.h"
 #include "data/formats/image_folder.h"
 #include "data/formats/numpy.h"
+#include "data/formats/numpy_names.h"
+#include "data/logged_tables.h"
 #include "data/manifest.h"
 #include "data/open_files.h"
 #include "data/prepare/layout.h"
@@ -71,20 +73,27 @@ absl::StatusOr<bool> IsPreparedOutput(const Entry& folder) {
          std::ranges::all_of(contents, IsFormatFolder, &Entry::name);
 }
 
-absl::StatusOr<Found> OpenParts(const Entries& files, const ReadOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(files, options)));
-  if (const int shards = ShardCountIn(files.front().name()); shards > std::ssize(files)) {
-    found.notes.push_back(absl::StrCat("only ", files.size(), " of ", shards, " shards are read"));
-  }
-  return found;
-}
-
 // Walks down from a URI until it meets the files of a split.
 struct Search {
   ReadOptions options;
   const Description* training = nullptr;  // Set while looking for a test split.
   bool want_test = false;
   int depth = 0;
+  Entries* files = nullptr;
+
+  void Note(const Entries& entries) const {
+    files->insert(files->end(), entries.begin(), entries.end());
+  }
+
+  absl::StatusOr<Found> OpenParts(const Entries& parts) const {
+    Note(parts);
+    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(parts, options)));
+    if (const int shards = ShardCountIn(parts.front().name()); shards > std::ssize(parts)) {
+      found.notes.push_back(
+          absl::StrCat("only ", parts.size(), " of ", shards, " shards are read"));
+    }
+    return found;
+  }
 
   absl::StatusOr<Found> Open(const Entries& entries) const {
     if (entries.size() > 1 || !entries.front().folder) return OpenContents(entries);
@@ -92,6 +101,9 @@ struct Search {
     if (depth == kMaxDepth) return Found{};
     ABSL_ASSIGN_OR_RETURN(Entries listing, storage::List(folder));
     ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Manifest> manifest, ReadManifest(listing));
+    if (!manifest) {
+      ABSL_RETURN_IF_ERROR(RefuseLoggedTable(folder, listing));
+    }
     std::erase_if(listing, IsAside);
     if (!manifest) return Deeper().OpenListing(listing);
 
@@ -101,6 +113,7 @@ struct Search {
                                " were prepared; prepare it again, or remove ", kManifestName,
                                " if that is meant"));
     }
+    Note(listing);
     ReadOptions known = options;
     if (known.label_column.empty()) known.label_column = manifest->label_column();
     if (known.labels == LabelKind::kAbsent) known.labels = LabelKind::kSkipped;
@@ -110,7 +123,7 @@ struct Search {
   }
 
   absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of) const {
-    Search search = {.options = options, .training = of, .depth = depth};
+    Search search = {.options = options, .training = of, .depth = depth, .files = files};
     search.options.split = WantedSplit::kTest;
     ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
     return std::move(found.test.source != nullptr ? found.test : found.train);
@@ -140,6 +153,9 @@ struct Search {
 
   absl::StatusOr<Found> OpenListing(const Entries& listing) const {
     if (AreLooseImages(listing)) return OpenContents(listing);
+    Note(Where(listing, [](const Entry& entry) {
+      return IsIdxName(entry.name()) || (!entry.folder && IsNamedAsSplitArray(entry.name()));
+    }));
     ABSL_ASSIGN_OR_RETURN(Found idx, FoundIn(OpenIdxFolder(listing, options)));
     if (idx.train.source != nullptr || idx.test.source != nullptr || listing.empty()) return idx;
     const auto is_npy = [](const Entry& entry) {
@@ -161,6 +177,8 @@ struct Search {
       }
     }
     if (train.empty()) train = WithRole(listing, SplitRole::kNone);
+    Note(train);
+    Note(test);
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
     // Only a folder has classes that number those of the test split.
     if (options.split == WantedSplit::kTest && !test.empty() &&
@@ -179,15 +197,17 @@ struct Search {
   // Entries that make one split: its parts, its classes, or a folder with either.
   absl::StatusOr<Found> OpenContents(const Entries& entries) const {
     if (AreLooseImages(entries)) {
+      Note(Where(entries, [](const Entry& entry) { return IsImageName(entry.name()); }));
       ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenLooseImages(entries, training));
       return Found{.train = {std::move(images)}};
     }
     const Entries folders = Where(entries, [](const Entry& entry) { return entry.folder; });
-    if (folders.empty()) return OpenParts(entries, options);
+    if (folders.empty()) return OpenParts(entries);
 
     for (const Entry& folder : folders) {
       ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
       if (!is_class) continue;
+      Note(folders);
       ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images,
                             OpenImageFolder(folders, training, options));
       return Found{.train = {std::move(images)}};
@@ -195,7 +215,7 @@ struct Search {
     if (entries.size() == 1) return Open(entries);
     if (folders.size() == 1) {
       ABSL_ASSIGN_OR_RETURN(const bool is_output, IsPreparedOutput(folders.front()));
-      if (is_output) return OpenParts(Where(entries, std::not_fn(&Entry::folder)), options);
+      if (is_output) return OpenParts(Where(entries, std::not_fn(&Entry::folder)));
     }
 
     const std::string parent = storage::Parent(folders.front().uri);
@@ -238,13 +258,15 @@ Description FoundSplit::Describe() const {
   if (!manifest) return description;
   description.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
   if (!description.classes && manifest->classes() > 0) description.classes = manifest->classes();
+  if (manifest->has_crc32c()) description.prepared_crc32c = manifest->crc32c();
+  if (manifest->sixteen_bit()) description.image_bits = 16;
   return description;
 }
 
 absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
-                                  bool want_test) {
+                                  bool want_test, Entries& files) {
   ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
-  const Search search = {.options = options, .want_test = want_test};
+  const Search search = {.options = options, .want_test = want_test, .files = &files};
   ABSL_ASSIGN_OR_RETURN(Found found, search.Open({entry}));
   if (found.train.source == nullptr && found.test.source == nullptr) return NoSamples(entry);
   if (found.train.source == nullptr && !want_test) std::swap(found.train, found.test);
@@ -258,9 +280,10 @@ absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& opt
 }
 
 absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
-                                         const Description& training) {
+                                         const Description& training, Entries& files) {
   ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
-  ABSL_ASSIGN_OR_RETURN(FoundSplit test, Search{.options = options}.OpenTest({entry}, &training));
+  const Search search = {.options = options, .files = &files};
+  ABSL_ASSIGN_OR_RETURN(FoundSplit test, search.OpenTest({entry}, &training));
   if (test.source == nullptr) return NoSamples(entry);
   return test;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/formats/source.h"
+#include "data/storage/storage.h"
 #include "proto/data.pb.h"
 
 namespace podring {
@@ -17,7 +18,7 @@ struct FoundSplit {
   std::unique_ptr<Source> source;  // Null if there is no such split.
   std::optional<proto::Manifest> manifest;
 
-  // The source's description, with the classes that the manifest records.
+  // The source's description, with what the manifest records.
   Description Describe() const;
 };
 
@@ -30,11 +31,13 @@ struct Found {
 // The training split at `uri`. With `want_test`, also a test split within it, or beside it if its
 // name has the word "train". WantedSplit::kTest never looks beside it, and may give a test
 // split alone. With kAny, such a split takes the training split's place.
+// Both functions add what they take for the dataset's files and folders to `files`.
 absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
-                                  bool want_test);
+                                  bool want_test, std::vector<storage::Entry>& files);
 
 // The test split at `uri`, or all of it if it is not divided.
 absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
-                                         const Description& training);
+                                         const Description& training,
+                                         std::vector<storage::Entry>& files);
 
 }  // namespace podring

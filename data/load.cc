@@ -2,7 +2,6 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_format.h>
-#include <crc32c/crc32c.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,6 +11,7 @@
 #include <utility>
 
 #include "common/parallel.h"
+#include "data/checksums.h"
 #include "data/labels.h"
 #include "data/sampler.h"
 #include "data/storage/uri.h"
@@ -26,6 +26,7 @@ constexpr int64_t kLabelsAtOnce = 1 << 20;
 struct Intake {
   const Reader* reader = nullptr;
   std::unique_ptr<Split>* destination = nullptr;
+  proto::SplitChecksums* checksums = nullptr;
   ValueType type = ValueType::kByte;  // The narrowest that is not yet ruled out.
   bool streamed = false;
   std::vector<Samples> runs;
@@ -54,14 +55,23 @@ class Loader {
  public:
   Loader(const Dataset& dataset, const proto::DataSpec& spec, const LoadOptions& options)
       : spec_(spec), options_(options) {
-    intakes_.push_back(
-        {.reader = &dataset.train(), .destination = spec.test_only() ? &data_.test : &data_.train});
+    if (!spec.test_only()) {
+      intakes_.push_back({.reader = &dataset.train(),
+                          .destination = &data_.train,
+                          .checksums = &data_.train_checksums});
+    }
     if (dataset.validation) {
-      intakes_.push_back({.reader = &*dataset.validation, .destination = &data_.validation});
+      intakes_.push_back({.reader = &*dataset.validation,
+                          .destination = &data_.validation,
+                          .checksums = &data_.validation_checksums});
     }
-    if (dataset.splits.size() > 1) {
-      intakes_.push_back({.reader = &dataset.splits.back(), .destination = &data_.test});
+    if (spec.test_only() || dataset.splits.size() > 1) {
+      intakes_.push_back({.reader = &dataset.splits.back(),
+                          .destination = &data_.test,
+                          .checksums = &data_.test_checksums});
     }
+    data_.sixteen_bit = dataset.train().description().image_bits == 16;
+    data_.ambiguous_classes = dataset.ambiguous_classes;
     data_.shape = dataset.shape();
     data_.target_size = dataset.train().target_size();
     data_.notes = dataset.notes;
@@ -88,8 +98,7 @@ class Loader {
       data_.class_names = intakes_.front().description().class_names;
     }
     data_.held_bytes = held_bytes_;
-    if (std::ranges::none_of(intakes_, &Intake::streamed)) data_.crc32c = Checksum();
-    for (Intake& intake : intakes_) *intake.destination = MakeSplit(intake);
+    ABSL_RETURN_IF_ERROR(MakeSplitsAndChecksums());
     return std::move(data_);
   }
 
@@ -231,21 +240,32 @@ class Loader {
     return classes;
   }
 
-  // The same however the samples are cut into runs.
-  uint32_t Checksum() const {
-    uint32_t values = 0;
-    uint32_t labels = 0;
-    uint32_t targets = 0;
-    for (const Intake& intake : intakes_) {
-      for (const Samples& run : intake.runs) {
-        values = crc32c::Extend(values, run.values.data(), run.values.size());
-        labels = crc32c::Extend(labels, reinterpret_cast<const uint8_t*>(run.labels.data()),
-                                run.labels.size() * sizeof(int32_t));
-        targets = crc32c::Extend(targets, reinterpret_cast<const uint8_t*>(run.targets.data()),
-                                 run.targets.size() * sizeof(float));
-      }
+  absl::StatusOr<std::optional<SampleSums>> SumWhole(const Intake& intake) const {
+    if (!intake.streamed) {
+      SampleSums sums;
+      for (const Samples& run : intake.runs) sums.Add(run);
+      return sums;
     }
-    return values ^ labels ^ targets;
+    // A test split decides no weight, and a pass over it would double what scoring reads.
+    if (intake.destination == &data_.test) return std::nullopt;
+    return SumIfAffordable(*intake.reader, data_.type,
+                           ReadingThreads(intake.description().uri, options_.threads));
+  }
+
+  absl::Status MakeSplitsAndChecksums() {
+    const bool labelled = spec_.labels() != proto::DataSpec::UNUSED;
+    SampleSums all;
+    bool all_whole = true;
+    for (Intake& intake : intakes_) {
+      ABSL_ASSIGN_OR_RETURN(const std::optional<SampleSums> whole, SumWhole(intake));
+      all_whole = all_whole && whole.has_value();
+      if (whole) all.Append(*whole);
+      *intake.destination = MakeSplit(intake);
+      ABSL_ASSIGN_OR_RETURN(*intake.checksums, ChecksumsOf(*intake.reader, **intake.destination,
+                                                           data_.type, labelled, whole));
+    }
+    if (all_whole) data_.crc32c = all.values.value ^ all.labels.value ^ all.targets.value;
+    return absl::OkStatus();
   }
 
   std::unique_ptr<Split> MakeSplit(Intake& intake) const {
@@ -287,6 +307,11 @@ int ReadingThreads(std::string_view uri, int cores) {
 
 absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  return LoadData(dataset, spec, options);
+}
+
+absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpec& spec,
+                                    const LoadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, spec, options).Load());
   if (spec.test_only()) return data;
   if (!data.train->held()) {

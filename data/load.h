@@ -11,6 +11,7 @@
 
 #include "common/shape.h"
 #include "data/split.h"
+#include "proto/checkpoint.pb.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -30,7 +31,12 @@ struct LoadedData {
   // If the dataset has none, the samples that DataSpec.validation_split holds out.
   std::unique_ptr<Split> test = HeldSplit({});
   int64_t held_bytes = 0;
-  std::optional<uint32_t> crc32c;  // Of all samples, if all are held.
+  bool sixteen_bit = false;        // Whether the values are the pixels of 16-bit images.
+  bool ambiguous_classes = false;  // As in proto::DataInfo, like the checksums.
+  std::optional<uint32_t> crc32c;
+  proto::SplitChecksums train_checksums;  // Before any samples are held out.
+  proto::SplitChecksums validation_checksums;
+  proto::SplitChecksums test_checksums;
   std::vector<std::string> notes;  // For the log.
 
   int64_t sample_bytes() const { return shape.size() * SizeOf(type); }
@@ -50,5 +56,8 @@ int ReadingThreads(std::string_view uri, int cores);
 // Reads what fits into memory, and arranges to stream the rest. Fails as OpenDataset does, and with
 // INVALID_ARGUMENT for a dataset that can be neither held nor streamed.
 absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options);
+// `dataset` was opened with `spec`.
+absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpec& spec,
+                                    const LoadOptions& options);
 
 }  // namespace podring

@@ -16,7 +16,8 @@ namespace podring {
 namespace {
 
 constexpr double kByteDivisor = 255;
-constexpr uint8_t kDimmestImage = 32;
+constexpr double kSixteenBitDivisor = 65535;
+constexpr uint8_t kDimmestImage = 32;  // Of 255.
 
 // Visits the training samples in order, for as long as `visit` returns true.
 absl::Status VisitTraining(const LoadedData& data, absl::FunctionRef<bool(const Sample&)> visit) {
@@ -110,14 +111,41 @@ absl::Status CheckNumbers(const proto::Normalization& normalization, const Shape
   return absl::OkStatus();
 }
 
-// Floats for a model of bytes have most likely been scaled already.
-absl::Status CheckSaved(const proto::Normalization& saved, ValueType type) {
+// The largest training value, or else the first that reaches `enough`.
+template <typename Value>
+absl::StatusOr<double> Brightest(const LoadedData& data, double enough) {
+  double brightest = 0;
+  ABSL_RETURN_IF_ERROR(VisitTraining(data, [&](const Sample& sample) {
+    const std::span values(reinterpret_cast<const Value*>(sample.values), data.shape.size());
+    brightest = std::max<double>(brightest, std::ranges::max(values));
+    return brightest < enough;
+  }));
+  return brightest;
+}
+
+// Whether they are 16-bit images from a sensor with fewer bits, which scaling would leave black.
+absl::StatusOr<bool> HasUnusedBits(const LoadedData& data) {
+  if (!data.sixteen_bit || data.train->size() == 0) return false;
+  if (data.type == ValueType::kByte) return true;
+  constexpr double kEnough = 1 << 14;
+  ABSL_ASSIGN_OR_RETURN(const double brightest, Brightest<float>(data, kEnough));
+  return brightest < kEnough;
+}
+
+absl::Status CheckSaved(const proto::Normalization& saved, const LoadedData& data) {
   if (!CanDivideBy(saved.divisor())) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model's normalization has the divisor %g, so its file is damaged; copy it again",
         saved.divisor()));
   }
-  if (type == ValueType::kFloat && saved.divisor() == kByteDivisor) {
+  if (data.sixteen_bit) return absl::OkStatus();
+  if (data.type == ValueType::kByte && saved.divisor() == kSixteenBitDivisor) {
+    return absl::InvalidArgumentError(
+        "the model was trained on 16-bit images, but this data's values are bytes; give it 16-bit "
+        "images");
+  }
+  // Floats for a model of bytes have most likely been scaled already.
+  if (data.type == ValueType::kFloat && saved.divisor() == kByteDivisor) {
     return absl::InvalidArgumentError(
         "the model was trained on bytes, but this data's values are not all whole numbers from 0 "
         "to 255; give them unscaled, as the training data was");
@@ -130,20 +158,28 @@ absl::Status CheckSaved(const proto::Normalization& saved, ValueType type) {
 absl::StatusOr<proto::Normalization> ResolveNormalization(const proto::Normalization& asked,
                                                           const LoadedData& data) {
   if (asked.divisor() != 0) {
-    ABSL_RETURN_IF_ERROR(CheckSaved(asked, data.type));
+    ABSL_RETURN_IF_ERROR(CheckSaved(asked, data));
     ABSL_RETURN_IF_ERROR(CheckNumbers(asked, data.shape));
-    return asked;
+    proto::Normalization saved = asked;
+    // White is white at either depth.
+    if (data.sixteen_bit && saved.divisor() == kByteDivisor) saved.set_divisor(kSixteenBitDivisor);
+    return saved;
   }
   const bool bytes = data.type == ValueType::kByte;
-  const bool pixels = bytes && asked.kind() != proto::Normalization::NONE;
+  const bool pixels = (bytes || data.sixteen_bit) && asked.kind() != proto::Normalization::NONE;
   proto::Normalization resolved;
   resolved.set_kind(asked.kind());
-  resolved.set_divisor(pixels ? kByteDivisor : 1);
+  const double white = data.sixteen_bit ? kSixteenBitDivisor : kByteDivisor;
+  resolved.set_divisor(pixels ? white : 1);
+  if (asked.kind() == proto::Normalization::AUTO) {
+    ABSL_ASSIGN_OR_RETURN(const bool dark, HasUnusedBits(data));
+    if (dark) resolved.set_kind(proto::Normalization::STANDARD);
+  }
   if (asked.kind() == proto::Normalization::GIVEN) {
     ABSL_RETURN_IF_ERROR(CheckNumbers(asked, data.shape));
     *resolved.mutable_mean() = asked.mean();
     *resolved.mutable_std() = asked.std();
-  } else if (asked.kind() == proto::Normalization::STANDARD) {
+  } else if (resolved.kind() == proto::Normalization::STANDARD) {
     ABSL_RETURN_IF_ERROR(bytes ? Standardize<uint8_t>(data, resolved)
                                : Standardize<float>(data, resolved));
   } else {
@@ -155,7 +191,7 @@ absl::StatusOr<proto::Normalization> ResolveNormalization(const proto::Normaliza
 
 std::vector<std::string> NormalizationNotes(const proto::Normalization& asked,
                                             const LoadedData& data) {
-  if (asked.kind() != proto::Normalization::AUTO) return {};
+  if (asked.kind() != proto::Normalization::AUTO || data.sixteen_bit) return {};
   if (asked.divisor() == 1 && data.type == ValueType::kByte) {
     return {
         "the model was trained on floats, but these values are all whole numbers from 0 to 255; "
@@ -175,16 +211,12 @@ std::vector<std::string> NormalizationNotes(const proto::Normalization& asked,
   if (!data.train->held() || data.train->size() == 0) return {};
 
   // Such as flags or counts, which scaling presses together.
-  uint8_t brightest = 0;
-  const absl::Status read = VisitTraining(data, [&](const Sample& sample) {
-    brightest = std::max(brightest, std::ranges::max(std::span(sample.values, data.shape.size())));
-    return brightest < kDimmestImage;
-  });
-  if (!read.ok() || brightest >= kDimmestImage) return {};
+  const absl::StatusOr<double> brightest = Brightest<uint8_t>(data, kDimmestImage);
+  if (!brightest.ok() || *brightest >= kDimmestImage) return {};
   return {absl::StrFormat(
-      "no value is above %d, but whole numbers are scaled as pixels from 0 to 255, so the model "
+      "no value is above %g, but whole numbers are scaled as pixels from 0 to 255, so the model "
       "may learn slowly; pass --normalize standard",
-      brightest)};
+      *brightest)};
 }
 
 }  // namespace podring

@@ -84,8 +84,7 @@ bool IsAside(const storage::Entry& entry) {
   const std::string name = entry.name();
   // Any other folder may be a class, such as _background or license_plate.
   if (entry.folder) {
-    return name.starts_with("__") || name.starts_with(kStagingPrefix) ||
-           name == "_spark_metadata" || name == "_logs";
+    return name.starts_with("__") || name.starts_with(kStagingPrefix) || name == "_logs";
   }
   return name.starts_with('_') || absl::StartsWithIgnoreCase(name, "readme") ||
          absl::StartsWithIgnoreCase(name, "license") ||

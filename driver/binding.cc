@@ -85,6 +85,22 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
   return absl::OkStatus();
 }
 
+// A model that podring trained has a divisor, and took a folder's number for its label unless its
+// class names say otherwise.
+absl::Status CheckClassOrder(const ModelSource& source, const Task& task,
+                             const proto::DataInfo& data) {
+  const bool trained_here =
+      !source.saved.class_names().empty() || source.saved.recipe().normalization().divisor() != 0;
+  if (task.purpose != Purpose::kScoring || !data.ambiguous_classes() || trained_here) {
+    return absl::OkStatus();
+  }
+  return Misfit(
+      "the class folders of %s are named by numbers, and %s does not say which output is which; "
+      "pass --class-order text if it was trained on torchvision's ImageFolder, which counts them "
+      "from 0 in the order 0, 1, 10, 2, or --class-order number if a folder's number is its label",
+      task.data.uri(), source.name);
+}
+
 // The values that the loss compares a prediction with.
 int64_t TargetSize(const proto::LossSpec& loss, const proto::DataInfo& data) {
   if (loss.target() == proto::LossSpec::CLASS) return data.classes();
@@ -128,6 +144,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();
   if (loss.target() == proto::LossSpec::CLASS) {
+    ABSL_RETURN_IF_ERROR(CheckClassOrder(source, task, data));
     return own ? absl::OkStatus() : CheckClasses(source, model, task, data);
   }
   const int64_t target = TargetSize(loss, data);

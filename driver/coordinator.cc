@@ -12,6 +12,7 @@
 #include "common/logging.h"
 #include "common/rpc.h"
 #include "common/shape.h"
+#include "common/split_checksums.h"
 
 namespace podring {
 namespace {
@@ -23,7 +24,9 @@ bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
          a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
          a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() &&
          a.target_size() == b.target_size() &&
-         (!a.has_crc32c() || !b.has_crc32c() || a.crc32c() == b.crc32c());
+         !DifferingPart(a.train_checksums(), b.train_checksums()) &&
+         !DifferingPart(a.validation_checksums(), b.validation_checksums()) &&
+         !DifferingPart(a.test_checksums(), b.test_checksums());
 }
 
 }  // namespace
@@ -95,11 +98,12 @@ void Coordinator::AllowScalingFor(int replicas) {
 
 absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec,
                                                       const proto::Normalization& normalization,
-                                                      bool validates_on_test) {
+                                                      const LoadChoices& choices) {
   proto::Command command;
   *command.mutable_load_data()->mutable_spec() = spec;
   *command.mutable_load_data()->mutable_normalization() = normalization;
-  command.mutable_load_data()->set_validates_on_test(validates_on_test);
+  command.mutable_load_data()->set_validates_on_test(choices.validates_on_test);
+  command.mutable_load_data()->set_as_kept(choices.as_kept);
   // Replacements are held to the first answer too.
   const auto first = std::make_shared<std::optional<Roster::Heard>>();
   roster_->Brief(

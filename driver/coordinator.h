@@ -22,6 +22,12 @@
 
 namespace podring {
 
+// As in proto::LoadData.
+struct LoadChoices {
+  bool validates_on_test = false;
+  bool as_kept = false;
+};
+
 // Makes a group of executors look like one that does not fail: each method has them do a piece of
 // work, with any that are lost on the way made up for, and merges their answers. An error is the
 // failure's root cause. After one, the coordinator is good only for destruction, which ends the
@@ -51,10 +57,10 @@ class Coordinator {
   // Lets `podring scale` ask for as many executors as that.
   void AllowScalingFor(int replicas);
 
-  // Reads nothing if it is the dataset that the executors hold.
+  // Reads nothing if it is the dataset that the executors hold, and its files have not changed.
   absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec,
                                            const proto::Normalization& normalization,
-                                           bool validates_on_test = false);
+                                           const LoadChoices& choices = {});
 
   absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
   absl::StatusOr<Trained> Fit(Training training);

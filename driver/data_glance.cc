@@ -51,6 +51,7 @@ absl::StatusOr<proto::DataInfo> GlanceAtData(const proto::DataSpec& spec) {
   info.set_target_size(dataset.train().target_size());
   if (spec.labels() == proto::DataSpec::CLASSES) {
     info.set_classes(ClassesAtLeast(dataset.train()));
+    info.set_ambiguous_classes(dataset.ambiguous_classes);
     info.mutable_class_names()->Add(dataset.class_names().begin(), dataset.class_names().end());
   }
   return info;

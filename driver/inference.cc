@@ -42,6 +42,13 @@ proto::Evaluate ModelToRun(const BoundModel& bound, const Task& task) {
   return command;
 }
 
+absl::StatusOr<proto::DataInfo> LoadDataFor(Coordinator& coordinator, const ReadyModel& model,
+                                            const Task& task) {
+  // A job's test is of the dataset that it read, even if the files have changed during training.
+  const bool trained_on = task.data.SerializeAsString() == model.data.SerializeAsString();
+  return coordinator.LoadData(task.data, task.training.normalization(), {.as_kept = trained_on});
+}
+
 // Training has already said all this of its own data.
 void LogOnce(const ReadyModel& model, const Task& task, const proto::DataInfo& data) {
   if (task.data.uri() != model.data.uri()) LogWarningsAndNotes(model.source, data);
@@ -111,6 +118,7 @@ absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyMode
   const bool labelled = purpose == Model::Purpose::kScoring;
   ABSL_ASSIGN_OR_RETURN(task.data, TestSplitOf(options, labelled ? LabelsFor(model.training.loss())
                                                                  : proto::DataSpec::UNUSED));
+  FollowClassOrder(model.source, task.data);
   ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, model.source, task));
   return task;
 }
@@ -118,8 +126,7 @@ absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyMode
 absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyModel& model,
                                          const Task& task) {
   const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
-                        coordinator.LoadData(task.data, task.training.normalization()));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
   if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
   ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
@@ -149,8 +156,7 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
 
 absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
                            PredictionSink sink) {
-  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
-                        coordinator.LoadData(task.data, task.training.normalization()));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
   const absl::Span<const int64_t> dims = bound.model.prediction_dims();
   Predictions run = {.samples = data.test_samples(), .dims = {dims.begin(), dims.end()}};

@@ -1,11 +1,13 @@
 #include "driver/job_spec.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/time/time.h>
 
 #include <string_view>
+#include <utility>
 
 #include "common/quoted.h"
 #include "data/dataset.h"
@@ -185,6 +187,7 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
       *training.mutable_selection(),
       MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph())));
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
+  FollowClassOrder(source, *spec.mutable_data());
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec.data()));
   return notes;
 }
@@ -223,6 +226,17 @@ proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine) {
                                               : proto::TrainingSpec::AUTO;
 }
 
+void FollowClassOrder(const ModelSource& source, proto::DataSpec& data) {
+  if (data.class_order() != proto::DataSpec::AUTO) return;
+  bool own_labels = true;
+  for (int label = 0; label < source.saved.class_names_size(); ++label) {
+    uint64_t number = 0;
+    if (!absl::SimpleAtoi(source.saved.class_names(label), &number)) return;
+    own_labels = own_labels && std::cmp_equal(number, label);
+  }
+  if (!own_labels) data.set_class_order(proto::DataSpec::TEXT);
+}
+
 absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
                                              const DataOptions& options,
                                              proto::DataSpec::Labels labels) {
@@ -242,6 +256,10 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   spec.set_shape(options.shape);
   spec.set_validation_uri(options.validation_data);
   spec.set_labels(labels);
+  if (options.class_order) {
+    const bool text = *options.class_order == DataOptions::ClassOrder::kText;
+    spec.set_class_order(text ? proto::DataSpec::TEXT : proto::DataSpec::NUMBER);
+  }
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
   return spec;
 }

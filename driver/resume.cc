@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/shape.h"
+#include "common/split_checksums.h"
 #include "data/checkpoint.h"
 #include "data/sampler.h"
 
@@ -88,6 +89,22 @@ std::vector<Setting> SettingsOf(const proto::JobIdentity& job) {
   };
 }
 
+std::optional<std::string> ContentDifference(const proto::JobIdentity::Data& theirs,
+                                             const proto::JobIdentity::Data& ours) {
+  if (const auto part = DifferingPart(theirs.train_checksums(), ours.train_checksums())) {
+    return absl::StrCat("the data's ", *part, " differ");
+  }
+  if (const auto part = DifferingPart(theirs.validation_checksums(), ours.validation_checksums())) {
+    return absl::StrCat("the validation data's ", *part, " differ");
+  }
+  // This one also covers the test split, which decides no weight, so it is the last resort.
+  if (!theirs.has_train_checksums() && theirs.has_crc32c() && ours.has_crc32c() &&
+      theirs.crc32c() != ours.crc32c()) {
+    return "the data's values differ";
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
                                       proto::JobIdentity ours) {
   const proto::JobIdentity& theirs = checkpoint.job();
@@ -101,10 +118,7 @@ std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
     return old->shown ? absl::StrCat(old->name, " was ", old->value, " and is now ", now->value)
                       : absl::StrCat(old->name, " differs");
   }
-  if (theirs.data().has_crc32c() && ours.data().has_crc32c() &&
-      theirs.data().crc32c() != ours.data().crc32c()) {
-    return "the data's values differ";
-  }
+  if (auto difference = ContentDifference(theirs.data(), ours.data())) return difference;
   if (theirs.podring_version() == ours.podring_version()) {
     if (theirs.graph_crc32c() != ours.graph_crc32c()) return "--model differs";
     if (theirs.initial_weights_crc32c() != ours.initial_weights_crc32c()) {
@@ -129,6 +143,8 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   job.mutable_data()->set_train_samples(data.train_samples());
   job.mutable_data()->set_validation_samples(data.validation_samples());
   if (data.has_crc32c()) job.mutable_data()->set_crc32c(data.crc32c());
+  *job.mutable_data()->mutable_train_checksums() = data.train_checksums();
+  *job.mutable_data()->mutable_validation_checksums() = data.validation_checksums();
   for (const Variable& variable : model.model.variables()) {
     if (!variable.in_state) continue;
     proto::JobIdentity::Tensor& tensor = *job.add_tensors();

@@ -20,10 +20,13 @@ class DataCache {
   const LoadedData* get() const { return data_ ? &*data_ : nullptr; }
 
  private:
-  absl::Status Read(const proto::DataSpec& spec, const LoadOptions& options);
+  absl::Status Refresh(const proto::LoadData& command, const LoadOptions& options);
+  absl::Status Read(const Dataset& dataset, const proto::DataSpec& spec,
+                    const LoadOptions& options);
 
   std::optional<LoadedData> data_;
-  std::string spec_;  // Serialized.
+  std::string spec_;     // Serialized.
+  std::string version_;  // Of its files.
   proto::DataInfo info_;
   bool validates_on_test_ = false;
 };

@@ -25,6 +25,6 @@ add_library(podring_array_formats STATIC
   parquet_rows.cc)
 target_link_libraries(podring_array_formats
   PUBLIC podring_source podring_storage
-  PRIVATE podring_image_codec LibArchive::LibArchive nlohmann_json::nlohmann_json
+  PRIVATE podring_image_codec Crc32c::crc32c LibArchive::LibArchive nlohmann_json::nlohmann_json
           utf8_range::utf8_validity)
 add_dependencies(podring_array_formats podring_parquet)

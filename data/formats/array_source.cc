@@ -110,6 +110,11 @@ class ArrayTable final : public Table {
     return labels;
   }
 
+  absl::StatusOr<std::vector<float>> ReadTargets(Range range) const override {
+    ABSL_ASSIGN_OR_RETURN(const Bytes raw, arrays_.labels->ReadRows(range));
+    return DecodeLabels(arrays_, ToTargets, raw, range.begin);
+  }
+
  private:
   LabelledArray arrays_;
 };
@@ -182,6 +187,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
   if (arrays.labels) {
     ABSL_RETURN_IF_ERROR(CheckPair(features, *arrays.labels, arrays.kind));
     description.labels_uri = arrays.labels->uri();
+    description.labels_apart = true;
     if (arrays.kind == LabelKind::kNumbers) {
       description.target_size = arrays.labels->row_values();
     } else if (arrays.labels->row_values() > 1) {

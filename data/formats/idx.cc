@@ -152,4 +152,6 @@ absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images, const ReadO
                   absl::StrReplaceAll(subject, {{"images", "labels"}}) + "-idx1-ubyte", options);
 }
 
+bool IsIdxName(std::string_view name) { return !Subject(name).empty(); }
+
 }  // namespace podring

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "data/formats/source.h"
@@ -21,5 +22,7 @@ absl::StatusOr<Splits> OpenIdxFolder(const std::vector<storage::Entry>& listing,
 // One file of images, whose labels are in the file beside it that is named likewise.
 absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const storage::Entry& images,
                                                 const ReadOptions& options = {});
+
+bool IsIdxName(std::string_view name);
 
 }  // namespace podring

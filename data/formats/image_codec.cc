@@ -34,23 +34,34 @@ absl::Status CheckSize(const Image& image) {
                       image.width, image.height, kMaxFeatures));
 }
 
+template <size_t kBytes>
 void MakeGreyIfLossless(Image& image) {
-  if (image.channels == 1) return;
   std::vector<uint8_t> grey(image.pixels.size() / 3);
   for (size_t i = 0; i < grey.size(); ++i) {
-    grey[i] = image.pixels[3 * i];
-    if (image.pixels[3 * i + 1] != grey[i] || image.pixels[3 * i + 2] != grey[i]) return;
+    const uint8_t* red = &image.pixels[i / kBytes * 3 * kBytes + i % kBytes];
+    grey[i] = *red;
+    if (red[kBytes] != *red || red[2 * kBytes] != *red) return;
   }
   image.pixels = std::move(grey);
   image.channels = 1;
 }
 
+template <size_t kBytes>
 void MakeColour(Image& image) {
-  if (image.channels == 3) return;
   std::vector<uint8_t> colour(image.pixels.size() * 3);
-  for (size_t i = 0; i < colour.size(); ++i) colour[i] = image.pixels[i / 3];
+  for (size_t i = 0; i < colour.size(); ++i) {
+    colour[i] = image.pixels[i / (3 * kBytes) * kBytes + i % kBytes];
+  }
   image.pixels = std::move(colour);
   image.channels = 3;
+}
+
+// Leaves an image in colour if grey would lose anything.
+void TryChannels(Image& image, int channels) {
+  if (image.channels == channels) return;
+  const bool wide = image.bits == 16;
+  if (channels == 1) return wide ? MakeGreyIfLossless<2>(image) : MakeGreyIfLossless<1>(image);
+  return wide ? MakeColour<2>(image) : MakeColour<1>(image);
 }
 
 class PngDecoder {
@@ -71,7 +82,7 @@ class PngDecoder {
     const bool palette = png_get_color_type(png_, info_) == PNG_COLOR_TYPE_PALETTE;
     if (!Try(&PngDecoder::ReadPixels)) return Corrupt("PNG", error_);
     // Optimizers give a palette to grey images that have few shades.
-    if (palette) MakeGreyIfLossless(image_);
+    if (palette) TryChannels(image_, 1);
     return std::move(image_);
   }
 
@@ -91,11 +102,11 @@ class PngDecoder {
     image_.height = png_get_image_height(png_, info_);
     image_.width = png_get_image_width(png_, info_);
     image_.channels = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1;
+    image_.bits = std::max<int>(png_get_bit_depth(png_, info_), 8);
   }
 
   void ReadPixels() {
     png_set_expand(png_);
-    png_set_strip_16(png_);
     png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
@@ -152,6 +163,10 @@ absl::StatusOr<Image> DecodeJpeg(std::string_view bytes) {
   if (tj3DecompressHeader(jpeg, data, bytes.size()) != 0) {
     return Corrupt("JPEG", tj3GetErrorStr(jpeg));
   }
+  if (const int bits = tj3Get(jpeg, TJPARAM_PRECISION); bits > 8) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("is a %d-bit JPEG image; convert it to a 16-bit PNG", bits));
+  }
   const int space = tj3Get(jpeg, TJPARAM_COLORSPACE);
   Image image{.height = tj3Get(jpeg, TJPARAM_JPEGHEIGHT),
               .width = tj3Get(jpeg, TJPARAM_JPEGWIDTH),
@@ -171,6 +186,20 @@ absl::StatusOr<Image> DecodeJpeg(std::string_view bytes) {
 
 }  // namespace
 
+void Image::AppendTo(Samples& run) const {
+  if (bits == 8 && run.type == ValueType::kByte) {
+    run.values.insert(run.values.end(), pixels.begin(), pixels.end());
+    return;
+  }
+  run.Widen();
+  const size_t count = pixels.size() / (bits / 8);
+  run.values.resize(run.values.size() + count * sizeof(float));
+  const std::span<float> added = run.floats().last(count);
+  for (size_t i = 0; i < count; ++i) {
+    added[i] = bits == 8 ? pixels[i] : pixels[2 * i] * 256 + pixels[2 * i + 1];
+  }
+}
+
 bool IsEncodedImage(std::string_view bytes) {
   return bytes.starts_with(kPngMagic) || bytes.starts_with(kJpegMagic);
 }
@@ -183,7 +212,7 @@ absl::StatusOr<Image> DecodeImage(std::string_view bytes) {
                                         : "is not a PNG or JPEG image; convert or remove it");
 }
 
-absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims,
+absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims, int bits,
                                       std::string_view other) {
   ABSL_ASSIGN_OR_RETURN(Image image, DecodeImage(bytes));
   if (image.height != dims[0] || image.width != dims[1]) {
@@ -191,11 +220,12 @@ absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const in
         "is %d pixels wide and %d high, but %s is %d by %d; scale all the images to one size",
         image.width, image.height, other, dims[1], dims[0]));
   }
-  if (dims[2] == 1) {
-    MakeGreyIfLossless(image);
-  } else {
-    MakeColour(image);
+  if (image.bits != bits) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("has %d bits a value, but %s has %d; convert all the images to one depth",
+                        image.bits, other, bits));
   }
+  TryChannels(image, dims[2]);
   if (image.channels != dims[2]) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "is in colour, but %s is grey; convert all the images to one or the other", other));

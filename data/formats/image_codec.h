@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/formats/samples.h"
+
 namespace podring {
 
 // How many images are looked at, on opening, for one that is in colour.
@@ -18,22 +20,26 @@ struct Image {
   int height = 0;
   int width = 0;
   int channels = 0;             // 1 for grey, 3 for RGB.
-  std::vector<uint8_t> pixels;  // [y][x][channel].
+  std::vector<uint8_t> pixels;  // [y][x][channel]. A value of 16 bits has its upper byte first.
+  int bits = 8;                 // Or 16.
 
   std::vector<int> dims() const { return {height, width, channels}; }
+
+  // Adds its values to the run's, which 16 bits make floats.
+  void AppendTo(Samples& run) const;
 };
 
 // Whether it starts as a PNG or JPEG file does.
 bool IsEncodedImage(std::string_view bytes);
 
-// Gives the values as they are stored: alpha is dropped, 16 bits are cut to the upper 8, and gamma,
+// Gives the values as they are stored: alpha is dropped, and gamma,
 // colour profiles and EXIF rotation are ignored. Refuses, from its header, an image of more than
 // kMaxFeatures values.
 absl::StatusOr<Image> DecodeImage(std::string_view bytes);
 
-// Decodes an image that must have the `dims` of another, which messages call `other`. Grey becomes
-// colour if need be, and colour becomes grey if that loses nothing.
-absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims,
+// Decodes an image that must have the `dims` and `bits` of another, which messages call `other`.
+// Grey becomes colour if need be, and colour becomes grey if that loses nothing.
+absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims, int bits,
                                       std::string_view other);
 
 }  // namespace podring

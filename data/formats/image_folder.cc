@@ -4,6 +4,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <crc32c/crc32c.h>
 #include <utf8_validity.h>
 
 #include <algorithm>
@@ -70,15 +71,16 @@ absl::Status Walk(const Entry& folder, const std::string& path, ClassImages& fou
 
 bool IsNumber(std::string_view name) { return std::ranges::all_of(name, absl::ascii_isdigit); }
 
-// The names of the classes, by label. Folders that are all numbers are their own labels.
-absl::StatusOr<std::vector<std::string>> NameClasses(std::span<const Entry> folders) {
+// The names of the classes, by label. Unless `as_text`, folders that are all numbers are their own
+// labels.
+absl::StatusOr<std::vector<std::string>> NameClasses(std::span<const Entry> folders, bool as_text) {
   std::vector<std::string> names;
   for (const Entry& folder : folders) {
     if (!utf8_range::IsStructurallyValid(names.emplace_back(folder.name()))) {
       return BadFile(folder.uri, "has a name that is not UTF-8; rename it");
     }
   }
-  if (!std::ranges::all_of(names, IsNumber)) return names;
+  if (as_text || !std::ranges::all_of(names, IsNumber)) return names;
   names.clear();
   for (const Entry& folder : folders) {
     int label = 0;
@@ -116,23 +118,37 @@ absl::StatusOr<std::string> ReadImageFile(const Entry& file) {
   return bytes;
 }
 
-absl::StatusOr<std::vector<int>> DimsOf(const Entry& file) {
+absl::StatusOr<Image> DecodeFile(const Entry& file) {
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadImageFile(file));
-  const absl::StatusOr<Image> image = DecodeImage(bytes);
+  absl::StatusOr<Image> image = DecodeImage(bytes);
   if (!image.ok()) return BadFile(file.uri, image.status().message());
-  return image->dims();
+  return image;
 }
 
-// The size of the first image, in colour if any of an even spread of them is.
-absl::StatusOr<std::vector<int>> CommonDims(std::span<const Entry> files) {
-  ABSL_ASSIGN_OR_RETURN(std::vector<int> dims, DimsOf(files.front()));
+// The size and depth of the first image, in colour if any of an even spread of them is.
+absl::Status DescribePixels(std::span<const Entry> files, Description& description) {
+  ABSL_ASSIGN_OR_RETURN(const Image first, DecodeFile(files.front()));
+  description.dims = first.dims();
+  description.image_bits = first.bits;
   const int64_t probes = std::min(kProbedImages, std::ssize(files));
-  for (int64_t i = 1; i < probes && dims.back() == 1; ++i) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<int> other,
-                          DimsOf(files[i * (std::ssize(files) - 1) / (probes - 1)]));
-    dims.back() = other.back();
+  for (int64_t i = 1; i < probes && description.dims.back() == 1; ++i) {
+    ABSL_ASSIGN_OR_RETURN(const Image other,
+                          DecodeFile(files[i * (std::ssize(files) - 1) / (probes - 1)]));
+    description.dims.back() = other.channels;
   }
-  return dims;
+  return absl::OkStatus();
+}
+
+void SumListing(std::span<const Entry> files, Description& description) {
+  const auto add = [](uint32_t& sum, std::string_view text) {
+    sum = crc32c::Extend(sum, reinterpret_cast<const uint8_t*>(text.data()), text.size());
+  };
+  uint32_t& sizes = description.file_sizes_crc32c.emplace(0);
+  for (const Entry& file : files) {
+    add(sizes, absl::StrCat(file.size, " "));
+    add(description.file_versions_crc32c,
+        absl::StrCat(file.uri, file.version, " ", file.ctime_nanoseconds));
+  }
 }
 
 struct LabelledFiles {
@@ -153,9 +169,10 @@ class ImageTable final : public Table {
     run.values.reserve(range.size() * description().features());
     for (const Entry& file : std::span(images_.files).subspan(range.begin, range.size())) {
       ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadImageFile(file));
-      const absl::StatusOr<Image> image = DecodeImageLike(bytes, description().dims, model_);
+      const absl::StatusOr<Image> image =
+          DecodeImageLike(bytes, description().dims, description().image_bits, model_);
       if (!image.ok()) return BadFile(file.uri, image.status().message());
-      run.values.insert(run.values.end(), image->pixels.begin(), image->pixels.end());
+      image->AppendTo(run);
     }
     return run;
   }
@@ -200,7 +217,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
                                                        const Description* training) {
   description.format = "images";
   description.channels = Description::Channels::kLast;
-  description.type = ValueType::kByte;
+  description.labels_apart = true;
+  SumListing(images.files, description);
   description.samples = std::ssize(images.files);
   if (images.other_files > 0) {
     description.assumptions.push_back(absl::StrCat("files not named .png or .jpg are not samples (",
@@ -209,10 +227,12 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
   std::string model = images.files.front().uri;
   if (training != nullptr && training->format == description.format) {
     description.dims = training->dims;
+    description.image_bits = training->image_bits;
     model = absl::StrCat("each image in ", training->uri);
   } else {
-    ABSL_ASSIGN_OR_RETURN(description.dims, CommonDims(images.files));
+    ABSL_RETURN_IF_ERROR(DescribePixels(images.files, description));
   }
+  if (description.image_bits == 8) description.type = ValueType::kByte;
   return std::make_unique<ImageTable>(std::move(description), std::move(images), std::move(model));
 }
 
@@ -227,8 +247,11 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>
   const bool inherits = options.labelled() && training != nullptr && !training->class_names.empty();
   if (inherits) {
     description.class_names = training->class_names;
+    description.ambiguous_classes = training->ambiguous_classes;
   } else {
-    ABSL_ASSIGN_OR_RETURN(description.class_names, NameClasses(folders));
+    ABSL_ASSIGN_OR_RETURN(description.class_names, NameClasses(folders, options.classes_as_text));
+    description.ambiguous_classes =
+        !std::ranges::equal(description.class_names, folders, {}, {}, &Entry::name);
   }
   // Numbered folders with gaps are judged as any other labels with gaps are.
   if (description.class_names.size() == folders.size()) description.classes = folders.size();

@@ -188,4 +188,10 @@ absl::StatusOr<ArrayChoice> ChooseLabels(std::span<const std::string> names, int
 
 bool IsNamedAsLabels(std::string_view name) { return Interpret(name).role == Role::kLabels; }
 
+bool IsNamedAsSplitArray(std::string_view name) {
+  const Meaning meaning = Interpret(name);
+  return meaning.use != Use::kUnsaid &&
+         (meaning.role == Role::kFeatures || meaning.role == Role::kLabels);
+}
+
 }  // namespace podring

@@ -33,4 +33,7 @@ absl::StatusOr<ArrayChoice> ChooseLabels(std::span<const std::string> names, int
 
 bool IsNamedAsLabels(std::string_view name);
 
+// Whether it names both a split and a role, as x_train and test_labels do.
+bool IsNamedAsSplitArray(std::string_view name);
+
 }  // namespace podring

@@ -110,7 +110,8 @@ Description Describe(const Part& first, const ParquetRows& rows) {
   Description description{.dims = rows.dims, .assumptions = first.layout.assumptions};
   if (rows.label_kind == LabelKind::kNumbers) description.target_size = rows.label_width;
   if (rows.names.size() > 1) description.feature_names = rows.names;
-  if (rows.features == kRawBytes || rows.features == kImage) description.type = ValueType::kByte;
+  description.image_bits = rows.image_bits;
+  if (rows.features == kRawBytes || rows.image_bits == 8) description.type = ValueType::kByte;
   if (rows.features == kImage) description.channels = Description::Channels::kLast;
   if (rows.features == kRawBytes) {
     description.assumptions.push_back(

@@ -63,7 +63,10 @@ absl::StatusOr<bool> Learn(const ParquetBatch& batch, ParquetRows& rows) {
   rows.features = Features::kImage;
   const absl::StatusOr<Image> image = DecodeImage(blob);
   if (!image.ok()) return Fault(rows.names[0], batch.first_row, image.status().message());
-  if (first) rows.dims = image->dims();
+  if (first) {
+    rows.dims = image->dims();
+    rows.image_bits = image->bits;
+  }
   rows.dims.back() = image->channels;
   return image->channels == 1 && batch.first_row + 1 < kProbedImages;
 }
@@ -96,9 +99,10 @@ absl::Status DecodeBlobs(const ParquetRows& rows, const ParquetBatch& batch, Sam
   int64_t row = batch.first_row;
   for (const std::string_view blob : batch.columns[0].blobs) {
     if (rows.features == Features::kImage) {
-      const absl::StatusOr<Image> image = DecodeImageLike(blob, rows.dims, "the first image");
+      const absl::StatusOr<Image> image =
+          DecodeImageLike(blob, rows.dims, rows.image_bits, "the first image");
       if (!image.ok()) return Fault(rows.names[0], row, image.status().message());
-      run.values.insert(run.values.end(), image->pixels.begin(), image->pixels.end());
+      image->AppendTo(run);
     } else if (std::ssize(blob) == rows.dims[0]) {
       run.values.insert(run.values.end(), blob.begin(), blob.end());
     } else {

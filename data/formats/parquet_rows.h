@@ -30,6 +30,7 @@ struct ParquetRows {
   LabelKind label_kind = LabelKind::kClasses;
   Features features = Features::kColumns;
   std::vector<int> dims;
+  int image_bits = 0;  // 0 unless the features are images.
   int64_t label_width = 1;
 };
 

@@ -22,6 +22,11 @@ absl::StatusOr<std::vector<int32_t>> Table::ReadLabels(Range range) const {
   return labels;
 }
 
+absl::StatusOr<std::vector<float>> Table::ReadTargets(Range range) const {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> labels, ReadLabels(range));
+  return std::vector<float>(labels.begin(), labels.end());
+}
+
 int64_t Table::pieces() const { return CeilDiv(size(), samples_per_piece()); }
 
 absl::Status Table::Scan(int64_t piece, Sink sink) const {

@@ -38,7 +38,8 @@ struct ReadOptions {
   std::string label_column;
   LabelKind labels = LabelKind::kClasses;
   WantedSplit split = WantedSplit::kTraining;
-  int64_t features = 0;  // The values in a sample, if the user gave a shape.
+  int64_t features = 0;          // The values in a sample, if the user gave a shape.
+  bool classes_as_text = false;  // Numbered folders get their labels as other folders do.
 
   bool labelled() const { return labels == LabelKind::kClasses || labels == LabelKind::kNumbers; }
 };
@@ -60,6 +61,13 @@ struct Description {
   std::vector<std::string> class_names;    // By label, if the format has names.
   std::vector<std::string> feature_names;  // If each value has a column with a name.
   std::vector<std::string> assumptions;    // Guesses for the log: "the label is the first column".
+  int image_bits = 0;              // 8 or 16 if the values are known to be the pixels of images.
+  bool labels_apart = false;       // Whether a Table reads its labels without the values.
+  bool ambiguous_classes = false;  // Whether ReadOptions::classes_as_text would change a label.
+  // CRC-32Cs that are known without reading the samples.
+  std::optional<uint32_t> prepared_crc32c;    // As proto::Manifest has it.
+  std::optional<uint32_t> file_sizes_crc32c;  // If each sample is a file.
+  uint32_t file_versions_crc32c = 0;          // Likewise, with the files' names.
 
   int64_t features() const;
 };
@@ -101,6 +109,8 @@ class Table : public Source {
 
   // Override it where labels can be read without the values.
   virtual absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const;
+  // For labels that are numbers and are apart. Override it unless the format holds only classes.
+  virtual absl::StatusOr<std::vector<float>> ReadTargets(Range range) const;
 
   int64_t pieces() const final;
   absl::Status Scan(int64_t piece, Sink sink) const final;

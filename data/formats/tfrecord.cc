@@ -130,13 +130,13 @@ class Decoder {
   }
 
   absl::Status AddImage(std::string_view name, std::string_view bytes, Samples& run) const {
-    const absl::StatusOr<Image> image =
-        DecodeImageLike(bytes, schema_.description.dims, "the first record's");
+    const absl::StatusOr<Image> image = DecodeImageLike(
+        bytes, schema_.description.dims, schema_.description.image_bits, "the first record's");
     if (!image.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat("feature ", Quoted(name), ", ", image.status().message()));
     }
-    Copy(std::span(image->pixels), run);
+    image->AppendTo(run);
     return absl::OkStatus();
   }
 

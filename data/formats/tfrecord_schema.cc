@@ -92,7 +92,8 @@ absl::Status DescribeImage(std::string_view bytes, std::string_view name, Schema
   schema.encoded = true;
   schema.description.dims = image->dims();
   schema.description.channels = Description::Channels::kLast;
-  schema.description.type = ValueType::kByte;
+  schema.description.image_bits = image->bits;
+  if (image->bits == 8) schema.description.type = ValueType::kByte;
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 
 #include "common/parallel.h"
 #include "data/manifest.h"
+#include "data/own_inputs.h"
 #include "data/prepare/layout.h"
 
 namespace podring {
@@ -47,10 +48,12 @@ struct Transfer {
   std::vector<Entry> parts;  // Staged.
   std::string folder;
   std::string_view label_column;
+  uint32_t crc32c = 0;
 };
 
 absl::Status Replace(const Transfer& transfer, proto::Manifest manifest) {
   manifest.set_label_column(transfer.label_column);
+  manifest.set_crc32c(transfer.crc32c);
   // With a manifest and no marker, podring refuses the folder.
   ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(transfer.folder, kSuccessName)));
   ABSL_RETURN_IF_ERROR(WriteManifest(transfer.folder, manifest));
@@ -79,7 +82,9 @@ absl::Status ClaimDestination(const proto::Destination& destination) {
     const auto format = std::ranges::find(formats, entry.name(), &OutputFormat::folder);
     if (format == formats.end()) continue;
     for (int split = 0; split < std::ssize(kSplitFolders); ++split) {
-      ABSL_RETURN_IF_ERROR(CheckHoldsOnlyParts(format->SplitFolder(destination.uri(), split)));
+      const std::string folder = format->SplitFolder(destination.uri(), split);
+      ABSL_RETURN_IF_ERROR(CheckHoldsOnlyParts(folder));
+      ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", folder, {.data = destination.input()}));
     }
     if (destination.overwrite()) continue;
     return storage::Fault(absl::StatusCode::kAlreadyExists, entry.uri,
@@ -109,7 +114,8 @@ absl::Status Publish(const proto::Preparation& plan) {
     for (int split = 0; split < splits; ++split) {
       Transfer& transfer =
           transfers.emplace_back(Transfer{.folder = format.SplitFolder(destination.uri(), split),
-                                          .label_column = format.label_column});
+                                          .label_column = format.label_column,
+                                          .crc32c = plan.survey().splits(split).crc32c()});
       // By name, as NFS may answer a listing from a cache that is older than the parts.
       transfer.parts.resize(destination.partitions());
       ABSL_RETURN_IF_ERROR(
@@ -127,6 +133,7 @@ absl::Status Publish(const proto::Preparation& plan) {
   proto::Manifest manifest;
   *manifest.mutable_shape() = plan.survey().shape();
   manifest.set_classes(plan.survey().classes());
+  manifest.set_sixteen_bit(plan.survey().sixteen_bit());
   manifest.set_parts(destination.partitions());
   *manifest.mutable_class_names() = plan.survey().class_names();
   const std::string marker = storage::Join(destination.uri(), kSuccessName);

@@ -18,9 +18,9 @@ absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest&
   settings.set_batch_size(trial.batch_size);
   settings.set_epochs(kMaxEpochs);
   const bool scored = trial.goal.has_accuracy();
-  ABSL_ASSIGN_OR_RETURN(
-      const proto::DataInfo data,
-      coordinator.LoadData(request.spec.data(), settings.normalization(), scored));
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data,
+                        coordinator.LoadData(request.spec.data(), settings.normalization(),
+                                             {.validates_on_test = scored, .as_kept = true}));
   ABSL_RETURN_IF_ERROR(coordinator.AwaitAll());
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
   const bool classifies = Classifies(settings.loss(), bound.model.graph(), data.classes());

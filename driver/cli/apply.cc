@@ -11,6 +11,7 @@
 
 #include "common/counted.h"
 #include "data/output_folder.h"
+#include "data/own_inputs.h"
 #include "data/storage/storage.h"
 #include "driver/cli/prediction_file.h"
 #include "driver/cli/progress_display.h"
@@ -100,6 +101,13 @@ absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
     ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
   }
   ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
+  if (!command.output.empty()) {
+    OwnInputs inputs = {.data = request.task.data,
+                        .models = {command.model.model},
+                        .files = command.model.tracing.py_files};
+    inputs.files.push_back(command.model.weights);
+    ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", command.output, inputs));
+  }
   Session session(std::move(launcher));
   return command.purpose == Model::Purpose::kScoring
              ? ScoreAndReport(session, request, command.output)

@@ -5,8 +5,10 @@
 #include <spdlog/spdlog.h>
 
 #include <cstdio>
+#include <string_view>
 #include <utility>
 
+#include "data/own_inputs.h"
 #include "data/storage/uri.h"
 #include "driver/bench/json.h"
 #include "driver/bench/page.h"
@@ -18,6 +20,9 @@
 
 namespace podring {
 namespace {
+
+constexpr std::string_view kBenchPage = "bench.html";
+constexpr std::string_view kBenchJson = "bench.json";
 
 void PrintResults(const bench::Results& results) {
   const char* gap = "";
@@ -31,12 +36,24 @@ void PrintResults(const bench::Results& results) {
   std::fflush(stdout);
 }
 
+absl::Status CheckBenchOutput(Session& session, const bench::SuiteRequest& request,
+                              const SaveOptions& save) {
+  const FitOptions& fit = request.options.fit;
+  OwnInputs inputs = {
+      .data = request.reading, .models = request.options.models, .files = fit.tracing.py_files};
+  inputs.files.push_back(fit.reading.test_data);
+  for (const std::string_view name : {kBenchPage, kBenchJson}) {
+    ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", storage::Join(save.output, name), inputs));
+  }
+  return session.CheckOutput(save);
+}
+
 // The JSON is last, so that whoever waits for it finds the page.
 absl::Status SaveResults(Session& session, const bench::Results& results,
                          const std::string& folder) {
   ABSL_RETURN_IF_ERROR(
-      session.WriteFile(storage::Join(folder, "bench.html"), bench::ResultsPage(results)));
-  return session.WriteFile(storage::Join(folder, "bench.json"), bench::ResultsJson(results));
+      session.WriteFile(storage::Join(folder, kBenchPage), bench::ResultsPage(results)));
+  return session.WriteFile(storage::Join(folder, kBenchJson), bench::ResultsJson(results));
 }
 
 }  // namespace
@@ -66,7 +83,7 @@ ExitCode Bench(Launcher launcher, const BenchCommand& command) {
   if (!request.ok()) return RefuseOrFail(request.status());
   const std::string& output = command.save.output;
   if (!output.empty()) {
-    const absl::Status usable = session.CheckOutput(command.save);
+    const absl::Status usable = CheckBenchOutput(session, *request, command.save);
     if (!usable.ok()) return RefuseOrFail(usable);
   }
   const absl::StatusOr<bench::Results> results = session.Run(bench::RunSuite, *request);

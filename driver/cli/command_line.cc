@@ -37,6 +37,7 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
   AddDataFlags(app, "uri,--data", inspect.data, inspect.reading);
   AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
           "Write a PNG with a row of samples for each class");
+  app.add_flag("--overwrite", inspect.overwrite, "Replace an earlier contact sheet");
 }
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {
@@ -66,6 +67,7 @@ void AddFetchFlags(CLI::App& app, FetchOptions& fetch) {
   AddFlag(app, "dataset", fetch.name, Text("NAME"), "fashion-mnist")->required();
   AddFlag(app, "--output", fetch.output, Text("DIR"), "Where to put it (default: datasets/NAME)");
   AddFlag(app, "--mirror", fetch.mirror, Text("URL"), "Download from here, not from its makers");
+  app.add_flag("--overwrite", fetch.overwrite, "Replace other files of the same names");
 }
 
 // A cause starts with its flag.

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "data/output_folder.h"
+#include "data/own_inputs.h"
 #include "data/storage/storage.h"
 #include "driver/trained_model.h"
 #include "models/onnx/export.h"
@@ -12,6 +13,7 @@ namespace podring {
 namespace {
 
 absl::Status WriteOnnx(const ExportCommand& command) {
+  ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", command.output, {.models = {command.model}}));
   ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
   ABSL_ASSIGN_OR_RETURN(const proto::SavedModel saved, ReadSavedModel(command.model));
   const absl::StatusOr<onnx::Exported> exported = onnx::Export(saved, command.raw_input);

@@ -13,6 +13,7 @@
 
 #include "data/contact_sheet.h"
 #include "data/dataset.h"
+#include "data/own_inputs.h"
 #include "data/statistics.h"
 #include "data/storage/storage.h"
 #include "driver/cli/text_table.h"
@@ -91,11 +92,24 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
 }
 
+absl::Status CheckContactSheet(const InspectCommand& command, const proto::DataSpec& data) {
+  const std::string& sheet = command.contact_sheet;
+  ABSL_RETURN_IF_ERROR(CheckSparesInputs("--contact-sheet", sheet, {.data = data}));
+  const absl::StatusOr<storage::Entry> old = storage::Stat(sheet);
+  if (absl::IsInternal(old.status())) return old.status();
+  if (!old.ok() || old->folder || command.overwrite) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(sheet, " already exists; pass --overwrite or choose another --contact-sheet"));
+}
+
 absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
   const bool drawing = !command.contact_sheet.empty();
+  if (drawing) {
+    ABSL_RETURN_IF_ERROR(CheckContactSheet(command, spec));
+  }
   if (drawing && dataset.shape().plane() == 1) {
     return storage::BadFile(
         command.data,

@@ -11,6 +11,7 @@ struct InspectCommand {
   std::string data;
   DataOptions reading;
   std::string contact_sheet;
+  bool overwrite = false;
 };
 
 // Reads the dataset in this process, and describes it on standard output.

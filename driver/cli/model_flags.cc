@@ -255,6 +255,10 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
           "A name, first, last, none or a position from 1 (default: label, or first if no header)");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
+  using Order = DataOptions::ClassOrder;
+  AddFlag(app, "--class-order", reading.class_order,
+          OneOf<Order>({{"number", Order::kNumber}, {"text", Order::kText}}),
+          "Of numbered class folders; text is torchvision's (default: the model's, or number)");
   return data->required();
 }
 

@@ -17,6 +17,8 @@ namespace {
 absl::StatusOr<proto::Destination> MakeDestination(const Launcher& launcher,
                                                    const PrepareCommand& command) {
   proto::Destination destination;
+  ABSL_ASSIGN_OR_RETURN(*destination.mutable_input(),
+                        MakeDataSpec("--input", command.input, command.reading));
   destination.set_uri(command.output);
   destination.mutable_formats()->Add(command.formats.begin(), command.formats.end());
   destination.set_partitions(command.partitions.value_or(launcher.options().context.num_executors));
@@ -35,8 +37,8 @@ absl::StatusOr<proto::Destination> MakeDestination(const Launcher& launcher,
   return destination;
 }
 
-absl::Status Convert(const Launcher& launcher, const proto::DataSpec& input,
-                     const proto::Destination& destination) {
+absl::Status Convert(const Launcher& launcher, const proto::Destination& destination) {
+  const proto::DataSpec& input = destination.input();
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator, launcher.Start());
   ABSL_RETURN_IF_ERROR(coordinator->ClaimDestination(destination));
 
@@ -70,17 +72,13 @@ absl::Status Convert(const Launcher& launcher, const proto::DataSpec& input,
 }  // namespace
 
 absl::Status CheckPrepare(const Launcher& launcher, const PrepareCommand& command) {
-  ABSL_RETURN_IF_ERROR(MakeDataSpec("--input", command.input, command.reading).status());
   return MakeDestination(launcher, command).status();
 }
 
 ExitCode Prepare(const Launcher& launcher, const PrepareCommand& command) {
-  const absl::StatusOr<proto::DataSpec> input =
-      MakeDataSpec("--input", command.input, command.reading);
   const absl::StatusOr<proto::Destination> destination = MakeDestination(launcher, command);
-  if (!input.ok()) return RefuseOrFail(input.status());
   if (!destination.ok()) return RefuseOrFail(destination.status());
-  const absl::Status prepared = Convert(launcher, *input, *destination);
+  const absl::Status prepared = Convert(launcher, *destination);
   if (prepared.ok()) return kSucceeded;
 
   const ExitCode code = RefuseOrFail(prepared);

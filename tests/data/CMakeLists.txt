@@ -2,8 +2,9 @@ add_subdirectory(storage)
 add_subdirectory(formats)
 
 podring_test(data_test
-  SOURCES batch_test.cc checkpoint_test.cc download_test.cc feed_test.cc idx_dataset_test.cc
-          load_test.cc sampler_test.cc
-  LIBRARIES podring_checkpoints podring_fetch PNG::PNG Threads::Threads ZLIB::ZLIB)
+  SOURCES batch_test.cc checkpoint_test.cc checksums_test.cc download_test.cc feed_test.cc
+          idx_dataset_test.cc load_test.cc sampler_test.cc
+  LIBRARIES podring_checkpoints podring_fetch absl::crc32c Crc32c::crc32c PNG::PNG
+            Threads::Threads ZLIB::ZLIB)
 # See formats/CMakeLists.txt.
 set_tests_properties(data_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)

@@ -27,7 +27,8 @@ class DownloadTest : public ScratchFolderTest {
 
   absl::Status DownloadOne(const std::string& response, const DownloadLimits& limits = {}) const {
     const LoopbackServer server(Responses{{"/one", response}});
-    return DownloadFiles(server.url(), std::span(kFiles).first(1), root_, limits);
+    return DownloadFiles(server.url(), std::span(kFiles).first(1), root_, /*overwrite=*/false,
+                         limits);
   }
 };
 
@@ -40,11 +41,13 @@ TEST_F(DownloadTest, CreatesTheFolderAndFollowsRedirects) {
   EXPECT_THAT(storage::ReadFile((root_ / "x/y/two").native(), 100), IsOkAndHolds("abc"));
 }
 
-TEST_F(DownloadTest, KeepsRightFilesAndReplacesWrongOnes) {
+TEST_F(DownloadTest, KeepsRightFilesAndReplacesOthersOnlyIfAsked) {
   Write("one", "a");
   Write("two", "ab");
   const LoopbackServer server(Responses{{"/two", LoopbackServer::Ok("abc")}});
-  ASSERT_THAT(DownloadFiles(server.url(), kFiles, root_), IsOk());
+  EXPECT_THAT(DownloadFiles(server.url(), kFiles, root_),
+              FailsWith(Code::kAlreadyExists, "two", "--overwrite"));
+  ASSERT_THAT(DownloadFiles(server.url(), kFiles, root_, /*overwrite=*/true), IsOk());
   EXPECT_EQ(server.requests(), 1);
   EXPECT_THAT(storage::ReadFile((root_ / "two").native(), 100), IsOkAndHolds("abc"));
 }

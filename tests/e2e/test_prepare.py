@@ -7,6 +7,7 @@ from PIL import Image
 
 from tests.e2e.datasets import random_samples, read_csv_parts, write_csv, write_npy
 from tests.e2e.results import assert_refused, snapshot, summary, weights_hash
+from tests.formats.tfrecords import crc32c
 from tests.support import idx_bytes
 
 FORMATS = "csv,tfrecord,packed,parquet,npz"
@@ -69,6 +70,16 @@ def test_partitions_are_even_and_keep_the_order(prepare, tmp_path, partitions, e
     parts = read_csv_parts(prepare("d", *flags) / "csv/train")
     rows = np.column_stack([labels, values.reshape(11, -1)])
     assert parts == [part.tolist() for part in np.array_split(rows, partitions)]
+
+
+def test_the_manifest_has_the_checksum_of_all_samples(prepare, tmp_path):
+    values, labels = random_samples(11)
+    for index, part in enumerate([slice(0, 1), slice(1, 9), slice(9, 11)]):
+        write_csv(tmp_path / f"d/part-{index}", values[part], labels[part])
+    manifest = prepare("d", "--format", "packed") / "packed/train/_podring.json"
+    records = zip(labels.astype("<i4"), values.astype("<f4"), strict=True)
+    expected = crc32c(b"".join(label.tobytes() + sample.tobytes() for label, sample in records))
+    assert json.loads(manifest.read_text())["crc32c"] == expected
 
 
 def test_overwriting_replaces_only_the_chosen_format(podring, prepare, small_data, tmp_path):

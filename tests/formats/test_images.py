@@ -58,8 +58,7 @@ def test_grey_images_stay_grey(reader, tmp_path):
         save(tmp_path / "a/1.png", NOISE.convert("LA")),
         save(tmp_path / "a/2.png", grey.quantize(16)),
     ]
-    # Pillow would clip these at 255.
-    save(tmp_path / "b/0.png", Image.fromarray(np.asarray(grey).astype(np.uint16) * 256 + 200))
+    save(tmp_path / "b/0.png", grey)
     x = np.concatenate([by_pillow(paths, "L"), np.asarray(grey)[None, None]])
     reader.expect(tmp_path, train=(x, np.array([0, 0, 0, 1])))
 

@@ -119,11 +119,14 @@ struct Progress {
 
 // How to read a dataset, where its files do not say.
 struct DataOptions {
+  enum class ClassOrder { kNumber, kText };
+
   std::string test_data;        // Or "none". Default: the one in the dataset or beside it.
   double validation_split = 0;  // The fraction of the training split to hold out.
   std::string label_column;     // A name, "first", "last", or a position from 1.
   std::string shape;            // Of a sample, such as "3x32x32".
   std::string validation_data;
+  std::optional<ClassOrder> class_order;  // Of numbered folders. Default: the model's, or kNumber.
 };
 
 // For a model.py.
@@ -317,8 +320,9 @@ struct SaveOptions {
 };
 
 // Owns a group of executors. They start with the first call that needs them, keep the dataset that
-// they read last, and end with the context. One that is lost is replaced. A call that fails on them
-// ends them too, and the next call starts new ones. Use a context from one thread at a time.
+// they read last until its files change, and end with the context. One that is lost is replaced. A
+// call that fails on them ends them too, and the next call starts new ones. Use a context from one
+// thread at a time.
 class Context {
  public:
   static absl::StatusOr<Context> Create(ContextOptions options = {});

@@ -86,14 +86,14 @@ TEST(ImageCodecTest, RefusesAHugeSizeFromTheHeader) {
 
 TEST(ImageCodecTest, ChangesChannelsOnlyWithoutLoss) {
   const Image grey = Noise(2, 1, 1);
-  const Image colour = DecodeImageLike(Png(grey), std::vector{2, 1, 3}, "a.png").value();
+  const Image colour = DecodeImageLike(Png(grey), std::vector{2, 1, 3}, 8, "a.png").value();
   const uint8_t top = grey.pixels[0];
   const uint8_t bottom = grey.pixels[1];
   EXPECT_EQ(colour.pixels, (std::vector{top, top, top, bottom, bottom, bottom}));
-  EXPECT_EQ(DecodeImageLike(Png(colour), grey.dims(), "a.png").value().pixels, grey.pixels);
-  EXPECT_THAT(DecodeImageLike(Png(Noise(2, 1, 3)), grey.dims(), "a.png").status(),
+  EXPECT_EQ(DecodeImageLike(Png(colour), grey.dims(), 8, "a.png").value().pixels, grey.pixels);
+  EXPECT_THAT(DecodeImageLike(Png(Noise(2, 1, 3)), grey.dims(), 8, "a.png").status(),
               Refused("a.png is grey"));
-  EXPECT_THAT(DecodeImageLike(Png(Noise(1, 2, 1)), grey.dims(), "a.png").status(),
+  EXPECT_THAT(DecodeImageLike(Png(Noise(1, 2, 1)), grey.dims(), 8, "a.png").status(),
               Refused("a.png is 1 by 2"));
 }
 

@@ -21,6 +21,7 @@ class Checkpoint:
     epochs: int = 0
     normalize: str | None = None  # For --normalize, if training resolved it.
     steps: int = 0
+    class_order: str | None = None  # For --class-order, if it was trained on a URI.
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -30,6 +31,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "epoch": checkpoint.epochs,
         "normalize": checkpoint.normalize,
         "steps": checkpoint.steps,
+        "class_order": checkpoint.class_order,
     }
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -38,6 +40,18 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def holds_other_contents(path: Path) -> bool:
+    """Whether there is a file that write_checkpoint did not write."""
+    if not path.is_file() or path.stat().st_size == 0:
+        return False
+    try:
+        with path.open("rb") as file:
+            contents = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception:
+        return True
+    return not isinstance(contents, dict) or VERSION_KEY not in contents
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -60,7 +74,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if len(contents["models"]) != 1:
         raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
     epochs, steps = contents.get("epoch", 0), contents.get("steps", 0)
-    return Checkpoint(contents["models"][0], epochs, contents.get("normalize"), steps)
+    normalize = contents.get("normalize")
+    # A file of `save` without the key is from a time when there was only one order.
+    only_order = "number" if normalize and "epoch" in contents else None
+    class_order = contents.get("class_order", only_order)
+    return Checkpoint(contents["models"][0], epochs, normalize, steps, class_order)
 
 
 def normalize_flag(resolved: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from podring import _output, _tracing
-from podring._checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from podring._checkpoint import Checkpoint, holds_other_contents, read_checkpoint, write_checkpoint
 from podring._context import current_context
 from podring._data import Stored, store
 from podring._errors import PodringError, local_path, warn
@@ -64,6 +64,7 @@ class Estimator:
     _metrics: list[AnyMetric]
     _config: Any
     _model_dir: Path | None
+    _overwrite: bool
     _workers_per_node: int
 
     def __init__(self) -> None:
@@ -71,6 +72,8 @@ class Estimator:
         self._epochs = 0
         self._steps = 0
         self._normalize: str | None = None  # What training on a URI came to.
+        self._class_order: str | None = None  # Likewise.
+        self._own_output: dict[str, int] = {}  # Of the folder that it last wrote or loaded.
         self._last: Source | None = None
 
     @classmethod
@@ -85,6 +88,7 @@ class Estimator:
         scheduler_creator: Callable[[Any, Any], Any] | None = None,
         scheduler_step_freq: str | None = None,
         model_dir: StrPath | None = None,
+        overwrite: bool = False,
         workers_per_node: int = 1,
         backend: str | None = None,
         use_tqdm: bool = False,
@@ -96,7 +100,8 @@ class Estimator:
         """Each of model, optimizer and loss is the thing itself or its creator.
 
         Those are model(config), optimizer(model, config) and loss(config). A metric is a function
-        of (predictions, targets). `model_dir` gets the output folder of each fit.
+        of (predictions, targets). `model_dir` gets the output folder of each fit, and loses
+        another's output only with `overwrite`.
         `scheduler_step_freq` is "batch" or "epoch"; by default the scheduler's kind decides. The
         last five arguments choose among Orca's engines and logs; podring has one of each.
         """
@@ -122,6 +127,7 @@ class Estimator:
         for metric in self._metrics:
             if isinstance(metric, type) or not callable(metric):
                 raise PodringError(f"{metric!r} is no metric; give one such as Accuracy()")
+        self._overwrite = overwrite
         self._model_dir = None if model_dir is None else local_path("model_dir", model_dir)
         self._workers_per_node = workers_per_node
         return self
@@ -158,6 +164,11 @@ class Estimator:
         self._warn_before_fit(validates)
         if self._model_dir is not None:
             _prepare_folder("model_dir", self._model_dir)
+            if not self._overwrite and _output.stamp(self._model_dir) not in ({}, self._own_output):
+                raise PodringError(
+                    f"model_dir {self._model_dir} holds another job's output; pass from_torch "
+                    "overwrite=True, load that folder to go on from it, or choose another"
+                )
 
         launch = current_context().launch
         with Job(launch) as job:
@@ -193,13 +204,14 @@ class Estimator:
             trained = _output.read_trained(output)
             self._model.load_state_dict(trained.weights)
             if source.stored is None:
-                self._normalize = trained.normalize
+                self._normalize, self._class_order = trained.normalize, trained.class_order
             figures = _output.read_epochs(output, self._epochs)
             self._epochs += len(figures)
             self._steps = span.get("first_step", self._steps)
             self._steps += sum(epoch["batch_count"] for epoch in figures)
             if self._model_dir is not None:
                 _output.copy(output, self._model_dir)
+                self._own_output = _output.stamp(self._model_dir)
         return figures
 
     def evaluate(
@@ -240,12 +252,20 @@ class Estimator:
         """The module itself, not a copy."""
         return self._model
 
-    def save(self, model_path: StrPath) -> str:
-        """Writes the weights and the count of epochs to a file for `load`, and returns its path."""
+    def save(self, model_path: StrPath, *, overwrite: bool = False) -> str:
+        """Writes the weights and the count of epochs to a file for `load`, and returns its path.
+
+        It replaces an earlier file of `save`, and any other file only with `overwrite`.
+        """
         path = local_path("model_path", model_path)
+        if not overwrite and holds_other_contents(path):
+            raise PodringError(
+                f"{path} exists, and save did not write it; pass overwrite=True, or another path"
+            )
         _prepare_folder("model_path", path.parent)
         weights = self._model.state_dict()
-        write_checkpoint(Checkpoint(weights, self._epochs, self._normalize, self._steps), path)
+        saved = Checkpoint(weights, self._epochs, self._normalize, self._steps, self._class_order)
+        write_checkpoint(saved, path)
         return os.fspath(model_path)
 
     def load(self, model_path: StrPath) -> None:
@@ -268,6 +288,9 @@ class Estimator:
                 raise PodringError(f"{path} is of another model: {name} is {there}, not {here}")
         self._model.load_state_dict(weights)
         self._epochs, self._steps, self._normalize = saved.epochs, saved.steps, saved.normalize
+        self._class_order = saved.class_order
+        if path.is_dir() and self._model_dir and path.resolve() == self._model_dir.resolve():
+            self._own_output = _output.stamp(path)
 
     save_checkpoint = save
     load_checkpoint = load
@@ -339,7 +362,7 @@ class Estimator:
         uri, stored = self._locate(job, data, batch_size, training=training)
         if stored is None:
             sample = self._sample_at(uri, reading)
-            reading = {"normalize": self._normalize} | reading
+            reading = {"normalize": self._normalize, "class_order": self._class_order} | reading
         else:
             if stored.from_bytes and self._normalize not in (None, "none"):
                 warn("the model was trained on scaled bytes, and these are not scaled")

@@ -27,6 +27,7 @@ class DataOptions(TypedDict, total=False):
 
     shape: str
     label_column: str
+    class_order: str
     normalize: str
 
 

@@ -18,11 +18,23 @@ ORCA_NAMES = {
 }
 
 
+FILES = ("model.safetensors", "model.podring", "metrics.jsonl", "report.html", "summary.json")
+
+
+def stamp(folder: Path) -> dict[str, int]:
+    """When each of an output's files in the folder was written. Empty if there is none."""
+    return {name: (folder / name).stat().st_mtime_ns for name in FILES if (folder / name).exists()}
+
+
 def read_trained(folder: Path) -> Checkpoint:
     saved = read_checkpoint(folder / "model.safetensors")
     if (folder / "summary.json").exists():
-        resolved = _summary(folder)["spec"]["training"].get("normalization", {})
-        return Checkpoint(saved.weights, normalize=saved.normalize or normalize_flag(resolved))
+        spec = _summary(folder)["spec"]
+        return Checkpoint(
+            saved.weights,
+            normalize=saved.normalize or normalize_flag(spec["training"].get("normalization", {})),
+            class_order="text" if spec["data"].get("class_order") == "TEXT" else "number",
+        )
     if saved.normalize is None:
         warn(f"{folder} has no summary.json; pass the `normalize` of its training with any URI")
     return saved

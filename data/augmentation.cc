@@ -1,10 +1,14 @@
 #include "data/augmentation.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <numeric>
+#include <vector>
 
 namespace podring {
 namespace {
@@ -30,6 +34,34 @@ void ShiftPlane(const Shape& shape, int dy, int dx, float black, float* plane) {
     } else {
       std::fill_n(dx > 0 ? row + shape.width - dx : row, std::abs(dx), black);
     }
+  }
+}
+
+// Makes each of `count` items what the item `by` places on was, or the one at that end.
+void ShiftToEdge(int64_t count, int64_t item_floats, int64_t by, float* items) {
+  if (by == 0) return;
+  const int64_t gap = std::abs(by) * item_floats;
+  const int64_t kept = count * item_floats - gap;
+  std::memmove(by > 0 ? items : items + gap, by > 0 ? items + gap : items, kept * sizeof(float));
+  const float* edge = by > 0 ? items + kept - item_floats : items + gap;
+  float* empty = by > 0 ? items + kept : items;
+  for (int64_t i = 0; i < gap; i += item_floats) std::copy_n(edge, item_floats, empty + i);
+}
+
+int CropShift(int padding, RandomKey key) {
+  return static_cast<int>(key.Below(2 * padding + 1)) - padding;
+}
+
+bool Flips(const proto::Augmentation& augmentation, RandomKey key) {
+  return augmentation.flip() && key.Child(kFlip).Unit() < 0.5F;
+}
+
+void CropOnBlack(int padding, const Shape& shape, std::span<const float> black, RandomKey key,
+                 float* image) {
+  const int dy = CropShift(padding, key.Child(kCropY));
+  const int dx = CropShift(padding, key.Child(kCropX));
+  for (int channel = 0; channel < shape.channels; ++channel) {
+    ShiftPlane(shape, dy, dx, black[channel], image + channel * shape.plane());
   }
 }
 
@@ -80,18 +112,77 @@ absl::Status CheckAugmentation(const proto::Augmentation& augmentation, const Sh
   return absl::OkStatus();
 }
 
-void Augment(const proto::Augmentation& augmentation, const Shape& shape,
-             std::span<const float> black, RandomKey key, float* image) {
+absl::StatusOr<std::optional<ImageMap>> MapOfLabels(const proto::Augmentation& augmentation,
+                                                    const Shape& shape,
+                                                    std::span<const int64_t> label_dims) {
+  const bool crops = augmentation.crop_padding() > 0;
+  std::vector<int64_t> dims(label_dims.begin(), label_dims.end());
+  std::vector<int64_t> sides = {shape.height, shape.width};
+  std::erase(dims, 1);
+  std::erase(sides, 1);
+  if ((!crops && !augmentation.flip()) || dims.empty() || sides.empty()) return std::nullopt;
+  const int64_t size = std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
+  const int64_t layers = size / shape.plane();
+  const bool has_sides = dims.size() >= sides.size();
+  if ((dims.size() == 1 && size == shape.plane()) ||
+      (has_sides && std::equal(sides.rbegin(), sides.rend(), dims.rbegin()))) {
+    return ImageMap{.planes = layers, .height = shape.height, .width = shape.width};
+  }
+  if (has_sides && std::equal(sides.begin(), sides.end(), dims.begin())) {
+    return ImageMap{.height = shape.height, .width = shape.width, .depth = layers};
+  }
+  if (dims.size() == 1 && size % shape.plane() != 0) return std::nullopt;
+
+  // A map at another scale can be flipped, but shifted only by whole pixels of its own.
+  const int64_t width = dims.back();
+  const int64_t height = dims.size() > 1 ? dims[dims.size() - 2] : 0;
+  const bool to_scale = height * shape.width == width * shape.height;
+  if (to_scale && (!crops || (height % shape.height == 0 && width % shape.width == 0))) {
+    return ImageMap{.planes = size / (height * width), .height = height, .width = width};
+  }
+  const char* flag = crops ? "--crop" : "--flip";
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s moves images of %dx%d, but labels of %s cannot be moved alike; leave %s out, or make the "
+      "model's output and the labels maps of the image's size",
+      flag, shape.height, shape.width, absl::StrJoin(label_dims, "x"), flag));
+}
+
+void MoveMap(const proto::Augmentation& augmentation, const Shape& shape, const ImageMap& map,
+             RandomKey key, float* values) {
+  const int64_t row_floats = map.width * map.depth;
   if (const int padding = augmentation.crop_padding(); padding > 0) {
-    const int dy = static_cast<int>(key.Child(kCropY).Below(2 * padding + 1)) - padding;
-    const int dx = static_cast<int>(key.Child(kCropX).Below(2 * padding + 1)) - padding;
-    for (int channel = 0; channel < shape.channels; ++channel) {
-      ShiftPlane(shape, dy, dx, black[channel], image + channel * shape.plane());
+    const int64_t dy = CropShift(padding, key.Child(kCropY)) * (map.height / shape.height);
+    const int64_t dx = CropShift(padding, key.Child(kCropX)) * (map.width / shape.width);
+    for (int64_t plane = 0; plane < map.planes; ++plane) {
+      ShiftToEdge(map.height, row_floats, dy, values + plane * map.height * row_floats);
+    }
+    for (float* row = values; row != values + map.size(); row += row_floats) {
+      ShiftToEdge(map.width, map.depth, dx, row);
     }
   }
-  if (augmentation.flip() && key.Child(kFlip).Unit() < 0.5F) {
-    for (float* row = image; row != image + shape.size(); row += shape.width) {
-      std::reverse(row, row + shape.width);
+  if (!Flips(augmentation, key)) return;
+  for (float* row = values; row != values + map.size(); row += row_floats) {
+    std::reverse(row, row + row_floats);
+    // That has also reversed the values within each pixel.
+    for (int64_t x = 0; map.depth > 1 && x < row_floats; x += map.depth) {
+      std::reverse(row + x, row + x + map.depth);
+    }
+  }
+}
+
+void Augment(const proto::Augmentation& augmentation, const Shape& shape,
+             std::span<const float> black, RandomKey key, float* image) {
+  if (black.empty()) {
+    MoveMap(augmentation, shape,
+            {.planes = shape.channels, .height = shape.height, .width = shape.width}, key, image);
+  } else {
+    if (augmentation.crop_padding() > 0) {
+      CropOnBlack(augmentation.crop_padding(), shape, black, key, image);
+    }
+    if (Flips(augmentation, key)) {
+      for (float* row = image; row != image + shape.size(); row += shape.width) {
+        std::reverse(row, row + shape.width);
+      }
     }
   }
   if (key.Child(kWhetherToErase).Unit() < augmentation.erase_probability()) {

@@ -64,10 +64,11 @@ std::vector<float> ByChannel(const google::protobuf::RepeatedField<double>& numb
 }  // namespace
 
 Batcher::Batcher(const Shape& shape, ValueType type, const proto::Normalization& resolved,
-                 const proto::Augmentation& augmentation)
+                 const proto::Augmentation& augmentation, std::optional<ImageMap> label_map)
     : shape_(shape),
       type_(type),
       augmentation_(augmentation),
+      label_map_(label_map),
       divisor_(static_cast<float>(resolved.divisor())),
       mean_(ByChannel(resolved.mean(), shape.channels)),
       std_(ByChannel(resolved.std(), shape.channels)),
@@ -87,11 +88,20 @@ Batcher::Batcher(const Shape& shape, ValueType type, const proto::Normalization&
 void Batcher::Gather(std::span<const Sample> samples, std::optional<RandomKey> key,
                      float* batch) const {
   const int64_t size = shape_.size();
+  const std::span<const float> padding = label_map_ ? std::span<const float>() : black_;
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     // Shuffled samples come from main memory, and the hardware cannot guess which is next.
     if (i + 2 < std::ssize(samples)) PrefetchBytes(samples[i + 2].values, size);
     Normalize(samples[i].values, batch + i * size);
-    if (key) Augment(augmentation_, shape_, black_, key->Child(i), batch + i * size);
+    if (key) Augment(augmentation_, shape_, padding, key->Child(i), batch + i * size);
+  }
+}
+
+void Batcher::MoveLabels(RandomKey key, std::span<float> labels) const {
+  if (!label_map_) return;
+  const int64_t size = label_map_->size();
+  for (int64_t i = 0; i < std::ssize(labels) / size; ++i) {
+    MoveMap(augmentation_, shape_, *label_map_, key.Child(i), labels.data() + i * size);
   }
 }
 

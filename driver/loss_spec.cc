@@ -5,8 +5,10 @@
 
 #include <algorithm>
 
+#include "data/augmentation.h"
 #include "data/storage/uri.h"
 #include "driver/flag_checks.h"
+#include "models/label_dims.h"
 #include "models/program.h"
 
 namespace podring {
@@ -118,6 +120,35 @@ std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {
     if (node.program().has_target()) return CountOf(DimsAt(node.program().target(), 1));
   }
   return std::nullopt;
+}
+
+std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,
+                                   const proto::TrainingSpec& training, const Shape& shape) {
+  std::vector<std::string> notes;
+  if (graph.has_scoring() && training.replicas() > 1) {
+    if (graph.loss_scope() == proto::Graph::EACH_SLICE) {
+      notes.push_back(absl::StrCat(
+          "the loss of ", source.name,
+          " is no sum over samples, so it trains per replica, as in DDP: each takes it on its own "
+          "slice of the batch; --replicas 1 takes it on the whole batch"));
+    } else if (graph.loss_scope() == proto::Graph::UNEXAMINED) {
+      notes.push_back(absl::StrCat(
+          source.name,
+          " is from an earlier podring, so its loss trains per replica, as in DDP; unless that "
+          "loss "
+          "is a plain mean, pass the model's source as --model and its weights as --init-weights"));
+    }
+  }
+  const proto::Augmentation& augmentation = training.augmentation();
+  if (training.loss().target() == LossSpec::NUMBERS &&
+      (augmentation.flip() || augmentation.crop_padding() > 0)) {
+    const auto map = MapOfLabels(augmentation, shape, LabelDims(graph, training.loss()));
+    notes.emplace_back(
+        map.ok() && map->has_value()
+            ? "each label is a map of its image, and moves with it"
+            : "the labels are no maps, so they stay as they are when an image moves");
+  }
+  return notes;
 }
 
 }  // namespace podring

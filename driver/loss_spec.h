@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "driver/model_source.h"
 #include "podring/podring.h"
@@ -26,5 +28,9 @@ bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph, int clas
 
 // The values in the target that a model's own loss reads, if it reads one.
 std::optional<int64_t> OwnTargetSize(const proto::Graph& graph);
+
+// What the log says of the loss and its target, for samples of `shape`.
+std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,
+                                   const proto::TrainingSpec& training, const Shape& shape);
 
 }  // namespace podring

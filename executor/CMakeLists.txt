@@ -13,8 +13,9 @@ add_library(podring_training STATIC training/course.cc training/member.cc traini
 target_link_libraries(podring_training PUBLIC podring_checkpoints podring_ring podring_sampler)
 
 add_library(podring_executor STATIC
-  data_cache.cc driver_stream.cc evaluate.cc executor.cc explain.cc model_learner.cc preparer.cc probe.cc
-  runner.cc scorer.cc seat.cc step_trace.cc targets.cc trainer.cc working_folder.cc workspace.cc)
+  batch_totals.cc data_cache.cc driver_stream.cc evaluate.cc executor.cc explain.cc model_learner.cc
+  preparer.cc probe.cc runner.cc scorer.cc seat.cc step_trace.cc targets.cc trainer.cc
+  working_folder.cc workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_training
                                               absl::synchronization)
 

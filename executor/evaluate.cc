@@ -12,13 +12,21 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
                                           const Resources& resources, Range hosted) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.graph(), command.training(), data, resources));
-  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace));
+  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace, /*slices=*/1));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.state()));
+  ABSL_RETURN_IF_ERROR(scorer.Prepare(*data.test));
 
+  // The driver adds up the same shares for any number of replicas, so it even rounds alike.
+  constexpr int64_t kShares = 1024;
+  const auto first_share = [&](int64_t replica) {
+    return kShares * replica / command.training().replicas();
+  };
   proto::Evaluated evaluated;
   Scorer::Confusion confusion;
-  for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-    ABSL_ASSIGN_OR_RETURN(*evaluated.add_replicas(), scorer.Run(*data.test, replica, &confusion));
+  for (int64_t share = first_share(hosted.begin); share < first_share(hosted.end); ++share) {
+    ABSL_ASSIGN_OR_RETURN(const proto::Totals totals,
+                          scorer.Run(*data.test, share, kShares, &confusion));
+    if (totals.samples() > 0) *evaluated.add_replicas() = totals;
   }
   for (const auto& [pair, samples] : confusion) {
     proto::Evaluated::Confusion& cell = *evaluated.add_confusion();
@@ -38,9 +46,9 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
   const proto::TrainingSpec& training = command.model().training();
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.model().graph(), training, data, resources));
-  ABSL_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Runner> runner,
-      Runner::Create(*workspace, Model::Purpose::kPrediction, EvaluationCapacity(training)));
+  const int capacity = EvaluationCapacity(*workspace, Model::Purpose::kPrediction, /*slices=*/1);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
+                        Runner::Create(*workspace, Model::Purpose::kPrediction, capacity));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
 
   proto::Predicted predicted;
@@ -55,8 +63,8 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
     return absl::OkStatus();
   };
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(
-        ForEachBatch(*workspace, *data.test, run.Part(replica, training.replicas()), append));
+    const Range share = ShareOfBatches(run, capacity, replica, training.replicas());
+    ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace, *data.test, share, capacity, append));
   }
   return predicted;
 }

@@ -22,6 +22,9 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Mod
     ABSL_RETURN_IF_ERROR(CheckLoss(model, training.loss(), workspace.data()));
   }
   ABSL_RETURN_IF_ERROR(CheckProgramTargets(model, training.loss(), workspace.data()));
+  if (PlanTotals(model).size > kMaxTotals) {
+    return absl::InvalidArgumentError("the model's loss is malformed; import the model again");
+  }
   const bool trains = purpose == Model::Purpose::kTraining;
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Backend> backend,
@@ -37,6 +40,7 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Mod
 Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity)
     : workspace_(workspace),
       model_(std::move(model)),
+      totals_plan_(PlanTotals(model_)),
       backend_(std::move(backend)),
       plan_(model_, *backend_, workspace.training().replicas(), workspace.arena(),
             workspace.resources().workers),
@@ -50,6 +54,14 @@ absl::Status Runner::Forward(std::span<const Sample> samples, Pass& pass) {
   return plan_.Forward(inputs, pass, stopwatch_);
 }
 
+absl::Status Runner::Measure(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
+                             Pass pass, std::span<double> part) {
+  pass.measured = part;
+  pass.only_totals = !totals_plan_.needs_layers;
+  const std::span<const float> inputs = Gather(samples, augmentation, pass);
+  return plan_.Forward(inputs, pass, stopwatch_);
+}
+
 std::span<const float> Runner::Gather(std::span<const Sample> samples,
                                       std::optional<RandomKey> augmentation, Pass& pass) {
   const std::span<float> inputs = inputs_.first(samples.size() * model_.shape(0).size());
@@ -58,6 +70,9 @@ std::span<const float> Runner::Gather(std::span<const Sample> samples,
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     labels_[i] = samples[i].label;
     std::copy_n(samples[i].target, numbers, targets_.data() + i * numbers);
+  }
+  if (augmentation) {
+    workspace_.batcher().MoveLabels(*augmentation, targets_.first(samples.size() * numbers));
   }
   pass.state = workspace_.state().data();
   pass.labels = labels_.first(samples.size());

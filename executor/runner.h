@@ -9,6 +9,7 @@
 #include "executor/engine/loss.h"
 #include "executor/engine/plan.h"
 #include "executor/workspace.h"
+#include "models/batch_totals.h"
 
 namespace podring {
 
@@ -22,6 +23,7 @@ class Runner {
 
   const Model& model() const { return model_; }
   Plan& plan() { return plan_; }
+  const TotalsPlan& totals_plan() const { return totals_plan_; }
   Stopwatch& stopwatch() { return stopwatch_; }
 
   // Gathers `samples`, augmented if there is a key, and fills in the pass's state and targets.
@@ -30,6 +32,9 @@ class Runner {
                                 std::optional<RandomKey> augmentation, Pass& pass);
   // Does both, without augmentation.
   absl::Status Forward(std::span<const Sample> samples, Pass& pass);
+  // Adds the samples' part of each of the loss's totals to `part`.
+  absl::Status Measure(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
+                       Pass pass, std::span<double> part);
 
   // The rest follow a Forward. In training, Judge readies the plan for its Backward.
   absl::StatusOr<Score> Judge(const Pass& pass);
@@ -41,6 +46,7 @@ class Runner {
 
   Workspace& workspace_;
   Model model_;
+  TotalsPlan totals_plan_;
   std::unique_ptr<Backend> backend_;
   Plan plan_;
   Loss loss_;

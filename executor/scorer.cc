@@ -10,19 +10,40 @@
 #include "models/program.h"
 
 namespace podring {
+namespace {
 
-int EvaluationCapacity(const proto::TrainingSpec& training) {
-  // No larger than in training, which is known to fit, nor than gains any speed.
-  constexpr int64_t kMostSamples = 64;
-  return static_cast<int>(
-      std::min(CeilDiv(training.batch_size(), training.replicas()), kMostSamples));
+bool Draws(const proto::Nodes& nodes) {
+  return std::ranges::any_of(nodes.nodes(), [](const proto::Node& node) {
+    return std::ranges::any_of(node.program().calls(), &proto::Call::random);
+  });
 }
 
-absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run,
+}  // namespace
+
+int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices) {
+  constexpr int64_t kMostSamples = 64;  // More gain no speed.
+  const proto::Graph& graph = workspace.model().graph();
+  const int batch = workspace.training().batch_size();
+  const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
+  if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
+  const bool size_shows = Draws(graph.prediction()) || Draws(graph.scoring()) ||
+                          (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
+  return static_cast<int>(
+      std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));
+}
+
+Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts) {
+  // Range::Part would put all the longer shares first, and so on the same executor.
+  const auto start = [&](int64_t index) {
+    return std::min(run.begin + CeilDiv(run.size(), capacity) * index / parts * capacity, run.end);
+  };
+  return {.begin = start(part), .end = start(part + 1)};
+}
+
+absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
                           absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit) {
   constexpr int64_t kBytesAtOnce = 8 << 20;
   const LoadedData& data = workspace.data();
-  const int64_t capacity = EvaluationCapacity(workspace.training());
   const int64_t sample_bytes = data.bytes_with_target() + kStreamedSampleOverhead;
   const int64_t at_once = capacity * CeilDiv(kBytesAtOnce, capacity * sample_bytes);
   std::vector<int64_t> indices;
@@ -34,20 +55,27 @@ absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range 
     const std::span<const Sample> samples = fetched.samples;
     for (int64_t i = 0; i < std::ssize(samples); i += capacity) {
       // For a model that draws in evaluation too, as a variational autoencoder does.
-      Pass pass = {.dropout = RandomKey(0, RandomUse::kDropout).Child(first + i)};
+      Pass pass = {.whole_batch = split.size(),
+                   .dropout = RandomKey(0, RandomUse::kDropout).Child(first + i)};
       ABSL_RETURN_IF_ERROR(
-          visit(samples.subspan(i, std::min(capacity, std::ssize(samples) - i)), pass));
+          visit(samples.subspan(i, std::min<int64_t>(capacity, std::ssize(samples) - i)), pass));
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace) {
+Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring)
+    : workspace_(&workspace),
+      capacity_(capacity),
+      scoring_(std::move(scoring)),
+      totals_(scoring_->totals_plan()) {}
+
+absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
   const Model& model = workspace.model();
-  const int capacity = EvaluationCapacity(workspace.training());
-  Scorer scorer(workspace);
-  ABSL_ASSIGN_OR_RETURN(scorer.scoring_,
+  const int capacity = EvaluationCapacity(workspace, Model::Purpose::kScoring, slices);
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> scoring,
                         Runner::Create(workspace, Model::Purpose::kScoring, capacity));
+  Scorer scorer(workspace, capacity, std::move(scoring));
   scorer.classifies_ = workspace.training().loss().target() == proto::LossSpec::CLASS;
   if (scorer.classifies_ && model.has_own_loss()) {
     // What a single output means under a loss of the model's own is not known.
@@ -60,11 +88,24 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace) {
   return scorer;
 }
 
-absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica, Confusion* confusion,
-                                          absl::FunctionRef<absl::Status()> go_on) {
+// Each executor measures the totals by itself, since there is no ring outside training.
+absl::Status Scorer::Prepare(const Split& split, GoOn go_on) {
+  return totals_.Measure(Ring(), [&](int /*replica*/, std::span<double> part) {
+    const auto measure = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
+      ABSL_RETURN_IF_ERROR(go_on());
+      pass.totals = totals_.values();
+      return scoring_->Measure(samples, std::nullopt, pass, part);
+    };
+    return ForEachBatch(*workspace_, split, {.end = split.size()}, capacity_, measure);
+  });
+}
+
+absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t part, int64_t parts,
+                                          Confusion* confusion, GoOn go_on) {
   proto::Totals total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(go_on());
+    pass.totals = totals_.values();
     ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
     ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->Judge(pass));
     total.set_samples(total.samples() + pass.samples());
@@ -83,8 +124,8 @@ absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t replica, C
     }
     return absl::OkStatus();
   };
-  const Range slice = Range{.end = split.size()}.Part(replica, workspace_->training().replicas());
-  ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace_, split, slice, add));
+  const Range share = ShareOfBatches({.end = split.size()}, capacity_, part, parts);
+  ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace_, split, share, capacity_, add));
   return total;
 }
 

@@ -9,40 +9,65 @@
 #include <span>
 #include <utility>
 
+#include "executor/batch_totals.h"
 #include "executor/runner.h"
 
 namespace podring {
 
-// The most samples that a pass has outside training.
-int EvaluationCapacity(const proto::TrainingSpec& training);
+// The samples that a pass has outside training. Where that cannot change a result, it is at most
+// one of `slices` of the batch, which is known to fit if training had that many replicas.
+int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices);
 
-// Visits a run of a split in order, in batches of up to the evaluation's capacity, each with a pass
-// that is ready for Runner::Forward.
-absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run,
+// One of `parts` contiguous shares of a run, cut only between batches. The batches are therefore
+// the same for any number of parts.
+Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts);
+
+// Visits a run of a split in order, in batches of up to `capacity`, each with a pass that is ready
+// for Runner::Forward.
+absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
                           absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit);
 
 // Measures the loss and the accuracy of a workspace's state as it is at each call.
+//
+// The loss is that of the whole split as one batch. If no sum over samples gives it, it is the mean
+// over batches of the job's size.
 class Scorer {
  public:
   using Confusion = std::map<std::pair<int32_t, int32_t>, int64_t>;  // By label and prediction.
+  using GoOn =
+      absl::FunctionRef<absl::Status()>;  // Asked before each batch. An error ends the work.
 
-  static absl::StatusOr<Scorer> Create(Workspace& workspace);
+  // `slices` is as for EvaluationCapacity.
+  static absl::StatusOr<Scorer> Create(Workspace& workspace, int slices);
+  static absl::StatusOr<Scorer> Create(Workspace& workspace) {
+    return Create(workspace, workspace.training().replicas());
+  }
 
   // Whether the targets are classes that the model predicts. If not, no sample counts as correct.
   bool classifies() const { return classifies_; }
 
-  // Scores the replica's slice of the split, and adds to `confusion` unless that is null. An error
-  // from `go_on`, which is asked before each batch, ends it.
+  // Comes before Run, for each split and state. It reads all of the split if the loss has totals.
+  absl::Status Prepare(const Split& split, GoOn go_on = absl::OkStatus);
+
+  // Scores one of `parts` shares of the split, and adds to `confusion` unless that is null.
+  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t part, int64_t parts,
+                                    Confusion* confusion, GoOn go_on = absl::OkStatus);
+  // Prepares, and scores a replica's share.
   absl::StatusOr<proto::Totals> Run(const Split& split, int64_t replica, Confusion* confusion,
-                                    absl::FunctionRef<absl::Status()> go_on = absl::OkStatus);
+                                    GoOn go_on) {
+    if (absl::Status status = Prepare(split, go_on); !status.ok()) return status;
+    return Run(split, replica, workspace_->training().replicas(), confusion, go_on);
+  }
 
  private:
-  explicit Scorer(const Workspace& workspace) : workspace_(&workspace) {}
+  Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring);
 
   const Workspace* workspace_;
+  int capacity_;
   bool classifies_ = false;
   std::unique_ptr<Runner> scoring_;
   std::unique_ptr<Runner> predicting_;  // Only if `scoring_` ends in the model's own loss.
+  BatchTotals totals_;
 };
 
 }  // namespace podring

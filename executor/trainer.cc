@@ -57,6 +57,7 @@ Trainer::Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr
     : workspace_(workspace),
       schedule_(schedule),
       runner_(std::move(runner)),
+      totals_(runner_->totals_plan()),
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
       optimizer_(workspace.training(), workspace.model(), schedule.steps_per_epoch(),
@@ -83,6 +84,7 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
   Learner::Outcome outcome;
   last_lap_ = Clock::now();
   ABSL_RETURN_IF_ERROR(station_->feed.Seek(step));
+  ABSL_RETURN_IF_ERROR(MeasureTotals(step, outcome));
   const Range hosted = station_->hosted;
   for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
     ABSL_RETURN_IF_ERROR(station_->ring.CheckStanding());
@@ -118,6 +120,43 @@ double Trainer::Lap() {
   return std::chrono::duration<double>(last_lap_ - before).count();
 }
 
+Pass Trainer::PassOf(int64_t step, int replica) {
+  const int64_t batch = schedule_.Batch(step).size();
+  return {
+      .update = station_->contributions[replica - station_->hosted.begin].data() + kUpdateOffset,
+      .replica = replica,
+      .loss_scale = 1 / static_cast<float>(batch),
+      .whole_batch = batch,
+      .totals = totals_.values(),
+      .dropout = dropout_.Child(step).Child(replica)};
+}
+
+RandomKey Trainer::AugmentationOf(int64_t step, int replica) const {
+  return augmentation_.Child(step).Child(replica);
+}
+
+// A measuring pass has the same draws as the real one, so it sees the same masks.
+absl::Status Trainer::MeasureTotals(int64_t step, Learner::Outcome& outcome) {
+  // A lone replica's sums are the totals.
+  if (runner_->totals_plan().size == 0 || workspace_.training().replicas() == 1) {
+    return absl::OkStatus();
+  }
+  outcome.data_seconds += Lap();
+  const auto measure = [&](int replica, std::span<double> part) {
+    const std::span<const Sample> samples = station_->feed.Slice(replica);
+    if (samples.empty()) return absl::OkStatus();
+    outcome.ring_seconds += Lap();
+    absl::Status status =
+        runner_->Measure(samples, AugmentationOf(step, replica), PassOf(step, replica), part);
+    outcome.compute_seconds += Lap();
+    return status;
+  };
+  ABSL_RETURN_IF_ERROR(totals_.Measure(station_->ring, measure));
+  runner_->stopwatch().Lap(Stopwatch::Phase::kExchange);
+  outcome.ring_seconds += Lap();
+  return absl::OkStatus();
+}
+
 absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner::Outcome& outcome) {
   const std::span<float> contribution = station_->contributions[replica - station_->hosted.begin];
   const std::span<const Sample> samples = station_->feed.Slice(replica);
@@ -126,12 +165,9 @@ absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner:
   contribution[kSignalOffset] = static_cast<float>(signal);
   if (samples.empty()) return absl::OkStatus();
 
-  Pass pass = {.update = contribution.data() + kUpdateOffset,
-               .replica = replica,
-               .loss_scale = 1 / static_cast<float>(schedule_.Batch(step).size()),
-               .dropout = dropout_.Child(step).Child(replica)};
+  Pass pass = PassOf(step, replica);
   const std::span<const float> inputs =
-      runner_->Gather(samples, augmentation_.Child(step).Child(replica), pass);
+      runner_->Gather(samples, AugmentationOf(step, replica), pass);
   outcome.data_seconds += Lap();
   ++outcome.passes;
   ABSL_RETURN_IF_ERROR(runner_->plan().Forward(inputs, pass, runner_->stopwatch()));

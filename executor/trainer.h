@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/feed.h"
+#include "executor/batch_totals.h"
 #include "executor/engine/optimizer.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/runner.h"
@@ -50,6 +51,9 @@ class Trainer {
 
   Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner);
 
+  Pass PassOf(int64_t step, int replica);
+  RandomKey AugmentationOf(int64_t step, int replica) const;
+  absl::Status MeasureTotals(int64_t step, Learner::Outcome& outcome);
   absl::Status RunReplica(int64_t step, int replica, int signal, Learner::Outcome& outcome);
   double Lap();  // The seconds since the last.
   void Commit(int64_t step, float gradient_scale);
@@ -57,6 +61,7 @@ class Trainer {
   Workspace& workspace_;
   Schedule schedule_;
   std::unique_ptr<Runner> runner_;
+  BatchTotals totals_;
   RandomKey dropout_;
   RandomKey augmentation_;
   Optimizer optimizer_;

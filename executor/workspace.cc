@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "models/label_dims.h"
+
 namespace podring {
 
 absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph& graph,
@@ -20,20 +22,24 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph&
                         model.shape(0), data.shape));
   }
   ABSL_RETURN_IF_ERROR(CheckAugmentation(training.augmentation(), data.shape));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::optional<ImageMap> label_map,
+      MapOfLabels(training.augmentation(), data.shape, LabelDims(model.graph(), training.loss())));
   proto::TrainingSpec resolved = training;
   ABSL_ASSIGN_OR_RETURN(*resolved.mutable_normalization(),
                         ResolveNormalization(training.normalization(), data));
   return std::unique_ptr<Workspace>(
-      new Workspace(std::move(model), std::move(resolved), data, resources));
+      new Workspace(std::move(model), std::move(resolved), data, resources, label_map));
 }
 
 Workspace::Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
-                     const Resources& resources)
+                     const Resources& resources, std::optional<ImageMap> label_map)
     : model_(std::move(model)),
       training_(std::move(training)),
       data_(data),
       resources_(resources),
-      batcher_(data.shape, data.type, training_.normalization(), training_.augmentation()),
+      batcher_(data.shape, data.type, training_.normalization(), training_.augmentation(),
+               label_map),
       state_(arena_.Allocate(model_.state_size())) {}
 
 absl::Status Workspace::Load(const std::string& state, int64_t more_bytes) {

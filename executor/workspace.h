@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -47,7 +48,7 @@ class Workspace {
 
  private:
   Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
-            const Resources& resources);
+            const Resources& resources, std::optional<ImageMap> label_map);
 
   Model model_;
   proto::TrainingSpec training_;

@@ -6,13 +6,16 @@
 #include <array>
 #include <bit>
 
+#include "models/batch_totals.h"
+
 namespace podring {
 namespace {
 
 constexpr std::string_view kSavedModelMagic = "PODRING\n";
 constexpr size_t kChecksumBytes = 4;
-// Raise it when an older podring would misread a new file.
-constexpr int kSavedModelVersion = 1;
+// Raise it when an older podring would misread a new file. Version 2 adds losses that read the
+// whole batch; a file without one is still written as version 1.
+constexpr int kSavedModelVersion = 2;
 
 std::string Checksum(std::string_view message) {
   const auto bytes = std::bit_cast<std::array<char, kChecksumBytes>>(
@@ -42,7 +45,7 @@ absl::StatusOr<proto::SavedModel> ParseSavedModel(std::string_view bytes) {
 }
 
 std::string SerializeSavedModel(proto::SavedModel saved) {
-  saved.set_format_version(kSavedModelVersion);
+  saved.set_format_version(ReadsWholeBatch(saved.graph()) ? kSavedModelVersion : 1);
   const std::string message = saved.SerializeAsString();
   return absl::StrCat(kSavedModelMagic, message, Checksum(message));
 }

@@ -126,6 +126,8 @@ absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch&
   backend_.Pack(samples, input_);
   stopwatch.Lap(Stopwatch::Phase::kBatch);
   for (const Step& step : steps_) {
+    const auto& calls = model_.node(static_cast<int>(step.nodes.begin)).program().calls();
+    if (pass.only_totals && std::ranges::none_of(calls, &proto::Call::feeds_total)) continue;
     ABSL_RETURN_IF_ERROR(Run(step, &Stage::Forward, pass));
     stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes);
   }

@@ -56,6 +56,12 @@ struct Pass {
   std::span<const int32_t> labels;  // One for each sample, and at least one.
   std::span<const float> targets;   // [sample][number], if labels are numbers.
   float loss_scale = 1;             // One over the size of the global batch.
+  // For a loss of the model's own; see models/batch_totals.h. Without these, the pass's own samples
+  // count as the whole batch.
+  int64_t whole_batch = 0;
+  std::span<const double> totals;
+  std::span<double> measured;  // If there is one, forward adds its part of each total to it.
+  bool only_totals = false;    // Whether programs run only the calls that feed totals.
   RandomKey dropout{0, RandomUse::kDropout};
   float* scratch = nullptr;  // Shared by all stages; holds nothing from one call to the next.
 

@@ -11,6 +11,8 @@
 #include "common/quoted.h"
 #include "models/import/lower.h"
 #include "models/import/rewrite.h"
+#include "models/import/split_means.h"
+#include "models/import/whole_batch.h"
 #include "models/model.h"
 #include "models/program.h"
 #include "models/safetensors.h"
@@ -117,8 +119,9 @@ class Conversion {
     *saved_.mutable_recipe() = trace_.recipe();
     ABSL_RETURN_IF_ERROR(PrepareFunctions());
     ABSL_RETURN_IF_ERROR(trace_.fixed_batch() > 0 ? ExamineWithFreedBatch() : Examine());
-    ABSL_RETURN_IF_ERROR(SettleKinds());
     CompleteRecipe();
+    if (training_.loss) SettleLossScope();
+    ABSL_RETURN_IF_ERROR(SettleKinds());
     ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(BuildGraph()));
     Weights weights = {.state = std::vector<float>(model.state_size())};
     for (const proto::Variable& variable : trace_.variables()) {
@@ -190,6 +193,28 @@ class Conversion {
     return examiner_.IsSeparable(whole, trace_.variables()) ? absl::OkStatus() : fixed;
   }
 
+  void SplitMeansOf(Study& study, bool training) const {
+    const bool is_class = saved_.recipe().loss().target() == proto::LossSpec::CLASS;
+    std::optional<proto::Trace::Function> function = SplitMeans(study, is_class);
+    if (!function) return;
+    for (proto::Call& call : *function->mutable_calls()) examiner_.Complete(call);
+    study = examiner_.Examine(trace_, *function, training);
+  }
+
+  void SettleLossScope() {
+    SplitMeansOf(training_, /*training=*/true);
+    SplitMeansOf(evaluation_, /*training=*/false);
+    std::optional<Study> training = ForWholeBatch(training_);
+    std::optional<Study> evaluation = ForWholeBatch(evaluation_);
+    if (!training || !evaluation || examiner_.LossMixesSamples(*evaluation, trace_.variables())) {
+      loss_scope_ = proto::Graph::EACH_SLICE;
+      return;
+    }
+    loss_scope_ = proto::Graph::WHOLE_BATCH;
+    training_ = *std::move(training);
+    evaluation_ = *std::move(evaluation);
+  }
+
   absl::Status SettleKinds() {
     std::vector<std::string> idle;
     for (proto::Variable& variable : *trace_.mutable_variables()) {
@@ -255,6 +280,7 @@ class Conversion {
 
   proto::Graph BuildGraph() const {
     proto::Graph graph;
+    graph.set_loss_scope(loss_scope_);
     const std::vector<int64_t> input = *SampleDims(trace_.input());
     *graph.mutable_input() = ShapeOfDims(input).ToProto();
     graph.mutable_input_dims()->Assign(input.begin(), input.end());
@@ -280,6 +306,7 @@ class Conversion {
   const Examiner& examiner_;
   std::map<std::string, int64_t> counters_;
   bool modes_switched_ = false;
+  proto::Graph::LossScope loss_scope_ = proto::Graph::UNEXAMINED;
   Study training_;
   Study evaluation_;
   proto::SavedModel saved_;

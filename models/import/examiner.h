@@ -25,6 +25,10 @@ class Examiner {
 
   // Whether the program gives the same results for a batch as for its slices.
   virtual bool IsSeparable(const proto::Program& program, const VariableList& variables) const = 0;
+
+  // Whether a trial on noise shows that the slices of a batch do not average to its loss. The study
+  // is of evaluation, and from ForWholeBatch.
+  virtual bool LossMixesSamples(const Study& study, const VariableList& variables) const = 0;
 };
 
 }  // namespace podring

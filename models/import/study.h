@@ -27,7 +27,8 @@ struct Study {
   // For each call, the storage that it writes to. A variable's is there too.
   std::vector<std::set<int>> writes;
   std::set<int> variable_storage;
-  std::set<int> irregular;  // Values whose dims may not follow from the batch size.
+  std::set<int> irregular;       // Values whose dims may not follow from the batch size.
+  std::set<int> differentiable;  // Those that a gradient can pass through, if there is a loss.
 
   std::set<std::string> written_variables;
   std::set<std::string> differentiated_variables;  // Those that get a gradient in training.

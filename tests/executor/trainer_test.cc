@@ -243,8 +243,14 @@ TEST_F(TrainerTest, ValidationLeavesTrainingAsItWas) {
   const proto::Evaluated last =
       Evaluate(EvaluationOf(without), dataset_, With(workers_), {.end = 2}).value();
   EXPECT_EQ(validations_[1].samples(), 50);
-  EXPECT_EQ(validations_[1].correct(), last.replicas(0).correct() + last.replicas(1).correct());
-  EXPECT_EQ(validations_[1].loss_sum(), last.replicas(0).loss_sum() + last.replicas(1).loss_sum());
+  int64_t correct = 0;
+  double loss_sum = 0;
+  for (const proto::Totals& share : last.replicas()) {
+    correct += share.correct();
+    loss_sum += share.loss_sum();
+  }
+  EXPECT_EQ(validations_[1].correct(), correct);
+  EXPECT_NEAR(validations_[1].loss_sum(), loss_sum, 1e-6 * loss_sum);
 }
 
 TEST_F(TrainerTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {

@@ -18,7 +18,7 @@ namespace {
 // Runs a function on all the probe batches side by side.
 class Examination {
  public:
-  Examination(const proto::Trace& trace, bool training) {
+  Examination(const proto::Trace& trace, bool with_gradients) {
     study_.input = BatchValue(kFloat32, *SampleDims(trace.input()));
     if (trace.has_target()) study_.target = trace.target();
     for (size_t i = 0; i < frames_.size(); ++i) {
@@ -32,7 +32,7 @@ class Examination {
       for (const proto::Variable& variable : trace.variables()) {
         const bool trained = variable.kind() == proto::Variable::TRAINED;
         frame.variables[variable.name()] =
-            TensorOf(variable).requires_grad_(training && trained && i == 0);
+            TensorOf(variable).requires_grad_(with_gradients && trained && i == 0);
       }
     }
     study_.storage[0] = StorageOf(frames_[0].values[0].toTensor());
@@ -42,7 +42,7 @@ class Examination {
     }
   }
 
-  Study Run(const proto::Trace::Function& function) && {
+  Study Run(const proto::Trace::Function& function, bool training) && {
     for (const proto::Call& call : function.calls()) Add(call);
     if (function.has_prediction()) study_.prediction = function.prediction();
     if (function.has_loss()) study_.loss = function.loss();
@@ -50,7 +50,7 @@ class Examination {
       if (result) study_.irregular.erase(*result);
     }
     const auto root = frames_[0].values.find(study_.loss.value_or(function.prediction()));
-    if (root != frames_[0].values.end() && root->second.isTensor())
+    if (training && root != frames_[0].values.end() && root->second.isTensor())
       Differentiate(root->second.toTensor());
     return std::move(study_);
   }
@@ -89,6 +89,10 @@ class Examination {
     if (operation.schema().returns().empty()) call.clear_results();
     for (proto::Value& result : *call.mutable_results()) {
       if (!FillInType(result) || irregular) study_.irregular.insert(result.id());
+      const c10::IValue& value = frames_[0].values.at(result.id());
+      if (value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad()) {
+        study_.differentiable.insert(result.id());
+      }
     }
     study_.writes.push_back(StoragesWritten(operation, arguments));
     study_.calls.push_back(std::move(call));
@@ -219,7 +223,7 @@ at::Tensor Noise(const proto::Value& type, int64_t batch) {
 }
 
 Study Examine(const proto::Trace& trace, const proto::Trace::Function& function, bool training) {
-  return Examination(trace, training).Run(function);
+  return Examination(trace, training || function.has_loss()).Run(function, training);
 }
 
 }  // namespace podring::libtorch

@@ -25,6 +25,7 @@ at::Tensor Noise(const proto::Value& type, int64_t batch);
 
 Study Examine(const proto::Trace& trace, const proto::Trace::Function& function, bool training);
 bool IsSeparable(const proto::Program& program, const VariableList& variables);
+bool LossMixesSamples(const Study& study, const VariableList& variables);
 proto::Trace RecordScript(std::string_view file, const Shape& shape);
 
 }  // namespace podring::libtorch

@@ -59,6 +59,10 @@ class TorchExaminer final : public Examiner {
     return libtorch::IsSeparable(program, variables);
   }
 
+  bool LossMixesSamples(const Study& study, const VariableList& variables) const override {
+    return libtorch::LossMixesSamples(study, variables);
+  }
+
  private:
   // Its warnings are about the noise that it is run on, and would spoil a message of one line.
   struct Silence final : c10::WarningHandler {

@@ -74,7 +74,9 @@ c10::IValue Evaluate(const Argument& argument, const c10::TypePtr& declared, con
     case Argument::kTarget:
       return frame.target;
     case Argument::kInteger:
-      value = SizeAt(argument.integer(), frame.batch);
+      value =
+          SizeAt(argument.integer(),
+                 argument.whole_batch() ? std::max(frame.whole_batch, frame.batch) : frame.batch);
       break;
     case Argument::kReal:
       value = argument.real();
@@ -169,6 +171,9 @@ void Operation::Run(Frame& frame, RandomKey key) const try {
   std::vector<c10::IValue> results = Unpacked(stack);
   if (std::ssize(results) != call_->results_size()) {
     throw std::runtime_error("the number of its results differs from that in the trace");
+  }
+  if (call_->reduction() == proto::Call::SCALED_SUM && frame.whole_batch > frame.batch) {
+    results[0] = results[0].toTensor().mul(static_cast<double>(frame.whole_batch) / frame.batch);
   }
   for (int i = 0; i < call_->results_size(); ++i) {
     frame.values[call_->results(i).id()] = std::move(results[i]);

@@ -23,6 +23,7 @@ namespace podring::libtorch {
 // What the calls of one run read and write.
 struct Frame {
   int64_t batch = 0;
+  int64_t whole_batch = 0;  // The samples of all replicas, or 0 if `batch` is all.
   std::unordered_map<int, c10::IValue> values;
   std::unordered_map<std::string, at::Tensor> variables;
   at::Tensor target;

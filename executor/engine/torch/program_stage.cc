@@ -1,3 +1,5 @@
+#include <ATen/ops/scalar_tensor.h>
+#include <absl/log/absl_check.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -6,6 +8,7 @@
 
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/parts.h"
+#include "models/batch_totals.h"
 #include "models/program.h"
 
 namespace podring::libtorch {
@@ -27,7 +30,10 @@ class ProgramStage final : public Stage {
         workers_(site.workers),
         operations_(program_.calls().begin(), program_.calls().end()),
         expiring_(operations_.size()),
-        tapes_(program_.separable() ? workers_.parts() : 1) {
+        first_total_(TotalsOffset(model_, index_)),
+        tapes_(program_.separable() && std::ranges::none_of(program_.calls(), IsTotal)
+                   ? workers_.parts()
+                   : 1) {
     outputs_.push_back(site.output);
     writes_in_place_ = std::ranges::any_of(
         operations_, [](const Operation& operation) { return operation.schema().is_mutable(); });
@@ -50,10 +56,16 @@ class ProgramStage final : public Stage {
       tape = {};
       Frame frame = Begin(pass, samples, tape);
       const RandomKey key = pass.dropout.Child(index_).Child(samples.begin);
+      int64_t total = first_total_;
       for (size_t i = 0; i < operations_.size(); ++i) {
+        const proto::Call& call = operations_[i].call();
+        if (pass.only_totals && !call.feeds_total()) continue;
         operations_[i].Run(frame, key.Child(i));
+        if (IsTotal(call)) TakeTotal(call, pass, total, frame.values.at(call.results(0).id()));
+        total += TotalSize(call);
         for (const int id : expiring_[i]) frame.values.erase(id);
       }
+      if (pass.only_totals) return;
       for (int i = 0; i < program_.outputs_size(); ++i) {
         const at::Tensor target = Rows(outputs_[i].values, program_.outputs(i), samples);
         // squeeze() takes the batch's dimension from a batch of one.
@@ -104,6 +116,27 @@ class ProgramStage final : public Stage {
     }
   }
 
+  // Notes the slice's part of a total if the pass measures, and puts the total in its place.
+  static void TakeTotal(const proto::Call& call, const Pass& pass, int64_t offset,
+                        c10::IValue& value) {
+    const at::Tensor own =
+        value.isTensor() ? value.toTensor() : at::scalar_tensor(value.toScalar(), at::kLong);
+    const int64_t size = TotalSize(call);
+    if (own.numel() != size) throw std::runtime_error(Describe(call) + " changes its size");
+    if (!pass.measured.empty()) {
+      ABSL_CHECK_LE(offset + size, std::ssize(pass.measured));
+      const bool is_mean = call.reduction() == proto::Call::TOTAL_OF_MEANS;
+      at::from_blob(&pass.measured[offset], own.sizes(), at::kDouble)
+          .add_(own.detach(), is_mean ? static_cast<double>(pass.samples()) / pass.whole_batch : 1);
+    }
+    if (pass.totals.empty()) return;
+    ABSL_CHECK_LE(offset + size, std::ssize(pass.totals));
+    const at::Tensor total =
+        at::from_blob(const_cast<double*>(&pass.totals[offset]), own.sizes(), at::kDouble)
+            .to(own.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+    value = value.isTensor() ? c10::IValue(total) : c10::IValue(total.item<int64_t>());
+  }
+
   // A value that is freed early leaves its memory to the next one, while that is in the cache.
   void FindLastUses() {
     std::map<int, int> last_use;
@@ -124,7 +157,7 @@ class ProgramStage final : public Stage {
   }
 
   Frame Begin(const Pass& pass, Range samples, Tape& tape) const {
-    Frame frame = {.batch = samples.size()};
+    Frame frame = {.batch = samples.size(), .whole_batch = pass.whole_batch};
     for (const Variable* variable : variables_) {
       const at::Tensor& tensor = frame.variables[variable->name] = Read(pass, *variable);
       if (variable->trained()) tape.leaves.push_back(tensor.requires_grad_(pass.training()));
@@ -202,6 +235,7 @@ class ProgramStage final : public Stage {
   std::vector<Operation> operations_;
   std::vector<std::vector<int>> expiring_;  // By call: the values that nothing needs after it.
   bool writes_in_place_ = false;
+  int64_t first_total_;  // Its place in Pass::totals.
   std::vector<Tape> tapes_;
 };
 

@@ -3,12 +3,15 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <set>
 
 #include "common/range.h"
 #include "executor/engine/torch/examine.h"
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/tensors.h"
+#include "models/batch_totals.h"
 #include "models/program.h"
 
 namespace podring::libtorch {
@@ -60,7 +63,65 @@ std::vector<at::Tensor> RunSlice(const proto::Program& program, Frame frame, Ran
   return outputs;
 }
 
+// Takes the loss of a batch, and then those of its slices. The slices get the batch's totals, and
+// their rows of its prediction, since the model's own layers may mix samples.
+class LossTrial {
+ public:
+  static constexpr int64_t kSamples = 5;
+
+  LossTrial(const Study& study, const VariableList& variables) : study_(study) {
+    for (const proto::Variable& variable : variables) {
+      batch_.variables[variable.name()] = TensorOf(variable);
+    }
+    batch_.values[0] = Noise(study.input, kSamples).mul_(2);
+    if (study.target) batch_.target = Noise(*study.target, kSamples);
+  }
+
+  double LossOf(Range samples) {
+    const auto rows = [&](const at::Tensor& all) {
+      return all.slice(0, samples.begin, samples.end).clone();
+    };
+    Frame frame = {.batch = samples.size(), .whole_batch = kSamples, .variables = batch_.variables};
+    frame.values[0] = rows(batch_.values.at(0).toTensor());
+    if (study_.target) frame.target = rows(batch_.target);
+    for (const proto::Call& call : study_.calls) {
+      Operation(call).Run(frame, RandomKey(0, RandomUse::kDropout));
+      if (call.random()) frame.values.at(call.results(0).id()).toTensor().fill_(0.5);
+      for (const proto::Value& result : call.results()) {
+        if (!IsTotal(call) && result.id() != study_.prediction) continue;
+        c10::IValue& value = frame.values.at(result.id());
+        const c10::IValue& whole = of_batch_.emplace(result.id(), value.deepcopy()).first->second;
+        value = IsTotal(call) ? whole.deepcopy() : rows(whole.toTensor());
+      }
+    }
+    return frame.values.at(*study_.loss).toTensor()[0].item<double>();
+  }
+
+ private:
+  const Study& study_;
+  Frame batch_;
+  std::map<int, c10::IValue> of_batch_;  // From the first call of LossOf.
+};
+
 }  // namespace
+
+// A loss that fails on noise, or is NaN there, shows nothing.
+bool LossMixesSamples(const Study& study, const VariableList& variables) try {
+  constexpr double kRounding = 1e-3;
+  const c10::NoGradGuard no_grad;
+  LossTrial trial(study, variables);
+  const double whole = trial.LossOf({.end = LossTrial::kSamples});
+  double mean = 0;
+  double scale = kRounding;
+  for (const Range slice : {Range{.end = 2}, Range{.begin = 2, .end = LossTrial::kSamples}}) {
+    const double loss = trial.LossOf(slice);
+    mean += loss * slice.size() / LossTrial::kSamples;
+    scale = std::max(scale, std::abs(loss));
+  }
+  return std::abs(mean - whole) > kRounding * scale;
+} catch (const std::exception&) {
+  return false;
+}
 
 bool IsSeparable(const proto::Program& program, const VariableList& variables) try {
   if (!MayBeSeparable(program)) return false;

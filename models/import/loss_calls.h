@@ -1,0 +1,42 @@
+// Finds the calls of a study that compute its loss, and says how they treat the batch.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "models/import/study.h"
+
+namespace podring {
+
+// The values of the `reduction` argument of ATen's losses.
+enum LossReduction : uint8_t { kReduceNone = 0, kReduceMean = 1, kReduceSum = 2 };
+
+// By call: whether one of the values depends on it, also through a write in place.
+std::vector<bool> CallsBehind(const Study& study, std::set<int> values);
+
+// The id of the loss as one number, before SpreadLoss gave it to each sample.
+int ScalarLoss(const Study& study);
+
+// By call: whether the loss depends on it and the prediction does not.
+std::vector<bool> LossCalls(const Study& study);
+
+// The input and every result, by id.
+std::map<int, const proto::Value*> TypesOf(const Study& study);
+
+// How many of the value's dimensions grow with the batch.
+int BatchDims(const proto::Value& value);
+
+bool HoldsReals(const proto::Value& value);
+
+// "add" for both aten::add.Tensor and aten::add_.Tensor.
+std::string_view OutOfPlaceName(const proto::Call& call);
+
+// Whether the call is one of ATen's losses, with this reduction.
+bool IsLossWith(const proto::Call& call, LossReduction reduction);
+
+// Whether a call such as aten::sum has no `dim`, or a `dim` that includes the first.
+bool ReducesFirstDim(const proto::Call& call, const proto::Value& input);
+
+}  // namespace podring

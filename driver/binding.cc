@@ -129,6 +129,17 @@ absl::Status CheckCanLearn(const std::string& name, const Model& model,
   return absl::OkStatus();
 }
 
+absl::Status CheckSyncBatchNorm(const ModelSource& source, const proto::TrainingSpec& training) {
+  const std::string& layer = source.saved.recipe().sync_batch_norm();
+  if (!layer.empty() && training.replicas() > 1) {
+    return Misfit(
+        "%s has the SyncBatchNorm %s, but each of the %d replicas would normalize its own slice; "
+        "pass --num-executors 1 --replicas 1, or use BatchNorm",
+        source.name, Quoted(layer), training.replicas());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
                       const proto::DataInfo& data) {
   const Shape shape = Shape::FromProto(data.shape());
@@ -140,6 +151,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   if (task.purpose == Purpose::kTraining) {
     ABSL_RETURN_IF_ERROR(CheckAugmentation(task.training.augmentation(), shape));
     ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
+    ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, task.training));
   }
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();

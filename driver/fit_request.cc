@@ -32,8 +32,10 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
                               .network = options.network,
                               .tracing = options.tracing,
                               .loss = options.loss};
-  const ModelUse use = {
-      .weights_flag = "--init-weights", .data = request.spec.data(), .epochs = options.epochs};
+  const ModelUse use = {.weights_flag = "--init-weights",
+                        .data = request.spec.data(),
+                        .epochs = options.epochs,
+                        .max_steps = options.max_steps.value_or(0)};
   ABSL_ASSIGN_OR_RETURN(request.source, ReadModelSource(launcher, model, use));
   ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
   if (!request.source.build) {

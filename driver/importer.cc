@@ -91,8 +91,8 @@ class Import {
   }
 
   // Returns the trace's path.
-  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape,
-                                 int epochs) const {
+  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape, int epochs,
+                                 int64_t steps) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
     const LossOptions& loss = options.loss;
@@ -107,6 +107,7 @@ class Import {
         {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
         {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
         {"epochs", epochs},
+        {"steps", steps},
         {"output", trace.string()},
         {"fault", fault.string()}};
     ABSL_ASSIGN_OR_RETURN(const std::string tracer, WriteTracer());
@@ -200,10 +201,10 @@ class Import {
 
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options, const Shape& shape,
-                                                 int epochs) {
+                                                 int epochs, int64_t steps) {
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, shape, epochs));
+  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, shape, epochs, steps));
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, shape));
   return *std::move(saved);
 }

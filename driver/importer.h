@@ -5,6 +5,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -15,10 +16,10 @@
 namespace podring {
 
 // Runs the creator functions of the model.py that `options` names, and imports their trace. Any
-// scheduler is followed for `epochs`.
+// scheduler is followed for `epochs`, or if it steps after each batch, for at least `steps`.
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options, const Shape& shape,
-                                                 int epochs);
+                                                 int epochs, int64_t steps);
 
 // A .pt2, TorchScript or trace file. `find_shape` is asked only if the file does not hold its
 // input's shape and `shape` is none.

@@ -74,7 +74,7 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   const auto find_shape = [&] { return FindShape(launcher, uri, use.data); };
   if (IsPythonModel(uri)) {
     ABSL_ASSIGN_OR_RETURN(const Shape shape, find_shape());
-    return TraceModelFile(context, options, shape, use.epochs);
+    return TraceModelFile(context, options, shape, use.epochs, use.max_steps);
   }
   // A server may take long to prove out of reach, so it is asked only if the file needs that.
   std::optional<Shape> at_hand;
@@ -120,6 +120,12 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
     const absl::StatusOr<Model> model = Model::Create(source.saved.graph());
     if (!model.ok()) return storage::BadFile(options.model, model.status().message());
     *source.saved.mutable_graph() = model->graph();
+    if (IsPythonModel(options.model)) {
+      source.trace = [context = launcher.options().context, options, epochs = use.epochs](
+                         const Shape& input, int64_t steps) {
+        return TraceModelFile(context, options, input, epochs, steps);
+      };
+    }
   }
   return source;
 }

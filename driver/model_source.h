@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -19,13 +20,16 @@ struct ModelSource {
   struct WeightsFile {
     std::string name;  // With its flag.
     std::string contents;
+    bool needs_folder = false;  // Whether only the files beside it tell its normalization.
   };
 
   std::string name;
-  // Set for a model that takes its sizes from the data. `saved` is then empty.
+  // Set for a model that takes its sizes from the data. `saved` then has no graph.
   std::function<absl::StatusOr<Model>(const Shape& input, int outputs)> build;
   proto::SavedModel saved;             // Its graph is checked.
   std::optional<WeightsFile> weights;  // To replace the model's own.
+  // Set for a model.py. Runs it again, and follows its scheduler for that many steps.
+  std::function<absl::StatusOr<proto::SavedModel>(const Shape& input, int64_t steps)> trace;
 };
 
 // What reading a model may need to know of its job.
@@ -33,6 +37,7 @@ struct ModelUse {
   std::string_view weights_flag;
   proto::DataSpec data;  // For the shape. Any field may be empty.
   int epochs = 1;
+  int64_t max_steps = 0;
 };
 
 bool IsZooModel(std::string_view model);

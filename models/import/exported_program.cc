@@ -99,11 +99,16 @@ std::string OperationName(std::string_view target) {
   return absl::StrCat(parts.first, "::", parts.second);
 }
 
+struct ModuleCall {
+  std::string path;
+  std::string type;
+};
+
 // From "KEY,PATH,CLASS;KEY,PATH,CLASS", outermost first.
-std::string InnermostModule(const Json& node) {
+ModuleCall InnermostModule(const Json& node) {
   const std::string stack = node.value("metadata", Json::object()).value("nn_module_stack", "");
   const std::vector<std::string> fields = absl::StrSplit(stack.substr(stack.rfind(';') + 1), ',');
-  return fields.size() > 1 ? fields[1] : "";
+  return {.path = fields.size() > 1 ? fields[1] : "", .type = fields.back()};
 }
 
 class ProgramReader {
@@ -203,11 +208,17 @@ class ProgramReader {
       proto::Call& call = *trace_.mutable_training()->add_calls();
       call.set_op(OperationName(target));
       call.set_no_grad(no_grad);
-      call.set_module(InnermostModule(node));
+      const ModuleCall module = InnermostModule(node);
+      call.set_module(module.path);
+      const bool synchronized = module.type.ends_with(".SyncBatchNorm");
       for (const Json& input : node.at("inputs")) {
         proto::Argument& argument = *call.add_arguments() = ReadArgument(input.at("arg"), scope);
         if (!call.op().starts_with("python::"))
           argument.set_name(input.at("name").get<std::string>());
+      }
+      if (synchronized && ArgumentOf(call, "training").flag()) {
+        trace_.mutable_recipe()->set_sync_batch_norm(module.path.empty() ? "SyncBatchNorm"
+                                                                         : module.path);
       }
       for (const std::string& name : NamesOf(node.at("outputs"))) {
         call.add_results()->set_id(++last_id_);

@@ -6,10 +6,12 @@
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <sstream>
 #include <stdexcept>
 
+#include "common/quoted.h"
 #include "executor/engine/torch/examine.h"
 #include "executor/engine/torch/operation.h"
 #include "models/program.h"
@@ -282,6 +284,29 @@ proto::Value FittingInput(torch::jit::Module& module, const Shape& shape) {
                            "); change the model, or pass --shape if that is not their shape");
 }
 
+// The buffers and numbers that a script could assign to. A recording would miss that.
+std::map<std::string, c10::IValue> AssignableState(const torch::jit::Module& module) {
+  std::map<std::string, c10::IValue> state;
+  for (const auto& [name, tensor] : module.named_buffers()) state[name] = tensor;
+  for (const auto& [name, value] : module.named_attributes()) {
+    const bool is_mode = name == "training" || name.ends_with(".training");
+    if (!is_mode && (value.isInt() || value.isDouble() || value.isBool())) state[name] = value;
+  }
+  return state;
+}
+
+void RefuseAssignments(const std::map<std::string, c10::IValue>& before,
+                       const torch::jit::Module& module) {
+  for (const auto& [name, value] : AssignableState(module)) {
+    const auto old = before.find(name);
+    const bool kept = old != before.end() && (old->second.isSameIdentity(value) ||
+                                              (!value.isTensor() && old->second == value));
+    if (kept) continue;
+    throw std::runtime_error("its forward assigns to " + Quoted(name) +
+                             "; keep that in a float32 buffer, and change it in place with copy_");
+  }
+}
+
 torch::jit::Module LoadScript(std::string_view file) try {
   std::istringstream stream{std::string(file)};
   return torch::jit::load(stream, c10::kCPU);
@@ -301,7 +326,13 @@ proto::Trace RecordScript(std::string_view file, const Shape& shape) try {
   trace.set_format_version(1);
   ScriptVariables variables(module, trace);
   module.train();
+  const std::map<std::string, c10::IValue> state = AssignableState(module);
   *trace.mutable_input() = FittingInput(module, shape);
+  RefuseAssignments(state, module);
+  for (const auto& [name, part] : module.named_modules()) {
+    if (part.type()->name()->name() != "SyncBatchNorm") continue;
+    trace.mutable_recipe()->set_sync_batch_norm(name.empty() ? "SyncBatchNorm" : name);
+  }
   *trace.mutable_training() = Record(module, trace.input(), variables);
   module.eval();
   // What torch.jit.trace made has only the mode that it was traced in.

@@ -15,6 +15,7 @@ from torch import nn
 from .errors import TraceError, describe
 from .graph import Json
 from .sample import fitting_sample
+from .schedule import DEFAULT_STEPS
 from .target import target_for
 from .trace import write_trace
 
@@ -58,7 +59,9 @@ def trace_file(request: Json) -> None:
         loss=loss,
         optimizer=optimizer,
         scheduler=create("scheduler", optimizer),
+        scheduler_step_freq=getattr(module, "scheduler_step_freq", None),
         epochs=request["epochs"],
+        steps=max(request["steps"], DEFAULT_STEPS),
     )
 
 

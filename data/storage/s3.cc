@@ -11,6 +11,7 @@
 #include <aws/s3/model/HeadObjectRequest.h>
 #include <aws/s3/model/ListObjectsV2Request.h>
 
+#include <algorithm>
 #include <map>
 
 #include "common/quoted.h"
@@ -80,9 +81,16 @@ absl::StatusOr<Entry> Head(S3Service& service, std::string_view uri) {
       .uri = std::string(uri), .size = object.GetContentLength(), .version = object.GetETag()};
 }
 
+absl::Status DeleteKey(S3Service& service, std::string_view uri, const std::string& key) {
+  auto request = RequestFor<model::DeleteObjectRequest>(uri);
+  request.SetKey(key);
+  const absl::Status status = service.Call(uri, &S3Client::DeleteObject, request).status();
+  // Unlike S3, Google Cloud Storage refuses to delete what is gone, as after a lost answer.
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
 absl::Status DeleteObject(S3Service& service, std::string_view uri) {
-  return service.Call(uri, &S3Client::DeleteObject, RequestFor<model::DeleteObjectRequest>(uri))
-      .status();
+  return DeleteKey(service, uri, KeyOf(uri));
 }
 
 absl::Status DeletePage(S3Service& service, std::string_view folder, const Page& page) {
@@ -100,9 +108,16 @@ absl::Status DeletePage(S3Service& service, std::string_view folder, const Page&
   request.SetAdditionalCustomHeaderValue(
       "content-md5",
       HashingUtils::Base64Encode(HashingUtils::CalculateMD5(request.SerializePayload())));
-  ABSL_ASSIGN_OR_RETURN(const auto result, service.Call(folder, &S3Client::DeleteObjects, request));
-  if (result.GetErrors().empty()) return absl::OkStatus();
-  const model::Error& error = result.GetErrors().front();
+  const auto result = service.Call(folder, &S3Client::DeleteObjects, request);
+  if (MayLackCall(result.status())) {
+    for (const model::Object& object : page.GetContents()) {
+      ABSL_RETURN_IF_ERROR(DeleteKey(service, folder, Decoded(page, object.GetKey())));
+    }
+    return absl::OkStatus();
+  }
+  ABSL_RETURN_IF_ERROR(result.status());
+  if (result->GetErrors().empty()) return absl::OkStatus();
+  const model::Error& error = result->GetErrors().front();
   return Fault(absl::StatusCode::kPermissionDenied, folder,
                absl::StrCat("its object ", Quoted(error.GetKey()), " cannot be removed (",
                             error.GetCode(), "); check the bucket's policy"));
@@ -196,7 +211,8 @@ class S3 : public Backend {
   absl::Status Move(const Entry& from, std::string_view to) override {
     ABSL_ASSIGN_OR_RETURN(S3Service* const service, S3Service::Get(to));
     if (KeyOf(from.uri) == KeyOf(to)) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(CopyObject(*service, from, to));
+    const absl::Status copied = CopyObject(*service, from, to);
+    ABSL_RETURN_IF_ERROR(MayLackCall(copied) ? DownloadAndUpload(from, to) : copied);
     return DeleteObject(*service, from.uri);
   }
 
@@ -207,6 +223,21 @@ class S3 : public Backend {
     if (!entry->folder) return DeleteObject(*service, uri);
     return ForEachPage(*service, uri, Listing(uri, PrefixOf(uri)),
                        [&](const Page& page) { return DeletePage(*service, uri, page); });
+  }
+
+ private:
+  // Google Cloud Storage, for one, cannot copy an object in parts.
+  absl::Status DownloadAndUpload(const Entry& from, std::string_view to) {
+    constexpr int64_t kBlockBytes = int64_t{8} << 20;
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> writer, Create(to));
+    std::string block;
+    for (int64_t offset = 0; offset < from.size; offset += kBlockBytes) {
+      block.resize(std::min(kBlockBytes, from.size - offset));
+      ABSL_RETURN_IF_ERROR(
+          ReadAt(from, offset, {reinterpret_cast<uint8_t*>(block.data()), block.size()}));
+      ABSL_RETURN_IF_ERROR(writer->Append(block));
+    }
+    return writer->Commit();
   }
 };
 

@@ -58,6 +58,18 @@ absl::Status Refused(std::string_view name, std::string_view uri, const S3Descri
 
 }  // namespace
 
+bool MayRefuseKeys(const Aws::S3::S3Error& error) {
+  const int http = static_cast<int>(error.GetResponseCode());
+  const std::string& name = error.GetExceptionName();
+  // An expired token is a 400, which has no body, and so no name, in answer to HEAD.
+  return http == 401 || http == 403 ||
+         (http == 400 && (name.empty() || absl::StrContains(name, "Token")));
+}
+
+bool MayLackCall(const absl::Status& status) {
+  return !status.ok() && !absl::IsInternal(status) && !absl::IsResourceExhausted(status);
+}
+
 absl::Status NoSuchObject(std::string_view uri) {
   return Fault(Code::kNotFound, uri, "no such object or prefix; check the path");
 }

@@ -7,16 +7,14 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
-#include <aws/core/Aws.h>
-#include <aws/core/auth/AWSCredentialsProviderChain.h>
 #include <aws/core/client/DefaultRetryStrategy.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "common/ca_bundle.h"
 #include "common/quoted.h"
 #include "data/storage/location.h"
+#include "data/storage/s3_sdk.h"
 #include "data/storage/s3_settings.h"
 #include "data/storage/uri.h"
 
@@ -27,28 +25,6 @@ constexpr int kConnectMilliseconds = 5'000;
 constexpr int kHastySilenceMilliseconds = 10'000;
 constexpr int kPatientSilenceMilliseconds = 60'000;
 constexpr int kMaxConnections = 64;
-
-std::string Variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-// The SDK is never shut down, as other threads may be using it at exit.
-void StartSdk() {
-  namespace io = Aws::Crt::Io;
-  Aws::SDKOptions options;
-  options.httpOptions.installSigPipeHandler = true;
-  // The SDK's own event loop has threads for all the host's cores, and waits for its users at exit.
-  options.ioOptions.clientBootstrap_create_fn = [] {
-    static absl::NoDestructor<io::EventLoopGroup> loop(1);
-    static absl::NoDestructor<io::DefaultHostResolver> resolver(*loop, /*maxHosts=*/8,
-                                                                /*maxTTL=*/30);
-    static const absl::NoDestructor bootstrap(
-        std::make_shared<io::ClientBootstrap>(*loop, *resolver));
-    return *bootstrap;
-  };
-  Aws::InitAPI(options);
-}
 
 absl::Status CheckKeys() {
   for (const char* const name : {kS3AccessKey, kS3SecretKey, kS3SessionToken}) {
@@ -64,27 +40,28 @@ absl::Status CheckKeys() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Endpoint() {
-  std::string endpoint(absl::StripAsciiWhitespace(Variable(kS3Endpoint)));
+absl::StatusOr<std::string> Endpoint(std::string_view setting) {
+  std::string endpoint(absl::StripAsciiWhitespace(setting));
   if (endpoint.empty()) return endpoint;
   if (!absl::StrContains(endpoint, "://")) endpoint = absl::StrCat("https://", endpoint);
   const Location location(endpoint);
   if ((location.scheme != "http" && location.scheme != "https") || location.server.empty() ||
       absl::StrContains(endpoint, '@')) {
     return absl::InvalidArgumentError(
-        absl::StrCat(kS3Endpoint, " is not usable; give http[s]://HOST[:PORT], without keys"));
+        absl::StrCat("the endpoint in ", kS3Endpoint, ", ", kS3OnlyEndpoint,
+                     " or the profile is not usable; give http[s]://HOST[:PORT], without keys"));
   }
   return absl::StrCat(location.origin, location.path);
 }
 
-absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration() {
+absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration(const S3Settings& settings) {
   // Asking a cloud's metadata service for the region takes seconds wherever there is none.
   Aws::S3::S3ClientConfiguration configuration(
       Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = true});
-  ABSL_ASSIGN_OR_RETURN(configuration.endpointOverride, Endpoint());
+  ABSL_ASSIGN_OR_RETURN(configuration.endpointOverride, Endpoint(settings.endpoint));
   const std::string& endpoint = configuration.endpointOverride;
   if (endpoint.starts_with("http:")) configuration.scheme = Aws::Http::Scheme::HTTP;
-  if (!Variable(kS3Region).empty()) configuration.region = Variable(kS3Region);
+  if (!settings.region.empty()) configuration.region = settings.region;
 
   bool path_style = !endpoint.empty() && !absl::StrContains(endpoint, ".amazonaws.com");
   if (const std::string text = Variable(kS3PathStyle);
@@ -94,7 +71,7 @@ absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration() {
   }
   configuration.useVirtualAddressing = !path_style;
 
-  configuration.caFile = Variable(kS3CaBundle);
+  configuration.caFile = settings.ca_bundle;
   if (configuration.caFile.empty()) configuration.caFile = absl::NullSafeStringView(CaBundle());
   configuration.allowSystemProxy = true;
   configuration.connectTimeoutMs = kConnectMilliseconds;
@@ -108,18 +85,13 @@ absl::StatusOr<Aws::S3::S3ClientConfiguration> Configuration() {
 
 absl::StatusOr<std::unique_ptr<S3Service>> MakeService() {
   ABSL_RETURN_IF_ERROR(CheckKeys());
-  StartSdk();
-  ABSL_ASSIGN_OR_RETURN(Aws::S3::S3ClientConfiguration configuration, Configuration());
-  std::shared_ptr<Aws::Auth::AWSCredentialsProvider> credentials =
-      std::make_shared<Aws::Auth::DefaultAWSCredentialsProviderChain>();
-  // Settled once, as a chain that finds nothing would search again for every request.
-  const bool anonymous = credentials->GetAWSCredentials().IsEmpty();
-  if (anonymous) credentials = std::make_shared<Aws::Auth::AnonymousAWSCredentialsProvider>();
+  StartAwsSdk();
+  ABSL_ASSIGN_OR_RETURN(Aws::S3::S3ClientConfiguration configuration,
+                        Configuration(ReadS3Settings()));
   const std::string& endpoint = configuration.endpointOverride;
   S3Description description{.server = endpoint.empty() ? "AWS S3" : endpoint,
-                            .region = configuration.region,
-                            .anonymous = anonymous};
-  return std::make_unique<S3Service>(std::move(configuration), credentials, std::move(description));
+                            .region = configuration.region};
+  return std::make_unique<S3Service>(std::move(configuration), std::move(description));
 }
 
 }  // namespace
@@ -136,15 +108,29 @@ absl::StatusOr<S3Service*> S3Service::Get(std::string_view uri) {
   return (*service)->get();
 }
 
-S3Service::S3Service(Aws::S3::S3ClientConfiguration configuration,
-                     const std::shared_ptr<Aws::Auth::AWSCredentialsProvider>& credentials,
-                     S3Description description)
+S3Service::S3Service(Aws::S3::S3ClientConfiguration configuration, S3Description description)
     : description_(std::move(description)),
       retrier_(description_.server, absl::StrCat("check ", kS3Endpoint, " or fs.s3a.endpoint")) {
   configuration.requestTimeoutMs = kHastySilenceMilliseconds;
-  hasty_ = std::make_unique<S3Client>(credentials, nullptr, configuration);
+  hasty_ = std::make_unique<S3Client>(credentials_, nullptr, configuration);
   configuration.requestTimeoutMs = kPatientSilenceMilliseconds;
-  patient_ = std::make_unique<S3Client>(credentials, nullptr, configuration);
+  patient_ = std::make_unique<S3Client>(credentials_, nullptr, configuration);
+}
+
+absl::Status S3Service::Attempt(std::string_view uri, Sender send) {
+  const S3Credentials::Keys keys = credentials_->GetAWSCredentials();
+  const auto client = [this]() -> const S3Client& {
+    return retrier_.answered() ? *patient_ : *hasty_;
+  };
+  std::optional<Aws::S3::S3Error> error = send(client());
+  if (error && MayRefuseKeys(*error)) {
+    ABSL_ASSIGN_OR_RETURN(const bool renewed, credentials_->Renew(keys, uri));
+    if (renewed) error = send(client());
+  }
+  if (!error) return absl::OkStatus();
+  S3Description description = description_;
+  description.anonymous = credentials_->GetAWSCredentials().IsEmpty();
+  return ExplainS3Error(*error, uri, description);
 }
 
 }  // namespace podring::storage

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status_macros.h>
 #include <absl/status/statusor.h>
 #include <aws/s3/S3Client.h>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "data/storage/retry.h"
+#include "data/storage/s3_credentials.h"
 #include "data/storage/s3_errors.h"
 
 namespace podring::storage {
@@ -35,9 +37,7 @@ class S3Service {
   // The first call starts the SDK and reads the settings. `uri` is for messages.
   static absl::StatusOr<S3Service*> Get(std::string_view uri);
 
-  S3Service(Aws::S3::S3ClientConfiguration configuration,
-            const std::shared_ptr<Aws::Auth::AWSCredentialsProvider>& credentials,
-            S3Description description);
+  S3Service(Aws::S3::S3ClientConfiguration configuration, S3Description description);
 
   // Sends the request until it is answered.
   template <typename Request, typename Result>
@@ -46,20 +46,27 @@ class S3Service {
       Aws::Utils::Outcome<Result, Aws::S3::S3Error> (S3Client::*send)(const Request&) const,
       const Request& request) {
     std::optional<Result> result;
-    ABSL_RETURN_IF_ERROR(retrier_.Run(uri, [&] {
+    const auto send_once = [&](const S3Client& client) -> std::optional<Aws::S3::S3Error> {
       if (const std::shared_ptr<Aws::IOStream> body = request.GetBody()) {
         body->clear();
         body->seekg(0);
       }
-      auto outcome = ((retrier_.answered() ? *patient_ : *hasty_).*send)(request);
-      if (!outcome.IsSuccess()) return ExplainS3Error(outcome.GetError(), uri, description_);
+      auto outcome = (client.*send)(request);
+      if (!outcome.IsSuccess()) return outcome.GetError();
       result.emplace(outcome.GetResultWithOwnership());
-      return absl::OkStatus();
-    }));
+      return std::nullopt;
+    };
+    ABSL_RETURN_IF_ERROR(retrier_.Run(uri, [&] { return Attempt(uri, send_once); }));
     return *std::move(result);
   }
 
  private:
+  using Sender = absl::FunctionRef<std::optional<Aws::S3::S3Error>(const S3Client&)>;
+
+  // Sends a request, and once more if its keys are refused and there are new ones.
+  absl::Status Attempt(std::string_view uri, Sender send);
+
+  const std::shared_ptr<S3Credentials> credentials_ = std::make_shared<S3Credentials>();
   const S3Description description_;
   Retrier retrier_;
   // They differ in how long a silence they bear, which the SDK cannot set for one request.

@@ -47,6 +47,13 @@ std::string CopySource(const Entry& file) {
   return absl::StrCat(BucketOf(file.uri), "/", KeyOf(file.uri));
 }
 
+// A store that does not know the header for a copy's source stores the request's empty body, and
+// answers without a copy's result.
+absl::Status CheckCopied(std::string_view uri, const std::string& etag) {
+  if (!etag.empty()) return absl::OkStatus();
+  return Fault(absl::StatusCode::kUnimplemented, uri, "was not copied by the server");
+}
+
 // A multipart upload, begun by its first part. Unless completed it is aborted, as its parts would
 // otherwise take up room unseen.
 class Upload {
@@ -81,6 +88,7 @@ class Upload {
     request.SetCopySourceIfMatch(from.version);
     request.SetCopySourceRange(absl::StrCat("bytes=", offset, "-", offset + size - 1));
     ABSL_ASSIGN_OR_RETURN(const auto part, service_.Call(uri_, &S3Client::UploadPartCopy, request));
+    ABSL_RETURN_IF_ERROR(CheckCopied(uri_, part.GetCopyPartResult().GetETag()));
     Record(part.GetCopyPartResult().GetETag());
     return absl::OkStatus();
   }
@@ -169,7 +177,8 @@ absl::Status CopyObject(S3Service& service, const Entry& from, std::string_view 
   if (from.size <= kCopyPartBytes) {
     auto request = RequestFor<model::CopyObjectRequest>(to);
     request.SetCopySource(CopySource(from));
-    return service.Call(to, &S3Client::CopyObject, request).status();
+    ABSL_ASSIGN_OR_RETURN(const auto copy, service.Call(to, &S3Client::CopyObject, request));
+    return CheckCopied(to, copy.GetCopyObjectResultDetails().GetETag());
   }
   Upload upload(service, to);
   const int64_t part_bytes = std::max(kCopyPartBytes, from.size / kMaxParts + 1);

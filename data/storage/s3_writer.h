@@ -12,7 +12,7 @@ class S3Service;
 
 std::unique_ptr<Writer> MakeS3Writer(S3Service& service, std::string_view uri);
 
-// The bytes stay on the server.
+// The bytes stay on the server. Not every store can do that; see MayLackCall.
 absl::Status CopyObject(S3Service& service, const Entry& from, std::string_view to);
 
 }  // namespace podring::storage

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.storage.probe import Probe
 from tests.storage.servers import Minio, NfsServer
 
 
@@ -58,3 +59,38 @@ def remote(request, minio, nfs, tmp_path):
 @pytest.fixture(scope="session")
 def environment(plain_environment, minio):
     return {**plain_environment, **minio.environment}
+
+
+@pytest.fixture
+def start_probe(bin_dir, environment):
+    with contextlib.ExitStack() as stack:
+
+        def start(*prefix, **variables):
+            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+            command = [*prefix, bin_dir / "storage_probe"]
+            process = subprocess.Popen(command, env=environment | variables, text=True, **pipes)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return Probe(process)
+
+        yield start
+
+
+@pytest.fixture
+def probe(start_probe):
+    return start_probe()
+
+
+@pytest.fixture
+def assert_conforms(bin_dir, environment):
+    def run(root, enter=(), **variables):
+        result = subprocess.run(
+            [*enter, bin_dir / "storage_test", "--gtest_filter=ConformanceTest.*"],
+            env=environment | variables | {"PODRING_STORAGE_ROOT": root},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    return run

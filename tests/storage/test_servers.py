@@ -20,49 +20,6 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--groups=4242"]
 NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 
-class Probe:
-    """tests/data/storage/probe.cc. Calling it sends a command and returns the answer."""
-
-    def __init__(self, process):
-        self.process = process
-
-    def send(self, *words):
-        print(*words, sep="\t", file=self.process.stdin, flush=True)
-
-    def answer(self):
-        return self.process.stdout.readline().rstrip("\n")
-
-    def __call__(self, *words):
-        self.send(*words)
-        return self.answer()
-
-    def finish(self):
-        """Returns the rest of the log."""
-        log = self.process.communicate(timeout=60)[1]
-        assert self.process.returncode == 0, log
-        return log
-
-
-@pytest.fixture
-def start_probe(bin_dir, environment):
-    with contextlib.ExitStack() as stack:
-
-        def start(*prefix, **variables):
-            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-            command = [*prefix, bin_dir / "storage_probe"]
-            process = subprocess.Popen(command, env=environment | variables, text=True, **pipes)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return Probe(process)
-
-        yield start
-
-
-@pytest.fixture
-def probe(start_probe):
-    return start_probe()
-
-
 @pytest.fixture(scope="module")
 def big(tmp_path_factory):
     """A file of more than two parts."""
@@ -73,21 +30,6 @@ def big(tmp_path_factory):
 
 def unfinished_uploads(minio):
     return list((minio.folder / ".minio.sys/multipart").glob("*/*"))
-
-
-@pytest.fixture
-def assert_conforms(bin_dir, environment):
-    def run(root, enter=()):
-        result = subprocess.run(
-            [*enter, bin_dir / "storage_test", "--gtest_filter=ConformanceTest.*"],
-            env=environment | {"PODRING_STORAGE_ROOT": root},
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    return run
 
 
 @pytest.fixture

@@ -67,8 +67,9 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
   const ContextOptions& context = options_.context;
   const absl::Duration timeout = absl::FromChrono(context.startup_timeout);
   if (!on_kubernetes()) {
-    return Coordinator::Start(NewLocalCluster(context.executor_program, context.name), spec_,
-                              timeout, context.stop);
+    return Coordinator::Start(
+        NewLocalCluster(context.executor_program, context.name, spec_.num_executors()), spec_,
+        timeout, context.stop);
   }
   ABSL_ASSIGN_OR_RETURN(proto::PlaceFiles files, ReadJobFiles(options_.files, options_.archives));
   ABSL_ASSIGN_OR_RETURN(

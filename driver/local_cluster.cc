@@ -44,10 +44,11 @@ Event::Exited::Fate FateOf(const Exit& exit) {
 
 class LocalCluster final : public Cluster {
  public:
-  LocalCluster(const std::filesystem::path& program, std::string name)
-      : program_(ExecutorProgram(program)), name_(std::move(name)) {}
+  LocalCluster(const std::filesystem::path& program, std::string name, int executors)
+      : program_(ExecutorProgram(program)), name_(std::move(name)), first_executors_(executors) {}
 
   absl::Status Open(const Invitation& invitation, Listener listener) override {
+    ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(first_executors_));
     invitation_ = invitation;
     environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, invitation.credentials}});
     listener_ = std::move(listener);
@@ -58,6 +59,7 @@ class LocalCluster final : public Cluster {
     std::erase_if(watchers_, [](const std::future<void>& watcher) {
       return watcher.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
+    // The job may have been scaled up.
     if (const absl::Status room = CheckOpenFileLimit(static_cast<int>(watchers_.size()) + 1);
         !room.ok()) {
       return CannotStart(executor, room);
@@ -127,6 +129,7 @@ class LocalCluster final : public Cluster {
 
   std::filesystem::path program_;
   std::string name_;
+  int first_executors_;
   Invitation invitation_;
   Environment environment_;
   Listener listener_;
@@ -154,8 +157,9 @@ absl::Status NoExecutorProgram(const absl::Status& error) {
       error.message(), absl::IsNotFound(error) ? "; build or install podring-executor there" : ""));
 }
 
-std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name) {
-  return std::make_unique<LocalCluster>(program, std::move(name));
+std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name,
+                                         int executors) {
+  return std::make_unique<LocalCluster>(program, std::move(name), executors);
 }
 
 }  // namespace podring

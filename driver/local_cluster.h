@@ -15,7 +15,9 @@ std::string ExecutorProgram(const std::filesystem::path& program);
 // The job's error, for Spawn's.
 absl::Status NoExecutorProgram(const absl::Status& error);
 
-// Runs executors as child processes. `podring scale` finds the job by its name.
-std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name);
+// Runs executors as child processes. `podring scale` finds the job by its name. `executors` is how
+// many it starts with.
+std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name,
+                                         int executors);
 
 }  // namespace podring

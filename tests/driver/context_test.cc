@@ -2,9 +2,12 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <cstdlib>
 #include <filesystem>
+#include <iostream>
 #include <stdexcept>
 
 #include "data/storage/storage.h"
@@ -187,6 +190,23 @@ TEST_F(ContextTest, NamesAMissingExecutorProgram) {
 TEST_F(ContextTest, ReportsAnExecutorThatExitsAtOnce) {
   EXPECT_THAT(Context::Create({.executor_program = WriteExecutor("exit 7")})->Fit(fit_),
               FailsWith(StatusCode::kUnavailable, "exited with status 7", ""));
+}
+
+TEST_F(ContextTest, StartsNoExecutorIfTheLimitOnFilesIsTooLowForAll) {
+  const std::string program = WriteExecutor("exec touch '" + (root_ / "started").native() + "'");
+  // A hard limit cannot be raised again, so a process of its own lowers it.
+  const auto refuse = [&] {
+    const rlimit files = {.rlim_cur = 64, .rlim_max = 64};
+    setrlimit(RLIMIT_NOFILE, &files);
+    const absl::Status status =
+        Context::Create({.num_executors = 40, .executor_program = program})->Fit(fit_).status();
+    std::cerr << status;
+    const bool started = fs::exists(root_ / "started");
+    fs::remove_all(root_);
+    std::_Exit(started ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(refuse(), testing::ExitedWithCode(0), "INVALID_ARGUMENT.*ulimit");
 }
 
 TEST_F(ContextTest, KillsAnExecutorThatNeverAttaches) {

@@ -33,8 +33,8 @@ class RemoteFilesTest : public ScratchFolderTest {
     spec.set_min_executors(1);
     spec.set_executor_cores(1);
     spec.set_executor_timeout_seconds(10);
-    return Coordinator::Start(NewLocalCluster(root_ / "executor", "test"), spec, absl::Minutes(1),
-                              {})
+    return Coordinator::Start(NewLocalCluster(root_ / "executor", "test", spec.num_executors()),
+                              spec, absl::Minutes(1), {})
         .value();
   }
 

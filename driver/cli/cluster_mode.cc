@@ -6,12 +6,14 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include <csignal>
 #include <cstdio>
 #include <optional>
 #include <set>
 #include <utility>
 
 #include "data/storage/storage.h"
+#include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"
 #include "k8s/anchor.h"
 #include "k8s/job_list.h"
@@ -77,7 +79,10 @@ class SubmittedJob {
     k8s::LogRelay log(client_);
     std::optional<k8s::PodState> ended;  // Of the last attempt, if there may be another.
     while (true) {
-      ABSL_RETURN_IF_ERROR(watcher.AwaitChange(stop_));
+      if (absl::Status watching = watcher.AwaitChange(stop_); !watching.ok()) {
+        lost_sight_ = started_ && !absl::IsCancelled(watching);
+        return watching;
+      }
       k8s::PodWatcher::States states = watcher.states();
       std::erase_if(states, [&](const auto& entry) { return past_pods_.contains(entry.first); });
       if (states.empty() && ended) {
@@ -92,6 +97,7 @@ class SubmittedJob {
       // Airflow's spark-submit hook looks for these words, and for "exit code".
       if (std::exchange(pod_, pod) != pod) spdlog::info("pod name: {}", pod);
       log.Follow(pod, state);
+      started_ |= state.has_log;
       if (state.phase == k8s::PodState::Phase::kEnded) {
         const bool may_restart = k8s::At(submission_.job, {"spec", "backoffLimit"}) != 0 &&
                                  (state.has_log || absl::IsUnavailable(state.problem)) &&
@@ -109,6 +115,10 @@ class SubmittedJob {
       }
     }
   }
+
+  // Whether Follow failed only because this process can no longer watch a driver that has started,
+  // as when its login expires.
+  bool lost_sight() const { return lost_sight_; }
 
   void Delete() const {
     if (may_exist_) k8s::DeleteOnExit(client_, k8s::kJobs, name_);
@@ -149,6 +159,8 @@ class SubmittedJob {
   absl::Duration timeout_;
   std::stop_token stop_;
   bool may_exist_ = false;
+  bool started_ = false;
+  bool lost_sight_ = false;
   absl::Time podless_since_ = absl::Now();
   bool queued_ = false;
   std::string pod_;
@@ -177,15 +189,31 @@ absl::StatusOr<int> Submit(const LaunchOptions& launch, const Submission& submis
   absl::Cleanup delete_job = [&] { job.Delete(); };
   ABSL_RETURN_IF_ERROR(job.Create());
   spdlog::info("submitted Job {} in namespace {}", submission.name.driver(), client->name_space());
-  if (launch.detach) {
-    std::puts(submission.name.id.c_str());
+  const auto detach = [&] {
     std::move(delete_job).Cancel();
     std::move(remove_uploads).Cancel();
+  };
+  const std::string& id = submission.name.id;
+  if (launch.detach) {
+    std::puts(id.c_str());
+    detach();
     return kSucceeded;
   }
-  ABSL_ASSIGN_OR_RETURN(const k8s::PodState driver, job.Follow());
-  std::move(delete_job).Cancel();
-  return Report(submission.name.id, driver);
+  const absl::StatusOr<k8s::PodState> driver = job.Follow();
+  if (driver.ok()) {
+    std::move(delete_job).Cancel();
+    return Report(id, *driver);
+  }
+  // A closed terminal or a restarted scheduler says nothing about the job. Only Ctrl-C does.
+  const bool told_to_end = ReceivedSignal() == SIGTERM || ReceivedSignal() == SIGHUP;
+  if (!told_to_end && !job.lost_sight()) return driver.status();
+  detach();
+  spdlog::info(
+      "job {0} goes on; follow it with `podring logs --namespace {1} --follow {0}`, or end it with "
+      "`podring kill --namespace {1} {0}`",
+      id, client->name_space());
+  if (told_to_end) return kJobFailed;
+  return driver.status();
 }
 
 }  // namespace

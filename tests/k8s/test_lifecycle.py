@@ -19,6 +19,16 @@ def test_ctrl_c(space, mode):
     space.assert_clean()
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["SIGTERM", "SIGHUP"])
+def test_the_job_outlives_its_submitter(space, number):
+    """As with spark-submit."""
+    job = space.start("train", *space.flags("cluster"), *BRIEF, "--output", "/data/out")
+    job.wait_for_log("submitted Job").process.send_signal(number)
+    assert job.result().returncode == -number
+    name = re.search(r"job (\S+) goes on", job.log)[1]
+    assert "saved to /data/out" in space.succeed("logs", "--follow", name).stdout
+
+
 def test_ctrl_c_while_pods_are_pending(space):
     job = space.start("train", *space.flags(), *BRIEF, "--node-selector", "absent=label")
     job.wait_for_log("has asked for 2").process.send_signal(signal.SIGINT)

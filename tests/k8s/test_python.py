@@ -121,6 +121,25 @@ def test_a_script_submits_itself_and_an_interrupt_ends_all(space, example, bin_d
     space.assert_clean()
 
 
+SHORT_SCRIPT = """
+import sys, podring
+
+podring.init_context("k8s-cluster", container_image=sys.argv[1], conf={
+    "spark.kubernetes.authenticate.driver.serviceAccountName": "podring"})
+print("ran to its end")
+"""
+
+
+def test_a_script_that_submits_itself_outlives_its_terminal(space, bin_dir):
+    (space.folder / "script.py").write_text(SHORT_SCRIPT)
+    job = space.start(
+        "script.py", space.cluster.image, program=sys.executable, env=script_variables(bin_dir)
+    )
+    job.wait_for_log("submitted Job").process.send_signal(signal.SIGHUP)
+    assert job.result().returncode == -signal.SIGHUP
+    assert "ran to its end" in space.succeed("logs", "--follow", "script*").stdout
+
+
 def test_a_model_file_trains_in_cluster_mode_and_is_used_on_the_cluster(space, example, bin_dir):
     variables = script_variables(bin_dir)
     data = ("--data", "/data/small")

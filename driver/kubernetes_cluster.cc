@@ -20,6 +20,7 @@
 #include "common/exit_codes.h"
 #include "common/open_files.h"
 #include "data/storage/uri.h"
+#include "driver/s3_environment.h"
 #include "k8s/anchor.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects.h"
@@ -56,6 +57,8 @@ struct Blueprint {
     if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
     k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
   }
+
+  absl::Status AttachFiles() { return AttachCaBundle(group.pod_template, group.name.id, secrets); }
 
   Json Secret(const std::string& credentials) const {
     k8s::SecretData data = secrets;
@@ -134,6 +137,7 @@ class KubernetesCluster final : public Cluster {
     listener_ = std::move(listener);
     Blueprint blueprint(options_, deployment_, template_,
                         NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
+    ABSL_RETURN_IF_ERROR(blueprint.AttachFiles());
     blueprint.group.driver_address = invitation.driver_address;
     blueprint.group.flags = invitation.flags;
     group_ = blueprint.group;
@@ -353,6 +357,7 @@ absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options
                                                    const Json& pod_template) {
   if (k8s::ImageOf(pod_template).empty()) return NoImage();
   Blueprint blueprint(options, deployment, pod_template, k8s::JobName::New(options.name));
+  ABSL_RETURN_IF_ERROR(blueprint.AttachFiles());
   blueprint.group.driver_address = absl::StrCat(
       deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
       deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));

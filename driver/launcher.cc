@@ -40,6 +40,7 @@ bool AnyOnS3(std::span<const std::string> uris) {
 absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
   Launcher launcher;
   ABSL_ASSIGN_OR_RETURN(launcher.spec_, MakeClusterSpec(options.context));
+  const bool uses_s3 = options.uses_s3 || AnyOnS3(options.files) || AnyOnS3(options.archives);
   if (options.context.master != "local") {
     k8s::Deployment& deployment = options.deployment;
     Adopt(options.context.kubernetes, deployment);
@@ -51,9 +52,12 @@ absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
       ABSL_ASSIGN_OR_RETURN(launcher.driver_template_, k8s::PodTemplate(deployment.driver));
       templates.push_back(&launcher.driver_template_);
     }
-    if (options.uses_s3 || AnyOnS3(options.files) || AnyOnS3(options.archives)) {
-      ABSL_RETURN_IF_ERROR(PassS3Variables(templates));
+    if (uses_s3) {
+      ABSL_RETURN_IF_ERROR(PassS3Settings(templates));
     }
+  }
+  if (uses_s3) {
+    ABSL_RETURN_IF_ERROR(CheckSessionToken(launcher.executor_template_));
   }
   launcher.options_ = std::move(options);
   return launcher;

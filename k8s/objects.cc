@@ -267,6 +267,15 @@ void MountSecret(Json& pod_template, const std::string& secret, const std::strin
   Mount(pod_template, {{"name", "podring-files"}, {"secret", {{"secretName", secret}}}}, folder);
 }
 
+void MountSecretKey(Json& pod_template, const std::string& secret, const std::string& key,
+                    const std::string& folder) {
+  const Json items = Json::array({{{"key", key}, {"path", key}}});
+  Mount(pod_template,
+        {{"name", "podring-" + absl::StrReplaceAll(key, {{".", "-"}})},
+         {"secret", {{"secretName", secret}, {"items", items}}}},
+        folder);
+}
+
 std::string ImageOf(const Json& pod) { return TextAt(MainContainer(pod), {"image"}); }
 
 void InheritImage(const Json& pod, Json& pod_template) {

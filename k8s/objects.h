@@ -61,6 +61,9 @@ Json OwnedBy(const Json& owner, Json object);
 void MoveSecretVariables(Json& pod_template, const std::string& secret, SecretData& data);
 
 void MountSecret(Json& pod_template, const std::string& secret, const std::string& folder);
+// As the folder's only file, which has the key's name.
+void MountSecretKey(Json& pod_template, const std::string& secret, const std::string& key,
+                    const std::string& folder);
 
 std::string ImageOf(const Json& pod);
 // Takes over the image of `pod`, with its way of pulling it.

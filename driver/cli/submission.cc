@@ -12,6 +12,7 @@
 #include "data/storage/storage.h"
 #include "driver/job_files.h"
 #include "driver/kubernetes_cluster.h"
+#include "driver/s3_environment.h"
 #include "k8s/objects.h"
 
 namespace podring {
@@ -28,8 +29,9 @@ constexpr int64_t kMaxUploadBytes = int64_t{2} << 30;
 // Finds a way to the driver's pod for each file.
 class Courier {
  public:
-  Courier(Submission& submission, std::vector<std::string> mounts)
-      : submission_(submission), mounts_(std::move(mounts)) {}
+  // The Secret already has `taken_bytes` of other files.
+  Courier(Submission& submission, std::vector<std::string> mounts, int64_t taken_bytes)
+      : submission_(submission), mounts_(std::move(mounts)), room_(kSecretBytes - taken_bytes) {}
 
   // These two return the file's URI in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
@@ -66,7 +68,7 @@ class Courier {
   std::vector<std::string> mounts_;
   k8s::SecretData small_files_;
   int count_ = 0;
-  int64_t room_ = kSecretBytes;
+  int64_t room_;
 };
 
 // In its pod, the driver runs in client mode.
@@ -151,8 +153,15 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
   submission.bad_paths = VanishingPaths(errand, launcher, mounts);
 
+  const std::string secret = submission.name.driver();
+  k8s::SecretData data;
+  ABSL_RETURN_IF_ERROR(AttachCaBundle(driver, secret, data));
+  ABSL_RETURN_IF_ERROR(AttachCaBundle(executor, secret, data));
+  int64_t taken_bytes = 0;
+  for (const auto& [key, contents] : data) taken_bytes += std::ssize(contents);
+
   std::vector<std::string> arguments = errand.arguments;
-  Courier courier(submission, mounts);
+  Courier courier(submission, mounts, taken_bytes);
   ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
   std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
   if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid) ||
@@ -161,9 +170,8 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
         "an argument is not valid UTF-8, which a pod's must be; use other names");
   }
 
-  const std::string secret = submission.name.driver();
-  k8s::SecretData data = courier.small_files();
-  if (!data.empty()) k8s::MountSecret(driver, secret, kFilesFolder);
+  data.insert(courier.small_files().begin(), courier.small_files().end());
+  if (!courier.small_files().empty()) k8s::MountSecret(driver, secret, kFilesFolder);
   k8s::MoveSecretVariables(driver, secret, data);
   k8s::MoveSecretVariables(executor, secret, data);
   if (!data.empty()) submission.secret = k8s::Secret(submission.name, secret, data);

@@ -82,6 +82,10 @@ void TakeS3Settings(Configuration& configuration, LaunchOptions& launch) {
       pod->environment[name] = value;
       pod->secret_environment.erase(name);
     }
+    if (launch.s3_settings.contains(storage::kS3Endpoint)) {
+      pod->environment.erase(storage::kS3OnlyEndpoint);
+      pod->secret_environment.erase(storage::kS3OnlyEndpoint);
+    }
   }
 }
 

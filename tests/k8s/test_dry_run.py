@@ -1,5 +1,6 @@
 """--dry-run, and command lines that are refused before any cluster is contacted."""
 
+import datetime
 import json
 import os
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 import yaml
 
 from tests.e2e.results import assert_refused
-from tests.k8s.workspace import BRIEF, wait_for
+from tests.k8s.workspace import BRIEF, conf, wait_for
 
 ON_K8S = ("--master", "k8s", "--image", "registry.example/podring:1")
 
@@ -191,8 +192,79 @@ ENV_FROM = json.dumps({"spec": {"containers": [{"envFrom": [{"secretRef": {"name
 def test_the_shells_s3_variables_fill_in_for_the_pods(podring, mode, flags, expected):
     result = podring("train", *ON_K8S, "--deploy-mode", mode, "--dry-run", *flags, **SHELL)
     assert variables_of(result) == expected
-    assert len(result.stderr.splitlines()) == any("s3" in flag for flag in flags), result.stderr
+    has_token = KEYS[2] in expected
+    assert ("cannot renew AWS_SESSION_TOKEN" in result.stderr) == has_token
+    lines = any("s3" in flag for flag in flags) + has_token
+    assert len(result.stderr.splitlines()) == lines, result.stderr
     assert "hunter2" not in result.stdout + result.stderr
+
+
+PROFILE = """
+[default]
+region = eu-north-1
+endpoint_url = http://127.0.0.1:7
+[profile lab]
+region = eu-west-3
+services = lab
+[services lab]
+s3 =
+  endpoint_url = http://127.0.0.1:8
+[profile aws]
+region = eu-west-1
+"""
+LASTING_KEYS = {**dict.fromkeys(KEYS[:2], "hunter2"), "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@pytest.mark.parametrize(
+    ("shell", "flags", "endpoint", "region"),
+    [
+        ({}, [], "http://127.0.0.1:7", "eu-north-1"),
+        ({"AWS_PROFILE": "lab"}, [], "http://127.0.0.1:8", "eu-west-3"),
+        ({"AWS_PROFILE": "aws"}, [], None, "eu-west-1"),
+        (
+            {**ENDPOINT, "AWS_ENDPOINT_URL_S3": "s3-only", "AWS_DEFAULT_REGION": "r"},
+            [],
+            "s3-only",
+            "r",
+        ),
+        # Pods that have a role, a profile or an endpoint of their own.
+        ({"AWS_PROFILE": "aws", **dict.fromkeys(KEYS, "")}, [], None, None),
+        ({}, ["--env", "AWS_PROFILE=theirs"], None, None),
+        ({}, ["--env", "AWS_ENDPOINT_URL_S3=inside"], None, "eu-north-1"),
+    ],
+)
+def test_the_endpoint_and_the_region_go_with_the_keys(
+    podring, tmp_path, shell, flags, endpoint, region
+):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(PROFILE)
+    job = ("train", *ON_K8S, "--dry-run", "--data", "s3://b/d", *flags)
+    variables = variables_of(podring(*job, **LASTING_KEYS | shell))
+    assert (variables.get("AWS_ENDPOINT_URL"), variables.get("AWS_REGION")) == (endpoint, region)
+
+
+def test_sparks_endpoint_goes_over_the_one_for_s3_alone(podring):
+    options = conf(hadoop_fs_s3a_endpoint="http://spark")
+    options += ["--conf=spark.executorEnv.AWS_ENDPOINT_URL_S3=http://pod"]
+    job = ("train", "--image", "podring", "--data", "s3a://b/d")
+    shell = {"AWS_ENDPOINT_URL_S3": "http://shell", "AWS_EC2_METADATA_DISABLED": "true"}
+    result = podring("submit", "--master", "k8s", "--dry-run", *options, *job, **shell)
+    assert variables_of(result) == {"AWS_ENDPOINT_URL": "http://spark"}
+
+
+def test_a_session_tokens_end_is_said_at_submission(podring):
+    job = ("train", "--data", "s3://b/d")
+    expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=2, minutes=30)
+    result = podring(
+        *job, *ON_K8S, "--dry-run", **SHELL, AWS_CREDENTIAL_EXPIRATION=expiry.isoformat()
+    )
+    assert result.returncode == 0
+    assert (
+        "cannot renew AWS_SESSION_TOKEN, and loses its access to S3 when that expires in 2h"
+        in result.stderr
+    )
+    expired = podring(*job, **SHELL, AWS_CREDENTIAL_EXPIRATION="2020-01-01T00:00:00Z")
+    assert_refused(expired, "AWS_SESSION_TOKEN has expired")
 
 
 S3A_KEYS = [f"--conf=spark.hadoop.fs.s3a.{key}.key=hunter3" for key in ("access", "secret")]

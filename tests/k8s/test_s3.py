@@ -9,7 +9,7 @@ import tarfile
 import psutil
 import pytest
 
-from tests.k8s.workspace import conf, manifest, only_error, wait_for
+from tests.k8s.workspace import BRIEF, conf, manifest, only_error, wait_for
 from tests.storage.servers import Minio, NfsServer
 
 ENDPOINT = "http://minio.minio:9000"
@@ -135,6 +135,32 @@ def test_the_shells_keys_for_a_server_that_only_pods_know(space, minio, small_mo
     assert "s3://absent" in error
     assert "volume" not in error
     space.assert_clean()
+
+
+@pytest.mark.parametrize("mode", ["client", "cluster"])
+def test_the_shells_endpoint_region_and_authority(space, mode):
+    credentials = space.cluster.credentials
+    credentials.add_server("minio", space.cluster.machine.address)
+    certificates = space.folder / "minio/certs"
+    certificates.mkdir(parents=True)
+    shutil.copy(credentials.certificate("minio"), certificates / "public.crt")
+    shutil.copy(credentials.key("minio"), certificates / "private.key")
+    # As large as a system's own bundle, which no argument or variable could hold.
+    (space.folder / "ca.pem").write_text(credentials.authority.read_text() * 400)
+    (space.folder / "config").write_text("[default]\nregion = eu-north-1\n")
+    state = space.folder / "minio"
+    (state / "objects/private").mkdir(parents=True)
+    with Minio(state, port=9443, region="eu-north-1", **on_the_machine(space.cluster)) as server:
+        shell = {
+            **server.environment,
+            "AWS_ENDPOINT_URL": None,
+            "AWS_ENDPOINT_URL_S3": server.endpoint,
+            "AWS_CA_BUNDLE": "ca.pem",
+            "AWS_CONFIG_FILE": "config",
+        }
+        job = ("train", *space.flags(mode), *NO_METADATA, *BRIEF, "--output", "s3://private/out")
+        space.succeed(*job, env=shell)
+        assert "model.safetensors" in server.objects("private/out")
 
 
 def test_sparks_keys_with_a_local_master(space, minio, small_model):

@@ -35,7 +35,7 @@ class _Server(threading.Thread):
         self._inodes = {}
 
     def run(self):
-        # The unmount ends it. So does any fault, and closing then frees whoever waits for an answer.
+        # The unmount ends it. After a fault, closing frees whoever waits for an answer.
         with self._device, contextlib.suppress(OSError):
             while True:
                 message = self._device.read(1 << 20)

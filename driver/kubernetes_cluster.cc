@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -25,6 +26,7 @@
 #include "k8s/log_relay.h"
 #include "k8s/objects.h"
 #include "k8s/own_pod.h"
+#include "k8s/pod_group.h"
 #include "k8s/pod_watcher.h"
 
 namespace podring {
@@ -141,6 +143,7 @@ class KubernetesCluster final : public Cluster {
     blueprint.group.driver_address = invitation.driver_address;
     blueprint.group.flags = invitation.flags;
     group_ = blueprint.group;
+    if (!group_.queue.empty()) pod_group_.emplace(group_.name, group_.count);
     const auto on_deleted = [this] {
       Abort(absl::UnavailableError("Job " + group_.name.id + " was deleted; run the job again"));
     };
@@ -162,13 +165,23 @@ class KubernetesCluster final : public Cluster {
   }
 
   void Launch(int executor) override {
-    errands_->Add([=, this](const std::stop_token& stop) { CreatePod(executor, stop); });
+    if (!pod_group_) return CreatePodSoon(executor, /*pod_group=*/"");
+    const std::scoped_lock lock(pod_group_mutex_);
+    pod_group_->Add(executor);
+    watcher_->Wake();
   }
 
   void Remove(int executor) override {
+    if (pod_group_) {
+      const std::scoped_lock lock(pod_group_mutex_);
+      pod_group_->Remove(executor);
+    }
     errands_->Add([this, pod = group_.name.executor(executor)](const std::stop_token& stop) {
       const k8s::PodWatcher::States states = watcher_->states();
-      if (deployment_.keep_executors && states.contains(pod) && states.at(pod).has_log) return;
+      if (deployment_.keep_executors && states.contains(pod) && states.at(pod).has_log &&
+          !(pod_group_ && states.at(pod).holds_place)) {
+        return;
+      }
       client_->Delete(k8s::kPods, pod, stop).IgnoreError();  // Or else it goes with the anchor.
     });
   }
@@ -187,7 +200,7 @@ class KubernetesCluster final : public Cluster {
   }
 
   absl::Status ExplainAbsence(int executor) override {
-    if (executor >= attempted_) return absl::OkStatus();  // Its turn has not come.
+    if (executor >= attempted_) return ExplainWaitForTurn(executor);
     const std::string pod = group_.name.executor(executor);
     const std::optional<k8s::PodState> state =
         watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
@@ -219,8 +232,8 @@ class KubernetesCluster final : public Cluster {
   }
 
   void Stop() override {
-    errands_.reset();
     monitor_ = {};
+    errands_.reset();
     if (watcher_) {
       for (const auto& [pod, state] : watcher_->states()) {
         logs_->Follow(pod, state);
@@ -266,8 +279,30 @@ class KubernetesCluster final : public Cluster {
     }
   }
 
-  void CreatePod(int executor, const std::stop_token& stop) {
-    Json pod = k8s::ExecutorPod(group_, executor);
+  absl::Status ExplainWaitForTurn(int executor) {
+    if (!pod_group_) return absl::OkStatus();
+    const std::scoped_lock lock(pod_group_mutex_);
+    const std::optional<std::string> blocker = pod_group_->BlockerOf(executor, watcher_->states());
+    if (!blocker) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("Kueue has no place for ", Describe(executor), " until pod ", *blocker,
+                     " has ended; if its node is lost, delete that Node"));
+  }
+
+  // Creates the pods that Kueue has a place for. Returns the name of their group.
+  std::string FillPodGroup(const k8s::PodWatcher::States& states) {
+    const std::scoped_lock lock(pod_group_mutex_);
+    for (const int executor : pod_group_->Place(states))
+      CreatePodSoon(executor, pod_group_->name());
+    return pod_group_->name();
+  }
+
+  void CreatePodSoon(int executor, const std::string& pod_group) {
+    errands_->Add([=, this](const std::stop_token& stop) { CreatePod(executor, pod_group, stop); });
+  }
+
+  void CreatePod(int executor, const std::string& pod_group, const std::stop_token& stop) {
+    Json pod = k8s::ExecutorPod(group_, executor, pod_group);
     pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
                                      : k8s::OwnedBy(anchor_->job(), std::move(pod));
     const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, stop);
@@ -290,6 +325,7 @@ class KubernetesCluster final : public Cluster {
   void Monitor(const std::stop_token& stop) {
     std::set<int> reported;
     bool explained = false;
+    std::string announced;  // The Workload whose wait the user has heard of.
     while (true) {
       const absl::Status watching = watcher_->AwaitChange(stop);
       if (!watching.ok()) {
@@ -297,6 +333,7 @@ class KubernetesCluster final : public Cluster {
         return;
       }
       const k8s::PodWatcher::States states = watcher_->states();
+      const std::string workload = pod_group_ ? FillPodGroup(states) : group_.name.id;
       for (int executor = 0; executor <= attempted_; ++executor) {
         const auto seen = states.find(group_.name.executor(executor));
         if (seen == states.end() || reported.contains(executor)) continue;
@@ -313,11 +350,11 @@ class KubernetesCluster final : public Cluster {
                    watcher_->Stalled(pod, kQuietWait)) {
           explained = true;
           spdlog::warn("still waiting: {}", state.problem.message());
-        } else if (!explained && state.phase == Phase::kQueued) {
-          explained = true;
+        } else if (state.phase == Phase::kQueued && announced != workload) {
+          announced = workload;
           spdlog::info(
               "waiting for the queue to admit the job; `kubectl describe workload {}` says why",
-              group_.name.id);
+              workload);
         }
       }
       absl::SleepFor(kRestPerPod * std::ssize(states));
@@ -333,6 +370,8 @@ class KubernetesCluster final : public Cluster {
   Listener listener_;
   Json offered_;
   std::atomic<int> attempted_ = 0;  // Pods are asked for in the order of their numbers.
+  std::mutex pod_group_mutex_;
+  std::optional<k8s::PodGroup> pod_group_;  // With a queue.
   std::optional<k8s::Anchor> anchor_;
   std::optional<k8s::PodWatcher> watcher_;
   std::optional<k8s::LogRelay> logs_;
@@ -364,7 +403,7 @@ absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options
   std::vector<Json> objects = {blueprint.anchor,
                                k8s::OwnedBy(blueprint.anchor, k8s::Redacted(blueprint.Secret("")))};
   for (int executor = 0; executor < options.num_executors; ++executor) {
-    const Json pod = k8s::ExecutorPod(blueprint.group, executor);
+    const Json pod = k8s::ExecutorPod(blueprint.group, executor, blueprint.group.name.id);
     objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.anchor, pod));
   }
   return objects;

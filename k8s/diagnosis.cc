@@ -27,6 +27,15 @@ using Phase = PodState::Phase;
 constexpr absl::Duration kClaimPatience = absl::Seconds(5);
 constexpr absl::Duration kSecretPatience = absl::Seconds(15);
 
+// Kueue's label and finalizer.
+constexpr const char* kManagedByKueue = "kueue.x-k8s.io/managed";
+
+// Such a pod will never run, though a finalizer may keep it for long.
+bool IsDeletedUnscheduled(const Json& pod) {
+  return At(pod, {"metadata"}).contains("deletionTimestamp") &&
+         TextAt(pod, {"spec", "nodeName"}).empty();
+}
+
 bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> phrases) {
   return std::ranges::any_of(
       phrases, [&](std::string_view phrase) { return absl::StrContainsIgnoreCase(text, phrase); });
@@ -59,6 +68,8 @@ class Reader {
     const Json& own =
         At(Find(At(pod_, {"status", "containerStatuses"}), "name", state_.container), {"state"});
     state_.has_log = own.contains("running") || own.contains("terminated");
+    state_.terminating = At(pod_, {"metadata"}).contains("deletionTimestamp");
+    state_.holds_place = HoldsPlaceInGroup(pod_);
     const bool failed = TextAt(pod_, {"status", "phase"}) == "Failed";
     if (own.contains("terminated") || failed) {
       state_.phase = Phase::kEnded;
@@ -66,8 +77,12 @@ class Reader {
     } else if (own.contains("running")) {
       state_.phase = Phase::kRunning;
       ReadDeletion();
+    } else if (IsDeletedUnscheduled(pod_)) {
+      state_.phase = Phase::kEnded;
+      state_.problem = DeletedPod(name_);
     } else if (!At(pod_, {"spec", "schedulingGates"}).empty()) {
       state_.phase = Phase::kQueued;
+      ReadQueue();
     } else {
       ReadScheduling();
       for (const char* kind : {"containerStatuses", "initContainerStatuses"}) {
@@ -86,6 +101,19 @@ class Reader {
 
   const Json& Condition(std::string_view type) const {
     return Find(At(pod_, {"status", "conditions"}), "type", type);
+  }
+
+  // Kueue takes its finalizer off the pods of a finished Workload, and leaves them gated.
+  void ReadQueue() {
+    if (role_ != "executor" || TextAt(pod_, {"metadata", "labels", kManagedByKueue}) != "true")
+      return;
+    const Json& finalizers = At(pod_, {"metadata", "finalizers"});
+    if (std::ranges::any_of(finalizers, [](const Json& name) { return name == kManagedByKueue; }))
+      return;
+    state_.phase = Phase::kEnded;
+    state_.dropped_by_queue = true;
+    Set(StatusCode::kUnavailable, "was dropped by Kueue before its admission", "",
+        "run the job again");
   }
 
   // If its node is gone, nobody will ever report its end.
@@ -210,6 +238,10 @@ class Reader {
 }  // namespace
 
 PodState ReadPod(const Json& pod) { return Reader(pod).Read(); }
+
+bool HoldsPlaceInGroup(const Json& pod) {
+  return TextAt(pod, {"status", "phase"}) != "Failed" && !IsDeletedUnscheduled(pod);
+}
 
 absl::Status DeletedPod(std::string_view pod) {
   return Problem(StatusCode::kUnavailable, pod, "was deleted", "", "run the job again");

@@ -24,9 +24,15 @@ struct PodState {
   absl::Status problem;
   // How long to wait for that to pass. An autoscaler or a provisioner may need minutes.
   absl::Duration patience = absl::InfiniteDuration();
+  bool terminating = false;       // Somebody has asked for its deletion.
+  bool holds_place = false;       // See HoldsPlaceInGroup.
+  bool dropped_by_queue = false;  // Kueue has let go of it without admitting it.
 };
 
 PodState ReadPod(const Json& pod);
+
+// Whether Kueue counts the pod towards its group's size. That can outlast podring's container.
+bool HoldsPlaceInGroup(const Json& pod);
 
 absl::Status DeletedPod(std::string_view pod);
 

@@ -147,7 +147,7 @@ bool IsNamedLikeASecret(const std::string& variable) {
 
 }  // namespace
 
-Json ExecutorPod(const ExecutorGroup& group, int number) {
+Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_group) {
   std::vector<std::string> arguments = {"--driver=" + Literal(group.driver_address),
                                         absl::StrCat("--id=", number), "--host=$(PODRING_POD_IP)"};
   std::ranges::transform(group.flags, std::back_inserter(arguments), Literal);
@@ -166,8 +166,10 @@ Json ExecutorPod(const ExecutorGroup& group, int number) {
   metadata["name"] = group.name.executor(number);
   if (!group.queue.empty()) {
     metadata["labels"]["kueue.x-k8s.io/queue-name"] = group.queue;
-    metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = group.name.id;
+    metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = pod_group;
     metadata["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = absl::StrCat(group.count);
+    // Or Kueue would never look at a group that lacks a pod, as that of a job that was scaled down.
+    metadata["annotations"]["kueue.x-k8s.io/pod-group-fast-admission"] = "true";
     // Or Kueue would hold the quota for replacements after the job has ended.
     metadata["annotations"]["kueue.x-k8s.io/retriable-in-group"] = "false";
   }

@@ -36,7 +36,8 @@ struct ExecutorGroup {
   std::vector<std::string> flags;
 };
 
-Json ExecutorPod(const ExecutorGroup& group, int number);
+// `pod_group` is the name that Kueue knows its group by, and matters only with a queue.
+Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_group);
 
 // A Job whose one pod runs `podring` with these arguments, once.
 Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,

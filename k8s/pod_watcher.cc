@@ -10,6 +10,8 @@ namespace podring::k8s {
 
 using Phase = PodState::Phase;
 
+constexpr absl::Duration kWatchLag = absl::Seconds(5);
+
 PodWatcher::PodWatcher(Client& client, std::string label_selector)
     : client_(client),
       watch_([this, selector = Selector{.labels = std::move(label_selector)}](
@@ -25,7 +27,10 @@ void PodWatcher::Update(const Snapshot& pods) {
   const absl::Time now = absl::Now();
   for (const auto& [name, pod] : pods) {
     Entry& entry = pods_[name];
-    if (entry.state.phase == Phase::kEnded) continue;
+    if (entry.state.phase == Phase::kEnded) {
+      entry.state.holds_place = entry.state.holds_place && HoldsPlaceInGroup(pod);
+      continue;
+    }
     // An event is about one pod, and reading them all would make it slow.
     std::string version = TextAt(pod, {"metadata", "resourceVersion"});
     if (!version.empty() && version == entry.version) continue;
@@ -37,7 +42,9 @@ void PodWatcher::Update(const Snapshot& pods) {
     entry.give_up = limit == absl::InfiniteFuture() ? limit : std::min(entry.give_up, limit);
   }
   for (auto& [name, entry] : pods_) {
-    if (pods.contains(name) || entry.state.phase == Phase::kEnded) continue;
+    if (pods.contains(name)) continue;
+    entry.state.holds_place = false;
+    if (entry.state.phase == Phase::kEnded) continue;
     entry.state = {.phase = Phase::kEnded, .problem = DeletedPod(name)};
   }
   fresh_ = true;
@@ -49,6 +56,12 @@ absl::Status PodWatcher::AwaitChange(const std::stop_token& stop) {
   changed_.wait_for(lock, stop, std::chrono::seconds(1),
                     [&] { return std::exchange(fresh_, false); });
   return stop.stop_requested() ? absl::CancelledError("the job was cancelled") : status_;
+}
+
+void PodWatcher::Wake() {
+  const std::scoped_lock lock(mutex_);
+  fresh_ = true;
+  changed_.notify_all();
 }
 
 PodWatcher::States PodWatcher::states() {
@@ -70,7 +83,12 @@ std::string PodWatcher::NodeOf(const std::string& pod) const {
 std::optional<PodState> PodWatcher::Stalled(const std::string& pod, absl::Duration timeout) {
   const std::scoped_lock lock(mutex_);
   const auto seen = pods_.find(pod);
-  if (seen == pods_.end()) return PodState{.problem = DeletedPod(pod)};
+  if (seen == pods_.end()) {
+    // It may have been created only just now.
+    const absl::Time missed = missed_.try_emplace(pod, absl::Now()).first->second;
+    if (absl::Now() - missed < kWatchLag) return std::nullopt;
+    return PodState{.problem = DeletedPod(pod)};
+  }
   const Entry& entry = seen->second;
   const bool stalled =
       entry.state.phase != Phase::kQueued && absl::Now() - entry.phase_began >= timeout;

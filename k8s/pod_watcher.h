@@ -27,6 +27,9 @@ class PodWatcher {
   // Waits for a change, or a second. Fails if it was stopped, or if the watch has failed.
   absl::Status AwaitChange(const std::stop_token& stop);
 
+  // Ends that wait now.
+  void Wake();
+
   // Every pod seen so far.
   States states();
 
@@ -53,7 +56,8 @@ class PodWatcher {
   bool fresh_ = false;
   absl::Status status_;
   std::map<std::string, Entry> pods_;
-  std::jthread watch_;  // Last, so that it stops first.
+  std::map<std::string, absl::Time> missed_;  // When Stalled first found no such pod.
+  std::jthread watch_;                        // Last, so that it stops first.
 };
 
 // What has happened to an object. Best effort: events only add detail to an error.

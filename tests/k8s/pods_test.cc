@@ -36,7 +36,7 @@ Json PodWith(const char* status) {
       {.name = {.id = "j"},
        .pod_template = Json::parse(
            R"({"metadata": {}, "spec": {"containers": [{"name": "main", "image": "i"}]}})")},
-      0);
+      0, /*pod_group=*/"");
   Json& containers = pod["spec"]["containers"];
   containers.insert(containers.begin(), Json{{"name", "proxy"}});
   pod["status"] = Json::parse(status);

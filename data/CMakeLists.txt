@@ -6,8 +6,8 @@ target_link_libraries(podring_sampler PUBLIC podring_common)
 
 add_library(podring_data STATIC
   arrangement.cc augmentation.cc batch.cc checksums.cc contact_sheet.cc dataset.cc feed.cc find.cc
-  labels.cc load.cc logged_tables.cc manifest.cc normalization.cc open_files.cc output_folder.cc
-  own_inputs.cc read_timer.cc split.cc split_names.cc statistics.cc
+  label_summary.cc labels.cc load.cc logged_tables.cc manifest.cc normalization.cc open_files.cc
+  output_folder.cc own_inputs.cc read_timer.cc split.cc split_names.cc statistics.cc
   prepare/layout.cc prepare/publish.cc prepare/survey.cc prepare/write_parts.cc)
 target_link_libraries(podring_data PUBLIC podring_sampler podring_source podring_storage
                                    PRIVATE podring_array_formats podring_record_formats

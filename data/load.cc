@@ -74,6 +74,7 @@ class Loader {
     data_.ambiguous_classes = dataset.ambiguous_classes;
     data_.shape = dataset.shape();
     data_.target_size = dataset.train().target_size();
+    data_.target_dims = dataset.train().description().target_dims;
     data_.notes = dataset.notes;
   }
 

@@ -25,6 +25,7 @@ struct LoadedData {
   std::vector<std::string> class_names;  // By label, if the format has names. With
                                          // DataSpec.test_only they may be fewer than a model's.
   int64_t target_size = 0;  // The numbers at each Sample::target. 0 unless labels are numbers.
+  std::vector<int64_t> target_dims;  // Of those as they are stored, if the format says.
   // No split is null.
   std::unique_ptr<Split> train = HeldSplit({});  // Empty only with DataSpec.test_only.
   std::unique_ptr<Split> validation = HeldSplit({});

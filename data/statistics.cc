@@ -42,6 +42,7 @@ void Add(Samples run, bool with_examples, Findings& findings) {
   Statistics& statistics = findings.statistics;
   statistics.type = std::max(statistics.type, run.type);
   findings.labels.insert(findings.labels.end(), run.labels.begin(), run.labels.end());
+  if (!run.targets.empty()) statistics.numbers.Merge(MomentsOf(run.targets));
   run.Widen();
   const size_t features = run.floats().size() / run.size();
   const size_t plane = features / statistics.channels.size();
@@ -57,6 +58,7 @@ void Add(Samples run, bool with_examples, Findings& findings) {
 void Merge(const Findings& findings, Statistics& whole) {
   whole.type = std::max(whole.type, findings.statistics.type);
   whole.labels.Add(findings.labels);
+  whole.numbers.Merge(findings.statistics.numbers);
   for (size_t channel = 0; channel < whole.channels.size(); ++channel) {
     whole.channels[channel].Merge(findings.statistics.channels[channel]);
   }

@@ -30,6 +30,7 @@ struct Statistics {
 
   ValueType type = ValueType::kByte;
   LabelCounts labels;
+  Moments numbers;                // Of all labels, if they are numbers.
   std::vector<Moments> channels;  // One for all values, unless they are images of a few colours.
   // The first few samples of the first few classes, by label, if asked for.
   std::map<int32_t, std::vector<std::vector<float>>> examples;

@@ -13,6 +13,7 @@
 #include "data/storage/uri.h"
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"
+#include "models/label_dims.h"
 #include "models/program.h"
 #include "models/safetensors.h"
 #include "models/safetensors_format.h"
@@ -150,6 +151,8 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   }
   if (task.purpose == Purpose::kTraining) {
     ABSL_RETURN_IF_ERROR(CheckAugmentation(task.training.augmentation(), shape));
+    const std::vector<int64_t> label_dims = LabelDims(model.graph(), task.training.loss());
+    ABSL_RETURN_IF_ERROR(MapOfLabels(task.training.augmentation(), shape, label_dims).status());
     ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
     ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, task.training));
   }
@@ -160,6 +163,13 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
     return own ? absl::OkStatus() : CheckClasses(source, model, task, data);
   }
   const int64_t target = TargetSize(loss, data);
+  // The driver could not see the labels, or the model was saved with the input as its target.
+  if (TargetsInputByDefault(loss, source) && source.labels.size == target) {
+    return Misfit(
+        "%s would be compared with its input, though the labels of %s fit too; pass --target "
+        "numbers for the labels, or --target input",
+        source.name, task.data.uri());
+  }
   const int64_t wanted =
       own ? OwnTargetSize(model.graph()).value_or(target) : CountOf(model.prediction_dims());
   if (wanted == target) return absl::OkStatus();

@@ -7,6 +7,7 @@
 #include "data/checkpoint_folder.h"
 #include "driver/inference.h"
 #include "driver/job_spec.h"
+#include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
 #include "models/program.h"
 
@@ -74,6 +75,11 @@ proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& traini
 void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
   LogWarningsAndNotes(request.source, data);
   for (const std::string& note : request.notes) spdlog::info("{}", note);
+  spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));
+  for (const std::string& note : LossNotes(request.source, model.graph(), request.spec.training(),
+                                           Shape::FromProto(data.shape()))) {
+    spdlog::info("{}", note);
+  }
   const int64_t outputs = CountOf(model.prediction_dims());
   if (!model.has_own_loss() && data.classes() > 0 && outputs > data.classes()) {
     spdlog::warn("{} has {} outputs, but {} has only {} classes; the rest are never the answer",

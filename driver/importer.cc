@@ -91,8 +91,8 @@ class Import {
   }
 
   // Returns the trace's path.
-  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape, int epochs,
-                                 int64_t steps) const {
+  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape,
+                                 const LabelSummary& labels, int epochs, int64_t steps) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
     const LossOptions& loss = options.loss;
@@ -106,6 +106,12 @@ class Import {
         {"shape", {shape.channels, shape.height, shape.width}},
         {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
         {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
+        {"labels",
+         {{"size", labels.size},
+          {"whole", labels.whole},
+          {"classes", labels.classes},
+          {"least", labels.least},
+          {"most", labels.most}}},
         {"epochs", epochs},
         {"steps", steps},
         {"output", trace.string()},
@@ -201,10 +207,11 @@ class Import {
 
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options, const Shape& shape,
-                                                 int epochs, int64_t steps) {
+                                                 const LabelSummary& labels, int epochs,
+                                                 int64_t steps) {
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, shape, epochs, steps));
+  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, shape, labels, epochs, steps));
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, shape));
   return *std::move(saved);
 }

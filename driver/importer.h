@@ -10,6 +10,7 @@
 #include <string>
 
 #include "common/shape.h"
+#include "data/label_summary.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
 
@@ -19,7 +20,8 @@ namespace podring {
 // scheduler is followed for `epochs`, or if it steps after each batch, for at least `steps`.
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options, const Shape& shape,
-                                                 int epochs, int64_t steps);
+                                                 const LabelSummary& labels, int epochs,
+                                                 int64_t steps);
 
 // A .pt2, TorchScript or trace file. `find_shape` is asked only if the file does not hold its
 // input's shape and `shape` is none.

@@ -132,6 +132,9 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
                         coordinator.Evaluate(ModelToRun(bound, task)));
   LogOnce(model, task, data);
+  if (task.data.uri() != model.data.uri()) {
+    spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
+  }
 
   proto::Totals total;
   for (const proto::Totals& replica : scores.replicas()) {

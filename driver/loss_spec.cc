@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "common/counted.h"
 #include "data/augmentation.h"
 #include "data/storage/uri.h"
 #include "driver/flag_checks.h"
@@ -20,16 +21,32 @@ static_assert(static_cast<int>(LossOptions::Kind::kModel) == LossSpec::MODEL &&
                   static_cast<int>(LossOptions::Target::kInput) == LossSpec::INPUT,
               "the public enums are in the order of the spec's");
 
+bool LabelsFitOutput(const ModelSource& source) {
+  return source.labels.size == CountOf(source.saved.graph().prediction_dims());
+}
+
+// Whether the input is the recipe's target only because no label fitted when it was made.
+bool InputGivesWayToLabels(const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  return !source.saved.graph().has_scoring() && recipe.loss().target() == LossSpec::INPUT &&
+         recipe.has_input_asked_for() && !recipe.input_asked_for();
+}
+
 // For a loss that the model did not ask for.
 LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
   if (NeedsClasses(loss)) return LossSpec::CLASS;
   const LossSpec::Target own = source.saved.recipe().loss().target();
   if (own != LossSpec::CLASS) return own;
-  const proto::Graph& graph = source.saved.graph();
-  const bool reconstructs =
-      !source.build && CountOf(graph.prediction_dims()) == CountOf(graph.input_dims());
-  if (reconstructs) return LossSpec::INPUT;
-  return loss.kind() == LossSpec::MSE ? LossSpec::NUMBERS : LossSpec::CLASS;
+  const bool takes_classes = loss.kind() != LossSpec::MSE;
+  const LossSpec::Target usual = takes_classes ? LossSpec::CLASS : LossSpec::NUMBERS;
+  if (source.build) return usual;
+  const int64_t outputs = CountOf(source.saved.graph().prediction_dims());
+  const LabelSummary& labels = source.labels;
+  const bool scores_each_class =
+      outputs == 1 || outputs == labels.size || static_cast<double>(outputs) == labels.most + 1;
+  if (takes_classes && labels.classes && scores_each_class) return LossSpec::CLASS;
+  if (LabelsFitOutput(source)) return LossSpec::NUMBERS;
+  return outputs == CountOf(source.saved.graph().input_dims()) ? LossSpec::INPUT : usual;
 }
 
 absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
@@ -45,6 +62,11 @@ absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
   if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {
     return refuse(absl::StrCat("has a loss that takes ", takes_class ? "a class" : "numbers",
                                "; leave --target out"));
+  }
+  if (graph.has_scoring() && !OwnTargetSize(graph) && loss.target() == LossSpec::NUMBERS) {
+    return refuse(
+        "has a loss that reads no label; leave --target out, or pass a model.py whose loss takes "
+        "the target");
   }
   if (source.build && loss.kind() == LossSpec::NLL) {
     return refuse("gives logits, and --loss nll needs their log-softmax; use cross-entropy");
@@ -88,12 +110,32 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
     loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
     loss.set_target(LikelyTarget(loss, source));
   }
+  if (InputGivesWayToLabels(source) && LabelsFitOutput(source) && !NeedsClasses(loss)) {
+    loss.set_target(LossSpec::NUMBERS);
+  }
   // Such a loss needs no labels.
   if (graph.has_scoring() && !OwnTargetSize(graph)) loss.set_target(LossSpec::INPUT);
   if (options.target) loss.set_target(TargetSpec(*options.target));
   ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
   ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
   return loss;
+}
+
+bool TargetDependsOnLabels(const LossOptions& options, const ModelSource& source) {
+  LossSpec loss = source.saved.recipe().loss();
+  if (options.target || source.build) return false;
+  if (TargetsInputByDefault(loss, source)) return true;
+  if (source.saved.graph().has_scoring()) return false;
+  if (options.kind) loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
+  return loss.target() == LossSpec::CLASS && !NeedsClasses(loss);
+}
+
+bool TargetsInputByDefault(const LossSpec& loss, const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  // A loss that was offered a label and never reads it leaves no choice.
+  const bool no_choice =
+      source.saved.graph().has_scoring() && recipe.loss().target() != LossSpec::INPUT;
+  return loss.target() == LossSpec::INPUT && !recipe.input_asked_for() && !no_choice;
 }
 
 bool NeedsClasses(const LossSpec& loss) {
@@ -120,6 +162,17 @@ std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {
     if (node.program().has_target()) return CountOf(DimsAt(node.program().target(), 1));
   }
   return std::nullopt;
+}
+
+std::string TargetNote(const LossSpec& loss, const ModelSource& source,
+                       const proto::DataInfo& data) {
+  if (loss.target() == LossSpec::CLASS) return "the target is the label, as a class";
+  if (loss.target() == LossSpec::NUMBERS) {
+    return absl::StrCat("the target is the label, as ", Counted(data.target_size(), "number"));
+  }
+  return TargetsInputByDefault(loss, source)
+             ? "the target is the input, since no label fits the output"
+             : "the target is the input";
 }
 
 std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,

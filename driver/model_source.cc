@@ -12,8 +12,10 @@
 #include "driver/data_glance.h"
 #include "driver/flag_checks.h"
 #include "driver/importer.h"
+#include "driver/loss_spec.h"
 #include "driver/network.h"
 #include "driver/trained_model.h"
+#include "models/program.h"
 #include "models/saved_model.h"
 #include "models/zoo.h"
 
@@ -48,6 +50,15 @@ absl::StatusOr<Shape> FindShape(const Launcher& launcher, const std::string& mod
                                               shape.status().message(), ")", kFix));
 }
 
+LabelSummary LabelsAtHand(const Launcher& launcher, const proto::DataSpec& data,
+                          int64_t sample_size) {
+  // With --shape the driver need not reach the pods' server, which may take long to prove that it
+  // cannot. The executors then see whether labels would have fitted.
+  const bool out_of_reach =
+      launcher.on_kubernetes() && storage::IsRemote(data.uri()) && !data.shape().empty();
+  return data.uri().empty() || out_of_reach ? LabelSummary() : SummarizeLabels(data, sample_size);
+}
+
 absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   if (entry.folder || entry.name().ends_with(".podring")) return true;
   std::string head(std::min<int64_t>(entry.size, 16), '\0');
@@ -57,7 +68,8 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
 }
 
 absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
-                                               const ModelOptions& options, const ModelUse& use) {
+                                               const ModelOptions& options, const ModelUse& use,
+                                               LabelSummary& labels) {
   const std::string& uri = options.model;
   const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
   if (absl::IsNotFound(entry.status()) && uri.find_first_of("./") == uri.npos) {
@@ -74,7 +86,8 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   const auto find_shape = [&] { return FindShape(launcher, uri, use.data); };
   if (IsPythonModel(uri)) {
     ABSL_ASSIGN_OR_RETURN(const Shape shape, find_shape());
-    return TraceModelFile(context, options, shape, use.epochs, use.max_steps);
+    labels = LabelsAtHand(launcher, use.data, shape.size());
+    return TraceModelFile(context, options, shape, labels, use.epochs, use.max_steps);
   }
   // A server may take long to prove out of reach, so it is asked only if the file needs that.
   std::optional<Shape> at_hand;
@@ -116,16 +129,21 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   } else if (IsZooModel(options.model)) {
     source.build = std::bind_front(ZooModel, options.model);
   } else {
-    ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use));
+    ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use, source.labels));
     const absl::StatusOr<Model> model = Model::Create(source.saved.graph());
     if (!model.ok()) return storage::BadFile(options.model, model.status().message());
     *source.saved.mutable_graph() = model->graph();
     if (IsPythonModel(options.model)) {
-      source.trace = [context = launcher.options().context, options, epochs = use.epochs](
-                         const Shape& input, int64_t steps) {
-        return TraceModelFile(context, options, input, epochs, steps);
+      source.trace = [context = launcher.options().context, options, labels = source.labels,
+                      epochs = use.epochs](const Shape& input, int64_t steps) {
+        return TraceModelFile(context, options, input, labels, epochs, steps);
       };
+    } else if (TargetDependsOnLabels(options.loss, source)) {
+      source.labels = LabelsAtHand(launcher, use.data, CountOf(model->input_dims()));
     }
+  }
+  if (options.loss.target == LossOptions::Target::kInput) {
+    source.saved.mutable_recipe()->set_input_asked_for(true);
   }
   return source;
 }

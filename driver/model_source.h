@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "data/label_summary.h"
 #include "driver/launcher.h"
 #include "models/model.h"
 #include "podring/podring.h"
@@ -26,7 +27,8 @@ struct ModelSource {
   std::string name;
   // Set for a model that takes its sizes from the data. `saved` then has no graph.
   std::function<absl::StatusOr<Model>(const Shape& input, int outputs)> build;
-  proto::SavedModel saved;             // Its graph is checked.
+  proto::SavedModel saved;  // Its graph is checked.
+  LabelSummary labels;  // Of the job's data, if they decide the target and can be read from here.
   std::optional<WeightsFile> weights;  // To replace the model's own.
   // Set for a model.py. Runs it again, and follows its scheduler for that many steps.
   std::function<absl::StatusOr<proto::SavedModel>(const Shape& input, int64_t steps)> trace;

@@ -4,11 +4,26 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "executor/engine/backends.h"
 #include "executor/targets.h"
+#include "models/label_dims.h"
 
 namespace podring {
+namespace {
+
+// Images that are stored as HxWxC reach the model as CxHxW. Labels that are stored so follow them
+// if the loss takes that order.
+int64_t InterleavedLabelChannels(const Workspace& workspace) {
+  const std::vector<int64_t>& stored = workspace.data().target_dims;
+  const std::vector<int64_t> taken =
+      LabelDims(workspace.model().graph(), workspace.training().loss());
+  if (stored.size() != 3 || stored == taken) return 1;
+  return taken == std::vector{stored[2], stored[0], stored[1]} ? stored[2] : 1;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Model::Purpose purpose,
                                                        int capacity) {
@@ -47,7 +62,8 @@ Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backe
       loss_(workspace.training().loss(), plan_.output(), backend_->layout()),
       inputs_(workspace.arena().Allocate(capacity * model_.shape(0).size())),
       labels_(workspace.arena().Allocate<int32_t>(capacity)),
-      targets_(workspace.arena().Allocate(capacity * workspace.data().target_size)) {}
+      targets_(workspace.arena().Allocate(capacity * workspace.data().target_size)),
+      label_channels_(InterleavedLabelChannels(workspace)) {}
 
 absl::Status Runner::Forward(std::span<const Sample> samples, Pass& pass) {
   const std::span<const float> inputs = Gather(samples, std::nullopt, pass);
@@ -69,7 +85,11 @@ std::span<const float> Runner::Gather(std::span<const Sample> samples,
   const int64_t numbers = workspace_.data().target_size;
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     labels_[i] = samples[i].label;
-    std::copy_n(samples[i].target, numbers, targets_.data() + i * numbers);
+    float* into = targets_.data() + i * numbers;
+    for (int64_t channel = 0; channel < label_channels_; ++channel) {
+      for (int64_t at = channel; at < numbers; at += label_channels_)
+        *into++ = samples[i].target[at];
+    }
   }
   if (augmentation) {
     workspace_.batcher().MoveLabels(*augmentation, targets_.first(samples.size() * numbers));

@@ -54,6 +54,7 @@ class Runner {
   std::span<float> inputs_;
   std::span<int32_t> labels_;
   std::span<float> targets_;
+  int64_t label_channels_;  // Above 1 if each pixel's are stored together, but taken apart.
 };
 
 }  // namespace podring

@@ -190,6 +190,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
     description.labels_apart = true;
     if (arrays.kind == LabelKind::kNumbers) {
       description.target_size = arrays.labels->row_values();
+      description.target_dims.assign(arrays.labels->dims().begin() + 1,
+                                     arrays.labels->dims().end());
     } else if (arrays.labels->row_values() > 1) {
       description.assumptions.emplace_back("labels are one-hot");
     }

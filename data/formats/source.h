@@ -58,6 +58,7 @@ struct Description {
   std::optional<ValueType> type;           // If known without reading the values.
   std::optional<int> classes;              // If the format records it. Labels are then below it.
   int64_t target_size = 1;                 // The numbers in a label, if labels are numbers.
+  std::vector<int64_t> target_dims;        // Of those, if the format says.
   std::vector<std::string> class_names;    // By label, if the format has names.
   std::vector<std::string> feature_names;  // If each value has a column with a name.
   std::vector<std::string> assumptions;    // Guesses for the log: "the label is the first column".

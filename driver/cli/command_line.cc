@@ -38,6 +38,12 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
   AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
           "Write a PNG with a row of samples for each class");
   app.add_flag("--overwrite", inspect.overwrite, "Replace an earlier contact sheet");
+  AddFlag(app, "--target", inspect.labels,
+          OneOf<proto::DataSpec::Labels>(
+              {{"class", proto::DataSpec::CLASSES}, {"numbers", proto::DataSpec::NUMBERS}}),
+          "What the labels are (default: numbers, unless they can be classes)");
+  app.add_flag("--brief", inspect.brief, "Give only the shape and the labels of the first samples")
+      ->excludes("--contact-sheet");
 }
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {

@@ -11,12 +11,15 @@
 #include <thread>
 #include <vector>
 
+#include "common/counted.h"
 #include "data/contact_sheet.h"
 #include "data/dataset.h"
+#include "data/label_summary.h"
 #include "data/own_inputs.h"
 #include "data/statistics.h"
 #include "data/storage/storage.h"
 #include "driver/cli/text_table.h"
+#include "driver/data_glance.h"
 #include "driver/job_spec.h"
 
 namespace podring {
@@ -47,6 +50,10 @@ class SplitTable {
     });
   }
 
+  void AddOfLabels(const std::string& title, double (*of)(const Moments&)) {
+    Add(title, [&](const Statistics& split) { return absl::StrFormat("%.6g", of(split.numbers)); });
+  }
+
   void Print() const { PrintTable(rows_); }
 
  private:
@@ -56,9 +63,14 @@ class SplitTable {
 
 void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int classes) {
   const bool bytes = std::ranges::max(splits, {}, &Statistics::type).type == ValueType::kByte;
-  absl::PrintF("format   %s\nshape    %v\nvalues   %s\nclasses  %d\n\n",
-               dataset.train().description().format, dataset.shape(), bytes ? "bytes" : "floats",
-               classes);
+  absl::PrintF("format   %s\nshape    %v\nvalues   %s\n", dataset.train().description().format,
+               dataset.shape(), bytes ? "bytes" : "floats");
+  const int64_t numbers = dataset.train().target_size();
+  if (numbers > 0) {
+    absl::PrintF("labels   %s\n\n", Counted(numbers, "number"));
+  } else {
+    absl::PrintF("classes  %d\n\n", classes);
+  }
 
   SplitTable table(splits);
   table.Add("samples",
@@ -72,6 +84,12 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   if (bytes) {  // As torchvision's Normalize takes them.
     table.AddMoment("mean / 255", mean, 255);
     table.AddMoment("deviation / 255", deviation, 255);
+  }
+  if (numbers > 0) {
+    table.AddOfLabels("least label", [](const Moments& of) -> double { return of.least; });
+    table.AddOfLabels("most label", [](const Moments& of) -> double { return of.most; });
+    table.AddOfLabels("mean label", mean);
+    table.AddOfLabels("label deviation", deviation);
   }
   for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
     std::string title = absl::StrCat("class ", label);
@@ -102,9 +120,34 @@ absl::Status CheckContactSheet(const InspectCommand& command, const proto::DataS
       absl::StrCat(sheet, " already exists; pass --overwrite or choose another --contact-sheet"));
 }
 
+// python/podring reads these lines.
+absl::Status PrintBrief(const InspectCommand& command) {
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::DataSpec spec,
+      MakeDataSpec("--data", command.data, command.reading, proto::DataSpec::UNUSED));
+  ABSL_ASSIGN_OR_RETURN(const Shape shape, GlanceAtShape(spec));
+  const LabelSummary labels = SummarizeLabels(spec, shape.size());
+  absl::PrintF("shape    %v\n", shape);
+  if (labels.size == 0) {
+    absl::PrintF("labels   none\n");
+  } else {
+    absl::PrintF("labels   %s, from %.8g to %.8g%s\n",
+                 Counted(labels.size, labels.whole ? "whole number" : "real number"), labels.least,
+                 labels.most, labels.classes ? ", which can be a class" : "");
+  }
+  return absl::OkStatus();
+}
+
+proto::DataSpec::Labels LikelyLabels(const proto::DataSpec& spec) {
+  const absl::StatusOr<Shape> shape = GlanceAtShape(spec);
+  const LabelSummary labels = shape.ok() ? SummarizeLabels(spec, shape->size()) : LabelSummary();
+  return labels.size == 0 || labels.classes ? proto::DataSpec::CLASSES : proto::DataSpec::NUMBERS;
+}
+
 absl::Status ReadAndPrint(const InspectCommand& command) {
-  ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
+  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
+  spec.set_labels(command.labels ? *command.labels : LikelyLabels(spec));
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
   const bool drawing = !command.contact_sheet.empty();
   if (drawing) {
@@ -123,10 +166,12 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
                           Measure(reader, threads, drawing && splits.empty()));
     splits.push_back(std::move(statistics));
   }
-  ABSL_ASSIGN_OR_RETURN(const int classes,
-                        ClassesOf(dataset.train().description(), splits.front().labels));
-  ABSL_RETURN_IF_ERROR(
-      CheckLabels(dataset.splits.back().description(), splits.back().labels, classes));
+  int classes = 0;
+  if (spec.labels() == proto::DataSpec::CLASSES) {
+    ABSL_ASSIGN_OR_RETURN(classes, ClassesOf(dataset.train().description(), splits.front().labels));
+    ABSL_RETURN_IF_ERROR(
+        CheckLabels(dataset.splits.back().description(), splits.back().labels, classes));
+  }
   for (const std::string& note : dataset.notes) spdlog::info("{}", note);
   Print(dataset, splits, classes);
   if (!drawing) return absl::OkStatus();
@@ -137,7 +182,7 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
 }  // namespace
 
 ExitCode Inspect(const InspectCommand& command) {
-  const absl::Status status = ReadAndPrint(command);
+  const absl::Status status = command.brief ? PrintBrief(command) : ReadAndPrint(command);
   return status.ok() ? kSucceeded : RefuseOrFail(status);
 }
 

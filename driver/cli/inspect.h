@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "driver/cli/outcome.h"
 #include "podring/podring.h"
+#include "proto/job.pb.h"
 
 namespace podring {
 
@@ -12,6 +14,8 @@ struct InspectCommand {
   DataOptions reading;
   std::string contact_sheet;
   bool overwrite = false;
+  std::optional<proto::DataSpec::Labels> labels;  // By default, whichever they look like.
+  bool brief = false;
 };
 
 // Reads the dataset in this process, and describes it on standard output.

@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <crc32c/crc32c.h>
 
 #include <algorithm>
 #include <exception>
@@ -119,10 +120,16 @@ class Conversion {
     *saved_.mutable_recipe() = trace_.recipe();
     ABSL_RETURN_IF_ERROR(PrepareFunctions());
     ABSL_RETURN_IF_ERROR(trace_.fixed_batch() > 0 ? ExamineWithFreedBatch() : Examine());
-    CompleteRecipe();
-    if (training_.loss) SettleLossScope();
     ABSL_RETURN_IF_ERROR(SettleKinds());
-    ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(BuildGraph()));
+    CompleteRecipe();
+    ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(BuildGraph()));
+    if (training_.loss) {
+      const proto::Graph::LossScope scope = SettleLossScope();
+      proto::Graph graph = BuildGraph();
+      graph.set_loss_scope(scope);
+      graph.set_traced_crc32c(crc32c::Crc32c(model.graph().SerializeAsString()));
+      ABSL_ASSIGN_OR_RETURN(model, Model::Create(std::move(graph)));
+    }
     Weights weights = {.state = std::vector<float>(model.state_size())};
     for (const proto::Variable& variable : trace_.variables()) {
       Assign(weights, *model.Find(variable.name()), variable.data());
@@ -201,18 +208,17 @@ class Conversion {
     study = examiner_.Examine(trace_, *function, training);
   }
 
-  void SettleLossScope() {
+  proto::Graph::LossScope SettleLossScope() {
     SplitMeansOf(training_, /*training=*/true);
     SplitMeansOf(evaluation_, /*training=*/false);
     std::optional<Study> training = ForWholeBatch(training_);
     std::optional<Study> evaluation = ForWholeBatch(evaluation_);
     if (!training || !evaluation || examiner_.LossMixesSamples(*evaluation, trace_.variables())) {
-      loss_scope_ = proto::Graph::EACH_SLICE;
-      return;
+      return proto::Graph::EACH_SLICE;
     }
-    loss_scope_ = proto::Graph::WHOLE_BATCH;
     training_ = *std::move(training);
     evaluation_ = *std::move(evaluation);
+    return proto::Graph::WHOLE_BATCH;
   }
 
   absl::Status SettleKinds() {
@@ -259,6 +265,7 @@ class Conversion {
     if (!training_.loss || recipe.has_loss()) return;
     const bool is_class =
         trace_.target().dtype() == kInt64 && CountOf(DimsAt(trace_.target(), /*batch=*/1)) == 1;
+    if (!trace_.has_target()) recipe.set_input_asked_for(true);
     recipe.mutable_loss()->set_kind(proto::LossSpec::MODEL);
     recipe.mutable_loss()->set_target(!trace_.has_target() ? proto::LossSpec::INPUT
                                       : is_class           ? proto::LossSpec::CLASS
@@ -280,7 +287,6 @@ class Conversion {
 
   proto::Graph BuildGraph() const {
     proto::Graph graph;
-    graph.set_loss_scope(loss_scope_);
     const std::vector<int64_t> input = *SampleDims(trace_.input());
     *graph.mutable_input() = ShapeOfDims(input).ToProto();
     graph.mutable_input_dims()->Assign(input.begin(), input.end());
@@ -306,7 +312,6 @@ class Conversion {
   const Examiner& examiner_;
   std::map<std::string, int64_t> counters_;
   bool modes_switched_ = false;
-  proto::Graph::LossScope loss_scope_ = proto::Graph::UNEXAMINED;
   Study training_;
   Study evaluation_;
   proto::SavedModel saved_;

@@ -25,11 +25,11 @@ from podring._checkpoint import Checkpoint, holds_other_contents, read_checkpoin
 from podring._context import current_context
 from podring._data import Stored, store
 from podring._errors import PodringError, local_path, warn
+from podring._glance import glance_at_uri, inspect_uri, labels_of
 from podring._job import Job
 from podring._launch import Launch
 from podring._options import DataOptions, FitOptions, checked
 from podring._output import Figures
-from podring._program import flags, run
 from podring.metrics import Accuracy
 
 AnyMetric = Callable[[Tensor, Tensor], Any]
@@ -44,7 +44,7 @@ class Source:
 
     flags: dict[str, Any]
     sample: Tensor
-    target: Tensor | None
+    target: Tensor
     stored: Stored | None = None
 
 
@@ -361,41 +361,50 @@ class Estimator:
             )
         uri, stored = self._locate(job, data, batch_size, training=training)
         if stored is None:
-            sample = self._sample_at(uri, reading)
+            sample, labels = self._sample_at(uri, reading)
+            if self._last is not None and self._last.flags.get("target"):
+                reading.setdefault("target", self._last.flags["target"])
             reading = {"normalize": self._normalize, "class_order": self._class_order} | reading
         else:
             if stored.from_bytes and self._normalize not in (None, "none"):
                 warn("the model was trained on scaled bytes, and these are not scaled")
-            sample = stored.sample
+            sample, labels = stored.sample, labels_of(stored)
             reading = {"normalize": "none", "shape": stored.shape}
-        target = None if stored is None else stored.target
-        if target is not None and target.numel() > 1:
-            # Stored as floats, but perhaps a class for each pixel.
-            with contextlib.suppress(_tracing.TraceError):
-                wanted = _tracing.target_for("NUMBERS", self._model, self._loss, sample)
-                target = wanted if wanted is not None and wanted.shape == target.shape else target
-        if target is None and self._last is not None:
+        aim = reading.get("target", "")
+        if aim not in ("", "class", "numbers", "input"):
+            raise PodringError(f"target must be 'class', 'numbers' or 'input', not {aim!r}")
+        if labels.size == 0 and not aim and self._last is not None:
             target = sample if self._last.target is self._last.sample else self._last.target
-        elif target is None:
-            target = _tracing.target_for("", self._model, self._loss, sample)
+        else:
+            try:
+                target = _tracing.target_for(aim.upper(), self._model, self._loss, sample, labels)
+            except _tracing.TraceError as error:
+                raise PodringError(str(error)) from error
         self._last = Source({"data": uri, **reading}, sample, target, stored)
         return self._last
 
-    def _sample_at(self, uri: str, reading: dict[str, Any]) -> Tensor:
-        shape = reading.get("shape")
-        if shape is None and self._last is not None:
-            return self._last.sample
-        if shape is None:
+    def _sample_at(self, uri: str, reading: dict[str, Any]) -> tuple[Tensor, _tracing.Labels]:
+        shape, labels = reading.get("shape"), _tracing.Labels()
+        last = self._last if shape is None else None
+        needs_shape = shape is None and last is None
+        # The pods' server may take long to prove out of reach from here.
+        if needs_shape or not (current_context().launch.on_kubernetes and "://" in uri):
             try:
-                facts = _inspect(uri, reading)
+                found, labels = glance_at_uri(uri, reading)
+                shape = found if shape is None else shape
             except PodringError as error:
-                raise PodringError(f"{error}; or give its shape, as in shape='1x28x28'") from None
-            shape = re.findall(r"^shape +(\S+)", facts, re.MULTILINE)[0]
+                # Otherwise the executors say what is wrong, or that labels would have fitted.
+                if needs_shape:
+                    fix = "or give its shape, as in shape='1x28x28'"
+                    raise PodringError(f"{error}; {fix}") from None
+        if last is not None:
+            return last.sample, labels
         if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){0,2}", str(shape)):
             raise PodringError(f"shape needs sizes such as '784' or '3x32x32', not {shape!r}")
         dims = [int(size) for size in str(shape).split("x")]
+        dims = [1, *dims] if len(dims) == 2 else dims
         try:
-            return _tracing.fitting_sample(self._model, [1, *dims] if len(dims) == 2 else dims)
+            return _tracing.fitting_sample(self._model, dims, labels), labels
         except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
 
@@ -448,18 +457,11 @@ def _batching(stored: Stored | None, batch_size: int | None, options: dict[str, 
     return stored.batch_size if batch_size is None else batch_size
 
 
-def _inspect(uri: str, reading: dict[str, Any]) -> str:
-    arguments = flags(
-        data=uri, label_column=reading.get("label_column"), shape=reading.get("shape")
-    )
-    return run(["data", "inspect", *arguments], current_context().launch.environment())
-
-
 def _steps_per_epoch(source: Source, batch_size: int, options: dict[str, Any]) -> int:
     if source.stored is not None:
         samples = source.stored.samples
     else:
-        facts = _inspect(source.flags["data"], source.flags)
+        facts = inspect_uri(source.flags["data"], source.flags)
         samples = int(re.findall(r"^samples +(\d+)", facts, re.MULTILINE)[0])
     samples -= math.floor(options.get("validation_split", 0) * samples + 0.5)
     batches: float = samples / max(batch_size, 1)

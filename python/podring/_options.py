@@ -29,6 +29,7 @@ class DataOptions(TypedDict, total=False):
     label_column: str
     class_order: str
     normalize: str
+    target: str
 
 
 class FitOptions(DataOptions, total=False):

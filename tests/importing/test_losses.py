@@ -184,8 +184,9 @@ def test_the_loss_within_an_exported_program_is_one_process_s(job, tmp_path):
 @pytest.mark.parametrize("loss", [dice, contrastive, neighbours])
 def test_any_other_loss_trains_as_in_ddp_and_is_scored_by_whole_batches(job, tmp_path, loss):
     model, (x, y) = segmenter(), images()
-    job(model, loss, x, y)("out", "--num-executors", 1)
+    log = job(model, loss, x, y)("out", "--num-executors", 1)
     trained, mean = pytorch_epoch(model, loss, x, y, REPLICAS)
     batches = torch.arange(SAMPLES).split(BATCH)
     score = sum(loss(trained(x[rows]), y[rows]).item() * len(rows) for rows in batches) / SAMPLES
     assert_trained(tmp_path / "out", trained, mean, score)
+    assert "trains per replica, as in DDP" in log

@@ -6,6 +6,7 @@ the standard library and, by relative imports, each other.
 """
 
 from .errors import TraceError
+from .labels import Labels
 from .sample import fitting_sample
 from .schedule import DEFAULT_STEPS, steps_per_batch
 from .target import target_for
@@ -13,6 +14,7 @@ from .trace import write_trace
 
 __all__ = [
     "DEFAULT_STEPS",
+    "Labels",
     "TraceError",
     "fitting_sample",
     "steps_per_batch",

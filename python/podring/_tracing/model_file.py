@@ -14,6 +14,7 @@ from torch import nn
 
 from .errors import TraceError, describe
 from .graph import Json
+from .labels import Labels
 from .sample import fitting_sample
 from .schedule import DEFAULT_STEPS
 from .target import target_for
@@ -44,7 +45,8 @@ def trace_file(request: Json) -> None:
     if not isinstance(model, nn.Module):
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
     model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
-    sample = fitting_sample(model, request["shape"])
+    labels = Labels(**request["labels"])
+    sample = fitting_sample(model, request["shape"], labels)
     loss = create("loss") if request["with_loss"] else None
     optimizer = create("optimizer", model)
     if optimizer is None and hasattr(module, "scheduler_creator"):
@@ -55,7 +57,7 @@ def trace_file(request: Json) -> None:
         request["output"],
         model,
         sample=sample,
-        target=target_for(request["target"], model, loss, sample),
+        target=target_for(request["target"], model, loss, sample, labels),
         loss=loss,
         optimizer=optimizer,
         scheduler=create("scheduler", optimizer),

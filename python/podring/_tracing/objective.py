@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .errors import TraceError
 from .graph import Json, batch_value
+from .labels import CLASS, WHOLE_NUMBER
 from .probing import batch_of
 
 
@@ -95,6 +95,11 @@ class LossPlan:
         spec = {"kind": "MODEL"} if "loss" in trace["training"] else self.built_in
         if spec:
             trace["recipe"]["loss"] = {**spec, "target": self.aim}
+        if spec and self.aim == "INPUT":
+            # A forward that returns its loss without taking a target leaves no choice. Otherwise
+            # the program's --target says whether the input was asked for.
+            has_choice = self.built_in or self.objective.loss or self.objective.takes_target
+            trace["recipe"]["input_asked_for"] = not has_choice
         if self.target is not None:
             trace["target"] = batch_value(self.target)
 
@@ -102,8 +107,8 @@ class LossPlan:
 def plan_loss(model: nn.Module, loss: Any, sample: Tensor, target: Tensor | None) -> LossPlan:
     """Uses podring's own kernel for the loss if there is one, and else traces the loss too."""
     if target is None:
-        target = torch.tensor(0)
-    is_class = target.numel() == 1 and not target.is_floating_point()
+        target = CLASS
+    is_class = target.numel() == 1 and not target.is_floating_point() and target is not WHOLE_NUMBER
     aim = "INPUT" if target is sample else "CLASS" if is_class else "NUMBERS"
     loss_spec = built_in_loss(loss)
     if loss_spec and (loss_spec["kind"] in ("CROSS_ENTROPY", "NLL")) != (aim == "CLASS"):

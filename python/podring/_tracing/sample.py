@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from .errors import TraceError, describe
+from .labels import CLASS, Labels
 from .objective import Objective
 from .probing import EXAMPLE_BATCH, first_that_runs, try_out
 
 
-def fitting_sample(model: nn.Module, shape: Sequence[int]) -> Tensor:
+def fitting_sample(model: nn.Module, shape: Sequence[int], labels: Labels) -> Tensor:
     """A sample in the first usual form that the model takes: image, rows, flat or tokens."""
     takes_target = Objective(model, None).takes_target
     flat = (math.prod(shape),)
@@ -24,7 +25,7 @@ def fitting_sample(model: nn.Module, shape: Sequence[int]) -> Tensor:
     examples: list[tuple[Tensor, ...]] = []
     for dtype, dims in itertools.product((torch.float32, torch.int64), forms):
         sample = torch.zeros(dims, dtype=dtype)
-        targets = (torch.tensor(0), sample, torch.zeros(1))
+        targets = (CLASS, sample, torch.zeros(1), *labels.forms(dims, None))
         examples += [(sample, target) for target in targets] if takes_target else [(sample,)]
 
     def run(example: tuple[Tensor, ...]) -> None:

@@ -1,44 +1,113 @@
-"""Chooses what a model's output is compared with."""
+"""Chooses what a model's output is compared with.
+
+Labels that fit are the target. The input is the target only if it is asked for, or if none fits.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .broadcasting import BroadcastWatcher
 from .errors import TraceError, describe
+from .labels import CLASS, WHOLE_NUMBER, Labels
 from .objective import Objective, built_in_loss
 from .probing import first_that_runs, try_out
 
+CATEGORICAL = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
-def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor) -> Tensor | None:
-    """A target of the kind that --target names, or else of the kind that the loss takes.
 
-    None stands for a class.
+def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor, labels: Labels) -> Tensor:
+    """One example's target: of the kind that --target names, or else the first that fits.
+
+    It is `sample` itself for the input.
     """
     objective = Objective(model, loss)
     if aim == "INPUT":
         return sample
-    if aim == "CLASS" or (not aim and loss is None and not objective.takes_target):
-        return None
-    label, numbers = torch.tensor(0), torch.zeros(1)
-    if not objective.takes_target:
-        output = try_out(model, model, sample)
-        numbers = torch.zeros((output if isinstance(output, Tensor) else output[0]).shape[1:])
-    pixel_classes = torch.zeros(numbers.shape[1:], dtype=torch.int64)
-    reconstructs = objective.takes_target or numbers.numel() == sample.numel()
+    if loss is None and not objective.takes_target:
+        return torch.zeros(1) if aim == "NUMBERS" else CLASS
+    output = None if objective.takes_target else _output_shape(model, sample)
+    if output and (type(loss) in CATEGORICAL or loss in CATEGORICAL):
+        return _categorical_target(aim, loss, output, labels)
+    if aim == "CLASS" and _kind(loss):
+        return CLASS
 
-    kind = (built_in_loss(loss) or {}).get("kind")
-    if kind in ("CROSS_ENTROPY", "NLL"):
-        return pixel_classes if pixel_classes.numel() > 1 else numbers if aim else None
-    candidates = [numbers, pixel_classes] if numbers.dim() > 1 else [numbers]
-    if not aim:
-        candidates = [*([] if kind else [label]), *([sample] if reconstructs else []), *candidates]
-    if kind:
-        return candidates[0]
+    numbers = torch.zeros(1 if output is None else output)
+    reconstructs = not aim and (output is None or numbers.numel() == sample.numel())
+    if _kind(loss):
+        return sample if reconstructs and labels.size != numbers.numel() else numbers
+
+    fitting = labels.forms(sample.shape, output)
+    # These are for data without labels, and for the program to say why the labels do not fit.
+    others = [numbers]
+    if numbers.dim() > 1:
+        others.append(torch.zeros(numbers.shape[1:], dtype=torch.int64))
+    if aim == "CLASS":
+        fitting, others = [CLASS, torch.zeros(1, dtype=torch.int64)], []
+    elif aim == "NUMBERS":
+        others.append(WHOLE_NUMBER)
+    elif labels.classes or labels.size == 0:
+        fitting.insert(0, CLASS)
+    else:
+        others.append(CLASS)
+    return _first_that_fits(objective, sample, fitting, reconstructs, others)
+
+
+def _kind(loss: Any) -> str | None:
+    return (built_in_loss(loss) or {}).get("kind")
+
+
+def _output_shape(model: nn.Module, sample: Tensor) -> torch.Size:
+    output = try_out(model, model, sample)
+    return (output if isinstance(output, Tensor) else output[0]).shape[1:]
+
+
+def _categorical_target(aim: str, loss: Any, output: Sequence[int], labels: Labels) -> Tensor:
+    """For torch's own cross-entropy and NLL."""
+    probabilities = torch.zeros(output)
+    pixel_classes = torch.zeros(output[1:], dtype=torch.int64)
+    if aim == "CLASS":
+        return CLASS
+    if labels.size == probabilities.numel() > 1 and (aim or not labels.classes):
+        return probabilities
+    if pixel_classes.numel() > 1:
+        return pixel_classes
+    if aim:
+        return WHOLE_NUMBER if labels.size == 1 else probabilities
+    ignored = getattr(loss, "ignore_index", -100)
+    is_no_class = ignored in (labels.least, labels.most) and not 0 <= ignored < output[0]
+    return WHOLE_NUMBER if labels.whole and is_no_class else CLASS
+
+
+def _first_that_fits(
+    objective: Objective,
+    sample: Tensor,
+    fitting: list[Tensor],
+    reconstructs: bool,
+    others: list[Tensor],
+) -> Tensor:
+    """A target that the loss has to broadcast comes after those that it takes as they are."""
+
+    def run(target: Tensor, *, may_repeat: bool, may_cross: bool) -> None:
+        watcher = BroadcastWatcher(target)
+        with contextlib.nullcontext() if target is sample else watcher:
+            try_out(objective.model, objective, sample, target)
+        if watcher.crosses_samples > may_cross or watcher.repeats_label > may_repeat:
+            raise TraceError("the loss broadcasts its target")
+
+    exact = [*fitting, sample] if reconstructs else fitting
+    for candidates, may_repeat in ((exact, False), (fitting + others, True)):
+        with contextlib.suppress(Exception):
+            attempt = functools.partial(run, may_repeat=may_repeat, may_cross=False)
+            return first_that_runs(candidates, attempt)
     try:
-        target = first_that_runs(candidates, lambda y: try_out(model, objective, sample, y))
+        attempt = functools.partial(run, may_repeat=True, may_cross=True)
+        return first_that_runs(exact + others, attempt)
     except Exception as error:
         raise TraceError(f"the model cannot be traced: {describe(error)}") from error
-    return None if target is label else target

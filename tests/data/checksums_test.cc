@@ -1,6 +1,5 @@
 #include "data/checksums.h"
 
-#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -13,8 +12,6 @@
 
 namespace podring {
 namespace {
-
-using testing::Optional;
 
 // 4 GB of bytes that take no room, with two classes.
 class VastTable final : public Table {
@@ -75,17 +72,17 @@ proto::SplitChecksums VastChecksums(VastTable::Edits edits) {
 TEST(ChecksumsTest, TellsAVastSplitFromAnotherByFewOfItsSamples) {
   const proto::SplitChecksums plain = VastChecksums({});
   EXPECT_EQ(DifferingPart(plain, VastChecksums({})), std::nullopt);
-  EXPECT_THAT(DifferingPart(plain, VastChecksums({.relabelled = 12'345})), Optional("labels"));
-  EXPECT_THAT(DifferingPart(plain, VastChecksums({.repainted = {.begin = 9'000, .end = 9'700}})),
-              Optional("values"));
+  EXPECT_EQ(DifferingPart(plain, VastChecksums({.relabelled = 12'345})), "labels");
+  EXPECT_EQ(DifferingPart(plain, VastChecksums({.repainted = {.begin = 9'000, .end = 9'700}})),
+            "values");
 }
 
 TEST(ChecksumsTest, ComparesWhatIsKnownWithoutReadingOnlyWithItsLike) {
   const proto::SplitChecksums prepared = VastChecksums({.prepared_crc32c = 1});
   const proto::SplitChecksums images = VastChecksums({.file_sizes_crc32c = 2});
   EXPECT_EQ(DifferingPart(prepared, images), std::nullopt);
-  EXPECT_THAT(DifferingPart(prepared, VastChecksums({.prepared_crc32c = 3})), Optional("values"));
-  EXPECT_THAT(DifferingPart(images, VastChecksums({.file_sizes_crc32c = 3})), Optional("values"));
+  EXPECT_EQ(DifferingPart(prepared, VastChecksums({.prepared_crc32c = 3})), "values");
+  EXPECT_EQ(DifferingPart(images, VastChecksums({.file_sizes_crc32c = 3})), "values");
 }
 
 }  // namespace

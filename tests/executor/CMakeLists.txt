@@ -5,6 +5,15 @@ podring_test(executor_test SOURCES limits_test.cc probe_test.cc trainer_test.cc
                            LIBRARIES podring_executor)
 podring_loads_torch(executor_test)
 
+# The two sanitizers exclude each other.
+if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+  podring_test(arena_test SOURCES arena_test.cc ${PROJECT_SOURCE_DIR}/executor/engine/arena.cc
+                          LIBRARIES absl::config)
+  target_include_directories(arena_test PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(arena_test PRIVATE -fsanitize=address)
+  target_link_options(arena_test PRIVATE -fsanitize=address)
+endif()
+
 # oneDNN and LibTorch take their instruction set once, so each level needs a process.
 podring_test(stages_test SOURCES stages_test.cc LIBRARIES podring_engine)
 podring_loads_torch(stages_test)

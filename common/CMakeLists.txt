@@ -2,7 +2,7 @@ add_library(podring_common STATIC credentials.cc logging.cc modules.cc open_file
                                   rpc.cc subprocess.cc)
 target_include_directories(podring_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(podring_common PUBLIC PODRING_VERSION="${PROJECT_VERSION}")
-target_link_libraries(podring_common PUBLIC podring_proto absl::status absl::statusor
+target_link_libraries(podring_common PUBLIC podring_proto absl::absl_check absl::status absl::statusor
                                             absl::status_macros absl::strings absl::time spdlog::spdlog
                                      PRIVATE OpenSSL::SSL absl::log_initialize
                                              nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

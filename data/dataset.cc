@@ -1,5 +1,6 @@
 #include "data/dataset.h"
 
+#include <absl/log/absl_check.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -174,10 +175,16 @@ absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
 
 absl::StatusOr<Samples> Reader::Read(Range range) const {
   ABSL_ASSIGN_OR_RETURN(Samples run, table()->Read(range));
+  ABSL_CHECK_EQ(run.size(), range.size());
   return Normalized(std::move(run));
 }
 
 Samples Reader::Normalized(Samples samples) const {
+  // From here on, samples are found by their sizes alone.
+  ABSL_CHECK_EQ(std::ssize(samples.values), samples.size() * shape().size() * SizeOf(samples.type));
+  ABSL_CHECK(samples.targets.empty()
+                 ? target_size() <= 1
+                 : std::ssize(samples.targets) == samples.size() * target_size());
   samples.Narrow();
   arrangement_.Apply(samples);
   if (labels_ == LabelKind::kClasses) return samples;

@@ -14,6 +14,9 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph&
                                                              const proto::TrainingSpec& training,
                                                              const LoadedData& data,
                                                              const Resources& resources) {
+  if (training.replicas() < 1 || training.batch_size() < 1) {
+    return absl::InternalError("the driver sent a job without replicas or a batch size");
+  }
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
   if (model.shape(0).size() != data.shape.size()) {
     return absl::InvalidArgumentError(

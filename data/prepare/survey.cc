@@ -76,6 +76,9 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
   for (proto::Census& split : *whole.mutable_splits()) split.Clear();
 
   std::array<LabelCounts, 2> labels;
+  if (whole.splits().empty() || whole.splits_size() > std::ssize(labels)) {
+    return absl::InternalError("an executor surveyed the wrong number of splits");
+  }
   const int64_t summed_bytes = (Shape::FromProto(whole.shape()).size() + 1) * sizeof(float);
   for (const proto::Surveyed& share : shares) {
     if (share.splits_size() != whole.splits_size() ||
@@ -89,6 +92,9 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
       sum.Append({.value = census.crc32c(), .bytes = SamplesIn(census) * summed_bytes});
       whole.mutable_splits(split)->set_crc32c(sum.value);
       for (const auto& [label, samples] : census.label_counts()) {
+        if (label < 0 || label >= kMaxClasses) {
+          return absl::InternalError("an executor counted a label that is out of range");
+        }
         labels.at(split).Add(label, samples);
       }
       if (census.floats()) plan.set_floats(true);

@@ -1,5 +1,6 @@
 #include "executor/engine/plan.h"
 
+#include <absl/log/absl_check.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_format.h>
 
@@ -9,6 +10,7 @@
 #include <new>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "common/lines.h"
 #include "common/quoted.h"
@@ -52,6 +54,16 @@ std::vector<int> Outputs(const Model& model, Range nodes) {
   return values;
 }
 
+// The factors must lie within the weight's place, and that among the parameters not yet dealt out.
+void CheckFactors(const FactoredGradient& factored, Range remaining) {
+  const Range weight = factored.weight();
+  ABSL_CHECK(remaining.begin <= weight.begin && weight.end <= remaining.end);
+  ABSL_CHECK(weight.begin % kStateAlignment == 0 && weight.end % kStateAlignment == 0);
+  for (const Segment& factor : factored.factors()) {
+    ABSL_CHECK(weight.begin <= factor.range.begin && factor.range.end <= weight.end);
+  }
+}
+
 }  // namespace
 
 Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers)
@@ -67,8 +79,10 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
   materialize(0);
   std::vector<Range> runs;
   for (int node = 0; node < model.num_nodes();) {
-    node = static_cast<int>(runs.emplace_back(backend.Fuse(model, node)).end);
-    for (const int value : Outputs(model, runs.back())) materialize(value);
+    const Range fused = runs.emplace_back(backend.Fuse(model, node));
+    ABSL_CHECK(fused.begin == node && fused.end > node && fused.end <= model.num_nodes());
+    node = static_cast<int>(fused.end);
+    for (const int value : Outputs(model, fused)) materialize(value);
   }
   input_ = tensors.front();
 
@@ -83,6 +97,7 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     std::vector<Tensor> inputs(values.size());
     for (size_t i = values.size(); i-- > 0;) {
       Tensor& tensor = tensors[values[i]];
+      ABSL_CHECK(tensor.values != nullptr) << "value " << values[i] << " is hidden within a stage";
       tensor.accumulate = tensor.gradient != nullptr;
       if (model.needs_gradient(values[i]) && !tensor.accumulate) {
         const bool in_place = i == 0 && model.readers(values[i]) == 1 &&
@@ -93,6 +108,9 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     }
     std::vector<Tensor> outputs;
     for (const int value : Outputs(model, nodes)) outputs.push_back(tensors[value]);
+    // The ring sends a prefix of the gradients as soon as a stage has called it complete.
+    const int64_t completes = model.CompleteAfter(static_cast<int>(nodes.begin));
+    ABSL_CHECK(steps_.empty() || completes >= steps_.back().completes);
     const Site site = {.model = model,
                        .nodes = nodes,
                        .inputs = std::move(inputs),
@@ -105,9 +123,10 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     steps_.push_back({.nodes = nodes,
                       .stage = backend.MakeStage(site),
                       .has_backward = site.output.gradient != nullptr,
-                      .completes = model.CompleteAfter(site.first_node())});
+                      .completes = completes});
     scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
     if (FactoredGradient* factored = steps_.back().stage->factored_gradient()) {
+      CheckFactors(*factored, plain_.back());
       factored_.push_back(factored);
       plain_.back().end = factored->weight().begin;
       plain_.push_back({.begin = factored->weight().end, .end = model.parameters().end});
@@ -117,11 +136,15 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
         gradients.Return(output.gradient, output.shape.size() * layout.capacity());
     }
   }
+  ABSL_CHECK_EQ(steps_.back().completes, model.parameters().end);
   std::ranges::reverse(steps_);
   scratch_ = arena.Allocate(scratch_floats).data();
 }
 
 absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch& stopwatch) {
+  ABSL_CHECK(pass.samples() >= 1 && pass.samples() <= backend_.layout().capacity());
+  ABSL_CHECK_EQ(std::ssize(samples), pass.samples() * input_.shape.size());
+  awaiting_backward_ = 0;
   pass.scratch = scratch_;
   backend_.Pack(samples, input_);
   stopwatch.Lap(Stopwatch::Phase::kBatch);
@@ -131,11 +154,15 @@ absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch&
     ABSL_RETURN_IF_ERROR(Run(step, &Stage::Forward, pass));
     stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes);
   }
+  if (pass.training()) awaiting_backward_ = pass.samples();
   return absl::OkStatus();
 }
 
 absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
                             absl::FunctionRef<void(int64_t)> completed) {
+  // Backward reads what Forward left, and some stages write their gradients over that.
+  const int samples = std::exchange(awaiting_backward_, 0);
+  ABSL_CHECK(pass.training() && pass.samples() == samples) << "Backward follows no such Forward";
   pass.scratch = scratch_;
   for (const Step& step : std::views::reverse(steps_)) {
     if (step.has_backward) {

@@ -55,6 +55,7 @@ class Plan {
   Tensor output_;
   std::vector<Step> steps_;
   float* scratch_ = nullptr;
+  int awaiting_backward_ = 0;  // The samples of a training Forward that no Backward has followed.
   // The parameters are plain_[0], factored_[0], plain_[1] and so on. A plain range may be empty.
   std::vector<Range> plain_;
   std::vector<FactoredGradient*> factored_;

@@ -1,5 +1,6 @@
 #include "executor/ring/all_reduce.h"
 
+#include <absl/log/absl_check.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -46,6 +47,13 @@ AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
       chunks_(CutIntoChunks(segments)),
       batch_floats_(BatchFloats(segments, ring_.placement.executors)),
       unfinished_(num_chunks()) {
+  ABSL_CHECK_EQ(std::ssize(arrays_), hosted_.size());
+  int64_t end = 0;
+  for (const Segment& chunk : chunks_) {
+    ABSL_CHECK_LE(std::exchange(end, chunk.range.end), chunk.range.begin) << "segments overlap";
+    ABSL_CHECK(Range{.end = ring_.placement.replicas}.contains(chunk.source.value_or(0)));
+  }
+  for (const std::span<float> array : arrays_) ABSL_CHECK_LE(end, std::ssize(array));
   if (std::ranges::any_of(chunks_, &Segment::bf16)) staged_.resize(kChunkFloats);
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
 }
@@ -187,7 +195,8 @@ bool AllReduce::ReceiveOne() {
   const std::optional<Frame> frame = ring_.link->Peek();
   if (!frame || !CanReceive()) return false;
   const auto [round, chunk, phase, size] = frame->header;
-  if (round != round_ || chunk >= num_chunks() || size != wire_floats(chunk)) {
+  if (round != round_ || chunk >= num_chunks() || size != wire_floats(chunk) ||
+      phase > Frame::Phase::kTotal) {
     status_ = absl::InternalError(absl::StrFormat(
         "in round %d the ring got %d floats as chunk %d of round %d", round_, size, chunk, round));
     return false;

@@ -65,6 +65,7 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   proto::TrainingSpec training;
   training.set_engine(flags.engine);
   training.set_replicas(1);
+  training.set_batch_size(flags.count);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(graph, training, dataset, resources));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,

@@ -15,6 +15,7 @@ template <int kMax, typename F>
   if constexpr (kMax > 1) {
     if (n < kMax) return WithConstant<kMax - 1>(n, f);
   }
+  assert(n == kMax);
   f.template operator()<kMax>();
 }
 
@@ -22,6 +23,7 @@ template <int kMax, typename F>
 // group cannot hide the latency of its additions. Calls f.template operator()<size>(first).
 template <int kMax, typename F>
 [[gnu::always_inline]] inline void ForEachGroup(int64_t total, const F& f) {
+  assert(total > 0 && total <= INT32_MAX);
   const auto groups = static_cast<int>((total + kMax - 1) / kMax);
   const int size = static_cast<int>(total) / groups;
   const int longer = static_cast<int>(total) % groups;

@@ -59,6 +59,7 @@ void DepthwiseGradientTile(const DepthwiseGradientArgs& args, const Tile& tile, 
 }
 
 inline void DepthwiseGradient(const DepthwiseGradientArgs& args) {
+  assert(args.window <= kMaxDepthwiseTaps);
   Vec sums[kDepthwiseChannels * kMaxDepthwiseTaps];
   for (int64_t first = 0; first < args.channels; first += kDepthwiseChannels) {
     const int64_t channels = Min(kDepthwiseChannels, args.channels - first);

@@ -76,6 +76,7 @@ inline void Restride(const float* source, int64_t source_stride, int64_t length,
 }
 
 inline void SumLanes(const float* x, int64_t length, Sink sums) {
+  assert(length < kLanes || IsAligned(x));
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) {
     Emit(sums, i, LaneSums<kLanes>(reinterpret_cast<const Vec*>(x + i * kLanes)));

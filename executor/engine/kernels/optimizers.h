@@ -9,6 +9,7 @@ namespace podring::kernels::PODRING_ISA {
 
 inline void Sgd(const SgdArgs& settings, const float* gradients, int64_t floats, float* velocity,
                 float* parameters) {
+  assert(floats % kLanes == 0);
   const SgdArgs args = settings;
   for (int64_t i = 0; i < floats; i += kLanes) {
     const Vec parameter = Load(parameters + i);
@@ -25,6 +26,7 @@ inline void Sgd(const SgdArgs& settings, const float* gradients, int64_t floats,
 
 inline void Adam(const AdamArgs& settings, const float* gradients, int64_t floats, float* mean,
                  float* square, float* parameters) {
+  assert(floats % kLanes == 0);
   const AdamArgs args = settings;
   for (int64_t i = 0; i < floats; i += kLanes) {
     const Vec parameter = Load(parameters + i) * args.shrink;
@@ -41,6 +43,7 @@ inline void Adam(const AdamArgs& settings, const float* gradients, int64_t float
 
 inline void RmsProp(const RmsPropArgs& settings, const float* gradients, int64_t floats,
                     float* velocity, float* square, float* parameters) {
+  assert(floats % kLanes == 0);
   const RmsPropArgs args = settings;
   for (int64_t i = 0; i < floats; i += kLanes) {
     const Vec parameter = Load(parameters + i);
@@ -58,6 +61,7 @@ inline void RmsProp(const RmsPropArgs& settings, const float* gradients, int64_t
 }
 
 inline float GradientNorm(const float* gradients, int64_t floats) {
+  assert(floats % kLanes == 0);
   // Short runs keep float32's rounding small, and their sums overlap in the pipeline.
   constexpr int64_t kRun = 512;
   double total = 0;

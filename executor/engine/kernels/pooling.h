@@ -64,6 +64,7 @@ template <bool kTiled2x2>
 
 inline void MaxPool(const float* x, const Pooling& pool, Affine affine, int valid, bool relu,
                     float* y, int32_t* winners) {
+  assert(IsAligned(winners));
   (IsTiled2x2(pool) ? MaxPoolWith<true> : MaxPoolWith<false>)(x, pool, {affine, valid}, relu, y,
                                                               winners);
 }
@@ -85,6 +86,7 @@ template <bool kTiled2x2>
 
 inline void MaxPoolBackward(const float* g, const int32_t* winners, const Pooling& pool,
                             Sink sink) {
+  assert(IsAligned(winners));
   (IsTiled2x2(pool) ? MaxPoolBackwardWith<true> : MaxPoolBackwardWith<false>)(g, winners, pool,
                                                                               sink);
 }

@@ -88,6 +88,7 @@ template <int kRows, int kVectors>
 }
 
 inline void OuterProduct(const OuterProductArgs& args) {
+  assert(args.b_stride >= (args.n + kLanes - 1) / kLanes * kLanes);
   ForEachGroup<kProductVectors>((args.n + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
     ForEachGroup<RowsFor(kVectors)>(args.m, [&]<int kRows>(int64_t row) {
       OuterProductBlock<kRows, kVectors>(args, row, vector * kLanes);

@@ -57,6 +57,7 @@ inline void ListNonzeros(const float* values, int64_t length, int32_t stride, Sp
 }
 
 inline float ListWinners(const WinnersArgs& settings, SparseRow& list) {
+  assert(IsAligned(settings.winners));
   const WinnersArgs args = settings;  // A copy cannot alias the stores below.
   SparseRow row = {.values = list.values, .offsets = list.offsets};
   const IntVec samples = LaneNumbers() * args.sample_stride;
@@ -119,6 +120,8 @@ template <int kRows, int kVectors, bool kFetch>
 }
 
 inline void SparseProduct(const SparseProductArgs& args) {
+  assert(args.width >= kLanes);
+  assert(!args.c.accumulate || args.width % kLanes == 0);
   int64_t fetched = 0;
   ForEachGroup<kSparseRows>(args.rows, [&]<int kRows>(int64_t row) {
     const auto panel = [&]<int kVectors>(int64_t column) {

@@ -1,6 +1,7 @@
 // The vector type of the instruction set that this file is being compiled for.
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <utility>
 
@@ -32,6 +33,9 @@ using LaneIndices = std::make_integer_sequence<int, kLanes>;
 
 inline Vec Load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 inline void Store(float* to, Vec v) { *reinterpret_cast<UnalignedVec*>(to) = v; }
+
+// Whether it may be read as a Vec or an IntVec, without Load.
+inline bool IsAligned(const void* p) { return reinterpret_cast<uintptr_t>(p) % sizeof(Vec) == 0; }
 
 // Subtracting zero is exact for every x, so only the broadcast is left of it.
 inline Vec Splat(float x) { return x - Vec{}; }

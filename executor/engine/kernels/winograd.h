@@ -51,6 +51,7 @@ class Square {
 template <int kSide, typename F>
 [[gnu::always_inline]] inline void ForEachSquare(const WinogradArgs& args, const float* image,
                                                  int padding, const F& visit) {
+  assert(args.num_tiles <= kMaxWinogradTiles);
   Square<kSide> squares[kMaxWinogradTiles];
   const int64_t tiles = args.num_tiles;
   for (int64_t i = 0; i < tiles; ++i) squares[i] = {args, args.tiles[i], padding};
@@ -70,6 +71,7 @@ template <int kTile>
 [[gnu::flatten]] void WinogradWeights(const float* weights, int64_t filters, float* terms,
                                       int64_t term_stride) {
   constexpr int kSide = kTile + 2;
+  assert(term_stride >= (filters + kLanes - 1) / kLanes * kLanes);
   float taps[9][kFilterBatch] = {};
   for (int64_t first = 0; first < filters; first += kFilterBatch, terms += kFilterBatch) {
     const int64_t count = Min(kFilterBatch, filters - first);

@@ -87,11 +87,12 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
 }
 
 // A model that podring trained has a divisor, and took a folder's number for its label unless its
-// class names say otherwise.
+// class names say otherwise. A weights file has no class names, whoever trained it.
 absl::Status CheckClassOrder(const ModelSource& source, const Task& task,
                              const proto::DataInfo& data) {
   const bool trained_here =
-      !source.saved.class_names().empty() || source.saved.recipe().normalization().divisor() != 0;
+      !source.saved.class_names().empty() ||
+      (source.saved.recipe().normalization().divisor() != 0 && !source.weights);
   if (task.purpose != Purpose::kScoring || !data.ambiguous_classes() || trained_here) {
     return absl::OkStatus();
   }

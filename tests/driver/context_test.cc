@@ -82,6 +82,14 @@ TEST_F(ContextTest, KeepsItsExecutorsAndTheirDataBetweenCalls) {
   EXPECT_EQ(context.Evaluate(first).value().samples, 4);
 }
 
+TEST_F(ContextTest, ReadsItsDataAgainOnceTheFilesHaveChanged) {
+  Context context = Context::Create({.num_executors = 1}).value();
+  const TrainedModel first = context.Fit(fit_).value();
+  WriteDataset("data", 6);
+  EXPECT_EQ(context.Evaluate(first).value().samples, 4);
+  EXPECT_EQ(context.Fit(fit_).value().summary().samples, 6);
+}
+
 TEST_F(ContextTest, EvaluatesAModelFromAnotherContextOnOtherData) {
   const TrainedModel model = Context::Create({.num_executors = 1})->Fit(fit_).value();
   EXPECT_EQ(Context::Create()->Evaluate(model, {.data = WriteDataset("other", 7)}).value().samples,

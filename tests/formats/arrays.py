@@ -50,4 +50,4 @@ class Reader:
                 np.testing.assert_array_equal(read, values)
 
     def refuses(self, data, *causes, flags=()):
-        assert_refused(self.run("inspect", data, *flags), *causes)
+        assert_refused(self.run("inspect", data, "--target=class", *flags), *causes)

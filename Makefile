@@ -18,6 +18,7 @@
 #   make bench-scaling  measure up to 16 executors on shaped links and predict, likewise, as root
 #   make bench-data  measure loading and streaming, likewise
 #   make bench-recovery  measure the pause after a kill beside torchrun, likewise
+#   make bench-saving  measure what saving by default costs a job, likewise
 #   make bench-watching  measure what watching a job costs it, likewise
 #   make lint        check formatting, and run the linters and the type checker
 #   make format      rewrite the sources in the project's format
@@ -33,8 +34,8 @@ PROTOCOL_TESTS = coordinator_test ring_test simulation_test
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
-    bench-accuracy bench-all-reduce bench-scaling bench-data bench-recovery bench-watching lint \
-    format clean configure environment cluster-environment peers-environment
+    bench-accuracy bench-all-reduce bench-scaling bench-data bench-recovery bench-saving \
+    bench-watching lint format clean configure environment cluster-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -94,6 +95,9 @@ bench-data: programs cluster-environment
 
 bench-recovery: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.recovery --data "$$data" $(BENCH_FLAGS)
+
+bench-saving: programs
+	data=$$($(DATASET)) && .env/bin/python -m benchmarks.saving --data "$$data" $(BENCH_FLAGS)
 
 bench-watching: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.watching --data "$$data" $(BENCH_FLAGS)

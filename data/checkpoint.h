@@ -14,8 +14,19 @@
 
 namespace podring {
 
-// The most that can pass through the driver, as one message.
-inline constexpr int64_t kMaxSnapshotBytes = 2000 << 20;
+inline constexpr std::string_view kCheckpointSuffix = ".checkpoint";
+
+// Between the driver and an executor a file travels in pieces, since a message holds only 2 GiB.
+inline constexpr size_t kSnapshotPieceBytes = 8 << 20;
+
+// Calls `send` with each piece but the last, and returns that.
+inline std::string_view SendLeadingPieces(std::string_view file,
+                                          absl::FunctionRef<void(std::string_view)> send) {
+  for (; file.size() > kSnapshotPieceBytes; file.remove_prefix(kSnapshotPieceBytes)) {
+    send(file.substr(0, kSnapshotPieceBytes));
+  }
+  return file;
+}
 
 using FloatArrays = std::span<const std::span<float>>;
 

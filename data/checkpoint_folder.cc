@@ -20,7 +20,6 @@
 namespace podring {
 namespace {
 
-constexpr std::string_view kCheckpointSuffix = ".checkpoint";
 // Another writer may remove a file between its listing and its reading.
 constexpr int kReadAttempts = 10;
 // A temporary file that has not changed for this long was left by a writer that died.

@@ -4,18 +4,25 @@
 #include <absl/status/status_macros.h>
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
+#include <crc32c/crc32c.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
+#include <vector>
 
+#include "data/checkpoint.h"
 #include "data/storage/storage.h"
 
 namespace podring {
 namespace {
 
+constexpr std::string_view kSummaryFile = "summary.json";
+constexpr std::string_view kTraceFile = "trace.json";
+
 struct OutputFile {
   std::string_view name;
   std::string OutputFiles::* contents;
-  bool optional = false;  // Unless it has contents, a file of its name is left alone.
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
@@ -25,8 +32,8 @@ constexpr std::array<OutputFile, 7> kFiles = {{
     {.name = "metrics.jsonl", .contents = &OutputFiles::metrics},
     {.name = "report.html", .contents = &OutputFiles::page},
     {.name = "events.out.tfevents.podring", .contents = &OutputFiles::events},
-    {.name = "trace.json", .contents = &OutputFiles::trace, .optional = true},
-    {.name = "summary.json", .contents = &OutputFiles::summary},
+    {.name = kTraceFile, .contents = &OutputFiles::trace},
+    {.name = kSummaryFile, .contents = &OutputFiles::summary},
 }};
 
 absl::Status Occupied(std::string_view uri) {
@@ -52,38 +59,107 @@ absl::Status CheckFile(std::string_view uri, bool overwrite) {
 
 absl::Status CheckFiles(std::string_view folder, bool overwrite) {
   for (const OutputFile& file : kFiles) {
-    if (file.optional) continue;
     ABSL_RETURN_IF_ERROR(CheckFile(storage::Join(folder, file.name), overwrite));
   }
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<storage::Entry>> EntriesOf(std::string_view folder) {
+  absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(folder);
+  if (absl::IsNotFound(entries.status())) return std::vector<storage::Entry>();
+  return entries;
+}
+
+bool IsUnfinishedFolder(const storage::Entry& entry) {
+  return entry.folder && entry.name() == kUnfinishedFolder;
+}
+
+bool IsCheckpointFile(const storage::Entry& entry) {
+  return !entry.folder && entry.name().starts_with("step-") &&
+         entry.name().ends_with(kCheckpointSuffix);
+}
+
+bool IsWrittenByJobs(const storage::Entry& entry) {
+  const std::string name = entry.name();
+  return storage::IsTemporaryName(name) || IsCheckpointFile(entry) ||
+         (!entry.folder && std::ranges::count(kFiles, name, &OutputFile::name) > 0);
+}
+
 absl::Status Check(std::string_view folder, bool overwrite, bool shared) {
   ABSL_RETURN_IF_ERROR(storage::CheckWritable(folder));
   if (overwrite || shared) return CheckFiles(folder, overwrite);
-  const absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(folder);
-  if (absl::IsNotFound(entries.status())) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(entries.status());
-  return entries->empty() ? absl::OkStatus() : Occupied(folder);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
+  const bool vacant = std::ranges::all_of(entries, [](const storage::Entry& entry) {
+    return IsUnfinishedFolder(entry) || storage::IsTemporaryName(entry.name());
+  });
+  return vacant ? absl::OkStatus() : Occupied(folder);
 }
 
 absl::Status Write(std::string_view folder, bool overwrite, const OutputFiles& files) {
   ABSL_RETURN_IF_ERROR(CheckFiles(folder, overwrite));
-  const auto is_left_out = [&](const OutputFile& file) {
-    return file.optional && (files.*file.contents).empty();
-  };
   // Everything is written before anything is replaced, so a full disk spares the old output.
   const std::string scratch = storage::Join(folder, storage::TemporaryName());
   const absl::Cleanup remove_scratch = [&] { storage::Remove(scratch).IgnoreError(); };
   for (const OutputFile& file : kFiles) {
-    if (is_left_out(file)) continue;
+    if ((files.*file.contents).empty()) continue;
     ABSL_RETURN_IF_ERROR(
         storage::WriteFile(storage::Join(scratch, file.name), files.*file.contents));
   }
   for (const OutputFile& file : kFiles) {
-    if (is_left_out(file)) continue;
-    ABSL_RETURN_IF_ERROR(
-        storage::Move(storage::Join(scratch, file.name), storage::Join(folder, file.name)));
+    const std::string target = storage::Join(folder, file.name);
+    if (!(files.*file.contents).empty()) {
+      ABSL_RETURN_IF_ERROR(storage::Move(storage::Join(scratch, file.name), target));
+    } else if (file.name == kTraceFile && storage::Stat(target).ok()) {
+      ABSL_RETURN_IF_ERROR(storage::Remove(target));  // It would pass for this job's.
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint32_t> Crc32cOfFile(const storage::Entry& file) {
+  constexpr int64_t kBytesAtOnce = 32 << 20;
+  std::vector<uint8_t> piece;
+  uint32_t crc = 0;
+  for (int64_t offset = 0; offset < file.size; offset += kBytesAtOnce) {
+    piece.resize(std::min(kBytesAtOnce, file.size - offset));
+    ABSL_RETURN_IF_ERROR(storage::ReadAt(file, offset, piece));
+    crc = crc32c::Extend(crc, piece.data(), piece.size());
+  }
+  return crc;
+}
+
+// Empty if there is none. One that cannot be read vouches for nothing either.
+std::string SummaryIn(std::string_view folder) {
+  constexpr int64_t kMostBytes = 256 << 20;
+  return storage::ReadFile(storage::Join(folder, kSummaryFile), kMostBytes).value_or("");
+}
+
+absl::Status SurveyUnfinished(const storage::Entry& folder, proto::OutputSurvey& survey) {
+  if (!folder.folder) return storage::BadFile(folder.uri, "is a file; move it away");
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder.uri));
+  proto::OutputSurvey::Unfinished& unfinished = *survey.mutable_unfinished();
+  unfinished.set_has_checkpoints(std::ranges::any_of(entries, IsCheckpointFile));
+  unfinished.set_has_weights(std::ranges::count(entries, kWeightsFile, &storage::Entry::name) > 0);
+  unfinished.set_has_foreign_files(!std::ranges::all_of(entries, IsWrittenByJobs));
+  unfinished.set_summary(SummaryIn(folder.uri));
+  return absl::OkStatus();
+}
+
+absl::Status Survey(std::string_view folder, proto::OutputSurvey& survey) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
+  for (const storage::Entry& entry : entries) {
+    const std::string name = entry.name();
+    if (name == kUnfinishedFolder) {
+      ABSL_RETURN_IF_ERROR(SurveyUnfinished(entry, survey));
+    } else if (name == kWeightsFile && !entry.folder) {
+      // Weights that cannot be read are nobody's, and only --overwrite replaces them.
+      if (const auto crc = Crc32cOfFile(entry); crc.ok()) survey.set_weights_crc32c(*crc);
+    } else if (name == kSummaryFile) {
+      survey.add_summaries(SummaryIn(folder));
+    } else if (storage::IsTemporaryName(name)) {
+      survey.add_leftovers(name);
+      if (entry.folder) survey.add_summaries(SummaryIn(entry.uri));
+    }
   }
   return absl::OkStatus();
 }
@@ -98,6 +174,27 @@ absl::Status CheckOutputFolder(std::string_view uri, bool overwrite, bool shared
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files) {
   return uri.empty() ? Missing() : AboutOutput(Write(uri, overwrite, files));
+}
+
+absl::StatusOr<proto::OutputSurvey> SurveyOutputFolder(std::string_view uri) {
+  proto::OutputSurvey survey;
+  ABSL_RETURN_IF_ERROR(AboutOutput(Survey(uri, survey)));
+  return survey;
+}
+
+absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command) {
+  for (const std::string& name : command.leftovers()) {
+    if (!storage::IsTemporaryName(name)) continue;
+    ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(command.uri(), name)));
+  }
+  const std::string folder = storage::Join(command.uri(), kUnfinishedFolder);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
+  if (std::ranges::all_of(entries, IsWrittenByJobs)) return storage::Remove(folder);
+  for (const storage::Entry& entry : entries) {
+    if (!IsWrittenByJobs(entry)) continue;
+    ABSL_RETURN_IF_ERROR(storage::Remove(entry.uri));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckOutputFile(std::string_view uri, bool overwrite) {

@@ -2,17 +2,22 @@
 #pragma once
 
 #include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <string>
 #include <string_view>
+
+#include "proto/control.pb.h"
 
 namespace podring {
 
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kGraphFile = "model.podring";
+// The subfolder for a job's checkpoints, and for its files if it fails.
+inline constexpr std::string_view kUnfinishedFolder = "unfinished";
 
 struct OutputFiles {
-  std::string model;
+  std::string model;  // Empty, like `graph`, if a failed job has none.
   std::string metrics;
   std::string summary;
   std::string graph;
@@ -21,10 +26,15 @@ struct OutputFiles {
   std::string trace;  // Empty for none.
 };
 
-// A folder that is `shared` with checkpoints need not be empty.
+// A folder that is `shared` with the job's other files need not be empty. The subfolder, and what
+// a killed writer has left, never count.
 absl::Status CheckOutputFolder(std::string_view uri, bool overwrite, bool shared = false);
 
 absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const OutputFiles& files);
+
+// As proto::SurveyOutput and proto::RemoveUnfinished describe them.
+absl::StatusOr<proto::OutputSurvey> SurveyOutputFolder(std::string_view uri);
+absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command);
 
 // For a command whose --output is one file. It leaves nothing behind.
 absl::Status CheckOutputFile(std::string_view uri, bool overwrite);

@@ -51,6 +51,7 @@ add_executable(podring
   bench/suite.cc bench/trial.cc cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc
   cli/command_line.cc cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc
   cli/help.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
+  cli/job_output.cc
   cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
   cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
   cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc

@@ -5,6 +5,7 @@
 
 #include "driver/fit.h"
 #include "driver/inference.h"
+#include "driver/reports.h"
 #include "driver/session.h"
 #include "podring/podring.h"
 
@@ -89,7 +90,9 @@ absl::Status Context::Save(const TrainedModel& model, const SaveOptions& options
     return absl::InvalidArgumentError(
         "the evaluation's confusion has a class that it does not list; pass what Evaluate returns");
   }
-  return impl_->Save(model.impl_->record, options);
+  ABSL_ASSIGN_OR_RETURN(const OutputFiles files,
+                        OutputFilesOf(model.impl_->record, options.evaluation));
+  return impl_->WriteOutput(options.output, options.overwrite, files);
 }
 
 }  // namespace podring

@@ -63,13 +63,20 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     proto::Report report;
     const bool heard =
         ok && grpc::SerializationTraits<proto::Report>::Deserialize(&arrived_, &report).ok();
+    if (report.has_snapshot_piece()) pieces_ += report.snapshot_piece();
+    if (report.has_snapshot()) {
+      pieces_ += report.snapshot();
+      report.set_snapshot(std::exchange(pieces_, {}));
+    }
     const std::scoped_lock lock(lines_.mutex);
     if (!heard || lines_.dismissed) {
       if (id_.has_value()) lines_.events.Push({.executor = *id_, .what = Event::Disconnected{}});
       End(grpc::Status::OK);
     } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit(report);
                admitted.ok()) {
-      lines_.events.Push({.executor = *id_, .what = std::move(report)});
+      if (!report.has_snapshot_piece()) {
+        lines_.events.Push({.executor = *id_, .what = std::move(report)});
+      }
       if (!outcome_.has_value()) StartRead(&arrived_);
     } else {
       End(std::move(admitted));
@@ -127,6 +134,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   Lines& lines_;
   std::optional<int> id_;
   grpc::ByteBuffer arrived_;
+  std::string pieces_;  // Of a snapshot. Only reads touch it, one at a time, so it needs no lock.
   std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
   std::optional<grpc::Status> outcome_;
 };

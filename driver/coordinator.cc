@@ -133,9 +133,6 @@ absl::StatusOr<proto::Checkpoints> Coordinator::FindCheckpoints(const std::strin
 absl::StatusOr<Trained> Coordinator::Fit(Training training) {
   training.fit.set_isa(PinIsa());
   ABSL_ASSIGN_OR_RETURN(Trained trained, Supervise(*roster_, training));
-  if (trained.fitted.state().size() != training.fit.fit().state().size()) {
-    return absl::InternalError("the executors returned weights of the wrong size");
-  }
   // The rest of a job does not need the memory of several executors.
   AllowScalingFor(training.fit.fit().training().replicas());
   return trained;
@@ -218,6 +215,20 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   return Ask(command, {}).status();
 }
 
+absl::StatusOr<proto::OutputSurvey> Coordinator::SurveyOutput(const std::string& uri) {
+  proto::Command command;
+  command.mutable_survey_output()->set_uri(uri);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers,
+                        Ask(command, {.answer = proto::Report::kOutputSurvey}));
+  return answers.front().output_survey();
+}
+
+absl::Status Coordinator::RemoveUnfinished(proto::RemoveUnfinished removal) {
+  proto::Command command;
+  *command.mutable_remove_unfinished() = std::move(removal);
+  return Ask(command, {}).status();
+}
+
 absl::Status Coordinator::WriteFile(const std::string& uri, const std::string& contents) {
   proto::Command command;
   command.mutable_write_file()->set_uri(uri);
@@ -289,13 +300,20 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Ask(const proto::Command& comm
     }
     return absl::OkStatus();
   };
+  const absl::Time deadline =
+      winding_down_ ? roster_->Now() + roster_->startup_timeout() : absl::InfiniteFuture();
   while (true) {
-    ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+    if (!winding_down_) {
+      ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+    }
     std::vector<int> asked = roster_->Ready();
+    if (asked.empty() || roster_->Now() >= deadline) {
+      return absl::UnavailableError("no executor is left that answers");
+    }
     asked.resize(std::min<size_t>(asked.size(), request.most_executors));
-    ABSL_ASSIGN_OR_RETURN(Roster::Answers answers,
-                          roster_->Collect(asked, roster_->Tell(asked, command), request.answer,
-                                           absl::InfiniteFuture(), overhear));
+    ABSL_ASSIGN_OR_RETURN(
+        Roster::Answers answers,
+        roster_->Collect(asked, roster_->Tell(asked, command), request.answer, deadline, overhear));
     if (answers.size() < asked.size()) continue;
     // Only work that may be the cause of a crash shows that the crashes are over.
     if (command.has_isa()) roster_->Credit(asked);

@@ -30,8 +30,8 @@ struct LoadChoices {
 
 // Makes a group of executors look like one that does not fail: each method has them do a piece of
 // work, with any that are lost on the way made up for, and merges their answers. An error is the
-// failure's root cause. After one, the coordinator is good only for destruction, which ends the
-// executors.
+// failure's root cause. After one, the coordinator is good only for WindDown and for destruction,
+// which ends the executors.
 class Coordinator {
  public:
   using ProgressHandler = absl::FunctionRef<void(const proto::Progress&)>;
@@ -83,7 +83,12 @@ class Coordinator {
   // faults.
   absl::Status CheckOutput(const std::string& uri, bool overwrite, bool shared = false);
   absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
+  absl::StatusOr<proto::OutputSurvey> SurveyOutput(const std::string& uri);
+  absl::Status RemoveUnfinished(proto::RemoveUnfinished removal);
   absl::Status WriteFile(const std::string& uri, const std::string& contents);
+
+  // After an error, lets those methods try the executors that are left, without waiting for more.
+  void WindDown() { winding_down_ = true; }
 
   // From the first of the remaining methods on, a lost executor is an error.
 
@@ -119,6 +124,7 @@ class Coordinator {
   std::unique_ptr<Cluster> cluster_;
   std::optional<Roster> roster_;
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+  bool winding_down_ = false;
 };
 
 }  // namespace podring

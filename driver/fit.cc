@@ -20,56 +20,50 @@
 namespace podring {
 namespace {
 
-// Settles the replicas and the instruction set, which a checkpoint decides if there is one. The
-// result has that checkpoint's standing.
-absl::StatusOr<proto::CheckpointHeader> FindStart(Coordinator& coordinator,
-                                                  const FitRequest& request,
-                                                  const BoundModel& bound,
-                                                  const proto::DataInfo& data) {
+// Settles the replicas and the instruction set, which a checkpoint decides if there is one.
+// INVALID_ARGUMENT, with `start` unchanged, if there are only checkpoints that it cannot use.
+absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
+                         const proto::Checkpoints& found, proto::CheckpointHeader& start) {
   const std::string& dir = request.spec.checkpoints().dir();
-  proto::Checkpoints found = request.checkpoints.value_or(proto::Checkpoints());
-  if (!dir.empty() && !request.checkpoints) {
-    ABSL_ASSIGN_OR_RETURN(found, coordinator.FindCheckpoints(dir));
-  }
-  proto::CheckpointHeader start;
-  start.set_lineage(NewLineage());
-  start.set_output(request.output);
-  proto::JobIdentity& job = *start.mutable_job() = IdentityOf(request.spec, bound, data);
-  proto::JobIdentity wanted = job;
+  proto::JobIdentity wanted = start.job();
   if (!request.replicas_given) wanted.mutable_training()->clear_replicas();
   ABSL_ASSIGN_OR_RETURN(const std::optional<proto::CheckpointHeader> chosen,
                         ChooseCheckpoint(found, wanted, dir));
-  job.set_isa(coordinator.PinIsa(chosen ? chosen->job().isa() : proto::Isa_MAX));
-  if (chosen) {
-    const proto::JobIdentity& earlier = chosen->job();
-    if (earlier.isa() != job.isa()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
-                       ", but these executors use ", IsaName(job.isa()),
-                       "; resume on CPUs of the first kind, or choose another --checkpoint-dir"));
-    }
-    const int replicas = earlier.training().replicas();
-    if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(executors, " executors need a replica each, but the checkpoints in ", dir,
-                       " are of --replicas ", replicas, "; lower --num-executors"));
-    }
-    job.mutable_training()->set_replicas(replicas);
-    start.set_lineage(chosen->lineage());
-    *start.mutable_standing() = chosen->standing();
+  if (!chosen) return absl::OkStatus();
+  const proto::JobIdentity& earlier = chosen->job();
+  const int replicas = earlier.training().replicas();
+  if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(executors, " executors need a replica each, but the checkpoints in ", dir,
+                     " are of --replicas ", replicas, "; lower --num-executors"));
   }
+  if (const proto::Isa isa = coordinator.PinIsa(earlier.isa()); isa != earlier.isa()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
+        ", but these executors use ", IsaName(isa), "; resume on CPUs of the first kind"));
+  }
+  start.mutable_job()->mutable_training()->set_replicas(replicas);
+  start.set_lineage(chosen->lineage());
+  *start.mutable_standing() = chosen->standing();
+  if (chosen->has_replaceable_crc32c()) start.set_replaceable_crc32c(chosen->replaceable_crc32c());
+  return absl::OkStatus();
+}
 
-  for (const std::string& warning : found.warnings()) spdlog::warn("{}", warning);
-  if (chosen) {
-    spdlog::info("resuming from step {} in {}", chosen->standing().latest().steps(), dir);
-  } else if (!found.warnings().empty()) {
-    spdlog::warn("no checkpoint in {} is whole, so training starts from the beginning", dir);
+std::vector<std::string> WarningsAbout(const proto::Checkpoints& found, const FitPlan& plan,
+                                       const std::string& dir) {
+  std::vector<std::string> warnings(found.warnings().begin(), found.warnings().end());
+  if (found.headers().empty() && !warnings.empty()) {
+    warnings.push_back(
+        absl::StrCat("no checkpoint in ", dir, " is whole, so training starts from the beginning"));
   }
-  if (chosen && chosen->job().podring_version() != job.podring_version()) {
-    spdlog::warn("podring {} wrote it, so the weights may differ from those of an unbroken run",
-                 chosen->job().podring_version());
+  for (const proto::CheckpointHeader& header : found.headers()) {
+    const std::string& version = header.job().podring_version();
+    if (header.lineage() != plan.start.lineage() || version == PODRING_VERSION) continue;
+    warnings.push_back(absl::StrCat("podring ", version,
+                                    " wrote the checkpoint, so the weights may differ in their "
+                                    "last bits from those of an unbroken run"));
   }
-  return start;
+  return warnings;
 }
 
 FitSummary Summarize(const Trained& trained, const std::vector<Progress>& history) {
@@ -100,19 +94,67 @@ ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
   return result;
 }
 
+absl::Status TakeResult(const Trained& trained, BoundModel bound, FitRecord& record) {
+  const proto::Fitted& fitted = trained.fitted;
+  if (fitted.state().size() != bound.weights.state.size() * sizeof(float)) {
+    return absl::InternalError("the executors returned weights of the wrong size");
+  }
+  std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
+  CountSteps(bound.model, fitted.state_steps(), bound.weights);
+  *record.spec.mutable_training()->mutable_normalization() = fitted.normalization();
+  record.result = ResultOf(record.spec, bound, record.data);
+  record.result_steps = fitted.state_steps();
+  record.ring.shared_memory = trained.shared_memory;
+  record.ring.threads = trained.threads;
+  record.times = trained.times;
+  record.traces = trained.traces;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
-  FitRecord record = {.spec = request.spec, .requested = request.made};
+absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& request) {
+  const proto::JobSpec& spec = request.spec;
+  coordinator.AllowScalingFor(spec.training().replicas());
+  ABSL_ASSIGN_OR_RETURN(proto::DataInfo data,
+                        coordinator.LoadData(spec.data(), spec.training().normalization()));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  const std::string& dir = spec.checkpoints().dir();
+  proto::Checkpoints found = request.checkpoints.value_or(proto::Checkpoints());
+  if (!dir.empty() && !request.checkpoints) {
+    ABSL_ASSIGN_OR_RETURN(found, coordinator.FindCheckpoints(dir));
+  }
+  FitPlan plan = {.data = std::move(data), .bound = std::move(bound)};
+  plan.start.set_lineage(NewLineage());
+  *plan.start.mutable_job() = IdentityOf(spec, plan.bound, plan.data);
+  plan.obstacle = ResumeIfAny(coordinator, request, found, plan.start).message();
+  plan.start.mutable_job()->set_isa(coordinator.PinIsa());
+  plan.warnings = WarningsAbout(found, plan, dir);
+  return plan;
+}
+
+absl::Status CheckUnobstructed(const FitPlan& plan, std::string_view other_way) {
+  if (plan.obstacle.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(plan.obstacle, ", or ", other_way));
+}
+
+absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, FitPlan plan,
+                         FitRecord& record) {
+  BoundModel& bound = plan.bound;
+  proto::CheckpointHeader& start = plan.start;
+  record = {.spec = request.spec,
+            .lineage = start.lineage(),
+            .ring = {.isa = start.job().isa()},
+            .data = plan.data,
+            .requested = request.made};
   proto::TrainingSpec& settings = *record.spec.mutable_training();
-  coordinator.AllowScalingFor(settings.replicas());
-  ABSL_ASSIGN_OR_RETURN(record.data,
-                        coordinator.LoadData(record.spec.data(), settings.normalization()));
-  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, record.data));
-  ABSL_ASSIGN_OR_RETURN(proto::CheckpointHeader start,
-                        FindStart(coordinator, request, bound, record.data));
   settings.set_replicas(start.job().training().replicas());
   coordinator.AllowScalingFor(settings.replicas());
+  for (const std::string& warning : plan.warnings) spdlog::warn("{}", warning);
+  if (plan.resumes()) {
+    spdlog::info("resuming from step {} in {}", start.standing().latest().steps(),
+                 record.spec.checkpoints().dir());
+  }
 
   const std::shared_ptr<watch::Journal> journal =
       request.journal != nullptr
@@ -152,25 +194,34 @@ absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& req
     }
     if (request.on_progress) request.on_progress(record.history.back());
   };
-  ABSL_ASSIGN_OR_RETURN(const Trained trained, coordinator.Fit(std::move(training)));
-  if (record.history.empty()) return absl::InternalError("the executors reported no step");
+  Trained trained;
+  if (request.salvages) training.on_salvage = [&](const Trained& partly) { trained = partly; };
+  absl::StatusOr<Trained> outcome = coordinator.Fit(std::move(training));
+  absl::Status status = outcome.status();
+  if (outcome.ok()) trained = *std::move(outcome);
   if (folder) folder->Flush().IgnoreError();  // It has warned.
-
-  const proto::Fitted& fitted = trained.fitted;
-  std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
-  CountSteps(bound.model, fitted.state_steps(), bound.weights);
-  *settings.mutable_normalization() = fitted.normalization();
-  record.ring = {.isa = coordinator.PinIsa(),
-                 .shared_memory = trained.shared_memory,
-                 .threads = trained.threads};
-  record.result = ResultOf(record.spec, bound, record.data);
-  record.summary = Summarize(trained, record.history);
-  record.times = trained.times;
-  record.traces = trained.traces;
   journal->OnTrained();
   record.view = journal->View();
-  record.summary.resumed_step = resumed.steps();
   record.finished = absl::Now();
+  // Until the first step since the checkpoint there is nothing new to tell.
+  if (!begun) record.history.clear();
+  if (record.history.empty()) {
+    return status.ok() ? absl::InternalError("the executors reported no step") : status;
+  }
+  record.summary = Summarize(trained, record.history);
+  record.summary.stopped_early &= status.ok();
+  record.summary.resumed_step = resumed.steps();
+  if (status.ok() || trained.fitted.state_steps() > 0) {
+    ABSL_RETURN_IF_ERROR(TakeResult(trained, std::move(bound), record));
+  }
+  return status;
+}
+
+absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(FitPlan plan, PlanFit(coordinator, request));
+  ABSL_RETURN_IF_ERROR(CheckUnobstructed(plan));
+  FitRecord record;
+  ABSL_RETURN_IF_ERROR(CarryOutFit(coordinator, request, std::move(plan), record));
   return record;
 }
 

@@ -4,6 +4,8 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "driver/coordinator.h"
@@ -22,12 +24,28 @@ struct RingInfo {
   int threads = 0;
 };
 
+// A job that has met its data and its checkpoints, and has taken no step yet.
+struct FitPlan {
+  bool resumes() const { return start.standing().latest().steps() > 0; }
+
+  proto::DataInfo data;
+  BoundModel bound;
+  proto::CheckpointHeader start;  // With the standing of the checkpoint to go on from, if any.
+  // Why it cannot go on from the checkpoints that there are, and what would let it.
+  std::string obstacle;
+  std::vector<std::string> warnings;
+};
+
 // A trained model, and how it came about.
 struct FitRecord {
+  bool has_weights() const { return !result.source.saved.weights().empty(); }
+
   proto::JobSpec spec;
+  std::string lineage;
   RingInfo ring;
   proto::DataInfo data;
   ReadyModel result;
+  int64_t result_steps = 0;  // Those behind its weights.
   FitSummary summary;
   proto::StepTimes times;
   std::vector<Progress> history;
@@ -38,6 +56,18 @@ struct FitRecord {
   absl::Time finished;
 };
 
+absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& request);
+
+// Refuses a plan that has an obstacle. `other_way` follows ", or ".
+absl::Status CheckUnobstructed(const FitPlan& plan,
+                               std::string_view other_way = "choose another --checkpoint-dir");
+
+// If it fails, the record tells how far it got. It then has the last good weights, if the request
+// asks for those and they could be had.
+absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, FitPlan plan,
+                         FitRecord& record);
+
+// The three in turn.
 absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request);
 
 }  // namespace podring

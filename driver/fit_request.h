@@ -30,7 +30,7 @@ struct FitRequest {
   bool replicas_given = false;
   bool executors_write_checkpoints = false;
   std::optional<proto::Checkpoints> checkpoints;  // Unless only the executors can see them.
-  std::string output;  // For the checkpoints to remember, so that a second run may replace it.
+  bool salvages = false;  // Whether the last good weights of a job that fails are wanted.
   std::shared_ptr<watch::Journal> journal;  // For whoever watches meanwhile. May be null.
   Range traced_steps;                       // From 0.
 };

@@ -68,7 +68,7 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
 
 absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions& options) {
   constexpr int kMostKept = 10'000;
-  constexpr std::string_view kWithDir = "a job with --checkpoint-dir";
+  constexpr std::string_view kWithDir = "a job with --output or --checkpoint-dir";
   const bool wanted = !options.dir.empty();
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--checkpoint-every", options.every_steps || options.every, wanted, kWithDir));
@@ -76,7 +76,6 @@ absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions
       CheckApplies("--checkpoint-keep", options.keep.has_value(), wanted, kWithDir));
   proto::CheckpointSpec spec;
   if (!wanted) return spec;
-  ABSL_RETURN_IF_ERROR(CheckUtf8("--checkpoint-dir", options.dir));
   const absl::Duration every = absl::FromChrono(options.every.value_or(std::chrono::minutes(1)));
   if (options.every_steps.value_or(1) < 1 || every <= absl::ZeroDuration() ||
       (options.every_steps && options.every)) {

@@ -5,10 +5,17 @@
 #include <google/protobuf/json/json.h>
 
 #include <nlohmann/json.hpp>
+#include <span>
 #include <string_view>
+#include <utility>
 
 #include "common/isa_name.h"
 #include "common/step_times.h"
+#include "data/checkpoint.h"
+#include "driver/watch/page.h"
+#include "driver/watch/tensorboard.h"
+#include "driver/watch/trace.h"
+#include "models/saved_model.h"
 
 namespace podring {
 namespace {
@@ -25,7 +32,9 @@ absl::StatusOr<OrderedJson> SpecJson(const proto::JobSpec& spec) {
   options.unquote_int64_if_possible = true;
   std::string text;
   ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(spec, &text, options));
-  return OrderedJson::parse(text);
+  OrderedJson json = OrderedJson::parse(text);
+  json["checkpoints"]["dir"] = spec.checkpoints().dir();  // As text, not base64.
+  return json;
 }
 
 // JSON has null for NaN.
@@ -43,8 +52,7 @@ OrderedJson StepJson(const proto::StepTimes& times) {
   return parts;
 }
 
-}  // namespace
-
+// A line of type "step" for each report, and one of type "epoch" for each finished epoch.
 std::string MetricsJsonl(std::span<const Progress> history) {
   std::string lines;
   for (const Progress& progress : history) {
@@ -68,7 +76,8 @@ std::string MetricsJsonl(std::span<const Progress> history) {
 }
 
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
-                                        const std::optional<Evaluation>& evaluation) {
+                                        const std::optional<Evaluation>& evaluation,
+                                        const absl::Status& ending) {
   ABSL_ASSIGN_OR_RETURN(const OrderedJson spec, SpecJson(record.spec));
   const FitSummary& fit = record.summary;
   const Evaluation test = evaluation.value_or(Evaluation{});
@@ -78,6 +87,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
   OrderedJson summary = {
       {"format_version", kFormatVersion},
       {"podring_version", PODRING_VERSION},
+      {"error", ending.ok() ? OrderedJson() : OrderedJson(ending.message())},
       {"steps", fit.steps},
       {"train_samples", fit.samples},
       {"test_samples", test.samples},
@@ -99,8 +109,59 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"kept_epoch", fit.kept_epoch},
       {"stopped_early", fit.stopped_early}};
   summary.update(ValidationJson(fit.validation));
+  summary["lineage"] = record.lineage;
+  summary["weights_crc32c"] = record.has_weights()
+                                  ? OrderedJson(Crc32cOf(record.result.source.saved.weights()))
+                                  : OrderedJson();
   summary["spec"] = spec;
-  return summary.dump(2) + "\n";
+  // Paths need not be UTF-8.
+  return summary.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+}
+
+std::string EventsOf(const FitRecord& record, const std::optional<Evaluation>& test) {
+  watch::EventEncoder encoder;
+  std::string events;
+  for (const Progress& progress : record.history) {
+    const absl::Duration ago = absl::Seconds(record.summary.seconds - progress.seconds);
+    events += encoder.Encode(progress, record.finished - ago);
+  }
+  return test ? events + encoder.Encode(*test, record.finished) : events;
+}
+
+}  // namespace
+
+absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
+                                          const std::optional<Evaluation>& evaluation,
+                                          const absl::Status& ending) {
+  using Phase = watch::JobView::Phase;
+  watch::JobView view = record.view;
+  view.phase = ending.ok() ? Phase::kFinished : Phase::kUnfinished;
+  view.evaluation = evaluation;
+  view.error = ending.message();
+  OutputFiles files = {.metrics = MetricsJsonl(record.history),
+                       .page = watch::PageHtml(view),
+                       .events = EventsOf(record, evaluation),
+                       .trace = record.traces.empty() ? "" : watch::TraceJson(record.traces)};
+  ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, evaluation, ending));
+  if (record.has_weights()) {
+    proto::SavedModel saved = record.result.source.saved;
+    files.model.swap(*saved.mutable_weights());
+    files.graph = SerializeSavedModel(std::move(saved));
+  }
+  return files;
+}
+
+Authorship AuthorshipOf(std::string_view summary) {
+  const auto json = nlohmann::json::parse(summary, nullptr, /*allow_exceptions=*/false);
+  Authorship found;
+  if (const auto lineage = json.find("lineage"); lineage != json.end() && lineage->is_string()) {
+    found.lineage = *lineage;
+  }
+  if (const auto crc = json.find("weights_crc32c");
+      crc != json.end() && crc->is_number_unsigned()) {
+    found.weights_crc32c = crc->get<uint32_t>();
+  }
+  return found;
 }
 
 std::string EvaluationJson(const Evaluation& evaluation) {

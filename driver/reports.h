@@ -1,23 +1,31 @@
-// The text of metrics.jsonl, summary.json and an evaluation's file. Later versions may add keys; a
-// change to the meaning of one raises format_version.
+// The contents of an output folder and of an evaluation's file. Later versions may add keys to the
+// JSON; a change to the meaning of one raises format_version.
 #pragma once
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
+#include <string_view>
 
+#include "data/output_folder.h"
 #include "driver/fit.h"
 #include "podring/podring.h"
 
 namespace podring {
 
-// A line of type "step" for each report, and one of type "epoch" for each finished epoch.
-std::string MetricsJsonl(std::span<const Progress> history);
+// `ending` is the job's error, if it is unfinished.
+absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
+                                          const std::optional<Evaluation>& evaluation,
+                                          const absl::Status& ending = absl::OkStatus());
 
-absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
-                                        const std::optional<Evaluation>& evaluation);
+// Which job wrote a summary.json, and the weights beside it. Empty where the text does not tell.
+struct Authorship {
+  std::string lineage;
+  std::optional<uint32_t> weights_crc32c;
+};
+Authorship AuthorshipOf(std::string_view summary);
 
 std::string EvaluationJson(const Evaluation& evaluation);
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/quoted.h"
 #include "common/shape.h"
 #include "common/split_checksums.h"
 #include "data/checkpoint.h"
@@ -105,6 +106,24 @@ std::optional<std::string> ContentDifference(const proto::JobIdentity::Data& the
   return std::nullopt;
 }
 
+proto::Graph WithChecksumsForData(proto::Graph graph) {
+  for (proto::Variable& variable : *graph.mutable_variables()) {
+    if (!variable.data().empty()) variable.set_data(absl::StrCat(Crc32cOf(variable.data())));
+  }
+  return graph;
+}
+
+std::optional<std::string> GraphDifference(const proto::JobIdentity& theirs,
+                                           const proto::JobIdentity& ours) {
+  if (theirs.graph_crc32c() == ours.graph_crc32c()) return std::nullopt;
+  const auto& then = theirs.graph().nodes();
+  const auto& now = ours.graph().nodes();
+  const auto [old_node, node] = std::ranges::mismatch(
+      then, now, {}, &proto::Node::SerializeAsString, &proto::Node::SerializeAsString);
+  if (old_node == then.end() || node == now.end()) return "--model differs";
+  return absl::StrCat("--model differs, first at ", Quoted(node->name()));
+}
+
 std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
                                       proto::JobIdentity ours) {
   const proto::JobIdentity& theirs = checkpoint.job();
@@ -119,11 +138,9 @@ std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
                       : absl::StrCat(old->name, " differs");
   }
   if (auto difference = ContentDifference(theirs.data(), ours.data())) return difference;
-  if (theirs.podring_version() == ours.podring_version()) {
-    if (theirs.graph_crc32c() != ours.graph_crc32c()) return "--model differs";
-    if (theirs.initial_weights_crc32c() != ours.initial_weights_crc32c()) {
-      return "the initial weights differ";
-    }
+  if (auto difference = GraphDifference(theirs, ours)) return difference;
+  if (theirs.initial_weights_crc32c() != ours.initial_weights_crc32c()) {
+    return "the initial weights differ";
   }
   const int64_t steps = checkpoint.standing().latest().steps();
   const int64_t end = Schedule(ours.training(), ours.data().train_samples()).steps();
@@ -155,6 +172,7 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   job.set_executor_cores(spec.cluster().executor_cores());
   job.set_podring_version(PODRING_VERSION);
   job.set_graph_crc32c(Crc32cOf(model.model.graph().SerializeAsString()));
+  *job.mutable_graph() = WithChecksumsForData(model.model.graph());
   job.set_initial_weights_crc32c(Crc32cOf(model.StateBytes()));
   return job;
 }
@@ -171,7 +189,7 @@ absl::StatusOr<std::optional<proto::CheckpointHeader>> ChooseCheckpoint(
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "the checkpoints in ", dir, " are of another job: ", *Difference(headers.front(), job),
-      "; undo that to resume, or choose another --checkpoint-dir"));
+      "; undo that to resume"));
 }
 
 }  // namespace podring

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "driver/coordinator.h"
@@ -16,12 +17,18 @@ namespace podring {
 
 class Session {
  public:
-  explicit Session(Launcher launcher) : launcher_(std::move(launcher)) {}
+  // What becomes of the executors after an error, which may leave them in the middle of a command.
+  enum class OnError {
+    kEndExecutors,  // The next call starts new ones.
+    kWindDown,      // They are kept to write the job's last files, and for nothing else.
+  };
+
+  explicit Session(Launcher launcher, OnError on_error = OnError::kEndExecutors)
+      : launcher_(std::move(launcher)), on_error_(on_error) {}
 
   const Launcher& launcher() const { return launcher_; }
 
-  // Calls work(coordinator, arguments...), and keeps the executors only if it succeeds: an error,
-  // or an exception from a caller's handler, may leave them in the middle of a command.
+  // Calls work(coordinator, arguments...). An exception from a caller's handler ends the executors.
   template <typename Work, typename... Arguments>
   std::invoke_result_t<Work, Coordinator&, const Arguments&...> Run(Work work,
                                                                     const Arguments&... arguments) {
@@ -30,29 +37,28 @@ class Session {
       ABSL_ASSIGN_OR_RETURN(coordinator, launcher_.Start());
     }
     auto result = std::invoke(work, *coordinator, arguments...);
-    if (result.ok()) idle_ = std::move(coordinator);
+    if (!result.ok()) coordinator->WindDown();
+    if (result.ok() || on_error_ == OnError::kWindDown) idle_ = std::move(coordinator);
     return result;
   }
 
   // As in Context.
   absl::StatusOr<Evaluation> Evaluate(const ReadyModel& model, const EvaluateOptions& options);
-  absl::Status CheckOutput(const SaveOptions& options);
-  absl::Status Save(const FitRecord& record, const SaveOptions& options);
+
+  // What data/output_folder.h does, by an executor if the place is one that pods see.
+  absl::Status CheckOutput(const SaveOptions& options, bool shared = false);
+  absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
+  absl::StatusOr<proto::OutputSurvey> SurveyOutput(const std::string& uri);
+  absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command);
 
   // Writes one file of an output that has been checked.
   absl::Status WriteFile(const std::string& uri, const std::string& contents);
 
-  // Like CheckOutput, for a job with checkpoints in `dir`, which may be empty. The output folder
-  // may hold them, and a job that is run again may replace the output that it has claimed, for
-  // which this sets `overwrite`.
-  absl::Status ClaimOutput(SaveOptions& options, const std::string& dir);
-
   void EndExecutors() { idle_.reset(); }
 
  private:
-  absl::Status CheckOutput(const SaveOptions& options, bool shared);
-
   Launcher launcher_;
+  OnError on_error_;
   std::unique_ptr<Coordinator> idle_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "common/exit_codes.h"
 #include "common/rpc.h"
+#include "data/checkpoint.h"
 
 namespace podring {
 namespace {
@@ -68,15 +69,36 @@ void DriverStream::WriteInTurn() {
       report = std::move(reports_.front());
       reports_.pop_front();
     }
-    const absl::MutexLock lock(writing_);
-    stream_->Write(report);  // If this fails, so does the read.
+    if (report.has_snapshot()) {
+      const std::string file = std::move(*report.mutable_snapshot());
+      report.set_snapshot(SendLeadingPieces(file, [&](std::string_view piece) {
+        report.set_snapshot_piece(piece);
+        Write(report);
+      }));
+    }
+    Write(report);
   }
+}
+
+void DriverStream::Write(const proto::Report& report) {
+  const absl::MutexLock lock(writing_);
+  stream_->Write(report);  // If this fails, so does the read.
 }
 
 void DriverStream::ReadUntilEnd() {
   bool accepted = false;
+  std::string pieces;
   for (proto::Command command; stream_->Read(&command);) {
     accepted = true;
+    if (command.has_snapshot_piece()) {
+      pieces += command.snapshot_piece();
+      continue;
+    }
+    if (command.has_restore()) {
+      pieces += command.restore().snapshot();
+      command.mutable_restore()->set_snapshot(std::exchange(pieces, {}));
+    }
+    saving_ = command.has_save();
     const absl::MutexLock lock(mutex_);
     commands_.push_back(std::exchange(command, {}));
     ++waiting_;

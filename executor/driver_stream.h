@@ -31,6 +31,7 @@ class DriverStream {
 
   proto::Command NextCommand();
   bool CommandWaits() const { return waiting_.load(std::memory_order_relaxed) > 0; }
+  bool saving() const { return saving_; }  // Whether the latest command is Save.
 
   // From any thread, without waiting. A snapshot replaces one that has not begun to leave.
   void Send(proto::Report report);
@@ -38,6 +39,7 @@ class DriverStream {
  private:
   [[noreturn]] void ReadUntilEnd();
   [[noreturn]] void WriteInTurn();
+  void Write(const proto::Report& report);
 
   Options options_;
   grpc::ClientContext call_;
@@ -47,6 +49,7 @@ class DriverStream {
   std::deque<proto::Command> commands_ ABSL_GUARDED_BY(mutex_);
   std::deque<proto::Report> reports_ ABSL_GUARDED_BY(mutex_);
   std::atomic<int> waiting_ = 0;  // The size of commands_.
+  std::atomic<bool> saving_ = false;
   std::jthread reader_;
   std::jthread writer_;
 };

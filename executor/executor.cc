@@ -133,6 +133,11 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   } else if (command.has_check_output()) {
     const proto::CheckOutput& check = command.check_output();
     ABSL_RETURN_IF_ERROR(CheckOutputFolder(check.uri(), check.overwrite(), check.shared()));
+  } else if (command.has_survey_output()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_output_survey(),
+                          SurveyOutputFolder(command.survey_output().uri()));
+  } else if (command.has_remove_unfinished()) {
+    ABSL_RETURN_IF_ERROR(RemoveUnfinished(command.remove_unfinished()));
   } else if (command.has_write_output()) {
     const proto::WriteOutput& write = command.write_output();
     ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), /*overwrite=*/true,
@@ -205,10 +210,6 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const L
   std::unique_ptr<CheckpointStore> store;
   if (fit.writes_checkpoints()) {
     store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(), warn);
-  } else if (!fit.checkpoints().dir().empty() && BytesIn(learner->arrays()) > kMaxSnapshotBytes) {
-    return absl::InvalidArgumentError(
-        "a checkpoint of this model is too large to pass through the driver; put --checkpoint-dir "
-        "under a --volume, or on s3:// or nfs://");
   }
   member_.Hold(std::make_unique<Course>(fit, options_.id, std::move(learner), std::move(store),
                                         static_cast<Surroundings&>(*this)));

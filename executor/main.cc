@@ -41,6 +41,8 @@ void LeaveOnSigterm(DriverStream& driver) {
     report.mutable_leaving();
     driver.Send(std::move(report));
     std::this_thread::sleep_for(kLeaveGrace);
+    // A large state gets whatever longer grace the pod has. The driver bounds the wait.
+    while (driver.saving()) std::this_thread::sleep_for(std::chrono::seconds(1));
     std::_Exit(kTerminated);
   }).detach();
 }

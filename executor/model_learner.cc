@@ -97,18 +97,19 @@ class ModelLearner final : public Learner {
     return outcome;
   }
 
-  absl::StatusOr<proto::Totals> Validate() override {
+  absl::StatusOr<proto::Totals> Validate(Barrier barrier) override {
     const Placement& placement = ring_.placement;
     std::vector<Tally> tallies(placement.replicas);
     for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
       ABSL_ASSIGN_OR_RETURN(const proto::Totals own,
                             scorer_->Run(*workspace_->data().validation, replica, nullptr,
-                                         [this] { return ring_.CheckStanding(); }));
+                                         [&] { return barrier.Poll(); }));
       tallies[replica] = {.samples = own.samples(),
                           .correct = own.correct(),
                           .loss_sum = own.loss_sum(),
                           .weight = own.weight()};
     }
+    ABSL_RETURN_IF_ERROR(barrier.Wait());
     ABSL_RETURN_IF_ERROR(
         AllGather(ring_, std::span(tallies), [&](int rank) { return placement.Hosted(rank); }));
     proto::Totals total;
@@ -119,6 +120,10 @@ class ModelLearner final : public Learner {
       total.set_weight(total.weight() + tally.weight);
     }
     return total;
+  }
+
+  bool WeightsAreFinite() const override {
+    return ParametersAreFinite(workspace_->model(), workspace_->state());
   }
 
   void KeepAsBest() override {

@@ -103,7 +103,8 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
 }  // namespace
 
 ExitCode Explain(Launcher launcher, const ExplainCommand& command) {
-  const absl::StatusOr<FitRequest> request = MakeRequestWithoutData(launcher, command.job.fit);
+  const absl::StatusOr<FitRequest> request =
+      MakeRequestWithoutData(launcher, SavingByDefault(command.job));
   if (!request.ok()) return RefuseOrFail(request.status());
   const absl::StatusOr<Explanation> explanation =
       Session(std::move(launcher)).Run(RunExplain, *request);

@@ -36,12 +36,12 @@ absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& comm
   }
   Errand errand = {.arguments = command.arguments};
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(AddTraining(launcher, train->fit, errand));
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(*train), errand));
     errand.output = train->save.output;
     errand.checkpoints = train->fit.checkpoints.dir;
     errand.tensorboard = train->watch.tensorboard;
   } else if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(AddTraining(launcher, explain->job.fit, errand));
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(explain->job), errand));
   } else if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(AddApplying(launcher, *apply, errand));
     errand.output = apply->output;

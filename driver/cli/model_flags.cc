@@ -211,7 +211,7 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
 void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
   app.option_defaults()->group("CHECKPOINTS");
   AddFlag(app, "--checkpoint-dir", checkpoints.dir, Text("URI"),
-          "Keep checkpoints here, and go on from the newest");
+          "Keep checkpoints here for good (default: in the output, until the job succeeds)");
   const auto take_period = [&checkpoints](const std::string& text) {
     checkpoints.every_steps.reset();
     checkpoints.every.reset();
@@ -226,9 +226,9 @@ void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
     return absl::OkStatus();
   };
   AddRawFlag(app, "--checkpoint-every", "STEPS|TIME", take_period,
-             "Such as 500 or 30s (default: 1m)");
+             "Such as 500 or 30s (default: 1m with --checkpoint-dir)");
   AddFlag(app, "--checkpoint-keep", checkpoints.keep, Whole<int>(),
-          "The newest so many (default: 3)");
+          "The newest so many (default: 3 with --checkpoint-dir)");
 }
 
 }  // namespace

@@ -23,6 +23,9 @@ struct TrainCommand {
   WatchOptions watch;
 };
 
+// With checkpoints in the output's subfolder, if the job has an output and no --checkpoint-dir.
+FitOptions SavingByDefault(const TrainCommand& command);
+
 // `podring train`: fits, evaluates and saves. No executor is left when it returns.
 ExitCode Train(Launcher launcher, TrainCommand command);
 

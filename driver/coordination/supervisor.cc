@@ -11,6 +11,8 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -83,8 +85,10 @@ class Supervisor {
     // The other ranks' traces may still be on their way, and come before any answer.
     if (status.ok() && training_.fit.fit().trace_end() > 0) status = HaltAll().status();
     if (status.ok()) return std::move(result_);
-    // Neither a state that differs between executors nor one that has diverged is worth keeping.
-    if (has_checkpoints() && !absl::IsDataLoss(status) && !absl::IsAborted(status)) SaveAtTheEnd();
+    // A state that differs between executors is not worth keeping.
+    if (has_checkpoints() && !absl::IsDataLoss(status)) {
+      Salvage(/*diverged=*/absl::IsAborted(status)).IgnoreError();
+    }
     return status;
   }
 
@@ -187,13 +191,43 @@ class Supervisor {
     return step_time_ ? 3 * *step_time_ : roster_.startup_timeout();
   }
 
+  proto::Command HaltCommand(const std::vector<int>& executors) {
+    proto::Command command;
+    result_.shared_memory = roster_.ShareMemory(executors);
+    command.mutable_halt()->set_shared_memory(result_.shared_memory);
+    return command;
+  }
+
   absl::StatusOr<States> HaltAll() {
     const std::vector<int> executors = roster_.Ready();
-    proto::Command command;
-    command.mutable_halt()->set_shared_memory(roster_.ShareMemory(executors));
-    result_.shared_memory = command.halt().shared_memory();
-    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
-                          Ask(executors, command, proto::Report::kHalted, LongestPass()));
+    ABSL_ASSIGN_OR_RETURN(
+        const Roster::Answers answers,
+        Ask(executors, HaltCommand(executors), proto::Report::kHalted, LongestPass()));
+    return AgreedStates(answers);
+  }
+
+  // Once one executor has answered with the newest state, a frozen one is not waited for.
+  absl::StatusOr<States> HaltInHaste() {
+    std::vector<int> missing = roster_.Ready();
+    const int64_t serial = roster_.Tell(missing, HaltCommand(missing));
+    const absl::Time deadline = roster_.Now() + patience_ + LongestPass();
+    Roster::Answers answers;
+    States states;
+    while (!missing.empty() && roster_.Now() < deadline &&
+           (NewestSteps(states) == 0 || Lags(states, known_steps_))) {
+      ABSL_ASSIGN_OR_RETURN(
+          Roster::Answers more,
+          roster_.Collect(missing, serial, proto::Report::kHalted, roster_.Now() + kGatheringTime,
+                          [this](const Roster::Heard& heard) { return Take(heard); }));
+      answers.merge(more);
+      std::erase_if(answers, [&](const auto& entry) { return !roster_.IsReady(entry.first); });
+      std::erase_if(missing, [&](int id) { return answers.contains(id) || !roster_.IsReady(id); });
+      ABSL_ASSIGN_OR_RETURN(states, AgreedStates(answers));
+    }
+    return states;
+  }
+
+  absl::StatusOr<States> AgreedStates(const Roster::Answers& answers) {
     States states;
     std::map<std::pair<int64_t, int>, proto::Audit> by_position;
     for (const auto& [id, answer] : answers) {
@@ -255,26 +289,58 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  void SaveAtTheEnd() {
-    const absl::StatusOr<States> states = HaltAll();
-    if (!states.ok() || NewestSteps(*states) <= training_.resumed.steps()) return;
-    if (!Save(*states).value_or(false)) return;
-    spdlog::info("saved a checkpoint at step {}; the same command goes on from there",
-                 NewestSteps(*states));
+  // Keeps the last good state of a job that has failed. The loss may show a divergence only some
+  // steps after it began, so a job that has diverged goes back to its checkpoint first.
+  absl::Status Salvage(bool diverged) {
+    ABSL_ASSIGN_OR_RETURN(States states, HaltInHaste());
+    if (NewestSteps(states) == 0) return absl::OkStatus();
+    const int id = Foremost(states);
+    if (diverged) {
+      ABSL_RETURN_IF_ERROR(AskToRestore(id, /*rewind=*/true, states));
+    }
+    states = Only(std::move(states), [&](int other) { return other == id; });
+    if (roster_.IsReady(id) && NewestSteps(states) > training_.resumed.steps()) {
+      ABSL_ASSIGN_OR_RETURN(const bool saved, Save(states));
+      if (saved && !diverged) {
+        spdlog::info("saved a checkpoint at step {}; the same command goes on from there",
+                     NewestSteps(states));
+      }
+    }
+    if (!training_.on_salvage || !roster_.IsReady(id)) return absl::OkStatus();
+    proto::Command command;
+    command.mutable_salvage();
+    ABSL_ASSIGN_OR_RETURN(Roster::Answers answers,
+                          Ask({id}, command, proto::Report::kFitted, roster_.startup_timeout()));
+    if (answers.empty()) return absl::OkStatus();
+    result_.fitted = std::move(*answers.at(id).mutable_fitted());
+    training_.on_salvage(result_);
+    return absl::OkStatus();
+  }
+
+  // Updates the executor's entry in `states`, unless it is lost meanwhile.
+  absl::Status AskToRestore(int id, bool rewind, States& states) {
+    std::string stored;
+    if (snapshot_.empty() && training_.store != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(stored, training_.store->Newest());
+    }
+    proto::Command command;
+    const std::string_view last_piece =
+        SendLeadingPieces(snapshot_.empty() ? stored : snapshot_, [&](std::string_view piece) {
+          command.set_snapshot_piece(piece);
+          roster_.Tell({&id, 1}, command);
+        });
+    command.mutable_restore()->set_snapshot(last_piece);
+    command.mutable_restore()->set_rewind(rewind);
+    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
+                          Ask({id}, command, proto::Report::kHalted, roster_.startup_timeout()));
+    if (!answers.empty()) states[id] = answers.at(id).halted();
+    return absl::OkStatus();
   }
 
   absl::Status Restore(States& states) {
-    proto::Command command;
-    command.mutable_restore()->set_snapshot(snapshot_);
-    if (training_.store != nullptr) {
-      ABSL_ASSIGN_OR_RETURN(*command.mutable_restore()->mutable_snapshot(),
-                            training_.store->Newest());
-    }
     const int id = states.begin()->first;
-    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
-                          Ask({id}, command, proto::Report::kHalted, roster_.startup_timeout()));
-    if (answers.empty()) return absl::OkStatus();
-    states[id] = answers.at(id).halted();
+    ABSL_RETURN_IF_ERROR(AskToRestore(id, /*rewind=*/false, states));
+    if (!roster_.IsReady(id)) return absl::OkStatus();
     if (Lags(states, known_steps_)) {
       roster_.Announce(
           spdlog::level::warn,
@@ -465,9 +531,8 @@ class Supervisor {
       return absl::DataLossError(
           absl::StrCat("a state sent to the driver ", checkpoint.status().message()));
     }
-    if (training_.store == nullptr) {
-      snapshot_ = file;
-    } else {
+    snapshot_ = file;
+    if (training_.store != nullptr) {
       training_.store->Put(checkpoint->header.standing().latest().steps(), [&] { return file; });
     }
     return absl::OkStatus();
@@ -528,7 +593,7 @@ class Supervisor {
   proto::Milestone reported_;  // The furthest.
   absl::Time reported_at_;
   int64_t known_steps_;   // Of the newest state that may still be had.
-  std::string snapshot_;  // For a job without checkpoints.
+  std::string snapshot_;  // The last that an executor sent, in case no storage takes it.
 };
 
 }  // namespace

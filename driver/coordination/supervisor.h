@@ -13,20 +13,6 @@
 
 namespace podring {
 
-struct Training {
-  proto::Command fit;
-  // That of the checkpoint to go on from, if there is one.
-  proto::Milestone resumed;
-  // The checkpoints' place, if the job has one and the executors do not write to it.
-  CheckpointStore* store = nullptr;
-  // Hears of each milestone at most once and in order, and of every epoch's end.
-  std::function<void(const proto::Milestone&)> on_milestone;
-  proto::Goal goal;
-  // Has an executor killed when the goal's seconds are up, and ends once training has gone on.
-  bool drill = false;
-  Observer* observer = nullptr;
-};
-
 struct Trained {
   proto::Fitted fitted;
   int recoveries = 0;  // Rings that ended by a loss or a failure.
@@ -40,6 +26,22 @@ struct Trained {
   std::optional<absl::Time> recovered;
 };
 
+struct Training {
+  proto::Command fit;
+  // That of the checkpoint to go on from, if there is one.
+  proto::Milestone resumed;
+  // The checkpoints' place, if the job has one and the executors do not write to it.
+  CheckpointStore* store = nullptr;
+  // Hears of each milestone at most once and in order, and of every epoch's end.
+  std::function<void(const proto::Milestone&)> on_milestone;
+  // If a job with checkpoints fails, this gets its last good weights, where there are any.
+  std::function<void(const Trained&)> on_salvage;
+  proto::Goal goal;
+  // Has an executor killed when the goal's seconds are up, and ends once training has gone on.
+  bool drill = false;
+  Observer* observer = nullptr;
+};
+
 // Sees training through to its end, in one ring after another.
 //
 // Whenever an executor comes or goes, a link fails or the replicas are better dealt anew, it halts
@@ -48,7 +50,7 @@ struct Trained {
 // back to a checkpoint. Since every state is one of the quiet run's, any of them will do for the
 // result, and the choice decides only how much is repeated.
 //
-// A job with checkpoints that is cancelled, or runs out of executors, saves first.
+// A job with checkpoints that fails or is cancelled saves its last good state first.
 absl::StatusOr<Trained> Supervise(Roster& roster, const Training& training);
 
 }  // namespace podring

@@ -17,7 +17,7 @@ namespace podring::watch {
 // What there is to show of a job at one moment. Its size does not grow with the job's length,
 // but for the epochs.
 struct JobView {
-  enum class Phase { kStarting, kTraining, kWaiting, kEvaluating, kFinished };
+  enum class Phase { kStarting, kTraining, kWaiting, kEvaluating, kFinished, kUnfinished };
 
   // Running sums, so that dropping a point merges its stretch with the next.
   struct Point {
@@ -50,6 +50,7 @@ struct JobView {
   std::deque<Entry> timeline;  // The latest.
   int64_t losses = 0;
   std::optional<Evaluation> evaluation;
+  std::string error;  // Why it is unfinished.
 };
 
 // Keeps the view of a job up to date. Any thread may call it.

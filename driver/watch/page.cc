@@ -37,7 +37,8 @@ constexpr size_t kMostMatrixClasses = 32;
 constexpr size_t kMostMistakes = 20;
 
 // By the order of their enums.
-constexpr std::array kPhaseNames = {"starting", "training", "waiting", "evaluating", "finished"};
+constexpr std::array kPhaseNames = {"starting",   "training", "waiting",
+                                    "evaluating", "finished", "unfinished"};
 constexpr std::array kHealthNames = {"starting", "standing by", "training", "slow"};
 constexpr std::array kIncidentNames = {"loss", "join", "change"};
 
@@ -102,6 +103,7 @@ std::string StateJson(const JobView& view) {
                     {"model", view.model},
                     {"data", view.data},
                     {"phase", kPhaseNames[static_cast<size_t>(view.phase)]},
+                    {"error", view.error},
                     {"step", now.step},
                     {"steps", now.total_steps},
                     {"epoch", now.epoch},

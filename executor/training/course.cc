@@ -4,7 +4,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,14 +20,7 @@ constexpr absl::Duration kReportPeriod = absl::Milliseconds(100);
 // Both periods grow with the state, so that each chore takes well under a hundredth of the time.
 absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, bytes / 25e6)); }
 
-// The driver of a job without checkpoints holds a state in case all executors are lost. It needs
-// several times this much memory to receive one.
-constexpr int64_t kMostHeldBytes = 100 << 20;
-
-absl::Duration SnapshotPeriod(int64_t bytes) {
-  if (bytes > kMostHeldBytes) return absl::InfiniteDuration();
-  return absl::Seconds(std::max(5.0, bytes / 1e6));
-}
+absl::Duration SnapshotPeriod(int64_t bytes) { return absl::Seconds(std::max(5.0, bytes / 1e6)); }
 
 // A ring that has a time to stop at still takes this many, so that there are steps to time.
 constexpr int64_t kLeastTimedSteps = 3;
@@ -65,24 +60,40 @@ proto::Halted Course::Describe() {
 }
 
 absl::Status Course::Restore(const proto::Restore& command) {
+  // The best weights are from before the divergence, and no checkpoint need have them yet.
+  if (command.rewind() && HasBestWeights()) return absl::OkStatus();
   std::string stored;
-  if (command.snapshot().empty() && store_ != nullptr) {
+  if (store_ != nullptr) {
     ABSL_ASSIGN_OR_RETURN(stored, store_->Newest());
   }
-  const std::string& file = command.snapshot().empty() ? stored : command.snapshot();
-  if (file.empty()) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
-  const proto::Standing& theirs = checkpoint.header.standing();
-  // Another driver may have taken this lineage past the end of this job.
-  const bool useful = PositionOf(theirs) > PositionOf(standing_) &&
-                      theirs.latest().steps() <= learner_->schedule().steps();
-  return useful ? Adopt(checkpoint) : absl::OkStatus();
+  std::pair<int64_t, int> to_beat = PositionOf(command.rewind() ? proto::Standing() : standing_);
+  for (const std::string_view file : std::array<std::string_view, 2>{command.snapshot(), stored}) {
+    if (file.empty()) continue;
+    ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
+    const proto::Standing& theirs = checkpoint.header.standing();
+    // Another driver may have taken this lineage past the end of this job.
+    if (PositionOf(theirs) <= to_beat || theirs.latest().steps() > learner_->schedule().steps()) {
+      continue;
+    }
+    ABSL_RETURN_IF_ERROR(Adopt(checkpoint));
+    to_beat = PositionOf(standing_);
+  }
+  return absl::OkStatus();
 }
 
 bool Course::Save() {
-  if (checkpoints_.dir().empty() && state_bytes_ > kMostHeldBytes) return false;
-  Keep(Crc32cOf(learner_->arrays()));
-  return store_ == nullptr || store_->Flush().ok();
+  const uint32_t crc32c = Crc32cOf(learner_->arrays());
+  if (!Keep(crc32c)) return false;
+  if (store_ == nullptr || store_->Flush().ok()) return true;
+  SendSnapshot(crc32c);  // So that a replacement can have it all the same.
+  return false;
+}
+
+absl::StatusOr<proto::Fitted> Course::Salvage() {
+  proto::Report report;
+  *report.mutable_milestone() = standing_.latest();
+  surroundings_.Send(std::move(report));
+  return Result(HasBestWeights());
 }
 
 absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join& join,
@@ -141,9 +152,9 @@ Course::Chore Course::DueChore() {
       now - origin_ >= absl::Seconds(goal_.seconds())) {
     return kStop;
   }
-  const absl::Duration period = checkpoints_.dir().empty()
-                                    ? SnapshotPeriod(state_bytes_)
-                                    : absl::Seconds(checkpoints_.every_seconds());
+  const absl::Duration period = checkpoints_.every_seconds() > 0
+                                    ? absl::Seconds(checkpoints_.every_seconds())
+                                    : SnapshotPeriod(state_bytes_);
   const int64_t every = checkpoints_.every_steps();
   if (every > 0 ? (steps() + 1) % every == 0 : now - last_checkpoint_ >= period) return kCheckpoint;
   return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
@@ -162,8 +173,18 @@ absl::Status Course::Adopt(const Checkpoint& checkpoint) {
   return absl::OkStatus();
 }
 
-void Course::Keep(uint32_t crc32c) {
-  if (store_ != nullptr) return store_->Put(steps(), [&] { return Snapshot(crc32c); });
+// A state that holds no usable model must not displace the checkpoint before it.
+bool Course::Keep(uint32_t crc32c) {
+  if (!HasBestWeights() && !learner_->WeightsAreFinite()) return false;
+  if (store_ != nullptr) {
+    store_->Put(steps(), [&] { return Snapshot(crc32c); });
+  } else {
+    SendSnapshot(crc32c);
+  }
+  return true;
+}
+
+void Course::SendSnapshot(uint32_t crc32c) {
   proto::Report report;
   report.set_snapshot(Snapshot(crc32c));
   surroundings_.Send(std::move(report));
@@ -260,7 +281,7 @@ absl::Status Course::EndEpoch(const Ring& ring) {
   proto::Milestone epoch = standing_.latest();
   if (learner_->validates()) {
     const absl::Time start = surroundings_.Now();
-    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate());
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate({ring, surroundings_}));
     // The way to an accuracy includes finding that it is reached.
     if (!goal_.has_accuracy()) origin_ += surroundings_.Now() - start;
     if (IsBest(epoch.validation())) {
@@ -277,19 +298,23 @@ absl::Status Course::EndEpoch(const Ring& ring) {
 
 // It changes nothing, so a longer job can go on from the last checkpoint.
 absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
-  bool kept = selection_.keep_best() && standing_.has_best();
+  bool kept = HasBestWeights();
   const bool cut_short = !learner_->schedule().EndsEpoch(steps() - 1);
   proto::Milestone last = standing_.latest();
   // Such an epoch may have ended in the best state too.
   if (cut_short && selection_.keep_best()) {
-    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate());
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate({ring, surroundings_}));
     if (IsBest(last.validation())) kept = false;
   }
   ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
   if (cut_short) Report(ring, last);
   if (ring.placement.rank > 0) return std::nullopt;
   if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
-  return learner_->Result(kept, kept ? standing_.best().steps() : steps());
+  return Result(kept);
+}
+
+absl::StatusOr<proto::Fitted> Course::Result(bool best) {
+  return learner_->Result(best, best ? standing_.best().steps() : steps());
 }
 
 void Course::Report(const Ring& ring, const proto::Milestone& milestone) {

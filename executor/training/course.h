@@ -29,7 +29,8 @@ class Course {
   proto::Halted Describe();
 
   absl::Status Restore(const proto::Restore& command);
-  bool Save();  // Whether it has written a checkpoint, or sent one.
+  bool Save();  // Whether it has written a checkpoint, or sent one for want of a store.
+  absl::StatusOr<proto::Fitted> Salvage();
 
   // Trains to the end. Rank 0 then gets the result.
   absl::StatusOr<std::optional<proto::Fitted>> Continue(const proto::Join& join, const Ring& ring);
@@ -39,6 +40,7 @@ class Course {
   enum Chore { kNone, kAudit, kCheckpoint, kStop };
 
   int64_t steps() const { return standing_.latest().steps(); }
+  bool HasBestWeights() const { return selection_.keep_best() && standing_.has_best(); }
   bool OwesValidation() const;
   bool ReachedGoal() const;
   bool Finished() const;
@@ -48,13 +50,15 @@ class Course {
 
   std::string Snapshot(uint32_t crc32c);
   absl::Status Adopt(const Checkpoint& checkpoint);
-  void Keep(uint32_t crc32c);
+  bool Keep(uint32_t crc32c);
+  void SendSnapshot(uint32_t crc32c);
 
   absl::Status CatchUp(const proto::Join& join, const Ring& ring);
   absl::Status Step(const Ring& ring);
   absl::Status Audit(const Ring& ring, Chore chore);
   absl::Status EndEpoch(const Ring& ring);
   absl::StatusOr<std::optional<proto::Fitted>> Finish(const Ring& ring);
+  absl::StatusOr<proto::Fitted> Result(bool best);
   void Report(const Ring& ring, const proto::Milestone& milestone);
 
   const int executor_;

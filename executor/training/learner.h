@@ -8,6 +8,7 @@
 #include "data/checkpoint.h"
 #include "data/sampler.h"
 #include "executor/ring/ring.h"
+#include "executor/training/barrier.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -46,8 +47,10 @@ class Learner {
   // that rides along with the gradient.
   virtual absl::StatusOr<Outcome> Step(int64_t step, int signal) = 0;
 
-  // Every executor gets the same scores.
-  virtual absl::StatusOr<proto::Totals> Validate() = 0;
+  // Every executor gets the same scores. It passes the barrier before it gathers them.
+  virtual absl::StatusOr<proto::Totals> Validate(Barrier barrier) = 0;
+
+  virtual bool WeightsAreFinite() const = 0;
 
   // Copies the weights into the last array. Only for a job that keeps the best.
   virtual void KeepAsBest() = 0;

@@ -30,7 +30,8 @@ proto::Report ReportOf(absl::StatusOr<proto::Report> answer) {
 }
 
 bool Member::Handles(const proto::Command& command) {
-  return command.has_halt() || command.has_restore() || command.has_save() || command.has_join();
+  return command.has_halt() || command.has_restore() || command.has_save() ||
+         command.has_salvage() || command.has_join();
 }
 
 absl::StatusOr<proto::Report> Member::Answer(const proto::Command& command) {
@@ -47,6 +48,8 @@ absl::StatusOr<proto::Report> Member::Answer(const proto::Command& command) {
     *answer.mutable_halted() = Describe();
   } else if (command.has_save() && course_) {
     answer.set_saved(course_->Save());
+  } else if (command.has_salvage() && course_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), course_->Salvage());
   } else if (command.has_join() && port_) {
     absl::StatusOr<std::optional<proto::Fitted>> result = Join(command.join());
     if (absl::IsUnavailable(result.status())) {

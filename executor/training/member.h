@@ -17,8 +17,8 @@ inline absl::Status OutOfOrder() {
   return absl::InternalError("the driver sent a command out of order");
 }
 
-// An executor as a member of one ring after another. It answers Halt, Restore, Save and Join, as
-// proto/control.proto describes them.
+// An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage and
+// Join, as proto/control.proto describes them.
 class Member {
  public:
   explicit Member(Surroundings& surroundings) : surroundings_(surroundings) {}

@@ -97,6 +97,13 @@ def test_watching_is_measured(benchmark, tmp_path):
     assert [abs(float(figure.split("%")[0])) < 50 for figure in figures] == [True, True]
 
 
+@pytest.mark.long
+def test_saving_is_measured(benchmark, tmp_path):
+    lost, added = figures_for_cnn(benchmark, "benchmarks.saving", tmp_path, seconds=3)
+    assert abs(float(lost.split("%")[0])) < 50
+    assert added.removeprefix("-").isdigit()
+
+
 @dataclass
 class Steady:
     name: str

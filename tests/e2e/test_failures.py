@@ -1,4 +1,4 @@
-"""However a job ends, it ends soon, spares the old output and leaves nothing behind."""
+"""However a job ends, it ends soon, spares the old output and leaves only its state behind."""
 
 import contextlib
 import os
@@ -25,6 +25,10 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def all_but_unfinished(folder):
+    return {path: data for path, data in snapshot(folder).items() if "unfinished" not in path.parts}
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -41,7 +45,7 @@ class Job:
 
     def __init__(self, command, folder):
         self.folder = folder
-        self.before = snapshot(folder)
+        self.before = all_but_unfinished(folder)
         self.driver = psutil.Popen(
             command,
             cwd=folder,
@@ -74,7 +78,7 @@ class Job:
         wait_until(lambda: not any(map(is_alive, self.executors)))
         wait_until(lambda: not self.ports & listening(psutil.net_connections()))
         assert not any(path.exists() for path in self.shared_files)
-        assert snapshot(self.folder) == self.before
+        assert all_but_unfinished(self.folder) == self.before
         return self.driver.returncode, re.findall(r"error +podring: (.*)", log)
 
     def kill(self):
@@ -139,14 +143,14 @@ def test_signal_to_the_driver_during_start_up(job, number):
 
 @pytest.mark.parametrize("transport", ["auto", "grpc"])
 def test_a_loss_that_turns_nan_names_the_step(podring, small_data, old_output, transport):
-    before = snapshot(old_output)
+    before = all_but_unfinished(old_output)
     result = podring(
         *("train", "--data", small_data, "--lr", 1e30, "--transport", transport),
         *("--output", old_output, "--overwrite"),
     )
     assert result.returncode == 1
     assert re.search(r"(NaN|infinite) at step 2\b.*--lr", result.stderr.splitlines()[-1])
-    assert snapshot(old_output) == before
+    assert all_but_unfinished(old_output) == before
 
 
 def test_a_failed_save_spares_the_old_output(podring, small_data, old_output):
@@ -154,7 +158,7 @@ def test_a_failed_save_spares_the_old_output(podring, small_data, old_output):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    before = snapshot(old_output)
+    before = all_but_unfinished(old_output)
     result = podring(
         *("train", "--data", small_data, "--transport", "grpc"),
         *("--output", old_output, "--overwrite"),
@@ -162,4 +166,4 @@ def test_a_failed_save_spares_the_old_output(podring, small_data, old_output):
     )
     assert result.returncode == 1
     assert "model.safetensors" in result.stderr.splitlines()[-1]
-    assert snapshot(old_output) == before
+    assert all_but_unfinished(old_output) == before

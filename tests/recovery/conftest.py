@@ -18,7 +18,8 @@ def start(bin_dir, recipe_data, tmp_path):
     ):
         log = tmp_path / f"log-{next(serial)}"
         command = [bin_dir / "podring", "train", "--data", data, *recipe, "--epochs", epochs]
-        command += ["--num-executors", executors, "--output", output, *flags]
+        command += ["--num-executors", executors, *flags]
+        command += [] if output is None else ["--output", output]
         with log.open("w") as file:
             driver = psutil.Popen(
                 list(map(str, command)), cwd=tmp_path, stderr=file, process_group=0, **options

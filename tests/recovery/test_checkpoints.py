@@ -5,13 +5,17 @@ import random
 import re
 import shutil
 import signal
+import struct
 import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
+from podring._program import VERSION
 from tests.e2e.results import snapshot, summary
 from tests.recovery.jobs import RECIPE, SHORT, outcome
 
@@ -26,6 +30,25 @@ def checkpoints(tmp_path):
 
 def steps_of(file):
     return int(file.name.split("-")[1])
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def from_another_release(checkpoint):
+    (header_bytes,) = struct.unpack_from("<I", checkpoint, 12)
+    arrays = -(-(24 + header_bytes) // 64) * 64
+    header = checkpoint[24:arrays]
+    assert header.count(VERSION.encode()) == 1
+    header = header.replace(VERSION.encode(), b"0" * len(VERSION))
+    preamble = checkpoint[:16] + struct.pack("<I", crc32c(header))
+    return preamble + struct.pack("<I", crc32c(preamble)) + header + checkpoint[arrays:]
 
 
 def changed(*flags):
@@ -148,6 +171,19 @@ def test_another_job_is_refused_with_the_difference(start, tmp_path, subtests):
     assert snapshot(tmp_path / "out") == before
 
 
+def test_a_changed_layer_is_refused_whichever_release_wrote_the_checkpoint(start, tmp_path):
+    """Both models have the same tensors and the same initial weights."""
+    for name, layer in (("relu", nn.ReLU()), ("tanh", nn.Tanh())):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Flatten(), nn.Linear(256, 16), layer, nn.Linear(16, 10))
+        torch.jit.script(net).save(tmp_path / f"{name}.pt")
+    start(*KEPT, "--max-steps", 2, recipe=("--model", "relu.pt")).end()
+    (file,) = checkpoints(tmp_path)
+    file.write_bytes(from_another_release(file.read_bytes()))
+    assert "--model differs, first at" in start(*KEPT, recipe=("--model", "tanh.pt")).end(2)
+    assert "resuming from step 2" in start(*KEPT, recipe=("--model", "relu.pt"), epochs=1).end()
+
+
 def test_a_longer_job_goes_on_with_its_best_epoch_and_its_instruction_set(start, tmp_path):
     recipe = [*changed("--schedule", "step", "--lr", 0.02), "--step-epochs", 2, "--keep-best"]
     portable = os.environ | {"PODRING_MAX_ISA": "portable"}
@@ -174,7 +210,6 @@ def test_a_checkpoint_of_format_version_1_resumes(train, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("--checkpoint-every", 5), "applies only to a job with --checkpoint-dir"),
         ((*KEPT, "--checkpoint-every", 0), "above 0"),
         ((*KEPT, "--checkpoint-every", "often"), "such as 30s"),
         ((*KEPT, "--checkpoint-keep", 0), "--checkpoint-keep must be from 1"),
@@ -185,3 +220,7 @@ def test_a_checkpoint_of_format_version_1_resumes(train, tmp_path):
 )
 def test_bad_flags(start, flags, cause):
     assert cause in start(*flags).end(2)
+
+
+def test_a_period_needs_a_place(start):
+    assert "--output or --checkpoint-dir" in start("--checkpoint-every", 5, output=None).end(2)

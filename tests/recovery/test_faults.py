@@ -130,7 +130,7 @@ def test_a_crash_that_repeats_ends_the_job(start, tmp_path):
     assert re.fullmatch(
         r"3 executors in a row failed, .* executor 3 was killed by signal 6 .*", error
     )
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out/model.safetensors").exists()
 
 
 def test_survivors_without_room_for_more_replicas_wait(start, quiet, tmp_path):
@@ -208,5 +208,5 @@ def test_weights_that_differ_are_named_and_not_saved(start, tmp_path):
     for process in job.executors():
         process.resume()
     (step,) = re.findall(r"after step (\d+) the weights of executor 1 differ", job.end(1))
-    assert not (tmp_path / "out").exists()
+    assert not list(tmp_path.glob("out/**/model.safetensors"))
     assert all(int(file.name.split("-")[1]) < int(step) for file in tmp_path.glob("kept/step*"))

@@ -138,6 +138,10 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
     world_.history.milestones.push_back(milestone);
   };
 
+  training.on_salvage = [&](const Trained& salvaged) {
+    if (salvaged.fitted.state().empty()) world_.Violate("a salvaged model has no weights");
+  };
+
   Roster roster(*this, *this, scenario.cluster, absl::Minutes(2));
   roster.SetBounds(
       {.least = scenario.cluster.min_executors(), .most = scenario.cluster.max_executors()});
@@ -159,7 +163,7 @@ std::optional<Event> Attempt::Await(absl::Time deadline) {
   }
   while (events_.empty() && !driver_dead_ && Now() < deadline) world_.scheduler.Wait(deadline);
   // This code has the driver return at once, and save nothing.
-  if (driver_dead_) return Event{.what = Event::Abort{absl::AbortedError("the driver is dead")}};
+  if (driver_dead_) return Event{.what = Event::Abort{absl::DataLossError("the driver is dead")}};
   if (events_.empty()) return std::nullopt;
   Event event = std::move(events_.front());
   events_.pop_front();

@@ -70,6 +70,7 @@ struct Scenario {
   bool executors_write = false;
   int64_t samples = 0;
   bool validates = false;
+  int validation_batches = 1;  // For each replica.
 
   absl::Duration pass_time;
   double latency_seconds = 0;  // At most.

@@ -82,6 +82,27 @@ TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
 // All are asked to end, and the first that is asked to save dies.
 TEST(Simulation, ASecondHolderSavesTheState) { Check(8590); }
 
+// One executor has two replicas to score, so the other waits for it for ten minutes.
+TEST(Simulation, AValidationWaitsForAnExecutorThatMakesProgress) {
+  Scenario scenario = {.samples = 12,
+                       .validates = true,
+                       .validation_batches = 600,
+                       .pass_time = absl::Seconds(1),
+                       .latency_seconds = 1e-3};
+  scenario.training.set_replicas(3);
+  scenario.training.set_batch_size(6);
+  scenario.training.set_epochs(1);
+  scenario.cluster.set_num_executors(2);
+  scenario.cluster.set_min_executors(1);
+  scenario.cluster.set_max_executors(2);
+  scenario.cluster.set_executor_timeout_seconds(10);
+  const History quiet = Simulate(scenario.Quiet(), nullptr);
+  const History history = Simulate(scenario, &quiet);
+  ASSERT_TRUE(history.result.ok()) << history.result.status();
+  EXPECT_EQ(history.recoveries, 0);
+  EXPECT_EQ(EpochsAndEnd(scenario, history), EpochsAndEnd(scenario, quiet));
+}
+
 TEST(Simulation, ASeedReplaysExactly) {
   spdlog::set_level(spdlog::level::off);
   for (uint64_t seed = 0; seed < 10; ++seed) {

@@ -59,14 +59,17 @@ absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
   return outcome;
 }
 
-absl::StatusOr<proto::Totals> ToyLearner::Validate() {
+absl::StatusOr<proto::Totals> ToyLearner::Validate(Barrier barrier) {
   const Placement& placement = ring_.placement;
   std::vector<float> losses(placement.replicas);
   for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
-    ABSL_RETURN_IF_ERROR(ring_.CheckStanding());
-    hooks_.pass();
+    for (int batch = 0; batch < scenario_.validation_batches; ++batch) {
+      ABSL_RETURN_IF_ERROR(barrier.Poll());
+      hooks_.pass();
+    }
     losses[replica] = std::sin(100 * weights_[replica % kWeights]);
   }
+  ABSL_RETURN_IF_ERROR(barrier.Wait());
   ABSL_RETURN_IF_ERROR(
       AllGather(ring_, std::span(losses), [&](int rank) { return placement.Hosted(rank); }));
   proto::Totals totals;

@@ -32,7 +32,8 @@ class ToyLearner final : public Learner {
 
   void Place(const Ring& ring) override;
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override;
-  absl::StatusOr<proto::Totals> Validate() override;
+  absl::StatusOr<proto::Totals> Validate(Barrier barrier) override;
+  bool WeightsAreFinite() const override { return true; }
   void KeepAsBest() override { best_ = weights_; }
   absl::StatusOr<proto::Fitted> Result(bool kept, int64_t steps) override;
 

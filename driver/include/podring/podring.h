@@ -349,7 +349,8 @@ class Context {
 
   // Writes what Fit gave as model.safetensors, model.podring, metrics.jsonl, summary.json,
   // report.html and events.out.tfevents.podring. Files of these names are replaced only with
-  // `overwrite`, and only once all are written. Other files are left alone.
+  // `overwrite`, and only once all are written. An earlier job's trace.json is then removed. Other
+  // files are left alone.
   absl::Status Save(const TrainedModel& model, const SaveOptions& options);
 
  private:

@@ -46,6 +46,8 @@ function showHeader(state) {
   byId("name").textContent = state.name;
   byId("subject").textContent = `${state.model} on ${state.data}`;
   byId("phase").textContent = byId("phase").dataset.tone = state.phase;
+  byId("error").textContent = state.error;
+  byId("error").hidden = !state.error;
   if (state.step === 0) return;
 
   byId("progress").value = state.step / state.steps;
@@ -217,7 +219,7 @@ function show(state) {
 // It keeps asking a silent driver, which Kubernetes may be about to restart.
 async function follow(state) {
   show(state);
-  while (state.phase !== "finished") {
+  while (!["finished", "unfinished"].includes(state.phase)) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     const next = await fetch("state.json")
       .then((answer) => answer.json())

@@ -6,9 +6,12 @@ set(schemas checkpoint control data event example graph job model program)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.proto" OUTPUT_VARIABLE inputs)
 list(TRANSFORM schemas REPLACE ".+" "${generated}/proto/\\0.pb.cc" OUTPUT_VARIABLE messages)
 set(services ${generated}/proto/control.grpc.pb.cc)
+# Unless it knows who writes the headers, the build misses their change until its next run.
+set(headers ${messages} ${services})
+list(TRANSFORM headers REPLACE "cc$" "h")
 
 add_custom_command(
-  OUTPUT ${messages} ${services}
+  OUTPUT ${messages} ${services} ${headers}
   COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} --grpc_out ${generated}
           --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${inputs}
   DEPENDS ${inputs}

@@ -147,6 +147,12 @@ absl::StatusOr<proto::Evaluated> Coordinator::Evaluate(proto::Evaluate evaluate)
                                                              .most_executors = replicas}));
   proto::Evaluated merged;
   for (const proto::Report& answer : answers) merged.MergeFrom(answer.evaluated());
+  const auto is_pair_of_classes = [](const proto::Evaluated::Confusion& cell) {
+    return cell.label() >= 0 && cell.predicted() >= 0;
+  };
+  if (!std::ranges::all_of(merged.confusion(), is_pair_of_classes)) {
+    return absl::InternalError("the executors returned scores that do not fit the job");
+  }
   return merged;
 }
 

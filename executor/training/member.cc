@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "executor/ring/all_gather.h"
@@ -74,6 +75,10 @@ proto::Halted Member::Describe() const {
 
 absl::StatusOr<std::optional<proto::Fitted>> Member::Join(const proto::Join& join) {
   if (ring_) return absl::UnavailableError("its port has served a ring already");
+  if (join.rank() < 0 || join.rank() >= join.replicas_size() ||
+      std::ranges::min(join.replicas()) < 1) {
+    return absl::InternalError("the driver sent a ring that has no place for this executor");
+  }
   const Ring& ring = ring_.emplace(
       Ring{.placement = Placement::OfShares(join.rank(), join.replicas()),
            .link = port_.get(),

@@ -6,7 +6,7 @@
 #   make test        build and run the tests; those on Kubernetes and NFS need root
 #   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
 #   make test-node   run jobs on a real kubelet and NFS mount in qemu, as root
-#   make test-sanitized  the ring's and the coordinator's tests under three sanitizers
+#   make test-sanitized  the protocol's, the engine's and the readers' tests under sanitizers
 #   make image       build the container image, and a second with Python for a script's driver;
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
 #                    IMAGE_FLAGS=--without-python or --without-torch builds less
@@ -31,6 +31,12 @@ BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
 # Prints the dataset's folder, after getting the dataset if need be.
 DATASET = scripts/get-fashion-mnist.sh
 PROTOCOL_TESTS = coordinator_test ring_test simulation_test
+MEMORY_TESTS = arena_test executor_test stages_test array_formats_test data_test fuzz_test \
+    models_test record_formats_test
+# $(call SANITIZED,PRESET,TESTS) builds and runs them. A test may also run once for each ISA.
+SANITIZED = .env/bin/cmake --preset $1 --log-level=WARNING && \
+    .env/bin/cmake --build --preset $1 --parallel $(JOBS) --target $2 && \
+    .env/bin/ctest --preset $1 --tests-regex "^($$(echo $2 | tr ' ' '|'))"
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
@@ -63,11 +69,8 @@ test-node: programs cluster-environment
 	    tests/node
 
 test-sanitized: environment
-	for preset in sanitize sanitize-threads; do \
-	    .env/bin/cmake --preset $$preset --log-level=WARNING && \
-	    .env/bin/cmake --build --preset $$preset --parallel $(JOBS) --target $(PROTOCOL_TESTS) && \
-	    .env/bin/ctest --preset $$preset --label-regex protocol || exit; \
-	done
+	$(call SANITIZED,sanitize,$(PROTOCOL_TESTS) $(MEMORY_TESTS))
+	$(call SANITIZED,sanitize-threads,$(PROTOCOL_TESTS))
 
 image: programs cluster-environment
 	.env/bin/python -m k8s.image $(IMAGE_FLAGS) $(IMAGE)

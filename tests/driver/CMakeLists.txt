@@ -6,4 +6,3 @@ add_dependencies(driver_test podring-executor)
 
 podring_test(coordinator_test SOURCES coordination_test.cc coordinator_test.cc
                               LIBRARIES podring_coordinator OpenSSL::Crypto)
-set_tests_properties(coordinator_test PROPERTIES LABELS protocol)

@@ -4,6 +4,5 @@ podring_test(simulation_test
   LIBRARIES podring_coordination podring_training)
 # Unlike the other tests, it runs for longer than it compiles.
 target_compile_options(simulation_test PRIVATE -O1)
-set_tests_properties(simulation_test PROPERTIES LABELS protocol)
 # See ../data/formats/CMakeLists.txt.
 set_tests_properties(simulation_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)

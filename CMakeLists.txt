@@ -21,9 +21,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${PODRING_WERROR}>:-Werror>)
 
 # A project that includes podring and names no build type still gets a fast one.
-add_compile_options($<$<CONFIG:>:-O2>)
-# In Debug too: without it, Abseil's headers call functions that its packaged builds lack.
-add_compile_definitions(NDEBUG)
+add_compile_options("$<$<CONFIG:>:-O2;-DNDEBUG>")
 
 # Programs name their sources as the repository does, wherever they were built.
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
@@ -33,6 +31,10 @@ include(cmake/embed.cmake)
 include(cmake/uplot.cmake)
 
 add_subdirectory(proto)
+# gRPC's headers need it, and every program links this library last.
+if(NOT PODRING_ABSEIL_LINKS_WITHOUT_NDEBUG)
+  target_sources(podring_proto PRIVATE cmake/abseil_mutex.cc)
+endif()
 add_subdirectory(common)
 add_subdirectory(data)
 add_subdirectory(models)

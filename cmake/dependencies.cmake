@@ -23,6 +23,17 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(dnnl CONFIG REQUIRED)
 find_package(Torch CONFIG REQUIRED)
 
+# See abseil_mutex.cc.
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_REQUIRED_LIBRARIES absl::synchronization)
+  check_cxx_source_compiles([[
+    #undef NDEBUG
+    #include <absl/synchronization/mutex.h>
+    int main() { absl::Mutex mutex; }
+  ]] PODRING_ABSEIL_LINKS_WITHOUT_NDEBUG)
+endblock()
+
 # Its usual builds come without a CMake package.
 find_path(NGHTTP2_INCLUDE_DIR nghttp2/nghttp2.h REQUIRED)
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)

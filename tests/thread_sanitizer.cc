@@ -19,8 +19,6 @@
 
 namespace absl {
 
-void Mutex::Dtor() {}
-
 void Mutex::lock() {
   static const auto original = PODRING_ORIGINAL(void (*)(Mutex*), "5Mutex4lockEv");
   original(this);

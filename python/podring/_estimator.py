@@ -199,7 +199,8 @@ class Estimator:
             )
             output = job.folder / "output"
             given |= source.flags | {"epochs": epochs, "batch_size": batch_size}
-            job.run("train", model=model, output=output, **given)
+            with _output.keeping_unfinished(output, self._model_dir):
+                job.run("train", model=model, output=output, **given)
 
             trained = _output.read_trained(output)
             self._model.load_state_dict(trained.weights)

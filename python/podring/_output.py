@@ -1,12 +1,15 @@
 """Reads the output folder of `podring train`."""
 
+import contextlib
 import json
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from podring._checkpoint import Checkpoint, check_version, normalize_flag, read_checkpoint
-from podring._errors import warn
+from podring._errors import PodringError, warn
 
 Figures = dict[str, Any]
 
@@ -66,6 +69,24 @@ def copy(folder: Path, destination: Path) -> None:
     copies = [shutil.copyfile(file, destination / f".{file.name}.partial") for file in files]
     for file, partial in zip(files, copies, strict=True):
         partial.replace(destination / file.name)
+
+
+@contextlib.contextmanager
+def keeping_unfinished(output: Path, parent: Path | None) -> Iterator[None]:
+    """If the job fails, moves its last good weights out of the temporary `output`."""
+    unfinished = output / "unfinished"
+    try:
+        yield
+    except BaseException as error:
+        if not (unfinished / "model.safetensors").exists():
+            raise
+        kept = tempfile.mkdtemp(prefix="podring-unfinished-", dir=parent)
+        for name in stamp(unfinished):
+            shutil.move(unfinished / name, kept)
+        if isinstance(error, PodringError):
+            error.args = (str(error).replace(str(unfinished), kept),)
+        error.add_note(f"The module is as it was. To take the weights so far, call load({kept!r}).")
+        raise
 
 
 def _summary(folder: Path) -> Any:

@@ -1,5 +1,6 @@
 """A job with only --output keeps its last good state there, and the same command goes on."""
 
+import io
 import json
 import os
 import random
@@ -206,18 +207,20 @@ def test_a_late_nan_keeps_the_checkpoint_before_it(start, tmp_path):
 
 
 def test_a_corrupt_test_image_costs_no_training(start, tmp_path):
-    dice = np.random.default_rng(0)
-    for split, count in (("train", 8), ("test", 600)):
+    image = io.BytesIO()
+    Image.new("RGB", (32, 32), "teal").save(image, "PNG")
+    sound = image.getvalue()
+    # Too many to hold, so the test split is read only after training.
+    for split, count in (("train", 8), ("test", 4000)):
         for index in range(count):
             file = tmp_path / "photos" / split / "ab"[index % 2] / f"{index}.png"
             file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(dice.integers(0, 2, (16, 16), np.uint8)).save(file)
-    file = tmp_path / "photos/test/a/302.png"
-    sound = file.read_bytes()
-    file.write_bytes(sound[:100])
+            file.write_bytes(sound)
+    file = tmp_path / "photos/test/a/1002.png"
+    file.write_bytes(sound[:60])
 
     def run():
-        recipe = ("--model", "lenet", "--executor-memory", "128m", "--batch-size", 4)
+        recipe = ("--model", "lenet", "--executor-memory", "30m", "--batch-size", 4)
         return start(*BRIEF, recipe=recipe, data=tmp_path / "photos", executors=1)
 
     error = error_in(run().end(1))

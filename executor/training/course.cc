@@ -143,7 +143,14 @@ double Course::ScoreOf(const proto::Totals& validation) const {
 
 bool Course::IsBest(const proto::Totals& validation) const {
   constexpr double kWorst = -std::numeric_limits<double>::infinity();
-  return ScoreOf(validation) > (standing_.has_best() ? standing_.best().score() : kWorst);
+  const double best = standing_.has_best() ? standing_.best().score() : kWorst;
+  const int epoch = standing_.best().epoch();
+  if (ScoreOf(validation) != best || epoch < 1 || epoch > standing_.epochs_size()) {
+    return ScoreOf(validation) > best;
+  }
+  // Accuracy often ties, as when one class is rare.
+  const proto::Totals& earlier = standing_.epochs(epoch - 1).validation();
+  return validation.loss_sum() / validation.weight() < earlier.loss_sum() / earlier.weight();
 }
 
 Course::Chore Course::DueChore() {

@@ -110,6 +110,15 @@ bool CastsInputToIndices(const Study& study) {
   });
 }
 
+bool ReadsVariable(const Study& study, const std::string& name) {
+  bool reads = false;
+  for (const proto::Call& call : study.calls) {
+    ForEachArgument(call,
+                    [&](const proto::Argument& argument) { reads |= argument.variable() == name; });
+  }
+  return reads;
+}
+
 class Conversion {
  public:
   Conversion(proto::Trace trace, const Examiner& examiner)
@@ -227,6 +236,11 @@ class Conversion {
       const std::string& name = variable.name();
       const bool trained = variable.kind() == proto::Variable::TRAINED;
       if (training_.written_variables.contains(name) && !trained) {
+        if (variable.unsaved() && ReadsVariable(evaluation_, name)) {
+          return Refusal("training changes ", Quoted(name),
+                         " and evaluation reads it, but it is "
+                         "not in the state_dict; make it a persistent buffer (register_buffer)");
+        }
         variable.set_kind(proto::Variable::BUFFER);
       } else if (training_.written_variables.contains(name) ||
                  evaluation_.written_variables.contains(name)) {

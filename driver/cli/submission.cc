@@ -180,7 +180,9 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   if (!errand.operands.empty()) arguments.emplace_back("--");
   std::ranges::copy(errand.operands, std::back_inserter(arguments));
   submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
-  if (!errand.checkpoints.empty()) k8s::MakeRestartable(submission.job);
+  // Training keeps its state in the output, unless it has a folder for checkpoints.
+  const bool keeps_state = !errand.output.empty() || !errand.checkpoints.empty();
+  if (errand.arguments.front() == "train" && keeps_state) k8s::MakeRestartable(submission.job);
   return submission;
 }
 

@@ -7,8 +7,8 @@ metadata:
   labels:
     podring/role: driver # For `podring status`, `logs` and `kill`.
 spec:
-  # A driver that is killed or evicted is started again, and goes on from its last checkpoint. One
-  # that ends by itself has a reason.
+  # A driver that is killed or evicted is started again, and goes on from the state that it keeps
+  # in its output. One that ends by itself has a reason.
   backoffLimit: 6
   podFailurePolicy:
     rules:
@@ -65,7 +65,6 @@ spec:
             - --model=lenet
             - --epochs=2
             - --output=/data/runs/lenet
-            - --checkpoint-dir=/data/runs/lenet/checkpoints
             - --overwrite
           volumeMounts:
             - name: data

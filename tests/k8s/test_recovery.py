@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from tests.cluster.tools import call
-from tests.e2e.results import summary
-from tests.k8s.workspace import only_error, wait_for
+from tests.e2e.results import summary, weights_hash
+from tests.k8s.workspace import manifest, only_error, wait_for
 from tests.recovery.jobs import LONG, RECIPE, SHORT, Job, outcome, send
 
 # Training then waits for each replacement, however long a pod takes to start.
@@ -142,8 +142,8 @@ def test_all_pods_are_lost_and_the_driver_has_the_checkpoints(space, start, quie
 
 @pytest.mark.parametrize("fault", [kill, delete])
 def test_a_lost_driver_is_started_again(space, start, quiet, fault):
-    job = start("--checkpoint-dir", "/data/out/kept", "--checkpoint-every", 5, mode="cluster")
-    job.wait_until(lambda: list(space.export.glob("out/kept/step-*")))
+    job = start("--checkpoint-every", 5, mode="cluster")
+    job.wait_until(lambda: list(space.export.glob("out/unfinished/step-*")))
     with held(space):
         (pod,) = space.names("pods", "driver")
         fault(space, pod, space.cluster.pod_process(space.namespace, pod))
@@ -152,6 +152,47 @@ def test_a_lost_driver_is_started_again(space, start, quiet, fault):
     assert ("saved a checkpoint" in log) == (fault is delete)
     assert outcome(space.export / "out") == quiet(SHORT)
     wait_for(lambda: not space.names("pods", "executor"), "both attempts' executors to go")
+
+
+def test_the_shipped_job_resumes_when_restarted_and_trains_anew_when_created_anew(
+    space, small_dataset
+):
+    shutil.copytree(small_dataset, space.export / "fashion-mnist").chmod(0o755)
+    (job,) = manifest("train.yaml", space.namespace)
+    pod = job["spec"]["template"]["spec"]
+    pod["volumes"][0]["persistentVolumeClaim"]["claimName"] = "data"
+    container = pod["containers"][0]
+    container.update(image=space.cluster.image, command=["podring"])
+    container["args"].remove("--epochs=2")
+    container["args"] += ["--epochs=100", "--checkpoint-every=20"]
+    output = space.export / "runs/lenet"
+
+    def log_at_the_end():
+        space.cluster.kubectl(
+            "wait",
+            "-n",
+            space.namespace,
+            "--for=condition=complete",
+            "--timeout=3m",
+            "job/podring-train",
+        )
+        return space.succeed("logs", "podring-train").stdout
+
+    space.cluster.apply(space.namespace, job)
+    wait_for(lambda: list(output.glob("*/step-*")), "a checkpoint")
+    (driver,) = set(space.names("pods")) - set(space.names("pods", "executor"))
+    with held(space):
+        evict(space, driver, None)
+    assert re.search(r"resuming from step [1-9]", log_at_the_end())
+    first = weights_hash(output)
+
+    space.cluster.kubectl("delete", "-n", space.namespace, "job/podring-train")
+    space.cluster.apply(space.namespace, job)
+    log = log_at_the_end()
+    assert "resuming" not in log
+    assert "epoch 1/100" in log
+    assert weights_hash(output) == first
+    assert not (output / "unfinished").exists()
 
 
 def test_scaling(space, start, quiet):

@@ -32,11 +32,43 @@ def start(space, kueue, recipe_data):
     return run
 
 
+def running_pods(space):
+    return [
+        pod["metadata"]["name"]
+        for pod in space.objects("pods")
+        if pod["status"]["phase"] == "Running"
+    ]
+
+
+def delete(space, pod):
+    space.cluster.kubectl("delete", "-n", space.namespace, "pod", pod, "--wait=false")
+
+
+def terminate(space, pod):
+    space.cluster.pod_process(space.namespace, pod).terminate()
+
+
 def end_and_assert_released(space, kueue, job):
     job.driver.send_signal(signal.SIGINT)
     job.end(-signal.SIGINT)
     space.assert_clean()
     wait_for(lambda: kueue.used_quota() == 0, "the quota")
+
+
+def test_a_replacement_takes_its_predecessors_place(space, kueue, start):
+    job = start("--name", "queued")
+    for fault in (delete, terminate):
+        position = len(job.log)
+        wait_for(lambda: len(running_pods(space)) == 2, "both pods")
+        fault(space, running_pods(space)[0])
+        job.ring_of(2, after=position)
+    for executors in (1, 2):
+        position = len(job.log)
+        space.succeed("scale", "queued", executors)
+        job.ring_of(executors, after=position)
+    assert job.log.count("asking for a replacement") == 2
+    assert (len(kueue.workloads), kueue.excess) == (1, [])
+    end_and_assert_released(space, kueue, job)
 
 
 def test_a_preempted_job_is_queued_again(space, kueue, start, quiet):

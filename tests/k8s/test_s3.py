@@ -159,6 +159,8 @@ def test_the_shells_endpoint_region_and_authority(space, mode):
             "AWS_CONFIG_FILE": "config",
         }
         job = ("train", *space.flags(mode), *NO_METADATA, *BRIEF, "--output", "s3://private/out")
+        # A pod that missed the endpoint gets no further than its own loopback.
+        job += ("--env", "https_proxy=http://127.0.0.1:9", "--env", f"no_proxy={server.host}")
         space.succeed(*job, env=shell)
         assert "model.safetensors" in server.objects("private/out")
 

@@ -183,7 +183,7 @@ class GrpcControlServer final
 
   void Dismiss(int executor) override {
     const std::scoped_lock lock(lines_.mutex);
-    if (Stream* stream = StreamOf(executor)) stream->End(grpc::Status::OK);
+    if (Stream* stream = StreamOf(executor)) stream->End({grpc::ABORTED, "dismissed"});
   }
 
   void DismissAll() override {

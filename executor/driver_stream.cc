@@ -109,6 +109,11 @@ void DriverStream::ReadUntilEnd() {
     spdlog::info("finished: the driver has ended the job");
     Exit(EXIT_SUCCESS);
   }
+  if (status.error_code() == grpc::ABORTED) {
+    spdlog::info("finished: the job goes on without this executor");
+    // A pod that has succeeded would keep its place in Kueue's group from any replacement.
+    Exit(options_.in_pod ? kTerminated : EXIT_SUCCESS);
+  }
   if (options_.in_pod && status.error_code() != grpc::FAILED_PRECONDITION) {
     spdlog::error("lost the driver at {}: {}", options_.address, status.error_message());
     Exit(kDriverLost);

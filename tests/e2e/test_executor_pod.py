@@ -179,7 +179,8 @@ def test_sigterm_makes_a_pod_leave_cleanly(start_job):
     pod, _ = job.start_pod(0), job.start_pod(1)
     job.await_training()
     pod.terminate()
-    assert ending(pod)[0] == 0
+    # Kueue replaces only a pod that has failed.
+    assert ending(pod)[0] == 128 + signal.SIGTERM
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["vanished", "cut off"])

@@ -165,7 +165,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   }
   const int64_t target = TargetSize(loss, data);
   // The driver could not see the labels, or the model was saved with the input as its target.
-  if (TargetsInputByDefault(loss, source) && source.labels.size == target) {
+  if (task.data.measures_labels() && data.unused_label_size() == target) {
     return Misfit(
         "%s would be compared with its input, though the labels of %s fit too; pass --target "
         "numbers for the labels, or --target input",

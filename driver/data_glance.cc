@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/label_summary.h"
 
 namespace podring {
 namespace {
@@ -49,6 +50,9 @@ absl::StatusOr<proto::DataInfo> GlanceAtData(const proto::DataSpec& spec) {
   proto::DataInfo info;
   *info.mutable_shape() = dataset.shape().ToProto();
   info.set_target_size(dataset.train().target_size());
+  if (spec.measures_labels()) {
+    info.set_unused_label_size(SummarizeLabels(spec, dataset.shape().size()).size);
+  }
   if (spec.labels() == proto::DataSpec::CLASSES) {
     info.set_classes(ClassesAtLeast(dataset.train()));
     info.set_ambiguous_classes(dataset.ambiguous_classes);

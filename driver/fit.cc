@@ -88,6 +88,9 @@ ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
   proto::SavedModel& saved = result.source.saved;
   *saved.mutable_graph() = bound.model.graph();
   *saved.mutable_recipe()->mutable_loss() = spec.training().loss();
+  if (spec.training().loss().target() == proto::LossSpec::INPUT) {
+    saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
+  }
   *saved.mutable_recipe()->mutable_normalization() = spec.training().normalization();
   *saved.mutable_class_names() = data.class_names();
   saved.set_weights(SerializeSafetensors(bound.model, bound.weights));

@@ -34,11 +34,13 @@ absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
   return spec;
 }
 
-proto::Evaluate ModelToRun(const BoundModel& bound, const Task& task) {
+proto::Evaluate ModelToRun(const ReadyModel& model, const BoundModel& bound, const Task& task) {
   proto::Evaluate command;
   *command.mutable_graph() = bound.model.graph();
   command.set_state(bound.StateBytes());
   *command.mutable_training() = task.training;
+  // Not the task's replicas, which follow the executors.
+  command.set_slices(model.training.replicas());
   return command;
 }
 
@@ -119,6 +121,8 @@ absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyMode
   ABSL_ASSIGN_OR_RETURN(task.data, TestSplitOf(options, labelled ? LabelsFor(model.training.loss())
                                                                  : proto::DataSpec::UNUSED));
   FollowClassOrder(model.source, task.data);
+  task.data.set_measures_labels(labelled &&
+                                TargetsInputByDefault(model.training.loss(), model.source));
   ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, model.source, task));
   return task;
 }
@@ -130,18 +134,18 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
   ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
-                        coordinator.Evaluate(ModelToRun(bound, task)));
+                        coordinator.Evaluate(ModelToRun(model, bound, task)));
   LogOnce(model, task, data);
   if (task.data.uri() != model.data.uri()) {
     spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
   }
 
   proto::Totals total;
-  for (const proto::Totals& replica : scores.replicas()) {
-    total.set_samples(total.samples() + replica.samples());
-    total.set_correct(total.correct() + replica.correct());
-    total.set_loss_sum(total.loss_sum() + replica.loss_sum());
-    total.set_weight(total.weight() + replica.weight());
+  for (const proto::Totals& share : scores.shares()) {
+    total.set_samples(total.samples() + share.samples());
+    total.set_correct(total.correct() + share.correct());
+    total.set_loss_sum(total.loss_sum() + share.loss_sum());
+    total.set_weight(total.weight() + share.weight());
   }
   const bool classifies = Classifies(task.training.loss(), bound.model.graph(), data.classes());
   const Validation means = MeansOf(total, classifies);
@@ -164,7 +168,7 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
   const absl::Span<const int64_t> dims = bound.model.prediction_dims();
   Predictions run = {.samples = data.test_samples(), .dims = {dims.begin(), dims.end()}};
   proto::Predict command;
-  *command.mutable_model() = ModelToRun(bound, task);
+  *command.mutable_model() = ModelToRun(model, bound, task);
   const int64_t at_once = CeilDiv(kFloatsInARun, CountOf(dims));
   for (int64_t first = 0; first < run.samples; first += at_once) {
     command.set_first(first);

@@ -186,6 +186,7 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
       *training.mutable_selection(),
       MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph())));
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
+  spec.mutable_data()->set_measures_labels(TargetsInputByDefault(training.loss(), source));
   FollowClassOrder(source, *spec.mutable_data());
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec.data()));
   return notes;

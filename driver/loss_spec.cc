@@ -123,9 +123,8 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
 
 bool TargetDependsOnLabels(const LossOptions& options, const ModelSource& source) {
   LossSpec loss = source.saved.recipe().loss();
-  if (options.target || source.build) return false;
-  if (TargetsInputByDefault(loss, source)) return true;
-  if (source.saved.graph().has_scoring()) return false;
+  if (options.target || source.build || source.saved.graph().has_scoring()) return false;
+  if (InputGivesWayToLabels(source)) return true;
   if (options.kind) loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
   return loss.target() == LossSpec::CLASS && !NeedsClasses(loss);
 }

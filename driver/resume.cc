@@ -171,7 +171,9 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   }
   job.set_executor_cores(spec.cluster().executor_cores());
   job.set_podring_version(PODRING_VERSION);
-  job.set_graph_crc32c(Crc32cOf(model.model.graph().SerializeAsString()));
+  const proto::Graph& graph = model.model.graph();
+  job.set_graph_crc32c(graph.has_traced_crc32c() ? graph.traced_crc32c()
+                                                 : Crc32cOf(graph.SerializeAsString()));
   *job.mutable_graph() = WithChecksumsForData(model.model.graph());
   job.set_initial_weights_crc32c(Crc32cOf(model.StateBytes()));
   return job;

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "data/label_summary.h"
 #include "data/normalization.h"
 
 namespace podring {
@@ -53,6 +54,9 @@ absl::Status DataCache::Read(const Dataset& dataset, const proto::DataSpec& spec
   info.set_classes(data.classes);
   info.set_train_samples(data.train->size());
   info.set_target_size(data.target_size);
+  if (spec.measures_labels()) {
+    info.set_unused_label_size(SummarizeLabels(spec, data.shape.size()).size);
+  }
   info.mutable_class_names()->Add(data.class_names.begin(), data.class_names.end());
   info.set_floats(data.type == ValueType::kFloat);
   if (data.crc32c) info.set_crc32c(*data.crc32c);

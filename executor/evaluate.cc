@@ -12,7 +12,7 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
                                           const Resources& resources, Range hosted) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.graph(), command.training(), data, resources));
-  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace, /*slices=*/1));
+  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace, command.slices()));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.state()));
   ABSL_RETURN_IF_ERROR(scorer.Prepare(*data.test));
 
@@ -26,7 +26,7 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
   for (int64_t share = first_share(hosted.begin); share < first_share(hosted.end); ++share) {
     ABSL_ASSIGN_OR_RETURN(const proto::Totals totals,
                           scorer.Run(*data.test, share, kShares, &confusion));
-    if (totals.samples() > 0) *evaluated.add_replicas() = totals;
+    if (totals.samples() > 0) *evaluated.add_shares() = totals;
   }
   for (const auto& [pair, samples] : confusion) {
     proto::Evaluated::Confusion& cell = *evaluated.add_confusion();
@@ -46,7 +46,8 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
   const proto::TrainingSpec& training = command.model().training();
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.model().graph(), training, data, resources));
-  const int capacity = EvaluationCapacity(*workspace, Model::Purpose::kPrediction, /*slices=*/1);
+  const int capacity =
+      EvaluationCapacity(*workspace, Model::Purpose::kPrediction, command.model().slices());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
                         Runner::Create(*workspace, Model::Purpose::kPrediction, capacity));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));

@@ -43,7 +43,7 @@ absl::StatusOr<std::optional<Scorer>> ValidationScorer(Workspace& workspace) {
     return absl::InvalidArgumentError(
         "--keep-best and --patience need --validation-split or --validation-data; add one");
   }
-  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(workspace));
+  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(workspace, workspace.training().replicas()));
   if (selects && selection.monitor() == proto::Selection::ACCURACY && !scorer.classifies()) {
     return absl::InvalidArgumentError(
         "the model predicts no classes, so it has no accuracy to follow; pass --monitor loss");
@@ -99,11 +99,13 @@ class ModelLearner final : public Learner {
 
   absl::StatusOr<proto::Totals> Validate(Barrier barrier) override {
     const Placement& placement = ring_.placement;
+    const Split& split = *workspace_->data().validation;
+    const auto go_on = [&] { return barrier.Poll(); };
+    ABSL_RETURN_IF_ERROR(scorer_->Prepare(split, go_on));
     std::vector<Tally> tallies(placement.replicas);
     for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
       ABSL_ASSIGN_OR_RETURN(const proto::Totals own,
-                            scorer_->Run(*workspace_->data().validation, replica, nullptr,
-                                         [&] { return barrier.Poll(); }));
+                            scorer_->Run(split, replica, placement.replicas, nullptr, go_on));
       tallies[replica] = {.samples = own.samples(),
                           .correct = own.correct(),
                           .loss_sum = own.loss_sum(),

@@ -39,9 +39,6 @@ class Scorer {
 
   // `slices` is as for EvaluationCapacity.
   static absl::StatusOr<Scorer> Create(Workspace& workspace, int slices);
-  static absl::StatusOr<Scorer> Create(Workspace& workspace) {
-    return Create(workspace, workspace.training().replicas());
-  }
 
   // Whether the targets are classes that the model predicts. If not, no sample counts as correct.
   bool classifies() const { return classifies_; }
@@ -52,12 +49,6 @@ class Scorer {
   // Scores one of `parts` shares of the split, and adds to `confusion` unless that is null.
   absl::StatusOr<proto::Totals> Run(const Split& split, int64_t part, int64_t parts,
                                     Confusion* confusion, GoOn go_on = absl::OkStatus);
-  // Prepares, and scores a replica's share.
-  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t replica, Confusion* confusion,
-                                    GoOn go_on) {
-    if (absl::Status status = Prepare(split, go_on); !status.ok()) return status;
-    return Run(split, replica, workspace_->training().replicas(), confusion, go_on);
-  }
 
  private:
   Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring);

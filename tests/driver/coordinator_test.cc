@@ -68,7 +68,7 @@ class Fake {
       const Range hosted = all.Part(command_.rank(), command_.executors());
       proto::Report report;
       for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-        report.mutable_evaluated()->add_replicas()->set_samples(replica);
+        report.mutable_evaluated()->add_shares()->set_samples(replica);
       }
       Answer(report);
     } while (Receive());
@@ -124,7 +124,7 @@ class CoordinatorTest : public ::testing::Test {
     proto::Evaluate command;
     command.mutable_training()->set_replicas(replicas);
     ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores, coordinator_->Evaluate(command));
-    const bool whole = std::ranges::equal(scores.replicas(), std::views::iota(0, replicas), {},
+    const bool whole = std::ranges::equal(scores.shares(), std::views::iota(0, replicas), {},
                                           &proto::Totals::samples);
     return whole ? absl::OkStatus() : absl::DataLossError(scores.ShortDebugString());
   }

@@ -64,6 +64,21 @@ def test_a_forecaster_in_a_file(podring, tmp_path, form):
     assert "the target is the label, as 96 numbers" in log
 
 
+def test_a_folder_keeps_the_input_as_its_target_only_if_that_was_asked_for(
+    podring, prices, tmp_path
+):
+    np.save(tmp_path / "lone.npy", PRICES)
+    write_trace(tmp_path / "line.json", nn.Linear(1, 1), sample=PRICES[0])
+    flags = ("--model", "line.json", "--loss", "mse", *QUICK)
+    log = podring("train", *flags, "--data", "lone.npy", "--output", "unasked", check=True).stderr
+    assert "the target is the input, since no label fits" in log
+    podring("train", *flags, "--data", prices, "--target", "input", "--output", "asked", check=True)
+    for folder, target in (("unasked", LABELS), ("asked", PRICES)):
+        podring("evaluate", "--model", folder, "--data", prices, "--output", f"{folder}.json")
+        loss = json.loads((tmp_path / f"{folder}.json").read_text())["loss"]
+        assert loss == mse(line(tmp_path / folder), target)
+
+
 def test_a_loss_that_was_traced_on_the_input_does_not_pass_over_labels(podring, prices, tmp_path):
     sample = PRICES[0]
     write_trace(

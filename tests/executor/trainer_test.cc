@@ -245,7 +245,7 @@ TEST_F(TrainerTest, ValidationLeavesTrainingAsItWas) {
   EXPECT_EQ(validations_[1].samples(), 50);
   int64_t correct = 0;
   double loss_sum = 0;
-  for (const proto::Totals& share : last.replicas()) {
+  for (const proto::Totals& share : last.shares()) {
     correct += share.correct();
     loss_sum += share.loss_sum();
   }

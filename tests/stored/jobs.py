@@ -14,11 +14,12 @@ TOKENS = (np.arange(16 * 5) ** 2 % 11 % 9).reshape(16, 5)
 # As `data prepare` names them, and their folders.
 FORMATS = {"csv": "csv", "tfrecord": "tfr", "packed": "packed", "parquet": "parquet", "npz": "npz"}
 
-DATA = {"zoo": "images", "imported": "images", "tokens": "tokens.npz"}
+DATA = {"zoo": "images", "imported": "images", "tokens": "tokens.npz", "own_loss": "tokens.npz"}
 RECIPES = {
     "zoo": ["--model=lenet", "--momentum=0", "--lr=0.1", "--normalize=standard"],
     "imported": ["--model=imported_model.py", "--optimizer=adam", "--lr=0.01", "--flip"],
     "tokens": ["--model=tokens_model.py"],
+    "own_loss": ["--model=own_loss_model.py"],
 }
 MID_JOB_STEP = 6  # Of 12, and within an epoch.
 

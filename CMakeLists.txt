@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(podring VERSION 0.1.0 LANGUAGES C CXX)
+project(podring VERSION 0.2.0 LANGUAGES C CXX)
 
 option(PODRING_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(PODRING_WERROR "Treat warnings as errors" OFF)

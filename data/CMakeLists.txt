@@ -10,7 +10,8 @@ add_library(podring_data STATIC
   output_folder.cc own_inputs.cc read_timer.cc split.cc split_names.cc statistics.cc
   prepare/layout.cc prepare/publish.cc prepare/survey.cc prepare/write_parts.cc)
 target_link_libraries(podring_data PUBLIC podring_sampler podring_source podring_storage
-                                   PRIVATE podring_array_formats podring_record_formats
+                                   PRIVATE podring_array_formats podring_checkpoints
+                                           podring_record_formats
                                            absl::cleanup absl::crc32c Crc32c::crc32c PNG::PNG)
 target_compile_options(podring_data PRIVATE -fopenmp-simd)
 

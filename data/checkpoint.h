@@ -14,8 +14,6 @@
 
 namespace podring {
 
-inline constexpr std::string_view kCheckpointSuffix = ".checkpoint";
-
 // Between the driver and an executor a file travels in pieces, since a message holds only 2 GiB.
 inline constexpr size_t kSnapshotPieceBytes = 8 << 20;
 

@@ -20,6 +20,7 @@
 namespace podring {
 namespace {
 
+constexpr std::string_view kCheckpointSuffix = ".checkpoint";
 // Another writer may remove a file between its listing and its reading.
 constexpr int kReadAttempts = 10;
 // A temporary file that has not changed for this long was left by a writer that died.
@@ -90,10 +91,15 @@ absl::StatusOr<std::vector<std::string>> ReadNewest(const std::string& dir, Want
 absl::Status AboutCheckpointDir(const absl::Status& status) {
   const bool mistake = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
   return {mistake ? absl::StatusCode::kInvalidArgument : status.code(),
-          absl::StrCat("cannot use --checkpoint-dir: ", status.message())};
+          absl::StrCat("cannot use the folder for checkpoints: ", status.message())};
 }
 
 }  // namespace
+
+std::string CheckpointLineage(std::string_view name) {
+  const std::vector<StoredFile> files = CheckpointsAmong({{.uri = std::string(name)}});
+  return files.empty() ? "" : files.front().lineage;
+}
 
 std::string NewLineage() { return absl::StrFormat("%08x", std::random_device()()); }
 
@@ -172,6 +178,9 @@ void CheckpointFolder::WriteInTurn(const std::stop_token& stop) {
 // Best effort, since the next write tries again. Files of later steps do not count towards those
 // kept, as they may be damaged.
 void CheckpointFolder::Prune(int64_t written) {
+  if (!std::exchange(has_written_, true)) {
+    for (const std::string& uri : spec_.superseded()) storage::Remove(uri).IgnoreError();
+  }
   const absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(spec_.dir());
   if (!entries.ok()) return;
   int kept = 1;

@@ -2,7 +2,8 @@
 //
 // It needs no lock, whoever else is writing. A file appears whole or not at all, under a name that
 // has its lineage and its step, and two files of one name hold the same state. A writer removes
-// only files of its own lineage that are older than one which it has just written.
+// only files of its own lineage that are older than one which it has just written, and those that
+// the spec names as superseded.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -23,6 +24,9 @@
 namespace podring {
 
 std::string NewLineage();
+
+// Of the checkpoint with that file name. Empty for the name of anything else.
+std::string CheckpointLineage(std::string_view name);
 
 // As proto::FindCheckpoints describes it. The folder need not exist.
 absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
@@ -50,6 +54,7 @@ class CheckpointFolder final : public CheckpointStore {
   const proto::CheckpointSpec spec_;
   const std::string lineage_;
   const Warner warn_;
+  bool has_written_ = false;
   std::map<std::string, absl::Time>
       strays_;  // When each version of a temporary file was first seen.
 

@@ -18,6 +18,7 @@
 #include "data/logged_tables.h"
 #include "data/manifest.h"
 #include "data/open_files.h"
+#include "data/output_folder.h"
 #include "data/prepare/layout.h"
 #include "data/split_names.h"
 
@@ -194,8 +195,20 @@ struct Search {
     return WithTest(std::move(found), test);
   }
 
-  // Entries that make one split: its parts, its classes, or a folder with either.
+  // A job may keep its output within its data. Looking for that takes a listing of each folder, so
+  // it is done only if something is in the way.
   absl::StatusOr<Found> OpenContents(const Entries& entries) const {
+    const size_t noted = files->size();
+    absl::StatusOr<Found> found = OpenSplit(entries);
+    if (!absl::IsInvalidArgument(found.status())) return found;
+    const Entries rest = Where(entries, std::not_fn(HoldsOnlyOutputs));
+    if (rest.empty() || rest.size() == entries.size()) return found;
+    files->resize(noted);
+    return OpenSplit(rest);
+  }
+
+  // Entries that make one split: its parts, its classes, or a folder with either.
+  absl::StatusOr<Found> OpenSplit(const Entries& entries) const {
     if (AreLooseImages(entries)) {
       Note(Where(entries, [](const Entry& entry) { return IsImageName(entry.name()); }));
       ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenLooseImages(entries, training));

@@ -8,10 +8,11 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <utility>
 #include <vector>
 
-#include "data/checkpoint.h"
+#include "data/checkpoint_folder.h"
 #include "data/storage/storage.h"
 
 namespace podring {
@@ -74,15 +75,15 @@ bool IsUnfinishedFolder(const storage::Entry& entry) {
   return entry.folder && entry.name() == kUnfinishedFolder;
 }
 
-bool IsCheckpointFile(const storage::Entry& entry) {
-  return !entry.folder && entry.name().starts_with("step-") &&
-         entry.name().ends_with(kCheckpointSuffix);
-}
-
-bool IsWrittenByJobs(const storage::Entry& entry) {
-  const std::string name = entry.name();
-  return storage::IsTemporaryName(name) || IsCheckpointFile(entry) ||
-         (!entry.folder && std::ranges::count(kFiles, name, &OutputFile::name) > 0);
+bool HoldsOnlyOutputsWithin(const storage::Entry& entry, int depth) {
+  if (!entry.folder || depth == 0) return false;
+  const absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(entry.uri);
+  if (!entries.ok() || entries->empty()) return false;
+  return std::ranges::all_of(*entries, [&](const storage::Entry& inner) {
+    const std::string name = inner.name();
+    return IsUnfinishedFolder(inner) || storage::IsTemporaryName(name) || IsOutputName(name) ||
+           HoldsOnlyOutputsWithin(inner, depth - 1);
+  });
 }
 
 absl::Status Check(std::string_view folder, bool overwrite, bool shared) {
@@ -138,9 +139,7 @@ absl::Status SurveyUnfinished(const storage::Entry& folder, proto::OutputSurvey&
   if (!folder.folder) return storage::BadFile(folder.uri, "is a file; move it away");
   ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder.uri));
   proto::OutputSurvey::Unfinished& unfinished = *survey.mutable_unfinished();
-  unfinished.set_has_checkpoints(std::ranges::any_of(entries, IsCheckpointFile));
-  unfinished.set_has_weights(std::ranges::count(entries, kWeightsFile, &storage::Entry::name) > 0);
-  unfinished.set_has_foreign_files(!std::ranges::all_of(entries, IsWrittenByJobs));
+  for (const storage::Entry& entry : entries) unfinished.add_names(entry.name());
   unfinished.set_summary(SummaryIn(folder.uri));
   return absl::OkStatus();
 }
@@ -183,18 +182,26 @@ absl::StatusOr<proto::OutputSurvey> SurveyOutputFolder(std::string_view uri) {
 }
 
 absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command) {
-  for (const std::string& name : command.leftovers()) {
-    if (!storage::IsTemporaryName(name)) continue;
-    ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(command.uri(), name)));
-  }
-  const std::string folder = storage::Join(command.uri(), kUnfinishedFolder);
-  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
-  if (std::ranges::all_of(entries, IsWrittenByJobs)) return storage::Remove(folder);
-  for (const storage::Entry& entry : entries) {
-    if (!IsWrittenByJobs(entry)) continue;
+  for (const std::string& uri : command.files()) ABSL_RETURN_IF_ERROR(storage::Remove(uri));
+  if (command.lineage().empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(command.uri()));
+  const auto is_own = [&](const storage::Entry& entry) {
+    return CheckpointLineage(entry.name()) == command.lineage();
+  };
+  if (std::ranges::all_of(entries, is_own)) return storage::Remove(command.uri());
+  for (const storage::Entry& entry : entries | std::views::filter(is_own)) {
     ABSL_RETURN_IF_ERROR(storage::Remove(entry.uri));
   }
   return absl::OkStatus();
+}
+
+bool IsOutputName(std::string_view name) {
+  return std::ranges::count(kFiles, name, &OutputFile::name) > 0;
+}
+
+bool HoldsOnlyOutputs(const storage::Entry& entry) {
+  constexpr int kMostDepth = 4;
+  return HoldsOnlyOutputsWithin(entry, kMostDepth);
 }
 
 absl::Status CheckOutputFile(std::string_view uri, bool overwrite) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "data/storage/storage.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -35,6 +36,12 @@ absl::Status WriteOutputFolder(std::string_view uri, bool overwrite, const Outpu
 // As proto::SurveyOutput and proto::RemoveUnfinished describe them.
 absl::StatusOr<proto::OutputSurvey> SurveyOutputFolder(std::string_view uri);
 absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command);
+
+// Whether a job that trains gives its files that name. Checkpoints have others.
+bool IsOutputName(std::string_view name);
+
+// Whether it is an output folder, finished or not, or a folder of nothing but such.
+bool HoldsOnlyOutputs(const storage::Entry& entry);
 
 // For a command whose --output is one file. It leaves nothing behind.
 absl::Status CheckOutputFile(std::string_view uri, bool overwrite);

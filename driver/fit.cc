@@ -21,26 +21,30 @@ namespace podring {
 namespace {
 
 // Settles the replicas and the instruction set, which a checkpoint decides if there is one.
-// INVALID_ARGUMENT, with `start` unchanged, if there are only checkpoints that it cannot use.
 absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
-                         const proto::Checkpoints& found, proto::CheckpointHeader& start) {
+                         const proto::Checkpoints& found, FitPlan& plan) {
+  proto::CheckpointHeader& start = plan.start;
   const std::string& dir = request.spec.checkpoints().dir();
   proto::JobIdentity wanted = start.job();
   if (!request.replicas_given) wanted.mutable_training()->clear_replicas();
-  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::CheckpointHeader> chosen,
-                        ChooseCheckpoint(found, wanted, dir));
+  const absl::StatusOr<std::optional<proto::CheckpointHeader>> choice =
+      ChooseCheckpoint(found, wanted, dir);
+  plan.obstacle = choice.status().message();
+  const std::optional<proto::CheckpointHeader> chosen = choice.value_or(std::nullopt);
   if (!chosen) return absl::OkStatus();
   const proto::JobIdentity& earlier = chosen->job();
   const int replicas = earlier.training().replicas();
   if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
     return absl::InvalidArgumentError(
         absl::StrCat(executors, " executors need a replica each, but the checkpoints in ", dir,
-                     " are of --replicas ", replicas, "; lower --num-executors"));
+                     " are of --replicas ", replicas,
+                     "; lower --num-executors, or remove them to start afresh"));
   }
   if (const proto::Isa isa = coordinator.PinIsa(earlier.isa()); isa != earlier.isa()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
-        ", but these executors use ", IsaName(isa), "; resume on CPUs of the first kind"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
+                     ", but these executors use ", IsaName(isa),
+                     "; resume on CPUs of the first kind, or remove them to start afresh"));
   }
   start.mutable_job()->mutable_training()->set_replicas(replicas);
   start.set_lineage(chosen->lineage());
@@ -130,7 +134,7 @@ absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& requ
   FitPlan plan = {.data = std::move(data), .bound = std::move(bound)};
   plan.start.set_lineage(NewLineage());
   *plan.start.mutable_job() = IdentityOf(spec, plan.bound, plan.data);
-  plan.obstacle = ResumeIfAny(coordinator, request, found, plan.start).message();
+  ABSL_RETURN_IF_ERROR(ResumeIfAny(coordinator, request, found, plan));
   plan.start.mutable_job()->set_isa(coordinator.PinIsa());
   plan.warnings = WarningsAbout(found, plan, dir);
   return plan;
@@ -172,6 +176,8 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
     // Executors that a context has kept may have another working folder by now.
     fit.mutable_checkpoints()->set_dir(storage::Absolute(fit.checkpoints().dir()));
   }
+  fit.mutable_checkpoints()->mutable_superseded()->Assign(plan.superseded.begin(),
+                                                          plan.superseded.end());
   fit.set_writes_checkpoints(request.executors_write_checkpoints);
   *fit.mutable_header() = std::move(start);
   fit.set_trace_begin(request.traced_steps.begin);

@@ -31,9 +31,10 @@ struct FitPlan {
   proto::DataInfo data;
   BoundModel bound;
   proto::CheckpointHeader start;  // With the standing of the checkpoint to go on from, if any.
-  // Why it cannot go on from the checkpoints that there are, and what would let it.
+  // If the checkpoints that there are belong to another job: the difference.
   std::string obstacle;
   std::vector<std::string> warnings;
+  std::vector<std::string> superseded;  // As in CheckpointSpec.
 };
 
 // A trained model, and how it came about.

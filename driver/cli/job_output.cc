@@ -24,7 +24,8 @@ bool LiesIn(const std::string& uri, const std::string& folder) {
   return !uri.empty() && storage::Absolute(uri).starts_with(storage::Absolute(folder));
 }
 
-// The subfolder is cleared before the job starts, or else once it has succeeded.
+bool IsCheckpointName(std::string_view name) { return !CheckpointLineage(name).empty(); }
+
 absl::Status CheckNothingNeeds(const std::string& unfinished, const FitOptions& fit) {
   if (LiesIn(fit.checkpoints.dir, unfinished)) {
     return storage::BadFile(unfinished, "is cleared by the job; choose another --checkpoint-dir");
@@ -93,9 +94,9 @@ absl::Status JobOutput::Publish(const FitRecord& record, const Evaluation& test)
   }
   ABSL_ASSIGN_OR_RETURN(const OutputFiles files, OutputFilesOf(record, test));
   ABSL_RETURN_IF_ERROR(session_.WriteOutput(uri_, overwrite, files));
-  proto::RemoveUnfinished command;
-  command.set_uri(uri_);
-  *command.mutable_leftovers() = survey_.leftovers();
+  proto::RemoveUnfinished command = superseded_;
+  command.set_lineage(record.lineage);
+  for (const std::string& name : survey_.leftovers()) command.add_files(storage::Join(uri_, name));
   if (const absl::Status removed = session_.RemoveUnfinished(command); !removed.ok()) {
     spdlog::warn("the output is whole, but {}", removed.message());
   }
@@ -108,13 +109,16 @@ std::string JobOutput::KeepUnfinished(const FitRecord& record,
   const absl::StatusOr<OutputFiles> files = OutputFilesOf(record, test, error);
   if (!files.ok()) return "";
   std::string folder = UnfinishedFolderOf(uri_);
+  // The job may have written no checkpoint yet.
+  if (discards_) session_.RemoveUnfinished(superseded_).IgnoreError();
   const bool written = session_.WriteOutput(folder, /*overwrite=*/true, *files).ok();
   if (!record.has_weights()) return "";
   return written ? folder : Rescue(*files);
 }
 
 bool JobOutput::MayResume() const {
-  return !command_.fit.checkpoints.dir.empty() || survey_.unfinished().has_checkpoints();
+  return !command_.fit.checkpoints.dir.empty() ||
+         std::ranges::any_of(survey_.unfinished().names(), IsCheckpointName);
 }
 
 bool JobOutput::IsShared() const {
@@ -133,28 +137,43 @@ bool JobOutput::OwnsWeights(const FitPlan& plan) const {
          vouches(survey_.unfinished().summary());
 }
 
+// Nothing is removed until the job has a checkpoint of its own, since executors may yet refuse it.
 absl::Status JobOutput::ClaimUnfinished(FitPlan& plan) {
-  if (!survey_.has_unfinished()) return absl::OkStatus();
-  const proto::OutputSurvey::Unfinished& found = survey_.unfinished();
   const std::string folder = UnfinishedFolderOf(uri_);
-  const bool has_own_checkpoints = !command_.fit.checkpoints.dir.empty();
-  if (plan.resumes() && !has_own_checkpoints) return absl::OkStatus();
-  const bool ours = AuthorshipOf(found.summary()).lineage == plan.start.lineage();
-  // Without --checkpoint-dir, the plan has read its checkpoints and found none that is whole.
-  const bool holds_work =
-      (found.has_weights() && !ours) ||
-      (found.has_checkpoints() && (has_own_checkpoints || !plan.obstacle.empty()));
-  if (!command_.save.overwrite && (holds_work || (found.has_foreign_files() && !plan.resumes()))) {
-    return absl::AlreadyExistsError(absl::StrCat(folder,
-                                                 " holds files that this job cannot go on from; "
-                                                 "pass --overwrite or choose another --output"));
+  const std::string& lineage = plan.start.lineage();
+  const std::string& dir = command_.fit.checkpoints.dir;
+  const bool overwrite = command_.save.overwrite;
+  const proto::OutputSurvey::Unfinished& found = survey_.unfinished();
+  const std::string author = AuthorshipOf(found.summary()).lineage;
+  // A driver may have been killed before it wrote the summary.
+  const bool own_files = author == lineage || (plan.resumes() && found.summary().empty());
+  const bool only_reports = !author.empty() && std::ranges::count(found.names(), kWeightsFile) == 0;
+  // The plan has read those that are here, and found none whole.
+  const bool damaged_checkpoints = dir.empty() && !plan.resumes() && plan.obstacle.empty();
+
+  superseded_.set_uri(folder);
+  for (const std::string& name : found.names()) {
+    if (CheckpointLineage(name) == lineage && dir.empty()) continue;
+    const bool of_a_job = IsCheckpointName(name) || IsOutputName(name);
+    const bool expendable = storage::IsTemporaryName(name) ||
+                            (IsOutputName(name) && (own_files || only_reports)) ||
+                            (IsCheckpointName(name) && damaged_checkpoints);
+    if (expendable || (of_a_job && overwrite)) {
+      superseded_.add_files(storage::Join(folder, name));
+      discards_ |= !expendable;
+    } else if (!overwrite && (!plan.resumes() || IsOutputName(name))) {
+      return absl::AlreadyExistsError(absl::StrCat(storage::Join(folder, name),
+                                                   " is not this job's; pass --overwrite or choose "
+                                                   "another --output"));
+    }
   }
-  if (holds_work) {
-    plan.warnings.push_back(absl::StrCat("discarding the unfinished job in ", folder));
+  if (discards_) plan.warnings.push_back(absl::StrCat("discarding the unfinished job in ", folder));
+  // Whoever writes the checkpoints removes the files, so it must see them.
+  const Launcher& launcher = session_.launcher();
+  if (dir.empty() || launcher.ExecutorsSee(dir) == launcher.ExecutorsSee(folder)) {
+    plan.superseded.assign(superseded_.files().begin(), superseded_.files().end());
   }
-  proto::RemoveUnfinished command;
-  command.set_uri(uri_);
-  return session_.RemoveUnfinished(command);
+  return absl::OkStatus();
 }
 
 std::string JobOutput::Rescue(const OutputFiles& files) {

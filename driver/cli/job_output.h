@@ -25,7 +25,7 @@ class JobOutput {
   // Makes the refusals that do not depend on whether the job resumes.
   absl::Status Check();
 
-  // Makes the others, and discards what another job has left unfinished.
+  // Makes the others, and settles which files in the subfolder the job supersedes.
   absl::Status Claim(FitPlan& plan);
 
   absl::Status Publish(const FitRecord& record, const Evaluation& test);
@@ -46,7 +46,10 @@ class JobOutput {
   const TrainCommand& command_;
   const std::string uri_;
   proto::OutputSurvey survey_;  // From Check on.
-  bool owns_weights_ = false;   // From Claim on.
+  // From Claim on.
+  bool owns_weights_ = false;
+  proto::RemoveUnfinished superseded_;
+  bool discards_ = false;  // Whether another job's work is among that.
 };
 
 std::string UnfinishedFolderOf(const std::string& output);

@@ -73,19 +73,25 @@ def copy(folder: Path, destination: Path) -> None:
 
 @contextlib.contextmanager
 def keeping_unfinished(output: Path, parent: Path | None) -> Iterator[None]:
-    """If the job fails, moves its last good weights out of the temporary `output`."""
-    unfinished = output / "unfinished"
+    """If the job fails or is interrupted, moves what it has trained out of the temporary folder."""
     try:
         yield
     except BaseException as error:
-        if not (unfinished / "model.safetensors").exists():
+        # A job that is interrupted at its very end still finishes.
+        folder = output if (output / "summary.json").exists() else output / "unfinished"
+        has_weights = (folder / "model.safetensors").exists()
+        if not has_weights and not any(folder.glob("*.checkpoint")):
             raise
         kept = tempfile.mkdtemp(prefix="podring-unfinished-", dir=parent)
-        for name in stamp(unfinished):
-            shutil.move(unfinished / name, kept)
+        for file in folder.iterdir():
+            shutil.move(file, kept)
         if isinstance(error, PodringError):
-            error.args = (str(error).replace(str(unfinished), kept),)
-        error.add_note(f"The module is as it was. To take the weights so far, call load({kept!r}).")
+            error.args = (str(error).replace(str(folder), kept),)
+        error.add_note(
+            f"The module is as it was. To take the weights so far, call load({kept!r})."
+            if has_weights
+            else f"To go on, call fit as before, with checkpoint_dir={kept!r}."
+        )
         raise
 
 

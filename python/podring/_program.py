@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from podring._errors import PodringError
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 ERROR_LINE = re.compile(r"\S+ error +podring: (.*)")
 
 

@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 import torch
 from torch import nn
 
 from podring import Estimator, PodringError, init_context
+from tests.e2e.results import summary
 
 
 @pytest.fixture
@@ -58,3 +60,24 @@ def test_ctrl_c_leaves_the_weights_so_far(estimator, tmp_path, monkeypatch):
     assert str(kept) in caught.value.__notes__[0]
     estimator.load(kept)
     assert nn.functional.mse_loss(estimator.get_model()(x), x[:, :1]) < before / 100
+
+
+def test_a_killed_driver_leaves_its_checkpoint(estimator, tmp_path, monkeypatch):
+    write = sys.stderr.write
+
+    def kill_in_the_third_epoch(text):
+        for child in psutil.Process().children() if "epoch 3/" in text else ():
+            if child.name() == "podring":
+                child.kill()
+        return write(text)
+
+    data = torch.randn(4000, 3), torch.randn(4000, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stderr, "write", kill_in_the_third_epoch)
+        with pytest.raises(PodringError) as caught:
+            estimator.fit(data, epochs=10**5, batch_size=4, checkpoint_every=100)
+    (kept,) = tmp_path.iterdir()
+    assert f"checkpoint_dir={str(kept)!r}" in caught.value.__notes__[0]
+    steps = max(int(file.name.split("-")[1]) for file in kept.glob("step-*"))
+    estimator.fit(data, epochs=10**5, max_steps=steps + 1, batch_size=4, checkpoint_dir=kept)
+    assert summary(tmp_path)["resumed_step"] == steps

@@ -213,7 +213,7 @@ def test_a_checkpoint_of_format_version_1_resumes(train, tmp_path):
         ((*KEPT, "--checkpoint-every", 0), "above 0"),
         ((*KEPT, "--checkpoint-every", "often"), "such as 30s"),
         ((*KEPT, "--checkpoint-keep", 0), "--checkpoint-keep must be from 1"),
-        (("--checkpoint-dir", "/proc/version/below"), "cannot use --checkpoint-dir"),
+        (("--checkpoint-dir", "/proc/version/below"), "folder for checkpoints: /proc/version"),
         (("--min-executors", 4), "--min-executors must be from 1 to 3"),
         (("--max-executors", 5), "--replicas is 4"),
     ],

@@ -119,12 +119,56 @@ def test_another_job_needs_overwrite_which_discards_the_subfolder(start, quiet, 
     assert "--overwrite" in start("--checkpoint-dir", "kept", recipe=OTHER_RECIPE).end(2)
     resumed_from = ("--init-weights", "out/unfinished/model.safetensors", "--overwrite")
     assert "own input" in start(*resumed_from).end(2)
+    assert "--executor-memory" in start("--overwrite", "--executor-memory", "2m").end(2)
     assert snapshot(out) == before
 
     (out / "unfinished/notes.txt").write_text("precious")
     assert "discarding" in start("--overwrite", epochs=8).end()
     assert outcome(out) == quiet(8)
     assert names_in(out / "unfinished") == {"notes.txt"}
+
+
+def test_overwrite_does_not_discard_the_same_job_for_want_of_replicas(start, tmp_path):
+    recipe = RECIPE[: RECIPE.index("--replicas")]
+    interrupt(start(recipe=recipe, executors=1))
+    before = snapshot(tmp_path / "out")
+    assert "lower --num-executors" in start("--overwrite", recipe=recipe, executors=2).end(2)
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_a_newer_checkpoint_supersedes_the_weights_beside_it(start, tmp_path):
+    interrupt(start(epochs=10**6))
+    weights = tmp_path / "out/unfinished/model.safetensors"
+    assert weights.exists()
+    job = start("--checkpoint-every", 5, epochs=10**6)
+    job.wait_until(lambda: not weights.exists())
+    assert list(tmp_path.glob("out/unfinished/step-*"))
+
+
+def test_a_job_removes_nothing_that_is_not_its_own(start, tmp_path):
+    unfinished = tmp_path / "out/unfinished"
+    unfinished.mkdir(parents=True)
+    (unfinished / "summary.json").write_text("precious")
+    assert "summary.json is not this job's" in start(*BRIEF).end(2)
+    (unfinished / "summary.json").unlink()
+
+    job = start("--checkpoint-every", "1h").training()
+    os.killpg(job.driver.pid, signal.SIGSTOP)
+    others = unfinished / "step-0000000005-0123abcd.checkpoint"
+    others.write_text("of a job that began later")
+    os.killpg(job.driver.pid, signal.SIGCONT)
+    job.end()
+    assert names_in(unfinished) == {others.name}
+
+
+def test_an_output_within_the_data_is_not_taken_for_a_class(start, tmp_path):
+    for index in range(8):
+        file = tmp_path / "photos" / "ab"[index % 2] / f"{index}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), index).save(file)
+    job = {"recipe": ("--model", "mlp"), "data": "photos", "output": "photos/runs/first"}
+    interrupt(start(epochs=10**6, **job))
+    start(epochs=10**6, **job).wait_for("resuming from step")
 
 
 def test_an_earlier_output_stays_whole_until_its_replacement_is(start, quiet, tmp_path):

@@ -12,8 +12,11 @@
 #include "common/isa_name.h"
 #include "data/checkpoint_folder.h"
 #include "data/storage/uri.h"
+#include "driver/carried_recipe.h"
 #include "driver/loss_spec.h"
+#include "driver/optimizer_spec.h"
 #include "driver/progress_tracker.h"
+#include "driver/recipe_text.h"
 #include "driver/resume.h"
 #include "models/safetensors.h"
 
@@ -85,23 +88,23 @@ FitSummary Summarize(const Trained& trained, const std::vector<Progress>& histor
           .recoveries = trained.recoveries};
 }
 
-ReadyModel ResultOf(const proto::JobSpec& spec, const BoundModel& bound,
-                    const proto::DataInfo& data) {
+absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobSpec& spec,
+                                    const BoundModel& bound, const proto::DataInfo& data) {
   ReadyModel result = {
       .source = {.name = spec.model()}, .training = spec.training(), .data = spec.data()};
   proto::SavedModel& saved = result.source.saved;
   *saved.mutable_graph() = bound.model.graph();
-  *saved.mutable_recipe()->mutable_loss() = spec.training().loss();
   if (spec.training().loss().target() == proto::LossSpec::INPUT) {
     saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
   }
-  *saved.mutable_recipe()->mutable_normalization() = spec.training().normalization();
   *saved.mutable_class_names() = data.class_names();
   saved.set_weights(SerializeSafetensors(bound.model, bound.weights));
+  ABSL_RETURN_IF_ERROR(RecordRecipe(source, spec.training(), saved));
   return result;
 }
 
-absl::Status TakeResult(const Trained& trained, BoundModel bound, FitRecord& record) {
+absl::Status TakeResult(const ModelSource& source, const Trained& trained, BoundModel bound,
+                        FitRecord& record) {
   const proto::Fitted& fitted = trained.fitted;
   if (fitted.state().size() != bound.weights.state.size() * sizeof(float)) {
     return absl::InternalError("the executors returned weights of the wrong size");
@@ -109,7 +112,7 @@ absl::Status TakeResult(const Trained& trained, BoundModel bound, FitRecord& rec
   std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
   *record.spec.mutable_training()->mutable_normalization() = fitted.normalization();
-  record.result = ResultOf(record.spec, bound, record.data);
+  ABSL_ASSIGN_OR_RETURN(record.result, ResultOf(source, record.spec, bound, record.data));
   record.result_steps = fitted.state_steps();
   record.ring.shared_memory = trained.shared_memory;
   record.ring.threads = trained.threads;
@@ -121,11 +124,17 @@ absl::Status TakeResult(const Trained& trained, BoundModel bound, FitRecord& rec
 }  // namespace
 
 absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& request) {
-  const proto::JobSpec& spec = request.spec;
+  proto::JobSpec spec = request.spec;
   coordinator.AllowScalingFor(spec.training().replicas());
   ABSL_ASSIGN_OR_RETURN(proto::DataInfo data,
                         coordinator.LoadData(spec.data(), spec.training().normalization()));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  if (spec.training().drop_last() && data.train_samples() < spec.training().batch_size()) {
+    return absl::InvalidArgumentError(absl::StrCat("--drop-last would leave none of the ",
+                                                   data.train_samples(),
+                                                   " training samples; lower --batch-size"));
+  }
+  ABSL_RETURN_IF_ERROR(FitCurvesToData(request.source, data, *spec.mutable_training()));
   const std::string& dir = spec.checkpoints().dir();
   proto::Checkpoints found = request.checkpoints.value_or(proto::Checkpoints());
   if (!dir.empty() && !request.checkpoints) {
@@ -156,6 +165,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
             .requested = request.made};
   proto::TrainingSpec& settings = *record.spec.mutable_training();
   settings.set_replicas(start.job().training().replicas());
+  *settings.mutable_optimizer() = start.job().training().optimizer();  // With fitted curves.
   coordinator.AllowScalingFor(settings.replicas());
   for (const std::string& warning : plan.warnings) spdlog::warn("{}", warning);
   if (plan.resumes()) {
@@ -199,6 +209,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
     if (!std::exchange(begun, true)) {
       record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
       // Not before the first step, so that a refusal is the only line.
+      for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);
       LogNotes(request, bound.model, record.data);
     }
     if (request.on_progress) request.on_progress(record.history.back());
@@ -221,7 +232,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   record.summary.stopped_early &= status.ok();
   record.summary.resumed_step = resumed.steps();
   if (status.ok() || trained.fitted.state_steps() > 0) {
-    ABSL_RETURN_IF_ERROR(TakeResult(trained, std::move(bound), record));
+    ABSL_RETURN_IF_ERROR(TakeResult(request.source, trained, std::move(bound), record));
   }
   return status;
 }

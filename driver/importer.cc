@@ -168,9 +168,13 @@ class Import {
     for (const auto& [name, text] : kTracerModules) {
       ABSL_RETURN_IF_ERROR(storage::WriteFile((folder_ / kTracerPackage / name).string(), text));
     }
+    // Under -I or PYTHONSAFEPATH, Python does not look beside its script.
+    constexpr std::string_view kFindPackage =
+        "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))\n";
     std::string script = folder_ / "podring_tracer.py";
     ABSL_RETURN_IF_ERROR(storage::WriteFile(
-        script, absl::StrCat("from ", kTracerPackage, ".model_file import main\nmain()\n")));
+        script,
+        absl::StrCat(kFindPackage, "from ", kTracerPackage, ".model_file import main\nmain()\n")));
     return script;
   }
 

@@ -51,9 +51,17 @@ def test_its_checkpoint_of_version_1_resumes_with_the_best_weights(train, tmp_pa
     kept = shutil.copytree(STORED / "checkpoints", tmp_path / "kept")
     whole, resumed = train(*flags), train(*flags, "--checkpoint-dir", kept)
     assert summary(resumed)["resumed_step"] == 6
-    assert summary(resumed)["kept_epoch"] == summary(whole)["kept_epoch"] == 1
+    assert summary(resumed)["kept_epoch"] == summary(whole)["kept_epoch"] == 3  # By its loss.
     assert summary(resumed)["train_loss"] == pytest.approx(summary(whole)["train_loss"], rel=1e-4)
     weights = [load_file(run / "model.safetensors") for run in (resumed, whole)]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+    # With no further epoch, the best weights are those in the checkpoint.
+    kept = shutil.copytree(STORED / "checkpoints", tmp_path / "again")
+    ended = train(*flags[:-1], "--epochs=2", "--checkpoint-dir", kept)
+    assert summary(ended)["kept_epoch"] == 1
+    first = train(*flags[:-1], "--epochs=1")
+    weights = [load_file(run / "model.safetensors") for run in (ended, first)]
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 

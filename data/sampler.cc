@@ -24,7 +24,9 @@ void Permute(std::span<int64_t> values, RandomKey key) {
 Schedule::Schedule(const proto::TrainingSpec& training, int64_t samples)
     : samples_(samples),
       batch_size_(training.batch_size()),
-      steps_per_epoch_(CeilDiv(samples, batch_size_)),
+      steps_per_epoch_(training.drop_last() && samples >= batch_size_
+                           ? samples / batch_size_
+                           : CeilDiv(samples, batch_size_)),
       steps_(steps_per_epoch_ * training.epochs()) {
   if (training.max_steps() > 0) steps_ = std::min(steps_, training.max_steps());
 }

@@ -10,7 +10,7 @@
 
 namespace podring {
 
-// How a job's steps fall into epochs. An epoch's last batch may be short.
+// How a job's steps fall into epochs. An epoch's last batch may be short, unless it is dropped.
 class Schedule {
  public:
   Schedule(const proto::TrainingSpec& training, int64_t samples);

@@ -5,9 +5,9 @@ add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
 target_link_libraries(podring_coordinator PUBLIC podring_coordination)
 
 add_library(podring_driver STATIC
-  binding.cc context.cc data_glance.cc fit.cc fit_request.cc importer.cc
+  binding.cc carried_recipe.cc context.cc data_glance.cc fit.cc fit_request.cc importer.cc
   inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
-  model_source.cc network.cc optimizer_spec.cc reports.cc resume.cc s3_environment.cc
+  model_source.cc network.cc optimizer_spec.cc recipe_text.cc reports.cc resume.cc s3_environment.cc
   scale_socket.cc session.cc trained_model.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver

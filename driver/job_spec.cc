@@ -53,6 +53,7 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
   spec.set_epochs(options.epochs);
   spec.set_max_steps(options.max_steps.value_or(0));
   spec.set_shuffle(options.shuffle);
+  if (options.drop_last) spec.set_drop_last(true);
   spec.set_seed(options.seed);
   spec.set_engine(EngineSpec(options.engine));
   spec.set_precision(PrecisionSpec(options.precision));

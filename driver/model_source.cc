@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "data/storage/storage.h"
+#include "driver/carried_recipe.h"
 #include "driver/data_glance.h"
 #include "driver/flag_checks.h"
 #include "driver/importer.h"
@@ -80,7 +81,13 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
     return absl::Status(entry.status().code(), absl::StrCat("--model ", entry.status().message()));
   }
   ABSL_ASSIGN_OR_RETURN(const bool own, IsOwnFormat(*entry));
-  if (own) return ReadSavedModel(uri);
+  if (own) {
+    ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ReadSavedModel(uri));
+    if (entry->folder) {
+      ABSL_RETURN_IF_ERROR(AddOptimizerFromSummary(uri, *saved.mutable_recipe()));
+    }
+    return saved;
+  }
 
   const ContextOptions& context = launcher.options().context;
   const auto find_shape = [&] { return FindShape(launcher, uri, use.data); };
@@ -144,6 +151,9 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   }
   if (options.loss.target == LossOptions::Target::kInput) {
     source.saved.mutable_recipe()->set_input_asked_for(true);
+  }
+  if (source.weights) {
+    ABSL_RETURN_IF_ERROR(TakeNormalizationOfWeights(options.weights, source));
   }
   return source;
 }

@@ -10,8 +10,10 @@
 #include <set>
 #include <utility>
 
+#include "common/counted.h"
 #include "common/quoted.h"
 #include "common/spelling.h"
+#include "data/sampler.h"
 #include "data/storage/uri.h"
 #include "driver/flag_checks.h"
 #include "models/parameter_groups.h"
@@ -132,8 +134,14 @@ absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
   const std::string& fault = source.saved.recipe().schedule_fault();
   if (!replaced && !fault.empty()) return refuse(fault);
   for (proto::ParameterGroup& group : *spec.mutable_groups()) {
-    if (replaced) group.clear_rate_factors();
-    if (replaced || options.momentum || options.betas) group.clear_momenta();
+    if (replaced) {
+      group.clear_rate_factors();
+      group.clear_rate_curve();
+    }
+    if (replaced || options.momentum || options.betas) {
+      group.clear_momenta();
+      group.clear_momentum_curve();
+    }
     for (auto* table : {group.mutable_rate_factors(), group.mutable_momenta()}) {
       if (table->empty()) continue;
       if (table->size() < options.epochs) {
@@ -143,6 +151,41 @@ absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
     }
   }
   return absl::OkStatus();
+}
+
+int64_t StepsIn(const proto::Curve& curve) {
+  return curve.points().empty() ? 0 : curve.points().rbegin()->step() + 1;
+}
+
+// Null if all groups have rates for that many steps.
+const proto::Curve* ShortCurve(const OptimizerSpec& spec, int64_t steps) {
+  for (const proto::ParameterGroup& group : spec.groups()) {
+    if (group.has_rate_curve() && StepsIn(group.rate_curve()) < steps) return &group.rate_curve();
+  }
+  return nullptr;
+}
+
+// Each group takes those of the group that its parameters have in `longer`.
+void TakeCurves(const OptimizerSpec& longer, OptimizerSpec& spec) {
+  for (proto::ParameterGroup& group : *spec.mutable_groups()) {
+    if (!group.has_rate_curve()) continue;
+    if (group.parameters().empty()) {
+      group.clear_rate_curve();
+      continue;
+    }
+    proto::Variable member;
+    member.set_name(group.parameters(0));
+    const int index = GroupOf(longer, member);
+    if (index < 0) continue;
+    const proto::ParameterGroup& theirs = longer.groups(index);
+    if (group.has_momentum_curve()) *group.mutable_momentum_curve() = theirs.momentum_curve();
+    *group.mutable_rate_curve() = theirs.rate_curve();
+  }
+}
+
+void DropPointsAfter(int64_t steps, proto::Curve& curve) {
+  auto& points = *curve.mutable_points();
+  while (points.size() > 1 && points[points.size() - 2].step() >= steps - 1) points.RemoveLast();
 }
 
 OptimizerSpec GroupsFromFlags(const std::vector<ParameterGroup>& groups) {
@@ -231,7 +274,7 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
   ABSL_RETURN_IF_ERROR(TrimSchedule(options, source, spec));
   const auto says_nothing = [](const proto::ParameterGroup& group) {
     return group.settings().ByteSizeLong() == 0 && group.rate_factors().empty() &&
-           group.momenta().empty();
+           group.momenta().empty() && !group.has_rate_curve();
   };
   if (std::ranges::all_of(spec.groups(), says_nothing)) spec.clear_groups();
 
@@ -250,6 +293,43 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
     ABSL_RETURN_IF_ERROR(CheckSettings(settings, "in a --param-group, "));
   }
   return spec;
+}
+
+absl::Status FitCurvesToData(const ModelSource& source, const proto::DataInfo& data,
+                             proto::TrainingSpec& training) {
+  const Schedule schedule(training, data.train_samples());
+  OptimizerSpec& spec = *training.mutable_optimizer();
+  const proto::Curve* curve = ShortCurve(spec, schedule.steps());
+  if (curve != nullptr && !curve->ends() && source.trace) {
+    ABSL_ASSIGN_OR_RETURN(const proto::SavedModel longer,
+                          source.trace(Shape::FromProto(data.shape()), schedule.steps()));
+    const std::string& fault = longer.recipe().schedule_fault();
+    if (!fault.empty()) return storage::BadFile(source.name, fault);
+    TakeCurves(longer.recipe().optimizer(), spec);
+    curve = ShortCurve(spec, schedule.steps());
+  }
+  if (curve != nullptr && curve->ends()) {
+    return storage::BadFile(
+        source.name, absl::StrCat("has a scheduler that steps after each batch and ends after ",
+                                  Counted(StepsIn(*curve), "step"), ", but the job has ",
+                                  schedule.steps(), ", ", schedule.steps_per_epoch(),
+                                  " in an epoch; make the two agree, or if it counts epochs, set "
+                                  "scheduler_step_freq = \"epoch\""));
+  }
+  if (curve != nullptr) {
+    return storage::BadFile(
+        source.name,
+        absl::StrCat("was traced before the data's size was known, so its scheduler covers ",
+                     StepsIn(*curve), " of the job's steps; trace it again with --max-steps ",
+                     schedule.steps()));
+  }
+  // Not at max_steps, which may differ when the job is resumed.
+  const int64_t steps = schedule.steps_per_epoch() * training.epochs();
+  for (proto::ParameterGroup& group : *spec.mutable_groups()) {
+    if (group.has_rate_curve()) DropPointsAfter(steps, *group.mutable_rate_curve());
+    if (group.has_momentum_curve()) DropPointsAfter(steps, *group.mutable_momentum_curve());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<proto::ScheduleSpec> MakeScheduleSpec(const FitOptions& options) {

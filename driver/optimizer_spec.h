@@ -8,6 +8,7 @@
 
 #include "driver/model_source.h"
 #include "podring/podring.h"
+#include "proto/control.pb.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -16,6 +17,11 @@ namespace podring {
 absl::StatusOr<proto::OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
                                                        const ModelSource& source,
                                                        std::vector<std::string>& notes);
+
+// Makes the curves of a scheduler that steps after each batch span the job, now that its data is
+// known. A model.py runs again if its scheduler was not followed far enough.
+absl::Status FitCurvesToData(const ModelSource& source, const proto::DataInfo& data,
+                             proto::TrainingSpec& training);
 
 absl::StatusOr<proto::ScheduleSpec> MakeScheduleSpec(const FitOptions& options);
 

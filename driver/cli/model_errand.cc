@@ -5,6 +5,7 @@
 #include <string>
 
 #include "data/storage/storage.h"
+#include "driver/carried_recipe.h"
 #include "driver/fit_request.h"
 #include "driver/job_spec.h"
 #include "k8s/objects.h"
@@ -39,6 +40,20 @@ void CarryWeights(const std::string& flag, std::string& uri, Errand& errand) {
   if (!IsHere(uri)) uri.clear();
 }
 
+// Weights travel without their folder, so what only that knows is written into them.
+absl::Status PackWeights(const Launcher& launcher, const std::string& flag,
+                         const ModelSource& source, Errand& errand) {
+  if (!source.weights || !source.weights->needs_folder ||
+      DriverPodSees(launcher, errand.inputs.at(flag))) {
+    return absl::OkStatus();
+  }
+  errand.inputs.erase(flag);
+  ABSL_ASSIGN_OR_RETURN(
+      errand.payloads[flag],
+      WithNormalization(source.weights->contents, source.saved.recipe().normalization()));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& errand) {
@@ -47,7 +62,7 @@ absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& erran
   if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
   PackModel(launcher, request.source, errand);
-  return absl::OkStatus();
+  return PackWeights(launcher, "--init-weights", request.source, errand);
 }
 
 absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand& errand) {
@@ -67,7 +82,7 @@ absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand&
   }
   ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
   PackModel(launcher, request.model.source, errand);
-  return absl::OkStatus();
+  return PackWeights(launcher, "--weights", request.model.source, errand);
 }
 
 }  // namespace podring

@@ -136,6 +136,7 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
   AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
           WithDefault("Samples in a step, over all replicas", fit.batch_size));
   app.add_flag_callback("--no-shuffle", [&fit] { fit.shuffle = false; }, "Take samples in order");
+  app.add_flag("--drop-last", fit.drop_last, "Leave out an epoch's last batch if it is short");
   AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
           WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),

@@ -63,7 +63,8 @@ Optimizer::Optimizer(const proto::TrainingSpec& training, const Model& model,
   }
 
   const auto has_momentum = [](const Group& group) {
-    return group.spec.settings().momentum() != 0 || !group.spec.momenta().empty();
+    return group.spec.settings().momentum() != 0 || !group.spec.momenta().empty() ||
+           group.spec.has_momentum_curve();
   };
   const bool adam = kind_ == OptimizerSpec::ADAM || kind_ == OptimizerSpec::ADAMW;
   if (adam || std::ranges::any_of(groups_, has_momentum)) mean_ = arena.Allocate(floats_).data();
@@ -98,8 +99,13 @@ void Optimizer::SetArgs(Group& group, int64_t step, double rate_factor, float sc
   const OptimizerSpec& settings = group.spec.settings();
   const int64_t epoch = step / steps_per_epoch_;
   const double rate =
-      settings.learning_rate() * rate_factor * InEpoch(group.spec.rate_factors(), epoch, 1);
-  const double momentum = InEpoch(group.spec.momenta(), epoch, settings.momentum());
+      settings.learning_rate() * rate_factor *
+      ValueAt(group.spec.rate_curve(), step, InEpoch(group.spec.rate_factors(), epoch, 1));
+  const auto scheduled_momentum = [&](double otherwise) {
+    return ValueAt(group.spec.momentum_curve(), step,
+                   InEpoch(group.spec.momenta(), epoch, otherwise));
+  };
+  const double momentum = scheduled_momentum(settings.momentum());
   const double decay = settings.weight_decay();
   const double beta2 = settings.beta2();
   if (kind_ == OptimizerSpec::SGD) {
@@ -118,7 +124,7 @@ void Optimizer::SetArgs(Group& group, int64_t step, double rate_factor, float sc
                       .epsilon = static_cast<float>(settings.epsilon())};
   } else {
     const bool decoupled = kind_ == OptimizerSpec::ADAMW;
-    const double beta1 = InEpoch(group.spec.momenta(), epoch, settings.beta1());
+    const double beta1 = scheduled_momentum(settings.beta1());
     const auto correction = [&](double beta) { return 1 - std::pow(beta, step + 1); };
     group.adam = {.gradient_scale = scale,
                   .coupled_decay = static_cast<float>(decoupled ? 0 : decay),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numbers>
 
 namespace podring {
@@ -43,6 +44,16 @@ double RateFactor(const proto::ScheduleSpec& schedule, int64_t step, int64_t ste
     default:
       return ramp;
   }
+}
+
+double ValueAt(const proto::Curve& curve, int64_t step, double otherwise) {
+  const auto& points = curve.points();
+  const auto next = std::ranges::upper_bound(points, step, {}, &proto::Curve::Point::step);
+  if (next == points.begin()) return otherwise;
+  const proto::Curve::Point& last = *std::prev(next);
+  if (next == points.end()) return last.value();
+  const auto from = static_cast<double>(last.step());
+  return std::lerp(last.value(), next->value(), (step - from) / (next->step() - from));
 }
 
 }  // namespace podring

@@ -11,4 +11,7 @@ namespace podring {
 double RateFactor(const proto::ScheduleSpec& schedule, int64_t step, int64_t steps_per_epoch,
                   int epochs);
 
+// The last point holds from then on, and a curve without points gives `otherwise`.
+double ValueAt(const proto::Curve& curve, int64_t step, double otherwise);
+
 }  // namespace podring

@@ -179,17 +179,10 @@ def test_regression_has_a_loss_and_no_accuracy(train, tmp_path):
     assert (figures["validation_accuracy"], figures["test_accuracy"]) == (None, None)
 
 
-def test_training_goes_on_from_an_output_folder_with_its_loss_and_scaling(
-    train, with_flags, small_data
-):
+def test_training_goes_on_from_an_output_folder_with_its_recipe(train, with_flags, small_data):
     again = train("--data", small_data, "--model", with_flags)
     same = ["--model", "mlp", "--init-weights", with_flags / "model.safetensors"]
-    same += [
-        "--label-smoothing",
-        0.1,
-        "--class-weights",
-        "1,2" + ",1" * 8,
-        "--normalize",
-        "0.3/0.4",
-    ]
+    same += ["--label-smoothing", 0.1, "--class-weights", "1,2" + ",1" * 8]
+    same += ["--optimizer", "adamw", "--lr", 3e-3, "--betas", "0.8,0.9", "--eps", 1e-6]
+    same += ["--param-group", "*.bias:weight-decay=0", "--param-group", "fc3.*,fc2.*:lr=0.01"]
     assert weights_hash(again) == weights_hash(train("--data", small_data, *same))

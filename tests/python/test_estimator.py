@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +92,7 @@ def test_creators_train_as_in_pytorch_over_two_fits():
         epochs += estimator.fit(train_creator, 1, 16, validation_data=test_creator, shuffle=False)
     figures = estimator.evaluate(test_creator)
 
-    assert calls == [(config, 16)] * 2
+    assert calls == [(config, 16)] * 3 + [(config, 32)]
     torch.testing.assert_close(estimator.get_model().state_dict(), twin.state_dict())
     assert [(e["epoch"], e["batch_count"], e["num_samples"]) for e in epochs] == [
         (epoch, 5, 70) for epoch in (1, 2, 3)
@@ -111,6 +112,59 @@ def test_creators_train_as_in_pytorch_over_two_fits():
     )
     validated = [epochs[-1][key] for key in ("val_num_samples", "val_loss", "val_accuracy")]
     assert validated == pytest.approx([21, figures["val_loss"], figures["Accuracy"]], rel=1e-4)
+
+
+def test_each_call_runs_the_creator_again():
+    sizes = iter([14, 28, 7, 21])
+
+    def creator(config, batch_size):
+        return DataLoader(TensorDataset(*classes(next(sizes))), 7)
+
+    model = classifier()
+    estimator = Estimator.from_torch(model=model, optimizer=torch.optim.SGD(model.parameters()))
+    epochs = estimator.fit(creator) + estimator.fit(creator)
+    assert [(e["num_samples"], e["batch_count"]) for e in epochs] == [(14, 2), (28, 4)]
+    assert estimator.evaluate(creator)["num_samples"] == 7
+    assert len(estimator.predict(creator)) == 21
+
+
+def test_a_scheduler_that_counts_batches_goes_on_in_the_next_fit(tmp_path):
+    def sgd(model, config):
+        return torch.optim.SGD(model.parameters(), 0.5)
+
+    def warm_up(optimizer, config):
+        return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, step / 100))
+
+    loader = DataLoader(TensorDataset(*classes()), 16, drop_last=True)
+    recipe = {"model": classifier, "optimizer": sgd, "scheduler_creator": warm_up}
+    first = Estimator.from_torch(**recipe, scheduler_step_freq="batch")
+    twin = copy.deepcopy(first.get_model())
+    optimizer = sgd(twin, {})
+    scheduler = warm_up(optimizer, {})
+    for x, y in [*loader] * 3:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(twin(x), y).backward()
+        optimizer.step()
+        scheduler.step()
+
+    first.fit(loader, 2, shuffle=False)
+    second = Estimator.from_torch(**recipe, scheduler_step_freq="batch")
+    second.load(first.save(tmp_path / "saved"))
+    second.fit(loader, 1, shuffle=False)
+    torch.testing.assert_close(second.get_model().state_dict(), twin.state_dict())
+
+
+def test_orcas_arguments_have_orcas_order_and_meaning():
+    data = classes()
+    estimator = OrcaEstimator.from_torch(model=classifier)
+    # The third is max_steps, which sets the epochs aside, and the fourth the batch size.
+    epochs = estimator.fit(data, 1, 12, 16, False, True, None, None, data)
+    assert [epoch["batch_count"] for epoch in epochs] == [5, 5, 2]
+    assert epochs[0]["val_num_samples"] == 70
+    with pytest.raises(PodringError, match="honour num_steps"):
+        estimator.evaluate(data, 16, 2)
+    with pytest.raises(PodringError, match="honour feature_cols"):
+        estimator.predict(data, 16, ["a"])
 
 
 def test_arrays_train_the_users_own_module_with_a_loss_of_its_own():
@@ -155,7 +209,8 @@ def test_a_uri_keeps_its_normalization_through_save_and_load(tmp_path):
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert (tmp_path / "run/report.html").is_file()
     assert trained.save(tmp_path / "new/model.pt") == str(tmp_path / "new/model.pt")
-    for saved in ("new/model.pt", "run"):
+    shutil.copyfile(tmp_path / "run/model.safetensors", tmp_path / "alone.safetensors")
+    for saved in ("new/model.pt", "run", "alone.safetensors"):
         loaded = Estimator.from_torch(model=creator, metrics=metrics.Accuracy())
         loaded.load(tmp_path / saved)
         assert loaded.evaluate(str(data), shape="8x8") == pytest.approx(
@@ -208,7 +263,7 @@ class Stopper:
         ({"metrics": [metrics.Accuracy]}, {}, "is no metric"),
         ({"model_dir": "hdfs://host/models"}, {}, "model_dir must be a path"),
         ({"training_operator_cls": Stopper}, {}, "honour training_operator_cls"),
-        ({"scheduler_creator": print, "scheduler_step_freq": "batch"}, {}, "scheduler_step_freq"),
+        ({"scheduler_creator": print, "scheduler_step_freq": "often"}, {}, "scheduler_step_freq"),
         ({"optimizer": lambda m, c: torch.optim.Adamax(m.parameters())}, {}, "Adamax"),
         ({"model": nn.Linear(5, 7)}, {}, "cannot be traced"),
         ({"model": nn.Linear(6, 3)}, {}, "classes"),

@@ -205,6 +205,7 @@ struct FitOptions {
   std::optional<int64_t> max_steps;
   int batch_size = 32;  // Over all replicas.
   bool shuffle = true;
+  bool drop_last = false;  // Leaves out an epoch's last batch if it is short.
   uint64_t seed = 0;
   // The weights depend on this, and not on the number of executors. Default: the checkpoint's, or
   // else max_executors, or else num_executors.

@@ -163,8 +163,9 @@ def test_the_shipped_job_resumes_when_restarted_and_trains_anew_when_created_ane
     pod["volumes"][0]["persistentVolumeClaim"]["claimName"] = "data"
     container = pod["containers"][0]
     container.update(image=space.cluster.image, command=["podring"])
-    container["args"].remove("--epochs=2")
-    container["args"] += ["--epochs=100", "--checkpoint-every=20"]
+    for flag in ("--epochs=2", "--volume=claim:podring-data:/data"):
+        container["args"].remove(flag)
+    container["args"] += ["--volume=claim:data:/data", "--epochs=100", "--checkpoint-every=20"]
     output = space.export / "runs/lenet"
 
     def log_at_the_end():

@@ -12,6 +12,8 @@ FROM scratch
 COPY . /
 ENV PATH=/opt/podring/bin:/bin
 ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
+# The image has no other. MKL would look for Intel's if NumPy is imported before PyTorch.
+ENV MKL_THREADING_LAYER=GNU
 # By number, because a kubelet cannot tell from a name that the user is not root.
 USER 65532:65532
 WORKDIR /work

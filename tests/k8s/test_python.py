@@ -122,7 +122,7 @@ def test_a_script_submits_itself_and_an_interrupt_ends_all(space, example, bin_d
 
 
 SHORT_SCRIPT = """
-import sys, podring
+import sys, numpy, podring  # NumPy comes before PyTorch, as in most scripts.
 
 podring.init_context("k8s-cluster", container_image=sys.argv[1], conf={
     "spark.kubernetes.authenticate.driver.serviceAccountName": "podring"})

@@ -42,7 +42,8 @@ def test_version_and_help_go_to_standard_output(podring):
 
 
 def test_defaults(train, small_data):
-    assert summary(train("--data", small_data))["spec"] == {
+    output = train("--data", small_data)
+    assert summary(output)["spec"] == {
         "name": "podring",
         "data": {
             "uri": str(small_data),
@@ -96,7 +97,13 @@ def test_defaults(train, small_data):
             "max_executors": 0,
             "executor_timeout_seconds": 10,
         },
-        "checkpoints": {"dir": "", "every_steps": 0, "every_seconds": 0, "keep": 0},
+        "checkpoints": {
+            "dir": str(output / "unfinished"),
+            "every_steps": 0,
+            "every_seconds": 0,
+            "keep": 1,
+            "superseded": [],
+        },
     }
 
 

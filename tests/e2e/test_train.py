@@ -54,6 +54,8 @@ def test_defaults(train, small_data):
             "validation_uri": "",
             "labels": "CLASSES",
             "test_only": False,
+            "class_order": "AUTO",
+            "measures_labels": False,
         },
         "model": "lenet",
         "init_weights": "",

@@ -209,7 +209,9 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
     if (!std::exchange(begun, true)) {
       record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
       // Not before the first step, so that a refusal is the only line.
-      for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);
+      if (request.logs_recipe) {
+        for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);
+      }
       LogNotes(request, bound.model, record.data);
     }
     if (request.on_progress) request.on_progress(record.history.back());

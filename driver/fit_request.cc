@@ -75,7 +75,9 @@ proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& traini
 void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
   LogWarningsAndNotes(request.source, data);
   for (const std::string& note : request.notes) spdlog::info("{}", note);
-  spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));
+  if (request.logs_recipe) {
+    spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));
+  }
   for (const std::string& note : LossNotes(request.source, model.graph(), request.spec.training(),
                                            Shape::FromProto(data.shape()))) {
     spdlog::info("{}", note);

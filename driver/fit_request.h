@@ -30,6 +30,7 @@ struct FitRequest {
   bool replicas_given = false;
   bool executors_write_checkpoints = false;
   std::optional<proto::Checkpoints> checkpoints;  // Unless only the executors can see them.
+  bool logs_recipe = true;                        // Or only what the caller could not know.
   bool salvages = false;  // Whether the last good weights of a job that fails are wanted.
   std::shared_ptr<watch::Journal> journal;  // For whoever watches meanwhile. May be null.
   Range traced_steps;                       // From 0.

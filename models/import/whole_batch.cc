@@ -204,6 +204,7 @@ class WholeBatchMarker {
     if (!of_loss && batch_dims > 0) return BatchRole::kSamples;
     if (IsSizeOfTensor(call)) return BatchRole::kCommon;
     if (reading.other || batch_dims > 1) return BatchRole::kOther;
+    if (reading.samples && RunsAlongBatch(call)) return BatchRole::kOther;
     if (!reading.estimates.empty()) {
       const bool linear = batch_dims == 0 && !reading.samples && HoldsReals(result) &&
                           IsLinearIn(call, reading.estimates);
@@ -217,6 +218,21 @@ class WholeBatchMarker {
                                            "median", "min", "norm", "prod", "std", "var"}) &&
                             ReducesSelection(call));
     return selected ? BatchRole::kSamples : BatchRole::kOther;
+  }
+
+  // Whether the call ranks, accumulates or normalizes along a dimension that has the samples.
+  bool RunsAlongBatch(const proto::Call& call) const {
+    if (!IsAmong(call, {"argsort", "cummax", "cummin", "cumprod", "cumsum", "kthvalue",
+                        "log_softmax", "logcumsumexp", "softmax", "sort", "topk"})) {
+      return false;
+    }
+    const proto::Argument& input = call.arguments(0);
+    const proto::Value& type = input.has_target() ? *study_.target : *types_.at(input.value());
+    int64_t dim = ArgumentOf(call, "dim").integer().fixed();
+    if (dim < 0) dim += type.dims_size();
+    if (dim < 0 || dim >= type.dims_size()) return false;
+    return type.dims(static_cast<int>(dim)).per_sample() != 0 ||
+           (dim == 0 && study_.irregular.contains(type.id()));
   }
 
   bool ReducesSelection(const proto::Call& call) const {

@@ -1,6 +1,7 @@
 """Stores arrays, or one pass of a data loader, as .npy files that executors can read."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -117,16 +118,19 @@ def _slices(inputs: Tensor, targets: Tensor | None) -> Iterator[Batch]:
 
 def _reading(loader: DataLoader[Any], keys: Sequence[Any] | None, batch_size: int) -> Iterator[Any]:
     """The loader's samples for these keys, in their order and with none dropped."""
-    return iter(
-        DataLoader(
-            loader.dataset,
-            batch_size=batch_size,
-            sampler=keys,
-            num_workers=loader.num_workers,
-            collate_fn=loader.collate_fn,
-            worker_init_fn=loader.worker_init_fn,
-        )
+    sampler: Any = loader.sampler
+    if not isinstance(loader.dataset, IterableDataset):
+        sampler = range(len(sampler)) if keys is None else keys
+    # A copy, since a subclass may do more than DataLoader does. Its setters refuse these changes.
+    reader = copy.copy(loader)
+    vars(reader).update(
+        sampler=sampler,
+        batch_sampler=BatchSampler(sampler, batch_size, drop_last=False),
+        drop_last=False,
+        in_order=True,
+        persistent_workers=False,
     )
+    return iter(reader)
 
 
 def _in_order(loader: DataLoader[Any]) -> Iterator[Any]:

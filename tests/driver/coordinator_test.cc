@@ -200,7 +200,7 @@ TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
     EXPECT_EQ(knock(0, NewJobCredentials().value()), grpc::UNAVAILABLE);
     fake.StartWork();
     EXPECT_EQ(knock(0, invitation_.credentials), grpc::FAILED_PRECONDITION);
-    for (const int id : {-1, 1}) EXPECT_EQ(knock(id, invitation_.credentials), grpc::OK);
+    for (const int id : {-1, 1}) EXPECT_EQ(knock(id, invitation_.credentials), grpc::ABORTED);
     fake.Evaluate();
   };
   ASSERT_THAT(Start(1, work), IsOk());

@@ -88,6 +88,16 @@ def neighbours(output, y):
     return (output - output.roll(1, 0)).square().mean()
 
 
+def hardest_pixels(output, y):
+    losses = pixel_losses(output, y).flatten()
+    return losses.topk(losses.shape[0] // 2).values.mean()
+
+
+def ranking(output, y):
+    scores = output[:, 0]
+    return functional.softplus(scores[y == 0][None, :] - scores[y == 1][:, None]).mean()
+
+
 def loss_of(model, loss, x, y):
     return model(x, y)[1] if loss is None else loss(model(x), y)
 
@@ -181,7 +191,7 @@ def test_the_loss_within_an_exported_program_is_one_process_s(job, tmp_path):
     assert_trained(tmp_path / "out", trained, mean, trained(x, y)[1].item())
 
 
-@pytest.mark.parametrize("loss", [dice, contrastive, neighbours])
+@pytest.mark.parametrize("loss", [dice, contrastive, neighbours, hardest_pixels])
 def test_any_other_loss_trains_as_in_ddp_and_is_scored_by_whole_batches(job, tmp_path, loss):
     model, (x, y) = segmenter(), images()
     log = job(model, loss, x, y)("out", "--num-executors", 1)
@@ -189,4 +199,13 @@ def test_any_other_loss_trains_as_in_ddp_and_is_scored_by_whole_batches(job, tmp
     batches = torch.arange(SAMPLES).split(BATCH)
     score = sum(loss(trained(x[rows]), y[rows]).item() * len(rows) for rows in batches) / SAMPLES
     assert_trained(tmp_path / "out", trained, mean, score)
+    assert "trains per replica, as in DDP" in log
+
+
+def test_a_loss_over_pairs_that_real_labels_select_trains_as_in_ddp(job, tmp_path):
+    torch.manual_seed(0)
+    model, x, y = nn.Linear(5, 1), torch.randn(BATCH, 5), torch.arange(BATCH) % 2.0
+    log = job(model, ranking, x, y)("out", "--num-executors", 1)
+    trained, mean = pytorch_epoch(model, ranking, x, y, REPLICAS)
+    assert_trained(tmp_path / "out", trained, mean, ranking(trained(x), y).item())
     assert "trains per replica, as in DDP" in log

@@ -50,7 +50,11 @@ def writes_through_data(self, x):
 def caches_and_logs(self, x):
     if self.ramp is None:
         self.ramp = torch.arange(WIDTH) / WIDTH
+    if x.device not in self.ones:
+        self.ones[x.device] = torch.ones(WIDTH)
+    x = x * self.ones[x.device]
     self.calls += 1
+    self.counts["calls"] += 1
     self.last_input = x
     self.sizes.append(x.shape[1])
     self.features["tanh"] = x.tanh()
@@ -65,7 +69,7 @@ def trace(model, folder, **recipe):
 @pytest.mark.parametrize("middle", [reassigns, writes_through_data, caches_and_logs])
 def test_changing_state_trains_as_in_pytorch_and_tracing_leaves_it(middle, train, tmp_path):
     torch.manual_seed(0)
-    model = Net(middle, ramp=None, calls=0, sizes=[], features={})
+    model = Net(middle, ramp=None, calls=0, sizes=[], features={}, ones={}, counts={"calls": 0})
     twin, mean, attributes = copy.deepcopy(model), model.middle.mean, dict(vars(model.middle))
     file = trace(model, tmp_path)
     assert model.middle.mean is mean

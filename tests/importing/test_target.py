@@ -32,6 +32,12 @@ def squeezed(output, y):
         (8, 8, squared, Labels(), "input"),
         (7, 7, squared, DIGITS, "input"),  # As many values as the example batch has samples.
         (8, 8, flattened, DIGITS, "input"),
+        (8, 8, lambda output, y: -torch.cosine_similarity(output, y).mean(), DIGITS, "input"),
+        (8, 8, nn.PoissonNLLLoss(), DIGITS, "input"),
+        (8, 8, torch.dist, DIGITS, "input"),
+        # The driver then refuses these two labels, which are not of the output's size.
+        (8, 3, lambda output, y: -(y * output.log_softmax(1)).sum(), DIGITS, (torch.float32, 3)),
+        (8, 8, nn.MSELoss(), Labels.of(torch.rand(4, 1)), (torch.float32, 8)),
         (8, 1, squared, DIGITS, (torch.float32, 1)),
         (1, 1, squeezed, REAL, (torch.float32,)),
         (8, 3, squared, REAL, (torch.float32, 1)),  # As for several quantiles of one number.
@@ -42,6 +48,14 @@ def test_labels_that_fit_come_before_the_input(inputs, outputs, loss, labels, ex
     sample = torch.zeros(inputs)
     target = target_for("", nn.Linear(inputs, outputs), loss, sample, labels)
     assert ("input" if target is sample else (target.dtype, *target.shape)) == expected
+
+
+def test_a_loss_may_compare_only_the_end_of_a_forecast():
+    def on_the_horizon(output, y):
+        return nn.functional.mse_loss(output[:, -4:], y[:, -4:])
+
+    target = target_for("", nn.Linear(3, 3), on_the_horizon, torch.zeros(16, 3), Labels(size=12))
+    assert target.shape == (4, 3)
 
 
 def test_a_forward_may_take_a_class_for_each_pixel():

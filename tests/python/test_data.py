@@ -88,3 +88,14 @@ def test_a_shuffled_subset_is_stored_whole(tmp_path):
 def test_bad_data_is_refused(data, cause, tmp_path):
     with pytest.raises(PodringError, match=cause):
         store(data, tmp_path)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_loader_of_the_users_own_class_does_its_part(tmp_path, training, shuffle):
+    class Halving(DataLoader):
+        def __iter__(self):
+            return ((x / 2, y) for x, y in super().__iter__())
+
+    store(Halving(PAIRS, 64, shuffle=shuffle), tmp_path, training=training)
+    np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), X.flatten(1) / 2)

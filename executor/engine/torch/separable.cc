@@ -1,3 +1,4 @@
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randn_like.h>
 #include <c10/core/GradMode.h>
@@ -5,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "common/range.h"
@@ -69,12 +71,18 @@ class LossTrial {
  public:
   static constexpr int64_t kSamples = 5;
 
-  LossTrial(const Study& study, const VariableList& variables) : study_(study) {
+  // The target is noise, or else has the two values 1 and `low` in each slice.
+  LossTrial(const Study& study, const VariableList& variables, std::optional<int> low)
+      : study_(study) {
     for (const proto::Variable& variable : variables) {
       batch_.variables[variable.name()] = TensorOf(variable);
     }
     batch_.values[0] = Noise(study.input, kSamples).mul_(2);
-    if (study.target) batch_.target = Noise(*study.target, kSamples);
+    if (!study.target) return;
+    at::Tensor& target = batch_.target = Noise(*study.target, kSamples);
+    if (!low) return;
+    const at::Tensor is_low = at::arange(target.numel()).remainder(3).eq(0);
+    target.fill_(1).masked_fill_(is_low.view(target.sizes()), *low);
   }
 
   double LossOf(Range samples) {
@@ -103,13 +111,12 @@ class LossTrial {
   std::map<int, c10::IValue> of_batch_;  // From the first call of LossOf.
 };
 
-}  // namespace
-
-// A loss that fails on noise, or is NaN there, shows nothing.
-bool LossMixesSamples(const Study& study, const VariableList& variables) try {
+// A loss that fails in the trial, or is NaN there, shows nothing.
+bool TrialShowsMixing(const Study& study, const VariableList& variables,
+                      std::optional<int> low) try {
   constexpr double kRounding = 1e-3;
   const c10::NoGradGuard no_grad;
-  LossTrial trial(study, variables);
+  LossTrial trial(study, variables, low);
   const double whole = trial.LossOf({.end = LossTrial::kSamples});
   double mean = 0;
   double scale = kRounding;
@@ -121,6 +128,14 @@ bool LossMixesSamples(const Study& study, const VariableList& variables) try {
   return std::abs(mean - whole) > kRounding * scale;
 } catch (const std::exception&) {
   return false;
+}
+
+}  // namespace
+
+// Noise alone would pass a loss that selects the samples with y == 1.
+bool LossMixesSamples(const Study& study, const VariableList& variables) {
+  return TrialShowsMixing(study, variables, std::nullopt) ||
+         TrialShowsMixing(study, variables, 0) || TrialShowsMixing(study, variables, -1);
 }
 
 bool IsSeparable(const proto::Program& program, const VariableList& variables) try {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from .probing import EXAMPLE_BATCH
 
 ARITHMETIC = {"add", "div", "mul", "rsub", "sub", "subtract", "truediv"}
+# These read another tensor for its type alone.
+CASTS = {"to", "type_as"}
 
 
 class BroadcastWatcher(TorchFunctionMode):
@@ -24,12 +27,20 @@ class BroadcastWatcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not isinstance(result, Tensor) or not args:
-            return result
-        batches = [x for x in args if isinstance(x, Tensor) and x.shape[:1] == (EXAMPLE_BATCH,)]
+        name = getattr(func, "__name__", "").strip("_")
+        tensors = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, Tensor)]
+        batches = [x for x in tensors if x.shape[:1] == (EXAMPLE_BATCH,)]
         targets = [x for x in batches if id(x) in self._derived]
         others = [x for x in batches if id(x) not in self._derived]
-        is_arithmetic = getattr(func, "__name__", "").strip("_") in ARITHMETIC
+        # Only an integer can be an index, so whatever meets a real number with a row repeats it.
+        if self._is_one_number and name not in CASTS:
+            self.repeats_label |= any(
+                target.is_floating_point() and target.numel() < other.numel()
+                for target, other in itertools.product(targets, others)
+            )
+        if not isinstance(result, Tensor) or not args:
+            return result
+        is_arithmetic = name in ARITHMETIC
         if is_arithmetic and targets and others:
             self.crosses_samples |= targets[0].dim() != others[0].dim()
             self.repeats_label |= self._is_one_number and targets[0].numel() < result.numel()

@@ -42,6 +42,10 @@ class Labels:
             shapes += [tuple(output), tuple(output[1:])]
         image = tuple(sample[-2:])
         shapes += [tuple(sample), image, (1, *image), (self.size,), ()]
+        # Like the sample but for one axis, as a forecast's horizon is.
+        for axis, length in enumerate(sample):
+            if (other_length := self.size * length // math.prod(sample)) > 1:
+                shapes.append((*sample[:axis], other_length, *sample[axis + 1 :]))
         fitting = [shape for shape in dict.fromkeys(shapes) if math.prod(shape) == self.size]
         forms = []
         for shape in fitting:

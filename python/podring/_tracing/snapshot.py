@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 CONTAINERS = (dict, list, set, deque)
-SCALARS = (bool, int, float, complex, str, bytes)
+SCALARS = (bool, int, float, complex, str, bytes, torch.device, torch.Size)
 # What every module has, such as its mode and its tables of parameters and hooks.
 BOOKKEEPING = frozenset(vars(nn.Module()))
 ABSENT = object()

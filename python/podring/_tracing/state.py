@@ -42,8 +42,8 @@ class Tally:
     def _unreadable(self, *_: object) -> bool:
         raise TypeError("a tally was read")
 
-    __add__ = __radd__ = __sub__ = __setitem__ = append = extend = _itself
-    __bool__ = __eq__ = __ne__ = _unreadable
+    __add__ = __radd__ = __sub__ = __getitem__ = __setitem__ = append = extend = _itself
+    __bool__ = __eq__ = __ne__ = __iter__ = __contains__ = _unreadable
 
 
 class Prober:

@@ -39,7 +39,9 @@ def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor, labels: La
         return CLASS
 
     numbers = torch.zeros(1 if output is None else output)
-    reconstructs = not aim and (output is None or numbers.numel() == sample.numel())
+    # An autoencoder's loader may give classes, but real numbers are given to be learned.
+    insists = bool(aim) or (labels.dims is not None and not labels.whole)
+    reconstructs = not insists and (output is None or numbers.numel() == sample.numel())
     if _kind(loss):
         return sample if reconstructs and labels.size != numbers.numel() else numbers
 
@@ -56,7 +58,10 @@ def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor, labels: La
         fitting.insert(0, CLASS)
     else:
         others.append(CLASS)
-    return _first_that_fits(objective, sample, fitting, reconstructs, others)
+    # One number may be compared with several outputs, as with quantiles. A class may not.
+    repeatable = fitting if aim or not labels.classes or labels.dims == (1,) else []
+    exact = [*fitting, sample] if reconstructs else fitting
+    return _first_that_fits(objective, sample, exact, repeatable, others)
 
 
 def _kind(loss: Any) -> str | None:
@@ -88,8 +93,8 @@ def _categorical_target(aim: str, loss: Any, output: Sequence[int], labels: Labe
 def _first_that_fits(
     objective: Objective,
     sample: Tensor,
-    fitting: list[Tensor],
-    reconstructs: bool,
+    exact: list[Tensor],
+    repeatable: list[Tensor],
     others: list[Tensor],
 ) -> Tensor:
     """A target that the loss has to broadcast comes after those that it takes as they are."""
@@ -101,8 +106,7 @@ def _first_that_fits(
         if watcher.crosses_samples > may_cross or watcher.repeats_label > may_repeat:
             raise TraceError("the loss broadcasts its target")
 
-    exact = [*fitting, sample] if reconstructs else fitting
-    for candidates, may_repeat in ((exact, False), (fitting + others, True)):
+    for candidates, may_repeat in ((exact, False), (repeatable + others, True)):
         with contextlib.suppress(Exception):
             attempt = functools.partial(run, may_repeat=may_repeat, may_cross=False)
             return first_that_runs(candidates, attempt)

@@ -133,6 +133,7 @@ absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, std::stri
 
 std::vector<const Reader*> ReadersOf(const Dataset& dataset) {
   std::vector<const Reader*> readers;
+  readers.reserve(dataset.splits.size() + 1);
   for (const Reader& reader : dataset.splits) readers.push_back(&reader);
   if (dataset.validation) readers.push_back(&*dataset.validation);
   return readers;

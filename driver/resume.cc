@@ -41,7 +41,9 @@ proto::TrainingSpec WithoutLength(proto::TrainingSpec training) {
 // Causes come before their effects, as --seed before the initial weights.
 std::vector<Setting> SettingsOf(const proto::JobIdentity& job) {
   using absl::StrCat;
-  const proto::TrainingSpec training = WithoutLength(job.training());
+  proto::TrainingSpec training = WithoutLength(job.training());
+  // Weights may bring what `auto` came to when they were trained. It is `auto` all the same.
+  if (training.normalization().kind() == proto::Normalization::AUTO) training.clear_normalization();
   const proto::OptimizerSpec& optimizer = training.optimizer();
   const proto::LossSpec& loss = training.loss();
   const auto yes_or_no = [](bool yes) { return yes ? "yes" : "no"; };

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,16 @@ import pytest
 from tests.recovery.jobs import RECIPE, outcome, write_data
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_configure():
+    """Under nohup or in the background, jobs would inherit a deafness to what tests send them."""
+    for number, handler in (
+        (signal.SIGHUP, signal.SIG_DFL),
+        (signal.SIGINT, signal.default_int_handler),
+    ):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.hookimpl(tryfirst=True)

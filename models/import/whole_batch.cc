@@ -157,9 +157,8 @@ class WholeBatchMarker {
         reading.round = std::max(reading.round, facts.round);
         // What takes its shape from samples has a part for each of them too.
         const bool takes_shape = BaseName(call).ends_with("_like") || IsAmong(call, {"expand_as"});
-        if (!ReadsValuesOf(call, argument) && !(takes_shape && facts.role == BatchRole::kSamples)) {
-          return;
-        }
+        const bool shaped_by_samples = takes_shape && facts.role == BatchRole::kSamples;
+        if (!ReadsValuesOf(call, argument) && !shaped_by_samples) return;
         reading.samples = reading.samples || facts.role == BatchRole::kSamples;
         reading.other = reading.other || facts.role == BatchRole::kOther;
         if (facts.role == BatchRole::kEstimate) reading.estimates.push_back(argument.name());

@@ -67,6 +67,5 @@ def test_an_earlier_output_is_replaced_only_when_asked(trained, run, tmp_path):
     run(*command, trained, "--overwrite")
     assert b"fc1.weight" in output.read_bytes()
     assert list(tmp_path.iterdir()) == [output]
-    assert "is a folder" in run(
-        "podring", "export", "--model", trained, "--output", trained, code=2
-    )
+    for folder, cause in ((tmp_path, "is a folder"), (trained, "own input")):
+        assert cause in run("podring", "export", "--model", trained, "--output", folder, code=2)

@@ -18,6 +18,15 @@ bool Draws(const proto::Nodes& nodes) {
   });
 }
 
+// As a batch norm without running statistics does.
+bool NormalizesByTheBatch(const NodeList& nodes) {
+  return std::ranges::any_of(nodes, [](const proto::Node& node) {
+    return std::ranges::any_of(node.program().calls(), [](const proto::Call& call) {
+      return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
+    });
+  });
+}
+
 }  // namespace
 
 int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices) {
@@ -26,6 +35,10 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
   const int batch = workspace.training().batch_size();
   const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
   if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
+  if (NormalizesByTheBatch(graph.has_prediction() ? graph.prediction().nodes() : graph.nodes()) ||
+      NormalizesByTheBatch(graph.scoring().nodes())) {
+    return batch;
+  }
   const bool size_shows = Draws(graph.prediction()) || Draws(graph.scoring()) ||
                           (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
   return static_cast<int>(

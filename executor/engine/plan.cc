@@ -88,8 +88,8 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
 
   // A gradient lives from its value's last reader back to the stage that made the value.
   GradientPool gradients(arena);
-  if (model.needs_gradient(model.num_nodes()))
-    tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
+  const bool trains = model.needs_gradient(model.num_nodes());
+  if (trains) tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
   output_ = tensors.back();
   int64_t scratch_floats = 0;
   for (const Range nodes : std::views::reverse(runs)) {
@@ -108,8 +108,9 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     }
     std::vector<Tensor> outputs;
     for (const int value : Outputs(model, nodes)) outputs.push_back(tensors[value]);
-    // The ring sends a prefix of the gradients as soon as a stage has called it complete.
-    const int64_t completes = model.CompleteAfter(static_cast<int>(nodes.begin));
+    // The ring sends a prefix of the gradients as soon as a stage has called it complete. The
+    // prefixes go by training's nodes, and evaluation may have more.
+    const int64_t completes = trains ? model.CompleteAfter(static_cast<int>(nodes.begin)) : 0;
     ABSL_CHECK(steps_.empty() || completes >= steps_.back().completes);
     const Site site = {.model = model,
                        .nodes = nodes,
@@ -136,7 +137,7 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
         gradients.Return(output.gradient, output.shape.size() * layout.capacity());
     }
   }
-  ABSL_CHECK_EQ(steps_.back().completes, model.parameters().end);
+  if (trains) ABSL_CHECK_EQ(steps_.back().completes, model.parameters().end);
   std::ranges::reverse(steps_);
   scratch_ = arena.Allocate(scratch_floats).data();
 }

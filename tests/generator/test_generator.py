@@ -17,15 +17,17 @@ from podring._tracing import TraceError, write_trace
 from tests.e2e.results import assert_refused, summary
 from tests.generator.jobs import Job, Reference
 
-QUICK, ALL = 8, 500
+ALL = 500
+# In 75 scoring has more nodes than training, and in 150 a batch norm keeps no statistics.
+QUICK = (*range(8), 75, 150)
 
 
 def seeds():
     if chosen := os.environ.get("PODRING_GENERATOR_SEEDS"):
         first, _, last = chosen.partition("-")
         return range(int(first), int(last or first) + 1)
-    slow = [pytest.param(seed, marks=pytest.mark.long) for seed in range(QUICK, ALL)]
-    return [*range(QUICK), *slow]
+    slow = pytest.mark.long
+    return [seed if seed in QUICK else pytest.param(seed, marks=slow) for seed in range(ALL)]
 
 
 def write_model(job, file):

@@ -17,6 +17,7 @@ from torch import nn
 
 from podring._program import VERSION
 from tests.e2e.results import snapshot, summary
+from tests.formats.tfrecords import crc32c
 from tests.recovery.jobs import RECIPE, SHORT, outcome
 
 KEPT = ("--checkpoint-dir", "out/kept")
@@ -30,15 +31,6 @@ def checkpoints(tmp_path):
 
 def steps_of(file):
     return int(file.name.split("-")[1])
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc ^ 0xFFFFFFFF
 
 
 def from_another_release(checkpoint):

@@ -3,7 +3,10 @@
 #include <absl/status/status_macros.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
+#include <set>
+#include <string_view>
 #include <vector>
 
 #include "data/sampler.h"
@@ -12,18 +15,30 @@
 namespace podring {
 namespace {
 
-bool Draws(const proto::Nodes& nodes) {
-  return std::ranges::any_of(nodes.nodes(), [](const proto::Node& node) {
-    return std::ranges::any_of(node.program().calls(), &proto::Call::random);
-  });
+bool AnyProgram(const NodeList& nodes, absl::FunctionRef<bool(const proto::Program&)> holds) {
+  return std::ranges::any_of(
+      nodes, [&](const proto::Node& node) { return node.has_program() && holds(node.program()); });
+}
+
+bool Draws(const proto::Program& program) {
+  return std::ranges::any_of(program.calls(), &proto::Call::random);
 }
 
 // As a batch norm without running statistics does.
-bool NormalizesByTheBatch(const NodeList& nodes) {
-  return std::ranges::any_of(nodes, [](const proto::Node& node) {
-    return std::ranges::any_of(node.program().calls(), [](const proto::Call& call) {
-      return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
-    });
+bool NormalizesByTheBatch(const proto::Program& program) {
+  return std::ranges::any_of(program.calls(), [](const proto::Call& call) {
+    return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
+  });
+}
+
+bool ReadsBuffer(const proto::Program& program, const proto::Graph& graph) {
+  std::set<std::string_view> read;
+  for (const proto::Call& call : program.calls()) {
+    ForEachArgument(call,
+                    [&](const proto::Argument& argument) { read.insert(argument.variable()); });
+  }
+  return std::ranges::any_of(graph.variables(), [&](const proto::Variable& variable) {
+    return variable.kind() == proto::Variable::BUFFER && read.contains(variable.name());
   });
 }
 
@@ -35,11 +50,17 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
   const int batch = workspace.training().batch_size();
   const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
   if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
-  if (NormalizesByTheBatch(graph.has_prediction() ? graph.prediction().nodes() : graph.nodes()) ||
-      NormalizesByTheBatch(graph.scoring().nodes())) {
+  const NodeList& prediction = graph.has_prediction() ? graph.prediction().nodes() : graph.nodes();
+  const NodeList& scoring = graph.scoring().nodes();
+  // The importer does not try whether a program that reads a buffer is separable.
+  const auto mixes_samples = [&](const proto::Program& program) {
+    return NormalizesByTheBatch(program) || (!program.separable() && !ReadsBuffer(program, graph));
+  };
+  if (AnyProgram(prediction, mixes_samples) || AnyProgram(scoring, NormalizesByTheBatch)) {
     return batch;
   }
-  const bool size_shows = Draws(graph.prediction()) || Draws(graph.scoring()) ||
+  const bool size_shows = AnyProgram(prediction, std::not_fn(&proto::Program::separable)) ||
+                          AnyProgram(prediction, Draws) || AnyProgram(scoring, Draws) ||
                           (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
   return static_cast<int>(
       std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));

@@ -209,3 +209,27 @@ def test_a_loss_over_pairs_that_real_labels_select_trains_as_in_ddp(job, tmp_pat
     trained, mean = pytorch_epoch(model, ranking, x, y, REPLICAS)
     assert_trained(tmp_path / "out", trained, mean, ranking(trained(x), y).item())
     assert "trains per replica, as in DDP" in log
+
+
+class Centred(nn.Linear):
+    def forward(self, x):
+        return super().forward(x - x.mean(0))
+
+
+def test_a_layer_that_mixes_samples_is_scored_by_whole_batches(job, podring, tmp_path):
+    torch.manual_seed(0)
+    model, loss, x, y = (
+        Centred(5, 4),
+        nn.CrossEntropyLoss(),
+        torch.randn(40, 5),
+        torch.arange(40) % 4,
+    )
+    job(model, loss, x, y)("out", "--num-executors", 1)
+    model.load_state_dict(load_file(tmp_path / "out/model.safetensors"))
+    score = loss(torch.cat([model(rows) for rows in x.split(BATCH)]), y).item()
+    assert summary(tmp_path / "out")["test_loss"] == pytest.approx(score, rel=1e-5)
+    for executors in (1, 3):
+        flags = ("--model", "out", "--data", "data.npz", "--num-executors", executors)
+        podring("evaluate", *flags, "--batch-size", BATCH, "--output", f"{executors}.json")
+        result = json.loads((tmp_path / f"{executors}.json").read_text())
+        assert result["loss"] == pytest.approx(score, rel=1e-5)

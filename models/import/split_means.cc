@@ -103,6 +103,15 @@ class MeanSplitter {
       DivideSumByCount(input, ArgumentOf(call, "dim"), ArgumentOf(call, "keepdim"));
       return true;
     }
+    if (BaseName(call) == "nanmean" && input.has_value() &&
+        ReducesFirstDim(call, *types_.at(input.value()))) {
+      const Argument& dims = ArgumentOf(call, "dim");
+      const Argument& keep_dims = ArgumentOf(call, "keepdim");
+      const Argument sum = Add("aten::nansum", {input, dims, keep_dims});
+      const Argument is_number = Add("aten::eq.Tensor", {input, input});
+      Divide(sum, Add("aten::sum.dim_IntList", {is_number, dims, keep_dims}));
+      return true;
+    }
     return false;
   }
 

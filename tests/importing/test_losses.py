@@ -55,6 +55,7 @@ def masked_means(output, y):
         + 0.5 * (losses * hard).sum() / (hard.sum() + 1e-6)
         + 0.3 * (losses * weights / weights.sum()).sum()
         + 0.2 * losses[y >= 0].mean()
+        + 0.1 * torch.where(y >= 0, losses, torch.nan).nanmean()
     )
 
 

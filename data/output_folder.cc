@@ -65,12 +65,6 @@ absl::Status CheckFiles(std::string_view folder, bool overwrite) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<storage::Entry>> EntriesOf(std::string_view folder) {
-  absl::StatusOr<std::vector<storage::Entry>> entries = storage::List(folder);
-  if (absl::IsNotFound(entries.status())) return std::vector<storage::Entry>();
-  return entries;
-}
-
 bool IsUnfinishedFolder(const storage::Entry& entry) {
   return entry.folder && entry.name() == kUnfinishedFolder;
 }
@@ -89,7 +83,7 @@ bool HoldsOnlyOutputsWithin(const storage::Entry& entry, int depth) {
 absl::Status Check(std::string_view folder, bool overwrite, bool shared) {
   ABSL_RETURN_IF_ERROR(storage::CheckWritable(folder));
   if (overwrite || shared) return CheckFiles(folder, overwrite);
-  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, storage::ListIfAny(folder));
   const bool vacant = std::ranges::all_of(entries, [](const storage::Entry& entry) {
     return IsUnfinishedFolder(entry) || storage::IsTemporaryName(entry.name());
   });
@@ -137,7 +131,7 @@ std::string SummaryIn(std::string_view folder) {
 
 absl::Status SurveyUnfinished(const storage::Entry& folder, proto::OutputSurvey& survey) {
   if (!folder.folder) return storage::BadFile(folder.uri, "is a file; move it away");
-  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder.uri));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, storage::ListIfAny(folder.uri));
   proto::OutputSurvey::Unfinished& unfinished = *survey.mutable_unfinished();
   for (const storage::Entry& entry : entries) unfinished.add_names(entry.name());
   unfinished.set_summary(SummaryIn(folder.uri));
@@ -145,7 +139,7 @@ absl::Status SurveyUnfinished(const storage::Entry& folder, proto::OutputSurvey&
 }
 
 absl::Status Survey(std::string_view folder, proto::OutputSurvey& survey) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(folder));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, storage::ListIfAny(folder));
   for (const storage::Entry& entry : entries) {
     const std::string name = entry.name();
     if (name == kUnfinishedFolder) {
@@ -184,7 +178,8 @@ absl::StatusOr<proto::OutputSurvey> SurveyOutputFolder(std::string_view uri) {
 absl::Status RemoveUnfinished(const proto::RemoveUnfinished& command) {
   for (const std::string& uri : command.files()) ABSL_RETURN_IF_ERROR(storage::Remove(uri));
   if (command.lineage().empty()) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries, EntriesOf(command.uri()));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> entries,
+                        storage::ListIfAny(command.uri()));
   const auto is_own = [&](const storage::Entry& entry) {
     return CheckpointLineage(entry.name()) == command.lineage();
   };

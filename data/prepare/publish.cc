@@ -20,15 +20,9 @@ using storage::Entry;
 
 constexpr int kMovesAtOnce = 8;
 
-absl::StatusOr<std::vector<Entry>> ListIfAny(const std::string& folder) {
-  absl::StatusOr<std::vector<Entry>> listing = storage::List(folder);
-  if (absl::IsNotFound(listing.status())) return std::vector<Entry>();
-  return listing;
-}
-
 // Replacing a split removes all that is in its folder, which must therefore be some job's output.
 absl::Status CheckHoldsOnlyParts(const std::string& folder) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, ListIfAny(folder));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, storage::ListIfAny(folder));
   for (const Entry& entry : listing) {
     const std::string name = entry.name();
     const bool written_by_job =
@@ -77,7 +71,7 @@ absl::Status Replace(const Transfer& transfer, proto::Manifest manifest) {
 
 absl::Status ClaimDestination(const proto::Destination& destination) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(destination));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, ListIfAny(destination.uri()));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Entry> listing, storage::ListIfAny(destination.uri()));
   for (const Entry& entry : listing) {
     const auto format = std::ranges::find(formats, entry.name(), &OutputFormat::folder);
     if (format == formats.end()) continue;

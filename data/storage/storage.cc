@@ -95,6 +95,12 @@ absl::StatusOr<std::vector<Entry>> List(std::string_view folder) {
   return entries;
 }
 
+absl::StatusOr<std::vector<Entry>> ListIfAny(std::string_view folder) {
+  absl::StatusOr<std::vector<Entry>> entries = List(folder);
+  if (absl::IsNotFound(entries.status())) return std::vector<Entry>();
+  return entries;
+}
+
 absl::Status ReadAt(const Entry& file, int64_t offset, std::span<uint8_t> into) {
   ABSL_ASSIGN_OR_RETURN(Backend* const backend, BackendOf(file.uri));
   if (file.folder) return NotAFile(file.uri);

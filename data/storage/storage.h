@@ -50,6 +50,9 @@ absl::StatusOr<Entry> Stat(std::string_view uri);
 // with a dot, when it is left out.
 absl::StatusOr<std::vector<Entry>> List(std::string_view folder);
 
+// The same, but a folder that does not exist is empty.
+absl::StatusOr<std::vector<Entry>> ListIfAny(std::string_view folder);
+
 // Fills `into`, which must lie within the file, from the listed version or not at all. A long range
 // is fetched from a server in parallel parts.
 absl::Status ReadAt(const Entry& file, int64_t offset, std::span<uint8_t> into);

@@ -5,10 +5,10 @@ add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
 target_link_libraries(podring_coordinator PUBLIC podring_coordination)
 
 add_library(podring_driver STATIC
-  binding.cc carried_recipe.cc context.cc data_glance.cc fit.cc fit_request.cc importer.cc
-  inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc loss_spec.cc
-  model_source.cc network.cc optimizer_spec.cc recipe_text.cc reports.cc resume.cc s3_environment.cc
-  scale_socket.cc session.cc trained_model.cc)
+  binding.cc carried_recipe.cc cluster_spec.cc context.cc data_glance.cc fit.cc fit_request.cc
+  importer.cc inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc
+  loss_spec.cc model_source.cc network.cc optimizer_spec.cc recipe_text.cc reports.cc resume.cc
+  s3_environment.cc scale_socket.cc session.cc trained_model.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
@@ -48,14 +48,14 @@ add_subdirectory(bench)
 add_subdirectory(spark)
 
 add_executable(podring
-  bench/suite.cc bench/trial.cc cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc
-  cli/command_line.cc cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc
-  cli/help.cc cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
-  cli/job_output.cc
-  cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc cli/model_flags.cc
-  cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc cli/scale.cc
-  cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc cli/train.cc
-  cli/version.cc cli/watch_flags.cc)
+  bench/suite.cc bench/trial.cc
+  cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc cli/command_line.cc
+  cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc cli/help.cc
+  cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
+  cli/job_output.cc cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc
+  cli/model_flags.cc cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc
+  cli/scale.cc cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc
+  cli/train.cc cli/version.cc cli/watch_flags.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
                                       CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

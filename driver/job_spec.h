@@ -16,12 +16,9 @@
 namespace podring {
 
 // Far beyond any useful job. They turn a slip of the finger into a message, not a stalled machine.
-inline constexpr int kMaxExecutorCores = 256;
 inline constexpr int kMaxReplicas = 1024;
 inline constexpr int kMaxEpochs = 1'000'000;
 inline constexpr int kMaxBatchSize = 1 << 20;
-
-absl::StatusOr<proto::ClusterSpec> MakeClusterSpec(const ContextOptions& options);
 
 // All that does not depend on the model. Its data may have no URI.
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit);

@@ -9,8 +9,8 @@
 
 #include "data/storage/location.h"
 #include "data/storage/uri.h"
+#include "driver/cluster_spec.h"
 #include "driver/job_files.h"
-#include "driver/job_spec.h"
 #include "driver/kubernetes_cluster.h"
 #include "driver/local_cluster.h"
 #include "driver/s3_environment.h"

@@ -12,7 +12,7 @@
 #include "data/storage/location.h"
 #include "data/storage/posix.h"
 #include "data/storage/read_log.h"
-#include "data/storage/s3_settings.h"
+#include "data/storage/s3_variables.h"
 
 namespace podring::storage {
 namespace {

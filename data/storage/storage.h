@@ -1,7 +1,7 @@
 // Files, wherever they are. Every function takes any of these, and may be called from any thread:
 //
 //   PATH, file://PATH, local://PATH    this machine's file system, mounts included
-//   s3://BUCKET/KEY, s3a://BUCKET/KEY  an object store, set up by the variables in s3_settings.h
+//   s3://BUCKET/KEY, s3a://BUCKET/KEY  an object store, set up by the variables in s3_variables.h
 //   nfs://HOST/PATH[?OPTIONS]          an export that need not be mounted
 //
 // A fault that may pass is retried for a bounded time. Every error is one line that starts with the

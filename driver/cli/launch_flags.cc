@@ -1,7 +1,7 @@
 #include "driver/cli/launch_flags.h"
 
 #include "driver/cli/flags.h"
-#include "driver/job_spec.h"
+#include "driver/cluster_spec.h"
 #include "k8s/pod_flags.h"
 
 namespace podring {

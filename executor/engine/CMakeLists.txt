@@ -1,6 +1,7 @@
 add_library(podring_engine STATIC
   arena.cc backends.cc isa.cc loss.cc mixed_backend.cc optimizer.cc peak.cc plan.cc
   rate_schedule.cc workers.cc
+  kernels/dispatch.cc
   tuned/average_pool.cc tuned/backend.cc tuned/bf16_product.cc tuned/chain.cc tuned/concat.cc
   tuned/conv.cc tuned/conv_geometry.cc tuned/conv_gradient.cc tuned/cropped_filters.cc
   tuned/depthwise.cc tuned/dropout.cc tuned/group_norm.cc tuned/linear.cc tuned/linear_factors.cc

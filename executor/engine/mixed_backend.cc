@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "executor/engine/kernels/kernels.h"
+#include "executor/engine/kernels/dispatch.h"
 #include "executor/engine/tuned/backend.h"
 
 namespace podring {

@@ -2,9 +2,7 @@
 
 #include <memory>
 
-#include "executor/engine/backends.h"
 #include "executor/engine/stage.h"
-#include "proto/control.pb.h"
 
 namespace podring {
 

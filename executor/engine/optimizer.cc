@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 
+#include "executor/engine/kernels/dispatch.h"
 #include "executor/engine/rate_schedule.h"
-#include "executor/engine/tuned/backend.h"
 #include "models/parameter_groups.h"
 
 namespace podring {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "executor/engine/tuned/backend.h"
+#include "executor/engine/kernels/dispatch.h"
 
 namespace podring {
 

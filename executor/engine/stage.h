@@ -116,6 +116,14 @@ struct Site {
   int first_node() const { return static_cast<int>(nodes.begin); }
 };
 
+struct BackendOptions {
+  proto::TrainingSpec::Engine engine = proto::TrainingSpec::AUTO;
+  proto::TrainingSpec::Precision precision = proto::TrainingSpec::FLOAT32;  // Of tuned stages.
+  proto::Isa isa = proto::PORTABLE;
+  int capacity = 1;            // The most samples in a batch.
+  bool with_programs = false;  // Whether it must run a graph's programs too, on LibTorch.
+};
+
 // A way to compute, for batches of up to a fixed size.
 class Backend {
  public:

@@ -1,5 +1,7 @@
-add_library(podring_common STATIC credentials.cc logging.cc modules.cc open_files.cc parallel.cc
-                                  rpc.cc subprocess.cc)
+add_library(podring_common STATIC
+  logging.cc
+  os/modules.cc os/open_files.cc os/parallel.cc os/subprocess.cc
+  rpc/credentials.cc rpc/rpc.cc)
 target_include_directories(podring_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(podring_common PUBLIC PODRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(podring_common PUBLIC podring_proto absl::absl_check absl::status absl::statusor

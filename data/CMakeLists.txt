@@ -1,4 +1,3 @@
-add_subdirectory(storage)
 add_subdirectory(formats)
 
 add_library(podring_sampler STATIC sampler.cc)

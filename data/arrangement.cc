@@ -10,8 +10,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/quoted.h"
-#include "data/storage/uri.h"
+#include "common/text/quoted.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

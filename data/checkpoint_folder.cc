@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "common/range.h"
-#include "data/storage/uri.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

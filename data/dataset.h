@@ -10,8 +10,8 @@
 #include "common/shape.h"
 #include "data/arrangement.h"
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
 #include "proto/job.pb.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -18,8 +18,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/ca_bundle.h"
-#include "data/storage/storage.h"
+#include "common/os/ca_bundle.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/idx.h"
 #include "data/formats/image_folder.h"
 #include "data/formats/numpy.h"

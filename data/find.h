@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
 #include "proto/data.pb.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "data/storage/uri.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

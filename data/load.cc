@@ -10,11 +10,11 @@
 #include <ranges>
 #include <utility>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "data/checksums.h"
 #include "data/labels.h"
 #include "data/sampler.h"
-#include "data/storage/uri.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <vector>
 
-#include "data/storage/location.h"
+#include "storage/location.h"
 
 namespace podring {
 namespace {

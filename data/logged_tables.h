@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
-#include "data/storage/storage.h"
 #include "proto/data.pb.h"
+#include "storage/storage.h"
 
 namespace podring {
 

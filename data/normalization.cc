@@ -10,7 +10,7 @@
 #include <span>
 #include <type_traits>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 
 namespace podring {
 namespace {

@@ -14,7 +14,7 @@
 #include "data/formats/packed.h"
 #include "data/formats/parquet.h"
 #include "data/formats/tfrecord.h"
-#include "data/storage/byte_stream.h"
+#include "storage/byte_stream.h"
 
 namespace podring {
 namespace {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "data/checkpoint_folder.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

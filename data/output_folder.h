@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "data/storage/storage.h"
 #include "proto/control.pb.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -14,8 +14,8 @@
 #include "data/dataset.h"
 #include "data/output_folder.h"
 #include "data/split_names.h"
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

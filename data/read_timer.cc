@@ -7,12 +7,12 @@
 
 #include <atomic>
 
-#include "common/parallel.h"
-#include "common/steady_clock.h"
+#include "common/os/parallel.h"
+#include "common/os/steady_clock.h"
 #include "data/dataset.h"
 #include "data/load.h"
-#include "data/storage/location.h"
-#include "data/storage/read_log.h"
+#include "storage/location.h"
+#include "storage/read_log.h"
 
 namespace podring {
 namespace {

@@ -8,9 +8,9 @@
 #include <numeric>
 #include <utility>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "common/random.h"
-#include "data/storage/uri.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

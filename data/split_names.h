@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

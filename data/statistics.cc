@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 
 namespace podring {
 namespace {

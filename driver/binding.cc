@@ -7,16 +7,16 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/counted.h"
-#include "common/quoted.h"
+#include "common/text/counted.h"
+#include "common/text/quoted.h"
 #include "data/augmentation.h"
-#include "data/storage/uri.h"
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"
 #include "models/label_dims.h"
 #include "models/program.h"
 #include "models/safetensors.h"
 #include "models/safetensors_format.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

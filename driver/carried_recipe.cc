@@ -4,11 +4,11 @@
 #include <google/protobuf/json/json.h>
 
 #include "data/output_folder.h"
-#include "data/storage/storage.h"
-#include "data/storage/uri.h"
 #include "driver/trained_model.h"
 #include "models/safetensors_format.h"
 #include "models/saved_model.h"
+#include "storage/storage.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <string>
 
-#include "common/quoted.h"
+#include "common/text/flag_checks.h"
+#include "common/text/quoted.h"
 #include "driver/coordination/cluster.h"
-#include "driver/flag_checks.h"
 
 namespace podring {
 

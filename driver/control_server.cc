@@ -12,9 +12,9 @@
 #include <optional>
 #include <utility>
 
-#include "common/open_files.h"
-#include "common/rpc.h"
-#include "common/steady_clock.h"
+#include "common/os/open_files.h"
+#include "common/os/steady_clock.h"
+#include "common/rpc/rpc.h"
 #include "driver/event_queue.h"
 #include "proto/control.grpc.pb.h"
 

@@ -8,9 +8,9 @@
 #include <ranges>
 #include <utility>
 
-#include "common/credentials.h"
 #include "common/logging.h"
-#include "common/rpc.h"
+#include "common/rpc/credentials.h"
+#include "common/rpc/rpc.h"
 #include "common/shape.h"
 #include "common/split_checksums.h"
 

@@ -11,7 +11,6 @@
 
 #include "common/isa_name.h"
 #include "data/checkpoint_folder.h"
-#include "data/storage/uri.h"
 #include "driver/carried_recipe.h"
 #include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
@@ -19,6 +18,7 @@
 #include "driver/recipe_text.h"
 #include "driver/resume.h"
 #include "models/safetensors.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

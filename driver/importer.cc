@@ -14,13 +14,13 @@
 #include <string_view>
 #include <vector>
 
-#include "common/lines.h"
-#include "common/subprocess.h"
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
+#include "common/os/subprocess.h"
+#include "common/text/lines.h"
 #include "driver/local_cluster.h"
 #include "driver/loss_spec.h"
 #include "driver/trained_model.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

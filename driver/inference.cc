@@ -10,7 +10,7 @@
 #include <limits>
 #include <utility>
 
-#include "driver/flag_checks.h"
+#include "common/text/flag_checks.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
 #include "models/program.h"

@@ -21,8 +21,8 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
-#include "data/storage/storage.h"
+#include "common/text/quoted.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

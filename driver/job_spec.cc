@@ -9,10 +9,10 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/flag_checks.h"
+#include "common/text/quoted.h"
 #include "data/dataset.h"
 #include "driver/cluster_spec.h"
-#include "driver/flag_checks.h"
 #include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
 

@@ -16,11 +16,10 @@
 #include <thread>
 #include <utility>
 
-#include "common/counted.h"
-#include "common/errands.h"
 #include "common/exit_codes.h"
-#include "common/open_files.h"
-#include "data/storage/uri.h"
+#include "common/os/errands.h"
+#include "common/os/open_files.h"
+#include "common/text/counted.h"
 #include "driver/s3_environment.h"
 #include "k8s/anchor.h"
 #include "k8s/log_relay.h"
@@ -28,6 +27,7 @@
 #include "k8s/own_pod.h"
 #include "k8s/pod_group.h"
 #include "k8s/pod_watcher.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

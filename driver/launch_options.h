@@ -20,7 +20,7 @@ struct LaunchOptions {
   // For the executors' working folder, each as PATH or PATH#NAME.
   std::vector<std::string> files;
   std::vector<std::string> archives;
-  // Variables of data/storage/s3_variables.h for a driver in this process, and its local executors.
+  // Variables of storage/s3_variables.h for a driver in this process, and its local executors.
   std::map<std::string, std::string> s3_settings;
   std::set<std::string> settled;  // The flags that `submit` was given, which override a job file.
   bool detach = false;

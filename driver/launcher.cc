@@ -7,8 +7,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/storage/location.h"
-#include "data/storage/uri.h"
 #include "driver/cluster_spec.h"
 #include "driver/job_files.h"
 #include "driver/kubernetes_cluster.h"
@@ -16,6 +14,8 @@
 #include "driver/s3_environment.h"
 #include "k8s/objects.h"
 #include "k8s/pod_template.h"
+#include "storage/location.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

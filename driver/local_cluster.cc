@@ -19,10 +19,10 @@
 #include <vector>
 
 #include "common/exit_codes.h"
-#include "common/modules.h"
-#include "common/open_files.h"
-#include "common/rpc.h"
-#include "common/subprocess.h"
+#include "common/os/modules.h"
+#include "common/os/open_files.h"
+#include "common/os/subprocess.h"
+#include "common/rpc/rpc.h"
 #include "driver/scale_socket.h"
 
 namespace podring {

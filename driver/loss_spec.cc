@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
+#include "common/text/flag_checks.h"
 #include "data/augmentation.h"
-#include "data/storage/uri.h"
-#include "driver/flag_checks.h"
 #include "models/label_dims.h"
 #include "models/program.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

@@ -8,10 +8,9 @@
 #include <span>
 #include <utility>
 
-#include "data/storage/storage.h"
+#include "common/text/flag_checks.h"
 #include "driver/carried_recipe.h"
 #include "driver/data_glance.h"
-#include "driver/flag_checks.h"
 #include "driver/importer.h"
 #include "driver/loss_spec.h"
 #include "driver/network.h"
@@ -19,6 +18,7 @@
 #include "models/program.h"
 #include "models/saved_model.h"
 #include "models/zoo.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

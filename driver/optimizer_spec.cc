@@ -10,13 +10,13 @@
 #include <set>
 #include <utility>
 
-#include "common/counted.h"
-#include "common/quoted.h"
-#include "common/spelling.h"
+#include "common/text/counted.h"
+#include "common/text/flag_checks.h"
+#include "common/text/quoted.h"
+#include "common/text/spelling.h"
 #include "data/sampler.h"
-#include "data/storage/uri.h"
-#include "driver/flag_checks.h"
 #include "models/parameter_groups.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "models/program.h"
 
 namespace podring {

@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/quoted.h"
 #include "common/shape.h"
 #include "common/split_checksums.h"
+#include "common/text/quoted.h"
 #include "data/checkpoint.h"
 #include "data/sampler.h"
 

@@ -20,10 +20,10 @@
 #include <system_error>
 #include <utility>
 
-#include "common/subprocess.h"
-#include "data/storage/s3_settings.h"
-#include "data/storage/storage.h"
+#include "common/os/subprocess.h"
 #include "k8s/pod_template.h"
+#include "storage/s3/settings.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -1,4 +1,4 @@
-// How the settings of data/storage/s3_variables.h reach each process of a job.
+// How the settings of storage/s3_variables.h reach each process of a job.
 #pragma once
 
 #include <absl/status/status.h>

@@ -1,7 +1,7 @@
 #include "driver/session.h"
 
 #include "data/output_folder.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

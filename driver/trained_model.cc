@@ -4,9 +4,9 @@
 #include <absl/strings/str_cat.h>
 
 #include "data/output_folder.h"
-#include "data/storage/storage.h"
 #include "models/safetensors_format.h"
 #include "models/saved_model.h"
+#include "storage/storage.h"
 
 namespace podring {
 

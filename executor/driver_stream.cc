@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/exit_codes.h"
-#include "common/rpc.h"
+#include "common/rpc/rpc.h"
 #include "data/checkpoint.h"
 
 namespace podring {

@@ -10,12 +10,11 @@
 #include <utility>
 
 #include "common/isa_name.h"
-#include "common/lines.h"
-#include "common/steady_clock.h"
+#include "common/os/steady_clock.h"
+#include "common/text/lines.h"
 #include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
 #include "data/prepare/publish.h"
-#include "data/storage/storage.h"
 #include "executor/engine/isa.h"
 #include "executor/engine/peak.h"
 #include "executor/evaluate.h"
@@ -25,6 +24,7 @@
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
 #include "executor/working_folder.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -6,10 +6,10 @@
 #include <iostream>
 
 #include "common/exit_codes.h"
-#include "data/storage/storage.h"
 #include "executor/engine/backends.h"
 #include "models/import/model_file.h"
 #include "models/saved_model.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -12,11 +12,11 @@
 #include <thread>
 #include <vector>
 
-#include "common/credentials.h"
 #include "common/exit_codes.h"
 #include "common/isa_name.h"
 #include "common/logging.h"
-#include "common/rpc.h"
+#include "common/rpc/credentials.h"
+#include "common/rpc/rpc.h"
 #include "executor/driver_stream.h"
 #include "executor/engine/isa.h"
 #include "executor/executor.h"

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <vector>
 
-#include "common/steady_clock.h"
+#include "common/os/steady_clock.h"
 #include "executor/ring/all_gather.h"
 #include "executor/ring/all_reduce.h"
 

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "common/sleep.h"
+#include "common/os/sleep.h"
 #include "k8s/diagnosis.h"
 #include "k8s/names.h"
 

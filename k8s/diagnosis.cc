@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/lines.h"
+#include "common/text/lines.h"
 #include "k8s/names.h"
 #include "k8s/objects.h"
 

@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <utility>
 
-#include "common/rpc.h"
+#include "common/rpc/rpc.h"
 #include "k8s/pod_template.h"
 
 namespace podring::k8s {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "k8s/api/syntax.h"
 
 namespace podring::k8s {

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/quoted.h"
-#include "common/spelling.h"
+#include "common/text/quoted.h"
+#include "common/text/spelling.h"
 
 namespace podring::k8s {
 namespace {

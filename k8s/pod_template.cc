@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "k8s/api/syntax.h"
 #include "k8s/api/yaml.h"
 #include "k8s/pod_shape.h"

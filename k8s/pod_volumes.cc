@@ -13,7 +13,7 @@
 #include <string>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "k8s/api/syntax.h"
 
 namespace podring::k8s {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "models/program.h"
 #include "models/shapes.h"
 

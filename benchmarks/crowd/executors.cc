@@ -13,9 +13,9 @@
 #include <utility>
 
 #include "benchmarks/crowd/crowd.h"
-#include "common/open_files.h"
-#include "common/rpc.h"
-#include "common/steady_clock.h"
+#include "common/os/open_files.h"
+#include "common/os/steady_clock.h"
+#include "common/rpc/rpc.h"
 #include "executor/ring/shared_memory_link.h"
 #include "executor/training/member.h"
 #include "proto/control.grpc.pb.h"

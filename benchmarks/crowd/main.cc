@@ -24,7 +24,7 @@
 #include <vector>
 
 #include "benchmarks/crowd/crowd.h"
-#include "common/steady_clock.h"
+#include "common/os/steady_clock.h"
 #include "driver/bench/results.h"
 
 namespace podring::crowd {

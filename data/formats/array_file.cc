@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "data/formats/source.h"
-#include "data/storage/byte_stream.h"
+#include "storage/byte_stream.h"
 
 namespace podring {
 namespace {

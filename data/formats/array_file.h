@@ -14,7 +14,7 @@
 
 #include "common/range.h"
 #include "data/formats/array_values.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/csv_label.h"
 #include "data/formats/csv_layout.h"
 #include "data/formats/csv_lines.h"

@@ -11,7 +11,7 @@
 #include <cmath>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/label_names.h"
 #include "data/formats/record_parts.h"
 

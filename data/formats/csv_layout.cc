@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <span>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/csv_lines.h"
 #include "data/formats/label_names.h"
 

@@ -11,7 +11,7 @@
 
 #include "data/formats/csv_fields.h"
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring::csv {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/range.h"
-#include "data/storage/byte_stream.h"
+#include "storage/byte_stream.h"
 
 namespace podring::csv {
 

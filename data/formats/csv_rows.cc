@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/counted.h"
-#include "common/quoted.h"
+#include "common/text/counted.h"
+#include "common/text/quoted.h"
 #include "data/formats/record_parts.h"
 
 namespace podring::csv {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

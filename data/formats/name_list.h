@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 
 namespace podring {
 

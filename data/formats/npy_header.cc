@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 
 namespace podring {
 namespace {

@@ -13,8 +13,8 @@
 #include <new>
 #include <utility>
 
-#include "common/quoted.h"
-#include "data/storage/byte_stream.h"
+#include "common/text/quoted.h"
+#include "storage/byte_stream.h"
 
 namespace podring {
 namespace {

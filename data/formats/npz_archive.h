@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/formats/array_file.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/array_source.h"
 #include "data/formats/npy_header.h"
 #include "data/formats/npz_archive.h"

@@ -12,8 +12,8 @@
 #include <string>
 #include <utility>
 
-#include "common/modules.h"
-#include "common/quoted.h"
+#include "common/os/modules.h"
+#include "common/text/quoted.h"
 #include "data/formats/parquet/module.h"
 #include "data/formats/parquet_layout.h"
 #include "data/formats/parquet_rows.h"

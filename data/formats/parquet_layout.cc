@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/label_names.h"
 #include "data/formats/name_list.h"
 

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
 #include "common/range.h"
 #include "common/shape.h"
+#include "common/text/quoted.h"
 #include "data/formats/image_codec.h"
 #include "data/formats/raw_bytes.h"
 

@@ -7,7 +7,7 @@
 
 #include "common/shape.h"
 #include "data/formats/samples.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

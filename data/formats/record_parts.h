@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

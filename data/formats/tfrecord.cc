@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/image_codec.h"
 #include "data/formats/raw_bytes.h"
 #include "data/formats/record_parts.h"

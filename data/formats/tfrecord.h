@@ -8,7 +8,7 @@
 
 #include "data/formats/part_writer.h"
 #include "data/formats/source.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "data/storage/byte_stream.h"
+#include "storage/byte_stream.h"
 
 namespace podring::tfrecord {
 

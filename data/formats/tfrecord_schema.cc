@@ -13,7 +13,7 @@
 #include <span>
 #include <tuple>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/image_codec.h"
 #include "data/formats/label_names.h"
 #include "data/formats/name_list.h"

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "data/formats/csv.h"
 #include "data/formats/numpy.h"
 #include "data/formats/packed.h"

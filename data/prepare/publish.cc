@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "data/manifest.h"
 #include "data/own_inputs.h"
 #include "data/prepare/layout.h"

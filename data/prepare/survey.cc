@@ -7,10 +7,10 @@
 #include <numeric>
 #include <vector>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "data/joinable_crc.h"
 #include "data/labels.h"
-#include "data/storage/uri.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

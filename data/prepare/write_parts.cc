@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/parallel.h"
+#include "common/os/parallel.h"
 #include "data/prepare/layout.h"
 #include "data/prepare/survey.h"
 

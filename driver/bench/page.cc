@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "driver/bench/plots.h"
 #include "driver/bench/tables.h"
 #include "driver/bench/verdict.h"

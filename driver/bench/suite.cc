@@ -9,13 +9,13 @@
 #include <utility>
 
 #include "common/isa_name.h"
+#include "common/os/steady_clock.h"
 #include "common/range.h"
-#include "common/steady_clock.h"
-#include "data/storage/uri.h"
+#include "common/text/flag_checks.h"
 #include "driver/bench/trial.h"
-#include "driver/flag_checks.h"
 #include "driver/job_spec.h"
 #include "models/operations.h"
+#include "storage/uri.h"
 
 namespace podring::bench {
 namespace {

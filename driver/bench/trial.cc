@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "common/steady_clock.h"
+#include "common/os/steady_clock.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
 #include "driver/progress_tracker.h"

@@ -9,16 +9,16 @@
 #include <cmath>
 #include <utility>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "data/output_folder.h"
 #include "data/own_inputs.h"
-#include "data/storage/storage.h"
 #include "driver/cli/prediction_file.h"
 #include "driver/cli/progress_display.h"
 #include "driver/cli/text_table.h"
 #include "driver/loss_spec.h"
 #include "driver/reports.h"
 #include "driver/session.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "data/own_inputs.h"
-#include "data/storage/uri.h"
 #include "driver/bench/json.h"
 #include "driver/bench/page.h"
 #include "driver/bench/tables.h"
@@ -17,6 +16,7 @@
 #include "driver/cli/text_table.h"
 #include "driver/session.h"
 #include "k8s/objects.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {

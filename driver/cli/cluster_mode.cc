@@ -12,7 +12,6 @@
 #include <set>
 #include <utility>
 
-#include "data/storage/storage.h"
 #include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"
 #include "k8s/anchor.h"
@@ -20,6 +19,7 @@
 #include "k8s/log_relay.h"
 #include "k8s/objects.h"
 #include "k8s/pod_watcher.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

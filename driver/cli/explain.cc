@@ -8,8 +8,8 @@
 
 #include <utility>
 
-#include "common/counted.h"
 #include "common/isa_name.h"
+#include "common/text/counted.h"
 #include "driver/cli/text_table.h"
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"

@@ -5,9 +5,9 @@
 
 #include "data/output_folder.h"
 #include "data/own_inputs.h"
-#include "data/storage/storage.h"
 #include "driver/trained_model.h"
 #include "models/onnx/export.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -3,7 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 
 namespace podring {
 namespace {

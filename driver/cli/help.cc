@@ -8,8 +8,8 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
-#include "common/spelling.h"
+#include "common/text/quoted.h"
+#include "common/text/spelling.h"
 
 namespace podring {
 namespace {

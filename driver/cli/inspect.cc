@@ -11,16 +11,16 @@
 #include <thread>
 #include <vector>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "data/contact_sheet.h"
 #include "data/dataset.h"
 #include "data/label_summary.h"
 #include "data/own_inputs.h"
 #include "data/statistics.h"
-#include "data/storage/storage.h"
 #include "driver/cli/text_table.h"
 #include "driver/data_glance.h"
 #include "driver/job_spec.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

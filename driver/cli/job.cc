@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <utility>
 
-#include "data/storage/location.h"
 #include "driver/cli/cluster_mode.h"
 #include "driver/cli/model_errand.h"
 #include "driver/cli/submission.h"
@@ -19,6 +18,7 @@
 #include "k8s/api/client.h"
 #include "k8s/api/yaml.h"
 #include "k8s/objects.h"
+#include "storage/location.h"
 
 namespace podring {
 namespace {

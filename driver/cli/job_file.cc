@@ -12,13 +12,13 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "common/quoted.h"
-#include "common/spelling.h"
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
+#include "common/text/quoted.h"
+#include "common/text/spelling.h"
 #include "driver/cli/flags.h"
 #include "driver/model_source.h"
 #include "k8s/api/yaml.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

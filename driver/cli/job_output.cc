@@ -14,8 +14,8 @@
 #include "data/checkpoint_folder.h"
 #include "data/output_folder.h"
 #include "data/own_inputs.h"
-#include "data/storage/storage.h"
 #include "driver/reports.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

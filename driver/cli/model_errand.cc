@@ -4,12 +4,12 @@
 
 #include <string>
 
-#include "data/storage/storage.h"
 #include "driver/carried_recipe.h"
 #include "driver/fit_request.h"
 #include "driver/job_spec.h"
 #include "k8s/objects.h"
 #include "models/saved_model.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "data/storage/storage.h"
 #include "podring/podring.h"
+#include "storage/storage.h"
 
 namespace podring {
 

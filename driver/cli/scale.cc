@@ -9,7 +9,7 @@
 
 #include <vector>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "driver/launcher.h"
 #include "driver/scale_socket.h"
 #include "k8s/diagnosis.h"

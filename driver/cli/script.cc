@@ -13,14 +13,14 @@
 #include <filesystem>
 #include <utility>
 
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
 #include "driver/cli/inherited_launch.h"
 #include "driver/cli/script_bundle.h"
 #include "driver/job_files.h"
 #include "driver/spark/application.h"
 #include "driver/spark/configuration.h"
 #include "k8s/objects.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <limits>
 
-#include "data/storage/location.h"
 #include "driver/job_files.h"
 #include "k8s/objects.h"
+#include "storage/location.h"
 
 namespace podring {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "data/storage/storage.h"
 #include "proto/control.pb.h"
+#include "storage/storage.h"
 
 namespace podring {
 

@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "common/range.h"
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
 #include "driver/job_files.h"
 #include "driver/kubernetes_cluster.h"
 #include "driver/s3_environment.h"
 #include "k8s/objects.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "common/counted.h"
+#include "common/text/counted.h"
 #include "driver/cli/job_output.h"
 #include "driver/cli/progress_display.h"
 #include "driver/session.h"

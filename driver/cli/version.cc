@@ -10,7 +10,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/subprocess.h"
+#include "common/os/subprocess.h"
 #include "driver/local_cluster.h"
 
 namespace podring {

@@ -16,9 +16,9 @@
 #include <utility>
 #include <vector>
 
-#include "common/counted.h"
 #include "common/range.h"
 #include "common/step_times.h"
+#include "common/text/counted.h"
 #include "driver/coordination/agreement.h"
 #include "driver/coordination/balancer.h"
 #include "driver/coordination/complaints.h"

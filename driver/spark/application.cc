@@ -10,8 +10,8 @@
 #include <array>
 #include <string_view>
 
-#include "common/one_of.h"
-#include "common/quoted.h"
+#include "common/text/one_of.h"
+#include "common/text/quoted.h"
 
 namespace podring::spark {
 namespace {

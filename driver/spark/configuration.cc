@@ -14,7 +14,7 @@
 #include <filesystem>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "driver/spark/keys.h"
 
 namespace podring::spark {

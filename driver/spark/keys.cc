@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/spelling.h"
+#include "common/text/spelling.h"
 
 namespace podring::spark {
 namespace {

@@ -9,8 +9,8 @@
 #include <array>
 #include <string_view>
 
-#include "common/quoted.h"
-#include "common/spelling.h"
+#include "common/text/quoted.h"
+#include "common/text/spelling.h"
 
 namespace podring::spark {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/storage/s3_variables.h"
+#include "storage/s3_variables.h"
 
 namespace podring::spark {
 namespace {

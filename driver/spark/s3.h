@@ -6,7 +6,7 @@
 
 namespace podring::spark {
 
-// Sets the variables of data/storage/s3_settings.h for the driver and for both kinds of pod, whose
+// Sets the variables of storage/s3/settings.h for the driver and for both kinds of pod, whose
 // other settings must have been taken. Errors go to the configuration's status.
 void TakeS3Settings(Configuration& configuration, LaunchOptions& launch);
 

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "driver/spark/application.h"
 #include "driver/spark/configuration.h"
 #include "driver/spark/options.h"

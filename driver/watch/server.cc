@@ -6,9 +6,9 @@
 
 #include <thread>
 
-#include "common/quoted.h"
-#include "common/rpc.h"
-#include "common/steady_clock.h"
+#include "common/os/steady_clock.h"
+#include "common/rpc/rpc.h"
+#include "common/text/quoted.h"
 #include "driver/watch/page.h"
 #include "driver/watch/prometheus.h"
 

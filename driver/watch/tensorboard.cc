@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "data/formats/tfrecord_framing.h"
-#include "data/storage/location.h"
-#include "data/storage/storage.h"
 #include "proto/event.pb.h"
+#include "storage/location.h"
+#include "storage/storage.h"
 
 namespace podring::watch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <absl/status/status_macros.h>
 
-#include "common/modules.h"
+#include "common/os/modules.h"
 #include "executor/engine/mixed_backend.h"
 #include "executor/engine/torch/module.h"
 #include "executor/engine/tuned/backend.h"

@@ -12,8 +12,8 @@
 #include <ranges>
 #include <utility>
 
-#include "common/lines.h"
-#include "common/quoted.h"
+#include "common/text/lines.h"
+#include "common/text/quoted.h"
 
 namespace podring {
 namespace {

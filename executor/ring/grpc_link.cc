@@ -9,7 +9,7 @@
 #include <deque>
 #include <utility>
 
-#include "common/rpc.h"
+#include "common/rpc/rpc.h"
 #include "executor/host/spin.h"
 #include "executor/ring/grpc/stream.h"
 

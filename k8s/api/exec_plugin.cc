@@ -15,7 +15,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "common/subprocess.h"
+#include "common/os/subprocess.h"
 #include "k8s/api/json.h"
 
 namespace podring::k8s {

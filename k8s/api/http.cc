@@ -12,7 +12,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "common/ca_bundle.h"
+#include "common/os/ca_bundle.h"
 
 namespace podring::k8s {
 namespace {

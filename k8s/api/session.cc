@@ -9,7 +9,7 @@
 #include <random>
 #include <utility>
 
-#include "common/sleep.h"
+#include "common/os/sleep.h"
 
 namespace podring::k8s {
 namespace {

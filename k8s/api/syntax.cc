@@ -10,7 +10,7 @@
 #include <array>
 #include <vector>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 
 namespace podring::k8s {
 namespace {

@@ -20,7 +20,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/one_of.h"
+#include "common/text/one_of.h"
 #include "k8s/api/small_file.h"
 
 namespace podring::k8s {

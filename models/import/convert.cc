@@ -9,7 +9,7 @@
 #include <exception>
 #include <ranges>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "models/import/lower.h"
 #include "models/import/rewrite.h"
 #include "models/import/split_means.h"

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "models/program.h"
 
 namespace podring {

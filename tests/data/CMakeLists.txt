@@ -1,4 +1,3 @@
-add_subdirectory(storage)
 add_subdirectory(formats)
 
 podring_test(data_test

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "data/fetch.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 #include "tests/data/loopback_server.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"

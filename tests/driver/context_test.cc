@@ -10,9 +10,9 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "data/storage/storage.h"
 #include "driver/launcher.h"
 #include "podring/podring.h"
+#include "storage/storage.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -16,10 +16,10 @@
 #include <ranges>
 #include <thread>
 
-#include "common/credentials.h"
-#include "common/open_files.h"
+#include "common/os/open_files.h"
 #include "common/range.h"
-#include "common/rpc.h"
+#include "common/rpc/credentials.h"
+#include "common/rpc/rpc.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/data/status_matchers.h"
 

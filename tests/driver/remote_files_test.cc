@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <string>
 
-#include "data/storage/storage.h"
 #include "driver/coordinator.h"
 #include "driver/local_cluster.h"
+#include "storage/storage.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -9,8 +9,8 @@
 #include <random>
 #include <thread>
 
-#include "common/credentials.h"
-#include "common/rpc.h"
+#include "common/rpc/credentials.h"
+#include "common/rpc/rpc.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc/socket.h"
 #include "executor/ring/grpc/stream.h"

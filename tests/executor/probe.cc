@@ -10,13 +10,13 @@
 #include <map>
 #include <numeric>
 
-#include "data/storage/storage.h"
 #include "executor/engine/isa.h"
 #include "executor/engine/optimizer.h"
 #include "executor/runner.h"
 #include "models/graph_builder.h"
 #include "models/safetensors.h"
 #include "models/zoo.h"
+#include "storage/storage.h"
 
 namespace podring {
 namespace {

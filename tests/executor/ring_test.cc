@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "common/bf16.h"
-#include "common/credentials.h"
+#include "common/rpc/credentials.h"
 #include "executor/ring/all_reduce.h"
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"

@@ -2,7 +2,7 @@
 
 
 class Probe:
-    """tests/data/storage/probe.cc. Calling it sends a command and returns the answer."""
+    """tests/storage/probe.cc. Calling it sends a command and returns the answer."""
 
     def __init__(self, process):
         self.process = process

@@ -17,8 +17,8 @@
 #include <exception>
 #include <utility>
 
-#include "common/quoted.h"
 #include "common/range.h"
+#include "common/text/quoted.h"
 #include "data/formats/parquet/cells.h"
 #include "data/formats/parquet/encoder.h"
 

@@ -14,7 +14,7 @@
 
 #include "data/formats/array_values.h"
 #include "data/formats/samples.h"
-#include "data/storage/storage.h"
+#include "storage/storage.h"
 
 namespace podring {
 

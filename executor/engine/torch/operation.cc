@@ -7,7 +7,7 @@
 #include <map>
 #include <stdexcept>
 
-#include "common/lines.h"
+#include "common/text/lines.h"
 #include "executor/engine/torch/draws.h"
 #include "models/program.h"
 

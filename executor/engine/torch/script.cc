@@ -11,7 +11,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "common/quoted.h"
+#include "common/text/quoted.h"
 #include "executor/engine/torch/examine.h"
 #include "executor/engine/torch/operation.h"
 #include "models/program.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "common/credentials.h"
+#include "common/rpc/credentials.h"
 
 namespace podring {
 namespace {

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "common/credentials.h"
+#include "common/rpc/credentials.h"
 
 namespace podring {
 namespace {

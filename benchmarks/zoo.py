@@ -1,4 +1,4 @@
-"""PyTorch twins of models/zoo.cc: the same layers under the same state_dict names."""
+"""PyTorch twins of models/zoo/zoo.cc: the same layers under the same state_dict names."""
 
 from collections.abc import Callable
 

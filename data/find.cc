@@ -18,9 +18,9 @@
 #include "data/logged_tables.h"
 #include "data/manifest.h"
 #include "data/open_files.h"
-#include "data/output_folder.h"
 #include "data/prepare/layout.h"
 #include "data/split_names.h"
+#include "models/files/output_folder.h"
 
 namespace podring {
 namespace {

@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "data/dataset.h"
-#include "data/output_folder.h"
 #include "data/split_names.h"
+#include "models/files/output_folder.h"
 #include "storage/location.h"
 #include "storage/storage.h"
 

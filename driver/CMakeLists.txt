@@ -8,12 +8,12 @@ add_library(podring_driver STATIC
   binding.cc carried_recipe.cc cluster_spec.cc context.cc data_glance.cc fit.cc fit_request.cc
   importer.cc inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc
   loss_spec.cc model_source.cc network.cc optimizer_spec.cc recipe_text.cc reports.cc resume.cc
-  s3_environment.cc scale_socket.cc session.cc trained_model.cc)
+  s3_environment.cc scale_socket.cc session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
                       PRIVATE podring_coordinator podring_data podring_job_files podring_k8s
-                              podring_models podring_watch
+                              podring_models podring_output_folder podring_watch
                               absl::cleanup absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 

@@ -12,10 +12,10 @@
 #include "data/augmentation.h"
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"
-#include "models/label_dims.h"
-#include "models/program.h"
-#include "models/safetensors.h"
-#include "models/safetensors_format.h"
+#include "models/files/safetensors.h"
+#include "models/files/safetensors_format.h"
+#include "models/graph/label_dims.h"
+#include "models/graph/program.h"
 #include "storage/uri.h"
 
 namespace podring {

@@ -7,8 +7,8 @@
 
 #include "driver/launcher.h"
 #include "driver/model_source.h"
-#include "models/model.h"
-#include "models/weights.h"
+#include "models/graph/model.h"
+#include "models/graph/weights.h"
 #include "proto/control.pb.h"
 
 namespace podring {

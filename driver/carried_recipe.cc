@@ -3,10 +3,10 @@
 #include <absl/status/status_macros.h>
 #include <google/protobuf/json/json.h>
 
-#include "data/output_folder.h"
-#include "driver/trained_model.h"
-#include "models/safetensors_format.h"
-#include "models/saved_model.h"
+#include "models/files/output_folder.h"
+#include "models/files/safetensors_format.h"
+#include "models/files/saved_model.h"
+#include "models/files/trained_model.h"
 #include "storage/storage.h"
 #include "storage/uri.h"
 

@@ -13,11 +13,11 @@
 #include <string>
 #include <vector>
 
-#include "data/output_folder.h"
 #include "driver/control_server.h"
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/roster.h"
 #include "driver/coordination/supervisor.h"
+#include "models/files/output_folder.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -79,8 +79,8 @@ class Coordinator {
   // Writes the files under every executor's working folder. Call it at most once, before LoadData.
   absl::Status PlaceFiles(proto::PlaceFiles files);
 
-  // What data/output_folder.h does, in an executor's file system. The coordinator survives their
-  // faults.
+  // What models/files/output_folder.h does, in an executor's file system. The coordinator survives
+  // their faults.
   absl::Status CheckOutput(const std::string& uri, bool overwrite, bool shared = false);
   absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
   absl::StatusOr<proto::OutputSurvey> SurveyOutput(const std::string& uri);

@@ -10,14 +10,14 @@
 #include <utility>
 
 #include "common/isa_name.h"
-#include "data/checkpoint_folder.h"
 #include "driver/carried_recipe.h"
 #include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
 #include "driver/progress_tracker.h"
 #include "driver/recipe_text.h"
 #include "driver/resume.h"
-#include "models/safetensors.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/files/safetensors.h"
 #include "storage/uri.h"
 
 namespace podring {

@@ -4,12 +4,12 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
-#include "data/checkpoint_folder.h"
 #include "driver/inference.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
 #include "driver/optimizer_spec.h"
-#include "models/program.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

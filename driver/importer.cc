@@ -18,7 +18,7 @@
 #include "common/text/lines.h"
 #include "driver/local_cluster.h"
 #include "driver/loss_spec.h"
-#include "driver/trained_model.h"
+#include "models/files/trained_model.h"
 #include "storage/location.h"
 #include "storage/storage.h"
 

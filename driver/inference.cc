@@ -13,7 +13,7 @@
 #include "common/text/flag_checks.h"
 #include "driver/job_spec.h"
 #include "driver/loss_spec.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

@@ -8,8 +8,8 @@
 #include "common/text/counted.h"
 #include "common/text/flag_checks.h"
 #include "data/augmentation.h"
-#include "models/label_dims.h"
-#include "models/program.h"
+#include "models/graph/label_dims.h"
+#include "models/graph/program.h"
 #include "storage/uri.h"
 
 namespace podring {

@@ -14,10 +14,10 @@
 #include "driver/importer.h"
 #include "driver/loss_spec.h"
 #include "driver/network.h"
-#include "driver/trained_model.h"
-#include "models/program.h"
-#include "models/saved_model.h"
-#include "models/zoo.h"
+#include "models/files/saved_model.h"
+#include "models/files/trained_model.h"
+#include "models/graph/program.h"
+#include "models/zoo/zoo.h"
 #include "storage/storage.h"
 
 namespace podring {

@@ -11,7 +11,7 @@
 
 #include "data/label_summary.h"
 #include "driver/launcher.h"
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
 

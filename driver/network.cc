@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "models/graph_builder.h"
+#include "models/graph/builder.h"
 
 namespace podring {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "podring/podring.h"
 
 namespace podring {

@@ -15,7 +15,7 @@
 #include "common/text/quoted.h"
 #include "common/text/spelling.h"
 #include "data/sampler.h"
-#include "models/parameter_groups.h"
+#include "models/graph/parameter_groups.h"
 #include "storage/uri.h"
 
 namespace podring {

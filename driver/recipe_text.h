@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "proto/job.pb.h"
 
 namespace podring {

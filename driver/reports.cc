@@ -11,11 +11,11 @@
 
 #include "common/isa_name.h"
 #include "common/step_times.h"
-#include "data/checkpoint.h"
 #include "driver/watch/page.h"
 #include "driver/watch/tensorboard.h"
 #include "driver/watch/trace.h"
-#include "models/saved_model.h"
+#include "models/files/checkpoint.h"
+#include "models/files/saved_model.h"
 
 namespace podring {
 namespace {

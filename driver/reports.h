@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "data/output_folder.h"
 #include "driver/fit.h"
+#include "models/files/output_folder.h"
 #include "podring/podring.h"
 
 namespace podring {

@@ -12,8 +12,8 @@
 #include "common/shape.h"
 #include "common/split_checksums.h"
 #include "common/text/quoted.h"
-#include "data/checkpoint.h"
 #include "data/sampler.h"
+#include "models/files/checkpoint.h"
 
 namespace podring {
 namespace {

@@ -1,6 +1,6 @@
 #include "driver/session.h"
 
-#include "data/output_folder.h"
+#include "models/files/output_folder.h"
 #include "storage/storage.h"
 
 namespace podring {

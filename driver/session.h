@@ -45,7 +45,7 @@ class Session {
   // As in Context.
   absl::StatusOr<Evaluation> Evaluate(const ReadyModel& model, const EvaluateOptions& options);
 
-  // What data/output_folder.h does, by an executor if the place is one that pods see.
+  // What models/files/output_folder.h does, by an executor if the place is one that pods see.
   absl::Status CheckOutput(const SaveOptions& options, bool shared = false);
   absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
   absl::StatusOr<proto::OutputSurvey> SurveyOutput(const std::string& uri);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "executor/ring/ring.h"
-#include "models/batch_totals.h"
+#include "models/graph/batch_totals.h"
 
 namespace podring {
 

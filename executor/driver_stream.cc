@@ -8,7 +8,7 @@
 
 #include "common/exit_codes.h"
 #include "common/rpc/rpc.h"
-#include "data/checkpoint.h"
+#include "models/files/checkpoint.h"
 
 namespace podring {
 namespace {

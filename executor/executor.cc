@@ -12,8 +12,6 @@
 #include "common/isa_name.h"
 #include "common/os/steady_clock.h"
 #include "common/text/lines.h"
-#include "data/checkpoint_folder.h"
-#include "data/output_folder.h"
 #include "data/prepare/publish.h"
 #include "executor/engine/isa.h"
 #include "executor/engine/peak.h"
@@ -24,6 +22,8 @@
 #include "executor/ring/grpc_link.h"
 #include "executor/ring/shared_memory_link.h"
 #include "executor/working_folder.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/files/output_folder.h"
 #include "storage/storage.h"
 
 namespace podring {

@@ -7,8 +7,8 @@
 
 #include "common/exit_codes.h"
 #include "executor/engine/backends.h"
+#include "models/files/saved_model.h"
 #include "models/import/model_file.h"
-#include "models/saved_model.h"
 #include "storage/storage.h"
 
 namespace podring {

@@ -8,7 +8,7 @@
 
 #include "executor/engine/backends.h"
 #include "executor/targets.h"
-#include "models/label_dims.h"
+#include "models/graph/label_dims.h"
 
 namespace podring {
 namespace {

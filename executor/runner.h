@@ -9,7 +9,7 @@
 #include "executor/engine/loss.h"
 #include "executor/engine/plan.h"
 #include "executor/workspace.h"
-#include "models/batch_totals.h"
+#include "models/graph/batch_totals.h"
 
 namespace podring {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "data/sampler.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

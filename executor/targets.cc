@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

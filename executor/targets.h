@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "data/load.h"
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "proto/job.pb.h"
 
 namespace podring {

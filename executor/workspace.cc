@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "models/label_dims.h"
+#include "models/graph/label_dims.h"
 
 namespace podring {
 

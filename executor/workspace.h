@@ -11,7 +11,7 @@
 #include "data/load.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "proto/control.pb.h"
 
 namespace podring {

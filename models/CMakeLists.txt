@@ -1,10 +1,20 @@
 add_subdirectory(import)
 
 add_library(podring_models STATIC
-  batch_totals.cc graph_builder.cc model.cc operations.cc parameter_groups.cc program.cc
-  safetensors.cc safetensors_format.cc saved_model.cc shapes.cc weights.cc zoo.cc)
+  files/safetensors.cc files/safetensors_format.cc files/saved_model.cc
+  graph/batch_totals.cc graph/builder.cc graph/model.cc graph/operations.cc
+  graph/parameter_groups.cc graph/program.cc graph/shapes.cc graph/weights.cc
+  zoo/zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common
                                      PRIVATE absl::flat_hash_set Crc32c::crc32c
                                              nlohmann_json::nlohmann_json)
 
-add_subdirectory(onnx)
+add_library(podring_checkpoints STATIC files/checkpoint.cc files/checkpoint_folder.cc)
+target_link_libraries(podring_checkpoints PUBLIC podring_storage PRIVATE Crc32c::crc32c)
+
+add_library(podring_output_folder STATIC files/output_folder.cc files/trained_model.cc)
+target_link_libraries(podring_output_folder PUBLIC podring_storage
+                                            PRIVATE podring_checkpoints podring_models
+                                                    absl::cleanup Crc32c::crc32c)
+
+add_subdirectory(export)

@@ -32,7 +32,7 @@ std::array<std::pair<const char*, int>, 8> SharedArguments(absl::Duration silenc
       // Or a server would hang up on "too many pings".
       {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
       {GRPC_ARG_ENABLE_CHANNELZ, 0},
-      // A model's state travels as one message; models/model.h bounds its size.
+      // A model's state travels as one message; models/graph/model.h bounds its size.
       {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, std::numeric_limits<int>::max()},
   }};
 }

@@ -14,7 +14,7 @@
 #include "common/text/flag_checks.h"
 #include "driver/bench/trial.h"
 #include "driver/job_spec.h"
-#include "models/operations.h"
+#include "models/graph/operations.h"
 #include "storage/uri.h"
 
 namespace podring::bench {

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "common/text/counted.h"
-#include "data/output_folder.h"
 #include "data/own_inputs.h"
 #include "driver/cli/prediction_file.h"
 #include "driver/cli/progress_display.h"
@@ -18,6 +17,7 @@
 #include "driver/loss_spec.h"
 #include "driver/reports.h"
 #include "driver/session.h"
+#include "models/files/output_folder.h"
 #include "storage/storage.h"
 
 namespace podring {

@@ -14,7 +14,7 @@
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"
 #include "driver/session.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

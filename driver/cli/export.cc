@@ -3,10 +3,10 @@
 #include <absl/status/status_macros.h>
 #include <spdlog/spdlog.h>
 
-#include "data/output_folder.h"
 #include "data/own_inputs.h"
-#include "driver/trained_model.h"
-#include "models/onnx/export.h"
+#include "models/export/export.h"
+#include "models/files/output_folder.h"
+#include "models/files/trained_model.h"
 #include "storage/storage.h"
 
 namespace podring {

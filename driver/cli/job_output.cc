@@ -11,10 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "data/checkpoint_folder.h"
-#include "data/output_folder.h"
 #include "data/own_inputs.h"
 #include "driver/reports.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/files/output_folder.h"
 #include "storage/storage.h"
 
 namespace podring {

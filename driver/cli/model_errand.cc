@@ -8,7 +8,7 @@
 #include "driver/fit_request.h"
 #include "driver/job_spec.h"
 #include "k8s/objects.h"
-#include "models/saved_model.h"
+#include "models/files/saved_model.h"
 #include "storage/storage.h"
 
 namespace podring {

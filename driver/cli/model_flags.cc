@@ -10,7 +10,7 @@
 
 #include "driver/cli/flags.h"
 #include "driver/cli/job_file.h"
-#include "models/zoo.h"
+#include "models/zoo/zoo.h"
 
 namespace podring {
 namespace {

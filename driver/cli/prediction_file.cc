@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "data/formats/npy_header.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

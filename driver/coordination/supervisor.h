@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "data/checkpoint.h"
 #include "driver/coordination/roster.h"
+#include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -8,7 +8,7 @@
 
 #include "executor/engine/kernels/dispatch.h"
 #include "executor/engine/rate_schedule.h"
-#include "models/parameter_groups.h"
+#include "models/graph/parameter_groups.h"
 
 namespace podring {
 namespace {

@@ -7,7 +7,7 @@
 #include "common/range.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/kernels/kernels.h"
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -16,7 +16,7 @@
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
 #include "executor/segment.h"
-#include "models/model.h"
+#include "models/graph/model.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -56,8 +56,8 @@ struct Pass {
   std::span<const int32_t> labels;  // One for each sample, and at least one.
   std::span<const float> targets;   // [sample][number], if labels are numbers.
   float loss_scale = 1;             // One over the size of the global batch.
-  // For a loss of the model's own; see models/batch_totals.h. Without these, the pass's own samples
-  // count as the whole batch.
+  // For a loss of the model's own; see models/graph/batch_totals.h. Without these, the pass's own
+  // samples count as the whole batch.
   int64_t whole_batch = 0;
   std::span<const double> totals;
   std::span<double> measured;  // If there is one, forward adds its part of each total to it.

@@ -8,10 +8,10 @@
 #include <optional>
 #include <string>
 
-#include "data/checkpoint.h"
 #include "executor/training/learner.h"
 #include "executor/training/step_log.h"
 #include "executor/training/surroundings.h"
+#include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace podring {

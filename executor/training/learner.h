@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/checkpoint.h"
 #include "data/sampler.h"
 #include "executor/ring/ring.h"
 #include "executor/training/barrier.h"
+#include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace podring {

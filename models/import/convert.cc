@@ -10,14 +10,14 @@
 #include <ranges>
 
 #include "common/text/quoted.h"
+#include "models/files/safetensors.h"
+#include "models/graph/model.h"
+#include "models/graph/program.h"
+#include "models/graph/weights.h"
 #include "models/import/lower.h"
 #include "models/import/rewrite.h"
 #include "models/import/split_means.h"
 #include "models/import/whole_batch.h"
-#include "models/model.h"
-#include "models/program.h"
-#include "models/safetensors.h"
-#include "models/weights.h"
 
 namespace podring {
 namespace {

@@ -11,7 +11,7 @@
 #include <stdexcept>
 
 #include "common/text/quoted.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 

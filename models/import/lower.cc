@@ -4,9 +4,9 @@
 #include <ranges>
 
 #include "common/range.h"
+#include "models/graph/program.h"
+#include "models/graph/shapes.h"
 #include "models/import/tuned_ops.h"
-#include "models/program.h"
-#include "models/shapes.h"
 
 namespace podring {
 namespace {

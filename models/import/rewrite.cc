@@ -5,7 +5,7 @@
 #include <optional>
 #include <ranges>
 
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "models/graph/program.h"
 #include "models/import/loss_calls.h"
-#include "models/program.h"
 
 namespace podring {
 namespace {

@@ -7,8 +7,8 @@
 #include <set>
 #include <string_view>
 
-#include "models/program.h"
-#include "models/shapes.h"
+#include "models/graph/program.h"
+#include "models/graph/shapes.h"
 
 namespace podring {
 namespace {

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "models/batch_totals.h"
+#include "models/graph/batch_totals.h"
+#include "models/graph/program.h"
 #include "models/import/loss_calls.h"
-#include "models/program.h"
 
 namespace podring {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/checkpoint.h"
+#include "models/files/checkpoint.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <cstring>
 #include <thread>
 
-#include "data/checkpoint_folder.h"
+#include "models/files/checkpoint_folder.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -5,8 +5,8 @@
 #include <gtest/gtest.h>
 
 #include "driver/job_spec.h"
-#include "models/parameter_groups.h"
-#include "models/zoo.h"
+#include "models/graph/parameter_groups.h"
+#include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

@@ -13,9 +13,9 @@
 #include "executor/engine/isa.h"
 #include "executor/engine/optimizer.h"
 #include "executor/runner.h"
-#include "models/graph_builder.h"
-#include "models/safetensors.h"
-#include "models/zoo.h"
+#include "models/files/safetensors.h"
+#include "models/graph/builder.h"
+#include "models/zoo/zoo.h"
 #include "storage/storage.h"
 
 namespace podring {

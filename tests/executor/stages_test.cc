@@ -13,7 +13,7 @@
 
 #include "executor/engine/backends.h"
 #include "executor/engine/isa.h"
-#include "models/graph_builder.h"
+#include "models/graph/builder.h"
 
 namespace podring {
 namespace {

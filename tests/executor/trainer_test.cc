@@ -21,9 +21,9 @@
 #include "executor/host/scheduling.h"
 #include "executor/model_learner.h"
 #include "executor/training/course.h"
-#include "models/graph_builder.h"
-#include "models/weights.h"
-#include "models/zoo.h"
+#include "models/graph/builder.h"
+#include "models/graph/weights.h"
+#include "models/zoo/zoo.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;

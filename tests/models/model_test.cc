@@ -1,5 +1,5 @@
 // Checking graphs, the zoo, and initial weights.
-#include "models/model.h"
+#include "models/graph/model.h"
 
 #include <gmock/gmock.h>
 
@@ -7,9 +7,9 @@
 #include <cmath>
 #include <functional>
 
-#include "models/graph_builder.h"
-#include "models/weights.h"
-#include "models/zoo.h"
+#include "models/graph/builder.h"
+#include "models/graph/weights.h"
+#include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

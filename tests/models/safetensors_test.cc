@@ -1,4 +1,4 @@
-#include "models/safetensors.h"
+#include "models/files/safetensors.h"
 
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
@@ -9,9 +9,9 @@
 #include <iterator>
 #include <random>
 
-#include "models/graph_builder.h"
-#include "models/safetensors_format.h"
-#include "models/zoo.h"
+#include "models/files/safetensors_format.h"
+#include "models/graph/builder.h"
+#include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

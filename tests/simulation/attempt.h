@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "data/checkpoint.h"
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/switchboard.h"
+#include "models/files/checkpoint.h"
 #include "tests/simulation/process.h"
 #include "tests/simulation/world.h"
 

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "executor/engine/dropout_mask.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/tensors.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "common/text/lines.h"
 #include "executor/engine/torch/draws.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/parts.h"
-#include "models/batch_totals.h"
-#include "models/program.h"
+#include "models/graph/batch_totals.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 namespace {

@@ -14,7 +14,7 @@
 #include "common/text/quoted.h"
 #include "executor/engine/torch/examine.h"
 #include "executor/engine/torch/operation.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 namespace {

@@ -19,7 +19,7 @@
 
 #include "executor/engine/dropout_mask.h"
 #include "executor/engine/torch/parts.h"
-#include "models/shapes.h"
+#include "models/graph/shapes.h"
 
 namespace podring::libtorch {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "executor/engine/torch/operation.h"
-#include "models/program.h"
+#include "models/graph/program.h"
 
 namespace podring::libtorch {
 

@@ -8,7 +8,7 @@
 
 #include "common/range.h"
 #include "executor/engine/tuned/stages.h"
-#include "models/shapes.h"
+#include "models/graph/shapes.h"
 
 namespace podring::tuned {
 namespace {

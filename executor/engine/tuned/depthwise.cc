@@ -1,6 +1,6 @@
 #include "executor/engine/tuned/conv_geometry.h"
 #include "executor/engine/tuned/stages.h"
-#include "models/shapes.h"
+#include "models/graph/shapes.h"
 
 namespace podring::tuned {
 namespace {

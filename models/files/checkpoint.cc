@@ -1,0 +1,119 @@
+#include "models/files/checkpoint.h"
+
+#include <absl/strings/str_cat.h>
+#include <crc32c/crc32c.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "common/range.h"
+
+namespace podring {
+namespace {
+
+constexpr std::array kCheckpointMagic = {'P', 'O', 'D', 'R', 'C', 'K', 'P', 'T'};
+constexpr uint32_t kCheckpointVersion = 1;
+constexpr int64_t kArrayAlignment = 64;
+
+// Every later format must begin alike, so that damage can be told from a version.
+struct Preamble {
+  std::array<char, 8> magic = kCheckpointMagic;
+  uint32_t version = kCheckpointVersion;
+  uint32_t header_bytes = 0;
+  uint32_t header_crc32c = 0;  // With the padding after it.
+  uint32_t crc32c = 0;         // Of the fields above.
+
+  std::string_view bytes() const { return {reinterpret_cast<const char*>(this), sizeof(*this)}; }
+  uint32_t OwnChecksum() const { return Crc32cOf(bytes().substr(0, offsetof(Preamble, crc32c))); }
+  size_t ArraysOffset() const { return RoundUp(sizeof(*this) + header_bytes, kArrayAlignment); }
+  uint32_t HeaderChecksum(std::string_view file) const {
+    return Crc32cOf(file.substr(sizeof(*this), ArraysOffset() - sizeof(*this)));
+  }
+};
+static_assert(sizeof(Preamble) == 24 && std::endian::native == std::endian::little);
+
+std::string_view BytesOf(std::span<const float> array) {
+  return {reinterpret_cast<const char*>(array.data()), array.size_bytes()};
+}
+
+}  // namespace
+
+int64_t BytesIn(FloatArrays arrays) {
+  size_t bytes = 0;
+  for (const std::span<float> array : arrays) bytes += array.size_bytes();
+  return static_cast<int64_t>(bytes);
+}
+
+uint32_t Crc32cOf(std::string_view bytes) { return crc32c::Crc32c(bytes.data(), bytes.size()); }
+
+uint32_t Crc32cOf(FloatArrays arrays) {
+  uint32_t crc = 0;
+  for (const std::span<float> array : arrays) {
+    crc = crc32c::Extend(crc, reinterpret_cast<const uint8_t*>(array.data()), array.size_bytes());
+  }
+  return crc;
+}
+
+std::string EncodeCheckpoint(proto::CheckpointHeader header, FloatArrays arrays) {
+  header.clear_array_floats();
+  for (const std::span<float> array : arrays) header.add_array_floats(std::ssize(array));
+  Preamble preamble = {.header_bytes = static_cast<uint32_t>(header.ByteSizeLong())};
+  std::string file;
+  file.reserve(preamble.ArraysOffset() + BytesIn(arrays));
+  file.resize(sizeof(preamble));
+  file += header.SerializeAsString();
+  file.resize(preamble.ArraysOffset());
+  preamble.header_crc32c = preamble.HeaderChecksum(file);
+  preamble.crc32c = preamble.OwnChecksum();
+  std::ranges::copy(preamble.bytes(), file.begin());
+  for (const std::span<float> array : arrays) file += BytesOf(array);
+  return file;
+}
+
+absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
+  const auto damaged = [] { return absl::DataLossError("is cut short or damaged"); };
+  Preamble preamble;
+  if (file.size() < sizeof(preamble)) return damaged();
+  std::memcpy(&preamble, file.data(), sizeof(preamble));
+  if (preamble.magic != kCheckpointMagic || preamble.crc32c != preamble.OwnChecksum()) {
+    return damaged();
+  }
+  if (preamble.version != kCheckpointVersion) {
+    return absl::InvalidArgumentError(absl::StrCat("has format version ", preamble.version,
+                                                   ", which podring " PODRING_VERSION
+                                                   " cannot read; use the podring that wrote it"));
+  }
+  Checkpoint checkpoint;
+  if (file.size() < preamble.ArraysOffset() ||
+      preamble.header_crc32c != preamble.HeaderChecksum(file) ||
+      !checkpoint.header.ParseFromString(file.substr(sizeof(preamble), preamble.header_bytes))) {
+    return damaged();
+  }
+  checkpoint.arrays = file.substr(preamble.ArraysOffset());
+  size_t left = checkpoint.arrays.size();
+  for (const uint64_t floats : checkpoint.header.array_floats()) {
+    if (floats > left / sizeof(float)) return damaged();
+    left -= floats * sizeof(float);
+  }
+  if (left > 0 || Crc32cOf(checkpoint.arrays) != checkpoint.header.arrays_crc32c()) {
+    return damaged();
+  }
+  return checkpoint;
+}
+
+absl::Status Checkpoint::CopyTo(FloatArrays targets) const {
+  const auto size = [](std::span<float> target) { return std::ssize(target); };
+  if (!std::ranges::equal(header.array_floats(), targets, {}, {}, size)) {
+    return absl::DataLossError("the checkpoint's arrays are not of the model's size");
+  }
+  const char* next = arrays.data();
+  for (const std::span<float> target : targets) {
+    std::copy_n(next, target.size_bytes(), reinterpret_cast<char*>(target.data()));
+    next += target.size_bytes();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace podring

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "models/graph/model.h"
+
+namespace podring {
+
+// The multiplications and additions that one sample takes in training, were convolutions and linear
+// layers computed directly: forward, and backward for each gradient that is needed. Other layers,
+// and any within a program, are not counted.
+int64_t TrainingOperations(const Model& model);
+
+}  // namespace podring

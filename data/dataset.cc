@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "common/text/quoted.h"
-#include "data/find.h"
+#include "data/discovery/find.h"
 #include "storage/uri.h"
 
 namespace podring {

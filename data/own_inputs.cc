@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "data/dataset.h"
-#include "data/split_names.h"
+#include "data/discovery/split_names.h"
 #include "models/files/output_folder.h"
 #include "storage/location.h"
 #include "storage/storage.h"

@@ -9,7 +9,7 @@
 
 #include "common/text/counted.h"
 #include "common/text/quoted.h"
-#include "data/augmentation.h"
+#include "data/transforms/augmentation.h"
 #include "driver/data_glance.h"
 #include "driver/loss_spec.h"
 #include "models/files/safetensors.h"

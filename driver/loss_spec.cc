@@ -7,7 +7,7 @@
 
 #include "common/text/counted.h"
 #include "common/text/flag_checks.h"
-#include "data/augmentation.h"
+#include "data/transforms/augmentation.h"
 #include "models/graph/label_dims.h"
 #include "models/graph/program.h"
 #include "storage/uri.h"

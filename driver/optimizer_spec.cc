@@ -14,7 +14,7 @@
 #include "common/text/flag_checks.h"
 #include "common/text/quoted.h"
 #include "common/text/spelling.h"
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "models/graph/parameter_groups.h"
 #include "storage/uri.h"
 

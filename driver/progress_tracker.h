@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "driver/inference.h"
 #include "podring/podring.h"
 #include "proto/control.pb.h"

@@ -12,7 +12,7 @@
 #include "common/shape.h"
 #include "common/split_checksums.h"
 #include "common/text/quoted.h"
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "models/files/checkpoint.h"
 
 namespace podring {

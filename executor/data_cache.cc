@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "data/label_summary.h"
-#include "data/normalization.h"
+#include "data/transforms/normalization.h"
 
 namespace podring {
 

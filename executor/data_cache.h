@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "data/load.h"
+#include "data/sampling/load.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "data/read_timer.h"
+#include "data/inspect/read_timer.h"
 #include "executor/data_cache.h"
 #include "executor/driver_stream.h"
 #include "executor/preparer.h"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "models/graph/program.h"
 
 namespace podring {

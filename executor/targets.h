@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/load.h"
+#include "data/sampling/load.h"
 #include "models/graph/model.h"
 #include "proto/job.pb.h"
 

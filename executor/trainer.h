@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "data/feed.h"
+#include "data/sampling/feed.h"
 #include "executor/batch_totals.h"
 #include "executor/engine/optimizer.h"
 #include "executor/ring/all_reduce.h"

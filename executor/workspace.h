@@ -7,8 +7,8 @@
 #include <span>
 #include <string>
 
-#include "data/batch.h"
-#include "data/load.h"
+#include "data/sampling/load.h"
+#include "data/transforms/batch.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
 #include "models/graph/model.h"

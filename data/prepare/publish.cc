@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "common/os/parallel.h"
-#include "data/manifest.h"
+#include "data/discovery/manifest.h"
+#include "data/discovery/prepared_layout.h"
 #include "data/own_inputs.h"
-#include "data/prepare/layout.h"
 
 namespace podring {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/os/parallel.h"
-#include "data/prepare/layout.h"
+#include "data/discovery/prepared_layout.h"
 #include "data/prepare/survey.h"
 
 namespace podring {

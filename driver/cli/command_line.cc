@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_split.h>
 
-#include "data/prepare/layout.h"
+#include "data/discovery/prepared_layout.h"
 #include "driver/cli/bench_flags.h"
 #include "driver/cli/completion.h"
 #include "driver/cli/flags.h"

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "data/fetch.h"
+#include "data/fetch/fetch.h"
 #include "driver/cli/export.h"
 #include "driver/cli/inspect.h"
 #include "driver/cli/job.h"

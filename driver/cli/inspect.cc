@@ -12,11 +12,11 @@
 #include <vector>
 
 #include "common/text/counted.h"
-#include "data/contact_sheet.h"
 #include "data/dataset.h"
+#include "data/inspect/contact_sheet.h"
+#include "data/inspect/statistics.h"
 #include "data/label_summary.h"
 #include "data/own_inputs.h"
-#include "data/statistics.h"
 #include "driver/cli/text_table.h"
 #include "driver/data_glance.h"
 #include "driver/job_spec.h"

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "common/logging.h"
-#include "data/fetch.h"
+#include "data/fetch/fetch.h"
 #include "driver/cli/command_line.h"
 #include "driver/cli/interrupts.h"
 #include "driver/cli/outcome.h"

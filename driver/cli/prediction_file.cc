@@ -11,7 +11,7 @@
 #include <iterator>
 #include <utility>
 
-#include "data/formats/npy_header.h"
+#include "data/formats/numpy/npy_header.h"
 #include "models/graph/program.h"
 
 namespace podring {

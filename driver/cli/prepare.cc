@@ -6,7 +6,7 @@
 
 #include <random>
 
-#include "data/prepare/layout.h"
+#include "data/discovery/prepared_layout.h"
 #include "data/prepare/survey.h"
 #include "driver/cli/progress_display.h"
 #include "driver/job_spec.h"

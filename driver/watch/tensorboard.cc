@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "data/formats/tfrecord_framing.h"
+#include "data/formats/tfrecord/framing.h"
 #include "proto/event.pb.h"
 #include "storage/location.h"
 #include "storage/storage.h"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "executor/ring/ring.h"
 #include "executor/training/barrier.h"
 #include "models/files/checkpoint.h"

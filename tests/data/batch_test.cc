@@ -1,4 +1,4 @@
-#include "data/batch.h"
+#include "data/transforms/batch.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <random>
 #include <set>
 
-#include "data/normalization.h"
+#include "data/transforms/normalization.h"
 #include "tests/data/loading.h"
 #include "tests/data/status_matchers.h"
 

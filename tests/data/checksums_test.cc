@@ -1,4 +1,4 @@
-#include "data/checksums.h"
+#include "data/sampling/checksums.h"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
-#include "data/download.h"
+#include "data/fetch/download.h"
 
 #include <array>
 
-#include "data/fetch.h"
+#include "data/fetch/fetch.h"
 #include "storage/storage.h"
 #include "tests/data/loopback_server.h"
 #include "tests/data/scratch_folder.h"

@@ -1,4 +1,4 @@
-#include "data/feed.h"
+#include "data/sampling/feed.h"
 
 #include <gtest/gtest.h>
 

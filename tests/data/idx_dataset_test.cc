@@ -5,7 +5,7 @@
 #include <random>
 
 #include "data/labels.h"
-#include "data/load.h"
+#include "data/sampling/load.h"
 #include "tests/data/loading.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"

@@ -1,5 +1,5 @@
 // Which splits are loaded, and with what kind of label.
-#include "data/load.h"
+#include "data/sampling/load.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -9,13 +9,13 @@
 #include <cmath>
 #include <random>
 
-#include "data/formats/csv.h"
-#include "data/formats/npy_header.h"
-#include "data/formats/numpy.h"
-#include "data/formats/packed.h"
-#include "data/formats/parquet.h"
-#include "data/formats/tfrecord.h"
-#include "data/formats/tfrecord_framing.h"
+#include "data/formats/csv/csv.h"
+#include "data/formats/numpy/npy_header.h"
+#include "data/formats/numpy/numpy.h"
+#include "data/formats/packed/packed.h"
+#include "data/formats/parquet/parquet.h"
+#include "data/formats/tfrecord/framing.h"
+#include "data/formats/tfrecord/tfrecord.h"
 #include "proto/example.pb.h"
 #include "tests/data/formats/record_bytes.h"
 #include "tests/data/loading.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/load.h"
+#include "data/sampling/load.h"
 
 namespace podring {
 

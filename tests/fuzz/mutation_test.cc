@@ -16,10 +16,10 @@
 #include <string>
 #include <vector>
 
-#include "data/formats/csv.h"
-#include "data/formats/numpy.h"
-#include "data/formats/packed.h"
-#include "data/formats/tfrecord.h"
+#include "data/formats/csv/csv.h"
+#include "data/formats/numpy/numpy.h"
+#include "data/formats/packed/packed.h"
+#include "data/formats/tfrecord/tfrecord.h"
 #include "tests/data/formats/record_bytes.h"
 #include "tests/fuzz/readers.h"
 

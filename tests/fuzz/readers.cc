@@ -15,13 +15,13 @@
 #include <stdexcept>
 #include <string>
 
-#include "data/formats/csv.h"
-#include "data/formats/idx.h"
-#include "data/formats/numpy.h"
-#include "data/formats/packed.h"
+#include "data/formats/csv/csv.h"
+#include "data/formats/idx/idx.h"
+#include "data/formats/numpy/numpy.h"
+#include "data/formats/packed/packed.h"
 #include "data/formats/record_parts.h"
-#include "data/formats/tfrecord.h"
-#include "data/formats/tfrecord_framing.h"
+#include "data/formats/tfrecord/framing.h"
+#include "data/formats/tfrecord/tfrecord.h"
 #include "tests/data/formats/record_bytes.h"
 
 namespace podring::fuzz {

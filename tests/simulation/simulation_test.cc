@@ -11,7 +11,7 @@
 #include <cstdlib>
 
 #include "common/range.h"
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 #include "tests/simulation/world.h"
 
 namespace podring::simulation {

@@ -8,11 +8,11 @@
 #include <cstring>
 #include <random>
 
-#include "data/formats/idx.h"
-#include "data/formats/npy_header.h"
-#include "data/formats/numpy.h"
-#include "data/formats/numpy_names.h"
-#include "data/formats/parquet.h"
+#include "data/formats/idx/idx.h"
+#include "data/formats/numpy/names.h"
+#include "data/formats/numpy/npy_header.h"
+#include "data/formats/numpy/numpy.h"
+#include "data/formats/parquet/parquet.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -1,11 +1,11 @@
-#include "data/formats/csv.h"
+#include "data/formats/csv/csv.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
 #include <functional>
 
-#include "data/formats/csv_lines.h"
+#include "data/formats/csv/lines.h"
 #include "tests/data/formats/record_files.h"
 
 namespace podring {

@@ -1,5 +1,3 @@
-#include "data/formats/image_codec.h"
-
 #include <png.h>
 #include <turbojpeg.h>
 #include <zlib.h>
@@ -7,6 +5,7 @@
 #include <random>
 #include <string>
 
+#include "data/formats/images/codec.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

@@ -1,4 +1,4 @@
-#include "data/formats/packed.h"
+#include "data/formats/packed/packed.h"
 
 #include <absl/strings/escaping.h>
 

@@ -1,9 +1,9 @@
-#include "data/formats/tfrecord.h"
+#include "data/formats/tfrecord/tfrecord.h"
 
 #include <cmath>
 #include <variant>
 
-#include "data/formats/tfrecord_framing.h"
+#include "data/formats/tfrecord/framing.h"
 #include "proto/example.pb.h"
 #include "tests/data/formats/record_files.h"
 

@@ -1,0 +1,304 @@
+#include "data/discovery/find.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "common/text/quoted.h"
+#include "data/discovery/logged_tables.h"
+#include "data/discovery/manifest.h"
+#include "data/discovery/open_files.h"
+#include "data/discovery/prepared_layout.h"
+#include "data/discovery/split_names.h"
+#include "data/formats/idx/idx.h"
+#include "data/formats/images/folder.h"
+#include "data/formats/numpy/names.h"
+#include "data/formats/numpy/numpy.h"
+#include "models/files/output_folder.h"
+
+namespace podring {
+namespace {
+
+using storage::Entry;
+using Entries = std::vector<Entry>;
+
+// Enough for OUTPUT/csv/train, with room for the folder that an archive adds. It also ends a loop
+// of links.
+constexpr int kMaxDepth = 4;
+
+template <typename Predicate>
+Entries Where(const Entries& entries, const Predicate& predicate) {
+  Entries chosen;
+  std::ranges::copy_if(entries, std::back_inserter(chosen), predicate);
+  return chosen;
+}
+
+Entries WithRole(const Entries& entries, SplitRole role) {
+  return Where(entries, [role](const Entry& entry) { return RoleOf(entry.name()) == role; });
+}
+
+absl::StatusOr<Found> FoundIn(absl::StatusOr<Splits> splits) {
+  if (!splits.ok()) return splits.status();
+  return Found{.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
+}
+
+std::string NameSome(const Entries& entries) {
+  const std::string first = Quoted(entries.front().uri);
+  return entries.size() == 1 ? first : absl::StrCat(first, " and ", entries.size() - 1, " more");
+}
+
+absl::Status AsGuess(const absl::Status& error) {
+  if (!absl::IsInvalidArgument(error)) return error;
+  return absl::InvalidArgumentError(absl::StrCat(
+      error.message(),
+      " (or, as its name alone made it the test split, pass --test-data none or another URI)"));
+}
+
+absl::StatusOr<bool> HoldsImages(const Entry& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
+  return std::ranges::any_of(listing, IsImageName, &Entry::name);
+}
+
+// Whether it is what `data prepare` has written, or is about to write, within its input.
+absl::StatusOr<bool> IsPreparedOutput(const Entry& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
+  const Entries contents = Where(listing, std::not_fn(IsAside));
+  if (contents.empty()) return true;
+  return std::ranges::count(listing, kSuccessName, &Entry::name) > 0 &&
+         std::ranges::all_of(contents, IsFormatFolder, &Entry::name);
+}
+
+// Walks down from a URI until it meets the files of a split.
+struct Search {
+  ReadOptions options;
+  const Description* training = nullptr;  // Set while looking for a test split.
+  bool want_test = false;
+  int depth = 0;
+  Entries* files = nullptr;
+
+  void Note(const Entries& entries) const {
+    files->insert(files->end(), entries.begin(), entries.end());
+  }
+
+  absl::StatusOr<Found> OpenParts(const Entries& parts) const {
+    Note(parts);
+    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(parts, options)));
+    if (const int shards = ShardCountIn(parts.front().name()); shards > std::ssize(parts)) {
+      found.notes.push_back(
+          absl::StrCat("only ", parts.size(), " of ", shards, " shards are read"));
+    }
+    return found;
+  }
+
+  absl::StatusOr<Found> Open(const Entries& entries) const {
+    if (entries.size() > 1 || !entries.front().folder) return OpenContents(entries);
+    const std::string& folder = entries.front().uri;
+    if (depth == kMaxDepth) return Found{};
+    ABSL_ASSIGN_OR_RETURN(Entries listing, storage::List(folder));
+    ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Manifest> manifest, ReadManifest(listing));
+    if (!manifest) {
+      ABSL_RETURN_IF_ERROR(RefuseLoggedTable(folder, listing));
+    }
+    std::erase_if(listing, IsAside);
+    if (!manifest) return Deeper().OpenListing(listing);
+
+    if (std::ssize(listing) != manifest->parts()) {
+      return storage::BadFile(
+          folder, absl::StrCat("has ", listing.size(), " parts, but ", manifest->parts(),
+                               " were prepared; prepare it again, or remove ", kManifestName,
+                               " if that is meant"));
+    }
+    Note(listing);
+    ReadOptions known = options;
+    if (known.label_column.empty()) known.label_column = manifest->label_column();
+    if (known.labels == LabelKind::kAbsent) known.labels = LabelKind::kSkipped;
+    ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(listing, known)));
+    found.train.manifest = manifest;
+    return found;
+  }
+
+  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of) const {
+    Search search = {.options = options, .training = of, .depth = depth, .files = files};
+    search.options.split = WantedSplit::kTest;
+    ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
+    return std::move(found.test.source != nullptr ? found.test : found.train);
+  }
+
+  absl::StatusOr<Found> WithTest(Found found, const Entries& guess) const {
+    std::optional<Description> of;
+    if (found.train.source != nullptr) of = found.train.Describe();
+    absl::StatusOr<FoundSplit> test = OpenTest(guess, of ? &*of : nullptr);
+    if (!test.ok()) return AsGuess(test.status());
+    found.test = *std::move(test);
+    found.notes.push_back("the test split is " + NameSome(guess));
+    return found;
+  }
+
+  Search Deeper() const {
+    Search deeper = *this;
+    ++deeper.depth;
+    return deeper;
+  }
+
+  // They may have a file of remarks among them, and any words in their names.
+  bool AreLooseImages(const Entries& entries) const {
+    return !options.labelled() && std::ranges::none_of(entries, &Entry::folder) &&
+           2 * std::ranges::count_if(entries, IsImageName, &Entry::name) > std::ssize(entries);
+  }
+
+  absl::StatusOr<Found> OpenListing(const Entries& listing) const {
+    if (AreLooseImages(listing)) return OpenContents(listing);
+    Note(Where(listing, [](const Entry& entry) {
+      return IsIdxName(entry.name()) || (!entry.folder && IsNamedAsSplitArray(entry.name()));
+    }));
+    ABSL_ASSIGN_OR_RETURN(Found idx, FoundIn(OpenIdxFolder(listing, options)));
+    if (idx.train.source != nullptr || idx.test.source != nullptr || listing.empty()) return idx;
+    const auto is_npy = [](const Entry& entry) {
+      return absl::EndsWithIgnoreCase(entry.uri, ".npy");
+    };
+    if (std::ranges::any_of(listing, is_npy)) return FoundIn(OpenNpyFolder(listing, options));
+
+    Entries train = WithRole(listing, SplitRole::kTrain);
+    Entries test = WithRole(listing, SplitRole::kTest);
+    if (test.empty()) test = WithRole(listing, SplitRole::kValidation);
+    if (train.empty() && test.empty()) return OpenContents(listing);
+
+    // A train may be a class, beside the bus and the tram.
+    if (const Entry& named = train.empty() ? test.front() : train.front(); named.folder) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(named));
+      if (is_class && std::ranges::count(listing, true, &Entry::folder) >
+                          std::ssize(train) + std::ssize(test)) {
+        return OpenContents(listing);
+      }
+    }
+    if (train.empty()) train = WithRole(listing, SplitRole::kNone);
+    Note(train);
+    Note(test);
+    if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
+    // Only a folder has classes that number those of the test split.
+    if (options.split == WantedSplit::kTest && !test.empty() &&
+        !(train.front().folder && options.labelled())) {
+      return WithTest({}, test);
+    }
+
+    ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
+    if (options.split != WantedSplit::kTest || test.empty()) {
+      found.notes.push_back("the training split is " + NameSome(train));
+    }
+    if (!want_test || test.empty() || found.train.source == nullptr) return found;
+    return WithTest(std::move(found), test);
+  }
+
+  // A job may keep its output within its data. Looking for that takes a listing of each folder, so
+  // it is done only if something is in the way.
+  absl::StatusOr<Found> OpenContents(const Entries& entries) const {
+    const size_t noted = files->size();
+    absl::StatusOr<Found> found = OpenSplit(entries);
+    if (!absl::IsInvalidArgument(found.status())) return found;
+    const Entries rest = Where(entries, std::not_fn(HoldsOnlyOutputs));
+    if (rest.empty() || rest.size() == entries.size()) return found;
+    files->resize(noted);
+    return OpenSplit(rest);
+  }
+
+  // Entries that make one split: its parts, its classes, or a folder with either.
+  absl::StatusOr<Found> OpenSplit(const Entries& entries) const {
+    if (AreLooseImages(entries)) {
+      Note(Where(entries, [](const Entry& entry) { return IsImageName(entry.name()); }));
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenLooseImages(entries, training));
+      return Found{.train = {std::move(images)}};
+    }
+    const Entries folders = Where(entries, [](const Entry& entry) { return entry.folder; });
+    if (folders.empty()) return OpenParts(entries);
+
+    for (const Entry& folder : folders) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
+      if (!is_class) continue;
+      Note(folders);
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images,
+                            OpenImageFolder(folders, training, options));
+      return Found{.train = {std::move(images)}};
+    }
+    if (entries.size() == 1) return Open(entries);
+    if (folders.size() == 1) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_output, IsPreparedOutput(folders.front()));
+      if (is_output) return OpenParts(Where(entries, std::not_fn(&Entry::folder)));
+    }
+
+    const std::string parent = storage::Parent(folders.front().uri);
+    if (absl::StrContains(folders.front().name(), '=')) {
+      return storage::BadFile(
+          parent,
+          "is partitioned by a column, which its files then lack; write it without partitionBy");
+    }
+    const std::string second = entries[entries.front().uri == folders.front().uri ? 1 : 0].name();
+    return storage::BadFile(
+        parent, absl::StrCat("holds more than one thing, such as ", folders.front().name(), " and ",
+                             second, "; name the file or folder to read"));
+  }
+};
+
+absl::Status NoSamples(const Entry& entry) {
+  if (!entry.folder) return storage::BadFile(entry.uri, "is empty; give a file with samples");
+  return storage::Fault(
+      absl::StatusCode::kNotFound, entry.uri,
+      "has no samples; give a folder of IDX files such as train-images-idx3-ubyte, of CSV, "
+      "TFRecord, NumPy or Parquet files, or of images by class, or run `podring data fetch "
+      "fashion-mnist`");
+}
+
+absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {
+  for (const std::string& name : TestNamesFor(storage::Name(uri))) {
+    absl::StatusOr<Entry> sibling = storage::Stat(storage::Join(storage::Parent(uri), name));
+    if (sibling.ok()) return *std::move(sibling);
+    // S3 denies, and does not say that a key is absent, to those who may not list it.
+    const absl::Status& error = sibling.status();
+    if (!absl::IsNotFound(error) && !absl::IsPermissionDenied(error)) return error;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Description FoundSplit::Describe() const {
+  Description description = source->description();
+  if (!manifest) return description;
+  description.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
+  if (!description.classes && manifest->classes() > 0) description.classes = manifest->classes();
+  if (manifest->has_crc32c()) description.prepared_crc32c = manifest->crc32c();
+  if (manifest->sixteen_bit()) description.image_bits = 16;
+  return description;
+}
+
+absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,
+                                  bool want_test, Entries& files) {
+  ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
+  const Search search = {.options = options, .want_test = want_test, .files = &files};
+  ABSL_ASSIGN_OR_RETURN(Found found, search.Open({entry}));
+  if (found.train.source == nullptr && found.test.source == nullptr) return NoSamples(entry);
+  if (found.train.source == nullptr && !want_test) std::swap(found.train, found.test);
+  if (!want_test) found.test = {};
+  if (!want_test || found.test.source != nullptr || options.split == WantedSplit::kTest)
+    return found;
+
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Entry> sibling, TestSplitBeside(uri));
+  if (!sibling) return found;
+  return search.WithTest(std::move(found), {*sibling});
+}
+
+absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
+                                         const Description& training, Entries& files) {
+  ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
+  const Search search = {.options = options, .files = &files};
+  ABSL_ASSIGN_OR_RETURN(FoundSplit test, search.OpenTest({entry}, &training));
+  if (test.source == nullptr) return NoSamples(entry);
+  return test;
+}
+
+}  // namespace podring

@@ -1,0 +1,157 @@
+#include "data/formats/idx/idx.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "data/formats/array/source.h"
+#include "data/formats/idx/header.h"
+
+namespace podring {
+namespace {
+
+using storage::BadFile;
+using storage::Entry;
+using Listing = std::vector<Entry>;
+
+constexpr std::string_view kTrainImages = "train-images-idx3-ubyte";
+constexpr std::string_view kTrainLabels = "train-labels-idx1-ubyte";
+constexpr std::string_view kTestImages = "t10k-images-idx3-ubyte";
+constexpr std::string_view kTestLabels = "t10k-labels-idx1-ubyte";
+
+// What a file holds by its name, such as "t10k-images" for TEST-images.idx3-ubyte.gz. Empty if it
+// is not named as an IDX file is.
+std::string Subject(std::string_view name) {
+  constexpr std::array<std::string_view, 7> kTypes = {"",     "-ubyte", "-byte",  "-short",
+                                                      "-int", "-float", "-double"};
+  const std::string plain =
+      absl::StrReplaceAll(absl::AsciiStrToLower(name), {{".", "-"}, {"test", "t10k"}});
+  const size_t mark = plain.rfind("-idx");
+  if (mark == std::string::npos) return "";
+  std::string_view type = absl::StripSuffix(std::string_view(plain).substr(mark + 4), "-gz");
+  if (!type.empty() && absl::ascii_isdigit(type.front())) type.remove_prefix(1);
+  return std::ranges::count(kTypes, type) > 0 ? plain.substr(0, mark) : "";
+}
+
+// Null if nothing is named like that.
+const Entry* Find(const Listing& listing, std::string_view name) {
+  // Some archives unpack to a folder beside the file of the same name.
+  const auto drawbacks = [](const Entry& entry) {
+    return std::pair(entry.folder, absl::EndsWithIgnoreCase(entry.name(), "gz"));
+  };
+  const std::string subject = Subject(name);
+  const Entry* best = nullptr;
+  for (const Entry& entry : listing) {
+    if (Subject(entry.name()) != subject) continue;
+    if (best == nullptr || drawbacks(entry) < drawbacks(*best)) best = &entry;
+  }
+  return best;
+}
+
+bool HasIdxFiles(const Listing& listing) {
+  return std::ranges::any_of(std::array{kTrainImages, kTrainLabels, kTestImages, kTestLabels},
+                             [&](std::string_view name) { return Find(listing, name) != nullptr; });
+}
+
+// Empty for a folder that is absent or unreadable, such as one in a volume's lost+found.
+absl::StatusOr<Listing> ListIfPossible(const std::string& folder) {
+  absl::StatusOr<Listing> listing = storage::List(folder);
+  if (listing.ok() || absl::IsInternal(listing.status())) return listing;
+  return Listing();
+}
+
+// The listing of the folder that holds the files, or else an empty one.
+absl::StatusOr<Listing> Locate(const Listing& top) {
+  if (HasIdxFiles(top)) return top;
+  std::vector<Listing> found;
+  for (const Entry& child : top) {
+    if (!child.folder) continue;
+    const bool raw = absl::EqualsIgnoreCase(child.name(), "raw");
+    ABSL_ASSIGN_OR_RETURN(Listing listing,
+                          ListIfPossible(raw ? child.uri : storage::Join(child.uri, "raw")));
+    if (!HasIdxFiles(listing)) continue;
+    if (absl::EqualsIgnoreCase(child.name(), "FashionMNIST")) return listing;
+    found.push_back(std::move(listing));
+  }
+  if (found.size() > 1) {
+    const auto folder = [](const Listing& listing) { return storage::Parent(listing[0].uri); };
+    return BadFile(folder(top),
+                   absl::StrCat("holds several datasets, such as ", folder(found[0]), " and ",
+                                folder(found[1]), "; give the folder of one"));
+  }
+  return found.empty() ? Listing() : std::move(found[0]);
+}
+
+// `listing` is not empty.
+absl::StatusOr<Entry> Require(const Listing& listing, std::string_view name) {
+  if (const Entry* entry = Find(listing, name)) {
+    if (entry->folder) return BadFile(entry->uri, "is a folder; put the file in its place");
+    return *entry;
+  }
+  const std::string uri = storage::Join(storage::Parent(listing.front().uri), name);
+  return absl::NotFoundError(
+      absl::StrCat(uri, "[.gz]: is missing; put it beside the dataset's other files"));
+}
+
+absl::StatusOr<std::unique_ptr<Source>> OpenPair(const Entry& images_file, const Listing& listing,
+                                                 std::string_view labels_name,
+                                                 const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(ArrayFile images, ArrayFile::Open(images_file, ReadIdxImagesHeader));
+  LabelledArray arrays{.features = std::move(images), .kind = options.labels};
+  if (options.labelled()) {
+    ABSL_ASSIGN_OR_RETURN(const Entry labels_file, Require(listing, labels_name));
+    ABSL_ASSIGN_OR_RETURN(arrays.labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
+  }
+  return OpenArraySource(std::move(arrays), {.format = "IDX"});
+}
+
+}  // namespace
+
+absl::StatusOr<Splits> OpenIdxFolder(const std::vector<Entry>& listing,
+                                     const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Listing files, Locate(listing));
+  Splits splits;
+  if (files.empty()) return splits;
+  const bool has_train =
+      Find(files, kTrainImages) != nullptr || Find(files, kTrainLabels) != nullptr;
+  const bool has_test = Find(files, kTestImages) != nullptr || Find(files, kTestLabels) != nullptr;
+  const bool test_will_do =
+      options.split == WantedSplit::kTest || (options.split == WantedSplit::kAny && !has_train);
+  if (!has_test || !test_will_do) {
+    ABSL_ASSIGN_OR_RETURN(const Entry train, Require(files, kTrainImages));
+    ABSL_ASSIGN_OR_RETURN(splits.train, OpenPair(train, files, kTrainLabels, options));
+  }
+  if (has_test) {
+    ABSL_ASSIGN_OR_RETURN(const Entry test, Require(files, kTestImages));
+    ABSL_ASSIGN_OR_RETURN(splits.test, OpenPair(test, files, kTestLabels, options));
+  }
+  return splits;
+}
+
+absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images, const ReadOptions& options) {
+  const std::string subject = Subject(images.name());
+  if (!absl::StrContains(subject, "images") &&
+      (options.labelled() || absl::StrContains(subject, "labels"))) {
+    return BadFile(images.uri,
+                   "is not named as a file of IDX images is, so its labels cannot be found; give "
+                   "NAME-images-idx3-ubyte, with NAME-labels-idx1-ubyte beside it");
+  }
+  ABSL_ASSIGN_OR_RETURN(Listing listing, storage::List(storage::Parent(images.uri)));
+  listing.push_back(images);
+  return OpenPair(images, listing,
+                  absl::StrReplaceAll(subject, {{"images", "labels"}}) + "-idx1-ubyte", options);
+}
+
+bool IsIdxName(std::string_view name) { return !Subject(name).empty(); }
+
+}  // namespace podring

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+
+#include "data/formats/parquet/arrow/module.h"
+
+namespace podring {
+
+absl::StatusOr<std::unique_ptr<ParquetEncoder>> NewArrowEncoder(
+    const ParquetEncoder::Options& options, storage::Writer& file);
+
+}  // namespace podring

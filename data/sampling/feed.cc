@@ -1,0 +1,84 @@
+#include "data/sampling/feed.h"
+
+#include <absl/status/status_macros.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace podring {
+
+Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range replicas,
+           int64_t max_bytes)
+    : split_(*data.train),
+      sampler_(training, split_.size(), data.sample_bytes()),
+      all_replicas_(training.replicas()),
+      replicas_(replicas) {
+  const int64_t per_step = SamplesBefore(0, replicas_.end);
+  if (!split_.held()) {
+    const int64_t step_bytes =
+        std::max<int64_t>(per_step, 1) * (data.bytes_with_target() + kStreamedSampleOverhead);
+    // Equal shares of a window, because each reads its blocks anew.
+    const int64_t window = sampler_.WindowOf(0).size();
+    most_steps_ =
+        CeilDiv(window, CeilDiv(window, std::max<int64_t>(max_bytes / 2 / step_bytes, 1)));
+  }
+  for (Window* window : {&current_, &next_}) {
+    window->indices.reserve(most_steps_ * per_step);
+    window->fetched.indices.reserve(most_steps_ * per_step);
+    window->fetched.samples.reserve(most_steps_ * per_step);
+  }
+}
+
+absl::Status Feed::Seek(int64_t step) {
+  step_ = step;
+  if (current_.steps.contains(step)) return absl::OkStatus();
+
+  current_.steps = {};
+  const bool prefetched = prefetch_.valid();
+  if (prefetched) {
+    ABSL_RETURN_IF_ERROR(prefetch_.get());
+  }
+  if (!prefetched || !next_.steps.contains(step)) {
+    Plan(step, next_);
+    ABSL_RETURN_IF_ERROR(split_.Fetch(next_.indices, next_.fetched));
+  }
+  std::swap(current_, next_);
+
+  if (!split_.held() && current_.steps.end < schedule().steps()) {
+    Plan(current_.steps.end, next_);
+    prefetch_ = std::async(std::launch::async,
+                           [this] { return split_.Fetch(next_.indices, next_.fetched); });
+  }
+  return absl::OkStatus();
+}
+
+std::span<const Sample> Feed::Slice(int replica) const {
+  // Only a window's last step can be short.
+  const int64_t first = current_.steps.begin;
+  const int64_t start =
+      (step_ - first) * SamplesBefore(first, replicas_.end) + SamplesBefore(step_, replica);
+  return std::span(current_.fetched.samples)
+      .subspan(start, schedule().Batch(step_).Part(replica, all_replicas_).size());
+}
+
+// Of this feed's replicas, in one step.
+int64_t Feed::SamplesBefore(int64_t step, int64_t replica) const {
+  const Range batch = schedule().Batch(step);
+  return batch.Part(replica, all_replicas_).begin -
+         batch.Part(replicas_.begin, all_replicas_).begin;
+}
+
+void Feed::Plan(int64_t step, Window& window) {
+  window.steps = {
+      .begin = step,
+      .end = std::min({step + most_steps_, sampler_.WindowOf(step).end, schedule().steps()})};
+  window.indices.clear();
+  for (; step < window.steps.end; ++step) {
+    for (auto replica = static_cast<int>(replicas_.begin); replica < replicas_.end; ++replica) {
+      const std::span<const int64_t> slice = sampler_.Samples(step, replica);
+      window.indices.insert(window.indices.end(), slice.begin(), slice.end());
+    }
+  }
+}
+
+}  // namespace podring

@@ -1,0 +1,330 @@
+#include "data/sampling/load.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "common/os/parallel.h"
+#include "data/labels.h"
+#include "data/sampling/checksums.h"
+#include "data/sampling/sampler.h"
+#include "storage/uri.h"
+
+namespace podring {
+namespace {
+
+constexpr int64_t kBytesBesideASample = sizeof(Sample) + sizeof(int32_t);
+constexpr int64_t kLabelsAtOnce = 1 << 20;
+
+// A split on its way in.
+struct Intake {
+  const Reader* reader = nullptr;
+  std::unique_ptr<Split>* destination = nullptr;
+  proto::SplitChecksums* checksums = nullptr;
+  ValueType type = ValueType::kByte;  // The narrowest that is not yet ruled out.
+  bool streamed = false;
+  std::vector<Samples> runs;
+
+  const Description& description() const { return reader->description(); }
+
+  bool streamable() const { return reader->table() != nullptr; }
+
+  // As far as is known, by headers or by what is held.
+  int64_t samples() const {
+    int64_t held = 0;
+    for (const Samples& run : runs) held += run.size();
+    return description().samples.value_or(held);
+  }
+
+  int64_t BytesBesideASample() const {
+    return kBytesBesideASample + reader->target_size() * SizeOf(ValueType::kFloat);
+  }
+
+  int64_t BytesAs(ValueType as) const {
+    return samples() * (reader->shape().size() * SizeOf(as) + BytesBesideASample());
+  }
+};
+
+class Loader {
+ public:
+  Loader(const Dataset& dataset, const proto::DataSpec& spec, const LoadOptions& options)
+      : spec_(spec), options_(options) {
+    if (!spec.test_only()) {
+      intakes_.push_back({.reader = &dataset.train(),
+                          .destination = &data_.train,
+                          .checksums = &data_.train_checksums});
+    }
+    if (dataset.validation) {
+      intakes_.push_back({.reader = &*dataset.validation,
+                          .destination = &data_.validation,
+                          .checksums = &data_.validation_checksums});
+    }
+    if (spec.test_only() || dataset.splits.size() > 1) {
+      intakes_.push_back({.reader = &dataset.splits.back(),
+                          .destination = &data_.test,
+                          .checksums = &data_.test_checksums});
+    }
+    data_.sixteen_bit = dataset.train().description().image_bits == 16;
+    data_.ambiguous_classes = dataset.ambiguous_classes;
+    data_.shape = dataset.shape();
+    data_.target_size = dataset.train().target_size();
+    data_.target_dims = dataset.train().description().target_dims;
+    data_.notes = dataset.notes;
+  }
+
+  absl::StatusOr<LoadedData> Load() && {
+    // The training split comes last, so that a fault elsewhere is reported without waiting for it.
+    for (Intake& intake : std::views::reverse(intakes_)) {
+      if (!intake.streamable()) {
+        ABSL_RETURN_IF_ERROR(Hold(intake));
+      }
+    }
+    ABSL_RETURN_IF_ERROR(ChooseWhatToStream());
+    for (Intake& intake : std::views::reverse(intakes_)) {
+      if (intake.streamable() && !intake.streamed) {
+        ABSL_RETURN_IF_ERROR(Hold(intake));
+      }
+      if (intake.type == ValueType::kFloat) data_.type = ValueType::kFloat;
+    }
+    ABSL_RETURN_IF_ERROR(WidenIfFloats());
+    ABSL_RETURN_IF_ERROR(CheckNotEmpty());
+    if (spec_.labels() == proto::DataSpec::CLASSES) {
+      ABSL_ASSIGN_OR_RETURN(data_.classes, CountClasses());
+      data_.class_names = intakes_.front().description().class_names;
+    }
+    data_.held_bytes = held_bytes_;
+    ABSL_RETURN_IF_ERROR(MakeSplitsAndChecksums());
+    return std::move(data_);
+  }
+
+ private:
+  int64_t ClaimedBytes(ValueType type) const {
+    int64_t bytes = 0;
+    for (const Intake& intake : intakes_) bytes += intake.BytesAs(type);
+    return bytes;
+  }
+
+  absl::Status ChooseWhatToStream() {
+    // Blocks stream well, so they leave half of the memory to the model. Single samples do not,
+    // and leave a quarter.
+    const int64_t most = std::max(options_.max_bytes / 2,
+                                  std::min(options_.max_bytes / 4 * 3, kMaxFullShuffleBytes));
+    if (ClaimedBytes(ValueType::kFloat) <= most) return absl::OkStatus();
+
+    ValueType type = ValueType::kByte;
+    for (Intake& intake : intakes_) {
+      if (intake.streamable()) {
+        ABSL_RETURN_IF_ERROR(FindType(intake));
+      }
+      type = std::max(type, intake.type);
+    }
+    if (ClaimedBytes(type) <= most) return absl::OkStatus();
+    for (Intake& intake : intakes_) intake.streamed = intake.streamable();
+    return absl::OkStatus();
+  }
+
+  // Real floats give themselves away at once. Only bytes stored as wider numbers take a whole pass.
+  absl::Status FindType(Intake& intake) const {
+    if (intake.description().type == ValueType::kByte) return absl::OkStatus();
+    std::atomic<bool> floats = false;
+    ABSL_RETURN_IF_ERROR(ParallelFor(intake.reader->pieces(), options_.threads, [&](int64_t piece) {
+      if (floats) return absl::OkStatus();
+      return intake.reader->Scan(piece, [&](const Samples& run) {
+        if (run.type == ValueType::kFloat) floats = true;
+        return absl::OkStatus();
+      });
+    }));
+    if (floats) intake.type = ValueType::kFloat;
+    return absl::OkStatus();
+  }
+
+  absl::Status Hold(Intake& intake) {
+    if (held_bytes_ + intake.BytesAs(intake.type) > options_.max_bytes) return TooLarge(intake);
+    std::vector<std::vector<Samples>> pieces(intake.reader->pieces());
+    const int threads = ReadingThreads(intake.description().uri, options_.threads);
+    ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
+      return intake.reader->Scan(piece, [&](Samples run) {
+        run.values.shrink_to_fit();
+        run.targets.shrink_to_fit();
+        const int64_t bytes = std::ssize(run.values) + run.size() * intake.BytesBesideASample();
+        pieces[piece].push_back(std::move(run));
+        return Take(bytes, intake);
+      });
+    }));
+    for (std::vector<Samples>& runs : pieces) {
+      std::ranges::move(runs, std::back_inserter(intake.runs));
+    }
+    for (const Samples& run : intake.runs) intake.type = std::max(intake.type, run.type);
+    return absl::OkStatus();
+  }
+
+  absl::Status WidenIfFloats() {
+    if (data_.type == ValueType::kByte) return absl::OkStatus();
+    data_.widened = intakes_.front().type == ValueType::kByte;
+    for (Intake& intake : intakes_) {
+      for (Samples& run : intake.runs) {
+        const int64_t before = std::ssize(run.values);
+        run.Widen();
+        ABSL_RETURN_IF_ERROR(Take(std::ssize(run.values) - before, intake));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(int64_t bytes, const Intake& intake) {
+    return (held_bytes_ += bytes) <= options_.max_bytes ? absl::OkStatus() : TooLarge(intake);
+  }
+
+  absl::Status TooLarge(const Intake& intake) const {
+    const Description& of = intake.description();
+    return storage::BadFile(
+        of.uri,
+        absl::StrFormat(
+            "does not fit in the %d MiB that an executor has for it, and this %s cannot be read in "
+            "blocks; raise --executor-memory, or convert it with `podring data prepare --format "
+            "packed` (or to .npy files, if its labels are not classes)",
+            options_.max_bytes >> 20, of.format));
+  }
+
+  static absl::StatusOr<LabelCounts> CountLabels(const Intake& intake) {
+    LabelCounts counts;
+    for (const Samples& run : intake.runs) counts.Add(run.labels);
+    if (!intake.streamed) return counts;
+
+    const Table& table = *intake.reader->table();
+    // Its reader vouches for the labels, and finding them would take a pass over everything.
+    if (const std::optional<int> classes = table.description().classes;
+        classes && table.size() > 0) {
+      counts.Add(*classes - 1, table.size());
+      return counts;
+    }
+    for (int64_t first = 0; first < table.size(); first += kLabelsAtOnce) {
+      ABSL_ASSIGN_OR_RETURN(
+          const std::vector<int32_t> labels,
+          table.ReadLabels({.begin = first, .end = std::min(first + kLabelsAtOnce, table.size())}));
+      counts.Add(labels);
+    }
+    return counts;
+  }
+
+  // Only a test split beside a training split may be.
+  absl::Status CheckNotEmpty() const {
+    for (const Intake& intake : intakes_) {
+      const bool test = intake.destination == &data_.test;
+      if (intake.samples() > 0 || (test && !spec_.test_only())) continue;
+      return storage::BadFile(
+          intake.description().uri,
+          absl::StrFormat("is empty; give a dataset with something to %s on",
+                          intake.destination == &data_.train ? "train" : "run the model"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<int> CountClasses() const {
+    const Description& first = intakes_.front().description();
+    ABSL_ASSIGN_OR_RETURN(const LabelCounts labels, CountLabels(intakes_.front()));
+    // The model has its classes already, and any few of them may be tested.
+    if (spec_.test_only())
+      return std::max<int>(first.classes.value_or(0), std::ssize(labels.counts()));
+
+    ABSL_ASSIGN_OR_RETURN(const int classes, ClassesOf(first, labels));
+    for (const Intake& intake : std::span(intakes_).subspan(1)) {
+      ABSL_ASSIGN_OR_RETURN(const LabelCounts others, CountLabels(intake));
+      ABSL_RETURN_IF_ERROR(CheckLabels(intake.description(), others, classes));
+    }
+    return classes;
+  }
+
+  absl::StatusOr<std::optional<SampleSums>> SumWhole(const Intake& intake) const {
+    if (!intake.streamed) {
+      SampleSums sums;
+      for (const Samples& run : intake.runs) sums.Add(run);
+      return sums;
+    }
+    // A test split decides no weight, and a pass over it would double what scoring reads.
+    if (intake.destination == &data_.test) return std::nullopt;
+    return SumIfAffordable(*intake.reader, data_.type,
+                           ReadingThreads(intake.description().uri, options_.threads));
+  }
+
+  absl::Status MakeSplitsAndChecksums() {
+    const bool labelled = spec_.labels() != proto::DataSpec::UNUSED;
+    SampleSums all;
+    bool all_whole = true;
+    for (Intake& intake : intakes_) {
+      ABSL_ASSIGN_OR_RETURN(const std::optional<SampleSums> whole, SumWhole(intake));
+      all_whole = all_whole && whole.has_value();
+      if (whole) all.Append(*whole);
+      *intake.destination = MakeSplit(intake);
+      ABSL_ASSIGN_OR_RETURN(*intake.checksums, ChecksumsOf(*intake.reader, **intake.destination,
+                                                           data_.type, labelled, whole));
+    }
+    if (all_whole) data_.crc32c = all.values.value ^ all.labels.value ^ all.targets.value;
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<Split> MakeSplit(Intake& intake) const {
+    return intake.streamed ? StreamedSplit(*intake.reader, data_.type)
+                           : HeldSplit(std::move(intake.runs));
+  }
+
+  const proto::DataSpec& spec_;
+  LoadOptions options_;
+  std::vector<Intake> intakes_;
+  std::atomic<int64_t> held_bytes_ = 0;
+  LoadedData data_;
+};
+
+absl::Status HoldOutValidation(double fraction, LoadedData& data) {
+  const int64_t samples = data.train->size();
+  const int64_t count = std::llround(fraction * samples);
+  if (count == 0 || count == samples) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--validation-split %g of %d samples leaves none to %s on; change it",
+                        fraction, samples, count == 0 ? "validate" : "train"));
+  }
+  const std::shared_ptr<const Split> whole = std::move(data.train);
+  DividedSplit divided = HoldOut(whole, count);
+  data.train = std::move(divided.kept);
+  data.validation = std::move(divided.held_out);
+  if (data.test->size() == 0) {
+    data.test = HoldOut(whole, count).held_out;
+    data.notes.emplace_back("there is no test split, so the validation split serves as one too");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int ReadingThreads(std::string_view uri, int cores) {
+  return cores + (storage::IsRemote(uri) ? 3 : 0);
+}
+
+absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  return LoadData(dataset, spec, options);
+}
+
+absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpec& spec,
+                                    const LoadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, spec, options).Load());
+  if (spec.test_only()) return data;
+  if (!data.train->held()) {
+    data.notes.emplace_back(ShufflesInBlocks(data.train->size(), data.sample_bytes())
+                                ? "the dataset is too large to hold, so it is streamed"
+                                : "the dataset is streamed a sample at a time, which is slow; "
+                                  "raise --executor-memory to hold it");
+  }
+  if (spec.validation_split() > 0) {
+    ABSL_RETURN_IF_ERROR(HoldOutValidation(spec.validation_split(), data));
+  }
+  return data;
+}
+
+}  // namespace podring

@@ -1,0 +1,116 @@
+#include "data/sampling/sampler.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace podring {
+namespace {
+
+constexpr int64_t kBlockBytes = 256 << 10;
+// A window mixes at least this many blocks, in all and for each replica.
+constexpr int64_t kWindowBlocks = 128;
+constexpr int64_t kReplicaBlocks = 16;
+
+// Fisher-Yates by hand, because std::shuffle's order differs between standard libraries.
+void Permute(std::span<int64_t> values, RandomKey key) {
+  for (size_t i = 1; i < values.size(); ++i) {
+    std::swap(values[i], values[key.Child(i).Below(i + 1)]);
+  }
+}
+
+}  // namespace
+
+Schedule::Schedule(const proto::TrainingSpec& training, int64_t samples)
+    : samples_(samples),
+      batch_size_(training.batch_size()),
+      steps_per_epoch_(training.drop_last() && samples >= batch_size_
+                           ? samples / batch_size_
+                           : CeilDiv(samples, batch_size_)),
+      steps_(steps_per_epoch_ * training.epochs()) {
+  if (training.max_steps() > 0) steps_ = std::min(steps_, training.max_steps());
+}
+
+Range Schedule::Batch(int64_t step) const {
+  const int64_t begin = step % steps_per_epoch_ * batch_size_;
+  return {.begin = begin, .end = std::min(begin + batch_size_, samples_)};
+}
+
+Sampler::Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t sample_bytes)
+    : schedule_(training, samples),
+      samples_(samples),
+      replicas_(training.replicas()),
+      shuffle_(training.shuffle()),
+      seed_(training.seed()),
+      block_samples_(CeilDiv(kBlockBytes, sample_bytes + kStreamedSampleOverhead)),
+      window_steps_(CeilDiv(std::max(kWindowBlocks, kReplicaBlocks * replicas_) * block_samples_,
+                            training.batch_size())),
+      in_blocks_(shuffle_ && ShufflesInBlocks(samples, sample_bytes)) {
+  if (shuffle_) blocks_.resize(in_blocks_ ? samples / block_samples_ : samples);
+  if (shuffle_ && !in_blocks_) return;
+  window_.resize(std::min(window_steps_ * training.batch_size(), samples));
+  if (in_blocks_) share_.reserve(window_.size() / replicas_ + window_steps_);
+}
+
+Range Sampler::WindowOf(int64_t step) const {
+  const int64_t in_epoch = step % schedule_.steps_per_epoch();
+  const int64_t begin = step - in_epoch % window_steps_;
+  return {.begin = begin,
+          .end = std::min(begin + window_steps_, step - in_epoch + schedule_.steps_per_epoch())};
+}
+
+std::span<const int64_t> Sampler::Samples(int64_t step, int replica) {
+  if (schedule_.epoch(step) != ordered_epoch_) OrderEpoch(step);
+  const Range slice = schedule_.Batch(step).Part(replica, replicas_);
+  if (window_.empty()) return std::span(blocks_).subspan(slice.begin, slice.size());
+
+  if (!ordered_steps_.contains(step)) OrderWindow(WindowOf(step));
+  return std::span(window_).subspan(slice.begin - schedule_.Batch(ordered_steps_.begin).begin,
+                                    slice.size());
+}
+
+RandomKey Sampler::KeyOf(int64_t step) const {
+  return RandomKey(seed_, RandomUse::kShuffle).Child(schedule_.epoch(step));
+}
+
+void Sampler::OrderEpoch(int64_t step) {
+  ordered_epoch_ = schedule_.epoch(step);
+  std::iota(blocks_.begin(), blocks_.end(), 0);
+  Permute(blocks_, KeyOf(step));
+}
+
+void Sampler::OrderWindow(Range steps) {
+  ordered_steps_ = steps;
+  const int64_t start = schedule_.Batch(steps.begin).begin;
+  if (!in_blocks_) {
+    std::iota(window_.begin(), window_.end(), start);
+    return;
+  }
+
+  const RandomKey key = KeyOf(steps.begin).Child(0);  // The one child that Permute leaves alone.
+  const auto rotation = static_cast<int64_t>(key.Below(samples_));
+  const auto sample_at = [&](int64_t position) {
+    const int64_t place = position / block_samples_;
+    const int64_t block = place < std::ssize(blocks_) ? blocks_[place] : place;
+    return (block * block_samples_ + position % block_samples_ + rotation) % samples_;
+  };
+  int64_t position = start;
+  for (int replica = 0; replica < replicas_; ++replica) {
+    const auto slice = [&](int64_t step) { return schedule_.Batch(step).Part(replica, replicas_); };
+    share_.clear();
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      for (int64_t left = slice(step).size(); left > 0; --left) {
+        share_.push_back(sample_at(position++));
+      }
+    }
+    Permute(share_, key.Child(start).Child(replica));
+    auto next = share_.begin();
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      next = std::ranges::copy_n(next, slice(step).size(),
+                                 window_.begin() + (slice(step).begin - start))
+                 .in;
+    }
+  }
+}
+
+}  // namespace podring

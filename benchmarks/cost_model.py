@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from random import Random
 
-# As in executor/ring/.
+# As in executor/collective/.
 CHUNK_BYTES = 16 << 10
 MESSAGE_BYTES = 16 * CHUNK_BYTES
 BATCHES_IN_SHARE = 4

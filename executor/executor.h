@@ -11,9 +11,9 @@
 #include "executor/data_cache.h"
 #include "executor/driver_stream.h"
 #include "executor/preparer.h"
+#include "executor/recovery/member.h"
 #include "executor/seat.h"
-#include "executor/training/member.h"
-#include "executor/workspace.h"
+#include "executor/training/workspace.h"
 #include "proto/control.pb.h"
 
 namespace podring {

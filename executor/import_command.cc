@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "common/exit_codes.h"
-#include "executor/engine/backends.h"
+#include "executor/engine/passes/backends.h"
 #include "models/files/saved_model.h"
 #include "models/import/model_file.h"
 #include "storage/storage.h"

@@ -1,4 +1,4 @@
 add_executable(crowd_benchmark driver.cc executors.cc main.cc
                                ${PROJECT_SOURCE_DIR}/tests/simulation/toy_learner.cc)
 target_link_libraries(crowd_benchmark PRIVATE podring_bench_report podring_coordinator
-                                              podring_training absl::cleanup)
+                                              podring_recovery absl::cleanup)

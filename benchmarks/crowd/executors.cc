@@ -16,8 +16,8 @@
 #include "common/os/open_files.h"
 #include "common/os/steady_clock.h"
 #include "common/rpc/rpc.h"
-#include "executor/ring/shared_memory_link.h"
-#include "executor/training/member.h"
+#include "executor/collective/shared_memory_link.h"
+#include "executor/recovery/member.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/simulation/toy_learner.h"
 

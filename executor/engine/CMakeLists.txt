@@ -1,12 +1,13 @@
 add_library(podring_engine STATIC
-  arena.cc backends.cc isa.cc loss.cc mixed_backend.cc optimizer.cc peak.cc plan.cc
-  rate_schedule.cc workers.cc
-  kernels/dispatch.cc
-  tuned/average_pool.cc tuned/backend.cc tuned/bf16_product.cc tuned/chain.cc tuned/concat.cc
-  tuned/conv.cc tuned/conv_geometry.cc tuned/conv_gradient.cc tuned/cropped_filters.cc
-  tuned/depthwise.cc tuned/dropout.cc tuned/group_norm.cc tuned/linear.cc tuned/linear_factors.cc
-  tuned/linear_gradient.cc tuned/matmul.cc tuned/pooled_conv.cc tuned/scale_channels.cc
-  tuned/winograd.cc)
+  arena.cc isa.cc loss.cc workers.cc
+  kernels/dispatch.cc kernels/peak.cc
+  ops/average_pool.cc ops/backend.cc ops/chain.cc ops/concat.cc ops/dropout.cc ops/group_norm.cc
+  ops/scale_channels.cc
+  ops/conv/bf16_product.cc ops/conv/conv.cc ops/conv/cropped_filters.cc ops/conv/depthwise.cc
+  ops/conv/geometry.cc ops/conv/gradient.cc ops/conv/pooled.cc ops/conv/winograd.cc
+  ops/linear/factors.cc ops/linear/gradient.cc ops/linear/linear.cc ops/linear/matmul.cc
+  optim/optimizer.cc optim/rate_schedule.cc
+  passes/backends.cc passes/mixed_backend.cc passes/plan.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 

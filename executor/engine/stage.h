@@ -13,9 +13,9 @@
 #include "common/random.h"
 #include "common/range.h"
 #include "common/shape.h"
+#include "executor/collective/segment.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
-#include "executor/segment.h"
 #include "models/graph/model.h"
 #include "proto/job.pb.h"
 

@@ -9,7 +9,7 @@
 #include "driver/bench/plots.h"
 #include "driver/bench/tables.h"
 #include "driver/bench/verdict.h"
-#include "executor/training/step_log.h"
+#include "executor/recovery/step_log.h"
 
 namespace podring::bench {
 namespace {

@@ -1,4 +1,4 @@
-podring_test(ring_test SOURCES grpc_link_test.cc ring_test.cc LIBRARIES podring_ring)
+podring_test(ring_test SOURCES grpc_link_test.cc ring_test.cc LIBRARIES podring_collective)
 
 podring_test(executor_test SOURCES limits_test.cc probe_test.cc trainer_test.cc
                            LIBRARIES podring_executor)

@@ -1,5 +1,3 @@
-#include "executor/ring/grpc_link.h"
-
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <gtest/gtest.h>
@@ -11,9 +9,10 @@
 
 #include "common/rpc/credentials.h"
 #include "common/rpc/rpc.h"
-#include "executor/ring/all_reduce.h"
-#include "executor/ring/grpc/socket.h"
-#include "executor/ring/grpc/stream.h"
+#include "executor/collective/all_reduce.h"
+#include "executor/collective/grpc/link.h"
+#include "executor/collective/grpc/socket.h"
+#include "executor/collective/grpc/stream.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

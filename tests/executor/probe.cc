@@ -11,8 +11,8 @@
 #include <numeric>
 
 #include "executor/engine/isa.h"
-#include "executor/engine/optimizer.h"
-#include "executor/runner.h"
+#include "executor/engine/optim/optimizer.h"
+#include "executor/training/runner.h"
 #include "models/files/safetensors.h"
 #include "models/graph/builder.h"
 #include "models/zoo/zoo.h"

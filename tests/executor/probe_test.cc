@@ -1,4 +1,4 @@
-#include "executor/probe.h"
+#include "executor/collective/probe.h"
 
 #include <gtest/gtest.h>
 

@@ -9,9 +9,9 @@
 
 #include "common/bf16.h"
 #include "common/rpc/credentials.h"
-#include "executor/ring/all_reduce.h"
-#include "executor/ring/grpc_link.h"
-#include "executor/ring/shared_memory_link.h"
+#include "executor/collective/all_reduce.h"
+#include "executor/collective/grpc/link.h"
+#include "executor/collective/shared_memory_link.h"
 #include "tests/data/status_matchers.h"
 
 namespace podring {

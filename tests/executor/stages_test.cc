@@ -11,8 +11,8 @@
 #include <random>
 #include <ranges>
 
-#include "executor/engine/backends.h"
 #include "executor/engine/isa.h"
+#include "executor/engine/passes/backends.h"
 #include "models/graph/builder.h"
 
 namespace podring {

@@ -1,4 +1,4 @@
-#include "executor/trainer.h"
+#include "executor/training/trainer.h"
 
 #include <absl/status/status_macros.h>
 #include <gmock/gmock.h>
@@ -16,11 +16,11 @@
 #include <stdexcept>
 
 #include "executor/engine/isa.h"
-#include "executor/evaluate.h"
-#include "executor/explain.h"
 #include "executor/host/scheduling.h"
-#include "executor/model_learner.h"
-#include "executor/training/course.h"
+#include "executor/recovery/course.h"
+#include "executor/training/evaluate.h"
+#include "executor/training/explain.h"
+#include "executor/training/model_learner.h"
 #include "models/graph/builder.h"
 #include "models/graph/weights.h"
 #include "models/zoo/zoo.h"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "driver/coordination/supervisor.h"
-#include "executor/training/member.h"
+#include "executor/recovery/member.h"
 #include "tests/simulation/toy_learner.h"
 
 namespace podring::simulation {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "executor/ring/port.h"
+#include "executor/collective/port.h"
 #include "proto/control.pb.h"
 #include "tests/simulation/scenario.h"
 #include "tests/simulation/scheduler.h"

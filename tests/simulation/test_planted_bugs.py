@@ -11,7 +11,7 @@ import pytest
 
 ROSTER = "driver/coordination/roster.cc"
 SUPERVISOR = "driver/coordination/supervisor.cc"
-COURSE = "executor/training/course.cc"
+COURSE = "executor/recovery/course.cc"
 # The file, a piece of it, and what takes its place.
 BUGS = {
     "no state is handed over": (SUPERVISOR, "join.set_donor(", "static_cast<void>("),
@@ -60,7 +60,7 @@ BUGS = {
     "an epoch's end goes unreported": (COURSE, "epoch.steps() > join.reported_steps()", "false"),
     "a checkpoint is not agreed on": (COURSE, "if (!agreed) return", "if (false) return"),
     "a step commits before its sum is whole": (
-        "executor/ring/all_reduce.cc",
+        "executor/collective/all_reduce.cc",
         "status_ = ring_.CheckStanding();",
         "if (ring_.dissolved()) break;",
     ),
@@ -69,9 +69,8 @@ BUGS = {
 
 def compile_command(build, folder):
     """That of the one file as which the folder's library is compiled."""
-    library = "podring_ring" if folder.name == "ring" else f"podring_{folder.name}"
     entries = json.loads((build / "compile_commands.json").read_text())
-    (entry,) = (entry for entry in entries if f"/{library}.dir/" in entry["file"])
+    (entry,) = (entry for entry in entries if f"/podring_{folder.name}.dir/" in entry["file"])
     words = shlex.split(entry["command"])
     return words[: words.index("-o")], Path(entry["file"])
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/random.h"
-#include "executor/ring/all_gather.h"
+#include "executor/collective/all_gather.h"
 
 namespace podring::simulation {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "executor/ring/all_reduce.h"
-#include "executor/training/learner.h"
+#include "executor/collective/all_reduce.h"
+#include "executor/recovery/learner.h"
 #include "tests/simulation/scenario.h"
 
 namespace podring::simulation {

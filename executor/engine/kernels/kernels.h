@@ -21,7 +21,7 @@ struct Sink {
   bool accumulate;
 };
 
-// Convolution, forward or towards its input. See tuned/conv_geometry.h for the tables.
+// Convolution, forward or towards its input. See ops/conv/geometry.h for the tables.
 struct Tap {
   int32_t input;   // From a position's input offset.
   int32_t weight;  // From an output channel's first weight.

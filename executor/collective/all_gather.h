@@ -1,0 +1,42 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "executor/collective/all_reduce.h"
+
+namespace podring {
+
+// Gives every executor the items that each other one has filled in: `filled_by(rank)` of them. The
+// ring only copies them, so they travel as floats whatever they are.
+template <typename T>
+  requires(std::is_trivially_copyable_v<T> && sizeof(T) % sizeof(float) == 0)
+absl::Status AllGather(Ring ring, std::span<T> items, absl::FunctionRef<Range(int)> filled_by) {
+  constexpr int64_t kFloats = sizeof(T) / sizeof(uint32_t);
+  const int executors = ring.placement.executors;
+  std::vector<Segment> segments(executors);
+  for (int rank = 0; rank < executors; ++rank) {
+    const Range own = filled_by(rank);
+    segments[rank] = {.range = {.begin = own.begin * kFloats, .end = own.end * kFloats},
+                      .source = rank};
+  }
+  ring.placement = {.rank = ring.placement.rank, .executors = executors, .replicas = executors};
+  const std::span floats(reinterpret_cast<float*>(items.data()), items.size() * kFloats);
+  return AllReduce(std::move(ring), {floats}, segments).Finish();
+}
+
+// One item from each executor, by rank.
+template <typename T>
+absl::StatusOr<std::vector<T>> GatherFromEach(const Ring& ring, const T& own) {
+  std::vector<T> items(ring.placement.executors, own);
+  absl::Status gathered = AllGather(ring, std::span(items),
+                                    [](int rank) { return Range{.begin = rank, .end = rank + 1}; });
+  if (!gathered.ok()) return gathered;
+  return items;
+}
+
+}  // namespace podring

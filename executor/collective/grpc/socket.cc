@@ -1,0 +1,95 @@
+#include "executor/collective/grpc/socket.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <string_view>
+#include <tuple>
+
+namespace podring {
+namespace {
+
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+Resolved Resolve(std::string_view host, const std::string& port) {
+  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(bare.c_str(), port.c_str(), &hints, &found) != 0) found = nullptr;
+  return {found, freeaddrinfo};
+}
+
+}  // namespace
+
+absl::StatusOr<Socket> Socket::Listen(const std::string& host) {
+  if (const Resolved here = Resolve(host, "0")) {
+    Socket listener(socket(here->ai_family, SOCK_STREAM | kSocketFlags, 0));
+    if (listener.file_ < 0) return absl::ErrnoToStatus(errno, "cannot open a socket for the ring");
+    if (bind(listener.file_, here->ai_addr, here->ai_addrlen) == 0 &&
+        listen(listener.file_, SOMAXCONN) == 0) {
+      return listener;
+    }
+    if (errno != EADDRNOTAVAIL) return absl::ErrnoToStatus(errno, "cannot listen for the ring");
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot listen on '", host, "': it is no address of this machine"));
+}
+
+Socket Socket::Dial(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  const Resolved there = Resolve(address.substr(0, colon), address.substr(colon + 1));
+  if (there == nullptr) return Socket(-1);
+  Socket caller(socket(there->ai_family, SOCK_STREAM | kSocketFlags, 0));
+  caller.Set(IPPROTO_TCP, TCP_NODELAY, 1);
+  std::ignore = connect(caller.file_, there->ai_addr, there->ai_addrlen);
+  return caller;
+}
+
+Socket::~Socket() {
+  if (file_ >= 0) close(file_);
+}
+
+int Socket::port() const {
+  sockaddr_in6 own{};  // IPv4's address is shorter, and has its port in the same place.
+  socklen_t size = sizeof(own);
+  getsockname(file_, reinterpret_cast<sockaddr*>(&own), &size);
+  return ntohs(own.sin6_port);
+}
+
+std::optional<Socket> Socket::Accept(absl::Duration silence) const {
+  constexpr int kProbes = 3;
+  constexpr int64_t kLongestPeriod = 32'767;  // Linux's.
+  Socket caller(accept4(file_, nullptr, nullptr, kSocketFlags));
+  if (caller.file_ < 0) return std::nullopt;
+  const auto period = static_cast<int>(
+      std::clamp<int64_t>(absl::ToInt64Seconds(silence / (kProbes + 1)), 1, kLongestPeriod));
+  caller.Set(IPPROTO_TCP, TCP_NODELAY, 1);
+  caller.Set(IPPROTO_TCP, TCP_KEEPIDLE, period);
+  caller.Set(IPPROTO_TCP, TCP_KEEPINTVL, period);
+  caller.Set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  caller.Set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  return caller;
+}
+
+bool Socket::Unanswered() const {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  getsockopt(file_, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info.tcpi_state == TCP_SYN_SENT || info.tcpi_retransmits > 0;
+}
+
+void Socket::Set(int level, int option, int value) const {
+  setsockopt(file_, level, option, &value, sizeof(value));
+}
+
+}  // namespace podring

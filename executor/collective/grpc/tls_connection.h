@@ -1,0 +1,72 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "executor/collective/grpc/socket.h"
+
+namespace podring {
+
+using Bytes = std::span<const uint8_t>;
+
+struct FreeTls {
+  void operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
+  void operator()(SSL* session) const { SSL_free(session); }
+  void operator()(BIO* buffers) const { BIO_free(buffers); }
+};
+
+using TlsContext = std::unique_ptr<SSL_CTX, FreeTls>;
+
+// For HTTP/2 between holders of a job's credentials.
+absl::StatusOr<TlsContext> NewTlsContext(std::string_view credentials);
+
+// Mutual TLS that never blocks. Records are filled before they are sealed, and many go into one
+// system call.
+class TlsConnection {
+ public:
+  enum class Role { kClient, kServer };
+
+  TlsConnection(const TlsContext& context, Socket socket, Role role);
+
+  const Socket& socket() const { return socket_; }
+  // Closed, broken, or to a stranger.
+  bool failed() const { return failed_; }
+  // Whether the kernel has all that was written.
+  bool flushed() const;
+  // What to poll for before another Read or Flush can get further.
+  pollfd Awaited(bool reads) const;
+
+  // What has arrived, valid until the next call. This also does the handshake.
+  Bytes Read();
+  // Whether Write may take this many bytes now.
+  bool MakeRoom(size_t bytes);
+  void Write(Bytes bytes);
+  // Returns flushed().
+  bool Flush();
+
+ private:
+  using Record = std::array<uint8_t, SSL3_RT_MAX_PLAIN_LENGTH>;
+
+  bool HasRoom(size_t bytes) const;
+  void Seal();
+  void Transmit();
+  bool Receive();
+  void NoteSocketError();
+
+  Socket socket_;
+  std::unique_ptr<SSL, FreeTls> session_;
+  std::unique_ptr<BIO, FreeTls> wire_;  // The socket's end of the session's buffers.
+  bool failed_ = false;
+  size_t unsealed_ = 0;
+  alignas(64) Record outgoing_;
+  alignas(64) Record incoming_;
+};
+
+}  // namespace podring

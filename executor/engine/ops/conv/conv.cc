@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "executor/engine/ops/conv/cropped_filters.h"
+#include "executor/engine/ops/conv/geometry.h"
+#include "executor/engine/ops/conv/gradient.h"
+#include "executor/engine/ops/conv/winograd.h"
+#include "executor/engine/ops/stages.h"
+
+namespace podring::tuned {
+namespace {
+
+class CorrelatingStage : public TunedStage {
+ public:
+  int64_t scratch_floats() const override {
+    return weight_gradient_ ? weight_gradient_->scratch_floats() : 0;
+  }
+
+ protected:
+  CorrelatingStage(const Site& site, const kernels::Table& kernels)
+      : TunedStage(site, kernels),
+        weight_(site, Variable::Role::kWeight),
+        bias_(site, Variable::Role::kBias) {}
+
+  // Cores share out the tiles of each run of written channels, and never a sum.
+  void Correlate(const Correlation& table, const float* values, const float* weights,
+                 const float* bias, kernels::Sink sink) const {
+    const Correlation::Side& read = table.read;
+    const Correlation::Side& written = table.written;
+    const int64_t tiles = std::ssize(table.tiles);
+    const int64_t runs = CeilDiv(written.channels, written.run);
+    Share(table.groups * runs * tiles, [&](int /*part*/, Range share) {
+      for (int64_t from = 0; from < read.channels; from += read.run) {
+        for (int64_t run = share.begin / tiles; run * tiles < share.end; ++run) {
+          const int64_t group = run / runs;
+          const int64_t to = run % runs * written.run;
+          const int64_t channel = group * written.channels + to;
+          kernels_.correlate(
+              {.tiling = table.Tiling({.begin = std::max<int64_t>(share.begin - run * tiles, 0),
+                                       .end = std::min(share.end - run * tiles, tiles)}),
+               .input = values + (group * read.channels + from) * read.stride,
+               .weights = weights + group * table.group_weights + from * read.weight_stride +
+                          to * written.weight_stride,
+               .bias = bias != nullptr && from == 0 ? bias + channel : nullptr,
+               .output = {.data = sink.data + channel * written.stride,
+                          .accumulate = sink.accumulate || from > 0},
+               .channels = std::min(written.run, written.channels - to),
+               .input_channels = std::min(read.run, read.channels - from),
+               .weight_stride = written.weight_stride});
+        }
+      }
+    });
+  }
+
+  NodeVariable weight_;
+  NodeVariable bias_;
+  Correlation forward_;
+  Correlation backward_;
+  std::unique_ptr<ConvGradient> weight_gradient_;
+};
+
+class DirectConv final : public CorrelatingStage {
+ public:
+  DirectConv(ConvShape conv, const Site& site, const kernels::Table& kernels,
+             ConvGradients gradients)
+      : CorrelatingStage(site, kernels), gradients_(gradients) {
+    if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), site);
+    forward_ = ForwardCorrelation(conv, layout_, kernels);
+    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels);
+    if (gradients == ConvGradients::kAll && weight_.trained() && output_.gradient != nullptr) {
+      weight_gradient_ = ConvGradient::For(conv, site, kernels);
+    }
+  }
+
+  std::string kernel() const override {
+    return cropped_ ? "direct convolution, cropped filters" : "direct convolution";
+  }
+  FactoredGradient* factored_gradient() override {
+    return cropped_ && weight_gradient_ ? &*cropped_ : nullptr;
+  }
+
+  void Forward(const Pass& pass) override {
+    if (cropped_) cropped_->Gather(pass.state);
+    Correlate(forward_, input_.values, Weights(pass), bias_.Values(pass), {.data = output_.values});
+  }
+
+  void Backward(const Pass& pass) override {
+    if (gradients_ == ConvGradients::kAll) BiasGradient(bias_, pass);
+    if (weight_gradient_) weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
+    if (input_.gradient == nullptr) return;
+    Correlate(backward_, output_.gradient, Weights(pass), nullptr, GradientSink(input_, 0));
+  }
+
+ private:
+  const float* Weights(const Pass& pass) const {
+    return cropped_ ? cropped_->values() : weight_.Values(pass);
+  }
+
+  ConvGradients gradients_;
+  std::optional<CroppedFilters> cropped_;
+};
+
+// A convolution with its two directions exchanged.
+class TransposedConv final : public CorrelatingStage {
+ public:
+  TransposedConv(const Site& site, const kernels::Table& kernels)
+      : CorrelatingStage(site, kernels) {
+    const ConvShape conv = ConvShape::Of(site.model, site.first_node());
+    forward_ = BackwardCorrelation(conv, layout_, kernels);
+    if (input_.gradient != nullptr) backward_ = ForwardCorrelation(conv, layout_, kernels);
+    if (!weight_.trained() || output_.gradient == nullptr) return;
+    Site adjoint = site;
+    adjoint.inputs = {{.shape = output_.shape, .values = output_.gradient}};
+    adjoint.output = {.shape = input_.shape, .gradient = input_.values};
+    weight_gradient_ = ConvGradient::For(conv, adjoint, kernels);
+  }
+
+  std::string kernel() const override { return "direct transposed convolution"; }
+
+  void Forward(const Pass& pass) override {
+    Correlate(forward_, input_.values, weight_.Values(pass), bias_.Values(pass),
+              {.data = output_.values});
+  }
+
+  void Backward(const Pass& pass) override {
+    BiasGradient(bias_, pass);
+    if (weight_gradient_) weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
+    if (input_.gradient == nullptr) return;
+    Correlate(backward_, output_.gradient, weight_.Values(pass), nullptr, GradientSink(input_, 0));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
+                                ConvGradients gradients) {
+  ConvShape conv = ConvShape::Of(site.model, site.first_node());
+  if (const std::optional<int> side = BestWinogradTile(conv, site.layout)) {
+    return MakeWinograd(conv, *side, site, kernels, gradients);
+  }
+  return std::make_unique<DirectConv>(std::move(conv), site, kernels, gradients);
+}
+
+std::unique_ptr<Stage> MakeTransposedConv(const Site& site, const kernels::Table& kernels) {
+  return std::make_unique<TransposedConv>(site, kernels);
+}
+
+}  // namespace podring::tuned

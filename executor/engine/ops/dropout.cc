@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "executor/engine/dropout_mask.h"
+#include "executor/engine/ops/stages.h"
+
+namespace podring::tuned {
+namespace {
+
+class Dropout final : public TunedStage {
+ public:
+  Dropout(const Site& site, const kernels::Table& kernels)
+      : TunedStage(site, kernels),
+        node_(site.first_node()),
+        probability_(site.model.node(node_).dropout().probability()),
+        mask_(site.arena.Allocate(Plane(input_, layout_.blocks))) {}
+
+  std::string kernel() const override { return "vector dropout"; }
+
+  void Forward(const Pass& pass) override {
+    if (!pass.training()) {
+      std::copy_n(input_.values, mask_.size(), output_.values);
+      return;
+    }
+    Share(input_.shape.size(), [&](int /*part*/, Range share) {
+      // Each lane writes to the same lines, so these must stay in the cache.
+      constexpr int64_t kRun = 128;
+      for (int64_t first = share.begin; first < share.end; first += kRun) {
+        FillUnits(pass, {.begin = first, .end = std::min(first + kRun, share.end)});
+      }
+    });
+    kernels_.multiply(input_.values, mask_.data(), length(), {.data = output_.values});
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    if (input_.gradient == nullptr) return;
+    kernels_.multiply(output_.gradient, mask_.data(), length(), GradientSink(input_, 0));
+  }
+
+ private:
+  int64_t length() const { return std::ssize(mask_) / layout_.lanes; }
+
+  void FillUnits(const Pass& pass, Range units) const {
+    for (int sample = 0; sample < pass.samples(); ++sample) {
+      FillDropoutMask(pass.dropout.Child(node_).Child(sample), probability_, units, layout_.lanes,
+                      &mask_[layout_.Offset(input_.shape, sample)]);
+    }
+  }
+
+  int node_;
+  double probability_;
+  std::span<float> mask_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kernels) {
+  return std::make_unique<Dropout>(site, kernels);
+}
+
+}  // namespace podring::tuned

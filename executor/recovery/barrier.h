@@ -1,0 +1,54 @@
+#pragma once
+
+#include <absl/status/status_macros.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "executor/collective/all_gather.h"
+#include "executor/recovery/surroundings.h"
+
+namespace podring {
+
+// A barrier after work that may take one executor far longer than another, such as a validation.
+// Those still at work check in now and then. So the others wait for as long as they make progress,
+// and only one that is stuck exhausts the ring's patience.
+class Barrier {
+ public:
+  Barrier(const Ring& ring, Surroundings& surroundings)
+      : ring_(ring), surroundings_(surroundings), last_check_in_(surroundings.Now()) {}
+
+  // Call this between pieces of the work.
+  absl::Status Poll() {
+    constexpr int kCheckInsWithinPatience = 6;
+    if (surroundings_.Now() - last_check_in_ < ring_.patience / kCheckInsWithinPatience) {
+      return ring_.CheckStanding();
+    }
+    return CheckIn(/*done=*/false).status();
+  }
+
+  // Returns once every executor has called it.
+  absl::Status Wait() {
+    while (true) {
+      ABSL_ASSIGN_OR_RETURN(const bool all_done, CheckIn(/*done=*/true));
+      if (all_done) return absl::OkStatus();
+    }
+  }
+
+ private:
+  absl::StatusOr<bool> CheckIn(bool done) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> all, GatherFromEach<int32_t>(ring_, done));
+    last_check_in_ = surroundings_.Now();
+    return std::ranges::all_of(all, std::identity());
+  }
+
+  const Ring& ring_;
+  Surroundings& surroundings_;
+  absl::Time last_check_in_;
+};
+
+}  // namespace podring

@@ -1,0 +1,335 @@
+#include "executor/recovery/course.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "executor/collective/all_gather.h"
+
+namespace podring {
+namespace {
+
+constexpr absl::Duration kReportPeriod = absl::Milliseconds(100);
+
+// Both periods grow with the state, so that each chore takes well under a hundredth of the time.
+absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, bytes / 25e6)); }
+
+absl::Duration SnapshotPeriod(int64_t bytes) { return absl::Seconds(std::max(5.0, bytes / 1e6)); }
+
+// A ring that has a time to stop at still takes this many, so that there are steps to time.
+constexpr int64_t kLeastTimedSteps = 3;
+
+struct AuditEntry {
+  int32_t executor;
+  uint32_t crc32c;
+  double pass_seconds;
+  StepLog step_log;
+};
+
+std::pair<int64_t, int> PositionOf(const proto::Standing& standing) {
+  return {standing.latest().steps(), standing.epochs_size()};
+}
+
+}  // namespace
+
+Course::Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+               std::unique_ptr<CheckpointStore> store, Surroundings& surroundings)
+    : executor_(executor),
+      selection_(fit.training().selection()),
+      checkpoints_(fit.checkpoints()),
+      header_(fit.header()),
+      learner_(std::move(learner)),
+      store_(std::move(store)),
+      state_bytes_(BytesIn(learner_->arrays())),
+      surroundings_(surroundings),
+      last_audit_(surroundings.Now()),
+      last_checkpoint_(last_audit_) {}
+
+proto::Halted Course::Describe() {
+  proto::Halted halted;
+  halted.set_steps(steps());
+  halted.set_epochs(standing_.epochs_size());
+  halted.set_crc32c(Crc32cOf(learner_->arrays()));
+  return halted;
+}
+
+absl::Status Course::Restore(const proto::Restore& command) {
+  // The best weights are from before the divergence, and no checkpoint need have them yet.
+  if (command.rewind() && HasBestWeights()) return absl::OkStatus();
+  std::string stored;
+  if (store_ != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(stored, store_->Newest());
+  }
+  std::pair<int64_t, int> to_beat = PositionOf(command.rewind() ? proto::Standing() : standing_);
+  for (const std::string_view file : std::array<std::string_view, 2>{command.snapshot(), stored}) {
+    if (file.empty()) continue;
+    ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
+    const proto::Standing& theirs = checkpoint.header.standing();
+    // Another driver may have taken this lineage past the end of this job.
+    if (PositionOf(theirs) <= to_beat || theirs.latest().steps() > learner_->schedule().steps()) {
+      continue;
+    }
+    ABSL_RETURN_IF_ERROR(Adopt(checkpoint));
+    to_beat = PositionOf(standing_);
+  }
+  return absl::OkStatus();
+}
+
+bool Course::Save() {
+  const uint32_t crc32c = Crc32cOf(learner_->arrays());
+  if (!Keep(crc32c)) return false;
+  if (store_ == nullptr || store_->Flush().ok()) return true;
+  SendSnapshot(crc32c);  // So that a replacement can have it all the same.
+  return false;
+}
+
+absl::StatusOr<proto::Fitted> Course::Salvage() {
+  proto::Report report;
+  *report.mutable_milestone() = standing_.latest();
+  surroundings_.Send(std::move(report));
+  return Result(HasBestWeights());
+}
+
+absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join& join,
+                                                              const Ring& ring) {
+  const absl::Time joined = surroundings_.Now();
+  learner_->Place(ring);
+  ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
+  for (const proto::Milestone& epoch : standing_.epochs()) {
+    if (epoch.steps() > join.reported_steps()) Report(ring, epoch);
+  }
+  passes_ = 0;
+  pass_seconds_ = 0;
+  step_log_ = {};
+  goal_ = join.goal();
+  joined_steps_ = steps();
+  stopped_ = false;
+  next_report_ = surroundings_.Now();
+  // The clock starts with the first step, and from then on runs through every pause.
+  origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
+  while (OwesValidation() || !Finished()) {
+    ABSL_RETURN_IF_ERROR(OwesValidation() ? EndEpoch(ring) : Step(ring));
+  }
+  return Finish(ring);
+}
+
+bool Course::OwesValidation() const {
+  return standing_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
+}
+
+bool Course::ReachedGoal() const {
+  if (!goal_.has_accuracy() || standing_.epochs().empty()) return stopped_;
+  const proto::Totals& scores = standing_.epochs().rbegin()->validation();
+  return stopped_ || static_cast<double>(scores.correct()) / scores.samples() >= goal_.accuracy();
+}
+
+bool Course::Finished() const {
+  const int patience = selection_.patience();
+  return steps() == learner_->schedule().steps() || ReachedGoal() ||
+         (patience > 0 && standing_.epochs_size() - standing_.best().epoch() >= patience);
+}
+
+double Course::ScoreOf(const proto::Totals& validation) const {
+  return selection_.monitor() == proto::Selection::LOSS
+             ? -validation.loss_sum() / validation.weight()
+             : static_cast<double>(validation.correct());
+}
+
+bool Course::IsBest(const proto::Totals& validation) const {
+  constexpr double kWorst = -std::numeric_limits<double>::infinity();
+  const double best = standing_.has_best() ? standing_.best().score() : kWorst;
+  const int epoch = standing_.best().epoch();
+  if (ScoreOf(validation) != best || epoch < 1 || epoch > standing_.epochs_size()) {
+    return ScoreOf(validation) > best;
+  }
+  // Accuracy often ties, as when one class is rare.
+  const proto::Totals& earlier = standing_.epochs(epoch - 1).validation();
+  return validation.loss_sum() / validation.weight() < earlier.loss_sum() / earlier.weight();
+}
+
+Course::Chore Course::DueChore() {
+  const absl::Time now = surroundings_.Now();
+  if (goal_.has_seconds() && steps() - joined_steps_ >= kLeastTimedSteps &&
+      now - origin_ >= absl::Seconds(goal_.seconds())) {
+    return kStop;
+  }
+  const absl::Duration period = checkpoints_.every_seconds() > 0
+                                    ? absl::Seconds(checkpoints_.every_seconds())
+                                    : SnapshotPeriod(state_bytes_);
+  const int64_t every = checkpoints_.every_steps();
+  if (every > 0 ? (steps() + 1) % every == 0 : now - last_checkpoint_ >= period) return kCheckpoint;
+  return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
+}
+
+std::string Course::Snapshot(uint32_t crc32c) {
+  proto::CheckpointHeader header = header_;
+  *header.mutable_standing() = standing_;
+  header.set_arrays_crc32c(crc32c);
+  return EncodeCheckpoint(std::move(header), learner_->arrays());
+}
+
+absl::Status Course::Adopt(const Checkpoint& checkpoint) {
+  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(learner_->arrays()));
+  standing_ = checkpoint.header.standing();
+  return absl::OkStatus();
+}
+
+// A state that holds no usable model must not displace the checkpoint before it.
+bool Course::Keep(uint32_t crc32c) {
+  if (!HasBestWeights() && !learner_->WeightsAreFinite()) return false;
+  if (store_ != nullptr) {
+    store_->Put(steps(), [&] { return Snapshot(crc32c); });
+  } else {
+    SendSnapshot(crc32c);
+  }
+  return true;
+}
+
+void Course::SendSnapshot(uint32_t crc32c) {
+  proto::Report report;
+  report.set_snapshot(Snapshot(crc32c));
+  surroundings_.Send(std::move(report));
+}
+
+// The state arrives beside the old one, which stays whole if the donor dies on the way.
+absl::Status Course::CatchUp(const proto::Join& join, const Ring& ring) {
+  const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
+  std::string file = gives ? Snapshot(Crc32cOf(learner_->arrays())) : "";
+  // Without a donor this only waits for the ring to close, so that the clock starts with a step.
+  ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(ring, file.size()));
+  if (!join.has_donor()) return absl::OkStatus();
+
+  file.resize(sizes[join.donor()]);
+  const std::span floats(reinterpret_cast<float*>(file.data()), file.size() / sizeof(float));
+  ABSL_RETURN_IF_ERROR(AllGather(ring, floats, [&](int rank) {
+    return Range{.end = rank == join.donor() ? std::ssize(floats) : 0};
+  }));
+  if (gives) return absl::OkStatus();
+  const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
+  if (checkpoint.ok()) return Adopt(*checkpoint);
+  return absl::DataLossError(absl::StrCat("the state that it got ", checkpoint.status().message()));
+}
+
+absl::Status Course::Step(const Ring& ring) {
+  const int64_t step = steps();
+  const Chore wish = ring.placement.rank == 0 ? DueChore() : kNone;
+  ABSL_ASSIGN_OR_RETURN(const Learner::Outcome outcome, learner_->Step(step, wish));
+  const absl::Time now = surroundings_.Now();
+  const bool begins_epoch = step % learner_->schedule().steps_per_epoch() == 0;
+  proto::Milestone& latest = *standing_.mutable_latest();
+  latest.set_steps(step + 1);
+  latest.set_samples(latest.samples() + outcome.samples);
+  latest.set_correct(latest.correct() + outcome.correct);
+  latest.set_loss_sum(latest.loss_sum() + outcome.loss_sum);
+  latest.set_epoch_samples((begins_epoch ? 0 : latest.epoch_samples()) + outcome.samples);
+  latest.set_epoch_loss_sum((begins_epoch ? 0 : latest.epoch_loss_sum()) + outcome.loss_sum);
+  latest.set_seconds(absl::ToDoubleSeconds(now - origin_));
+  passes_ += outcome.passes;
+  pass_seconds_ += outcome.pass_seconds;
+  if (step > joined_steps_) step_log_.Add(outcome);  // The first one finds its memory cold.
+  const auto chore = static_cast<Chore>(outcome.signal);
+  stopped_ = chore == kStop;
+  if (outcome.trace) {
+    proto::Report report;
+    proto::StepTrace& trace = *report.mutable_step_trace() = *outcome.trace;
+    trace.set_executor(executor_);
+    trace.set_step(step + 1);
+    surroundings_.Send(std::move(report));
+  }
+
+  // The others are reported once they have their scores.
+  if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
+  return chore == kNone || stopped_ ? absl::OkStatus() : Audit(ring, chore);
+}
+
+// A checkpoint is of a state that all executors have agreed on.
+absl::Status Course::Audit(const Ring& ring, Chore chore) {
+  const AuditEntry own = {.executor = executor_,
+                          .crc32c = Crc32cOf(learner_->arrays()),
+                          .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1),
+                          .step_log = step_log_};
+  ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(ring, own));
+  const bool agreed = std::ranges::all_of(
+      entries, [&](const AuditEntry& entry) { return entry.crc32c == own.crc32c; });
+  if (ring.placement.rank == 0 || !agreed) {
+    proto::Report report;
+    report.mutable_audit()->set_steps(steps());
+    std::vector<StepLog> logs;
+    for (const AuditEntry& entry : entries) {
+      proto::Audit::Entry& told = *report.mutable_audit()->add_entries();
+      told.set_executor(entry.executor);
+      told.set_crc32c(entry.crc32c);
+      told.set_pass_seconds(entry.pass_seconds);
+      logs.push_back(entry.step_log);
+    }
+    *report.mutable_audit()->mutable_times() = StepLog::Merge(logs);
+    surroundings_.Send(std::move(report));
+  }
+  if (!agreed) return absl::CancelledError("the executors' states differ");
+
+  passes_ = 0;
+  pass_seconds_ = 0;
+  step_log_ = {};
+  last_audit_ = surroundings_.Now();
+  if (chore == kCheckpoint) {
+    last_checkpoint_ = last_audit_;
+    if (ring.placement.rank == 0) Keep(own.crc32c);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Course::EndEpoch(const Ring& ring) {
+  proto::Milestone epoch = standing_.latest();
+  if (learner_->validates()) {
+    const absl::Time start = surroundings_.Now();
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate({ring, surroundings_}));
+    // The way to an accuracy includes finding that it is reached.
+    if (!goal_.has_accuracy()) origin_ += surroundings_.Now() - start;
+    if (IsBest(epoch.validation())) {
+      standing_.mutable_best()->set_steps(steps());
+      standing_.mutable_best()->set_score(ScoreOf(epoch.validation()));
+      standing_.mutable_best()->set_epoch(standing_.epochs_size() + 1);
+      if (selection_.keep_best()) learner_->KeepAsBest();
+    }
+  }
+  Report(ring, epoch);
+  *standing_.add_epochs() = std::move(epoch);
+  return absl::OkStatus();
+}
+
+// It changes nothing, so a longer job can go on from the last checkpoint.
+absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
+  bool kept = HasBestWeights();
+  const bool cut_short = !learner_->schedule().EndsEpoch(steps() - 1);
+  proto::Milestone last = standing_.latest();
+  // Such an epoch may have ended in the best state too.
+  if (cut_short && selection_.keep_best()) {
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate({ring, surroundings_}));
+    if (IsBest(last.validation())) kept = false;
+  }
+  ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
+  if (cut_short) Report(ring, last);
+  if (ring.placement.rank > 0) return std::nullopt;
+  if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
+  return Result(kept);
+}
+
+absl::StatusOr<proto::Fitted> Course::Result(bool best) {
+  return learner_->Result(best, best ? standing_.best().steps() : steps());
+}
+
+void Course::Report(const Ring& ring, const proto::Milestone& milestone) {
+  next_report_ = surroundings_.Now() + kReportPeriod;
+  if (ring.placement.rank > 0) return;
+  proto::Report report;
+  *report.mutable_milestone() = milestone;
+  surroundings_.Send(std::move(report));
+}
+
+}  // namespace podring

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "executor/recovery/learner.h"
+#include "executor/recovery/step_log.h"
+#include "executor/recovery/surroundings.h"
+#include "models/files/checkpoint.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// One job's training on one executor, through any number of rings. Its state is the learner's
+// arrays and a Standing, and changes only by whole steps and whole validations. So wherever a ring
+// breaks, each executor has a state that the quiet run had too, and they are at most a step apart.
+class Course {
+ public:
+  // Without a `store`, checkpoints go to the driver.
+  Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+         std::unique_ptr<CheckpointStore> store, Surroundings& surroundings);
+
+  // Without the port.
+  proto::Halted Describe();
+
+  absl::Status Restore(const proto::Restore& command);
+  bool Save();  // Whether it has written a checkpoint, or sent one for want of a store.
+  absl::StatusOr<proto::Fitted> Salvage();
+
+  // Trains to the end. Rank 0 then gets the result.
+  absl::StatusOr<std::optional<proto::Fitted>> Continue(const proto::Join& join, const Ring& ring);
+
+ private:
+  // What rank 0, whose clock decides, has all executors do after a step.
+  enum Chore { kNone, kAudit, kCheckpoint, kStop };
+
+  int64_t steps() const { return standing_.latest().steps(); }
+  bool HasBestWeights() const { return selection_.keep_best() && standing_.has_best(); }
+  bool OwesValidation() const;
+  bool ReachedGoal() const;
+  bool Finished() const;
+  double ScoreOf(const proto::Totals& validation) const;
+  bool IsBest(const proto::Totals& validation) const;
+  Chore DueChore();
+
+  std::string Snapshot(uint32_t crc32c);
+  absl::Status Adopt(const Checkpoint& checkpoint);
+  bool Keep(uint32_t crc32c);
+  void SendSnapshot(uint32_t crc32c);
+
+  absl::Status CatchUp(const proto::Join& join, const Ring& ring);
+  absl::Status Step(const Ring& ring);
+  absl::Status Audit(const Ring& ring, Chore chore);
+  absl::Status EndEpoch(const Ring& ring);
+  absl::StatusOr<std::optional<proto::Fitted>> Finish(const Ring& ring);
+  absl::StatusOr<proto::Fitted> Result(bool best);
+  void Report(const Ring& ring, const proto::Milestone& milestone);
+
+  const int executor_;
+  const proto::Selection selection_;
+  const proto::CheckpointSpec checkpoints_;
+  const proto::CheckpointHeader header_;
+  const std::unique_ptr<Learner> learner_;
+  const std::unique_ptr<CheckpointStore> store_;
+  const int64_t state_bytes_;
+  Surroundings& surroundings_;
+  proto::Standing standing_;
+
+  // Of the present ring.
+  proto::Goal goal_;
+  int64_t joined_steps_ = 0;
+  bool stopped_ = false;
+
+  absl::Time origin_;  // Of Milestone::seconds.
+  absl::Time next_report_;
+  absl::Time last_audit_;
+  absl::Time last_checkpoint_;
+  int64_t passes_ = 0;  // Since the last audit, like the next two.
+  double pass_seconds_ = 0;
+  StepLog step_log_;
+};
+
+}  // namespace podring

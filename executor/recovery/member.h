@@ -1,0 +1,46 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <optional>
+
+#include "executor/recovery/course.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// What an executor tells the driver of a command: its answer, or why it has none.
+proto::Report ReportOf(absl::StatusOr<proto::Report> answer);
+
+inline absl::Status OutOfOrder() {
+  return absl::InternalError("the driver sent a command out of order");
+}
+
+// An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage and
+// Join, as proto/control.proto describes them.
+class Member {
+ public:
+  explicit Member(Surroundings& surroundings) : surroundings_(surroundings) {}
+
+  static bool Handles(const proto::Command& command);
+
+  // Null to hold no state of training.
+  void Hold(std::unique_ptr<Course> course) { course_ = std::move(course); }
+
+  absl::StatusOr<proto::Report> Answer(const proto::Command& command);
+
+  // Of the last Join, until the next Halt.
+  const std::optional<Ring>& ring() const { return ring_; }
+
+ private:
+  proto::Halted Describe() const;
+  absl::StatusOr<std::optional<proto::Fitted>> Join(const proto::Join& join);
+
+  Surroundings& surroundings_;
+  std::unique_ptr<Port> port_;
+  std::optional<Ring> ring_;
+  std::unique_ptr<Course> course_;
+};
+
+}  // namespace podring

@@ -1,0 +1,73 @@
+#include "executor/training/evaluate.h"
+
+#include <absl/status/status_macros.h>
+
+#include <vector>
+
+#include "executor/training/scorer.h"
+
+namespace podring {
+
+absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const LoadedData& data,
+                                          const Resources& resources, Range hosted) {
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
+                        Workspace::Create(command.graph(), command.training(), data, resources));
+  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace, command.slices()));
+  ABSL_RETURN_IF_ERROR(workspace->Load(command.state()));
+  ABSL_RETURN_IF_ERROR(scorer.Prepare(*data.test));
+
+  // The driver adds up the same shares for any number of replicas, so it even rounds alike.
+  constexpr int64_t kShares = 1024;
+  const auto first_share = [&](int64_t replica) {
+    return kShares * replica / command.training().replicas();
+  };
+  proto::Evaluated evaluated;
+  Scorer::Confusion confusion;
+  for (int64_t share = first_share(hosted.begin); share < first_share(hosted.end); ++share) {
+    ABSL_ASSIGN_OR_RETURN(const proto::Totals totals,
+                          scorer.Run(*data.test, share, kShares, &confusion));
+    if (totals.samples() > 0) *evaluated.add_shares() = totals;
+  }
+  for (const auto& [pair, samples] : confusion) {
+    proto::Evaluated::Confusion& cell = *evaluated.add_confusion();
+    cell.set_label(pair.first);
+    cell.set_predicted(pair.second);
+    cell.set_samples(samples);
+  }
+  return evaluated;
+}
+
+absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const LoadedData& data,
+                                         const Resources& resources, Range hosted) {
+  const Range run = {.begin = command.first(), .end = command.first() + command.samples()};
+  if (run.begin < 0 || run.size() < 0 || run.end > data.test->size()) {
+    return absl::InternalError("the driver asked for samples that the data does not have");
+  }
+  const proto::TrainingSpec& training = command.model().training();
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
+                        Workspace::Create(command.model().graph(), training, data, resources));
+  const int capacity =
+      EvaluationCapacity(*workspace, Model::Purpose::kPrediction, command.model().slices());
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
+                        Runner::Create(*workspace, Model::Purpose::kPrediction, capacity));
+  ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
+
+  proto::Predicted predicted;
+  std::vector<float> row(runner->plan().output().shape.size());
+  const auto append = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(runner->Forward(samples, pass));
+    for (int i = 0; i < pass.samples(); ++i) {
+      runner->CopyOutput(i, row.data());
+      predicted.mutable_values()->append(reinterpret_cast<const char*>(row.data()),
+                                         row.size() * sizeof(float));
+    }
+    return absl::OkStatus();
+  };
+  for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
+    const Range share = ShareOfBatches(run, capacity, replica, training.replicas());
+    ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace, *data.test, share, capacity, append));
+  }
+  return predicted;
+}
+
+}  // namespace podring

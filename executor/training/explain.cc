@@ -1,0 +1,134 @@
+#include "executor/training/explain.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "executor/training/targets.h"
+#include "executor/training/trainer.h"
+
+namespace podring {
+namespace {
+
+constexpr int kWarmUpSteps = 2;
+constexpr int kFewestTimedSteps = 3;
+constexpr int kMostTimedSteps = 200;
+constexpr absl::Duration kTimeToSpend = absl::Seconds(1);
+
+// One batch from [0, 1), which every loss takes as a target and an embedding as its first row.
+LoadedData NoiseFor(const Model& model, const proto::Explain& command) {
+  const proto::TrainingSpec& training = command.fit().training();
+  LoadedData data = {.shape = model.shape(0), .type = ValueType::kFloat, .classes = 1};
+  if (training.loss().target() == proto::LossSpec::NUMBERS) {
+    const int64_t needed = ProgramTargetSize(model).value_or(model.shape(model.num_nodes()).size());
+    data.target_size = command.target_size() > 0 ? command.target_size() : needed;
+  }
+  const int64_t count = training.batch_size();
+  std::vector<Samples> runs(1);
+  runs[0] = {.type = data.type,
+             .values = std::vector<uint8_t>(count * data.sample_bytes()),
+             .labels = std::vector<int32_t>(count),
+             .targets = std::vector<float>(count * data.target_size)};
+  const auto draw = [key = RandomKey(0, RandomUse::kAugmentation), i = uint64_t{0}]() mutable {
+    return key.Child(i++).Unit();
+  };
+  std::ranges::generate(runs[0].floats(), draw);
+  std::ranges::generate(runs[0].targets, draw);
+  data.train = HeldSplit(std::move(runs));
+  return data;
+}
+
+// The same work, but the weights stay put, so that they cannot diverge on noise.
+proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
+  training.set_epochs(kWarmUpSteps + kMostTimedSteps);
+  training.set_max_steps(0);
+  // The noise has the model's shape, which need not be that of the data these are for.
+  training.clear_normalization();
+  training.clear_augmentation();
+  training.mutable_optimizer()->set_learning_rate(0);
+  for (proto::ParameterGroup& group : *training.mutable_optimizer()->mutable_groups()) {
+    group.mutable_settings()->clear_learning_rate();
+  }
+  return training;
+}
+
+using StepPart = std::pair<Stopwatch::Phase, int64_t>;  // With the first node of its stage.
+
+// Of one replica. The trainer hosts them all, since their number decides some kernels.
+absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer, int replicas) {
+  Stopwatch& stopwatch = trainer.runner().stopwatch();
+  std::map<StepPart, std::vector<double>> timings;
+  const absl::Time deadline = absl::Now() + kTimeToSpend;
+  for (int step = 0; step < trainer.schedule().steps(); ++step) {
+    if (step >= kWarmUpSteps + kFewestTimedSteps && absl::Now() > deadline) break;
+    stopwatch.Start();
+    ABSL_RETURN_IF_ERROR(trainer.Step(step).status());
+    if (step < kWarmUpSteps) continue;
+    std::map<StepPart, double> sums;
+    for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.nodes.begin}] += lap.seconds;
+    for (const auto& [part, seconds] : sums) timings[part].push_back(seconds);
+  }
+  std::map<StepPart, double> medians;
+  for (auto& [part, seconds] : timings) {
+    std::ranges::sort(seconds);
+    medians[part] =
+        seconds[seconds.size() / 2] / (part.first == Stopwatch::Phase::kUpdate ? 1 : replicas);
+  }
+  return medians;
+}
+
+// As the flags spell it.
+std::string FlagValue(std::string_view enum_name) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(enum_name), {{"_", "-"}});
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
+                                         const Resources& resources) {
+  ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(command.fit().graph()));
+  const proto::TrainingSpec training = WithoutLearning(command.fit().training());
+  if (training.batch_size() * model.shape(0).size() * SizeOf(ValueType::kFloat) >
+      resources.memory_bytes) {
+    return absl::InvalidArgumentError(
+        "one batch does not fit in the executor's memory; lower --batch-size");
+  }
+  const LoadedData noise = NoiseFor(model, command);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
+                        Workspace::Create(model.graph(), training, noise, resources));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer, Trainer::Create(*workspace));
+  ABSL_RETURN_IF_ERROR(workspace->Load(command.fit().state(), trainer->bytes_per_replica()));
+  trainer->Place({.placement = {.replicas = training.replicas()}});
+  ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*trainer, training.replicas()));
+
+  using enum Stopwatch::Phase;
+  proto::Explained explained;
+  const auto add = [&](std::string_view layers, std::string_view kernel, std::string_view output,
+                       double forward, double backward) {
+    proto::Explained::Stage& stage = *explained.add_stages();
+    stage.set_layers(layers);
+    stage.set_kernel(kernel);
+    stage.set_output(output);
+    stage.set_forward_seconds(forward);
+    stage.set_backward_seconds(backward);
+  };
+  add("(batch)", "gather", absl::StrCat(model.shape(0)), seconds[{kBatch, 0}], 0);
+  for (const Plan::Step& step : trainer->runner().plan().steps()) {
+    add(model.NamesOf(step.nodes), step.stage->kernel(),
+        absl::StrCat(model.shape(static_cast<int>(step.nodes.end))),
+        seconds[{kForward, step.nodes.begin}], seconds[{kBackward, step.nodes.begin}]);
+  }
+  add("(loss)", FlagValue(proto::LossSpec::Kind_Name(training.loss().kind())), "",
+      seconds[{kLoss, 0}], 0);
+  add("(optimizer)", FlagValue(proto::OptimizerSpec::Kind_Name(training.optimizer().kind())), "", 0,
+      seconds[{kExchange, 0}] + seconds[{kUpdate, 0}]);
+  return explained;
+}
+
+}  // namespace podring

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+
+#include "executor/recovery/learner.h"
+#include "executor/training/workspace.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// Trains the command's model on the engine. `data` and the workers must outlive it.
+absl::StatusOr<std::unique_ptr<Learner>> NewModelLearner(const proto::Fit& command,
+                                                         const LoadedData& data,
+                                                         const Resources& resources);
+
+}  // namespace podring

@@ -1,0 +1,166 @@
+#include "executor/training/scorer.h"
+
+#include <absl/status/status_macros.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "data/sampling/sampler.h"
+#include "models/graph/program.h"
+
+namespace podring {
+namespace {
+
+bool AnyProgram(const NodeList& nodes, absl::FunctionRef<bool(const proto::Program&)> holds) {
+  return std::ranges::any_of(
+      nodes, [&](const proto::Node& node) { return node.has_program() && holds(node.program()); });
+}
+
+bool Draws(const proto::Program& program) {
+  return std::ranges::any_of(program.calls(), &proto::Call::random);
+}
+
+// As a batch norm without running statistics does.
+bool NormalizesByTheBatch(const proto::Program& program) {
+  return std::ranges::any_of(program.calls(), [](const proto::Call& call) {
+    return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
+  });
+}
+
+bool ReadsBuffer(const proto::Program& program, const proto::Graph& graph) {
+  std::set<std::string_view> read;
+  for (const proto::Call& call : program.calls()) {
+    ForEachArgument(call,
+                    [&](const proto::Argument& argument) { read.insert(argument.variable()); });
+  }
+  return std::ranges::any_of(graph.variables(), [&](const proto::Variable& variable) {
+    return variable.kind() == proto::Variable::BUFFER && read.contains(variable.name());
+  });
+}
+
+}  // namespace
+
+int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices) {
+  constexpr int64_t kMostSamples = 64;  // More gain no speed.
+  const proto::Graph& graph = workspace.model().graph();
+  const int batch = workspace.training().batch_size();
+  const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
+  if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
+  const NodeList& prediction = graph.has_prediction() ? graph.prediction().nodes() : graph.nodes();
+  const NodeList& scoring = graph.scoring().nodes();
+  // The importer does not try whether a program that reads a buffer is separable.
+  const auto mixes_samples = [&](const proto::Program& program) {
+    return NormalizesByTheBatch(program) || (!program.separable() && !ReadsBuffer(program, graph));
+  };
+  if (AnyProgram(prediction, mixes_samples) || AnyProgram(scoring, NormalizesByTheBatch)) {
+    return batch;
+  }
+  const bool size_shows = AnyProgram(prediction, std::not_fn(&proto::Program::separable)) ||
+                          AnyProgram(prediction, Draws) || AnyProgram(scoring, Draws) ||
+                          (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
+  return static_cast<int>(
+      std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));
+}
+
+Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts) {
+  // Range::Part would put all the longer shares first, and so on the same executor.
+  const auto start = [&](int64_t index) {
+    return std::min(run.begin + CeilDiv(run.size(), capacity) * index / parts * capacity, run.end);
+  };
+  return {.begin = start(part), .end = start(part + 1)};
+}
+
+absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
+                          absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit) {
+  constexpr int64_t kBytesAtOnce = 8 << 20;
+  const LoadedData& data = workspace.data();
+  const int64_t sample_bytes = data.bytes_with_target() + kStreamedSampleOverhead;
+  const int64_t at_once = capacity * CeilDiv(kBytesAtOnce, capacity * sample_bytes);
+  std::vector<int64_t> indices;
+  Fetched fetched;
+  for (int64_t first = run.begin; first < run.end; first += at_once) {
+    indices.resize(std::min(at_once, run.end - first));
+    std::iota(indices.begin(), indices.end(), first);
+    ABSL_RETURN_IF_ERROR(split.Fetch(indices, fetched));
+    const std::span<const Sample> samples = fetched.samples;
+    for (int64_t i = 0; i < std::ssize(samples); i += capacity) {
+      // For a model that draws in evaluation too, as a variational autoencoder does.
+      Pass pass = {.whole_batch = split.size(),
+                   .dropout = RandomKey(0, RandomUse::kDropout).Child(first + i)};
+      ABSL_RETURN_IF_ERROR(
+          visit(samples.subspan(i, std::min<int64_t>(capacity, std::ssize(samples) - i)), pass));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring)
+    : workspace_(&workspace),
+      capacity_(capacity),
+      scoring_(std::move(scoring)),
+      totals_(scoring_->totals_plan()) {}
+
+absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
+  const Model& model = workspace.model();
+  const int capacity = EvaluationCapacity(workspace, Model::Purpose::kScoring, slices);
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> scoring,
+                        Runner::Create(workspace, Model::Purpose::kScoring, capacity));
+  Scorer scorer(workspace, capacity, std::move(scoring));
+  scorer.classifies_ = workspace.training().loss().target() == proto::LossSpec::CLASS;
+  if (scorer.classifies_ && model.has_own_loss()) {
+    // What a single output means under a loss of the model's own is not known.
+    scorer.classifies_ = model.predicts() &&
+                         CountOf(model.prediction_dims()) >= std::max(workspace.data().classes, 2);
+    if (!scorer.classifies_) return scorer;
+    ABSL_ASSIGN_OR_RETURN(scorer.predicting_,
+                          Runner::Create(workspace, Model::Purpose::kPrediction, capacity));
+  }
+  return scorer;
+}
+
+// Each executor measures the totals by itself, since there is no ring outside training.
+absl::Status Scorer::Prepare(const Split& split, GoOn go_on) {
+  return totals_.Measure(Ring(), [&](int /*replica*/, std::span<double> part) {
+    const auto measure = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
+      ABSL_RETURN_IF_ERROR(go_on());
+      pass.totals = totals_.values();
+      return scoring_->Measure(samples, std::nullopt, pass, part);
+    };
+    return ForEachBatch(*workspace_, split, {.end = split.size()}, capacity_, measure);
+  });
+}
+
+absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t part, int64_t parts,
+                                          Confusion* confusion, GoOn go_on) {
+  proto::Totals total;
+  const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(go_on());
+    pass.totals = totals_.values();
+    ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
+    ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->Judge(pass));
+    total.set_samples(total.samples() + pass.samples());
+    total.set_loss_sum(total.loss_sum() + score.loss_sum);
+    total.set_weight(total.weight() + score.weight);
+    if (!classifies_) return absl::OkStatus();
+
+    if (predicting_ != nullptr) {
+      ABSL_RETURN_IF_ERROR(predicting_->Forward(samples, pass));
+    }
+    const Runner& classifier = predicting_ != nullptr ? *predicting_ : *scoring_;
+    for (int i = 0; i < pass.samples(); ++i) {
+      const int32_t predicted = classifier.ClassOf(i);
+      if (predicted == samples[i].label) total.set_correct(total.correct() + 1);
+      if (confusion != nullptr) ++(*confusion)[{samples[i].label, predicted}];
+    }
+    return absl::OkStatus();
+  };
+  const Range share = ShareOfBatches({.end = split.size()}, capacity_, part, parts);
+  ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace_, split, share, capacity_, add));
+  return total;
+}
+
+}  // namespace podring

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "executor/training/batch_totals.h"
+#include "executor/training/runner.h"
+
+namespace podring {
+
+// The samples that a pass has outside training. Where that cannot change a result, it is at most
+// one of `slices` of the batch, which is known to fit if training had that many replicas.
+int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices);
+
+// One of `parts` contiguous shares of a run, cut only between batches. The batches are therefore
+// the same for any number of parts.
+Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts);
+
+// Visits a run of a split in order, in batches of up to `capacity`, each with a pass that is ready
+// for Runner::Forward.
+absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
+                          absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit);
+
+// Measures the loss and the accuracy of a workspace's state as it is at each call.
+//
+// The loss is that of the whole split as one batch. If no sum over samples gives it, it is the mean
+// over batches of the job's size.
+class Scorer {
+ public:
+  using Confusion = std::map<std::pair<int32_t, int32_t>, int64_t>;  // By label and prediction.
+  using GoOn =
+      absl::FunctionRef<absl::Status()>;  // Asked before each batch. An error ends the work.
+
+  // `slices` is as for EvaluationCapacity.
+  static absl::StatusOr<Scorer> Create(Workspace& workspace, int slices);
+
+  // Whether the targets are classes that the model predicts. If not, no sample counts as correct.
+  bool classifies() const { return classifies_; }
+
+  // Comes before Run, for each split and state. It reads all of the split if the loss has totals.
+  absl::Status Prepare(const Split& split, GoOn go_on = absl::OkStatus);
+
+  // Scores one of `parts` shares of the split, and adds to `confusion` unless that is null.
+  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t part, int64_t parts,
+                                    Confusion* confusion, GoOn go_on = absl::OkStatus);
+
+ private:
+  Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring);
+
+  const Workspace* workspace_;
+  int capacity_;
+  bool classifies_ = false;
+  std::unique_ptr<Runner> scoring_;
+  std::unique_ptr<Runner> predicting_;  // Only if `scoring_` ends in the model's own loss.
+  BatchTotals totals_;
+};
+
+}  // namespace podring

@@ -1,14 +1,14 @@
 add_subdirectory(coordination)
 add_subdirectory(watch)
 
-add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
-target_link_libraries(podring_coordinator PUBLIC podring_coordination)
-
 add_library(podring_driver STATIC
-  binding.cc carried_recipe.cc cluster_spec.cc context.cc data_glance.cc fit.cc fit_request.cc
-  importer.cc inference.cc job_spec.cc kubernetes_cluster.cc launcher.cc local_cluster.cc
-  loss_spec.cc model_source.cc network.cc optimizer_spec.cc recipe_text.cc reports.cc resume.cc
-  s3_environment.cc scale_socket.cc session.cc)
+  clusters/cluster_spec.cc clusters/kubernetes_cluster.cc clusters/launcher.cc
+  clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
+  job/binding.cc job/carried_recipe.cc job/data_glance.cc job/importer.cc job/job_spec.cc
+  job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
+  job/resume.cc
+  session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
+  session/session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
@@ -38,7 +38,7 @@ target_link_options(podring_library
   INTERFACE LINKER:--allow-shlib-undefined)
 add_dependencies(podring_library podring-executor)
 
-add_library(podring_job_files STATIC job_files.cc)
+add_library(podring_job_files STATIC clusters/job_files.cc)
 target_link_libraries(podring_job_files
                       PUBLIC podring_common
                       PRIVATE podring_storage absl::cleanup LibArchive::LibArchive
@@ -49,13 +49,17 @@ add_subdirectory(spark)
 
 add_executable(podring
   bench/suite.cc bench/trial.cc
-  cli/apply.cc cli/bench.cc cli/bench_flags.cc cli/cluster_mode.cc cli/command_line.cc
-  cli/completion.cc cli/doctor.cc cli/explain.cc cli/export.cc cli/flags.cc cli/help.cc
-  cli/inherited_launch.cc cli/inspect.cc cli/interrupts.cc cli/job.cc cli/job_file.cc
-  cli/job_output.cc cli/launch_flags.cc cli/main.cc cli/manage.cc cli/model_errand.cc
-  cli/model_flags.cc cli/outcome.cc cli/prediction_file.cc cli/prepare.cc cli/progress_display.cc
-  cli/scale.cc cli/script.cc cli/script_bundle.cc cli/submission.cc cli/submit.cc cli/text_table.cc
-  cli/train.cc cli/version.cc cli/watch_flags.cc)
+  cli/command_line.cc cli/job.cc cli/main.cc cli/submit.cc
+  cli/commands/apply.cc cli/commands/bench.cc cli/commands/doctor.cc cli/commands/explain.cc
+  cli/commands/export.cc cli/commands/inspect.cc cli/commands/job_output.cc cli/commands/manage.cc
+  cli/commands/prediction_file.cc cli/commands/prepare.cc cli/commands/scale.cc
+  cli/commands/train.cc cli/commands/version.cc
+  cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc
+  cli/console/text_table.cc
+  cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc
+  cli/flags/job_file.cc cli/flags/launch_flags.cc cli/flags/model_flags.cc cli/flags/watch_flags.cc
+  cli/submission/cluster_mode.cc cli/submission/inherited_launch.cc cli/submission/model_errand.cc
+  cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/submission.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
                                       CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

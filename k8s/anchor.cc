@@ -8,7 +8,7 @@
 
 #include "common/os/sleep.h"
 #include "k8s/diagnosis.h"
-#include "k8s/names.h"
+#include "k8s/objects/names.h"
 
 namespace podring::k8s {
 

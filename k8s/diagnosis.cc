@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "common/text/lines.h"
-#include "k8s/names.h"
-#include "k8s/objects.h"
+#include "k8s/objects/names.h"
+#include "k8s/objects/objects.h"
 
 namespace podring::k8s {
 namespace {

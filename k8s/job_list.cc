@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "k8s/diagnosis.h"
-#include "k8s/names.h"
+#include "k8s/objects/names.h"
 
 namespace podring::k8s {
 namespace {

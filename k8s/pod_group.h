@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "k8s/diagnosis.h"
-#include "k8s/names.h"
+#include "k8s/objects/names.h"
 
 namespace podring::k8s {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "benchmarks/crowd/crowd.h"
-#include "driver/coordinator.h"
+#include "driver/coordination/coordinator.h"
 
 namespace podring::crowd {
 namespace {

@@ -13,7 +13,7 @@
 #include "common/range.h"
 #include "common/text/flag_checks.h"
 #include "driver/bench/trial.h"
-#include "driver/job_spec.h"
+#include "driver/job/job_spec.h"
 #include "models/graph/operations.h"
 #include "storage/uri.h"
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "driver/bench/results.h"
-#include "driver/coordinator.h"
-#include "driver/fit_request.h"
-#include "driver/launcher.h"
+#include "driver/clusters/launcher.h"
+#include "driver/coordination/coordinator.h"
+#include "driver/session/fit_request.h"
 #include "podring/podring.h"
 
 namespace podring::bench {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "common/os/steady_clock.h"
-#include "driver/job_spec.h"
-#include "driver/loss_spec.h"
-#include "driver/progress_tracker.h"
+#include "driver/job/job_spec.h"
+#include "driver/job/loss_spec.h"
+#include "driver/session/progress_tracker.h"
 
 namespace podring::bench {
 

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "driver/coordinator.h"
-#include "driver/fit_request.h"
+#include "driver/coordination/coordinator.h"
+#include "driver/session/fit_request.h"
 
 namespace podring::bench {
 

@@ -3,15 +3,15 @@
 #include <absl/strings/str_split.h>
 
 #include "data/discovery/prepared_layout.h"
-#include "driver/cli/bench_flags.h"
-#include "driver/cli/completion.h"
-#include "driver/cli/flags.h"
-#include "driver/cli/help.h"
-#include "driver/cli/job_file.h"
-#include "driver/cli/launch_flags.h"
-#include "driver/cli/model_flags.h"
-#include "driver/cli/version.h"
-#include "driver/cli/watch_flags.h"
+#include "driver/cli/commands/version.h"
+#include "driver/cli/flags/bench_flags.h"
+#include "driver/cli/flags/completion.h"
+#include "driver/cli/flags/flags.h"
+#include "driver/cli/flags/help.h"
+#include "driver/cli/flags/job_file.h"
+#include "driver/cli/flags/launch_flags.h"
+#include "driver/cli/flags/model_flags.h"
+#include "driver/cli/flags/watch_flags.h"
 
 namespace podring {
 namespace {

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "data/fetch/fetch.h"
-#include "driver/cli/export.h"
-#include "driver/cli/inspect.h"
+#include "driver/cli/commands/export.h"
+#include "driver/cli/commands/inspect.h"
+#include "driver/cli/commands/manage.h"
+#include "driver/cli/commands/scale.h"
 #include "driver/cli/job.h"
-#include "driver/cli/manage.h"
-#include "driver/cli/scale.h"
 
 namespace podring {
 

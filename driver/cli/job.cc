@@ -9,15 +9,15 @@
 #include <cstdio>
 #include <utility>
 
-#include "driver/cli/cluster_mode.h"
-#include "driver/cli/model_errand.h"
-#include "driver/cli/submission.h"
-#include "driver/job_files.h"
-#include "driver/kubernetes_cluster.h"
-#include "driver/launcher.h"
+#include "driver/cli/submission/cluster_mode.h"
+#include "driver/cli/submission/model_errand.h"
+#include "driver/cli/submission/submission.h"
+#include "driver/clusters/job_files.h"
+#include "driver/clusters/kubernetes_cluster.h"
+#include "driver/clusters/launcher.h"
 #include "k8s/api/client.h"
 #include "k8s/api/yaml.h"
-#include "k8s/objects.h"
+#include "k8s/objects/objects.h"
 #include "storage/location.h"
 
 namespace podring {

@@ -4,15 +4,15 @@
 #include <variant>
 #include <vector>
 
-#include "driver/cli/apply.h"
-#include "driver/cli/bench.h"
-#include "driver/cli/doctor.h"
-#include "driver/cli/explain.h"
-#include "driver/cli/outcome.h"
-#include "driver/cli/prepare.h"
-#include "driver/cli/script.h"
-#include "driver/cli/train.h"
-#include "driver/launch_options.h"
+#include "driver/cli/commands/apply.h"
+#include "driver/cli/commands/bench.h"
+#include "driver/cli/commands/doctor.h"
+#include "driver/cli/commands/explain.h"
+#include "driver/cli/commands/prepare.h"
+#include "driver/cli/commands/train.h"
+#include "driver/cli/console/outcome.h"
+#include "driver/cli/submission/script.h"
+#include "driver/clusters/launch_options.h"
 
 namespace podring {
 

@@ -7,8 +7,8 @@
 #include "common/logging.h"
 #include "data/fetch/fetch.h"
 #include "driver/cli/command_line.h"
-#include "driver/cli/interrupts.h"
-#include "driver/cli/outcome.h"
+#include "driver/cli/console/interrupts.h"
+#include "driver/cli/console/outcome.h"
 #include "driver/cli/submit.h"
 
 namespace podring {

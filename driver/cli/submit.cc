@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <span>
 
-#include "driver/cli/flags.h"
-#include "driver/cli/inherited_launch.h"
-#include "driver/cli/launch_flags.h"
-#include "driver/s3_environment.h"
+#include "driver/cli/flags/flags.h"
+#include "driver/cli/flags/launch_flags.h"
+#include "driver/cli/submission/inherited_launch.h"
+#include "driver/clusters/s3_environment.h"
 #include "driver/spark/submit.h"
 
 namespace podring {

@@ -2,3 +2,6 @@
 add_library(podring_coordination STATIC
   agreement.cc balancer.cc cluster.cc ring_order.cc roster.cc seats.cc supervisor.cc)
 target_link_libraries(podring_coordination PUBLIC podring_checkpoints PRIVATE absl::cleanup)
+
+add_library(podring_coordinator STATIC control_server.cc coordinator.cc)
+target_link_libraries(podring_coordinator PUBLIC podring_coordination)

@@ -14,7 +14,7 @@
 
 #include "driver/spark/units.h"
 #include "k8s/api/syntax.h"
-#include "k8s/pod_flags.h"
+#include "k8s/objects/pod_flags.h"
 
 namespace podring::spark {
 namespace {

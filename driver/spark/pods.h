@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "driver/spark/configuration.h"
-#include "k8s/pod_settings.h"
+#include "k8s/objects/pod_settings.h"
 
 namespace podring::spark {
 

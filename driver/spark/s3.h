@@ -1,7 +1,7 @@
 // Spark's properties for Hadoop's S3A connector.
 #pragma once
 
-#include "driver/launch_options.h"
+#include "driver/clusters/launch_options.h"
 #include "driver/spark/configuration.h"
 
 namespace podring::spark {

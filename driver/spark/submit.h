@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/launch_options.h"
+#include "driver/clusters/launch_options.h"
 
 namespace podring::spark {
 

@@ -1,6 +1,6 @@
 """Where jobs run. `podring submit` decides it, and tells a script in a variable.
 
-driver/cli/inherited_launch.h writes that variable. Run as a script, this file prints it.
+driver/cli/submission/inherited_launch.h writes that variable. Run as a script, this file prints it.
 """
 
 import json

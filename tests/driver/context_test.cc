@@ -10,7 +10,7 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "driver/launcher.h"
+#include "driver/clusters/launcher.h"
 #include "podring/podring.h"
 #include "storage/storage.h"
 #include "tests/data/scratch_folder.h"

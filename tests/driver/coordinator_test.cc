@@ -1,6 +1,6 @@
 // The coordinator and its server, against scripted executors on loopback connections.
 
-#include "driver/coordinator.h"
+#include "driver/coordination/coordinator.h"
 
 #include <absl/status/status_macros.h>
 #include <gmock/gmock.h>

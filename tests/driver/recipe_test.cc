@@ -4,7 +4,7 @@
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
-#include "driver/job_spec.h"
+#include "driver/job/job_spec.h"
 #include "models/graph/parameter_groups.h"
 #include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"

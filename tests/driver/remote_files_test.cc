@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <string>
 
-#include "driver/coordinator.h"
-#include "driver/local_cluster.h"
+#include "driver/clusters/local_cluster.h"
+#include "driver/coordination/coordinator.h"
 #include "storage/storage.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"

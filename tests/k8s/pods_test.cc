@@ -6,8 +6,8 @@
 #include <random>
 
 #include "k8s/diagnosis.h"
-#include "k8s/names.h"
-#include "k8s/objects.h"
+#include "k8s/objects/names.h"
+#include "k8s/objects/objects.h"
 
 namespace podring::k8s {
 namespace {

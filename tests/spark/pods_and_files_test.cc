@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "driver/job_files.h"
-#include "k8s/pod_flags.h"
-#include "k8s/pod_template.h"
+#include "driver/clusters/job_files.h"
+#include "k8s/objects/pod_flags.h"
+#include "k8s/objects/pod_template.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -14,7 +14,7 @@
 
 #include "driver/spark/application.h"
 #include "driver/spark/properties.h"
-#include "k8s/pod_template.h"
+#include "k8s/objects/pod_template.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 

@@ -1,4 +1,4 @@
-"""Traces a user's model.py on behalf of driver/importer.cc."""
+"""Traces a user's model.py on behalf of driver/job/importer.cc."""
 
 from __future__ import annotations
 

@@ -1,0 +1,136 @@
+#include "driver/cli/commands/apply.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/text/counted.h"
+#include "data/own_inputs.h"
+#include "driver/cli/commands/prediction_file.h"
+#include "driver/cli/console/progress_display.h"
+#include "driver/cli/console/text_table.h"
+#include "driver/job/loss_spec.h"
+#include "driver/session/reports.h"
+#include "driver/session/session.h"
+#include "models/files/output_folder.h"
+#include "storage/storage.h"
+
+namespace podring {
+namespace {
+
+constexpr int kMostPrintedClasses = 100;
+constexpr int kWidestPrintedConfusion = 20;
+
+std::string Figure(double value) { return absl::StrFormat("%.4f", value); }
+
+void PrintConfusion(const Evaluation& scores) {
+  const int count = std::ssize(scores.classes);
+  TextRows rows = {{"label \\ predicted"}};
+  for (int label = 0; label < count; ++label) {
+    rows.front().push_back(absl::StrCat(label));
+    rows.emplace_back(count + 1, "0").front() = absl::StrCat(label);
+  }
+  for (const auto& [pair, samples] : scores.confusion) {
+    rows[pair.first + 1][pair.second + 1] = absl::StrCat(samples);
+  }
+  absl::PrintF("\n");
+  PrintTable(rows);
+}
+
+void PrintEvaluation(const Evaluation& scores) {
+  TextRows totals = {{"samples", absl::StrCat(scores.samples)},
+                     {"loss", absl::StrFormat("%.6g", scores.loss)}};
+  if (!std::isnan(scores.accuracy)) totals.push_back({"accuracy", Figure(scores.accuracy)});
+  PrintTable(totals, /*text_columns=*/2);
+  const int count = std::ssize(scores.classes);
+  if (count == 0) return;
+
+  TextRows rows = {{"class", "samples", "precision", "recall", "f1"}};
+  for (int label = 0; label < std::min(count, kMostPrintedClasses); ++label) {
+    const Evaluation::Class& one = scores.classes[label];
+    std::string title = absl::StrCat(label);
+    if (one.name != title) absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(one.name));
+    rows.push_back({title, absl::StrCat(one.samples), Figure(one.precision), Figure(one.recall),
+                    Figure(one.f1)});
+  }
+  absl::PrintF("\n");
+  PrintTable(rows);
+  if (count <= kWidestPrintedConfusion) return PrintConfusion(scores);
+  absl::PrintF("\n--output has all %d classes, and their confusion matrix\n", count);
+}
+
+absl::Status ScoreAndReport(Session& session, const ApplyRequest& request,
+                            const std::string& output) {
+  ABSL_ASSIGN_OR_RETURN(const Evaluation scores,
+                        session.Run(RunEvaluation, request.model, request.task));
+  session.EndExecutors();
+  PrintEvaluation(scores);
+  return output.empty() ? absl::OkStatus() : storage::WriteFile(output, EvaluationJson(scores));
+}
+
+absl::Status PredictToFile(Session& session, const ApplyRequest& request,
+                           const std::string& output) {
+  const proto::SavedModel& saved = request.model.source.saved;
+  std::optional<std::vector<std::string>> classes;
+  if (Classifies(request.task.training.loss(), saved.graph())) {
+    classes.emplace(saved.class_names().begin(), saved.class_names().end());
+  }
+  PredictionFile file(output, std::move(classes));
+  PhaseDisplay display("predicting");
+  const auto write = [&](const Predictions& run) -> absl::Status {
+    const int64_t before = file.samples();
+    ABSL_RETURN_IF_ERROR(file.Append(run));
+    display.Advance(static_cast<double>(file.samples() - before) / run.samples);
+    return absl::OkStatus();
+  };
+  ABSL_RETURN_IF_ERROR(session.Run(RunPrediction, request.model, request.task, write));
+  display.Clear();
+  session.EndExecutors();
+  ABSL_RETURN_IF_ERROR(file.Commit());
+  spdlog::info("wrote the predictions for {} to {}", Counted(file.samples(), "sample"), output);
+  return absl::OkStatus();
+}
+
+absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
+  if (!command.output.empty()) {
+    ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
+  }
+  ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
+  if (!command.output.empty()) {
+    OwnInputs inputs = {.data = request.task.data,
+                        .models = {command.model.model},
+                        .files = command.model.tracing.py_files};
+    inputs.files.push_back(command.model.weights);
+    ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", command.output, inputs));
+  }
+  Session session(std::move(launcher));
+  return command.purpose == Model::Purpose::kScoring
+             ? ScoreAndReport(session, request, command.output)
+             : PredictToFile(session, request, command.output);
+}
+
+}  // namespace
+
+absl::StatusOr<ApplyRequest> MakeApplyRequest(const Launcher& launcher,
+                                              const ApplyCommand& command) {
+  if (command.purpose == Model::Purpose::kPrediction) {
+    ABSL_RETURN_IF_ERROR(PredictionFile::CheckName(command.output));
+  }
+  ApplyRequest request;
+  ABSL_ASSIGN_OR_RETURN(request.model, LoadModel(launcher, command.model, command.run));
+  ABSL_ASSIGN_OR_RETURN(request.task,
+                        MakeInferenceTask(launcher, request.model, command.run, command.purpose));
+  return request;
+}
+
+ExitCode Apply(Launcher launcher, const ApplyCommand& command) {
+  const absl::Status status = CheckAndApply(std::move(launcher), command);
+  return status.ok() ? kSucceeded : RefuseOrFail(status);
+}
+
+}  // namespace podring

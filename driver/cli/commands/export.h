@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "driver/cli/console/outcome.h"
+
+namespace podring {
+
+struct ExportCommand {
+  std::string model;
+  std::string output;
+  bool raw_input = false;
+  bool overwrite = false;
+};
+
+// Writes a trained model as an ONNX file, in this process.
+ExitCode Export(const ExportCommand& command);
+
+}  // namespace podring

@@ -1,0 +1,189 @@
+#include "driver/cli/commands/inspect.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "common/text/counted.h"
+#include "data/dataset.h"
+#include "data/inspect/contact_sheet.h"
+#include "data/inspect/statistics.h"
+#include "data/label_summary.h"
+#include "data/own_inputs.h"
+#include "driver/cli/console/text_table.h"
+#include "driver/job/data_glance.h"
+#include "driver/job/job_spec.h"
+#include "storage/storage.h"
+
+namespace podring {
+namespace {
+
+constexpr int kMostThreads = 8;
+constexpr int kMostListedClasses = 100;
+
+// A table with a column for each split.
+class SplitTable {
+ public:
+  explicit SplitTable(const std::vector<Statistics>& splits) : splits_(splits) {
+    rows_.front().resize(splits.size() + 1);
+  }
+
+  void Add(const std::string& title, const std::function<std::string(const Statistics&)>& cell) {
+    std::vector<std::string>& row = rows_.emplace_back(1, title);
+    for (const Statistics& split : splits_) {
+      row.push_back(split.labels.samples() > 0 ? cell(split) : "-");
+    }
+  }
+
+  void AddMoment(const std::string& title, double (*of)(const Moments&), double unit) {
+    Add(title, [&](const Statistics& split) {
+      return absl::StrJoin(split.channels, " ", [&](std::string* out, const Moments& channel) {
+        absl::StrAppendFormat(out, "%.6g", of(channel) / unit);
+      });
+    });
+  }
+
+  void AddOfLabels(const std::string& title, double (*of)(const Moments&)) {
+    Add(title, [&](const Statistics& split) { return absl::StrFormat("%.6g", of(split.numbers)); });
+  }
+
+  void Print() const { PrintTable(rows_); }
+
+ private:
+  const std::vector<Statistics>& splits_;
+  TextRows rows_ = {{"", "train", "test"}};
+};
+
+void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int classes) {
+  const bool bytes = std::ranges::max(splits, {}, &Statistics::type).type == ValueType::kByte;
+  absl::PrintF("format   %s\nshape    %v\nvalues   %s\n", dataset.train().description().format,
+               dataset.shape(), bytes ? "bytes" : "floats");
+  const int64_t numbers = dataset.train().target_size();
+  if (numbers > 0) {
+    absl::PrintF("labels   %s\n\n", Counted(numbers, "number"));
+  } else {
+    absl::PrintF("classes  %d\n\n", classes);
+  }
+
+  SplitTable table(splits);
+  table.Add("samples",
+            [](const Statistics& split) { return absl::StrCat(split.labels.samples()); });
+  const auto mean = [](const Moments& of) { return of.mean; };
+  const auto deviation = [](const Moments& of) { return of.deviation(); };
+  table.AddMoment("least", [](const Moments& of) -> double { return of.least; }, 1);
+  table.AddMoment("most", [](const Moments& of) -> double { return of.most; }, 1);
+  table.AddMoment("mean", mean, 1);
+  table.AddMoment("deviation", deviation, 1);
+  if (bytes) {  // As torchvision's Normalize takes them.
+    table.AddMoment("mean / 255", mean, 255);
+    table.AddMoment("deviation / 255", deviation, 255);
+  }
+  if (numbers > 0) {
+    table.AddOfLabels("least label", [](const Moments& of) -> double { return of.least; });
+    table.AddOfLabels("most label", [](const Moments& of) -> double { return of.most; });
+    table.AddOfLabels("mean label", mean);
+    table.AddOfLabels("label deviation", deviation);
+  }
+  for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
+    std::string title = absl::StrCat("class ", label);
+    if (label < std::ssize(dataset.class_names())) {
+      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names()[label]));
+    }
+    table.Add(title, [label](const Statistics& split) {
+      const std::vector<int64_t>& counts = split.labels.counts();
+      const int64_t count = label < std::ssize(counts) ? counts[label] : 0;
+      return absl::StrFormat("%d %5.1f%%", count, 100.0 * count / split.labels.samples());
+    });
+  }
+  table.Print();
+  if (classes > kMostListedClasses) {
+    const auto [least, most] = std::ranges::minmax(splits.front().labels.counts());
+    absl::PrintF("and %d more classes; each has %d to %d training samples\n",
+                 classes - kMostListedClasses, least, most);
+  }
+}
+
+absl::Status CheckContactSheet(const InspectCommand& command, const proto::DataSpec& data) {
+  const std::string& sheet = command.contact_sheet;
+  ABSL_RETURN_IF_ERROR(CheckSparesInputs("--contact-sheet", sheet, {.data = data}));
+  const absl::StatusOr<storage::Entry> old = storage::Stat(sheet);
+  if (absl::IsInternal(old.status())) return old.status();
+  if (!old.ok() || old->folder || command.overwrite) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(sheet, " already exists; pass --overwrite or choose another --contact-sheet"));
+}
+
+// python/podring reads these lines.
+absl::Status PrintBrief(const InspectCommand& command) {
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::DataSpec spec,
+      MakeDataSpec("--data", command.data, command.reading, proto::DataSpec::UNUSED));
+  ABSL_ASSIGN_OR_RETURN(const Shape shape, GlanceAtShape(spec));
+  const LabelSummary labels = SummarizeLabels(spec, shape.size());
+  absl::PrintF("shape    %v\n", shape);
+  if (labels.size == 0) {
+    absl::PrintF("labels   none\n");
+  } else {
+    absl::PrintF("labels   %s, from %.8g to %.8g%s\n",
+                 Counted(labels.size, labels.whole ? "whole number" : "real number"), labels.least,
+                 labels.most, labels.classes ? ", which can be a class" : "");
+  }
+  return absl::OkStatus();
+}
+
+proto::DataSpec::Labels LikelyLabels(const proto::DataSpec& spec) {
+  const absl::StatusOr<Shape> shape = GlanceAtShape(spec);
+  const LabelSummary labels = shape.ok() ? SummarizeLabels(spec, shape->size()) : LabelSummary();
+  return labels.size == 0 || labels.classes ? proto::DataSpec::CLASSES : proto::DataSpec::NUMBERS;
+}
+
+absl::Status ReadAndPrint(const InspectCommand& command) {
+  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
+                        MakeDataSpec("--data", command.data, command.reading));
+  spec.set_labels(command.labels ? *command.labels : LikelyLabels(spec));
+  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  const bool drawing = !command.contact_sheet.empty();
+  if (drawing) {
+    ABSL_RETURN_IF_ERROR(CheckContactSheet(command, spec));
+  }
+  if (drawing && dataset.shape().plane() == 1) {
+    return storage::BadFile(
+        command.data,
+        "has flat rows, which make no contact sheet; pass --shape if they are images");
+  }
+
+  const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, kMostThreads);
+  std::vector<Statistics> splits;
+  for (const Reader& reader : dataset.splits) {
+    ABSL_ASSIGN_OR_RETURN(Statistics statistics,
+                          Measure(reader, threads, drawing && splits.empty()));
+    splits.push_back(std::move(statistics));
+  }
+  int classes = 0;
+  if (spec.labels() == proto::DataSpec::CLASSES) {
+    ABSL_ASSIGN_OR_RETURN(classes, ClassesOf(dataset.train().description(), splits.front().labels));
+    ABSL_RETURN_IF_ERROR(
+        CheckLabels(dataset.splits.back().description(), splits.back().labels, classes));
+  }
+  for (const std::string& note : dataset.notes) spdlog::info("{}", note);
+  Print(dataset, splits, classes);
+  if (!drawing) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::string png, ContactSheet(splits.front(), dataset.shape()));
+  return storage::WriteFile(command.contact_sheet, png);
+}
+
+}  // namespace
+
+ExitCode Inspect(const InspectCommand& command) {
+  const absl::Status status = command.brief ? PrintBrief(command) : ReadAndPrint(command);
+  return status.ok() ? kSucceeded : RefuseOrFail(status);
+}
+
+}  // namespace podring

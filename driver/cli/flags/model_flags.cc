@@ -1,0 +1,308 @@
+#include "driver/cli/flags/model_flags.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "driver/cli/flags/flags.h"
+#include "driver/cli/flags/job_file.h"
+#include "models/zoo/zoo.h"
+
+namespace podring {
+namespace {
+
+std::optional<std::vector<double>> ParseReals(std::string_view text) {
+  std::vector<double> values;
+  for (const std::string_view word : absl::StrSplit(text, ',')) {
+    if (!absl::SimpleAtod(word, &values.emplace_back())) return std::nullopt;
+  }
+  return values;
+}
+
+Syntax<std::vector<double>> Reals() {
+  return {"X,...", [](const std::string& text) -> absl::StatusOr<std::vector<double>> {
+            if (auto values = ParseReals(text)) return *std::move(values);
+            return Needs("numbers with commas between them", text);
+          }};
+}
+
+Syntax<std::array<double, 2>> TwoReals() {
+  return {"X,X", [](const std::string& text) -> absl::StatusOr<std::array<double, 2>> {
+            const auto values = ParseReals(text);
+            if (values && values->size() == 2) return std::array{values->front(), values->back()};
+            return Needs("two numbers, such as 0.9,0.999", text);
+          }};
+}
+
+absl::StatusOr<NormalizationOptions> ParseNormalization(const std::string& text) {
+  using Kind = NormalizationOptions::Kind;
+  if (text == "auto") return NormalizationOptions{.kind = Kind::kAuto};
+  if (text == "none") return NormalizationOptions{.kind = Kind::kNone};
+  if (text == "standard") return NormalizationOptions{.kind = Kind::kStandard};
+  const std::pair<std::string_view, std::string_view> halves =
+      absl::StrSplit(text, absl::MaxSplits('/', 1));
+  const auto mean = ParseReals(halves.first);
+  const auto deviation = ParseReals(halves.second);
+  if (!mean || !deviation) return Needs("auto, none, standard, or MEAN/STD as in 0.29/0.35", text);
+  return NormalizationOptions{.kind = Kind::kGiven, .mean = *mean, .std = *deviation};
+}
+
+absl::StatusOr<ParameterGroup> ParseParameterGroup(const std::string& text) {
+  absl::Status malformed =
+      Needs("patterns, a colon, and lr or weight-decay, as in '*.bias,bn*:weight-decay=0'", text);
+  const size_t colon = text.rfind(':');
+  if (colon == text.npos) return malformed;
+  ParameterGroup group = {.parameters = absl::StrSplit(text.substr(0, colon), ',')};
+  for (std::string& pattern : group.parameters) {
+    absl::StripAsciiWhitespace(&pattern);
+    if (pattern.empty()) return malformed;
+  }
+  for (const std::string_view setting : absl::StrSplit(text.substr(colon + 1), ',')) {
+    const std::pair<std::string_view, std::string_view> sides =
+        absl::StrSplit(setting, absl::MaxSplits('=', 1));
+    const std::string_view key = absl::StripAsciiWhitespace(sides.first);
+    if (key != "lr" && key != "weight-decay" && key != "weight_decay") return malformed;
+    std::optional<double>& value = key == "lr" ? group.learning_rate : group.weight_decay;
+    if (value || !absl::SimpleAtod(sides.second, &value.emplace())) return malformed;
+  }
+  return group;
+}
+
+void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing) {
+  app.option_defaults()->group("MODEL");
+  const std::string kinds =
+      absl::StrCat(absl::StrJoin(ZooNames(), ", "),
+                   ", an output folder, a model.py, or a .pt2, TorchScript or .podring file");
+  AddFlag(app, "--model", model, Text("MODEL"), model.empty() ? kinds : WithDefault(kinds, model))
+      ->required(model.empty());
+  const auto add_files = [&tracing](const std::string& list) {
+    for (const std::string_view file : absl::StrSplit(list, ',', absl::SkipEmpty())) {
+      tracing.py_files.emplace_back(file);
+    }
+  };
+  Repeatable(AddAction(app, "--py-files", Text("LIST"), add_files,
+                       "Modules, folders and zips that the model.py imports"));
+  const auto configure = [&tracing](const std::pair<std::string, std::string>& entry) {
+    tracing.config[entry.first] = entry.second;
+  };
+  Repeatable(AddAction(app, "--config", Named(AnyText()), configure,
+                       "An entry of the config that the model.py's creators get"));
+}
+
+void AddLossFlags(CLI::App& app, LossOptions& loss) {
+  using Kind = LossOptions::Kind;
+  using Target = LossOptions::Target;
+  app.option_defaults()->group("LOSS");
+  AddFlag(app, "--loss", loss.kind,
+          OneOf<Kind>({{"cross-entropy", Kind::kCrossEntropy},
+                       {"nll", Kind::kNll},
+                       {"mse", Kind::kMse},
+                       {"bce", Kind::kBce},
+                       {"bce-with-logits", Kind::kBceWithLogits},
+                       {"model", Kind::kModel}}),
+          "As in torch.nn (default: the model's, or else cross-entropy)");
+  AddFlag(
+      app, "--target", loss.target,
+      OneOf<Target>(
+          {{"class", Target::kClass}, {"numbers", Target::kNumbers}, {"input", Target::kInput}}),
+      "What the loss compares the prediction with (default: by the loss and the model)");
+  AddFlag(app, "--label-smoothing", loss.label_smoothing, Real(), "For cross-entropy");
+  AddFlag(app, "--class-weights", loss.class_weights, Reals(), "For cross-entropy and nll");
+}
+
+void AddNormalizeFlag(CLI::App& app, std::optional<NormalizationOptions>& normalization) {
+  AddFlag(app, "--normalize", normalization,
+          Syntax<NormalizationOptions>{"auto|none|standard|MEAN/STD", ParseNormalization},
+          "How values are scaled (default: the model's, or else auto)");
+}
+
+Syntax<FitOptions::Engine> Engines() {
+  using Engine = FitOptions::Engine;
+  return OneOf<Engine>({{"auto", Engine::kAuto}, {"torch", Engine::kTorch}});
+}
+
+constexpr const char* kEngineHelp = "Tuned kernels, or LibTorch only (default: auto)";
+
+void AddStepFlags(CLI::App& app, FitOptions& fit) {
+  app.option_defaults()->group("TRAINING");
+  AddFlag(app, "--epochs", fit.epochs, Whole<int>(),
+          WithDefault("Passes over the data", fit.epochs));
+  AddFlag(app, "--max-steps", fit.max_steps, Whole<int64_t>(),
+          "End training early; still evaluate and save");
+  AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
+          WithDefault("Samples in a step, over all replicas", fit.batch_size));
+  app.add_flag_callback("--no-shuffle", [&fit] { fit.shuffle = false; }, "Take samples in order");
+  app.add_flag("--drop-last", fit.drop_last, "Leave out an epoch's last batch if it is short");
+  AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
+          WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
+  AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
+          "Slices of a batch. Equal replicas give equal weights on any number of executors "
+          "(default: the checkpoint's, or --max-executors, or --num-executors)");
+  AddFlag(app, "--engine", fit.engine, Engines(), kEngineHelp);
+  AddFlag(app, "--precision", fit.precision, Precisions(),
+          "Of the factors in large products; the weights stay in float32 (default: float32)");
+  AddFlag(app, "--wire-precision", fit.wire_precision, Precisions(),
+          "Of the gradients that executors exchange (default: float32)");
+}
+
+void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
+  using Optimizer = FitOptions::Optimizer;
+  app.option_defaults()->group("OPTIMIZER (the model's own settings come before these defaults)");
+  AddFlag(app, "--optimizer", fit.optimizer,
+          OneOf<Optimizer>({{"sgd", Optimizer::kSgd},
+                            {"adam", Optimizer::kAdam},
+                            {"adamw", Optimizer::kAdamW},
+                            {"rmsprop", Optimizer::kRmsProp}}),
+          "As in torch.optim (default: sgd)");
+  AddFlag(app, "--lr", fit.learning_rate, Real(),
+          "Learning rate (default: 0.001 for adam and adamw, otherwise 0.01)");
+  AddFlag(app, "--momentum", fit.momentum, Real(), "For sgd (default: 0.9) and rmsprop (0)");
+  app.add_flag_function(
+      "--nesterov", [&fit](int64_t votes) { fit.nesterov = votes > 0; }, "For sgd");
+  AddFlag(app, "--weight-decay", fit.weight_decay, Real(),
+          "Weight decay (default: 0.01 for adamw, otherwise 0)");
+  AddFlag(app, "--betas", fit.betas, TwoReals(), "For adam and adamw (default: 0.9,0.999)");
+  AddFlag(app, "--alpha", fit.alpha, Real(), "For rmsprop (default: 0.99)");
+  AddFlag(app, "--eps", fit.eps, Real(), "For all but sgd (default: 1e-8)");
+  Repeatable(AddAction(
+      app, "--param-group", Syntax<ParameterGroup>{"PATTERNS:SETTINGS", ParseParameterGroup},
+      [&fit](const ParameterGroup& group) { fit.parameter_groups.push_back(group); },
+      "Other settings for some parameters, as in '*.bias,bn*:lr=0.1,weight-decay=0'"));
+  AddFlag(app, "--clip-norm", fit.clip_norm, Real(), "Scale the gradient down to this norm");
+
+  using Kind = ScheduleOptions::Kind;
+  ScheduleOptions& schedule = fit.schedule;
+  AddFlag(app, "--schedule", schedule.kind,
+          OneOf<Kind>({{"constant", Kind::kConstant},
+                       {"step", Kind::kStep},
+                       {"cosine", Kind::kCosine},
+                       {"one-cycle", Kind::kOneCycle}}),
+          "Of the learning rate (default: constant)");
+  AddFlag(app, "--step-epochs", schedule.step_epochs, Whole<int>(), "For step: between two drops");
+  AddFlag(app, "--gamma", schedule.gamma, Real(), "For step: a drop's factor (default: 0.1)");
+  AddFlag(app, "--warmup-epochs", schedule.warmup_epochs, Real(), "Raise the rate over this many");
+}
+
+void AddAugmentationFlags(CLI::App& app, AugmentationOptions& augmentation) {
+  app.option_defaults()->group("AUGMENTATION");
+  AddFlag(app, "--crop", augmentation.crop, Whole<int>(), "Pad by this much, and crop at random");
+  app.add_flag("--flip", augmentation.flip, "Mirror half of the images");
+  AddFlag(app, "--erase", augmentation.erase, Real(), "The probability of erasing a rectangle");
+}
+
+void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& selection) {
+  using Monitor = SelectionOptions::Monitor;
+  app.option_defaults()->group("VALIDATION");
+  AddFlag(app, "--validation-data", reading.validation_data, Text("URI"),
+          "Score this after each epoch");
+  AddFlag(app, "--validation-split", reading.validation_split, Real(),
+          "Or hold out this fraction of the training split");
+  app.add_flag("--keep-best", selection.keep_best, "End with the weights of the best epoch");
+  AddFlag(app, "--patience", selection.patience, Whole<int>(),
+          "Stop after this many epochs without a better score");
+  AddFlag(app, "--monitor", selection.monitor,
+          OneOf<Monitor>({{"accuracy", Monitor::kAccuracy}, {"loss", Monitor::kLoss}}),
+          "The score for those two (default: accuracy, if the targets are classes)");
+}
+
+void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
+  app.option_defaults()->group("CHECKPOINTS");
+  AddFlag(app, "--checkpoint-dir", checkpoints.dir, Text("URI"),
+          "Keep checkpoints here for good (default: in the output, until the job succeeds)");
+  const auto take_period = [&checkpoints](const std::string& text) {
+    checkpoints.every_steps.reset();
+    checkpoints.every.reset();
+    absl::Duration time;
+    if (int64_t steps = 0; absl::SimpleAtoi(text, &steps)) {
+      checkpoints.every_steps = steps;
+    } else if (absl::ParseDuration(text, &time)) {
+      checkpoints.every = absl::ToChronoMilliseconds(time);
+    } else {
+      return Needs("a number of steps, or a time such as 30s or 10m", text);
+    }
+    return absl::OkStatus();
+  };
+  AddRawFlag(app, "--checkpoint-every", "STEPS|TIME", take_period,
+             "Such as 500 or 30s (default: 1m with --checkpoint-dir)");
+  AddFlag(app, "--checkpoint-keep", checkpoints.keep, Whole<int>(),
+          "The newest so many (default: 3 with --checkpoint-dir)");
+}
+
+}  // namespace
+
+Syntax<FitOptions::Precision> Precisions() {
+  using Precision = FitOptions::Precision;
+  return OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
+}
+
+void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool required,
+                    const std::string& help) {
+  CLI::Option* flag = AddFlag(app, "--output", output, Text("URI"), help)->required(required);
+  app.add_flag("--overwrite", overwrite, "Replace an earlier output")->needs(flag);
+}
+
+CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,
+                          DataOptions& reading) {
+  CLI::Option* data =
+      AddFlag(app, name, uri, Text("URI"),
+              "The dataset's file or folder: a path, s3://BUCKET/KEY or nfs://HOST/PATH");
+  AddFlag(app, "--test-data", reading.test_data, Text("URI"),
+          "The test split, or none (default: the one in the dataset or beside it)");
+  AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
+          "A name, first, last, none or a position from 1 (default: label, or first if no header)");
+  AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
+          "Of a sample, such as 784, 28x28 or 3x32x32");
+  using Order = DataOptions::ClassOrder;
+  AddFlag(app, "--class-order", reading.class_order,
+          OneOf<Order>({{"number", Order::kNumber}, {"text", Order::kText}}),
+          "Of numbered class folders; text is torchvision's (default: the model's, or number)");
+  return data->required();
+}
+
+CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
+  FitOptions& fit = train.fit;
+  AddJobFileFlag(app);
+  CLI::Option* data = AddDataFlags(app, "--data", fit.data, fit.reading);
+  AddNormalizeFlag(app, fit.normalization);
+  AddOutputFlags(app, train.save.output, train.save.overwrite, /*required=*/false,
+                 "The folder for the model, its figures and report.html");
+  AddModelFlags(app, fit.model, fit.tracing);
+  AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
+          "Start from this safetensors file");
+  AddStepFlags(app, fit);
+  AddLossFlags(app, fit.loss);
+  AddOptimizerFlags(app, fit);
+  AddAugmentationFlags(app, fit.augmentation);
+  AddValidationFlags(app, fit.reading, fit.selection);
+  AddCheckpointFlags(app, fit.checkpoints);
+  return data;
+}
+
+void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
+  ModelOptions& model = command.model;
+  EvaluateOptions& run = command.run;
+  const bool predicts = command.purpose == Model::Purpose::kPrediction;
+  AddJobFileFlag(app);
+  AddDataFlags(app, "--data", run.data, run.reading);
+  app.get_option("--test-data")->description("The split to use (default: the one within --data)");
+  AddNormalizeFlag(app, model.normalization);
+  AddOutputFlags(app, command.output, command.overwrite, predicts,
+                 predicts ? "A .csv or .npy file" : "A file for the figures, as JSON");
+  AddModelFlags(app, model.model, model.tracing);
+  AddFlag(app, "--weights", model.weights, Text("FILE"),
+          "A safetensors file to replace the model's weights");
+  AddFlag(app, "--seed", model.seed, Whole<uint64_t>(),
+          WithDefault("For tracing a model.py", model.seed));
+  AddFlag(app, "--batch-size", run.batch_size, Whole<int>(),
+          "Samples at a time, over all replicas (default: 128)");
+  AddFlag(app, "--replicas", run.replicas, Whole<int>(),
+          "Slices of the data (default: --num-executors)");
+  AddFlag(app, "--engine", run.engine, Engines(), kEngineHelp);
+  AddLossFlags(app, model.loss);
+}
+
+}  // namespace podring

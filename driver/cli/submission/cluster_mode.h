@@ -1,0 +1,13 @@
+#pragma once
+
+#include "driver/cli/submission/submission.h"
+#include "driver/clusters/launcher.h"
+
+namespace podring {
+
+// Submits the errand and, unless it is to be detached, follows its driver to the end. Returns the
+// driver's exit code. A driver that cannot start, or Ctrl-C, deletes the job. After SIGTERM or
+// SIGHUP the job goes on, as it does after spark-submit's end.
+int RunInCluster(const Launcher& launcher, const Errand& errand);
+
+}  // namespace podring

@@ -1,0 +1,88 @@
+#include "driver/cli/submission/model_errand.h"
+
+#include <absl/status/status_macros.h>
+
+#include <string>
+
+#include "driver/job/carried_recipe.h"
+#include "driver/job/job_spec.h"
+#include "driver/session/fit_request.h"
+#include "k8s/objects/objects.h"
+#include "models/files/saved_model.h"
+#include "storage/storage.h"
+
+namespace podring {
+namespace {
+
+bool IsHere(const std::string& uri) { return !storage::IsRemote(uri) && storage::Stat(uri).ok(); }
+
+bool DriverPodSees(const Launcher& launcher, const std::string& uri) {
+  return PodSees(uri, k8s::LastingMounts(launcher.driver_template()));
+}
+
+bool LeftToThePod(const Launcher& launcher, const std::string& model) {
+  return !IsPythonModel(model) && DriverPodSees(launcher, model) && !IsHere(model);
+}
+
+void PackModel(const Launcher& launcher, const ModelSource& source, Errand& errand) {
+  const bool in_place = !IsPythonModel(source.name) && DriverPodSees(launcher, source.name);
+  if (source.build || in_place) return;
+  errand.payloads["--model"] = SerializeSavedModel(source.saved);
+  std::erase_if(errand.arguments, [](const std::string& word) {
+    return word.starts_with("--py-files=") || word.starts_with("--config=");
+  });
+}
+
+// Clears `uri` if only the pod can read it.
+void CarryWeights(const std::string& flag, std::string& uri, Errand& errand) {
+  if (uri.empty()) return;
+  errand.inputs[flag] = uri;
+  if (!IsHere(uri)) uri.clear();
+}
+
+// Weights travel without their folder, so what only that knows is written into them.
+absl::Status PackWeights(const Launcher& launcher, const std::string& flag,
+                         const ModelSource& source, Errand& errand) {
+  if (!source.weights || !source.weights->needs_folder ||
+      DriverPodSees(launcher, errand.inputs.at(flag))) {
+    return absl::OkStatus();
+  }
+  errand.inputs.erase(flag);
+  ABSL_ASSIGN_OR_RETURN(
+      errand.payloads[flag],
+      WithNormalization(source.weights->contents, source.saved.recipe().normalization()));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& errand) {
+  ABSL_RETURN_IF_ERROR(MakeJobSpec(launcher.options().context, fit).status());
+  CarryWeights("--init-weights", fit.init_weights, errand);
+  if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
+  PackModel(launcher, request.source, errand);
+  return PackWeights(launcher, "--init-weights", request.source, errand);
+}
+
+absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand& errand) {
+  const bool in_cluster = !launcher.driver_template().is_null();
+  if (in_cluster && launcher.ExecutorsSee(command.output) &&
+      !DriverPodSees(launcher, command.output)) {
+    return absl::InvalidArgumentError(
+        "--output " + command.output +
+        " is written by the driver, whose pod lacks that volume; give the driver the volume too");
+  }
+  ModelOptions& model = command.model;
+  const bool had_weights = !model.weights.empty();
+  CarryWeights("--weights", model.weights, errand);
+  const bool weights_away = had_weights && model.weights.empty();
+  if (LeftToThePod(launcher, model.model) || (weights_away && IsZooModel(model.model))) {
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
+  PackModel(launcher, request.model.source, errand);
+  return PackWeights(launcher, "--weights", request.model.source, errand);
+}
+
+}  // namespace podring

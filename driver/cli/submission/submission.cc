@@ -1,0 +1,189 @@
+#include "driver/cli/submission/submission.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/range.h"
+#include "driver/clusters/job_files.h"
+#include "driver/clusters/kubernetes_cluster.h"
+#include "driver/clusters/s3_environment.h"
+#include "k8s/objects/objects.h"
+#include "storage/location.h"
+#include "storage/storage.h"
+
+namespace podring {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StrCat;
+using k8s::Json;
+
+constexpr const char* kFilesFolder = "/etc/podring/files";
+constexpr int64_t kSecretBytes = 900 << 10;  // A Secret holds 1 MiB.
+constexpr int64_t kMaxUploadBytes = int64_t{2} << 30;
+
+// Finds a way to the driver's pod for each file.
+class Courier {
+ public:
+  // The Secret already has `taken_bytes` of other files.
+  Courier(Submission& submission, std::vector<std::string> mounts, int64_t taken_bytes)
+      : submission_(submission), mounts_(std::move(mounts)), room_(kSecretBytes - taken_bytes) {}
+
+  // These two return the file's URI in the pod.
+  std::string Carry(const std::string& flag, const std::string& uri) {
+    if (PodSees(uri, mounts_)) return uri;
+    absl::StatusOr<std::string> contents = storage::ReadFile(uri, kMaxUploadBytes);
+    if (contents.ok()) return CarryContents(StrCat(flag, ": ", uri), *std::move(contents));
+    submission_.bad_paths.push_back(
+        absl::InvalidArgumentError(StrCat(flag, ": ", contents.status().message())));
+    return uri;
+  }
+
+  std::string CarryContents(const std::string& what, std::string contents) {
+    const std::string name = StrCat("file-", count_++);
+    if (std::ssize(contents) <= room_) {
+      room_ -= std::ssize(contents);
+      small_files_[name] = std::move(contents);
+      return StrCat(kFilesFolder, "/", name);
+    }
+    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
+      submission_.bad_paths.push_back(absl::InvalidArgumentError(StrCat(
+          what, " has ", CeilDiv(std::ssize(contents), 1 << 10), " KiB, and only ",
+          kSecretBytes >> 10, " KiB in all can travel with the job; put it on a volume, or pass ",
+          "an --upload-path (spark.kubernetes.file.upload.path) that is on a volume of the driver ",
+          "and is mounted here too")));
+    }
+    return submission_.uploads.emplace(submission_.upload_folder / name, std::move(contents))
+        .first->first.string();
+  }
+
+  const k8s::SecretData& small_files() const { return small_files_; }
+
+ private:
+  Submission& submission_;
+  std::vector<std::string> mounts_;
+  k8s::SecretData small_files_;
+  int count_ = 0;
+  int64_t room_;
+};
+
+// In its pod, the driver runs in client mode.
+std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
+  const ContextOptions& context = launch.context;
+  const k8s::Deployment& deployment = launch.deployment;
+  std::vector<std::string> arguments = {
+      "--master=k8s",
+      "--name=" + context.name,
+      StrCat("--num-executors=", context.num_executors),
+      StrCat("--min-executors=", context.min_executors),
+      "--executor-timeout=" + absl::FormatDuration(absl::FromChrono(context.executor_timeout)),
+      StrCat("--executor-cores=", context.executor_cores),
+      "--startup-timeout=" + absl::FormatDuration(absl::FromChrono(context.startup_timeout)),
+      "--driver-lost-timeout=" + absl::FormatDuration(deployment.driver_lost_timeout)};
+  if (context.max_executors)
+    arguments.push_back(StrCat("--max-executors=", *context.max_executors));
+  if (context.executor_memory_bytes) {
+    arguments.push_back(
+        StrCat("--executor-memory=", CeilDiv(*context.executor_memory_bytes, 1 << 20), "m"));
+  }
+  if (deployment.driver_port != 0) {
+    arguments.push_back(StrCat("--driver-port=", deployment.driver_port));
+  }
+  if (!deployment.queue.empty()) arguments.push_back("--queue=" + deployment.queue);
+  if (deployment.keep_executors) arguments.emplace_back("--keep-executors");
+  return arguments;
+}
+
+absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier,
+                        std::vector<std::string>& arguments) {
+  for (const auto& [flag, contents] : errand.payloads) {
+    const std::string start = flag + "=";
+    std::erase_if(arguments, [&](const std::string& word) { return word.starts_with(start); });
+    arguments.push_back(start + courier.CarryContents(flag, contents));
+  }
+  for (const auto& [flag, uri] : errand.inputs) {
+    std::ranges::replace(arguments, StrCat(flag, "=", uri),
+                         StrCat(flag, "=", courier.Carry(flag, uri)));
+  }
+  for (const auto& [flag, files] :
+       {std::pair("--files", &launch.files), std::pair("--archives", &launch.archives)}) {
+    for (const std::string& argument : *files) {
+      ABSL_ASSIGN_OR_RETURN(const FileArgument file, ParseFileArgument(argument));
+      arguments.push_back(StrCat(flag, "=", courier.Carry(flag, file.path), "#", file.name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The driver alone writes TensorBoard's events. An executor can write the rest for it.
+std::vector<absl::Status> VanishingPaths(const Errand& errand, const Launcher& launcher,
+                                         std::span<const std::string> driver_mounts) {
+  std::vector<absl::Status> faults;
+  const auto check = [&](std::string_view flag, const std::string& uri, bool driver_only) {
+    if (uri.empty() || PodSees(uri, driver_mounts)) return;
+    if (!driver_only && launcher.ExecutorsSee(uri)) return;
+    faults.push_back(absl::InvalidArgumentError(StrCat(
+        flag, " ", uri, " is on no volume, so it would vanish with the driver's pod; put it under ",
+        "a --volume", driver_only ? "" : " or on s3:// or nfs://",
+        ", or use --deploy-mode client")));
+  };
+  check("--output", errand.output, /*driver_only=*/false);
+  check("--checkpoint-dir", errand.checkpoints, /*driver_only=*/false);
+  check("--tensorboard", errand.tensorboard, /*driver_only=*/true);
+  return faults;
+}
+
+}  // namespace
+
+absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand) {
+  const LaunchOptions& launch = launcher.options();
+  Json driver = launcher.driver_template();
+  Json executor = launcher.executor_template();
+  if (k8s::ImageOf(driver).empty()) return NoImage();
+
+  Submission submission = {.name = k8s::JobName::New(launch.context.name)};
+  const storage::Location upload(launch.deployment.upload_path);
+  // A path that is not usable matters only if there is a large file.
+  submission.upload_folder =
+      fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
+  const std::vector<std::string> mounts = k8s::LastingMounts(driver);
+  submission.bad_paths = VanishingPaths(errand, launcher, mounts);
+
+  const std::string secret = submission.name.driver();
+  k8s::SecretData data;
+  ABSL_RETURN_IF_ERROR(AttachCaBundle(driver, secret, data));
+  ABSL_RETURN_IF_ERROR(AttachCaBundle(executor, secret, data));
+  int64_t taken_bytes = 0;
+  for (const auto& [key, contents] : data) taken_bytes += std::ssize(contents);
+
+  std::vector<std::string> arguments = errand.arguments;
+  Courier courier(submission, mounts, taken_bytes);
+  ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
+  std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
+  if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid) ||
+      !std::ranges::all_of(errand.operands, utf8_range::IsStructurallyValid)) {
+    return absl::InvalidArgumentError(
+        "an argument is not valid UTF-8, which a pod's must be; use other names");
+  }
+
+  data.insert(courier.small_files().begin(), courier.small_files().end());
+  if (!courier.small_files().empty()) k8s::MountSecret(driver, secret, kFilesFolder);
+  k8s::MoveSecretVariables(driver, secret, data);
+  k8s::MoveSecretVariables(executor, secret, data);
+  if (!data.empty()) submission.secret = k8s::Secret(submission.name, secret, data);
+
+  arguments.push_back("--pod-template=" + executor.dump());
+  if (!errand.operands.empty()) arguments.emplace_back("--");
+  std::ranges::copy(errand.operands, std::back_inserter(arguments));
+  submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
+  // Training keeps its state in the output, unless it has a folder for checkpoints.
+  const bool keeps_state = !errand.output.empty() || !errand.checkpoints.empty();
+  if (errand.arguments.front() == "train" && keeps_state) k8s::MakeRestartable(submission.job);
+  return submission;
+}
+
+}  // namespace podring

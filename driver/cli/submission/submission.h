@@ -1,0 +1,42 @@
+// What cluster mode creates so that a command runs in a driver's pod.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "driver/clusters/launcher.h"
+#include "k8s/api/json.h"
+#include "k8s/objects/names.h"
+
+namespace podring {
+
+struct Errand {
+  std::vector<std::string> arguments;         // The command, and its own flags as --NAME=VALUE.
+  std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
+  std::string output;
+  std::string checkpoints;  // Their folder.
+  std::string tensorboard;
+  // The contents of files that were made here, by flag. Each replaces any such flag in `arguments`.
+  std::map<std::string, std::string> payloads;
+  std::vector<std::string> operands;  // These follow all flags, and "--".
+};
+
+struct Submission {
+  k8s::JobName name;
+  k8s::Json job;
+  k8s::Json secret;  // With small files and secret variables. Null if there are none.
+  // The contents of files too large for that, by their paths within `upload_folder`.
+  std::map<std::filesystem::path, std::string> uploads;
+  std::filesystem::path upload_folder;
+  // These stop a submission, but not a dry run, which may be meant for another machine.
+  std::vector<absl::Status> bad_paths;
+};
+
+// Reads the files that travel, and contacts nothing.
+absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand);
+
+}  // namespace podring

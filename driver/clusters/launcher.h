@@ -1,0 +1,52 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "driver/clusters/launch_options.h"
+#include "driver/coordination/coordinator.h"
+#include "k8s/api/json.h"
+#include "podring/podring.h"
+
+namespace podring {
+
+// Launch options that have been checked, and the way from them to a ring of executors.
+class Launcher {
+ public:
+  // Reads any pod template, and contacts nothing.
+  static absl::StatusOr<Launcher> Create(LaunchOptions options);
+
+  // Its deployment includes what the context says of Kubernetes.
+  const LaunchOptions& options() const { return options_; }
+  bool on_kubernetes() const { return !executor_template_.is_null(); }
+  const k8s::Json& executor_template() const { return executor_template_; }
+  const k8s::Json& driver_template() const { return driver_template_; }  // In cluster mode.
+  // Where executors have volumes that outlive them.
+  const std::vector<std::string>& mounts() const { return mounts_; }
+  // Whether `uri` is on one of those or on a server, so that pods may see it and the driver not.
+  bool ExecutorsSee(const std::string& uri) const;
+
+  absl::StatusOr<std::unique_ptr<Coordinator>> Start() const;
+
+ private:
+  Launcher() = default;
+
+  LaunchOptions options_;
+  proto::ClusterSpec spec_;
+  k8s::Json executor_template_;
+  k8s::Json driver_template_;
+  std::vector<std::string> mounts_;
+};
+
+// Whether `uri` is on a server, or under one of a pod's mounts.
+bool PodSees(std::string_view uri, std::span<const std::string> mounts);
+
+// Adds the server that `master` names, if it names one.
+absl::StatusOr<k8s::Access> AccessFor(const std::string& master, k8s::Access access);
+
+}  // namespace podring

@@ -1,0 +1,359 @@
+#include "driver/coordination/coordinator.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <utility>
+
+#include "common/logging.h"
+#include "common/rpc/credentials.h"
+#include "common/rpc/rpc.h"
+#include "common/shape.h"
+#include "common/split_checksums.h"
+
+namespace podring {
+namespace {
+
+constexpr int kEveryExecutor = std::numeric_limits<int>::max();
+
+bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
+  return Shape::FromProto(a.shape()) == Shape::FromProto(b.shape()) && a.floats() == b.floats() &&
+         a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
+         a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() &&
+         a.target_size() == b.target_size() &&
+         !DifferingPart(a.train_checksums(), b.train_checksums()) &&
+         !DifferingPart(a.validation_checksums(), b.validation_checksums()) &&
+         !DifferingPart(a.test_checksums(), b.test_checksums());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<Cluster> cluster,
+                                                                const proto::ClusterSpec& spec,
+                                                                absl::Duration timeout,
+                                                                const std::stop_token& stop) {
+  std::unique_ptr<Coordinator> self(new Coordinator(std::move(cluster)));
+  ABSL_ASSIGN_OR_RETURN(const Cluster::Endpoint endpoint, self->cluster_->Prepare());
+  ABSL_ASSIGN_OR_RETURN(const std::string credentials, NewJobCredentials());
+  ABSL_ASSIGN_OR_RETURN(
+      self->server_,
+      ControlServer::Start(endpoint, credentials, absl::Seconds(spec.executor_timeout_seconds())));
+  ControlServer& server = *self->server_;
+  self->on_stop_.emplace(stop, [&server] {
+    server.Post({.what = Event::Abort{absl::CancelledError("the job was cancelled")}});
+  });
+  Cluster::Invitation invitation = {.driver_address = server.address(), .credentials = credentials};
+  // An executor must not give up on the driver sooner than the driver on it.
+  if (const auto silence = static_cast<int>(2 * spec.executor_timeout_seconds());
+      silence > kDriverSilenceSeconds) {
+    invitation.flags.push_back(absl::StrFormat("--driver-silence=%d", silence));
+  }
+  if (CurrentLogFormat() == LogFormat::kJson) invitation.flags.emplace_back("--json-logs");
+  ABSL_RETURN_IF_ERROR(
+      self->cluster_->Open(invitation, [&server](Event event) { server.Post(std::move(event)); }));
+  ABSL_RETURN_IF_ERROR(self->roster_.emplace(server, *self->cluster_, spec, timeout).AwaitQuorum());
+  return self;
+}
+
+// The server outlives the executors, so that one that is still starting is dismissed like the rest.
+Coordinator::~Coordinator() {
+  if (server_ != nullptr) server_->DismissAll();
+  cluster_->Stop();
+}
+
+int Coordinator::threads() const {
+  const std::vector<int> ready = roster_->Ready();
+  return ready.empty() ? 0 : roster_->AnswerTo(Roster::kSetup, ready.front()).settled().threads();
+}
+
+std::set<std::string> Coordinator::cpus() const {
+  std::set<std::string> cpus;
+  for (const int id : roster_->Ready()) cpus.insert(roster_->CpuOf(id));
+  return cpus;
+}
+
+absl::Status Coordinator::AwaitAll() {
+  const int all = roster_->spec().num_executors();
+  if (std::ssize(roster_->Ready()) >= all) return absl::OkStatus();
+  if (roster_->usable_seats() < all) {
+    return absl::UnavailableError(
+        "the job no longer has all of its executors; run it again, with fewer if need be");
+  }
+  const Cluster::Bounds bounds = roster_->bounds();
+  roster_->SetBounds({.least = all, .most = all});
+  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+  roster_->SetBounds(bounds);
+  return absl::OkStatus();
+}
+
+void Coordinator::AllowScalingFor(int replicas) {
+  const proto::ClusterSpec& spec = roster_->spec();
+  const int most =
+      std::min(replicas, spec.max_executors() > 0 ? spec.max_executors() : kMaxExecutors);
+  roster_->SetBounds({.least = spec.min_executors(), .most = most});
+}
+
+absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec,
+                                                      const proto::Normalization& normalization,
+                                                      const LoadChoices& choices) {
+  proto::Command command;
+  *command.mutable_load_data()->mutable_spec() = spec;
+  *command.mutable_load_data()->mutable_normalization() = normalization;
+  command.mutable_load_data()->set_validates_on_test(choices.validates_on_test);
+  command.mutable_load_data()->set_as_kept(choices.as_kept);
+  // Replacements are held to the first answer too.
+  const auto first = std::make_shared<std::optional<Roster::Heard>>();
+  roster_->Brief(
+      Roster::kData, command, [this, first, uri = spec.uri()](const Roster::Heard& heard) {
+        if (!*first) *first = heard;
+        proto::DataInfo& data = *(*first)->report.mutable_data_info();
+        data.set_seconds(std::max(data.seconds(), heard.report.data_info().seconds()));
+        if (SameData(data, heard.report.data_info())) return absl::OkStatus();
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "%s and %s see different datasets at %s; give them the same files, and leave those "
+            "alone "
+            "while the job runs",
+            cluster_->Describe((*first)->executor), cluster_->Describe(heard.executor), uri));
+      });
+  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+  return (*first)->report.data_info();
+}
+
+absl::StatusOr<proto::Checkpoints> Coordinator::FindCheckpoints(const std::string& dir) {
+  proto::Command command;
+  command.mutable_find_checkpoints()->set_dir(dir);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers,
+                        Ask(command, {.answer = proto::Report::kCheckpoints}));
+  return answers.front().checkpoints();
+}
+
+absl::StatusOr<Trained> Coordinator::Fit(Training training) {
+  training.fit.set_isa(PinIsa());
+  ABSL_ASSIGN_OR_RETURN(Trained trained, Supervise(*roster_, training));
+  // The rest of a job does not need the memory of several executors.
+  AllowScalingFor(training.fit.fit().training().replicas());
+  return trained;
+}
+
+absl::StatusOr<proto::Evaluated> Coordinator::Evaluate(proto::Evaluate evaluate) {
+  const int replicas = evaluate.training().replicas();
+  proto::Command command;
+  command.set_isa(PinIsa());
+  *command.mutable_evaluate() = std::move(evaluate);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kEvaluated,
+                                                             .most_executors = replicas}));
+  proto::Evaluated merged;
+  for (const proto::Report& answer : answers) merged.MergeFrom(answer.evaluated());
+  const auto is_pair_of_classes = [](const proto::Evaluated::Confusion& cell) {
+    return cell.label() >= 0 && cell.predicted() >= 0;
+  };
+  if (!std::ranges::all_of(merged.confusion(), is_pair_of_classes)) {
+    return absl::InternalError("the executors returned scores that do not fit the job");
+  }
+  return merged;
+}
+
+absl::StatusOr<std::string> Coordinator::Predict(proto::Predict predict) {
+  const int replicas = predict.model().training().replicas();
+  proto::Command command;
+  command.set_isa(PinIsa());
+  *command.mutable_predict() = std::move(predict);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kPredicted,
+                                                             .most_executors = replicas}));
+  std::string values;
+  for (const proto::Report& answer : answers) values += answer.predicted().values();
+  return values;
+}
+
+absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {
+  proto::Command command;
+  command.set_isa(PinIsa());
+  *command.mutable_explain() = std::move(explain);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kExplained}));
+  return answers.front().explained();
+}
+
+absl::StatusOr<std::vector<proto::Measured>> Coordinator::Measure(const proto::Measure& measure) {
+  proto::Command command;
+  if (measure.has_peak()) command.set_isa(PinIsa());
+  *command.mutable_measure() = measure;
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kMeasured,
+                                                             .most_executors = kEveryExecutor}));
+  std::vector<proto::Measured> measured(answers.size());
+  std::ranges::transform(answers, measured.begin(), &proto::Report::measured);
+  return measured;
+}
+
+absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
+  proto::Command command;
+  *command.mutable_place_files() = std::move(files);
+  roster_->Brief(Roster::kFiles, command);
+  return roster_->AwaitQuorum();
+}
+
+absl::Status Coordinator::CheckOutput(const std::string& uri, bool overwrite, bool shared) {
+  proto::Command command;
+  command.mutable_check_output()->set_uri(uri);
+  command.mutable_check_output()->set_overwrite(overwrite);
+  command.mutable_check_output()->set_shared(shared);
+  return Ask(command, {}).status();
+}
+
+absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
+                                      const OutputFiles& files) {
+  // Asked apart, because a second attempt may find files of the first.
+  if (!overwrite) {
+    ABSL_RETURN_IF_ERROR(CheckOutput(uri, overwrite, /*shared=*/true));
+  }
+  proto::Command command;
+  proto::WriteOutput& write = *command.mutable_write_output();
+  write.set_uri(uri);
+  write.set_model(files.model);
+  write.set_metrics(files.metrics);
+  write.set_summary(files.summary);
+  write.set_graph(files.graph);
+  write.set_page(files.page);
+  write.set_events(files.events);
+  write.set_trace(files.trace);
+  return Ask(command, {}).status();
+}
+
+absl::StatusOr<proto::OutputSurvey> Coordinator::SurveyOutput(const std::string& uri) {
+  proto::Command command;
+  command.mutable_survey_output()->set_uri(uri);
+  ABSL_ASSIGN_OR_RETURN(const Reports answers,
+                        Ask(command, {.answer = proto::Report::kOutputSurvey}));
+  return answers.front().output_survey();
+}
+
+absl::Status Coordinator::RemoveUnfinished(proto::RemoveUnfinished removal) {
+  proto::Command command;
+  *command.mutable_remove_unfinished() = std::move(removal);
+  return Ask(command, {}).status();
+}
+
+absl::Status Coordinator::WriteFile(const std::string& uri, const std::string& contents) {
+  proto::Command command;
+  command.mutable_write_file()->set_uri(uri);
+  command.mutable_write_file()->set_contents(contents);
+  return Ask(command, {}).status();
+}
+
+absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::string> folders) {
+  roster_->Freeze();
+  ABSL_RETURN_IF_ERROR(FormRingOfAll());
+  proto::Command command;
+  proto::Probe& probe = *command.mutable_probe();
+  for (std::string& folder : folders) probe.add_folders(std::move(folder));
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kProbed,
+                                                             .most_executors = kEveryExecutor}));
+  std::vector<proto::Probed> probed(answers.size());
+  std::ranges::transform(answers, probed.begin(), &proto::Report::probed);
+  return probed;
+}
+
+absl::StatusOr<std::vector<proto::Measured>> Coordinator::TimeAllReduces(
+    std::span<const int64_t> bytes) {
+  roster_->Freeze();
+  proto::Measure measure;
+  // With no sizes yet, it only ends any state of training, from which a Join would go on.
+  measure.mutable_all_reduces();
+  ABSL_RETURN_IF_ERROR(Measure(measure).status());
+  ABSL_RETURN_IF_ERROR(FormRingOfAll());
+  measure.mutable_all_reduces()->mutable_bytes()->Assign(bytes.begin(), bytes.end());
+  return Measure(measure);
+}
+
+absl::Status Coordinator::ClaimDestination(const proto::Destination& destination) {
+  roster_->Freeze();
+  proto::Command command;
+  *command.mutable_claim_destination() = destination;
+  return Ask(command, {}).status();
+}
+
+absl::StatusOr<std::vector<proto::Surveyed>> Coordinator::Survey(const proto::DataSpec& spec,
+                                                                 ProgressHandler on_progress) {
+  proto::Command command;
+  *command.mutable_survey() = spec;
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kSurveyed,
+                                                             .most_executors = kEveryExecutor,
+                                                             .on_progress = on_progress}));
+  std::vector<proto::Surveyed> shares(answers.size());
+  std::ranges::transform(answers, shares.begin(), &proto::Report::surveyed);
+  return shares;
+}
+
+absl::Status Coordinator::WriteParts(const proto::Preparation& plan, ProgressHandler on_progress) {
+  proto::Command command;
+  *command.mutable_write_parts() = plan;
+  return Ask(command, {.most_executors = kEveryExecutor, .on_progress = on_progress}).status();
+}
+
+absl::Status Coordinator::Publish(const proto::Preparation& plan) {
+  proto::Command command;
+  *command.mutable_publish() = plan;
+  return Ask(command, {}).status();
+}
+
+absl::StatusOr<Coordinator::Reports> Coordinator::Ask(const proto::Command& command,
+                                                      const Request& request) {
+  const auto overhear = [&](const Roster::Heard& heard) {
+    if (heard.report.has_progress() && request.on_progress) {
+      (*request.on_progress)(heard.report.progress());
+    }
+    return absl::OkStatus();
+  };
+  const absl::Time deadline =
+      winding_down_ ? roster_->Now() + roster_->startup_timeout() : absl::InfiniteFuture();
+  while (true) {
+    if (!winding_down_) {
+      ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+    }
+    std::vector<int> asked = roster_->Ready();
+    if (asked.empty() || roster_->Now() >= deadline) {
+      return absl::UnavailableError("no executor is left that answers");
+    }
+    asked.resize(std::min<size_t>(asked.size(), request.most_executors));
+    ABSL_ASSIGN_OR_RETURN(
+        Roster::Answers answers,
+        roster_->Collect(asked, roster_->Tell(asked, command), request.answer, deadline, overhear));
+    if (answers.size() < asked.size()) continue;
+    // Only work that may be the cause of a crash shows that the crashes are over.
+    if (command.has_isa()) roster_->Credit(asked);
+    Reports reports;
+    for (proto::Report& answer : std::views::values(answers)) reports.push_back(std::move(answer));
+    return reports;
+  }
+}
+
+absl::Status Coordinator::FormRingOfAll() {
+  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+  const std::vector<int> all = roster_->Ready();
+  proto::Command command;
+  command.mutable_halt()->set_shared_memory(roster_->ShareMemory(all));
+  ABSL_ASSIGN_OR_RETURN(const Reports ports, Ask(command, {.answer = proto::Report::kHalted,
+                                                           .most_executors = kEveryExecutor}));
+  proto::Join& join = *command.mutable_join();
+  join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
+  join.set_patience_seconds(absl::ToDoubleSeconds(roster_->startup_timeout()));
+  const std::vector<int> ring = roster_->InRingOrder(all);
+  const auto port_at = [&](size_t rank) {
+    return ports[std::ranges::find(all, ring[rank % ring.size()]) - all.begin()].halted().port();
+  };
+  const int64_t serial = roster_->Tell(ring, command, [&](int rank, proto::Command& own) {
+    own.mutable_join()->set_rank(rank);
+    own.mutable_join()->set_predecessor(port_at(rank + ring.size() - 1));
+    own.mutable_join()->set_successor(port_at(rank + 1));
+  });
+  const auto fail_if_broken = [](const Roster::Heard& heard) {
+    return heard.report.has_broken() ? absl::UnavailableError(heard.report.broken().message())
+                                     : absl::OkStatus();
+  };
+  return roster_->Collect(all, serial, proto::Report::kDone, absl::InfiniteFuture(), fail_if_broken)
+      .status();
+}
+
+}  // namespace podring

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "driver/coordination/cluster.h"
+#include "driver/coordination/control_server.h"
+#include "driver/coordination/roster.h"
+#include "driver/coordination/supervisor.h"
+#include "models/files/output_folder.h"
+#include "proto/control.pb.h"
+
+namespace podring {
+
+// As in proto::LoadData.
+struct LoadChoices {
+  bool validates_on_test = false;
+  bool as_kept = false;
+};
+
+// Makes a group of executors look like one that does not fail: each method has them do a piece of
+// work, with any that are lost on the way made up for, and merges their answers. An error is the
+// failure's root cause. After one, the coordinator is good only for WindDown and for destruction,
+// which ends the executors.
+class Coordinator {
+ public:
+  using ProgressHandler = absl::FunctionRef<void(const proto::Progress&)>;
+
+  // Launches the executors. They have `timeout` to attach, or longer while the cluster excuses
+  // them. `stop` cancels this and every later wait.
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(std::unique_ptr<Cluster> cluster,
+                                                            const proto::ClusterSpec& spec,
+                                                            absl::Duration timeout,
+                                                            const std::stop_token& stop);
+
+  ~Coordinator();
+
+  // As in Roster.
+  proto::Isa PinIsa(proto::Isa cap = proto::Isa_MAX) { return roster_->PinIsa(cap); }
+  int threads() const;  // Of one executor.
+  std::set<std::string> cpus() const;
+  bool shares_memory() const { return roster_->ShareMemory(roster_->Ready()); }
+
+  // Waits until all that were lost have been replaced.
+  absl::Status AwaitAll();
+
+  // Lets `podring scale` ask for as many executors as that.
+  void AllowScalingFor(int replicas);
+
+  // Reads nothing if it is the dataset that the executors hold, and its files have not changed.
+  absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec,
+                                           const proto::Normalization& normalization,
+                                           const LoadChoices& choices = {});
+
+  absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
+  absl::StatusOr<Trained> Fit(Training training);
+
+  // All answers as one, with the replicas in order. A pair may occur more than once.
+  absl::StatusOr<proto::Evaluated> Evaluate(proto::Evaluate evaluate);
+
+  // The values for the whole run.
+  absl::StatusOr<std::string> Predict(proto::Predict predict);
+
+  absl::StatusOr<proto::Explained> Explain(proto::Explain explain);
+
+  // Each executor's answer. Not for all-reduces.
+  absl::StatusOr<std::vector<proto::Measured>> Measure(const proto::Measure& measure);
+
+  // Writes the files under every executor's working folder. Call it at most once, before LoadData.
+  absl::Status PlaceFiles(proto::PlaceFiles files);
+
+  // What models/files/output_folder.h does, in an executor's file system. The coordinator survives
+  // their faults.
+  absl::Status CheckOutput(const std::string& uri, bool overwrite, bool shared = false);
+  absl::Status WriteOutput(const std::string& uri, bool overwrite, const OutputFiles& files);
+  absl::StatusOr<proto::OutputSurvey> SurveyOutput(const std::string& uri);
+  absl::Status RemoveUnfinished(proto::RemoveUnfinished removal);
+  absl::Status WriteFile(const std::string& uri, const std::string& contents);
+
+  // After an error, lets those methods try the executors that are left, without waiting for more.
+  void WindDown() { winding_down_ = true; }
+
+  // From the first of the remaining methods on, a lost executor is an error.
+
+  // What each executor can do with the folders, and how fast it finds the ring. By rank.
+  absl::StatusOr<std::vector<proto::Probed>> Probe(std::vector<std::string> folders);
+
+  // Each executor's times, on a ring of all.
+  absl::StatusOr<std::vector<proto::Measured>> TimeAllReduces(std::span<const int64_t> bytes);
+
+  // The steps of `data prepare`, in order. data/prepare/ describes them.
+  absl::Status ClaimDestination(const proto::Destination& destination);
+  absl::StatusOr<std::vector<proto::Surveyed>> Survey(const proto::DataSpec& spec,
+                                                      ProgressHandler on_progress);
+  absl::Status WriteParts(const proto::Preparation& plan, ProgressHandler on_progress);
+  absl::Status Publish(const proto::Preparation& plan);
+
+ private:
+  using Reports = std::vector<proto::Report>;  // By rank.
+
+  struct Request {
+    proto::Report::KindCase answer = proto::Report::kDone;
+    int most_executors = 1;
+    std::optional<ProgressHandler> on_progress;
+  };
+
+  explicit Coordinator(std::unique_ptr<Cluster> cluster) : cluster_(std::move(cluster)) {}
+
+  // Begins again, with those that are then ready, if an executor is lost before it has answered.
+  absl::StatusOr<Reports> Ask(const proto::Command& command, const Request& request);
+  absl::Status FormRingOfAll();
+
+  std::unique_ptr<ControlServer> server_;
+  std::unique_ptr<Cluster> cluster_;
+  std::optional<Roster> roster_;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+  bool winding_down_ = false;
+};
+
+}  // namespace podring

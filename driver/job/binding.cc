@@ -1,0 +1,260 @@
+#include "driver/job/binding.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "common/text/counted.h"
+#include "common/text/quoted.h"
+#include "data/transforms/augmentation.h"
+#include "driver/job/data_glance.h"
+#include "driver/job/loss_spec.h"
+#include "models/files/safetensors.h"
+#include "models/files/safetensors_format.h"
+#include "models/graph/label_dims.h"
+#include "models/graph/program.h"
+#include "storage/uri.h"
+
+namespace podring {
+namespace {
+
+using Purpose = Model::Purpose;
+
+template <typename... Arguments>
+absl::Status Misfit(const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
+  return absl::InvalidArgumentError(absl::StrFormat(format, arguments...));
+}
+
+std::vector<int64_t> Squeezed(absl::Span<const int64_t> dims) {
+  std::vector<int64_t> kept(dims.begin(), dims.end());
+  std::erase(kept, 1);
+  return kept;
+}
+
+// A sample may be flattened, but one image is not another of the same size. Flat values take the
+// model's dimensions only under --shape, since their order cannot be seen.
+absl::Status CheckShape(const std::string& name, const Model& model, const Task& task,
+                        const Shape& shape) {
+  const Shape& input = model.shape(0);
+  const int64_t size = input.size();
+  const bool flat = input.plane() == 1 || (shape.plane() == 1 && !task.data.shape().empty());
+  if (size == shape.size() && (flat || Squeezed({input.channels, input.height, input.width}) ==
+                                           Squeezed({shape.channels, shape.height, shape.width}))) {
+    return absl::OkStatus();
+  }
+  std::string_view fix = "make the model for that shape, or use data of the model's";
+  if (size == shape.size()) fix = "make the model for that shape, or pass --shape if it is wrong";
+  if (size == shape.size() + 1 && task.data.labels() == proto::DataSpec::UNUSED) {
+    fix = "pass --label-column none if no column is a label";
+  }
+  return Misfit("%s takes samples of %s, but those of %s are %v; %s", name,
+                absl::StrJoin(model.input_dims(), "x"),
+                task.data.uri().empty() ? "--shape" : task.data.uri(), shape, fix);
+}
+
+absl::Status CheckClasses(const ModelSource& source, const Model& model, const Task& task,
+                          const proto::DataInfo& data) {
+  const int64_t outputs = CountOf(model.prediction_dims());
+  if (Squeezed(model.prediction_dims()).size() > 1) {
+    return Misfit(
+        "%s gives %s values for a sample, not a score for each class; change its last layer, or "
+        "choose another --loss and --target",
+        source.name, absl::StrJoin(model.prediction_dims(), "x"));
+  }
+  const bool binary = outputs == 1 && !NeedsClasses(task.training.loss());
+  if ((binary ? 2 : outputs) < data.classes()) {
+    return Misfit("%s has %s, but %s has %d classes; %s", source.name, Counted(outputs, "output"),
+                  task.data.uri(), data.classes(),
+                  outputs == 1 && !binary ? "give it one for each, or choose another --loss"
+                                          : "give its last layer one for each class");
+  }
+  const int weights = task.training.loss().class_weights_size();
+  if (weights != 0 && weights != outputs) {
+    return Misfit("--class-weights has %d weights, but %s has %d outputs; give one for each",
+                  weights, source.name, outputs);
+  }
+  const auto& known = source.saved.class_names();
+  const auto [ours, theirs] = std::ranges::mismatch(known, data.class_names());
+  if (task.purpose == Purpose::kScoring && ours != known.end() &&
+      theirs != data.class_names().end()) {
+    return Misfit("%s has the class %s where %s has %s; give it the classes of the training data",
+                  task.data.uri(), Quoted(*theirs), source.name, Quoted(*ours));
+  }
+  return absl::OkStatus();
+}
+
+// A model that podring trained has a divisor, and took a folder's number for its label unless its
+// class names say otherwise. A weights file has no class names, whoever trained it.
+absl::Status CheckClassOrder(const ModelSource& source, const Task& task,
+                             const proto::DataInfo& data) {
+  const bool trained_here =
+      !source.saved.class_names().empty() ||
+      (source.saved.recipe().normalization().divisor() != 0 && !source.weights);
+  if (task.purpose != Purpose::kScoring || !data.ambiguous_classes() || trained_here) {
+    return absl::OkStatus();
+  }
+  return Misfit(
+      "the class folders of %s are named by numbers, and %s does not say which output is which; "
+      "pass --class-order text if it was trained on torchvision's ImageFolder, which counts them "
+      "from 0 in the order 0, 1, 10, 2, or --class-order number if a folder's number is its label",
+      task.data.uri(), source.name);
+}
+
+// The values that the loss compares a prediction with.
+int64_t TargetSize(const proto::LossSpec& loss, const proto::DataInfo& data) {
+  if (loss.target() == proto::LossSpec::CLASS) return data.classes();
+  if (loss.target() == proto::LossSpec::NUMBERS) return data.target_size();
+  return Shape::FromProto(data.shape()).size();
+}
+
+// PyTorch refuses both too.
+absl::Status CheckCanLearn(const std::string& name, const Model& model,
+                           const proto::TrainingSpec& training) {
+  if (std::ranges::none_of(model.variables(), &Variable::trained)) {
+    return Misfit("%s has no parameter to train; unfreeze some, and give them to its optimizer",
+                  name);
+  }
+  if (training.batch_size() > training.replicas()) return absl::OkStatus();
+  for (int index = 0; index < model.num_nodes(); ++index) {
+    const proto::Node& node = model.node(index);
+    if (node.has_batch_norm() && !node.batch_norm().frozen() &&
+        model.shape(index + 1).plane() == 1) {
+      return Misfit(
+          "the batch norm %s of %s would see one value at a time; make --batch-size at least twice "
+          "--replicas",
+          Quoted(node.name()), name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSyncBatchNorm(const ModelSource& source, const proto::TrainingSpec& training) {
+  const std::string& layer = source.saved.recipe().sync_batch_norm();
+  if (!layer.empty() && training.replicas() > 1) {
+    return Misfit(
+        "%s has the SyncBatchNorm %s, but each of the %d replicas would normalize its own slice; "
+        "pass --num-executors 1 --replicas 1, or use BatchNorm",
+        source.name, Quoted(layer), training.replicas());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
+                      const proto::DataInfo& data) {
+  const Shape shape = Shape::FromProto(data.shape());
+  ABSL_RETURN_IF_ERROR(CheckShape(source.name, model, task, shape));
+  if (task.purpose == Purpose::kPrediction) {
+    if (model.predicts()) return absl::OkStatus();
+    return Misfit("%s returns only a loss; have its forward return a prediction too", source.name);
+  }
+  if (task.purpose == Purpose::kTraining) {
+    ABSL_RETURN_IF_ERROR(CheckAugmentation(task.training.augmentation(), shape));
+    const std::vector<int64_t> label_dims = LabelDims(model.graph(), task.training.loss());
+    ABSL_RETURN_IF_ERROR(MapOfLabels(task.training.augmentation(), shape, label_dims).status());
+    ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
+    ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, task.training));
+  }
+  const proto::LossSpec& loss = task.training.loss();
+  const bool own = model.has_own_loss();
+  if (loss.target() == proto::LossSpec::CLASS) {
+    ABSL_RETURN_IF_ERROR(CheckClassOrder(source, task, data));
+    return own ? absl::OkStatus() : CheckClasses(source, model, task, data);
+  }
+  const int64_t target = TargetSize(loss, data);
+  // The driver could not see the labels, or the model was saved with the input as its target.
+  if (task.data.measures_labels() && data.unused_label_size() == target) {
+    return Misfit(
+        "%s would be compared with its input, though the labels of %s fit too; pass --target "
+        "numbers for the labels, or --target input",
+        source.name, task.data.uri());
+  }
+  const int64_t wanted =
+      own ? OwnTargetSize(model.graph()).value_or(target) : CountOf(model.prediction_dims());
+  if (wanted == target) return absl::OkStatus();
+  return Misfit(
+      "the loss of %s compares %d values, but each %s of %s has %d; change the model's "
+      "output, or choose another --target",
+      source.name, wanted, loss.target() == proto::LossSpec::INPUT ? "sample" : "label",
+      task.data.uri(), target);
+}
+
+// A trained model has its outputs already, whatever classes the data at hand has.
+int64_t OutputsInWeights(const ModelSource& source, const Shape& shape, int64_t otherwise) {
+  const absl::StatusOr<Model> model = source.build(shape, 1);
+  const absl::StatusOr<safetensors::File> file = safetensors::Parse(source.weights->contents);
+  if (!model.ok() || !file.ok()) return otherwise;
+  for (int node = model->num_nodes() - 1; node >= 0; --node) {
+    const Variable* weight = model->Find(node, Variable::Role::kWeight);
+    if (weight == nullptr) continue;
+    const auto tensor = std::ranges::min_element(file->tensors, {}, [&](const auto& entry) {
+      return entry.first.ends_with(weight->name) ? entry.first.size() : SIZE_MAX;
+    });
+    const bool found = tensor != file->tensors.end() && tensor->first.ends_with(weight->name) &&
+                       !tensor->second.shape.empty();
+    return found ? tensor->second.shape.front() : otherwise;
+  }
+  return otherwise;
+}
+
+absl::StatusOr<Model> ModelFor(const ModelSource& source, const Task& task,
+                               const proto::DataInfo& data) {
+  if (!source.build) return Model::Create(source.saved.graph());
+  const Shape shape = Shape::FromProto(data.shape());
+  int64_t outputs = TargetSize(task.training.loss(), data);
+  if (task.purpose != Purpose::kTraining && source.weights) {
+    outputs = OutputsInWeights(source, shape, outputs);
+  }
+  return source.build(shape, static_cast<int>(std::clamp<int64_t>(outputs, 1, kMaxValueFloats)));
+}
+
+absl::StatusOr<Weights> WeightsFor(const ModelSource& source, const Model& model, uint64_t seed) {
+  if (source.build && !source.weights) return InitialWeights(model, seed);
+  absl::StatusOr<Weights> weights =
+      ParseSafetensors(source.weights ? source.weights->contents : source.saved.weights(), model);
+  if (weights.ok()) return weights;
+  return storage::BadFile(source.weights ? source.weights->name : "the weights of " + source.name,
+                          weights.status().message());
+}
+
+}  // namespace
+
+std::string BoundModel::StateBytes() const {
+  return {reinterpret_cast<const char*>(weights.state.data()),
+          weights.state.size() * sizeof(float)};
+}
+
+absl::StatusOr<BoundModel> Bind(const ModelSource& source, const Task& task,
+                                const proto::DataInfo& data) {
+  ABSL_ASSIGN_OR_RETURN(Model model, ModelFor(source, task, data));
+  ABSL_ASSIGN_OR_RETURN(Weights weights, WeightsFor(source, model, task.training.seed()));
+  ABSL_RETURN_IF_ERROR(CheckFit(source, model, task, data));
+  return BoundModel{.model = std::move(model), .weights = std::move(weights)};
+}
+
+absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source,
+                             const Task& task) {
+  // Local executors start at once, and say more.
+  if (!launcher.on_kubernetes()) return absl::OkStatus();
+  const bool near = !task.data.uri().empty() && !storage::IsRemote(task.data.uri()) &&
+                    !storage::IsRemote(task.data.test_uri()) &&
+                    !storage::IsRemote(task.data.validation_uri());
+  ABSL_ASSIGN_OR_RETURN(std::optional<Shape> shape, GivenShape(task.data));
+  if (source.build) {
+    if (!shape && near) {
+      if (const auto found = GlanceAtShape(task.data); found.ok()) shape = *found;
+    }
+    return shape ? source.build(*shape, 1).status() : absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(source.saved.graph()));
+  ABSL_RETURN_IF_ERROR(WeightsFor(source, model, 0).status());
+  if (near) {
+    const absl::StatusOr<proto::DataInfo> data = GlanceAtData(task.data);
+    if (data.ok()) return CheckFit(source, model, task, *data);
+  }
+  return shape ? CheckShape(source.name, model, task, *shape) : absl::OkStatus();
+}
+
+}  // namespace podring

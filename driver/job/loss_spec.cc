@@ -1,0 +1,206 @@
+#include "driver/job/loss_spec.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "common/text/counted.h"
+#include "common/text/flag_checks.h"
+#include "data/transforms/augmentation.h"
+#include "models/graph/label_dims.h"
+#include "models/graph/program.h"
+#include "storage/uri.h"
+
+namespace podring {
+namespace {
+
+using proto::LossSpec;
+
+static_assert(static_cast<int>(LossOptions::Kind::kModel) == LossSpec::MODEL &&
+                  static_cast<int>(LossOptions::Target::kInput) == LossSpec::INPUT,
+              "the public enums are in the order of the spec's");
+
+bool LabelsFitOutput(const ModelSource& source) {
+  return source.labels.size == CountOf(source.saved.graph().prediction_dims());
+}
+
+// Whether the input is the recipe's target only because no label fitted when it was made.
+bool InputGivesWayToLabels(const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  return !source.saved.graph().has_scoring() && recipe.loss().target() == LossSpec::INPUT &&
+         recipe.has_input_asked_for() && !recipe.input_asked_for();
+}
+
+// For a loss that the model did not ask for.
+LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
+  if (NeedsClasses(loss)) return LossSpec::CLASS;
+  const LossSpec::Target own = source.saved.recipe().loss().target();
+  if (own != LossSpec::CLASS) return own;
+  const bool takes_classes = loss.kind() != LossSpec::MSE;
+  const LossSpec::Target usual = takes_classes ? LossSpec::CLASS : LossSpec::NUMBERS;
+  if (source.build) return usual;
+  const int64_t outputs = CountOf(source.saved.graph().prediction_dims());
+  const LabelSummary& labels = source.labels;
+  const bool scores_each_class =
+      outputs == 1 || outputs == labels.size || static_cast<double>(outputs) == labels.most + 1;
+  if (takes_classes && labels.classes && scores_each_class) return LossSpec::CLASS;
+  if (LabelsFitOutput(source)) return LossSpec::NUMBERS;
+  return outputs == CountOf(source.saved.graph().input_dims()) ? LossSpec::INPUT : usual;
+}
+
+absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
+  const proto::Graph& graph = source.saved.graph();
+  const auto refuse = [&](std::string_view cause) { return storage::BadFile(source.name, cause); };
+  if (graph.has_scoring() != (loss.kind() == LossSpec::MODEL)) {
+    return refuse(graph.has_scoring()
+                      ? "computes its own loss; leave --loss out"
+                      : "has no loss of its own; choose another --loss, or let forward "
+                        "take a target without a default");
+  }
+  const bool takes_class = source.saved.recipe().loss().target() == LossSpec::CLASS;
+  if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {
+    return refuse(absl::StrCat("has a loss that takes ", takes_class ? "a class" : "numbers",
+                               "; leave --target out"));
+  }
+  if (graph.has_scoring() && !OwnTargetSize(graph) && loss.target() == LossSpec::NUMBERS) {
+    return refuse(
+        "has a loss that reads no label; leave --target out, or pass a model.py whose loss takes "
+        "the target");
+  }
+  if (source.build && loss.kind() == LossSpec::NLL) {
+    return refuse("gives logits, and --loss nll needs their log-softmax; use cross-entropy");
+  }
+  if (source.build && loss.kind() == LossSpec::BCE) {
+    return refuse("gives logits, and --loss bce needs probabilities; use bce-with-logits");
+  }
+  return CheckApplies("--target numbers or input", loss.target() != LossSpec::CLASS,
+                      !NeedsClasses(loss), "--loss mse, bce, bce-with-logits or model");
+}
+
+absl::Status TakeLossSettings(const LossOptions& options, LossSpec& loss) {
+  ABSL_RETURN_IF_ERROR(CheckApplies("--label-smoothing", options.label_smoothing.has_value(),
+                                    loss.kind() == LossSpec::CROSS_ENTROPY,
+                                    "--loss cross-entropy"));
+  ABSL_RETURN_IF_ERROR(CheckApplies("--class-weights", !options.class_weights.empty(),
+                                    NeedsClasses(loss), "--loss cross-entropy or nll"));
+  if (options.label_smoothing) loss.set_label_smoothing(*options.label_smoothing);
+  if (!options.class_weights.empty()) {
+    loss.mutable_class_weights()->Assign(options.class_weights.begin(),
+                                         options.class_weights.end());
+  }
+  ABSL_RETURN_IF_ERROR(CheckRange("--label-smoothing", loss.label_smoothing(), 0.0, 1.0));
+  for (const double weight : loss.class_weights()) {
+    ABSL_RETURN_IF_ERROR(CheckRange("each of --class-weights", weight, 0.0, kMaxFloat));
+  }
+  if (!loss.class_weights().empty() && std::ranges::max(loss.class_weights()) == 0) {
+    return absl::InvalidArgumentError("--class-weights are all 0; give some class a weight");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSource& source) {
+  const proto::Graph& graph = source.saved.graph();
+  LossSpec loss = source.saved.recipe().loss();
+  if (graph.has_scoring()) loss.set_kind(LossSpec::MODEL);
+  if (options.kind && static_cast<LossSpec::Kind>(*options.kind) != loss.kind()) {
+    loss.Clear();
+    loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
+    loss.set_target(LikelyTarget(loss, source));
+  }
+  if (InputGivesWayToLabels(source) && LabelsFitOutput(source) && !NeedsClasses(loss)) {
+    loss.set_target(LossSpec::NUMBERS);
+  }
+  // Such a loss needs no labels.
+  if (graph.has_scoring() && !OwnTargetSize(graph)) loss.set_target(LossSpec::INPUT);
+  if (options.target) loss.set_target(TargetSpec(*options.target));
+  ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
+  ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
+  return loss;
+}
+
+bool TargetDependsOnLabels(const LossOptions& options, const ModelSource& source) {
+  LossSpec loss = source.saved.recipe().loss();
+  if (options.target || source.build || source.saved.graph().has_scoring()) return false;
+  if (InputGivesWayToLabels(source)) return true;
+  if (options.kind) loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
+  return loss.target() == LossSpec::CLASS && !NeedsClasses(loss);
+}
+
+bool TargetsInputByDefault(const LossSpec& loss, const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  // A loss that was offered a label and never reads it leaves no choice.
+  const bool no_choice =
+      source.saved.graph().has_scoring() && recipe.loss().target() != LossSpec::INPUT;
+  return loss.target() == LossSpec::INPUT && !recipe.input_asked_for() && !no_choice;
+}
+
+bool NeedsClasses(const LossSpec& loss) {
+  return loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
+}
+
+LossSpec::Target TargetSpec(LossOptions::Target target) {
+  return static_cast<LossSpec::Target>(target);
+}
+
+proto::DataSpec::Labels LabelsFor(const LossSpec& loss) {
+  if (loss.target() == LossSpec::CLASS) return proto::DataSpec::CLASSES;
+  return loss.target() == LossSpec::NUMBERS ? proto::DataSpec::NUMBERS : proto::DataSpec::UNUSED;
+}
+
+bool Classifies(const LossSpec& loss, const proto::Graph& graph, int classes) {
+  if (loss.target() != LossSpec::CLASS) return false;
+  // Under a loss of the model's own, only a score for each class is understood.
+  return !graph.has_scoring() || CountOf(graph.prediction_dims()) >= std::max(classes, 2);
+}
+
+std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {
+  for (const proto::Node& node : graph.nodes()) {
+    if (node.program().has_target()) return CountOf(DimsAt(node.program().target(), 1));
+  }
+  return std::nullopt;
+}
+
+std::string TargetNote(const LossSpec& loss, const ModelSource& source,
+                       const proto::DataInfo& data) {
+  if (loss.target() == LossSpec::CLASS) return "the target is the label, as a class";
+  if (loss.target() == LossSpec::NUMBERS) {
+    return absl::StrCat("the target is the label, as ", Counted(data.target_size(), "number"));
+  }
+  return TargetsInputByDefault(loss, source)
+             ? "the target is the input, since no label fits the output"
+             : "the target is the input";
+}
+
+std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,
+                                   const proto::TrainingSpec& training, const Shape& shape) {
+  std::vector<std::string> notes;
+  if (graph.has_scoring() && training.replicas() > 1) {
+    if (graph.loss_scope() == proto::Graph::EACH_SLICE) {
+      notes.push_back(absl::StrCat(
+          "the loss of ", source.name,
+          " is no sum over samples, so it trains per replica, as in DDP: each takes it on its own "
+          "slice of the batch; --replicas 1 takes it on the whole batch"));
+    } else if (graph.loss_scope() == proto::Graph::UNEXAMINED) {
+      notes.push_back(absl::StrCat(
+          source.name,
+          " is from an earlier podring, so its loss trains per replica, as in DDP; unless that "
+          "loss "
+          "is a plain mean, pass the model's source as --model and its weights as --init-weights"));
+    }
+  }
+  const proto::Augmentation& augmentation = training.augmentation();
+  if (training.loss().target() == LossSpec::NUMBERS &&
+      (augmentation.flip() || augmentation.crop_padding() > 0)) {
+    const auto map = MapOfLabels(augmentation, shape, LabelDims(graph, training.loss()));
+    notes.emplace_back(
+        map.ok() && map->has_value()
+            ? "each label is a map of its image, and moves with it"
+            : "the labels are no maps, so they stay as they are when an image moves");
+  }
+  return notes;
+}
+
+}  // namespace podring

@@ -1,0 +1,250 @@
+#include "driver/session/fit.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "common/isa_name.h"
+#include "driver/job/carried_recipe.h"
+#include "driver/job/loss_spec.h"
+#include "driver/job/optimizer_spec.h"
+#include "driver/job/recipe_text.h"
+#include "driver/job/resume.h"
+#include "driver/session/progress_tracker.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/files/safetensors.h"
+#include "storage/uri.h"
+
+namespace podring {
+namespace {
+
+// Settles the replicas and the instruction set, which a checkpoint decides if there is one.
+absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
+                         const proto::Checkpoints& found, FitPlan& plan) {
+  proto::CheckpointHeader& start = plan.start;
+  const std::string& dir = request.spec.checkpoints().dir();
+  proto::JobIdentity wanted = start.job();
+  if (!request.replicas_given) wanted.mutable_training()->clear_replicas();
+  const absl::StatusOr<std::optional<proto::CheckpointHeader>> choice =
+      ChooseCheckpoint(found, wanted, dir);
+  plan.obstacle = choice.status().message();
+  const std::optional<proto::CheckpointHeader> chosen = choice.value_or(std::nullopt);
+  if (!chosen) return absl::OkStatus();
+  const proto::JobIdentity& earlier = chosen->job();
+  const int replicas = earlier.training().replicas();
+  if (const int executors = request.spec.cluster().num_executors(); replicas < executors) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(executors, " executors need a replica each, but the checkpoints in ", dir,
+                     " are of --replicas ", replicas,
+                     "; lower --num-executors, or remove them to start afresh"));
+  }
+  if (const proto::Isa isa = coordinator.PinIsa(earlier.isa()); isa != earlier.isa()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the checkpoints in ", dir, " were computed with ", IsaName(earlier.isa()),
+                     ", but these executors use ", IsaName(isa),
+                     "; resume on CPUs of the first kind, or remove them to start afresh"));
+  }
+  start.mutable_job()->mutable_training()->set_replicas(replicas);
+  start.set_lineage(chosen->lineage());
+  *start.mutable_standing() = chosen->standing();
+  if (chosen->has_replaceable_crc32c()) start.set_replaceable_crc32c(chosen->replaceable_crc32c());
+  return absl::OkStatus();
+}
+
+std::vector<std::string> WarningsAbout(const proto::Checkpoints& found, const FitPlan& plan,
+                                       const std::string& dir) {
+  std::vector<std::string> warnings(found.warnings().begin(), found.warnings().end());
+  if (found.headers().empty() && !warnings.empty()) {
+    warnings.push_back(
+        absl::StrCat("no checkpoint in ", dir, " is whole, so training starts from the beginning"));
+  }
+  for (const proto::CheckpointHeader& header : found.headers()) {
+    const std::string& version = header.job().podring_version();
+    if (header.lineage() != plan.start.lineage() || version == PODRING_VERSION) continue;
+    warnings.push_back(absl::StrCat("podring ", version,
+                                    " wrote the checkpoint, so the weights may differ in their "
+                                    "last bits from those of an unbroken run"));
+  }
+  return warnings;
+}
+
+FitSummary Summarize(const Trained& trained, const std::vector<Progress>& history) {
+  const Progress& last = history.back();
+  const auto found = std::ranges::find(history, trained.fitted.state_steps(), &Progress::step);
+  const Progress& kept = found == history.end() ? last : *found;
+  return {.steps = last.step,
+          .samples = last.samples,
+          .loss = last.epoch_loss,
+          .seconds = last.seconds,
+          .threads = trained.threads,
+          .kept_epoch = kept.epoch,
+          .validation = kept.validation,
+          .stopped_early = last.step < last.total_steps,
+          .recoveries = trained.recoveries};
+}
+
+absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobSpec& spec,
+                                    const BoundModel& bound, const proto::DataInfo& data) {
+  ReadyModel result = {
+      .source = {.name = spec.model()}, .training = spec.training(), .data = spec.data()};
+  proto::SavedModel& saved = result.source.saved;
+  *saved.mutable_graph() = bound.model.graph();
+  if (spec.training().loss().target() == proto::LossSpec::INPUT) {
+    saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
+  }
+  *saved.mutable_class_names() = data.class_names();
+  saved.set_weights(SerializeSafetensors(bound.model, bound.weights));
+  ABSL_RETURN_IF_ERROR(RecordRecipe(source, spec.training(), saved));
+  return result;
+}
+
+absl::Status TakeResult(const ModelSource& source, const Trained& trained, BoundModel bound,
+                        FitRecord& record) {
+  const proto::Fitted& fitted = trained.fitted;
+  if (fitted.state().size() != bound.weights.state.size() * sizeof(float)) {
+    return absl::InternalError("the executors returned weights of the wrong size");
+  }
+  std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
+  CountSteps(bound.model, fitted.state_steps(), bound.weights);
+  *record.spec.mutable_training()->mutable_normalization() = fitted.normalization();
+  ABSL_ASSIGN_OR_RETURN(record.result, ResultOf(source, record.spec, bound, record.data));
+  record.result_steps = fitted.state_steps();
+  record.ring.shared_memory = trained.shared_memory;
+  record.ring.threads = trained.threads;
+  record.times = trained.times;
+  record.traces = trained.traces;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& request) {
+  proto::JobSpec spec = request.spec;
+  coordinator.AllowScalingFor(spec.training().replicas());
+  ABSL_ASSIGN_OR_RETURN(proto::DataInfo data,
+                        coordinator.LoadData(spec.data(), spec.training().normalization()));
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  if (spec.training().drop_last() && data.train_samples() < spec.training().batch_size()) {
+    return absl::InvalidArgumentError(absl::StrCat("--drop-last would leave none of the ",
+                                                   data.train_samples(),
+                                                   " training samples; lower --batch-size"));
+  }
+  ABSL_RETURN_IF_ERROR(FitCurvesToData(request.source, data, *spec.mutable_training()));
+  const std::string& dir = spec.checkpoints().dir();
+  proto::Checkpoints found = request.checkpoints.value_or(proto::Checkpoints());
+  if (!dir.empty() && !request.checkpoints) {
+    ABSL_ASSIGN_OR_RETURN(found, coordinator.FindCheckpoints(dir));
+  }
+  FitPlan plan = {.data = std::move(data), .bound = std::move(bound)};
+  plan.start.set_lineage(NewLineage());
+  *plan.start.mutable_job() = IdentityOf(spec, plan.bound, plan.data);
+  ABSL_RETURN_IF_ERROR(ResumeIfAny(coordinator, request, found, plan));
+  plan.start.mutable_job()->set_isa(coordinator.PinIsa());
+  plan.warnings = WarningsAbout(found, plan, dir);
+  return plan;
+}
+
+absl::Status CheckUnobstructed(const FitPlan& plan, std::string_view other_way) {
+  if (plan.obstacle.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(plan.obstacle, ", or ", other_way));
+}
+
+absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, FitPlan plan,
+                         FitRecord& record) {
+  BoundModel& bound = plan.bound;
+  proto::CheckpointHeader& start = plan.start;
+  record = {.spec = request.spec,
+            .lineage = start.lineage(),
+            .ring = {.isa = start.job().isa()},
+            .data = plan.data,
+            .requested = request.made};
+  proto::TrainingSpec& settings = *record.spec.mutable_training();
+  settings.set_replicas(start.job().training().replicas());
+  *settings.mutable_optimizer() = start.job().training().optimizer();  // With fitted curves.
+  coordinator.AllowScalingFor(settings.replicas());
+  for (const std::string& warning : plan.warnings) spdlog::warn("{}", warning);
+  if (plan.resumes()) {
+    spdlog::info("resuming from step {} in {}", start.standing().latest().steps(),
+                 record.spec.checkpoints().dir());
+  }
+
+  const std::shared_ptr<watch::Journal> journal =
+      request.journal != nullptr
+          ? request.journal
+          : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(),
+                                             request.spec.data().uri());
+  Training training = {.resumed = start.standing().latest(), .observer = journal.get()};
+  const proto::Milestone resumed = training.resumed;
+  proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
+  *fit.mutable_checkpoints() = record.spec.checkpoints();
+  if (record.spec.cluster().master() == "local" && request.checkpoints) {
+    // Executors that a context has kept may have another working folder by now.
+    fit.mutable_checkpoints()->set_dir(storage::Absolute(fit.checkpoints().dir()));
+  }
+  fit.mutable_checkpoints()->mutable_superseded()->Assign(plan.superseded.begin(),
+                                                          plan.superseded.end());
+  fit.set_writes_checkpoints(request.executors_write_checkpoints);
+  *fit.mutable_header() = std::move(start);
+  fit.set_trace_begin(request.traced_steps.begin);
+  fit.set_trace_end(request.traced_steps.end);
+  std::optional<CheckpointFolder> folder;
+  if (!fit.checkpoints().dir().empty() && !fit.writes_checkpoints()) {
+    training.store =
+        &folder.emplace(fit.checkpoints(), fit.header().lineage(),
+                        [](const std::string& warning) { spdlog::warn("{}", warning); });
+  }
+
+  ProgressTracker tracker(settings, record.data.train_samples(),
+                          Classifies(settings.loss(), bound.model.graph(), record.data.classes()));
+  bool begun = false;
+  training.on_milestone = [&](const proto::Milestone& milestone) {
+    record.history.push_back(tracker.Add(milestone));
+    journal->OnProgress(record.history.back());
+    if (milestone.steps() < resumed.steps()) return;
+    if (!std::exchange(begun, true)) {
+      record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
+      // Not before the first step, so that a refusal is the only line.
+      if (request.logs_recipe) {
+        for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);
+      }
+      LogNotes(request, bound.model, record.data);
+    }
+    if (request.on_progress) request.on_progress(record.history.back());
+  };
+  Trained trained;
+  if (request.salvages) training.on_salvage = [&](const Trained& partly) { trained = partly; };
+  absl::StatusOr<Trained> outcome = coordinator.Fit(std::move(training));
+  absl::Status status = outcome.status();
+  if (outcome.ok()) trained = *std::move(outcome);
+  if (folder) folder->Flush().IgnoreError();  // It has warned.
+  journal->OnTrained();
+  record.view = journal->View();
+  record.finished = absl::Now();
+  // Until the first step since the checkpoint there is nothing new to tell.
+  if (!begun) record.history.clear();
+  if (record.history.empty()) {
+    return status.ok() ? absl::InternalError("the executors reported no step") : status;
+  }
+  record.summary = Summarize(trained, record.history);
+  record.summary.stopped_early &= status.ok();
+  record.summary.resumed_step = resumed.steps();
+  if (status.ok() || trained.fitted.state_steps() > 0) {
+    ABSL_RETURN_IF_ERROR(TakeResult(request.source, trained, std::move(bound), record));
+  }
+  return status;
+}
+
+absl::StatusOr<FitRecord> RunFit(Coordinator& coordinator, const FitRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(FitPlan plan, PlanFit(coordinator, request));
+  ABSL_RETURN_IF_ERROR(CheckUnobstructed(plan));
+  FitRecord record;
+  ABSL_RETURN_IF_ERROR(CarryOutFit(coordinator, request, std::move(plan), record));
+  return record;
+}
+
+}  // namespace podring

@@ -1,0 +1,92 @@
+#include "driver/session/fit_request.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include "driver/job/job_spec.h"
+#include "driver/job/loss_spec.h"
+#include "driver/job/optimizer_spec.h"
+#include "driver/session/inference.h"
+#include "models/files/checkpoint_folder.h"
+#include "models/graph/program.h"
+
+namespace podring {
+namespace {
+
+Task TrainingTask(const proto::JobSpec& spec) {
+  return {.data = spec.data(), .training = spec.training()};
+}
+
+}  // namespace
+
+absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
+                                                  const FitOptions& options) {
+  FitRequest request{.groups = options.parameter_groups,
+                     .on_progress = options.on_progress,
+                     .made = absl::Now(),
+                     .replicas_given = options.replicas.has_value()};
+  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
+  const ModelOptions model = {.model = options.model,
+                              .weights = options.init_weights,
+                              .seed = options.seed,
+                              .network = options.network,
+                              .tracing = options.tracing,
+                              .loss = options.loss};
+  const ModelUse use = {.weights_flag = "--init-weights",
+                        .data = request.spec.data(),
+                        .epochs = options.epochs,
+                        .max_steps = options.max_steps.value_or(0)};
+  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelSource(launcher, model, use));
+  ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
+  if (!request.source.build) {
+    ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
+  }
+  ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, request.source, TrainingTask(request.spec)));
+  return request;
+}
+
+absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
+  if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
+  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeRequestWithoutData(launcher, options));
+  const std::string& dir = options.checkpoints.dir;
+  if (dir.empty()) return request;
+  request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);
+  if (!launcher.ExecutorsSee(dir)) {
+    ABSL_ASSIGN_OR_RETURN(request.checkpoints, FindCheckpoints(dir));
+  }
+  return request;
+}
+
+absl::StatusOr<BoundModel> BindForTraining(const FitRequest& request, const proto::DataInfo& data) {
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, Bind(request.source, TrainingTask(request.spec), data));
+  ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, bound.model.graph()));
+  return bound;
+}
+
+proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& training) {
+  proto::Fit fit;
+  *fit.mutable_graph() = bound.model.graph();
+  *fit.mutable_training() = training;
+  fit.set_state(bound.StateBytes());
+  return fit;
+}
+
+void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
+  LogWarningsAndNotes(request.source, data);
+  for (const std::string& note : request.notes) spdlog::info("{}", note);
+  if (request.logs_recipe) {
+    spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));
+  }
+  for (const std::string& note : LossNotes(request.source, model.graph(), request.spec.training(),
+                                           Shape::FromProto(data.shape()))) {
+    spdlog::info("{}", note);
+  }
+  const int64_t outputs = CountOf(model.prediction_dims());
+  if (!model.has_own_loss() && data.classes() > 0 && outputs > data.classes()) {
+    spdlog::warn("{} has {} outputs, but {} has only {} classes; the rest are never the answer",
+                 request.source.name, outputs, request.spec.data().uri(), data.classes());
+  }
+}
+
+}  // namespace podring

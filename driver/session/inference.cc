@@ -1,0 +1,201 @@
+#include "driver/session/inference.h"
+
+#include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "common/text/flag_checks.h"
+#include "driver/job/job_spec.h"
+#include "driver/job/loss_spec.h"
+#include "models/graph/program.h"
+
+namespace podring {
+namespace {
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr int kInferenceBatchSize = 128;
+// Bounds the memory of the driver and the size of a message.
+constexpr int64_t kFloatsInARun = 8 << 20;
+
+absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
+                                            proto::DataSpec::Labels labels) {
+  ABSL_RETURN_IF_ERROR(CheckApplies("--validation-data", !options.reading.validation_data.empty(),
+                                    /*applies=*/false, "training"));
+  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
+                        MakeDataSpec("--data", options.data, options.reading, labels));
+  // Samples that are held out come from the training split.
+  spec.set_test_only(spec.validation_split() == 0);
+  return spec;
+}
+
+proto::Evaluate ModelToRun(const ReadyModel& model, const BoundModel& bound, const Task& task) {
+  proto::Evaluate command;
+  *command.mutable_graph() = bound.model.graph();
+  command.set_state(bound.StateBytes());
+  *command.mutable_training() = task.training;
+  // Not the task's replicas, which follow the executors.
+  command.set_slices(model.training.replicas());
+  return command;
+}
+
+absl::StatusOr<proto::DataInfo> LoadDataFor(Coordinator& coordinator, const ReadyModel& model,
+                                            const Task& task) {
+  // A job's test is of the dataset that it read, even if the files have changed during training.
+  const bool trained_on = task.data.SerializeAsString() == model.data.SerializeAsString();
+  return coordinator.LoadData(task.data, task.training.normalization(), {.as_kept = trained_on});
+}
+
+// Training has already said all this of its own data.
+void LogOnce(const ReadyModel& model, const Task& task, const proto::DataInfo& data) {
+  if (task.data.uri() != model.data.uri()) LogWarningsAndNotes(model.source, data);
+}
+
+std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation, const ReadyModel& model,
+                                            const proto::DataInfo& data) {
+  const auto& known = model.source.saved.class_names();
+  const auto& names = known.empty() ? data.class_names() : known;
+  int count = std::max(data.classes(), names.size());
+  for (const auto& [pair, samples] : evaluation.confusion) {
+    count = std::max({count, pair.first + 1, pair.second + 1});
+  }
+  std::vector<Evaluation::Class> classes(count);
+  std::vector<int64_t> predicted(count);
+  std::vector<double> correct(count);
+  for (const auto& [pair, samples] : evaluation.confusion) {
+    classes[pair.first].samples += samples;
+    predicted[pair.second] += samples;
+    if (pair.first == pair.second) correct[pair.first] = static_cast<double>(samples);
+  }
+  for (int label = 0; label < count; ++label) {
+    Evaluation::Class& one = classes[label];
+    one.name = label < names.size() ? names[label] : absl::StrCat(label);
+    if (correct[label] == 0) continue;
+    one.precision = correct[label] / predicted[label];
+    one.recall = correct[label] / one.samples;
+    one.f1 = 2 * correct[label] / (predicted[label] + one.samples);
+  }
+  return classes;
+}
+
+}  // namespace
+
+absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOptions& options,
+                                     const EvaluateOptions& for_run) {
+  ModelUse use = {.weights_flag = "--weights"};
+  if (!for_run.data.empty()) {
+    ABSL_ASSIGN_OR_RETURN(use.data, TestSplitOf(for_run, proto::DataSpec::UNUSED));
+  }
+  if (!options.shape.empty()) use.data.set_shape(options.shape);
+  ReadyModel model;
+  ABSL_ASSIGN_OR_RETURN(model.source, ReadModelSource(launcher, options, use));
+  if (model.source.build && !model.source.weights) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        model.source.name, " has no weights; pass --weights, or an output folder as --model"));
+  }
+  model.training.set_batch_size(kInferenceBatchSize);
+  ABSL_ASSIGN_OR_RETURN(*model.training.mutable_loss(), MakeLossSpec(options.loss, model.source));
+  ABSL_ASSIGN_OR_RETURN(*model.training.mutable_normalization(),
+                        MakeNormalization(options.normalization, model.source));
+  return model;
+}
+
+absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyModel& model,
+                                       const EvaluateOptions& options, Model::Purpose purpose) {
+  Task task = {.purpose = purpose, .data = model.data, .training = model.training};
+  // The model may come from a context with fewer executors.
+  const int executors = launcher.options().context.num_executors;
+  ABSL_RETURN_IF_ERROR(
+      SetBatching(options.batch_size.value_or(model.training.batch_size()),
+                  options.replicas.value_or(std::max(model.training.replicas(), executors)),
+                  executors, task.training));
+  if (options.engine) task.training.set_engine(EngineSpec(*options.engine));
+  if (options.data.empty() && !model.data.uri().empty()) return task;
+
+  const bool labelled = purpose == Model::Purpose::kScoring;
+  ABSL_ASSIGN_OR_RETURN(task.data, TestSplitOf(options, labelled ? LabelsFor(model.training.loss())
+                                                                 : proto::DataSpec::UNUSED));
+  FollowClassOrder(model.source, task.data);
+  task.data.set_measures_labels(labelled &&
+                                TargetsInputByDefault(model.training.loss(), model.source));
+  ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, model.source, task));
+  return task;
+}
+
+absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyModel& model,
+                                         const Task& task) {
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
+  if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
+  ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
+  ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
+                        coordinator.Evaluate(ModelToRun(model, bound, task)));
+  LogOnce(model, task, data);
+  if (task.data.uri() != model.data.uri()) {
+    spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
+  }
+
+  proto::Totals total;
+  for (const proto::Totals& share : scores.shares()) {
+    total.set_samples(total.samples() + share.samples());
+    total.set_correct(total.correct() + share.correct());
+    total.set_loss_sum(total.loss_sum() + share.loss_sum());
+    total.set_weight(total.weight() + share.weight());
+  }
+  const bool classifies = Classifies(task.training.loss(), bound.model.graph(), data.classes());
+  const Validation means = MeansOf(total, classifies);
+  Evaluation evaluation = {
+      .samples = means.samples, .loss = means.loss, .accuracy = means.accuracy};
+  if (classifies) {
+    for (const proto::Evaluated::Confusion& pair : scores.confusion()) {
+      evaluation.confusion[{pair.label(), pair.predicted()}] += pair.samples();
+    }
+    evaluation.classes = ScoreClasses(evaluation, model, data);
+  }
+  evaluation.seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  return evaluation;
+}
+
+absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
+                           PredictionSink sink) {
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
+  ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
+  const absl::Span<const int64_t> dims = bound.model.prediction_dims();
+  Predictions run = {.samples = data.test_samples(), .dims = {dims.begin(), dims.end()}};
+  proto::Predict command;
+  *command.mutable_model() = ModelToRun(model, bound, task);
+  const int64_t at_once = CeilDiv(kFloatsInARun, CountOf(dims));
+  for (int64_t first = 0; first < run.samples; first += at_once) {
+    command.set_first(first);
+    command.set_samples(std::min(at_once, run.samples - first));
+    ABSL_ASSIGN_OR_RETURN(const std::string values, coordinator.Predict(command));
+    run.values.resize(command.samples() * CountOf(dims));
+    if (values.size() != run.values.size() * sizeof(float)) {
+      return absl::InternalError("the executors returned predictions of the wrong size");
+    }
+    std::memcpy(run.values.data(), values.data(), values.size());
+    if (first == 0) LogOnce(model, task, data);
+    ABSL_RETURN_IF_ERROR(sink(run));
+  }
+  return absl::OkStatus();
+}
+
+Validation MeansOf(const proto::Totals& totals, bool classifies) {
+  return {.samples = totals.samples(),
+          .loss = totals.loss_sum() / totals.weight(),
+          .accuracy = classifies ? static_cast<double>(totals.correct()) / totals.samples() : kNan};
+}
+
+void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data) {
+  for (const std::string& warning : source.saved.warnings()) {
+    spdlog::warn("{}: {}", source.name, warning);
+  }
+  for (const std::string& note : data.notes()) spdlog::info("{}", note);
+}
+
+}  // namespace podring

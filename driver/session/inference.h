@@ -1,0 +1,46 @@
+// Scoring a model and predicting with it, on a ring of executors.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+
+#include "driver/clusters/launcher.h"
+#include "driver/coordination/coordinator.h"
+#include "driver/job/binding.h"
+#include "driver/job/model_source.h"
+#include "podring/podring.h"
+
+namespace podring {
+
+// A model that has weights, and how to run it.
+struct ReadyModel {
+  ModelSource source;
+  proto::TrainingSpec training;  // What proto::Evaluate needs of one.
+  proto::DataSpec data;          // What it was just trained on. It has no URI if it was loaded.
+};
+
+// The data that it is `for_run` on may give the shape that its file lacks.
+absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOptions& options,
+                                     const EvaluateOptions& for_run = {});
+
+// With what the driver can check before any executor starts.
+absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyModel& model,
+                                       const EvaluateOptions& options, Model::Purpose purpose);
+
+absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyModel& model,
+                                         const Task& task);
+
+// Takes the values for the next run of samples. `samples` counts all runs.
+using PredictionSink = absl::FunctionRef<absl::Status(const Predictions& run)>;
+
+absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
+                           PredictionSink sink);
+
+Validation MeansOf(const proto::Totals& totals, bool classifies);
+
+// Those of the model's import, and of reading the data.
+void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data);
+
+}  // namespace podring

@@ -2,20 +2,21 @@ add_subdirectory(host)
 add_subdirectory(engine)
 
 add_library(podring_collective STATIC
-  collective/all_reduce.cc collective/shared_memory_link.cc
+  collective/all_reduce.cc collective/probe.cc collective/shared_memory_link.cc
   collective/grpc/link.cc collective/grpc/socket.cc collective/grpc/stream.cc
   collective/grpc/tls_connection.cc)
 target_compile_options(podring_collective PRIVATE -fopenmp-simd)
 target_link_libraries(podring_collective PUBLIC podring_common absl::cord
-                                   PRIVATE absl::cleanup OpenSSL::SSL nghttp2::nghttp2)
+                                         PRIVATE absl::cleanup OpenSSL::SSL nghttp2::nghttp2)
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.
-add_library(podring_recovery STATIC recovery/course.cc recovery/member.cc recovery/step_log.cc)
-target_link_libraries(podring_recovery PUBLIC podring_checkpoints podring_collective podring_sampler)
+add_library(podring_recovery STATIC
+  recovery/group_member.cc recovery/step_log.cc recovery/training_loop.cc)
+target_link_libraries(podring_recovery
+                      PUBLIC podring_checkpoints podring_collective podring_sampler)
 
 add_library(podring_executor STATIC
-  data_cache.cc driver_stream.cc executor.cc preparer.cc seat.cc working_folder.cc
-  collective/probe.cc
+  data_cache.cc driver_stream.cc executor.cc host_share.cc preparer.cc working_folder.cc
   training/batch_totals.cc training/evaluate.cc training/explain.cc training/model_learner.cc
   training/runner.cc training/scorer.cc training/step_trace.cc training/targets.cc
   training/trainer.cc training/workspace.cc)

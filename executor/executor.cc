@@ -71,10 +71,11 @@ absl::StatusOr<std::unique_ptr<Port>> Executor::OpenPort(int64_t generation, boo
                        .timeout = timeout_});
 }
 
-bool Executor::TakeSeat(int rank, int executors) {
-  seat_->Move(rank, executors);
-  spdlog::info("joined as rank {} of {} (threads: {})", rank, executors, seat_->budget().threads);
-  return seat_->budget().spin;
+bool Executor::TakeHostShare(int rank, int executors) {
+  host_share_->Move(rank, executors);
+  spdlog::info("joined as rank {} of {} (threads: {})", rank, executors,
+               host_share_->budget().threads);
+  return host_share_->budget().spin;
 }
 
 void Executor::Handle(const proto::Command& command) {
@@ -102,20 +103,20 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   proto::Report answer;
   answer.mutable_done();
   if (command.has_setup()) {
-    if (!seat_) seat_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
+    if (!host_share_) host_share_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
     timeout_ = absl::Seconds(command.setup().cluster().executor_timeout_seconds());
-    answer.mutable_settled()->set_threads(seat_->budget().threads);
+    answer.mutable_settled()->set_threads(host_share_->budget().threads);
     return answer;
   }
-  if (!seat_) return absl::InternalError("the driver sent a command before Setup");
+  if (!host_share_) return absl::InternalError("the driver sent a command before Setup");
   if (command.has_die()) Die();
-  if (Member::Handles(command)) return member_.Answer(command);
+  if (GroupMember::Handles(command)) return member_.Answer(command);
 
   member_.Hold(nullptr);
   if (command.has_isa()) return Compute(command);
   if (command.has_load_data()) {
-    const LoadOptions options = {.max_bytes = seat_->memory_bytes(),
-                                 .threads = seat_->budget().threads};
+    const LoadOptions options = {.max_bytes = host_share_->memory_bytes(),
+                                 .threads = host_share_->budget().threads};
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), cache_.Load(command.load_data(), options));
   } else if (command.has_find_checkpoints()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_checkpoints(),
@@ -153,7 +154,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   } else if (command.has_survey()) {
     preparer_.emplace(Share{.rank = command.rank(),
                             .executors = command.executors(),
-                            .threads = seat_->budget().threads});
+                            .threads = host_share_->budget().threads});
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_surveyed(),
                           preparer_->Survey(command.survey(), on_progress));
   } else if (command.has_write_parts() && preparer_) {
@@ -211,8 +212,8 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const L
   if (fit.writes_checkpoints()) {
     store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(), warn);
   }
-  member_.Hold(std::make_unique<Course>(fit, options_.id, std::move(learner), std::move(store),
-                                        static_cast<Surroundings&>(*this)));
+  member_.Hold(std::make_unique<TrainingLoop>(fit, options_.id, std::move(learner),
+                                              std::move(store), static_cast<ExecutorEnv&>(*this)));
   return prepared;
 }
 
@@ -220,7 +221,7 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
   proto::Measured measured;
   if (command.has_read()) {
     ABSL_ASSIGN_OR_RETURN(*measured.mutable_read(),
-                          read_timer_.Read(command.read(), seat_->budget().threads));
+                          read_timer_.Read(command.read(), host_share_->budget().threads));
   } else if (command.has_evict()) {
     read_timer_.Evict();
   }
@@ -234,9 +235,9 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
 
 Resources Executor::resources() {
   const int64_t held_bytes = cache_.get() != nullptr ? cache_.get()->held_bytes : 0;
-  return {.workers = seat_->workers(),
+  return {.workers = host_share_->workers(),
           .isa = *isa_,
-          .memory_bytes = seat_->memory_bytes() - held_bytes};
+          .memory_bytes = host_share_->memory_bytes() - held_bytes};
 }
 
 }  // namespace podring

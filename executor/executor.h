@@ -10,16 +10,16 @@
 #include "data/inspect/read_timer.h"
 #include "executor/data_cache.h"
 #include "executor/driver_stream.h"
+#include "executor/host_share.h"
 #include "executor/preparer.h"
-#include "executor/recovery/member.h"
-#include "executor/seat.h"
+#include "executor/recovery/group_member.h"
 #include "executor/training/workspace.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
 // Carries out the driver's commands, as proto/control.proto describes them. For one thread.
-class Executor final : Surroundings {
+class Executor final : ExecutorEnv {
  public:
   struct Options {
     int id = 0;
@@ -40,7 +40,7 @@ class Executor final : Surroundings {
   void Send(proto::Report report) override;
   bool CommandWaits() override { return driver_.CommandWaits(); }
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation, bool shared_memory) override;
-  bool TakeSeat(int rank, int executors) override;
+  bool TakeHostShare(int rank, int executors) override;
 
   absl::StatusOr<proto::Report> Answer(const proto::Command& command);
   absl::StatusOr<proto::Report> Compute(const proto::Command& command);
@@ -53,13 +53,13 @@ class Executor final : Surroundings {
   DriverStream& driver_;
   std::atomic<int64_t> serial_ = 0;  // Of the command in hand.
 
-  std::optional<Seat> seat_;  // From Setup on, like timeout_.
+  std::optional<HostShare> host_share_;  // From Setup on, like timeout_.
   absl::Duration timeout_;
   std::optional<proto::Isa> isa_;
   std::optional<Preparer> preparer_;
   ReadTimer read_timer_;
   DataCache cache_;
-  Member member_{*this};
+  GroupMember member_{*this};
 };
 
 }  // namespace podring

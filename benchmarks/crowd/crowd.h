@@ -25,7 +25,8 @@ struct Tally {
 // The real coordinator, which trains without end. It returns only with an error.
 absl::Status RunDriver(int executors, int socket);
 
-// Each executor is two threads, with its own connection and the real Member, Course and ring.
+// Each executor is two threads, with its own connection and the real GroupMember, TrainingLoop and
+// ring.
 void RunExecutors(int executors, int socket, Tally& tally);
 
 }  // namespace podring::crowd

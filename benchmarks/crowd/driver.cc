@@ -20,8 +20,8 @@ class CrowdCluster final : public Cluster {
  public:
   CrowdCluster(int executors, int socket) : executors_(executors), socket_(socket) {}
 
-  absl::Status Open(const Invitation& invitation, Listener /*listener*/) override {
-    for (const std::string& text : {invitation.driver_address, invitation.credentials}) {
+  absl::Status Open(const AttachInfo& attach_info, Listener /*listener*/) override {
+    for (const std::string& text : {attach_info.driver_address, attach_info.credentials}) {
       send(socket_, text.data(), text.size(), 0);
     }
     return absl::OkStatus();
@@ -63,7 +63,7 @@ absl::Status RunDriver(int executors, int socket) {
                                            absl::Minutes(1), {}));
   ABSL_RETURN_IF_ERROR(coordinator->LoadData({}, {}).status());
 
-  Training training = {.on_milestone = [](const proto::Milestone&) {}};
+  Training training = {.on_progress_report = [](const proto::ProgressReport&) {}};
   proto::Fit& fit = *training.fit.mutable_fit();
   fit.mutable_state()->assign(kStateBytes, '\1');
   fit.mutable_training()->set_replicas(executors);

@@ -17,7 +17,7 @@
 #include "common/os/steady_clock.h"
 #include "common/rpc/rpc.h"
 #include "executor/collective/shared_memory_link.h"
-#include "executor/recovery/member.h"
+#include "executor/recovery/group_member.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/simulation/toy_learner.h"
 
@@ -34,7 +34,7 @@ struct Setting {
 };
 
 // In place of executor/executor.h.
-class LightExecutor final : Surroundings {
+class LightExecutor final : ExecutorEnv {
  public:
   LightExecutor(int id, const Setting& setting) : id_(id), setting_(setting) {}
 
@@ -103,12 +103,12 @@ class LightExecutor final : Surroundings {
     };
     auto learner = std::make_unique<simulation::ToyLearner>(
         job_, simulation::ToyLearner::Hooks{.pass = pass, .committed = committed});
-    member_.Hold(std::make_unique<Course>(fit, id_, std::move(learner), nullptr,
-                                          static_cast<Surroundings&>(*this)));
+    member_.Hold(std::make_unique<TrainingLoop>(fit, id_, std::move(learner), nullptr,
+                                                static_cast<ExecutorEnv&>(*this)));
   }
 
   absl::Time Now() override { return SteadyNow(); }
-  bool TakeSeat(int /*rank*/, int /*executors*/) override { return false; }
+  bool TakeHostShare(int /*rank*/, int /*executors*/) override { return false; }
 
   void Send(proto::Report report) override {
     report.set_serial(serial_);
@@ -122,7 +122,7 @@ class LightExecutor final : Surroundings {
 
   // At the usual period, a thousand executors would fill the machine with their waking alone.
   absl::Duration poll_period() const override {
-    return std::max(Surroundings::poll_period(), setting_.executors * absl::Microseconds(50));
+    return std::max(ExecutorEnv::poll_period(), setting_.executors * absl::Microseconds(50));
   }
 
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation,
@@ -133,7 +133,7 @@ class LightExecutor final : Surroundings {
   const int id_;
   const Setting& setting_;
   simulation::Scenario job_ = {.samples = 1'000'000'000};
-  Member member_{*this};
+  GroupMember member_{*this};
   int64_t serial_ = 0;
   bool has_stepped_ = false;  // Under the command in hand.
 

@@ -31,8 +31,8 @@ absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest&
 
   ProgressTracker tracker(settings, data.train_samples(), classifies);
   const absl::Time start = SteadyNow();
-  training.on_milestone = [&](const proto::Milestone& milestone) {
-    record.history.push_back(tracker.Add(milestone));
+  training.on_progress_report = [&](const proto::ProgressReport& progress_report) {
+    record.history.push_back(tracker.Add(progress_report));
     record.wall_seconds.push_back(absl::ToDoubleSeconds(SteadyNow() - start));
   };
   ABSL_ASSIGN_OR_RETURN(record.trained, coordinator.Fit(std::move(training)));

@@ -133,15 +133,15 @@ class KubernetesCluster final : public Cluster {
     return Endpoint{.listen_host = address, .public_host = address, .port = port};
   }
 
-  absl::Status Open(const Invitation& invitation, Listener listener) override {
+  absl::Status Open(const AttachInfo& attach_info, Listener listener) override {
     const int logs = std::min(options_.num_executors, k8s::LogRelay::kMostLogs);
     ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(options_.num_executors + kFilesPerLog * logs));
     listener_ = std::move(listener);
     Blueprint blueprint(options_, deployment_, template_,
                         NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
     ABSL_RETURN_IF_ERROR(blueprint.AttachFiles());
-    blueprint.group.driver_address = invitation.driver_address;
-    blueprint.group.flags = invitation.flags;
+    blueprint.group.driver_address = attach_info.driver_address;
+    blueprint.group.flags = attach_info.flags;
     group_ = blueprint.group;
     if (!group_.queue.empty()) pod_group_.emplace(group_.name, group_.count);
     const auto on_deleted = [this] {
@@ -152,7 +152,7 @@ class KubernetesCluster final : public Cluster {
     ABSL_RETURN_IF_ERROR(
         anchor_.emplace(*client_, InOwnPod(blueprint.anchor))
             .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
-    const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(invitation.credentials));
+    const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(attach_info.credentials));
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("create Secret " + group_.name.id,
                      client_->Create(k8s::kSecrets, secret, options_.stop).status()));

@@ -47,10 +47,10 @@ class LocalCluster final : public Cluster {
   LocalCluster(const std::filesystem::path& program, std::string name, int executors)
       : program_(ExecutorProgram(program)), name_(std::move(name)), first_executors_(executors) {}
 
-  absl::Status Open(const Invitation& invitation, Listener listener) override {
+  absl::Status Open(const AttachInfo& attach_info, Listener listener) override {
     ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(first_executors_));
-    invitation_ = invitation;
-    environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, invitation.credentials}});
+    attach_info_ = attach_info;
+    environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, attach_info.credentials}});
     listener_ = std::move(listener);
     return absl::OkStatus();
   }
@@ -64,9 +64,9 @@ class LocalCluster final : public Cluster {
         !room.ok()) {
       return CannotStart(executor, room);
     }
-    std::vector<std::string> arguments = {program_, "--driver", invitation_.driver_address, "--id",
+    std::vector<std::string> arguments = {program_, "--driver", attach_info_.driver_address, "--id",
                                           absl::StrCat(executor)};
-    arguments.insert(arguments.end(), invitation_.flags.begin(), invitation_.flags.end());
+    arguments.insert(arguments.end(), attach_info_.flags.begin(), attach_info_.flags.end());
     const absl::StatusOr<pid_t> started =
         Spawn(std::move(arguments), {.environment = environment_});
     if (!started.ok()) return CannotStart(executor, NoExecutorProgram(started.status()));
@@ -130,7 +130,7 @@ class LocalCluster final : public Cluster {
   std::filesystem::path program_;
   std::string name_;
   int first_executors_;
-  Invitation invitation_;
+  AttachInfo attach_info_;
   Environment environment_;
   Listener listener_;
   std::optional<ScaleSocket> scaling_;

@@ -8,7 +8,7 @@
 
 namespace podring {
 
-absl::Status CheckAgreement(const proto::Audit& audit, const Roster& roster) {
+absl::Status CheckAgreement(const proto::Audit& audit, const ExecutorPool& pool) {
   std::map<uint32_t, std::vector<int>> by_checksum;
   for (const proto::Audit::Entry& entry : audit.entries()) {
     by_checksum[entry.crc32c()].push_back(entry.executor());
@@ -18,11 +18,11 @@ absl::Status CheckAgreement(const proto::Audit& audit, const Roster& roster) {
       by_checksum, {}, [](const auto& group) { return group.second.size(); });
   const std::string others = most->second.size() > 1
                                  ? absl::StrFormat("%d other executors", most->second.size())
-                                 : roster.Describe(most->second.front());
+                                 : pool.Describe(most->second.front());
   return absl::DataLossError(absl::StrFormat(
       "after step %d the weights of %s differ from those of %s (CRC32C %08x and %08x), which means "
       "faulty hardware or a bug in podring; they were not saved, so run the job again elsewhere",
-      audit.steps(), roster.Describe(fewest->second.front()), others, fewest->first, most->first));
+      audit.steps(), pool.Describe(fewest->second.front()), others, fewest->first, most->first));
 }
 
 }  // namespace podring

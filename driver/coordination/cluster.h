@@ -24,7 +24,7 @@ class Cluster {
   };
 
   // What an executor needs to attach to the driver.
-  struct Invitation {
+  struct AttachInfo {
     std::string driver_address;
     std::string credentials;         // A secret, for the executor's kCredentialsVariable.
     std::vector<std::string> flags;  // Any further ones.
@@ -43,7 +43,7 @@ class Cluster {
 
   // Call these two once, first.
   virtual absl::StatusOr<Endpoint> Prepare() { return Endpoint{}; }
-  virtual absl::Status Open(const Invitation& invitation, Listener listener) = 0;
+  virtual absl::Status Open(const AttachInfo& attach_info, Listener listener) = 0;
 
   // These three do not wait. An executor that cannot be started counts as one that has exited.
   virtual void Launch(int executor) = 0;

@@ -31,13 +31,13 @@ struct Lines {
   std::mutex mutex;
 };
 
-grpc::ByteBuffer Serialize(const Order& order) {
+grpc::ByteBuffer Serialize(const OutgoingCommand& outgoing) {
   using Owner = std::shared_ptr<const std::string>;
   const std::array slices = {
       grpc::Slice(
-          const_cast<char*>(order.common->data()), order.common->size(),
-          [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(order.common)),
-      grpc::Slice(order.own.SerializeAsString())};
+          const_cast<char*>(outgoing.common->data()), outgoing.common->size(),
+          [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(outgoing.common)),
+      grpc::Slice(outgoing.own.SerializeAsString())};
   return {slices.data(), slices.size()};
 }
 
@@ -61,7 +61,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
 
   void OnReadDone(bool ok) override {
     proto::Report report;
-    const bool heard =
+    const bool received =
         ok && grpc::SerializationTraits<proto::Report>::Deserialize(&arrived_, &report).ok();
     if (report.has_snapshot_piece()) pieces_ += report.snapshot_piece();
     if (report.has_snapshot()) {
@@ -69,7 +69,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
       report.set_snapshot(std::exchange(pieces_, {}));
     }
     const std::scoped_lock lock(lines_.mutex);
-    if (!heard || lines_.dismissed) {
+    if (!received || lines_.dismissed) {
       if (id_.has_value()) lines_.events.Push({.executor = *id_, .what = Event::Disconnected{}});
       End(grpc::Status::OK);
     } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit(report);
@@ -108,7 +108,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     }
   }
 
-  // Seats the executor that the first report introduces.
+  // Admits the executor that the first report introduces.
   grpc::Status Admit(const proto::Report& first) {
     constexpr grpc::StatusCode kRefused = grpc::StatusCode::FAILED_PRECONDITION;
     if (!first.has_hello()) return {kRefused, "the first report must be Hello"};
@@ -175,8 +175,8 @@ class GrpcControlServer final
     return lines_.events.Pop(deadline - Now());
   }
 
-  void Send(int executor, const Order& order) override {
-    const grpc::ByteBuffer bytes = Serialize(order);
+  void Send(int executor, const OutgoingCommand& outgoing) override {
+    const grpc::ByteBuffer bytes = Serialize(outgoing);
     const std::scoped_lock lock(lines_.mutex);
     if (Stream* stream = StreamOf(executor)) stream->Send(bytes);
   }

@@ -6,13 +6,13 @@
 #include <string>
 
 #include "driver/coordination/cluster.h"
-#include "driver/coordination/switchboard.h"
+#include "driver/coordination/control_channel.h"
 
 namespace podring {
 
 // The driver's end of the executors' streams (proto/control.proto). It admits each executor once,
 // and turns what arrives into events.
-class ControlServer : public Switchboard {
+class ControlServer : public ControlChannel {
  public:
   // An executor that has been silent for `timeout` is disconnected.
   static absl::StatusOr<std::unique_ptr<ControlServer>> Start(const Cluster::Endpoint& endpoint,

@@ -45,16 +45,17 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<
   self->on_stop_.emplace(stop, [&server] {
     server.Post({.what = Event::Abort{absl::CancelledError("the job was cancelled")}});
   });
-  Cluster::Invitation invitation = {.driver_address = server.address(), .credentials = credentials};
+  Cluster::AttachInfo attach_info = {.driver_address = server.address(),
+                                     .credentials = credentials};
   // An executor must not give up on the driver sooner than the driver on it.
   if (const auto silence = static_cast<int>(2 * spec.executor_timeout_seconds());
       silence > kDriverSilenceSeconds) {
-    invitation.flags.push_back(absl::StrFormat("--driver-silence=%d", silence));
+    attach_info.flags.push_back(absl::StrFormat("--driver-silence=%d", silence));
   }
-  if (CurrentLogFormat() == LogFormat::kJson) invitation.flags.emplace_back("--json-logs");
+  if (CurrentLogFormat() == LogFormat::kJson) attach_info.flags.emplace_back("--json-logs");
   ABSL_RETURN_IF_ERROR(
-      self->cluster_->Open(invitation, [&server](Event event) { server.Post(std::move(event)); }));
-  ABSL_RETURN_IF_ERROR(self->roster_.emplace(server, *self->cluster_, spec, timeout).AwaitQuorum());
+      self->cluster_->Open(attach_info, [&server](Event event) { server.Post(std::move(event)); }));
+  ABSL_RETURN_IF_ERROR(self->pool_.emplace(server, *self->cluster_, spec, timeout).AwaitQuorum());
   return self;
 }
 
@@ -65,35 +66,36 @@ Coordinator::~Coordinator() {
 }
 
 int Coordinator::threads() const {
-  const std::vector<int> ready = roster_->Ready();
-  return ready.empty() ? 0 : roster_->AnswerTo(Roster::kSetup, ready.front()).settled().threads();
+  const std::vector<int> ready = pool_->Ready();
+  return ready.empty() ? 0
+                       : pool_->AnswerTo(ExecutorPool::kSetup, ready.front()).settled().threads();
 }
 
 std::set<std::string> Coordinator::cpus() const {
   std::set<std::string> cpus;
-  for (const int id : roster_->Ready()) cpus.insert(roster_->CpuOf(id));
+  for (const int id : pool_->Ready()) cpus.insert(pool_->CpuOf(id));
   return cpus;
 }
 
 absl::Status Coordinator::AwaitAll() {
-  const int all = roster_->spec().num_executors();
-  if (std::ssize(roster_->Ready()) >= all) return absl::OkStatus();
-  if (roster_->usable_seats() < all) {
+  const int all = pool_->spec().num_executors();
+  if (std::ssize(pool_->Ready()) >= all) return absl::OkStatus();
+  if (pool_->usable_slots() < all) {
     return absl::UnavailableError(
         "the job no longer has all of its executors; run it again, with fewer if need be");
   }
-  const Cluster::Bounds bounds = roster_->bounds();
-  roster_->SetBounds({.least = all, .most = all});
-  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
-  roster_->SetBounds(bounds);
+  const Cluster::Bounds bounds = pool_->bounds();
+  pool_->SetBounds({.least = all, .most = all});
+  ABSL_RETURN_IF_ERROR(pool_->AwaitQuorum());
+  pool_->SetBounds(bounds);
   return absl::OkStatus();
 }
 
 void Coordinator::AllowScalingFor(int replicas) {
-  const proto::ClusterSpec& spec = roster_->spec();
+  const proto::ClusterSpec& spec = pool_->spec();
   const int most =
       std::min(replicas, spec.max_executors() > 0 ? spec.max_executors() : kMaxExecutors);
-  roster_->SetBounds({.least = spec.min_executors(), .most = most});
+  pool_->SetBounds({.least = spec.min_executors(), .most = most});
 }
 
 absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spec,
@@ -105,20 +107,21 @@ absl::StatusOr<proto::DataInfo> Coordinator::LoadData(const proto::DataSpec& spe
   command.mutable_load_data()->set_validates_on_test(choices.validates_on_test);
   command.mutable_load_data()->set_as_kept(choices.as_kept);
   // Replacements are held to the first answer too.
-  const auto first = std::make_shared<std::optional<Roster::Heard>>();
-  roster_->Brief(
-      Roster::kData, command, [this, first, uri = spec.uri()](const Roster::Heard& heard) {
-        if (!*first) *first = heard;
+  const auto first = std::make_shared<std::optional<ExecutorPool::Received>>();
+  pool_->SetSetupCommand(
+      ExecutorPool::kData, command,
+      [this, first, uri = spec.uri()](const ExecutorPool::Received& received) {
+        if (!*first) *first = received;
         proto::DataInfo& data = *(*first)->report.mutable_data_info();
-        data.set_seconds(std::max(data.seconds(), heard.report.data_info().seconds()));
-        if (SameData(data, heard.report.data_info())) return absl::OkStatus();
+        data.set_seconds(std::max(data.seconds(), received.report.data_info().seconds()));
+        if (SameData(data, received.report.data_info())) return absl::OkStatus();
         return absl::InvalidArgumentError(absl::StrFormat(
             "%s and %s see different datasets at %s; give them the same files, and leave those "
             "alone "
             "while the job runs",
-            cluster_->Describe((*first)->executor), cluster_->Describe(heard.executor), uri));
+            cluster_->Describe((*first)->executor), cluster_->Describe(received.executor), uri));
       });
-  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+  ABSL_RETURN_IF_ERROR(pool_->AwaitQuorum());
   return (*first)->report.data_info();
 }
 
@@ -132,7 +135,7 @@ absl::StatusOr<proto::Checkpoints> Coordinator::FindCheckpoints(const std::strin
 
 absl::StatusOr<Trained> Coordinator::Fit(Training training) {
   training.fit.set_isa(PinIsa());
-  ABSL_ASSIGN_OR_RETURN(Trained trained, Supervise(*roster_, training));
+  ABSL_ASSIGN_OR_RETURN(Trained trained, Supervise(*pool_, training));
   // The rest of a job does not need the memory of several executors.
   AllowScalingFor(training.fit.fit().training().replicas());
   return trained;
@@ -190,8 +193,8 @@ absl::StatusOr<std::vector<proto::Measured>> Coordinator::Measure(const proto::M
 absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
   proto::Command command;
   *command.mutable_place_files() = std::move(files);
-  roster_->Brief(Roster::kFiles, command);
-  return roster_->AwaitQuorum();
+  pool_->SetSetupCommand(ExecutorPool::kFiles, command);
+  return pool_->AwaitQuorum();
 }
 
 absl::Status Coordinator::CheckOutput(const std::string& uri, bool overwrite, bool shared) {
@@ -243,7 +246,7 @@ absl::Status Coordinator::WriteFile(const std::string& uri, const std::string& c
 }
 
 absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::string> folders) {
-  roster_->Freeze();
+  pool_->Freeze();
   ABSL_RETURN_IF_ERROR(FormRingOfAll());
   proto::Command command;
   proto::Probe& probe = *command.mutable_probe();
@@ -257,7 +260,7 @@ absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::s
 
 absl::StatusOr<std::vector<proto::Measured>> Coordinator::TimeAllReduces(
     std::span<const int64_t> bytes) {
-  roster_->Freeze();
+  pool_->Freeze();
   proto::Measure measure;
   // With no sizes yet, it only ends any state of training, from which a Join would go on.
   measure.mutable_all_reduces();
@@ -268,7 +271,7 @@ absl::StatusOr<std::vector<proto::Measured>> Coordinator::TimeAllReduces(
 }
 
 absl::Status Coordinator::ClaimDestination(const proto::Destination& destination) {
-  roster_->Freeze();
+  pool_->Freeze();
   proto::Command command;
   *command.mutable_claim_destination() = destination;
   return Ask(command, {}).status();
@@ -300,29 +303,29 @@ absl::Status Coordinator::Publish(const proto::Preparation& plan) {
 
 absl::StatusOr<Coordinator::Reports> Coordinator::Ask(const proto::Command& command,
                                                       const Request& request) {
-  const auto overhear = [&](const Roster::Heard& heard) {
-    if (heard.report.has_progress() && request.on_progress) {
-      (*request.on_progress)(heard.report.progress());
+  const auto on_other = [&](const ExecutorPool::Received& received) {
+    if (received.report.has_progress() && request.on_progress) {
+      (*request.on_progress)(received.report.progress());
     }
     return absl::OkStatus();
   };
   const absl::Time deadline =
-      winding_down_ ? roster_->Now() + roster_->startup_timeout() : absl::InfiniteFuture();
+      winding_down_ ? pool_->Now() + pool_->startup_timeout() : absl::InfiniteFuture();
   while (true) {
     if (!winding_down_) {
-      ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
+      ABSL_RETURN_IF_ERROR(pool_->AwaitQuorum());
     }
-    std::vector<int> asked = roster_->Ready();
-    if (asked.empty() || roster_->Now() >= deadline) {
+    std::vector<int> asked = pool_->Ready();
+    if (asked.empty() || pool_->Now() >= deadline) {
       return absl::UnavailableError("no executor is left that answers");
     }
     asked.resize(std::min<size_t>(asked.size(), request.most_executors));
-    ABSL_ASSIGN_OR_RETURN(
-        Roster::Answers answers,
-        roster_->Collect(asked, roster_->Tell(asked, command), request.answer, deadline, overhear));
+    ABSL_ASSIGN_OR_RETURN(ExecutorPool::Answers answers,
+                          pool_->Collect(asked, pool_->Broadcast(asked, command), request.answer,
+                                         deadline, on_other));
     if (answers.size() < asked.size()) continue;
     // Only work that may be the cause of a crash shows that the crashes are over.
-    if (command.has_isa()) roster_->Credit(asked);
+    if (command.has_isa()) pool_->Credit(asked);
     Reports reports;
     for (proto::Report& answer : std::views::values(answers)) reports.push_back(std::move(answer));
     return reports;
@@ -330,29 +333,29 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Ask(const proto::Command& comm
 }
 
 absl::Status Coordinator::FormRingOfAll() {
-  ABSL_RETURN_IF_ERROR(roster_->AwaitQuorum());
-  const std::vector<int> all = roster_->Ready();
+  ABSL_RETURN_IF_ERROR(pool_->AwaitQuorum());
+  const std::vector<int> all = pool_->Ready();
   proto::Command command;
-  command.mutable_halt()->set_shared_memory(roster_->ShareMemory(all));
+  command.mutable_halt()->set_shared_memory(pool_->ShareMemory(all));
   ABSL_ASSIGN_OR_RETURN(const Reports ports, Ask(command, {.answer = proto::Report::kHalted,
                                                            .most_executors = kEveryExecutor}));
   proto::Join& join = *command.mutable_join();
   join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
-  join.set_patience_seconds(absl::ToDoubleSeconds(roster_->startup_timeout()));
-  const std::vector<int> ring = roster_->InRingOrder(all);
+  join.set_patience_seconds(absl::ToDoubleSeconds(pool_->startup_timeout()));
+  const std::vector<int> ring = pool_->InRingOrder(all);
   const auto port_at = [&](size_t rank) {
     return ports[std::ranges::find(all, ring[rank % ring.size()]) - all.begin()].halted().port();
   };
-  const int64_t serial = roster_->Tell(ring, command, [&](int rank, proto::Command& own) {
+  const int64_t serial = pool_->Broadcast(ring, command, [&](int rank, proto::Command& own) {
     own.mutable_join()->set_rank(rank);
     own.mutable_join()->set_predecessor(port_at(rank + ring.size() - 1));
     own.mutable_join()->set_successor(port_at(rank + 1));
   });
-  const auto fail_if_broken = [](const Roster::Heard& heard) {
-    return heard.report.has_broken() ? absl::UnavailableError(heard.report.broken().message())
-                                     : absl::OkStatus();
+  const auto fail_if_broken = [](const ExecutorPool::Received& received) {
+    return received.report.has_broken() ? absl::UnavailableError(received.report.broken().message())
+                                        : absl::OkStatus();
   };
-  return roster_->Collect(all, serial, proto::Report::kDone, absl::InfiniteFuture(), fail_if_broken)
+  return pool_->Collect(all, serial, proto::Report::kDone, absl::InfiniteFuture(), fail_if_broken)
       .status();
 }
 

@@ -15,7 +15,7 @@
 
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/control_server.h"
-#include "driver/coordination/roster.h"
+#include "driver/coordination/executor_pool.h"
 #include "driver/coordination/supervisor.h"
 #include "models/files/output_folder.h"
 #include "proto/control.pb.h"
@@ -45,11 +45,11 @@ class Coordinator {
 
   ~Coordinator();
 
-  // As in Roster.
-  proto::Isa PinIsa(proto::Isa cap = proto::Isa_MAX) { return roster_->PinIsa(cap); }
+  // As in ExecutorPool.
+  proto::Isa PinIsa(proto::Isa cap = proto::Isa_MAX) { return pool_->PinIsa(cap); }
   int threads() const;  // Of one executor.
   std::set<std::string> cpus() const;
-  bool shares_memory() const { return roster_->ShareMemory(roster_->Ready()); }
+  bool shares_memory() const { return pool_->ShareMemory(pool_->Ready()); }
 
   // Waits until all that were lost have been replaced.
   absl::Status AwaitAll();
@@ -122,7 +122,7 @@ class Coordinator {
 
   std::unique_ptr<ControlServer> server_;
   std::unique_ptr<Cluster> cluster_;
-  std::optional<Roster> roster_;
+  std::optional<ExecutorPool> pool_;
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
   bool winding_down_ = false;
 };

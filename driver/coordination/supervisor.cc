@@ -21,12 +21,12 @@
 #include "common/text/counted.h"
 #include "driver/coordination/agreement.h"
 #include "driver/coordination/balancer.h"
-#include "driver/coordination/complaints.h"
+#include "driver/coordination/link_failures.h"
 
 namespace podring {
 namespace {
 
-// For further complaints or newcomers, so that one pause does for all of them.
+// For further link failures or newcomers, so that one pause does for all of them.
 constexpr absl::Duration kGatheringTime = absl::Milliseconds(500);
 // Each doubles the patience, in case an executor only needs longer.
 constexpr int kMostStandstills = 6;
@@ -59,23 +59,23 @@ States Only(States states, Predicate keep) {
 
 class Supervisor {
  public:
-  Supervisor(Roster& roster, const Training& training)
-      : roster_(roster),
+  Supervisor(ExecutorPool& pool, const Training& training)
+      : pool_(pool),
         training_(training),
         replicas_(training.fit.fit().training().replicas()),
-        patience_(3 * absl::Seconds(roster.spec().executor_timeout_seconds())),
+        patience_(3 * absl::Seconds(pool.spec().executor_timeout_seconds())),
         reported_at_(absl::InfiniteFuture()),
         // So that even a checkpoint of one step is taken up.
         known_steps_(training.resumed.steps() > 0 ? training.resumed.steps() + 1 : 0) {}
 
   absl::StatusOr<Trained> Run() {
-    roster_.Brief(Roster::kModel, training_.fit);
-    roster_.SetObserver(training_.observer);
+    pool_.SetSetupCommand(ExecutorPool::kModel, training_.fit);
+    pool_.SetObserver(training_.observer);
     const absl::Cleanup withdraw = [this] {
-      roster_.SetObserver(nullptr);
-      roster_.Withdraw(Roster::kModel);
+      pool_.SetObserver(nullptr);
+      pool_.ClearSetupCommand(ExecutorPool::kModel);
     };
-    ABSL_RETURN_IF_ERROR(roster_.AwaitQuorum());
+    ABSL_RETURN_IF_ERROR(pool_.AwaitQuorum());
     ABSL_RETURN_IF_ERROR(RaiseLeast());
     absl::Status status;
     while (status.ok() && !finished_) {
@@ -94,24 +94,26 @@ class Supervisor {
 
  private:
   bool has_checkpoints() const { return !training_.fit.fit().checkpoints().dir().empty(); }
-  bool Stays(int id) const { return roster_.IsReady(id) && !roster_.IsLeaving(id); }
-  int Room(int id) const { return roster_.AnswerTo(Roster::kModel, id).prepared().most_replicas(); }
+  bool Stays(int id) const { return pool_.IsReady(id) && !pool_.IsLeaving(id); }
+  int Room(int id) const {
+    return pool_.AnswerTo(ExecutorPool::kModel, id).prepared().most_replicas();
+  }
 
   // Survivors can take over only as many replicas as their memory holds.
   absl::Status RaiseLeast() {
     const int room =
-        std::ranges::min(roster_.Ready() | std::views::transform([&](int id) { return Room(id); }));
-    Cluster::Bounds bounds = roster_.bounds();
+        std::ranges::min(pool_.Ready() | std::views::transform([&](int id) { return Room(id); }));
+    Cluster::Bounds bounds = pool_.bounds();
     const auto needed = static_cast<int>(CeilDiv(replicas_, room));
     if (needed <= bounds.least) return absl::OkStatus();
-    if (needed > roster_.usable_seats()) {
+    if (needed > pool_.usable_slots()) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "an executor has memory for %d of the %d replicas; raise --executor-memory or "
           "--num-executors, or lower --batch-size",
           room, replicas_));
     }
     bounds.least = needed;
-    roster_.SetBounds(bounds);
+    pool_.SetBounds(bounds);
     return absl::OkStatus();
   }
 
@@ -120,7 +122,7 @@ class Supervisor {
     join_serial_ = 0;
     regroup_at_ = absl::InfiniteFuture();
     ABSL_ASSIGN_OR_RETURN(States states, HaltAll());
-    const auto was_lost = [&](int id) { return !Stays(id) && !roster_.WasScaledAway(id); };
+    const auto was_lost = [&](int id) { return !Stays(id) && !pool_.WasScaledAway(id); };
     const bool lost = std::ranges::any_of(before, was_lost);
     if (std::exchange(broken_, false) || lost) ++result_.recoveries;
     if (std::exchange(stood_still_, false) && !lost) {
@@ -139,17 +141,16 @@ class Supervisor {
     }
     int room = 0;
     for (const Balancer::Host& host : hosts_) room += host.most_replicas;
-    if (room < replicas_ && std::ssize(states) >= roster_.usable_seats()) {
+    if (room < replicas_ && std::ssize(states) >= pool_.usable_slots()) {
       // It may have been given its share of a host when the job had more executors.
       const int least = std::ranges::min(hosts_, {}, &Balancer::Host::most_replicas).executor;
-      return roster_.Evict(
-          least, absl::ResourceExhaustedError(absl::StrCat(
-                     roster_.Describe(least),
-                     " has too little memory for its replicas; raise --executor-memory")));
+      return pool_.Evict(least,
+                         absl::ResourceExhaustedError(absl::StrCat(
+                             pool_.Describe(least),
+                             " has too little memory for its replicas; raise --executor-memory")));
     }
-    if (std::ssize(states) < roster_.bounds().least || room < replicas_) {
-      if (!before.empty())
-        roster_.Announce(spdlog::level::warn, "training waits for more executors");
+    if (std::ssize(states) < pool_.bounds().least || room < replicas_) {
+      if (!before.empty()) pool_.Announce(spdlog::level::warn, "training waits for more executors");
       return absl::OkStatus();
     }
     if (Lags(states, known_steps_)) {
@@ -163,22 +164,22 @@ class Supervisor {
   }
 
   // Evicts those that do not answer in time: their connection lives, but they are stuck.
-  absl::StatusOr<Roster::Answers> Ask(const std::vector<int>& executors,
-                                      const proto::Command& command, proto::Report::KindCase kind,
-                                      absl::Duration work) {
+  absl::StatusOr<ExecutorPool::Answers> Ask(const std::vector<int>& executors,
+                                            const proto::Command& command,
+                                            proto::Report::KindCase kind, absl::Duration work) {
     const absl::Duration limit = patience_ + work;
     ABSL_ASSIGN_OR_RETURN(
-        Roster::Answers answers,
-        roster_.Collect(executors, roster_.Tell(executors, command), kind, roster_.Now() + limit,
-                        [this](const Roster::Heard& heard) { return Take(heard); }));
+        ExecutorPool::Answers answers,
+        pool_.Collect(executors, pool_.Broadcast(executors, command), kind, pool_.Now() + limit,
+                      [this](const ExecutorPool::Received& received) { return Take(received); }));
     for (const int id : executors) {
-      if (!roster_.IsReady(id)) {
+      if (!pool_.IsReady(id)) {
         answers.erase(id);
       } else if (!answers.contains(id)) {
-        ABSL_RETURN_IF_ERROR(roster_.Evict(
+        ABSL_RETURN_IF_ERROR(pool_.Evict(
             id,
             absl::DeadlineExceededError(absl::StrCat(
-                roster_.Describe(id), " was stuck for ",
+                pool_.Describe(id), " was stuck for ",
                 absl::FormatDuration(absl::Trunc(limit, absl::Seconds(1))),
                 "; check its storage, or raise --executor-timeout if a step takes that long"))));
       }
@@ -188,46 +189,46 @@ class Supervisor {
 
   // An executor notices a command only between two passes.
   absl::Duration LongestPass() const {
-    return step_time_ ? 3 * *step_time_ : roster_.startup_timeout();
+    return step_time_ ? 3 * *step_time_ : pool_.startup_timeout();
   }
 
   proto::Command HaltCommand(const std::vector<int>& executors) {
     proto::Command command;
-    result_.shared_memory = roster_.ShareMemory(executors);
+    result_.shared_memory = pool_.ShareMemory(executors);
     command.mutable_halt()->set_shared_memory(result_.shared_memory);
     return command;
   }
 
   absl::StatusOr<States> HaltAll() {
-    const std::vector<int> executors = roster_.Ready();
+    const std::vector<int> executors = pool_.Ready();
     ABSL_ASSIGN_OR_RETURN(
-        const Roster::Answers answers,
+        const ExecutorPool::Answers answers,
         Ask(executors, HaltCommand(executors), proto::Report::kHalted, LongestPass()));
     return AgreedStates(answers);
   }
 
   // Once one executor has answered with the newest state, a frozen one is not waited for.
   absl::StatusOr<States> HaltInHaste() {
-    std::vector<int> missing = roster_.Ready();
-    const int64_t serial = roster_.Tell(missing, HaltCommand(missing));
-    const absl::Time deadline = roster_.Now() + patience_ + LongestPass();
-    Roster::Answers answers;
+    std::vector<int> missing = pool_.Ready();
+    const int64_t serial = pool_.Broadcast(missing, HaltCommand(missing));
+    const absl::Time deadline = pool_.Now() + patience_ + LongestPass();
+    ExecutorPool::Answers answers;
     States states;
-    while (!missing.empty() && roster_.Now() < deadline &&
+    while (!missing.empty() && pool_.Now() < deadline &&
            (NewestSteps(states) == 0 || Lags(states, known_steps_))) {
       ABSL_ASSIGN_OR_RETURN(
-          Roster::Answers more,
-          roster_.Collect(missing, serial, proto::Report::kHalted, roster_.Now() + kGatheringTime,
-                          [this](const Roster::Heard& heard) { return Take(heard); }));
+          ExecutorPool::Answers more,
+          pool_.Collect(missing, serial, proto::Report::kHalted, pool_.Now() + kGatheringTime,
+                        [this](const ExecutorPool::Received& received) { return Take(received); }));
       answers.merge(more);
-      std::erase_if(answers, [&](const auto& entry) { return !roster_.IsReady(entry.first); });
-      std::erase_if(missing, [&](int id) { return answers.contains(id) || !roster_.IsReady(id); });
+      std::erase_if(answers, [&](const auto& entry) { return !pool_.IsReady(entry.first); });
+      std::erase_if(missing, [&](int id) { return answers.contains(id) || !pool_.IsReady(id); });
       ABSL_ASSIGN_OR_RETURN(states, AgreedStates(answers));
     }
     return states;
   }
 
-  absl::StatusOr<States> AgreedStates(const Roster::Answers& answers) {
+  absl::StatusOr<States> AgreedStates(const ExecutorPool::Answers& answers) {
     States states;
     std::map<std::pair<int64_t, int>, proto::Audit> by_position;
     for (const auto& [id, answer] : answers) {
@@ -239,7 +240,7 @@ class Supervisor {
       entry.set_crc32c(state.crc32c());
     }
     for (const proto::Audit& audit : std::views::values(by_position)) {
-      ABSL_RETURN_IF_ERROR(CheckAgreement(audit, roster_));
+      ABSL_RETURN_IF_ERROR(CheckAgreement(audit, pool_));
     }
     known_steps_ = std::max(known_steps_, NewestSteps(states));
     return states;
@@ -247,24 +248,24 @@ class Supervisor {
 
   // Removes the executors that are leaving or cut off, but not before their state is safe.
   absl::Status SeeOff(States& states) {
-    const std::optional<Complaints::Verdict> cut_off =
-        complaints_.Judge([&](int id) { return states.contains(id) && Stays(id); });
+    const std::optional<LinkFailures::Verdict> cut_off =
+        link_failures_.FindCulprit([&](int id) { return states.contains(id) && Stays(id); });
     // Before the first step, a network that blocks executors is the likely cause.
     if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
     const States staying =
         Only(states, [&](int id) { return Stays(id) && (!cut_off || cut_off->executor != id); });
     ABSL_RETURN_IF_ERROR(SaveFromAny(states, staying));
     for (const int id : std::views::keys(states)) {
-      if (staying.contains(id) || !roster_.IsReady(id)) continue;
-      if (roster_.IsLeaving(id)) {
-        roster_.Release(id);
+      if (staying.contains(id) || !pool_.IsReady(id)) continue;
+      if (pool_.IsLeaving(id)) {
+        pool_.Release(id);
       } else {
-        ABSL_RETURN_IF_ERROR(roster_.Evict(
+        ABSL_RETURN_IF_ERROR(pool_.Evict(
             id, absl::UnavailableError(absl::StrCat(
-                    roster_.Describe(id), " is cut off from the ring: ", cut_off->message))));
+                    pool_.Describe(id), " is cut off from the ring: ", cut_off->message))));
       }
     }
-    states = Only(staying, [&](int id) { return roster_.IsReady(id); });
+    states = Only(staying, [&](int id) { return pool_.IsReady(id); });
     return absl::OkStatus();
   }
 
@@ -273,8 +274,8 @@ class Supervisor {
     proto::Command command;
     command.mutable_save();
     ABSL_ASSIGN_OR_RETURN(
-        const Roster::Answers answers,
-        Ask({Foremost(states)}, command, proto::Report::kSaved, roster_.startup_timeout()));
+        const ExecutorPool::Answers answers,
+        Ask({Foremost(states)}, command, proto::Report::kSaved, pool_.startup_timeout()));
     return !answers.empty() && answers.begin()->second.saved() &&
            (training_.store == nullptr || training_.store->Flush().ok());
   }
@@ -283,8 +284,8 @@ class Supervisor {
   absl::Status SaveFromAny(States states, const States& staying) {
     while (Lags(staying, NewestSteps(states))) {
       ABSL_ASSIGN_OR_RETURN(const bool saved, Save(states));
-      if (saved || roster_.IsReady(Foremost(states))) break;
-      states = Only(std::move(states), [&](int id) { return roster_.IsReady(id); });
+      if (saved || pool_.IsReady(Foremost(states))) break;
+      states = Only(std::move(states), [&](int id) { return pool_.IsReady(id); });
     }
     return absl::OkStatus();
   }
@@ -299,18 +300,18 @@ class Supervisor {
       ABSL_RETURN_IF_ERROR(AskToRestore(id, /*rewind=*/true, states));
     }
     states = Only(std::move(states), [&](int other) { return other == id; });
-    if (roster_.IsReady(id) && NewestSteps(states) > training_.resumed.steps()) {
+    if (pool_.IsReady(id) && NewestSteps(states) > training_.resumed.steps()) {
       ABSL_ASSIGN_OR_RETURN(const bool saved, Save(states));
       if (saved && !diverged) {
         spdlog::info("saved a checkpoint at step {}; the same command goes on from there",
                      NewestSteps(states));
       }
     }
-    if (!training_.on_salvage || !roster_.IsReady(id)) return absl::OkStatus();
+    if (!training_.on_salvage || !pool_.IsReady(id)) return absl::OkStatus();
     proto::Command command;
     command.mutable_salvage();
-    ABSL_ASSIGN_OR_RETURN(Roster::Answers answers,
-                          Ask({id}, command, proto::Report::kFitted, roster_.startup_timeout()));
+    ABSL_ASSIGN_OR_RETURN(ExecutorPool::Answers answers,
+                          Ask({id}, command, proto::Report::kFitted, pool_.startup_timeout()));
     if (answers.empty()) return absl::OkStatus();
     result_.fitted = std::move(*answers.at(id).mutable_fitted());
     training_.on_salvage(result_);
@@ -327,12 +328,12 @@ class Supervisor {
     const std::string_view last_piece =
         SendLeadingPieces(snapshot_.empty() ? stored : snapshot_, [&](std::string_view piece) {
           command.set_snapshot_piece(piece);
-          roster_.Tell({&id, 1}, command);
+          pool_.Broadcast({&id, 1}, command);
         });
     command.mutable_restore()->set_snapshot(last_piece);
     command.mutable_restore()->set_rewind(rewind);
-    ABSL_ASSIGN_OR_RETURN(const Roster::Answers answers,
-                          Ask({id}, command, proto::Report::kHalted, roster_.startup_timeout()));
+    ABSL_ASSIGN_OR_RETURN(const ExecutorPool::Answers answers,
+                          Ask({id}, command, proto::Report::kHalted, pool_.startup_timeout()));
     if (!answers.empty()) states[id] = answers.at(id).halted();
     return absl::OkStatus();
   }
@@ -340,9 +341,9 @@ class Supervisor {
   absl::Status Restore(States& states) {
     const int id = states.begin()->first;
     ABSL_RETURN_IF_ERROR(AskToRestore(id, /*rewind=*/false, states));
-    if (!roster_.IsReady(id)) return absl::OkStatus();
+    if (!pool_.IsReady(id)) return absl::OkStatus();
     if (Lags(states, known_steps_)) {
-      roster_.Announce(
+      pool_.Announce(
           spdlog::level::warn,
           fmt::format(
               "no executor that had the latest weights is left, so training goes back to step {}",
@@ -354,7 +355,7 @@ class Supervisor {
 
   // Those that get no replica wait outside the ring.
   States DealReplicas(const States& states) {
-    shares_ = balancer_.Deal(replicas_, hosts_, roster_.Now());
+    shares_ = balancer_.Deal(replicas_, hosts_, pool_.Now());
     return Only(states, [&](int id) { return ShareOf(id) > 0; });
   }
 
@@ -372,24 +373,24 @@ class Supervisor {
     proto::Command command;
     proto::Join& join = *command.mutable_join();
     const int foremost = Foremost(members);
-    result_.threads = roster_.spec().executor_cores();
+    result_.threads = pool_.spec().executor_cores();
     const auto ids = std::views::keys(members);
-    ring_ = roster_.InRingOrder(std::vector(ids.begin(), ids.end()));
+    ring_ = pool_.InRingOrder(std::vector(ids.begin(), ids.end()));
     const auto donor = static_cast<int>(std::ranges::find(ring_, foremost) - ring_.begin());
     for (const int id : ring_) {
       if (PositionOf(members.at(id)) != PositionOf(members.at(foremost))) join.set_donor(donor);
       join.add_replicas(ShareOf(id));
       result_.threads =
-          std::min(result_.threads, roster_.AnswerTo(Roster::kSetup, id).settled().threads());
+          std::min(result_.threads, pool_.AnswerTo(ExecutorPool::kSetup, id).settled().threads());
     }
-    const absl::Duration unreported = std::max(roster_.Now() - reported_at_, absl::ZeroDuration());
+    const absl::Duration unreported = std::max(pool_.Now() - reported_at_, absl::ZeroDuration());
     join.set_seconds(std::max(reported_.seconds(), training_.resumed.seconds()) +
                      absl::ToDoubleSeconds(unreported));
     if (!training_.drill || result_.killed) *join.mutable_goal() = training_.goal;
     join.set_reported_steps(reported_.steps());
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
-    join_serial_ = roster_.Tell(ring_, command, [&](int rank, proto::Command& own) {
+    join_serial_ = pool_.Broadcast(ring_, command, [&](int rank, proto::Command& own) {
       own.mutable_join()->set_rank(rank);
       own.mutable_join()->set_predecessor(members.at(Neighbour(rank, -1)).port());
       own.mutable_join()->set_successor(members.at(Neighbour(rank, 1)).port());
@@ -401,24 +402,23 @@ class Supervisor {
   void AnnounceRing(int64_t steps) {
     const std::string size = Counted(std::ssize(ring_), "executor");
     if (reported_.steps() == 0) {
-      roster_.Announce(spdlog::level::debug, "training starts with " + size,
-                       Observer::Incident::kJoin);
+      pool_.Announce(spdlog::level::debug, "training starts with " + size,
+                     Observer::Incident::kJoin);
       joined_.insert(ring_.begin(), ring_.end());
       return;
     }
     for (const int id : ring_) {
       if (!joined_.insert(id).second) continue;
-      roster_.Announce(spdlog::level::debug, roster_.Describe(id) + " joins the ring",
-                       Observer::Incident::kJoin);
+      pool_.Announce(spdlog::level::debug, pool_.Describe(id) + " joins the ring",
+                     Observer::Incident::kJoin);
     }
-    roster_.Announce(spdlog::level::info,
-                     fmt::format("going on from step {} with {}", steps, size));
+    pool_.Announce(spdlog::level::info, fmt::format("going on from step {} with {}", steps, size));
   }
 
   void ShowExecutors() const {
     using enum ExecutorView::Health;
     if (training_.observer == nullptr) return;
-    std::map<int, ExecutorView> others = roster_.Views();
+    std::map<int, ExecutorView> others = pool_.Views();
     std::vector<ExecutorView> views;
     Range replicas;
     for (const int id : ring_) {
@@ -426,7 +426,7 @@ class Supervisor {
       if (auto entry = others.extract(id)) {
         ExecutorView& view = views.emplace_back(std::move(entry.mapped()));
         view.replicas = replicas;
-        view.health = balancer_.Slowness(id, roster_.Now()) > 1 ? kSlow : kTraining;
+        view.health = balancer_.Slowness(id, pool_.Now()) > 1 ? kSlow : kTraining;
       }
     }
     std::ranges::move(std::views::values(others), std::back_inserter(views));
@@ -442,50 +442,51 @@ class Supervisor {
     ShowExecutors();
     while (!finished_) {
       if (ring_.empty()) ShowExecutors();  // No audit comes to prompt it.
-      const std::vector<int> ready = roster_.Ready();
+      const std::vector<int> ready = pool_.Ready();
       const auto is_host = [&](int id) {
         return std::ranges::binary_search(hosts_, id, {}, &Balancer::Host::executor);
       };
       const auto is_gone = [&](const Balancer::Host& host) {
-        return !roster_.IsReady(host.executor);
+        return !pool_.IsReady(host.executor);
       };
       if (std::ranges::any_of(hosts_, is_gone) ||
-          std::ranges::any_of(ready, [&](int id) { return roster_.IsLeaving(id); })) {
+          std::ranges::any_of(ready, [&](int id) { return pool_.IsLeaving(id); })) {
         break;
       }
       if (!std::ranges::all_of(ready, is_host)) {
-        if (ring_.empty() || !roster_.ExpectsMore()) break;
+        if (ring_.empty() || !pool_.ExpectsMore()) break;
         RegroupSoon();
       }
-      if (roster_.Now() >= regroup_at_) break;
-      ABSL_ASSIGN_OR_RETURN(std::optional<Roster::Heard> heard, roster_.Await(regroup_at_));
-      if (heard) {
-        ABSL_RETURN_IF_ERROR(Take(*heard));
+      if (pool_.Now() >= regroup_at_) break;
+      ABSL_ASSIGN_OR_RETURN(std::optional<ExecutorPool::Received> received,
+                            pool_.Await(regroup_at_));
+      if (received) {
+        ABSL_RETURN_IF_ERROR(Take(*received));
       }
     }
     return absl::OkStatus();
   }
 
-  void RegroupSoon() { regroup_at_ = std::min(regroup_at_, roster_.Now() + kGatheringTime); }
+  void RegroupSoon() { regroup_at_ = std::min(regroup_at_, pool_.Now() + kGatheringTime); }
 
   // What an earlier ring has done still holds, but its troubles are over.
-  absl::Status Take(const Roster::Heard& heard) {
-    const proto::Report& report = heard.report;
+  absl::Status Take(const ExecutorPool::Received& received) {
+    const proto::Report& report = received.report;
     const bool current = report.serial() == join_serial_;
-    if (report.has_milestone()) {
-      TakeMilestone(report.milestone(), current);
+    if (report.has_progress_report()) {
+      TakeProgressReport(report.progress_report(), current);
       if (training_.drill && current) AdvanceDrill();
     } else if (report.has_snapshot()) {
       ABSL_RETURN_IF_ERROR(TakeSnapshot(report.snapshot()));
     } else if (report.has_audit()) {
-      ABSL_RETURN_IF_ERROR(CheckAgreement(report.audit(), roster_));
+      ABSL_RETURN_IF_ERROR(CheckAgreement(report.audit(), pool_));
       AddStepTimes(report.audit().times(), result_.times);
       if (training_.observer != nullptr) training_.observer->OnStepTimes(report.audit().times());
       if (current) TakePaces(report.audit());
     } else if (report.has_step_trace()) {
       result_.traces.push_back(report.step_trace());
     } else if (report.has_broken() && current) {
-      TakeComplaint(heard.executor, report.broken());
+      TakeLinkFailure(received.executor, report.broken());
     } else if (report.has_fitted() && current) {
       result_.fitted = report.fitted();
       finished_ = true;
@@ -493,35 +494,35 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  void TakeMilestone(proto::Milestone milestone, bool current) {
-    if (previous_ && milestone.steps() > previous_->steps()) {
-      step_time_ = absl::Seconds(milestone.seconds() - previous_->seconds()) /
-                   (milestone.steps() - previous_->steps());
+  void TakeProgressReport(proto::ProgressReport progress_report, bool current) {
+    if (previous_ && progress_report.steps() > previous_->steps()) {
+      step_time_ = absl::Seconds(progress_report.seconds() - previous_->seconds()) /
+                   (progress_report.steps() - previous_->steps());
     }
-    previous_ = milestone;
-    known_steps_ = std::max(known_steps_, milestone.steps());
-    if (milestone.steps() <= reported_.steps()) return;
+    previous_ = progress_report;
+    known_steps_ = std::max(known_steps_, progress_report.steps());
+    if (progress_report.steps() <= reported_.steps()) return;
     // An epoch that is reported again is no proof that this ring works.
-    if (current && milestone.steps() > training_.resumed.steps()) {
-      roster_.Credit(ring_);
-      complaints_.Clear();
+    if (current && progress_report.steps() > training_.resumed.steps()) {
+      pool_.Credit(ring_);
+      link_failures_.Clear();
       standstills_ = 0;
     }
-    milestone.set_seconds(std::max(milestone.seconds(), reported_.seconds()));
-    reported_ = std::move(milestone);
-    reported_at_ = roster_.Now();
-    training_.on_milestone(reported_);
+    progress_report.set_seconds(std::max(progress_report.seconds(), reported_.seconds()));
+    reported_ = std::move(progress_report);
+    reported_at_ = pool_.Now();
+    training_.on_progress_report(reported_);
   }
 
   void AdvanceDrill() {
     if (!result_.killed && reported_.seconds() >= training_.goal.seconds()) {
       proto::Command command;
       command.mutable_die();
-      result_.killed = roster_.Now();
+      result_.killed = pool_.Now();
       drilled_serial_ = join_serial_;
-      roster_.Tell({&ring_.back(), 1}, command);
+      pool_.Broadcast({&ring_.back(), 1}, command);
     } else if (result_.killed && !result_.recovered && join_serial_ != drilled_serial_) {
-      result_.recovered = roster_.Now();
+      result_.recovered = pool_.Now();
     }
   }
 
@@ -533,28 +534,28 @@ class Supervisor {
     }
     snapshot_ = file;
     if (training_.store != nullptr) {
-      training_.store->Put(checkpoint->header.standing().latest().steps(), [&] { return file; });
+      training_.store->Put(checkpoint->header.train_state().latest().steps(), [&] { return file; });
     }
     return absl::OkStatus();
   }
 
   void TakePaces(const proto::Audit& audit) {
-    const absl::Time now = roster_.Now();
+    const absl::Time now = pool_.Now();
     balancer_.Observe(audit, now);
     ShowExecutors();
     if (!balancer_.CanImprove(hosts_, shares_, now)) return;
     regroup_at_ = now;
     for (const int id : ring_) {
       if (const double slowness = balancer_.Slowness(id, now); slowness > 1) {
-        roster_.Announce(
+        pool_.Announce(
             spdlog::level::warn,
             fmt::format("{} is {:.1f} times as slow as the others, so it gets fewer replicas",
-                        roster_.Describe(id), slowness));
+                        pool_.Describe(id), slowness));
       }
     }
   }
 
-  void TakeComplaint(int id, const proto::Broken& broken) {
+  void TakeLinkFailure(int id, const proto::Broken& broken) {
     broken_ = true;
     RegroupSoon();
     if (broken.link() == proto::Broken::NONE) {
@@ -563,10 +564,10 @@ class Supervisor {
     }
     const int other = Neighbour(std::ranges::find(ring_, id) - ring_.begin(),
                                 broken.link() == proto::Broken::TO_SUCCESSOR ? 1 : -1);
-    complaints_.Add(id, other, join_serial_, broken.message());
+    link_failures_.Add(id, other, join_serial_, broken.message());
   }
 
-  Roster& roster_;
+  ExecutorPool& pool_;
   const Training& training_;
   const int replicas_;
   Trained result_;
@@ -584,13 +585,13 @@ class Supervisor {
   bool stood_still_ = false;
 
   Balancer balancer_;
-  Complaints complaints_;
+  LinkFailures link_failures_;
   absl::Duration patience_;
   int standstills_ = 0;
   std::optional<absl::Duration> step_time_;
-  std::optional<proto::Milestone> previous_;
+  std::optional<proto::ProgressReport> previous_;
 
-  proto::Milestone reported_;  // The furthest.
+  proto::ProgressReport reported_;  // The furthest.
   absl::Time reported_at_;
   int64_t known_steps_;   // Of the newest state that may still be had.
   std::string snapshot_;  // The last that an executor sent, in case no storage takes it.
@@ -598,8 +599,8 @@ class Supervisor {
 
 }  // namespace
 
-absl::StatusOr<Trained> Supervise(Roster& roster, const Training& training) {
-  return Supervisor(roster, training).Run();
+absl::StatusOr<Trained> Supervise(ExecutorPool& pool, const Training& training) {
+  return Supervisor(pool, training).Run();
 }
 
 }  // namespace podring

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "driver/coordination/roster.h"
+#include "driver/coordination/executor_pool.h"
 #include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
@@ -29,11 +29,11 @@ struct Trained {
 struct Training {
   proto::Command fit;
   // That of the checkpoint to go on from, if there is one.
-  proto::Milestone resumed;
+  proto::ProgressReport resumed;
   // The checkpoints' place, if the job has one and the executors do not write to it.
   CheckpointStore* store = nullptr;
-  // Hears of each milestone at most once and in order, and of every epoch's end.
-  std::function<void(const proto::Milestone&)> on_milestone;
+  // Hears of each progress report at most once and in order, and of every epoch's end.
+  std::function<void(const proto::ProgressReport&)> on_progress_report;
   // If a job with checkpoints fails, this gets its last good weights, where there are any.
   std::function<void(const Trained&)> on_salvage;
   proto::Goal goal;
@@ -51,6 +51,6 @@ struct Training {
 // result, and the choice decides only how much is repeated.
 //
 // A job with checkpoints that fails or is cancelled saves its last good state first.
-absl::StatusOr<Trained> Supervise(Roster& roster, const Training& training);
+absl::StatusOr<Trained> Supervise(ExecutorPool& pool, const Training& training);
 
 }  // namespace podring

@@ -144,7 +144,7 @@ std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
   if (theirs.initial_weights_crc32c() != ours.initial_weights_crc32c()) {
     return "the initial weights differ";
   }
-  const int64_t steps = checkpoint.standing().latest().steps();
+  const int64_t steps = checkpoint.train_state().latest().steps();
   const int64_t end = Schedule(ours.training(), ours.data().train_samples()).steps();
   if (steps <= end) return std::nullopt;
   return absl::StrFormat("it has reached step %d, and --epochs and --max-steps now end at step %d",
@@ -186,7 +186,7 @@ absl::StatusOr<std::optional<proto::CheckpointHeader>> ChooseCheckpoint(
   std::vector<proto::CheckpointHeader> headers(found.headers().begin(), found.headers().end());
   if (headers.empty()) return std::nullopt;
   std::ranges::stable_sort(headers, std::greater(), [](const proto::CheckpointHeader& header) {
-    return header.standing().latest().steps();
+    return header.train_state().latest().steps();
   });
   for (const proto::CheckpointHeader& header : headers) {
     if (!Difference(header, job)) return header;

@@ -51,7 +51,7 @@ absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
   }
   start.mutable_job()->mutable_training()->set_replicas(replicas);
   start.set_lineage(chosen->lineage());
-  *start.mutable_standing() = chosen->standing();
+  *start.mutable_train_state() = chosen->train_state();
   if (chosen->has_replaceable_crc32c()) start.set_replaceable_crc32c(chosen->replaceable_crc32c());
   return absl::OkStatus();
 }
@@ -169,7 +169,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   coordinator.AllowScalingFor(settings.replicas());
   for (const std::string& warning : plan.warnings) spdlog::warn("{}", warning);
   if (plan.resumes()) {
-    spdlog::info("resuming from step {} in {}", start.standing().latest().steps(),
+    spdlog::info("resuming from step {} in {}", start.train_state().latest().steps(),
                  record.spec.checkpoints().dir());
   }
 
@@ -178,8 +178,8 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
           ? request.journal
           : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(),
                                              request.spec.data().uri());
-  Training training = {.resumed = start.standing().latest(), .observer = journal.get()};
-  const proto::Milestone resumed = training.resumed;
+  Training training = {.resumed = start.train_state().latest(), .observer = journal.get()};
+  const proto::ProgressReport resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
   *fit.mutable_checkpoints() = record.spec.checkpoints();
   if (record.spec.cluster().master() == "local" && request.checkpoints) {
@@ -202,12 +202,13 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   ProgressTracker tracker(settings, record.data.train_samples(),
                           Classifies(settings.loss(), bound.model.graph(), record.data.classes()));
   bool begun = false;
-  training.on_milestone = [&](const proto::Milestone& milestone) {
-    record.history.push_back(tracker.Add(milestone));
+  training.on_progress_report = [&](const proto::ProgressReport& progress_report) {
+    record.history.push_back(tracker.Add(progress_report));
     journal->OnProgress(record.history.back());
-    if (milestone.steps() < resumed.steps()) return;
+    if (progress_report.steps() < resumed.steps()) return;
     if (!std::exchange(begun, true)) {
-      record.first_step = absl::Now() - absl::Seconds(milestone.seconds() - resumed.seconds());
+      record.first_step =
+          absl::Now() - absl::Seconds(progress_report.seconds() - resumed.seconds());
       // Not before the first step, so that a refusal is the only line.
       if (request.logs_recipe) {
         for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);

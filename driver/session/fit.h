@@ -26,11 +26,11 @@ struct RingInfo {
 
 // A job that has met its data and its checkpoints, and has taken no step yet.
 struct FitPlan {
-  bool resumes() const { return start.standing().latest().steps() > 0; }
+  bool resumes() const { return start.train_state().latest().steps() > 0; }
 
   proto::DataInfo data;
   BoundModel bound;
-  proto::CheckpointHeader start;  // With the standing of the checkpoint to go on from, if any.
+  proto::CheckpointHeader start;  // With the TrainState of the checkpoint to go on from, if any.
   // If the checkpoints that there are belong to another job: the difference.
   std::string obstacle;
   std::vector<std::string> warnings;

@@ -20,8 +20,8 @@ class ProgressTracker {
         counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
                         training.loss().kind() == proto::LossSpec::NLL) {}
 
-  Progress Add(const proto::Milestone& now) {
-    const proto::Milestone before = std::exchange(last_, now);
+  Progress Add(const proto::ProgressReport& now) {
+    const proto::ProgressReport before = std::exchange(last_, now);
     const auto samples = static_cast<double>(now.samples() - before.samples());
     return {
         .step = now.steps(),
@@ -43,7 +43,7 @@ class ProgressTracker {
   Schedule schedule_;
   bool classifies_;
   bool counts_correct_;
-  proto::Milestone last_;
+  proto::ProgressReport last_;
 };
 
 }  // namespace podring

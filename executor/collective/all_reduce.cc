@@ -87,13 +87,13 @@ absl::Status AllReduce::Finish() {
     const absl::Status woken = ring_.link->Wait(
         {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, ring_.poll_period);
     if (!absl::IsDeadlineExceeded(woken)) {
-      status_ = woken.ok() ? ring_.CheckStanding() : woken;
+      status_ = woken.ok() ? ring_.CheckIntact() : woken;
       silence = {};
     } else if (silence += ring_.poll_period; silence >= ring_.patience) {
       status_ = absl::UnavailableError(
           absl::StrFormat("the ring stood still for %s", absl::FormatDuration(ring_.patience)));
     } else {
-      status_ = ring_.CheckStanding();
+      status_ = ring_.CheckIntact();
     }
   }
   ++round_;

@@ -50,7 +50,7 @@ struct Ring {
   // job which was suspended as a whole does not run into it.
   absl::Duration patience = absl::Minutes(1);
 
-  absl::Status CheckStanding() const {
+  absl::Status CheckIntact() const {
     return dissolved() ? absl::CancelledError("the ring was dissolved") : absl::OkStatus();
   }
 };

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "executor/collective/all_gather.h"
-#include "executor/recovery/surroundings.h"
+#include "executor/recovery/executor_env.h"
 
 namespace podring {
 
@@ -19,14 +19,13 @@ namespace podring {
 // and only one that is stuck exhausts the ring's patience.
 class Barrier {
  public:
-  Barrier(const Ring& ring, Surroundings& surroundings)
-      : ring_(ring), surroundings_(surroundings), last_check_in_(surroundings.Now()) {}
+  Barrier(const Ring& ring, ExecutorEnv& env) : ring_(ring), env_(env), last_check_in_(env.Now()) {}
 
   // Call this between pieces of the work.
   absl::Status Poll() {
     constexpr int kCheckInsWithinPatience = 6;
-    if (surroundings_.Now() - last_check_in_ < ring_.patience / kCheckInsWithinPatience) {
-      return ring_.CheckStanding();
+    if (env_.Now() - last_check_in_ < ring_.patience / kCheckInsWithinPatience) {
+      return ring_.CheckIntact();
     }
     return CheckIn(/*done=*/false).status();
   }
@@ -42,12 +41,12 @@ class Barrier {
  private:
   absl::StatusOr<bool> CheckIn(bool done) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> all, GatherFromEach<int32_t>(ring_, done));
-    last_check_in_ = surroundings_.Now();
+    last_check_in_ = env_.Now();
     return std::ranges::all_of(all, std::identity());
   }
 
   const Ring& ring_;
-  Surroundings& surroundings_;
+  ExecutorEnv& env_;
   absl::Time last_check_in_;
 };
 

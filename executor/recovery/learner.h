@@ -19,7 +19,7 @@ class Learner {
   struct Outcome {
     float loss_sum = 0;   // The global batch's mean loss times its samples.
     int64_t samples = 0;  // That all replicas took.
-    int64_t correct = 0;  // Of those, as in a Milestone.
+    int64_t correct = 0;  // Of those, as in a ProgressReport.
     int signal = 0;       // The sum of all executors'.
     // The passes that this executor ran, and their time without any wait for the ring.
     int passes = 0;

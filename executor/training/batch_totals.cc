@@ -14,7 +14,7 @@ absl::Status BatchTotals::Measure(const Ring& ring, MeasureReplica measure) {
     parts_.assign(placement.replicas * size, 0);
     const Range hosted = placement.hosted();
     for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
-      ABSL_RETURN_IF_ERROR(ring.CheckStanding());
+      ABSL_RETURN_IF_ERROR(ring.CheckIntact());
       ABSL_RETURN_IF_ERROR(measure(replica, std::span(parts_).subspan(replica * size, size)));
     }
     ABSL_RETURN_IF_ERROR(AllGather(ring, std::span(parts_), [&](int rank) {

@@ -87,7 +87,7 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
   ABSL_RETURN_IF_ERROR(MeasureTotals(step, outcome));
   const Range hosted = station_->hosted;
   for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(station_->ring.CheckStanding());
+    ABSL_RETURN_IF_ERROR(station_->ring.CheckIntact());
     ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0, outcome));
   }
   outcome.pass_seconds = outcome.data_seconds + outcome.compute_seconds;

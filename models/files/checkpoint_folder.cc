@@ -113,7 +113,7 @@ absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir) {
       dir, [](const std::string& /*lineage*/) { return true; },
       [&](const std::string& lineage, proto::CheckpointHeader header, const std::string& /*file*/) {
         header.set_lineage(lineage);
-        header.mutable_standing()->clear_epochs();
+        header.mutable_train_state()->clear_epochs();
         headers[lineage] = std::move(header);
       });
   if (!warnings.ok()) return AboutCheckpointDir(warnings.status());

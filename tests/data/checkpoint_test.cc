@@ -19,7 +19,7 @@ std::string CheckpointOf(int64_t steps) {
   std::vector<float> moment = {1, 2, 3};
   const std::array<std::span<float>, 2> arrays = {weights, moment};
   proto::CheckpointHeader header;
-  header.mutable_standing()->mutable_latest()->set_steps(steps);
+  header.mutable_train_state()->mutable_latest()->set_steps(steps);
   header.set_arrays_crc32c(Crc32cOf(arrays));
   return EncodeCheckpoint(header, arrays);
 }
@@ -110,7 +110,7 @@ TEST_F(CheckpointFolderTest, AlwaysHasAWholeOneWhileTwoWritersRace) {
       const proto::Checkpoints found = FindCheckpoints(root_).value();
       ASSERT_EQ(found.headers_size(), 1);
       ASSERT_THAT(found.warnings(), testing::IsEmpty());
-      newest = found.headers(0).standing().latest().steps();
+      newest = found.headers(0).train_state().latest().steps();
     }
   }
   EXPECT_THAT(warnings_, testing::IsEmpty());

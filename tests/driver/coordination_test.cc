@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "driver/coordination/balancer.h"
-#include "driver/coordination/complaints.h"
+#include "driver/coordination/link_failures.h"
 #include "driver/coordination/ring_order.h"
-#include "driver/coordination/seats.h"
+#include "driver/coordination/slots.h"
 
 namespace podring {
 namespace {
@@ -18,32 +18,32 @@ using testing::ElementsAre;
 
 constexpr absl::Time kStart = absl::UnixEpoch();
 
-TEST(Seats, BackOffAndGiveUpUnlessWorkGetsDone) {
-  Seats seats(1);
+TEST(Slots, BackOffAndGiveUpUnlessWorkGetsDone) {
+  Slots slots(1);
   absl::Time now = kStart;
   const auto lose = [&](int executor) {
-    now = std::max(now, seats.NextRefill());
-    EXPECT_TRUE(seats.Fill(executor, now));
-    if (executor == 20) seats.Credit(executor);
-    return seats.Vacate(executor, /*crashed=*/false, now);
+    now = std::max(now, slots.NextRefill());
+    EXPECT_TRUE(slots.Fill(executor, now));
+    if (executor == 20) slots.Credit(executor);
+    return slots.Vacate(executor, /*crashed=*/false, now);
   };
-  for (int executor = 0; executor < 20 + Seats::kMostLosses - 1; ++executor) {
+  for (int executor = 0; executor < 20 + Slots::kMostLosses - 1; ++executor) {
     ASSERT_EQ(lose(executor), std::nullopt);
   }
-  EXPECT_FALSE(seats.Fill(99, now + absl::Seconds(1)));
-  EXPECT_EQ(lose(99), Seats::kMostLosses);
-  EXPECT_EQ(seats.usable(), 0);
-  EXPECT_EQ(seats.NextRefill(), absl::InfiniteFuture());
-  seats.Resize(1, [](int) { return 0; });
-  EXPECT_EQ(seats.usable(), 1);
+  EXPECT_FALSE(slots.Fill(99, now + absl::Seconds(1)));
+  EXPECT_EQ(lose(99), Slots::kMostLosses);
+  EXPECT_EQ(slots.usable(), 0);
+  EXPECT_EQ(slots.NextRefill(), absl::InfiniteFuture());
+  slots.Resize(1, [](int) { return 0; });
+  EXPECT_EQ(slots.usable(), 1);
 }
 
-TEST(Seats, ShrinkAtTheExpenseOfTheEmptyAndTheUnready) {
-  Seats seats(4);
-  for (int executor = 0; executor < 4; ++executor) seats.Fill(executor, kStart);
-  seats.Vacate(0, /*crashed=*/false, kStart);
-  seats.Resize(2, [](int executor) { return executor == 1 ? 0 : 1; });
-  EXPECT_THAT((std::vector{seats.Of(1), seats.Of(2), seats.Of(3)}),
+TEST(Slots, ShrinkAtTheExpenseOfTheEmptyAndTheUnready) {
+  Slots slots(4);
+  for (int executor = 0; executor < 4; ++executor) slots.Fill(executor, kStart);
+  slots.Vacate(0, /*crashed=*/false, kStart);
+  slots.Resize(2, [](int executor) { return executor == 1 ? 0 : 1; });
+  EXPECT_THAT((std::vector{slots.Of(1), slots.Of(2), slots.Of(3)}),
               ElementsAre(std::nullopt, 0, 1));
 }
 
@@ -100,22 +100,22 @@ TEST(RingOrder, GathersEachNodeAtItsFirstExecutorAndMovesNothingElse) {
   EXPECT_THAT(order("", {}), ElementsAre());
 }
 
-TEST(Complaints, BlameTheCommonEndOrTheYoungerButNeverForADeadNeighbour) {
-  const auto culprit = [](Complaints complaints, int dead = -1) {
-    const auto verdict = complaints.Judge([&](int executor) { return executor != dead; });
+TEST(LinkFailures, BlameTheCommonEndOrTheYoungerButNeverForADeadNeighbour) {
+  const auto culprit = [](LinkFailures failures, int dead = -1) {
+    const auto verdict = failures.FindCulprit([&](int executor) { return executor != dead; });
     return verdict ? verdict->executor : -1;
   };
-  Complaints once;
+  LinkFailures once;
   once.Add(1, 2, /*generation=*/1, "");
   once.Add(2, 1, /*generation=*/1, "");
   EXPECT_EQ(culprit(once), -1);
 
-  Complaints twice = once;
+  LinkFailures twice = once;
   twice.Add(1, 2, /*generation=*/2, "");
   EXPECT_EQ(culprit(twice), 2);
   EXPECT_EQ(culprit(twice, /*dead=*/1), -1);
 
-  Complaints both_sides = once;
+  LinkFailures both_sides = once;
   both_sides.Add(0, 1, /*generation=*/1, "");
   EXPECT_EQ(culprit(both_sides), 1);
 }

@@ -32,9 +32,9 @@ using namespace std::chrono_literals;
 // An executor's end of the stream.
 class Fake {
  public:
-  Fake(int id, const Cluster::Invitation& invitation) : id_(id) {
+  Fake(int id, const Cluster::AttachInfo& attach_info) : id_(id) {
     stream_ = proto::Driver::NewStub(
-                  Dial(invitation.driver_address, invitation.credentials, absl::Minutes(1)))
+                  Dial(attach_info.driver_address, attach_info.credentials, absl::Minutes(1)))
                   ->Attach(&call_);
   }
 
@@ -141,7 +141,7 @@ class CoordinatorTest : public ::testing::Test {
 
   proto::ClusterSpec spec_;
   std::stop_source stop_;
-  Cluster::Invitation invitation_;
+  Cluster::AttachInfo attach_info_;
   Cluster::Listener listener_;
   Cluster::Endpoint endpoint_;
   Cluster::Bounds offered_;
@@ -157,16 +157,16 @@ class CoordinatorTest : public ::testing::Test {
 
     absl::StatusOr<Endpoint> Prepare() override { return test_.endpoint_; }
 
-    absl::Status Open(const Invitation& invitation, Listener listener) override {
-      test_.invitation_ = invitation;
+    absl::Status Open(const AttachInfo& attach_info, Listener listener) override {
+      test_.attach_info_ = attach_info;
       test_.listener_ = std::move(listener);
       return absl::OkStatus();
     }
 
     void Launch(int executor) override {
       ++test_.launches_;
-      threads_.emplace_back([this, executor, invitation = test_.invitation_] {
-        Fake fake(executor, invitation);
+      threads_.emplace_back([this, executor, attach_info = test_.attach_info_] {
+        Fake fake(executor, attach_info);
         script_(fake);
         fake.AwaitEnd();
       });
@@ -191,7 +191,7 @@ class CoordinatorTest : public ::testing::Test {
 
 TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
   const auto knock = [&](int id, const std::string& credentials) {
-    Fake stranger(id, {.driver_address = invitation_.driver_address, .credentials = credentials});
+    Fake stranger(id, {.driver_address = attach_info_.driver_address, .credentials = credentials});
     stranger.Hello();
     EXPECT_FALSE(stranger.Receive());
     return stranger.AwaitEnd();
@@ -199,8 +199,8 @@ TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
   const auto work = [&](Fake& fake) {
     EXPECT_EQ(knock(0, NewJobCredentials().value()), grpc::UNAVAILABLE);
     fake.StartWork();
-    EXPECT_EQ(knock(0, invitation_.credentials), grpc::FAILED_PRECONDITION);
-    for (const int id : {-1, 1}) EXPECT_EQ(knock(id, invitation_.credentials), grpc::ABORTED);
+    EXPECT_EQ(knock(0, attach_info_.credentials), grpc::FAILED_PRECONDITION);
+    for (const int id : {-1, 1}) EXPECT_EQ(knock(id, attach_info_.credentials), grpc::ABORTED);
     fake.Evaluate();
   };
   ASSERT_THAT(Start(1, work), IsOk());
@@ -210,14 +210,14 @@ TEST_F(CoordinatorTest, RefusesStrangersAndCarriesOn) {
 TEST_F(CoordinatorTest, ListensWhereTheClusterSays) {
   endpoint_ = {.listen_host = "::1", .public_host = "::1"};
   ASSERT_THAT(Start(1, Work), IsOk());
-  const std::string address = invitation_.driver_address;
+  const std::string address = attach_info_.driver_address;
   ASSERT_THAT(address, testing::StartsWith("[::1]:"));
 
   endpoint_.port = std::stoi(address.substr(address.rfind(':') + 1));
   EXPECT_THAT(Start(1, Work), FailsWith(StatusCode::kInvalidArgument, address, "--driver-port"));
   coordinator_.reset();
   EXPECT_THAT(Start(1, Work), IsOk());
-  EXPECT_EQ(invitation_.driver_address, address);
+  EXPECT_EQ(attach_info_.driver_address, address);
 }
 
 TEST_F(CoordinatorTest, RefusesAnEndpointThatCannotBe) {
@@ -231,7 +231,7 @@ TEST_F(CoordinatorTest, RefusesAnEndpointThatCannotBe) {
 
 TEST_F(CoordinatorTest, NamesBothVersionsIfTheyDiffer) {
   const auto outdated = [&](Fake& fake) {
-    Fake old(fake.id(), invitation_);
+    Fake old(fake.id(), attach_info_);
     old.Hello("0.0.0");
     EXPECT_EQ(old.AwaitEnd(), grpc::FAILED_PRECONDITION);
     Exit(fake, absl::UnavailableError("exited with status 1"), Fate::kCrashed);
@@ -350,7 +350,7 @@ TEST_F(CoordinatorTest, ACrashThatRepeatsEndsTheJobWithItsCauseHoweverLateThatIs
   };
   ASSERT_THAT(Start(2, crash), IsOk());
   EXPECT_THAT(Evaluate(), FailsWith(StatusCode::kResourceExhausted, "3 executors", "OOMKilled"));
-  EXPECT_EQ(launches_, 2 * Seats::kMostCrashes);
+  EXPECT_EQ(launches_, 2 * Slots::kMostCrashes);
 }
 
 TEST_F(CoordinatorTest, AFaultOfTheJobIsNotTriedAgain) {

@@ -17,7 +17,7 @@
 
 #include "executor/engine/isa.h"
 #include "executor/host/scheduling.h"
-#include "executor/recovery/course.h"
+#include "executor/recovery/training_loop.h"
 #include "executor/training/evaluate.h"
 #include "executor/training/explain.h"
 #include "executor/training/model_learner.h"
@@ -44,7 +44,7 @@ using testing::HasSubstr;
 constexpr Shape kShape = {.channels = 1, .height = 16, .width = 16};
 constexpr int kClasses = 4;
 
-class TrainerTest : public testing::Test, Surroundings {
+class TrainerTest : public testing::Test, ExecutorEnv {
  protected:
   TrainerTest() {
     const RandomKey key(1, RandomUse::kShuffle);
@@ -83,9 +83,9 @@ class TrainerTest : public testing::Test, Surroundings {
     validations_.clear();
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner,
                           NewModelLearner(fit_, dataset_, resources));
-    Course course(fit_, /*executor=*/0, std::move(learner), /*store=*/nullptr, *this);
+    TrainingLoop loop(fit_, /*executor=*/0, std::move(learner), /*store=*/nullptr, *this);
     ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Fitted> fitted,
-                          course.Continue({}, {.placement = {.replicas = 2}}));
+                          loop.Continue({}, {.placement = {.replicas = 2}}));
     return *fitted;
   }
   absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
@@ -118,17 +118,17 @@ class TrainerTest : public testing::Test, Surroundings {
  private:
   absl::Time Now() override { return absl::UnixEpoch(); }
   void Send(proto::Report report) override {
-    if (!report.has_milestone()) return;
-    steps_ = report.milestone().steps();
-    if (report.milestone().has_validation())
-      validations_.push_back(report.milestone().validation());
+    if (!report.has_progress_report()) return;
+    steps_ = report.progress_report().steps();
+    if (report.progress_report().has_validation())
+      validations_.push_back(report.progress_report().validation());
   }
   bool CommandWaits() override { return false; }
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t /*generation*/,
                                                  bool /*shared_memory*/) override {
     return absl::UnimplementedError("a ring of one has no port");
   }
-  bool TakeSeat(int /*rank*/, int /*executors*/) override { return false; }
+  bool TakeHostShare(int /*rank*/, int /*executors*/) override { return false; }
 };
 
 // It has no linear layer, because oneDNN allocates a list of its arguments in each call.

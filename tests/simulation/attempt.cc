@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "driver/coordination/supervisor.h"
-#include "executor/recovery/member.h"
+#include "executor/recovery/group_member.h"
 #include "tests/simulation/toy_learner.h"
 
 namespace podring::simulation {
 
 // In place of executor/executor.h.
-class SimulatedExecutor final : Surroundings {
+class SimulatedExecutor final : ExecutorEnv {
  public:
   SimulatedExecutor(Attempt& attempt, Process& process)
       : attempt_(attempt),
@@ -52,7 +52,7 @@ class SimulatedExecutor final : Surroundings {
   absl::Time Now() override { return world_.scheduler.now(); }
   bool CommandWaits() override { return !process_.alive || !process_.commands.empty(); }
   absl::Duration poll_period() const override { return absl::Seconds(1); }
-  bool TakeSeat(int /*rank*/, int /*executors*/) override { return false; }
+  bool TakeHostShare(int /*rank*/, int /*executors*/) override { return false; }
 
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation,
                                                  bool /*shared_memory*/) override {
@@ -73,14 +73,14 @@ class SimulatedExecutor final : Surroundings {
     } else if (command.has_fit()) {
       machine_.Sleep(world_.dice.Seconds(0.01, 1));
       answer.mutable_prepared()->set_most_replicas(world_.scenario.training.replicas());
-      member_.Hold(NewCourse(command.fit()));
+      member_.Hold(NewTrainingLoop(command.fit()));
     } else {
       return ReportOf(member_.Answer(command));
     }
     return answer;
   }
 
-  std::unique_ptr<Course> NewCourse(const proto::Fit& fit) {
+  std::unique_ptr<TrainingLoop> NewTrainingLoop(const proto::Fit& fit) {
     const auto pass = [this] {
       const absl::Time start = Now();
       machine_.pass_point(kPass);
@@ -102,8 +102,8 @@ class SimulatedExecutor final : Surroundings {
             machine_.Sleep(time);
           });
     }
-    return std::make_unique<Course>(fit, process_.id, std::move(learner), std::move(store),
-                                    static_cast<Surroundings&>(*this));
+    return std::make_unique<TrainingLoop>(fit, process_.id, std::move(learner), std::move(store),
+                                          static_cast<ExecutorEnv&>(*this));
   }
 
   Attempt& attempt_;
@@ -111,7 +111,7 @@ class SimulatedExecutor final : Surroundings {
   Process& process_;
   const Machine machine_;
   int64_t serial_ = 0;
-  Member member_{*this};
+  GroupMember member_{*this};
 };
 
 absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
@@ -124,7 +124,7 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
   fit.set_writes_checkpoints(scenario.executors_write);
   if (!world_.checkpoints.empty()) {
     training.resumed =
-        DecodeCheckpoint(world_.checkpoints.rbegin()->second)->header.standing().latest();
+        DecodeCheckpoint(world_.checkpoints.rbegin()->second)->header.train_state().latest();
   }
   const std::unique_ptr<CheckpointStore> store = NewSimulatedStore(
       world_, [this] { return !driver_dead_; },
@@ -132,21 +132,21 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
         for (const absl::Time end = Now() + time; Now() < end;) world_.scheduler.Wait(end);
       });
   if (!scenario.checkpoints.dir().empty() && !scenario.executors_write) training.store = &*store;
-  world_.history.milestones.clear();
-  training.on_milestone = [&](const proto::Milestone& milestone) {
+  world_.history.progress_reports.clear();
+  training.on_progress_report = [&](const proto::ProgressReport& progress_report) {
     progressed_ = true;
-    world_.history.milestones.push_back(milestone);
+    world_.history.progress_reports.push_back(progress_report);
   };
 
   training.on_salvage = [&](const Trained& salvaged) {
     if (salvaged.fitted.state().empty()) world_.Violate("a salvaged model has no weights");
   };
 
-  Roster roster(*this, *this, scenario.cluster, absl::Minutes(2));
-  roster.SetBounds(
+  ExecutorPool pool(*this, *this, scenario.cluster, absl::Minutes(2));
+  pool.SetBounds(
       {.least = scenario.cluster.min_executors(), .most = scenario.cluster.max_executors()});
-  ABSL_RETURN_IF_ERROR(roster.AwaitQuorum());
-  ABSL_ASSIGN_OR_RETURN(const Trained trained, Supervise(roster, training));
+  ABSL_RETURN_IF_ERROR(pool.AwaitQuorum());
+  ABSL_ASSIGN_OR_RETURN(const Trained trained, Supervise(pool, training));
   world_.history.recoveries += trained.recoveries;
   return trained.fitted;
 }
@@ -174,10 +174,10 @@ std::optional<Event> Attempt::Await(absl::Time deadline) {
   return event;
 }
 
-void Attempt::Send(int executor, const Order& order) {
+void Attempt::Send(int executor, const OutgoingCommand& outgoing) {
   Process& process = processes_.at(executor);
   proto::Command command;
-  const std::string bytes = *order.common + order.own.SerializeAsString();
+  const std::string bytes = *outgoing.common + outgoing.own.SerializeAsString();
   if (!command.ParseFromString(bytes)) world_.Violate("a command cannot be parsed");
   if (command.has_join()) {
     ring_.insert(executor);
@@ -203,8 +203,8 @@ void Attempt::Deliver(Process& process, const proto::Command& command) {
 void Attempt::Dismiss(int executor) {
   ring_.erase(executor);
   Process& process = processes_.at(executor);
-  const absl::Time heard = std::max({Now(), process.last_command, process.unreachable.until});
-  world_.scheduler.At(heard + world_.dice.Seconds(0.001, 1), [this, &process] { End(process); });
+  const absl::Time received = std::max({Now(), process.last_command, process.unreachable.until});
+  world_.scheduler.At(received + world_.dice.Seconds(0.001, 1), [this, &process] { End(process); });
 }
 
 void Attempt::Launch(int executor) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "driver/coordination/cluster.h"
-#include "driver/coordination/switchboard.h"
+#include "driver/coordination/control_channel.h"
 #include "models/files/checkpoint.h"
 #include "tests/simulation/process.h"
 #include "tests/simulation/world.h"
@@ -32,7 +32,7 @@ struct World {
 };
 
 // One run of the command: a driver's view of the network and the cluster, and its executors.
-class Attempt final : public Switchboard, public Cluster {
+class Attempt final : public ControlChannel, public Cluster {
  public:
   explicit Attempt(World& world) : world_(world) {}
 
@@ -44,10 +44,10 @@ class Attempt final : public Switchboard, public Cluster {
 
   absl::Time Now() override { return world_.scheduler.now(); }
   std::optional<Event> Await(absl::Time deadline) override;
-  void Send(int executor, const Order& order) override;
+  void Send(int executor, const OutgoingCommand& outgoing) override;
   void Dismiss(int executor) override;
 
-  absl::Status Open(const Invitation& /*invitation*/, Listener /*listener*/) override {
+  absl::Status Open(const AttachInfo& /*invitation*/, Listener /*listener*/) override {
     return absl::OkStatus();
   }
   void Launch(int executor) override;

@@ -28,11 +28,11 @@ Range Seeds() {
 std::vector<std::string> EpochsAndEnd(const Scenario& scenario, const History& history) {
   const Schedule schedule(scenario.training, scenario.samples);
   std::vector<std::string> lines;
-  for (proto::Milestone milestone : history.milestones) {
-    const bool last = milestone.steps() == history.milestones.back().steps();
-    milestone.clear_seconds();
-    if (last || schedule.EndsEpoch(milestone.steps() - 1))
-      lines.push_back(milestone.SerializeAsString());
+  for (proto::ProgressReport progress_report : history.progress_reports) {
+    const bool last = progress_report.steps() == history.progress_reports.back().steps();
+    progress_report.clear_seconds();
+    if (last || schedule.EndsEpoch(progress_report.steps() - 1))
+      lines.push_back(progress_report.SerializeAsString());
   }
   return lines;
 }

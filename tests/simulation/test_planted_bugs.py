@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-ROSTER = "driver/coordination/roster.cc"
+POOL = "driver/coordination/executor_pool.cc"
 SUPERVISOR = "driver/coordination/supervisor.cc"
-COURSE = "executor/recovery/course.cc"
+LOOP = "executor/recovery/training_loop.cc"
 # The file, a piece of it, and what takes its place.
 BUGS = {
     "no state is handed over": (SUPERVISOR, "join.set_donor(", "static_cast<void>("),
@@ -30,38 +30,38 @@ BUGS = {
         "while (Lags(staying, NewestSteps(states)))",
         "while (false && Lags(staying, 0))",
     ),
-    "an old ring's complaint counts": (
+    "an old ring's link failure counts": (
         SUPERVISOR,
         "report.has_broken() && current",
         "report.has_broken()",
     ),
-    "a broken link is never resolved": (SUPERVISOR, "complaints_.Add(", "Complaints().Add("),
+    "a broken link is never resolved": (SUPERVISOR, "link_failures_.Add(", "LinkFailures().Add("),
     "a loss goes unnoticed": (SUPERVISOR, "std::ranges::any_of(hosts_, is_gone) ||", ""),
-    "a milestone counts twice": (
+    "a progress report counts twice": (
         SUPERVISOR,
-        "milestone.steps() <= reported_.steps()",
-        "milestone.steps() < reported_.steps()",
+        "progress_report.steps() <= reported_.steps()",
+        "progress_report.steps() < reported_.steps()",
     ),
-    "a newcomer is ready before it is briefed": (
-        ROSTER,
-        "!found->second.studying;",
+    "a newcomer is ready before it is set up": (
+        POOL,
+        "!found->second.pending;",
         "true;",
     ),
     "a dismissed executor is heard": (
-        ROSTER,
+        POOL,
         "executors_.at(executor).state = Executor::State::kGone;",
         "",
     ),
     "a joiner takes only the arrays": (
-        COURSE,
-        "standing_ = checkpoint.header.standing();",
-        "*standing_.mutable_latest() = checkpoint.header.standing().latest();",
+        LOOP,
+        "train_state_ = checkpoint.header.train_state();",
+        "*train_state_.mutable_latest() = checkpoint.header.train_state().latest();",
     ),
-    "an epoch's end goes unreported": (COURSE, "epoch.steps() > join.reported_steps()", "false"),
-    "a checkpoint is not agreed on": (COURSE, "if (!agreed) return", "if (false) return"),
+    "an epoch's end goes unreported": (LOOP, "epoch.steps() > join.reported_steps()", "false"),
+    "a checkpoint is not agreed on": (LOOP, "if (!agreed) return", "if (false) return"),
     "a step commits before its sum is whole": (
         "executor/collective/all_reduce.cc",
-        "status_ = ring_.CheckStanding();",
+        "status_ = ring_.CheckIntact();",
         "if (ring_.dissolved()) break;",
     ),
 }

@@ -30,7 +30,7 @@ absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
   Outcome outcome;
   const Range hosted = ring_.placement.hosted();
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(ring_.CheckStanding());
+    ABSL_RETURN_IF_ERROR(ring_.CheckIntact());
     outcome.pass_seconds += absl::ToDoubleSeconds(hooks_.pass());
     ++outcome.passes;
     auto& own = contributions_[replica - hosted.begin];

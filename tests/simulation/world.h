@@ -1,4 +1,4 @@
-// The real roster, supervisor, members, courses and ring, on a simulated clock, network and
+// The real executor pool, supervisor, training loops and ring, on a simulated clock, network and
 // cluster.
 #pragma once
 
@@ -18,7 +18,7 @@ namespace podring::simulation {
 struct History {
   absl::StatusOr<proto::Fitted> result = absl::UnknownError("it has not run");
   std::map<int64_t, uint32_t> states;  // The checksum of the weights and momentum after each step.
-  std::vector<proto::Milestone> milestones;  // Those of the last driver.
+  std::vector<proto::ProgressReport> progress_reports;  // Those of the last driver.
   std::vector<std::string> violations;
 
   int corrupted = -1;  // The executor, if any.

@@ -1,4 +1,4 @@
-#include "executor/seat.h"
+#include "executor/host_share.h"
 
 #include <algorithm>
 #include <utility>
@@ -13,22 +13,22 @@ constexpr int64_t kOwnBytes = 64 << 20;
 
 }  // namespace
 
-Seat::Seat(const proto::Setup& setup, bool shares_host)
+HostShare::HostShare(const proto::Setup& setup, bool shares_host)
     : shares_host_(shares_host),
       cpus_(AllowedCpus()),
-      memory_bytes_(limits_.memory_bytes / (shares_host ? setup.seats() : 1)),
+      memory_bytes_(limits_.memory_bytes / (shares_host ? setup.slots() : 1)),
       workers_({.parts = setup.cluster().executor_cores()}) {
   if (const int64_t given = setup.cluster().executor_memory_bytes(); given > 0) {
     memory_bytes_ = std::min(memory_bytes_, given);
   }
   memory_bytes_ -= std::min(kOwnBytes, memory_bytes_ / 2);
-  Move(setup.seat(), setup.seats());
+  Move(setup.slot(), setup.slots());
 }
 
-void Seat::Move(int seat, int seats) {
-  const int sharers = shares_host_ ? seats : 1;
+void HostShare::Move(int slot, int slots) {
+  const int sharers = shares_host_ ? slots : 1;
   budget_ = BudgetThreads(limits_.cores, sharers, workers_.parts());
-  const std::vector<int> share = ShareOfCpus(cpus_, shares_host_ ? seat : 0, sharers);
+  const std::vector<int> share = ShareOfCpus(cpus_, shares_host_ ? slot : 0, sharers);
   if (std::exchange(own_cpus_, share) != share) ConfineProcess(share.empty() ? cpus_ : share);
   workers_.Rearrange(
       {.parts = workers_.parts(), .threads = budget_.threads, .spin = budget_.spin, .cpus = share});

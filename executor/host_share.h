@@ -11,12 +11,12 @@ namespace podring {
 
 // An executor's share of its host. Executors that see each other's processes were started together
 // and share their limits, while a pod has its own.
-class Seat {
+class HostShare {
  public:
-  Seat(const proto::Setup& setup, bool shares_host);
+  HostShare(const proto::Setup& setup, bool shares_host);
 
   // Divides the cores anew, for a ring of another size. The memory stays as it was.
-  void Move(int seat, int seats);
+  void Move(int slot, int slots);
 
   Workers& workers() { return workers_; }
   const ThreadBudget& budget() const { return budget_; }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "executor/recovery/course.h"
+#include "executor/recovery/training_loop.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -19,14 +19,14 @@ inline absl::Status OutOfOrder() {
 
 // An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage and
 // Join, as proto/control.proto describes them.
-class Member {
+class GroupMember {
  public:
-  explicit Member(Surroundings& surroundings) : surroundings_(surroundings) {}
+  explicit GroupMember(ExecutorEnv& env) : env_(env) {}
 
   static bool Handles(const proto::Command& command);
 
   // Null to hold no state of training.
-  void Hold(std::unique_ptr<Course> course) { course_ = std::move(course); }
+  void Hold(std::unique_ptr<TrainingLoop> loop) { loop_ = std::move(loop); }
 
   absl::StatusOr<proto::Report> Answer(const proto::Command& command);
 
@@ -37,10 +37,10 @@ class Member {
   proto::Halted Describe() const;
   absl::StatusOr<std::optional<proto::Fitted>> Join(const proto::Join& join);
 
-  Surroundings& surroundings_;
+  ExecutorEnv& env_;
   std::unique_ptr<Port> port_;
   std::optional<Ring> ring_;
-  std::unique_ptr<Course> course_;
+  std::unique_ptr<TrainingLoop> loop_;
 };
 
 }  // namespace podring

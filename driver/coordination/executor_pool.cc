@@ -1,4 +1,4 @@
-#include "driver/coordination/roster.h"
+#include "driver/coordination/executor_pool.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -28,28 +28,28 @@ std::string_view WithoutFix(const absl::Status& cause) {
 
 }  // namespace
 
-Roster::Roster(Switchboard& switchboard, Cluster& cluster, const proto::ClusterSpec& spec,
-               absl::Duration startup_timeout)
-    : switchboard_(switchboard),
+ExecutorPool::ExecutorPool(ControlChannel& channel, Cluster& cluster,
+                           const proto::ClusterSpec& spec, absl::Duration startup_timeout)
+    : channel_(channel),
       cluster_(cluster),
       spec_(spec),
       startup_timeout_(startup_timeout),
       bounds_{.least = spec.min_executors(), .most = spec.num_executors()},
-      seats_(spec.num_executors()) {
+      slots_(spec.num_executors()) {
   proto::Command setup;
   *setup.mutable_setup()->mutable_cluster() = spec;
-  Brief(kSetup, setup);
-  DoChores().IgnoreError();  // So far there are only launches.
+  SetSetupCommand(kSetup, setup);
+  FireTimers().IgnoreError();  // So far there are only launches.
   for (auto& [id, executor] : executors_) executor.awaited = true;
 }
 
-void Roster::Announce(spdlog::level::level_enum level, const std::string& text,
-                      Observer::Incident kind) const {
+void ExecutorPool::Announce(spdlog::level::level_enum level, const std::string& text,
+                            Observer::Incident kind) const {
   spdlog::log(level, "{}", text);
   if (observer_ != nullptr) observer_->OnIncident(kind, text);
 }
 
-std::map<int, ExecutorView> Roster::Views() const {
+std::map<int, ExecutorView> ExecutorPool::Views() const {
   using enum ExecutorView::Health;
   std::map<int, ExecutorView> views;
   for (const auto& [id, executor] : executors_) {
@@ -62,25 +62,25 @@ std::map<int, ExecutorView> Roster::Views() const {
   return views;
 }
 
-void Roster::Brief(Topic topic, const proto::Command& command, Check check) {
-  briefings_[topic] = {
+void ExecutorPool::SetSetupCommand(SetupStep step, const proto::Command& command, Check check) {
+  setup_commands_[step] = {
       .version = ++last_serial_, .command = Serialized(command), .check = std::move(check)};
-  for (const int id : std::views::keys(executors_)) BriefNext(id);
+  for (const int id : std::views::keys(executors_)) SendNextSetup(id);
 }
 
-void Roster::Withdraw(Topic topic) {
-  briefings_[topic] = {};
+void ExecutorPool::ClearSetupCommand(SetupStep step) {
+  setup_commands_[step] = {};
   for (const int id : Ready()) {
     if (IsLeaving(id)) Release(id);
   }
 }
 
-void Roster::SetBounds(Cluster::Bounds bounds) {
+void ExecutorPool::SetBounds(Cluster::Bounds bounds) {
   bounds_ = bounds;
   cluster_.OfferScaling(bounds);
 }
 
-proto::Isa Roster::PinIsa(proto::Isa cap) {
+proto::Isa ExecutorPool::PinIsa(proto::Isa cap) {
   if (isa_) return *isa_;
   for (const auto& [id, executor] : executors_) {
     if (executor.state == Executor::State::kAttached)
@@ -89,7 +89,7 @@ proto::Isa Roster::PinIsa(proto::Isa cap) {
   return isa_.emplace(cap);
 }
 
-std::vector<int> Roster::Ready() const {
+std::vector<int> ExecutorPool::Ready() const {
   std::vector<int> ready;
   for (const int id : std::views::keys(executors_)) {
     if (IsReady(id)) ready.push_back(id);
@@ -97,19 +97,19 @@ std::vector<int> Roster::Ready() const {
   return ready;
 }
 
-bool Roster::IsReady(int executor) const {
+bool ExecutorPool::IsReady(int executor) const {
   const auto found = executors_.find(executor);
   return found != executors_.end() && found->second.state == Executor::State::kAttached &&
-         !found->second.studying;
+         !found->second.pending;
 }
 
-bool Roster::ExpectsMore() const {
+bool ExecutorPool::ExpectsMore() const {
   return std::ranges::any_of(executors_, [&](const auto& entry) {
     return entry.second.state != Executor::State::kGone && !IsReady(entry.first);
   });
 }
 
-bool Roster::ShareMemory(std::span<const int> executors) const {
+bool ExecutorPool::ShareMemory(std::span<const int> executors) const {
   const auto host = [&](int id) { return executors_.at(id).hello.host_id(); };
   return spec_.transport() == proto::ClusterSpec::AUTO &&
          std::ranges::all_of(executors, [&](int id) {
@@ -117,24 +117,24 @@ bool Roster::ShareMemory(std::span<const int> executors) const {
          });
 }
 
-std::vector<int> Roster::InRingOrder(std::span<const int> executors) const {
+std::vector<int> ExecutorPool::InRingOrder(std::span<const int> executors) const {
   return RingOrder(executors, [&](int id) { return cluster_.NodeOf(id); });
 }
 
-const proto::Report& Roster::AnswerTo(Topic topic, int executor) const {
-  return executors_.at(executor).lessons[topic].answer;
+const proto::Report& ExecutorPool::AnswerTo(SetupStep step, int executor) const {
+  return executors_.at(executor).replies[step].answer;
 }
 
-absl::StatusOr<std::optional<Roster::Heard>> Roster::Await(absl::Time deadline) {
+absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::Await(absl::Time deadline) {
   // Events come first, since a deadline may have passed only because this process stood still.
-  std::optional<Event> event = switchboard_.Await(std::min(deadline, next_chore_));
+  std::optional<Event> event = channel_.Await(std::min(deadline, next_timer_));
   if (event) return Handle(*std::move(event));
-  ABSL_RETURN_IF_ERROR(DoChores());
+  ABSL_RETURN_IF_ERROR(FireTimers());
   return std::nullopt;
 }
 
 // Looking at every executor after every event would take quadratic time.
-absl::Status Roster::AwaitQuorum() {
+absl::Status ExecutorPool::AwaitQuorum() {
   while (true) {
     std::vector<int> late;
     for (const int id : std::views::keys(executors_)) {
@@ -150,80 +150,82 @@ absl::Status Roster::AwaitQuorum() {
   }
 }
 
-int64_t Roster::Tell(std::span<const int> executors, const proto::Command& command,
-                     const std::function<void(int rank, proto::Command&)>& tailor) {
+int64_t ExecutorPool::Broadcast(std::span<const int> executors, const proto::Command& command,
+                                const std::function<void(int rank, proto::Command&)>& customize) {
   const int64_t serial = ++last_serial_;
-  Order order = {.common = Serialized(command)};
+  OutgoingCommand outgoing = {.common = Serialized(command)};
   for (int rank = 0; rank < std::ssize(executors); ++rank) {
-    order.own.Clear();
-    order.own.set_serial(executors_.at(executors[rank]).serial = serial);
-    order.own.set_rank(rank);
-    order.own.set_executors(static_cast<int>(executors.size()));
-    if (tailor) tailor(rank, order.own);
-    switchboard_.Send(executors[rank], order);
+    outgoing.own.Clear();
+    outgoing.own.set_serial(executors_.at(executors[rank]).serial = serial);
+    outgoing.own.set_rank(rank);
+    outgoing.own.set_executors(static_cast<int>(executors.size()));
+    if (customize) customize(rank, outgoing.own);
+    channel_.Send(executors[rank], outgoing);
   }
   return serial;
 }
 
-absl::StatusOr<Roster::Answers> Roster::Collect(std::span<const int> executors, int64_t serial,
-                                                proto::Report::KindCase kind, absl::Time deadline,
-                                                const Check& overhear) {
+absl::StatusOr<ExecutorPool::Answers> ExecutorPool::Collect(std::span<const int> executors,
+                                                            int64_t serial,
+                                                            proto::Report::KindCase kind,
+                                                            absl::Time deadline,
+                                                            const Check& on_other) {
   Answers answers;
   const auto is_missing = [&](int id) { return !answers.contains(id) && IsReady(id); };
   for (auto next = executors.begin();;) {
     next = std::find_if(next, executors.end(), is_missing);
     if (next == executors.end()) break;
     const bool late = Now() >= deadline;
-    ABSL_ASSIGN_OR_RETURN(std::optional<Heard> heard, Await(deadline));
-    if (!heard && late) break;
-    if (!heard) continue;
-    if (heard->report.serial() == serial && heard->report.kind_case() == kind) {
-      answers.emplace(heard->executor, std::move(heard->report));
-    } else if (overhear) {
-      ABSL_RETURN_IF_ERROR(overhear(*heard));
+    ABSL_ASSIGN_OR_RETURN(std::optional<Received> received, Await(deadline));
+    if (!received && late) break;
+    if (!received) continue;
+    if (received->report.serial() == serial && received->report.kind_case() == kind) {
+      answers.emplace(received->executor, std::move(received->report));
+    } else if (on_other) {
+      ABSL_RETURN_IF_ERROR(on_other(*received));
     }
   }
   return answers;
 }
 
-void Roster::Credit(std::span<const int> executors) {
-  for (const int id : executors) seats_.Credit(id);
+void ExecutorPool::Credit(std::span<const int> executors) {
+  for (const int id : executors) slots_.Credit(id);
 }
 
-void Roster::Release(int executor) {
-  switchboard_.Dismiss(executor);
+void ExecutorPool::Release(int executor) {
+  channel_.Dismiss(executor);
   executors_.at(executor).state = Executor::State::kGone;
   executors_.at(executor).deadline = Now() + cluster_.exit_latency();
-  next_chore_ = std::min(next_chore_, executors_.at(executor).deadline);
+  next_timer_ = std::min(next_timer_, executors_.at(executor).deadline);
 }
 
-absl::Status Roster::Evict(int executor, const absl::Status& cause) {
-  return Bury(executor, {.cause = cause, .fate = Fate::kCrashed});
+absl::Status ExecutorPool::Evict(int executor, const absl::Status& cause) {
+  return OnExit(executor, {.cause = cause, .fate = Fate::kCrashed});
 }
 
-std::optional<Roster::Topic> Roster::NextTopic(const Executor& executor) const {
-  for (int topic = 0; topic < kTopics; ++topic) {
-    const int64_t version = briefings_[topic].version;
-    if (version != 0 && executor.lessons[topic].version != version)
-      return static_cast<Topic>(topic);
+std::optional<ExecutorPool::SetupStep> ExecutorPool::NextSetupStep(const Executor& executor) const {
+  for (int step = 0; step < kSetupSteps; ++step) {
+    const int64_t version = setup_commands_[step].version;
+    if (version != 0 && executor.replies[step].version != version)
+      return static_cast<SetupStep>(step);
   }
   return std::nullopt;
 }
 
-bool Roster::HoldsUpQuorum(int id) const {
+bool ExecutorPool::HoldsUpQuorum(int id) const {
   return !IsLeaving(id) && executors_.at(id).awaited && !IsReady(id);
 }
 
-void Roster::PlanChores() {
-  next_chore_ = seats_.NextRefill();
+void ExecutorPool::ScheduleTimers() {
+  next_timer_ = slots_.NextRefill();
   for (const auto& [id, executor] : executors_) {
     if (executor.state != Executor::State::kAttached) {
-      next_chore_ = std::min(next_chore_, executor.deadline);
+      next_timer_ = std::min(next_timer_, executor.deadline);
     }
   }
 }
 
-absl::Status Roster::DoChores() {
+absl::Status ExecutorPool::FireTimers() {
   std::vector<int> overdue;
   for (const auto& [id, executor] : executors_) {
     if (executor.state != Executor::State::kAttached && executor.deadline <= Now()) {
@@ -231,93 +233,93 @@ absl::Status Roster::DoChores() {
     }
   }
   for (const int id : overdue) {
-    ABSL_RETURN_IF_ERROR(ChaseUp(id));
+    ABSL_RETURN_IF_ERROR(OnDeadline(id));
   }
-  for (; seats_.Fill(next_id_, Now()); ++next_id_) {
+  for (; slots_.Fill(next_id_, Now()); ++next_id_) {
     executors_[next_id_].deadline = Now() + startup_timeout_;
     cluster_.Launch(next_id_);
   }
-  PlanChores();
+  ScheduleTimers();
   return absl::OkStatus();
 }
 
-absl::Status Roster::ChaseUp(int id) {
+absl::Status ExecutorPool::OnDeadline(int id) {
   Executor& executor = executors_.at(id);
   if (executor.state == Executor::State::kGone) {
-    return Bury(id, {.cause = absl::UnavailableError(Describe(id) + " stopped responding")});
+    return OnExit(id, {.cause = absl::UnavailableError(Describe(id) + " stopped responding")});
   }
   const absl::Status absence = cluster_.ExplainAbsence(id);
   // A job that can go on has time to wait for room.
   const auto needed = [&] { return executor.awaited || std::ssize(Ready()) < bounds_.least; };
   if (!absence.ok() && (!absl::IsResourceExhausted(absence) || needed())) {
-    return Bury(id,
-                {.cause = absence, .fate = executor.awaited ? Fate::kCannotStart : Fate::kCrashed});
+    return OnExit(
+        id, {.cause = absence, .fate = executor.awaited ? Fate::kCannotStart : Fate::kCrashed});
   }
   executor.deadline = Now() + (absence.ok() ? absl::Seconds(1) : startup_timeout_);
   return absl::OkStatus();
 }
 
-void Roster::BriefNext(int id) {
+void ExecutorPool::SendNextSetup(int id) {
   Executor& executor = executors_.at(id);
-  if (executor.state != Executor::State::kAttached || executor.studying) return;
-  executor.studying = NextTopic(executor);
-  if (!executor.studying) {
+  if (executor.state != Executor::State::kAttached || executor.pending) return;
+  executor.pending = NextSetupStep(executor);
+  if (!executor.pending) {
     executor.awaited = true;
     return;
   }
-  const Briefing& briefing = briefings_[*executor.studying];
-  executor.lessons[*executor.studying].version = briefing.version;
-  Order order = {.common = briefing.command};
-  order.own.set_serial(executor.serial = ++last_serial_);
-  if (executor.studying == kSetup) {
-    order.own.mutable_setup()->set_seat(*seats_.Of(id));
-    order.own.mutable_setup()->set_seats(seats_.size());
+  const SetupCommand& setup_command = setup_commands_[*executor.pending];
+  executor.replies[*executor.pending].version = setup_command.version;
+  OutgoingCommand outgoing = {.common = setup_command.command};
+  outgoing.own.set_serial(executor.serial = ++last_serial_);
+  if (executor.pending == kSetup) {
+    outgoing.own.mutable_setup()->set_slot(*slots_.Of(id));
+    outgoing.own.mutable_setup()->set_slots(slots_.size());
   }
-  switchboard_.Send(id, order);
+  channel_.Send(id, outgoing);
 }
 
-absl::StatusOr<std::optional<Roster::Heard>> Roster::Handle(Event event) {
+absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::Handle(Event event) {
   if (const auto* abort = std::get_if<Event::Abort>(&event.what)) return abort->cause;
   if (const auto* scale = std::get_if<Event::Scale>(&event.what)) {
     Scale(scale->executors);
   } else if (!executors_.contains(event.executor)) {
-    switchboard_.Dismiss(event.executor);  // It was given up for dead, and must stay out.
+    channel_.Dismiss(event.executor);  // It was given up for dead, and must stay out.
   } else if (const auto* exit = std::get_if<Event::Exited>(&event.what)) {
-    ABSL_RETURN_IF_ERROR(Bury(event.executor, *exit));
+    ABSL_RETURN_IF_ERROR(OnExit(event.executor, *exit));
   } else if (executors_.at(event.executor).state == Executor::State::kGone) {
     // Only its exit is still of interest.
   } else if (auto* report = std::get_if<proto::Report>(&event.what)) {
-    return Hear({.executor = event.executor, .report = std::move(*report)});
+    return OnReport({.executor = event.executor, .report = std::move(*report)});
   } else {
-    // A lost connection is only a symptom. The seat stays taken until the cause is known.
+    // A lost connection is only a symptom. The slot stays taken until the cause is known.
     Release(event.executor);
   }
   return std::nullopt;
 }
 
-absl::StatusOr<std::optional<Roster::Heard>> Roster::Hear(Heard heard) {
-  const Executor& executor = executors_.at(heard.executor);
-  const proto::Report& report = heard.report;
+absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::OnReport(Received received) {
+  const Executor& executor = executors_.at(received.executor);
+  const proto::Report& report = received.report;
   const bool current = report.serial() == executor.serial;
   if (report.has_hello()) {
-    ABSL_RETURN_IF_ERROR(Welcome(heard.executor, report.hello()));
+    ABSL_RETURN_IF_ERROR(OnHello(received.executor, report.hello()));
   } else if (report.has_warning()) {
     spdlog::warn("{}", report.warning());
   } else if (report.has_leaving()) {
-    ABSL_RETURN_IF_ERROR(GrantLeave(heard.executor));
-  } else if (!IsReady(heard.executor)) {
+    ABSL_RETURN_IF_ERROR(OnLeaving(received.executor));
+  } else if (!IsReady(received.executor)) {
     if (current) {
-      ABSL_RETURN_IF_ERROR(Examine(heard));
+      ABSL_RETURN_IF_ERROR(OnSetupReply(received));
     }
   } else if (!report.has_failure()) {
-    return heard;
+    return received;
   } else if (current) {
-    return FailureOf(heard);
+    return FailureOf(received);
   }
   return std::nullopt;
 }
 
-absl::Status Roster::Welcome(int id, const proto::Hello& hello) {
+absl::Status ExecutorPool::OnHello(int id, const proto::Hello& hello) {
   Executor& executor = executors_.at(id);
   if (executor.state != Executor::State::kStarting) return absl::OkStatus();
   if (isa_ && hello.best_isa() < *isa_) {
@@ -334,82 +336,82 @@ absl::Status Roster::Welcome(int id, const proto::Hello& hello) {
   }
   executor.state = Executor::State::kAttached;
   executor.hello = hello;
-  BriefNext(id);
+  SendNextSetup(id);
   return absl::OkStatus();
 }
 
-// Takes the answer to a briefing, or the server's refusal of a Hello.
-absl::Status Roster::Examine(const Heard& heard) {
-  Executor& executor = executors_.at(heard.executor);
-  const Topic topic = executor.studying.value_or(kSetup);
-  Briefing& briefing = briefings_[topic];
-  if (!executor.studying || executor.lessons[topic].version == briefing.version) {
+// Takes the reply to a setup command, or the server's refusal of a Hello.
+absl::Status ExecutorPool::OnSetupReply(const Received& received) {
+  Executor& executor = executors_.at(received.executor);
+  const SetupStep step = executor.pending.value_or(kSetup);
+  SetupCommand& setup_command = setup_commands_[step];
+  if (!executor.pending || executor.replies[step].version == setup_command.version) {
     absl::Status fault;
-    if (heard.report.has_failure()) {
-      fault = FailureOf(heard);
-    } else if (briefing.check) {
-      fault = briefing.check(heard);
+    if (received.report.has_failure()) {
+      fault = FailureOf(received);
+    } else if (setup_command.check) {
+      fault = setup_command.check(received);
     }
     if (!fault.ok()) {
-      if (!briefing.accepted || executor.awaited) return fault;
+      if (!setup_command.accepted || executor.awaited) return fault;
       // A latecomer fails where others did not: through its node, or a server that is away for now.
-      return Bury(
-          heard.executor,
+      return OnExit(
+          received.executor,
           {.cause = fault, .fate = absl::IsInternal(fault) ? Fate::kTakenAway : Fate::kCrashed});
     }
-    briefing.accepted = true;
-    executor.lessons[topic].answer = heard.report;
+    setup_command.accepted = true;
+    executor.replies[step].answer = received.report;
   }
-  executor.studying.reset();
-  BriefNext(heard.executor);
+  executor.pending.reset();
+  SendNextSetup(received.executor);
   return absl::OkStatus();
 }
 
-absl::Status Roster::GrantLeave(int id) {
-  if (!IsReady(id) || briefings_[kModel].version == 0) Release(id);
+absl::Status ExecutorPool::OnLeaving(int id) {
+  if (!IsReady(id) || setup_commands_[kModel].version == 0) Release(id);
   return Vacate(id, {.cause = absl::UnavailableError(
                          Describe(id) + " was asked to end (SIGTERM); run the job again")});
 }
 
-void Roster::Scale(int executors) {
+void ExecutorPool::Scale(int executors) {
   const absl::Status allowed = CheckScale(executors, bounds_);
   if (!allowed.ok() || frozen_) {
     spdlog::warn("{}", frozen_ ? "this work cannot be scaled" : allowed.message());
     return;
   }
   Announce(spdlog::level::info,
-           fmt::format("scaling from {} to {} executors", seats_.size(), executors));
-  std::vector<int> seated;
+           fmt::format("scaling from {} to {} executors", slots_.size(), executors));
+  std::vector<int> in_slots;
   for (const int id : std::views::keys(executors_)) {
-    if (!IsLeaving(id)) seated.push_back(id);
+    if (!IsLeaving(id)) in_slots.push_back(id);
   }
-  seats_.Resize(executors, [&](int id) { return IsReady(id) ? 1 : 0; });
-  PlanChores();
-  for (const int id : seated) {
+  slots_.Resize(executors, [&](int id) { return IsReady(id) ? 1 : 0; });
+  ScheduleTimers();
+  for (const int id : in_slots) {
     if (!IsLeaving(id)) continue;
     scaled_away_.insert(id);
     if (executors_.at(id).state == Executor::State::kStarting) {
-      Bury(id, {}).IgnoreError();  // It has no seat, so this costs nothing.
-    } else if (!IsReady(id) || briefings_[kModel].version == 0) {
+      OnExit(id, {}).IgnoreError();  // It has no slot, so this costs nothing.
+    } else if (!IsReady(id) || setup_commands_[kModel].version == 0) {
       Release(id);
     }
   }
 }
 
-absl::Status Roster::Bury(int id, const Event::Exited& exit) {
+absl::Status ExecutorPool::OnExit(int id, const Event::Exited& exit) {
   // The first executors show whether the job can run at all.
   if (exit.fate == Fate::kCannotStart && executors_.at(id).awaited) return exit.cause;
-  switchboard_.Dismiss(id);
+  channel_.Dismiss(id);
   cluster_.Remove(id);
   executors_.erase(id);
   return Vacate(id, exit);
 }
 
-absl::Status Roster::Vacate(int id, const Event::Exited& exit) {
+absl::Status ExecutorPool::Vacate(int id, const Event::Exited& exit) {
   if (IsLeaving(id)) return absl::OkStatus();
   if (frozen_) return exit.cause;
-  const std::optional<int> losses = seats_.Vacate(id, exit.fate == Fate::kCrashed, Now());
-  next_chore_ = std::min(next_chore_, seats_.NextRefill());
+  const std::optional<int> losses = slots_.Vacate(id, exit.fate == Fate::kCrashed, Now());
+  next_timer_ = std::min(next_timer_, slots_.NextRefill());
   if (!losses) {
     Announce(spdlog::level::warn,
              absl::StrCat(WithoutFix(exit.cause), "; asking for a replacement"),
@@ -418,16 +420,16 @@ absl::Status Roster::Vacate(int id, const Event::Exited& exit) {
   }
   const std::string verdict = absl::StrFormat("%d executors in a row failed, and the last time %s",
                                               *losses, exit.cause.message());
-  if (seats_.usable() < bounds_.least) return {exit.cause.code(), verdict};
+  if (slots_.usable() < bounds_.least) return {exit.cause.code(), verdict};
   Announce(spdlog::level::warn,
-           fmt::format("going on with at most {} of {} executors: {}", seats_.usable(),
-                       seats_.size(), verdict),
+           fmt::format("going on with at most {} of {} executors: {}", slots_.usable(),
+                       slots_.size(), verdict),
            Observer::Incident::kLoss);
   return absl::OkStatus();
 }
 
-absl::Status Roster::FailureOf(const Heard& heard) const {
-  const proto::Failure& failure = heard.report.failure();
+absl::Status ExecutorPool::FailureOf(const Received& received) const {
+  const proto::Failure& failure = received.report.failure();
   const auto code = static_cast<absl::StatusCode>(failure.code());
   switch (code) {
     // Faults of the job itself. Only the cluster knows whether it matters who met them.
@@ -436,10 +438,10 @@ absl::Status Roster::FailureOf(const Heard& heard) const {
     case absl::StatusCode::kAlreadyExists:
     case absl::StatusCode::kPermissionDenied:
     case absl::StatusCode::kAborted:
-      return cluster_.Annotate(heard.executor, {code, failure.message()});
+      return cluster_.Annotate(received.executor, {code, failure.message()});
     default:
       return {code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
-              absl::StrCat(Describe(heard.executor), " failed: ", failure.message())};
+              absl::StrCat(Describe(received.executor), " failed: ", failure.message())};
   }
 }
 

@@ -14,9 +14,9 @@ namespace podring {
 
 // The clock and the network as an executor's part in the protocol sees them, so that it also runs
 // in a simulation.
-class Surroundings {
+class ExecutorEnv {
  public:
-  virtual ~Surroundings() = default;
+  virtual ~ExecutorEnv() = default;
 
   virtual absl::Time Now() = 0;
 
@@ -31,7 +31,7 @@ class Surroundings {
                                                          bool shared_memory) = 0;
 
   // Takes this rank's share of the host. Returns whether the calling thread has a core to itself.
-  virtual bool TakeSeat(int rank, int executors) = 0;
+  virtual bool TakeHostShare(int rank, int executors) = 0;
 };
 
 }  // namespace podring

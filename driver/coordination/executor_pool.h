@@ -17,36 +17,36 @@
 #include <vector>
 
 #include "driver/coordination/cluster.h"
+#include "driver/coordination/control_channel.h"
 #include "driver/coordination/observer.h"
-#include "driver/coordination/seats.h"
-#include "driver/coordination/switchboard.h"
+#include "driver/coordination/slots.h"
 
 namespace podring {
 
-// Keeps a job's seats filled with executors that are ready: attached, and through with the
-// briefings, which are the commands that every executor must have had. It replaces those that end
-// and briefs the replacements, while its caller works with the others.
+// Keeps a job's slots filled with executors that are ready: attached, and through with the setup
+// commands, which every executor must have had. It replaces those that end and sets up the
+// replacements, while its caller works with the others.
 //
 // It acts only within its waits, and any of them may change who is ready. An error from one is the
 // job's, with its root cause.
-class Roster {
+class ExecutorPool {
  public:
   // In the order in which they are given.
-  enum Topic { kSetup, kFiles, kData, kModel, kTopics };
+  enum SetupStep { kSetup, kFiles, kData, kModel, kSetupSteps };
 
-  struct Heard {
+  struct Received {
     int executor = 0;
     proto::Report report;
   };
   using Answers = std::map<int, proto::Report>;
-  using Check = std::function<absl::Status(const Heard&)>;
+  using Check = std::function<absl::Status(const Received&)>;
 
-  Roster(Switchboard& switchboard, Cluster& cluster, const proto::ClusterSpec& spec,
-         absl::Duration startup_timeout);
+  ExecutorPool(ControlChannel& channel, Cluster& cluster, const proto::ClusterSpec& spec,
+               absl::Duration startup_timeout);
 
   const proto::ClusterSpec& spec() const { return spec_; }
   absl::Duration startup_timeout() const { return startup_timeout_; }
-  absl::Time Now() const { return switchboard_.Now(); }
+  absl::Time Now() const { return channel_.Now(); }
   std::string Describe(int executor) const { return cluster_.Describe(executor); }
 
   // Null for none.
@@ -57,16 +57,16 @@ class Roster {
   // By id, and as if none had replicas. Those that are gone are left out.
   std::map<int, ExecutorView> Views() const;
 
-  // Replaces the topic's command. `check` may object to an answer.
-  void Brief(Topic topic, const proto::Command& command, Check check = nullptr);
-  void Withdraw(Topic topic);
+  // Replaces the step's command. `check` may object to an answer.
+  void SetSetupCommand(SetupStep step, const proto::Command& command, Check check = nullptr);
+  void ClearSetupCommand(SetupStep step);
 
   // For work that only the present executors can finish: from now on, a loss is an error.
   void Freeze() { frozen_ = true; }
   // The job fails once it can no longer have `least`.
   void SetBounds(Cluster::Bounds bounds);
   Cluster::Bounds bounds() const { return bounds_; }
-  int usable_seats() const { return seats_.usable(); }
+  int usable_slots() const { return slots_.usable(); }
 
   // The best that all executors have, up to `cap`. The first call decides, and later executors
   // that lack it are turned away.
@@ -75,9 +75,9 @@ class Roster {
   // Oldest first.
   std::vector<int> Ready() const;
   bool IsReady(int executor) const;
-  // A ready executor that has lost its seat, and waits for Release. That happens only while there
+  // A ready executor that has lost its slot, and waits for Release. That happens only while there
   // is a kModel, since it may then hold a state of training that nobody else has.
-  bool IsLeaving(int executor) const { return !seats_.Of(executor); }
+  bool IsLeaving(int executor) const { return !slots_.Of(executor); }
   // Whether it left on `podring scale`.
   bool WasScaledAway(int executor) const { return scaled_away_.contains(executor); }
   bool ExpectsMore() const;
@@ -85,11 +85,11 @@ class Roster {
   // With those of each node next to each other, as in ring_order.h.
   std::vector<int> InRingOrder(std::span<const int> executors) const;
   // Of a ready executor.
-  const proto::Report& AnswerTo(Topic topic, int executor) const;
+  const proto::Report& AnswerTo(SetupStep step, int executor) const;
   const std::string& CpuOf(int executor) const { return executors_.at(executor).hello.cpu(); }
 
   // Handles at most one event. Returns it if it is a report from a ready executor.
-  absl::StatusOr<std::optional<Heard>> Await(absl::Time deadline);
+  absl::StatusOr<std::optional<Received>> Await(absl::Time deadline);
 
   // Waits for the fewest executors that the job may have, and for all that were launched at its
   // start or have been ready before, unless they are lost.
@@ -97,23 +97,23 @@ class Roster {
 
   // Sends to ready executors, and returns the command's serial. Each learns its place in the list,
   // and whatever `tailor` adds for that place.
-  int64_t Tell(std::span<const int> executors, const proto::Command& command,
-               const std::function<void(int rank, proto::Command&)>& tailor = nullptr);
+  int64_t Broadcast(std::span<const int> executors, const proto::Command& command,
+                    const std::function<void(int rank, proto::Command&)>& customize = nullptr);
 
   // Waits for their answers of this kind. There is none from those who are lost or late.
   // Other reports go to `overhear`.
   absl::StatusOr<Answers> Collect(std::span<const int> executors, int64_t serial,
                                   proto::Report::KindCase kind, absl::Time deadline,
-                                  const Check& overhear = nullptr);
+                                  const Check& on_other = nullptr);
 
-  // They have done useful work, which renews their seats' budgets.
+  // They have done useful work, which renews their slots' budgets.
   void Credit(std::span<const int> executors);
   void Release(int executor);
   // Replaces an executor that is alive but of no use. That counts as a crash.
   absl::Status Evict(int executor, const absl::Status& cause);
 
  private:
-  struct Briefing {
+  struct SetupCommand {
     int64_t version = 0;  // 0 if there is none.
     std::shared_ptr<const std::string> command;
     Check check;
@@ -123,7 +123,7 @@ class Roster {
   struct Executor {
     // One that is gone has been dismissed or has lost its connection, and its exit is awaited.
     enum class State { kStarting, kAttached, kGone };
-    struct Lesson {
+    struct SetupReply {
       int64_t version = 0;
       proto::Report answer;
     };
@@ -132,30 +132,30 @@ class Roster {
     absl::Time deadline;   // To attach, or to exit.
     bool awaited = false;  // By AwaitQuorum.
     proto::Hello hello;
-    std::array<Lesson, kTopics> lessons;
-    std::optional<Topic> studying;  // The lesson whose answer is to come.
-    int64_t serial = 0;             // Of its last command.
+    std::array<SetupReply, kSetupSteps> replies;
+    std::optional<SetupStep> pending;  // The step whose reply is to come.
+    int64_t serial = 0;                // Of its last command.
   };
 
-  std::optional<Topic> NextTopic(const Executor& executor) const;
+  std::optional<SetupStep> NextSetupStep(const Executor& executor) const;
   bool HoldsUpQuorum(int id) const;
-  void PlanChores();
-  absl::Status DoChores();
-  absl::Status ChaseUp(int id);
-  void BriefNext(int id);
+  void ScheduleTimers();
+  absl::Status FireTimers();
+  absl::Status OnDeadline(int id);
+  void SendNextSetup(int id);
 
-  absl::StatusOr<std::optional<Heard>> Handle(Event event);
-  absl::StatusOr<std::optional<Heard>> Hear(Heard heard);
-  absl::Status Welcome(int id, const proto::Hello& hello);
-  absl::Status Examine(const Heard& heard);
-  absl::Status GrantLeave(int id);
+  absl::StatusOr<std::optional<Received>> Handle(Event event);
+  absl::StatusOr<std::optional<Received>> OnReport(Received received);
+  absl::Status OnHello(int id, const proto::Hello& hello);
+  absl::Status OnSetupReply(const Received& received);
+  absl::Status OnLeaving(int id);
   void Scale(int executors);
 
-  absl::Status Bury(int id, const Event::Exited& exit);
+  absl::Status OnExit(int id, const Event::Exited& exit);
   absl::Status Vacate(int id, const Event::Exited& exit);
-  absl::Status FailureOf(const Heard& heard) const;
+  absl::Status FailureOf(const Received& received) const;
 
-  Switchboard& switchboard_;
+  ControlChannel& channel_;
   Cluster& cluster_;
   const proto::ClusterSpec spec_;
   const absl::Duration startup_timeout_;
@@ -163,13 +163,13 @@ class Roster {
   bool frozen_ = false;
   Observer* observer_ = nullptr;
 
-  Seats seats_;
+  Slots slots_;
   std::map<int, Executor> executors_;
-  absl::Time next_chore_;  // It may be early, so that most events need not move it.
+  absl::Time next_timer_;  // It may be early, so that most events need not move it.
   std::set<int> scaled_away_;
   int next_id_ = 0;
   int64_t last_serial_ = 0;
-  std::array<Briefing, kTopics> briefings_;
+  std::array<SetupCommand, kSetupSteps> setup_commands_;
   std::optional<proto::Isa> isa_;
   std::set<std::string> cpus_;
 };

@@ -8,22 +8,23 @@
 #include <optional>
 #include <string>
 
+#include "executor/recovery/executor_env.h"
 #include "executor/recovery/learner.h"
 #include "executor/recovery/step_log.h"
-#include "executor/recovery/surroundings.h"
 #include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
 // One job's training on one executor, through any number of rings. Its state is the learner's
-// arrays and a Standing, and changes only by whole steps and whole validations. So wherever a ring
-// breaks, each executor has a state that the quiet run had too, and they are at most a step apart.
-class Course {
+// arrays and a TrainState, and changes only by whole steps and whole validations. So wherever a
+// ring breaks, each executor has a state that the quiet run had too, and they are at most a step
+// apart.
+class TrainingLoop {
  public:
   // Without a `store`, checkpoints go to the driver.
-  Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
-         std::unique_ptr<CheckpointStore> store, Surroundings& surroundings);
+  TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+               std::unique_ptr<CheckpointStore> store, ExecutorEnv& env);
 
   // Without the port.
   proto::Halted Describe();
@@ -37,16 +38,16 @@ class Course {
 
  private:
   // What rank 0, whose clock decides, has all executors do after a step.
-  enum Chore { kNone, kAudit, kCheckpoint, kStop };
+  enum Action { kNone, kAudit, kCheckpoint, kStop };
 
-  int64_t steps() const { return standing_.latest().steps(); }
-  bool HasBestWeights() const { return selection_.keep_best() && standing_.has_best(); }
+  int64_t steps() const { return train_state_.latest().steps(); }
+  bool HasBestWeights() const { return selection_.keep_best() && train_state_.has_best(); }
   bool OwesValidation() const;
   bool ReachedGoal() const;
   bool Finished() const;
   double ScoreOf(const proto::Totals& validation) const;
   bool IsBest(const proto::Totals& validation) const;
-  Chore DueChore();
+  Action DueAction();
 
   std::string Snapshot(uint32_t crc32c);
   absl::Status Adopt(const Checkpoint& checkpoint);
@@ -55,11 +56,11 @@ class Course {
 
   absl::Status CatchUp(const proto::Join& join, const Ring& ring);
   absl::Status Step(const Ring& ring);
-  absl::Status Audit(const Ring& ring, Chore chore);
+  absl::Status Audit(const Ring& ring, Action action);
   absl::Status EndEpoch(const Ring& ring);
   absl::StatusOr<std::optional<proto::Fitted>> Finish(const Ring& ring);
   absl::StatusOr<proto::Fitted> Result(bool best);
-  void Report(const Ring& ring, const proto::Milestone& milestone);
+  void Report(const Ring& ring, const proto::ProgressReport& progress_report);
 
   const int executor_;
   const proto::Selection selection_;
@@ -68,15 +69,15 @@ class Course {
   const std::unique_ptr<Learner> learner_;
   const std::unique_ptr<CheckpointStore> store_;
   const int64_t state_bytes_;
-  Surroundings& surroundings_;
-  proto::Standing standing_;
+  ExecutorEnv& env_;
+  proto::TrainState train_state_;
 
   // Of the present ring.
   proto::Goal goal_;
   int64_t joined_steps_ = 0;
   bool stopped_ = false;
 
-  absl::Time origin_;  // Of Milestone::seconds.
+  absl::Time origin_;  // Of ProgressReport::seconds.
   absl::Time next_report_;
   absl::Time last_audit_;
   absl::Time last_checkpoint_;

@@ -1,4 +1,4 @@
-#include "executor/recovery/course.h"
+#include "executor/recovery/training_loop.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -17,7 +17,7 @@ namespace {
 
 constexpr absl::Duration kReportPeriod = absl::Milliseconds(100);
 
-// Both periods grow with the state, so that each chore takes well under a hundredth of the time.
+// Both periods grow with the state, so that each action takes well under a hundredth of the time.
 absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, bytes / 25e6)); }
 
 absl::Duration SnapshotPeriod(int64_t bytes) { return absl::Seconds(std::max(5.0, bytes / 1e6)); }
@@ -32,14 +32,14 @@ struct AuditEntry {
   StepLog step_log;
 };
 
-std::pair<int64_t, int> PositionOf(const proto::Standing& standing) {
-  return {standing.latest().steps(), standing.epochs_size()};
+std::pair<int64_t, int> PositionOf(const proto::TrainState& train_state) {
+  return {train_state.latest().steps(), train_state.epochs_size()};
 }
 
 }  // namespace
 
-Course::Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
-               std::unique_ptr<CheckpointStore> store, Surroundings& surroundings)
+TrainingLoop::TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+                           std::unique_ptr<CheckpointStore> store, ExecutorEnv& env)
     : executor_(executor),
       selection_(fit.training().selection()),
       checkpoints_(fit.checkpoints()),
@@ -47,41 +47,42 @@ Course::Course(const proto::Fit& fit, int executor, std::unique_ptr<Learner> lea
       learner_(std::move(learner)),
       store_(std::move(store)),
       state_bytes_(BytesIn(learner_->arrays())),
-      surroundings_(surroundings),
-      last_audit_(surroundings.Now()),
+      env_(env),
+      last_audit_(env.Now()),
       last_checkpoint_(last_audit_) {}
 
-proto::Halted Course::Describe() {
+proto::Halted TrainingLoop::Describe() {
   proto::Halted halted;
   halted.set_steps(steps());
-  halted.set_epochs(standing_.epochs_size());
+  halted.set_epochs(train_state_.epochs_size());
   halted.set_crc32c(Crc32cOf(learner_->arrays()));
   return halted;
 }
 
-absl::Status Course::Restore(const proto::Restore& command) {
+absl::Status TrainingLoop::Restore(const proto::Restore& command) {
   // The best weights are from before the divergence, and no checkpoint need have them yet.
   if (command.rewind() && HasBestWeights()) return absl::OkStatus();
   std::string stored;
   if (store_ != nullptr) {
     ABSL_ASSIGN_OR_RETURN(stored, store_->Newest());
   }
-  std::pair<int64_t, int> to_beat = PositionOf(command.rewind() ? proto::Standing() : standing_);
+  std::pair<int64_t, int> to_beat =
+      PositionOf(command.rewind() ? proto::TrainState() : train_state_);
   for (const std::string_view file : std::array<std::string_view, 2>{command.snapshot(), stored}) {
     if (file.empty()) continue;
     ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
-    const proto::Standing& theirs = checkpoint.header.standing();
+    const proto::TrainState& theirs = checkpoint.header.train_state();
     // Another driver may have taken this lineage past the end of this job.
     if (PositionOf(theirs) <= to_beat || theirs.latest().steps() > learner_->schedule().steps()) {
       continue;
     }
     ABSL_RETURN_IF_ERROR(Adopt(checkpoint));
-    to_beat = PositionOf(standing_);
+    to_beat = PositionOf(train_state_);
   }
   return absl::OkStatus();
 }
 
-bool Course::Save() {
+bool TrainingLoop::Save() {
   const uint32_t crc32c = Crc32cOf(learner_->arrays());
   if (!Keep(crc32c)) return false;
   if (store_ == nullptr || store_->Flush().ok()) return true;
@@ -89,19 +90,19 @@ bool Course::Save() {
   return false;
 }
 
-absl::StatusOr<proto::Fitted> Course::Salvage() {
+absl::StatusOr<proto::Fitted> TrainingLoop::Salvage() {
   proto::Report report;
-  *report.mutable_milestone() = standing_.latest();
-  surroundings_.Send(std::move(report));
+  *report.mutable_progress_report() = train_state_.latest();
+  env_.Send(std::move(report));
   return Result(HasBestWeights());
 }
 
-absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join& join,
-                                                              const Ring& ring) {
-  const absl::Time joined = surroundings_.Now();
+absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto::Join& join,
+                                                                    const Ring& ring) {
+  const absl::Time joined = env_.Now();
   learner_->Place(ring);
   ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
-  for (const proto::Milestone& epoch : standing_.epochs()) {
+  for (const proto::ProgressReport& epoch : train_state_.epochs()) {
     if (epoch.steps() > join.reported_steps()) Report(ring, epoch);
   }
   passes_ = 0;
@@ -110,7 +111,7 @@ absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join&
   goal_ = join.goal();
   joined_steps_ = steps();
   stopped_ = false;
-  next_report_ = surroundings_.Now();
+  next_report_ = env_.Now();
   // The clock starts with the first step, and from then on runs through every pause.
   origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
   while (OwesValidation() || !Finished()) {
@@ -119,42 +120,42 @@ absl::StatusOr<std::optional<proto::Fitted>> Course::Continue(const proto::Join&
   return Finish(ring);
 }
 
-bool Course::OwesValidation() const {
-  return standing_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
+bool TrainingLoop::OwesValidation() const {
+  return train_state_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
 }
 
-bool Course::ReachedGoal() const {
-  if (!goal_.has_accuracy() || standing_.epochs().empty()) return stopped_;
-  const proto::Totals& scores = standing_.epochs().rbegin()->validation();
+bool TrainingLoop::ReachedGoal() const {
+  if (!goal_.has_accuracy() || train_state_.epochs().empty()) return stopped_;
+  const proto::Totals& scores = train_state_.epochs().rbegin()->validation();
   return stopped_ || static_cast<double>(scores.correct()) / scores.samples() >= goal_.accuracy();
 }
 
-bool Course::Finished() const {
+bool TrainingLoop::Finished() const {
   const int patience = selection_.patience();
   return steps() == learner_->schedule().steps() || ReachedGoal() ||
-         (patience > 0 && standing_.epochs_size() - standing_.best().epoch() >= patience);
+         (patience > 0 && train_state_.epochs_size() - train_state_.best().epoch() >= patience);
 }
 
-double Course::ScoreOf(const proto::Totals& validation) const {
+double TrainingLoop::ScoreOf(const proto::Totals& validation) const {
   return selection_.monitor() == proto::Selection::LOSS
              ? -validation.loss_sum() / validation.weight()
              : static_cast<double>(validation.correct());
 }
 
-bool Course::IsBest(const proto::Totals& validation) const {
+bool TrainingLoop::IsBest(const proto::Totals& validation) const {
   constexpr double kWorst = -std::numeric_limits<double>::infinity();
-  const double best = standing_.has_best() ? standing_.best().score() : kWorst;
-  const int epoch = standing_.best().epoch();
-  if (ScoreOf(validation) != best || epoch < 1 || epoch > standing_.epochs_size()) {
+  const double best = train_state_.has_best() ? train_state_.best().score() : kWorst;
+  const int epoch = train_state_.best().epoch();
+  if (ScoreOf(validation) != best || epoch < 1 || epoch > train_state_.epochs_size()) {
     return ScoreOf(validation) > best;
   }
   // Accuracy often ties, as when one class is rare.
-  const proto::Totals& earlier = standing_.epochs(epoch - 1).validation();
+  const proto::Totals& earlier = train_state_.epochs(epoch - 1).validation();
   return validation.loss_sum() / validation.weight() < earlier.loss_sum() / earlier.weight();
 }
 
-Course::Chore Course::DueChore() {
-  const absl::Time now = surroundings_.Now();
+TrainingLoop::Action TrainingLoop::DueAction() {
+  const absl::Time now = env_.Now();
   if (goal_.has_seconds() && steps() - joined_steps_ >= kLeastTimedSteps &&
       now - origin_ >= absl::Seconds(goal_.seconds())) {
     return kStop;
@@ -167,21 +168,21 @@ Course::Chore Course::DueChore() {
   return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
 }
 
-std::string Course::Snapshot(uint32_t crc32c) {
+std::string TrainingLoop::Snapshot(uint32_t crc32c) {
   proto::CheckpointHeader header = header_;
-  *header.mutable_standing() = standing_;
+  *header.mutable_train_state() = train_state_;
   header.set_arrays_crc32c(crc32c);
   return EncodeCheckpoint(std::move(header), learner_->arrays());
 }
 
-absl::Status Course::Adopt(const Checkpoint& checkpoint) {
+absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
   ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(learner_->arrays()));
-  standing_ = checkpoint.header.standing();
+  train_state_ = checkpoint.header.train_state();
   return absl::OkStatus();
 }
 
 // A state that holds no usable model must not displace the checkpoint before it.
-bool Course::Keep(uint32_t crc32c) {
+bool TrainingLoop::Keep(uint32_t crc32c) {
   if (!HasBestWeights() && !learner_->WeightsAreFinite()) return false;
   if (store_ != nullptr) {
     store_->Put(steps(), [&] { return Snapshot(crc32c); });
@@ -191,14 +192,14 @@ bool Course::Keep(uint32_t crc32c) {
   return true;
 }
 
-void Course::SendSnapshot(uint32_t crc32c) {
+void TrainingLoop::SendSnapshot(uint32_t crc32c) {
   proto::Report report;
   report.set_snapshot(Snapshot(crc32c));
-  surroundings_.Send(std::move(report));
+  env_.Send(std::move(report));
 }
 
 // The state arrives beside the old one, which stays whole if the donor dies on the way.
-absl::Status Course::CatchUp(const proto::Join& join, const Ring& ring) {
+absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
   const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
   std::string file = gives ? Snapshot(Crc32cOf(learner_->arrays())) : "";
   // Without a donor this only waits for the ring to close, so that the clock starts with a step.
@@ -216,13 +217,13 @@ absl::Status Course::CatchUp(const proto::Join& join, const Ring& ring) {
   return absl::DataLossError(absl::StrCat("the state that it got ", checkpoint.status().message()));
 }
 
-absl::Status Course::Step(const Ring& ring) {
+absl::Status TrainingLoop::Step(const Ring& ring) {
   const int64_t step = steps();
-  const Chore wish = ring.placement.rank == 0 ? DueChore() : kNone;
+  const Action wish = ring.placement.rank == 0 ? DueAction() : kNone;
   ABSL_ASSIGN_OR_RETURN(const Learner::Outcome outcome, learner_->Step(step, wish));
-  const absl::Time now = surroundings_.Now();
+  const absl::Time now = env_.Now();
   const bool begins_epoch = step % learner_->schedule().steps_per_epoch() == 0;
-  proto::Milestone& latest = *standing_.mutable_latest();
+  proto::ProgressReport& latest = *train_state_.mutable_latest();
   latest.set_steps(step + 1);
   latest.set_samples(latest.samples() + outcome.samples);
   latest.set_correct(latest.correct() + outcome.correct);
@@ -233,23 +234,23 @@ absl::Status Course::Step(const Ring& ring) {
   passes_ += outcome.passes;
   pass_seconds_ += outcome.pass_seconds;
   if (step > joined_steps_) step_log_.Add(outcome);  // The first one finds its memory cold.
-  const auto chore = static_cast<Chore>(outcome.signal);
-  stopped_ = chore == kStop;
+  const auto action = static_cast<Action>(outcome.signal);
+  stopped_ = action == kStop;
   if (outcome.trace) {
     proto::Report report;
     proto::StepTrace& trace = *report.mutable_step_trace() = *outcome.trace;
     trace.set_executor(executor_);
     trace.set_step(step + 1);
-    surroundings_.Send(std::move(report));
+    env_.Send(std::move(report));
   }
 
   // The others are reported once they have their scores.
   if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
-  return chore == kNone || stopped_ ? absl::OkStatus() : Audit(ring, chore);
+  return action == kNone || stopped_ ? absl::OkStatus() : Audit(ring, action);
 }
 
 // A checkpoint is of a state that all executors have agreed on.
-absl::Status Course::Audit(const Ring& ring, Chore chore) {
+absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
   const AuditEntry own = {.executor = executor_,
                           .crc32c = Crc32cOf(learner_->arrays()),
                           .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1),
@@ -269,48 +270,48 @@ absl::Status Course::Audit(const Ring& ring, Chore chore) {
       logs.push_back(entry.step_log);
     }
     *report.mutable_audit()->mutable_times() = StepLog::Merge(logs);
-    surroundings_.Send(std::move(report));
+    env_.Send(std::move(report));
   }
   if (!agreed) return absl::CancelledError("the executors' states differ");
 
   passes_ = 0;
   pass_seconds_ = 0;
   step_log_ = {};
-  last_audit_ = surroundings_.Now();
-  if (chore == kCheckpoint) {
+  last_audit_ = env_.Now();
+  if (action == kCheckpoint) {
     last_checkpoint_ = last_audit_;
     if (ring.placement.rank == 0) Keep(own.crc32c);
   }
   return absl::OkStatus();
 }
 
-absl::Status Course::EndEpoch(const Ring& ring) {
-  proto::Milestone epoch = standing_.latest();
+absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
+  proto::ProgressReport epoch = train_state_.latest();
   if (learner_->validates()) {
-    const absl::Time start = surroundings_.Now();
-    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate({ring, surroundings_}));
+    const absl::Time start = env_.Now();
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate({ring, env_}));
     // The way to an accuracy includes finding that it is reached.
-    if (!goal_.has_accuracy()) origin_ += surroundings_.Now() - start;
+    if (!goal_.has_accuracy()) origin_ += env_.Now() - start;
     if (IsBest(epoch.validation())) {
-      standing_.mutable_best()->set_steps(steps());
-      standing_.mutable_best()->set_score(ScoreOf(epoch.validation()));
-      standing_.mutable_best()->set_epoch(standing_.epochs_size() + 1);
+      train_state_.mutable_best()->set_steps(steps());
+      train_state_.mutable_best()->set_score(ScoreOf(epoch.validation()));
+      train_state_.mutable_best()->set_epoch(train_state_.epochs_size() + 1);
       if (selection_.keep_best()) learner_->KeepAsBest();
     }
   }
   Report(ring, epoch);
-  *standing_.add_epochs() = std::move(epoch);
+  *train_state_.add_epochs() = std::move(epoch);
   return absl::OkStatus();
 }
 
 // It changes nothing, so a longer job can go on from the last checkpoint.
-absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
+absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Finish(const Ring& ring) {
   bool kept = HasBestWeights();
   const bool cut_short = !learner_->schedule().EndsEpoch(steps() - 1);
-  proto::Milestone last = standing_.latest();
+  proto::ProgressReport last = train_state_.latest();
   // Such an epoch may have ended in the best state too.
   if (cut_short && selection_.keep_best()) {
-    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate({ring, surroundings_}));
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate({ring, env_}));
     if (IsBest(last.validation())) kept = false;
   }
   ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
@@ -320,16 +321,16 @@ absl::StatusOr<std::optional<proto::Fitted>> Course::Finish(const Ring& ring) {
   return Result(kept);
 }
 
-absl::StatusOr<proto::Fitted> Course::Result(bool best) {
-  return learner_->Result(best, best ? standing_.best().steps() : steps());
+absl::StatusOr<proto::Fitted> TrainingLoop::Result(bool best) {
+  return learner_->Result(best, best ? train_state_.best().steps() : steps());
 }
 
-void Course::Report(const Ring& ring, const proto::Milestone& milestone) {
-  next_report_ = surroundings_.Now() + kReportPeriod;
+void TrainingLoop::Report(const Ring& ring, const proto::ProgressReport& progress_report) {
+  next_report_ = env_.Now() + kReportPeriod;
   if (ring.placement.rank > 0) return;
   proto::Report report;
-  *report.mutable_milestone() = milestone;
-  surroundings_.Send(std::move(report));
+  *report.mutable_progress_report() = progress_report;
+  env_.Send(std::move(report));
 }
 
 }  // namespace podring

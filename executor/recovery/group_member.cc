@@ -1,4 +1,4 @@
-#include "executor/recovery/member.h"
+#include "executor/recovery/group_member.h"
 
 #include <absl/status/status_macros.h>
 
@@ -30,27 +30,26 @@ proto::Report ReportOf(absl::StatusOr<proto::Report> answer) {
   return report;
 }
 
-bool Member::Handles(const proto::Command& command) {
+bool GroupMember::Handles(const proto::Command& command) {
   return command.has_halt() || command.has_restore() || command.has_save() ||
          command.has_salvage() || command.has_join();
 }
 
-absl::StatusOr<proto::Report> Member::Answer(const proto::Command& command) {
+absl::StatusOr<proto::Report> GroupMember::Answer(const proto::Command& command) {
   proto::Report answer;
   answer.mutable_done();
   if (command.has_halt()) {
     ring_.reset();
     port_.reset();
-    ABSL_ASSIGN_OR_RETURN(port_,
-                          surroundings_.OpenPort(command.serial(), command.halt().shared_memory()));
+    ABSL_ASSIGN_OR_RETURN(port_, env_.OpenPort(command.serial(), command.halt().shared_memory()));
     *answer.mutable_halted() = Describe();
-  } else if (command.has_restore() && port_ && course_) {
-    ABSL_RETURN_IF_ERROR(course_->Restore(command.restore()));
+  } else if (command.has_restore() && port_ && loop_) {
+    ABSL_RETURN_IF_ERROR(loop_->Restore(command.restore()));
     *answer.mutable_halted() = Describe();
-  } else if (command.has_save() && course_) {
-    answer.set_saved(course_->Save());
-  } else if (command.has_salvage() && course_) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), course_->Salvage());
+  } else if (command.has_save() && loop_) {
+    answer.set_saved(loop_->Save());
+  } else if (command.has_salvage() && loop_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), loop_->Salvage());
   } else if (command.has_join() && port_) {
     absl::StatusOr<std::optional<proto::Fitted>> result = Join(command.join());
     if (absl::IsUnavailable(result.status())) {
@@ -67,29 +66,29 @@ absl::StatusOr<proto::Report> Member::Answer(const proto::Command& command) {
   return answer;
 }
 
-proto::Halted Member::Describe() const {
-  proto::Halted halted = course_ ? course_->Describe() : proto::Halted();
+proto::Halted GroupMember::Describe() const {
+  proto::Halted halted = loop_ ? loop_->Describe() : proto::Halted();
   halted.set_port(port_->address());
   return halted;
 }
 
-absl::StatusOr<std::optional<proto::Fitted>> Member::Join(const proto::Join& join) {
+absl::StatusOr<std::optional<proto::Fitted>> GroupMember::Join(const proto::Join& join) {
   if (ring_) return absl::UnavailableError("its port has served a ring already");
   if (join.rank() < 0 || join.rank() >= join.replicas_size() ||
       std::ranges::min(join.replicas()) < 1) {
     return absl::InternalError("the driver sent a ring that has no place for this executor");
   }
-  const Ring& ring = ring_.emplace(
-      Ring{.placement = Placement::OfShares(join.rank(), join.replicas()),
-           .link = port_.get(),
-           .dissolved = [&surroundings = surroundings_] { return surroundings.CommandWaits(); },
-           .poll_period = surroundings_.poll_period(),
-           .patience = absl::Seconds(join.patience_seconds())});
-  const bool spin = surroundings_.TakeSeat(join.rank(), join.replicas_size());
+  const Ring& ring =
+      ring_.emplace(Ring{.placement = Placement::OfShares(join.rank(), join.replicas()),
+                         .link = port_.get(),
+                         .dissolved = [&env = env_] { return env.CommandWaits(); },
+                         .poll_period = env_.poll_period(),
+                         .patience = absl::Seconds(join.patience_seconds())});
+  const bool spin = env_.TakeHostShare(join.rank(), join.replicas_size());
   if (join.replicas_size() > 1) {
     ABSL_RETURN_IF_ERROR(port_->Connect(join.predecessor(), join.successor(), spin));
   }
-  if (course_) return course_->Continue(join, ring);
+  if (loop_) return loop_->Continue(join, ring);
   ABSL_RETURN_IF_ERROR(GatherFromEach(ring, join.rank()).status());
   return std::nullopt;
 }

@@ -13,16 +13,16 @@ namespace podring {
 
 // A command in two parts, which Protobuf merges when one follows the other. So a model or a job's
 // files are held once, however many executors they are on their way to.
-struct Order {
+struct OutgoingCommand {
   std::shared_ptr<const std::string> common;  // A serialized Command.
   proto::Command own;
 };
 
 // The clock and the network as the driver's part in the protocol sees them, so that it also runs in
 // a simulation. Only Await waits.
-class Switchboard {
+class ControlChannel {
  public:
-  virtual ~Switchboard() = default;
+  virtual ~ControlChannel() = default;
 
   virtual absl::Time Now() = 0;
 
@@ -30,7 +30,7 @@ class Switchboard {
   virtual std::optional<Event> Await(absl::Time deadline) = 0;
 
   // These pass over an executor whose stream has ended: an event tells of that.
-  virtual void Send(int executor, const Order& order) = 0;
+  virtual void Send(int executor, const OutgoingCommand& outgoing) = 0;
   // Ends its stream, which makes it exit.
   virtual void Dismiss(int executor) = 0;
 };

@@ -12,14 +12,14 @@ namespace podring {
 
 // The links that have failed between live executors since training last got anywhere. A link gets a
 // second try. An executor that two others have failed with gets none.
-class Complaints {
+class LinkFailures {
  public:
   struct Verdict {
     int executor = 0;
     std::string message;
   };
 
-  // Both ends may complain of one failure, which is that of one `generation`.
+  // Both ends may report one failure, which is that of one `generation`.
   void Add(int one, int other, int64_t generation, std::string message) {
     Link& link = links_[std::minmax(one, other)];
     if (std::exchange(link.generation, generation) != generation) ++link.failures;
@@ -29,7 +29,7 @@ class Complaints {
   void Clear() { links_.clear(); }
 
   // Who has to go, if anyone: the one with the most failed links, or the younger of two.
-  std::optional<Verdict> Judge(absl::FunctionRef<bool(int executor)> is_alive) {
+  std::optional<Verdict> FindCulprit(absl::FunctionRef<bool(int executor)> is_alive) {
     // A dead neighbour explains its links.
     std::erase_if(links_, [&](const auto& entry) {
       return !is_alive(entry.first.first) || !is_alive(entry.first.second);

@@ -175,7 +175,7 @@ absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
 }
 
 absl::StatusOr<Samples> Reader::Read(Range range) const {
-  ABSL_ASSIGN_OR_RETURN(Samples run, table()->Read(range));
+  ABSL_ASSIGN_OR_RETURN(Samples run, random_access()->Read(range));
   ABSL_CHECK_EQ(run.size(), range.size());
   return Normalized(std::move(run));
 }

@@ -32,7 +32,7 @@ class Reader {
   absl::Status Scan(int64_t piece, Source::Sink sink) const;
 
   // Null if it cannot be read in blocks, and then Read may not be called.
-  const Table* table() const { return source_->table(); }
+  const RandomAccessSource* random_access() const { return source_->random_access(); }
   absl::StatusOr<Samples> Read(Range range) const;
 
  private:

@@ -17,9 +17,9 @@ target_link_libraries(podring_recovery
 
 add_library(podring_executor STATIC
   data_cache.cc driver_stream.cc executor.cc host_share.cc preparer.cc working_folder.cc
-  training/batch_totals.cc training/evaluate.cc training/explain.cc training/model_learner.cc
-  training/runner.cc training/scorer.cc training/step_trace.cc training/targets.cc
-  training/trainer.cc training/workspace.cc)
+  training/batch_totals.cc training/compiled_model.cc training/evaluate.cc training/explain.cc
+  training/model_trainer.cc training/scorer.cc training/step_trace.cc training/targets.cc
+  training/train_step.cc training/workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_recovery
                                               absl::synchronization)
 

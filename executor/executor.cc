@@ -20,7 +20,7 @@
 #include "executor/engine/kernels/peak.h"
 #include "executor/training/evaluate.h"
 #include "executor/training/explain.h"
-#include "executor/training/model_learner.h"
+#include "executor/training/model_trainer.h"
 #include "executor/working_folder.h"
 #include "models/files/checkpoint_folder.h"
 #include "models/files/output_folder.h"
@@ -195,9 +195,9 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
 }
 
 absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const LoadedData& data) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, NewModelLearner(fit, data, resources()));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Trainer> trainer, NewModelTrainer(fit, data, resources()));
   proto::Prepared prepared;
-  prepared.set_most_replicas(learner->most_replicas());
+  prepared.set_most_replicas(trainer->most_replicas());
   const auto warn = [this](const std::string& warning) {
     proto::Report report;
     report.set_warning(warning);
@@ -212,7 +212,7 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const L
   if (fit.writes_checkpoints()) {
     store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(), warn);
   }
-  member_.Hold(std::make_unique<TrainingLoop>(fit, options_.id, std::move(learner),
+  member_.Hold(std::make_unique<TrainingLoop>(fit, options_.id, std::move(trainer),
                                               std::move(store), static_cast<ExecutorEnv&>(*this)));
   return prepared;
 }

@@ -19,8 +19,8 @@ constexpr int64_t kMaxModelFileBytes = int64_t{2} << 30;
 absl::Status Import(const std::string& file, std::optional<Shape> shape,
                     const std::string& output) {
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, storage::ReadFile(file, kMaxModelFileBytes));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Examiner> examiner, MakeExaminer());
-  ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ImportModel(bytes, shape, *examiner));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<TraceAnalyzer> analyzer, MakeTraceAnalyzer());
+  ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ImportModel(bytes, shape, *analyzer));
   return storage::WriteFile(output, SerializeSavedModel(std::move(saved)));
 }
 

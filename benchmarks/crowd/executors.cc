@@ -19,7 +19,7 @@
 #include "executor/collective/shared_memory_link.h"
 #include "executor/recovery/group_member.h"
 #include "proto/control.grpc.pb.h"
-#include "tests/simulation/toy_learner.h"
+#include "tests/simulation/toy_trainer.h"
 
 namespace podring::crowd {
 namespace {
@@ -101,9 +101,9 @@ class LightExecutor final : ExecutorEnv {
     const auto committed = [this](int64_t /*steps*/, uint32_t /*crc32c*/) {
       if (!std::exchange(has_stepped_, true)) ++setting_.tally.first_steps;
     };
-    auto learner = std::make_unique<simulation::ToyLearner>(
-        job_, simulation::ToyLearner::Hooks{.pass = pass, .committed = committed});
-    member_.Hold(std::make_unique<TrainingLoop>(fit, id_, std::move(learner), nullptr,
+    auto trainer = std::make_unique<simulation::ToyTrainer>(
+        job_, simulation::ToyTrainer::Hooks{.pass = pass, .committed = committed});
+    member_.Hold(std::make_unique<TrainingLoop>(fit, id_, std::move(trainer), nullptr,
                                                 static_cast<ExecutorEnv&>(*this)));
   }
 

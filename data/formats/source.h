@@ -62,8 +62,8 @@ struct Description {
   std::vector<std::string> class_names;    // By label, if the format has names.
   std::vector<std::string> feature_names;  // If each value has a column with a name.
   std::vector<std::string> assumptions;    // Guesses for the log: "the label is the first column".
-  int image_bits = 0;              // 8 or 16 if the values are known to be the pixels of images.
-  bool labels_apart = false;       // Whether a Table reads its labels without the values.
+  int image_bits = 0;         // 8 or 16 if the values are known to be the pixels of images.
+  bool labels_apart = false;  // Whether a RandomAccessSource reads its labels without the values.
   bool ambiguous_classes = false;  // Whether ReadOptions::classes_as_text would change a label.
   // CRC-32Cs that are known without reading the samples.
   std::optional<uint32_t> prepared_crc32c;    // As proto::Manifest has it.
@@ -73,7 +73,7 @@ struct Description {
   int64_t features() const;
 };
 
-class Table;
+class RandomAccessSource;
 
 // One split of a dataset: its samples in order, cut into pieces that decode independently. How it
 // is cut depends on the files alone. Any number of threads may read it at once.
@@ -93,14 +93,14 @@ class Source {
   virtual absl::Status Scan(int64_t piece, Sink sink) const = 0;
 
   // Null unless any range of samples can be read without decoding those before it.
-  virtual const Table* table() const { return nullptr; }
+  virtual const RandomAccessSource* random_access() const { return nullptr; }
 
  private:
   Description description_;
 };
 
 // A source that can be read in blocks, and so streamed. Its description has `samples`.
-class Table : public Source {
+class RandomAccessSource : public Source {
  public:
   using Source::Source;
 
@@ -115,7 +115,7 @@ class Table : public Source {
 
   int64_t pieces() const final;
   absl::Status Scan(int64_t piece, Sink sink) const final;
-  const Table* table() const final { return this; }
+  const RandomAccessSource* random_access() const final { return this; }
 
  private:
   int64_t samples_per_piece() const;

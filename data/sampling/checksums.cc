@@ -47,16 +47,16 @@ absl::StatusOr<uint32_t> SumSpread(const Split& split, int64_t value_bytes, int6
 }
 
 absl::StatusOr<SampleSums> SumLabels(const Reader& reader) {
-  const Table& table = *reader.table();
+  const RandomAccessSource& source = *reader.random_access();
   const int64_t at_once = CeilDiv(kRunBytes, LabelBytes(reader));
   SampleSums sums;
-  for (int64_t first = 0; first < table.size(); first += at_once) {
-    const Range range = {.begin = first, .end = std::min(first + at_once, table.size())};
+  for (int64_t first = 0; first < source.size(); first += at_once) {
+    const Range range = {.begin = first, .end = std::min(first + at_once, source.size())};
     Samples run;
     if (reader.target_size() > 0) {
-      ABSL_ASSIGN_OR_RETURN(run.targets, table.ReadTargets(range));
+      ABSL_ASSIGN_OR_RETURN(run.targets, source.ReadTargets(range));
     } else {
-      ABSL_ASSIGN_OR_RETURN(run.labels, table.ReadLabels(range));
+      ABSL_ASSIGN_OR_RETURN(run.labels, source.ReadLabels(range));
     }
     sums.Add(run);
   }
@@ -68,7 +68,7 @@ bool LabelsAreAffordable(const Reader& reader) {
   // Counting the classes reads as much, wherever the labels are.
   if (reader.target_size() == 0 && !split.classes) return true;
   return split.labels_apart &&
-         reader.table()->size() * LabelBytes(reader) <= AffordableBytes(reader);
+         reader.random_access()->size() * LabelBytes(reader) <= AffordableBytes(reader);
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ void SampleSums::Append(const SampleSums& next) {
 absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader, ValueType type,
                                                           int threads) {
   const int64_t sample_bytes = reader.shape().size() * SizeOf(type) + LabelBytes(reader);
-  if (reader.table()->size() * sample_bytes > AffordableBytes(reader)) return std::nullopt;
+  if (reader.random_access()->size() * sample_bytes > AffordableBytes(reader)) return std::nullopt;
   std::vector<SampleSums> pieces(reader.pieces());
   ABSL_RETURN_IF_ERROR(ParallelFor(reader.pieces(), threads, [&](int64_t piece) {
     return reader.Scan(piece, [&](Samples run) {

@@ -44,7 +44,7 @@ absl::Status Feed::Seek(int64_t step) {
   }
   std::swap(current_, next_);
 
-  if (!split_.held() && current_.steps.end < schedule().steps()) {
+  if (!split_.held() && current_.steps.end < epoch_plan().steps()) {
     Plan(current_.steps.end, next_);
     prefetch_ = std::async(std::launch::async,
                            [this] { return split_.Fetch(next_.indices, next_.fetched); });
@@ -58,12 +58,12 @@ std::span<const Sample> Feed::Slice(int replica) const {
   const int64_t start =
       (step_ - first) * SamplesBefore(first, replicas_.end) + SamplesBefore(step_, replica);
   return std::span(current_.fetched.samples)
-      .subspan(start, schedule().Batch(step_).Part(replica, all_replicas_).size());
+      .subspan(start, epoch_plan().Batch(step_).Part(replica, all_replicas_).size());
 }
 
 // Of this feed's replicas, in one step.
 int64_t Feed::SamplesBefore(int64_t step, int64_t replica) const {
-  const Range batch = schedule().Batch(step);
+  const Range batch = epoch_plan().Batch(step);
   return batch.Part(replica, all_replicas_).begin -
          batch.Part(replicas_.begin, all_replicas_).begin;
 }
@@ -71,7 +71,7 @@ int64_t Feed::SamplesBefore(int64_t step, int64_t replica) const {
 void Feed::Plan(int64_t step, Window& window) {
   window.steps = {
       .begin = step,
-      .end = std::min({step + most_steps_, sampler_.WindowOf(step).end, schedule().steps()})};
+      .end = std::min({step + most_steps_, sampler_.WindowOf(step).end, epoch_plan().steps()})};
   window.indices.clear();
   for (; step < window.steps.end; ++step) {
     for (auto replica = static_cast<int>(replicas_.begin); replica < replicas_.end; ++replica) {

@@ -22,7 +22,7 @@ class Feed {
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
 
-  const Schedule& schedule() const { return sampler_.schedule(); }
+  const EpochPlan& epoch_plan() const { return sampler_.epoch_plan(); }
 
   // Makes the step's samples ready. It is quickest for the step after the last.
   absl::Status Seek(int64_t step);

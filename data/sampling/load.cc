@@ -33,7 +33,7 @@ struct Intake {
 
   const Description& description() const { return reader->description(); }
 
-  bool streamable() const { return reader->table() != nullptr; }
+  bool streamable() const { return reader->random_access() != nullptr; }
 
   // As far as is known, by headers or by what is held.
   int64_t samples() const {
@@ -197,17 +197,18 @@ class Loader {
     for (const Samples& run : intake.runs) counts.Add(run.labels);
     if (!intake.streamed) return counts;
 
-    const Table& table = *intake.reader->table();
+    const RandomAccessSource& source = *intake.reader->random_access();
     // Its reader vouches for the labels, and finding them would take a pass over everything.
-    if (const std::optional<int> classes = table.description().classes;
-        classes && table.size() > 0) {
-      counts.Add(*classes - 1, table.size());
+    if (const std::optional<int> classes = source.description().classes;
+        classes && source.size() > 0) {
+      counts.Add(*classes - 1, source.size());
       return counts;
     }
-    for (int64_t first = 0; first < table.size(); first += kLabelsAtOnce) {
+    for (int64_t first = 0; first < source.size(); first += kLabelsAtOnce) {
       ABSL_ASSIGN_OR_RETURN(
           const std::vector<int32_t> labels,
-          table.ReadLabels({.begin = first, .end = std::min(first + kLabelsAtOnce, table.size())}));
+          source.ReadLabels(
+              {.begin = first, .end = std::min(first + kLabelsAtOnce, source.size())}));
       counts.Add(labels);
     }
     return counts;

@@ -21,7 +21,7 @@ void Permute(std::span<int64_t> values, RandomKey key) {
 
 }  // namespace
 
-Schedule::Schedule(const proto::TrainingSpec& training, int64_t samples)
+EpochPlan::EpochPlan(const proto::TrainingSpec& training, int64_t samples)
     : samples_(samples),
       batch_size_(training.batch_size()),
       steps_per_epoch_(training.drop_last() && samples >= batch_size_
@@ -31,13 +31,13 @@ Schedule::Schedule(const proto::TrainingSpec& training, int64_t samples)
   if (training.max_steps() > 0) steps_ = std::min(steps_, training.max_steps());
 }
 
-Range Schedule::Batch(int64_t step) const {
+Range EpochPlan::Batch(int64_t step) const {
   const int64_t begin = step % steps_per_epoch_ * batch_size_;
   return {.begin = begin, .end = std::min(begin + batch_size_, samples_)};
 }
 
 Sampler::Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t sample_bytes)
-    : schedule_(training, samples),
+    : epoch_plan_(training, samples),
       samples_(samples),
       replicas_(training.replicas()),
       shuffle_(training.shuffle()),
@@ -53,35 +53,35 @@ Sampler::Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t s
 }
 
 Range Sampler::WindowOf(int64_t step) const {
-  const int64_t in_epoch = step % schedule_.steps_per_epoch();
+  const int64_t in_epoch = step % epoch_plan_.steps_per_epoch();
   const int64_t begin = step - in_epoch % window_steps_;
   return {.begin = begin,
-          .end = std::min(begin + window_steps_, step - in_epoch + schedule_.steps_per_epoch())};
+          .end = std::min(begin + window_steps_, step - in_epoch + epoch_plan_.steps_per_epoch())};
 }
 
 std::span<const int64_t> Sampler::Samples(int64_t step, int replica) {
-  if (schedule_.epoch(step) != ordered_epoch_) OrderEpoch(step);
-  const Range slice = schedule_.Batch(step).Part(replica, replicas_);
+  if (epoch_plan_.epoch(step) != ordered_epoch_) OrderEpoch(step);
+  const Range slice = epoch_plan_.Batch(step).Part(replica, replicas_);
   if (window_.empty()) return std::span(blocks_).subspan(slice.begin, slice.size());
 
   if (!ordered_steps_.contains(step)) OrderWindow(WindowOf(step));
-  return std::span(window_).subspan(slice.begin - schedule_.Batch(ordered_steps_.begin).begin,
+  return std::span(window_).subspan(slice.begin - epoch_plan_.Batch(ordered_steps_.begin).begin,
                                     slice.size());
 }
 
 RandomKey Sampler::KeyOf(int64_t step) const {
-  return RandomKey(seed_, RandomUse::kShuffle).Child(schedule_.epoch(step));
+  return RandomKey(seed_, RandomUse::kShuffle).Child(epoch_plan_.epoch(step));
 }
 
 void Sampler::OrderEpoch(int64_t step) {
-  ordered_epoch_ = schedule_.epoch(step);
+  ordered_epoch_ = epoch_plan_.epoch(step);
   std::iota(blocks_.begin(), blocks_.end(), 0);
   Permute(blocks_, KeyOf(step));
 }
 
 void Sampler::OrderWindow(Range steps) {
   ordered_steps_ = steps;
-  const int64_t start = schedule_.Batch(steps.begin).begin;
+  const int64_t start = epoch_plan_.Batch(steps.begin).begin;
   if (!in_blocks_) {
     std::iota(window_.begin(), window_.end(), start);
     return;
@@ -96,7 +96,9 @@ void Sampler::OrderWindow(Range steps) {
   };
   int64_t position = start;
   for (int replica = 0; replica < replicas_; ++replica) {
-    const auto slice = [&](int64_t step) { return schedule_.Batch(step).Part(replica, replicas_); };
+    const auto slice = [&](int64_t step) {
+      return epoch_plan_.Batch(step).Part(replica, replicas_);
+    };
     share_.clear();
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int64_t left = slice(step).size(); left > 0; --left) {

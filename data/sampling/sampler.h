@@ -11,9 +11,9 @@
 namespace podring {
 
 // How a job's steps fall into epochs. An epoch's last batch may be short, unless it is dropped.
-class Schedule {
+class EpochPlan {
  public:
-  Schedule(const proto::TrainingSpec& training, int64_t samples);
+  EpochPlan(const proto::TrainingSpec& training, int64_t samples);
 
   int64_t steps() const { return steps_; }
   int64_t epoch(int64_t step) const { return step / steps_per_epoch_; }
@@ -48,7 +48,7 @@ class Sampler {
  public:
   Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t sample_bytes);
 
-  const Schedule& schedule() const { return schedule_; }
+  const EpochPlan& epoch_plan() const { return epoch_plan_; }
 
   // The steps of the window that has `step`. They are of one epoch.
   Range WindowOf(int64_t step) const;
@@ -62,7 +62,7 @@ class Sampler {
   void OrderEpoch(int64_t step);
   void OrderWindow(Range steps);
 
-  Schedule schedule_;
+  EpochPlan epoch_plan_;
   int64_t samples_;
   int replicas_;
   bool shuffle_;

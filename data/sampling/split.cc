@@ -52,7 +52,7 @@ class Streamed final : public Split {
         type_(type),
         sample_bytes_(reader_.shape().size() * SizeOf(type)) {}
 
-  int64_t size() const override { return reader_.table()->size(); }
+  int64_t size() const override { return reader_.random_access()->size(); }
   bool held() const override { return false; }
 
   absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const override {

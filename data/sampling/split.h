@@ -40,7 +40,7 @@ class Split {
 // The runs are all of one type.
 std::unique_ptr<Split> HeldSplit(std::vector<Samples> runs);
 
-// Reads only what is fetched, each run of neighbours at once. The reader has a table.
+// Reads only what is fetched, each run of neighbours at once. The reader has random access.
 std::unique_ptr<Split> StreamedSplit(Reader reader, ValueType type);
 
 struct DividedSplit {

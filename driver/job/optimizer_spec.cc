@@ -297,7 +297,7 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
 
 absl::Status FitCurvesToData(const ModelSource& source, const proto::DataInfo& data,
                              proto::TrainingSpec& training) {
-  const Schedule schedule(training, data.train_samples());
+  const EpochPlan schedule(training, data.train_samples());
   OptimizerSpec& spec = *training.mutable_optimizer();
   const proto::Curve* curve = ShortCurve(spec, schedule.steps());
   if (curve != nullptr && !curve->ends() && source.trace) {

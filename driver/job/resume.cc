@@ -145,7 +145,7 @@ std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
     return "the initial weights differ";
   }
   const int64_t steps = checkpoint.train_state().latest().steps();
-  const int64_t end = Schedule(ours.training(), ours.data().train_samples()).steps();
+  const int64_t end = EpochPlan(ours.training(), ours.data().train_samples()).steps();
   if (steps <= end) return std::nullopt;
   return absl::StrFormat("it has reached step %d, and --epochs and --max-steps now end at step %d",
                          steps, end);

@@ -15,7 +15,7 @@ namespace podring {
 class ProgressTracker {
  public:
   ProgressTracker(const proto::TrainingSpec& training, int64_t samples, bool classifies)
-      : schedule_(training, samples),
+      : epoch_plan_(training, samples),
         classifies_(classifies),
         counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
                         training.loss().kind() == proto::LossSpec::NLL) {}
@@ -25,10 +25,10 @@ class ProgressTracker {
     const auto samples = static_cast<double>(now.samples() - before.samples());
     return {
         .step = now.steps(),
-        .total_steps = schedule_.steps(),
+        .total_steps = epoch_plan_.steps(),
         .epoch = EpochAfter(now.steps()),
-        .total_epochs = EpochAfter(schedule_.steps()),
-        .epoch_ended = schedule_.EndsEpoch(now.steps() - 1),
+        .total_epochs = EpochAfter(epoch_plan_.steps()),
+        .epoch_ended = epoch_plan_.EndsEpoch(now.steps() - 1),
         .samples = now.samples(),
         .seconds = now.seconds(),
         .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
@@ -38,9 +38,9 @@ class ProgressTracker {
   }
 
  private:
-  int EpochAfter(int64_t steps) const { return static_cast<int>(schedule_.epoch(steps - 1)) + 1; }
+  int EpochAfter(int64_t steps) const { return static_cast<int>(epoch_plan_.epoch(steps - 1)) + 1; }
 
-  Schedule schedule_;
+  EpochPlan epoch_plan_;
   bool classifies_;
   bool counts_correct_;
   proto::ProgressReport last_;

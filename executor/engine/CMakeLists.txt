@@ -30,7 +30,7 @@ endif()
 # Takes podring's own symbols from the program that loads it, so that protobuf sees each message
 # type once. Such a program calls podring_loads_torch.
 add_library(podring_torch MODULE
-  torch/draws.cc torch/examine.cc torch/module.cc torch/operation.cc torch/program_stage.cc
+  torch/analyze.cc torch/draws.cc torch/module.cc torch/operation.cc torch/program_stage.cc
   torch/script.cc torch/separable.cc torch/stage.cc torch/tensors.cc)
 target_link_libraries(podring_torch PRIVATE torch_cpu)
 target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})

@@ -102,7 +102,7 @@ class Stage {
 };
 
 // Everything that a stage is built from. The references outlive the stage.
-struct Site {
+struct StageContext {
   const Model& model;
   Range nodes;
   std::vector<Tensor> inputs;           // The values from outside `nodes`, in order of use.
@@ -135,7 +135,7 @@ class Backend {
 
   // The nodes, from `first` on, that one stage will compute.
   virtual Range Fuse(const Model& model, int first) const = 0;
-  virtual std::unique_ptr<Stage> MakeStage(const Site& site) const = 0;
+  virtual std::unique_ptr<Stage> MakeStage(const StageContext& context) const = 0;
   // Whether the stage that starts with `node` can write its first input's gradient over that input,
   // which no stage may then need for its own backward.
   virtual bool WritesGradientInPlace(const proto::Node& /*node*/) const { return false; }

@@ -4,7 +4,7 @@
 
 namespace podring {
 
-void StepLog::Add(const Learner::Outcome& outcome) {
+void StepLog::Add(const Trainer::Outcome& outcome) {
   data_seconds_ += outcome.data_seconds;
   compute_seconds_ += outcome.compute_seconds;
   ring_seconds_ += outcome.ring_seconds;

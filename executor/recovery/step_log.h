@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "executor/recovery/learner.h"
+#include "executor/recovery/trainer.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -12,7 +12,7 @@ namespace podring {
 // Where one executor's time went in a run of steps. It is plain data, so that the ring can copy it.
 class StepLog {
  public:
-  void Add(const Learner::Outcome& outcome);
+  void Add(const Trainer::Outcome& outcome);
 
   // From the logs that all executors kept of the same steps.
   //

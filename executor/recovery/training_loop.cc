@@ -38,15 +38,15 @@ std::pair<int64_t, int> PositionOf(const proto::TrainState& train_state) {
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+TrainingLoop::TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Trainer> trainer,
                            std::unique_ptr<CheckpointStore> store, ExecutorEnv& env)
     : executor_(executor),
       selection_(fit.training().selection()),
       checkpoints_(fit.checkpoints()),
       header_(fit.header()),
-      learner_(std::move(learner)),
+      trainer_(std::move(trainer)),
       store_(std::move(store)),
-      state_bytes_(BytesIn(learner_->arrays())),
+      state_bytes_(BytesIn(trainer_->arrays())),
       env_(env),
       last_audit_(env.Now()),
       last_checkpoint_(last_audit_) {}
@@ -55,7 +55,7 @@ proto::Halted TrainingLoop::Describe() {
   proto::Halted halted;
   halted.set_steps(steps());
   halted.set_epochs(train_state_.epochs_size());
-  halted.set_crc32c(Crc32cOf(learner_->arrays()));
+  halted.set_crc32c(Crc32cOf(trainer_->arrays()));
   return halted;
 }
 
@@ -73,7 +73,7 @@ absl::Status TrainingLoop::Restore(const proto::Restore& command) {
     ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
     const proto::TrainState& theirs = checkpoint.header.train_state();
     // Another driver may have taken this lineage past the end of this job.
-    if (PositionOf(theirs) <= to_beat || theirs.latest().steps() > learner_->schedule().steps()) {
+    if (PositionOf(theirs) <= to_beat || theirs.latest().steps() > trainer_->epoch_plan().steps()) {
       continue;
     }
     ABSL_RETURN_IF_ERROR(Adopt(checkpoint));
@@ -83,7 +83,7 @@ absl::Status TrainingLoop::Restore(const proto::Restore& command) {
 }
 
 bool TrainingLoop::Save() {
-  const uint32_t crc32c = Crc32cOf(learner_->arrays());
+  const uint32_t crc32c = Crc32cOf(trainer_->arrays());
   if (!Keep(crc32c)) return false;
   if (store_ == nullptr || store_->Flush().ok()) return true;
   SendSnapshot(crc32c);  // So that a replacement can have it all the same.
@@ -100,7 +100,7 @@ absl::StatusOr<proto::Fitted> TrainingLoop::Salvage() {
 absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto::Join& join,
                                                                     const Ring& ring) {
   const absl::Time joined = env_.Now();
-  learner_->Place(ring);
+  trainer_->Place(ring);
   ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
   for (const proto::ProgressReport& epoch : train_state_.epochs()) {
     if (epoch.steps() > join.reported_steps()) Report(ring, epoch);
@@ -121,7 +121,7 @@ absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto:
 }
 
 bool TrainingLoop::OwesValidation() const {
-  return train_state_.epochs_size() < steps() / learner_->schedule().steps_per_epoch();
+  return train_state_.epochs_size() < steps() / trainer_->epoch_plan().steps_per_epoch();
 }
 
 bool TrainingLoop::ReachedGoal() const {
@@ -132,7 +132,7 @@ bool TrainingLoop::ReachedGoal() const {
 
 bool TrainingLoop::Finished() const {
   const int patience = selection_.patience();
-  return steps() == learner_->schedule().steps() || ReachedGoal() ||
+  return steps() == trainer_->epoch_plan().steps() || ReachedGoal() ||
          (patience > 0 && train_state_.epochs_size() - train_state_.best().epoch() >= patience);
 }
 
@@ -172,18 +172,18 @@ std::string TrainingLoop::Snapshot(uint32_t crc32c) {
   proto::CheckpointHeader header = header_;
   *header.mutable_train_state() = train_state_;
   header.set_arrays_crc32c(crc32c);
-  return EncodeCheckpoint(std::move(header), learner_->arrays());
+  return EncodeCheckpoint(std::move(header), trainer_->arrays());
 }
 
 absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
-  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(learner_->arrays()));
+  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(trainer_->arrays()));
   train_state_ = checkpoint.header.train_state();
   return absl::OkStatus();
 }
 
 // A state that holds no usable model must not displace the checkpoint before it.
 bool TrainingLoop::Keep(uint32_t crc32c) {
-  if (!HasBestWeights() && !learner_->WeightsAreFinite()) return false;
+  if (!HasBestWeights() && !trainer_->WeightsAreFinite()) return false;
   if (store_ != nullptr) {
     store_->Put(steps(), [&] { return Snapshot(crc32c); });
   } else {
@@ -201,7 +201,7 @@ void TrainingLoop::SendSnapshot(uint32_t crc32c) {
 // The state arrives beside the old one, which stays whole if the donor dies on the way.
 absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
   const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
-  std::string file = gives ? Snapshot(Crc32cOf(learner_->arrays())) : "";
+  std::string file = gives ? Snapshot(Crc32cOf(trainer_->arrays())) : "";
   // Without a donor this only waits for the ring to close, so that the clock starts with a step.
   ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(ring, file.size()));
   if (!join.has_donor()) return absl::OkStatus();
@@ -220,9 +220,9 @@ absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
 absl::Status TrainingLoop::Step(const Ring& ring) {
   const int64_t step = steps();
   const Action wish = ring.placement.rank == 0 ? DueAction() : kNone;
-  ABSL_ASSIGN_OR_RETURN(const Learner::Outcome outcome, learner_->Step(step, wish));
+  ABSL_ASSIGN_OR_RETURN(const Trainer::Outcome outcome, trainer_->Step(step, wish));
   const absl::Time now = env_.Now();
-  const bool begins_epoch = step % learner_->schedule().steps_per_epoch() == 0;
+  const bool begins_epoch = step % trainer_->epoch_plan().steps_per_epoch() == 0;
   proto::ProgressReport& latest = *train_state_.mutable_latest();
   latest.set_steps(step + 1);
   latest.set_samples(latest.samples() + outcome.samples);
@@ -252,7 +252,7 @@ absl::Status TrainingLoop::Step(const Ring& ring) {
 // A checkpoint is of a state that all executors have agreed on.
 absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
   const AuditEntry own = {.executor = executor_,
-                          .crc32c = Crc32cOf(learner_->arrays()),
+                          .crc32c = Crc32cOf(trainer_->arrays()),
                           .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1),
                           .step_log = step_log_};
   ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(ring, own));
@@ -287,16 +287,16 @@ absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
 
 absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
   proto::ProgressReport epoch = train_state_.latest();
-  if (learner_->validates()) {
+  if (trainer_->validates()) {
     const absl::Time start = env_.Now();
-    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), learner_->Validate({ring, env_}));
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), trainer_->Validate({ring, env_}));
     // The way to an accuracy includes finding that it is reached.
     if (!goal_.has_accuracy()) origin_ += env_.Now() - start;
     if (IsBest(epoch.validation())) {
       train_state_.mutable_best()->set_steps(steps());
       train_state_.mutable_best()->set_score(ScoreOf(epoch.validation()));
       train_state_.mutable_best()->set_epoch(train_state_.epochs_size() + 1);
-      if (selection_.keep_best()) learner_->KeepAsBest();
+      if (selection_.keep_best()) trainer_->KeepAsBest();
     }
   }
   Report(ring, epoch);
@@ -307,11 +307,11 @@ absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
 // It changes nothing, so a longer job can go on from the last checkpoint.
 absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Finish(const Ring& ring) {
   bool kept = HasBestWeights();
-  const bool cut_short = !learner_->schedule().EndsEpoch(steps() - 1);
+  const bool cut_short = !trainer_->epoch_plan().EndsEpoch(steps() - 1);
   proto::ProgressReport last = train_state_.latest();
   // Such an epoch may have ended in the best state too.
   if (cut_short && selection_.keep_best()) {
-    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), learner_->Validate({ring, env_}));
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), trainer_->Validate({ring, env_}));
     if (IsBest(last.validation())) kept = false;
   }
   ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
@@ -322,7 +322,7 @@ absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Finish(const Ring& ri
 }
 
 absl::StatusOr<proto::Fitted> TrainingLoop::Result(bool best) {
-  return learner_->Result(best, best ? train_state_.best().steps() : steps());
+  return trainer_->Result(best, best ? train_state_.best().steps() : steps());
 }
 
 void TrainingLoop::Report(const Ring& ring, const proto::ProgressReport& progress_report) {

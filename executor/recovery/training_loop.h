@@ -9,21 +9,21 @@
 #include <string>
 
 #include "executor/recovery/executor_env.h"
-#include "executor/recovery/learner.h"
 #include "executor/recovery/step_log.h"
+#include "executor/recovery/trainer.h"
 #include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
-// One job's training on one executor, through any number of rings. Its state is the learner's
+// One job's training on one executor, through any number of rings. Its state is the trainer's
 // arrays and a TrainState, and changes only by whole steps and whole validations. So wherever a
 // ring breaks, each executor has a state that the quiet run had too, and they are at most a step
 // apart.
 class TrainingLoop {
  public:
   // Without a `store`, checkpoints go to the driver.
-  TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Learner> learner,
+  TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Trainer> trainer,
                std::unique_ptr<CheckpointStore> store, ExecutorEnv& env);
 
   // Without the port.
@@ -66,7 +66,7 @@ class TrainingLoop {
   const proto::Selection selection_;
   const proto::CheckpointSpec checkpoints_;
   const proto::CheckpointHeader header_;
-  const std::unique_ptr<Learner> learner_;
+  const std::unique_ptr<Trainer> trainer_;
   const std::unique_ptr<CheckpointStore> store_;
   const int64_t state_bytes_;
   ExecutorEnv& env_;

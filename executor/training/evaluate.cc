@@ -48,16 +48,16 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
                         Workspace::Create(command.model().graph(), training, data, resources));
   const int capacity =
       EvaluationCapacity(*workspace, Model::Purpose::kPrediction, command.model().slices());
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                        Runner::Create(*workspace, Model::Purpose::kPrediction, capacity));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledModel> compiled,
+                        CompiledModel::Create(*workspace, Model::Purpose::kPrediction, capacity));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
 
   proto::Predicted predicted;
-  std::vector<float> row(runner->plan().output().shape.size());
+  std::vector<float> row(compiled->plan().output().shape.size());
   const auto append = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
-    ABSL_RETURN_IF_ERROR(runner->Forward(samples, pass));
+    ABSL_RETURN_IF_ERROR(compiled->Forward(samples, pass));
     for (int i = 0; i < pass.samples(); ++i) {
-      runner->CopyOutput(i, row.data());
+      compiled->CopyOutput(i, row.data());
       predicted.mutable_values()->append(reinterpret_cast<const char*>(row.data()),
                                          row.size() * sizeof(float));
     }

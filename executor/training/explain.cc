@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "executor/training/targets.h"
-#include "executor/training/trainer.h"
+#include "executor/training/train_step.h"
 
 namespace podring {
 namespace {
@@ -60,15 +60,15 @@ proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
 
 using StepPart = std::pair<Stopwatch::Phase, int64_t>;  // With the first node of its stage.
 
-// Of one replica. The trainer hosts them all, since their number decides some kernels.
-absl::StatusOr<std::map<StepPart, double>> MedianSeconds(Trainer& trainer, int replicas) {
-  Stopwatch& stopwatch = trainer.runner().stopwatch();
+// Of one replica. The TrainStep hosts them all, since their number decides some kernels.
+absl::StatusOr<std::map<StepPart, double>> MedianSeconds(TrainStep& train_step, int replicas) {
+  Stopwatch& stopwatch = train_step.compiled().stopwatch();
   std::map<StepPart, std::vector<double>> timings;
   const absl::Time deadline = absl::Now() + kTimeToSpend;
-  for (int step = 0; step < trainer.schedule().steps(); ++step) {
+  for (int step = 0; step < train_step.epoch_plan().steps(); ++step) {
     if (step >= kWarmUpSteps + kFewestTimedSteps && absl::Now() > deadline) break;
     stopwatch.Start();
-    ABSL_RETURN_IF_ERROR(trainer.Step(step).status());
+    ABSL_RETURN_IF_ERROR(train_step.Step(step).status());
     if (step < kWarmUpSteps) continue;
     std::map<StepPart, double> sums;
     for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.nodes.begin}] += lap.seconds;
@@ -102,10 +102,10 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
   const LoadedData noise = NoiseFor(model, command);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(model.graph(), training, noise, resources));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer, Trainer::Create(*workspace));
-  ABSL_RETURN_IF_ERROR(workspace->Load(command.fit().state(), trainer->bytes_per_replica()));
-  trainer->Place({.placement = {.replicas = training.replicas()}});
-  ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*trainer, training.replicas()));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<TrainStep> train_step, TrainStep::Create(*workspace));
+  ABSL_RETURN_IF_ERROR(workspace->Load(command.fit().state(), train_step->bytes_per_replica()));
+  train_step->Place({.placement = {.replicas = training.replicas()}});
+  ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*train_step, training.replicas()));
 
   using enum Stopwatch::Phase;
   proto::Explained explained;
@@ -119,7 +119,7 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
     stage.set_backward_seconds(backward);
   };
   add("(batch)", "gather", absl::StrCat(model.shape(0)), seconds[{kBatch, 0}], 0);
-  for (const Plan::Step& step : trainer->runner().plan().steps()) {
+  for (const Plan::Step& step : train_step->compiled().plan().steps()) {
     add(model.NamesOf(step.nodes), step.stage->kernel(),
         absl::StrCat(model.shape(static_cast<int>(step.nodes.end))),
         seconds[{kForward, step.nodes.begin}], seconds[{kBackward, step.nodes.begin}]);

@@ -98,7 +98,7 @@ absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range 
   return absl::OkStatus();
 }
 
-Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring)
+Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<CompiledModel> scoring)
     : workspace_(&workspace),
       capacity_(capacity),
       scoring_(std::move(scoring)),
@@ -107,8 +107,8 @@ Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner>
 absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
   const Model& model = workspace.model();
   const int capacity = EvaluationCapacity(workspace, Model::Purpose::kScoring, slices);
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> scoring,
-                        Runner::Create(workspace, Model::Purpose::kScoring, capacity));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> scoring,
+                        CompiledModel::Create(workspace, Model::Purpose::kScoring, capacity));
   Scorer scorer(workspace, capacity, std::move(scoring));
   scorer.classifies_ = workspace.training().loss().target() == proto::LossSpec::CLASS;
   if (scorer.classifies_ && model.has_own_loss()) {
@@ -117,7 +117,7 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
                          CountOf(model.prediction_dims()) >= std::max(workspace.data().classes, 2);
     if (!scorer.classifies_) return scorer;
     ABSL_ASSIGN_OR_RETURN(scorer.predicting_,
-                          Runner::Create(workspace, Model::Purpose::kPrediction, capacity));
+                          CompiledModel::Create(workspace, Model::Purpose::kPrediction, capacity));
   }
   return scorer;
 }
@@ -141,7 +141,7 @@ absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t part, int6
     ABSL_RETURN_IF_ERROR(go_on());
     pass.totals = totals_.values();
     ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
-    ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->Judge(pass));
+    ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->ComputeLoss(pass));
     total.set_samples(total.samples() + pass.samples());
     total.set_loss_sum(total.loss_sum() + score.loss_sum);
     total.set_weight(total.weight() + score.weight);
@@ -150,7 +150,7 @@ absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t part, int6
     if (predicting_ != nullptr) {
       ABSL_RETURN_IF_ERROR(predicting_->Forward(samples, pass));
     }
-    const Runner& classifier = predicting_ != nullptr ? *predicting_ : *scoring_;
+    const CompiledModel& classifier = predicting_ != nullptr ? *predicting_ : *scoring_;
     for (int i = 0; i < pass.samples(); ++i) {
       const int32_t predicted = classifier.ClassOf(i);
       if (predicted == samples[i].label) total.set_correct(total.correct() + 1);

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "executor/training/batch_totals.h"
-#include "executor/training/runner.h"
+#include "executor/training/compiled_model.h"
 
 namespace podring {
 
@@ -23,7 +23,7 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
 Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts);
 
 // Visits a run of a split in order, in batches of up to `capacity`, each with a pass that is ready
-// for Runner::Forward.
+// for CompiledModel::Forward.
 absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
                           absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit);
 
@@ -51,13 +51,13 @@ class Scorer {
                                     Confusion* confusion, GoOn go_on = absl::OkStatus);
 
  private:
-  Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Runner> scoring);
+  Scorer(const Workspace& workspace, int capacity, std::unique_ptr<CompiledModel> scoring);
 
   const Workspace* workspace_;
   int capacity_;
   bool classifies_ = false;
-  std::unique_ptr<Runner> scoring_;
-  std::unique_ptr<Runner> predicting_;  // Only if `scoring_` ends in the model's own loss.
+  std::unique_ptr<CompiledModel> scoring_;
+  std::unique_ptr<CompiledModel> predicting_;  // Only if `scoring_` ends in the model's own loss.
   BatchTotals totals_;
 };
 

@@ -5,17 +5,17 @@
 
 namespace podring {
 
-proto::StepTrace TraceOfLaps(Runner& runner) {
+proto::StepTrace TraceOfLaps(CompiledModel& compiled) {
   // By Stopwatch::Phase.
   constexpr std::array kPhases = {"batch",    "forward",    "loss",
                                   "backward", "all-reduce", "optimizer"};
   proto::StepTrace trace;
-  trace.set_start_unix_microseconds(absl::ToUnixMicros(runner.stopwatch().started()));
+  trace.set_start_unix_microseconds(absl::ToUnixMicros(compiled.stopwatch().started()));
   double seconds = 0;
-  for (const Stopwatch::Stretch& lap : runner.stopwatch().laps()) {
+  for (const Stopwatch::Stretch& lap : compiled.stopwatch().laps()) {
     proto::StepTrace::Span& span = *trace.add_spans();
     span.set_phase(kPhases[static_cast<size_t>(lap.phase)]);
-    const std::string layers = runner.model().NamesOf(lap.nodes);
+    const std::string layers = compiled.model().NamesOf(lap.nodes);
     span.set_name(layers.empty() ? span.phase() : layers);
     span.set_end_microseconds(std::llround((seconds += lap.seconds) * 1e6));
   }

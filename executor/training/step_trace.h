@@ -1,11 +1,11 @@
 #pragma once
 
-#include "executor/training/runner.h"
+#include "executor/training/compiled_model.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
-// The laps of the runner's stopwatch, without the step and the executor.
-proto::StepTrace TraceOfLaps(Runner& runner);
+// The laps of the model's stopwatch, without the step and the executor.
+proto::StepTrace TraceOfLaps(CompiledModel& compiled);
 
 }  // namespace podring

@@ -23,7 +23,8 @@ struct Resources {
   int64_t memory_bytes = 0;  // Left after the dataset.
 };
 
-// What the runners of one command share: a model's state, its data and the executor's memory.
+// What the compiled models of one command share: a model's state, its data and the executor's
+// memory.
 class Workspace {
  public:
   // `data` must outlive it. INVALID_ARGUMENT if the samples do not suit the model or the settings.

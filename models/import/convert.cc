@@ -60,18 +60,18 @@ absl::Status CheckTrace(const proto::Trace& trace) {
   return absl::OkStatus();
 }
 
-const proto::Value* FindResult(const Study& study, int id) {
-  for (const proto::Call& call : study.calls) {
+const proto::Value* FindResult(const TraceAnalysis& analysis, int id) {
+  for (const proto::Call& call : analysis.calls) {
     const auto found = std::ranges::find(call.results(), id, &proto::Value::id);
     if (found != call.results().end()) return &*found;
   }
   return nullptr;
 }
 
-absl::Status CheckResults(const Study& study) {
-  if (!study.prediction && !study.loss) return Refusal("it returns no tensor");
-  for (const std::optional<int> id : {study.prediction, study.loss}) {
-    const proto::Value* value = id ? FindResult(study, *id) : nullptr;
+absl::Status CheckResults(const TraceAnalysis& analysis) {
+  if (!analysis.prediction && !analysis.loss) return Refusal("it returns no tensor");
+  for (const std::optional<int> id : {analysis.prediction, analysis.loss}) {
+    const proto::Value* value = id ? FindResult(analysis, *id) : nullptr;
     if (id && (value == nullptr || value->dtype() != kFloat32 || !SampleDims(*value) ||
                CountOf(*SampleDims(*value)) == 0)) {
       return Refusal("its output must be computed in float32, with the batch as first dimension");
@@ -82,27 +82,27 @@ absl::Status CheckResults(const Study& study) {
 
 // Many losses pass the prediction and the target through broadcast_tensors, which returns them as
 // they are. A tracer then takes its result for the prediction, which would need a target.
-void SeePastBroadcast(Study& study) {
-  for (const proto::Call& call : std::views::reverse(study.calls)) {
+void SeePastBroadcast(TraceAnalysis& analysis) {
+  for (const proto::Call& call : std::views::reverse(analysis.calls)) {
     if (call.op() != "aten::broadcast_tensors") continue;
     const auto& tensors = call.arguments(0).list().items();
     for (int i = 0; i < std::min(tensors.size(), call.results_size()); ++i) {
-      if (call.results(i).id() != study.prediction || !tensors[i].has_value()) continue;
-      const proto::Value* source = FindResult(study, tensors[i].value());
+      if (call.results(i).id() != analysis.prediction || !tensors[i].has_value()) continue;
+      const proto::Value* source = FindResult(analysis, tensors[i].value());
       if (source != nullptr && SampleDims(*source) == SampleDims(call.results(i))) {
-        study.prediction = source->id();
+        analysis.prediction = source->id();
       }
     }
   }
 }
 
 // As in embedding(x.long()), for which scaling would press all tokens into one.
-bool CastsInputToIndices(const Study& study) {
+bool CastsInputToIndices(const TraceAnalysis& analysis) {
   const auto is_input = [&](int id) {
-    return id == 0 || (study.storage.contains(id) && study.storage.contains(0) &&
-                       study.storage.at(id) == study.storage.at(0));
+    return id == 0 || (analysis.storage.contains(id) && analysis.storage.contains(0) &&
+                       analysis.storage.at(id) == analysis.storage.at(0));
   };
-  return std::ranges::any_of(study.calls, [&](const proto::Call& call) {
+  return std::ranges::any_of(analysis.calls, [&](const proto::Call& call) {
     const std::string_view name = BaseName(call);
     return (name == "to" || name == "_to_copy") && call.arguments(0).has_value() &&
            is_input(call.arguments(0).value()) && call.results_size() == 1 &&
@@ -110,9 +110,9 @@ bool CastsInputToIndices(const Study& study) {
   });
 }
 
-bool ReadsVariable(const Study& study, const std::string& name) {
+bool ReadsVariable(const TraceAnalysis& analysis, const std::string& name) {
   bool reads = false;
-  for (const proto::Call& call : study.calls) {
+  for (const proto::Call& call : analysis.calls) {
     ForEachArgument(call,
                     [&](const proto::Argument& argument) { reads |= argument.variable() == name; });
   }
@@ -121,14 +121,14 @@ bool ReadsVariable(const Study& study, const std::string& name) {
 
 class Conversion {
  public:
-  Conversion(proto::Trace trace, const Examiner& examiner)
-      : trace_(std::move(trace)), examiner_(examiner) {}
+  Conversion(proto::Trace trace, const TraceAnalyzer& analyzer)
+      : trace_(std::move(trace)), analyzer_(analyzer) {}
 
   absl::StatusOr<proto::SavedModel> Run() && {
     ABSL_RETURN_IF_ERROR(CheckTrace(trace_));
     *saved_.mutable_recipe() = trace_.recipe();
     ABSL_RETURN_IF_ERROR(PrepareFunctions());
-    ABSL_RETURN_IF_ERROR(trace_.fixed_batch() > 0 ? ExamineWithFreedBatch() : Examine());
+    ABSL_RETURN_IF_ERROR(trace_.fixed_batch() > 0 ? AnalyzeWithFreedBatch() : Analyze());
     ABSL_RETURN_IF_ERROR(SettleKinds());
     CompleteRecipe();
     ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(BuildGraph()));
@@ -154,7 +154,7 @@ class Conversion {
     DropAssertions(function);
     CastInput(function, trace_.input());
     SpreadLoss(function);
-    for (proto::Call& call : *function.mutable_calls()) examiner_.Complete(call);
+    for (proto::Call& call : *function.mutable_calls()) analyzer_.Complete(call);
     return ExtractCounters(function, trace_.variables());
   }
 
@@ -176,10 +176,10 @@ class Conversion {
     return absl::OkStatus();
   }
 
-  absl::Status Examine() {
-    training_ = examiner_.Examine(trace_, trace_.training(), /*training=*/true);
+  absl::Status Analyze() {
+    training_ = analyzer_.Analyze(trace_, trace_.training(), /*training=*/true);
     ABSL_RETURN_IF_ERROR(CheckResults(training_));
-    evaluation_ = examiner_.Examine(trace_, trace_.evaluation(), /*training=*/false);
+    evaluation_ = analyzer_.Analyze(trace_, trace_.evaluation(), /*training=*/false);
     SeePastBroadcast(training_);
     SeePastBroadcast(evaluation_);
     if (training_.loss.has_value() != evaluation_.loss.has_value()) {
@@ -190,7 +190,7 @@ class Conversion {
 
   // The guess changes nothing at the traced size. So it is right if no sample's result then
   // depends on the batch that it is in.
-  absl::Status ExamineWithFreedBatch() {
+  absl::Status AnalyzeWithFreedBatch() {
     absl::Status fixed =
         Refusal("it runs only on batches of ", trace_.fixed_batch(),
                 "; take sizes from x.shape[0], not len(x), and give torch.export.export "
@@ -198,7 +198,7 @@ class Conversion {
     FreeBatchSize(*trace_.mutable_training(), trace_.fixed_batch());
     FreeBatchSize(*trace_.mutable_evaluation(), trace_.fixed_batch());
     try {
-      if (trace_.training().has_loss() || !Examine().ok()) return fixed;
+      if (trace_.training().has_loss() || !Analyze().ok()) return fixed;
     } catch (const std::exception&) {
       return fixed;
     }
@@ -206,23 +206,23 @@ class Conversion {
     *whole.add_inputs() = evaluation_.input;
     whole.mutable_calls()->Assign(evaluation_.calls.begin(), evaluation_.calls.end());
     *whole.add_outputs() = *FindResult(evaluation_, *evaluation_.prediction);
-    return examiner_.IsSeparable(whole, trace_.variables()) ? absl::OkStatus() : fixed;
+    return analyzer_.IsSeparable(whole, trace_.variables()) ? absl::OkStatus() : fixed;
   }
 
-  void SplitMeansOf(Study& study, bool training) const {
+  void SplitMeansOf(TraceAnalysis& analysis, bool training) const {
     const bool is_class = saved_.recipe().loss().target() == proto::LossSpec::CLASS;
-    std::optional<proto::Trace::Function> function = SplitMeans(study, is_class);
+    std::optional<proto::Trace::Function> function = SplitMeans(analysis, is_class);
     if (!function) return;
-    for (proto::Call& call : *function->mutable_calls()) examiner_.Complete(call);
-    study = examiner_.Examine(trace_, *function, training);
+    for (proto::Call& call : *function->mutable_calls()) analyzer_.Complete(call);
+    analysis = analyzer_.Analyze(trace_, *function, training);
   }
 
   proto::Graph::LossScope SettleLossScope() {
     SplitMeansOf(training_, /*training=*/true);
     SplitMeansOf(evaluation_, /*training=*/false);
-    std::optional<Study> training = ForWholeBatch(training_);
-    std::optional<Study> evaluation = ForWholeBatch(evaluation_);
-    if (!training || !evaluation || examiner_.LossMixesSamples(*evaluation, trace_.variables())) {
+    std::optional<TraceAnalysis> training = ForWholeBatch(training_);
+    std::optional<TraceAnalysis> evaluation = ForWholeBatch(evaluation_);
+    if (!training || !evaluation || analyzer_.LossMixesSamples(*evaluation, trace_.variables())) {
       return proto::Graph::EACH_SLICE;
     }
     training_ = *std::move(training);
@@ -286,15 +286,15 @@ class Conversion {
                                                            : proto::LossSpec::NUMBERS);
   }
 
-  proto::Nodes NodesFor(const Study& study, int result) const {
-    proto::Nodes nodes = Lower(study, result, trace_.variables(), &study == &training_);
+  proto::Nodes NodesFor(const TraceAnalysis& analysis, int result) const {
+    proto::Nodes nodes = Lower(analysis, result, trace_.variables(), &analysis == &training_);
     for (proto::Node& node : *nodes.mutable_nodes()) {
       if (!node.has_program()) continue;
       proto::Program steady = node.program();
       for (proto::Call& call : *steady.mutable_calls()) {
         if (call.random() && SwitchToEvaluation(call)) call.set_random(false);
       }
-      node.mutable_program()->set_separable(examiner_.IsSeparable(steady, trace_.variables()));
+      node.mutable_program()->set_separable(analyzer_.IsSeparable(steady, trace_.variables()));
     }
     return nodes;
   }
@@ -323,18 +323,18 @@ class Conversion {
   }
 
   proto::Trace trace_;
-  const Examiner& examiner_;
+  const TraceAnalyzer& analyzer_;
   std::map<std::string, int64_t> counters_;
   bool modes_switched_ = false;
-  Study training_;
-  Study evaluation_;
+  TraceAnalysis training_;
+  TraceAnalysis evaluation_;
   proto::SavedModel saved_;
 };
 
 }  // namespace
 
-absl::StatusOr<proto::SavedModel> ConvertTrace(proto::Trace trace, const Examiner& examiner) {
-  return Conversion(std::move(trace), examiner).Run();
+absl::StatusOr<proto::SavedModel> ConvertTrace(proto::Trace trace, const TraceAnalyzer& analyzer) {
+  return Conversion(std::move(trace), analyzer).Run();
 }
 
 }  // namespace podring

@@ -9,19 +9,19 @@
 
 namespace podring {
 
-std::vector<bool> CallsBehind(const Study& study, std::set<int> values) {
+std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values) {
   std::set<int> storage;
   const auto need_storage_of = [&](int id) {
-    if (study.storage.contains(id)) storage.insert(study.storage.at(id));
+    if (analysis.storage.contains(id)) storage.insert(analysis.storage.at(id));
   };
   for (const int id : values) need_storage_of(id);
   const auto is_needed = [&](const proto::Value& value) { return values.contains(value.id()); };
   const auto is_read = [&](int written) { return storage.contains(written); };
-  std::vector<bool> behind(study.calls.size());
-  for (size_t index = study.calls.size(); index-- > 0;) {
-    const proto::Call& call = study.calls[index];
+  std::vector<bool> behind(analysis.calls.size());
+  for (size_t index = analysis.calls.size(); index-- > 0;) {
+    const proto::Call& call = analysis.calls[index];
     behind[index] = std::ranges::any_of(call.results(), is_needed) ||
-                    std::ranges::any_of(study.writes[index], is_read);
+                    std::ranges::any_of(analysis.writes[index], is_read);
     if (!behind[index]) continue;
     for (const int id : ValuesRead(call)) {
       values.insert(id);
@@ -31,23 +31,23 @@ std::vector<bool> CallsBehind(const Study& study, std::set<int> values) {
   return behind;
 }
 
-int ScalarLoss(const Study& study) {
-  ABSL_CHECK(study.loss && study.calls.back().results(0).id() == *study.loss);
-  return study.calls.back().arguments(0).value();
+int ScalarLoss(const TraceAnalysis& analysis) {
+  ABSL_CHECK(analysis.loss && analysis.calls.back().results(0).id() == *analysis.loss);
+  return analysis.calls.back().arguments(0).value();
 }
 
-std::vector<bool> LossCalls(const Study& study) {
-  std::vector<bool> calls = CallsBehind(study, {ScalarLoss(study)});
-  if (!study.prediction) return calls;
-  const std::vector<bool> model = CallsBehind(study, {*study.prediction});
+std::vector<bool> LossCalls(const TraceAnalysis& analysis) {
+  std::vector<bool> calls = CallsBehind(analysis, {ScalarLoss(analysis)});
+  if (!analysis.prediction) return calls;
+  const std::vector<bool> model = CallsBehind(analysis, {*analysis.prediction});
   for (size_t index = 0; index < calls.size(); ++index)
     calls[index] = calls[index] && !model[index];
   return calls;
 }
 
-std::map<int, const proto::Value*> TypesOf(const Study& study) {
-  std::map<int, const proto::Value*> types = {{0, &study.input}};
-  for (const proto::Call& call : study.calls) {
+std::map<int, const proto::Value*> TypesOf(const TraceAnalysis& analysis) {
+  std::map<int, const proto::Value*> types = {{0, &analysis.input}};
+  for (const proto::Call& call : analysis.calls) {
     for (const proto::Value& result : call.results()) types[result.id()] = &result;
   }
   return types;

@@ -1,4 +1,4 @@
-// Finds the calls of a study that compute its loss, and says how they treat the batch.
+// Finds the calls of a traced function that compute its loss, and says how they treat the batch.
 #pragma once
 
 #include <map>
@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "models/import/study.h"
+#include "models/import/trace_analysis.h"
 
 namespace podring {
 
@@ -14,16 +14,16 @@ namespace podring {
 enum LossReduction : uint8_t { kReduceNone = 0, kReduceMean = 1, kReduceSum = 2 };
 
 // By call: whether one of the values depends on it, also through a write in place.
-std::vector<bool> CallsBehind(const Study& study, std::set<int> values);
+std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values);
 
 // The id of the loss as one number, before SpreadLoss gave it to each sample.
-int ScalarLoss(const Study& study);
+int ScalarLoss(const TraceAnalysis& analysis);
 
 // By call: whether the loss depends on it and the prediction does not.
-std::vector<bool> LossCalls(const Study& study);
+std::vector<bool> LossCalls(const TraceAnalysis& analysis);
 
 // The input and every result, by id.
-std::map<int, const proto::Value*> TypesOf(const Study& study);
+std::map<int, const proto::Value*> TypesOf(const TraceAnalysis& analysis);
 
 // How many of the value's dimensions grow with the batch.
 int BatchDims(const proto::Value& value);

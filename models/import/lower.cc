@@ -13,8 +13,8 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const Study& study, int result, const VariableList& variables, bool training)
-      : study_(study), result_(result), context_{.training = training} {
+  Lowering(const TraceAnalysis& analysis, int result, const VariableList& variables, bool training)
+      : analysis_(analysis), result_(result), context_{.training = training} {
     KeepCallsWithEffect();
     TrackValues();
     FindExclusive(variables);
@@ -49,17 +49,17 @@ class Lowering {
   };
 
   int size() const { return static_cast<int>(kept_.size()); }
-  const proto::Call& call(int index) const { return study_.calls[kept_[index]]; }
+  const proto::Call& call(int index) const { return analysis_.calls[kept_[index]]; }
   Shape ShapeOf(int id) const { return ShapeOfDims(context_.batches.at(id)); }
 
   int StorageOf(int id) const {
-    const auto found = study_.storage.find(id);
-    return found == study_.storage.end() ? -1 : found->second;
+    const auto found = analysis_.storage.find(id);
+    return found == analysis_.storage.end() ? -1 : found->second;
   }
 
   // A loss mixes the samples. Apart from it, the rest of a program can be split among cores.
   bool BeginsLoss(int cut) const {
-    const auto prediction = lives_.find(study_.prediction.value_or(-1));
+    const auto prediction = lives_.find(analysis_.prediction.value_or(-1));
     return prediction != lives_.end() && prediction->second.born == cut - 1 && !blocked_[cut];
   }
 
@@ -67,13 +67,13 @@ class Lowering {
     std::set<int> needed = {result_};
     std::set<int> needed_storage = {StorageOf(result_)};
     if (context_.training)
-      needed_storage.insert(study_.variable_storage.begin(), study_.variable_storage.end());
-    for (int index = static_cast<int>(study_.calls.size()) - 1; index >= 0; --index) {
-      const proto::Call& candidate = study_.calls[index];
+      needed_storage.insert(analysis_.variable_storage.begin(), analysis_.variable_storage.end());
+    for (int index = static_cast<int>(analysis_.calls.size()) - 1; index >= 0; --index) {
+      const proto::Call& candidate = analysis_.calls[index];
       const auto is_needed = [&](const proto::Value& value) { return needed.contains(value.id()); };
       const auto is_read = [&](int storage) { return needed_storage.contains(storage); };
       if (std::ranges::none_of(candidate.results(), is_needed) &&
-          std::ranges::none_of(study_.writes[index], is_read)) {
+          std::ranges::none_of(analysis_.writes[index], is_read)) {
         continue;
       }
       kept_.push_back(index);
@@ -86,7 +86,7 @@ class Lowering {
   }
 
   void TrackValues() {
-    lives_[0] = {.type = &study_.input};
+    lives_[0] = {.type = &analysis_.input};
     for (int index = 0; index < size(); ++index) {
       for (const int id : ValuesRead(call(index))) lives_[id].last_use = index;
       for (const proto::Value& value : call(index).results()) {
@@ -97,7 +97,7 @@ class Lowering {
     for (const auto& [id, life] : lives_) {
       const std::optional<std::vector<int64_t>> dims = SampleDims(*life.type);
       const int64_t count = dims ? CountOf(*dims) : 0;
-      if (life.type->dtype() == kFloat32 && !study_.irregular.contains(id) && count > 0 &&
+      if (life.type->dtype() == kFloat32 && !analysis_.irregular.contains(id) && count > 0 &&
           (count <= kMaxValueFloats || id == 0 || id == result_)) {
         context_.batches[id] = *dims;
       }
@@ -130,10 +130,10 @@ class Lowering {
     }
     // A cut copies values, so a write that is seen through an older one must not be parted from it.
     for (int index = 0; index < size(); ++index) {
-      for (const int storage : study_.writes[kept_[index]]) {
+      for (const int storage : analysis_.writes[kept_[index]]) {
         const std::vector<Life>& sharers = by_storage[storage];
         const auto sees_it = [&](Life life) { return life.born < index && life.last_use > index; };
-        const bool of_variable = study_.variable_storage.contains(storage) && !sharers.empty();
+        const bool of_variable = analysis_.variable_storage.contains(storage) && !sharers.empty();
         if (!of_variable && std::ranges::none_of(sharers, sees_it)) continue;
         keep_together(std::ranges::min(sharers, {}, &Life::born).born,
                       std::ranges::max(sharers, {}, &Life::last_use).last_use);
@@ -198,7 +198,7 @@ class Lowering {
         if (lives_.at(value.id()).last_use >= calls.end) outputs.push_back(value.id());
       }
       ForEachArgument(call(index), [&](const proto::Argument& argument) {
-        if (argument.has_target()) *program.mutable_target() = *study_.target;
+        if (argument.has_target()) *program.mutable_target() = *analysis_.target;
       });
     }
     // One that only changes buffers hands on a value, so that it has a place in the graph.
@@ -225,7 +225,7 @@ class Lowering {
     }
   }
 
-  const Study& study_;
+  const TraceAnalysis& analysis_;
   int result_;
   TunedOpContext context_;
   std::vector<int> kept_;  // Calls are counted among these.
@@ -237,8 +237,9 @@ class Lowering {
 
 }  // namespace
 
-proto::Nodes Lower(const Study& study, int result, const VariableList& variables, bool training) {
-  return Lowering(study, result, variables, training).Run();
+proto::Nodes Lower(const TraceAnalysis& analysis, int result, const VariableList& variables,
+                   bool training) {
+  return Lowering(analysis, result, variables, training).Run();
 }
 
 }  // namespace podring

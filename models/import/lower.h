@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/import/study.h"
+#include "models/import/trace_analysis.h"
 #include "proto/graph.pb.h"
 
 namespace podring {
@@ -10,6 +10,7 @@ namespace podring {
 // evaluation so are those that only change variables.
 //
 // A program is cut off only where all that crosses the cut is a batch of floats.
-proto::Nodes Lower(const Study& study, int result, const VariableList& variables, bool training);
+proto::Nodes Lower(const TraceAnalysis& analysis, int result, const VariableList& variables,
+                   bool training);
 
 }  // namespace podring

@@ -24,7 +24,7 @@ absl::Status NotAModel(std::string_view bytes) {
 }
 
 absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes, std::optional<Shape> shape,
-                                       const Examiner& examiner) {
+                                       const TraceAnalyzer& analyzer) {
   if (bytes.starts_with("{\"format_version\"")) {
     proto::Trace trace;
     if (google::protobuf::util::JsonStringToMessage(bytes, &trace).ok()) return trace;
@@ -41,17 +41,17 @@ absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes, std::optional<Sha
         "it is from torch.save, which leaves out the model's code; pass the model.py, or write it "
         "with torch.export.save or torch.jit.save");
   }
-  if (shape) return examiner.RecordScript(bytes, *shape);
+  if (shape) return analyzer.RecordScript(bytes, *shape);
   return absl::FailedPreconditionError("TorchScript does not say its input's shape; pass --shape");
 }
 
 }  // namespace
 
 absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes, std::optional<Shape> shape,
-                                              const Examiner& examiner) {
+                                              const TraceAnalyzer& analyzer) {
   try {
-    ABSL_ASSIGN_OR_RETURN(proto::Trace trace, ReadTrace(bytes, shape, examiner));
-    return ConvertTrace(std::move(trace), examiner);
+    ABSL_ASSIGN_OR_RETURN(proto::Trace trace, ReadTrace(bytes, shape, analyzer));
+    return ConvertTrace(std::move(trace), analyzer);
   } catch (const std::exception& fault) {
     return absl::InvalidArgumentError(fault.what());
   }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "models/import/examiner.h"
+#include "models/import/trace_analyzer.h"
 
 namespace podring {
 
@@ -14,6 +14,6 @@ namespace podring {
 // A fault is one line, written to follow "FILE: ". It is FAILED_PRECONDITION if the file does not
 // say what its input's shape is and `shape` is missing, and otherwise INVALID_ARGUMENT.
 absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes, std::optional<Shape> shape,
-                                              const Examiner& examiner);
+                                              const TraceAnalyzer& analyzer);
 
 }  // namespace podring

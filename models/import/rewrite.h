@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "models/import/study.h"
+#include "models/import/trace_analysis.h"
 #include "proto/model.pb.h"
 
 namespace podring {

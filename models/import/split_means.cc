@@ -15,22 +15,22 @@ namespace {
 
 class MeanSplitter {
  public:
-  MeanSplitter(const Study& study, bool target_is_class)
-      : study_(study),
-        types_(TypesOf(study)),
+  MeanSplitter(const TraceAnalysis& analysis, bool target_is_class)
+      : analysis_(analysis),
+        types_(TypesOf(analysis)),
         target_is_class_(target_is_class),
         last_id_(types_.rbegin()->first) {}
 
   std::optional<proto::Trace::Function> Run() && {
-    const std::vector<bool> of_loss = LossCalls(study_);
-    for (size_t index = 0; index < study_.calls.size(); ++index) {
-      const proto::Call& call = study_.calls[index];
+    const std::vector<bool> of_loss = LossCalls(analysis_);
+    for (size_t index = 0; index < analysis_.calls.size(); ++index) {
+      const proto::Call& call = analysis_.calls[index];
       TrackClasses(call);
       if (!of_loss[index] || !Split(call)) *function_.add_calls() = call;
     }
-    if (function_.calls_size() == std::ssize(study_.calls)) return std::nullopt;
-    if (study_.prediction) function_.set_prediction(*study_.prediction);
-    function_.set_loss(*study_.loss);
+    if (function_.calls_size() == std::ssize(analysis_.calls)) return std::nullopt;
+    if (analysis_.prediction) function_.set_prediction(*analysis_.prediction);
+    function_.set_loss(*analysis_.loss);
     return std::move(function_);
   }
 
@@ -55,12 +55,12 @@ class MeanSplitter {
   }
 
   bool IsFloat(const Argument& argument) const {
-    if (argument.has_target()) return HoldsReals(*study_.target);
+    if (argument.has_target()) return HoldsReals(*analysis_.target);
     return argument.has_value() && HoldsReals(*types_.at(argument.value()));
   }
 
   bool IsSelection(const Argument& argument) const {
-    return argument.has_value() && study_.irregular.contains(argument.value());
+    return argument.has_value() && analysis_.irregular.contains(argument.value());
   }
 
   // A dataset's classes are never negative, so the default ignore_index leaves out none of them.
@@ -155,7 +155,7 @@ class MeanSplitter {
     return argument;
   }
 
-  const Study& study_;
+  const TraceAnalysis& analysis_;
   std::map<int, const proto::Value*> types_;
   bool target_is_class_;
   int last_id_;
@@ -166,8 +166,9 @@ class MeanSplitter {
 
 }  // namespace
 
-std::optional<proto::Trace::Function> SplitMeans(const Study& study, bool target_is_class) {
-  return MeanSplitter(study, target_is_class).Run();
+std::optional<proto::Trace::Function> SplitMeans(const TraceAnalysis& analysis,
+                                                 bool target_is_class) {
+  return MeanSplitter(analysis, target_is_class).Run();
 }
 
 }  // namespace podring

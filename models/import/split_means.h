@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "models/import/study.h"
+#include "models/import/trace_analysis.h"
 #include "proto/model.pb.h"
 
 namespace podring {
@@ -12,6 +12,7 @@ namespace podring {
 // values that a mask selects. A count of 0 gives 0, where PyTorch gives NaN.
 //
 // Nothing if there is no such mean. The new calls are yet to be completed.
-std::optional<proto::Trace::Function> SplitMeans(const Study& study, bool target_is_class);
+std::optional<proto::Trace::Function> SplitMeans(const TraceAnalysis& analysis,
+                                                 bool target_is_class);
 
 }  // namespace podring

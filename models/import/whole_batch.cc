@@ -75,25 +75,28 @@ double NumberIn(const proto::Argument& argument) {
 
 class WholeBatchMarker {
  public:
-  explicit WholeBatchMarker(const Study& study)
-      : study_(study), marked_(study), types_(TypesOf(study)), last_id_(types_.rbegin()->first) {
+  explicit WholeBatchMarker(const TraceAnalysis& analysis)
+      : analysis_(analysis),
+        marked_(analysis),
+        types_(TypesOf(analysis)),
+        last_id_(types_.rbegin()->first) {
     marked_.calls.clear();
     marked_.writes.clear();
     facts_[0] = {.role = BatchRole::kSamples};
   }
 
-  std::optional<Study> Run() && {
-    const std::vector<bool> of_loss = LossCalls(study_);
-    for (size_t index = 0; index < study_.calls.size(); ++index) {
-      proto::Call call = study_.calls[index];
+  std::optional<TraceAnalysis> Run() && {
+    const std::vector<bool> of_loss = LossCalls(analysis_);
+    for (size_t index = 0; index < analysis_.calls.size(); ++index) {
+      proto::Call call = analysis_.calls[index];
       if (of_loss[index] && TakesOperands(call)) {
         for (proto::Argument& argument : *call.mutable_arguments()) CountWholeBatch(argument);
       }
       Classify(call, of_loss[index]);
-      SpreadWrites(call, study_.writes[index]);
-      Append(std::move(call), study_.writes[index]);
+      SpreadWrites(call, analysis_.writes[index]);
+      Append(std::move(call), analysis_.writes[index]);
     }
-    const BatchRole role = facts_[ScalarLoss(study_)].role;
+    const BatchRole role = facts_[ScalarLoss(analysis_)].role;
     if (role == BatchRole::kSamples || role == BatchRole::kOther) return std::nullopt;
 
     std::set<int> totals;
@@ -179,7 +182,7 @@ class WholeBatchMarker {
     const BatchFold fold = FoldOf(call, reading);
     if (fold == BatchFold::kNone) return;
     const int id = call.results(0).id();
-    if (study_.differentiable.contains(id)) {
+    if (analysis_.differentiable.contains(id)) {
       facts_[id].role = BatchRole::kEstimate;
       if (fold == BatchFold::kSum) call.set_reduction(proto::Call::SCALED_SUM);
     } else if (call.results_size() == 1) {
@@ -212,7 +215,7 @@ class WholeBatchMarker {
     if (batch_dims == 1) return BatchRole::kSamples;
     if (!reading.samples) return BatchRole::kCommon;
     // The dims of what a mask selects do not show the batch.
-    const bool selected = study_.irregular.contains(result.id()) && !result.dtype().empty() &&
+    const bool selected = analysis_.irregular.contains(result.id()) && !result.dtype().empty() &&
                           !(IsAmong(call, {"amax", "amin", "linalg_vector_norm", "logsumexp", "max",
                                            "median", "min", "norm", "prod", "std", "var"}) &&
                             ReducesSelection(call));
@@ -226,12 +229,12 @@ class WholeBatchMarker {
       return false;
     }
     const proto::Argument& input = call.arguments(0);
-    const proto::Value& type = input.has_target() ? *study_.target : *types_.at(input.value());
+    const proto::Value& type = input.has_target() ? *analysis_.target : *types_.at(input.value());
     int64_t dim = ArgumentOf(call, "dim").integer().fixed();
     if (dim < 0) dim += type.dims_size();
     if (dim < 0 || dim >= type.dims_size()) return false;
     return type.dims(static_cast<int>(dim)).per_sample() != 0 ||
-           (dim == 0 && study_.irregular.contains(type.id()));
+           (dim == 0 && analysis_.irregular.contains(type.id()));
   }
 
   bool ReducesSelection(const proto::Call& call) const {
@@ -252,7 +255,7 @@ class WholeBatchMarker {
     }
     if (IsLossWith(call, kReduceSum)) return BatchFold::kSum;
     if (IsLossWith(call, kReduceMean)) return BatchFold::kMean;
-    const bool regular = !study_.irregular.contains(result.id());
+    const bool regular = !analysis_.irregular.contains(result.id());
     if (IsMatrixProduct(call)) {
       return regular || IsAmong(call, {"dot"}) ? BatchFold::kSum : BatchFold::kNone;
     }
@@ -272,14 +275,14 @@ class WholeBatchMarker {
     if (written.empty() || call.results().empty()) return;
     const Facts result = facts_[call.results(0).id()];
     for (auto& [id, facts] : facts_) {
-      if (!study_.storage.contains(id) || !written.contains(study_.storage.at(id))) continue;
+      if (!analysis_.storage.contains(id) || !written.contains(analysis_.storage.at(id))) continue;
       facts = {.role = std::max(facts.role, result.role),
                .round = std::max(facts.round, result.round)};
     }
   }
 
-  const Study& study_;
-  Study marked_;
+  const TraceAnalysis& analysis_;
+  TraceAnalysis marked_;
   std::map<int, const proto::Value*> types_;
   int last_id_;
   std::map<int, Facts> facts_;          // By value.
@@ -290,6 +293,8 @@ class WholeBatchMarker {
 
 }  // namespace
 
-std::optional<Study> ForWholeBatch(const Study& study) { return WholeBatchMarker(study).Run(); }
+std::optional<TraceAnalysis> ForWholeBatch(const TraceAnalysis& analysis) {
+  return WholeBatchMarker(analysis).Run();
+}
 
 }  // namespace podring

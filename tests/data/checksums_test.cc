@@ -14,7 +14,7 @@ namespace podring {
 namespace {
 
 // 4 GB of bytes that take no room, with two classes.
-class VastTable final : public Table {
+class VastSource final : public RandomAccessSource {
  public:
   static constexpr int64_t kSamples = 40'000;
   static constexpr int kValues = 100'000;
@@ -26,14 +26,14 @@ class VastTable final : public Table {
     std::optional<uint32_t> file_sizes_crc32c;
   };
 
-  explicit VastTable(Edits edits)
-      : Table({.dims = {kValues},
-               .samples = kSamples,
-               .type = ValueType::kByte,
-               .classes = 2,
-               .labels_apart = true,
-               .prepared_crc32c = edits.prepared_crc32c,
-               .file_sizes_crc32c = edits.file_sizes_crc32c}),
+  explicit VastSource(Edits edits)
+      : RandomAccessSource({.dims = {kValues},
+                            .samples = kSamples,
+                            .type = ValueType::kByte,
+                            .classes = 2,
+                            .labels_apart = true,
+                            .prepared_crc32c = edits.prepared_crc32c,
+                            .file_sizes_crc32c = edits.file_sizes_crc32c}),
         edits_(edits) {}
 
   absl::StatusOr<Samples> Read(Range range) const override {
@@ -58,14 +58,14 @@ class VastTable final : public Table {
   mutable std::atomic<int64_t> samples_read_ = 0;
 };
 
-proto::SplitChecksums VastChecksums(VastTable::Edits edits) {
-  const auto table = std::make_shared<VastTable>(edits);
-  const Reader reader(table, table->description(), {.shape = {.channels = VastTable::kValues}});
+proto::SplitChecksums VastChecksums(VastSource::Edits edits) {
+  const auto source = std::make_shared<VastSource>(edits);
+  const Reader reader(source, source->description(), {.shape = {.channels = VastSource::kValues}});
   const std::optional<SampleSums> whole = SumIfAffordable(reader, ValueType::kByte, 1).value();
   proto::SplitChecksums checksums = ChecksumsOf(reader, *StreamedSplit(reader, ValueType::kByte),
                                                 ValueType::kByte, /*labelled=*/true, whole)
                                         .value();
-  EXPECT_LE(table->samples_read(), 64);
+  EXPECT_LE(source->samples_read(), 64);
   return checksums;
 }
 

@@ -13,10 +13,10 @@ namespace podring {
 namespace {
 
 // Sample i starts with the number i, and has the label i mod 7.
-class Numbered : public Table {
+class Numbered : public RandomAccessSource {
  public:
   Numbered(int64_t samples, int features)
-      : Table(
+      : RandomAccessSource(
             {.uri = "numbered", .dims = {features}, .samples = samples, .type = ValueType::kByte}) {
   }
 
@@ -36,10 +36,10 @@ class Numbered : public Table {
   mutable std::atomic<int64_t> samples_read = 0;
 };
 
-LoadedData Streaming(const std::shared_ptr<Numbered>& table) {
-  const Shape shape = {.channels = table->description().dims.front()};
+LoadedData Streaming(const std::shared_ptr<Numbered>& source) {
+  const Shape shape = {.channels = source->description().dims.front()};
   return {.shape = shape,
-          .train = StreamedSplit(Reader(table, table->description(), {.shape = shape}),
+          .train = StreamedSplit(Reader(source, source->description(), {.shape = shape}),
                                  ValueType::kByte)};
 }
 
@@ -65,7 +65,7 @@ void ExpectTheSamplersOrder(const LoadedData& data, const proto::TrainingSpec& s
                             int64_t max_bytes, int64_t stride = 1) {
   Feed feed(data, spec, replicas, max_bytes);
   Sampler sampler(spec, data.train->size(), data.sample_bytes());
-  for (int64_t step = 0; step < feed.schedule().steps(); step += stride) {
+  for (int64_t step = 0; step < feed.epoch_plan().steps(); step += stride) {
     ASSERT_THAT(feed.Seek(step), IsOk());
     for (auto replica = static_cast<int>(replicas.begin); replica < replicas.end; ++replica) {
       ASSERT_TRUE(
@@ -90,15 +90,15 @@ TEST(FeedTest, GivesTheSamplersOrderInAnyMemoryToAnyReplicas) {
 }
 
 TEST(FeedTest, ReadsOnlyItsReplicasShareOfALargeSplit) {
-  const auto table = std::make_shared<Numbered>(20'011, 16 << 10);
-  ExpectTheSamplersOrder(Streaming(table), TwoEpochs(4, 32), {2, 3}, 1 << 30);
-  EXPECT_NEAR(table->samples_read, 2 * table->size() / 4.0, 4);
+  const auto source = std::make_shared<Numbered>(20'011, 16 << 10);
+  ExpectTheSamplersOrder(Streaming(source), TwoEpochs(4, 32), {2, 3}, 1 << 30);
+  EXPECT_NEAR(source->samples_read, 2 * source->size() / 4.0, 4);
 }
 
 TEST(FeedTest, ReportsAFaultAtTheStepThatNeedsTheSample) {
-  const auto table = std::make_shared<Numbered>(100, 8);
-  table->broken_sample = 35;
-  const LoadedData data = Streaming(table);
+  const auto source = std::make_shared<Numbered>(100, 8);
+  source->broken_sample = 35;
+  const LoadedData data = Streaming(source);
   Feed feed(data, TwoEpochs(1, 10, false), {0, 1}, 0);
   for (const int step : {0, 1, 2}) EXPECT_THAT(feed.Seek(step), IsOk());
   EXPECT_THAT(feed.Seek(3), FailsWith(absl::StatusCode::kAborted, "numbered", "broken"));

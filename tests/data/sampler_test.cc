@@ -27,8 +27,8 @@ std::vector<int64_t> EpochOrder(const proto::TrainingSpec& spec, int64_t samples
                                 int64_t sample_bytes = 1) {
   Sampler sampler(spec, samples, sample_bytes);
   std::vector<int64_t> order;
-  for (int64_t step = 0; step < sampler.schedule().steps(); ++step) {
-    if (sampler.schedule().epoch(step) != epoch) continue;
+  for (int64_t step = 0; step < sampler.epoch_plan().steps(); ++step) {
+    if (sampler.epoch_plan().epoch(step) != epoch) continue;
     EXPECT_FALSE(sampler.Samples(step, 0).empty());
     for (int replica = 0; replica < spec.replicas(); ++replica) {
       for (const int64_t sample : sampler.Samples(step, replica)) order.push_back(sample);
@@ -67,21 +67,21 @@ TEST(RangeTest, ExcludesItsEnd) {
 }
 
 TEST(ScheduleTest, EndsEachEpochOnAShortBatch) {
-  const Schedule schedule(Spec(1, 4), 10);
-  EXPECT_EQ(schedule.steps(), 9);
-  EXPECT_EQ(schedule.Batch(2), (Range{8, 10}));
-  EXPECT_TRUE(schedule.EndsEpoch(2));
-  EXPECT_EQ(schedule.Batch(3), (Range{0, 4}));
-  EXPECT_FALSE(schedule.EndsEpoch(3));
-  EXPECT_EQ(schedule.epoch(3), 1);
+  const EpochPlan epoch_plan(Spec(1, 4), 10);
+  EXPECT_EQ(epoch_plan.steps(), 9);
+  EXPECT_EQ(epoch_plan.Batch(2), (Range{8, 10}));
+  EXPECT_TRUE(epoch_plan.EndsEpoch(2));
+  EXPECT_EQ(epoch_plan.Batch(3), (Range{0, 4}));
+  EXPECT_FALSE(epoch_plan.EndsEpoch(3));
+  EXPECT_EQ(epoch_plan.epoch(3), 1);
 }
 
 TEST(ScheduleTest, MaxStepsOnlyShortensAJob) {
   proto::TrainingSpec spec = Spec(1, 4);
   spec.set_max_steps(5);
-  EXPECT_EQ(Schedule(spec, 10).steps(), 5);
+  EXPECT_EQ(EpochPlan(spec, 10).steps(), 5);
   spec.set_max_steps(50);
-  EXPECT_EQ(Schedule(spec, 10).steps(), 9);
+  EXPECT_EQ(EpochPlan(spec, 10).steps(), 9);
 }
 
 TEST(SamplerTest, AnEpochTakesEverySampleOnceInOneOrderForAnyReplicas) {

@@ -12,7 +12,7 @@
 
 #include "executor/engine/isa.h"
 #include "executor/engine/optim/optimizer.h"
-#include "executor/training/runner.h"
+#include "executor/training/compiled_model.h"
 #include "models/files/safetensors.h"
 #include "models/graph/builder.h"
 #include "models/zoo/zoo.h"
@@ -68,8 +68,8 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   training.set_batch_size(flags.count);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(graph, training, dataset, resources));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Runner> runner,
-                        Runner::Create(*workspace, Model::Purpose::kTraining, flags.count));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledModel> compiled,
+                        CompiledModel::Create(*workspace, Model::Purpose::kTraining, flags.count));
   ABSL_RETURN_IF_ERROR(workspace->Load(Bytes(weights.state)));
 
   std::vector<int64_t> samples(flags.count);
@@ -78,15 +78,15 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   ABSL_RETURN_IF_ERROR(dataset.train->Fetch(samples, fetched));
   std::vector<float> update(weights.state.size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
-  ABSL_RETURN_IF_ERROR(runner->Forward(fetched.samples, pass));
-  ABSL_ASSIGN_OR_RETURN(const Score score, runner->Judge(pass));
+  ABSL_RETURN_IF_ERROR(compiled->Forward(fetched.samples, pass));
+  ABSL_ASSIGN_OR_RETURN(const Score score, compiled->ComputeLoss(pass));
   std::printf("%.17g\n", score.loss_sum / score.weight);
   ABSL_RETURN_IF_ERROR(
-      runner->plan().Backward(pass, runner->stopwatch(), [](int64_t /*complete*/) {}));
+      compiled->plan().Backward(pass, compiled->stopwatch(), [](int64_t /*complete*/) {}));
   weights.state = update;
-  runner->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
-                             std::copy_n(gradient, range.size(), &weights.state[range.begin]);
-                           }});
+  compiled->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
+                               std::copy_n(gradient, range.size(), &weights.state[range.begin]);
+                             }});
   return storage::WriteFile(flags.output, SerializeSafetensors(model, weights));
 }
 

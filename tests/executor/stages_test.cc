@@ -173,22 +173,22 @@ class Bench {
         backend_->WritesGradientInPlace(test_.model.node(first))) {
       tensors_[value].gradient = tensors_[value].values;
     }
-    Site site = {.model = test_.model,
-                 .nodes = nodes,
-                 .output = tensors_[nodes.end],
-                 .layout = backend_->layout(),
-                 .replicas = test_.replicas,
-                 .arena = arena_,
-                 .workers = workers_};
+    StageContext context = {.model = test_.model,
+                            .nodes = nodes,
+                            .output = tensors_[nodes.end],
+                            .layout = backend_->layout(),
+                            .replicas = test_.replicas,
+                            .arena = arena_,
+                            .workers = workers_};
     for (auto node = static_cast<int>(nodes.end) - 1; node >= first; --node) {
       for (const int value : std::views::reverse(test_.model.node(node).inputs())) {
         if (value > first) continue;
-        site.inputs.insert(site.inputs.begin(), tensors_[value]);
+        context.inputs.insert(context.inputs.begin(), tensors_[value]);
         tensors_[value].accumulate = true;
       }
     }
-    steps_.insert(steps_.begin(), {.stage = backend_->MakeStage(site),
-                                   .has_backward = site.output.gradient != nullptr});
+    steps_.insert(steps_.begin(), {.stage = backend_->MakeStage(context),
+                                   .has_backward = context.output.gradient != nullptr});
     scratch_floats_ = std::max(scratch_floats_, steps_.front().stage->scratch_floats());
   }
 

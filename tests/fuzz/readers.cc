@@ -112,7 +112,7 @@ absl::Status ReadAll(const Source& source) {
     }));
   }
   Require(samples == description.samples.value_or(samples), "there are as many as described");
-  if (const Table* table = source.table(); table != nullptr && samples > 0) {
+  if (const RandomAccessSource* table = source.random_access(); table != nullptr && samples > 0) {
     const Range latter = {.begin = samples / 2, .end = samples};
     Require(table->Read(latter).value().labels == table->ReadLabels(latter).value(),
             "labels are the same when read alone");

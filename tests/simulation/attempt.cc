@@ -8,7 +8,7 @@
 
 #include "driver/coordination/supervisor.h"
 #include "executor/recovery/group_member.h"
-#include "tests/simulation/toy_learner.h"
+#include "tests/simulation/toy_trainer.h"
 
 namespace podring::simulation {
 
@@ -90,9 +90,9 @@ class SimulatedExecutor final : ExecutorEnv {
     const auto committed = [this](int64_t steps, uint32_t crc32c) {
       attempt_.CheckCommit(process_, steps, crc32c);
     };
-    auto learner = std::make_unique<ToyLearner>(
-        world_.scenario, ToyLearner::Hooks{.pass = pass, .committed = committed});
-    process_.weights = learner->arrays().front();
+    auto trainer = std::make_unique<ToyTrainer>(
+        world_.scenario, ToyTrainer::Hooks{.pass = pass, .committed = committed});
+    process_.weights = trainer->arrays().front();
     std::unique_ptr<CheckpointStore> store;
     if (fit.writes_checkpoints()) {
       store = NewSimulatedStore(
@@ -102,7 +102,7 @@ class SimulatedExecutor final : ExecutorEnv {
             machine_.Sleep(time);
           });
     }
-    return std::make_unique<TrainingLoop>(fit, process_.id, std::move(learner), std::move(store),
+    return std::make_unique<TrainingLoop>(fit, process_.id, std::move(trainer), std::move(store),
                                           static_cast<ExecutorEnv&>(*this));
   }
 

@@ -26,12 +26,12 @@ Range Seeds() {
 
 // What goes into metrics.jsonl and the summary, whenever the reports happened to fall.
 std::vector<std::string> EpochsAndEnd(const Scenario& scenario, const History& history) {
-  const Schedule schedule(scenario.training, scenario.samples);
+  const EpochPlan epoch_plan(scenario.training, scenario.samples);
   std::vector<std::string> lines;
   for (proto::ProgressReport progress_report : history.progress_reports) {
     const bool last = progress_report.steps() == history.progress_reports.back().steps();
     progress_report.clear_seconds();
-    if (last || schedule.EndsEpoch(progress_report.steps() - 1))
+    if (last || epoch_plan.EndsEpoch(progress_report.steps() - 1))
       lines.push_back(progress_report.SerializeAsString());
   }
   return lines;

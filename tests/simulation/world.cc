@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "tests/simulation/attempt.h"
-#include "tests/simulation/toy_learner.h"
+#include "tests/simulation/toy_trainer.h"
 
 namespace podring::simulation {
 namespace {
@@ -40,7 +40,7 @@ class SimulatedStore final : public CheckpointStore {
 
  private:
   void Check(int64_t steps, const std::string& file) {
-    constexpr size_t kStateBytes = sizeof(float) * 2 * ToyLearner::kWeights;
+    constexpr size_t kStateBytes = sizeof(float) * 2 * ToyTrainer::kWeights;
     const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
     const auto quiet = world_.quiet->states.find(steps);
     if (!checkpoint.ok() || quiet == world_.quiet->states.end() ||

@@ -82,10 +82,10 @@ int64_t RowsPerRun(const ArrayFile& array) {
                                                    : array.row_values() * sizeof(float));
 }
 
-class ArrayTable final : public Table {
+class SeekableArrays final : public RandomAccessSource {
  public:
-  ArrayTable(Description description, LabelledArray arrays)
-      : Table(std::move(description)), arrays_(std::move(arrays)) {}
+  SeekableArrays(Description description, LabelledArray arrays)
+      : RandomAccessSource(std::move(description)), arrays_(std::move(arrays)) {}
 
   absl::StatusOr<Samples> Read(Range range) const override {
     Bytes labels;
@@ -97,7 +97,8 @@ class ArrayTable final : public Table {
   }
 
   absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const override {
-    if (!arrays_.labels || arrays_.kind != LabelKind::kClasses) return Table::ReadLabels(range);
+    if (!arrays_.labels || arrays_.kind != LabelKind::kClasses)
+      return RandomAccessSource::ReadLabels(range);
     std::vector<int32_t> labels;
     const int64_t step = RowsPerRun(*arrays_.labels);
     for (int64_t first = range.begin; first < range.end; first += step) {
@@ -199,7 +200,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
     --description.dims.front();
   }
   if (features.seekable() && (!arrays.labels || arrays.labels->seekable())) {
-    return std::make_unique<ArrayTable>(std::move(description), std::move(arrays));
+    return std::make_unique<SeekableArrays>(std::move(description), std::move(arrays));
   }
   return std::make_unique<ArrayStream>(std::move(description), std::move(arrays));
 }

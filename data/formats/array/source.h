@@ -20,8 +20,8 @@ struct LabelledArray {
   std::optional<int64_t> label_column;  // The features are then a matrix.
 };
 
-// A Table if the arrays are seekable, and otherwise a source of one piece. Fills in what the arrays
-// say of the `description`.
+// A RandomAccessSource if the arrays are seekable, and otherwise a source of one piece. Fills in
+// what the arrays say of the `description`.
 absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
                                                         Description description);
 

@@ -157,11 +157,13 @@ struct LabelledFiles {
   int64_t other_files = 0;
 };
 
-class ImageTable final : public Table {
+class ImageFolderSource final : public RandomAccessSource {
  public:
   // Messages say that the dims come from `model`.
-  ImageTable(Description description, LabelledFiles images, std::string model)
-      : Table(std::move(description)), images_(std::move(images)), model_(std::move(model)) {}
+  ImageFolderSource(Description description, LabelledFiles images, std::string model)
+      : RandomAccessSource(std::move(description)),
+        images_(std::move(images)),
+        model_(std::move(model)) {}
 
   absl::StatusOr<Samples> Read(Range range) const override {
     Samples run;
@@ -233,7 +235,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
     ABSL_RETURN_IF_ERROR(DescribePixels(images.files, description));
   }
   if (description.image_bits == 8) description.type = ValueType::kByte;
-  return std::make_unique<ImageTable>(std::move(description), std::move(images), std::move(model));
+  return std::make_unique<ImageFolderSource>(std::move(description), std::move(images),
+                                             std::move(model));
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ bool AllFinite(const uint8_t* floats, int64_t bytes) {
   return (carries & 0x8000000080000000) == 0;
 }
 
-class PackedTable : public Table {
+class PackedSource : public RandomAccessSource {
  public:
   struct Part {
     storage::Entry file;
@@ -122,8 +122,8 @@ class PackedTable : public Table {
     uint32_t header_checksum = 0;
   };
 
-  PackedTable(Description description, const PartSpec& spec, std::vector<Part> parts)
-      : Table(std::move(description)), spec_(spec), parts_(std::move(parts)) {}
+  PackedSource(Description description, const PartSpec& spec, std::vector<Part> parts)
+      : RandomAccessSource(std::move(description)), spec_(spec), parts_(std::move(parts)) {}
 
   absl::StatusOr<Samples> Read(Range range) const override {
     Samples run{.type = spec_.type};
@@ -229,7 +229,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPacked(std::vector<storage::Entry> p
   if (first == parts.end()) return NoSamples(parts);
   ABSL_ASSIGN_OR_RETURN(PartSpec spec, ReadHeader(*first));
 
-  std::vector<PackedTable::Part> filled;
+  std::vector<PackedSource::Part> filled;
   int64_t total = 0;
   for (const storage::Entry& part : parts) {
     if (part.size == 0) continue;
@@ -252,7 +252,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPacked(std::vector<storage::Entry> p
                           .samples = total,
                           .type = spec.type,
                           .classes = spec.classes};
-  return std::make_unique<PackedTable>(std::move(description), spec, std::move(filled));
+  return std::make_unique<PackedSource>(std::move(description), spec, std::move(filled));
 }
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewPackedWriter(const PartSpec& spec,

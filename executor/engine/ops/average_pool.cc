@@ -8,8 +8,9 @@ namespace {
 // Planes follow each other across blocks, so it counts them as channels of block 0.
 class AveragePool final : public TunedStage {
  public:
-  AveragePool(const Site& site, const kernels::Table& kernels) : TunedStage(site, kernels) {
-    const proto::Node& node = site.model.node(site.first_node());
+  AveragePool(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels) {
+    const proto::Node& node = context.model.node(context.first_node());
     if (!node.has_average_pool()) return;
     window_ = PoolingOf(node.average_pool().window(), input_.shape, output_.shape);
     counts_padding_ = node.average_pool().counts_padding();
@@ -55,8 +56,8 @@ class AveragePool final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<AveragePool>(site, kernels);
+std::unique_ptr<Stage> MakeAveragePool(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<AveragePool>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -39,22 +39,24 @@ class TunedBackend final : public Backend {
     return fused.empty() ? Range{.begin = first, .end = first + 1} : fused;
   }
 
-  std::unique_ptr<Stage> MakeStage(const Site& site) const override {
-    const proto::Node& node = site.model.node(site.first_node());
-    if (InBf16(site.model, site.first_node())) return tuned::MakeBf16Product(site, kernels_);
-    if (node.conv().depthwise()) return tuned::MakeDepthwise(site, kernels_);
-    if (node.has_conv() && site.nodes.size() > 1) return tuned::MakePooledConv(site, kernels_);
-    if (node.has_conv()) return tuned::MakeConv(site, kernels_, tuned::ConvGradients::kAll);
-    if (node.has_transposed_conv()) return tuned::MakeTransposedConv(site, kernels_);
-    if (node.has_group_norm()) return tuned::MakeGroupNorm(site, kernels_);
-    if (node.has_concat()) return tuned::MakeConcat(site, kernels_);
-    if (node.has_linear()) return tuned::MakeLinear(site, kernels_);
+  std::unique_ptr<Stage> MakeStage(const StageContext& context) const override {
+    const proto::Node& node = context.model.node(context.first_node());
+    if (InBf16(context.model, context.first_node()))
+      return tuned::MakeBf16Product(context, kernels_);
+    if (node.conv().depthwise()) return tuned::MakeDepthwise(context, kernels_);
+    if (node.has_conv() && context.nodes.size() > 1)
+      return tuned::MakePooledConv(context, kernels_);
+    if (node.has_conv()) return tuned::MakeConv(context, kernels_, tuned::ConvGradients::kAll);
+    if (node.has_transposed_conv()) return tuned::MakeTransposedConv(context, kernels_);
+    if (node.has_group_norm()) return tuned::MakeGroupNorm(context, kernels_);
+    if (node.has_concat()) return tuned::MakeConcat(context, kernels_);
+    if (node.has_linear()) return tuned::MakeLinear(context, kernels_);
     if (node.has_average_pool() || node.has_global_average_pool()) {
-      return tuned::MakeAveragePool(site, kernels_);
+      return tuned::MakeAveragePool(context, kernels_);
     }
-    if (node.has_dropout()) return tuned::MakeDropout(site, kernels_);
-    if (node.has_scale_channels()) return tuned::MakeScaleChannels(site, kernels_);
-    return tuned::MakeChain(site, kernels_);
+    if (node.has_dropout()) return tuned::MakeDropout(context, kernels_);
+    if (node.has_scale_channels()) return tuned::MakeScaleChannels(context, kernels_);
+    return tuned::MakeChain(context, kernels_);
   }
 
   // These have just read each value, so its place is in the cache.

@@ -15,14 +15,14 @@ using proto::Node;
 using Role = Variable::Role;
 
 struct Norm {
-  explicit Norm(const Site& site)
-      : weight(site, Role::kWeight),
-        bias(site, Role::kBias),
-        running_mean(site, Role::kRunningMean),
-        running_variance(site, Role::kRunningVariance),
-        epsilon(site.model.node(site.first_node()).batch_norm().epsilon()),
-        momentum(site.model.node(site.first_node()).batch_norm().momentum()),
-        frozen(site.model.node(site.first_node()).batch_norm().frozen()) {}
+  explicit Norm(const StageContext& context)
+      : weight(context, Role::kWeight),
+        bias(context, Role::kBias),
+        running_mean(context, Role::kRunningMean),
+        running_variance(context, Role::kRunningVariance),
+        epsilon(context.model.node(context.first_node()).batch_norm().epsilon()),
+        momentum(context.model.node(context.first_node()).batch_norm().momentum()),
+        frozen(context.model.node(context.first_node()).batch_norm().frozen()) {}
 
   NodeVariable weight;
   NodeVariable bias;
@@ -58,11 +58,11 @@ Activation::Kind KindOf(const Node::Activation& activation) {
 
 // What a chain's nodes ask for.
 struct Links {
-  explicit Links(const Site& site) {
-    for (int index = site.first_node(); index < site.nodes.end; ++index) {
-      const Node& node = site.model.node(index);
-      if (node.has_batch_norm()) norm.emplace(site);
-      if (node.has_add()) residual = site.inputs.back();
+  explicit Links(const StageContext& context) {
+    for (int index = context.first_node(); index < context.nodes.end; ++index) {
+      const Node& node = context.model.node(index);
+      if (node.has_batch_norm()) norm.emplace(context);
+      if (node.has_add()) residual = context.inputs.back();
       if (node.has_relu()) activation.kind = Activation::kRelu;
       if (node.has_activation()) {
         activation = {.kind = KindOf(node.activation()),
@@ -70,7 +70,8 @@ struct Links {
                       .high = static_cast<float>(node.activation().high())};
       }
       if (node.has_max_pool()) {
-        pool = PoolingOf(node.max_pool().window(), site.inputs.front().shape, site.output.shape);
+        pool =
+            PoolingOf(node.max_pool().window(), context.inputs.front().shape, context.output.shape);
       }
     }
   }
@@ -101,8 +102,8 @@ struct Links {
 // A chain with neither batch norm nor pooling, to which a batch is one long run of vectors.
 class Elementwise final : public TunedStage {
  public:
-  Elementwise(const Site& site, const kernels::Table& kernels, const Links& links)
-      : TunedStage(site, kernels), links_(links) {}
+  Elementwise(const StageContext& context, const kernels::Table& kernels, const Links& links)
+      : TunedStage(context, kernels), links_(links) {}
 
   std::string kernel() const override { return links_.Describe(); }
 
@@ -142,9 +143,10 @@ class Elementwise final : public TunedStage {
 
 class Chain final : public TunedStage {
  public:
-  Chain(const Site& site, const kernels::Table& kernels, const Links& links)
-      : TunedStage(site, kernels), links_(links) {
-    if (links_.pool) winners_ = site.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data();
+  Chain(const StageContext& context, const kernels::Table& kernels, const Links& links)
+      : TunedStage(context, kernels), links_(links) {
+    if (links_.pool)
+      winners_ = context.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data();
     if (links_.norm) statistics_.resize(input_.shape.channels);
   }
 
@@ -296,10 +298,10 @@ Range LongestChain(const Model& model, int first) {
   return {.begin = first, .end = end};
 }
 
-std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels) {
-  const Links links(site);
-  if (links.norm || links.pool) return std::make_unique<Chain>(site, kernels, links);
-  return std::make_unique<Elementwise>(site, kernels, links);
+std::unique_ptr<Stage> MakeChain(const StageContext& context, const kernels::Table& kernels) {
+  const Links links(context);
+  if (links.norm || links.pool) return std::make_unique<Chain>(context, kernels, links);
+  return std::make_unique<Elementwise>(context, kernels, links);
 }
 
 }  // namespace podring::tuned

@@ -7,8 +7,8 @@ namespace {
 
 class Concat final : public TunedStage {
  public:
-  Concat(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels), inputs_(site.inputs) {}
+  Concat(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels), inputs_(context.inputs) {}
 
   std::string kernel() const override { return "vector concatenation"; }
 
@@ -50,8 +50,8 @@ class Concat final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeConcat(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Concat>(site, kernels);
+std::unique_ptr<Stage> MakeConcat(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<Concat>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -8,11 +8,11 @@ namespace {
 
 class Dropout final : public TunedStage {
  public:
-  Dropout(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        node_(site.first_node()),
-        probability_(site.model.node(node_).dropout().probability()),
-        mask_(site.arena.Allocate(Plane(input_, layout_.blocks))) {}
+  Dropout(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        node_(context.first_node()),
+        probability_(context.model.node(node_).dropout().probability()),
+        mask_(context.arena.Allocate(Plane(input_, layout_.blocks))) {}
 
   std::string kernel() const override { return "vector dropout"; }
 
@@ -53,8 +53,8 @@ class Dropout final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Dropout>(site, kernels);
+std::unique_ptr<Stage> MakeDropout(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<Dropout>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -5,13 +5,13 @@ namespace {
 
 class GroupNorm final : public TunedStage {
  public:
-  GroupNorm(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        norm_(site.model.node(site.first_node()).group_norm()),
+  GroupNorm(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        norm_(context.model.node(context.first_node()).group_norm()),
         channels_(input_.shape.channels / norm_.groups()),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias),
-        statistics_(site.arena.Allocate(2 * norm_.groups() * layout_.capacity())) {}
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias),
+        statistics_(context.arena.Allocate(2 * norm_.groups() * layout_.capacity())) {}
 
   std::string kernel() const override { return "vector group norm"; }
 
@@ -64,8 +64,8 @@ class GroupNorm final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeGroupNorm(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<GroupNorm>(site, kernels);
+std::unique_ptr<Stage> MakeGroupNorm(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<GroupNorm>(context, kernels);
 }
 
 }  // namespace podring::tuned

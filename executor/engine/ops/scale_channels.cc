@@ -6,8 +6,8 @@ namespace {
 // Planes follow each other across blocks, so it counts them as channels of block 0.
 class ScaleChannels final : public TunedStage {
  public:
-  ScaleChannels(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels), factors_(site.inputs.back()) {}
+  ScaleChannels(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels), factors_(context.inputs.back()) {}
 
   std::string kernel() const override { return "vector scaling"; }
 
@@ -44,8 +44,9 @@ class ScaleChannels final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeScaleChannels(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<ScaleChannels>(site, kernels);
+std::unique_ptr<Stage> MakeScaleChannels(const StageContext& context,
+                                         const kernels::Table& kernels) {
+  return std::make_unique<ScaleChannels>(context, kernels);
 }
 
 }  // namespace podring::tuned

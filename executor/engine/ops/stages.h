@@ -12,37 +12,39 @@ namespace podring::tuned {
 inline constexpr int64_t kCachedFloats = 32 * 1024;
 
 enum class ConvGradients : uint8_t { kAll, kInputOnly };
-std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
+std::unique_ptr<Stage> MakeConv(const StageContext& context, const kernels::Table& kernels,
                                 ConvGradients gradients);
-std::unique_ptr<Stage> MakeTransposedConv(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeGroupNorm(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeConcat(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeDepthwise(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeLinear(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeAveragePool(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeDropout(const Site& site, const kernels::Table& kernels);
-std::unique_ptr<Stage> MakeScaleChannels(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeTransposedConv(const StageContext& context,
+                                          const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeGroupNorm(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeConcat(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeDepthwise(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeLinear(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeAveragePool(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeDropout(const StageContext& context, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeScaleChannels(const StageContext& context,
+                                         const kernels::Table& kernels);
 
 // A chain is batch norm, add, an activation and max pool, in this order and each optional. Only
 // batch norm and ReLU go with the pool. Returns the longest that starts at `first`, perhaps empty.
 Range LongestChain(const Model& model, int first);
 // Also computes a reshape, which is a chain that does nothing.
-std::unique_ptr<Stage> MakeChain(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeChain(const StageContext& context, const kernels::Table& kernels);
 
 // The convolution at `first` with the pooling after it, if they gain by being one stage; or
 // nothing.
 Range PooledConvAt(const Model& model, int first, int lanes);
-std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakePooledConv(const StageContext& context, const kernels::Table& kernels);
 
 // Whether the node is a convolution or linear layer that is large enough to gain from bf16.
 bool Bf16Pays(const Model& model, int node, Layout layout);
-std::unique_ptr<Stage> MakeBf16Product(const Site& site, const kernels::Table& kernels);
+std::unique_ptr<Stage> MakeBf16Product(const StageContext& context, const kernels::Table& kernels);
 
 // A variable of a stage's first node. Its pointers are null where it has nothing to point to.
 class NodeVariable {
  public:
-  NodeVariable(const Site& site, Variable::Role role)
-      : variable_(site.model.Find(site.first_node(), role)) {}
+  NodeVariable(const StageContext& context, Variable::Role role)
+      : variable_(context.model.Find(context.first_node(), role)) {}
 
   bool trained() const { return variable_ != nullptr && variable_->trained(); }
   Range range() const { return variable_->range; }
@@ -78,15 +80,15 @@ constexpr int64_t OddLines(int64_t floats) {
   return RoundUp(floats, kStateAlignment) | kStateAlignment;
 }
 
-// What every tuned stage, and each part of one, keeps of its site.
-class SiteView {
+// What every tuned stage, and each part of one, keeps of its StageContext.
+class StageView {
  protected:
-  SiteView(const Site& site, const kernels::Table& kernels)
+  StageView(const StageContext& context, const kernels::Table& kernels)
       : kernels_(kernels),
-        workers_(site.workers),
-        layout_(site.layout),
-        input_(site.inputs.front()),
-        output_(site.output) {}
+        workers_(context.workers),
+        layout_(context.layout),
+        input_(context.inputs.front()),
+        output_(context.output) {}
 
   // The offset of a plane within a tensor's values or gradient.
   int64_t Plane(const Tensor& tensor, int64_t block, int64_t channel = 0) const {
@@ -136,9 +138,10 @@ class SiteView {
   Tensor output_;
 };
 
-class TunedStage : public Stage, protected SiteView {
+class TunedStage : public Stage, protected StageView {
  protected:
-  TunedStage(const Site& site, const kernels::Table& kernels) : SiteView(site, kernels) {}
+  TunedStage(const StageContext& context, const kernels::Table& kernels)
+      : StageView(context, kernels) {}
 
   kernels::Channel ChannelOf(const Tensor& tensor, const Pass& pass) const {
     return {.length = tensor.shape.plane(),

@@ -26,9 +26,10 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const BackendOptions& optio
   return only_torch ? std::move(torch) : MakeMixedBackend(options, std::move(torch));
 }
 
-absl::StatusOr<std::unique_ptr<Examiner>> MakeExaminer() {
-  ABSL_ASSIGN_OR_RETURN(void* entry, FromTorchModule("PodringNewExaminer"));
-  return std::unique_ptr<Examiner>(reinterpret_cast<decltype(&PodringNewExaminer)>(entry)());
+absl::StatusOr<std::unique_ptr<TraceAnalyzer>> MakeTraceAnalyzer() {
+  ABSL_ASSIGN_OR_RETURN(void* entry, FromTorchModule("PodringNewTraceAnalyzer"));
+  return std::unique_ptr<TraceAnalyzer>(
+      reinterpret_cast<decltype(&PodringNewTraceAnalyzer)>(entry)());
 }
 
 }  // namespace podring

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "executor/engine/stage.h"
-#include "models/import/examiner.h"
+#include "models/import/trace_analyzer.h"
 
 namespace podring {
 
@@ -14,6 +14,6 @@ namespace podring {
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const BackendOptions& options);
 
 // It loads that module too.
-absl::StatusOr<std::unique_ptr<Examiner>> MakeExaminer();
+absl::StatusOr<std::unique_ptr<TraceAnalyzer>> MakeTraceAnalyzer();
 
 }  // namespace podring

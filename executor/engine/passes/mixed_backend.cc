@@ -12,13 +12,14 @@ namespace {
 // Runs a row-major stage on copies of a plan's tensors.
 class TransposingStage final : public Stage {
  public:
-  TransposingStage(const Site& site, const Backend& row_major, const kernels::Table& kernels)
-      : kernels_(kernels), layout_(site.layout), workers_(site.workers) {
-    Site inner = site;
+  TransposingStage(const StageContext& context, const Backend& row_major,
+                   const kernels::Table& kernels)
+      : kernels_(kernels), layout_(context.layout), workers_(context.workers) {
+    StageContext inner = context;
     inner.layout = row_major.layout();
-    for (Tensor& input : inner.inputs) inputs_.push_back(Mirror(input, site.arena));
-    for (Tensor& output : inner.earlier_outputs) outputs_.push_back(Mirror(output, site.arena));
-    outputs_.push_back(Mirror(inner.output, site.arena));
+    for (Tensor& input : inner.inputs) inputs_.push_back(Mirror(input, context.arena));
+    for (Tensor& output : inner.earlier_outputs) outputs_.push_back(Mirror(output, context.arena));
+    outputs_.push_back(Mirror(inner.output, context.arena));
     stage_ = row_major.MakeStage(inner);
   }
 
@@ -111,9 +112,9 @@ class MixedBackend final : public Backend {
     return (model.node(first).has_program() ? row_major_ : tuned_)->Fuse(model, first);
   }
 
-  std::unique_ptr<Stage> MakeStage(const Site& site) const override {
-    if (!site.model.node(site.first_node()).has_program()) return tuned_->MakeStage(site);
-    return std::make_unique<TransposingStage>(site, *row_major_, kernels_);
+  std::unique_ptr<Stage> MakeStage(const StageContext& context) const override {
+    if (!context.model.node(context.first_node()).has_program()) return tuned_->MakeStage(context);
+    return std::make_unique<TransposingStage>(context, *row_major_, kernels_);
   }
 
   bool WritesGradientInPlace(const proto::Node& node) const override {

@@ -112,18 +112,18 @@ Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& aren
     // prefixes go by training's nodes, and evaluation may have more.
     const int64_t completes = trains ? model.CompleteAfter(static_cast<int>(nodes.begin)) : 0;
     ABSL_CHECK(steps_.empty() || completes >= steps_.back().completes);
-    const Site site = {.model = model,
-                       .nodes = nodes,
-                       .inputs = std::move(inputs),
-                       .output = outputs.back(),
-                       .earlier_outputs = {outputs.begin(), outputs.end() - 1},
-                       .layout = layout,
-                       .replicas = replicas,
-                       .arena = arena,
-                       .workers = workers};
+    const StageContext context = {.model = model,
+                                  .nodes = nodes,
+                                  .inputs = std::move(inputs),
+                                  .output = outputs.back(),
+                                  .earlier_outputs = {outputs.begin(), outputs.end() - 1},
+                                  .layout = layout,
+                                  .replicas = replicas,
+                                  .arena = arena,
+                                  .workers = workers};
     steps_.push_back({.nodes = nodes,
-                      .stage = backend.MakeStage(site),
-                      .has_backward = site.output.gradient != nullptr,
+                      .stage = backend.MakeStage(context),
+                      .has_backward = context.output.gradient != nullptr,
                       .completes = completes});
     scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
     if (FactoredGradient* factored = steps_.back().stage->factored_gradient()) {

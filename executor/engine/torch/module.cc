@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/analyze.h"
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/parts.h"
 
@@ -28,18 +28,18 @@ class TorchBackend final : public Backend {
     return {.begin = first, .end = first + std::max(1, model.node(first).program().outputs_size())};
   }
 
-  std::unique_ptr<Stage> MakeStage(const Site& site) const override {
-    if (site.model.node(site.first_node()).has_program()) return MakeProgramStage(site);
-    return libtorch::MakeStage(site);
+  std::unique_ptr<Stage> MakeStage(const StageContext& context) const override {
+    if (context.model.node(context.first_node()).has_program()) return MakeProgramStage(context);
+    return libtorch::MakeStage(context);
   }
 
  private:
   int capacity_;
 };
 
-class TorchExaminer final : public Examiner {
+class TorchTraceAnalyzer final : public TraceAnalyzer {
  public:
-  TorchExaminer() {
+  TorchTraceAnalyzer() {
     at::set_num_threads(1);
     at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(0);
   }
@@ -50,17 +50,18 @@ class TorchExaminer final : public Examiner {
 
   void Complete(proto::Call& call) const override { CompleteCall(call); }
 
-  Study Examine(const proto::Trace& trace, const proto::Trace::Function& function,
-                bool training) const override {
-    return libtorch::Examine(trace, function, training);
+  TraceAnalysis Analyze(const proto::Trace& trace, const proto::Trace::Function& function,
+                        bool training) const override {
+    return libtorch::Analyze(trace, function, training);
   }
 
   bool IsSeparable(const proto::Program& program, const VariableList& variables) const override {
     return libtorch::IsSeparable(program, variables);
   }
 
-  bool LossMixesSamples(const Study& study, const VariableList& variables) const override {
-    return libtorch::LossMixesSamples(study, variables);
+  bool LossMixesSamples(const TraceAnalysis& analysis,
+                        const VariableList& variables) const override {
+    return libtorch::LossMixesSamples(analysis, variables);
   }
 
  private:
@@ -82,4 +83,6 @@ podring::Backend* PodringNewTorchBackend(int capacity) {
   return new podring::libtorch::TorchBackend(capacity);
 }
 
-podring::Examiner* PodringNewExaminer() { return new podring::libtorch::TorchExaminer(); }
+podring::TraceAnalyzer* PodringNewTraceAnalyzer() {
+  return new podring::libtorch::TorchTraceAnalyzer();
+}

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "executor/engine/stage.h"
-#include "models/import/examiner.h"
+#include "models/import/trace_analyzer.h"
 
 // The caller owns the results.
 extern "C" podring::Backend* PodringNewTorchBackend(int capacity);
-extern "C" podring::Examiner* PodringNewExaminer();
+extern "C" podring::TraceAnalyzer* PodringNewTraceAnalyzer();

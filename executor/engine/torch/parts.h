@@ -8,7 +8,7 @@
 
 namespace podring::libtorch {
 
-std::unique_ptr<Stage> MakeStage(const Site& site);
-std::unique_ptr<Stage> MakeProgramStage(const Site& site);
+std::unique_ptr<Stage> MakeStage(const StageContext& context);
+std::unique_ptr<Stage> MakeProgramStage(const StageContext& context);
 
 }  // namespace podring::libtorch

@@ -20,21 +20,21 @@ namespace {
 // cores get a fixed slice of the batch each, and the slices' gradients are added in order.
 class ProgramStage final : public Stage {
  public:
-  explicit ProgramStage(const Site& site)
-      : model_(site.model),
-        index_(site.first_node()),
+  explicit ProgramStage(const StageContext& context)
+      : model_(context.model),
+        index_(context.first_node()),
         program_(model_.node(index_).program()),
         variables_(model_.VariablesOf(index_)),
-        inputs_(site.inputs),
-        outputs_(site.earlier_outputs),
-        workers_(site.workers),
+        inputs_(context.inputs),
+        outputs_(context.earlier_outputs),
+        workers_(context.workers),
         operations_(program_.calls().begin(), program_.calls().end()),
         expiring_(operations_.size()),
         first_total_(TotalsOffset(model_, index_)),
         tapes_(program_.separable() && std::ranges::none_of(program_.calls(), IsTotal)
                    ? workers_.parts()
                    : 1) {
-    outputs_.push_back(site.output);
+    outputs_.push_back(context.output);
     writes_in_place_ = std::ranges::any_of(
         operations_, [](const Operation& operation) { return operation.schema().is_mutable(); });
     for (const Variable* variable : variables_) {
@@ -241,8 +241,8 @@ class ProgramStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeProgramStage(const Site& site) {
-  return std::make_unique<ProgramStage>(site);
+std::unique_ptr<Stage> MakeProgramStage(const StageContext& context) {
+  return std::make_unique<ProgramStage>(context);
 }
 
 }  // namespace podring::libtorch

@@ -12,7 +12,7 @@
 #include <stdexcept>
 
 #include "common/text/quoted.h"
-#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/analyze.h"
 #include "executor/engine/torch/operation.h"
 #include "models/graph/program.h"
 

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "common/range.h"
-#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/analyze.h"
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/tensors.h"
 #include "models/graph/batch_totals.h"
@@ -72,14 +72,14 @@ class LossTrial {
   static constexpr int64_t kSamples = 5;
 
   // The target is noise, or else has the two values 1 and `low` in each slice.
-  LossTrial(const Study& study, const VariableList& variables, std::optional<int> low)
-      : study_(study) {
+  LossTrial(const TraceAnalysis& analysis, const VariableList& variables, std::optional<int> low)
+      : analysis_(analysis) {
     for (const proto::Variable& variable : variables) {
       batch_.variables[variable.name()] = TensorOf(variable);
     }
-    batch_.values[0] = Noise(study.input, kSamples).mul_(2);
-    if (!study.target) return;
-    at::Tensor& target = batch_.target = Noise(*study.target, kSamples);
+    batch_.values[0] = Noise(analysis.input, kSamples).mul_(2);
+    if (!analysis.target) return;
+    at::Tensor& target = batch_.target = Noise(*analysis.target, kSamples);
     if (!low) return;
     const at::Tensor is_low = at::arange(target.numel()).remainder(3).eq(0);
     target.fill_(1).masked_fill_(is_low.view(target.sizes()), *low);
@@ -91,32 +91,32 @@ class LossTrial {
     };
     Frame frame = {.batch = samples.size(), .whole_batch = kSamples, .variables = batch_.variables};
     frame.values[0] = rows(batch_.values.at(0).toTensor());
-    if (study_.target) frame.target = rows(batch_.target);
-    for (const proto::Call& call : study_.calls) {
+    if (analysis_.target) frame.target = rows(batch_.target);
+    for (const proto::Call& call : analysis_.calls) {
       Operation(call).Run(frame, RandomKey(0, RandomUse::kDropout));
       if (call.random()) frame.values.at(call.results(0).id()).toTensor().fill_(0.5);
       for (const proto::Value& result : call.results()) {
-        if (!IsTotal(call) && result.id() != study_.prediction) continue;
+        if (!IsTotal(call) && result.id() != analysis_.prediction) continue;
         c10::IValue& value = frame.values.at(result.id());
         const c10::IValue& whole = of_batch_.emplace(result.id(), value.deepcopy()).first->second;
         value = IsTotal(call) ? whole.deepcopy() : rows(whole.toTensor());
       }
     }
-    return frame.values.at(*study_.loss).toTensor()[0].item<double>();
+    return frame.values.at(*analysis_.loss).toTensor()[0].item<double>();
   }
 
  private:
-  const Study& study_;
+  const TraceAnalysis& analysis_;
   Frame batch_;
   std::map<int, c10::IValue> of_batch_;  // From the first call of LossOf.
 };
 
 // A loss that fails in the trial, or is NaN there, shows nothing.
-bool TrialShowsMixing(const Study& study, const VariableList& variables,
+bool TrialShowsMixing(const TraceAnalysis& analysis, const VariableList& variables,
                       std::optional<int> low) try {
   constexpr double kRounding = 1e-3;
   const c10::NoGradGuard no_grad;
-  LossTrial trial(study, variables, low);
+  LossTrial trial(analysis, variables, low);
   const double whole = trial.LossOf({.end = LossTrial::kSamples});
   double mean = 0;
   double scale = kRounding;
@@ -133,9 +133,9 @@ bool TrialShowsMixing(const Study& study, const VariableList& variables,
 }  // namespace
 
 // Noise alone would pass a loss that selects the samples with y == 1.
-bool LossMixesSamples(const Study& study, const VariableList& variables) {
-  return TrialShowsMixing(study, variables, std::nullopt) ||
-         TrialShowsMixing(study, variables, 0) || TrialShowsMixing(study, variables, -1);
+bool LossMixesSamples(const TraceAnalysis& analysis, const VariableList& variables) {
+  return TrialShowsMixing(analysis, variables, std::nullopt) ||
+         TrialShowsMixing(analysis, variables, 0) || TrialShowsMixing(analysis, variables, -1);
 }
 
 bool IsSeparable(const proto::Program& program, const VariableList& variables) try {

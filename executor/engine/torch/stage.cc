@@ -61,13 +61,13 @@ at::Tensor Activate(const Node::Activation& activation, const at::Tensor& x) {
 // the batch each instead, and the slices' parameter gradients are added in order.
 class AtenStage final : public Stage {
  public:
-  explicit AtenStage(const Site& site)
-      : model_(site.model),
-        index_(site.first_node()),
+  explicit AtenStage(const StageContext& context)
+      : model_(context.model),
+        index_(context.first_node()),
         node_(model_.node(index_)),
-        inputs_(site.inputs),
-        output_(site.output),
-        workers_(site.workers),
+        inputs_(context.inputs),
+        output_(context.output),
+        workers_(context.workers),
         // Batch norm is the one operation in which a sample's result depends on the others.
         tapes_(node_.has_batch_norm() ? 1 : workers_.parts()) {
     for (const Role role : {Role::kWeight, Role::kBias}) {
@@ -238,6 +238,8 @@ class AtenStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeStage(const Site& site) { return std::make_unique<AtenStage>(site); }
+std::unique_ptr<Stage> MakeStage(const StageContext& context) {
+  return std::make_unique<AtenStage>(context);
+}
 
 }  // namespace podring::libtorch

@@ -103,9 +103,9 @@ TEST_F(ArrayFormatsTest, IdxOfColourFloatsIsATableUnlessGzipped) {
     EXPECT_THAT((*source)->description().dims, ElementsAre(1, 1, 3));
     EXPECT_EQ((*source)->description().labels_uri, labels.uri);
     EXPECT_EQ(Values(ReadAll(source).value()), values);
-    ASSERT_EQ((*source)->table() == nullptr, gzip);
+    ASSERT_EQ((*source)->random_access() == nullptr, gzip);
     if (gzip) continue;
-    const Table& table = *(*source)->table();
+    const RandomAccessSource& table = *(*source)->random_access();
     EXPECT_THAT(Values(table.Read({.begin = 1, .end = 2}).value()), ElementsAre(3, 4, 1e6));
     EXPECT_THAT(table.ReadLabels({.begin = 1, .end = 2}).value(), ElementsAre(1));
   }

@@ -63,7 +63,7 @@ TEST_F(PackedTest, ReadsAnyRangeOfUnevenParts) {
     ASSERT_THAT(ReadRows(source), HasRows(rows));
     for (int begin = 0; begin < 9; ++begin) {
       for (int end = begin + 1; end <= 9; ++end) {
-        EXPECT_EQ(RowsOf((*source)->table()->Read({begin, end}).value()),
+        EXPECT_EQ(RowsOf((*source)->random_access()->Read({begin, end}).value()),
                   Rows(rows.begin() + begin, rows.begin() + end));
       }
     }

@@ -32,8 +32,9 @@ ConvShape AsConvolution(const Model& model, int node) {
 // One part's blocks of the batch.
 class BlocksInBf16 {
  public:
-  BlocksInBf16(const ConvShape& conv, int64_t samples, const Site& site, bool has_bias, bool trains)
-      : arena_(site.arena), factor_type_(MultipliesBf16() ? Type::bf16 : Type::f32) {
+  BlocksInBf16(const ConvShape& conv, int64_t samples, const StageContext& context, bool has_bias,
+               bool trains)
+      : arena_(context.arena), factor_type_(MultipliesBf16() ? Type::bf16 : Type::f32) {
     const auto dims = [&](const Shape& shape) {
       return dnnl::memory::dims{samples, shape.channels, shape.height, shape.width};
     };
@@ -42,7 +43,7 @@ class BlocksInBf16 {
     const dnnl::memory::dims w = {conv.output.channels, conv.input.channels, conv.size, conv.size};
     const dnnl::memory::dims stride(2, conv.stride);
     const dnnl::memory::dims padding(2, conv.padding);
-    const int lanes = site.layout.lanes;
+    const int lanes = context.layout.lanes;
     const Format in_lanes = lanes == 16  ? Format::Abcd16a
                             : lanes == 8 ? Format::Abcd8a
                                          : Format::Abcd4a;
@@ -66,7 +67,7 @@ class BlocksInBf16 {
                               {DNNL_ARG_WEIGHTS, forward_weights_.theirs},
                               {DNNL_ARG_BIAS, bias_},
                               {DNNL_ARG_DST, y_.theirs}});
-    if (site.output.gradient == nullptr) return;
+    if (context.output.gradient == nullptr) return;
 
     dy_ = Entering(our_y, y_factor);
     if (trains) {
@@ -78,7 +79,7 @@ class BlocksInBf16 {
                                         {DNNL_ARG_DIFF_DST, dy_.theirs},
                                         {DNNL_ARG_DIFF_WEIGHTS, dw_.theirs}});
     }
-    if (const Tensor& input = site.inputs.front(); input.gradient != nullptr) {
+    if (const Tensor& input = context.inputs.front(); input.gradient != nullptr) {
       const dnnl::convolution_backward_data::primitive_desc product(
           Cpu(), kDirect, {x, Type::f32, Format::nhwc}, w_factor, y_factor, stride, padding,
           padding, forward, Attributes());
@@ -187,15 +188,17 @@ class BlocksInBf16 {
 
 class Bf16Product final : public TunedStage {
  public:
-  Bf16Product(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias) {
-    const ConvShape conv = AsConvolution(site.model, site.first_node());
-    const bool has_bias = site.model.Find(site.first_node(), Variable::Role::kBias) != nullptr;
+  Bf16Product(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias) {
+    const ConvShape conv = AsConvolution(context.model, context.first_node());
+    const bool has_bias =
+        context.model.Find(context.first_node(), Variable::Role::kBias) != nullptr;
     for (int part = 0; part < std::min(workers_.parts(), layout_.blocks); ++part) {
       const Range blocks = Range{.end = layout_.blocks}.Part(part, workers_.parts());
-      parts_.emplace_back(conv, blocks.size() * layout_.lanes, site, has_bias, weight_.trained());
+      parts_.emplace_back(conv, blocks.size() * layout_.lanes, context, has_bias,
+                          weight_.trained());
     }
   }
 
@@ -259,8 +262,8 @@ bool Bf16Pays(const Model& model, int node, Layout layout) {
          conv.output.plane() * layout.capacity() >= kFewestUses;
 }
 
-std::unique_ptr<Stage> MakeBf16Product(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Bf16Product>(site, kernels);
+std::unique_ptr<Stage> MakeBf16Product(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<Bf16Product>(context, kernels);
 }
 
 }  // namespace podring::tuned

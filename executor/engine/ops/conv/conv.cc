@@ -18,10 +18,10 @@ class CorrelatingStage : public TunedStage {
   }
 
  protected:
-  CorrelatingStage(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias) {}
+  CorrelatingStage(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias) {}
 
   // Cores share out the tiles of each run of written channels, and never a sum.
   void Correlate(const Correlation& table, const float* values, const float* weights,
@@ -62,14 +62,14 @@ class CorrelatingStage : public TunedStage {
 
 class DirectConv final : public CorrelatingStage {
  public:
-  DirectConv(ConvShape conv, const Site& site, const kernels::Table& kernels,
+  DirectConv(ConvShape conv, const StageContext& context, const kernels::Table& kernels,
              ConvGradients gradients)
-      : CorrelatingStage(site, kernels), gradients_(gradients) {
-    if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), site);
+      : CorrelatingStage(context, kernels), gradients_(gradients) {
+    if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), context);
     forward_ = ForwardCorrelation(conv, layout_, kernels);
     if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels);
     if (gradients == ConvGradients::kAll && weight_.trained() && output_.gradient != nullptr) {
-      weight_gradient_ = ConvGradient::For(conv, site, kernels);
+      weight_gradient_ = ConvGradient::For(conv, context, kernels);
     }
   }
 
@@ -104,13 +104,13 @@ class DirectConv final : public CorrelatingStage {
 // A convolution with its two directions exchanged.
 class TransposedConv final : public CorrelatingStage {
  public:
-  TransposedConv(const Site& site, const kernels::Table& kernels)
-      : CorrelatingStage(site, kernels) {
-    const ConvShape conv = ConvShape::Of(site.model, site.first_node());
+  TransposedConv(const StageContext& context, const kernels::Table& kernels)
+      : CorrelatingStage(context, kernels) {
+    const ConvShape conv = ConvShape::Of(context.model, context.first_node());
     forward_ = BackwardCorrelation(conv, layout_, kernels);
     if (input_.gradient != nullptr) backward_ = ForwardCorrelation(conv, layout_, kernels);
     if (!weight_.trained() || output_.gradient == nullptr) return;
-    Site adjoint = site;
+    StageContext adjoint = context;
     adjoint.inputs = {{.shape = output_.shape, .values = output_.gradient}};
     adjoint.output = {.shape = input_.shape, .gradient = input_.values};
     weight_gradient_ = ConvGradient::For(conv, adjoint, kernels);
@@ -133,17 +133,18 @@ class TransposedConv final : public CorrelatingStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeConv(const Site& site, const kernels::Table& kernels,
+std::unique_ptr<Stage> MakeConv(const StageContext& context, const kernels::Table& kernels,
                                 ConvGradients gradients) {
-  ConvShape conv = ConvShape::Of(site.model, site.first_node());
-  if (const std::optional<int> side = BestWinogradTile(conv, site.layout)) {
-    return MakeWinograd(conv, *side, site, kernels, gradients);
+  ConvShape conv = ConvShape::Of(context.model, context.first_node());
+  if (const std::optional<int> side = BestWinogradTile(conv, context.layout)) {
+    return MakeWinograd(conv, *side, context, kernels, gradients);
   }
-  return std::make_unique<DirectConv>(std::move(conv), site, kernels, gradients);
+  return std::make_unique<DirectConv>(std::move(conv), context, kernels, gradients);
 }
 
-std::unique_ptr<Stage> MakeTransposedConv(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<TransposedConv>(site, kernels);
+std::unique_ptr<Stage> MakeTransposedConv(const StageContext& context,
+                                          const kernels::Table& kernels) {
+  return std::make_unique<TransposedConv>(context, kernels);
 }
 
 }  // namespace podring::tuned

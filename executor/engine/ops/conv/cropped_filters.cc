@@ -16,14 +16,14 @@ bool CroppedFilters::Crop(ConvShape& conv) {
   return pays;
 }
 
-CroppedFilters::CroppedFilters(ConvShape cropped, Range weight, const Site& site)
+CroppedFilters::CroppedFilters(ConvShape cropped, Range weight, const StageContext& context)
     : conv_(std::move(cropped)),
       first_(weight.begin),
       // A tile stays in the first-level cache, and starts on the alignment.
       tile_filters_(RoundUp(CeilDiv(2048, conv_.window()), kStateAlignment)),
-      workers_(site.workers),
-      values_(site.arena.Allocate(conv_.filters() * conv_.taps())),
-      tiles_(site.arena.Allocate(workers_.parts() * tile_filters_ * conv_.window())) {}
+      workers_(context.workers),
+      values_(context.arena.Allocate(conv_.filters() * conv_.taps())),
+      tiles_(context.arena.Allocate(workers_.parts() * tile_filters_ * conv_.window())) {}
 
 Range CroppedFilters::ShareOf(int part) const {
   return Range{.end = conv_.filters()}.AlignedPart(part, workers_.parts(), kStateAlignment);

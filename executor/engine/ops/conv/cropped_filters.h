@@ -16,7 +16,7 @@ class CroppedFilters final : public FactoredGradient {
   static bool Crop(ConvShape& conv);
 
   // `weight` is the place of the whole filters in the state.
-  CroppedFilters(ConvShape cropped, Range weight, const Site& site);
+  CroppedFilters(ConvShape cropped, Range weight, const StageContext& context);
 
   // Copies the taps that are left out of the state, into values().
   void Gather(const float* state);

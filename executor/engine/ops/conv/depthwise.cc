@@ -9,11 +9,11 @@ static_assert(kMaxDepthwiseWindow * kMaxDepthwiseWindow <= kernels::kMaxDepthwis
 
 class Depthwise final : public TunedStage {
  public:
-  Depthwise(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        shape_(ConvShape::Of(site.model, site.first_node())),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias),
+  Depthwise(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        shape_(ConvShape::Of(context.model, context.first_node())),
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias),
         forward_(ForwardCorrelation(shape_, layout_, kernels)) {
     if (input_.gradient != nullptr) backward_ = BackwardCorrelation(shape_, layout_, kernels);
   }
@@ -67,8 +67,8 @@ class Depthwise final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeDepthwise(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Depthwise>(site, kernels);
+std::unique_ptr<Stage> MakeDepthwise(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<Depthwise>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -12,10 +12,10 @@ namespace {
 // Sums each weight's products in the lanes of a vector, and then across them. It takes a band of
 // output rows at a time, small enough to stay in the cache, and reads the input from a zero-padded
 // copy of the rows under that band.
-class BandGradient final : public ConvGradient, SiteView {
+class BandGradient final : public ConvGradient, StageView {
  public:
-  BandGradient(ConvShape conv, const Site& site, const kernels::Table& kernels)
-      : SiteView(site, kernels), conv_(std::move(conv)) {
+  BandGradient(ConvShape conv, const StageContext& context, const kernels::Table& kernels)
+      : StageView(context, kernels), conv_(std::move(conv)) {
     // A longer band spreads the cost of summing across lanes; a shorter one keeps the output
     // gradients of a register block in the first-level cache.
     constexpr int64_t kGradientFloats = 112 * 16;
@@ -98,10 +98,10 @@ class BandGradient final : public ConvGradient, SiteView {
 // For each tap, a matrix product of the output's gradient and a copy of the input that has the
 // channels in its lanes. Nothing is summed across lanes, which would dominate on a small map, and
 // padding is skipped.
-class ProductGradient final : public ConvGradient, SiteView {
+class ProductGradient final : public ConvGradient, StageView {
  public:
-  ProductGradient(ConvShape conv, const Site& site, const kernels::Table& kernels)
-      : SiteView(site, kernels),
+  ProductGradient(ConvShape conv, const StageContext& context, const kernels::Table& kernels)
+      : StageView(context, kernels),
         conv_(std::move(conv)),
         row_stride_(OddLines(conv_.input.channels)),
         // A whole number of register blocks.
@@ -201,7 +201,7 @@ class ProductGradient final : public ConvGradient, SiteView {
 
 }  // namespace
 
-std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv, const Site& site,
+std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv, const StageContext& context,
                                                 const kernels::Table& kernels) {
   // In multiplications, for one output channel of one block.
   constexpr int64_t kLaneSumCost = 8;
@@ -211,8 +211,8 @@ std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv, const Sit
   int64_t products = kTransposeCost * conv.input.size() / conv.output.channels;
   for (const int place : conv.places)
     products += conv.Uses(place) * RoundUp(channels, kernels.lanes);
-  if (products < bands) return std::make_unique<ProductGradient>(conv, site, kernels);
-  return std::make_unique<BandGradient>(conv, site, kernels);
+  if (products < bands) return std::make_unique<ProductGradient>(conv, context, kernels);
+  return std::make_unique<BandGradient>(conv, context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -12,7 +12,7 @@ namespace podring::tuned {
 class ConvGradient {
  public:
   // The way that suits the shape.
-  static std::unique_ptr<ConvGradient> For(const ConvShape& conv, const Site& site,
+  static std::unique_ptr<ConvGradient> For(const ConvShape& conv, const StageContext& context,
                                            const kernels::Table& kernels);
 
   virtual ~ConvGradient() = default;

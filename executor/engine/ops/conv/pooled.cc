@@ -41,33 +41,33 @@ std::vector<int32_t> Corners(const ConvShape& conv, const Shape& pooled) {
 
 class PooledConv final : public TunedStage {
  public:
-  PooledConv(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
-        shape_(ConvShape::Of(site.model, site.first_node())),
+  PooledConv(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
+        shape_(ConvShape::Of(context.model, context.first_node())),
         padded_(Padded(shape_)),
         row_floats_(RowFloats(shape_, layout_.lanes)),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias),
-        relu_(site.model.node(site.first_node() + 1).has_relu()),
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias),
+        relu_(context.model.node(context.first_node() + 1).has_relu()),
         pool_{.height = shape_.output.height,
               .width = shape_.output.width,
               .out_height = output_.shape.height,
               .out_width = output_.shape.width,
               .size = 2,
               .stride = 2},
-        winners_(site.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data()),
+        winners_(context.arena.Allocate<int32_t>(Plane(output_, layout_.blocks)).data()),
         corners_(Corners(shape_, output_.shape)),
         band_(std::max<int64_t>(kPoolWindow,
                                 kBandFloats / (kPoolWindow * padded_.channels * layout_.lanes))),
-        lists_(AllocateSparseRows(shape_.output.channels, band_ * layout_.lanes, site.arena)),
-        sums_(site.arena.Allocate(shape_.output.channels * filter_floats())),
-        pixel_major_(site.arena.Allocate(padded_.size() * layout_.lanes)),
+        lists_(AllocateSparseRows(shape_.output.channels, band_ * layout_.lanes, context.arena)),
+        sums_(context.arena.Allocate(shape_.output.channels * filter_floats())),
+        pixel_major_(context.arena.Allocate(padded_.size() * layout_.lanes)),
         // The last window's last vector may reach past the last sample.
-        samples_(site.arena.Allocate((padded_.size() + 1) * layout_.lanes)) {
+        samples_(context.arena.Allocate((padded_.size() + 1) * layout_.lanes)) {
     // Backward does not read the convolution's output, so its gradient takes its place.
-    float* values = site.arena.Allocate(shape_.output.size() * layout_.capacity()).data();
+    float* values = context.arena.Allocate(shape_.output.size() * layout_.capacity()).data();
     convolved_ = {.shape = shape_.output, .values = values, .gradient = values};
-    Site inner = site;
+    StageContext inner = context;
     inner.output = convolved_;
     conv_ = MakeConv(inner, kernels, ConvGradients::kInputOnly);
   }
@@ -215,8 +215,8 @@ Range PooledConvAt(const Model& model, int first, int lanes) {
   return pays ? Range{.begin = first, .end = chain.end} : none;
 }
 
-std::unique_ptr<Stage> MakePooledConv(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<PooledConv>(site, kernels);
+std::unique_ptr<Stage> MakePooledConv(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<PooledConv>(context, kernels);
 }
 
 }  // namespace podring::tuned

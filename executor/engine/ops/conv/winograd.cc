@@ -23,13 +23,13 @@ constexpr int64_t TermsOf(int64_t side) { return (side + 2) * (side + 2); }
 // channels swapped. The weights' gradient is that convolution's, so the two share a transform.
 class Winograd final : public TunedStage {
  public:
-  Winograd(const ConvShape& conv, int side, const Site& site, const kernels::Table& kernels,
-           ConvGradients gradients)
-      : TunedStage(site, kernels),
+  Winograd(const ConvShape& conv, int side, const StageContext& context,
+           const kernels::Table& kernels, ConvGradients gradients)
+      : TunedStage(context, kernels),
         side_(side),
         transform_(side == 2 ? kernels.winograd_2x2 : kernels.winograd_4x4),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias),
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias),
         gradients_(gradients),
         trains_(gradients == ConvGradients::kAll && weight_.trained() &&
                 output_.gradient != nullptr),
@@ -42,7 +42,7 @@ class Winograd final : public TunedStage {
         backward_(DirectionTo(conv.input, filters_ > 64 * 64 ? 4 : 2)),
         term_stride_(OddLines(std::max<int64_t>(row_stride_, conv.output.channels) *
                               std::max(forward_.group, backward_.group) * layout_.lanes)),
-        weight_terms_(site.arena.Allocate(terms() * filter_stride_)) {
+        weight_terms_(context.arena.Allocate(terms() * filter_stride_)) {
     for (int64_t tile = 0; tile < backward_.group; ++tile) {
       pairs_.push_back({.input = tile * layout_.lanes, .output = tile * layout_.lanes});
     }
@@ -227,9 +227,9 @@ std::optional<int> BestWinogradTile(const ConvShape& conv, Layout layout) {
   return best;
 }
 
-std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const Site& site,
+std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const StageContext& context,
                                     const kernels::Table& kernels, ConvGradients gradients) {
-  return std::make_unique<Winograd>(conv, side, site, kernels, gradients);
+  return std::make_unique<Winograd>(conv, side, context, kernels, gradients);
 }
 
 }  // namespace podring::tuned

@@ -13,7 +13,7 @@ namespace podring::tuned {
 // The side of the tiles that cost least, or nothing if direct convolution does.
 std::optional<int> BestWinogradTile(const ConvShape& conv, Layout layout);
 
-std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const Site& site,
+std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const StageContext& context,
                                     const kernels::Table& kernels, ConvGradients gradients);
 
 }  // namespace podring::tuned

@@ -15,27 +15,28 @@ constexpr int64_t kTileFloats = 16 * 1024;
 
 }  // namespace
 
-bool LinearFactors::Pays(const Site& site) {
-  const int64_t in = site.inputs.front().shape.size();
-  const int64_t out = site.output.shape.size();
-  const int64_t batch = int64_t{site.replicas} * site.layout.capacity();
-  return batch <= kMaxBatch && in >= site.layout.lanes && batch * (OddLines(in) + out) <= in * out;
+bool LinearFactors::Pays(const StageContext& context) {
+  const int64_t in = context.inputs.front().shape.size();
+  const int64_t out = context.output.shape.size();
+  const int64_t batch = int64_t{context.replicas} * context.layout.capacity();
+  return batch <= kMaxBatch && in >= context.layout.lanes &&
+         batch * (OddLines(in) + out) <= in * out;
 }
 
-LinearFactors::LinearFactors(const Site& site, const kernels::Table& kernels)
+LinearFactors::LinearFactors(const StageContext& context, const kernels::Table& kernels)
     : kernels_(kernels),
-      in_(site.inputs.front().shape.size()),
-      out_(site.output.shape.size()),
+      in_(context.inputs.front().shape.size()),
+      out_(context.output.shape.size()),
       x_stride_(OddLines(in_)),
-      n_(site.layout.capacity()),
-      batch_(site.replicas * n_),
-      first_(site.model.Find(site.first_node(), Variable::Role::kWeight)->range.begin),
+      n_(context.layout.capacity()),
+      batch_(context.replicas * n_),
+      first_(context.model.Find(context.first_node(), Variable::Role::kWeight)->range.begin),
       // Whole multiples of the alignment, so that each tile starts on it.
       tile_rows_(RoundUp(CeilDiv(kTileFloats, in_), kStateAlignment)),
-      workers_(site.workers),
-      tiles_(site.arena.Allocate(workers_.parts() * tile_rows_ * in_)),
-      dy_columns_(site.arena.Allocate(workers_.parts() * tile_rows_ * batch_)),
-      lists_(AllocateSparseRows(workers_.parts() * tile_rows_, batch_, site.arena)) {}
+      workers_(context.workers),
+      tiles_(context.arena.Allocate(workers_.parts() * tile_rows_ * in_)),
+      dy_columns_(context.arena.Allocate(workers_.parts() * tile_rows_ * batch_)),
+      lists_(AllocateSparseRows(workers_.parts() * tile_rows_, batch_, context.arena)) {}
 
 Range LinearFactors::weight() const {
   return {.begin = first_, .end = first_ + RoundUp(out_ * in_, kStateAlignment)};

@@ -15,9 +15,9 @@ namespace podring::tuned {
 class LinearFactors final : public FactoredGradient {
  public:
   // Decided by sizes alone, never by the transport, because it changes the order of a sum.
-  static bool Pays(const Site& site);
+  static bool Pays(const StageContext& context);
 
-  LinearFactors(const Site& site, const kernels::Table& kernels);
+  LinearFactors(const StageContext& context, const kernels::Table& kernels);
 
   Range weight() const override;
   std::vector<Segment> factors() const override;

@@ -9,10 +9,10 @@
 namespace podring::tuned {
 namespace {
 
-class LinearView : public LinearGradient, protected SiteView {
+class LinearView : public LinearGradient, protected StageView {
  protected:
-  LinearView(const Site& site, const kernels::Table& kernels)
-      : SiteView(site, kernels),
+  LinearView(const StageContext& context, const kernels::Table& kernels)
+      : StageView(context, kernels),
         in_(input_.shape.size()),
         out_(output_.shape.size()),
         n_(layout_.capacity()) {}
@@ -24,8 +24,9 @@ class LinearView : public LinearGradient, protected SiteView {
 
 class DenseGradient final : public LinearView {
  public:
-  DenseGradient(const Site& site, const kernels::Table& kernels)
-      : LinearView(site, kernels), product_({.m = out_, .k = n_, .n = in_}, site.arena, workers_) {}
+  DenseGradient(const StageContext& context, const kernels::Table& kernels)
+      : LinearView(context, kernels),
+        product_({.m = out_, .k = n_, .n = in_}, context.arena, workers_) {}
 
   int64_t scratch_floats() const override { return (in_ + out_) * n_; }
 
@@ -42,10 +43,10 @@ class DenseGradient final : public LinearView {
 // takes a few samples at a time, of which a strip of columns stays in the first-level cache.
 class SparseGradient final : public LinearView {
  public:
-  SparseGradient(const Site& site, const kernels::Table& kernels)
-      : LinearView(site, kernels),
+  SparseGradient(const StageContext& context, const kernels::Table& kernels)
+      : LinearView(context, kernels),
         run_(std::min<int64_t>(n_, kRunFloats / layout_.lanes)),
-        lists_(AllocateSparseRows(out_, run_, site.arena)) {}
+        lists_(AllocateSparseRows(out_, run_, context.arena)) {}
 
   bool sparse() const override { return true; }
   int64_t scratch_floats() const override { return (OddLines(in_) + out_) * n_; }
@@ -85,17 +86,17 @@ bool FeedsOnlyRelu(const Model& model, int node) {
 
 }  // namespace
 
-std::unique_ptr<LinearGradient> LinearGradient::For(const Site& site,
+std::unique_ptr<LinearGradient> LinearGradient::For(const StageContext& context,
                                                     const kernels::Table& kernels) {
   constexpr int64_t kFewestSparseVectors = 8;
   constexpr int kFewestSparseSamples = 32;
-  const int64_t in = site.inputs.front().shape.size();
-  if (FeedsOnlyRelu(site.model, site.first_node()) && in % kernels.lanes == 0 &&
+  const int64_t in = context.inputs.front().shape.size();
+  if (FeedsOnlyRelu(context.model, context.first_node()) && in % kernels.lanes == 0 &&
       in >= kFewestSparseVectors * kernels.lanes &&
-      site.layout.capacity() >= kFewestSparseSamples) {
-    return std::make_unique<SparseGradient>(site, kernels);
+      context.layout.capacity() >= kFewestSparseSamples) {
+    return std::make_unique<SparseGradient>(context, kernels);
   }
-  return std::make_unique<DenseGradient>(site, kernels);
+  return std::make_unique<DenseGradient>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -11,7 +11,8 @@ namespace podring::tuned {
 class LinearGradient {
  public:
   // The way that suits the layer.
-  static std::unique_ptr<LinearGradient> For(const Site& site, const kernels::Table& kernels);
+  static std::unique_ptr<LinearGradient> For(const StageContext& context,
+                                             const kernels::Table& kernels);
 
   virtual ~LinearGradient() = default;
   virtual bool sparse() const { return false; }

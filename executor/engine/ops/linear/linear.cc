@@ -14,25 +14,25 @@ namespace {
 //   dx[n][in] = dy[n][out] * w[out][in]
 class Linear final : public TunedStage {
  public:
-  Linear(const Site& site, const kernels::Table& kernels)
-      : TunedStage(site, kernels),
+  Linear(const StageContext& context, const kernels::Table& kernels)
+      : TunedStage(context, kernels),
         in_(input_.shape.size()),
         out_(output_.shape.size()),
         n_(layout_.capacity()),
-        weight_(site, Variable::Role::kWeight),
-        bias_(site, Variable::Role::kBias) {
+        weight_(context, Variable::Role::kWeight),
+        bias_(context, Variable::Role::kBias) {
     // Forward reads the weights along their rows, so it can take more of them than backward.
     if (in_ * out_ > 16 * kCachedFloats) {
-      forward_.emplace(Matmul::Dims{.m = out_, .k = in_, .n = n_}, site.arena, workers_);
+      forward_.emplace(Matmul::Dims{.m = out_, .k = in_, .n = n_}, context.arena, workers_);
     }
     if (output_.gradient == nullptr) return;
-    if (weight_.trained() && LinearFactors::Pays(site)) {
-      factors_.emplace(site, kernels);
+    if (weight_.trained() && LinearFactors::Pays(context)) {
+      factors_.emplace(context, kernels);
     } else if (weight_.trained()) {
-      weight_gradient_ = LinearGradient::For(site, kernels);
+      weight_gradient_ = LinearGradient::For(context, kernels);
     }
     if (in_ * out_ > kCachedFloats && input_.gradient != nullptr) {
-      input_gradient_.emplace(Matmul::Dims{.m = n_, .k = out_, .n = in_}, site.arena, workers_);
+      input_gradient_.emplace(Matmul::Dims{.m = n_, .k = out_, .n = in_}, context.arena, workers_);
     }
   }
 
@@ -122,8 +122,8 @@ class Linear final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeLinear(const Site& site, const kernels::Table& kernels) {
-  return std::make_unique<Linear>(site, kernels);
+std::unique_ptr<Stage> MakeLinear(const StageContext& context, const kernels::Table& kernels) {
+  return std::make_unique<Linear>(context, kernels);
 }
 
 }  // namespace podring::tuned

@@ -1,4 +1,4 @@
-#include "executor/training/runner.h"
+#include "executor/training/compiled_model.h"
 
 #include <absl/status/status_macros.h>
 
@@ -25,8 +25,9 @@ int64_t InterleavedLabelChannels(const Workspace& workspace) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Model::Purpose purpose,
-                                                       int capacity) {
+absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& workspace,
+                                                                     Model::Purpose purpose,
+                                                                     int capacity) {
   const proto::TrainingSpec& training = workspace.training();
   if (purpose == Model::Purpose::kPrediction && !workspace.model().predicts()) {
     return absl::InvalidArgumentError(
@@ -48,11 +49,12 @@ absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Workspace& workspace, Mod
                    .isa = workspace.resources().isa,
                    .capacity = capacity,
                    .with_programs = model.has_programs()}));
-  return std::unique_ptr<Runner>(
-      new Runner(workspace, std::move(model), std::move(backend), capacity));
+  return std::unique_ptr<CompiledModel>(
+      new CompiledModel(workspace, std::move(model), std::move(backend), capacity));
 }
 
-Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity)
+CompiledModel::CompiledModel(Workspace& workspace, Model model, std::unique_ptr<Backend> backend,
+                             int capacity)
     : workspace_(workspace),
       model_(std::move(model)),
       totals_plan_(PlanTotals(model_)),
@@ -65,21 +67,22 @@ Runner::Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backe
       targets_(workspace.arena().Allocate(capacity * workspace.data().target_size)),
       label_channels_(InterleavedLabelChannels(workspace)) {}
 
-absl::Status Runner::Forward(std::span<const Sample> samples, Pass& pass) {
+absl::Status CompiledModel::Forward(std::span<const Sample> samples, Pass& pass) {
   const std::span<const float> inputs = Gather(samples, std::nullopt, pass);
   return plan_.Forward(inputs, pass, stopwatch_);
 }
 
-absl::Status Runner::Measure(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
-                             Pass pass, std::span<double> part) {
+absl::Status CompiledModel::Measure(std::span<const Sample> samples,
+                                    std::optional<RandomKey> augmentation, Pass pass,
+                                    std::span<double> part) {
   pass.measured = part;
   pass.only_totals = !totals_plan_.needs_layers;
   const std::span<const float> inputs = Gather(samples, augmentation, pass);
   return plan_.Forward(inputs, pass, stopwatch_);
 }
 
-std::span<const float> Runner::Gather(std::span<const Sample> samples,
-                                      std::optional<RandomKey> augmentation, Pass& pass) {
+std::span<const float> CompiledModel::Gather(std::span<const Sample> samples,
+                                             std::optional<RandomKey> augmentation, Pass& pass) {
   const std::span<float> inputs = inputs_.first(samples.size() * model_.shape(0).size());
   workspace_.batcher().Gather(samples, augmentation, inputs.data());
   const int64_t numbers = workspace_.data().target_size;
@@ -102,18 +105,18 @@ std::span<const float> Runner::Gather(std::span<const Sample> samples,
   return inputs;
 }
 
-absl::StatusOr<Score> Runner::Judge(const Pass& pass) {
+absl::StatusOr<Score> CompiledModel::ComputeLoss(const Pass& pass) {
   absl::StatusOr<Score> score = loss_.Run(pass);
   stopwatch_.Lap(Stopwatch::Phase::kLoss);
   return score;
 }
 
-int32_t Runner::ClassOf(int sample) const {
+int32_t CompiledModel::ClassOf(int sample) const {
   return PredictedClass(workspace_.training().loss().kind(), plan_.output(), backend_->layout(),
                         sample);
 }
 
-void Runner::CopyOutput(int sample, float* into) const {
+void CompiledModel::CopyOutput(int sample, float* into) const {
   const Tensor& output = plan_.output();
   const Layout layout = backend_->layout();
   const float* values = output.values + layout.Offset(output.shape, sample);

@@ -14,7 +14,7 @@
 namespace podring {
 
 // The arithmetic of training, apart from when and with whom it is done.
-class Learner {
+class Trainer {
  public:
   struct Outcome {
     float loss_sum = 0;   // The global batch's mean loss times its samples.
@@ -31,9 +31,9 @@ class Learner {
     std::optional<proto::StepTrace> trace;
   };
 
-  virtual ~Learner() = default;
+  virtual ~Trainer() = default;
 
-  virtual const Schedule& schedule() const = 0;
+  virtual const EpochPlan& epoch_plan() const = 0;
   virtual bool validates() const = 0;
   virtual int most_replicas() const = 0;
 

@@ -4,14 +4,14 @@
 
 #include <memory>
 
-#include "executor/recovery/learner.h"
+#include "executor/recovery/trainer.h"
 #include "executor/training/workspace.h"
 #include "proto/control.pb.h"
 
 namespace podring {
 
 // Trains the command's model on the engine. `data` and the workers must outlive it.
-absl::StatusOr<std::unique_ptr<Learner>> NewModelLearner(const proto::Fit& command,
+absl::StatusOr<std::unique_ptr<Trainer>> NewModelTrainer(const proto::Fit& command,
                                                          const LoadedData& data,
                                                          const Resources& resources);
 

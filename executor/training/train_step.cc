@@ -1,4 +1,4 @@
-#include "executor/training/trainer.h"
+#include "executor/training/train_step.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_format.h>
@@ -44,29 +44,30 @@ std::vector<Segment> Exchanged(const Workspace& workspace, const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Workspace& workspace) {
+absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspace) {
   const proto::TrainingSpec& training = workspace.training();
-  const Schedule schedule(training, workspace.data().train->size());
-  const auto capacity = static_cast<int>(schedule.Batch(0).Part(0, training.replicas()).size());
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Runner> runner,
-                        Runner::Create(workspace, Model::Purpose::kTraining, capacity));
-  return std::unique_ptr<Trainer>(new Trainer(workspace, schedule, std::move(runner)));
+  const EpochPlan epoch_plan(training, workspace.data().train->size());
+  const auto capacity = static_cast<int>(epoch_plan.Batch(0).Part(0, training.replicas()).size());
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> compiled,
+                        CompiledModel::Create(workspace, Model::Purpose::kTraining, capacity));
+  return std::unique_ptr<TrainStep>(new TrainStep(workspace, epoch_plan, std::move(compiled)));
 }
 
-Trainer::Trainer(Workspace& workspace, const Schedule& schedule, std::unique_ptr<Runner> runner)
+TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
+                     std::unique_ptr<CompiledModel> compiled)
     : workspace_(workspace),
-      schedule_(schedule),
-      runner_(std::move(runner)),
-      totals_(runner_->totals_plan()),
+      epoch_plan_(epoch_plan),
+      compiled_(std::move(compiled)),
+      totals_(compiled_->totals_plan()),
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
-      optimizer_(workspace.training(), workspace.model(), schedule.steps_per_epoch(),
+      optimizer_(workspace.training(), workspace.model(), epoch_plan.steps_per_epoch(),
                  workspace.resources().isa, workspace.arena()) {
   for (const std::span<float> moment : moments()) updated_arrays_.push_back(moment.data());
   updated_arrays_.push_back(workspace.state().data());
 }
 
-Trainer::Station::Station(Workspace& workspace, const Plan& plan, Ring ring)
+TrainStep::Placement::Placement(Workspace& workspace, const Plan& plan, Ring ring)
     : ring(std::move(ring)),
       hosted(this->ring.placement.hosted()),
       contributions(AllocateContributions(arena, hosted.size(), ContributionFloats(workspace))),
@@ -74,31 +75,31 @@ Trainer::Station::Station(Workspace& workspace, const Plan& plan, Ring ring)
       feed(workspace.data(), workspace.training(), hosted,
            workspace.spare_bytes() - arena.allocated_bytes()) {}
 
-int64_t Trainer::bytes_per_replica() const {
+int64_t TrainStep::bytes_per_replica() const {
   return ContributionFloats(workspace_) * SizeOf(ValueType::kFloat);
 }
 
-void Trainer::Place(const Ring& ring) { station_.emplace(workspace_, runner_->plan(), ring); }
+void TrainStep::Place(const Ring& ring) { placement_.emplace(workspace_, compiled_->plan(), ring); }
 
-absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
-  Learner::Outcome outcome;
+absl::StatusOr<Trainer::Outcome> TrainStep::Step(int64_t step, int signal) {
+  Trainer::Outcome outcome;
   last_lap_ = Clock::now();
-  ABSL_RETURN_IF_ERROR(station_->feed.Seek(step));
+  ABSL_RETURN_IF_ERROR(placement_->feed.Seek(step));
   ABSL_RETURN_IF_ERROR(MeasureTotals(step, outcome));
-  const Range hosted = station_->hosted;
+  const Range hosted = placement_->hosted;
   for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(station_->ring.CheckIntact());
+    ABSL_RETURN_IF_ERROR(placement_->ring.CheckIntact());
     ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0, outcome));
   }
   outcome.pass_seconds = outcome.data_seconds + outcome.compute_seconds;
-  ABSL_RETURN_IF_ERROR(station_->all_reduce.Finish());
-  runner_->stopwatch().Lap(Stopwatch::Phase::kExchange);
+  ABSL_RETURN_IF_ERROR(placement_->all_reduce.Finish());
+  compiled_->stopwatch().Lap(Stopwatch::Phase::kExchange);
   outcome.ring_seconds += Lap();
 
-  const std::span<const float> sum = station_->contributions.front();
+  const std::span<const float> sum = placement_->contributions.front();
   // The replicas divided by the number of samples, as none could know the whole batch's weight.
   const float weight = sum[kWeightOffset];
-  const float scale = weight > 0 ? static_cast<float>(schedule_.Batch(step).size()) / weight : 0;
+  const float scale = weight > 0 ? static_cast<float>(epoch_plan_.Batch(step).size()) / weight : 0;
   outcome.loss_sum = sum[kLossOffset] * scale;
   outcome.samples = static_cast<int64_t>(sum[kSamplesOffset]);
   outcome.correct = static_cast<int64_t>(sum[kCorrectOffset]);
@@ -110,56 +111,58 @@ absl::StatusOr<Learner::Outcome> Trainer::Step(int64_t step, int signal) {
                                               step + 1));
   }
   Commit(step, scale);
-  runner_->stopwatch().Lap(Stopwatch::Phase::kUpdate);
+  compiled_->stopwatch().Lap(Stopwatch::Phase::kUpdate);
   outcome.compute_seconds += Lap();
   return outcome;
 }
 
-double Trainer::Lap() {
+double TrainStep::Lap() {
   const Clock::time_point before = std::exchange(last_lap_, Clock::now());
   return std::chrono::duration<double>(last_lap_ - before).count();
 }
 
-Pass Trainer::PassOf(int64_t step, int replica) {
-  const int64_t batch = schedule_.Batch(step).size();
-  return {
-      .update = station_->contributions[replica - station_->hosted.begin].data() + kUpdateOffset,
-      .replica = replica,
-      .loss_scale = 1 / static_cast<float>(batch),
-      .whole_batch = batch,
-      .totals = totals_.values(),
-      .dropout = dropout_.Child(step).Child(replica)};
+Pass TrainStep::PassOf(int64_t step, int replica) {
+  const int64_t batch = epoch_plan_.Batch(step).size();
+  return {.update =
+              placement_->contributions[replica - placement_->hosted.begin].data() + kUpdateOffset,
+          .replica = replica,
+          .loss_scale = 1 / static_cast<float>(batch),
+          .whole_batch = batch,
+          .totals = totals_.values(),
+          .dropout = dropout_.Child(step).Child(replica)};
 }
 
-RandomKey Trainer::AugmentationOf(int64_t step, int replica) const {
+RandomKey TrainStep::AugmentationOf(int64_t step, int replica) const {
   return augmentation_.Child(step).Child(replica);
 }
 
 // A measuring pass has the same draws as the real one, so it sees the same masks.
-absl::Status Trainer::MeasureTotals(int64_t step, Learner::Outcome& outcome) {
+absl::Status TrainStep::MeasureTotals(int64_t step, Trainer::Outcome& outcome) {
   // A lone replica's sums are the totals.
-  if (runner_->totals_plan().size == 0 || workspace_.training().replicas() == 1) {
+  if (compiled_->totals_plan().size == 0 || workspace_.training().replicas() == 1) {
     return absl::OkStatus();
   }
   outcome.data_seconds += Lap();
   const auto measure = [&](int replica, std::span<double> part) {
-    const std::span<const Sample> samples = station_->feed.Slice(replica);
+    const std::span<const Sample> samples = placement_->feed.Slice(replica);
     if (samples.empty()) return absl::OkStatus();
     outcome.ring_seconds += Lap();
     absl::Status status =
-        runner_->Measure(samples, AugmentationOf(step, replica), PassOf(step, replica), part);
+        compiled_->Measure(samples, AugmentationOf(step, replica), PassOf(step, replica), part);
     outcome.compute_seconds += Lap();
     return status;
   };
-  ABSL_RETURN_IF_ERROR(totals_.Measure(station_->ring, measure));
-  runner_->stopwatch().Lap(Stopwatch::Phase::kExchange);
+  ABSL_RETURN_IF_ERROR(totals_.Measure(placement_->ring, measure));
+  compiled_->stopwatch().Lap(Stopwatch::Phase::kExchange);
   outcome.ring_seconds += Lap();
   return absl::OkStatus();
 }
 
-absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner::Outcome& outcome) {
-  const std::span<float> contribution = station_->contributions[replica - station_->hosted.begin];
-  const std::span<const Sample> samples = station_->feed.Slice(replica);
+absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
+                                   Trainer::Outcome& outcome) {
+  const std::span<float> contribution =
+      placement_->contributions[replica - placement_->hosted.begin];
+  const std::span<const Sample> samples = placement_->feed.Slice(replica);
   if (samples.empty()) std::ranges::fill(contribution, 0.0F);
   contribution[kSamplesOffset] = static_cast<float>(samples.size());
   contribution[kSignalOffset] = static_cast<float>(signal);
@@ -167,41 +170,41 @@ absl::Status Trainer::RunReplica(int64_t step, int replica, int signal, Learner:
 
   Pass pass = PassOf(step, replica);
   const std::span<const float> inputs =
-      runner_->Gather(samples, AugmentationOf(step, replica), pass);
+      compiled_->Gather(samples, AugmentationOf(step, replica), pass);
   outcome.data_seconds += Lap();
   ++outcome.passes;
-  ABSL_RETURN_IF_ERROR(runner_->plan().Forward(inputs, pass, runner_->stopwatch()));
-  ABSL_ASSIGN_OR_RETURN(const Score score, runner_->Judge(pass));
+  ABSL_RETURN_IF_ERROR(compiled_->plan().Forward(inputs, pass, compiled_->stopwatch()));
+  ABSL_ASSIGN_OR_RETURN(const Score score, compiled_->ComputeLoss(pass));
   contribution[kLossOffset] = static_cast<float>(score.loss_sum);
   contribution[kWeightOffset] = static_cast<float>(score.weight);
   contribution[kCorrectOffset] = static_cast<float>(score.correct);
 
   // A chunk can leave only when every hosted replica has it.
-  const bool last = replica == station_->hosted.end - 1;
-  return runner_->plan().Backward(pass, runner_->stopwatch(), [&](int64_t complete) {
+  const bool last = replica == placement_->hosted.end - 1;
+  return compiled_->plan().Backward(pass, compiled_->stopwatch(), [&](int64_t complete) {
     outcome.compute_seconds += Lap();
     if (!last) return;
-    station_->all_reduce.Offer(kUpdateOffset + complete);
+    placement_->all_reduce.Offer(kUpdateOffset + complete);
     outcome.ring_seconds += Lap();
   });
 }
 
-void Trainer::Commit(int64_t step, float gradient_scale) {
+void TrainStep::Commit(int64_t step, float gradient_scale) {
   float* state = workspace_.state().data();
-  const float* update = station_->contributions.front().data() + kUpdateOffset;
-  std::copy_n(update, runner_->model().buffers().end, state);
+  const float* update = placement_->contributions.front().data() + kUpdateOffset;
+  std::copy_n(update, compiled_->model().buffers().end, state);
   if (optimizer_.clips()) {
     // A factored gradient is multiplied out twice, so that it never needs an array of its own.
     const auto measure = [&](Range range, const float* gradient) {
       optimizer_.Measure(range, gradient);
     };
-    runner_->plan().Gradients(update, {.take = measure});
+    compiled_->plan().Gradients(update, {.take = measure});
   }
   optimizer_.BeginStep(step, gradient_scale);
   const auto optimize = [&](Range range, const float* gradient) {
     optimizer_.Update(range, gradient, state);
   };
-  runner_->plan().Gradients(update, {.take = optimize, .touches = updated_arrays_});
+  compiled_->plan().Gradients(update, {.take = optimize, .touches = updated_arrays_});
 }
 
 }  // namespace podring

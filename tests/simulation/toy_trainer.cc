@@ -1,4 +1,4 @@
-#include "tests/simulation/toy_learner.h"
+#include "tests/simulation/toy_trainer.h"
 
 #include <absl/status/status_macros.h>
 
@@ -10,12 +10,12 @@
 
 namespace podring::simulation {
 
-ToyLearner::ToyLearner(const Scenario& scenario, Hooks hooks)
+ToyTrainer::ToyTrainer(const Scenario& scenario, Hooks hooks)
     : scenario_(scenario),
       hooks_(std::move(hooks)),
-      schedule_(scenario.training, scenario.samples) {}
+      epoch_plan_(scenario.training, scenario.samples) {}
 
-void ToyLearner::Place(const Ring& ring) {
+void ToyTrainer::Place(const Ring& ring) {
   ring_ = ring;
   contributions_.resize(ring.placement.hosted().size());
   const std::array segments = {
@@ -26,7 +26,7 @@ void ToyLearner::Place(const Ring& ring) {
       ring, std::vector<std::span<float>>(contributions_.begin(), contributions_.end()), segments);
 }
 
-absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
+absl::StatusOr<Trainer::Outcome> ToyTrainer::Step(int64_t step, int signal) {
   Outcome outcome;
   const Range hosted = ring_.placement.hosted();
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
@@ -42,7 +42,7 @@ absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
     }
     own[0] = std::abs(own.back());
     own[1] =
-        static_cast<float>(schedule_.Batch(step).Part(replica, ring_.placement.replicas).size());
+        static_cast<float>(epoch_plan_.Batch(step).Part(replica, ring_.placement.replicas).size());
     own[2] = static_cast<float>(replica == hosted.begin ? signal : 0);
   }
   ABSL_RETURN_IF_ERROR(all_reduce_->Finish());
@@ -59,7 +59,7 @@ absl::StatusOr<Learner::Outcome> ToyLearner::Step(int64_t step, int signal) {
   return outcome;
 }
 
-absl::StatusOr<proto::Totals> ToyLearner::Validate(Barrier barrier) {
+absl::StatusOr<proto::Totals> ToyTrainer::Validate(Barrier barrier) {
   const Placement& placement = ring_.placement;
   std::vector<float> losses(placement.replicas);
   for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
@@ -78,7 +78,7 @@ absl::StatusOr<proto::Totals> ToyLearner::Validate(Barrier barrier) {
   return totals;
 }
 
-absl::StatusOr<proto::Fitted> ToyLearner::Result(bool kept, int64_t steps) {
+absl::StatusOr<proto::Fitted> ToyTrainer::Result(bool kept, int64_t steps) {
   proto::Fitted fitted;
   fitted.set_state((kept ? best_ : weights_).data(), sizeof(Array));
   fitted.set_state_steps(steps);

@@ -1,4 +1,4 @@
-// The methods of models/import/examiner.h that run a model on noise.
+// The methods of models/import/trace_analyzer.h that run a model on noise.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "common/shape.h"
-#include "models/import/study.h"
+#include "models/import/trace_analysis.h"
 #include "proto/model.pb.h"
 
 namespace podring::libtorch {
@@ -23,9 +23,10 @@ std::optional<proto::Size> FitSize(std::span<const int64_t, kProbeBatches.size()
 // Reals in [0, 1), or integers that are 0 or 1.
 at::Tensor Noise(const proto::Value& type, int64_t batch);
 
-Study Examine(const proto::Trace& trace, const proto::Trace::Function& function, bool training);
+TraceAnalysis Analyze(const proto::Trace& trace, const proto::Trace::Function& function,
+                      bool training);
 bool IsSeparable(const proto::Program& program, const VariableList& variables);
-bool LossMixesSamples(const Study& study, const VariableList& variables);
+bool LossMixesSamples(const TraceAnalysis& analysis, const VariableList& variables);
 proto::Trace RecordScript(std::string_view file, const Shape& shape);
 
 }  // namespace podring::libtorch

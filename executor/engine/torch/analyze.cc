@@ -1,4 +1,4 @@
-#include "executor/engine/torch/examine.h"
+#include "executor/engine/torch/analyze.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/ones_like.h>
@@ -16,15 +16,15 @@ namespace podring::libtorch {
 namespace {
 
 // Runs a function on all the probe batches side by side.
-class Examination {
+class AnalysisRun {
  public:
-  Examination(const proto::Trace& trace, bool with_gradients) {
-    study_.input = BatchValue(kFloat32, *SampleDims(trace.input()));
-    if (trace.has_target()) study_.target = trace.target();
+  AnalysisRun(const proto::Trace& trace, bool with_gradients) {
+    analysis_.input = BatchValue(kFloat32, *SampleDims(trace.input()));
+    if (trace.has_target()) analysis_.target = trace.target();
     for (size_t i = 0; i < frames_.size(); ++i) {
       Frame& frame = frames_[i];
       frame.batch = kProbeBatches[i];
-      frame.values[0] = Noise(study_.input, frame.batch);
+      frame.values[0] = Noise(analysis_.input, frame.batch);
       if (trace.has_target()) {
         frame.target =
             at::zeros(DimsAt(trace.target(), frame.batch), ScalarTypeOf(trace.target().dtype()));
@@ -35,24 +35,24 @@ class Examination {
             TensorOf(variable).requires_grad_(with_gradients && trained && i == 0);
       }
     }
-    study_.storage[0] = StorageOf(frames_[0].values[0].toTensor());
+    analysis_.storage[0] = StorageOf(frames_[0].values[0].toTensor());
     for (const auto& [name, tensor] : frames_[0].variables) {
-      study_.variable_storage.insert(StorageOf(tensor));
+      analysis_.variable_storage.insert(StorageOf(tensor));
       variable_names_[StorageOf(tensor)] = name;
     }
   }
 
-  Study Run(const proto::Trace::Function& function, bool training) && {
+  TraceAnalysis Run(const proto::Trace::Function& function, bool training) && {
     for (const proto::Call& call : function.calls()) Add(call);
-    if (function.has_prediction()) study_.prediction = function.prediction();
-    if (function.has_loss()) study_.loss = function.loss();
-    for (const std::optional<int> result : {study_.prediction, study_.loss}) {
-      if (result) study_.irregular.erase(*result);
+    if (function.has_prediction()) analysis_.prediction = function.prediction();
+    if (function.has_loss()) analysis_.loss = function.loss();
+    for (const std::optional<int> result : {analysis_.prediction, analysis_.loss}) {
+      if (result) analysis_.irregular.erase(*result);
     }
-    const auto root = frames_[0].values.find(study_.loss.value_or(function.prediction()));
+    const auto root = frames_[0].values.find(analysis_.loss.value_or(function.prediction()));
     if (training && root != frames_[0].values.end() && root->second.isTensor())
       Differentiate(root->second.toTensor());
-    return std::move(study_);
+    return std::move(analysis_);
   }
 
  private:
@@ -71,8 +71,8 @@ class Examination {
       }
       // It would see the strides of a copy, if its input came from another stage.
       if (BaseName(call).starts_with("as_strided") && argument.value() != 0)
-        study_.irregular.insert(argument.value());
-      irregular = irregular || study_.irregular.contains(argument.value());
+        analysis_.irregular.insert(argument.value());
+      irregular = irregular || analysis_.irregular.contains(argument.value());
       if (sizes_.contains(argument.value()))
         *argument.mutable_integer() = sizes_.at(argument.value());
     });
@@ -88,14 +88,14 @@ class Examination {
     if (!irregular && FoldSize(call, arguments)) return;
     if (operation.schema().returns().empty()) call.clear_results();
     for (proto::Value& result : *call.mutable_results()) {
-      if (!FillInType(result) || irregular) study_.irregular.insert(result.id());
+      if (!FillInType(result) || irregular) analysis_.irregular.insert(result.id());
       const c10::IValue& value = frames_[0].values.at(result.id());
       if (value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad()) {
-        study_.differentiable.insert(result.id());
+        analysis_.differentiable.insert(result.id());
       }
     }
-    study_.writes.push_back(StoragesWritten(operation, arguments));
-    study_.calls.push_back(std::move(call));
+    analysis_.writes.push_back(StoragesWritten(operation, arguments));
+    analysis_.calls.push_back(std::move(call));
   }
 
   static bool ShapeDependsOnValues(const Operation& operation,
@@ -147,7 +147,7 @@ class Examination {
       if (tensors[i].dim() != tensors[0].dim()) return false;
     }
     result.set_dtype(DtypeOfScalarType(static_cast<int>(tensors[0].scalar_type())));
-    if (tensors[0].has_storage()) study_.storage[result.id()] = StorageOf(tensors[0]);
+    if (tensors[0].has_storage()) analysis_.storage[result.id()] = StorageOf(tensors[0]);
     result.clear_dims();
     for (int64_t axis = 0; axis < tensors[0].dim(); ++axis) {
       std::array<int64_t, kProbeBatches.size()> sizes = {};
@@ -178,7 +178,7 @@ class Examination {
         if (!item.isTensor() || !item.toTensor().has_storage()) continue;
         const int storage = *written.insert(StorageOf(item.toTensor())).first;
         if (variable_names_.contains(storage))
-          study_.written_variables.insert(variable_names_.at(storage));
+          analysis_.written_variables.insert(variable_names_.at(storage));
       }
     }
     return written;
@@ -194,7 +194,7 @@ class Examination {
     }
     const std::vector<at::Tensor> gradients = GradientsOf({root}, leaves, {at::ones_like(root)});
     for (size_t i = 0; i < names.size(); ++i) {
-      if (gradients[i].defined()) study_.differentiated_variables.insert(names[i]);
+      if (gradients[i].defined()) analysis_.differentiated_variables.insert(names[i]);
     }
   }
 
@@ -202,7 +202,7 @@ class Examination {
   std::map<const c10::StorageImpl*, std::pair<int, c10::Storage>> storages_;
   std::map<int, std::string> variable_names_;  // By storage.
   std::map<int, proto::Size> sizes_;           // The values that were folded.
-  Study study_;
+  TraceAnalysis analysis_;
 };
 
 }  // namespace
@@ -222,8 +222,9 @@ at::Tensor Noise(const proto::Value& type, int64_t batch) {
       .to(scalar_type);
 }
 
-Study Examine(const proto::Trace& trace, const proto::Trace::Function& function, bool training) {
-  return Examination(trace, training || function.has_loss()).Run(function, training);
+TraceAnalysis Analyze(const proto::Trace& trace, const proto::Trace::Function& function,
+                      bool training) {
+  return AnalysisRun(trace, training || function.has_loss()).Run(function, training);
 }
 
 }  // namespace podring::libtorch

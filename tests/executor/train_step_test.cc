@@ -1,4 +1,4 @@
-#include "executor/training/trainer.h"
+#include "executor/training/train_step.h"
 
 #include <absl/status/status_macros.h>
 #include <gmock/gmock.h>
@@ -20,7 +20,7 @@
 #include "executor/recovery/training_loop.h"
 #include "executor/training/evaluate.h"
 #include "executor/training/explain.h"
-#include "executor/training/model_learner.h"
+#include "executor/training/model_trainer.h"
 #include "models/graph/builder.h"
 #include "models/graph/weights.h"
 #include "models/zoo/zoo.h"
@@ -44,9 +44,9 @@ using testing::HasSubstr;
 constexpr Shape kShape = {.channels = 1, .height = 16, .width = 16};
 constexpr int kClasses = 4;
 
-class TrainerTest : public testing::Test, ExecutorEnv {
+class TrainStepTest : public testing::Test, ExecutorEnv {
  protected:
-  TrainerTest() {
+  TrainStepTest() {
     const RandomKey key(1, RandomUse::kShuffle);
     for (int i = 0; i < 50 * kShape.size(); ++i) samples_.values.push_back(key.Child(i).bits());
     for (int i = 0; i < 50; ++i) samples_.labels.push_back(i % kClasses);
@@ -71,19 +71,19 @@ class TrainerTest : public testing::Test, ExecutorEnv {
 
   static Resources With(Workers& workers) { return {workers, BestIsa().value(), 1 << 30}; }
 
-  std::unique_ptr<Trainer> CreateTrainer(Workers& workers) {
+  std::unique_ptr<TrainStep> CreateTrainStep(Workers& workers) {
     workspace_ = Workspace::Create(fit_.graph(), fit_.training(), dataset_, With(workers)).value();
-    auto trainer = Trainer::Create(*workspace_).value();
-    trainer->Place({.placement = {.replicas = 2}});
+    auto train_step = TrainStep::Create(*workspace_).value();
+    train_step->Place({.placement = {.replicas = 2}});
     EXPECT_TRUE(workspace_->Load(fit_.state()).ok());
-    return trainer;
+    return train_step;
   }
 
   absl::StatusOr<proto::Fitted> Train(const Resources& resources) {
     validations_.clear();
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner,
-                          NewModelLearner(fit_, dataset_, resources));
-    TrainingLoop loop(fit_, /*executor=*/0, std::move(learner), /*store=*/nullptr, *this);
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Trainer> trainer,
+                          NewModelTrainer(fit_, dataset_, resources));
+    TrainingLoop loop(fit_, /*executor=*/0, std::move(trainer), /*store=*/nullptr, *this);
     ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Fitted> fitted,
                           loop.Continue({}, {.placement = {.replicas = 2}}));
     return *fitted;
@@ -132,7 +132,7 @@ class TrainerTest : public testing::Test, ExecutorEnv {
 };
 
 // It has no linear layer, because oneDNN allocates a list of its arguments in each call.
-TEST_F(TrainerTest, AStepAllocatesNothing) {
+TEST_F(TrainStepTest, AStepAllocatesNothing) {
   GraphBuilder g(kShape);
   int x = g.MaxPool(g.Relu(g.BatchNorm("bn", g.Conv("a", 0, 8, {.size = 3}))), {2, 2});
   x = g.Add(g.Conv("b", x, 8, {.size = 3, .padding = 1}), x);
@@ -142,16 +142,16 @@ TEST_F(TrainerTest, AStepAllocatesNothing) {
   training().set_max_gradient_norm(0.1);
   training().mutable_augmentation()->set_crop_padding(2);
   const int64_t at_start = allocations;
-  const std::unique_ptr<Trainer> trainer = CreateTrainer(workers);
+  const std::unique_ptr<TrainStep> train_step = CreateTrainStep(workers);
   const int64_t before = allocations;
   ASSERT_GT(before, at_start) << "allocations are not being counted";
-  for (int step = 0; step < trainer->schedule().steps(); ++step) {
-    ASSERT_TRUE(trainer->Step(step).ok());
+  for (int step = 0; step < train_step->epoch_plan().steps(); ++step) {
+    ASSERT_TRUE(train_step->Step(step).ok());
   }
   EXPECT_EQ(allocations, before);
 }
 
-TEST_F(TrainerTest, FewerThreadsThanPartsGiveTheSameBits) {
+TEST_F(TrainStepTest, FewerThreadsThanPartsGiveTheSameBits) {
   UseZoo("cnn");
   training().set_max_gradient_norm(0.1);
   for (const auto engine : {proto::TrainingSpec::AUTO, proto::TrainingSpec::TORCH}) {
@@ -162,7 +162,7 @@ TEST_F(TrainerTest, FewerThreadsThanPartsGiveTheSameBits) {
   }
 }
 
-TEST_F(TrainerTest, LibrariesLeaveEachThreadOnItsCpus) {
+TEST_F(TrainStepTest, LibrariesLeaveEachThreadOnItsCpus) {
   UseZoo("cnn");
   const std::vector<int> cpus = AllowedCpus();
   ASSERT_GE(cpus.size(), 2);
@@ -175,17 +175,17 @@ TEST_F(TrainerTest, LibrariesLeaveEachThreadOnItsCpus) {
   }
 }
 
-TEST_F(TrainerTest, AStepWithANanLossIsNamedAndNotCommitted) {
+TEST_F(TrainStepTest, AStepWithANanLossIsNamedAndNotCommitted) {
   UseZoo("mlp");
   training().mutable_optimizer()->set_learning_rate(1e30);
-  const auto trainer = CreateTrainer(workers_);
-  ASSERT_TRUE(trainer->Step(0).ok());
+  const auto train_step = CreateTrainStep(workers_);
+  ASSERT_TRUE(train_step->Step(0).ok());
   const std::vector<float> before(workspace_->state().begin(), workspace_->state().end());
-  EXPECT_THAT(trainer->Step(1).status().message(), HasSubstr("at step 2"));
+  EXPECT_THAT(train_step->Step(1).status().message(), HasSubstr("at step 2"));
   EXPECT_TRUE(std::ranges::equal(workspace_->state(), before));
 }
 
-TEST_F(TrainerTest, AnInfiniteConstantIsNoDivergence) {
+TEST_F(TrainStepTest, AnInfiniteConstantIsNoDivergence) {
   proto::Graph graph = ZooModel("mlp", kShape, kClasses).value().graph();
   proto::Variable& mask = *graph.add_variables();
   mask.set_name("mask");
@@ -199,13 +199,13 @@ TEST_F(TrainerTest, AnInfiniteConstantIsNoDivergence) {
   EXPECT_TRUE(Train().ok());
 }
 
-TEST_F(TrainerTest, ABatchWithoutWeightHasNoLossAndNoGradient) {
+TEST_F(TrainStepTest, ABatchWithoutWeightHasNoLossAndNoGradient) {
   UseZoo("mlp");
   for (int c = 0; c < kClasses; ++c) training().mutable_loss()->add_class_weights(0);
   EXPECT_TRUE(Train().value().state() == fit_.state());
 }
 
-TEST_F(TrainerTest, RefusesWhatItCannotHonour) {
+TEST_F(TrainStepTest, RefusesWhatItCannotHonour) {
   const auto refuses = [&](std::string_view cause, const absl::Status& status) {
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
     EXPECT_THAT(status.message(), HasSubstr(cause));
@@ -233,7 +233,7 @@ TEST_F(TrainerTest, RefusesWhatItCannotHonour) {
   refuses("--monitor loss", Train().status());
 }
 
-TEST_F(TrainerTest, ValidationLeavesTrainingAsItWas) {
+TEST_F(TrainStepTest, ValidationLeavesTrainingAsItWas) {
   UseZoo("cnn");
   const std::string without = Train().value().state();
   ValidateOnWrongLabels();
@@ -253,7 +253,7 @@ TEST_F(TrainerTest, ValidationLeavesTrainingAsItWas) {
   EXPECT_NEAR(validations_[1].loss_sum(), loss_sum, 1e-6 * loss_sum);
 }
 
-TEST_F(TrainerTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
+TEST_F(TrainStepTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
   UseZoo("cnn");
   ValidateOnWrongLabels();
   training().set_epochs(30);
@@ -273,7 +273,7 @@ TEST_F(TrainerTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
   EXPECT_TRUE(Train().value().state() == stopped.state());
 }
 
-TEST_F(TrainerTest, AnEpochThatIsCutShortCanBeTheBest) {
+TEST_F(TrainStepTest, AnEpochThatIsCutShortCanBeTheBest) {
   UseZoo("mlp");
   dataset_.validation = HeldSplit({samples_});
   training().set_max_steps(5);
@@ -282,7 +282,7 @@ TEST_F(TrainerTest, AnEpochThatIsCutShortCanBeTheBest) {
   EXPECT_EQ(Train().value().state_steps(), 5);
 }
 
-TEST_F(TrainerTest, PredictionsAreInOrderAndGiveTheConfusion) {
+TEST_F(TrainStepTest, PredictionsAreInOrderAndGiveTheConfusion) {
   UseZoo("mlp");
   training().mutable_optimizer()->set_learning_rate(0.1);
   proto::Predict command;
@@ -313,7 +313,7 @@ TEST_F(TrainerTest, PredictionsAreInOrderAndGiveTheConfusion) {
   EXPECT_EQ(reported, expected);
 }
 
-TEST_F(TrainerTest, ExplainsEachStageWhateverTheRate) {
+TEST_F(TrainStepTest, ExplainsEachStageWhateverTheRate) {
   UseZoo("lenet");
   training().mutable_optimizer()->set_learning_rate(1e30);
   proto::Explain command;

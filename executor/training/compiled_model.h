@@ -14,12 +14,13 @@
 namespace podring {
 
 // A workspace's model, compiled for one purpose and ready to run on batches of its data.
-class Runner {
+class CompiledModel {
  public:
   // `capacity` is the most samples that a pass will have. INVALID_ARGUMENT if the model's output,
   // the loss and the labels do not suit each other; prediction needs neither loss nor labels.
-  static absl::StatusOr<std::unique_ptr<Runner>> Create(Workspace& workspace,
-                                                        Model::Purpose purpose, int capacity);
+  static absl::StatusOr<std::unique_ptr<CompiledModel>> Create(Workspace& workspace,
+                                                               Model::Purpose purpose,
+                                                               int capacity);
 
   const Model& model() const { return model_; }
   Plan& plan() { return plan_; }
@@ -36,13 +37,13 @@ class Runner {
   absl::Status Measure(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
                        Pass pass, std::span<double> part);
 
-  // The rest follow a Forward. In training, Judge readies the plan for its Backward.
-  absl::StatusOr<Score> Judge(const Pass& pass);
+  // The rest follow a Forward. In training, ComputeLoss readies the plan for its Backward.
+  absl::StatusOr<Score> ComputeLoss(const Pass& pass);
   int32_t ClassOf(int sample) const;
   void CopyOutput(int sample, float* into) const;
 
  private:
-  Runner(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity);
+  CompiledModel(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity);
 
   Workspace& workspace_;
   Model model_;

@@ -14,7 +14,7 @@ namespace podring {
 
 using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
 
-struct Study {
+struct TraceAnalysis {
   // With sizes folded into their arguments, and results whose types are filled in.
   std::vector<proto::Call> calls;
   proto::Value input;

@@ -1,4 +1,4 @@
-#include "executor/training/model_learner.h"
+#include "executor/training/model_trainer.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -12,7 +12,7 @@
 #include "executor/collective/all_gather.h"
 #include "executor/training/scorer.h"
 #include "executor/training/step_trace.h"
-#include "executor/training/trainer.h"
+#include "executor/training/train_step.h"
 
 namespace podring {
 namespace {
@@ -51,16 +51,16 @@ absl::StatusOr<std::optional<Scorer>> ValidationScorer(Workspace& workspace) {
   return scorer;
 }
 
-class ModelLearner final : public Learner {
+class ModelTrainer final : public Trainer {
  public:
   absl::Status Build(const proto::Fit& command, const LoadedData& data,
                      const Resources& resources) {
     ABSL_ASSIGN_OR_RETURN(workspace_,
                           Workspace::Create(command.graph(), command.training(), data, resources));
     ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_));
-    ABSL_ASSIGN_OR_RETURN(trainer_, Trainer::Create(*workspace_));
+    ABSL_ASSIGN_OR_RETURN(train_step_, TrainStep::Create(*workspace_));
     traced_ = {.begin = command.trace_begin(), .end = command.trace_end()};
-    arrays_ = trainer_->moments();
+    arrays_ = train_step_->moments();
     arrays_.insert(arrays_.begin(), workspace_->state());
     if (command.training().selection().keep_best()) {
       // What follows the parameters is fixed.
@@ -68,32 +68,32 @@ class ModelLearner final : public Learner {
     }
     // Room for a checkpoint that is being written, and for the next.
     workspace_->arena().Reserve(2 * BytesIn(arrays_));
-    ABSL_RETURN_IF_ERROR(workspace_->Load(command.state(), trainer_->bytes_per_replica()));
+    ABSL_RETURN_IF_ERROR(workspace_->Load(command.state(), train_step_->bytes_per_replica()));
     workspace_->arena().Touch();
     return absl::OkStatus();
   }
 
-  const Schedule& schedule() const override { return trainer_->schedule(); }
+  const EpochPlan& epoch_plan() const override { return train_step_->epoch_plan(); }
   bool validates() const override { return scorer_.has_value(); }
   int most_replicas() const override {
     return static_cast<int>(
-        std::min<int64_t>(workspace_->spare_bytes() / trainer_->bytes_per_replica(),
+        std::min<int64_t>(workspace_->spare_bytes() / train_step_->bytes_per_replica(),
                           workspace_->training().replicas()));
   }
   FloatArrays arrays() override { return arrays_; }
 
   void Place(const Ring& ring) override {
     ring_ = ring;
-    trainer_->Place(ring);
+    train_step_->Place(ring);
   }
 
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override {
-    if (!traced_.contains(step)) return trainer_->Step(step, signal);
-    Runner& runner = trainer_->runner();
-    runner.stopwatch().Start();
-    absl::StatusOr<Outcome> outcome = trainer_->Step(step, signal);
-    runner.stopwatch().Stop();
-    if (outcome.ok()) outcome->trace = TraceOfLaps(runner);
+    if (!traced_.contains(step)) return train_step_->Step(step, signal);
+    CompiledModel& compiled = train_step_->compiled();
+    compiled.stopwatch().Start();
+    absl::StatusOr<Outcome> outcome = train_step_->Step(step, signal);
+    compiled.stopwatch().Stop();
+    if (outcome.ok()) outcome->trace = TraceOfLaps(compiled);
     return outcome;
   }
 
@@ -150,7 +150,7 @@ class ModelLearner final : public Learner {
  private:
   std::unique_ptr<Workspace> workspace_;
   std::optional<Scorer> scorer_;
-  std::unique_ptr<Trainer> trainer_;
+  std::unique_ptr<TrainStep> train_step_;
   std::vector<std::span<float>> arrays_;
   Range traced_;  // Steps.
   Ring ring_;
@@ -158,12 +158,12 @@ class ModelLearner final : public Learner {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Learner>> NewModelLearner(const proto::Fit& command,
+absl::StatusOr<std::unique_ptr<Trainer>> NewModelTrainer(const proto::Fit& command,
                                                          const LoadedData& data,
                                                          const Resources& resources) {
-  auto learner = std::make_unique<ModelLearner>();
-  ABSL_RETURN_IF_ERROR(learner->Build(command, data, resources));
-  return learner;
+  auto trainer = std::make_unique<ModelTrainer>();
+  ABSL_RETURN_IF_ERROR(trainer->Build(command, data, resources));
+  return trainer;
 }
 
 }  // namespace podring

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "executor/collective/all_reduce.h"
-#include "executor/recovery/learner.h"
+#include "executor/recovery/trainer.h"
 #include "tests/simulation/scenario.h"
 
 namespace podring::simulation {
 
 // A few numbers in place of a model, on the real ring. A replica that is left out or counted twice,
 // a step that is skipped or repeated, and any other order of summing all change its bits.
-class ToyLearner final : public Learner {
+class ToyTrainer final : public Trainer {
  public:
   static constexpr int kWeights = 12;
 
@@ -23,9 +23,9 @@ class ToyLearner final : public Learner {
     std::function<void(int64_t steps, uint32_t crc32c)> committed;
   };
 
-  ToyLearner(const Scenario& scenario, Hooks hooks);
+  ToyTrainer(const Scenario& scenario, Hooks hooks);
 
-  const Schedule& schedule() const override { return schedule_; }
+  const EpochPlan& epoch_plan() const override { return epoch_plan_; }
   bool validates() const override { return scenario_.validates; }
   int most_replicas() const override { return scenario_.training.replicas(); }
   FloatArrays arrays() override { return arrays_; }
@@ -43,7 +43,7 @@ class ToyLearner final : public Learner {
 
   const Scenario& scenario_;
   const Hooks hooks_;
-  const Schedule schedule_;
+  const EpochPlan epoch_plan_;
   Array weights_{};
   Array momentum_{};
   Array best_{};

@@ -58,7 +58,7 @@ add_executable(podring
   cli/console/text_table.cc
   cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc
   cli/flags/job_file.cc cli/flags/launch_flags.cc cli/flags/model_flags.cc cli/flags/watch_flags.cc
-  cli/submission/cluster_mode.cc cli/submission/inherited_launch.cc cli/submission/model_errand.cc
+  cli/submission/cluster_mode.cc cli/submission/inherited_launch.cc cli/submission/model_command.cc
   cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/submission.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report

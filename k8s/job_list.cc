@@ -57,7 +57,7 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(Client& client, std::string_view 
   for (const Json& job : *listed) {
     if (Label(job, kRoleLabel) != "anchor") continue;
     const std::string driver = Label(job, kDriverLabel);
-    by_root[by_root.contains(driver) ? driver : TextAt(job, {"metadata", "name"})].anchor = job;
+    by_root[by_root.contains(driver) ? driver : TextAt(job, {"metadata", "name"})].owner_job = job;
   }
 
   std::vector<FoundJob> found;
@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job,
                                          const std::stop_token& stop) {
   std::vector<std::string> selectors;
   if (!job.driver.is_null()) selectors.push_back(absl::StrCat(kOwnerJobLabel, "=", job.id()));
-  const std::string id = Label(job.anchor.is_null() ? job.driver : job.anchor, kJobLabel);
+  const std::string id = Label(job.owner_job.is_null() ? job.driver : job.owner_job, kJobLabel);
   if (!id.empty()) selectors.push_back(JobName{.id = id}.executor_selector());
 
   std::vector<Json> pods;

@@ -14,11 +14,11 @@ namespace podring::k8s {
 
 // A job is one or both of two Jobs.
 struct FoundJob {
-  Json driver;  // Null in client mode.
-  Json anchor;  // Null unless its executors exist.
+  Json driver;     // Null in client mode.
+  Json owner_job;  // Null unless its executors exist.
 
   // The Job whose deletion ends it.
-  const Json& root() const { return driver.is_null() ? anchor : driver; }
+  const Json& root() const { return driver.is_null() ? owner_job : driver; }
   std::string id() const { return TextAt(root(), {"metadata", "name"}); }
   std::string name() const;
   bool finished() const { return outcome() != "Running"; }

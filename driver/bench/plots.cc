@@ -16,11 +16,11 @@ constexpr double kWidth = 720;
 
 class Canvas {
  public:
-  void Text(double x, double y, std::string_view text, std::string_view anchor = "start",
+  void Text(double x, double y, std::string_view text, std::string_view owner_job = "start",
             std::string_view style = "") {
     absl::StrAppendFormat(&shapes_,
                           R"(<text x="%.1f" y="%.1f" text-anchor="%s" class="%s">%s</text>)", x, y,
-                          anchor, style, Escaped(text));
+                          owner_job, style, Escaped(text));
   }
 
   void Line(double x1, double y1, double x2, double y2, std::string_view style) {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "driver/cli/submission/cluster_mode.h"
-#include "driver/cli/submission/model_errand.h"
+#include "driver/cli/submission/model_command.h"
 #include "driver/cli/submission/submission.h"
 #include "driver/clusters/job_files.h"
 #include "driver/clusters/kubernetes_cluster.h"
@@ -30,33 +30,33 @@ bool InClusterMode(const LaunchOptions& launch) {
 }
 
 // What the work needs of a driver's pod, and what can be checked of it before there is one.
-absl::StatusOr<Errand> ErrandOf(const Launcher& launcher, const JobCommand& command) {
+absl::StatusOr<DriverCommand> DriverCommandOf(const Launcher& launcher, const JobCommand& command) {
   if (const auto* script = std::get_if<ScriptCommand>(&command.work)) {
-    return ScriptErrand(launcher, *script);
+    return DriverCommandOfScript(launcher, *script);
   }
-  Errand errand = {.arguments = command.arguments};
+  DriverCommand driver_command = {.arguments = command.arguments};
   if (const auto* train = std::get_if<TrainCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(*train), errand));
-    errand.output = train->save.output;
-    errand.checkpoints = train->fit.checkpoints.dir;
-    errand.tensorboard = train->watch.tensorboard;
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(*train), driver_command));
+    driver_command.output = train->save.output;
+    driver_command.checkpoints = train->fit.checkpoints.dir;
+    driver_command.tensorboard = train->watch.tensorboard;
   } else if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(explain->job), errand));
+    ABSL_RETURN_IF_ERROR(AddTraining(launcher, SavingByDefault(explain->job), driver_command));
   } else if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
-    ABSL_RETURN_IF_ERROR(AddApplying(launcher, *apply, errand));
-    errand.output = apply->output;
+    ABSL_RETURN_IF_ERROR(AddApplying(launcher, *apply, driver_command));
+    driver_command.output = apply->output;
   } else if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(CheckPrepare(launcher, *prepare));
-    errand.output = prepare->output;
+    driver_command.output = prepare->output;
   } else if (const auto* suite = std::get_if<BenchCommand>(&command.work)) {
     ABSL_RETURN_IF_ERROR(CheckBench(launcher, *suite));
-    errand.output = suite->save.output;
+    driver_command.output = suite->save.output;
   }
-  if (command.launch.overwrite && !errand.output.empty()) {
-    std::erase(errand.arguments, "--overwrite");
-    errand.arguments.emplace_back("--overwrite");
+  if (command.launch.overwrite && !driver_command.output.empty()) {
+    std::erase(driver_command.arguments, "--overwrite");
+    driver_command.arguments.emplace_back("--overwrite");
   }
-  return errand;
+  return driver_command;
 }
 
 // Arguments are spelt --NAME=VALUE, and a value may be a list.
@@ -66,14 +66,15 @@ bool NamesS3(std::string_view argument) {
   return std::ranges::any_of(items, [](auto item) { return storage::Location(item).s3(); });
 }
 
-absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand& errand) {
+absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher,
+                                          const DriverCommand& driver_command) {
   const LaunchOptions& launch = launcher.options();
   if (!InClusterMode(launch)) {
     const absl::Status readable = CheckLocalJobFiles(launch.files, launch.archives);
     if (!readable.ok()) spdlog::warn("{}", readable.message());
     return PreviewExecutors(launch.context, launch.deployment, launcher.executor_template());
   }
-  ABSL_ASSIGN_OR_RETURN(const Submission submission, PlanSubmission(launcher, errand));
+  ABSL_ASSIGN_OR_RETURN(const Submission submission, PlanSubmission(launcher, driver_command));
   for (const absl::Status& fault : submission.bad_paths) spdlog::warn("{}", fault.message());
   std::vector<Json> objects(1, submission.job);
   if (!submission.secret.is_null()) {
@@ -82,8 +83,8 @@ absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher, const Errand
   return objects;
 }
 
-ExitCode DryRun(const Launcher& launcher, const Errand& errand) {
-  absl::StatusOr<std::vector<Json>> objects = Preview(launcher, errand);
+ExitCode DryRun(const Launcher& launcher, const DriverCommand& driver_command) {
+  absl::StatusOr<std::vector<Json>> objects = Preview(launcher, driver_command);
   if (!objects.ok()) return RefuseOrFail(objects.status());
   const std::string name_space = k8s::ConfiguredNamespace(launcher.options().deployment.access);
   for (Json& object : *objects) {
@@ -113,11 +114,11 @@ int RunJob(JobCommand command) {
       return Bench(*std::move(launcher), *suite);
     }
   }
-  const absl::StatusOr<Errand> errand = ErrandOf(*launcher, command);
-  if (!errand.ok()) return RefuseOrFail(errand.status());
+  const absl::StatusOr<DriverCommand> driver_command = DriverCommandOf(*launcher, command);
+  if (!driver_command.ok()) return RefuseOrFail(driver_command.status());
 
-  if (command.launch.dry_run) return DryRun(*launcher, *errand);
-  if (InClusterMode(command.launch)) return RunInCluster(*launcher, *errand);
+  if (command.launch.dry_run) return DryRun(*launcher, *driver_command);
+  if (InClusterMode(command.launch)) return RunInCluster(*launcher, *driver_command);
   if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
     return Prepare(*launcher, *prepare);
   }

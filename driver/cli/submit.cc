@@ -23,7 +23,7 @@ JobCommand ScriptJob(const LaunchOptions& launch, ScriptCommand script,
   return {launch, script, script.arguments};
 }
 
-// From what ScriptErrand and PlanSubmission made.
+// From what DriverCommandOfScript and PlanSubmission made.
 absl::StatusOr<CliCommand> ParseScript(std::span<const std::string> arguments) {
   const auto dashes = std::ranges::find(arguments, "--");
   if (arguments.end() - dashes < 2) {

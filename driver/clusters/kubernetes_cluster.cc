@@ -17,14 +17,14 @@
 #include <utility>
 
 #include "common/exit_codes.h"
-#include "common/os/errands.h"
+#include "common/os/background_queue.h"
 #include "common/os/open_files.h"
 #include "common/text/counted.h"
 #include "driver/clusters/s3_environment.h"
-#include "k8s/anchor.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects/objects.h"
 #include "k8s/own_pod.h"
+#include "k8s/owner_job.h"
 #include "k8s/pod_group.h"
 #include "k8s/pod_watcher.h"
 #include "storage/uri.h"
@@ -55,7 +55,8 @@ struct Blueprint {
               .size = {.cores = options.executor_cores},
               .count = options.num_executors,
               .queue = deployment.queue},
-        anchor(k8s::AnchorJob(group.name, group.pod_template, deployment.driver_lost_timeout)) {
+        owner_job(
+            k8s::OwnerJobObject(group.name, group.pod_template, deployment.driver_lost_timeout)) {
     if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
     k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
   }
@@ -69,7 +70,7 @@ struct Blueprint {
   }
 
   k8s::ExecutorGroup group;
-  Json anchor;
+  Json owner_job;
   k8s::SecretData secrets;
 };
 
@@ -150,16 +151,16 @@ class KubernetesCluster final : public Cluster {
     const auto on_scale = [this](int executors) { listener_({.what = Event::Scale{executors}}); };
     DeleteEarlierAttempts();
     ABSL_RETURN_IF_ERROR(
-        anchor_.emplace(*client_, InOwnPod(blueprint.anchor))
+        owner_job_.emplace(*client_, InOwnPod(blueprint.owner_job))
             .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
-    const Json secret = k8s::OwnedBy(anchor_->job(), blueprint.Secret(attach_info.credentials));
+    const Json secret = k8s::OwnedBy(owner_job_->job(), blueprint.Secret(attach_info.credentials));
     ABSL_RETURN_IF_ERROR(
         k8s::Refused("create Secret " + group_.name.id,
                      client_->Create(k8s::kSecrets, secret, options_.stop).status()));
 
     watcher_.emplace(*client_, group_.name.executor_selector());
     logs_.emplace(*client_);
-    errands_.emplace();
+    background_.emplace();
     monitor_ = std::jthread([this](const std::stop_token& stop) { Monitor(stop); });
     return absl::OkStatus();
   }
@@ -176,13 +177,13 @@ class KubernetesCluster final : public Cluster {
       const std::scoped_lock lock(pod_group_mutex_);
       pod_group_->Remove(executor);
     }
-    errands_->Add([this, pod = group_.name.executor(executor)](const std::stop_token& stop) {
+    background_->Add([this, pod = group_.name.executor(executor)](const std::stop_token& stop) {
       const k8s::PodWatcher::States states = watcher_->states();
       if (deployment_.keep_executors && states.contains(pod) && states.at(pod).has_log &&
           !(pod_group_ && states.at(pod).holds_place)) {
         return;
       }
-      client_->Delete(k8s::kPods, pod, stop).IgnoreError();  // Or else it goes with the anchor.
+      client_->Delete(k8s::kPods, pod, stop).IgnoreError();  // Or else it goes with its owner.
     });
   }
 
@@ -194,7 +195,7 @@ class KubernetesCluster final : public Cluster {
                            {{k8s::kLeastAnnotation, absl::StrCat(bounds.least)},
                             {k8s::kMostAnnotation, absl::StrCat(bounds.most)}}}}}};
     if (std::exchange(offered_, patch) == patch) return;
-    errands_->Add([=, this](const std::stop_token& stop) {
+    background_->Add([=, this](const std::stop_token& stop) {
       client_->MergePatch(k8s::kJobs, group_.name.id, patch, stop).IgnoreError();
     });
   }
@@ -233,7 +234,7 @@ class KubernetesCluster final : public Cluster {
 
   void Stop() override {
     monitor_ = {};
-    errands_.reset();
+    background_.reset();
     if (watcher_) {
       for (const auto& [pod, state] : watcher_->states()) {
         logs_->Follow(pod, state);
@@ -246,7 +247,7 @@ class KubernetesCluster final : public Cluster {
     }
     logs_.reset();
     watcher_.reset();
-    anchor_.reset();
+    owner_job_.reset();
   }
 
  private:
@@ -266,14 +267,14 @@ class KubernetesCluster final : public Cluster {
     const auto name_of = [](const Json& object) {
       return k8s::TextAt(object, {"metadata", "name"});
     };
-    const k8s::Selector anchors = {.labels = absl::StrCat(k8s::kDriverLabel, "=", job)};
-    for (const Json& anchor :
-         client_->List(k8s::kJobs, anchors, options_.stop).value_or(std::vector<Json>())) {
-      for (const Json& owner : k8s::At(anchor, {"metadata", "ownerReferences"})) {
+    const k8s::Selector owner_jobs = {.labels = absl::StrCat(k8s::kDriverLabel, "=", job)};
+    for (const Json& owner_job :
+         client_->List(k8s::kJobs, owner_jobs, options_.stop).value_or(std::vector<Json>())) {
+      for (const Json& owner : k8s::At(owner_job, {"metadata", "ownerReferences"})) {
         const absl::StatusOr<Json> pod =
             client_->Get(k8s::kPods, k8s::TextAt(owner, {"name"}), options_.stop);
         if (pod.ok() && k8s::ReadPod(*pod).phase == Phase::kEnded) {
-          client_->Delete(k8s::kJobs, name_of(anchor), options_.stop).IgnoreError();
+          client_->Delete(k8s::kJobs, name_of(owner_job), options_.stop).IgnoreError();
         }
       }
     }
@@ -298,13 +299,14 @@ class KubernetesCluster final : public Cluster {
   }
 
   void CreatePodSoon(int executor, const std::string& pod_group) {
-    errands_->Add([=, this](const std::stop_token& stop) { CreatePod(executor, pod_group, stop); });
+    background_->Add(
+        [=, this](const std::stop_token& stop) { CreatePod(executor, pod_group, stop); });
   }
 
   void CreatePod(int executor, const std::string& pod_group, const std::stop_token& stop) {
     Json pod = k8s::ExecutorPod(group_, executor, pod_group);
     pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
-                                     : k8s::OwnedBy(anchor_->job(), std::move(pod));
+                                     : k8s::OwnedBy(owner_job_->job(), std::move(pod));
     const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, stop);
     attempted_ = executor + 1;
     if (!created.ok()) {
@@ -372,10 +374,11 @@ class KubernetesCluster final : public Cluster {
   std::atomic<int> attempted_ = 0;  // Pods are asked for in the order of their numbers.
   std::mutex pod_group_mutex_;
   std::optional<k8s::PodGroup> pod_group_;  // With a queue.
-  std::optional<k8s::Anchor> anchor_;
+  std::optional<k8s::OwnerJob> owner_job_;
   std::optional<k8s::PodWatcher> watcher_;
   std::optional<k8s::LogRelay> logs_;
-  std::optional<Errands> errands_;  // The API server may be away, and training must not wait.
+  std::optional<BackgroundQueue>
+      background_;  // The API server may be away, and training must not wait.
   std::jthread monitor_;
 };
 
@@ -400,11 +403,11 @@ absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options
   blueprint.group.driver_address = absl::StrCat(
       deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
       deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));
-  std::vector<Json> objects = {blueprint.anchor,
-                               k8s::OwnedBy(blueprint.anchor, k8s::Redacted(blueprint.Secret("")))};
+  std::vector<Json> objects = {
+      blueprint.owner_job, k8s::OwnedBy(blueprint.owner_job, k8s::Redacted(blueprint.Secret("")))};
   for (int executor = 0; executor < options.num_executors; ++executor) {
     const Json pod = k8s::ExecutorPod(blueprint.group, executor, blueprint.group.name.id);
-    objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.anchor, pod));
+    objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.owner_job, pod));
   }
   return objects;
 }

@@ -6,12 +6,13 @@
 
 namespace podring::k8s {
 
-inline constexpr const char* kJobLabel = "podring/job";    // JobName::id.
-inline constexpr const char* kRoleLabel = "podring/role";  // "driver", "executor" or "anchor".
-// On an anchor whose driver runs in a Job: that Job's name.
+inline constexpr const char* kJobLabel = "podring/job";  // JobName::id.
+// "driver", "executor", or "anchor" for the Job that owns the executors.
+inline constexpr const char* kRoleLabel = "podring/role";
+// On an owner Job whose driver runs in a Job: that Job's name.
 inline constexpr const char* kDriverLabel = "podring/driver";
 inline constexpr const char* kNameAnnotation = "podring/name";  // JobName::given.
-// On an anchor: the number of executors that `podring scale` asks for, and its bounds.
+// On an owner Job: the number of executors that `podring scale` asks for, and its bounds.
 inline constexpr const char* kScaleAnnotation = "podring/executors";
 inline constexpr const char* kScaledAtAnnotation = "podring/scaled-at";  // Tells two apart.
 inline constexpr const char* kLeastAnnotation = "podring/min-executors";

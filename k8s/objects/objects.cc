@@ -204,7 +204,7 @@ void MakeRestartable(Json& job) {
 }
 
 // A cluster's policy may ask for labels and resources even where no pod will run.
-Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lifetime) {
+Json OwnerJobObject(const JobName& name, const Json& pod_template, absl::Duration lifetime) {
   Json pod = {{"spec", {{"restartPolicy", "Never"}, {"automountServiceAccountToken", false}}}};
   pod["spec"]["containers"].push_back({{"name", "never-run"}, {"image", ImageOf(pod_template)}});
   Size(OwnContainer(pod), {});

@@ -48,7 +48,7 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
 void MakeRestartable(Json& job);
 
 // A Job without pods, which the cluster deletes after `lifetime`, with all that it owns.
-Json AnchorJob(const JobName& name, const Json& pod_template, absl::Duration lifetime);
+Json OwnerJobObject(const JobName& name, const Json& pod_template, absl::Duration lifetime);
 
 Json Secret(const JobName& job, const std::string& name, const SecretData& data);
 Json Redacted(Json secret);

@@ -36,7 +36,7 @@ absl::Status ScaleOnThisMachine(const std::vector<LocalJob>& jobs, const ScaleCo
   return SeveralJobs(command.job, pids);
 }
 
-// The driver watches its anchor, where it has also said what it will accept.
+// The driver watches its owner Job, where it has also said what it will accept.
 absl::Status ScaleOnKubernetes(const ScaleCommand& command) {
   const std::string master = command.master_given ? command.launch.context.master : "k8s";
   ABSL_ASSIGN_OR_RETURN(const k8s::Access access,
@@ -58,9 +58,10 @@ absl::Status ScaleOnKubernetes(const ScaleCommand& command) {
     return SeveralJobs(command.job, ids);
   }
 
-  const k8s::Json& anchor = jobs.front().anchor;
+  const k8s::Json& owner_job = jobs.front().owner_job;
   const auto read = [&](const char* annotation, int& value) {
-    return absl::SimpleAtoi(k8s::TextAt(anchor, {"metadata", "annotations", annotation}), &value);
+    return absl::SimpleAtoi(k8s::TextAt(owner_job, {"metadata", "annotations", annotation}),
+                            &value);
   };
   Cluster::Bounds bounds;
   if (!read(k8s::kLeastAnnotation, bounds.least) || !read(k8s::kMostAnnotation, bounds.most)) {
@@ -68,7 +69,7 @@ absl::Status ScaleOnKubernetes(const ScaleCommand& command) {
         absl::StrCat("job ", jobs.front().id(), " is not training; try again once it is"));
   }
   ABSL_RETURN_IF_ERROR(CheckScale(command.executors, bounds));
-  const std::string name = k8s::TextAt(anchor, {"metadata", "name"});
+  const std::string name = k8s::TextAt(owner_job, {"metadata", "name"});
   k8s::Json patch;
   patch["metadata"]["annotations"][k8s::kScaleAnnotation] = absl::StrCat(command.executors);
   patch["metadata"]["annotations"][k8s::kScaledAtAnnotation] = absl::FormatTime(absl::Now());

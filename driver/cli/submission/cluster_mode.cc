@@ -14,10 +14,10 @@
 
 #include "driver/cli/console/interrupts.h"
 #include "driver/cli/console/outcome.h"
-#include "k8s/anchor.h"
 #include "k8s/job_list.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects/objects.h"
+#include "k8s/owner_job.h"
 #include "k8s/pod_watcher.h"
 #include "storage/storage.h"
 
@@ -218,8 +218,8 @@ absl::StatusOr<int> Submit(const LaunchOptions& launch, const Submission& submis
 
 }  // namespace
 
-int RunInCluster(const Launcher& launcher, const Errand& errand) {
-  const absl::StatusOr<Submission> submission = PlanSubmission(launcher, errand);
+int RunInCluster(const Launcher& launcher, const DriverCommand& driver_command) {
+  const absl::StatusOr<Submission> submission = PlanSubmission(launcher, driver_command);
   if (!submission.ok()) return RefuseOrFail(submission.status());
   const absl::StatusOr<int> code = Submit(launcher.options(), *submission);
   return code.ok() ? *code : RefuseOrFail(code.status());

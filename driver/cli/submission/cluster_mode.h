@@ -5,9 +5,9 @@
 
 namespace podring {
 
-// Submits the errand and, unless it is to be detached, follows its driver to the end. Returns the
+// Submits the command and, unless it is to be detached, follows its driver to the end. Returns the
 // driver's exit code. A driver that cannot start, or Ctrl-C, deletes the job. After SIGTERM or
 // SIGHUP the job goes on, as it does after spark-submit's end.
-int RunInCluster(const Launcher& launcher, const Errand& errand);
+int RunInCluster(const Launcher& launcher, const DriverCommand& driver_command);
 
 }  // namespace podring

@@ -68,8 +68,7 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const char* text) try {
 
 }  // namespace
 
-void BequeathLaunch(const Launcher& launcher, std::span<const std::string> python_path,
-                    bool in_pod) {
+void ExportLaunch(const Launcher& launcher, std::span<const std::string> python_path, bool in_pod) {
   LaunchOptions launch = launcher.options();
   if (launcher.on_kubernetes()) {
     launch.deployment.executor.pod_template = launcher.executor_template().dump();

@@ -12,8 +12,7 @@
 namespace podring {
 
 // Sets the variable. `python_path` and `in_pod` are for the Python package alone.
-void BequeathLaunch(const Launcher& launcher, std::span<const std::string> python_path,
-                    bool in_pod);
+void ExportLaunch(const Launcher& launcher, std::span<const std::string> python_path, bool in_pod);
 
 // The defaults for a command line. Under a script it also exports the S3 settings, and has this
 // process stop when the script ends. So call it before any thread starts.

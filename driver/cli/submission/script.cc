@@ -34,23 +34,23 @@ absl::Status CheckScript(const std::string& uri) {
   return spark::CheckImports(uri, text);
 }
 
-absl::StatusOr<Errand> PackScript(const Launcher& launcher, const ScriptCommand& script) {
+absl::StatusOr<DriverCommand> PackScript(const Launcher& launcher, const ScriptCommand& script) {
   ScriptBundle bundle(k8s::LastingMounts(launcher.driver_template()));
   // What stays where it is gets checked in the pod.
   if (bundle.Takes(script.file)) {
     ABSL_RETURN_IF_ERROR(CheckScript(script.file));
   }
   ABSL_ASSIGN_OR_RETURN(const std::string file, bundle.Add(script.file));
-  Errand errand = {.arguments = {kScriptCommand}, .operands = script.arguments};
-  errand.operands.insert(errand.operands.begin(), file);
+  DriverCommand driver_command = {.arguments = {kScriptCommand}, .operands = script.arguments};
+  driver_command.operands.insert(driver_command.operands.begin(), file);
   for (const std::string& uri : script.py_files) {
     ABSL_ASSIGN_OR_RETURN(const std::string in_pod, bundle.Add(uri));
-    errand.arguments.push_back("--py-files=" + in_pod);
+    driver_command.arguments.push_back("--py-files=" + in_pod);
   }
   const std::string& upload_path = launcher.options().deployment.upload_path;
-  if (!upload_path.empty()) errand.arguments.push_back("--upload-path=" + upload_path);
-  errand.payloads["--script-files"] = bundle.Serialize();
-  return errand;
+  if (!upload_path.empty()) driver_command.arguments.push_back("--upload-path=" + upload_path);
+  driver_command.payloads["--script-files"] = bundle.Serialize();
+  return driver_command;
 }
 
 absl::StatusOr<fs::path> PathHere(const std::string& uri) {
@@ -85,7 +85,7 @@ absl::Status BecomePython(const Launcher& launcher, const ScriptCommand& script)
   ABSL_ASSIGN_OR_RETURN(const fs::path file, PathHere(script.file));
   ABSL_RETURN_IF_ERROR(CheckScript(script.file));
   ABSL_ASSIGN_OR_RETURN(std::vector<std::string> path, ImportPath(script.py_files));
-  BequeathLaunch(launcher, path, in_pod);
+  ExportLaunch(launcher, path, in_pod);
   if (const auto own = spark::Variable("PYTHONPATH")) path.push_back(*own);
   if (!path.empty()) setenv("PYTHONPATH", absl::StrJoin(path, ":").c_str(), /*replace=*/1);
   setenv("PODRING_BIN_DIR", fs::read_symlink("/proc/self/exe").parent_path().c_str(),
@@ -110,14 +110,15 @@ absl::Status BecomePython(const Launcher& launcher, const ScriptCommand& script)
 
 }  // namespace
 
-absl::StatusOr<Errand> ScriptErrand(const Launcher& launcher, const ScriptCommand& script) {
+absl::StatusOr<DriverCommand> DriverCommandOfScript(const Launcher& launcher,
+                                                    const ScriptCommand& script) {
   // They would otherwise take the driver's.
   if (launcher.on_kubernetes() && k8s::ImageOf(launcher.executor_template()).empty()) {
     return absl::InvalidArgumentError(
         "a script's executors need podring's image; give it as container_image or "
         "spark.kubernetes.container.image");
   }
-  if (launcher.options().deploy_mode == LaunchOptions::DeployMode::kClient) return Errand{};
+  if (launcher.options().deploy_mode == LaunchOptions::DeployMode::kClient) return DriverCommand{};
   return PackScript(launcher, script);
 }
 

@@ -23,7 +23,8 @@ struct ScriptCommand {
 };
 
 // Checks the script. In cluster mode it also packs the files that the driver's pod does not see.
-absl::StatusOr<Errand> ScriptErrand(const Launcher& launcher, const ScriptCommand& script);
+absl::StatusOr<DriverCommand> DriverCommandOfScript(const Launcher& launcher,
+                                                    const ScriptCommand& script);
 
 // Becomes Python, and so returns only if it cannot.
 ExitCode RunScript(const Launcher& launcher, const ScriptCommand& script);

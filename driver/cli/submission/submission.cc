@@ -98,14 +98,14 @@ std::vector<std::string> LaunchArguments(const LaunchOptions& launch) {
   return arguments;
 }
 
-absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Courier& courier,
-                        std::vector<std::string>& arguments) {
-  for (const auto& [flag, contents] : errand.payloads) {
+absl::Status CarryFiles(const LaunchOptions& launch, const DriverCommand& driver_command,
+                        Courier& courier, std::vector<std::string>& arguments) {
+  for (const auto& [flag, contents] : driver_command.payloads) {
     const std::string start = flag + "=";
     std::erase_if(arguments, [&](const std::string& word) { return word.starts_with(start); });
     arguments.push_back(start + courier.CarryContents(flag, contents));
   }
-  for (const auto& [flag, uri] : errand.inputs) {
+  for (const auto& [flag, uri] : driver_command.inputs) {
     std::ranges::replace(arguments, StrCat(flag, "=", uri),
                          StrCat(flag, "=", courier.Carry(flag, uri)));
   }
@@ -120,7 +120,8 @@ absl::Status CarryFiles(const LaunchOptions& launch, const Errand& errand, Couri
 }
 
 // The driver alone writes TensorBoard's events. An executor can write the rest for it.
-std::vector<absl::Status> VanishingPaths(const Errand& errand, const Launcher& launcher,
+std::vector<absl::Status> VanishingPaths(const DriverCommand& driver_command,
+                                         const Launcher& launcher,
                                          std::span<const std::string> driver_mounts) {
   std::vector<absl::Status> faults;
   const auto check = [&](std::string_view flag, const std::string& uri, bool driver_only) {
@@ -131,15 +132,16 @@ std::vector<absl::Status> VanishingPaths(const Errand& errand, const Launcher& l
         "a --volume", driver_only ? "" : " or on s3:// or nfs://",
         ", or use --deploy-mode client")));
   };
-  check("--output", errand.output, /*driver_only=*/false);
-  check("--checkpoint-dir", errand.checkpoints, /*driver_only=*/false);
-  check("--tensorboard", errand.tensorboard, /*driver_only=*/true);
+  check("--output", driver_command.output, /*driver_only=*/false);
+  check("--checkpoint-dir", driver_command.checkpoints, /*driver_only=*/false);
+  check("--tensorboard", driver_command.tensorboard, /*driver_only=*/true);
   return faults;
 }
 
 }  // namespace
 
-absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand) {
+absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher,
+                                          const DriverCommand& driver_command) {
   const LaunchOptions& launch = launcher.options();
   Json driver = launcher.driver_template();
   Json executor = launcher.executor_template();
@@ -151,7 +153,7 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   submission.upload_folder =
       fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
-  submission.bad_paths = VanishingPaths(errand, launcher, mounts);
+  submission.bad_paths = VanishingPaths(driver_command, launcher, mounts);
 
   const std::string secret = submission.name.driver();
   k8s::SecretData data;
@@ -160,12 +162,12 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   int64_t taken_bytes = 0;
   for (const auto& [key, contents] : data) taken_bytes += std::ssize(contents);
 
-  std::vector<std::string> arguments = errand.arguments;
+  std::vector<std::string> arguments = driver_command.arguments;
   Courier courier(submission, mounts, taken_bytes);
-  ABSL_RETURN_IF_ERROR(CarryFiles(launch, errand, courier, arguments));
+  ABSL_RETURN_IF_ERROR(CarryFiles(launch, driver_command, courier, arguments));
   std::ranges::move(LaunchArguments(launch), std::back_inserter(arguments));
   if (!std::ranges::all_of(arguments, utf8_range::IsStructurallyValid) ||
-      !std::ranges::all_of(errand.operands, utf8_range::IsStructurallyValid)) {
+      !std::ranges::all_of(driver_command.operands, utf8_range::IsStructurallyValid)) {
     return absl::InvalidArgumentError(
         "an argument is not valid UTF-8, which a pod's must be; use other names");
   }
@@ -177,12 +179,13 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand
   if (!data.empty()) submission.secret = k8s::Secret(submission.name, secret, data);
 
   arguments.push_back("--pod-template=" + executor.dump());
-  if (!errand.operands.empty()) arguments.emplace_back("--");
-  std::ranges::copy(errand.operands, std::back_inserter(arguments));
+  if (!driver_command.operands.empty()) arguments.emplace_back("--");
+  std::ranges::copy(driver_command.operands, std::back_inserter(arguments));
   submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
   // Training keeps its state in the output, unless it has a folder for checkpoints.
-  const bool keeps_state = !errand.output.empty() || !errand.checkpoints.empty();
-  if (errand.arguments.front() == "train" && keeps_state) k8s::MakeRestartable(submission.job);
+  const bool keeps_state = !driver_command.output.empty() || !driver_command.checkpoints.empty();
+  if (driver_command.arguments.front() == "train" && keeps_state)
+    k8s::MakeRestartable(submission.job);
   return submission;
 }
 

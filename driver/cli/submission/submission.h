@@ -14,7 +14,7 @@
 
 namespace podring {
 
-struct Errand {
+struct DriverCommand {
   std::vector<std::string> arguments;         // The command, and its own flags as --NAME=VALUE.
   std::map<std::string, std::string> inputs;  // The files that the driver reads, by flag.
   std::string output;
@@ -37,6 +37,7 @@ struct Submission {
 };
 
 // Reads the files that travel, and contacts nothing.
-absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher, const Errand& errand);
+absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher,
+                                          const DriverCommand& driver_command);
 
 }  // namespace podring

@@ -1,4 +1,4 @@
-#include "k8s/anchor.h"
+#include "k8s/owner_job.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
@@ -12,16 +12,16 @@
 
 namespace podring::k8s {
 
-Anchor::Anchor(Client& client, Json job)
+OwnerJob::OwnerJob(Client& client, Json job)
     : client_(client), job_(std::move(job)), name_(TextAt(job_, {"metadata", "name"})) {}
 
-Anchor::~Anchor() {
+OwnerJob::~OwnerJob() {
   renewal_ = {};
   watch_ = {};
   if (may_exist_) DeleteOnExit(client_, kJobs, name_);
 }
 
-absl::Status Anchor::Create(Watcher watcher, const std::stop_token& stop) {
+absl::Status OwnerJob::Create(Watcher watcher, const std::stop_token& stop) {
   const absl::Time created = absl::Now();
   const absl::Duration lifetime =
       absl::Seconds(job_["spec"]["activeDeadlineSeconds"].get<int64_t>());
@@ -40,7 +40,7 @@ absl::Status Anchor::Create(Watcher watcher, const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
-void Anchor::Watch(const Watcher& watcher, const std::stop_token& stop) {
+void OwnerJob::Watch(const Watcher& watcher, const std::stop_token& stop) {
   std::string asked;
   const auto changed = [&](const Snapshot& jobs) {
     const auto own = jobs.find(name_);
@@ -61,7 +61,7 @@ void Anchor::Watch(const Watcher& watcher, const std::stop_token& stop) {
   spdlog::warn("{}", Refused("watch Job " + name_ + " for `podring scale`", ended).message());
 }
 
-void Anchor::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
+void OwnerJob::Renew(absl::Time created, absl::Duration lifetime, const std::stop_token& stop) {
   // Often enough that the API server may be away for most of a lifetime.
   for (bool failing = false; Sleep(failing ? absl::Seconds(1) : lifetime / 10, stop);) {
     const int64_t deadline = absl::ToInt64Seconds(absl::Now() - created + lifetime) + 1;

@@ -12,8 +12,9 @@
 
 namespace podring {
 
-absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& errand);
+absl::Status AddTraining(const Launcher& launcher, FitOptions fit, DriverCommand& driver_command);
 
-absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand& errand);
+absl::Status AddApplying(const Launcher& launcher, ApplyCommand command,
+                         DriverCommand& driver_command);
 
 }  // namespace podring

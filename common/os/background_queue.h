@@ -12,13 +12,13 @@ namespace podring {
 
 // Runs slow calls in order on a thread of its own. Destruction stops the one in hand through its
 // token, and drops the rest.
-class Errands {
+class BackgroundQueue {
  public:
-  using Errand = std::function<void(const std::stop_token&)>;
+  using Task = std::function<void(const std::stop_token&)>;
 
-  void Add(Errand errand) {
+  void Add(Task task) {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(std::move(errand));
+    waiting_.push_back(std::move(task));
     added_.notify_one();
   }
 
@@ -26,7 +26,7 @@ class Errands {
   void Run(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (added_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stop.stop_requested()) {
-      const Errand next = std::move(waiting_.front());
+      const Task next = std::move(waiting_.front());
       waiting_.pop_front();
       lock.unlock();
       next(stop);
@@ -36,8 +36,8 @@ class Errands {
 
   std::mutex mutex_;
   std::condition_variable_any added_;
-  std::deque<Errand> waiting_;
-  std::jthread runner_{[this](const std::stop_token& stop) { Run(stop); }};
+  std::deque<Task> waiting_;
+  std::jthread thread_{[this](const std::stop_token& stop) { Run(stop); }};
 };
 
 }  // namespace podring

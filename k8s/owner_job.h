@@ -14,13 +14,13 @@ namespace podring::k8s {
 
 // The owner of a job's executors and Secret. It is a Job with a deadline, which this object keeps
 // putting off. However the driver ends, the deadline then passes and the cluster deletes them all.
-class Anchor {
+class OwnerJob {
  public:
-  // `job` is an AnchorJob.
-  Anchor(Client& client, Json job);
-  Anchor(const Anchor&) = delete;
-  Anchor& operator=(const Anchor&) = delete;
-  ~Anchor();  // Deletes it without waiting for the deadline.
+  // `job` is an OwnerJobObject.
+  OwnerJob(Client& client, Json job);
+  OwnerJob(const OwnerJob&) = delete;
+  OwnerJob& operator=(const OwnerJob&) = delete;
+  ~OwnerJob();  // Deletes it without waiting for the deadline.
 
   struct Watcher {
     std::function<void()> on_deleted;

@@ -1,4 +1,4 @@
-#include "driver/cli/submission/model_errand.h"
+#include "driver/cli/submission/model_command.h"
 
 #include <absl/status/status_macros.h>
 
@@ -24,48 +24,49 @@ bool LeftToThePod(const Launcher& launcher, const std::string& model) {
   return !IsPythonModel(model) && DriverPodSees(launcher, model) && !IsHere(model);
 }
 
-void PackModel(const Launcher& launcher, const ModelSource& source, Errand& errand) {
+void PackModel(const Launcher& launcher, const ModelSource& source, DriverCommand& driver_command) {
   const bool in_place = !IsPythonModel(source.name) && DriverPodSees(launcher, source.name);
   if (source.build || in_place) return;
-  errand.payloads["--model"] = SerializeSavedModel(source.saved);
-  std::erase_if(errand.arguments, [](const std::string& word) {
+  driver_command.payloads["--model"] = SerializeSavedModel(source.saved);
+  std::erase_if(driver_command.arguments, [](const std::string& word) {
     return word.starts_with("--py-files=") || word.starts_with("--config=");
   });
 }
 
 // Clears `uri` if only the pod can read it.
-void CarryWeights(const std::string& flag, std::string& uri, Errand& errand) {
+void CarryWeights(const std::string& flag, std::string& uri, DriverCommand& driver_command) {
   if (uri.empty()) return;
-  errand.inputs[flag] = uri;
+  driver_command.inputs[flag] = uri;
   if (!IsHere(uri)) uri.clear();
 }
 
 // Weights travel without their folder, so what only that knows is written into them.
 absl::Status PackWeights(const Launcher& launcher, const std::string& flag,
-                         const ModelSource& source, Errand& errand) {
+                         const ModelSource& source, DriverCommand& driver_command) {
   if (!source.weights || !source.weights->needs_folder ||
-      DriverPodSees(launcher, errand.inputs.at(flag))) {
+      DriverPodSees(launcher, driver_command.inputs.at(flag))) {
     return absl::OkStatus();
   }
-  errand.inputs.erase(flag);
+  driver_command.inputs.erase(flag);
   ABSL_ASSIGN_OR_RETURN(
-      errand.payloads[flag],
+      driver_command.payloads[flag],
       WithNormalization(source.weights->contents, source.saved.recipe().normalization()));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status AddTraining(const Launcher& launcher, FitOptions fit, Errand& errand) {
+absl::Status AddTraining(const Launcher& launcher, FitOptions fit, DriverCommand& driver_command) {
   ABSL_RETURN_IF_ERROR(MakeJobSpec(launcher.options().context, fit).status());
-  CarryWeights("--init-weights", fit.init_weights, errand);
+  CarryWeights("--init-weights", fit.init_weights, driver_command);
   if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
-  PackModel(launcher, request.source, errand);
-  return PackWeights(launcher, "--init-weights", request.source, errand);
+  PackModel(launcher, request.source, driver_command);
+  return PackWeights(launcher, "--init-weights", request.source, driver_command);
 }
 
-absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand& errand) {
+absl::Status AddApplying(const Launcher& launcher, ApplyCommand command,
+                         DriverCommand& driver_command) {
   const bool in_cluster = !launcher.driver_template().is_null();
   if (in_cluster && launcher.ExecutorsSee(command.output) &&
       !DriverPodSees(launcher, command.output)) {
@@ -75,14 +76,14 @@ absl::Status AddApplying(const Launcher& launcher, ApplyCommand command, Errand&
   }
   ModelOptions& model = command.model;
   const bool had_weights = !model.weights.empty();
-  CarryWeights("--weights", model.weights, errand);
+  CarryWeights("--weights", model.weights, driver_command);
   const bool weights_away = had_weights && model.weights.empty();
   if (LeftToThePod(launcher, model.model) || (weights_away && IsZooModel(model.model))) {
     return absl::OkStatus();
   }
   ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
-  PackModel(launcher, request.model.source, errand);
-  return PackWeights(launcher, "--weights", request.model.source, errand);
+  PackModel(launcher, request.model.source, driver_command);
+  return PackWeights(launcher, "--weights", request.model.source, driver_command);
 }
 
 }  // namespace podring

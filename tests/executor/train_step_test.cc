@@ -12,6 +12,7 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include <new>
 #include <set>
 #include <stdexcept>
 
@@ -32,6 +33,10 @@ std::atomic<int64_t> allocations = 0;
 void* operator new(size_t bytes) {
   ++allocations;
   return std::malloc(bytes);
+}
+// The address sanitizer's own version of this one would not match the delete below.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }

@@ -1,7 +1,6 @@
 // Imports TorchScript by running it, which settles its branches, loops and Python-like types.
 
 #include <ATen/record_function.h>
-#include <google/protobuf/util/message_differencer.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -20,7 +19,11 @@ namespace podring::libtorch {
 namespace {
 
 using Function = proto::Trace::Function;
-using google::protobuf::util::MessageDifferencer;
+
+// Protobuf's MessageDifferencer does not compile under GCC's undefined-behaviour sanitizer.
+bool AreEqual(const Function& one, const Function& other) {
+  return one.SerializeAsString() == other.SerializeAsString();
+}
 
 constexpr const char* kVaries =
     "what it does depends on a tensor's values or on the batch size; use torch.where in place of "
@@ -249,7 +252,7 @@ Function Record(torch::jit::Module& module, const proto::Value& input, ScriptVar
     for (const auto& of_run : integers) *of_run[place] = *size;
   }
   for (const Function& run : runs) {
-    if (!MessageDifferencer::Equals(run, runs[0])) throw std::runtime_error(kVaries);
+    if (!AreEqual(run, runs[0])) throw std::runtime_error(kVaries);
   }
   return std::move(runs[0]);
 }
@@ -337,8 +340,7 @@ proto::Trace RecordScript(std::string_view file, const Shape& shape) try {
   module.eval();
   // What torch.jit.trace made has only the mode that it was traced in.
   Function evaluation = Record(module, trace.input(), variables);
-  if (!MessageDifferencer::Equals(evaluation, trace.training()))
-    *trace.mutable_evaluation() = std::move(evaluation);
+  if (!AreEqual(evaluation, trace.training())) *trace.mutable_evaluation() = std::move(evaluation);
   return trace;
 } catch (const std::exception& error) {
   throw std::runtime_error(OneLine(error));

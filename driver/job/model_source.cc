@@ -1,6 +1,7 @@
 #include "driver/job/model_source.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
@@ -74,8 +75,7 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   const std::string& uri = options.model;
   const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
   if (absl::IsNotFound(entry.status()) && uri.find_first_of("./") == uri.npos) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(CheckZooName(uri).message(), ", or give a model's file or an output folder"));
+    return UnknownModel(uri);
   }
   if (!entry.ok()) {
     return absl::Status(entry.status().code(), absl::StrCat("--model ", entry.status().message()));
@@ -107,6 +107,18 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
 }  // namespace
 
 bool IsZooModel(std::string_view model) { return CheckZooName(model).ok(); }
+
+std::optional<std::string> ZooNameOf(std::string_view model, const std::string& path) {
+  std::string name = absl::AsciiStrToLower(model);
+  if (!IsZooModel(name)) return std::nullopt;
+  if (name != model && !absl::IsNotFound(storage::Stat(path).status())) return std::nullopt;
+  return name;
+}
+
+absl::Status UnknownModel(std::string_view model) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(CheckZooName(model).message(), ", or give a model's file or an output folder"));
+}
 
 bool IsPythonModel(std::string_view model) {
   return absl::EndsWithIgnoreCase(storage::Name(model), ".py");

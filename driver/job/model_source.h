@@ -43,6 +43,14 @@ struct ModelUse {
 };
 
 bool IsZooModel(std::string_view model);
+
+// The zoo's own spelling of `model`, if that names one of its models in any letter case. A file or
+// folder at `path`, which is where `model` leads as a path, outranks all other spellings.
+std::optional<std::string> ZooNameOf(std::string_view model, const std::string& path);
+
+// The refusal of a bare name that is neither the zoo's nor a file's.
+absl::Status UnknownModel(std::string_view model);
+
 bool IsPythonModel(std::string_view model);
 
 // Traces and imports it if need be. It starts no executor.

@@ -105,6 +105,21 @@ def test_a_job_file_is_its_flags(podring, with_flags, small_data, tmp_path, comm
     assert weights_hash(tmp_path / "jobs/out") == weights_hash(with_flags)
 
 
+def test_letter_case_matters_only_in_paths(podring, small_data, tmp_path):
+    def run(*flags):
+        result = podring("train", "--data", small_data, *flags, "--output", "out", "--overwrite")
+        assert result.returncode == 0, result.stderr
+        return weights_hash(tmp_path / "out")
+
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/job.yaml").write_text("Model: MLP\nOptimizer: AdamW\nnormalize: Standard")
+    clean = run("--model", "mlp", "--optimizer", "adamw", "--normalize", "standard")
+    assert run("--job", "jobs/job.yaml") == clean
+    assert run("--job", "jobs/job.yaml", "--model", "Mlp") == clean
+    (tmp_path / "out").rename(tmp_path / "jobs/MLP")
+    assert run("--job", "jobs/job.yaml") == run("--model", "jobs/MLP") != clean
+
+
 def test_a_drivers_pod_gets_the_job_files_flags(podring, tmp_path):
     job = {"data": "/data/x", "lr": 0.5, "flip": True, "label": {"team": "no", "tier": "a"}}
     job |= {"master": "k8s", "deploy-mode": "cluster", "image": "registry.example/podring:1"}
@@ -133,6 +148,7 @@ def test_a_drivers_pod_gets_the_job_files_flags(podring, tmp_path):
         ("flip: 1", "true or false"),
         ("optimizer: {lr: 1}", "'optimizer'"),
         ("model: [a, b]", "one path"),
+        ("model: resnet50", "there is no model 'resnet50'; choose one of lenet"),
         ("epochs: [1", "line "),
         ("a: " + "[" * 5000, "deep"),
     ],

@@ -3,6 +3,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/status/statusor.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -50,8 +51,8 @@ Syntax<T> OneOf(std::initializer_list<std::pair<std::string_view, T>> list) {
   const std::string names = absl::StrJoin(
       choices, "|", [](std::string* out, const auto& choice) { out->append(choice.first); });
   return {names, [=](const std::string& text) -> absl::StatusOr<T> {
-            const auto choice =
-                std::ranges::find(choices, text, &std::pair<std::string_view, T>::first);
+            const auto choice = std::ranges::find_if(
+                choices, [&](const auto& one) { return absl::EqualsIgnoreCase(one.first, text); });
             if (choice == choices.end()) return Needs(names, text);
             return choice->second;
           }};

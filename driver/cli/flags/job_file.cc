@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 
 #include "common/text/quoted.h"
@@ -34,7 +35,6 @@ constexpr auto kPathFlags = std::to_array<std::string_view>(
      "--upload-path", "--checkpoint-dir", "--tensorboard"});
 
 bool IsPath(std::string_view flag, std::string_view value) {
-  if (flag == "--model") return !IsZooModel(value);
   if (flag == "--test-data") return value != "none";
   if (flag == "--pod-template") return !value.starts_with('{');
   return std::ranges::find(kPathFlags, flag) != kPathFlags.end();
@@ -62,6 +62,7 @@ class JobReader {
                    const std::set<std::string>& settled) {
     key_ = key;
     flag_ = "--" + absl::StrReplaceAll(absl::StripPrefix(key, "--"), {{"_", "-"}});
+    absl::AsciiStrToLower(&flag_);
     const CLI::Option* option = command_.get_option_no_throw(flag_);
     if (option == nullptr || flag_ == kJobFlag || flag_ == "--help") return Unknown();
     if (!seen_.insert(flag_).second) return Refuse("is there twice; keep one");
@@ -86,6 +87,7 @@ class JobReader {
       if (text.is_array() && IsPath(flag_, values.front())) return Refuse("needs one path");
       values = {absl::StrJoin(values, ",")};
     }
+    if (flag_ == "--model") return AddModel(values.front());
     for (const std::string& value : values) Emit(value);
     return absl::OkStatus();
   }
@@ -115,6 +117,17 @@ class JobReader {
     const auto& text = value.get_ref<const std::string&>();
     if (absl::StrContains(text, '\0')) return Refuse("has a NUL character; remove it");
     return text;
+  }
+
+  absl::Status AddModel(const std::string& model) {
+    const std::string path = Anchored(model, storage::Parent(file_.uri));
+    const std::optional<std::string> zoo_name = ZooNameOf(model, path);
+    const bool bare = model.find_first_of("./") == model.npos;
+    if (!zoo_name && bare && absl::IsNotFound(storage::Stat(path).status())) {
+      return storage::BadFile(file_.uri, UnknownModel(model).message());
+    }
+    file_.arguments.push_back("--model=" + zoo_name.value_or(path));
+    return absl::OkStatus();
   }
 
   // A model's config keeps YAML's types, by way of JSON.

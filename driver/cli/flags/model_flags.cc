@@ -10,6 +10,7 @@
 
 #include "driver/cli/flags/flags.h"
 #include "driver/cli/flags/job_file.h"
+#include "driver/job/model_source.h"
 #include "models/zoo/zoo.h"
 
 namespace podring {
@@ -40,9 +41,10 @@ Syntax<std::array<double, 2>> TwoReals() {
 
 absl::StatusOr<NormalizationOptions> ParseNormalization(const std::string& text) {
   using Kind = NormalizationOptions::Kind;
-  if (text == "auto") return NormalizationOptions{.kind = Kind::kAuto};
-  if (text == "none") return NormalizationOptions{.kind = Kind::kNone};
-  if (text == "standard") return NormalizationOptions{.kind = Kind::kStandard};
+  const std::string word = absl::AsciiStrToLower(text);
+  if (word == "auto") return NormalizationOptions{.kind = Kind::kAuto};
+  if (word == "none") return NormalizationOptions{.kind = Kind::kNone};
+  if (word == "standard") return NormalizationOptions{.kind = Kind::kStandard};
   const std::pair<std::string_view, std::string_view> halves =
       absl::StrSplit(text, absl::MaxSplits('/', 1));
   const auto mean = ParseReals(halves.first);
@@ -77,7 +79,11 @@ void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing) {
   const std::string kinds =
       absl::StrCat(absl::StrJoin(ZooNames(), ", "),
                    ", an output folder, a model.py, or a .pt2, TorchScript or .podring file");
-  AddFlag(app, "--model", model, Text("MODEL"), model.empty() ? kinds : WithDefault(kinds, model))
+  const auto take_model = [&model](const std::string& text) {
+    model = ZooNameOf(text, text).value_or(text);
+  };
+  AddAction(app, "--model", Text("MODEL"), take_model,
+            model.empty() ? kinds : WithDefault(kinds, model))
       ->required(model.empty());
   const auto add_files = [&tracing](const std::string& list) {
     for (const std::string_view file : absl::StrSplit(list, ',', absl::SkipEmpty())) {

@@ -51,9 +51,9 @@ add_executable(podring
   bench/suite.cc bench/trial.cc
   cli/command_line.cc cli/job.cc cli/main.cc cli/submit.cc
   cli/commands/apply.cc cli/commands/bench.cc cli/commands/doctor.cc cli/commands/explain.cc
-  cli/commands/export.cc cli/commands/inspect.cc cli/commands/job_output.cc cli/commands/manage.cc
-  cli/commands/prediction_file.cc cli/commands/prepare.cc cli/commands/scale.cc
-  cli/commands/train.cc cli/commands/version.cc
+  cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc cli/commands/job_output.cc
+  cli/commands/manage.cc cli/commands/prediction_file.cc cli/commands/prepare.cc
+  cli/commands/scale.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc
   cli/console/text_table.cc
   cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc

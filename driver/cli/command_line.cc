@@ -129,6 +129,7 @@ class CommandLine {
   PrepareCommand prepare_ = {.overwrite = defaults_.overwrite};
   FetchOptions fetch_;
   InspectCommand inspect_;
+  ImportCommand import_;
   ExportCommand export_;
   ManageCommand manage_ = {.launch = defaults_};
   ScaleCommand scale_ = {.launch = defaults_};
@@ -158,6 +159,7 @@ CommandLine::CommandLine(const LaunchOptions& defaults) : defaults_(defaults) {
     AddLaunchFlags(*job, launch_);
     job->callback([this, job] { CheckLaunchFlags(*job, launch_); });
   }
+  AddImportFlags(Add("import", "Write a PyTorch model as a file that needs no Python"), import_);
   AddExportFlags(Add("export", "Write a trained model as ONNX"), export_);
   Add("submit", "Take spark-submit's options, and then a podring command");
 
@@ -216,6 +218,7 @@ CliCommand CommandLine::Chosen() {
     return fetch_;
   }
   if (name == "inspect") return inspect_;
+  if (name == "import") return import_;
   if (name == "export") return export_;
   if (name == "scale") return scale_;
   if (name == "completion") return PrintCommand{std::string(completion_script_)};

@@ -9,6 +9,7 @@
 
 #include "data/fetch/fetch.h"
 #include "driver/cli/commands/export.h"
+#include "driver/cli/commands/import.h"
 #include "driver/cli/commands/inspect.h"
 #include "driver/cli/commands/manage.h"
 #include "driver/cli/commands/scale.h"
@@ -22,7 +23,7 @@ struct PrintCommand {
 };
 
 using CliCommand = std::variant<PrintCommand, JobCommand, ManageCommand, ScaleCommand, FetchOptions,
-                                InspectCommand, ExportCommand>;
+                                InspectCommand, ImportCommand, ExportCommand>;
 
 // Checks only the form of the arguments. Whether their values make a job is the library's concern.
 absl::StatusOr<CliCommand> ParseCommandLine(const std::vector<std::string>& arguments,

@@ -32,6 +32,13 @@ int Run(const ScaleCommand& command) { return Scale(command); }
 
 int Run(const InspectCommand& command) { return Inspect(command); }
 
+int Run(ImportCommand command) {
+  command.launch.context.stop = StopOnInterrupt();
+  const int code = Import(command);
+  if (code != kSucceeded) ExitIfInterrupted();
+  return code;
+}
+
 int Run(const ExportCommand& command) { return Export(command); }
 
 int Run(const FetchOptions& options) {

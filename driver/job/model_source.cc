@@ -170,4 +170,19 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   return source;
 }
 
+absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, const FitOptions& options,
+                                             const proto::DataSpec& data) {
+  const ModelOptions model = {.model = options.model,
+                              .weights = options.init_weights,
+                              .seed = options.seed,
+                              .network = options.network,
+                              .tracing = options.tracing,
+                              .loss = options.loss};
+  const ModelUse use = {.weights_flag = "--init-weights",
+                        .data = data,
+                        .epochs = options.epochs,
+                        .max_steps = options.max_steps.value_or(0)};
+  return ReadModelSource(launcher, model, use);
+}
+
 }  // namespace podring

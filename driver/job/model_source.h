@@ -57,4 +57,8 @@ bool IsPythonModel(std::string_view model);
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
                                             const ModelUse& use);
 
+// The same, for the model of a training job.
+absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, const FitOptions& options,
+                                             const proto::DataSpec& data);
+
 }  // namespace podring

@@ -27,17 +27,7 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
                      .made = absl::Now(),
                      .replicas_given = options.replicas.has_value()};
   ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
-  const ModelOptions model = {.model = options.model,
-                              .weights = options.init_weights,
-                              .seed = options.seed,
-                              .network = options.network,
-                              .tracing = options.tracing,
-                              .loss = options.loss};
-  const ModelUse use = {.weights_flag = "--init-weights",
-                        .data = request.spec.data(),
-                        .epochs = options.epochs,
-                        .max_steps = options.max_steps.value_or(0)};
-  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelSource(launcher, model, use));
+  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelToTrain(launcher, options, request.spec.data()));
   ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
   if (!request.source.build) {
     ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));

@@ -99,9 +99,17 @@ void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing) {
                        "An entry of the config that the model.py's creators get"));
 }
 
+void AddTargetFlag(CLI::App& app, LossOptions& loss) {
+  using Target = LossOptions::Target;
+  AddFlag(
+      app, "--target", loss.target,
+      OneOf<Target>(
+          {{"class", Target::kClass}, {"numbers", Target::kNumbers}, {"input", Target::kInput}}),
+      "What the loss compares the prediction with (default: by the loss and the model)");
+}
+
 void AddLossFlags(CLI::App& app, LossOptions& loss) {
   using Kind = LossOptions::Kind;
-  using Target = LossOptions::Target;
   app.option_defaults()->group("LOSS");
   AddFlag(app, "--loss", loss.kind,
           OneOf<Kind>({{"cross-entropy", Kind::kCrossEntropy},
@@ -111,11 +119,7 @@ void AddLossFlags(CLI::App& app, LossOptions& loss) {
                        {"bce-with-logits", Kind::kBceWithLogits},
                        {"model", Kind::kModel}}),
           "As in torch.nn (default: the model's, or else cross-entropy)");
-  AddFlag(
-      app, "--target", loss.target,
-      OneOf<Target>(
-          {{"class", Target::kClass}, {"numbers", Target::kNumbers}, {"input", Target::kInput}}),
-      "What the loss compares the prediction with (default: by the loss and the model)");
+  AddTargetFlag(app, loss);
   AddFlag(app, "--label-smoothing", loss.label_smoothing, Real(), "For cross-entropy");
   AddFlag(app, "--class-weights", loss.class_weights, Reals(), "For cross-entropy and nll");
 }
@@ -309,6 +313,24 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
           "Slices of the data (default: --num-executors)");
   AddFlag(app, "--engine", run.engine, Engines(), kEngineHelp);
   AddLossFlags(app, model.loss);
+}
+
+void AddImportFlags(CLI::App& app, ImportCommand& command) {
+  FitOptions& job = command.job;
+  AddOutputFlags(app, command.output, command.overwrite, /*required=*/true,
+                 "The .podring file to write");
+  AddDataFlags(app, "--data", job.data, job.reading)
+      ->required(false)
+      ->description("A dataset like the one to train on, for the form of its samples and labels");
+  AddModelFlags(app, job.model, job.tracing);
+  app.get_option("--model")->description("A model.py, .pt2, TorchScript file or output folder");
+  AddTargetFlag(app, job.loss);
+  AddFlag(app, "--seed", job.seed, Whole<uint64_t>(),
+          WithDefault("Decides a model.py's initial weights", job.seed));
+  AddFlag(app, "--epochs", job.epochs, Whole<int>(),
+          WithDefault("Record a model.py's scheduler for this many", job.epochs));
+  AddFlag(app, "--max-steps", job.max_steps, Whole<int64_t>(),
+          "Likewise, if it steps after each batch (default: 50000)");
 }
 
 }  // namespace podring

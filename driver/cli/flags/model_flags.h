@@ -5,6 +5,7 @@
 #include <string>
 
 #include "driver/cli/commands/apply.h"
+#include "driver/cli/commands/import.h"
 #include "driver/cli/commands/train.h"
 #include "driver/cli/flags/flags.h"
 #include "podring/podring.h"
@@ -25,5 +26,7 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
 CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train);
 
 void AddApplyFlags(CLI::App& app, ApplyCommand& command);
+
+void AddImportFlags(CLI::App& app, ImportCommand& command);
 
 }  // namespace podring

@@ -1,12 +1,16 @@
 """The file of Estimator.save, which is laid out as Orca's is, and the other weights that load."""
 
+import inspect
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import nn
+from torch.nn import functional
 
 from podring._errors import PodringError
 
@@ -24,8 +28,8 @@ class Checkpoint:
     class_order: str | None = None  # For --class-order, if it was trained on a URI.
 
 
-def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    contents = {
+def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
         VERSION_KEY: FORMAT_VERSION,
         "models": [checkpoint.weights],
         "epoch": checkpoint.epochs,
@@ -33,6 +37,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "steps": checkpoint.steps,
         "class_order": checkpoint.class_order,
     }
+
+
+def write_whole(contents: object, path: Path) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -42,30 +49,32 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def holds_other_contents(path: Path) -> bool:
-    """Whether there is a file that write_checkpoint did not write."""
+def holds_other_contents(path: Path, model: nn.Module) -> bool:
+    """Whether there is a file that `save` did not write, for this or another state of `model`."""
     if not path.is_file() or path.stat().st_size == 0:
         return False
     try:
-        with path.open("rb") as file:
-            contents = torch.load(file, map_location="cpu", weights_only=True)
+        contents = _unpickle(path, list(model.modules()))
     except Exception:
         return True
+    if isinstance(contents, nn.Module):
+        return contents.state_dict().keys() != model.state_dict().keys()
     return not isinstance(contents, dict) or VERSION_KEY not in contents
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    """From write_checkpoint, Orca's save, a saved state_dict or a safetensors file."""
+def read_checkpoint(path: Path, layers: Sequence[nn.Module] = ()) -> Checkpoint:
+    """From `save`, Orca's too, a saved state_dict, a module of such `layers`, or safetensors."""
     try:
         if path.suffix == ".safetensors" and not _is_zip(path):
             contents = _load_safetensors(path)
         else:
-            with path.open("rb") as file:
-                contents = torch.load(file, map_location="cpu", weights_only=True)
+            contents = _unpickle(path, layers)
     except OSError as error:
         raise PodringError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:
         raise PodringError(f"{path} is damaged, or holds more than weights") from error
+    if isinstance(contents, nn.Module):
+        return Checkpoint(contents.state_dict())
     if not isinstance(contents, dict):
         raise PodringError(f"{path} holds no state_dict")
     check_version(path, contents.pop(VERSION_KEY, FORMAT_VERSION))
@@ -92,6 +101,16 @@ def normalize_flag(resolved: dict[str, Any]) -> str:
 def check_version(path: Path, version: object) -> None:
     if str(version) != str(FORMAT_VERSION):
         raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+
+
+def _unpickle(path: Path, layers: Sequence[nn.Module]) -> Any:
+    """Of the code that a pickle can name, it allows only those layers and their activations."""
+    allowed: set[Any] = set(map(type, layers))
+    for layer in layers:
+        attributes = filter(inspect.isroutine, vars(layer).values())
+        allowed |= {one for one in attributes if getattr(functional, one.__name__, None) is one}
+    with path.open("rb") as file, torch.serialization.safe_globals(list(allowed)):
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _load_safetensors(path: Path) -> dict[str, Any]:

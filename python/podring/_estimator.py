@@ -21,7 +21,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from podring import _output, _tracing
-from podring._checkpoint import Checkpoint, holds_other_contents, read_checkpoint, write_checkpoint
+from podring._checkpoint import (
+    Checkpoint,
+    holds_other_contents,
+    read_checkpoint,
+    state_of,
+    write_whole,
+)
 from podring._context import current_context
 from podring._data import Stored, store
 from podring._errors import PodringError, local_path, warn
@@ -253,20 +259,31 @@ class Estimator:
         """The module itself, not a copy."""
         return self._model
 
-    def save(self, model_path: StrPath, *, overwrite: bool = False) -> str:
+    def get_state_dict(self) -> dict[str, Any]:
+        """What `save` writes, in Orca's layout: "models" holds the module's state_dict."""
+        weights = self._model.state_dict()
+        return state_of(
+            Checkpoint(weights, self._epochs, self._normalize, self._steps, self._class_order)
+        )
+
+    def save(self, model_path: StrPath, entire: bool = False, *, overwrite: bool = False) -> str:
         """Writes the weights and the count of epochs to a file for `load`, and returns its path.
 
-        It replaces an earlier file of `save`, and any other file only with `overwrite`.
+        With `entire` it pickles the module itself, as torch.save does. It replaces an earlier file
+        of `save`, and any other file only with `overwrite`.
         """
         path = local_path("model_path", model_path)
-        if not overwrite and holds_other_contents(path):
+        if not overwrite and holds_other_contents(path, self._model):
             raise PodringError(
                 f"{path} exists, and save did not write it; pass overwrite=True, or another path"
             )
+        if entire and self._normalize not in (None, "none", "auto"):
+            raise PodringError(
+                f"the module alone would lose its normalization, {self._normalize}; "
+                "save without entire=True"
+            )
         _prepare_folder("model_path", path.parent)
-        weights = self._model.state_dict()
-        saved = Checkpoint(weights, self._epochs, self._normalize, self._steps, self._class_order)
-        write_checkpoint(saved, path)
+        write_whole(self._model if entire else self.get_state_dict(), path)
         return os.fspath(model_path)
 
     def load(self, model_path: StrPath) -> None:
@@ -274,7 +291,8 @@ class Estimator:
         path = local_path("model_path", model_path)
         if path.name == "model.safetensors" and path.with_name("model.podring").exists():
             path = path.parent  # The folder knows the normalization.
-        saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path)
+        layers = list(self._model.modules())
+        saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path, layers)
         weights = dict(saved.weights)
         own = self._model.state_dict()
         if weights.keys() != own.keys():

@@ -1,11 +1,16 @@
 """What an estimator may replace, and what it remembers of its data."""
 
+import os
+
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from podring import Estimator, PodringError, init_context
+from podring.dllib.utils.file_utils import is_local_path
 from podring.metrics import Accuracy
+from podring.orca.data.file import get_remote_dir_to_local, put_local_file_to_remote
 from tests.e2e.results import snapshot
 from tests.e2e.test_class_order import write_folders
 
@@ -55,3 +60,44 @@ def test_the_order_of_numbered_folders_is_asked_for_once_and_saved(tmp_path):
     trained.fit(data, epochs=300, class_order="text")
     loaded.load(trained.save(tmp_path / "saved"))
     assert loaded.evaluate(data)["Accuracy"] == 1
+
+
+def encoder():
+    layers = nn.TransformerEncoderLayer(4, 2, 8, activation="gelu"), nn.Linear(4, 2)
+    return Estimator.from_torch(model=nn.Sequential(*layers))
+
+
+def test_an_entire_module_is_saved_replaced_and_loaded(tmp_path):
+    path, latest, loaded = tmp_path / "model.pt", encoder(), encoder()
+    encoder().save(path, entire=True)
+    latest.save(path, entire=True)
+    loaded.load(path)
+    expected = latest.get_state_dict()["models"][0]
+    torch.testing.assert_close(loaded.get_model().state_dict(), expected)
+    torch.testing.assert_close(torch.load(path, weights_only=False).state_dict(), expected)
+    with pytest.raises(PodringError, match="overwrite=True"):
+        estimator().save(path, entire=True)
+
+
+def test_load_runs_no_code_from_a_pickle(tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    module = estimator().get_model()
+    module.extra = MakesFolder()
+    torch.save(module, tmp_path / "model.pt")
+    with pytest.raises(PodringError, match="more than weights"):
+        estimator().load(tmp_path / "model.pt")
+    assert not (tmp_path / "made").exists()
+
+
+def test_orcas_copies_take_its_arguments(tmp_path):
+    (tmp_path / "remote").mkdir()
+    (tmp_path / "config.json").write_text("{}")
+    put_local_file_to_remote(str(tmp_path / "config.json"), f"file://{tmp_path}/remote", 0o600)
+    get_remote_dir_to_local(remote_dir=str(tmp_path / "remote"), local_dir=str(tmp_path / "here"))
+    copy = tmp_path / "here/config.json"
+    assert (copy.read_text(), copy.stat().st_mode & 0o777) == ("{}", 0o600)
+    paths = ("ml-1m", "/data/a", "FILE:///data/a", "hdfs://host/a", "s3://bucket/a")
+    assert [is_local_path(path) for path in paths] == [True, True, True, False, False]

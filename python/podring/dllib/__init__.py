@@ -1,0 +1,1 @@
+"""The helpers of bigdl.dllib that Orca's scripts import."""

@@ -41,7 +41,8 @@ CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
     bench-accuracy bench-all-reduce bench-scaling bench-data bench-recovery bench-saving \
-    bench-watching lint format clean configure environment cluster-environment peers-environment
+    bench-watching lint format clean configure environment cluster-environment \
+    oldest-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -60,7 +61,7 @@ test: all cluster-environment
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest \
 	    --numprocesses 2 --dist loadgroup
 
-test-long: all cluster-environment
+test-long: all cluster-environment oldest-environment
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
 
@@ -131,6 +132,9 @@ environment:
 
 cluster-environment:
 	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster
+
+oldest-environment:
+	@scripts/create-environment.sh tests/importing/oldest.yml .env-oldest
 
 peers-environment:
 	@scripts/create-environment.sh benchmarks/environment.yml .env-mpi

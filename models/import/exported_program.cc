@@ -111,16 +111,42 @@ ModuleCall InnermostModule(const Json& node) {
   return {.path = fields.size() > 1 ? fields[1] : "", .type = fields.back()};
 }
 
+constexpr const char* kWeightsConfig = "data/weights/model_weights_config.json";
+
+// The file's program. PyTorch raises the schema's minor version for what older readers may ignore.
+Json ReadModel(const ZipMembers& archive) {
+  constexpr int kSchemaMajor = 8;
+  constexpr const char* kFlatArchiveModel = "serialized_exported_program.json";  // Before 2.8.
+  Json model = ParseMember(
+      archive, archive.contains(kFlatArchiveModel) ? kFlatArchiveModel : "models/model.json");
+  const int major = model.at("schema_version").at("major");
+  const std::string writer = model.contains("torch_version")
+                                 ? "PyTorch " + Quoted(model.at("torch_version").get<std::string>())
+                                 : "an old PyTorch";
+  if (major > kSchemaMajor) {
+    throw Unsupported("it was saved by ", writer, " in version ", major,
+                      " of the format, and podring reads version ", kSchemaMajor,
+                      "; upgrade podring, or pass the model.py");
+  }
+  // Before 2.9 the weights were a pickle.
+  if (major < kSchemaMajor || !archive.contains(kWeightsConfig)) {
+    throw Unsupported("it was saved by ", writer,
+                      "; save it with PyTorch 2.9 or later, or pass the model.py");
+  }
+  return model;
+}
+
 class ProgramReader {
  public:
   explicit ProgramReader(const ZipMembers& archive)
       : archive_(archive),
-        weights_(ParseMember(archive, "data/weights/model_weights_config.json").at("config")),
+        model_(ReadModel(archive)),
+        weights_(ParseMember(archive, kWeightsConfig).at("config")),
         constants_(
             ParseMember(archive, "data/constants/model_constants_config.json").at("config")) {}
 
   proto::Trace Read() && {
-    const Json module = std::move(ParseMember(archive_, "models/model.json").at("graph_module"));
+    const Json& module = model_.at("graph_module");
     const Json& graph = module.at("graph");
     trace_.set_format_version(1);
     Scope scope;
@@ -314,6 +340,7 @@ class ProgramReader {
   }
 
   const ZipMembers& archive_;
+  Json model_;
   Json weights_;
   Json constants_;
   proto::Trace trace_;
@@ -330,8 +357,7 @@ absl::StatusOr<proto::Trace> ReadExportedProgram(const ZipMembers& archive) {
     return absl::InvalidArgumentError(fault.what());
   } catch (const std::exception&) {
     return absl::InvalidArgumentError(
-        "it is damaged, or from a PyTorch older than 2.9; write it again with torch.export.save, "
-        "or pass the model.py");
+        "it is damaged; write it again with torch.export.save, or pass the model.py");
   }
 }
 

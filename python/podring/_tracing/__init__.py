@@ -5,6 +5,7 @@ package and runs it, under another name, on a user's model.py. So its modules im
 the standard library and, by relative imports, each other.
 """
 
+from . import version  # noqa: F401
 from .errors import TraceError
 from .labels import Labels
 from .sample import fitting_sample

@@ -1,0 +1,15 @@
+# The oldest PyTorch that podring traces with, and what the tests that run on it need.
+name: podring-oldest
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch=2.8.0=cpu_mkl*
+  - torchvision=0.24.0
+  - numpy=2.4.6
+  - safetensors=0.8.0
+  - pytest=9.1.1
+  - pytest-xdist=3.8.0
+  - psutil=7.2.2
+  - pyyaml=6.0.3

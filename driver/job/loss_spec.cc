@@ -61,7 +61,7 @@ absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
   const bool takes_class = source.saved.recipe().loss().target() == LossSpec::CLASS;
   if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {
     return refuse(absl::StrCat("has a loss that takes ", takes_class ? "a class" : "numbers",
-                               "; leave --target out"));
+                               "; leave --target out, or pass the model.py"));
   }
   if (graph.has_scoring() && !OwnTargetSize(graph) && loss.target() == LossSpec::NUMBERS) {
     return refuse(

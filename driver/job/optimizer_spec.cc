@@ -145,7 +145,10 @@ absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
     for (auto* table : {group.mutable_rate_factors(), group.mutable_momenta()}) {
       if (table->empty()) continue;
       if (table->size() < options.epochs) {
-        return refuse(absl::StrCat("has a schedule that ends after epoch ", table->size()));
+        return storage::BadFile(source.name,
+                                absl::StrCat("has a schedule that ends after epoch ", table->size(),
+                                             "; import it again with --epochs ", options.epochs,
+                                             ", or replace it with --schedule"));
       }
       table->Truncate(options.epochs);
     }

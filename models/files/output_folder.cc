@@ -200,6 +200,9 @@ bool HoldsOnlyOutputs(const storage::Entry& entry) {
 }
 
 absl::Status CheckOutputFile(std::string_view uri, bool overwrite) {
+  if (uri.ends_with('/')) {
+    return AboutOutput(storage::BadFile(uri, "names a folder; add the file's name"));
+  }
   ABSL_RETURN_IF_ERROR(AboutOutput(storage::CheckWritable(storage::Parent(uri))));
   return AboutOutput(CheckFile(uri, overwrite));
 }

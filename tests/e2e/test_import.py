@@ -8,6 +8,7 @@ import pytest
 from tests.e2e.datasets import random_samples, write_npy
 from tests.e2e.results import assert_refused, snapshot, weights_hash
 
+WITH_PYTHON = os.environ | {"PODRING_PYTHON": sys.executable}
 MODEL_PY = """
 import torch
 from torch import nn
@@ -46,12 +47,14 @@ def test_the_file_trains_as_the_model_py_does(run, podring, tmp_path):
     run("train", "--model", "m.podring", *job, "--output", "imported")
     assert weights_hash(tmp_path / "imported") == weights_hash(tmp_path / "traced")
     longer = podring("train", "--model", "m.podring", "--data", "data", "--epochs", 4)
-    assert_refused(longer, "m.podring", "ends after epoch 3")
+    assert_refused(longer, "m.podring", "import it again with --epochs 4")
 
 
-def test_an_output_folder_becomes_one_file(run, tmp_path):
+def test_an_output_folder_becomes_one_file(run, podring, tmp_path):
     run("train", "--model", "mlp", "--data", "data", "--normalize", "standard", "--output", "out")
-    run("import", "--model", "out", "--output", "m.podring")
+    command = ("import", "--model", "out", "--output", "m.podring")
+    assert_refused(podring(*command, "--target", "input"), "no loss that takes this --target")
+    run(*command)
     for model in ("out", "m.podring"):
         run("predict", "--model", model, "--data", "data", "--output", f"{model}.csv")
     assert (tmp_path / "m.podring.csv").read_text() == (tmp_path / "out.csv").read_text()
@@ -62,6 +65,8 @@ def test_an_output_folder_becomes_one_file(run, tmp_path):
     [
         ("--model lenet --output m.podring", "needs no import"),
         ("--model model.py --output m.podring", "pass --shape"),
+        ("--model model.py --shape 36 --config hidden=5 --output m.podring", "--data or --target"),
+        ("--model model.py --shape 36 --output new/", "names a folder"),
         ("--model model.py --shape 36 --output notes.txt", "--overwrite"),
         ("--model model.py --shape 36 --output model.py --overwrite", "model.py"),
     ],
@@ -69,5 +74,5 @@ def test_an_output_folder_becomes_one_file(run, tmp_path):
 def test_a_refusal_changes_no_file(run, podring, tmp_path, flags, cause):
     (tmp_path / "notes.txt").write_text("mine")
     before = snapshot(tmp_path)
-    assert_refused(podring("import", *flags.split()), cause)
+    assert_refused(podring("import", *flags.split(), env=WITH_PYTHON), cause)
     assert snapshot(tmp_path) == before

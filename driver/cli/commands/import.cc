@@ -9,6 +9,7 @@
 #include "data/own_inputs.h"
 #include "driver/clusters/launcher.h"
 #include "driver/job/job_spec.h"
+#include "driver/job/loss_spec.h"
 #include "driver/job/model_source.h"
 #include "models/files/output_folder.h"
 #include "models/files/saved_model.h"
@@ -16,6 +17,38 @@
 
 namespace podring {
 namespace {
+
+// The file fixes the target of its loss, so that must not be a guess.
+absl::Status CheckTarget(const FitOptions& job, const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  if (job.loss.target) {
+    if (recipe.has_loss() && recipe.loss().target() == TargetSpec(*job.loss.target)) {
+      return absl::OkStatus();
+    }
+    return storage::BadFile(source.name,
+                            "has no loss that takes this --target; give it to `podring train`");
+  }
+  if (IsPythonModel(job.model) && job.data.empty() && source.saved.graph().has_scoring() &&
+      !recipe.input_asked_for()) {
+    return storage::BadFile(source.name,
+                            "has a loss that is traced for its labels; pass --data or --target");
+  }
+  return absl::OkStatus();
+}
+
+// A fault of the recipe stops only a job whose flags do not replace that part.
+void WarnOfFaults(const ModelSource& source) {
+  const proto::Recipe& recipe = source.saved.recipe();
+  for (const std::string& warning : source.saved.warnings()) {
+    spdlog::warn("{}: {}", source.name, warning);
+  }
+  if (!recipe.optimizer_fault().empty()) {
+    spdlog::warn("{}: {}; training will need --optimizer", source.name, recipe.optimizer_fault());
+  }
+  if (!recipe.schedule_fault().empty()) {
+    spdlog::warn("{}: {}; training will need --schedule", source.name, recipe.schedule_fault());
+  }
+}
 
 absl::Status WriteImported(const ImportCommand& command) {
   const FitOptions& job = command.job;
@@ -31,9 +64,8 @@ absl::Status WriteImported(const ImportCommand& command) {
   ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
 
   ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data()));
-  for (const std::string& warning : source.saved.warnings()) {
-    spdlog::warn("{}: {}", source.name, warning);
-  }
+  ABSL_RETURN_IF_ERROR(CheckTarget(job, source));
+  WarnOfFaults(source);
   ABSL_RETURN_IF_ERROR(
       storage::WriteFile(command.output, SerializeSavedModel(std::move(source.saved))));
   spdlog::info("wrote {}", command.output);

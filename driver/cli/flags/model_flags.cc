@@ -330,7 +330,7 @@ void AddImportFlags(CLI::App& app, ImportCommand& command) {
   AddFlag(app, "--epochs", job.epochs, Whole<int>(),
           WithDefault("Record a model.py's scheduler for this many", job.epochs));
   AddFlag(app, "--max-steps", job.max_steps, Whole<int64_t>(),
-          "Likewise, if it steps after each batch (default: 50000)");
+          "If it steps after each batch, record this many steps, or at least 50000");
 }
 
 }  // namespace podring

@@ -1,8 +1,8 @@
 """The file of Estimator.save, which is laid out as Orca's is, and the other weights that load."""
 
-import inspect
+import io
 import json
-from collections.abc import Sequence
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import nn
-from torch.nn import functional
 
 from podring._errors import PodringError
 
 FORMAT_VERSION = 1  # Of this file, and so far of model.safetensors and summary.json too.
 VERSION_KEY = "podring_format_version"
 NORMALIZATION_KEY = "podring_normalization"
+# Beside a pickled module, so that loading it runs none of the file's code.
+STATE_MEMBER = "archive/podring_state.pt"
 
 
 @dataclass(frozen=True)
@@ -39,42 +40,45 @@ def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def write_whole(contents: object, path: Path) -> None:
+def write_state(state: dict[str, Any], path: Path, entire: nn.Module | None = None) -> None:
+    """With `entire`, torch.load gives that module, and the state is a member of its archive."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            torch.save(contents, file)
+            torch.save(state if entire is None else entire, file)
+        if entire is not None:
+            with (
+                zipfile.ZipFile(partial, "a") as archive,
+                archive.open(STATE_MEMBER, "w", force_zip64=True) as member,
+            ):
+                torch.save(state, member)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def holds_other_contents(path: Path, model: nn.Module) -> bool:
-    """Whether there is a file that `save` did not write, for this or another state of `model`."""
+def holds_other_contents(path: Path) -> bool:
+    """Whether there is a file that write_state did not write."""
     if not path.is_file() or path.stat().st_size == 0:
         return False
     try:
-        contents = _unpickle(path, list(model.modules()))
+        contents = _load_weights_only(path)
     except Exception:
         return True
-    if isinstance(contents, nn.Module):
-        return contents.state_dict().keys() != model.state_dict().keys()
     return not isinstance(contents, dict) or VERSION_KEY not in contents
 
 
-def read_checkpoint(path: Path, layers: Sequence[nn.Module] = ()) -> Checkpoint:
-    """From `save`, Orca's too, a saved state_dict, a module of such `layers`, or safetensors."""
+def read_checkpoint(path: Path) -> Checkpoint:
+    """From write_state, Orca's save, a saved state_dict or a safetensors file."""
     try:
         if path.suffix == ".safetensors" and not _is_zip(path):
             contents = _load_safetensors(path)
         else:
-            contents = _unpickle(path, layers)
+            contents = _load_weights_only(path)
     except OSError as error:
         raise PodringError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:
         raise PodringError(f"{path} is damaged, or holds more than weights") from error
-    if isinstance(contents, nn.Module):
-        return Checkpoint(contents.state_dict())
     if not isinstance(contents, dict):
         raise PodringError(f"{path} holds no state_dict")
     check_version(path, contents.pop(VERSION_KEY, FORMAT_VERSION))
@@ -103,13 +107,10 @@ def check_version(path: Path, version: object) -> None:
         raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
 
 
-def _unpickle(path: Path, layers: Sequence[nn.Module]) -> Any:
-    """Of the code that a pickle can name, it allows only those layers and their activations."""
-    allowed: set[Any] = set(map(type, layers))
-    for layer in layers:
-        attributes = filter(inspect.isroutine, vars(layer).values())
-        allowed |= {one for one in attributes if getattr(functional, one.__name__, None) is one}
-    with path.open("rb") as file, torch.serialization.safe_globals(list(allowed)):
+def _load_weights_only(path: Path) -> Any:
+    if _is_zip(path) and (member := zipfile.Path(path, STATE_MEMBER)).exists():
+        return torch.load(io.BytesIO(member.read_bytes()), map_location="cpu", weights_only=True)
+    with path.open("rb") as file:
         return torch.load(file, map_location="cpu", weights_only=True)
 
 

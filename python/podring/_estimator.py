@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -26,7 +27,7 @@ from podring._checkpoint import (
     holds_other_contents,
     read_checkpoint,
     state_of,
-    write_whole,
+    write_state,
 )
 from podring._context import current_context
 from podring._data import Stored, store
@@ -269,21 +270,20 @@ class Estimator:
     def save(self, model_path: StrPath, entire: bool = False, *, overwrite: bool = False) -> str:
         """Writes the weights and the count of epochs to a file for `load`, and returns its path.
 
-        With `entire` it pickles the module itself, as torch.save does. It replaces an earlier file
-        of `save`, and any other file only with `overwrite`.
+        With `entire`, torch.load gives the module itself. It replaces an earlier file of `save`,
+        and any other file only with `overwrite`.
         """
         path = local_path("model_path", model_path)
-        if not overwrite and holds_other_contents(path, self._model):
+        if not overwrite and holds_other_contents(path):
             raise PodringError(
                 f"{path} exists, and save did not write it; pass overwrite=True, or another path"
             )
-        if entire and self._normalize not in (None, "none", "auto"):
-            raise PodringError(
-                f"the module alone would lose its normalization, {self._normalize}; "
-                "save without entire=True"
-            )
         _prepare_folder("model_path", path.parent)
-        write_whole(self._model if entire else self.get_state_dict(), path)
+        try:
+            write_state(self.get_state_dict(), path, self._model if entire else None)
+        except (AttributeError, PicklingError, RuntimeError, TypeError) as error:
+            fix = "; try it without entire=True" if entire else ""
+            raise PodringError(f"cannot save {path}: {_tracing.describe(error)}{fix}") from error
         return os.fspath(model_path)
 
     def load(self, model_path: StrPath) -> None:
@@ -291,8 +291,7 @@ class Estimator:
         path = local_path("model_path", model_path)
         if path.name == "model.safetensors" and path.with_name("model.podring").exists():
             path = path.parent  # The folder knows the normalization.
-        layers = list(self._model.modules())
-        saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path, layers)
+        saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path)
         weights = dict(saved.weights)
         own = self._model.state_dict()
         if weights.keys() != own.keys():

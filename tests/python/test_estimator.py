@@ -240,7 +240,7 @@ def test_load_takes_version_1_and_plain_weights_but_no_others(tmp_path):
     for contents, cause in [
         ({"weight": torch.zeros(1, 2), "bias": torch.zeros(2)}, r"bias is \[2\], not \[1\]"),
         ({"podring_format_version": 2}, "newer podring"),
-        (nn.Bilinear(2, 2, 1), "more than weights"),
+        (nn.Linear(2, 1), "more than weights"),
     ]:
         torch.save(contents, path)
         with pytest.raises(PodringError, match=cause):

@@ -1,7 +1,5 @@
 """What an estimator may replace, and what it remembers of its data."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -63,8 +61,9 @@ def test_the_order_of_numbered_folders_is_asked_for_once_and_saved(tmp_path):
 
 
 def encoder():
-    layers = nn.TransformerEncoderLayer(4, 2, 8, activation="gelu"), nn.Linear(4, 2)
-    return Estimator.from_torch(model=nn.Sequential(*layers))
+    model = nn.Sequential(nn.utils.spectral_norm(nn.Linear(np.int64(4), 2)))
+    model.activation = torch.relu
+    return Estimator.from_torch(model=model)
 
 
 def test_an_entire_module_is_saved_replaced_and_loaded(tmp_path):
@@ -75,21 +74,14 @@ def test_an_entire_module_is_saved_replaced_and_loaded(tmp_path):
     expected = latest.get_state_dict()["models"][0]
     torch.testing.assert_close(loaded.get_model().state_dict(), expected)
     torch.testing.assert_close(torch.load(path, weights_only=False).state_dict(), expected)
+
+    latest.get_model().activation = lambda x: x
+    with pytest.raises(PodringError, match="without entire=True"):
+        latest.save(path, entire=True)
+    loaded.load(path)
+    torch.save(loaded.get_model(), path)
     with pytest.raises(PodringError, match="overwrite=True"):
-        estimator().save(path, entire=True)
-
-
-def test_load_runs_no_code_from_a_pickle(tmp_path):
-    class MakesFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
-
-    module = estimator().get_model()
-    module.extra = MakesFolder()
-    torch.save(module, tmp_path / "model.pt")
-    with pytest.raises(PodringError, match="more than weights"):
-        estimator().load(tmp_path / "model.pt")
-    assert not (tmp_path / "made").exists()
+        loaded.save(path, entire=True)
 
 
 def test_orcas_copies_take_its_arguments(tmp_path):

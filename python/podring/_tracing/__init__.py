@@ -6,7 +6,7 @@ the standard library and, by relative imports, each other.
 """
 
 from . import version  # noqa: F401
-from .errors import TraceError
+from .errors import TraceError, describe
 from .labels import Labels
 from .sample import fitting_sample
 from .schedule import DEFAULT_STEPS, steps_per_batch
@@ -17,6 +17,7 @@ __all__ = [
     "DEFAULT_STEPS",
     "Labels",
     "TraceError",
+    "describe",
     "fitting_sample",
     "steps_per_batch",
     "target_for",

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <set>
-#include <string_view>
 #include <vector>
 
 #include "data/sampling/sampler.h"
@@ -31,17 +29,6 @@ bool NormalizesByTheBatch(const proto::Program& program) {
   });
 }
 
-bool ReadsBuffer(const proto::Program& program, const proto::Graph& graph) {
-  std::set<std::string_view> read;
-  for (const proto::Call& call : program.calls()) {
-    ForEachArgument(call,
-                    [&](const proto::Argument& argument) { read.insert(argument.variable()); });
-  }
-  return std::ranges::any_of(graph.variables(), [&](const proto::Variable& variable) {
-    return variable.kind() == proto::Variable::BUFFER && read.contains(variable.name());
-  });
-}
-
 }  // namespace
 
 int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices) {
@@ -52,15 +39,11 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
   if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
   const NodeList& prediction = graph.has_prediction() ? graph.prediction().nodes() : graph.nodes();
   const NodeList& scoring = graph.scoring().nodes();
-  // The importer does not try whether a program that reads a buffer is separable.
-  const auto mixes_samples = [&](const proto::Program& program) {
-    return NormalizesByTheBatch(program) || (!program.separable() && !ReadsBuffer(program, graph));
-  };
-  if (AnyProgram(prediction, mixes_samples) || AnyProgram(scoring, NormalizesByTheBatch)) {
+  if (AnyProgram(prediction, std::not_fn(&proto::Program::separable)) ||
+      AnyProgram(scoring, NormalizesByTheBatch)) {
     return batch;
   }
-  const bool size_shows = AnyProgram(prediction, std::not_fn(&proto::Program::separable)) ||
-                          AnyProgram(prediction, Draws) || AnyProgram(scoring, Draws) ||
+  const bool size_shows = AnyProgram(prediction, Draws) || AnyProgram(scoring, Draws) ||
                           (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
   return static_cast<int>(
       std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));

@@ -110,9 +110,10 @@ bool CastsInputToIndices(const TraceAnalysis& analysis) {
   });
 }
 
-bool ReadsVariable(const TraceAnalysis& analysis, const std::string& name) {
+template <typename Calls>
+bool ReadsVariable(const Calls& calls, const std::string& name) {
   bool reads = false;
-  for (const proto::Call& call : analysis.calls) {
+  for (const proto::Call& call : calls) {
     ForEachArgument(call,
                     [&](const proto::Argument& argument) { reads |= argument.variable() == name; });
   }
@@ -132,10 +133,13 @@ class Conversion {
     ABSL_RETURN_IF_ERROR(SettleKinds());
     CompleteRecipe();
     ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(BuildGraph()));
+    proto::Graph graph = model.graph();
     if (training_.loss) {
       const proto::Graph::LossScope scope = SettleLossScope();
-      proto::Graph graph = BuildGraph();
+      graph = BuildGraph();
       graph.set_loss_scope(scope);
+    }
+    if (SeparateBufferReaders(*graph.mutable_prediction()) || training_.loss) {
       graph.set_traced_crc32c(crc32c::Crc32c(model.graph().SerializeAsString()));
       ABSL_ASSIGN_OR_RETURN(model, Model::Create(std::move(graph)));
     }
@@ -236,7 +240,7 @@ class Conversion {
       const std::string& name = variable.name();
       const bool trained = variable.kind() == proto::Variable::TRAINED;
       if (training_.written_variables.contains(name) && !trained) {
-        if (variable.unsaved() && ReadsVariable(evaluation_, name)) {
+        if (variable.unsaved() && ReadsVariable(evaluation_.calls, name)) {
           return Refusal("training changes ", Quoted(name),
                          " and evaluation reads it, but it is "
                          "not in the state_dict; make it a persistent buffer (register_buffer)");
@@ -286,15 +290,38 @@ class Conversion {
                                                            : proto::LossSpec::NUMBERS);
   }
 
+  bool ReadsBuffer(const proto::Program& program) const {
+    return std::ranges::any_of(trace_.variables(), [&](const proto::Variable& variable) {
+      return variable.kind() == proto::Variable::BUFFER &&
+             ReadsVariable(program.calls(), variable.name());
+    });
+  }
+
+  bool IsSeparable(proto::Program program) const {
+    for (proto::Call& call : *program.mutable_calls()) {
+      if (call.random() && SwitchToEvaluation(call)) call.set_random(false);
+    }
+    return analyzer_.IsSeparable(program, trace_.variables());
+  }
+
+  // Training writes its buffers, but a prediction only reads them. Returns whether that makes any
+  // program separable.
+  bool SeparateBufferReaders(proto::Nodes& prediction) const {
+    bool changed = false;
+    for (proto::Node& node : *prediction.mutable_nodes()) {
+      if (!ReadsBuffer(node.program()) || !IsSeparable(node.program())) continue;
+      node.mutable_program()->set_separable(true);
+      changed = true;
+    }
+    return changed;
+  }
+
   proto::Nodes NodesFor(const TraceAnalysis& analysis, int result) const {
     proto::Nodes nodes = Lower(analysis, result, trace_.variables(), &analysis == &training_);
     for (proto::Node& node : *nodes.mutable_nodes()) {
       if (!node.has_program()) continue;
-      proto::Program steady = node.program();
-      for (proto::Call& call : *steady.mutable_calls()) {
-        if (call.random() && SwitchToEvaluation(call)) call.set_random(false);
-      }
-      node.mutable_program()->set_separable(analyzer_.IsSeparable(steady, trace_.variables()));
+      proto::Program& program = *node.mutable_program();
+      program.set_separable(!ReadsBuffer(program) && IsSeparable(program));
     }
     return nodes;
   }

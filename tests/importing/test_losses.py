@@ -213,7 +213,12 @@ def test_a_loss_over_pairs_that_real_labels_select_trains_as_in_ddp(job, tmp_pat
 
 
 class Centred(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.norm = nn.BatchNorm1d(self.in_features, affine=False)
+
     def forward(self, x):
+        x = self.norm(x)
         return super().forward(x - x.mean(0))
 
 
@@ -222,15 +227,19 @@ def test_a_layer_that_mixes_samples_is_scored_by_whole_batches(job, podring, tmp
     model, loss, x, y = (
         Centred(5, 4),
         nn.CrossEntropyLoss(),
-        torch.randn(40, 5),
-        torch.arange(40) % 4,
+        torch.randn(96, 5),
+        torch.arange(96) % 4,
     )
     job(model, loss, x, y)("out", "--num-executors", 1)
     model.load_state_dict(load_file(tmp_path / "out/model.safetensors"))
-    score = loss(torch.cat([model(rows) for rows in x.split(BATCH)]), y).item()
-    assert summary(tmp_path / "out")["test_loss"] == pytest.approx(score, rel=1e-5)
-    for executors in (1, 3):
+    model.eval()
+
+    def score(batch):
+        return loss(torch.cat([model(rows) for rows in x.split(batch)]), y).item()
+
+    assert summary(tmp_path / "out")["test_loss"] == pytest.approx(score(BATCH), rel=1e-5)
+    for executors, batch in [(1, BATCH), (3, BATCH), (2, 90)]:
         flags = ("--model", "out", "--data", "data.npz", "--num-executors", executors)
-        podring("evaluate", *flags, "--batch-size", BATCH, "--output", f"{executors}.json")
+        podring("evaluate", *flags, "--batch-size", batch, "--output", f"{executors}.json")
         result = json.loads((tmp_path / f"{executors}.json").read_text())
-        assert result["loss"] == pytest.approx(score, rel=1e-5)
+        assert result["loss"] == pytest.approx(score(batch), rel=1e-5)

@@ -150,7 +150,6 @@ bool IsSeparable(const proto::Program& program, const VariableList& variables) t
   Frame frame;
   for (const proto::Variable& variable : variables) {
     if (!read.contains(variable.name())) continue;
-    if (variable.kind() == proto::Variable::BUFFER) return false;
     const at::Tensor& tensor = frame.variables[variable.name()] = TensorOf(variable);
     // A weight that starts at zero would hide what it scales.
     if (variable.kind() == proto::Variable::TRAINED) tensor.add_(at::randn_like(tensor), 0.05);

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.overrides import TorchFunctionMode
 
 from .errors import TraceError, quietly
 
@@ -169,12 +170,22 @@ class Function:
         raise TraceError(f"it passes {value!r} to an operation; use a tensor or a real number")
 
 
+class DetachedForOut(TorchFunctionMode):
+    """PyTorch 2.8 records no_grad in an export without obeying it, and then rejects `out=`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if kwargs.get("out") is not None and torch.is_grad_enabled():
+            args = [a.detach() if isinstance(a, Tensor) and a.requires_grad else a for a in args]
+        return func(*args, **kwargs)
+
+
 def export(
     objective: nn.Module, inputs: tuple[Tensor, ...], variables: Variables
 ) -> tuple[Json, bool]:
     """The function, and whether its code has fixed the batch size, as len(x) does."""
     shapes = tuple({0: torch.export.Dim.AUTO} for _ in inputs)
-    with quietly():
+    with quietly(), DetachedForOut():
         program = torch.export.export(objective, inputs, dynamic_shapes=shapes, strict=False)
     tensors = {
         **program.constants,

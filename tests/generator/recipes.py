@@ -114,7 +114,8 @@ def draw_optimizer(random, names):
 
     defaults = draw_settings()
     if kind is optim.Adam:
-        defaults |= {"decoupled_weight_decay": random.random() < 0.3}
+        if random.random() < 0.3 and torch.__version__ >= "2.7":
+            defaults |= {"decoupled_weight_decay": True}
         defaults |= {"amsgrad": random.random() < 0.05}
     groups = [{}] + [draw_settings() for _ in range(random.choice([0, 0, 1, 2]))]
     left_out = random.choice([0, 0, 0.2])

@@ -5,8 +5,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.11
-  - pytorch=2.8.0=cpu_mkl*
-  - torchvision=0.24.0
+  - pytorch=2.6.0=cpu_mkl*
+  - torchvision=0.21.0
   - numpy=2.4.6
   - safetensors=0.8.0
   - pytest=9.1.1

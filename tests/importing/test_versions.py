@@ -24,12 +24,12 @@ def oldest_python(pytestconfig):
 
 
 def test_an_older_pytorch_is_refused_by_its_version(bin_dir, tmp_path):
-    (tmp_path / "torch.py").write_text("__version__ = '2.7.1+cpu'")
+    (tmp_path / "torch.py").write_text("__version__ = '2.5.1+cpu'")
     (tmp_path / "model.py").touch()
     env = os.environ | {"PODRING_PYTHON": sys.executable, "PYTHONPATH": str(tmp_path)}
     command = [bin_dir / "podring", "import", "--model=model.py", "--shape=2", "--output=m.podring"]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert_refused(result, "needs PyTorch 2.8 or later, and this is 2.7.1+cpu", "PODRING_PYTHON")
+    assert_refused(result, "needs PyTorch 2.6 or later, and this is 2.5.1+cpu", "PODRING_PYTHON")
 
 
 def test_a_later_format_of_pt2_is_refused_by_its_version(refusal, tmp_path):
@@ -48,7 +48,7 @@ def test_a_later_format_of_pt2_is_refused_by_its_version(refusal, tmp_path):
 @pytest.mark.long
 def test_a_pt2_of_the_oldest_pytorch_is_refused_by_its_version(oldest_python, refusal, tmp_path):
     subprocess.run([oldest_python, "-c", SAVE, tmp_path / "m.pt2"], check=True)
-    assert "PyTorch '2.8.0'; save it with PyTorch 2.9" in refusal(tmp_path / "m.pt2")
+    assert "PyTorch '2.6.0'; save it with PyTorch 2.9" in refusal(tmp_path / "m.pt2")
 
 
 @pytest.mark.long

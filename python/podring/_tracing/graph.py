@@ -171,7 +171,7 @@ class Function:
 
 
 class DetachedForOut(TorchFunctionMode):
-    """PyTorch 2.8 records no_grad in an export without obeying it, and then rejects `out=`."""
+    """Older PyTorch records no_grad in an export without obeying it, and then rejects `out=`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

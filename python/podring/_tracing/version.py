@@ -2,7 +2,7 @@
 
 import torch
 
-OLDEST = (2, 8)
+OLDEST = (2, 6)
 
 if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
     raise ImportError(

@@ -19,12 +19,16 @@ int Run(const PrintCommand& command) {
   return kSucceeded;
 }
 
-int Run(JobCommand command) {
+// For a command that has processes and files to clear away when a signal ends it.
+template <typename Command, typename Work>
+int RunUntilInterrupted(Command command, Work work) {
   command.launch.context.stop = StopOnInterrupt();
-  const int code = RunJob(std::move(command));
+  const int code = work(std::move(command));
   if (code != kSucceeded) ExitIfInterrupted();
   return code;
 }
+
+int Run(const JobCommand& command) { return RunUntilInterrupted(command, RunJob); }
 
 int Run(const ManageCommand& command) { return Manage(command); }
 
@@ -32,12 +36,7 @@ int Run(const ScaleCommand& command) { return Scale(command); }
 
 int Run(const InspectCommand& command) { return Inspect(command); }
 
-int Run(ImportCommand command) {
-  command.launch.context.stop = StopOnInterrupt();
-  const int code = Import(command);
-  if (code != kSucceeded) ExitIfInterrupted();
-  return code;
-}
+int Run(const ImportCommand& command) { return RunUntilInterrupted(command, Import); }
 
 int Run(const ExportCommand& command) { return Export(command); }
 

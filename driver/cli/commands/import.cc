@@ -11,6 +11,7 @@
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/model_source.h"
+#include "driver/session/inference.h"
 #include "models/files/output_folder.h"
 #include "models/files/saved_model.h"
 #include "storage/storage.h"
@@ -39,9 +40,6 @@ absl::Status CheckTarget(const FitOptions& job, const ModelSource& source) {
 // A fault of the recipe stops only a job whose flags do not replace that part.
 void WarnOfFaults(const ModelSource& source) {
   const proto::Recipe& recipe = source.saved.recipe();
-  for (const std::string& warning : source.saved.warnings()) {
-    spdlog::warn("{}: {}", source.name, warning);
-  }
   if (!recipe.optimizer_fault().empty()) {
     spdlog::warn("{}: {}; training will need --optimizer", source.name, recipe.optimizer_fault());
   }
@@ -65,6 +63,7 @@ absl::Status WriteImported(const ImportCommand& command) {
 
   ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data()));
   ABSL_RETURN_IF_ERROR(CheckTarget(job, source));
+  LogWarningsAndNotes(source, /*data=*/{});
   WarnOfFaults(source);
   ABSL_RETURN_IF_ERROR(
       storage::WriteFile(command.output, SerializeSavedModel(std::move(source.saved))));

@@ -40,7 +40,7 @@ SANITIZED = .env/bin/cmake --preset $1 --log-level=WARNING && \
 CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
-    bench-accuracy bench-all-reduce bench-scaling bench-data bench-recovery bench-saving \
+    bench-accuracy bench-all-reduce bench-scaling bench-startup bench-data bench-recovery bench-saving \
     bench-watching lint format clean configure environment cluster-environment \
     oldest-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
@@ -91,6 +91,9 @@ bench-accuracy: programs
 bench-all-reduce: programs peers-environment
 	.env/bin/python -m benchmarks.all_reduce $(BENCH_FLAGS)
 
+bench-startup: programs
+	.env/bin/python -m benchmarks.startup $(BENCH_FLAGS)
+
 bench-scaling: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.scaling --data "$$data" $(BENCH_FLAGS)
 
@@ -113,6 +116,7 @@ lint: configure
 	.env/bin/mypy
 	.env/bin/shellcheck scripts/*.sh tests/node/guest/*.sh .ci/run
 	$(BUILD) --target podring_proto
+	.env/bin/python scripts/check_includes.py build
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
 	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'
 

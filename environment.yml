@@ -43,6 +43,7 @@ dependencies:
   - python=3.11
   - pytorch=2.13.0=cpu_mkl*
   - torchvision=0.28.0
+  - transformers=5.17.0
   - numpy=2.4.6
   - safetensors=0.8.0
   - pip=26.2.1

@@ -1,5 +1,5 @@
 add_library(podring_common STATIC
-  logging.cc
+  logging.cc tensor_type.cc
   os/modules.cc os/open_files.cc os/parallel.cc os/subprocess.cc
   rpc/credentials.cc rpc/rpc.cc)
 target_include_directories(podring_common PUBLIC ${PROJECT_SOURCE_DIR})

@@ -3,17 +3,10 @@
 #include <absl/strings/str_format.h>
 
 #include <cstdint>
-#include <functional>
-#include <numeric>
-#include <span>
 
-#include "proto/graph.pb.h"
+#include "proto/data.pb.h"
 
 namespace podring {
-
-inline int64_t ValuesIn(std::span<const int> dims) {
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
-}
 
 // The shape of one sample. A flat vector of n features is n x 1 x 1.
 struct Shape {

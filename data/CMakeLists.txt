@@ -4,13 +4,13 @@ add_library(podring_sampler STATIC sampling/sampler.cc)
 target_link_libraries(podring_sampler PUBLIC podring_common)
 
 add_library(podring_data STATIC
-  arrangement.cc dataset.cc label_summary.cc labels.cc own_inputs.cc
+  arrangement.cc columns.cc dataset.cc fields.cc glance.cc labels.cc own_inputs.cc schema.cc
   discovery/find.cc discovery/logged_tables.cc discovery/manifest.cc discovery/open_files.cc
   discovery/prepared_layout.cc discovery/split_names.cc
   inspect/contact_sheet.cc inspect/read_timer.cc inspect/statistics.cc
   prepare/publish.cc prepare/survey.cc prepare/write_parts.cc
   sampling/checksums.cc sampling/feed.cc sampling/load.cc sampling/split.cc
-  transforms/augmentation.cc transforms/batch.cc transforms/normalization.cc)
+  transforms/augmentation.cc transforms/batcher.cc transforms/normalization.cc)
 target_link_libraries(podring_data PUBLIC podring_sampler podring_source podring_storage
                                    PRIVATE podring_array_formats podring_output_folder
                                            podring_record_formats

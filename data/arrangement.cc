@@ -2,10 +2,8 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include <cmath>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -16,10 +14,10 @@
 namespace podring {
 namespace {
 
-using Channels = Description::Channels;
+using Channels = Column::Channels;
 
 // Nothing if the sizes do not tell.
-std::optional<Channels> GuessChannels(std::span<const int> dims) {
+std::optional<Channels> GuessChannels(absl::Span<const int64_t> dims) {
   if (dims[0] == 1) return Channels::kFirst;
   if (dims[2] == 1) return Channels::kLast;
   const bool first = dims[0] <= kMostColours;
@@ -27,47 +25,42 @@ std::optional<Channels> GuessChannels(std::span<const int> dims) {
   return first ? Channels::kFirst : Channels::kLast;
 }
 
-Arrangement OfDims(std::span<const int> dims, Channels channels) {
-  if (dims.size() == 1) return {.shape = {.channels = dims[0]}};
-  if (dims.size() == 2) return {.shape = {.channels = 1, .height = dims[0], .width = dims[1]}};
-  if (channels == Channels::kLast) {
-    return {.shape = {.channels = dims[2], .height = dims[0], .width = dims[1]},
-            .interleaved = dims[2]};
+Arrangement OfDims(absl::Span<const int64_t> dims, Channels channels) {
+  Arrangement arrangement = {.dims = {dims.begin(), dims.end()}};
+  if (dims.size() == 2) arrangement.dims = {1, dims[0], dims[1]};
+  if (dims.size() == 3 && channels == Channels::kLast) {
+    arrangement = {.dims = {dims[2], dims[0], dims[1]}, .interleaved = dims[2]};
   }
-  return {.shape = {.channels = dims[0], .height = dims[1], .width = dims[2]}};
+  if (dims.size() <= 3) arrangement.dims = DimsOfShape(ShapeOfDims(arrangement.dims));
+  return arrangement;
 }
 
-absl::StatusOr<Arrangement> Guess(const Description& stored) {
-  const std::vector<int>& dims = stored.dims;
-  if (dims.size() <= 1) {
-    const auto features = static_cast<int>(stored.features());
-    const auto side = static_cast<int>(std::lround(std::sqrt(features)));
-    if (side * side != features) return Arrangement{.shape = {.channels = features}};
-    return Arrangement{.shape = {.channels = 1, .height = side, .width = side}, .guessed = true};
-  }
-  if (dims.size() == 2 || (dims.size() == 3 && stored.channels != Channels::kUnknown)) {
+absl::StatusOr<Arrangement> Guess(const Column& stored, absl::Span<const int64_t> expected,
+                                  bool lone, const std::string& uri) {
+  const std::vector<int64_t>& dims = stored.dims;
+  if (dims.size() != 3 || stored.channels != Channels::kUnknown)
     return OfDims(dims, stored.channels);
-  }
-  const std::optional<Channels> channels = dims.size() == 3 ? GuessChannels(dims) : std::nullopt;
+  const std::optional<Channels> channels = GuessChannels(dims);
+  if (dims == expected || (!channels && !lone)) return OfDims(dims, Channels::kFirst);
   if (!channels) {
-    return storage::BadFile(stored.uri,
+    return storage::BadFile(uri,
                             absl::StrFormat("has samples of %s, and which size is the channels is "
                                             "unclear; pass --shape CHANNELSxHEIGHTxWIDTH",
-                                            absl::StrJoin(dims, "x")));
+                                            DimsText(dims)));
   }
   Arrangement arrangement = OfDims(dims, *channels);
-  arrangement.guessed = arrangement.shape.channels > 1;
+  arrangement.guessed = lone && arrangement.dims.front() > 1;
   return arrangement;
 }
 
 template <typename T>
-void Separate(std::vector<uint8_t>& values, int64_t features, int channels) {
+void Separate(std::vector<uint8_t>& values, int64_t features, int64_t channels) {
   std::vector<uint8_t> planes(values.size());
   const int64_t pixels = features / channels;
   for (size_t sample = 0; sample < values.size(); sample += features * sizeof(T)) {
     const uint8_t* from = &values[sample];
     uint8_t* to = &planes[sample];
-    for (int channel = 0; channel < channels; ++channel) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
       for (int64_t pixel = 0; pixel < pixels; ++pixel, to += sizeof(T)) {
         std::memcpy(to, from + (pixel * channels + channel) * sizeof(T), sizeof(T));
       }
@@ -78,14 +71,16 @@ void Separate(std::vector<uint8_t>& values, int64_t features, int channels) {
 
 }  // namespace
 
-void Arrangement::Apply(Samples& samples) const {
+void Arrangement::Apply(Values& values) const {
   if (interleaved == 1) return;
-  const auto separate = samples.type == ValueType::kByte ? Separate<uint8_t> : Separate<float>;
-  separate(samples.values, shape.size(), interleaved);
+  const auto separate = values.dtype == DType::kUInt8     ? Separate<uint8_t>
+                        : values.dtype == DType::kFloat32 ? Separate<float>
+                                                          : Separate<int64_t>;
+  separate(values.bytes, CountOf(dims), interleaved);
 }
 
-absl::StatusOr<std::vector<int>> ParseDims(std::string_view text) {
-  std::vector<int> dims;
+absl::StatusOr<std::vector<int64_t>> ParseDims(std::string_view text) {
+  std::vector<int64_t> dims;
   int64_t features = 1;
   for (const std::string_view word : absl::StrSplit(text, absl::ByAnyChar("xX,"))) {
     int size = 0;
@@ -101,23 +96,24 @@ absl::StatusOr<std::vector<int>> ParseDims(std::string_view text) {
   return dims;
 }
 
-absl::StatusOr<Arrangement> Arrange(const Description& stored, std::span<const int> wanted) {
-  if (wanted.empty()) return Guess(stored);
-
+absl::StatusOr<Arrangement> Arrange(const Column& stored, absl::Span<const int64_t> shape,
+                                    absl::Span<const int64_t> expected, bool lone,
+                                    const std::string& uri) {
+  if (shape.empty()) return Guess(stored, expected, lone, uri);
   const Channels order =
-      wanted.size() == 3 ? GuessChannels(wanted).value_or(Channels::kFirst) : Channels::kFirst;
-  Arrangement arrangement = OfDims(wanted, order);
-  if (arrangement.shape.size() != stored.features()) {
+      shape.size() == 3 ? GuessChannels(shape).value_or(Channels::kFirst) : Channels::kFirst;
+  Arrangement arrangement = OfDims(shape, order);
+  if (CountOf(shape) != stored.size()) {
     return storage::BadFile(
-        stored.uri,
+        uri,
         absl::StrFormat("has %d values in each sample, but the shape %s has %d; correct --shape",
-                        stored.features(), absl::StrJoin(wanted, "x"), arrangement.shape.size()));
+                        stored.size(), DimsText(shape), CountOf(shape)));
   }
   if (stored.dims.size() != 3) return arrangement;
 
-  // The file has an order of its own, so `wanted` says only what comes of it.
+  // The file has an order of its own, so `shape` says only what comes of it.
   const auto gives = [&](Channels channels) {
-    return OfDims(stored.dims, channels).shape == arrangement.shape;
+    return OfDims(stored.dims, channels).dims == arrangement.dims;
   };
   Channels channels = stored.channels;
   if (channels == Channels::kUnknown) {

@@ -1,13 +1,12 @@
-// From the dimensions that a file has to the [channel][y][x] that a model takes.
+// From the dimensions that a file has to those that a model takes: [channel][y][x] for an image.
 #pragma once
 
 #include <absl/status/statusor.h>
 
-#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/shape.h"
 #include "data/formats/source.h"
 
 namespace podring {
@@ -15,18 +14,21 @@ namespace podring {
 inline constexpr int kMostColours = 4;
 
 struct Arrangement {
-  Shape shape;
-  int interleaved = 1;  // The channels, if each pixel's are stored together.
+  std::vector<int64_t> dims;
+  int64_t interleaved = 1;  // The channels, if each pixel's are stored together.
   bool guessed = false;
 
-  // Reorders samples as they are stored into samples of `shape`.
-  void Apply(Samples& samples) const;
+  // Reorders samples as they are stored into samples of `dims`.
+  void Apply(Values& values) const;
 };
 
 // The text of --shape: one to three sizes, between "x" or commas.
-absl::StatusOr<std::vector<int>> ParseDims(std::string_view text);
+absl::StatusOr<std::vector<int64_t>> ParseDims(std::string_view text);
 
-// `wanted` is from ParseDims, or empty to go by the source alone.
-absl::StatusOr<Arrangement> Arrange(const Description& stored, std::span<const int> wanted);
+// By the `shape` that the user gave, or else by the column. Three dims stay as they are if the
+// model's `expected` ones are the same, and unless the column is `lone`, also if they are unclear.
+absl::StatusOr<Arrangement> Arrange(const Column& stored, absl::Span<const int64_t> shape,
+                                    absl::Span<const int64_t> expected, bool lone,
+                                    const std::string& uri);
 
 }  // namespace podring

@@ -2,11 +2,10 @@
 
 #include <absl/log/absl_check.h>
 #include <absl/status/status_macros.h>
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "common/text/quoted.h"
@@ -17,118 +16,90 @@ namespace podring {
 namespace {
 
 constexpr std::string_view kNoTestSplit = "none";
-constexpr std::string_view kNoLabelColumn = "none";
 
-absl::StatusOr<std::vector<int>> WantedDims(const proto::DataSpec& spec) {
-  if (spec.shape().empty()) return std::vector<int>();
-  return ParseDims(spec.shape());
-}
-
-absl::StatusOr<Arrangement> ArrangeSplit(const FoundSplit& split, std::span<const int> wanted) {
-  const Description& stored = split.source->description();
-  if (!split.manifest) return Arrange(stored, wanted);
-
-  const Shape shape = Shape::FromProto(split.manifest->shape());
-  const auto plausible = [&](int64_t size) { return size > 0 && size <= stored.features(); };
-  if (!plausible(shape.height) || !plausible(shape.plane()) || shape.size() != stored.features()) {
-    return storage::BadFile(stored.uri, absl::StrCat("has ", stored.features(),
-                                                     " values in each sample, but was prepared as ",
-                                                     shape, "; prepare it again"));
-  }
-  Description prepared = stored;
-  prepared.dims = {shape.channels, shape.height, shape.width};
-  prepared.channels = Description::Channels::kFirst;
-  return Arrange(prepared, wanted);
-}
-
-std::vector<std::string> SortedInLowerCase(std::vector<std::string> names) {
-  for (std::string& name : names) absl::AsciiStrToLower(&name);
-  std::ranges::sort(names);
-  return names;
-}
-
-// Columns are matched by position.
-absl::Status CheckSameColumns(const Description& train, const Description& test,
-                              std::string_view role, std::vector<std::string>& notes) {
-  const auto [ours, theirs] =
-      std::ranges::mismatch(test.feature_names, train.feature_names, absl::EqualsIgnoreCase);
-  if (ours == test.feature_names.end() || theirs == train.feature_names.end()) {
-    return absl::OkStatus();
-  }
-  const std::string difference = absl::StrCat("has the column ", Quoted(*ours),
-                                              " where the training split has ", Quoted(*theirs));
-  if (SortedInLowerCase(test.feature_names) == SortedInLowerCase(train.feature_names)) {
-    return storage::BadFile(test.uri, difference + "; put the columns in the same order");
-  }
-  notes.push_back(
-      absl::StrCat("the ", role, " split ", difference, "; they are taken to be the same"));
-  return absl::OkStatus();
-}
-
-absl::Status CheckSameClasses(const Description& train, const Description& test) {
-  const auto [ours, theirs] = std::ranges::mismatch(test.class_names, train.class_names);
-  if (ours == test.class_names.end() || theirs == train.class_names.end()) return absl::OkStatus();
-  return storage::BadFile(
-      test.uri, absl::StrCat("has the class ", Quoted(*ours), " where the training split has ",
-                             Quoted(*theirs), "; prepare both splits in one run"));
-}
-
-ReadOptions OptionsOf(const proto::DataSpec& spec, std::span<const int> wanted) {
-  ReadOptions options = {.label_column = spec.label_column()};
-  if (spec.labels() == proto::DataSpec::NUMBERS) options.labels = LabelKind::kNumbers;
-  if (spec.labels() == proto::DataSpec::UNUSED) options.labels = LabelKind::kSkipped;
-  if (spec.label_column() == kNoLabelColumn) options = {.labels = LabelKind::kAbsent};
-  options.classes_as_text = spec.class_order() == proto::DataSpec::TEXT;
-  if (spec.test_only()) {
+ReadOptions OptionsOf(const proto::DataSpec& spec) {
+  const bool all_features = spec.label_column() == kNoLabelColumn;
+  ReadOptions options = {.label_column = all_features ? "" : spec.label_column(),
+                         .labelled = spec.labels() != proto::DataSpec::UNUSED,
+                         .all_features = all_features,
+                         .classes_as_text = spec.class_order() == proto::DataSpec::TEXT};
+  if (spec.test_only())
     options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
-  }
-  if (!wanted.empty()) options.features = ValuesIn(wanted);
+  if (const auto shape = ParseDims(spec.shape()); shape.ok()) options.features = CountOf(*shape);
   return options;
 }
 
-// The split whose reading the log explains, and that the others must be like.
-absl::StatusOr<Reader> ReadFirst(FoundSplit split, std::span<const int> wanted, LabelKind labels,
-                                 std::vector<std::string>& notes) {
-  const Description description = split.Describe();
-  notes.insert(notes.end(), description.assumptions.begin(), description.assumptions.end());
-  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(split, wanted));
-  if (arrangement.guessed) {
-    notes.push_back(absl::StrCat("each sample is taken for an image of ", arrangement.shape,
-                                 "; --shape overrides that"));
+// With the split that the log explains, and that the others must be like, as `train`.
+absl::StatusOr<Found> FindSplits(const proto::DataSpec& spec, std::vector<storage::Entry>& files) {
+  ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
+  const ReadOptions options = OptionsOf(spec);
+  ABSL_ASSIGN_OR_RETURN(Found found,
+                        FindDataset(spec.uri(), options, spec.test_uri().empty(), files));
+  if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
+    ABSL_ASSIGN_OR_RETURN(found.test,
+                          FindTestSplit(spec.test_uri(), options, found.train.Describe(), files));
   }
-  return Reader(std::move(split.source), description, arrangement, labels);
+  if (spec.test_only() && found.test.source != nullptr) found.train = std::exchange(found.test, {});
+  return found;
 }
 
-absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, std::string_view role,
-                                std::span<const int> wanted, const ReadOptions& options,
-                                std::vector<std::string>& notes) {
+absl::StatusOr<Reader> ReadSplit(FoundSplit split, const proto::DataSpec& spec, bool settled,
+                                 std::vector<std::string>& notes) {
+  Description description = split.Describe();
+  ABSL_RETURN_IF_ERROR(split.RestoreDims(description));
+  ABSL_ASSIGN_OR_RETURN(Fields fields, ChooseFields(*split.source, description, spec, settled));
+  if (!settled) {
+    notes.insert(notes.end(), description.assumptions.begin(), description.assumptions.end());
+    notes.insert(notes.end(), fields.notes.begin(), fields.notes.end());
+  }
+  Reader reader(std::move(split.source), std::move(description), std::move(fields));
+  reader.NumberClassesAs(spec.schema().class_names());
+  return reader;
+}
+
+// Its columns and classes are found by the names that the training split has.
+absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, proto::DataSpec spec) {
   constexpr std::string_view kFix = "; take both splits from the same dataset";
-  const Description description = split.Describe();
-  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, ArrangeSplit(split, wanted));
-  Reader reader(std::move(split.source), description, arrangement, options.labels);
-  if (reader.shape() != train.shape()) {
-    return storage::BadFile(description.uri,
-                            absl::StrCat("has samples of ", reader.shape(),
-                                         ", but the training samples are ", train.shape(), kFix));
+  std::vector<std::string> notes;
+  *spec.mutable_schema() = train.schema();
+  ABSL_ASSIGN_OR_RETURN(Reader reader, ReadSplit(std::move(split), spec, /*settled=*/true, notes));
+  const std::string& uri = reader.description().uri;
+  const std::vector<const proto::Field*> ours = FieldsOf(reader.schema());
+  const std::vector<const proto::Field*> theirs = FieldsOf(train.schema());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const bool is_input = std::cmp_less(i, train.schema().inputs_size());
+    if (is_input ? !std::ranges::equal(ours[i]->dims(), theirs[i]->dims())
+                 : CountOf(ours[i]->dims()) != CountOf(theirs[i]->dims())) {
+      const char* what = is_input ? "samples" : "labels";
+      return storage::BadFile(
+          uri, absl::StrCat("has ", what, " of ", DimsText(ours[i]->dims()), ", but the training ",
+                            what, " are ", DimsText(theirs[i]->dims()), kFix));
+    }
   }
-  if (reader.target_size() != train.target_size()) {
+  const auto bits = [](const Reader& of) {
+    return std::ranges::max(of.description().columns, {}, &Column::image_bits).image_bits;
+  };
+  if (bits(train) != 0 && bits(reader) != 0 && bits(train) != bits(reader)) {
     return storage::BadFile(
-        description.uri,
-        absl::StrCat("has labels of size ", reader.target_size(),
-                     ", but the training labels are of size ", train.target_size(), kFix));
+        uri, absl::StrCat("has ", bits(reader), "-bit images, but the training images are ",
+                          bits(train), "-bit", kFix));
   }
-  if (const int bits = train.description().image_bits;
-      bits != 0 && description.image_bits != 0 && description.image_bits != bits) {
-    return storage::BadFile(
-        description.uri,
-        absl::StrCat("has ", description.image_bits, "-bit images, but the training images are ",
-                     bits, "-bit", kFix));
-  }
-  ABSL_RETURN_IF_ERROR(CheckSameColumns(train.description(), description, role, notes));
-  if (options.labelled()) {
-    ABSL_RETURN_IF_ERROR(CheckSameClasses(train.description(), description));
+  const auto& known = train.schema().class_names();
+  for (const std::string& name : reader.schema().class_names()) {
+    if (known.empty() || std::ranges::count(known, name) > 0) continue;
+    return storage::BadFile(uri, absl::StrCat("has the class ", Quoted(name),
+                                              ", which the training split lacks", kFix));
   }
   return reader;
+}
+
+absl::StatusOr<proto::Catalog> CatalogAs(proto::DataSpec spec, proto::DataSpec::Labels labels) {
+  spec.set_labels(labels);
+  std::vector<storage::Entry> files;
+  ABSL_ASSIGN_OR_RETURN(const Found found, FindSplits(spec, files));
+  Description description = found.train.Describe();
+  ABSL_RETURN_IF_ERROR(found.train.RestoreDims(description));
+  return MakeCatalog(*found.train.source, description, spec);
 }
 
 std::vector<const Reader*> ReadersOf(const Dataset& dataset) {
@@ -142,7 +113,12 @@ std::vector<const Reader*> ReadersOf(const Dataset& dataset) {
 // The formats of arrays find files by themselves, such as the labels beside the features.
 void AddDescribedFiles(Dataset& dataset) {
   for (const Reader* reader : ReadersOf(dataset)) {
-    for (const std::string& uri : {reader->description().uri, reader->description().labels_uri}) {
+    const Description& description = reader->description();
+    std::vector<std::string> uris = {description.uri, description.labels_uri};
+    for (const Selected& field : reader->selection()) {
+      for (const int column : field.columns) uris.push_back(description.columns[column].uri);
+    }
+    for (const std::string& uri : uris) {
       if (uri.empty() || std::ranges::count(dataset.files, uri, &storage::Entry::uri) > 0) continue;
       absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
       if (entry.ok() && !entry->folder) dataset.files.push_back(*std::move(entry));
@@ -163,38 +139,65 @@ std::string Dataset::Version() const {
   return version;
 }
 
-Reader::Reader(std::shared_ptr<const Source> source, Description description,
-               Arrangement arrangement, LabelKind labels)
-    : source_(std::move(source)),
-      description_(std::move(description)),
-      arrangement_(arrangement),
-      labels_(labels) {}
+Reader::Reader(std::shared_ptr<const Source> source, Description description, Fields fields)
+    : source_(std::move(source)), description_(std::move(description)), fields_(std::move(fields)) {
+  const std::vector<std::string>& names = description_.class_names;
+  if (has_classes()) fields_.schema.mutable_class_names()->Assign(names.begin(), names.end());
+}
+
+bool Reader::holds_bytes(int field) const {
+  return std::ranges::all_of(fields_.selection[field].columns,
+                             [&](int column) { return description_.columns[column].bytes; });
+}
+
+void Reader::NumberClassesAs(const google::protobuf::RepeatedPtrField<std::string>& names) {
+  std::unordered_map<std::string_view, int32_t> known;
+  for (const std::string& name : names) known.emplace(name, known.size());
+  std::vector<int32_t> numbers;
+  for (const std::string& name : schema().class_names()) {
+    if (!known.contains(name)) return;
+    numbers.push_back(known[name]);
+  }
+  if (numbers.empty()) return;
+  class_numbers_ = std::move(numbers);
+  description_.classes = names.size();
+  *fields_.schema.mutable_class_names() = names;
+}
 
 absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
-  return source_->Scan(piece, [&](Samples run) { return sink(Normalized(std::move(run))); });
+  return source_->Scan(piece, fields_.selection, [&](Batch run) {
+    Normalize(run, 0);
+    return sink(std::move(run));
+  });
 }
 
-absl::StatusOr<Samples> Reader::Read(Range range) const {
-  ABSL_ASSIGN_OR_RETURN(Samples run, random_access()->Read(range));
-  ABSL_CHECK_EQ(run.size(), range.size());
-  return Normalized(std::move(run));
+absl::StatusOr<Batch> Reader::Read(Range range, int first_field) const {
+  const Selection& all = fields_.selection;
+  ABSL_ASSIGN_OR_RETURN(Batch run,
+                        first_field == 0
+                            ? random_access()->Read(range, all)
+                            : random_access()->Read(range, {all.begin() + first_field, all.end()}));
+  ABSL_CHECK_EQ(run.size, range.size());
+  run.fields.insert(run.fields.begin(), first_field, Values());
+  Normalize(run, first_field);
+  return run;
 }
 
-Samples Reader::Normalized(Samples samples) const {
-  // From here on, samples are found by their sizes alone.
-  ABSL_CHECK_EQ(std::ssize(samples.values), samples.size() * shape().size() * SizeOf(samples.type));
-  ABSL_CHECK(samples.targets.empty()
-                 ? target_size() <= 1
-                 : std::ssize(samples.targets) == samples.size() * target_size());
-  samples.Narrow();
-  arrangement_.Apply(samples);
-  if (labels_ == LabelKind::kClasses) return samples;
-  // Some formats hold only classes.
-  if (labels_ == LabelKind::kNumbers && samples.targets.empty()) {
-    samples.targets.assign(samples.labels.begin(), samples.labels.end());
+void Reader::Normalize(Batch& run, int first_field) const {
+  for (int field = first_field; field < std::ssize(run.fields); ++field) {
+    Values& values = run.fields[field];
+    const Arrangement& arrangement = fields_.arrangements[field];
+    // From here on, samples are found by their sizes alone.
+    ABSL_CHECK_EQ(values.size(), run.size * CountOf(arrangement.dims));
+    const bool is_input = field < schema().inputs_size();
+    if (is_input || values.dtype == DType::kInt64) values.Narrow();
+    if (!is_input) values.WidenTo(DType::kFloat32);
+    arrangement.Apply(values);
+    if (values.dtype != DType::kInt32 || class_numbers_.empty()) continue;
+    for (int32_t& label : std::span(reinterpret_cast<int32_t*>(values.bytes.data()), run.size)) {
+      if (label < std::ssize(class_numbers_)) label = class_numbers_[label];
+    }
   }
-  std::ranges::fill(samples.labels, 0);
-  return samples;
 }
 
 absl::Status CheckDataSpec(const proto::DataSpec& spec) {
@@ -212,41 +215,46 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec) {
         "--label-column none says that there are no labels, but this job needs them; name their "
         "column");
   }
-  return WantedDims(spec).status();
+  return spec.shape().empty() ? absl::OkStatus() : ParseDims(spec.shape()).status();
 }
 
 absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
-  ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int> wanted, WantedDims(spec));
-  const ReadOptions options = OptionsOf(spec, wanted);
   Dataset dataset;
-  ABSL_ASSIGN_OR_RETURN(Found found,
-                        FindDataset(spec.uri(), options, spec.test_uri().empty(), dataset.files));
-  if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
-    ABSL_ASSIGN_OR_RETURN(
-        found.test, FindTestSplit(spec.test_uri(), options, found.train.Describe(), dataset.files));
-  }
-  if (spec.test_only() && found.test.source != nullptr) found.train = std::exchange(found.test, {});
-
-  dataset.ambiguous_classes =
-      spec.class_order() == proto::DataSpec::AUTO && found.train.Describe().ambiguous_classes;
+  ABSL_ASSIGN_OR_RETURN(Found found, FindSplits(spec, dataset.files));
   dataset.notes = std::move(found.notes);
   ABSL_ASSIGN_OR_RETURN(const Reader first,
-                        ReadFirst(std::move(found.train), wanted, options.labels, dataset.notes));
+                        ReadSplit(std::move(found.train), spec, /*settled=*/false, dataset.notes));
+  dataset.ambiguous_classes =
+      spec.class_order() == proto::DataSpec::AUTO && first.description().ambiguous_classes;
   dataset.splits.push_back(first);
   if (found.test.source != nullptr) {
-    ABSL_ASSIGN_OR_RETURN(Reader test, ReadLike(first, std::move(found.test), "test", wanted,
-                                                options, dataset.notes));
-    dataset.splits.push_back(std::move(test));
+    absl::StatusOr<Reader> test = ReadLike(first, std::move(found.test), spec);
+    if (!test.ok()) return spec.test_uri().empty() ? AsGuess(test.status()) : test.status();
+    dataset.splits.push_back(*std::move(test));
   }
   if (!spec.validation_uri().empty() && !spec.test_only()) {
-    ABSL_ASSIGN_OR_RETURN(FoundSplit split, FindTestSplit(spec.validation_uri(), options,
+    ABSL_ASSIGN_OR_RETURN(FoundSplit split, FindTestSplit(spec.validation_uri(), OptionsOf(spec),
                                                           first.description(), dataset.files));
-    ABSL_ASSIGN_OR_RETURN(dataset.validation, ReadLike(first, std::move(split), "validation",
-                                                       wanted, options, dataset.notes));
+    ABSL_ASSIGN_OR_RETURN(dataset.validation, ReadLike(first, std::move(split), spec));
   }
   AddDescribedFiles(dataset);
   return dataset;
+}
+
+absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec) {
+  // A test split without labels must not hide those of the training split.
+  if (!spec.test_only()) spec.set_test_uri(kNoTestSplit);
+  // Some formats look for labels only if they are needed, and then insist on them.
+  absl::StatusOr<proto::Catalog> labelled = CatalogAs(spec, proto::DataSpec::NUMBERS);
+  if (labelled.ok() && labelled->features().fault().empty()) return labelled;
+  absl::StatusOr<proto::Catalog> bare = CatalogAs(spec, proto::DataSpec::UNUSED);
+  return labelled.ok() && !(bare.ok() && bare->features().fault().empty()) ? labelled : bare;
+}
+
+int64_t LabelSize(const proto::Catalog& catalog) {
+  int64_t size = 0;
+  for (const proto::Catalog::Entry& label : catalog.labels()) size += CountOf(label.field().dims());
+  return size;
 }
 
 }  // namespace podring

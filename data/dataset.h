@@ -1,3 +1,4 @@
+// Finds a dataset's splits, and opens them for the fields that a job wants.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,41 +8,44 @@
 #include <string>
 #include <vector>
 
-#include "common/shape.h"
-#include "data/arrangement.h"
-#include "data/formats/source.h"
-#include "proto/job.pb.h"
+#include "data/fields.h"
+#include "data/schema.h"
 #include "storage/storage.h"
 
 namespace podring {
 
-// A source whose samples come out alike from every format: as [channel][y][x], as bytes
-// wherever a run's values are bytes, and with labels of the kind that was asked for.
+// A source whose samples come out alike from every format: as the schema's inputs and then its
+// labels, arranged as it says, and in the narrowest dtypes. Labels are never bytes.
 class Reader {
  public:
-  Reader(std::shared_ptr<const Source> source, Description description, Arrangement arrangement,
-         LabelKind labels = LabelKind::kClasses);
+  Reader(std::shared_ptr<const Source> source, Description description, Fields fields);
 
   const Description& description() const { return description_; }
-  const Shape& shape() const { return arrangement_.shape; }
-  int64_t target_size() const {
-    return labels_ == LabelKind::kNumbers ? description_.target_size : 0;
-  }
+  const proto::Schema& schema() const { return fields_.schema; }
+  const Selection& selection() const { return fields_.selection; }
+  bool has_classes() const { return !schema().labels().empty() && TargetSize(schema()) == 0; }
+  // Whether the file's own types show that the field's values are bytes.
+  bool holds_bytes(int field) const;
+
+  // Numbers the classes as `names` does, if the source has names and all of them are among those.
+  void NumberClassesAs(const google::protobuf::RepeatedPtrField<std::string>& names);
+  void ReadAsIntegers(int field) { fields_.selection[field].type = proto::Field::INTEGERS; }
 
   int64_t pieces() const { return source_->pieces(); }
   absl::Status Scan(int64_t piece, Source::Sink sink) const;
 
   // Null if it cannot be read in blocks, and then Read may not be called.
   const RandomAccessSource* random_access() const { return source_->random_access(); }
-  absl::StatusOr<Samples> Read(Range range) const;
+  // The fields before `first_field` are left empty.
+  absl::StatusOr<Batch> Read(Range range, int first_field = 0) const;
 
  private:
-  Samples Normalized(Samples samples) const;
+  void Normalize(Batch& run, int first_field) const;
 
   std::shared_ptr<const Source> source_;
   Description description_;  // The source's, and what else is known.
-  Arrangement arrangement_;
-  LabelKind labels_;
+  Fields fields_;
+  std::vector<int32_t> class_numbers_;  // By the source's own. Empty if they stay.
 };
 
 // A dataset whose files are found and whose headers are read. Their versions are fixed from now on.
@@ -49,7 +53,7 @@ struct Dataset {
   // The training split, and then any test split. With DataSpec.test_only, only the split to test
   // on.
   std::vector<Reader> splits;
-  std::optional<Reader> validation;  // From DataSpec.validation_uri. All are of one shape.
+  std::optional<Reader> validation;  // From DataSpec.validation_uri. All have the same fields.
   std::vector<std::string> notes;    // What was assumed, for the log.
   bool ambiguous_classes = false;    // As in proto::DataInfo.
   // Its files and its folders of images, even those of a split that is not read this time.
@@ -59,8 +63,7 @@ struct Dataset {
   std::string Version() const;
 
   const Reader& train() const { return splits.front(); }
-  const Shape& shape() const { return train().shape(); }
-  const std::vector<std::string>& class_names() const { return train().description().class_names; }
+  const proto::Schema& schema() const { return train().schema(); }
 };
 
 // What can be checked without a look at the files.
@@ -68,5 +71,11 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec);
 
 // A fault in the files is INVALID_ARGUMENT or NOT_FOUND, and names the file.
 absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec);
+
+// Of the split that OpenDataset would put first, whatever the spec says of labels.
+absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec);
+
+// The numbers in a sample's labels.
+int64_t LabelSize(const proto::Catalog& catalog);
 
 }  // namespace podring

@@ -6,7 +6,7 @@ add_library(podring_driver STATIC
   clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
   job/binding.cc job/carried_recipe.cc job/data_glance.cc job/importer.cc job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
-  job/resume.cc
+  job/requested_fields.cc job/resume.cc job/settings.cc
   session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
   session/session.cc)
 target_include_directories(podring_driver PUBLIC include)

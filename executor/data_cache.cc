@@ -6,7 +6,6 @@
 
 #include <utility>
 
-#include "data/label_summary.h"
 #include "data/transforms/normalization.h"
 
 namespace podring {
@@ -50,15 +49,15 @@ absl::Status DataCache::Read(const Dataset& dataset, const proto::DataSpec& spec
                              const LoadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(LoadedData data, LoadData(dataset, spec, options));
   proto::DataInfo info;
-  *info.mutable_shape() = data.shape.ToProto();
+  *info.mutable_schema() = data.schema;
   info.set_classes(data.classes);
   info.set_train_samples(data.train->size());
-  info.set_target_size(data.target_size);
+
   if (spec.measures_labels()) {
-    info.set_unused_label_size(SummarizeLabels(spec, data.shape.size()).size);
+    info.set_unused_label_size(LabelSize(ReadCatalog(spec).value_or(proto::Catalog())));
   }
-  info.mutable_class_names()->Add(data.class_names.begin(), data.class_names.end());
-  info.set_floats(data.type == ValueType::kFloat);
+
+  info.set_floats(data.types.front().dtype != DType::kUInt8);
   if (data.crc32c) info.set_crc32c(*data.crc32c);
   *info.mutable_train_checksums() = data.train_checksums;
   *info.mutable_validation_checksums() = data.validation_checksums;

@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "common/exit_codes.h"
-#include "executor/engine/passes/backends.h"
+#include "executor/engine/torch_module.h"
 #include "models/files/saved_model.h"
 #include "models/import/model_file.h"
 #include "storage/storage.h"
@@ -16,22 +16,30 @@ namespace {
 
 constexpr int64_t kMaxModelFileBytes = int64_t{2} << 30;
 
-absl::Status Import(const std::string& file, std::optional<Shape> shape,
+absl::Status Import(const std::string& file, const std::string& catalog_file,
                     const std::string& output) {
+  std::optional<proto::Catalog> catalog;
+  if (!catalog_file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const std::string message,
+                          storage::ReadFile(catalog_file, kMaxModelFileBytes));
+    if (!catalog.emplace().ParseFromString(message))
+      return storage::BadFile(catalog_file, "is damaged");
+  }
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, storage::ReadFile(file, kMaxModelFileBytes));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<TraceAnalyzer> analyzer, MakeTraceAnalyzer());
-  ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ImportModel(bytes, shape, *analyzer));
+  ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ImportModel(bytes, catalog, *analyzer));
   return storage::WriteFile(output, SerializeSavedModel(std::move(saved)));
 }
 
 }  // namespace
 
-int RunImport(const std::string& file, std::optional<Shape> shape, const std::string& output) {
-  const absl::Status status = Import(file, shape, output);
+int RunImport(const std::string& file, const std::string& catalog_file, const std::string& output) {
+  const absl::Status status = Import(file, catalog_file, output);
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';
   constexpr int kNeedsShape = 3;
-  return absl::IsFailedPrecondition(status) && !shape ? kNeedsShape : kExecutorBadUsage;
+  return absl::IsFailedPrecondition(status) && catalog_file.empty() ? kNeedsShape
+                                                                    : kExecutorBadUsage;
 }
 
 }  // namespace podring

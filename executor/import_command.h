@@ -1,15 +1,12 @@
 // `podring-executor import`, which the driver runs so that it need not link LibTorch.
 #pragma once
 
-#include <optional>
 #include <string>
-
-#include "common/shape.h"
 
 namespace podring {
 
 // Turns a model file into a .podring file, and returns the exit code. A fault is one line on
 // standard error, written to follow "FILE: ".
-int RunImport(const std::string& file, std::optional<Shape> shape, const std::string& output);
+int RunImport(const std::string& file, const std::string& catalog_file, const std::string& output);
 
 }  // namespace podring

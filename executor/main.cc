@@ -1,6 +1,7 @@
 // podring-executor: one member of a job's ring. The driver starts it.
 
 #include <absl/strings/str_cat.h>
+#include <malloc.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
 
@@ -10,7 +11,6 @@
 #include <cstdlib>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "common/exit_codes.h"
 #include "common/isa_name.h"
@@ -49,24 +49,22 @@ void LeaveOnSigterm(DriverStream& driver) {
 
 int ImportMain(int argc, char** argv) {
   std::string file;
-  std::vector<int> sides;
+  std::string catalog;
   std::string output;
   CLI::App app("Converts a PyTorch model. `podring` runs this for --model.",
                "podring-executor import");
   app.add_option("file", file, "A torch.export archive, a TorchScript file or a trace")->required();
-  app.add_option("--shape", sides, "CxHxW of a sample")
-      ->delimiter('x')
-      ->expected(3)
-      ->check(CLI::PositiveNumber);
+  app.add_option("--catalog", catalog, "A file that holds the data's Catalog");
   app.add_option("--output", output, "The .podring file to write")->required();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kExecutorBadUsage;
   }
-  std::optional<Shape> shape;
-  if (!sides.empty()) shape = {.channels = sides[0], .height = sides[1], .width = sides[2]};
-  return RunImport(file, shape, output);
+  // A model's weights pass through several buffers of their size. Pages are slow to get anew.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  return RunImport(file, catalog, output);
 }
 
 // For `podring --version`.

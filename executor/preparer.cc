@@ -41,9 +41,14 @@ class Meter {
 }  // namespace
 
 absl::StatusOr<proto::Surveyed> Preparer::Survey(const proto::DataSpec& spec, Reporter report) {
-  ABSL_ASSIGN_OR_RETURN(Dataset dataset, OpenDataset(spec));
+  std::string label_column;
+  ABSL_ASSIGN_OR_RETURN(Dataset dataset, OpenForPreparing(spec, label_column));
   Meter meter(report);
-  return podring::Survey(dataset_.emplace(std::move(dataset)), meter.Metering(share_));
+  ABSL_ASSIGN_OR_RETURN(
+      proto::Surveyed surveyed,
+      podring::Survey(dataset_.emplace(std::move(dataset)), meter.Metering(share_)));
+  surveyed.set_label_column(label_column);
+  return surveyed;
 }
 
 absl::Status Preparer::WriteParts(const proto::Preparation& plan, Reporter report) {

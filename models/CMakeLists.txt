@@ -1,9 +1,9 @@
 add_subdirectory(import)
 
 add_library(podring_models STATIC
-  files/safetensors.cc files/safetensors_format.cc files/saved_model.cc
-  graph/batch_totals.cc graph/builder.cc graph/model.cc graph/operations.cc
-  graph/parameter_groups.cc graph/program.cc graph/shapes.cc graph/weights.cc
+  files/safetensors.cc files/safetensors_format.cc files/saved_model.cc files/version1.cc
+  graph/batch_totals.cc graph/builder.cc graph/calls.cc graph/index_inputs.cc graph/model.cc
+  graph/operations.cc graph/parameter_groups.cc graph/weights.cc
   zoo/zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common
                                      PRIVATE absl::flat_hash_set Crc32c::crc32c

@@ -53,13 +53,6 @@ std::string NameSome(const Entries& entries) {
   return entries.size() == 1 ? first : absl::StrCat(first, " and ", entries.size() - 1, " more");
 }
 
-absl::Status AsGuess(const absl::Status& error) {
-  if (!absl::IsInvalidArgument(error)) return error;
-  return absl::InvalidArgumentError(absl::StrCat(
-      error.message(),
-      " (or, as its name alone made it the test split, pass --test-data none or another URI)"));
-}
-
 absl::StatusOr<bool> HoldsImages(const Entry& folder) {
   ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
   return std::ranges::any_of(listing, IsImageName, &Entry::name);
@@ -117,7 +110,7 @@ struct Search {
     Note(listing);
     ReadOptions known = options;
     if (known.label_column.empty()) known.label_column = manifest->label_column();
-    if (known.labels == LabelKind::kAbsent) known.labels = LabelKind::kSkipped;
+
     ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(listing, known)));
     found.train.manifest = manifest;
     return found;
@@ -148,7 +141,7 @@ struct Search {
 
   // They may have a file of remarks among them, and any words in their names.
   bool AreLooseImages(const Entries& entries) const {
-    return !options.labelled() && std::ranges::none_of(entries, &Entry::folder) &&
+    return !options.labelled && std::ranges::none_of(entries, &Entry::folder) &&
            2 * std::ranges::count_if(entries, IsImageName, &Entry::name) > std::ssize(entries);
   }
 
@@ -183,7 +176,7 @@ struct Search {
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
     // Only a folder has classes that number those of the test split.
     if (options.split == WantedSplit::kTest && !test.empty() &&
-        !(train.front().folder && options.labelled())) {
+        !(train.front().folder && options.labelled)) {
       return WithTest({}, test);
     }
 
@@ -266,14 +259,49 @@ absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {
 
 }  // namespace
 
+absl::Status AsGuess(const absl::Status& error) {
+  if (!absl::IsInvalidArgument(error)) return error;
+  return absl::InvalidArgumentError(absl::StrCat(
+      error.message(),
+      " (or, as its name alone made it the test split, pass --test-data none or another URI)"));
+}
+
 Description FoundSplit::Describe() const {
   Description description = source->description();
   if (!manifest) return description;
   description.class_names.assign(manifest->class_names().begin(), manifest->class_names().end());
   if (!description.classes && manifest->classes() > 0) description.classes = manifest->classes();
   if (manifest->has_crc32c()) description.prepared_crc32c = manifest->crc32c();
-  if (manifest->sixteen_bit()) description.image_bits = 16;
+  description.label_column = manifest->label_column();
   return description;
+}
+
+absl::Status FoundSplit::RestoreDims(Description& description) const {
+  if (!manifest) return absl::OkStatus();
+  for (const proto::Field& prepared : manifest->columns()) {
+    const auto column = std::ranges::find(description.columns, prepared.name(), &Column::name);
+    if (column == description.columns.end() || column->size() != CountOf(prepared.dims())) continue;
+    if (column->size() > 1) column->dims.assign(prepared.dims().begin(), prepared.dims().end());
+    column->channels = Column::Channels::kFirst;
+    if (prepared.sixteen_bit()) column->image_bits = 16;
+  }
+  if (!manifest->has_shape()) return absl::OkStatus();
+
+  const Shape shape = Shape::FromProto(manifest->shape());
+  int64_t values = -1;  // Without the class.
+  for (const Column& column : description.columns) values += column.size();
+  const auto plausible = [&](int64_t size) { return size > 0 && size <= values; };
+  if (!plausible(shape.height) || !plausible(shape.plane()) || shape.size() != values) {
+    return storage::BadFile(
+        description.uri,
+        absl::StrCat("has ", values, " values in each sample, but was prepared as ", shape,
+                     "; prepare it again"));
+  }
+  description.prepared =
+      Column{.dims = DimsOfShape(shape),
+             .channels = Column::Channels::kFirst,
+             .image_bits = static_cast<uint8_t>(manifest->sixteen_bit() ? 16 : 0)};
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& options,

@@ -20,6 +20,8 @@ struct FoundSplit {
 
   // The source's description, with what the manifest records.
   Description Describe() const;
+  // Gives its columns the dims that they were prepared with, which their format may have lost.
+  absl::Status RestoreDims(Description& description) const;
 };
 
 struct Found {
@@ -27,6 +29,9 @@ struct Found {
   FoundSplit test;
   std::vector<std::string> notes;  // What was concluded from names alone.
 };
+
+// Adds to a fault in a test split that nobody named how to do without that split.
+absl::Status AsGuess(const absl::Status& error);
 
 // The training split at `uri`. With `want_test`, also a test split within it, or beside it if its
 // name has the word "train". WantedSplit::kTest never looks beside it, and may give a test

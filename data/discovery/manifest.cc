@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <string>
 
-#include "data/formats/samples.h"
+#include "data/formats/batch.h"
 
 namespace podring {
 namespace {

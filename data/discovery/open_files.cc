@@ -62,7 +62,7 @@ absl::StatusOr<Splits> Alone(absl::StatusOr<std::unique_ptr<Source>> source) {
 absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first,
                               std::vector<storage::Entry> files, const ReadOptions& options) {
   if (head.starts_with(kPackedMagic)) return Alone(OpenPacked(std::move(files)));
-  if (head.starts_with("PAR1")) return Alone(OpenParquet(std::move(files), options));
+  if (head.starts_with("PAR1")) return Alone(OpenParquet(std::move(files)));
   if (head.starts_with("PK\3\4") && absl::StrContains(head, ".npy")) {
     return OpenNpz(std::move(files), options);
   }
@@ -71,7 +71,7 @@ absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first
   }
   // The upper half of the first record's length.
   if (head.size() >= 8 && head.substr(4, 4) == "\0\0\0\0"sv) {
-    return Alone(OpenTfRecord(std::move(files), options));
+    return Alone(OpenTfRecord(std::move(files)));
   }
   if (head.starts_with("\0\0"sv) && files.size() == 1) return Alone(OpenIdx(first, options));
 

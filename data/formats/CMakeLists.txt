@@ -1,14 +1,14 @@
-add_library(podring_source STATIC samples.cc source.cc)
+add_library(podring_source STATIC batch.cc cells.cc source.cc)
 target_link_libraries(podring_source PUBLIC podring_common)
 
-add_library(podring_image_codec STATIC raw_bytes.cc images/codec.cc)
+add_library(podring_image_codec STATIC images/blobs.cc images/codec.cc images/raw_bytes.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
                                           PRIVATE PNG::PNG libjpeg-turbo::turbojpeg)
 
 add_library(podring_record_formats STATIC
   csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/rows.cc csv/writer.cc
   packed/packed.cc
-  tfrecord/framing.cc tfrecord/schema.cc tfrecord/tfrecord.cc tfrecord/writer.cc)
+  tfrecord/features.cc tfrecord/framing.cc tfrecord/tfrecord.cc tfrecord/writer.cc)
 target_link_libraries(podring_record_formats
   PUBLIC podring_source podring_storage
   PRIVATE podring_image_codec Crc32c::crc32c FastFloat::fast_float)
@@ -22,11 +22,11 @@ target_link_libraries(podring_parquet PRIVATE Parquet::parquet_shared absl::stat
 target_link_options(podring_parquet PRIVATE LINKER:--no-undefined)
 
 add_library(podring_array_formats STATIC
-  array/file.cc array/source.cc array/values.cc
+  array/file.cc array/source.cc
   idx/header.cc idx/idx.cc
   images/folder.cc
   numpy/names.cc numpy/npy_header.cc numpy/npz_archive.cc numpy/npz_writer.cc numpy/numpy.cc
-  parquet/layout.cc parquet/parquet.cc parquet/rows.cc)
+  parquet/columns.cc parquet/parquet.cc)
 target_link_libraries(podring_array_formats
   PUBLIC podring_source podring_storage
   PRIVATE podring_image_codec Crc32c::crc32c LibArchive::LibArchive nlohmann_json::nlohmann_json

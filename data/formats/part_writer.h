@@ -1,20 +1,29 @@
+// What the writer of every format offers.
 #pragma once
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
-#include "common/shape.h"
-#include "data/formats/samples.h"
+#include "data/formats/batch.h"
 #include "storage/storage.h"
 
 namespace podring {
 
 // What one file of a prepared dataset will hold.
 struct PartSpec {
-  Shape shape;
-  ValueType type = ValueType::kByte;
+  struct Field {
+    std::string name;
+    TensorType type;  // Of a dtype that Values can have.
+    friend bool operator==(const Field&, const Field&) = default;
+  };
+
+  // Whether each sample is one tensor and then its class, and they have no names of their own.
+  bool classified() const { return classes > 0; }
+
+  std::vector<Field> fields;
   int classes = 0;      // In the whole dataset.
   int64_t samples = 0;  // May be 0.
 };
@@ -24,9 +33,8 @@ class PartWriter {
  public:
   virtual ~PartWriter() = default;
 
-  // The samples are of the spec's type, as [sample][channel][y][x], and come to its count in all.
-  virtual absl::Status Append(const Samples& samples) = 0;
-
+  // The batches have the spec's fields, and come to its count of samples in all.
+  virtual absl::Status Append(const Batch& batch) = 0;
   // Writes what is left. The caller commits the file.
   virtual absl::Status Finish() = 0;
 };

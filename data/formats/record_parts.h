@@ -38,28 +38,12 @@ inline absl::Status NoSamples(std::span<const storage::Entry> parts) {
   return storage::BadFile(UriOfParts(parts), "has no samples; check the job that wrote it");
 }
 
-inline bool IsLabel(double value) {
-  return value >= 0 && value < kMaxClasses && value == static_cast<int32_t>(value);
-}
-
-// Makes room for the values of one more sample.
-template <typename Value>
-Value* AddValues(Samples& run, int64_t count) {
-  run.values.resize(run.values.size() + count * sizeof(Value));
-  return reinterpret_cast<Value*>(run.values.data() + run.values.size()) - count;
-}
-
-inline bool IsFull(const Samples& run) {
-  const size_t label_bytes =
-      run.labels.size() * sizeof(int32_t) + run.targets.size() * sizeof(float);
-  return run.values.size() + label_bytes >= kRunBytes;
-}
+inline bool IsFull(const Batch& run) { return run.bytes() >= kRunBytes; }
 
 // Hands over what there is of a run, and starts the next.
-inline absl::Status Flush(Samples& run, Source::Sink sink) {
-  if (run.size() == 0) return absl::OkStatus();
-  run.Narrow();
-  return sink(std::exchange(run, {}));
+inline absl::Status Flush(Batch& run, Source::Sink sink) {
+  if (run.size == 0) return absl::OkStatus();
+  return sink(std::exchange(run, {.fields = std::vector<Values>(run.fields.size())}));
 }
 
 }  // namespace podring

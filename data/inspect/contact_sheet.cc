@@ -32,7 +32,7 @@ absl::StatusOr<std::string> EncodePng(const std::vector<uint8_t>& pixels, const 
 
 absl::StatusOr<std::string> ContactSheet(const Statistics& statistics, const Shape& shape) {
   Moments range = {.least = 0, .most = 255};
-  if (statistics.type == ValueType::kFloat) {
+  if (statistics.floats) {
     range = {};
     for (const Moments& channel : statistics.channels) range.Merge(channel);
   }

@@ -36,9 +36,9 @@ absl::StatusOr<proto::Measured::Read> ReadTimer::Read(const proto::DataSpec& spe
   const Reader& reader = dataset.train();
   std::atomic<int64_t> samples = 0;
   std::atomic<int64_t> decoded = 0;
-  const auto count = [&](const Samples& run) {
-    samples += run.size();
-    decoded += std::ssize(run.values);
+  const auto count = [&](const Batch& run) {
+    samples += run.size;
+    decoded += run.bytes();
     return decoded < kMostTimedBytes ? absl::OkStatus() : absl::CancelledError();
   };
   absl::Status scanned = ParallelFor(reader.pieces(), ReadingThreads(spec.uri(), threads),

@@ -38,25 +38,30 @@ void Keep(Statistics& statistics, int32_t label, std::span<const float> sample) 
   if (kept.size() < Statistics::kExamplesPerClass) kept.emplace_back(sample.begin(), sample.end());
 }
 
-void Add(Samples run, bool with_examples, Findings& findings) {
+void Add(Batch run, int inputs, bool with_examples, Findings& findings) {
   Statistics& statistics = findings.statistics;
-  statistics.type = std::max(statistics.type, run.type);
-  findings.labels.insert(findings.labels.end(), run.labels.begin(), run.labels.end());
-  if (!run.targets.empty()) statistics.numbers.Merge(MomentsOf(run.targets));
-  run.Widen();
-  const size_t features = run.floats().size() / run.size();
+  statistics.floats = statistics.floats || run.fields[0].dtype != DType::kUInt8;
+  std::vector<int32_t> labels(run.size);
+  for (Values& label : std::span(run.fields).subspan(inputs)) {
+    if (label.dtype == DType::kInt32) std::ranges::copy(label.as<int32_t>(), labels.begin());
+    if (label.dtype == DType::kFloat32) statistics.numbers.Merge(MomentsOf(label.as<float>()));
+  }
+  findings.labels.insert(findings.labels.end(), labels.begin(), labels.end());
+  run.fields[0].WidenTo(DType::kFloat32);
+  const std::span<const float> values = run.fields[0].as<float>();
+  const size_t features = values.size() / run.size;
   const size_t plane = features / statistics.channels.size();
-  for (int64_t i = 0; i < run.size(); ++i) {
-    const std::span<const float> sample = run.floats().subspan(i * features, features);
+  for (int64_t i = 0; i < run.size; ++i) {
+    const std::span<const float> sample = values.subspan(i * features, features);
     for (size_t channel = 0; channel < statistics.channels.size(); ++channel) {
       statistics.channels[channel].Merge(MomentsOf(sample.subspan(channel * plane, plane)));
     }
-    if (with_examples) Keep(statistics, run.labels[i], sample);
+    if (with_examples) Keep(statistics, labels[i], sample);
   }
 }
 
 void Merge(const Findings& findings, Statistics& whole) {
-  whole.type = std::max(whole.type, findings.statistics.type);
+  whole.floats = whole.floats || findings.statistics.floats;
   whole.labels.Add(findings.labels);
   whole.numbers.Merge(findings.statistics.numbers);
   for (size_t channel = 0; channel < whole.channels.size(); ++channel) {
@@ -84,7 +89,7 @@ void Moments::Merge(const Moments& other) {
 double Moments::deviation() const { return std::sqrt(squared_deviations / count); }
 
 absl::StatusOr<Statistics> Measure(const Reader& reader, int threads, bool with_examples) {
-  const Shape& shape = reader.shape();
+  const Shape shape = ShapeOf(reader.schema().inputs(0));
   Statistics blank;
   blank.channels.resize(shape.plane() > 1 && shape.channels <= kMostColours ? shape.channels : 1);
   Statistics whole = blank;
@@ -92,8 +97,8 @@ absl::StatusOr<Statistics> Measure(const Reader& reader, int threads, bool with_
   for (int64_t first = 0; first < reader.pieces(); first += at_once) {
     std::vector<Findings> pieces(std::min(at_once, reader.pieces() - first), {.statistics = blank});
     ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t index) {
-      return reader.Scan(first + index, [&](Samples run) {
-        Add(std::move(run), with_examples, pieces[index]);
+      return reader.Scan(first + index, [&](Batch run) {
+        Add(std::move(run), reader.schema().inputs_size(), with_examples, pieces[index]);
         return absl::OkStatus();
       });
     }));

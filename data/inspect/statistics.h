@@ -23,12 +23,12 @@ struct Moments {
   double deviation() const;
 };
 
-// What one pass over a split finds.
+// What one pass over a split finds in its first input and its labels.
 struct Statistics {
   static constexpr int kExampleClasses = 32;
   static constexpr int kExamplesPerClass = 12;
 
-  ValueType type = ValueType::kByte;
+  bool floats = false;  // Whether the first input has any value that is not a byte.
   LabelCounts labels;
   Moments numbers;                // Of all labels, if they are numbers.
   std::vector<Moments> channels;  // One for all values, unless they are images of a few colours.

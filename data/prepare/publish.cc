@@ -12,6 +12,7 @@
 #include "data/discovery/manifest.h"
 #include "data/discovery/prepared_layout.h"
 #include "data/own_inputs.h"
+#include "data/schema.h"
 
 namespace podring {
 namespace {
@@ -106,10 +107,11 @@ absl::Status Publish(const proto::Preparation& plan) {
   std::vector<Transfer> transfers;
   for (const OutputFormat& format : formats) {
     for (int split = 0; split < splits; ++split) {
-      Transfer& transfer =
-          transfers.emplace_back(Transfer{.folder = format.SplitFolder(destination.uri(), split),
-                                          .label_column = format.label_column,
-                                          .crc32c = plan.survey().splits(split).crc32c()});
+      Transfer& transfer = transfers.emplace_back(Transfer{
+          .folder = format.SplitFolder(destination.uri(), split),
+          .label_column = plan.survey().schema().labels().empty() ? plan.survey().label_column()
+                                                                  : format.label_column,
+          .crc32c = plan.survey().splits(split).crc32c()});
       // By name, as NFS may answer a listing from a cache that is older than the parts.
       transfer.parts.resize(destination.partitions());
       ABSL_RETURN_IF_ERROR(
@@ -125,11 +127,17 @@ absl::Status Publish(const proto::Preparation& plan) {
   }
 
   proto::Manifest manifest;
-  *manifest.mutable_shape() = plan.survey().shape();
-  manifest.set_classes(plan.survey().classes());
-  manifest.set_sixteen_bit(plan.survey().sixteen_bit());
+  const proto::Schema& schema = plan.survey().schema();
   manifest.set_parts(destination.partitions());
-  *manifest.mutable_class_names() = plan.survey().class_names();
+  if (schema.labels().empty()) {
+    *manifest.mutable_columns() = schema.inputs();
+    for (proto::Field& column : *manifest.mutable_columns()) column.clear_columns();
+  } else {
+    *manifest.mutable_shape() = ShapeOf(schema.inputs(0)).ToProto();
+    manifest.set_classes(plan.survey().classes());
+    manifest.set_sixteen_bit(schema.inputs(0).sixteen_bit());
+    *manifest.mutable_class_names() = schema.class_names();
+  }
   const std::string marker = storage::Join(destination.uri(), kSuccessName);
   ABSL_RETURN_IF_ERROR(storage::Remove(marker));
   for (const Transfer& transfer : transfers) ABSL_RETURN_IF_ERROR(Replace(transfer, manifest));

@@ -1,10 +1,13 @@
 #include "data/prepare/survey.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_join.h>
 
 #include <array>
+#include <cmath>
 #include <mutex>
 #include <numeric>
+#include <ranges>
 #include <vector>
 
 #include "common/os/parallel.h"
@@ -15,13 +18,25 @@
 namespace podring {
 namespace {
 
-// As floats, since the type of the whole is not yet known.
-void AddToSum(Samples run, JoinableCrc& sum) {
-  run.Widen();
-  const size_t size = run.floats().size() / run.labels.size();
-  for (size_t i = 0; i < run.labels.size(); ++i) {
-    sum.Add<int32_t>({&run.labels[i], 1});
-    sum.Add<float>(run.floats().subspan(i * size, size));
+enum Width : uint8_t { kBytes, kWholeNumbers, kReals };
+
+Width WidthOf(const Values& values) {
+  if (values.dtype != DType::kFloat32) return kBytes;
+  const auto is_whole = [](float value) {
+    return value == std::trunc(value) && std::abs(value) < 0x1p63F;
+  };
+  return !values.fractions && std::ranges::all_of(values.as<float>(), is_whole) ? kWholeNumbers
+                                                                                : kReals;
+}
+
+// From the last field to the first. Values count as floats, since their type is not yet known.
+void AddToSum(Batch run, JoinableCrc& sum) {
+  for (Values& field : run.fields) field.WidenTo(DType::kFloat32);
+  for (int64_t row = 0; row < run.size; ++row) {
+    for (const Values& field : std::views::reverse(run.fields)) {
+      const size_t bytes = field.bytes.size() / run.size;
+      sum.Add(std::span<const uint8_t>(field.bytes).subspan(row * bytes, bytes));
+    }
   }
 }
 
@@ -29,15 +44,21 @@ absl::Status Count(const Reader& reader, const Share& share, int64_t all_pieces,
                    proto::Census& census) {
   const Range pieces = share.Of(reader.pieces());
   census.mutable_piece_samples()->resize(static_cast<int>(pieces.size()), 0);
+  census.mutable_widths()->resize(static_cast<int>(FieldsOf(reader.schema()).size()), kBytes);
   std::mutex mutex;
   std::vector<JoinableCrc> sums(pieces.size());
   const auto count_piece = [&](int64_t index) -> absl::Status {
-    ABSL_RETURN_IF_ERROR(reader.Scan(pieces.begin + index, [&](const Samples& run) {
+    ABSL_RETURN_IF_ERROR(reader.Scan(pieces.begin + index, [&](const Batch& run) {
       AddToSum(run, sums[index]);
       const std::scoped_lock lock(mutex);
-      census.mutable_piece_samples()->at(static_cast<int>(index)) += run.size();
-      for (const int32_t label : run.labels) ++(*census.mutable_label_counts())[label];
-      if (run.type == ValueType::kFloat) census.set_floats(true);
+      census.mutable_piece_samples()->at(static_cast<int>(index)) += run.size;
+      for (int field = 0; field < census.widths_size(); ++field) {
+        if (census.widths(field) != kReals)
+          census.set_widths(field, std::max<int>(census.widths(field), WidthOf(run.fields[field])));
+      }
+      if (!reader.has_classes()) return absl::OkStatus();
+      for (const int32_t label : run.fields.back().as<int32_t>())
+        ++(*census.mutable_label_counts())[label];
       return absl::OkStatus();
     }));
     share.advance(1.0 / all_pieces);
@@ -52,13 +73,36 @@ absl::Status Count(const Reader& reader, const Share& share, int64_t all_pieces,
 
 }  // namespace
 
+absl::StatusOr<Dataset> OpenForPreparing(proto::DataSpec spec, std::string& label_column) {
+  const absl::StatusOr<proto::Catalog> catalog = ReadCatalog(spec);
+  if (!catalog.ok() || catalog->columns().empty()) return OpenDataset(spec);
+  const proto::Catalog::Entry& features = catalog->features();
+  const bool one_tensor =
+      features.fault().empty() && (features.field().columns().empty() || features.field().pixels());
+  if (one_tensor && spec.schema().inputs().empty()) return OpenDataset(spec);
+
+  spec.clear_schema();
+  std::vector<std::string> labels;
+  for (const auto* entries : {&catalog->columns(), &catalog->labels()}) {
+    for (const proto::Catalog::Entry& entry : *entries) {
+      if (!entry.fault().empty()) return absl::InvalidArgumentError(entry.fault());
+      proto::Field& field = *spec.mutable_schema()->add_inputs();
+      field.set_name(entry.field().name());
+      *field.mutable_columns() = entry.field().columns();
+      if (entries == &catalog->labels()) labels.push_back(field.name());
+    }
+  }
+  label_column = absl::StrJoin(labels, ",");
+  spec.set_labels(proto::DataSpec::UNUSED);
+  return OpenDataset(spec);
+}
+
 absl::StatusOr<proto::Surveyed> Survey(const Dataset& dataset, const Share& share) {
   proto::Surveyed surveyed;
-  *surveyed.mutable_shape() = dataset.shape().ToProto();
-  surveyed.mutable_class_names()->Add(dataset.class_names().begin(), dataset.class_names().end());
+  *surveyed.mutable_schema() = dataset.schema();
   surveyed.mutable_notes()->Add(dataset.notes.begin(), dataset.notes.end());
   surveyed.set_classes(dataset.train().description().classes.value_or(0));
-  surveyed.set_sixteen_bit(dataset.train().description().image_bits == 16);
+
   int64_t pieces = 0;
   for (const Reader& reader : dataset.splits) pieces += reader.pieces();
   for (const Reader& reader : dataset.splits) {
@@ -79,10 +123,14 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
   if (whole.splits().empty() || whole.splits_size() > std::ssize(labels)) {
     return absl::InternalError("an executor surveyed the wrong number of splits");
   }
-  const int64_t summed_bytes = (Shape::FromProto(whole.shape()).size() + 1) * sizeof(float);
+  const std::vector<const proto::Field*> fields = FieldsOf(whole.schema());
+  std::vector<int> widths(fields.size(), kBytes);
+  int64_t summed_bytes = 0;
+  for (const proto::Field* field : fields)
+    summed_bytes += CountOf(field->dims()) * SizeOf(DType::kFloat32);
   for (const proto::Surveyed& share : shares) {
     if (share.splits_size() != whole.splits_size() ||
-        Shape::FromProto(share.shape()) != Shape::FromProto(whole.shape())) {
+        share.schema().SerializeAsString() != whole.schema().SerializeAsString()) {
       return storage::BadFile(uri, "is not the same for all executors; give them the same files");
     }
     for (int split = 0; split < share.splits_size(); ++split) {
@@ -97,9 +145,21 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
         }
         labels.at(split).Add(label, samples);
       }
-      if (census.floats()) plan.set_floats(true);
+      for (int field = 0; field < std::min<int>(census.widths_size(), std::ssize(widths));
+           ++field) {
+        widths[field] = std::max(widths[field], census.widths(field));
+      }
     }
   }
+  const bool classified = !whole.schema().labels().empty();
+  for (const int width : widths) {
+    plan.add_dtypes(width == kBytes                         ? "U8"
+                    : width == kWholeNumbers && !classified ? kInt64
+                                                            : kFloat32);
+  }
+  if (!classified) return plan;
+  *plan.mutable_dtypes()->rbegin() = "I32";
+
   Description input = {.uri = uri};
   if (whole.classes() > 0) input.classes = whole.classes();
   ABSL_ASSIGN_OR_RETURN(const int classes, ClassesOf(input, labels[0]));

@@ -13,6 +13,9 @@
 
 namespace podring {
 
+// A dataset of one tensor and a class is read so. Any other has each named column as an input.
+absl::StatusOr<Dataset> OpenForPreparing(proto::DataSpec spec, std::string& label_column);
+
 // Decodes a share of each split's pieces, which also finds any fault before anything is written.
 absl::StatusOr<proto::Surveyed> Survey(const Dataset& dataset, const Share& share);
 

@@ -14,12 +14,31 @@
 namespace podring {
 namespace {
 
-Samples Slice(const Samples& run, Range range) {
-  const int64_t bytes = std::ssize(run.values) / run.size();
-  return {
-      .type = run.type,
-      .values = {run.values.begin() + range.begin * bytes, run.values.begin() + range.end * bytes},
-      .labels = {run.labels.begin() + range.begin, run.labels.begin() + range.end}};
+Batch Slice(const Batch& run, Range range) {
+  Batch slice = {.size = range.size()};
+  for (const Values& field : run.fields) {
+    const int64_t bytes = std::ssize(field.bytes) / run.size;
+    slice.fields.push_back({.dtype = field.dtype,
+                            .bytes = {field.bytes.begin() + range.begin * bytes,
+                                      field.bytes.begin() + range.end * bytes}});
+  }
+  return slice;
+}
+
+// For no samples yet.
+PartSpec SpecOf(const proto::Preparation& plan) {
+  PartSpec spec = {.classes =
+                       plan.survey().schema().labels().empty() ? 0 : plan.survey().classes()};
+  for (const proto::Field* field : FieldsOf(plan.survey().schema())) {
+    TensorType type = {.dtype = ParseDType(plan.dtypes(static_cast<int>(spec.fields.size()))),
+                       .dims = {field->dims().begin(), field->dims().end()}};
+    if (spec.classified() && spec.fields.empty())
+      type.dims = {type.shape().channels, type.shape().height, type.shape().width};
+    if (!spec.classified() && type.size() == 1) type.dims.clear();
+    spec.fields.push_back(
+        {.name = spec.classified() ? "" : field->name(), .type = std::move(type)});
+  }
+  return spec;
 }
 
 // Deals a stretch of a split out to consecutive partitions, in every format at once.
@@ -28,6 +47,7 @@ class Dealer {
   Dealer(const proto::Preparation& plan, std::span<const OutputFormat> formats, int split,
          Range partitions)
       : plan_(plan),
+        spec_(SpecOf(plan)),
         formats_(formats),
         split_(split),
         samples_(SamplesIn(plan.survey().splits(split))),
@@ -39,15 +59,16 @@ class Dealer {
   Range wanted() const { return {.begin = next_, .end = end_}; }
 
   // Takes what it wants of a run that starts at sample `first`.
-  absl::Status Take(const Samples& run, int64_t first) {
-    while (next_ < std::min(end_, first + run.size())) {
+  absl::Status Take(const Batch& run, int64_t first) {
+    while (next_ < std::min(end_, first + run.size)) {
       if (parts_.empty()) {
         ABSL_RETURN_IF_ERROR(OpenPartition());
       }
       const int64_t partition_end = SamplesOf(partitions_.begin).end;
-      const int64_t stop = std::min(partition_end, first + run.size());
-      Samples slice = Slice(run, {.begin = next_ - first, .end = stop - first});
-      if (plan_.floats()) slice.Widen();
+      const int64_t stop = std::min(partition_end, first + run.size);
+      Batch slice = Slice(run, {.begin = next_ - first, .end = stop - first});
+      for (size_t i = 0; i < slice.fields.size(); ++i)
+        slice.fields[i].WidenTo(spec_.fields[i].type.dtype);
       for (const Part& part : parts_) ABSL_RETURN_IF_ERROR(part.encoder->Append(slice));
       next_ = stop;
       if (next_ == partition_end) {
@@ -77,15 +98,12 @@ class Dealer {
   }
 
   absl::Status OpenPartition() {
-    const PartSpec spec = {.shape = Shape::FromProto(plan_.survey().shape()),
-                           .type = plan_.floats() ? ValueType::kFloat : ValueType::kByte,
-                           .classes = plan_.survey().classes(),
-                           .samples = SamplesOf(partitions_.begin).size()};
+    spec_.samples = SamplesOf(partitions_.begin).size();
     for (const OutputFormat& format : formats_) {
       Part& part = parts_.emplace_back();
       ABSL_ASSIGN_OR_RETURN(part.file, storage::Create(format.Part(StagingRoot(plan_.destination()),
                                                                    split_, partitions_.begin)));
-      ABSL_ASSIGN_OR_RETURN(part.encoder, format.new_writer(spec, *part.file));
+      ABSL_ASSIGN_OR_RETURN(part.encoder, format.new_writer(spec_, *part.file));
     }
     return absl::OkStatus();
   }
@@ -101,6 +119,7 @@ class Dealer {
   }
 
   const proto::Preparation& plan_;
+  PartSpec spec_;
   std::span<const OutputFormat> formats_;
   int split_;
   int64_t samples_;
@@ -127,11 +146,14 @@ absl::Status Deal(const Reader& reader, const proto::Preparation& plan, const pr
       position = piece_end;
       continue;
     }
-    const absl::Status scanned = reader.Scan(piece, [&](const Samples& run) -> absl::Status {
-      if (run.type == ValueType::kFloat && !plan.floats()) return Changed(reader);
+    const absl::Status scanned = reader.Scan(piece, [&](const Batch& run) -> absl::Status {
+      for (int field = 0; field < plan.dtypes_size(); ++field) {
+        const DType planned = ParseDType(plan.dtypes(field));
+        if (WiderOf(planned, run.fields[field].dtype) != planned) return Changed(reader);
+      }
       const int64_t before = dealer.wanted().size();
       ABSL_RETURN_IF_ERROR(dealer.Take(run, position));
-      position += run.size();
+      position += run.size;
       advance(before - dealer.wanted().size());
       return dealer.wanted().empty() ? absl::CancelledError("the rest is another's")
                                      : absl::OkStatus();
@@ -156,9 +178,13 @@ absl::Status WriteParts(const Dataset& dataset, const proto::Preparation& plan,
 
   const Range partitions = share.Of(plan.destination().partitions());
   for (int split = 0; split < std::ssize(dataset.splits); ++split) {
+    Reader reader = dataset.splits[split];
+    for (int field = 0; field < plan.dtypes_size(); ++field) {
+      if (plan.dtypes(field) == kInt64) reader.ReadAsIntegers(field);
+    }
     ABSL_RETURN_IF_ERROR(ParallelFor(share.threads, share.threads, [&](int64_t thread) {
       Dealer dealer(plan, formats, split, partitions.Part(thread, share.threads));
-      return Deal(dataset.splits[split], plan, plan.survey().splits(split), dealer, advance);
+      return Deal(reader, plan, plan.survey().splits(split), dealer, advance);
     }));
   }
   return absl::OkStatus();

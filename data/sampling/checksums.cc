@@ -21,16 +21,17 @@ int64_t AffordableBytes(const Reader& reader) {
   return int64_t{storage::IsRemote(reader.description().uri) ? 256 : 1024} << 20;
 }
 
-int64_t LabelBytes(const Reader& reader) {
-  return std::max<int64_t>(reader.target_size(), 1) * SizeOf(ValueType::kFloat);
+uint32_t Joined(std::span<const JoinableCrc> sums) {
+  JoinableCrc joined;
+  for (const JoinableCrc& sum : sums) joined.Append(sum);
+  return joined.value;
 }
 
-absl::StatusOr<uint32_t> SumSpread(const Split& split, int64_t value_bytes, int64_t target_size) {
+absl::StatusOr<uint32_t> SumSpread(const Split& split, std::span<const TensorType> types) {
   std::vector<int64_t> indices(std::min(kSpreadSamples, split.size()));
-  for (int64_t i = 1; i < std::ssize(indices); ++i) {
+  for (int64_t i = 1; i < std::ssize(indices); ++i)
     indices[i] = i * (split.size() - 1) / (std::ssize(indices) - 1);
-  }
-  const int64_t at_once = CeilDiv(2 * kRunBytes, value_bytes);
+  const int64_t at_once = CeilDiv(2 * kRunBytes, BytesOf(types));
   JoinableCrc sum;
   Fetched fetched;
   for (std::span<const int64_t> rest = indices; !rest.empty();) {
@@ -38,61 +39,70 @@ absl::StatusOr<uint32_t> SumSpread(const Split& split, int64_t value_bytes, int6
     rest = rest.subspan(some.size());
     ABSL_RETURN_IF_ERROR(split.Fetch(some, fetched));
     for (const Sample& sample : fetched.samples) {
-      sum.Add(std::span(sample.values, value_bytes));
-      sum.Add(std::span(&sample.label, 1));
-      sum.Add(std::span(sample.target, target_size));
+      for (size_t field = 0; field < types.size(); ++field) {
+        sum.Add(std::span(sample.values(field, types[field].bytes()), types[field].bytes()));
+      }
     }
   }
   return sum.value;
 }
 
-absl::StatusOr<SampleSums> SumLabels(const Reader& reader) {
-  const RandomAccessSource& source = *reader.random_access();
-  const int64_t at_once = CeilDiv(kRunBytes, LabelBytes(reader));
+// None if that costs too much.
+absl::StatusOr<std::optional<SampleSums>> SumLabels(const Reader& reader,
+                                                    std::span<const TensorType> types) {
+  const int inputs = reader.schema().inputs_size();
+  const int64_t size = reader.random_access()->size();
+  const int64_t label_bytes = BytesOf(types.subspan(inputs));
+  // Counting the classes reads as much, wherever the labels are.
+  const bool counted = reader.has_classes() && !reader.description().classes;
+  if (!counted &&
+      (!reader.description().columns_apart || size * label_bytes > AffordableBytes(reader)))
+    return std::nullopt;
+  const int64_t at_once =
+      CeilDiv(kRunBytes, reader.description().columns_apart ? label_bytes : BytesOf(types));
   SampleSums sums;
-  for (int64_t first = 0; first < source.size(); first += at_once) {
-    const Range range = {.begin = first, .end = std::min(first + at_once, source.size())};
-    Samples run;
-    if (reader.target_size() > 0) {
-      ABSL_ASSIGN_OR_RETURN(run.targets, source.ReadTargets(range));
-    } else {
-      ABSL_ASSIGN_OR_RETURN(run.labels, source.ReadLabels(range));
-    }
+  for (int64_t first = 0; first < size; first += at_once) {
+    ABSL_ASSIGN_OR_RETURN(
+        Batch run, reader.Read({.begin = first, .end = std::min(first + at_once, size)}, inputs));
+    run.WidenTo(types);
     sums.Add(run);
   }
   return sums;
 }
 
-bool LabelsAreAffordable(const Reader& reader) {
-  const Description& split = reader.description();
-  // Counting the classes reads as much, wherever the labels are.
-  if (reader.target_size() == 0 && !split.classes) return true;
-  return split.labels_apart &&
-         reader.random_access()->size() * LabelBytes(reader) <= AffordableBytes(reader);
-}
-
 }  // namespace
 
-void SampleSums::Add(const Samples& run) {
-  values.Add<uint8_t>(run.values);
-  labels.Add<int32_t>(run.labels);
-  targets.Add<float>(run.targets);
+void SampleSums::Add(const Batch& run) {
+  fields.resize(run.fields.size());
+  for (size_t field = 0; field < fields.size(); ++field)
+    fields[field].Add<uint8_t>(run.fields[field].bytes);
+  samples += run.size;
 }
 
 void SampleSums::Append(const SampleSums& next) {
-  values.Append(next.values);
-  labels.Append(next.labels);
-  targets.Append(next.targets);
+  fields.resize(std::max(fields.size(), next.fields.size()));
+  for (size_t field = 0; field < next.fields.size(); ++field)
+    fields[field].Append(next.fields[field]);
+  samples += next.samples;
 }
 
-absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader, ValueType type,
+// Stored checksums count a class of 0 for each sample that has none.
+uint32_t SampleSums::Combined(bool has_classes) const {
+  auto combined = static_cast<uint32_t>(
+      absl::ExtendCrc32cByZeroes({}, has_classes ? 0 : samples * sizeof(int32_t)));
+  for (const JoinableCrc& field : fields) combined ^= field.value;
+  return combined;
+}
+
+absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader,
+                                                          std::span<const TensorType> types,
                                                           int threads) {
-  const int64_t sample_bytes = reader.shape().size() * SizeOf(type) + LabelBytes(reader);
-  if (reader.random_access()->size() * sample_bytes > AffordableBytes(reader)) return std::nullopt;
+  if (reader.random_access()->size() * BytesOf(types) > AffordableBytes(reader))
+    return std::nullopt;
   std::vector<SampleSums> pieces(reader.pieces());
   ABSL_RETURN_IF_ERROR(ParallelFor(reader.pieces(), threads, [&](int64_t piece) {
-    return reader.Scan(piece, [&](Samples run) {
-      if (type == ValueType::kFloat) run.Widen();
+    return reader.Scan(piece, [&](Batch run) {
+      run.WidenTo(types);
       pieces[piece].Add(run);
       return absl::OkStatus();
     });
@@ -103,22 +113,22 @@ absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader, 
 }
 
 absl::StatusOr<proto::SplitChecksums> ChecksumsOf(const Reader& reader, const Split& split,
-                                                  ValueType type, bool labelled,
+                                                  std::span<const TensorType> types,
                                                   const std::optional<SampleSums>& whole) {
   proto::SplitChecksums checksums;
-  ABSL_ASSIGN_OR_RETURN(
-      const uint32_t spread,
-      SumSpread(split, reader.shape().size() * SizeOf(type), reader.target_size()));
+  ABSL_ASSIGN_OR_RETURN(const uint32_t spread, SumSpread(split, types));
   checksums.set_spread(spread);
-  if (whole) checksums.set_values(whole->values.value);
 
-  std::optional<SampleSums> labels = whole;
-  if (labelled && !labels && LabelsAreAffordable(reader)) {
-    ABSL_ASSIGN_OR_RETURN(labels, SumLabels(reader));
+  const bool labelled = !reader.schema().labels().empty();
+  std::optional<SampleSums> sums = whole;
+  if (labelled && !sums) {
+    ABSL_ASSIGN_OR_RETURN(sums, SumLabels(reader, types));
   }
-  if (labelled && labels) {
-    checksums.set_labels(reader.target_size() > 0 ? labels->targets.value : labels->labels.value);
-  }
+  if (sums) sums->fields.resize(types.size());
+  const int inputs = reader.schema().inputs_size();
+  if (sums && whole) checksums.set_values(Joined(std::span(sums->fields).first(inputs)));
+  if (sums && labelled) checksums.set_labels(Joined(std::span(sums->fields).subspan(inputs)));
+
   const Description& description = reader.description();
   if (description.prepared_crc32c) checksums.set_prepared(*description.prepared_crc32c);
   if (description.file_sizes_crc32c) checksums.set_file_sizes(*description.file_sizes_crc32c);

@@ -16,7 +16,7 @@ Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range re
   const int64_t per_step = SamplesBefore(0, replicas_.end);
   if (!split_.held()) {
     const int64_t step_bytes =
-        std::max<int64_t>(per_step, 1) * (data.bytes_with_target() + kStreamedSampleOverhead);
+        std::max<int64_t>(per_step, 1) * (data.bytes_with_labels() + kStreamedSampleOverhead);
     // Equal shares of a window, because each reads its blocks anew.
     const int64_t window = sampler_.WindowOf(0).size();
     most_steps_ =

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cmath>
 #include <iterator>
+#include <mutex>
 #include <ranges>
 #include <utility>
 
@@ -19,17 +20,45 @@
 namespace podring {
 namespace {
 
-constexpr int64_t kBytesBesideASample = sizeof(Sample) + sizeof(int32_t);
-constexpr int64_t kLabelsAtOnce = 1 << 20;
+using Types = std::vector<TensorType>;
+
+// With `dtype` for each input. Labels are classes, or at least floats.
+Types TypesOf(const proto::Schema& schema, DType dtype) {
+  Types types;
+  for (const proto::Field* field : FieldsOf(schema)) {
+    const bool is_input = std::ssize(types) < schema.inputs_size();
+    types.push_back({.dtype = is_input                               ? dtype
+                              : field->type() == proto::Field::CLASS ? DType::kInt32
+                                                                     : DType::kFloat32,
+                     .dims = {field->dims().begin(), field->dims().end()}});
+  }
+  return types;
+}
+
+// The widest that the fields could turn out to need.
+Types WidestTypes(const proto::Schema& schema) {
+  Types types = TypesOf(schema, DType::kFloat32);
+  const std::vector<const proto::Field*> fields = FieldsOf(schema);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (fields[i]->type() == proto::Field::INTEGERS) types[i].dtype = DType::kInt64;
+  }
+  return types;
+}
+
+template <typename Fields>
+void WidenFor(const Fields& fields, Types& types) {
+  for (size_t i = 0; i < types.size(); ++i)
+    types[i].dtype = WiderOf(types[i].dtype, fields[i].dtype);
+}
 
 // A split on its way in.
 struct Intake {
   const Reader* reader = nullptr;
   std::unique_ptr<Split>* destination = nullptr;
   proto::SplitChecksums* checksums = nullptr;
-  ValueType type = ValueType::kByte;  // The narrowest that is not yet ruled out.
+  Types types = TypesOf(reader->schema(), DType::kUInt8);  // The narrowest not yet ruled out.
   bool streamed = false;
-  std::vector<Samples> runs;
+  std::vector<Batch> runs;
 
   const Description& description() const { return reader->description(); }
 
@@ -38,16 +67,12 @@ struct Intake {
   // As far as is known, by headers or by what is held.
   int64_t samples() const {
     int64_t held = 0;
-    for (const Samples& run : runs) held += run.size();
+    for (const Batch& run : runs) held += run.size;
     return description().samples.value_or(held);
   }
 
-  int64_t BytesBesideASample() const {
-    return kBytesBesideASample + reader->target_size() * SizeOf(ValueType::kFloat);
-  }
-
-  int64_t BytesAs(ValueType as) const {
-    return samples() * (reader->shape().size() * SizeOf(as) + BytesBesideASample());
+  int64_t BytesAs(const Types& as) const {
+    return samples() * (BytesOf(as) + int64_t{sizeof(Sample)});
   }
 };
 
@@ -70,11 +95,9 @@ class Loader {
                           .destination = &data_.test,
                           .checksums = &data_.test_checksums});
     }
-    data_.sixteen_bit = dataset.train().description().image_bits == 16;
     data_.ambiguous_classes = dataset.ambiguous_classes;
-    data_.shape = dataset.shape();
-    data_.target_size = dataset.train().target_size();
-    data_.target_dims = dataset.train().description().target_dims;
+    data_.schema = dataset.schema();
+    data_.types = TypesOf(data_.schema, DType::kUInt8);
     data_.notes = dataset.notes;
   }
 
@@ -90,13 +113,12 @@ class Loader {
       if (intake.streamable() && !intake.streamed) {
         ABSL_RETURN_IF_ERROR(Hold(intake));
       }
-      if (intake.type == ValueType::kFloat) data_.type = ValueType::kFloat;
+      WidenFor(intake.types, data_.types);
     }
-    ABSL_RETURN_IF_ERROR(WidenIfFloats());
+    ABSL_RETURN_IF_ERROR(WidenAlike());
     ABSL_RETURN_IF_ERROR(CheckNotEmpty());
     if (spec_.labels() == proto::DataSpec::CLASSES) {
       ABSL_ASSIGN_OR_RETURN(data_.classes, CountClasses());
-      data_.class_names = intakes_.front().description().class_names;
     }
     data_.held_bytes = held_bytes_;
     ABSL_RETURN_IF_ERROR(MakeSplitsAndChecksums());
@@ -104,9 +126,9 @@ class Loader {
   }
 
  private:
-  int64_t ClaimedBytes(ValueType type) const {
+  int64_t ClaimedBytes(const Types& types) const {
     int64_t bytes = 0;
-    for (const Intake& intake : intakes_) bytes += intake.BytesAs(type);
+    for (const Intake& intake : intakes_) bytes += intake.BytesAs(types);
     return bytes;
   }
 
@@ -115,63 +137,65 @@ class Loader {
     // and leave a quarter.
     const int64_t most = std::max(options_.max_bytes / 2,
                                   std::min(options_.max_bytes / 4 * 3, kMaxFullShuffleBytes));
-    if (ClaimedBytes(ValueType::kFloat) <= most) return absl::OkStatus();
+    if (ClaimedBytes(WidestTypes(data_.schema)) <= most) return absl::OkStatus();
 
-    ValueType type = ValueType::kByte;
+    Types types = data_.types;
     for (Intake& intake : intakes_) {
       if (intake.streamable()) {
-        ABSL_RETURN_IF_ERROR(FindType(intake));
+        ABSL_RETURN_IF_ERROR(FindTypes(intake));
       }
-      type = std::max(type, intake.type);
+      WidenFor(intake.types, types);
     }
-    if (ClaimedBytes(type) <= most) return absl::OkStatus();
+    if (ClaimedBytes(types) <= most) return absl::OkStatus();
     for (Intake& intake : intakes_) intake.streamed = intake.streamable();
     return absl::OkStatus();
   }
 
-  // Real floats give themselves away at once. Only bytes stored as wider numbers take a whole pass.
-  absl::Status FindType(Intake& intake) const {
-    if (intake.description().type == ValueType::kByte) return absl::OkStatus();
-    std::atomic<bool> floats = false;
-    ABSL_RETURN_IF_ERROR(ParallelFor(intake.reader->pieces(), options_.threads, [&](int64_t piece) {
-      if (floats) return absl::OkStatus();
-      return intake.reader->Scan(piece, [&](const Samples& run) {
-        if (run.type == ValueType::kFloat) floats = true;
+  // Real floats give themselves away at once. Only narrow values in wide types take a whole pass.
+  absl::Status FindTypes(Intake& intake) const {
+    Types widest = WidestTypes(intake.reader->schema());
+    for (int field = 0; field < std::ssize(widest); ++field) {
+      if (intake.reader->holds_bytes(field)) widest[field] = intake.types[field];
+    }
+    std::mutex mutex;
+    std::atomic<bool> known = intake.types == widest;
+    return ParallelFor(intake.reader->pieces(), options_.threads, [&](int64_t piece) {
+      if (known) return absl::OkStatus();
+      return intake.reader->Scan(piece, [&](const Batch& run) {
+        const std::scoped_lock lock(mutex);
+        WidenFor(run.fields, intake.types);
+        known = intake.types == widest;
         return absl::OkStatus();
       });
-    }));
-    if (floats) intake.type = ValueType::kFloat;
-    return absl::OkStatus();
+    });
   }
 
   absl::Status Hold(Intake& intake) {
-    if (held_bytes_ + intake.BytesAs(intake.type) > options_.max_bytes) return TooLarge(intake);
-    std::vector<std::vector<Samples>> pieces(intake.reader->pieces());
+    if (held_bytes_ + intake.BytesAs(intake.types) > options_.max_bytes) return TooLarge(intake);
+    std::vector<std::vector<Batch>> pieces(intake.reader->pieces());
     const int threads = ReadingThreads(intake.description().uri, options_.threads);
     ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
-      return intake.reader->Scan(piece, [&](Samples run) {
-        run.values.shrink_to_fit();
-        run.targets.shrink_to_fit();
-        const int64_t bytes = std::ssize(run.values) + run.size() * intake.BytesBesideASample();
+      return intake.reader->Scan(piece, [&](Batch run) {
+        for (Values& field : run.fields) field.bytes.shrink_to_fit();
+        const int64_t bytes = run.bytes() + run.size * int64_t{sizeof(Sample)};
         pieces[piece].push_back(std::move(run));
         return Take(bytes, intake);
       });
     }));
-    for (std::vector<Samples>& runs : pieces) {
+    for (std::vector<Batch>& runs : pieces) {
       std::ranges::move(runs, std::back_inserter(intake.runs));
     }
-    for (const Samples& run : intake.runs) intake.type = std::max(intake.type, run.type);
+    for (const Batch& run : intake.runs) WidenFor(run.fields, intake.types);
     return absl::OkStatus();
   }
 
-  absl::Status WidenIfFloats() {
-    if (data_.type == ValueType::kByte) return absl::OkStatus();
-    data_.widened = intakes_.front().type == ValueType::kByte;
+  absl::Status WidenAlike() {
+    data_.widened = intakes_.front().types[0].dtype != data_.types[0].dtype;
     for (Intake& intake : intakes_) {
-      for (Samples& run : intake.runs) {
-        const int64_t before = std::ssize(run.values);
-        run.Widen();
-        ABSL_RETURN_IF_ERROR(Take(std::ssize(run.values) - before, intake));
+      for (Batch& run : intake.runs) {
+        const int64_t before = run.bytes();
+        run.WidenTo(data_.types);
+        ABSL_RETURN_IF_ERROR(Take(run.bytes() - before, intake));
       }
     }
     return absl::OkStatus();
@@ -194,22 +218,24 @@ class Loader {
 
   static absl::StatusOr<LabelCounts> CountLabels(const Intake& intake) {
     LabelCounts counts;
-    for (const Samples& run : intake.runs) counts.Add(run.labels);
+    for (const Batch& run : intake.runs) counts.Add(run.fields.back().as<int32_t>());
     if (!intake.streamed) return counts;
 
     const RandomAccessSource& source = *intake.reader->random_access();
     // Its reader vouches for the labels, and finding them would take a pass over everything.
-    if (const std::optional<int> classes = source.description().classes;
+    if (const std::optional<int> classes = intake.description().classes;
         classes && source.size() > 0) {
       counts.Add(*classes - 1, source.size());
       return counts;
     }
-    for (int64_t first = 0; first < source.size(); first += kLabelsAtOnce) {
+    const int64_t at_once =
+        CeilDiv(4 * kRunBytes, intake.description().columns_apart ? 4 : BytesOf(intake.types));
+    for (int64_t first = 0; first < source.size(); first += at_once) {
       ABSL_ASSIGN_OR_RETURN(
-          const std::vector<int32_t> labels,
-          source.ReadLabels(
-              {.begin = first, .end = std::min(first + kLabelsAtOnce, source.size())}));
-      counts.Add(labels);
+          const Batch run,
+          intake.reader->Read({.begin = first, .end = std::min(first + at_once, source.size())},
+                              intake.reader->schema().inputs_size()));
+      counts.Add(run.fields.back().as<int32_t>());
     }
     return counts;
   }
@@ -245,17 +271,16 @@ class Loader {
   absl::StatusOr<std::optional<SampleSums>> SumWhole(const Intake& intake) const {
     if (!intake.streamed) {
       SampleSums sums;
-      for (const Samples& run : intake.runs) sums.Add(run);
+      for (const Batch& run : intake.runs) sums.Add(run);
       return sums;
     }
     // A test split decides no weight, and a pass over it would double what scoring reads.
     if (intake.destination == &data_.test) return std::nullopt;
-    return SumIfAffordable(*intake.reader, data_.type,
+    return SumIfAffordable(*intake.reader, data_.types,
                            ReadingThreads(intake.description().uri, options_.threads));
   }
 
   absl::Status MakeSplitsAndChecksums() {
-    const bool labelled = spec_.labels() != proto::DataSpec::UNUSED;
     SampleSums all;
     bool all_whole = true;
     for (Intake& intake : intakes_) {
@@ -263,15 +288,15 @@ class Loader {
       all_whole = all_whole && whole.has_value();
       if (whole) all.Append(*whole);
       *intake.destination = MakeSplit(intake);
-      ABSL_ASSIGN_OR_RETURN(*intake.checksums, ChecksumsOf(*intake.reader, **intake.destination,
-                                                           data_.type, labelled, whole));
+      ABSL_ASSIGN_OR_RETURN(*intake.checksums,
+                            ChecksumsOf(*intake.reader, **intake.destination, data_.types, whole));
     }
-    if (all_whole) data_.crc32c = all.values.value ^ all.labels.value ^ all.targets.value;
+    if (all_whole) data_.crc32c = all.Combined(data_.classes > 0);
     return absl::OkStatus();
   }
 
   std::unique_ptr<Split> MakeSplit(Intake& intake) const {
-    return intake.streamed ? StreamedSplit(*intake.reader, data_.type)
+    return intake.streamed ? StreamedSplit(*intake.reader, data_.types)
                            : HeldSplit(std::move(intake.runs));
   }
 

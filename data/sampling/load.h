@@ -18,21 +18,18 @@ namespace podring {
 
 // A dataset that is ready to train or test on. Each split is in the order of its files.
 struct LoadedData {
-  Shape shape;
-  ValueType type = ValueType::kByte;
+  proto::Schema schema;
+  std::vector<TensorType> types;  // In which the schema's inputs and then its labels are held.
   bool widened = false;  // Whether the training split is bytes, held as floats for another's sake.
   int classes = 0;       // 0 unless labels are classes.
-  std::vector<std::string> class_names;  // By label, if the format has names. With
-                                         // DataSpec.test_only they may be fewer than a model's.
-  int64_t target_size = 0;  // The numbers at each Sample::target. 0 unless labels are numbers.
-  std::vector<int64_t> target_dims;  // Of those as they are stored, if the format says.
+
   // No split is null.
   std::unique_ptr<Split> train = HeldSplit({});  // Empty only with DataSpec.test_only.
   std::unique_ptr<Split> validation = HeldSplit({});
   // If the dataset has none, the samples that DataSpec.validation_split holds out.
   std::unique_ptr<Split> test = HeldSplit({});
   int64_t held_bytes = 0;
-  bool sixteen_bit = false;        // Whether the values are the pixels of 16-bit images.
+
   bool ambiguous_classes = false;  // As in proto::DataInfo, like the checksums.
   std::optional<uint32_t> crc32c;
   proto::SplitChecksums train_checksums;  // Before any samples are held out.
@@ -40,10 +37,8 @@ struct LoadedData {
   proto::SplitChecksums test_checksums;
   std::vector<std::string> notes;  // For the log.
 
-  int64_t sample_bytes() const { return shape.size() * SizeOf(type); }
-  int64_t bytes_with_target() const {
-    return sample_bytes() + target_size * SizeOf(ValueType::kFloat);
-  }
+  int64_t sample_bytes() const { return BytesOf(std::span(types).first(schema.inputs_size())); }
+  int64_t bytes_with_labels() const { return BytesOf(types); }
 };
 
 struct LoadOptions {

@@ -17,17 +17,11 @@ namespace {
 
 class Held final : public Split {
  public:
-  explicit Held(std::vector<Samples> runs) : runs_(std::move(runs)) {
+  explicit Held(std::vector<Batch> runs) : runs_(std::move(runs)) {
     samples_.reserve(std::transform_reduce(runs_.begin(), runs_.end(), int64_t{0}, std::plus(),
-                                           std::mem_fn(&Samples::size)));
-    for (const Samples& run : runs_) {
-      const int64_t bytes = std::ssize(run.values) / run.size();
-      const int64_t numbers = std::ssize(run.targets) / run.size();
-      for (int64_t i = 0; i < run.size(); ++i) {
-        samples_.push_back({.values = &run.values[i * bytes],
-                            .label = run.labels[i],
-                            .target = numbers > 0 ? &run.targets[i * numbers] : nullptr});
-      }
+                                           std::mem_fn(&Batch::size)));
+    for (const Batch& run : runs_) {
+      for (int64_t row = 0; row < run.size; ++row) samples_.push_back({.batch = &run, .row = row});
     }
   }
 
@@ -41,16 +35,14 @@ class Held final : public Split {
   }
 
  private:
-  std::vector<Samples> runs_;  // As they were decoded: joining them would take twice the memory.
+  std::vector<Batch> runs_;  // As they were decoded: joining them would take twice the memory.
   std::vector<Sample> samples_;
 };
 
 class Streamed final : public Split {
  public:
-  Streamed(Reader reader, ValueType type)
-      : reader_(std::move(reader)),
-        type_(type),
-        sample_bytes_(reader_.shape().size() * SizeOf(type)) {}
+  Streamed(Reader reader, std::vector<TensorType> types)
+      : reader_(std::move(reader)), types_(std::move(types)) {}
 
   int64_t size() const override { return reader_.random_access()->size(); }
   bool held() const override { return false; }
@@ -62,9 +54,12 @@ class Streamed final : public Split {
     }
     std::ranges::sort(wants, {}, &Want::index);
     into.samples.resize(wants.size());
-    into.values.resize(wants.size() * sample_bytes_);
-    into.targets.resize(wants.size() * reader_.target_size());
-
+    into.batch->size = std::ssize(wants);
+    into.batch->fields.resize(types_.size());
+    for (size_t field = 0; field < types_.size(); ++field) {
+      into.batch->fields[field].dtype = types_[field].dtype;
+      into.batch->fields[field].bytes.resize(wants.size() * types_[field].bytes());
+    }
     const std::vector<std::span<const Want>> reads = GroupIntoReads(wants);
     const int threads = storage::IsRemote(reader_.description().uri) ? kRemoteReads : kLocalReads;
     return ParallelFor(std::ssize(reads), threads,
@@ -84,7 +79,8 @@ class Streamed final : public Split {
   };
 
   std::vector<std::span<const Want>> GroupIntoReads(std::span<const Want> wants) const {
-    const int64_t bytes = sample_bytes_ + reader_.target_size() * SizeOf(ValueType::kFloat);
+    int64_t bytes = 0;
+    for (const TensorType& type : types_) bytes += type.bytes();
     std::vector<std::span<const Want>> reads;
     while (!wants.empty()) {
       const auto joins = [&](size_t i) {
@@ -101,29 +97,25 @@ class Streamed final : public Split {
 
   absl::Status Read(std::span<const Want> wants, Fetched& into) const {
     const int64_t first = wants.front().index;
-    ABSL_ASSIGN_OR_RETURN(Samples run,
-                          reader_.Read({.begin = first, .end = wants.back().index + 1}));
-    if (type_ == ValueType::kFloat) run.Widen();
-    if (run.type != type_) {
-      return storage::BadFile(reader_.description().uri,
-                              "has changed since it was opened; run the job again");
-    }
-    const int64_t numbers = reader_.target_size();
-    for (const auto& [index, slot] : wants) {
-      uint8_t* values = &into.values[slot * sample_bytes_];
-      std::memcpy(values, &run.values[(index - first) * sample_bytes_], sample_bytes_);
-      into.samples[slot] = {.values = values, .label = run.labels[index - first]};
-      if (numbers == 0) continue;
-      float* target = &into.targets[slot * numbers];
-      std::copy_n(&run.targets[(index - first) * numbers], numbers, target);
-      into.samples[slot].target = target;
+    ABSL_ASSIGN_OR_RETURN(Batch run, reader_.Read({.begin = first, .end = wants.back().index + 1}));
+    for (size_t field = 0; field < types_.size(); ++field) {
+      run.fields[field].WidenTo(types_[field].dtype);
+      if (run.fields[field].dtype != types_[field].dtype) {
+        return storage::BadFile(reader_.description().uri,
+                                "has changed since it was opened; run the job again");
+      }
+      const int64_t bytes = types_[field].bytes();
+      for (const auto& [index, slot] : wants) {
+        std::memcpy(&into.batch->fields[field].bytes[slot * bytes],
+                    run.Row(field, index - first, bytes), bytes);
+        into.samples[slot] = {.batch = into.batch.get(), .row = static_cast<int64_t>(slot)};
+      }
     }
     return absl::OkStatus();
   }
 
   Reader reader_;
-  ValueType type_;
-  int64_t sample_bytes_;
+  std::vector<TensorType> types_;
 };
 
 // One side of HoldOut.
@@ -165,12 +157,12 @@ class Side final : public Split {
 
 }  // namespace
 
-std::unique_ptr<Split> HeldSplit(std::vector<Samples> runs) {
+std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs) {
   return std::make_unique<Held>(std::move(runs));
 }
 
-std::unique_ptr<Split> StreamedSplit(Reader reader, ValueType type) {
-  return std::make_unique<Streamed>(std::move(reader), type);
+std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> types) {
+  return std::make_unique<Streamed>(std::move(reader), std::move(types));
 }
 
 DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count) {

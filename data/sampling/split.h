@@ -12,20 +12,23 @@
 namespace podring {
 
 struct Sample {
-  const uint8_t* values = nullptr;
-  int32_t label = 0;              // 0 unless labels are classes.
-  const float* target = nullptr;  // Null unless labels are numbers.
+  const Batch* batch = nullptr;
+  int64_t row = 0;
+
+  // Of a field whose values take this many bytes.
+  const uint8_t* values(size_t field, int64_t bytes) const { return batch->Row(field, row, bytes); }
 };
 
 // Samples that were asked for. Reusing it saves allocating.
 struct Fetched {
   std::vector<Sample> samples;
-  std::vector<uint8_t> values;   // What they point to, unless their split is held in memory.
-  std::vector<float> targets;    // Likewise.
+  // What they point to, unless their split is held in memory. It stays put when this is moved.
+  std::unique_ptr<Batch> batch = std::make_unique<Batch>();
   std::vector<int64_t> indices;  // Scratch.
 };
 
-// Samples by their index, all of one type. Any number of threads may fetch at once.
+// Samples by their index, whose fields each have one dtype. Any number of threads may fetch at
+// once.
 class Split {
  public:
   virtual ~Split() = default;
@@ -37,11 +40,10 @@ class Split {
   virtual absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const = 0;
 };
 
-// The runs are all of one type.
-std::unique_ptr<Split> HeldSplit(std::vector<Samples> runs);
+std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs);
 
 // Reads only what is fetched, each run of neighbours at once. The reader has random access.
-std::unique_ptr<Split> StreamedSplit(Reader reader, ValueType type);
+std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> types);
 
 struct DividedSplit {
   std::unique_ptr<Split> kept;

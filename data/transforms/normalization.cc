@@ -19,17 +19,32 @@ constexpr double kByteDivisor = 255;
 constexpr double kSixteenBitDivisor = 65535;
 constexpr uint8_t kDimmestImage = 32;  // Of 255.
 
-// Visits the training samples in order, for as long as `visit` returns true.
-absl::Status VisitTraining(const LoadedData& data, absl::FunctionRef<bool(const Sample&)> visit) {
+// One input of a dataset.
+struct InputData {
+  const LoadedData& all;
+  int index;
+  const proto::Field& field = all.schema.inputs(index);
+  Shape shape = ShapeOf(field);
+  bool bytes = all.types[index].dtype == DType::kUInt8;
+  bool sixteen_bit = field.sixteen_bit();
+  const Split* train = all.train.get();
+};
+
+// Visits its values in each training sample in order, for as long as `visit` returns true.
+absl::Status VisitTraining(const InputData& data, absl::FunctionRef<bool(const uint8_t*)> visit) {
+  const int64_t bytes = data.all.types[data.index].bytes();
   const int64_t at_once =
-      CeilDiv(4 * kRunBytes, data.bytes_with_target() + int64_t{sizeof(Sample)});
+      CeilDiv(4 * kRunBytes, data.all.bytes_with_labels() + int64_t{sizeof(Sample)});
   std::vector<int64_t> indices;
   Fetched fetched;
   for (int64_t first = 0; first < data.train->size(); first += at_once) {
     indices.resize(std::min(at_once, data.train->size() - first));
     std::iota(indices.begin(), indices.end(), first);
     ABSL_RETURN_IF_ERROR(data.train->Fetch(indices, fetched));
-    if (!std::ranges::all_of(fetched.samples, visit)) break;
+    if (!std::ranges::all_of(fetched.samples, visit, [&](const Sample& sample) {
+          return sample.values(data.index, bytes);
+        }))
+      break;
   }
   return absl::OkStatus();
 }
@@ -60,7 +75,7 @@ struct ChannelSums {
 bool CanDivideBy(double value) { return value > 0 && std::isnormal(static_cast<float>(value)); }
 
 template <typename Value>
-absl::Status Standardize(const LoadedData& data, proto::Normalization& normalization) {
+absl::Status Standardize(const InputData& data, proto::Normalization& normalization) {
   if (data.train->size() == 0) {
     return absl::InvalidArgumentError(
         "--normalize standard needs a training split to measure; give the mean and std instead");
@@ -68,8 +83,8 @@ absl::Status Standardize(const LoadedData& data, proto::Normalization& normaliza
   const int64_t plane = data.shape.plane();
   std::vector<ChannelSums> channels(data.shape.channels);
   bool first = true;
-  ABSL_RETURN_IF_ERROR(VisitTraining(data, [&](const Sample& sample) {
-    const auto* values = reinterpret_cast<const Value*>(sample.values);
+  ABSL_RETURN_IF_ERROR(VisitTraining(data, [&](const uint8_t* sample) {
+    const auto* values = reinterpret_cast<const Value*>(sample);
     for (ChannelSums& channel : channels) {
       if (first) channel.origin = *values;
       channel.Add(std::span(values, plane));
@@ -91,7 +106,10 @@ absl::Status Standardize(const LoadedData& data, proto::Normalization& normaliza
 
 absl::Status CheckNumbers(const proto::Normalization& normalization, const Shape& shape) {
   for (const int count : {normalization.mean_size(), normalization.std_size()}) {
-    if (count == 1 || count == shape.channels) continue;
+    // Flat data may be for a model that was trained on images, or the other way round.
+    const bool fits = normalization.divisor() != 0 && count > 0 && shape.size() % count == 0 &&
+                      normalization.mean_size() == normalization.std_size();
+    if (count == 1 || count == shape.channels || fits) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
         "--normalize has %d of mean and %d of std, but samples of %v have %s; give one "
         "of each, or one for each channel",
@@ -113,10 +131,10 @@ absl::Status CheckNumbers(const proto::Normalization& normalization, const Shape
 
 // The largest training value, or else the first that reaches `enough`.
 template <typename Value>
-absl::StatusOr<double> Brightest(const LoadedData& data, double enough) {
+absl::StatusOr<double> Brightest(const InputData& data, double enough) {
   double brightest = 0;
-  ABSL_RETURN_IF_ERROR(VisitTraining(data, [&](const Sample& sample) {
-    const std::span values(reinterpret_cast<const Value*>(sample.values), data.shape.size());
+  ABSL_RETURN_IF_ERROR(VisitTraining(data, [&](const uint8_t* sample) {
+    const std::span values(reinterpret_cast<const Value*>(sample), data.shape.size());
     brightest = std::max<double>(brightest, std::ranges::max(values));
     return brightest < enough;
   }));
@@ -124,28 +142,28 @@ absl::StatusOr<double> Brightest(const LoadedData& data, double enough) {
 }
 
 // Whether they are 16-bit images from a sensor with fewer bits, which scaling would leave black.
-absl::StatusOr<bool> HasUnusedBits(const LoadedData& data) {
+absl::StatusOr<bool> HasUnusedBits(const InputData& data) {
   if (!data.sixteen_bit || data.train->size() == 0) return false;
-  if (data.type == ValueType::kByte) return true;
+  if (data.bytes) return true;
   constexpr double kEnough = 1 << 14;
   ABSL_ASSIGN_OR_RETURN(const double brightest, Brightest<float>(data, kEnough));
   return brightest < kEnough;
 }
 
-absl::Status CheckSaved(const proto::Normalization& saved, const LoadedData& data) {
+absl::Status CheckSaved(const proto::Normalization& saved, const InputData& data) {
   if (!CanDivideBy(saved.divisor())) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model's normalization has the divisor %g, so its file is damaged; copy it again",
         saved.divisor()));
   }
   if (data.sixteen_bit) return absl::OkStatus();
-  if (data.type == ValueType::kByte && saved.divisor() == kSixteenBitDivisor) {
+  if (data.bytes && saved.divisor() == kSixteenBitDivisor) {
     return absl::InvalidArgumentError(
         "the model was trained on 16-bit images, but this data's values are bytes; give it 16-bit "
         "images");
   }
   // Floats for a model of bytes have most likely been scaled already.
-  if (data.type == ValueType::kFloat && saved.divisor() == kByteDivisor) {
+  if (!data.bytes && saved.divisor() == kByteDivisor) {
     return absl::InvalidArgumentError(
         "the model was trained on bytes, but this data's values are not all whole numbers from 0 "
         "to 255; give them unscaled, as the training data was");
@@ -155,33 +173,48 @@ absl::Status CheckSaved(const proto::Normalization& saved, const LoadedData& dat
 
 }  // namespace
 
+proto::Normalization NoNormalization() {
+  proto::Normalization none;
+  none.set_kind(proto::Normalization::NONE);
+  none.set_divisor(1);
+  none.add_mean(0);
+  none.add_std(1);
+  return none;
+}
+
 absl::StatusOr<proto::Normalization> ResolveNormalization(const proto::Normalization& asked,
-                                                          const LoadedData& data) {
+                                                          const LoadedData& all, int input) {
+  using proto::Normalization;
+  const InputData data = {.all = all, .index = input};
   if (asked.divisor() != 0) {
     ABSL_RETURN_IF_ERROR(CheckSaved(asked, data));
     ABSL_RETURN_IF_ERROR(CheckNumbers(asked, data.shape));
-    proto::Normalization saved = asked;
+    Normalization saved = asked;
     // White is white at either depth.
     if (data.sixteen_bit && saved.divisor() == kByteDivisor) saved.set_divisor(kSixteenBitDivisor);
     return saved;
   }
-  const bool bytes = data.type == ValueType::kByte;
-  const bool pixels = (bytes || data.sixteen_bit) && asked.kind() != proto::Normalization::NONE;
-  proto::Normalization resolved;
+
+  const bool may_be_pixels =
+      data.field.pixels() || asked.otherwise() == Normalization::BYTES_AS_PIXELS;
+  const bool pixels = (data.bytes && may_be_pixels) || data.sixteen_bit;
+  Normalization resolved;
   resolved.set_kind(asked.kind());
-  const double white = data.sixteen_bit ? kSixteenBitDivisor : kByteDivisor;
-  resolved.set_divisor(pixels ? white : 1);
-  if (asked.kind() == proto::Normalization::AUTO) {
+  resolved.set_divisor(!pixels ? 1 : data.sixteen_bit ? kSixteenBitDivisor : kByteDivisor);
+  if (asked.kind() == Normalization::AUTO) {
     ABSL_ASSIGN_OR_RETURN(const bool dark, HasUnusedBits(data));
-    if (dark) resolved.set_kind(proto::Normalization::STANDARD);
+    if (!may_be_pixels) resolved.set_kind(Normalization::NONE);
+    if (dark || (!pixels && asked.otherwise() == Normalization::STANDARDIZED))
+      resolved.set_kind(Normalization::STANDARD);
   }
-  if (asked.kind() == proto::Normalization::GIVEN) {
+  if (resolved.kind() == Normalization::NONE) return NoNormalization();
+  if (asked.kind() == Normalization::GIVEN) {
     ABSL_RETURN_IF_ERROR(CheckNumbers(asked, data.shape));
     *resolved.mutable_mean() = asked.mean();
     *resolved.mutable_std() = asked.std();
-  } else if (resolved.kind() == proto::Normalization::STANDARD) {
-    ABSL_RETURN_IF_ERROR(bytes ? Standardize<uint8_t>(data, resolved)
-                               : Standardize<float>(data, resolved));
+  } else if (resolved.kind() == Normalization::STANDARD) {
+    ABSL_RETURN_IF_ERROR(data.bytes ? Standardize<uint8_t>(data, resolved)
+                                    : Standardize<float>(data, resolved));
   } else {
     resolved.add_mean(pixels ? 0.5 : 0);
     resolved.add_std(pixels ? 0.5 : 1);
@@ -190,26 +223,27 @@ absl::StatusOr<proto::Normalization> ResolveNormalization(const proto::Normaliza
 }
 
 std::vector<std::string> NormalizationNotes(const proto::Normalization& asked,
-                                            const LoadedData& data) {
-  if (asked.kind() != proto::Normalization::AUTO || data.sixteen_bit) return {};
-  if (asked.divisor() == 1 && data.type == ValueType::kByte) {
+                                            const LoadedData& all) {
+  const InputData data = {.all = all, .index = 0};
+  if (asked.kind() != proto::Normalization::AUTO || data.sixteen_bit || !data.field.pixels())
+    return {};
+  if (asked.divisor() == 1 && data.bytes) {
     return {
         "the model was trained on floats, but these values are all whole numbers from 0 to 255; "
         "they are used unscaled, so check that they have the training data's units"};
   }
   if (asked.divisor() != 0) return {};
-  if (data.widened) {
+  if (all.widened) {
     return {
-        "the test or validation split's values are not all bytes, so no split is scaled; check "
-        "that all have the same units, and consider --normalize standard"};
+        "the test or validation split's values are not all bytes, so no split is scaled as pixels; "
+        "check that all have the same units"};
   }
-  if (data.type == ValueType::kFloat) {
+  if (!data.bytes && asked.otherwise() != proto::Normalization::STANDARDIZED) {
     return {
         "the values are not all bytes, so they are used as they are, unscaled; --normalize "
         "standard would standardize them"};
   }
-  if (!data.train->held() || data.train->size() == 0) return {};
-
+  if (!data.bytes || !data.train->held() || data.train->size() == 0) return {};
   // Such as flags or counts, which scaling presses together.
   const absl::StatusOr<double> brightest = Brightest<uint8_t>(data, kDimmestImage);
   if (!brightest.ok() || *brightest >= kDimmestImage) return {};

@@ -51,7 +51,7 @@ Json JsonOf(const Throughput& run, const Results& results) {
           {"samples_per_second", JsonOf(run.samples_per_second)},
           {"speed_up", speed_up ? Json(*speed_up) : Json()},
           {"operations_per_sample", run.operations},
-          {"all_operations_counted", !run.has_programs},
+          {"all_operations_counted", !run.uncounted},
           {"flops", run.flops()},
           {"share_of_peak", results.ShareOfPeak(run)},
           {"step_seconds", step},

@@ -65,8 +65,8 @@ struct Throughput {
   std::string model;
   int batch_size = 0;
   int executors = 0;
-  int64_t operations = 0;     // For one sample.
-  bool has_programs = false;  // Whose operations are not among those.
+  int64_t operations = 0;  // For one sample.
+  bool uncounted = false;  // Whether it has products beyond those.
   Spread samples_per_second;
   std::array<double, kPhases> step_seconds{};
 };

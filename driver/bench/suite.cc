@@ -26,12 +26,6 @@ constexpr std::array<int64_t, 9> kExchangeBytes = {4,       1 << 10, 16 << 10, 6
 constexpr double kAccuracyPatience = 30;
 constexpr int64_t kMostCurvePoints = 100;
 
-proto::Goal Lasting(double seconds) {
-  proto::Goal goal;
-  goal.set_seconds(seconds);
-  return goal;
-}
-
 // Passes over the dataset, each at the pace of its slowest executor.
 class Passes {
  public:
@@ -65,7 +59,10 @@ class Cell {
  public:
   Cell(const FitRequest& model, Trial trial) : model_(model), trial_(std::move(trial)) {}
 
-  absl::Status Measure(Coordinator& coordinator) {
+  absl::Status Measure(Coordinator& coordinator, double seconds) {
+    if (rates_.empty()) {
+      ABSL_ASSIGN_OR_RETURN(trial_.steps, StepsLasting(coordinator, model_, trial_, seconds));
+    }
     ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator, model_, trial_));
     const Progress& first = record.history.front();
     const Progress& last = record.history.back();
@@ -76,7 +73,7 @@ class Cell {
       phases_[phase].push_back(sums[phase] / times.steps());
     }
     operations_ = TrainingOperations(record.model);
-    has_programs_ = record.model.has_programs();
+    uncounted_ = HasUncountedProducts(record.model);
     return absl::OkStatus();
   }
 
@@ -85,7 +82,7 @@ class Cell {
                       .batch_size = trial_.batch_size,
                       .executors = trial_.executors,
                       .operations = operations_,
-                      .has_programs = has_programs_,
+                      .uncounted = uncounted_,
                       .samples_per_second = Spread::Of(rates_)};
     for (int phase = 0; phase < kPhases; ++phase) {
       run.step_seconds[phase] = Spread::Of(phases_[phase]).median;
@@ -97,12 +94,13 @@ class Cell {
   const FitRequest& model_;
   Trial trial_;
   int64_t operations_ = 0;
-  bool has_programs_ = false;
+  bool uncounted_ = false;
   std::vector<double> rates_;
   std::array<std::vector<double>, kPhases> phases_;
 };
 
-std::vector<Convergence::Epoch> CurveOf(const TrialRecord& record) {
+// Up to the first epoch that reaches the target.
+std::vector<Convergence::Epoch> CurveOf(const TrialRecord& record, double target) {
   std::vector<Convergence::Epoch> curve;
   for (size_t i = 0; i < record.history.size(); ++i) {
     const Progress& progress = record.history[i];
@@ -110,6 +108,7 @@ std::vector<Convergence::Epoch> CurveOf(const TrialRecord& record) {
     curve.push_back({.number = progress.epoch,
                      .seconds = record.wall_seconds[i],
                      .accuracy = progress.validation.accuracy});
+    if (progress.validation.accuracy >= target) break;
   }
   const int64_t epochs = std::ssize(curve);
   std::erase_if(curve, [&](const Convergence::Epoch& epoch) {
@@ -144,10 +143,8 @@ class Suite {
  private:
   int fewest_executors() const { return options_.parts.contains(Part::kScaling) ? 1 : executors_; }
 
-  Trial FirstTrial(double seconds) const {
-    return {.executors = executors_,
-            .batch_size = options_.batch_sizes.front(),
-            .goal = Lasting(seconds)};
+  Trial FirstTrial() const {
+    return {.executors = executors_, .batch_size = options_.batch_sizes.front()};
   }
 
   // A few steps of each model warm the executors up, and refuse at once one that does not fit.
@@ -165,13 +162,12 @@ class Suite {
         .bf16_on_the_wire = options_.fit.wire_precision == FitOptions::Precision::kBf16,
         .rounds = options_.rounds};
     const Trial largest = {.executors = fewest_executors(),
-                           .batch_size = std::ranges::max(options_.batch_sizes),
-                           .goal = Lasting(0)};
+                           .batch_size = std::ranges::max(options_.batch_sizes)};
     for (const FitRequest& model : request_.models) {
       if (options_.parts.contains(Part::kTraining)) {
         ABSL_RETURN_IF_ERROR(RunTrial(coordinator_, model, largest).status());
       }
-      ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator_, model, FirstTrial(0)));
+      ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator_, model, FirstTrial()));
       results_.setting.streamed = record.data.streamed();
     }
     return absl::OkStatus();
@@ -224,9 +220,8 @@ class Suite {
     for (const FitRequest& model : request_.models) {
       for (const int batch_size : options_.batch_sizes) {
         for (int executors = fewest_executors(); executors < 2 * executors_; executors *= 2) {
-          cells.emplace_back(model, Trial{.executors = std::min(executors, executors_),
-                                          .batch_size = batch_size,
-                                          .goal = Lasting(options_.seconds)});
+          cells.emplace_back(
+              model, Trial{.executors = std::min(executors, executors_), .batch_size = batch_size});
         }
       }
     }
@@ -241,7 +236,7 @@ class Suite {
       if (!cells.empty()) spdlog::info("timing training, round {} of {}", round, options_.rounds);
       ABSL_ASSIGN_OR_RETURN(peaks.emplace_back(), MeasurePeak());
       for (Cell& cell : cells) {
-        ABSL_RETURN_IF_ERROR(cell.Measure(coordinator_));
+        ABSL_RETURN_IF_ERROR(cell.Measure(coordinator_, options_.seconds));
       }
     }
     results_.peak_flops = Spread::Of(peaks);
@@ -252,22 +247,31 @@ class Suite {
   absl::Status MeasureAccuracy() {
     spdlog::info("timing the way to {:g}% test accuracy", 100 * options_.target_accuracy);
     const FitRequest& model = request_.models.front();
-    Trial trial = FirstTrial(kAccuracyPatience * options_.seconds);
-    trial.goal.set_accuracy(options_.target_accuracy);
+    Trial trial = FirstTrial();
+    ABSL_ASSIGN_OR_RETURN(const int64_t most, StepsLasting(coordinator_, model, trial,
+                                                           kAccuracyPatience * options_.seconds));
+    trial.scored = true;
+    trial.steps = CeilDiv(most, 16);
     Convergence run = {.model = model.spec.model(),
                        .batch_size = trial.batch_size,
                        .target = options_.target_accuracy};
     std::vector<double> seconds;
-    for (int round = 0; round < options_.rounds; ++round) {
+    // Every round takes the same steps, so the first that is long enough gives the others' length.
+    while (std::ssize(seconds) < options_.rounds) {
       ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator_, model, trial));
       if (record.history.empty()) return Skip("Time to accuracy", "a test split with classes");
-      run.curve = CurveOf(record);
-      if (run.curve.empty()) return Skip("Time to accuracy", "enough --seconds for an epoch");
-      if (run.curve.back().accuracy < run.target) break;
-      seconds.push_back(run.curve.back().seconds);
-      // Every round takes the same steps, so a slower one deserves more time.
-      trial.goal.set_seconds(2 * kAccuracyPatience * options_.seconds);
+      run.curve = CurveOf(record, run.target);
+      if (!run.curve.empty() && run.curve.back().accuracy >= run.target) {
+        seconds.push_back(run.curve.back().seconds);
+        trial.steps =
+            run.curve.back().number * CeilDiv(record.data.train_samples(), trial.batch_size);
+      } else if (trial.steps < most) {
+        trial.steps = std::min(4 * trial.steps, most);
+      } else {
+        break;
+      }
     }
+    if (run.curve.empty()) return Skip("Time to accuracy", "enough --seconds for an epoch");
     if (std::ssize(seconds) == options_.rounds) run.seconds = Spread::Of(seconds);
     results_.accuracy = std::move(run);
     return absl::OkStatus();
@@ -277,17 +281,20 @@ class Suite {
     if (executors_ == 1) return Skip("Recovery", "two executors or more");
     spdlog::info("timing recovery, for which each round kills an executor");
     const FitRequest& model = request_.models.front();
-    Trial trial = FirstTrial(options_.seconds / 4);
+    Trial trial = FirstTrial();
+    // Progress is heard ten times a second.
+    ABSL_ASSIGN_OR_RETURN(
+        trial.steps, StepsLasting(coordinator_, model, trial, std::max(options_.seconds, 0.5)));
     trial.drill = true;
     std::vector<double> pauses;
     std::vector<double> replacements;
     for (int round = 0; round < options_.rounds; ++round) {
       ABSL_ASSIGN_OR_RETURN(const TrialRecord record, RunTrial(coordinator_, model, trial));
-      const Trained& trained = record.trained;
-      if (!trained.recovered) return Skip("Recovery", "training that lasts until the kill");
+      if (!record.recovered) return Skip("Recovery", "training that lasts until the kill");
       ABSL_RETURN_IF_ERROR(coordinator_.AwaitAll());
-      pauses.push_back(absl::ToDoubleSeconds(*trained.recovered - *trained.killed));
-      replacements.push_back(absl::ToDoubleSeconds(SteadyNow() - *trained.killed));
+      pauses.push_back(absl::ToDoubleSeconds(*record.recovered - *record.killed));
+      replacements.push_back(
+          absl::ToDoubleSeconds(record.replaced.value_or(SteadyNow()) - *record.killed));
     }
     results_.recovery = {.model = model.spec.model(),
                          .pause_seconds = Spread::Of(pauses),

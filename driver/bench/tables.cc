@@ -82,7 +82,7 @@ ResultTable TrainingTable(const Results& results) {
   for (const std::string_view phase : kPhaseNames) table.rows.front().emplace_back(phase);
   for (const Throughput& run : results.training) {
     const std::optional<double> speed_up = results.SpeedUp(run);
-    const char* more = run.has_programs ? "+" : "";
+    const char* more = run.uncounted ? "+" : "";
     table.rows.push_back(
         {run.model, StrCat(run.batch_size), StrCat(run.executors),
          Figure(run.samples_per_second.median), RangeText(run.samples_per_second),
@@ -91,7 +91,8 @@ ResultTable TrainingTable(const Results& results) {
     for (int phase = 0; phase < kPhases; ++phase) {
       table.rows.back().push_back(Percent(run.ShareOf(phase)));
     }
-    if (run.has_programs) table.remark = "+ leaves out the operations that run on LibTorch.";
+    if (run.uncounted)
+      table.remark = "+ leaves out products other than those of Conv2d and Linear.";
   }
   return table;
 }

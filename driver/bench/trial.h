@@ -1,7 +1,11 @@
+// Training for a benchmark, which keeps no weights.
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "driver/coordination/coordinator.h"
@@ -9,12 +13,15 @@
 
 namespace podring::bench {
 
-// Training for a benchmark, which keeps no weights.
+// So that there are steps to time.
+inline constexpr int64_t kLeastSteps = 4;
+
 struct Trial {
   int executors = 1;  // With a replica each. Any others stand by.
   int batch_size = 1;
-  proto::Goal goal;  // An accuracy is on the test split.
-  bool drill = false;
+  int64_t steps = kLeastSteps;
+  bool scored = false;  // On the test split, after each epoch.
+  bool drill = false;   // Has an executor killed, once a quarter of the steps are done.
 };
 
 struct TrialRecord {
@@ -23,10 +30,19 @@ struct TrialRecord {
   Trained trained;
   std::vector<Progress> history;
   std::vector<double> wall_seconds;  // At each of those, since the executors were given the model.
+  // In a drill: when the kill was ordered, when the next ring was heard to have taken a step, and
+  // when the ring had all its executors again.
+  std::optional<absl::Time> killed;
+  std::optional<absl::Time> recovered;
+  std::optional<absl::Time> replaced;
 };
 
-// It has no history if its goal is an accuracy, and the model or the data has none to give.
+// It has no history if it is to be scored, and the model or the data has no accuracy to give.
 absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest& request,
                                      const Trial& trial);
+
+// The steps that take about that long, going by a few short trials.
+absl::StatusOr<int64_t> StepsLasting(Coordinator& coordinator, const FitRequest& request,
+                                     Trial trial, double seconds);
 
 }  // namespace podring::bench

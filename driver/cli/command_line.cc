@@ -44,6 +44,7 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
           "What the labels are (default: numbers, unless they can be classes)");
   app.add_flag("--brief", inspect.brief, "Give only the shape and the labels of the first samples")
       ->excludes("--contact-sheet");
+  app.add_flag("--catalog", inspect.catalog)->group("");  // For python/podring.
 }
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {

@@ -11,7 +11,6 @@
 #include "common/logging.h"
 #include "common/rpc/credentials.h"
 #include "common/rpc/rpc.h"
-#include "common/shape.h"
 #include "common/split_checksums.h"
 
 namespace podring {
@@ -20,10 +19,10 @@ namespace {
 constexpr int kEveryExecutor = std::numeric_limits<int>::max();
 
 bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
-  return Shape::FromProto(a.shape()) == Shape::FromProto(b.shape()) && a.floats() == b.floats() &&
-         a.classes() == b.classes() && a.train_samples() == b.train_samples() &&
-         a.test_samples() == b.test_samples() && a.validation_samples() == b.validation_samples() &&
-         a.target_size() == b.target_size() &&
+  return a.schema().SerializeAsString() == b.schema().SerializeAsString() &&
+         a.floats() == b.floats() && a.classes() == b.classes() &&
+         a.train_samples() == b.train_samples() && a.test_samples() == b.test_samples() &&
+         a.validation_samples() == b.validation_samples() &&
          !DifferingPart(a.train_checksums(), b.train_checksums()) &&
          !DifferingPart(a.validation_checksums(), b.validation_checksums()) &&
          !DifferingPart(a.test_checksums(), b.test_checksums());
@@ -75,6 +74,12 @@ std::set<std::string> Coordinator::cpus() const {
   std::set<std::string> cpus;
   for (const int id : pool_->Ready()) cpus.insert(pool_->CpuOf(id));
   return cpus;
+}
+
+void Coordinator::Kill(int executor) {
+  proto::Command command;
+  command.mutable_die();
+  pool_->Broadcast({&executor, 1}, command);
 }
 
 absl::Status Coordinator::AwaitAll() {

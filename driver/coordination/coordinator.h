@@ -54,6 +54,9 @@ class Coordinator {
   // Waits until all that were lost have been replaced.
   absl::Status AwaitAll();
 
+  // As by SIGKILL, for a benchmark of recovery.
+  void Kill(int executor);
+
   // Lets `podring scale` ask for as many executors as that.
   void AllowScalingFor(int replicas);
 

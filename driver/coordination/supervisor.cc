@@ -386,7 +386,6 @@ class Supervisor {
     const absl::Duration unreported = std::max(pool_.Now() - reported_at_, absl::ZeroDuration());
     join.set_seconds(std::max(reported_.seconds(), training_.resumed.seconds()) +
                      absl::ToDoubleSeconds(unreported));
-    if (!training_.drill || result_.killed) *join.mutable_goal() = training_.goal;
     join.set_reported_steps(reported_.steps());
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
@@ -475,7 +474,6 @@ class Supervisor {
     const bool current = report.serial() == join_serial_;
     if (report.has_progress_report()) {
       TakeProgressReport(report.progress_report(), current);
-      if (training_.drill && current) AdvanceDrill();
     } else if (report.has_snapshot()) {
       ABSL_RETURN_IF_ERROR(TakeSnapshot(report.snapshot()));
     } else if (report.has_audit()) {
@@ -512,18 +510,6 @@ class Supervisor {
     reported_ = std::move(progress_report);
     reported_at_ = pool_.Now();
     training_.on_progress_report(reported_);
-  }
-
-  void AdvanceDrill() {
-    if (!result_.killed && reported_.seconds() >= training_.goal.seconds()) {
-      proto::Command command;
-      command.mutable_die();
-      result_.killed = pool_.Now();
-      drilled_serial_ = join_serial_;
-      pool_.Broadcast({&ring_.back(), 1}, command);
-    } else if (result_.killed && !result_.recovered && join_serial_ != drilled_serial_) {
-      result_.recovered = pool_.Now();
-    }
   }
 
   absl::Status TakeSnapshot(const std::string& file) {
@@ -579,7 +565,6 @@ class Supervisor {
   std::vector<int> ring_;    // By rank. Empty while there are too few.
   std::set<int> joined_;     // Any ring so far.
   int64_t join_serial_ = 0;
-  int64_t drilled_serial_ = 0;  // Of the ring in which a drill had an executor killed.
   absl::Time regroup_at_;
   bool broken_ = false;
   bool stood_still_ = false;

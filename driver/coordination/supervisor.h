@@ -21,9 +21,6 @@ struct Trained {
   int threads = 0;  // The fewest that any executor runs.
   proto::StepTimes times;
   std::vector<proto::StepTrace> traces;
-  // In a drill: when the kill was ordered, and when the next ring was heard to have taken a step.
-  std::optional<absl::Time> killed;
-  std::optional<absl::Time> recovered;
 };
 
 struct Training {
@@ -36,9 +33,6 @@ struct Training {
   std::function<void(const proto::ProgressReport&)> on_progress_report;
   // If a job with checkpoints fails, this gets its last good weights, where there are any.
   std::function<void(const Trained&)> on_salvage;
-  proto::Goal goal;
-  // Has an executor killed when the goal's seconds are up, and ends once training has gone on.
-  bool drill = false;
   Observer* observer = nullptr;
 };
 

@@ -5,17 +5,19 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "common/text/counted.h"
 #include "common/text/quoted.h"
+#include "data/schema.h"
 #include "data/transforms/augmentation.h"
+#include "data/transforms/label_maps.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/loss_spec.h"
 #include "models/files/safetensors.h"
 #include "models/files/safetensors_format.h"
-#include "models/graph/label_dims.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -36,11 +38,14 @@ std::vector<int64_t> Squeezed(absl::Span<const int64_t> dims) {
 
 // A sample may be flattened, but one image is not another of the same size. Flat values take the
 // model's dimensions only under --shape, since their order cannot be seen.
-absl::Status CheckShape(const std::string& name, const Model& model, const Task& task,
+absl::Status CheckShape(const std::string& name, const Model& model, int index, const Task& task,
                         const Shape& shape) {
-  const Shape& input = model.shape(0);
+  const proto::Value& value = model.graph().inputs(index);
+  const bool lone = model.graph().inputs_size() == 1;
+  const Shape input = ShapeOfDims(DimsOfSample(value));
   const int64_t size = input.size();
-  const bool flat = input.plane() == 1 || (shape.plane() == 1 && !task.data.shape().empty());
+  const bool flat =
+      input.plane() == 1 || (shape.plane() == 1 && (!task.data.shape().empty() || !lone));
   if (size == shape.size() && (flat || Squeezed({input.channels, input.height, input.width}) ==
                                            Squeezed({shape.channels, shape.height, shape.width}))) {
     return absl::OkStatus();
@@ -50,19 +55,20 @@ absl::Status CheckShape(const std::string& name, const Model& model, const Task&
   if (size == shape.size() + 1 && task.data.labels() == proto::DataSpec::UNUSED) {
     fix = "pass --label-column none if no column is a label";
   }
-  return Misfit("%s takes samples of %s, but those of %s are %v; %s", name,
-                absl::StrJoin(model.input_dims(), "x"),
+  return Misfit("%s takes %s of %s, but those of %s are %v; %s", name,
+                lone ? "samples" : "values for " + Quoted(value.name()),
+                DimsText(DimsOfSample(value)),
                 task.data.uri().empty() ? "--shape" : task.data.uri(), shape, fix);
 }
 
 absl::Status CheckClasses(const ModelSource& source, const Model& model, const Task& task,
                           const proto::DataInfo& data) {
-  const int64_t outputs = CountOf(model.prediction_dims());
-  if (Squeezed(model.prediction_dims()).size() > 1) {
+  const int64_t outputs = CountOf(PredictionDims(model.graph()));
+  if (Squeezed(PredictionDims(model.graph())).size() > 1) {
     return Misfit(
         "%s gives %s values for a sample, not a score for each class; change its last layer, or "
         "choose another --loss and --target",
-        source.name, absl::StrJoin(model.prediction_dims(), "x"));
+        source.name, absl::StrJoin(PredictionDims(model.graph()), "x"));
   }
   const bool binary = outputs == 1 && !NeedsClasses(task.training.loss());
   if ((binary ? 2 : outputs) < data.classes()) {
@@ -76,12 +82,13 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
     return Misfit("--class-weights has %d weights, but %s has %d outputs; give one for each",
                   weights, source.name, outputs);
   }
-  const auto& known = source.saved.class_names();
-  const auto [ours, theirs] = std::ranges::mismatch(known, data.class_names());
-  if (task.purpose == Purpose::kScoring && ours != known.end() &&
-      theirs != data.class_names().end()) {
-    return Misfit("%s has the class %s where %s has %s; give it the classes of the training data",
-                  task.data.uri(), Quoted(*theirs), source.name, Quoted(*ours));
+  const auto& known = source.saved.schema().class_names();
+  for (const std::string& name : data.schema().class_names()) {
+    if (task.purpose != Purpose::kScoring || known.empty() || std::ranges::count(known, name) > 0)
+      continue;
+    return Misfit(
+        "%s has the class %s, which %s does not know; give it the classes of the training data",
+        task.data.uri(), Quoted(name), source.name);
   }
   return absl::OkStatus();
 }
@@ -91,7 +98,7 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
 absl::Status CheckClassOrder(const ModelSource& source, const Task& task,
                              const proto::DataInfo& data) {
   const bool trained_here =
-      !source.saved.class_names().empty() ||
+      !source.saved.schema().class_names().empty() ||
       (source.saved.recipe().normalization().divisor() != 0 && !source.weights);
   if (task.purpose != Purpose::kScoring || !data.ambiguous_classes() || trained_here) {
     return absl::OkStatus();
@@ -104,10 +111,10 @@ absl::Status CheckClassOrder(const ModelSource& source, const Task& task,
 }
 
 // The values that the loss compares a prediction with.
-int64_t TargetSize(const proto::LossSpec& loss, const proto::DataInfo& data) {
+int64_t ComparedSize(const proto::LossSpec& loss, const proto::DataInfo& data) {
   if (loss.target() == proto::LossSpec::CLASS) return data.classes();
-  if (loss.target() == proto::LossSpec::NUMBERS) return data.target_size();
-  return Shape::FromProto(data.shape()).size();
+  if (loss.target() == proto::LossSpec::NUMBERS) return TargetSize(data.schema());
+  return CountOf(data.schema().inputs(0).dims());
 }
 
 // PyTorch refuses both too.
@@ -118,14 +125,14 @@ absl::Status CheckCanLearn(const std::string& name, const Model& model,
                   name);
   }
   if (training.batch_size() > training.replicas()) return absl::OkStatus();
-  for (int index = 0; index < model.num_nodes(); ++index) {
-    const proto::Node& node = model.node(index);
-    if (node.has_batch_norm() && !node.batch_norm().frozen() &&
-        model.shape(index + 1).plane() == 1) {
+  for (const proto::Call& call : model.function().calls()) {
+    if (IsOneOf(call, {"batch_norm"}) && ArgumentOf(call, "training").flag() &&
+        SampleDims(call.results(0)) && ShapeOfDims(DimsOfSample(call.results(0))).plane() == 1 &&
+        call.results(0).dims_size() <= 4) {
       return Misfit(
           "the batch norm %s of %s would see one value at a time; make --batch-size at least twice "
           "--replicas",
-          Quoted(node.name()), name);
+          Quoted(call.module()), name);
     }
   }
   return absl::OkStatus();
@@ -144,16 +151,15 @@ absl::Status CheckSyncBatchNorm(const ModelSource& source, const proto::Training
 
 absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
                       const proto::DataInfo& data) {
-  const Shape shape = Shape::FromProto(data.shape());
-  ABSL_RETURN_IF_ERROR(CheckShape(source.name, model, task, shape));
+  for (int i = 0; i < std::min(model.graph().inputs_size(), data.schema().inputs_size()); ++i) {
+    ABSL_RETURN_IF_ERROR(CheckShape(source.name, model, i, task, ShapeOf(data.schema().inputs(i))));
+  }
   if (task.purpose == Purpose::kPrediction) {
     if (model.predicts()) return absl::OkStatus();
     return Misfit("%s returns only a loss; have its forward return a prediction too", source.name);
   }
   if (task.purpose == Purpose::kTraining) {
-    ABSL_RETURN_IF_ERROR(CheckAugmentation(task.training.augmentation(), shape));
-    const std::vector<int64_t> label_dims = LabelDims(model.graph(), task.training.loss());
-    ABSL_RETURN_IF_ERROR(MapOfLabels(task.training.augmentation(), shape, label_dims).status());
+    ABSL_RETURN_IF_ERROR(LabelMaps(model.graph(), task.training, data.schema()).status());
     ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
     ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, task.training));
   }
@@ -163,7 +169,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
     ABSL_RETURN_IF_ERROR(CheckClassOrder(source, task, data));
     return own ? absl::OkStatus() : CheckClasses(source, model, task, data);
   }
-  const int64_t target = TargetSize(loss, data);
+  const int64_t target = ComparedSize(loss, data);
   // The driver could not see the labels, or the model was saved with the input as its target.
   if (task.data.measures_labels() && data.unused_label_size() == target) {
     return Misfit(
@@ -171,9 +177,9 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
         "numbers for the labels, or --target input",
         source.name, task.data.uri());
   }
-  const int64_t wanted =
-      own ? OwnTargetSize(model.graph()).value_or(target) : CountOf(model.prediction_dims());
-  if (wanted == target) return absl::OkStatus();
+  int64_t wanted = own ? 0 : CountOf(PredictionDims(model.graph()));
+  for (const proto::Value& label : model.graph().labels()) wanted += CountOf(DimsOfSample(label));
+  if (wanted == target || wanted == 0) return absl::OkStatus();
   return Misfit(
       "the loss of %s compares %d values, but each %s of %s has %d; change the model's "
       "output, or choose another --target",
@@ -186,8 +192,8 @@ int64_t OutputsInWeights(const ModelSource& source, const Shape& shape, int64_t 
   const absl::StatusOr<Model> model = source.build(shape, 1);
   const absl::StatusOr<safetensors::File> file = safetensors::Parse(source.weights->contents);
   if (!model.ok() || !file.ok()) return otherwise;
-  for (int node = model->num_nodes() - 1; node >= 0; --node) {
-    const Variable* weight = model->Find(node, Variable::Role::kWeight);
+  for (const proto::Call& call : std::views::reverse(model->function().calls())) {
+    const Variable* weight = model->Find(ArgumentOf(call, "weight").variable());
     if (weight == nullptr) continue;
     const auto tensor = std::ranges::min_element(file->tensors, {}, [&](const auto& entry) {
       return entry.first.ends_with(weight->name) ? entry.first.size() : SIZE_MAX;
@@ -202,8 +208,8 @@ int64_t OutputsInWeights(const ModelSource& source, const Shape& shape, int64_t 
 absl::StatusOr<Model> ModelFor(const ModelSource& source, const Task& task,
                                const proto::DataInfo& data) {
   if (!source.build) return Model::Create(source.saved.graph());
-  const Shape shape = Shape::FromProto(data.shape());
-  int64_t outputs = TargetSize(task.training.loss(), data);
+  const Shape shape = ShapeOf(data.schema().inputs(0));
+  int64_t outputs = ComparedSize(task.training.loss(), data);
   if (task.purpose != Purpose::kTraining && source.weights) {
     outputs = OutputsInWeights(source, shape, outputs);
   }
@@ -241,12 +247,15 @@ absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source
   const bool near = !task.data.uri().empty() && !storage::IsRemote(task.data.uri()) &&
                     !storage::IsRemote(task.data.test_uri()) &&
                     !storage::IsRemote(task.data.validation_uri());
-  ABSL_ASSIGN_OR_RETURN(std::optional<Shape> shape, GivenShape(task.data));
+  ABSL_ASSIGN_OR_RETURN(std::optional<proto::Field> input, GivenInput(task.data));
   if (source.build) {
-    if (!shape && near) {
-      if (const auto found = GlanceAtShape(task.data); found.ok()) shape = *found;
+    proto::DataSpec unlabelled = task.data;
+    unlabelled.set_labels(proto::DataSpec::UNUSED);
+    if (!input && near) {
+      if (const auto found = GlanceAtData(unlabelled); found.ok())
+        input = found->schema().inputs(0);
     }
-    return shape ? source.build(*shape, 1).status() : absl::OkStatus();
+    return input ? source.build(ShapeOf(*input), 1).status() : absl::OkStatus();
   }
   ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(source.saved.graph()));
   ABSL_RETURN_IF_ERROR(WeightsFor(source, model, 0).status());
@@ -254,7 +263,7 @@ absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source
     const absl::StatusOr<proto::DataInfo> data = GlanceAtData(task.data);
     if (data.ok()) return CheckFit(source, model, task, *data);
   }
-  return shape ? CheckShape(source.name, model, task, *shape) : absl::OkStatus();
+  return input ? CheckShape(source.name, model, 0, task, ShapeOf(*input)) : absl::OkStatus();
 }
 
 }  // namespace podring

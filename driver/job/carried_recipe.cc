@@ -3,6 +3,9 @@
 #include <absl/status/status_macros.h>
 #include <google/protobuf/json/json.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "models/files/output_folder.h"
 #include "models/files/safetensors_format.h"
 #include "models/files/saved_model.h"
@@ -35,7 +38,9 @@ absl::Status RecordRecipe(const ModelSource& source, const proto::TrainingSpec& 
   *recipe.mutable_optimizer() = WithoutSchedule(training.optimizer());
   recipe.set_sync_batch_norm(source.saved.recipe().sync_batch_norm());
   // The default needs no record: weights that say nothing get it.
-  if (training.normalization().kind() == proto::Normalization::AUTO) return absl::OkStatus();
+  if (training.normalization().kind() == proto::Normalization::AUTO ||
+      saved.graph().inputs_size() > 1)
+    return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(*saved.mutable_weights(),
                         WithNormalization(saved.weights(), training.normalization()));
   return absl::OkStatus();
@@ -62,6 +67,8 @@ absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& sou
   const absl::StatusOr<safetensors::File> file = safetensors::Parse(weights.contents);
   if (!file.ok()) return storage::BadFile(weights.name, file.status().message());
   proto::Recipe& recipe = *source.saved.mutable_recipe();
+  weights.from_podring =
+      file->metadata.contains("podring_format_version") && source.saved.graph().inputs_size() <= 1;
   if (const auto entry = file->metadata.find(kNormalizationKey); entry != file->metadata.end()) {
     recipe.clear_normalization();
     if (google::protobuf::json::JsonStringToMessage(entry->second, recipe.mutable_normalization(),
@@ -82,6 +89,14 @@ absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& sou
   // One with weights of its own is no part of an output folder.
   if (!saved->weights().empty()) return absl::OkStatus();
   *recipe.mutable_normalization() = saved->recipe().normalization();
+  // Those of several inputs are in the schema.
+  const auto names = [](const proto::Schema& schema) {
+    return schema.inputs() | std::views::transform(&proto::Field::name);
+  };
+  if (source.saved.schema().inputs_size() > 1 &&
+      std::ranges::equal(names(source.saved.schema()), names(saved->schema()))) {
+    *source.saved.mutable_schema() = saved->schema();
+  }
   weights.needs_folder = recipe.normalization().kind() != proto::Normalization::AUTO;
   return absl::OkStatus();
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/label_summary.h"
 
 namespace podring {
 namespace {
@@ -17,9 +16,9 @@ int ClassesAtLeast(const Reader& reader) {
   if (reader.description().classes) return *reader.description().classes;
   int classes = 0;
   int64_t bytes = 0;
-  const auto take = [&](const Samples& run) {
-    classes = std::max(classes, std::ranges::max(run.labels) + 1);
-    bytes += std::ssize(run.values);
+  const auto take = [&](const Batch& run) {
+    classes = std::max(classes, std::ranges::max(run.fields.back().as<int32_t>()) + 1);
+    bytes += run.bytes();
     return bytes < kGlanceBytes ? absl::OkStatus() : absl::CancelledError();
   };
   // A fault in the files is for the executors to report.
@@ -31,32 +30,27 @@ int ClassesAtLeast(const Reader& reader) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Shape>> GivenShape(const proto::DataSpec& spec) {
-  if (spec.shape().empty()) return std::optional<Shape>();
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int> dims, ParseDims(spec.shape()));
-  const Description flat = {.dims = {static_cast<int>(ValuesIn(dims))}};
-  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement, Arrange(flat, dims));
-  return std::optional(arrangement.shape);
-}
-
-absl::StatusOr<Shape> GlanceAtShape(proto::DataSpec spec) {
-  spec.set_labels(proto::DataSpec::UNUSED);
-  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
-  return dataset.shape();
+absl::StatusOr<std::optional<proto::Field>> GivenInput(const proto::DataSpec& spec) {
+  if (spec.shape().empty()) return std::nullopt;
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> dims, ParseDims(spec.shape()));
+  ABSL_ASSIGN_OR_RETURN(const Arrangement arrangement,
+                        Arrange({.dims = {CountOf(dims)}}, dims, {}, /*lone=*/true, "--shape"));
+  proto::Field field;
+  field.set_name("input");
+  field.mutable_dims()->Assign(arrangement.dims.begin(), arrangement.dims.end());
+  field.set_pixels(arrangement.dims.size() == 3);
+  return field;
 }
 
 absl::StatusOr<proto::DataInfo> GlanceAtData(const proto::DataSpec& spec) {
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
   proto::DataInfo info;
-  *info.mutable_shape() = dataset.shape().ToProto();
-  info.set_target_size(dataset.train().target_size());
-  if (spec.measures_labels()) {
-    info.set_unused_label_size(SummarizeLabels(spec, dataset.shape().size()).size);
-  }
+  *info.mutable_schema() = dataset.schema();
+  if (spec.measures_labels())
+    info.set_unused_label_size(LabelSize(ReadCatalog(spec).value_or(proto::Catalog())));
   if (spec.labels() == proto::DataSpec::CLASSES) {
     info.set_classes(ClassesAtLeast(dataset.train()));
     info.set_ambiguous_classes(dataset.ambiguous_classes);
-    info.mutable_class_names()->Add(dataset.class_names().begin(), dataset.class_names().end());
   }
   return info;
 }

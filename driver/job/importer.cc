@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/json/json.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -91,27 +92,21 @@ class Import {
   }
 
   // Returns the trace's path.
-  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const Shape& shape,
-                                 const LabelSummary& labels, int epochs, int64_t steps) const {
+  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const proto::Catalog& catalog,
+                                 int epochs, int64_t steps) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
     const LossOptions& loss = options.loss;
-    fs::path trace = folder_ / "trace.json";
+    fs::path trace = folder_ / "trace";
     const fs::path fault = folder_ / "fault.txt";
     const nlohmann::json request = {
         {"model", file.string()},
         {"py_files", path},
         {"config", options.tracing.config},
         {"seed", options.seed},
-        {"shape", {shape.channels, shape.height, shape.width}},
+        {"catalog", nlohmann::json::parse(CatalogJson(catalog))},
         {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
         {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
-        {"labels",
-         {{"size", labels.size},
-          {"whole", labels.whole},
-          {"classes", labels.classes},
-          {"least", labels.least},
-          {"most", labels.most}}},
         {"epochs", epochs},
         {"steps", steps},
         {"output", trace.string()},
@@ -136,17 +131,21 @@ class Import {
     return trace;
   }
 
-  // Nothing if it needs a shape.
+  // Nothing if it needs a catalog.
   absl::StatusOr<std::optional<proto::SavedModel>> Convert(
-      const fs::path& file, const std::optional<Shape>& shape) const {
+      const fs::path& file, const proto::Catalog* catalog = nullptr) const {
     const std::string program = ExecutorProgram(context_.executor_program);
     const std::string output = folder_ / "imported.podring";
     std::vector<std::string> arguments = {program, "import", file, "--output", output};
-    if (shape) arguments.insert(arguments.end(), {"--shape", absl::StrCat(*shape)});
+    if (catalog != nullptr) {
+      arguments.insert(arguments.end(), {"--catalog", folder_ / "catalog"});
+      ABSL_RETURN_IF_ERROR(storage::WriteFile(arguments.back(), catalog->SerializeAsString()));
+    }
     const absl::StatusOr<pid_t> pid = Spawn(arguments, {.log = log()});
     if (!pid.ok()) return NoExecutorProgram(pid.status());
     ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
-    if (ending.status == kNeedsShape && !shape) return std::optional<proto::SavedModel>();
+    if (ending.status == kNeedsShape && catalog == nullptr)
+      return std::optional<proto::SavedModel>();
     if (ending.status == kRefused) return Refuse(LastLineOf(log()));
     if (!ending.status) {
       return Refuse(absl::StrCat("was not imported, as podring-executor ", ending.description,
@@ -168,9 +167,10 @@ class Import {
     for (const auto& [name, text] : kTracerModules) {
       ABSL_RETURN_IF_ERROR(storage::WriteFile((folder_ / kTracerPackage / name).string(), text));
     }
-    // Under -I or PYTHONSAFEPATH, Python does not look beside its script.
+    // Under -I or PYTHONSAFEPATH, Python does not look beside its script. Collecting garbage
+    // would only slow the loading of torch.
     constexpr std::string_view kFindPackage =
-        "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))\n";
+        "import gc, os, sys\ngc.disable()\nsys.path.insert(0, os.path.dirname(__file__))\n";
     std::string script = folder_ / "podring_tracer.py";
     ABSL_RETURN_IF_ERROR(storage::WriteFile(
         script,
@@ -210,28 +210,38 @@ class Import {
 }  // namespace
 
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
-                                                 const ModelOptions& options, const Shape& shape,
-                                                 const LabelSummary& labels, int epochs,
+                                                 const ModelOptions& options,
+                                                 const proto::Catalog& catalog, int epochs,
                                                  int64_t steps) {
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, shape, labels, epochs, steps));
-  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, shape));
+  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, catalog, epochs, steps));
+  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, &catalog));
   return *std::move(saved);
 }
 
 absl::StatusOr<proto::SavedModel> ImportModelFile(
-    const ContextOptions& context, const std::string& uri, const std::optional<Shape>& shape,
-    absl::FunctionRef<absl::StatusOr<Shape>()> find_shape) {
+    const ContextOptions& context, const std::string& uri,
+    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog) {
   Import job(context, uri);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
   ABSL_ASSIGN_OR_RETURN(const fs::path file, job.PathOf(uri));
-  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(file, shape));
+  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(file));
   if (!saved) {
-    ABSL_ASSIGN_OR_RETURN(const Shape found, find_shape());
-    ABSL_ASSIGN_OR_RETURN(saved, job.Convert(file, found));
+    ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, find_catalog());
+    ABSL_ASSIGN_OR_RETURN(saved, job.Convert(file, &catalog));
   }
   return *std::move(saved);
+}
+
+std::string CatalogJson(const proto::Catalog& catalog) {
+  std::string text;
+  const absl::Status written =
+      google::protobuf::json::MessageToJsonString(catalog, &text,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true});
+  return written.ok() ? text : "{}";
 }
 
 }  // namespace podring

@@ -9,8 +9,6 @@
 #include <optional>
 #include <string>
 
-#include "common/shape.h"
-#include "data/label_summary.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
 
@@ -19,14 +17,16 @@ namespace podring {
 // Runs the creator functions of the model.py that `options` names, and imports their trace. Any
 // scheduler is followed for `epochs`, or if it steps after each batch, for at least `steps`.
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
-                                                 const ModelOptions& options, const Shape& shape,
-                                                 const LabelSummary& labels, int epochs,
+                                                 const ModelOptions& options,
+                                                 const proto::Catalog& catalog, int epochs,
                                                  int64_t steps);
 
-// A .pt2, TorchScript or trace file. `find_shape` is asked only if the file does not hold its
-// input's shape and `shape` is none.
+// A .pt2, TorchScript or trace file. `find_catalog` is asked only if it does not hold its inputs.
 absl::StatusOr<proto::SavedModel> ImportModelFile(
-    const ContextOptions& context, const std::string& uri, const std::optional<Shape>& shape,
-    absl::FunctionRef<absl::StatusOr<Shape>()> find_shape);
+    const ContextOptions& context, const std::string& uri,
+    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog);
+
+// As the tracer reads it.
+std::string CatalogJson(const proto::Catalog& catalog);
 
 }  // namespace podring

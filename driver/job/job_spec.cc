@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
 #include <string_view>
@@ -15,13 +16,28 @@
 #include "driver/clusters/cluster_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
+#include "driver/job/requested_fields.h"
+#include "driver/job/settings.h"
 
 namespace podring {
 namespace {
 
-proto::TrainingSpec::Precision PrecisionSpec(FitOptions::Precision precision) {
-  return precision == FitOptions::Precision::kBf16 ? proto::TrainingSpec::BF16
-                                                   : proto::TrainingSpec::FLOAT32;
+// With those that also have a field in the C++ API.
+std::map<std::string, std::string> SettingsIn(const FitOptions& options) {
+  std::map<std::string, std::string> settings = options.settings;
+  const auto add = [&](const char* name, double value) {
+    settings.emplace(name, absl::StrFormat("%.17g", value));
+  };
+  add("no-shuffle", options.shuffle ? 0 : 1);
+  add("drop-last", options.drop_last ? 1 : 0);
+  add("crop", options.augmentation.crop);
+  add("flip", options.augmentation.flip ? 1 : 0);
+  add("erase", options.augmentation.erase);
+  if (options.clip_norm) add("clip-norm", *options.clip_norm);
+  if (options.precision == FitOptions::Precision::kBf16) settings.emplace("precision", "bf16");
+  if (options.wire_precision == FitOptions::Precision::kBf16)
+    settings.emplace("wire-precision", "bf16");
+  return settings;
 }
 
 absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
@@ -40,12 +56,8 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
   if (options.max_steps.value_or(1) < 1) {
     return absl::InvalidArgumentError("--max-steps must be at least 1; leave it out for no limit");
   }
-  if (const double norm = options.clip_norm.value_or(1); !(norm > 0) || norm > kMaxFloat) {
-    return absl::InvalidArgumentError(
-        "--clip-norm must be a finite number above 0; leave it out for no clipping");
-  }
-  ABSL_RETURN_IF_ERROR(CheckRange("--erase", options.augmentation.erase, 0.0, 1.0));
-  if (options.precision == FitOptions::Precision::kBf16 &&
+  ABSL_RETURN_IF_ERROR(ApplySettings(SettingsIn(options), spec));
+  if (spec.precision() == proto::TrainingSpec::BF16 &&
       options.engine == FitOptions::Engine::kTorch) {
     return absl::InvalidArgumentError(
         "--engine torch computes only in float32; leave out either it or --precision bf16");
@@ -53,18 +65,9 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
 
   spec.set_epochs(options.epochs);
   spec.set_max_steps(options.max_steps.value_or(0));
-  spec.set_shuffle(options.shuffle);
-  if (options.drop_last) spec.set_drop_last(true);
   spec.set_seed(options.seed);
   spec.set_engine(EngineSpec(options.engine));
-  spec.set_precision(PrecisionSpec(options.precision));
-  spec.set_wire_precision(PrecisionSpec(options.wire_precision));
-  spec.set_max_gradient_norm(options.clip_norm.value_or(0));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_schedule(), MakeScheduleSpec(options));
-  proto::Augmentation& augmentation = *spec.mutable_augmentation();
-  augmentation.set_crop_padding(options.augmentation.crop);
-  augmentation.set_flip(options.augmentation.flip);
-  augmentation.set_erase_probability(options.augmentation.erase);
   return spec;
 }
 
@@ -145,31 +148,47 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
   proto::TrainingSpec& training = *spec.mutable_training();
   ABSL_ASSIGN_OR_RETURN(*training.mutable_loss(), MakeLossSpec(fit.loss, source));
   ABSL_ASSIGN_OR_RETURN(*training.mutable_optimizer(), MakeOptimizerSpec(fit, source, notes));
-  ABSL_ASSIGN_OR_RETURN(*training.mutable_normalization(),
-                        MakeNormalization(fit.normalization, source));
+  ABSL_RETURN_IF_ERROR(SetNormalization(fit.normalization, source, training));
   ABSL_ASSIGN_OR_RETURN(
       *training.mutable_selection(),
       MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph())));
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
   spec.mutable_data()->set_measures_labels(TargetsInputByDefault(training.loss(), source));
-  FollowClassOrder(source, *spec.mutable_data());
+  ABSL_RETURN_IF_ERROR(RequestFields(source, *spec.mutable_data()));
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec.data()));
   return notes;
 }
 
-absl::StatusOr<proto::Normalization> MakeNormalization(
-    const std::optional<NormalizationOptions>& options, const ModelSource& source) {
+absl::Status SetNormalization(const std::optional<NormalizationOptions>& options,
+                              const ModelSource& source, proto::TrainingSpec& training) {
   using Kind = NormalizationOptions::Kind;
   static_assert(static_cast<int>(Kind::kStandard) == proto::Normalization::STANDARD);
-  if (!options) return source.saved.recipe().normalization();
+  const proto::Recipe& recipe = source.saved.recipe();
+  proto::Normalization& spec = *training.mutable_normalization();
+  const bool fresh =
+      source.build && !source.weights && training.loss().target() != proto::LossSpec::INPUT;
+  spec.set_otherwise(fresh ? proto::Normalization::STANDARDIZED : proto::Normalization::AS_STORED);
+  if (!options) {
+    // podring's own weights record any normalization but the one that is BYTES_AS_PIXELS.
+    if (recipe.has_normalization() || (source.weights && source.weights->from_podring))
+      spec = recipe.normalization();
+    for (const proto::Field& input : source.saved.schema().inputs()) {
+      if (input.has_normalization()) *training.add_input_normalizations() = input.normalization();
+    }
+    return absl::OkStatus();
+  }
   ABSL_RETURN_IF_ERROR(CheckApplies("a mean or std",
                                     !options->mean.empty() || !options->std.empty(),
                                     options->kind == Kind::kGiven, "--normalize MEAN/STD"));
-  proto::Normalization spec;
+  const auto& inputs = source.saved.graph().inputs();
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--normalize", options->kind == Kind::kGiven || options->kind == Kind::kStandard,
+                   source.build || std::ranges::count(inputs, kFloat32, &proto::Value::dtype) > 0,
+                   "a model that takes real numbers"));
   spec.set_kind(static_cast<proto::Normalization::Kind>(options->kind));
   spec.mutable_mean()->Assign(options->mean.begin(), options->mean.end());
   spec.mutable_std()->Assign(options->std.begin(), options->std.end());
-  return spec;
+  return absl::OkStatus();
 }
 
 absl::Status SetBatching(int batch_size, int replicas, int executors, proto::TrainingSpec& spec) {
@@ -191,17 +210,6 @@ proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine) {
                                               : proto::TrainingSpec::AUTO;
 }
 
-void FollowClassOrder(const ModelSource& source, proto::DataSpec& data) {
-  if (data.class_order() != proto::DataSpec::AUTO) return;
-  bool own_labels = true;
-  for (int label = 0; label < source.saved.class_names_size(); ++label) {
-    uint64_t number = 0;
-    if (!absl::SimpleAtoi(source.saved.class_names(label), &number)) return;
-    own_labels = own_labels && std::cmp_equal(number, label);
-  }
-  if (!own_labels) data.set_class_order(proto::DataSpec::TEXT);
-}
-
 absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::string& uri,
                                              const DataOptions& options,
                                              proto::DataSpec::Labels labels) {
@@ -221,6 +229,20 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   spec.set_shape(options.shape);
   spec.set_validation_uri(options.validation_data);
   spec.set_labels(labels);
+  for (const auto& [name, columns] : options.inputs) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8("--input", name + absl::StrJoin(columns, "")));
+    if (columns.empty() ||
+        std::ranges::count(spec.schema().inputs(), name, &proto::Field::name) > 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--input ", Quoted(name), " needs columns, and may be given only once"));
+    }
+    proto::Field& input = *spec.mutable_schema()->add_inputs();
+    input.set_name(name);
+    input.mutable_columns()->Assign(columns.begin(), columns.end());
+  }
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--ignore-columns", absl::StrJoin(options.ignore_columns, "")));
+  spec.mutable_ignore_columns()->Assign(options.ignore_columns.begin(),
+                                        options.ignore_columns.end());
   if (options.class_order) {
     const bool text = *options.class_order == DataOptions::ClassOrder::kText;
     spec.set_class_order(text ? proto::DataSpec::TEXT : proto::DataSpec::NUMBER);

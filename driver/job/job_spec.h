@@ -28,11 +28,9 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
                                                          const ModelSource& source,
                                                          proto::JobSpec& spec);
 
-absl::StatusOr<proto::Normalization> MakeNormalization(
-    const std::optional<NormalizationOptions>& options, const ModelSource& source);
-
-// Numbers folders of images as the model's training did, unless --class-order says how.
-void FollowClassOrder(const ModelSource& source, proto::DataSpec& data);
+// The flag's, or else the model's. `training` has its loss.
+absl::Status SetNormalization(const std::optional<NormalizationOptions>& options,
+                              const ModelSource& source, proto::TrainingSpec& training);
 
 // Sets and checks how batches are cut up and run.
 absl::Status SetBatching(int batch_size, int replicas, int executors, proto::TrainingSpec& spec);

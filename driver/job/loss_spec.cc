@@ -7,9 +7,10 @@
 
 #include "common/text/counted.h"
 #include "common/text/flag_checks.h"
+#include "data/dataset.h"
 #include "data/transforms/augmentation.h"
-#include "models/graph/label_dims.h"
-#include "models/graph/program.h"
+#include "data/transforms/label_maps.h"
+#include "models/graph/calls.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -22,7 +23,7 @@ static_assert(static_cast<int>(LossOptions::Kind::kModel) == LossSpec::MODEL &&
               "the public enums are in the order of the spec's");
 
 bool LabelsFitOutput(const ModelSource& source) {
-  return source.labels.size == CountOf(source.saved.graph().prediction_dims());
+  return LabelSize(source.catalog) == CountOf(PredictionDims(source.saved.graph()));
 }
 
 // Whether the input is the recipe's target only because no label fitted when it was made.
@@ -40,13 +41,18 @@ LossSpec::Target LikelyTarget(const LossSpec& loss, const ModelSource& source) {
   const bool takes_classes = loss.kind() != LossSpec::MSE;
   const LossSpec::Target usual = takes_classes ? LossSpec::CLASS : LossSpec::NUMBERS;
   if (source.build) return usual;
-  const int64_t outputs = CountOf(source.saved.graph().prediction_dims());
-  const LabelSummary& labels = source.labels;
-  const bool scores_each_class =
-      outputs == 1 || outputs == labels.size || static_cast<double>(outputs) == labels.most + 1;
-  if (takes_classes && labels.classes && scores_each_class) return LossSpec::CLASS;
+  const proto::Graph& graph = source.saved.graph();
+  const int64_t outputs = CountOf(PredictionDims(graph));
+  if (const auto& labels = source.catalog.labels();
+      takes_classes && labels.size() == 1 && labels[0].classes() &&
+      (outputs == 1 || outputs == LabelSize(source.catalog) ||
+       static_cast<double>(outputs) == labels[0].most() + 1)) {
+    return LossSpec::CLASS;
+  }
   if (LabelsFitOutput(source)) return LossSpec::NUMBERS;
-  return outputs == CountOf(source.saved.graph().input_dims()) ? LossSpec::INPUT : usual;
+  return graph.inputs_size() == 1 && outputs == CountOf(DimsOfSample(graph.inputs(0)))
+             ? LossSpec::INPUT
+             : usual;
 }
 
 absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
@@ -56,14 +62,14 @@ absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
     return refuse(graph.has_scoring()
                       ? "computes its own loss; leave --loss out"
                       : "has no loss of its own; choose another --loss, or let forward "
-                        "take a target without a default");
+                        "take a target");
   }
   const bool takes_class = source.saved.recipe().loss().target() == LossSpec::CLASS;
-  if (OwnTargetSize(graph) && takes_class != (loss.target() == LossSpec::CLASS)) {
+  if (!graph.labels().empty() && takes_class != (loss.target() == LossSpec::CLASS)) {
     return refuse(absl::StrCat("has a loss that takes ", takes_class ? "a class" : "numbers",
                                "; leave --target out, or pass the model.py"));
   }
-  if (graph.has_scoring() && !OwnTargetSize(graph) && loss.target() == LossSpec::NUMBERS) {
+  if (graph.has_scoring() && graph.labels().empty() && loss.target() == LossSpec::NUMBERS) {
     return refuse(
         "has a loss that reads no label; leave --target out, or pass a model.py whose loss takes "
         "the target");
@@ -114,7 +120,7 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
     loss.set_target(LossSpec::NUMBERS);
   }
   // Such a loss needs no labels.
-  if (graph.has_scoring() && !OwnTargetSize(graph)) loss.set_target(LossSpec::INPUT);
+  if (graph.has_scoring() && graph.labels().empty()) loss.set_target(LossSpec::INPUT);
   if (options.target) loss.set_target(TargetSpec(*options.target));
   ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
   ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
@@ -153,21 +159,15 @@ proto::DataSpec::Labels LabelsFor(const LossSpec& loss) {
 bool Classifies(const LossSpec& loss, const proto::Graph& graph, int classes) {
   if (loss.target() != LossSpec::CLASS) return false;
   // Under a loss of the model's own, only a score for each class is understood.
-  return !graph.has_scoring() || CountOf(graph.prediction_dims()) >= std::max(classes, 2);
-}
-
-std::optional<int64_t> OwnTargetSize(const proto::Graph& graph) {
-  for (const proto::Node& node : graph.nodes()) {
-    if (node.program().has_target()) return CountOf(DimsAt(node.program().target(), 1));
-  }
-  return std::nullopt;
+  return !graph.has_scoring() || CountOf(PredictionDims(graph)) >= std::max(classes, 2);
 }
 
 std::string TargetNote(const LossSpec& loss, const ModelSource& source,
                        const proto::DataInfo& data) {
   if (loss.target() == LossSpec::CLASS) return "the target is the label, as a class";
   if (loss.target() == LossSpec::NUMBERS) {
-    return absl::StrCat("the target is the label, as ", Counted(data.target_size(), "number"));
+    return absl::StrCat("the target is the label, as ",
+                        Counted(TargetSize(data.schema()), "number"));
   }
   return TargetsInputByDefault(loss, source)
              ? "the target is the input, since no label fits the output"
@@ -175,7 +175,8 @@ std::string TargetNote(const LossSpec& loss, const ModelSource& source,
 }
 
 std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,
-                                   const proto::TrainingSpec& training, const Shape& shape) {
+                                   const proto::TrainingSpec& training,
+                                   const proto::Schema& schema) {
   std::vector<std::string> notes;
   if (graph.has_scoring() && training.replicas() > 1) {
     if (graph.loss_scope() == proto::Graph::EACH_SLICE) {
@@ -194,9 +195,9 @@ std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph
   const proto::Augmentation& augmentation = training.augmentation();
   if (training.loss().target() == LossSpec::NUMBERS &&
       (augmentation.flip() || augmentation.crop_padding() > 0)) {
-    const auto map = MapOfLabels(augmentation, shape, LabelDims(graph, training.loss()));
+    const auto maps = LabelMaps(graph, training, schema);
     notes.emplace_back(
-        map.ok() && map->has_value()
+        maps.ok() && std::ranges::any_of(*maps, &std::optional<ImageMap>::has_value)
             ? "each label is a map of its image, and moves with it"
             : "the labels are no maps, so they stay as they are when an image moves");
   }

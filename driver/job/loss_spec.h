@@ -33,15 +33,13 @@ proto::DataSpec::Labels LabelsFor(const proto::LossSpec& loss);
 // Whether the model picks a class, so that there is an accuracy. `classes` is the data's, if known.
 bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph, int classes = 0);
 
-// The values in the target that a model's own loss reads, if it reads one.
-std::optional<int64_t> OwnTargetSize(const proto::Graph& graph);
-
 // Names the target, for the log.
 std::string TargetNote(const proto::LossSpec& loss, const ModelSource& source,
                        const proto::DataInfo& data);
 
-// What else the log says of the loss and its target, for samples of `shape`.
+// What else the log says of the loss and its target.
 std::vector<std::string> LossNotes(const ModelSource& source, const proto::Graph& graph,
-                                   const proto::TrainingSpec& training, const Shape& shape);
+                                   const proto::TrainingSpec& training,
+                                   const proto::Schema& schema);
 
 }  // namespace podring

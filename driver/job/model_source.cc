@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/text/flag_checks.h"
+#include "data/dataset.h"
 #include "driver/job/carried_recipe.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/importer.h"
@@ -17,7 +18,7 @@
 #include "driver/job/network.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 #include "models/zoo/zoo.h"
 #include "storage/storage.h"
 
@@ -39,26 +40,25 @@ absl::Status CheckTracingFlags(const ModelOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Shape> FindShape(const Launcher& launcher, const std::string& model,
-                                const proto::DataSpec& data) {
-  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> given, GivenShape(data));
-  if (given) return *given;
-  constexpr std::string_view kNeed = "needs the shape of a sample";
-  constexpr std::string_view kFix = "; pass --shape, such as --shape 1x28x28";
-  if (data.uri().empty()) return storage::BadFile(model, absl::StrCat(kNeed, kFix));
-  absl::StatusOr<Shape> shape = GlanceAtShape(data);
-  if (shape.ok() || !launcher.on_kubernetes()) return shape;
-  return storage::BadFile(model, absl::StrCat(kNeed, ", and the data cannot be read from here (",
-                                              shape.status().message(), ")", kFix));
-}
-
-LabelSummary LabelsAtHand(const Launcher& launcher, const proto::DataSpec& data,
-                          int64_t sample_size) {
-  // With --shape the driver need not reach the pods' server, which may take long to prove that it
-  // cannot. The executors then see whether labels would have fitted.
-  const bool out_of_reach =
-      launcher.on_kubernetes() && storage::IsRemote(data.uri()) && !data.shape().empty();
-  return data.uri().empty() || out_of_reach ? LabelSummary() : SummarizeLabels(data, sample_size);
+// With --shape, the data need not be at hand. The catalog then has only that.
+absl::StatusOr<proto::Catalog> FindCatalog(const Launcher& launcher, const std::string& model,
+                                           const proto::DataSpec& data) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Field> given, GivenInput(data));
+  // The pods' server may take long to prove out of reach. The executors then see whether labels
+  // would have fitted.
+  const bool out_of_reach = given && launcher.on_kubernetes() && storage::IsRemote(data.uri());
+  absl::StatusOr<proto::Catalog> catalog = absl::NotFoundError("");
+  if (!data.uri().empty() && !out_of_reach) catalog = ReadCatalog(data);
+  if (given && (!catalog.ok() || !catalog->features().fault().empty())) {
+    *catalog.emplace().mutable_features()->mutable_field() = *given;
+  }
+  if (catalog.ok() || (!data.uri().empty() && !launcher.on_kubernetes())) return catalog;
+  const std::string cause = data.uri().empty()
+                                ? ""
+                                : absl::StrCat(", and the data cannot be read from here (",
+                                               catalog.status().message(), ")");
+  return storage::BadFile(model, absl::StrCat("needs the shape of a sample", cause,
+                                              "; pass --shape, such as --shape 1x28x28"));
 }
 
 absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
@@ -71,7 +71,7 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
 
 absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
                                                const ModelOptions& options, const ModelUse& use,
-                                               LabelSummary& labels) {
+                                               proto::Catalog& catalog) {
   const std::string& uri = options.model;
   const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
   if (absl::IsNotFound(entry.status()) && uri.find_first_of("./") == uri.npos) {
@@ -90,18 +90,14 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   }
 
   const ContextOptions& context = launcher.options().context;
-  const auto find_shape = [&] { return FindShape(launcher, uri, use.data); };
-  if (IsPythonModel(uri)) {
-    ABSL_ASSIGN_OR_RETURN(const Shape shape, find_shape());
-    labels = LabelsAtHand(launcher, use.data, shape.size());
-    return TraceModelFile(context, options, shape, labels, use.epochs, use.max_steps);
+  const auto find_catalog = [&] { return FindCatalog(launcher, uri, use.data); };
+  if (!IsPythonModel(uri)) return ImportModelFile(context, uri, find_catalog);
+  ABSL_ASSIGN_OR_RETURN(catalog, find_catalog());
+  // A fault in the data is no fault of the model's.
+  if (catalog.columns().empty() && !catalog.features().fault().empty()) {
+    return absl::InvalidArgumentError(catalog.features().fault());
   }
-  // A server may take long to prove out of reach, so it is asked only if the file needs that.
-  std::optional<Shape> at_hand;
-  if (!use.data.shape().empty() || !storage::IsRemote(use.data.uri())) {
-    if (const absl::StatusOr<Shape> shape = find_shape(); shape.ok()) at_hand = *shape;
-  }
-  return ImportModelFile(context, uri, at_hand, find_shape);
+  return TraceModelFile(context, options, catalog, use.epochs, use.max_steps);
 }
 
 }  // namespace
@@ -148,17 +144,17 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   } else if (IsZooModel(options.model)) {
     source.build = std::bind_front(ZooModel, options.model);
   } else {
-    ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use, source.labels));
+    ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use, source.catalog));
     const absl::StatusOr<Model> model = Model::Create(source.saved.graph());
     if (!model.ok()) return storage::BadFile(options.model, model.status().message());
-    *source.saved.mutable_graph() = model->graph();
+
     if (IsPythonModel(options.model)) {
-      source.trace = [context = launcher.options().context, options, labels = source.labels,
-                      epochs = use.epochs](const Shape& input, int64_t steps) {
-        return TraceModelFile(context, options, input, labels, epochs, steps);
+      source.trace = [context = launcher.options().context, options, catalog = source.catalog,
+                      epochs = use.epochs](int64_t steps) {
+        return TraceModelFile(context, options, catalog, epochs, steps);
       };
     } else if (TargetDependsOnLabels(options.loss, source)) {
-      source.labels = LabelsAtHand(launcher, use.data, CountOf(model->input_dims()));
+      source.catalog = FindCatalog(launcher, options.model, use.data).value_or(proto::Catalog());
     }
   }
   if (options.loss.target == LossOptions::Target::kInput) {

@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 
-#include "data/label_summary.h"
 #include "driver/clusters/launcher.h"
 #include "models/graph/model.h"
 #include "podring/podring.h"
@@ -21,6 +20,7 @@ struct ModelSource {
   struct WeightsFile {
     std::string name;  // With its flag.
     std::string contents;
+    bool from_podring = false;
     bool needs_folder = false;  // Whether only the files beside it tell its normalization.
   };
 
@@ -28,16 +28,16 @@ struct ModelSource {
   // Set for a model that takes its sizes from the data. `saved` then has no graph.
   std::function<absl::StatusOr<Model>(const Shape& input, int outputs)> build;
   proto::SavedModel saved;  // Its graph is checked.
-  LabelSummary labels;  // Of the job's data, if they decide the target and can be read from here.
+  proto::Catalog catalog;   // Of the job's data, if that was needed and could be read from here.
   std::optional<WeightsFile> weights;  // To replace the model's own.
   // Set for a model.py. Runs it again, and follows its scheduler for that many steps.
-  std::function<absl::StatusOr<proto::SavedModel>(const Shape& input, int64_t steps)> trace;
+  std::function<absl::StatusOr<proto::SavedModel>(int64_t steps)> trace;
 };
 
 // What reading a model may need to know of its job.
 struct ModelUse {
   std::string_view weights_flag;
-  proto::DataSpec data;  // For the shape. Any field may be empty.
+  proto::DataSpec data;  // For its catalog. Any field may be empty.
   int epochs = 1;
   int64_t max_steps = 0;
 };

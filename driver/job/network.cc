@@ -7,7 +7,7 @@
 namespace podring {
 namespace {
 
-GraphBuilder::Window BuilderWindow(Network::Window window) {
+Window BuilderWindow(Network::Window window) {
   return {.size = window.size, .stride = window.stride, .padding = window.padding};
 }
 
@@ -49,12 +49,7 @@ int Network::Define(const Definition& definition, int outputs) {
 
 absl::StatusOr<Model> NetworkBuilder::operator()(const Shape& input, int outputs) const {
   GraphBuilder builder(input);
-  const int result = Network(builder).Define(definition, outputs);
-  if (result != builder.last_value()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(name, " adds layers after the one that it returns; return the last"));
-  }
-  absl::StatusOr<Model> model = Model::Create(builder.graph());
+  absl::StatusOr<Model> model = builder.Finish(Network(builder).Define(definition, outputs));
   if (model.ok()) return model;
   return absl::InvalidArgumentError(absl::StrCat(name, " cannot be built for samples of ", input,
                                                  ": ", model.status().message()));

@@ -304,8 +304,7 @@ absl::Status FitCurvesToData(const ModelSource& source, const proto::DataInfo& d
   OptimizerSpec& spec = *training.mutable_optimizer();
   const proto::Curve* curve = ShortCurve(spec, schedule.steps());
   if (curve != nullptr && !curve->ends() && source.trace) {
-    ABSL_ASSIGN_OR_RETURN(const proto::SavedModel longer,
-                          source.trace(Shape::FromProto(data.shape()), schedule.steps()));
+    ABSL_ASSIGN_OR_RETURN(const proto::SavedModel longer, source.trace(schedule.steps()));
     const std::string& fault = longer.recipe().schedule_fault();
     if (!fault.empty()) return storage::BadFile(source.name, fault);
     TakeCurves(longer.recipe().optimizer(), spec);

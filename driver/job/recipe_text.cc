@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "common/text/counted.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {

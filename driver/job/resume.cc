@@ -7,26 +7,20 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "common/shape.h"
 #include "common/split_checksums.h"
 #include "common/text/quoted.h"
+#include "data/arrangement.h"
 #include "data/sampling/sampler.h"
+#include "data/schema.h"
+#include "driver/job/settings.h"
 #include "models/files/checkpoint.h"
 
 namespace podring {
 namespace {
-
-struct Setting {
-  std::string name;
-  std::string value;
-  bool shown = true;  // Or else the value means nothing to a reader.
-};
-
-std::string AsFlagValue(std::string_view enum_name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(enum_name), {{"_", "-"}});
-}
 
 // What follows does not depend on where training is to end.
 proto::TrainingSpec WithoutLength(proto::TrainingSpec training) {
@@ -39,57 +33,25 @@ proto::TrainingSpec WithoutLength(proto::TrainingSpec training) {
 }
 
 // Causes come before their effects, as --seed before the initial weights.
-std::vector<Setting> SettingsOf(const proto::JobIdentity& job) {
+std::vector<SettingValue> SettingsOf(const proto::JobIdentity& job) {
   using absl::StrCat;
   proto::TrainingSpec training = WithoutLength(job.training());
   // Weights may bring what `auto` came to when they were trained. It is `auto` all the same.
   if (training.normalization().kind() == proto::Normalization::AUTO) training.clear_normalization();
-  const proto::OptimizerSpec& optimizer = training.optimizer();
-  const proto::LossSpec& loss = training.loss();
-  const auto yes_or_no = [](bool yes) { return yes ? "yes" : "no"; };
-  const auto opaque = [](const char* name, const google::protobuf::MessageLite& message) {
-    return Setting{.name = name, .value = message.SerializeAsString(), .shown = false};
-  };
-  std::string tensors;
-  for (const auto& tensor : job.tensors()) tensors += tensor.SerializeAsString();
-  return {
+  if (training.has_normalization()) training.mutable_normalization()->clear_otherwise();
+  std::set<std::string> tensors;
+  for (const auto& tensor : job.tensors())
+    tensors.insert(StrCat(tensor.name(), " ", tensor.size()));
+  std::vector<SettingValue> settings = {
       {"the data's shape", job.data().shape()},
       {"the number of classes", StrCat(job.data().classes())},
       {"the number of validation samples", StrCat(job.data().validation_samples())},
       {"the number of training samples", StrCat(job.data().train_samples())},
-      {"--model", tensors, false},
-      {"--replicas", StrCat(training.replicas())},
-      {"--executor-cores", StrCat(job.executor_cores())},
-      {"--engine", AsFlagValue(proto::TrainingSpec::Engine_Name(training.engine()))},
-      {"--precision", AsFlagValue(proto::TrainingSpec::Precision_Name(training.precision()))},
-      {"--wire-precision",
-       AsFlagValue(proto::TrainingSpec::Precision_Name(training.wire_precision()))},
-      {"--batch-size", StrCat(training.batch_size())},
-      {"--seed", StrCat(training.seed())},
-      {"--no-shuffle", yes_or_no(!training.shuffle())},
-      {"--optimizer", AsFlagValue(proto::OptimizerSpec::Kind_Name(optimizer.kind()))},
-      {"--lr", StrCat(optimizer.learning_rate())},
-      {"--momentum", StrCat(optimizer.momentum())},
-      {"--weight-decay", StrCat(optimizer.weight_decay())},
-      {"--nesterov", yes_or_no(optimizer.nesterov())},
-      {"--betas or --alpha", StrCat(optimizer.beta1(), ",", optimizer.beta2())},
-      {"--eps", StrCat(optimizer.epsilon())},
-      opaque("--param-group, or the model's optimizer or scheduler,", optimizer),
-      {"--clip-norm", StrCat(training.max_gradient_norm())},
-      {"--schedule", AsFlagValue(proto::ScheduleSpec::Kind_Name(training.schedule().kind()))},
-      {"--epochs, which the schedule spans,", StrCat(training.epochs())},
-      {"--warmup-epochs", StrCat(training.schedule().warmup_epochs())},
-      opaque("--step-epochs or --gamma", training.schedule()),
-      {"--loss", AsFlagValue(proto::LossSpec::Kind_Name(loss.kind()))},
-      {"--label-smoothing", StrCat(loss.label_smoothing())},
-      opaque("--target or --class-weights", loss),
-      opaque("--normalize", training.normalization()),
-      {"--crop", StrCat(training.augmentation().crop_padding())},
-      {"--flip", yes_or_no(training.augmentation().flip())},
-      {"--erase", StrCat(training.augmentation().erase_probability())},
-      opaque("--keep-best, --patience or --monitor", training.selection()),
-      opaque("a setting of training", training),
-  };
+      {"--model", absl::StrJoin(tensors, "\n"), false},
+      {"--executor-cores", StrCat(job.executor_cores())}};
+  std::ranges::move(SettingValues(training), std::back_inserter(settings));
+  settings.push_back({"a setting of training", training.SerializeAsString(), false});
+  return settings;
 }
 
 std::optional<std::string> ContentDifference(const proto::JobIdentity::Data& theirs,
@@ -109,6 +71,8 @@ std::optional<std::string> ContentDifference(const proto::JobIdentity::Data& the
 }
 
 proto::Graph WithChecksumsForData(proto::Graph graph) {
+  graph.clear_prediction();
+  graph.clear_scoring();
   for (proto::Variable& variable : *graph.mutable_variables()) {
     if (!variable.data().empty()) variable.set_data(absl::StrCat(Crc32cOf(variable.data())));
   }
@@ -117,33 +81,65 @@ proto::Graph WithChecksumsForData(proto::Graph graph) {
 
 std::optional<std::string> GraphDifference(const proto::JobIdentity& theirs,
                                            const proto::JobIdentity& ours) {
-  if (theirs.graph_crc32c() == ours.graph_crc32c()) return std::nullopt;
-  const auto& then = theirs.graph().nodes();
-  const auto& now = ours.graph().nodes();
-  const auto [old_node, node] = std::ranges::mismatch(
-      then, now, {}, &proto::Node::SerializeAsString, &proto::Node::SerializeAsString);
-  if (old_node == then.end() || node == now.end()) return "--model differs";
-  return absl::StrCat("--model differs, first at ", Quoted(node->name()));
+  if (!theirs.has_graph()) return std::nullopt;
+  // What the importer has learnt of a call may differ between releases.
+  const auto essence = [](const proto::Call& call) {
+    std::string text = call.op();
+    for (const proto::Argument& argument : call.arguments()) text += argument.SerializeAsString();
+    return text;
+  };
+  const auto& then = theirs.graph().training().calls();
+  const auto& now = ours.graph().training().calls();
+  const auto [old_call, call] = std::ranges::mismatch(then, now, {}, essence, essence);
+  if (old_call != then.end() && call != now.end()) {
+    return absl::StrCat("--model differs, first at ",
+                        Quoted(call->module().empty() ? BaseName(*call) : call->module()));
+  }
+  const auto text = &proto::Variable::SerializeAsString;
+  if (then.size() != now.size() ||
+      !std::ranges::equal(theirs.graph().variables(), ours.graph().variables(), {}, text, text)) {
+    return "--model differs";
+  }
+  return std::nullopt;
+}
+
+bool HasSameInitialWeights(const proto::JobIdentity& theirs, const proto::JobIdentity& ours,
+                           const BoundModel& model) {
+  if (theirs.initial_weights_crc32c() == ours.initial_weights_crc32c()) return true;
+  // Another release may have laid them out otherwise.
+  std::vector<float> moved(model.weights.state.size());
+  const std::span<float> state = moved;
+  return CopyTensors(ours, model.StateBytes(), theirs, state) &&
+         Crc32cOf(FloatArrays(&state, 1)) == theirs.initial_weights_crc32c();
+}
+
+// Release 0.1.0 took a table of a square number of columns for an image, which changed only what
+// `standard` measured.
+bool IsSquareTable(const proto::JobIdentity& theirs, const proto::JobIdentity& ours) {
+  const auto dims = ParseDims(theirs.data().shape());
+  return !theirs.has_graph() && dims.ok() &&
+         theirs.training().normalization().kind() != proto::Normalization::STANDARD &&
+         ours.data().shape() == absl::StrCat(CountOf(*dims), "x1x1");
 }
 
 std::optional<std::string> Difference(const proto::CheckpointHeader& checkpoint,
-                                      proto::JobIdentity ours) {
+                                      proto::JobIdentity ours, const BoundModel& model) {
   const proto::JobIdentity& theirs = checkpoint.job();
   if (ours.training().replicas() == 0) {
     ours.mutable_training()->set_replicas(theirs.training().replicas());
   }
-  const std::vector<Setting> there = SettingsOf(theirs);
-  const std::vector<Setting> here = SettingsOf(ours);
-  const auto [old, now] = std::ranges::mismatch(there, here, {}, &Setting::value, &Setting::value);
+  if (IsSquareTable(theirs, ours)) ours.mutable_data()->set_shape(theirs.data().shape());
+  const std::vector<SettingValue> there = SettingsOf(theirs);
+  const std::vector<SettingValue> here = SettingsOf(ours);
+  const auto [old, now] =
+      std::ranges::mismatch(there, here, {}, &SettingValue::value, &SettingValue::value);
   if (old != there.end()) {
     return old->shown ? absl::StrCat(old->name, " was ", old->value, " and is now ", now->value)
                       : absl::StrCat(old->name, " differs");
   }
   if (auto difference = ContentDifference(theirs.data(), ours.data())) return difference;
   if (auto difference = GraphDifference(theirs, ours)) return difference;
-  if (theirs.initial_weights_crc32c() != ours.initial_weights_crc32c()) {
-    return "the initial weights differ";
-  }
+  if (!HasSameInitialWeights(theirs, ours, model)) return "the initial weights differ";
   const int64_t steps = checkpoint.train_state().latest().steps();
   const int64_t end = EpochPlan(ours.training(), ours.data().train_samples()).steps();
   if (steps <= end) return std::nullopt;
@@ -157,7 +153,11 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
                               const proto::DataInfo& data) {
   proto::JobIdentity job;
   *job.mutable_training() = spec.training();
-  job.mutable_data()->set_shape(absl::StrCat(Shape::FromProto(data.shape())));
+  *job.mutable_schema() = data.schema();
+  for (const proto::Field& input : data.schema().inputs()) {
+    absl::StrAppend(job.mutable_data()->mutable_shape(), job.data().shape().empty() ? "" : ", ",
+                    ShapeOf(input));
+  }
   job.mutable_data()->set_classes(data.classes());
   job.mutable_data()->set_train_samples(data.train_samples());
   job.mutable_data()->set_validation_samples(data.validation_samples());
@@ -173,26 +173,24 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   }
   job.set_executor_cores(spec.cluster().executor_cores());
   job.set_podring_version(PODRING_VERSION);
-  const proto::Graph& graph = model.model.graph();
-  job.set_graph_crc32c(graph.has_traced_crc32c() ? graph.traced_crc32c()
-                                                 : Crc32cOf(graph.SerializeAsString()));
   *job.mutable_graph() = WithChecksumsForData(model.model.graph());
   job.set_initial_weights_crc32c(Crc32cOf(model.StateBytes()));
   return job;
 }
 
 absl::StatusOr<std::optional<proto::CheckpointHeader>> ChooseCheckpoint(
-    const proto::Checkpoints& found, const proto::JobIdentity& job, const std::string& dir) {
+    const proto::Checkpoints& found, const proto::JobIdentity& job, const BoundModel& model,
+    const std::string& dir) {
   std::vector<proto::CheckpointHeader> headers(found.headers().begin(), found.headers().end());
   if (headers.empty()) return std::nullopt;
   std::ranges::stable_sort(headers, std::greater(), [](const proto::CheckpointHeader& header) {
     return header.train_state().latest().steps();
   });
   for (const proto::CheckpointHeader& header : headers) {
-    if (!Difference(header, job)) return header;
+    if (!Difference(header, job, model)) return header;
   }
   return absl::InvalidArgumentError(absl::StrCat(
-      "the checkpoints in ", dir, " are of another job: ", *Difference(headers.front(), job),
+      "the checkpoints in ", dir, " are of another job: ", *Difference(headers.front(), job, model),
       "; undo that to resume"));
 }
 

@@ -21,6 +21,7 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
 //
 // A job may be longer than the one that wrote them, where that changes none of the earlier steps.
 absl::StatusOr<std::optional<proto::CheckpointHeader>> ChooseCheckpoint(
-    const proto::Checkpoints& found, const proto::JobIdentity& job, const std::string& dir);
+    const proto::Checkpoints& found, const proto::JobIdentity& job, const BoundModel& model,
+    const std::string& dir);
 
 }  // namespace podring

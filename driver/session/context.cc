@@ -72,6 +72,7 @@ absl::StatusOr<Predictions> Context::Predict(const TrainedModel& model,
   const auto append = [&all](const Predictions& run) {
     all.samples = run.samples;
     all.dims = run.dims;
+    all.outputs = run.outputs;
     all.values.insert(all.values.end(), run.values.begin(), run.values.end());
     return absl::OkStatus();
   };

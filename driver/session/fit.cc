@@ -31,7 +31,7 @@ absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
   proto::JobIdentity wanted = start.job();
   if (!request.replicas_given) wanted.mutable_training()->clear_replicas();
   const absl::StatusOr<std::optional<proto::CheckpointHeader>> choice =
-      ChooseCheckpoint(found, wanted, dir);
+      ChooseCheckpoint(found, wanted, plan.bound, dir);
   plan.obstacle = choice.status().message();
   const std::optional<proto::CheckpointHeader> chosen = choice.value_or(std::nullopt);
   if (!chosen) return absl::OkStatus();
@@ -50,6 +50,8 @@ absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
                      "; resume on CPUs of the first kind, or remove them to start afresh"));
   }
   start.mutable_job()->mutable_training()->set_replicas(replicas);
+  start.mutable_job()->mutable_training()->mutable_normalization()->set_otherwise(
+      earlier.training().normalization().otherwise());
   start.set_lineage(chosen->lineage());
   *start.mutable_train_state() = chosen->train_state();
   if (chosen->has_replaceable_crc32c()) start.set_replaceable_crc32c(chosen->replaceable_crc32c());
@@ -97,7 +99,11 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
   if (spec.training().loss().target() == proto::LossSpec::INPUT) {
     saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
   }
-  *saved.mutable_class_names() = data.class_names();
+  *saved.mutable_schema() = data.schema();
+  for (int i = 0; i < spec.training().input_normalizations_size(); ++i) {
+    *saved.mutable_schema()->mutable_inputs(i)->mutable_normalization() =
+        spec.training().input_normalizations(i);
+  }
   saved.set_weights(SerializeSafetensors(bound.model, bound.weights));
   ABSL_RETURN_IF_ERROR(RecordRecipe(source, spec.training(), saved));
   return result;
@@ -106,12 +112,18 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
 absl::Status TakeResult(const ModelSource& source, const Trained& trained, BoundModel bound,
                         FitRecord& record) {
   const proto::Fitted& fitted = trained.fitted;
-  if (fitted.state().size() != bound.weights.state.size() * sizeof(float)) {
+  if (fitted.state().size() != bound.weights.state.size() * sizeof(float) ||
+      fitted.normalizations_size() != record.data.schema().inputs_size()) {
     return absl::InternalError("the executors returned weights of the wrong size");
   }
   std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
-  *record.spec.mutable_training()->mutable_normalization() = fitted.normalization();
+  proto::TrainingSpec& training = *record.spec.mutable_training();
+  if (fitted.normalizations_size() == 1) {
+    *training.mutable_normalization() = fitted.normalizations(0);
+  } else {
+    *training.mutable_input_normalizations() = fitted.normalizations();
+  }
   ABSL_ASSIGN_OR_RETURN(record.result, ResultOf(source, record.spec, bound, record.data));
   record.result_steps = fitted.state_steps();
   record.ring.shared_memory = trained.shared_memory;
@@ -166,6 +178,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   proto::TrainingSpec& settings = *record.spec.mutable_training();
   settings.set_replicas(start.job().training().replicas());
   *settings.mutable_optimizer() = start.job().training().optimizer();  // With fitted curves.
+  *settings.mutable_normalization() = start.job().training().normalization();
   coordinator.AllowScalingFor(settings.replicas());
   for (const std::string& warning : plan.warnings) spdlog::warn("{}", warning);
   if (plan.resumes()) {

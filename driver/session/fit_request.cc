@@ -4,12 +4,13 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include "data/schema.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
 #include "driver/session/inference.h"
 #include "models/files/checkpoint_folder.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {
@@ -66,13 +67,14 @@ void LogNotes(const FitRequest& request, const Model& model, const proto::DataIn
   LogWarningsAndNotes(request.source, data);
   for (const std::string& note : request.notes) spdlog::info("{}", note);
   if (request.logs_recipe) {
+    for (const std::string& line : SchemaLines(data.schema())) spdlog::info("{}", line);
     spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));
   }
-  for (const std::string& note : LossNotes(request.source, model.graph(), request.spec.training(),
-                                           Shape::FromProto(data.shape()))) {
+  for (const std::string& note :
+       LossNotes(request.source, model.graph(), request.spec.training(), data.schema())) {
     spdlog::info("{}", note);
   }
-  const int64_t outputs = CountOf(model.prediction_dims());
+  const int64_t outputs = CountOf(PredictionDims(model.graph()));
   if (!model.has_own_loss() && data.classes() > 0 && outputs > data.classes()) {
     spdlog::warn("{} has {} outputs, but {} has only {} classes; the rest are never the answer",
                  request.source.name, outputs, request.spec.data().uri(), data.classes());

@@ -13,7 +13,8 @@
 #include "common/text/flag_checks.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
-#include "models/graph/program.h"
+#include "driver/job/requested_fields.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {
@@ -58,8 +59,8 @@ void LogOnce(const ReadyModel& model, const Task& task, const proto::DataInfo& d
 
 std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation, const ReadyModel& model,
                                             const proto::DataInfo& data) {
-  const auto& known = model.source.saved.class_names();
-  const auto& names = known.empty() ? data.class_names() : known;
+  const auto& known = model.source.saved.schema().class_names();
+  const auto& names = known.empty() ? data.schema().class_names() : known;
   int count = std::max(data.classes(), names.size());
   for (const auto& [pair, samples] : evaluation.confusion) {
     count = std::max({count, pair.first + 1, pair.second + 1});
@@ -100,8 +101,7 @@ absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOption
   }
   model.training.set_batch_size(kInferenceBatchSize);
   ABSL_ASSIGN_OR_RETURN(*model.training.mutable_loss(), MakeLossSpec(options.loss, model.source));
-  ABSL_ASSIGN_OR_RETURN(*model.training.mutable_normalization(),
-                        MakeNormalization(options.normalization, model.source));
+  ABSL_RETURN_IF_ERROR(SetNormalization(options.normalization, model.source, model.training));
   return model;
 }
 
@@ -120,7 +120,7 @@ absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyMode
   const bool labelled = purpose == Model::Purpose::kScoring;
   ABSL_ASSIGN_OR_RETURN(task.data, TestSplitOf(options, labelled ? LabelsFor(model.training.loss())
                                                                  : proto::DataSpec::UNUSED));
-  FollowClassOrder(model.source, task.data);
+  ABSL_RETURN_IF_ERROR(RequestFields(model.source, task.data));
   task.data.set_measures_labels(labelled &&
                                 TargetsInputByDefault(model.training.loss(), model.source));
   ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, model.source, task));
@@ -140,13 +140,8 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
     spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
   }
 
-  proto::Totals total;
-  for (const proto::Totals& share : scores.shares()) {
-    total.set_samples(total.samples() + share.samples());
-    total.set_correct(total.correct() + share.correct());
-    total.set_loss_sum(total.loss_sum() + share.loss_sum());
-    total.set_weight(total.weight() + share.weight());
-  }
+  MetricSums total;
+  for (const proto::Totals& share : scores.shares()) total += MetricSums::FromProto(share);
   const bool classifies = Classifies(task.training.loss(), bound.model.graph(), data.classes());
   const Validation means = MeansOf(total, classifies);
   Evaluation evaluation = {
@@ -165,8 +160,15 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
                            PredictionSink sink) {
   ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
-  const absl::Span<const int64_t> dims = bound.model.prediction_dims();
-  Predictions run = {.samples = data.test_samples(), .dims = {dims.begin(), dims.end()}};
+  Predictions run = {.samples = data.test_samples(), .dims = {0}};
+  for (const proto::Value& output : bound.model.graph().prediction().outputs()) {
+    run.outputs.emplace_back(output.name().empty() ? "output" : output.name(),
+                             DimsOfSample(output));
+    run.dims[0] += CountOf(DimsOfSample(output));
+  }
+  if (run.outputs.size() == 1) run.dims = run.outputs.front().second;
+  const std::vector<int64_t>& dims = run.dims;
+
   proto::Predict command;
   *command.mutable_model() = ModelToRun(model, bound, task);
   const int64_t at_once = CeilDiv(kFloatsInARun, CountOf(dims));
@@ -185,10 +187,10 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
   return absl::OkStatus();
 }
 
-Validation MeansOf(const proto::Totals& totals, bool classifies) {
-  return {.samples = totals.samples(),
-          .loss = totals.loss_sum() / totals.weight(),
-          .accuracy = classifies ? static_cast<double>(totals.correct()) / totals.samples() : kNan};
+Validation MeansOf(const MetricSums& sums, bool classifies) {
+  return {.samples = sums.samples,
+          .loss = sums.loss(),
+          .accuracy = classifies ? sums.accuracy() : kNan};
 }
 
 void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data) {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "common/metric_sums.h"
 #include "driver/clusters/launcher.h"
 #include "driver/coordination/coordinator.h"
 #include "driver/job/binding.h"
@@ -38,7 +39,7 @@ using PredictionSink = absl::FunctionRef<absl::Status(const Predictions& run)>;
 absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
                            PredictionSink sink);
 
-Validation MeansOf(const proto::Totals& totals, bool classifies);
+Validation MeansOf(const MetricSums& sums, bool classifies);
 
 // Those of the model's import, and of reading the data.
 void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data);

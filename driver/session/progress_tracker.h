@@ -33,7 +33,9 @@ class ProgressTracker {
         .seconds = now.seconds(),
         .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
         .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
-        .validation = now.has_validation() ? MeansOf(now.validation(), classifies_) : Validation{},
+        .validation = now.has_validation()
+                          ? MeansOf(MetricSums::FromProto(now.validation()), classifies_)
+                          : Validation{},
         .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
   }
 

@@ -25,16 +25,14 @@ using OrderedJson = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 constexpr size_t kMostConfusionClasses = 2048;
 
-absl::StatusOr<OrderedJson> SpecJson(const proto::JobSpec& spec) {
+absl::StatusOr<OrderedJson> MessageJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;
   std::string text;
-  ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(spec, &text, options));
-  OrderedJson json = OrderedJson::parse(text);
-  json["checkpoints"]["dir"] = spec.checkpoints().dir();  // As text, not base64.
-  return json;
+  ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
+  return OrderedJson::parse(text);
 }
 
 // JSON has null for NaN.
@@ -78,7 +76,10 @@ std::string MetricsJsonl(std::span<const Progress> history) {
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                         const std::optional<Evaluation>& evaluation,
                                         const absl::Status& ending) {
-  ABSL_ASSIGN_OR_RETURN(const OrderedJson spec, SpecJson(record.spec));
+  ABSL_ASSIGN_OR_RETURN(OrderedJson spec, MessageJson(record.spec));
+  spec["checkpoints"]["dir"] = record.spec.checkpoints().dir();  // As text, not base64.
+  spec["data"].erase("schema");                                  // Only what was asked for.
+  ABSL_ASSIGN_OR_RETURN(const OrderedJson schema, MessageJson(record.result.source.saved.schema()));
   const FitSummary& fit = record.summary;
   const Evaluation test = evaluation.value_or(Evaluation{});
   const auto if_tested = [&](double figure) {
@@ -114,6 +115,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                   ? OrderedJson(Crc32cOf(record.result.source.saved.weights()))
                                   : OrderedJson();
   summary["spec"] = spec;
+  summary["schema"] = schema;
   // Paths need not be UTF-8.
   return summary.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
 }

@@ -18,8 +18,8 @@ inline void FillMask(RandomKey key, double probability, float kept, Range units,
   }
 }
 
-// Writes the factors by which dropout multiplies some of one sample's values. Both backends use it,
-// so they drop the same units.
+// Writes the factors by which dropout multiplies some of one sample's values. LibTorch's stages
+// draw alike, so both engines drop the same units.
 inline void FillDropoutMask(RandomKey sample_key, double probability, Range units, int64_t stride,
                             float* mask) {
   const auto scale = static_cast<float>(1 / (1 - probability));

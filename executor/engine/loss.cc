@@ -42,11 +42,11 @@ bool IsOutsideUnitRange(double value) { return value < 0 || value > 1; }
 
 }  // namespace
 
-Loss::Loss(LossSpec spec, const Tensor& output, Layout layout)
-    : spec_(std::move(spec)), output_(output), layout_(layout), row_(output.shape.size()) {}
+Loss::Loss(LossSpec spec, const Tensor& output)
+    : spec_(std::move(spec)), output_(output), row_(output.shape.size()) {}
 
-absl::StatusOr<Score> Loss::Run(const Pass& pass) {
-  if (spec_.kind() == LossSpec::BCE && std::ranges::any_of(pass.targets, IsOutsideUnitRange)) {
+absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
+  if (spec_.kind() == LossSpec::BCE && std::ranges::any_of(targets.numbers, IsOutsideUnitRange)) {
     return absl::InvalidArgumentError(
         spec_.target() == LossSpec::INPUT
             ? "--loss bce needs targets from 0 to 1, but the input has others; pass --normalize 0/1"
@@ -54,51 +54,52 @@ absl::StatusOr<Score> Loss::Run(const Pass& pass) {
   }
   const int64_t size = std::ssize(row_);
   const bool differentiate = pass.training() && output_.gradient != nullptr;
-  if (differentiate && pass.samples() < layout_.capacity()) {
-    std::fill_n(output_.gradient, size * layout_.capacity(), 0.0F);
+  if (differentiate && pass.samples < output_.layout.capacity()) {
+    std::fill_n(output_.gradient, size * output_.layout.capacity(), 0.0F);
   }
 
-  Score total;
-  for (int sample = 0; sample < pass.samples(); ++sample) {
-    const int64_t first = layout_.Offset(output_.shape, sample);
-    for (int64_t i = 0; i < size; ++i) row_[i] = output_.values[first + i * layout_.lanes];
+  MetricSums total = {.samples = pass.samples};
+  for (int sample = 0; sample < pass.samples; ++sample) {
+    const int64_t first = output_.layout.Offset(output_.shape, sample);
+    for (int64_t i = 0; i < size; ++i) row_[i] = output_.values()[first + i * output_.layout.lanes];
     if (spec_.kind() == LossSpec::CROSS_ENTROPY || spec_.kind() == LossSpec::NLL) {
-      total.correct += std::ranges::max_element(row_) - row_.begin() == pass.labels[sample] ? 1 : 0;
+      total.correct +=
+          std::ranges::max_element(row_) - row_.begin() == targets.classes[sample] ? 1 : 0;
     }
-    ABSL_ASSIGN_OR_RETURN(const Score score, RunRow(pass, sample));
-    total.loss_sum += score.loss_sum;
-    total.weight += score.weight;
+    ABSL_ASSIGN_OR_RETURN(const MetricSums score, RunRow(targets, sample));
+    total += score;
     if (!differentiate) continue;
     for (int64_t i = 0; i < size; ++i) {
-      output_.gradient[first + i * layout_.lanes] = static_cast<float>(row_[i] * pass.loss_scale);
+      output_.gradient[first + i * output_.layout.lanes] =
+          static_cast<float>(row_[i] * pass.loss_scale);
     }
   }
   return total;
 }
 
-absl::StatusOr<Score> Loss::RunRow(const Pass& pass, int sample) {
+absl::StatusOr<MetricSums> Loss::RunRow(const Targets& targets, int sample) {
   switch (spec_.kind()) {
     case LossSpec::CROSS_ENTROPY:
-      return CrossEntropy(pass.labels[sample]);
+      return CrossEntropy(targets.classes[sample]);
     case LossSpec::NLL:
-      return Nll(pass.labels[sample]);
+      return Nll(targets.classes[sample]);
     case LossSpec::MSE:
-      return MeanOfTerms(pass, sample, kSquaredError);
+      return MeanOfTerms(targets, sample, kSquaredError);
     case LossSpec::BCE:
       if (std::ranges::any_of(row_, IsOutsideUnitRange)) {
         return absl::InvalidArgumentError(
             "--loss bce needs outputs from 0 to 1, but the model gives others; end it with a "
             "sigmoid, or use --loss bce-with-logits");
       }
-      return MeanOfTerms(pass, sample, kBinaryCrossEntropy);
+      return MeanOfTerms(targets, sample, kBinaryCrossEntropy);
     case LossSpec::BCE_WITH_LOGITS:
-      return MeanOfTerms(pass, sample, kBinaryCrossEntropyOfLogit);
+      return MeanOfTerms(targets, sample, kBinaryCrossEntropyOfLogit);
     default:
-      return Score{.loss_sum = std::exchange(row_.front(), 1), .weight = 1};
+      return MetricSums{.loss_sum = std::exchange(row_.front(), 1), .weight = 1};
   }
 }
 
-Score Loss::CrossEntropy(int32_t label) {
+MetricSums Loss::CrossEntropy(int32_t label) {
   const int64_t classes = std::ssize(row_);
   const double smoothing = spec_.label_smoothing();
   // How much of its weighted target each class has.
@@ -119,22 +120,24 @@ Score Loss::CrossEntropy(int32_t label) {
   return {.loss_sum = shares * std::log(exponentials) + shortfall, .weight = WeightOf(label)};
 }
 
-Score Loss::Nll(int32_t label) {
-  const Score score = {.loss_sum = -WeightOf(label) * row_[label], .weight = WeightOf(label)};
+MetricSums Loss::Nll(int32_t label) {
+  const MetricSums score = {.loss_sum = -WeightOf(label) * row_[label], .weight = WeightOf(label)};
   std::ranges::fill(row_, 0);
   row_[label] = -score.weight;
   return score;
 }
 
 template <typename Term>
-Score Loss::MeanOfTerms(const Pass& pass, int sample, Term term) {
+MetricSums Loss::MeanOfTerms(const Targets& targets, int sample, Term term) {
   const int64_t size = std::ssize(row_);
   const bool of_class = spec_.target() == LossSpec::CLASS;
-  const int64_t hot = size == 1 ? 1 - pass.labels[sample] : pass.labels[sample];
+  const int32_t label = of_class ? targets.classes[sample] : 0;
+  const int64_t hot = size == 1 ? 1 - label : label;
   const double each = 1.0 / size;
   double sum = 0;
   for (int64_t i = 0; i < size; ++i) {
-    const float target = of_class ? static_cast<float>(i == hot) : pass.targets[sample * size + i];
+    const float target =
+        of_class ? static_cast<float>(i == hot) : targets.numbers[sample * size + i];
     const auto [loss, slope] = term(static_cast<float>(row_[i]), target);
     sum += loss;
     row_[i] = slope * each;
@@ -146,14 +149,14 @@ double Loss::WeightOf(int64_t label) const {
   return spec_.class_weights().empty() ? 1 : spec_.class_weights(static_cast<int>(label));
 }
 
-int32_t PredictedClass(LossSpec::Kind kind, const Tensor& output, Layout layout, int sample) {
-  const float* scores = output.values + layout.Offset(output.shape, sample);
+int32_t PredictedClass(LossSpec::Kind kind, const Tensor& output, int sample) {
+  const float* scores = output.values() + output.layout.Offset(output.shape, sample);
   if (output.shape.size() == 1 && kind != LossSpec::CROSS_ENTROPY && kind != LossSpec::NLL) {
     return *scores > (kind == LossSpec::BCE_WITH_LOGITS ? 0 : 0.5F) ? 1 : 0;
   }
   int64_t best = 0;
   for (int64_t c = 1; c < output.shape.size(); ++c) {
-    if (scores[c * layout.lanes] > scores[best * layout.lanes]) best = c;
+    if (scores[c * output.layout.lanes] > scores[best * output.layout.lanes]) best = c;
   }
   return static_cast<int32_t>(best);
 }

@@ -5,16 +5,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/metric_sums.h"
 #include "executor/engine/stage.h"
 #include "proto/job.pb.h"
 
 namespace podring {
 
-// Sums over samples. The mean loss is loss_sum / weight.
-struct Score {
-  double loss_sum = 0;
-  double weight = 0;    // The number of samples, unless classes are weighted.
-  int64_t correct = 0;  // Counted under cross-entropy and NLL.
+// What a built-in loss compares a batch's outputs with. One of the two is empty, or both are.
+struct Targets {
+  std::span<const int32_t> classes;
+  std::span<const float> numbers;  // [sample][number]
 };
 
 // One of torch.nn's losses, on a model's output. Under LossSpec.MODEL that output is the loss.
@@ -23,29 +23,29 @@ struct Score {
 class Loss {
  public:
   // `spec` has a class weight for each output, or none.
-  Loss(proto::LossSpec spec, const Tensor& output, Layout layout);
+  Loss(proto::LossSpec spec, const Tensor& output);
 
-  // In training it also writes the gradient of loss_sum * pass.loss_scale. INVALID_ARGUMENT for
-  // values that BCE is not defined on.
-  absl::StatusOr<Score> Run(const Pass& pass);
+  // Counts correct samples under cross-entropy and NLL. In training it also writes the gradient of
+  // loss_sum * pass.loss_scale. INVALID_ARGUMENT for values that BCE is not defined on.
+  absl::StatusOr<MetricSums> Run(const Pass& pass, const Targets& targets);
 
  private:
   // Each turns one sample's row_ from outputs into their gradient.
-  Score CrossEntropy(int32_t label);
-  Score Nll(int32_t label);
+  MetricSums CrossEntropy(int32_t label);
+  MetricSums Nll(int32_t label);
   template <typename Term>
-  Score MeanOfTerms(const Pass& pass, int sample, Term term);
-  absl::StatusOr<Score> RunRow(const Pass& pass, int sample);
+  MetricSums MeanOfTerms(const Targets& targets, int sample, Term term);
+  absl::StatusOr<MetricSums> RunRow(const Targets& targets, int sample);
 
   double WeightOf(int64_t label) const;
 
   proto::LossSpec spec_;
   Tensor output_;
-  Layout layout_;
+
   std::vector<double> row_;
 };
 
 // The class that a sample's output stands for: the highest, or the side that a single one is on.
-int32_t PredictedClass(proto::LossSpec::Kind kind, const Tensor& output, Layout layout, int sample);
+int32_t PredictedClass(proto::LossSpec::Kind kind, const Tensor& output, int sample);
 
 }  // namespace podring

@@ -7,8 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "common/range.h"
-
 namespace podring {
 
 // Times the parts of a step, for `podring explain` and for traces. It does nothing until started.
@@ -18,7 +16,7 @@ class Stopwatch {
 
   struct Stretch {
     Phase phase;
-    Range nodes;  // Of its stage, if it has one.
+    int step;  // Of the plan, or -1.
     double seconds;
   };
 
@@ -32,11 +30,11 @@ class Stopwatch {
   void Stop() { running_ = false; }
 
   // Ends the stretch that began with the last lap.
-  void Lap(Phase phase, Range nodes = {}) {
+  void Lap(Phase phase, int step = -1) {
     if (!running_) return;
     const Clock::time_point before = std::exchange(last_, Clock::now());
     laps_.push_back({.phase = phase,
-                     .nodes = nodes,
+                     .step = step,
                      .seconds = std::chrono::duration<double>(last_ - before).count()});
   }
 

@@ -22,9 +22,6 @@ absl::Duration AuditPeriod(int64_t bytes) { return absl::Seconds(std::max(1.0, b
 
 absl::Duration SnapshotPeriod(int64_t bytes) { return absl::Seconds(std::max(5.0, bytes / 1e6)); }
 
-// A ring that has a time to stop at still takes this many, so that there are steps to time.
-constexpr int64_t kLeastTimedSteps = 3;
-
 struct AuditEntry {
   int32_t executor;
   uint32_t crc32c;
@@ -108,9 +105,7 @@ absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto:
   passes_ = 0;
   pass_seconds_ = 0;
   step_log_ = {};
-  goal_ = join.goal();
   joined_steps_ = steps();
-  stopped_ = false;
   next_report_ = env_.Now();
   // The clock starts with the first step, and from then on runs through every pause.
   origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
@@ -124,15 +119,9 @@ bool TrainingLoop::OwesValidation() const {
   return train_state_.epochs_size() < steps() / trainer_->epoch_plan().steps_per_epoch();
 }
 
-bool TrainingLoop::ReachedGoal() const {
-  if (!goal_.has_accuracy() || train_state_.epochs().empty()) return stopped_;
-  const proto::Totals& scores = train_state_.epochs().rbegin()->validation();
-  return stopped_ || static_cast<double>(scores.correct()) / scores.samples() >= goal_.accuracy();
-}
-
 bool TrainingLoop::Finished() const {
   const int patience = selection_.patience();
-  return steps() == trainer_->epoch_plan().steps() || ReachedGoal() ||
+  return steps() == trainer_->epoch_plan().steps() ||
          (patience > 0 && train_state_.epochs_size() - train_state_.best().epoch() >= patience);
 }
 
@@ -156,10 +145,6 @@ bool TrainingLoop::IsBest(const proto::Totals& validation) const {
 
 TrainingLoop::Action TrainingLoop::DueAction() {
   const absl::Time now = env_.Now();
-  if (goal_.has_seconds() && steps() - joined_steps_ >= kLeastTimedSteps &&
-      now - origin_ >= absl::Seconds(goal_.seconds())) {
-    return kStop;
-  }
   const absl::Duration period = checkpoints_.every_seconds() > 0
                                     ? absl::Seconds(checkpoints_.every_seconds())
                                     : SnapshotPeriod(state_bytes_);
@@ -176,7 +161,7 @@ std::string TrainingLoop::Snapshot(uint32_t crc32c) {
 }
 
 absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
-  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(trainer_->arrays()));
+  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(trainer_->arrays(), header_.job()));
   train_state_ = checkpoint.header.train_state();
   return absl::OkStatus();
 }
@@ -235,7 +220,6 @@ absl::Status TrainingLoop::Step(const Ring& ring) {
   pass_seconds_ += outcome.pass_seconds;
   if (step > joined_steps_) step_log_.Add(outcome);  // The first one finds its memory cold.
   const auto action = static_cast<Action>(outcome.signal);
-  stopped_ = action == kStop;
   if (outcome.trace) {
     proto::Report report;
     proto::StepTrace& trace = *report.mutable_step_trace() = *outcome.trace;
@@ -246,7 +230,7 @@ absl::Status TrainingLoop::Step(const Ring& ring) {
 
   // The others are reported once they have their scores.
   if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
-  return action == kNone || stopped_ ? absl::OkStatus() : Audit(ring, action);
+  return action == kNone ? absl::OkStatus() : Audit(ring, action);
 }
 
 // A checkpoint is of a state that all executors have agreed on.
@@ -290,8 +274,7 @@ absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
   if (trainer_->validates()) {
     const absl::Time start = env_.Now();
     ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), trainer_->Validate({ring, env_}));
-    // The way to an accuracy includes finding that it is reached.
-    if (!goal_.has_accuracy()) origin_ += env_.Now() - start;
+    origin_ += env_.Now() - start;
     if (IsBest(epoch.validation())) {
       train_state_.mutable_best()->set_steps(steps());
       train_state_.mutable_best()->set_score(ScoreOf(epoch.validation()));

@@ -38,12 +38,11 @@ class TrainingLoop {
 
  private:
   // What rank 0, whose clock decides, has all executors do after a step.
-  enum Action { kNone, kAudit, kCheckpoint, kStop };
+  enum Action { kNone, kAudit, kCheckpoint };
 
   int64_t steps() const { return train_state_.latest().steps(); }
   bool HasBestWeights() const { return selection_.keep_best() && train_state_.has_best(); }
   bool OwesValidation() const;
-  bool ReachedGoal() const;
   bool Finished() const;
   double ScoreOf(const proto::Totals& validation) const;
   bool IsBest(const proto::Totals& validation) const;
@@ -72,12 +71,8 @@ class TrainingLoop {
   ExecutorEnv& env_;
   proto::TrainState train_state_;
 
-  // Of the present ring.
-  proto::Goal goal_;
-  int64_t joined_steps_ = 0;
-  bool stopped_ = false;
-
-  absl::Time origin_;  // Of ProgressReport::seconds.
+  int64_t joined_steps_ = 0;  // When the present ring formed.
+  absl::Time origin_;         // Of ProgressReport::seconds.
   absl::Time next_report_;
   absl::Time last_audit_;
   absl::Time last_checkpoint_;

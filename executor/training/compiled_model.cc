@@ -1,26 +1,47 @@
 #include "executor/training/compiled_model.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <utility>
-#include <vector>
-
-#include "executor/engine/passes/backends.h"
-#include "executor/training/targets.h"
-#include "models/graph/label_dims.h"
 
 namespace podring {
 namespace {
 
-// Images that are stored as HxWxC reach the model as CxHxW. Labels that are stored so follow them
-// if the loss takes that order.
-int64_t InterleavedLabelChannels(const Workspace& workspace) {
-  const std::vector<int64_t>& stored = workspace.data().target_dims;
-  const std::vector<int64_t> taken =
-      LabelDims(workspace.model().graph(), workspace.training().loss());
-  if (stored.size() != 3 || stored == taken) return 1;
-  return taken == std::vector{stored[2], stored[0], stored[1]} ? stored[2] : 1;
+using proto::LossSpec;
+
+// The driver refuses what it can foresee. These checks keep the engine within its arrays whatever
+// it is sent.
+absl::Status CheckLoss(const Model& model, const LossSpec& loss, int classes) {
+  if (model.has_own_loss() != (loss.kind() == LossSpec::MODEL)) {
+    return absl::InvalidArgumentError(model.has_own_loss()
+                                          ? "the model has a loss of its own; leave out --loss"
+                                          : "the model has no loss of its own; change --loss");
+  }
+  if (PlanTotals(model).size > kMaxTotals) {
+    return absl::InvalidArgumentError("the model's loss is malformed; import the model again");
+  }
+  if (model.has_own_loss()) return absl::OkStatus();
+
+  const int64_t outputs = CountOf(PredictionDims(model.graph()));
+  const bool categorical = loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
+  if (loss.target() != LossSpec::CLASS) {
+    if (!categorical) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "cross-entropy and nll compare with classes; use --target class or another --loss");
+  }
+  if (const int64_t known = outputs == 1 && !categorical ? 2 : outputs; known < classes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the model is for %d classes, but the data has %d; use data of the kind "
+                        "that the model was made for",
+                        known, classes));
+  }
+  if (!loss.class_weights().empty() && loss.class_weights_size() != outputs) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--class-weights has %d weights, but the model has %d classes; give one for each",
+        loss.class_weights_size(), outputs));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -29,98 +50,122 @@ absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& 
                                                                      Model::Purpose purpose,
                                                                      int capacity) {
   const proto::TrainingSpec& training = workspace.training();
-  if (purpose == Model::Purpose::kPrediction && !workspace.model().predicts()) {
-    return absl::InvalidArgumentError(
-        "the model gives only its loss; return its prediction beside that");
-  }
+  const bool predicts = purpose == Model::Purpose::kPrediction;
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(workspace.model().graph(), purpose));
-  if (purpose != Model::Purpose::kPrediction) {
-    ABSL_RETURN_IF_ERROR(CheckLoss(model, training.loss(), workspace.data()));
+  const auto is_read = [&](const proto::Value& label) { return model.readers(label.id()) > 0; };
+  if (predicts && (!model.predicts() || std::ranges::any_of(model.graph().labels(), is_read))) {
+    return absl::InvalidArgumentError(
+        "the model gives only its loss, or needs the label; return a prediction that does not");
   }
-  ABSL_RETURN_IF_ERROR(CheckProgramTargets(model, training.loss(), workspace.data()));
-  if (PlanTotals(model).size > kMaxTotals) {
-    return absl::InvalidArgumentError("the model's loss is malformed; import the model again");
+  if (!predicts) {
+    ABSL_RETURN_IF_ERROR(CheckLoss(model, training.loss(), workspace.data().classes));
   }
-  const bool trains = purpose == Model::Purpose::kTraining;
-  ABSL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Backend> backend,
-      MakeBackend({.engine = training.engine(),
-                   .precision = trains ? training.precision() : proto::TrainingSpec::FLOAT32,
-                   .isa = workspace.resources().isa,
-                   .capacity = capacity,
-                   .with_programs = model.has_programs()}));
-  return std::unique_ptr<CompiledModel>(
-      new CompiledModel(workspace, std::move(model), std::move(backend), capacity));
+
+  std::unique_ptr<CompiledModel> compiled(new CompiledModel(workspace, std::move(model)));
+  const PlanOptions options = {.engine = training.engine(),
+                               .precision = compiled->model_.training()
+                                                ? training.precision()
+                                                : proto::TrainingSpec::FLOAT32,
+                               .isa = workspace.resources().isa,
+                               .capacity = capacity,
+                               .replicas = training.replicas()};
+  ABSL_ASSIGN_OR_RETURN(compiled->plan_, Plan::Create(compiled->model_, options, workspace.arena(),
+                                                      workspace.resources().workers));
+  for (int input = 0; input < compiled->model_.graph().inputs_size(); ++input) {
+    const Tensor& tensor = compiled->plan_->given()[input];
+    compiled->feeders_.push_back({workspace.InputBatcher(input, tensor.type.dtype), tensor.data});
+  }
+  if (!predicts) {
+    ABSL_RETURN_IF_ERROR(compiled->FeedLabels(capacity));
+  }
+  return compiled;
 }
 
-CompiledModel::CompiledModel(Workspace& workspace, Model model, std::unique_ptr<Backend> backend,
-                             int capacity)
-    : workspace_(workspace),
-      model_(std::move(model)),
-      totals_plan_(PlanTotals(model_)),
-      backend_(std::move(backend)),
-      plan_(model_, *backend_, workspace.training().replicas(), workspace.arena(),
-            workspace.resources().workers),
-      loss_(workspace.training().loss(), plan_.output(), backend_->layout()),
-      inputs_(workspace.arena().Allocate(capacity * model_.shape(0).size())),
-      labels_(workspace.arena().Allocate<int32_t>(capacity)),
-      targets_(workspace.arena().Allocate(capacity * workspace.data().target_size)),
-      label_channels_(InterleavedLabelChannels(workspace)) {}
+absl::Status CompiledModel::FeedLabels(int capacity) {
+  const LoadedData& data = workspace_.data();
+  const LossSpec& loss = workspace_.training().loss();
+  const Tensor& output = plan_->outputs().front();
+  loss_.emplace(loss, output);
+  const auto feed = [&](int label, const TensorType& wanted, void* into) {
+    const bool of_input = loss.target() == LossSpec::INPUT;
+    const size_t field = of_input ? 0 : data.schema.inputs_size() + label;
+    const int64_t given = field < data.types.size() ? data.types[field].size() : 0;
+    if (given != wanted.size()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the loss needs a target of size %d, but each %s is of size %d; change "
+                          "the model or --target",
+                          wanted.size(), of_input ? "input" : "label", given));
+    }
+    feeders_.push_back({of_input ? workspace_.InputBatcher(0, wanted.dtype)
+                                 : workspace_.LabelBatcher(label, wanted),
+                        into});
+    return absl::OkStatus();
+  };
+
+  const std::span<const Tensor> labels = plan_->given().subspan(model_.graph().inputs_size());
+  for (int label = 0; label < std::ssize(labels); ++label) {
+    ABSL_RETURN_IF_ERROR(feed(label, labels[label].type, labels[label].data));
+  }
+  if (loss.target() == LossSpec::CLASS) {
+    classes_ = workspace_.arena().Allocate<int32_t>(capacity);
+    return feed(0, {.dtype = DType::kInt32}, classes_.data());
+  }
+  if (model_.has_own_loss()) return absl::OkStatus();
+  const Tensor& input = plan_->given().front();
+  if (loss.target() == LossSpec::INPUT && input.type.dtype == DType::kFloat32 &&
+      input.type.size() == output.type.size()) {
+    numbers_ = input.values();
+    return absl::OkStatus();
+  }
+  float* numbers = workspace_.arena().Allocate(capacity * output.type.size()).data();
+  numbers_ = numbers;
+  return feed(0, output.type, numbers);
+}
+
+void CompiledModel::Gather(std::span<const Sample> samples, std::optional<RandomKey> augmentation,
+                           Pass& pass) {
+  for (Feeder& feeder : feeders_) feeder.batcher.Gather(samples, augmentation, feeder.into);
+  pass.state = workspace_.state().data();
+  pass.samples = static_cast<int>(samples.size());
+  stopwatch_.Lap(Stopwatch::Phase::kBatch);
+}
 
 absl::Status CompiledModel::Forward(std::span<const Sample> samples, Pass& pass) {
-  const std::span<const float> inputs = Gather(samples, std::nullopt, pass);
-  return plan_.Forward(inputs, pass, stopwatch_);
+  Gather(samples, std::nullopt, pass);
+  return plan_->Forward(pass, stopwatch_);
 }
 
 absl::Status CompiledModel::Measure(std::span<const Sample> samples,
                                     std::optional<RandomKey> augmentation, Pass pass,
                                     std::span<double> part) {
   pass.measured = part;
-  pass.only_totals = !totals_plan_.needs_layers;
-  const std::span<const float> inputs = Gather(samples, augmentation, pass);
-  return plan_.Forward(inputs, pass, stopwatch_);
+  pass.only_totals = !totals_plan_.reads_buffers;
+  Gather(samples, augmentation, pass);
+  return plan_->Forward(pass, stopwatch_);
 }
 
-std::span<const float> CompiledModel::Gather(std::span<const Sample> samples,
-                                             std::optional<RandomKey> augmentation, Pass& pass) {
-  const std::span<float> inputs = inputs_.first(samples.size() * model_.shape(0).size());
-  workspace_.batcher().Gather(samples, augmentation, inputs.data());
-  const int64_t numbers = workspace_.data().target_size;
-  for (int64_t i = 0; i < std::ssize(samples); ++i) {
-    labels_[i] = samples[i].label;
-    float* into = targets_.data() + i * numbers;
-    for (int64_t channel = 0; channel < label_channels_; ++channel) {
-      for (int64_t at = channel; at < numbers; at += label_channels_)
-        *into++ = samples[i].target[at];
+absl::StatusOr<MetricSums> CompiledModel::ComputeLoss(const Pass& pass) {
+  const size_t numbers =
+      numbers_ != nullptr ? pass.samples * plan_->outputs().front().type.size() : 0;
+  absl::StatusOr<MetricSums> sums =
+      loss_->Run(pass, {.classes = classes_, .numbers = {numbers_, numbers}});
+  stopwatch_.Lap(Stopwatch::Phase::kLoss);
+  return sums;
+}
+
+// With a loss of its own, the scores come after that.
+int32_t CompiledModel::ClassOf(int sample) const {
+  return PredictedClass(workspace_.training().loss().kind(),
+                        plan_->outputs()[model_.has_own_loss() ? 1 : 0], sample);
+}
+
+void CompiledModel::AppendOutputs(int sample, std::string& to) const {
+  for (const Tensor& output : plan_->outputs()) {
+    const float* values = output.values() + output.layout.Offset(output.shape, sample);
+    for (int64_t i = 0; i < output.shape.size(); ++i) {
+      to.append(reinterpret_cast<const char*>(values + i * output.layout.lanes), sizeof(float));
     }
   }
-  if (augmentation) {
-    workspace_.batcher().MoveLabels(*augmentation, targets_.first(samples.size() * numbers));
-  }
-  pass.state = workspace_.state().data();
-  pass.labels = labels_.first(samples.size());
-  pass.targets = workspace_.training().loss().target() == proto::LossSpec::INPUT
-                     ? inputs
-                     : targets_.first(samples.size() * numbers);
-  return inputs;
-}
-
-absl::StatusOr<Score> CompiledModel::ComputeLoss(const Pass& pass) {
-  absl::StatusOr<Score> score = loss_.Run(pass);
-  stopwatch_.Lap(Stopwatch::Phase::kLoss);
-  return score;
-}
-
-int32_t CompiledModel::ClassOf(int sample) const {
-  return PredictedClass(workspace_.training().loss().kind(), plan_.output(), backend_->layout(),
-                        sample);
-}
-
-void CompiledModel::CopyOutput(int sample, float* into) const {
-  const Tensor& output = plan_.output();
-  const Layout layout = backend_->layout();
-  const float* values = output.values + layout.Offset(output.shape, sample);
-  for (int64_t i = 0; i < output.shape.size(); ++i) into[i] = values[i * layout.lanes];
 }
 
 }  // namespace podring

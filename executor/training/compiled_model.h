@@ -1,3 +1,4 @@
+// A workspace's model, compiled for one purpose and ready to run on batches of its data.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -5,7 +6,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
+#include "data/transforms/batcher.h"
 #include "executor/engine/loss.h"
 #include "executor/engine/passes/plan.h"
 #include "executor/training/workspace.h"
@@ -13,7 +16,6 @@
 
 namespace podring {
 
-// A workspace's model, compiled for one purpose and ready to run on batches of its data.
 class CompiledModel {
  public:
   // `capacity` is the most samples that a pass will have. INVALID_ARGUMENT if the model's output,
@@ -23,14 +25,12 @@ class CompiledModel {
                                                                int capacity);
 
   const Model& model() const { return model_; }
-  Plan& plan() { return plan_; }
+  Plan& plan() { return *plan_; }
   const TotalsPlan& totals_plan() const { return totals_plan_; }
   Stopwatch& stopwatch() { return stopwatch_; }
 
-  // Gathers `samples`, augmented if there is a key, and fills in the pass's state and targets.
-  // The result is for the plan's Forward.
-  std::span<const float> Gather(std::span<const Sample> samples,
-                                std::optional<RandomKey> augmentation, Pass& pass);
+  // Gives the plan `samples`, augmented if there is a key, and fills in the pass for its Forward.
+  void Gather(std::span<const Sample> samples, std::optional<RandomKey> augmentation, Pass& pass);
   // Does both, without augmentation.
   absl::Status Forward(std::span<const Sample> samples, Pass& pass);
   // Adds the samples' part of each of the loss's totals to `part`.
@@ -38,24 +38,33 @@ class CompiledModel {
                        Pass pass, std::span<double> part);
 
   // The rest follow a Forward. In training, ComputeLoss readies the plan for its Backward.
-  absl::StatusOr<Score> ComputeLoss(const Pass& pass);
+  absl::StatusOr<MetricSums> ComputeLoss(const Pass& pass);
+  int32_t LabelOf(int sample) const { return classes_[sample]; }
   int32_t ClassOf(int sample) const;
-  void CopyOutput(int sample, float* into) const;
+  // Appends the bytes of each output in turn.
+  void AppendOutputs(int sample, std::string& to) const;
 
  private:
-  CompiledModel(Workspace& workspace, Model model, std::unique_ptr<Backend> backend, int capacity);
+  // Fills one of the plan's tensors, or what a built-in loss takes.
+  struct Feeder {
+    Batcher batcher;
+    void* into;
+  };
+
+  CompiledModel(Workspace& workspace, Model model)
+      : workspace_(workspace), model_(std::move(model)), totals_plan_(PlanTotals(model_)) {}
+
+  absl::Status FeedLabels(int capacity);
 
   Workspace& workspace_;
   Model model_;
   TotalsPlan totals_plan_;
-  std::unique_ptr<Backend> backend_;
-  Plan plan_;
-  Loss loss_;
+  std::optional<Plan> plan_;
+  std::optional<Loss> loss_;
   Stopwatch stopwatch_;
-  std::span<float> inputs_;
-  std::span<int32_t> labels_;
-  std::span<float> targets_;
-  int64_t label_channels_;  // Above 1 if each pixel's are stored together, but taken apart.
+  std::vector<Feeder> feeders_;
+  std::span<int32_t> classes_;      // Empty unless labels are classes.
+  const float* numbers_ = nullptr;  // Null unless a built-in loss takes them.
 };
 
 }  // namespace podring

@@ -24,9 +24,9 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
   proto::Evaluated evaluated;
   Scorer::Confusion confusion;
   for (int64_t share = first_share(hosted.begin); share < first_share(hosted.end); ++share) {
-    ABSL_ASSIGN_OR_RETURN(const proto::Totals totals,
+    ABSL_ASSIGN_OR_RETURN(const MetricSums sums,
                           scorer.Run(*data.test, share, kShares, &confusion));
-    if (totals.samples() > 0) *evaluated.add_shares() = totals;
+    if (sums.samples > 0) *evaluated.add_shares() = sums.ToProto();
   }
   for (const auto& [pair, samples] : confusion) {
     proto::Evaluated::Confusion& cell = *evaluated.add_confusion();
@@ -53,14 +53,10 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
   ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
 
   proto::Predicted predicted;
-  std::vector<float> row(compiled->plan().output().shape.size());
+
   const auto append = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(compiled->Forward(samples, pass));
-    for (int i = 0; i < pass.samples(); ++i) {
-      compiled->CopyOutput(i, row.data());
-      predicted.mutable_values()->append(reinterpret_cast<const char*>(row.data()),
-                                         row.size() * sizeof(float));
-    }
+    for (int i = 0; i < pass.samples; ++i) compiled->AppendOutputs(i, *predicted.mutable_values());
     return absl::OkStatus();
   };
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {

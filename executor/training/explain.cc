@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "executor/training/targets.h"
+#include "data/transforms/label_maps.h"
 #include "executor/training/train_step.h"
 
 namespace podring {
@@ -21,27 +21,31 @@ constexpr int kFewestTimedSteps = 3;
 constexpr int kMostTimedSteps = 200;
 constexpr absl::Duration kTimeToSpend = absl::Seconds(1);
 
-// One batch from [0, 1), which every loss takes as a target and an embedding as its first row.
-LoadedData NoiseFor(const Model& model, const proto::Explain& command) {
-  const proto::TrainingSpec& training = command.fit().training();
-  LoadedData data = {.shape = model.shape(0), .type = ValueType::kFloat, .classes = 1};
-  if (training.loss().target() == proto::LossSpec::NUMBERS) {
-    const int64_t needed = ProgramTargetSize(model).value_or(model.shape(model.num_nodes()).size());
-    data.target_size = command.target_size() > 0 ? command.target_size() : needed;
+// The fields of the model's inputs and labels, without any data.
+LoadedData FieldsFor(const proto::Graph& graph, const proto::LossSpec& loss) {
+  LoadedData data = {.classes = 1};
+  for (const proto::Value& input : graph.inputs()) {
+    const TensorType& type = data.types.emplace_back(DType::kFloat32, DimsOfSample(input));
+    data.schema.add_inputs()->mutable_dims()->Assign(type.dims.begin(), type.dims.end());
   }
-  const int64_t count = training.batch_size();
-  std::vector<Samples> runs(1);
-  runs[0] = {.type = data.type,
-             .values = std::vector<uint8_t>(count * data.sample_bytes()),
-             .labels = std::vector<int32_t>(count),
-             .targets = std::vector<float>(count * data.target_size)};
+  if (loss.target() == proto::LossSpec::CLASS) data.types.push_back({.dtype = DType::kInt32});
+  for (std::vector<int64_t>& dims : LabelDims(graph, loss))
+    data.types.push_back({.dims = std::move(dims)});
+  return data;
+}
+
+// One batch from [0, 1), which every loss takes as a target and an embedding as its first row.
+void FillWithNoise(LoadedData& data, int64_t samples) {
   const auto draw = [key = RandomKey(0, RandomUse::kAugmentation), i = uint64_t{0}]() mutable {
     return key.Child(i++).Unit();
   };
-  std::ranges::generate(runs[0].floats(), draw);
-  std::ranges::generate(runs[0].targets, draw);
+  std::vector<Batch> runs = {{.size = samples}};
+  for (const TensorType& type : data.types) {
+    Values& values = runs[0].fields.emplace_back(type.dtype);
+    auto* first = values.Add<float>(samples * type.size());
+    if (type.dtype == DType::kFloat32) std::generate_n(first, samples * type.size(), draw);
+  }
   data.train = HeldSplit(std::move(runs));
-  return data;
 }
 
 // The same work, but the weights stay put, so that they cannot diverge on noise.
@@ -50,6 +54,7 @@ proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
   training.set_max_steps(0);
   // The noise has the model's shape, which need not be that of the data these are for.
   training.clear_normalization();
+  training.clear_input_normalizations();
   training.clear_augmentation();
   training.mutable_optimizer()->set_learning_rate(0);
   for (proto::ParameterGroup& group : *training.mutable_optimizer()->mutable_groups()) {
@@ -58,7 +63,7 @@ proto::TrainingSpec WithoutLearning(proto::TrainingSpec training) {
   return training;
 }
 
-using StepPart = std::pair<Stopwatch::Phase, int64_t>;  // With the first node of its stage.
+using StepPart = std::pair<Stopwatch::Phase, int>;  // With the plan's step.
 
 // Of one replica. The TrainStep hosts them all, since their number decides some kernels.
 absl::StatusOr<std::map<StepPart, double>> MedianSeconds(TrainStep& train_step, int replicas) {
@@ -71,7 +76,7 @@ absl::StatusOr<std::map<StepPart, double>> MedianSeconds(TrainStep& train_step, 
     ABSL_RETURN_IF_ERROR(train_step.Step(step).status());
     if (step < kWarmUpSteps) continue;
     std::map<StepPart, double> sums;
-    for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.nodes.begin}] += lap.seconds;
+    for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.step}] += lap.seconds;
     for (const auto& [part, seconds] : sums) timings[part].push_back(seconds);
   }
   std::map<StepPart, double> medians;
@@ -94,12 +99,12 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
                                          const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(command.fit().graph()));
   const proto::TrainingSpec training = WithoutLearning(command.fit().training());
-  if (training.batch_size() * model.shape(0).size() * SizeOf(ValueType::kFloat) >
-      resources.memory_bytes) {
+  LoadedData noise = FieldsFor(model.graph(), training.loss());
+  if (training.batch_size() * noise.bytes_with_labels() > resources.memory_bytes) {
     return absl::InvalidArgumentError(
         "one batch does not fit in the executor's memory; lower --batch-size");
   }
-  const LoadedData noise = NoiseFor(model, command);
+  FillWithNoise(noise, training.batch_size());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(model.graph(), training, noise, resources));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<TrainStep> train_step, TrainStep::Create(*workspace));
@@ -118,16 +123,16 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
     stage.set_forward_seconds(forward);
     stage.set_backward_seconds(backward);
   };
-  add("(batch)", "gather", absl::StrCat(model.shape(0)), seconds[{kBatch, 0}], 0);
-  for (const Plan::Step& step : train_step->compiled().plan().steps()) {
-    add(model.NamesOf(step.nodes), step.stage->kernel(),
-        absl::StrCat(model.shape(static_cast<int>(step.nodes.end))),
-        seconds[{kForward, step.nodes.begin}], seconds[{kBackward, step.nodes.begin}]);
+  add("(batch)", "gather", DimsText(noise.types.front().dims), seconds[{kBatch, -1}], 0);
+  const std::span<const Plan::Step> steps = train_step->compiled().plan().steps();
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    add(steps[i].layers, steps[i].stage->kernel(), steps[i].output, seconds[{kForward, i}],
+        seconds[{kBackward, i}]);
   }
   add("(loss)", FlagValue(proto::LossSpec::Kind_Name(training.loss().kind())), "",
-      seconds[{kLoss, 0}], 0);
+      seconds[{kLoss, -1}], 0);
   add("(optimizer)", FlagValue(proto::OptimizerSpec::Kind_Name(training.optimizer().kind())), "", 0,
-      seconds[{kExchange, 0}] + seconds[{kUpdate, 0}]);
+      seconds[{kExchange, -1}] + seconds[{kUpdate, -1}]);
   return explained;
 }
 

@@ -17,14 +17,6 @@
 namespace podring {
 namespace {
 
-// One replica's totals.
-struct Tally {
-  int64_t samples;
-  int64_t correct;
-  double loss_sum;
-  double weight;
-};
-
 // Constants and buffers may be infinite by design, as a mask is.
 bool ParametersAreFinite(const Model& model, std::span<const float> state) {
   return std::ranges::all_of(model.variables(), [&](const Variable& variable) {
@@ -102,26 +94,17 @@ class ModelTrainer final : public Trainer {
     const Split& split = *workspace_->data().validation;
     const auto go_on = [&] { return barrier.Poll(); };
     ABSL_RETURN_IF_ERROR(scorer_->Prepare(split, go_on));
-    std::vector<Tally> tallies(placement.replicas);
+    std::vector<MetricSums> tallies(placement.replicas);
     for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
-      ABSL_ASSIGN_OR_RETURN(const proto::Totals own,
+      ABSL_ASSIGN_OR_RETURN(tallies[replica],
                             scorer_->Run(split, replica, placement.replicas, nullptr, go_on));
-      tallies[replica] = {.samples = own.samples(),
-                          .correct = own.correct(),
-                          .loss_sum = own.loss_sum(),
-                          .weight = own.weight()};
     }
     ABSL_RETURN_IF_ERROR(barrier.Wait());
     ABSL_RETURN_IF_ERROR(
         AllGather(ring_, std::span(tallies), [&](int rank) { return placement.Hosted(rank); }));
-    proto::Totals total;
-    for (const Tally& tally : tallies) {
-      total.set_samples(total.samples() + tally.samples);
-      total.set_correct(total.correct() + tally.correct);
-      total.set_loss_sum(total.loss_sum() + tally.loss_sum);
-      total.set_weight(total.weight() + tally.weight);
-    }
-    return total;
+    MetricSums total;
+    for (const MetricSums& tally : tallies) total += tally;
+    return total.ToProto();
   }
 
   bool WeightsAreFinite() const override {
@@ -143,7 +126,8 @@ class ModelTrainer final : public Trainer {
     proto::Fitted fitted;
     fitted.set_state(state.data(), state.size() * sizeof(float));
     fitted.set_state_steps(steps);
-    *fitted.mutable_normalization() = workspace_->training().normalization();
+    fitted.mutable_normalizations()->Assign(workspace_->normalizations().begin(),
+                                            workspace_->normalizations().end());
     return fitted;
   }
 

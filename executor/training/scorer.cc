@@ -8,25 +8,14 @@
 #include <vector>
 
 #include "data/sampling/sampler.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {
 
-bool AnyProgram(const NodeList& nodes, absl::FunctionRef<bool(const proto::Program&)> holds) {
-  return std::ranges::any_of(
-      nodes, [&](const proto::Node& node) { return node.has_program() && holds(node.program()); });
-}
-
-bool Draws(const proto::Program& program) {
-  return std::ranges::any_of(program.calls(), &proto::Call::random);
-}
-
 // As a batch norm without running statistics does.
-bool NormalizesByTheBatch(const proto::Program& program) {
-  return std::ranges::any_of(program.calls(), [](const proto::Call& call) {
-    return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
-  });
+bool NormalizesByTheBatch(const proto::Call& call) {
+  return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
 }
 
 }  // namespace
@@ -37,13 +26,14 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
   const int batch = workspace.training().batch_size();
   const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
   if (own_loss && graph.loss_scope() == proto::Graph::EACH_SLICE) return batch;
-  const NodeList& prediction = graph.has_prediction() ? graph.prediction().nodes() : graph.nodes();
-  const NodeList& scoring = graph.scoring().nodes();
-  if (AnyProgram(prediction, std::not_fn(&proto::Program::separable)) ||
-      AnyProgram(scoring, NormalizesByTheBatch)) {
+  const auto& prediction = graph.prediction().calls();
+  const auto& scoring = graph.scoring().calls();
+  if (std::ranges::any_of(prediction, &proto::Call::mixes_samples) ||
+      std::ranges::any_of(scoring, NormalizesByTheBatch)) {
     return batch;
   }
-  const bool size_shows = AnyProgram(prediction, Draws) || AnyProgram(scoring, Draws) ||
+  const bool size_shows = std::ranges::any_of(prediction, &proto::Call::random) ||
+                          std::ranges::any_of(scoring, &proto::Call::random) ||
                           (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
   return static_cast<int>(
       std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));
@@ -61,7 +51,7 @@ absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range 
                           absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit) {
   constexpr int64_t kBytesAtOnce = 8 << 20;
   const LoadedData& data = workspace.data();
-  const int64_t sample_bytes = data.bytes_with_target() + kStreamedSampleOverhead;
+  const int64_t sample_bytes = data.bytes_with_labels() + kStreamedSampleOverhead;
   const int64_t at_once = capacity * CeilDiv(kBytesAtOnce, capacity * sample_bytes);
   std::vector<int64_t> indices;
   Fetched fetched;
@@ -96,11 +86,8 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
   scorer.classifies_ = workspace.training().loss().target() == proto::LossSpec::CLASS;
   if (scorer.classifies_ && model.has_own_loss()) {
     // What a single output means under a loss of the model's own is not known.
-    scorer.classifies_ = model.predicts() &&
-                         CountOf(model.prediction_dims()) >= std::max(workspace.data().classes, 2);
-    if (!scorer.classifies_) return scorer;
-    ABSL_ASSIGN_OR_RETURN(scorer.predicting_,
-                          CompiledModel::Create(workspace, Model::Purpose::kPrediction, capacity));
+    scorer.classifies_ = model.predicts() && CountOf(PredictionDims(model.graph())) >=
+                                                 std::max(workspace.data().classes, 2);
   }
   return scorer;
 }
@@ -117,28 +104,21 @@ absl::Status Scorer::Prepare(const Split& split, GoOn go_on) {
   });
 }
 
-absl::StatusOr<proto::Totals> Scorer::Run(const Split& split, int64_t part, int64_t parts,
-                                          Confusion* confusion, GoOn go_on) {
-  proto::Totals total;
+absl::StatusOr<MetricSums> Scorer::Run(const Split& split, int64_t part, int64_t parts,
+                                       Confusion* confusion, GoOn go_on) {
+  MetricSums total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(go_on());
     pass.totals = totals_.values();
     ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
-    ABSL_ASSIGN_OR_RETURN(const Score score, scoring_->ComputeLoss(pass));
-    total.set_samples(total.samples() + pass.samples());
-    total.set_loss_sum(total.loss_sum() + score.loss_sum);
-    total.set_weight(total.weight() + score.weight);
-    if (!classifies_) return absl::OkStatus();
-
-    if (predicting_ != nullptr) {
-      ABSL_RETURN_IF_ERROR(predicting_->Forward(samples, pass));
+    ABSL_ASSIGN_OR_RETURN(MetricSums sums, scoring_->ComputeLoss(pass));
+    sums.correct = 0;
+    for (int i = 0; classifies_ && i < pass.samples; ++i) {
+      const std::pair<int32_t, int32_t> pair = {scoring_->LabelOf(i), scoring_->ClassOf(i)};
+      if (pair.first == pair.second) ++sums.correct;
+      if (confusion != nullptr) ++(*confusion)[pair];
     }
-    const CompiledModel& classifier = predicting_ != nullptr ? *predicting_ : *scoring_;
-    for (int i = 0; i < pass.samples(); ++i) {
-      const int32_t predicted = classifier.ClassOf(i);
-      if (predicted == samples[i].label) total.set_correct(total.correct() + 1);
-      if (confusion != nullptr) ++(*confusion)[{samples[i].label, predicted}];
-    }
+    total += sums;
     return absl::OkStatus();
   };
   const Range share = ShareOfBatches({.end = split.size()}, capacity_, part, parts);

@@ -47,8 +47,8 @@ class Scorer {
   absl::Status Prepare(const Split& split, GoOn go_on = absl::OkStatus);
 
   // Scores one of `parts` shares of the split, and adds to `confusion` unless that is null.
-  absl::StatusOr<proto::Totals> Run(const Split& split, int64_t part, int64_t parts,
-                                    Confusion* confusion, GoOn go_on = absl::OkStatus);
+  absl::StatusOr<MetricSums> Run(const Split& split, int64_t part, int64_t parts,
+                                 Confusion* confusion, GoOn go_on = absl::OkStatus);
 
  private:
   Scorer(const Workspace& workspace, int capacity, std::unique_ptr<CompiledModel> scoring);
@@ -57,7 +57,6 @@ class Scorer {
   int capacity_;
   bool classifies_ = false;
   std::unique_ptr<CompiledModel> scoring_;
-  std::unique_ptr<CompiledModel> predicting_;  // Only if `scoring_` ends in the model's own loss.
   BatchTotals totals_;
 };
 

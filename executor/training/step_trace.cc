@@ -15,8 +15,7 @@ proto::StepTrace TraceOfLaps(CompiledModel& compiled) {
   for (const Stopwatch::Stretch& lap : compiled.stopwatch().laps()) {
     proto::StepTrace::Span& span = *trace.add_spans();
     span.set_phase(kPhases[static_cast<size_t>(lap.phase)]);
-    const std::string layers = compiled.model().NamesOf(lap.nodes);
-    span.set_name(layers.empty() ? span.phase() : layers);
+    span.set_name(lap.step < 0 ? span.phase() : compiled.plan().steps()[lap.step].layers);
     span.set_end_microseconds(std::llround((seconds += lap.seconds) * 1e6));
   }
   return trace;

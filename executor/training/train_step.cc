@@ -76,7 +76,7 @@ TrainStep::Placement::Placement(Workspace& workspace, const Plan& plan, Ring rin
            workspace.spare_bytes() - arena.allocated_bytes()) {}
 
 int64_t TrainStep::bytes_per_replica() const {
-  return ContributionFloats(workspace_) * SizeOf(ValueType::kFloat);
+  return ContributionFloats(workspace_) * SizeOf(DType::kFloat32);
 }
 
 void TrainStep::Place(const Ring& ring) { placement_.emplace(workspace_, compiled_->plan(), ring); }
@@ -169,12 +169,11 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   if (samples.empty()) return absl::OkStatus();
 
   Pass pass = PassOf(step, replica);
-  const std::span<const float> inputs =
-      compiled_->Gather(samples, AugmentationOf(step, replica), pass);
+  compiled_->Gather(samples, AugmentationOf(step, replica), pass);
   outcome.data_seconds += Lap();
   ++outcome.passes;
-  ABSL_RETURN_IF_ERROR(compiled_->plan().Forward(inputs, pass, compiled_->stopwatch()));
-  ABSL_ASSIGN_OR_RETURN(const Score score, compiled_->ComputeLoss(pass));
+  ABSL_RETURN_IF_ERROR(compiled_->plan().Forward(pass, compiled_->stopwatch()));
+  ABSL_ASSIGN_OR_RETURN(const MetricSums score, compiled_->ComputeLoss(pass));
   contribution[kLossOffset] = static_cast<float>(score.loss_sum);
   contribution[kWeightOffset] = static_cast<float>(score.weight);
   contribution[kCorrectOffset] = static_cast<float>(score.correct);

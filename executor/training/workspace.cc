@@ -3,10 +3,12 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "models/graph/label_dims.h"
+#include "data/transforms/label_maps.h"
+#include "data/transforms/normalization.h"
 
 namespace podring {
 
@@ -18,32 +20,69 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph&
     return absl::InternalError("the driver sent a job without replicas or a batch size");
   }
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(graph));
-  if (model.shape(0).size() != data.shape.size()) {
+  const auto size = [](const proto::Value& input) { return CountOf(DimsOfSample(input)); };
+  if (!std::ranges::equal(graph.inputs(), std::span(data.types).first(data.schema.inputs_size()),
+                          {}, size, &TensorType::size)) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the model is for samples of %v, but the data has samples of %v; use data "
-                        "of the kind that the model was made for",
-                        model.shape(0), data.shape));
+        "the data's samples are not of the model's size; use data of the kind that the model was "
+        "made for");
   }
-  ABSL_RETURN_IF_ERROR(CheckAugmentation(training.augmentation(), data.shape));
-  ABSL_ASSIGN_OR_RETURN(
-      const std::optional<ImageMap> label_map,
-      MapOfLabels(training.augmentation(), data.shape, LabelDims(model.graph(), training.loss())));
-  proto::TrainingSpec resolved = training;
-  ABSL_ASSIGN_OR_RETURN(*resolved.mutable_normalization(),
-                        ResolveNormalization(training.normalization(), data));
-  return std::unique_ptr<Workspace>(
-      new Workspace(std::move(model), std::move(resolved), data, resources, label_map));
+  std::unique_ptr<Workspace> workspace(new Workspace(std::move(model), training, data, resources));
+  ABSL_ASSIGN_OR_RETURN(workspace->label_maps_, LabelMaps(graph, training, data.schema));
+  ABSL_RETURN_IF_ERROR(workspace->ResolveNormalizations());
+  return workspace;
 }
 
 Workspace::Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
-                     const Resources& resources, std::optional<ImageMap> label_map)
+                     const Resources& resources)
     : model_(std::move(model)),
       training_(std::move(training)),
       data_(data),
       resources_(resources),
-      batcher_(data.shape, data.type, training_.normalization(), training_.augmentation(),
-               label_map),
       state_(arena_.Allocate(model_.state_size())) {}
+
+absl::Status Workspace::ResolveNormalizations() {
+  const int inputs = model_.graph().inputs_size();
+  for (int input = 0; input < inputs; ++input) {
+    const bool has_ids = model_.graph().inputs(input).dtype() != kFloat32 ||
+                         (inputs > 1 && data_.schema.inputs(input).type() != proto::Field::REALS);
+    const proto::Normalization& asked = input < training_.input_normalizations_size()
+                                            ? training_.input_normalizations(input)
+                                            : training_.normalization();
+    ABSL_ASSIGN_OR_RETURN(normalizations_.emplace_back(),
+                          has_ids ? NoNormalization() : ResolveNormalization(asked, data_, input));
+  }
+  return absl::OkStatus();
+}
+
+Batcher Workspace::InputBatcher(int input, DType wanted) const {
+  const Shape image = AugmentedShape(data_.schema);
+  return Batcher(
+      {.field = static_cast<size_t>(input),
+       .held = data_.types[input],
+       .wanted = wanted,
+       .normalization =
+           wanted == DType::kFloat32 ? std::optional(normalizations_[input]) : std::nullopt,
+       .augmentation = training_.augmentation(),
+       .image = image.plane() > 1 && data_.types[input].shape() == image ? image : Shape(),
+       .has_label_map = std::ranges::any_of(label_maps_, &std::optional<ImageMap>::has_value)});
+}
+
+// Images that are stored as HxWxC reach the model as CxHxW. Labels that are stored so follow them
+// if the loss takes that order.
+Batcher Workspace::LabelBatcher(int label, const TensorType& wanted) const {
+  const size_t field = data_.schema.inputs_size() + label;
+  const std::vector<int64_t>& stored = data_.types[field].dims;
+  const bool interleaved = stored.size() == 3 && stored != wanted.dims &&
+                           wanted.dims == std::vector{stored[2], stored[0], stored[1]};
+  return Batcher({.field = field,
+                  .held = data_.types[field],
+                  .wanted = wanted.dtype,
+                  .augmentation = training_.augmentation(),
+                  .image = AugmentedShape(data_.schema),
+                  .map = label < std::ssize(label_maps_) ? label_maps_[label] : std::nullopt,
+                  .interleaved = interleaved ? stored[2] : 1});
+}
 
 absl::Status Workspace::Load(const std::string& state, int64_t more_bytes) {
   if (spare_bytes() < more_bytes) {

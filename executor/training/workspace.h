@@ -8,7 +8,7 @@
 #include <string>
 
 #include "data/sampling/load.h"
-#include "data/transforms/batch.h"
+#include "data/transforms/batcher.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
 #include "models/graph/model.h"
@@ -34,10 +34,13 @@ class Workspace {
                                                            const Resources& resources);
 
   const Model& model() const { return model_; }
-  const proto::TrainingSpec& training() const { return training_; }  // Its normalization resolved.
+  const proto::TrainingSpec& training() const { return training_; }
+  // By input.
+  const std::vector<proto::Normalization>& normalizations() const { return normalizations_; }
   const LoadedData& data() const { return data_; }
   const Resources& resources() const { return resources_; }
-  const Batcher& batcher() const { return batcher_; }
+  Batcher InputBatcher(int input, DType wanted) const;
+  Batcher LabelBatcher(int label, const TensorType& wanted) const;
   Arena& arena() { return arena_; }
   std::span<float> state() { return state_; }
 
@@ -49,13 +52,16 @@ class Workspace {
 
  private:
   Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
-            const Resources& resources, std::optional<ImageMap> label_map);
+            const Resources& resources);
+
+  absl::Status ResolveNormalizations();
 
   Model model_;
   proto::TrainingSpec training_;
   const LoadedData& data_;
   Resources resources_;
-  Batcher batcher_;
+  std::vector<proto::Normalization> normalizations_;
+  std::vector<std::optional<ImageMap>> label_maps_;
   Arena arena_;
   std::span<float> state_;
 };

@@ -11,9 +11,6 @@
 namespace podring::onnx {
 namespace {
 
-constexpr std::string_view kInputName = "input";
-constexpr std::string_view kOutputName = "output";
-
 // Most operators return the type of their first input.
 Dtype OutputDtype(std::string_view type, Dtype operands) {
   const auto is = [&](std::initializer_list<std::string_view> types) {
@@ -57,7 +54,8 @@ void Declare(const Tensor& tensor, format::ValueInfo& into) {
 }
 
 void DropUnused(format::Graph& graph) {
-  std::set<std::string> needed = {std::string(kOutputName)};
+  std::set<std::string> needed;
+  for (const format::ValueInfo& output : graph.output()) needed.insert(output.name());
   const auto unused = [&](const format::Node& node) {
     return std::ranges::none_of(node.output(), [&](auto& name) { return needed.contains(name); });
   };
@@ -70,16 +68,6 @@ void DropUnused(format::Graph& graph) {
   auto& stored = *graph.mutable_initializer();
   const auto unread = [&](const format::Tensor& tensor) { return !needed.contains(tensor.name()); };
   stored.erase(std::remove_if(stored.begin(), stored.end(), unread), stored.end());
-}
-
-bool TakesTokens(const format::Graph& graph) {
-  bool cast = false;
-  for (const format::Node& node : graph.node()) {
-    if (std::ranges::count(node.input(), kInputName) == 0 || node.op_type() == "Shape") continue;
-    cast = node.op_type() == "Cast" && node.attribute(0).i() == static_cast<int>(Dtype::kInt64);
-    if (!cast) break;
-  }
-  return cast;
 }
 
 }  // namespace
@@ -127,12 +115,17 @@ Ints Sequence(int64_t first, int64_t end) {
   return values;
 }
 
-Builder::Builder(const Model& model, const Weights& weights)
-    : model_(model),
-      weights_(weights),
-      input_{.name = std::string(kInputName), .dims = BatchDims(model.input_dims())},
-      names_{input_.name, std::string(kOutputName)} {
-  batch_size_ = Op("Shape", {input_}, {{"end", 1}});
+Builder::Builder(const Model& model, const Weights& weights) : model_(model), weights_(weights) {
+  const auto& inputs = model.graph().inputs();
+  for (const proto::Value& input : inputs) {
+    inputs_.push_back({.name = NewName(inputs.size() == 1 ? "input" : input.name()),
+                       .dtype = DtypeNamed(input.dtype()),
+                       .dims = BatchDims(DimsOfSample(input))});
+  }
+  for (const proto::Value& output : model.function().outputs()) {
+    output_names_.push_back(NewName(output.name().empty() ? "output" : output.name()));
+  }
+  batch_size_ = Op("Shape", {inputs_.front()}, {{"end", 1}});
 }
 
 Tensor Builder::Op(std::string_view type, const Inputs& inputs, const Attributes& attributes) {
@@ -260,16 +253,16 @@ Tensor Builder::Concat(const Tensors& parts, int64_t axis) {
   return Op("Concat", Inputs(parts.begin(), parts.end()), {{"axis", axis}});
 }
 
-format::Graph Builder::Finish(const Tensor& output) && {
+format::Graph Builder::Finish(const Tensors& outputs) && {
   set_scope("");
-  Op("Identity", {output});
-  graph_.mutable_node()->rbegin()->set_output(0, kOutputName);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Op("Identity", {outputs[i]});
+    graph_.mutable_node()->rbegin()->set_output(0, output_names_[i]);
+    Declare({.name = output_names_[i], .dims = outputs[i].dims}, *graph_.add_output());
+  }
   DropUnused(graph_);
-  if (TakesTokens(graph_)) input_.dtype = Dtype::kInt64;
   graph_.set_name("prediction");
-  Declare(input_, *graph_.add_input());
-  Declare({.name = std::string(kOutputName), .dtype = output.dtype, .dims = output.dims},
-          *graph_.add_output());
+  for (const Tensor& input : inputs_) Declare(input, *graph_.add_input());
   return std::move(graph_);
 }
 

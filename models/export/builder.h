@@ -69,7 +69,7 @@ Ints Sequence(int64_t first, int64_t end);
 struct Tensor {
   std::string name;  // Empty for an optional input that is left out.
   Dtype dtype = Dtype::kFloat;
-  // Known for a call's arguments and a node's inputs. An operator's output has none.
+  // Known for a call's arguments. An operator's output has none.
   Dims dims;
 
   int64_t rank() const { return std::ssize(dims); }
@@ -88,11 +88,10 @@ using Attributes = std::vector<Attribute>;
 
 class Builder {
  public:
-  // The graph's one input is a batch of floats with the model's input_dims.
   Builder(const Model& model, const Weights& weights);
 
-  const Tensor& input() const { return input_; }
-
+  // In the order of the model's. A lone one is named "input".
+  const Tensors& inputs() const { return inputs_; }
   // Later operators are named after this layer.
   void set_scope(std::string_view scope) { scope_ = scope; }
 
@@ -121,8 +120,8 @@ class Builder {
   Tensor Slice(const Tensor& x, int64_t axis, Size start, Size end, int64_t step = 1);
   Tensor Concat(const Tensors& parts, int64_t axis);
 
-  // Drops what `output` does not need. An input that is only ever cast to int64 becomes one.
-  format::Graph Finish(const Tensor& output) &&;
+  // `outputs` are the prediction's. Drops what they do not need.
+  format::Graph Finish(const Tensors& outputs) &&;
 
  private:
   std::string NewName(std::string_view wanted);
@@ -133,7 +132,8 @@ class Builder {
   const Model& model_;
   const Weights& weights_;
   format::Graph graph_;
-  Tensor input_;
+  Tensors inputs_;
+  std::vector<std::string> output_names_;
   Tensor batch_size_;
   std::string scope_;
   std::set<std::string> names_;

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring::onnx {
 namespace {

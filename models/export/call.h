@@ -1,4 +1,4 @@
-// One call of a program, as the function that translates its operation sees it.
+// One call, as the function that translates its operation sees it.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "models/export/builder.h"
-#include "proto/program.pb.h"
+#include "proto/graph.pb.h"
 
 namespace podring::onnx {
 

@@ -9,10 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "models/export/builder.h"
-#include "models/export/nodes.h"
+#include "models/export/function.h"
 #include "models/files/safetensors.h"
+#include "models/graph/calls.h"
 #include "models/graph/model.h"
-#include "models/graph/program.h"
 
 namespace podring::onnx {
 namespace {
@@ -29,7 +29,15 @@ int ChannelsOf(const Normalization& scaling) {
   return std::max(scaling.mean_size(), scaling.std_size());
 }
 
-absl::Status CheckNormalization(const Normalization& scaling, const Model& model, bool raw_input) {
+// The one that training resolved, if any.
+const Normalization& ScalingOf(const proto::SavedModel& saved, int input) {
+  const auto& fields = saved.schema().inputs();
+  const bool own = input < fields.size() && fields[input].has_normalization();
+  return own ? fields[input].normalization() : saved.recipe().normalization();
+}
+
+absl::Status CheckNormalization(const Normalization& scaling, const proto::Value& input,
+                                bool raw_input) {
   if (scaling.divisor() == 0) {
     if (!raw_input) return absl::OkStatus();
     return absl::InvalidArgumentError(
@@ -39,32 +47,33 @@ absl::Status CheckNormalization(const Normalization& scaling, const Model& model
   const int channels = ChannelsOf(scaling);
   const auto fits = [&](int count) { return count == 1 || (count > 1 && count == channels); };
   if (fits(scaling.mean_size()) && fits(scaling.std_size()) &&
-      CountOf(model.input_dims()) % channels == 0) {
+      CountOf(DimsOfSample(input)) % channels == 0) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError("its normalization does not fit its input; copy it again");
 }
 
 // The model may take a sample flat, so the dataset's channels need not be among its dims.
-Tensor Normalize(Builder& b, const Normalization& scaling, const Model& model) {
+Tensor Normalize(Builder& b, const Normalization& scaling, const Tensor& input, int64_t size) {
   const auto by_channel = [&](const auto& values) {
     return b.Floats({values.begin(), values.end()}, {values.size(), 1});
   };
   const int channels = ChannelsOf(scaling);
   b.set_scope("normalize");
-  Tensor x = b.Reshape(b.input(), BatchDims({channels, CountOf(model.input_dims()) / channels}));
+  Tensor x = b.Reshape(input, BatchDims({channels, size / channels}));
   x = b.Op("Div", {x, scaling.divisor()});
   x = b.Op("Sub", {x, by_channel(scaling.mean())});
   x = b.Op("Div", {x, by_channel(scaling.std())});
-  return b.Reshape(x, b.input().dims);
+  return b.Reshape(x, input.dims);
 }
 
-std::string DescribeInput(const format::Graph& graph, const Model& model,
-                          const Normalization& scaling, bool raw_input) {
-  const bool tokens =
-      graph.input(0).type().tensor_type().elem_type() == static_cast<int>(Dtype::kInt64);
-  const std::string form = absl::StrCat(tokens ? "int64" : "float32", " [batch, ",
-                                        absl::StrJoin(model.input_dims(), ", "), "]");
+std::string DescribeInput(const proto::Value& input, const Normalization& scaling, bool raw_input) {
+  std::string form = input.dtype() == kFloat32 ? "float32"
+                     : input.dtype() == kInt64 ? "int64"
+                                               : "bool";
+  form += " [batch";
+  for (const int64_t dim : DimsOfSample(input)) absl::StrAppend(&form, ", ", dim);
+  form += "]";
   if (scaling.divisor() == 0) return absl::StrCat(form, ", as the PyTorch model takes it");
   if (raw_input || !ChangesValues(scaling)) {
     return absl::StrCat(form, ", the dataset's values as they are",
@@ -86,26 +95,44 @@ void AddProperty(format::Model& file, std::string_view key, const json& value) {
 
 Exported Write(const proto::SavedModel& saved, const Model& model, const Weights& weights,
                bool raw_input) {
-  const Normalization& scaling = saved.recipe().normalization();
   Builder builder(model, weights);
-  const Tensor input =
-      raw_input && ChangesValues(scaling) ? Normalize(builder, scaling, model) : builder.input();
-  const Tensor output =
-      builder.Reshape(AddNodes(builder, model, input), BatchDims(model.prediction_dims()));
+  const bool lone = builder.inputs().size() == 1;
+  std::map<int, Tensor> inputs;
+  std::vector<std::string> forms;
+  json scalings;
+  json columns;
+  for (int i = 0; i < model.graph().inputs_size(); ++i) {
+    const proto::Value& input = model.graph().inputs(i);
+    const Normalization& scaling = ScalingOf(saved, i);
+    const Tensor given = builder.inputs()[i];
+    inputs[input.id()] = raw_input && ChangesValues(scaling)
+                             ? Normalize(builder, scaling, given, CountOf(DimsOfSample(input)))
+                             : given;
+    forms.push_back((lone ? "" : given.name + " as ") + DescribeInput(input, scaling, raw_input));
+    if (!raw_input && scaling.divisor() != 0) {
+      json& entry = lone ? scalings : scalings[given.name];
+      entry["divisor"] = scaling.divisor();
+      entry["mean"] = scaling.mean();
+      entry["std"] = scaling.std();
+    }
+    if (i < saved.schema().inputs_size() && !saved.schema().inputs(i).columns().empty()) {
+      columns[given.name] = saved.schema().inputs(i).columns();
+    }
+  }
+  const Tensors outputs = AddFunction(builder, model.function(), inputs);
 
   format::Model file;
   file.set_ir_version(kIrVersion);
   file.add_opset_import()->set_version(kOpset);
   file.set_producer_name("podring");
   file.set_producer_version(PODRING_VERSION);
-  *file.mutable_graph() = std::move(builder).Finish(output);
-  const std::string expected = DescribeInput(file.graph(), model, scaling, raw_input);
+  *file.mutable_graph() = std::move(builder).Finish(outputs);
+  const std::string expected = absl::StrJoin(forms, "; ");
   file.set_doc_string(absl::StrCat("The input is ", expected, "."));
-  if (!saved.class_names().empty()) AddProperty(file, "class_names", saved.class_names());
-  if (!raw_input && scaling.divisor() != 0) {
-    AddProperty(file, "normalization",
-                {{"divisor", scaling.divisor()}, {"mean", scaling.mean()}, {"std", scaling.std()}});
-  }
+  const auto& class_names = saved.schema().class_names();
+  if (!class_names.empty()) AddProperty(file, "class_names", class_names);
+  if (!scalings.is_null()) AddProperty(file, "normalization", scalings);
+  if (!columns.is_null()) AddProperty(file, "columns", columns);
   Require(file.ByteSizeLong() < std::numeric_limits<int>::max(),
           "it is past the limit of 2 GiB for a single ONNX file");
   return {.bytes = file.SerializeAsString(), .expected_input = expected};
@@ -114,8 +141,7 @@ Exported Write(const proto::SavedModel& saved, const Model& model, const Weights
 }  // namespace
 
 absl::StatusOr<Exported> Export(const proto::SavedModel& saved, bool raw_input) {
-  // A model without a prediction has no nodes to show for that purpose.
-  if (saved.graph().has_prediction() && saved.graph().prediction().nodes().empty()) {
+  if (saved.graph().prediction().outputs().empty()) {
     return absl::InvalidArgumentError(
         "it has no prediction to export, only a loss; have forward return a prediction that does "
         "not depend on the target");
@@ -123,7 +149,10 @@ absl::StatusOr<Exported> Export(const proto::SavedModel& saved, bool raw_input) 
   ABSL_ASSIGN_OR_RETURN(const Model model,
                         Model::Create(saved.graph(), Model::Purpose::kPrediction));
   ABSL_ASSIGN_OR_RETURN(const Weights weights, ParseSafetensors(saved.weights(), model));
-  ABSL_RETURN_IF_ERROR(CheckNormalization(saved.recipe().normalization(), model, raw_input));
+  for (int i = 0; i < model.graph().inputs_size(); ++i) {
+    ABSL_RETURN_IF_ERROR(
+        CheckNormalization(ScalingOf(saved, i), model.graph().inputs(i), raw_input));
+  }
   try {
     return Write(saved, model, weights, raw_input);
   } catch (const Refusal& refusal) {

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <map>
 
 #include "common/range.h"
 
@@ -103,15 +104,47 @@ absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
   return checkpoint;
 }
 
-absl::Status Checkpoint::CopyTo(FloatArrays targets) const {
-  const auto size = [](std::span<float> target) { return std::ssize(target); };
-  if (!std::ranges::equal(header.array_floats(), targets, {}, {}, size)) {
-    return absl::DataLossError("the checkpoint's arrays are not of the model's size");
+bool CopyTensors(const proto::JobIdentity& from, std::string_view source,
+                 const proto::JobIdentity& to, std::span<float> target) {
+  using Tensor = proto::JobIdentity::Tensor;
+  std::map<std::string_view, const Tensor*> sources;
+  for (const Tensor& tensor : from.tensors()) sources[tensor.name()] = &tensor;
+  const auto is_inside = [&](const Tensor& tensor) {
+    return tensor.offset() >= 0 && tensor.offset() <= std::ssize(target) - tensor.size();
+  };
+  const auto has_source = [&](const Tensor& tensor) {
+    const auto found = sources.find(tensor.name());
+    return found != sources.end() && found->second->size() == tensor.size() && tensor.size() >= 0 &&
+           is_inside(*found->second) == is_inside(tensor);
+  };
+  if (from.tensors_size() != to.tensors_size() || !std::ranges::all_of(to.tensors(), has_source)) {
+    return false;
   }
-  const char* next = arrays.data();
+  for (const Tensor& tensor : to.tensors()) {
+    if (!is_inside(tensor)) continue;
+    source.copy(reinterpret_cast<char*>(target.data() + tensor.offset()),
+                tensor.size() * sizeof(float), sources[tensor.name()]->offset() * sizeof(float));
+  }
+  return true;
+}
+
+absl::Status Checkpoint::CopyTo(FloatArrays targets, const proto::JobIdentity& job) const {
+  const auto size = [](std::span<float> target) { return std::ssize(target); };
+  const auto misfit = [] {
+    return absl::DataLossError("the checkpoint's arrays are not of the model's size");
+  };
+  if (!std::ranges::equal(header.array_floats(), targets, {}, {}, size)) return misfit();
+  const auto text = &proto::JobIdentity::Tensor::SerializeAsString;
+  const bool same_layout =
+      std::ranges::equal(header.job().tensors(), job.tensors(), {}, text, text);
+  std::string_view rest = arrays;
   for (const std::span<float> target : targets) {
-    std::copy_n(next, target.size_bytes(), reinterpret_cast<char*>(target.data()));
-    next += target.size_bytes();
+    if (same_layout) {
+      rest.copy(reinterpret_cast<char*>(target.data()), target.size_bytes());
+    } else if (!CopyTensors(header.job(), rest, job, target)) {
+      return misfit();
+    }
+    rest.remove_prefix(target.size_bytes());
   }
   return absl::OkStatus();
 }

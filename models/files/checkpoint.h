@@ -36,12 +36,18 @@ uint32_t Crc32cOf(FloatArrays arrays);
 // number of floats long.
 std::string EncodeCheckpoint(proto::CheckpointHeader header, FloatArrays arrays);
 
+// Copies each tensor that lies within `target` from its place in `source`, which is of the same
+// size. False, and nothing is copied, unless both jobs have the same tensors.
+bool CopyTensors(const proto::JobIdentity& from, std::string_view source,
+                 const proto::JobIdentity& to, std::span<float> target);
+
 struct Checkpoint {
   proto::CheckpointHeader header;
   std::string_view arrays;  // Within the file.
 
-  // DATA_LOSS, and nothing is changed, if their sizes are not those in the header.
-  absl::Status CopyTo(FloatArrays targets) const;
+  // `job` says where each tensor goes, which need not be where the writer had it. DATA_LOSS, and
+  // nothing is changed, if the tensors or the arrays' sizes are not those in the header.
+  absl::Status CopyTo(FloatArrays targets, const proto::JobIdentity& job) const;
 };
 
 // DATA_LOSS if any byte is wrong or missing. INVALID_ARGUMENT if it is of a later format. A message

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "models/files/safetensors_format.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {

@@ -6,15 +6,14 @@
 #include <array>
 #include <bit>
 
-#include "models/graph/batch_totals.h"
+#include "models/files/version1.h"
 
 namespace podring {
 namespace {
 
 constexpr std::string_view kSavedModelMagic = "PODRING\n";
 constexpr size_t kChecksumBytes = 4;
-// Raise it when an older podring would misread a new file. Version 2 adds losses that read the
-// whole batch; a file without one is still written as version 1.
+// Raise it when an older podring would misread a new file.
 constexpr int kSavedModelVersion = 2;
 
 std::string Checksum(std::string_view message) {
@@ -41,11 +40,12 @@ absl::StatusOr<proto::SavedModel> ParseSavedModel(std::string_view bytes) {
                                                    ", and this podring reads up to ",
                                                    kSavedModelVersion, "; use a newer podring"));
   }
+  if (saved.format_version() == 1) return MigrateSavedModel(message);
   return saved;
 }
 
 std::string SerializeSavedModel(proto::SavedModel saved) {
-  saved.set_format_version(ReadsWholeBatch(saved.graph()) ? kSavedModelVersion : 1);
+  saved.set_format_version(kSavedModelVersion);
   const std::string message = saved.SerializeAsString();
   return absl::StrCat(kSavedModelMagic, message, Checksum(message));
 }

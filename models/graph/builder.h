@@ -1,46 +1,115 @@
+// Writes torch.nn's layers as the ATen calls that they make.
 #pragma once
 
-#include <string>
+#include <absl/status/statusor.h>
 
-#include "common/shape.h"
-#include "proto/graph.pb.h"
+#include <algorithm>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "models/graph/model.h"
 
 namespace podring {
 
-// Appends nodes to a graph. Each method takes the values that the node reads and returns the one
-// that it produces. Nothing is checked until Model::Create.
+inline constexpr int kMaxWindow = 255;
+
+// A square window that slides over an image.
+struct Window {
+  int size = 1;
+  int stride = 1;
+  int padding = 0;
+
+  // Whether it is well formed, and no larger than a padded image of this size.
+  bool Fits(int64_t height, int64_t width) const {
+    return size >= 1 && stride >= 1 && padding >= 0 &&
+           std::max({size, stride, padding}) <= kMaxWindow &&
+           std::min(height, width) + int64_t{2} * padding >= size;
+  }
+  // How many places it takes along a side of `extent` pixels.
+  int64_t Places(int64_t extent) const {
+    return (extent + int64_t{2} * padding - size) / stride + 1;
+  }
+};
+
+// Each method takes the ids of the values that a layer reads, and returns that of its result.
+// Layers are numbered from 0, and that number keys their initial weights and their dropout masks.
+// After a layer that does not fit, the rest do nothing and Finish reports it.
 class GraphBuilder {
  public:
-  struct Window {
-    int size = 1;
-    int stride = 1;
-    int padding = 0;
-  };
   enum class Bias : bool { kNo, kYes };
+  using Dims = std::vector<int64_t>;
 
-  static constexpr int kInput = 0;
+  // A layer's path, and the names of its weight, bias, running mean and running variance.
+  struct Layer {
+    // NOLINTNEXTLINE(google-explicit-constructor): a path alone will do.
+    Layer(const char* path) : Layer(std::string(path)) {}
+    Layer(const std::string& path);  // NOLINT(google-explicit-constructor)
+    Layer(std::string path, std::vector<std::string> variables);
 
-  explicit GraphBuilder(const Shape& input);
+    std::string path;
+    std::vector<std::string> variables;
+  };
 
-  int Conv(const std::string& name, int x, int channels, Window window, Bias bias = Bias::kYes);
-  int Linear(const std::string& name, int x, int features, Bias bias = Bias::kYes);
-  int BatchNorm(const std::string& name, int x);
-  int Relu(int x);
+  struct Norm {
+    double epsilon = 1e-5;
+    double momentum = 0.1;
+    bool frozen = false;  // Uses its running statistics in training too.
+  };
+
+  static constexpr int kInput = -1;
+
+  explicit GraphBuilder(const Shape& input) : GraphBuilder(DimsOfShape(input), {}) {}
+  // Layers may use the `known` variables, and declare any others.
+  GraphBuilder(const Dims& input, const VariableList& known);
+
+  int Conv(const Layer& layer, int x, int channels, Window window, Bias bias = Bias::kYes,
+           int groups = 1);
+  int TransposedConv(const Layer& layer, int x, int channels, Window window, int output_padding,
+                     Bias bias);
+  int Linear(const Layer& layer, int x, int features, Bias bias = Bias::kYes);  // Flattens x.
+  int BatchNorm(const Layer& layer, int x) { return BatchNorm(layer, x, Norm()); }
+  int BatchNorm(const Layer& layer, int x, Norm norm);
+  int GroupNorm(const Layer& layer, int x, int groups, double epsilon);
   int MaxPool(int x, Window window);
+  int AveragePool(int x, Window window, bool counts_padding);
   int GlobalAveragePool(int x);
+  int Relu(int x) { return Elementwise("relu", x, {}); }
+  // `op` is ATen's, such as "leaky_relu", and `settings` are its other arguments.
+  int Elementwise(const std::string& op, int x, std::vector<proto::Argument> settings);
   int Add(int x, int y);
+  int ScaleChannels(int x, int factors);
+  int Concat(const std::vector<int>& parts);
   int Dropout(int x, double probability);
 
-  // A node of any kind, which the caller fills in. Its value is then last_value().
-  proto::Node& Append(const std::string& name, int x);
-  int last_value() const { return graph_.nodes_size(); }
+  // These add no layer.
+  int Reshape(int x, const Dims& dims);
+  int AddValue(proto::Value value);  // For the caller to make an input or a call's result of.
+  void AddCall(proto::Call call) { *function_.add_calls() = std::move(call); }
 
-  const proto::Graph& graph() const { return graph_; }
+  const proto::Value& value(int id) const { return values_.at(id); }
+  Shape shape(int id) const { return ShapeOfDims(DimsOfSample(value(id))); }
+  const absl::Status& status() const { return status_; }
+  const proto::Function& function() const { return function_; }
+
+  // A model that predicts `output`, with every layer in evaluation mode for that.
+  absl::StatusOr<Model> Finish(int output);
 
  private:
-  proto::Node& AppendWithWeights(const std::string& name, int x, Bias bias);
+  int AsImage(int x);
+  Dims Slide(const std::string& name, int x, int64_t channels, Window window);
+  proto::Argument Declare(const Layer& layer, int role, const Dims& dims, bool present = true);
+  void Require(bool holds, const std::string& name, const std::string& otherwise);
+  int Append(const std::string& name, const std::string& op, std::vector<proto::Argument> arguments,
+             const Dims& dims);
 
-  proto::Graph graph_;
+  proto::Function function_;
+  VariableList variables_;
+  int known_variables_;
+  std::map<int, proto::Value> values_;
+  int layers_ = 0;
+  int last_other_id_ = kInput;  // They count down.
+  absl::Status status_;
 };
 
 }  // namespace podring

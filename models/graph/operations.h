@@ -7,8 +7,11 @@
 namespace podring {
 
 // The multiplications and additions that one sample takes in training, were convolutions and linear
-// layers computed directly: forward, and backward for each gradient that is needed. Other layers,
-// and any within a program, are not counted.
+// layers computed directly: forward, and backward for each gradient that is needed. Other layers
+// are not counted.
 int64_t TrainingOperations(const Model& model);
+
+// Whether it multiplies matrices in other ways too, as recurrent layers and attention do.
+bool HasUncountedProducts(const Model& model);
 
 }  // namespace podring

@@ -9,26 +9,28 @@
 namespace podring {
 
 Weights InitialWeights(const Model& model, uint64_t seed) {
-  using Role = Variable::Role;
   Weights weights{.state = std::vector<float>(model.state_size())};
   CountSteps(model, 0, weights);
-  for (int node = 0; node < model.num_nodes(); ++node) {
-    for (const Role role : {Role::kWeight, Role::kBias, Role::kRunningVariance}) {
-      const Variable* variable = model.Find(node, role);
-      if (variable == nullptr) continue;
-      const auto values =
-          std::span(weights.state).subspan(variable->range.begin, variable->range.size());
-      if (model.node(node).has_batch_norm()) {
-        std::ranges::fill(values, role == Role::kBias ? 0.0F : 1.0F);
-        continue;
-      }
-      // Weights and biases alike are uniform within 1 / sqrt(fan-in).
-      const Variable& weight = *model.Find(node, Role::kWeight);
-      const int64_t fan_in = weight.range.size() / weight.dims.front();
-      const float bound = 1 / std::sqrt(static_cast<float>(fan_in));
-      const RandomKey key = RandomKey(seed, RandomUse::kInitialWeights)
-                                .Child(node)
-                                .Child(static_cast<uint64_t>(role));
+  for (const proto::Call& call : model.function().calls()) {
+    const auto values_of = [&](std::string_view role) {
+      const Variable* variable = model.Find(ArgumentOf(call, role).variable());
+      const Range range = variable != nullptr ? variable->range : Range();
+      return std::span(weights.state).subspan(range.begin, range.size());
+    };
+    const Variable* weight = model.Find(ArgumentOf(call, "weight").variable());
+    if (weight == nullptr) continue;
+    if (BaseName(call).ends_with("_norm")) {
+      std::ranges::fill(values_of("weight"), 1.0F);
+      std::ranges::fill(values_of("running_var"), 1.0F);
+      continue;
+    }
+    // Weights and biases alike are uniform within 1 / sqrt(fan-in).
+    const int64_t fan_in = weight->range.size() / weight->dims.front();
+    const float bound = 1 / std::sqrt(static_cast<float>(fan_in));
+    const RandomKey layer = RandomKey(seed, RandomUse::kInitialWeights).Child(call.results(0).id());
+    int role = 0;
+    for (const std::span<float> values : {values_of("weight"), values_of("bias")}) {
+      const RandomKey key = layer.Child(role++);
       for (size_t i = 0; i < values.size(); ++i) values[i] = (2 * key.Child(i).Unit() - 1) * bound;
     }
   }

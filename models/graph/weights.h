@@ -17,7 +17,7 @@ struct Weights {
   std::map<std::string, int64_t> counters;
 };
 
-// Draws from the distributions that PyTorch's modules start with. The model has no programs.
+// Draws from the distributions that PyTorch's modules start with. The model is a GraphBuilder's.
 Weights InitialWeights(const Model& model, uint64_t seed);
 
 // Copies in as many bytes as the variable has, or none for a counter of 0. False for a constant.

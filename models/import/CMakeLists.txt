@@ -1,6 +1,6 @@
 add_library(podring_import STATIC
-  convert.cc exported_program.cc loss_calls.cc lower.cc model_file.cc rewrite.cc split_means.cc
-  tuned_ops.cc whole_batch.cc zip.cc)
+  convert.cc cuts.cc exported_program.cc loss_calls.cc model_file.cc rewrite.cc split_means.cc
+ whole_batch.cc zip.cc)
 target_link_libraries(podring_import PUBLIC podring_models
-                                     PRIVATE absl::absl_check Crc32c::crc32c LibArchive::LibArchive
+                                     PRIVATE absl::absl_check LibArchive::LibArchive
                                              nlohmann_json::nlohmann_json)

@@ -3,18 +3,21 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <crc32c/crc32c.h>
 
 #include <algorithm>
+#include <array>
 #include <exception>
+#include <functional>
 #include <ranges>
 
 #include "common/text/quoted.h"
 #include "models/files/safetensors.h"
+#include "models/graph/calls.h"
+#include "models/graph/index_inputs.h"
 #include "models/graph/model.h"
-#include "models/graph/program.h"
 #include "models/graph/weights.h"
-#include "models/import/lower.h"
+#include "models/import/cuts.h"
+#include "models/import/loss_calls.h"
 #include "models/import/rewrite.h"
 #include "models/import/split_means.h"
 #include "models/import/whole_batch.h"
@@ -22,7 +25,6 @@
 namespace podring {
 namespace {
 
-constexpr int kTraceVersion = 1;
 constexpr int kMaxCalls = 200'000;
 
 template <typename... Words>
@@ -35,14 +37,19 @@ absl::Status CheckTrace(const proto::Trace& trace) {
     return Refusal("it is no trace of format ", kTraceVersion,
                    "; use the same version of podring and of its Python package");
   }
-  const std::optional<std::vector<int64_t>> dims = SampleDims(trace.input());
-  if (!dims || DtypeBytes(trace.input().dtype()) == 0 ||
-      (trace.has_target() && !SampleDims(trace.target()))) {
-    return Refusal(
-        "its input must have the batch as its first dimension, and no other that varies");
-  }
-  if (CountOf(*dims) > kMaxValueFloats) {
-    return Refusal("its input is past the limit of ", kMaxValueFloats, " values a sample");
+  if (trace.inputs().empty()) return Refusal("its forward takes no tensor");
+  for (const auto* given : {&trace.inputs(), &trace.labels()}) {
+    for (const proto::Value& input : *given) {
+      const std::optional<TensorType> type = SampleType(input);
+      if (!type) {
+        return Refusal("its input ", Quoted(input.name()),
+                       " must have the batch as its first dimension, and no other that varies");
+      }
+      if (type->size() > kMaxValueFloats) {
+        return Refusal("its input ", Quoted(input.name()), " is past the limit of ",
+                       kMaxValueFloats, " values a sample");
+      }
+    }
   }
   if (std::max(trace.training().calls_size(), trace.evaluation().calls_size()) > kMaxCalls) {
     return Refusal("it is past the limit of ", kMaxCalls, " operations");
@@ -60,22 +67,38 @@ absl::Status CheckTrace(const proto::Trace& trace) {
   return absl::OkStatus();
 }
 
-const proto::Value* FindResult(const TraceAnalysis& analysis, int id) {
-  for (const proto::Call& call : analysis.calls) {
-    const auto found = std::ranges::find(call.results(), id, &proto::Value::id);
-    if (found != call.results().end()) return &*found;
+proto::Value LossOf(const TraceAnalysis& analysis) {
+  proto::Value loss = *TypesOf(analysis).at(analysis.loss.value());
+  loss.set_name("loss");
+  return loss;
+}
+
+// With their types and names. Logits come first, since a built-in loss takes the first.
+std::vector<proto::Value> OutputsOf(const TraceAnalysis& analysis) {
+  const std::map<int, const proto::Value*> types = TypesOf(analysis);
+  std::vector<proto::Value> outputs;
+  for (const proto::Value& output : analysis.outputs) {
+    const std::string number = analysis.outputs.size() > 1 ? absl::StrCat("_", outputs.size()) : "";
+    outputs.push_back(*types.at(output.id()));
+    outputs.back().set_name(output.name().empty() ? "output" + number : output.name());
   }
-  return nullptr;
+  std::ranges::stable_partition(outputs,
+                                [](const auto& output) { return output.name() == "logits"; });
+  return outputs;
 }
 
 absl::Status CheckResults(const TraceAnalysis& analysis) {
-  if (!analysis.prediction && !analysis.loss) return Refusal("it returns no tensor");
-  for (const std::optional<int> id : {analysis.prediction, analysis.loss}) {
-    const proto::Value* value = id ? FindResult(analysis, *id) : nullptr;
-    if (id && (value == nullptr || value->dtype() != kFloat32 || !SampleDims(*value) ||
-               CountOf(*SampleDims(*value)) == 0)) {
-      return Refusal("its output must be computed in float32, with the batch as first dimension");
-    }
+  if (analysis.outputs.empty() && !analysis.loss) return Refusal("it returns no tensor");
+  std::vector<proto::Value> results = OutputsOf(analysis);
+  if (!analysis.loss && results.size() > 1 && results[0].name() != "logits") {
+    return Refusal(
+        "its forward returns ", results.size(),
+        " tensors; give it a loss that takes them, or return a dictionary with 'logits'");
+  }
+  if (analysis.loss) results.push_back(LossOf(analysis));
+  for (const proto::Value& result : results) {
+    if (result.dtype() == kFloat32 && SampleType(result)) continue;
+    return Refusal("its output must be computed in float32, with the batch as first dimension");
   }
   return absl::OkStatus();
 }
@@ -83,41 +106,37 @@ absl::Status CheckResults(const TraceAnalysis& analysis) {
 // Many losses pass the prediction and the target through broadcast_tensors, which returns them as
 // they are. A tracer then takes its result for the prediction, which would need a target.
 void SeePastBroadcast(TraceAnalysis& analysis) {
+  const std::map<int, const proto::Value*> types = TypesOf(analysis);
   for (const proto::Call& call : std::views::reverse(analysis.calls)) {
     if (call.op() != "aten::broadcast_tensors") continue;
     const auto& tensors = call.arguments(0).list().items();
     for (int i = 0; i < std::min(tensors.size(), call.results_size()); ++i) {
-      if (call.results(i).id() != analysis.prediction || !tensors[i].has_value()) continue;
-      const proto::Value* source = FindResult(analysis, tensors[i].value());
-      if (source != nullptr && SampleDims(*source) == SampleDims(call.results(i))) {
-        analysis.prediction = source->id();
+      for (proto::Value& output : analysis.outputs) {
+        if (output.id() == call.results(i).id() && tensors[i].has_value() &&
+            SampleDims(*types.at(tensors[i].value())) == SampleDims(call.results(i))) {
+          output.set_id(tensors[i].value());
+        }
       }
     }
   }
 }
 
-// As in embedding(x.long()), for which scaling would press all tokens into one.
-bool CastsInputToIndices(const TraceAnalysis& analysis) {
-  const auto is_input = [&](int id) {
-    return id == 0 || (analysis.storage.contains(id) && analysis.storage.contains(0) &&
-                       analysis.storage.at(id) == analysis.storage.at(0));
-  };
-  return std::ranges::any_of(analysis.calls, [&](const proto::Call& call) {
-    const std::string_view name = BaseName(call);
-    return (name == "to" || name == "_to_copy") && call.arguments(0).has_value() &&
-           is_input(call.arguments(0).value()) && call.results_size() == 1 &&
-           (call.results(0).dtype() == kInt64 || call.results(0).dtype() == "I32");
+bool ReadsVariable(std::span<const proto::Call> calls, const std::string& name) {
+  return std::ranges::any_of(calls, [&](const proto::Call& call) {
+    return std::ranges::count(VariablesRead(call), name) > 0;
   });
 }
 
-template <typename Calls>
-bool ReadsVariable(const Calls& calls, const std::string& name) {
-  bool reads = false;
-  for (const proto::Call& call : calls) {
-    ForEachArgument(call,
-                    [&](const proto::Argument& argument) { reads |= argument.variable() == name; });
-  }
-  return reads;
+bool IsRead(const proto::Graph& graph, int id) {
+  const auto reads = [&](const proto::Call& call) {
+    return std::ranges::count(ValuesRead(call), id) > 0;
+  };
+  return std::ranges::any_of(std::array{&graph.training(), &graph.prediction(), &graph.scoring()},
+                             [&](const proto::Function* function) {
+                               return std::ranges::any_of(function->calls(), reads) ||
+                                      std::ranges::count(function->outputs(), id,
+                                                         &proto::Value::id) > 0;
+                             });
 }
 
 class Conversion {
@@ -128,26 +147,24 @@ class Conversion {
   absl::StatusOr<proto::SavedModel> Run() && {
     ABSL_RETURN_IF_ERROR(CheckTrace(trace_));
     *saved_.mutable_recipe() = trace_.recipe();
+    *saved_.mutable_warnings() = trace_.warnings();
     ABSL_RETURN_IF_ERROR(PrepareFunctions());
+    for (auto* given : {trace_.mutable_inputs(), trace_.mutable_labels()}) {
+      for (proto::Value& input : *given) input.set_dtype(std::string(FedDtype(input)));
+    }
     ABSL_RETURN_IF_ERROR(trace_.fixed_batch() > 0 ? AnalyzeWithFreedBatch() : Analyze());
     ABSL_RETURN_IF_ERROR(SettleKinds());
     CompleteRecipe();
-    ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(BuildGraph()));
-    proto::Graph graph = model.graph();
-    if (training_.loss) {
-      const proto::Graph::LossScope scope = SettleLossScope();
-      graph = BuildGraph();
-      graph.set_loss_scope(scope);
-    }
-    if (SeparateBufferReaders(*graph.mutable_prediction()) || training_.loss) {
-      graph.set_traced_crc32c(crc32c::Crc32c(model.graph().SerializeAsString()));
-      ABSL_ASSIGN_OR_RETURN(model, Model::Create(std::move(graph)));
-    }
+    if (training_.loss) saved_.mutable_graph()->set_loss_scope(SettleLossScope());
+    BuildGraph(*saved_.mutable_graph());
+    CompleteSchema(*saved_.mutable_graph());
+    ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(saved_.graph()));
+
     Weights weights = {.state = std::vector<float>(model.state_size())};
     for (const proto::Variable& variable : trace_.variables()) {
       Assign(weights, *model.Find(variable.name()), variable.data());
     }
-    *saved_.mutable_graph() = model.graph();
+    trace_.clear_variables();
     saved_.set_weights(SerializeSafetensors(model, weights));
     return std::move(saved_);
   }
@@ -156,7 +173,8 @@ class Conversion {
   // Returns its counters.
   std::map<std::string, int64_t> Prepare(proto::Trace::Function& function) const {
     DropAssertions(function);
-    CastInput(function, trace_.input());
+    for (const proto::Value& input : trace_.inputs()) CastInput(function, input);
+    for (const proto::Value& label : trace_.labels()) CastInput(function, label);
     SpreadLoss(function);
     for (proto::Call& call : *function.mutable_calls()) analyzer_.Complete(call);
     return ExtractCounters(function, trace_.variables());
@@ -206,11 +224,12 @@ class Conversion {
     } catch (const std::exception&) {
       return fixed;
     }
-    proto::Program whole;
-    *whole.add_inputs() = evaluation_.input;
+    proto::Function whole;
     whole.mutable_calls()->Assign(evaluation_.calls.begin(), evaluation_.calls.end());
-    *whole.add_outputs() = *FindResult(evaluation_, *evaluation_.prediction);
-    return analyzer_.IsSeparable(whole, trace_.variables()) ? absl::OkStatus() : fixed;
+    for (proto::Value& output : OutputsOf(evaluation_)) *whole.add_outputs() = std::move(output);
+    std::map<int, proto::Value> inputs;
+    for (const proto::Value& input : trace_.inputs()) inputs[input.id()] = input;
+    return analyzer_.IsSeparable(whole, inputs, trace_.variables()) ? absl::OkStatus() : fixed;
   }
 
   void SplitMeansOf(TraceAnalysis& analysis, bool training) const {
@@ -276,77 +295,68 @@ class Conversion {
 
   void CompleteRecipe() {
     proto::Recipe& recipe = *saved_.mutable_recipe();
-    if ((trace_.input().dtype() != kFloat32 || CastsInputToIndices(training_)) &&
-        !recipe.has_normalization()) {
-      recipe.mutable_normalization()->set_kind(proto::Normalization::NONE);
-    }
     if (!training_.loss || recipe.has_loss()) return;
+    const auto& labels = trace_.labels();
     const bool is_class =
-        trace_.target().dtype() == kInt64 && CountOf(DimsAt(trace_.target(), /*batch=*/1)) == 1;
-    if (!trace_.has_target()) recipe.set_input_asked_for(true);
+        labels.size() == 1 && labels[0].dtype() == kInt64 && SampleType(labels[0])->size() == 1;
+    if (labels.empty()) recipe.set_input_asked_for(true);
     recipe.mutable_loss()->set_kind(proto::LossSpec::MODEL);
-    recipe.mutable_loss()->set_target(!trace_.has_target() ? proto::LossSpec::INPUT
-                                      : is_class           ? proto::LossSpec::CLASS
-                                                           : proto::LossSpec::NUMBERS);
+    recipe.mutable_loss()->set_target(labels.empty() ? proto::LossSpec::INPUT
+                                      : is_class     ? proto::LossSpec::CLASS
+                                                     : proto::LossSpec::NUMBERS);
   }
 
-  bool ReadsBuffer(const proto::Program& program) const {
-    return std::ranges::any_of(trace_.variables(), [&](const proto::Variable& variable) {
-      return variable.kind() == proto::Variable::BUFFER &&
-             ReadsVariable(program.calls(), variable.name());
-    });
+  void BuildGraph(proto::Graph& graph) {
+    const auto function = [&](const TraceAnalysis& analysis,
+                              const std::vector<proto::Value>& outputs) {
+      return MarkCuts(analysis, outputs, trace_.variables(), &analysis == &training_, analyzer_);
+    };
+    *graph.mutable_training() =
+        function(training_, {training_.loss ? LossOf(training_) : OutputsOf(training_).front()});
+    const std::vector<proto::Value> outputs = OutputsOf(evaluation_);
+    *graph.mutable_prediction() = function(evaluation_, outputs);
+    if (evaluation_.loss) {
+      std::vector<proto::Value> scored = {LossOf(evaluation_)};
+      if (!outputs.empty()) scored.push_back(outputs.front());
+      *graph.mutable_scoring() = function(evaluation_, scored);
+    }
+    // A lone input stays, since it also names the samples that a loss may take as its target.
+    for (const proto::Value& input : trace_.inputs()) {
+      if (trace_.inputs_size() == 1 || IsRead(graph, input.id())) *graph.add_inputs() = input;
+    }
+    if (std::ranges::any_of(trace_.labels(), std::bind_front(IsRead, std::cref(graph)),
+                            &proto::Value::id)) {
+      *graph.mutable_labels() = trace_.labels();
+    }
+
+    for (proto::Variable& variable : *trace_.mutable_variables()) {
+      const bool in_weights = !variable.unsaved() && (variable.dtype() == kFloat32 ||
+                                                      variable.kind() == proto::Variable::COUNTER);
+      std::string data;
+      if (in_weights) data.swap(*variable.mutable_data());
+      *graph.add_variables() = variable;
+      if (in_weights) data.swap(*variable.mutable_data());
+    }
   }
 
-  bool IsSeparable(proto::Program program) const {
-    for (proto::Call& call : *program.mutable_calls()) {
-      if (call.random() && SwitchToEvaluation(call)) call.set_random(false);
+  // What the trace does not say of an input's columns, its name does.
+  void CompleteSchema(proto::Graph& graph) {
+    if (graph.inputs().empty()) return;
+    const std::set<int> with_ids = RetypeIndexInputs(graph);
+    const auto& known = trace_.schema().inputs();
+    proto::Schema& schema = *saved_.mutable_schema() = trace_.schema();
+    schema.clear_inputs();
+    for (const proto::Value& input : graph.inputs()) {
+      const auto found = std::ranges::find(known, input.name(), &proto::Field::name);
+      proto::Field& field = *schema.add_inputs() = found == known.end() ? proto::Field() : *found;
+      field.set_name(input.name());
+      if (field.columns().empty() && trace_.inputs_size() > 1) field.add_columns(input.name());
+      if (with_ids.contains(input.id())) field.set_type(proto::Field::IDS_AMONG_REALS);
     }
-    return analyzer_.IsSeparable(program, trace_.variables());
-  }
-
-  // Training writes its buffers, but a prediction only reads them. Returns whether that makes any
-  // program separable.
-  bool SeparateBufferReaders(proto::Nodes& prediction) const {
-    bool changed = false;
-    for (proto::Node& node : *prediction.mutable_nodes()) {
-      if (!ReadsBuffer(node.program()) || !IsSeparable(node.program())) continue;
-      node.mutable_program()->set_separable(true);
-      changed = true;
+    const bool has_ids = !with_ids.empty() || graph.inputs(0).dtype() != kFloat32;
+    if (graph.inputs_size() == 1 && has_ids && !saved_.recipe().has_normalization()) {
+      saved_.mutable_recipe()->mutable_normalization()->set_kind(proto::Normalization::NONE);
     }
-    return changed;
-  }
-
-  proto::Nodes NodesFor(const TraceAnalysis& analysis, int result) const {
-    proto::Nodes nodes = Lower(analysis, result, trace_.variables(), &analysis == &training_);
-    for (proto::Node& node : *nodes.mutable_nodes()) {
-      if (!node.has_program()) continue;
-      proto::Program& program = *node.mutable_program();
-      program.set_separable(!ReadsBuffer(program) && IsSeparable(program));
-    }
-    return nodes;
-  }
-
-  proto::Graph BuildGraph() const {
-    proto::Graph graph;
-    const std::vector<int64_t> input = *SampleDims(trace_.input());
-    *graph.mutable_input() = ShapeOfDims(input).ToProto();
-    graph.mutable_input_dims()->Assign(input.begin(), input.end());
-    *graph.mutable_nodes() =
-        NodesFor(training_, training_.loss ? *training_.loss : *training_.prediction).nodes();
-    if (evaluation_.loss) *graph.mutable_scoring() = NodesFor(evaluation_, *evaluation_.loss);
-    proto::Nodes& prediction = *graph.mutable_prediction();
-    if (evaluation_.prediction) {
-      prediction = NodesFor(evaluation_, *evaluation_.prediction);
-      const auto dims = *SampleDims(*FindResult(evaluation_, *evaluation_.prediction));
-      graph.mutable_prediction_dims()->Assign(dims.begin(), dims.end());
-    }
-    for (const proto::Variable& variable : trace_.variables()) {
-      proto::Variable& declared = *graph.add_variables() = variable;
-      const bool in_weights =
-          variable.dtype() == kFloat32 || variable.kind() == proto::Variable::COUNTER;
-      if (in_weights && !variable.unsaved()) declared.clear_data();
-    }
-    return graph;
   }
 
   proto::Trace trace_;

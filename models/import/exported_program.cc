@@ -8,10 +8,13 @@
 #include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <ranges>
+#include <set>
 #include <stdexcept>
 
 #include "common/text/quoted.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
+#include "models/import/trace_analysis.h"
 
 namespace podring {
 namespace {
@@ -55,9 +58,10 @@ std::pair<std::string, const Json&> Variant(const Json& object) {
   return {object.begin().key(), object.begin().value()};
 }
 
-int ScalarTypeOfSerialized(int number) {
+DType DTypeOfSerialized(int number) {
   constexpr int kBfloat16 = 13;
-  return number == kBfloat16 ? ScalarTypeNumber("BF16") : std::max(number, 0) - 1;
+  return number == kBfloat16 ? DType::kBFloat16
+                             : static_cast<DType>(std::clamp(number, 0, 100) - 1);
 }
 
 std::vector<int64_t> FixedSizes(const Json& sizes) {
@@ -148,7 +152,7 @@ class ProgramReader {
   proto::Trace Read() && {
     const Json& module = model_.at("graph_module");
     const Json& graph = module.at("graph");
-    trace_.set_format_version(1);
+    trace_.set_format_version(kTraceVersion);
     Scope scope;
     for (const Json& spec : module.at("signature").at("input_specs")) AddInput(spec, graph, scope);
     for (const Json& spec : module.at("signature").at("output_specs")) {
@@ -156,7 +160,7 @@ class ProgramReader {
       throw Unsupported("it was decomposed for inference; save it without run_decompositions()");
     }
     AddCalls(graph, scope, /*no_grad=*/false);
-    AddOutputs(graph, scope);
+    AddOutputs(graph, scope, OutputKeys(module));
     return std::move(trace_);
   }
 
@@ -169,12 +173,10 @@ class ProgramReader {
     if (kind == "user_input") {
       if (!details.at("arg").contains("as_tensor")) return;
       const std::string name = details.at("arg").at("as_tensor").at("name");
-      if (trace_.has_target())
-        throw Unsupported("its forward takes 3 or more tensors; give it one");
-      const bool is_target = trace_.has_input();
-      is_target ? scope[name].set_target(true) : scope[name].set_value(0);
-      *(is_target ? trace_.mutable_target() : trace_.mutable_input()) =
-          BatchType(graph.at("tensor_values").at(name));
+      proto::Value& input = *trace_.add_inputs() = BatchType(graph.at("tensor_values").at(name));
+      input.set_id(++last_id_);
+      input.set_name(name);
+      scope[name].set_value(last_id_);
       return;
     }
     if (kind != "parameter" && kind != "buffer" && kind != "tensor_constant") {
@@ -194,8 +196,7 @@ class ProgramReader {
     }
     if (!is_free) trace_.set_fixed_batch(sizes[0].at("as_int"));
     sizes.erase(0);
-    return BatchValue(DtypeOfScalarType(ScalarTypeOfSerialized(meta.at("dtype"))),
-                      FixedSizes(sizes));
+    return BatchValue(NameOf(DTypeOfSerialized(meta.at("dtype"))), FixedSizes(sizes));
   }
 
   // Returns the name that it goes by, which is another's if they are tied.
@@ -216,7 +217,7 @@ class ProgramReader {
     variable->set_unsaved(!saved);
     const bool trained = entry.at("is_param") && meta.at("requires_grad");
     variable->set_kind(trained ? proto::Variable::TRAINED : proto::Variable::FIXED);
-    variable->set_dtype(DtypeOfScalarType(ScalarTypeOfSerialized(meta.at("dtype"))));
+    variable->set_dtype(NameOf(DTypeOfSerialized(meta.at("dtype"))));
     if (variable->dtype().empty())
       throw Unsupported(Quoted(name), " has a rare dtype; use float32");
     for (const int64_t dim : FixedSizes(meta.at("sizes"))) variable->add_dims(dim);
@@ -313,7 +314,7 @@ class ProgramReader {
     } else if (kind == "as_device") {
       argument.set_text("cpu");
     } else if (kind == "as_scalar_type") {
-      argument.mutable_integer()->set_fixed(ScalarTypeOfSerialized(value));
+      argument.mutable_integer()->set_fixed(static_cast<int>(DTypeOfSerialized(value)));
     } else if (kind == "as_memory_format") {
       argument.mutable_integer()->set_fixed(kMemoryFormats.at(value));
     } else if (constexpr int kStrided = 7; kind == "as_layout" && value == kStrided) {
@@ -324,19 +325,51 @@ class ProgramReader {
     return argument;
   }
 
-  void AddOutputs(const Json& graph, const Scope& scope) {
-    std::vector<int> batches;
-    std::vector<int> scalars;
-    for (const std::string& name : NamesOf(graph.at("outputs"))) {
-      if (!graph.at("tensor_values").contains(name)) continue;
-      const bool scalar = graph.at("tensor_values").at(name).at("sizes").empty();
-      (scalar ? scalars : batches).push_back(scope.at(name).value());
+  // The keys, if forward returns a dictionary or one of Hugging Face's output objects.
+  static std::vector<std::string> OutputKeys(const Json& module) {
+    const std::string spec = module.at("module_call_graph").at(0).at("signature").at("out_spec");
+    const Json tree = Json::parse(spec).at(1);
+    if (!tree.at("context").is_string()) return {};
+    const Json keys = Json::parse(tree["context"].get<std::string>(), nullptr, false);
+    const bool named = keys.is_array() && std::ranges::all_of(keys, &Json::is_string);
+    return named ? keys.get<std::vector<std::string>>() : std::vector<std::string>();
+  }
+
+  void AddOutputs(const Json& graph, const Scope& scope, const std::vector<std::string>& keys) {
+    proto::Trace::Function& function = *trace_.mutable_training();
+    const std::vector<std::string> names = NamesOf(graph.at("outputs"));
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (!graph.at("tensor_values").contains(names[i])) continue;
+      const int id = scope.at(names[i]).value();
+      const std::string key = keys.size() == names.size() ? keys[i] : "";
+      if (!graph["tensor_values"][names[i]].at("sizes").empty()) {
+        function.add_outputs()->set_id(id);
+        function.mutable_outputs()->rbegin()->set_name(key);
+      } else if (!function.has_loss() || key == "loss") {
+        function.set_loss(id);
+      } else if (key.empty()) {
+        throw Unsupported("forward returns several single numbers; return only the loss");
+      }
     }
-    if (scalars.size() != 1 && (trace_.has_target() || !scalars.empty() || batches.size() != 1)) {
-      throw Unsupported("forward must take one input and return one tensor, or else return a loss");
+    if (function.has_loss()) TakeLabelsFromInputs();
+  }
+
+  // They are the last inputs that the outputs do not depend on. Without outputs, the last one is.
+  void TakeLabelsFromInputs() {
+    const proto::Trace::Function& function = trace_.training();
+    std::set<int> behind;
+    for (const proto::Value& output : function.outputs()) behind.insert(output.id());
+    const auto is_behind = [&](const proto::Value& value) { return behind.contains(value.id()); };
+    for (const proto::Call& call : std::views::reverse(function.calls())) {
+      if (std::ranges::none_of(call.results(), is_behind)) continue;
+      for (const int id : ValuesRead(call)) behind.insert(id);
     }
-    if (!batches.empty()) trace_.mutable_training()->set_prediction(batches.front());
-    if (!scalars.empty()) trace_.mutable_training()->set_loss(scalars.front());
+    auto& inputs = *trace_.mutable_inputs();
+    int first = std::max(inputs.size() - 1, 1);
+    while (first > 1 && !behind.empty() && !is_behind(inputs[first - 1])) --first;
+    if (first == inputs.size() || (inputs.size() > 2 && is_behind(*inputs.rbegin()))) return;
+    trace_.mutable_labels()->Assign(inputs.begin() + first, inputs.end());
+    inputs.erase(inputs.begin() + first, inputs.end());
   }
 
   const ZipMembers& archive_;

@@ -1,16 +1,15 @@
 #include "models/import/loss_calls.h"
 
 #include <absl/log/absl_check.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
 
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 
-std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values) {
-  std::set<int> storage;
+std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values,
+                              std::set<int> storage) {
   const auto need_storage_of = [&](int id) {
     if (analysis.storage.contains(id)) storage.insert(analysis.storage.at(id));
   };
@@ -38,15 +37,17 @@ int ScalarLoss(const TraceAnalysis& analysis) {
 
 std::vector<bool> LossCalls(const TraceAnalysis& analysis) {
   std::vector<bool> calls = CallsBehind(analysis, {ScalarLoss(analysis)});
-  if (!analysis.prediction) return calls;
-  const std::vector<bool> model = CallsBehind(analysis, {*analysis.prediction});
+
+  const std::vector<bool> model = CallsBehind(analysis, analysis.output_ids());
   for (size_t index = 0; index < calls.size(); ++index)
     calls[index] = calls[index] && !model[index];
   return calls;
 }
 
 std::map<int, const proto::Value*> TypesOf(const TraceAnalysis& analysis) {
-  std::map<int, const proto::Value*> types = {{0, &analysis.input}};
+  std::map<int, const proto::Value*> types;
+  for (const proto::Value& input : analysis.inputs) types[input.id()] = &input;
+  for (const proto::Value& label : analysis.labels) types[label.id()] = &label;
   for (const proto::Call& call : analysis.calls) {
     for (const proto::Value& result : call.results()) types[result.id()] = &result;
   }
@@ -60,10 +61,6 @@ int BatchDims(const proto::Value& value) {
 
 bool HoldsReals(const proto::Value& value) {
   return value.dtype().starts_with('F') || value.dtype() == "BF16";
-}
-
-std::string_view OutOfPlaceName(const proto::Call& call) {
-  return absl::StripSuffix(BaseName(call), "_");
 }
 
 bool IsLossWith(const proto::Call& call, LossReduction reduction) {

@@ -13,25 +13,24 @@ namespace podring {
 // The values of the `reduction` argument of ATen's losses.
 enum LossReduction : uint8_t { kReduceNone = 0, kReduceMean = 1, kReduceSum = 2 };
 
-// By call: whether one of the values depends on it, also through a write in place.
-std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values);
+// By call: whether one of the values depends on it, also through a write in place, or whether it
+// writes to some of this `storage`.
+std::vector<bool> CallsBehind(const TraceAnalysis& analysis, std::set<int> values,
+                              std::set<int> storage = {});
 
 // The id of the loss as one number, before SpreadLoss gave it to each sample.
 int ScalarLoss(const TraceAnalysis& analysis);
 
-// By call: whether the loss depends on it and the prediction does not.
+// By call: whether the loss depends on it and the outputs do not.
 std::vector<bool> LossCalls(const TraceAnalysis& analysis);
 
-// The input and every result, by id.
+// The inputs, the labels and every result, by id.
 std::map<int, const proto::Value*> TypesOf(const TraceAnalysis& analysis);
 
 // How many of the value's dimensions grow with the batch.
 int BatchDims(const proto::Value& value);
 
 bool HoldsReals(const proto::Value& value);
-
-// "add" for both aten::add.Tensor and aten::add_.Tensor.
-std::string_view OutOfPlaceName(const proto::Call& call);
 
 // Whether the call is one of ATen's losses, with this reduction.
 bool IsLossWith(const proto::Call& call, LossReduction reduction);

@@ -23,13 +23,26 @@ absl::Status NotAModel(std::string_view bytes) {
       "TorchScript file or an output folder");
 }
 
-absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes, std::optional<Shape> shape,
-                                       const TraceAnalyzer& analyzer) {
-  if (bytes.starts_with("{\"format_version\"")) {
-    proto::Trace trace;
-    if (google::protobuf::util::JsonStringToMessage(bytes, &trace).ok()) return trace;
-    return absl::InvalidArgumentError("it is cut short or damaged; trace the model again");
+absl::StatusOr<proto::Trace> ParseTrace(std::string_view bytes) {
+  const std::string_view json = bytes.substr(0, bytes.find('\n'));
+  std::string_view data = bytes.substr(std::min(json.size() + 1, bytes.size()));
+  proto::Trace trace;
+  if (!google::protobuf::util::JsonStringToMessage(json, &trace).ok()) {
+    return absl::InvalidArgumentError(
+        "it is damaged, or from another version of podring's Python package; trace the model "
+        "again");
   }
+  for (proto::Variable& variable : *trace.mutable_variables()) {
+    variable.set_data(data.substr(0, CountOf(variable.dims()) * DtypeBytes(variable.dtype())));
+    data.remove_prefix(variable.data().size());
+  }
+  return trace;
+}
+
+absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes,
+                                       const std::optional<proto::Catalog>& catalog,
+                                       const TraceAnalyzer& analyzer) {
+  if (bytes.starts_with("{\"format_version\"")) return ParseTrace(bytes);
   if (!bytes.starts_with("PK\3\4")) return NotAModel(bytes);
   ABSL_ASSIGN_OR_RETURN(const ZipMembers members, ReadTorchZip(bytes));
   if (members.contains("archive_format") || members.contains("serialized_exported_program.json")) {
@@ -41,16 +54,17 @@ absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes, std::optional<Sha
         "it is from torch.save, which leaves out the model's code; pass the model.py, or write it "
         "with torch.export.save or torch.jit.save");
   }
-  if (shape) return analyzer.RecordScript(bytes, *shape);
+  if (catalog) return analyzer.RecordScript(bytes, *catalog);
   return absl::FailedPreconditionError("TorchScript does not say its input's shape; pass --shape");
 }
 
 }  // namespace
 
-absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes, std::optional<Shape> shape,
+absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes,
+                                              const std::optional<proto::Catalog>& catalog,
                                               const TraceAnalyzer& analyzer) {
   try {
-    ABSL_ASSIGN_OR_RETURN(proto::Trace trace, ReadTrace(bytes, shape, analyzer));
+    ABSL_ASSIGN_OR_RETURN(proto::Trace trace, ReadTrace(bytes, catalog, analyzer));
     return ConvertTrace(std::move(trace), analyzer);
   } catch (const std::exception& fault) {
     return absl::InvalidArgumentError(fault.what());

@@ -12,8 +12,9 @@ namespace podring {
 // Imports a torch.export archive, a TorchScript file or a trace, whichever `bytes` hold.
 //
 // A fault is one line, written to follow "FILE: ". It is FAILED_PRECONDITION if the file does not
-// say what its input's shape is and `shape` is missing, and otherwise INVALID_ARGUMENT.
-absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes, std::optional<Shape> shape,
+// say what its inputs are and there is no `catalog`, and otherwise INVALID_ARGUMENT.
+absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes,
+                                              const std::optional<proto::Catalog>& catalog,
                                               const TraceAnalyzer& analyzer);
 
 }  // namespace podring

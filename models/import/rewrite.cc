@@ -5,7 +5,7 @@
 #include <optional>
 #include <ranges>
 
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {
@@ -18,7 +18,8 @@ void KeepCalls(Function& function, absl::FunctionRef<bool(const proto::Call&)> k
 }
 
 std::set<int> AllValuesRead(const Function& function) {
-  std::set<int> read = {function.prediction(), function.loss()};
+  std::set<int> read = {function.loss()};
+  for (const proto::Value& output : function.outputs()) read.insert(output.id());
   for (const proto::Call& call : function.calls()) {
     for (const int id : ValuesRead(call)) read.insert(id);
   }
@@ -38,19 +39,6 @@ proto::Call& AppendCall(Function& function, const char* op, int value) {
   return call;
 }
 
-bool IsSet(const proto::Argument& argument) {
-  return argument.kind_case() != proto::Argument::KIND_NOT_SET;
-}
-
-// The flag that puts a call in training mode, if the mode makes a difference to it.
-std::string_view ModeFlag(const proto::Call& call) {
-  const auto drops = [&](std::string_view name) { return ArgumentOf(call, name).real() > 0; };
-  if (drops("p") || drops("dropout")) return "train";
-  if (BaseName(call).starts_with("rrelu")) return "training";
-  if (!IsSet(ArgumentOf(call, "running_mean"))) return {};
-  return BaseName(call) == "instance_norm" ? "use_input_stats" : "training";
-}
-
 }  // namespace
 
 void DropAssertions(Function& function) {
@@ -66,15 +54,22 @@ void DropAssertions(Function& function) {
   }
 }
 
+std::string_view FedDtype(const proto::Value& input) {
+  if (input.dtype() == "BOOL") return input.dtype();
+  return input.dtype().starts_with('I') ? kInt64 : kFloat32;
+}
+
 void CastInput(Function& function, const proto::Value& input) {
-  if (input.dtype() == kFloat32) return;
-  proto::Call& cast = AppendCall(function, "aten::to.dtype", 0);
-  cast.add_arguments()->mutable_integer()->set_fixed(ScalarTypeNumber(input.dtype()));
+  if (input.dtype() == FedDtype(input)) return;
+  proto::Call& cast = AppendCall(function, "aten::to.dtype", input.id());
+  *cast.add_arguments() = IntegerArg("", static_cast<int>(ParseDType(input.dtype())));
   auto& calls = *function.mutable_calls();
   std::rotate(calls.pointer_begin(), calls.pointer_end() - 1, calls.pointer_end());
   for (proto::Call& call : calls | std::views::drop(1)) {
     ForEachArgument(&call, [&](proto::Argument& argument) {
-      if (argument.has_value() && argument.value() == 0) argument.set_value(cast.results(0).id());
+      if (argument.has_value() && argument.value() == input.id()) {
+        argument.set_value(cast.results(0).id());
+      }
     });
   }
 }
@@ -134,21 +129,6 @@ bool WasTracedForEvaluation(const Function& function) {
     has_modes = has_modes || mode.has_flag();
   }
   return has_modes;
-}
-
-bool SwitchToEvaluation(proto::Call& call) {
-  const std::string_view mode = ModeFlag(call);
-  bool changed = false;
-  for (proto::Argument& argument : *call.mutable_arguments()) {
-    if (argument.name() == mode && argument.flag()) {
-      argument.set_flag(false);
-      changed = true;
-    } else if (argument.name() == "dropout_p" && argument.real() > 0) {
-      argument.set_real(0);
-      changed = true;
-    }
-  }
-  return changed;
 }
 
 void FreeBatchSize(Function& function, int64_t batch) {

@@ -12,7 +12,9 @@ namespace podring {
 // The calls need not be complete.
 void DropAssertions(proto::Trace::Function& function);
 
-// Samples are always float32. This makes the function begin by converting them.
+// A model is fed float32, int64 or bool, whichever is nearest to what it takes.
+std::string_view FedDtype(const proto::Value& input);
+// Makes the function begin by converting the input from that.
 void CastInput(proto::Trace::Function& function, const proto::Value& input);
 
 // Gives each sample the batch's mean loss, so that batches of any sizes add up rightly.
@@ -24,9 +26,6 @@ std::map<std::string, int64_t> ExtractCounters(proto::Trace::Function& function,
 
 // Whether the function has dropout or batch norm, and all of it is in evaluation mode.
 bool WasTracedForEvaluation(const proto::Trace::Function& function);
-
-// Does what nn.Module.eval() does to the call, and returns whether that changed it.
-bool SwitchToEvaluation(proto::Call& call);
 
 // Takes a reshape to a first dim of `batch` for one that keeps the batch. It is only a guess.
 void FreeBatchSize(proto::Trace::Function& function, int64_t batch);

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 #include "models/import/loss_calls.h"
 
 namespace podring {
@@ -16,10 +16,9 @@ namespace {
 class MeanSplitter {
  public:
   MeanSplitter(const TraceAnalysis& analysis, bool target_is_class)
-      : analysis_(analysis),
-        types_(TypesOf(analysis)),
-        target_is_class_(target_is_class),
-        last_id_(types_.rbegin()->first) {}
+      : analysis_(analysis), types_(TypesOf(analysis)), last_id_(types_.rbegin()->first) {
+    if (target_is_class && !analysis.labels.empty()) classes_.insert(analysis.labels[0].id());
+  }
 
   std::optional<proto::Trace::Function> Run() && {
     const std::vector<bool> of_loss = LossCalls(analysis_);
@@ -29,19 +28,13 @@ class MeanSplitter {
       if (!of_loss[index] || !Split(call)) *function_.add_calls() = call;
     }
     if (function_.calls_size() == std::ssize(analysis_.calls)) return std::nullopt;
-    if (analysis_.prediction) function_.set_prediction(*analysis_.prediction);
+    function_.mutable_outputs()->Assign(analysis_.outputs.begin(), analysis_.outputs.end());
     function_.set_loss(*analysis_.loss);
     return std::move(function_);
   }
 
  private:
   using Argument = proto::Argument;
-
-  static Argument Integer(int64_t number) {
-    Argument argument;
-    argument.mutable_integer()->set_fixed(number);
-    return argument;
-  }
 
   static void SetReduction(proto::Call& call, LossReduction reduction) {
     std::ranges::find(*call.mutable_arguments(), "reduction", &Argument::name)
@@ -50,12 +43,10 @@ class MeanSplitter {
   }
 
   bool HoldsClasses(const Argument& argument) const {
-    return argument.has_target() ? target_is_class_
-                                 : argument.has_value() && classes_.contains(argument.value());
+    return argument.has_value() && classes_.contains(argument.value());
   }
 
   bool IsFloat(const Argument& argument) const {
-    if (argument.has_target()) return HoldsReals(*analysis_.target);
     return argument.has_value() && HoldsReals(*types_.at(argument.value()));
   }
 
@@ -86,7 +77,8 @@ class MeanSplitter {
       const Argument sum = Reduced(call, kReduceSum);
       Argument counted = Add("aten::ne.Scalar", {target, ignored});
       if (weighted) {
-        const Argument classes = Add("aten::to.dtype", {target, Integer(ScalarTypeNumber(kInt64))});
+        const Argument classes =
+            Add("aten::to.dtype", {target, IntegerArg("", static_cast<int>(DType::kInt64))});
         const Argument weights =
             Add("aten::take", {weight, Add("aten::mul.Tensor", {classes, counted})});
         counted = Add("aten::mul.Tensor", {weights, counted});
@@ -131,7 +123,7 @@ class MeanSplitter {
 
   // The quotient takes the place of the mean.
   void Divide(const Argument& sum, const Argument& count) {
-    const Argument is_empty = Add("aten::eq.Scalar", {count, Integer(0)});
+    const Argument is_empty = Add("aten::eq.Scalar", {count, IntegerArg("", 0)});
     Add("aten::div.Tensor", {sum, Add("aten::add.Tensor", {count, is_empty})});
     function_.mutable_calls()->rbegin()->mutable_results(0)->set_id(current_->results(0).id());
   }
@@ -150,14 +142,12 @@ class MeanSplitter {
 
   Argument Renumber(proto::Value& result) {
     result.set_id(++last_id_);
-    Argument argument;
-    argument.set_value(last_id_);
-    return argument;
+    return ValueArg("", last_id_);
   }
 
   const TraceAnalysis& analysis_;
   std::map<int, const proto::Value*> types_;
-  bool target_is_class_;
+
   int last_id_;
   std::set<int> classes_;                 // The values that are the dataset's classes.
   const proto::Call* current_ = nullptr;  // The mean that is being split.

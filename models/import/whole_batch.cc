@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "models/graph/batch_totals.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 #include "models/import/loss_calls.h"
 
 namespace podring {
@@ -24,12 +24,8 @@ enum class BatchRole : uint8_t {
 
 enum class BatchFold : uint8_t { kNone, kSum, kMean };
 
-bool IsAmong(const proto::Call& call, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, OutOfPlaceName(call)) != names.end();
-}
-
 bool IsMatrixProduct(const proto::Call& call) {
-  return IsAmong(call, {"dot", "einsum", "inner", "matmul", "mm", "mv"});
+  return IsOneOf(call, {"dot", "einsum", "inner", "matmul", "mm", "mv"});
 }
 
 // Whether the call reads the argument for more than its type and size.
@@ -41,12 +37,12 @@ bool ReadsValuesOf(const proto::Call& call, const proto::Argument& argument) {
 
 // Whether the call is linear in the arguments that are estimates, which are these.
 bool IsLinearIn(const proto::Call& call, const std::vector<std::string_view>& estimates) {
-  if (IsAmong(call, {"div", "true_divide"})) {
+  if (IsOneOf(call, {"div", "true_divide"})) {
     return estimates.size() == 1 && estimates[0] == "self" &&
            !ArgumentOf(call, "rounding_mode").has_text();
   }
-  if (IsAmong(call, {"mul", "multiply"}) || IsMatrixProduct(call)) return estimates.size() == 1;
-  return IsAmong(
+  if (IsOneOf(call, {"mul", "multiply"}) || IsMatrixProduct(call)) return estimates.size() == 1;
+  return IsOneOf(
       call,
       {"_to_copy",  "add",        "alias",  "cat",       "clone",   "contiguous", "copy",
        "detach",    "expand",     "fill",   "flatten",   "index",   "index_put",  "masked_fill",
@@ -60,7 +56,7 @@ bool TakesOperands(const proto::Call& call) {
   if (call.results_size() != 1 || call.results(0).dtype().empty()) return false;
   // Integers for each sample are likely to be indices into the slice.
   if (BatchDims(call.results(0)) > 0 && !HoldsReals(call.results(0))) return false;
-  return IsAmong(
+  return IsOneOf(
       call, {"add", "clamp", "clamp_max", "clamp_min", "div", "fill", "full", "full_like", "mul",
              "new_full", "pow", "rsub", "scalar_tensor", "sub", "true_divide"});
 }
@@ -82,7 +78,9 @@ class WholeBatchMarker {
         last_id_(types_.rbegin()->first) {
     marked_.calls.clear();
     marked_.writes.clear();
-    facts_[0] = {.role = BatchRole::kSamples};
+    for (const auto& [id, type] : types_) {
+      if (analysis.IsGiven(id)) facts_[id] = {.role = BatchRole::kSamples};
+    }
   }
 
   std::optional<TraceAnalysis> Run() && {
@@ -155,11 +153,10 @@ class WholeBatchMarker {
     Reading reading;
     for (const proto::Argument& argument : call.arguments()) {
       const auto note = [&](const proto::Argument& item) {
-        Facts facts = item.has_value() ? facts_[item.value()] : Facts();
-        if (item.has_target()) facts.role = BatchRole::kSamples;
+        const Facts facts = item.has_value() ? facts_[item.value()] : Facts();
         reading.round = std::max(reading.round, facts.round);
         // What takes its shape from samples has a part for each of them too.
-        const bool takes_shape = BaseName(call).ends_with("_like") || IsAmong(call, {"expand_as"});
+        const bool takes_shape = BaseName(call).ends_with("_like") || IsOneOf(call, {"expand_as"});
         const bool shaped_by_samples = takes_shape && facts.role == BatchRole::kSamples;
         if (!ReadsValuesOf(call, argument) && !shaped_by_samples) return;
         reading.samples = reading.samples || facts.role == BatchRole::kSamples;
@@ -182,7 +179,7 @@ class WholeBatchMarker {
     const BatchFold fold = FoldOf(call, reading);
     if (fold == BatchFold::kNone) return;
     const int id = call.results(0).id();
-    if (analysis_.differentiable.contains(id)) {
+    if (call.results(0).requires_grad()) {
       facts_[id].role = BatchRole::kEstimate;
       if (fold == BatchFold::kSum) call.set_reduction(proto::Call::SCALED_SUM);
     } else if (call.results_size() == 1) {
@@ -216,7 +213,7 @@ class WholeBatchMarker {
     if (!reading.samples) return BatchRole::kCommon;
     // The dims of what a mask selects do not show the batch.
     const bool selected = analysis_.irregular.contains(result.id()) && !result.dtype().empty() &&
-                          !(IsAmong(call, {"amax", "amin", "linalg_vector_norm", "logsumexp", "max",
+                          !(IsOneOf(call, {"amax", "amin", "linalg_vector_norm", "logsumexp", "max",
                                            "median", "min", "norm", "prod", "std", "var"}) &&
                             ReducesSelection(call));
     return selected ? BatchRole::kSamples : BatchRole::kOther;
@@ -224,12 +221,13 @@ class WholeBatchMarker {
 
   // Whether the call ranks, accumulates or normalizes along a dimension that has the samples.
   bool RunsAlongBatch(const proto::Call& call) const {
-    if (!IsAmong(call, {"argsort", "cummax", "cummin", "cumprod", "cumsum", "kthvalue",
+    if (!IsOneOf(call, {"argsort", "cummax", "cummin", "cumprod", "cumsum", "kthvalue",
                         "log_softmax", "logcumsumexp", "softmax", "sort", "topk"})) {
       return false;
     }
     const proto::Argument& input = call.arguments(0);
-    const proto::Value& type = input.has_target() ? *analysis_.target : *types_.at(input.value());
+    if (!input.has_value()) return false;
+    const proto::Value& type = *types_.at(input.value());
     int64_t dim = ArgumentOf(call, "dim").integer().fixed();
     if (dim < 0) dim += type.dims_size();
     if (dim < 0 || dim >= type.dims_size()) return false;
@@ -246,8 +244,8 @@ class WholeBatchMarker {
 
   BatchFold FoldOf(const proto::Call& call, const Reading& reading) {
     const proto::Value& result = call.results(0);
-    if (IsAmong(call, {"pow", "square"}) && norms_.contains(call.arguments(0).value())) {
-      const double power = IsAmong(call, {"pow"}) ? NumberIn(ArgumentOf(call, "exponent")) : 2;
+    if (IsOneOf(call, {"pow", "square"}) && norms_.contains(call.arguments(0).value())) {
+      const double power = IsOneOf(call, {"pow"}) ? NumberIn(ArgumentOf(call, "exponent")) : 2;
       return power == norms_.at(call.arguments(0).value()) ? BatchFold::kSum : BatchFold::kNone;
     }
     if (!reading.samples || reading.other || !reading.estimates.empty() || BatchDims(result) > 0) {
@@ -257,14 +255,14 @@ class WholeBatchMarker {
     if (IsLossWith(call, kReduceMean)) return BatchFold::kMean;
     const bool regular = !analysis_.irregular.contains(result.id());
     if (IsMatrixProduct(call)) {
-      return regular || IsAmong(call, {"dot"}) ? BatchFold::kSum : BatchFold::kNone;
+      return regular || IsOneOf(call, {"dot"}) ? BatchFold::kSum : BatchFold::kNone;
     }
-    const bool is_norm = IsAmong(call, {"linalg_vector_norm", "norm"});
-    if (!(is_norm || IsAmong(call, {"count_nonzero", "mean", "nansum", "sum"})) ||
+    const bool is_norm = IsOneOf(call, {"linalg_vector_norm", "norm"});
+    if (!(is_norm || IsOneOf(call, {"count_nonzero", "mean", "nansum", "sum"})) ||
         !(regular || ReducesSelection(call))) {
       return BatchFold::kNone;
     }
-    if (!is_norm) return IsAmong(call, {"mean"}) ? BatchFold::kMean : BatchFold::kSum;
+    if (!is_norm) return IsOneOf(call, {"mean"}) ? BatchFold::kMean : BatchFold::kSum;
     // The p-norm is no sum, but its p-th power is.
     const double order = norms_[result.id()] = NumberIn(call.arguments(1));
     return order == 1 ? BatchFold::kSum : BatchFold::kNone;

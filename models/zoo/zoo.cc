@@ -15,31 +15,31 @@ namespace {
 
 using Bias = GraphBuilder::Bias;
 
-constexpr GraphBuilder::Window kHalve = {.size = 2, .stride = 2};
-constexpr GraphBuilder::Window kSame3x3 = {.size = 3, .padding = 1};
+constexpr Window kHalve = {.size = 2, .stride = 2};
+constexpr Window kSame3x3 = {.size = 3, .padding = 1};
 
-void LeNet(GraphBuilder& g, int classes) {
+int LeNet(GraphBuilder& g, int classes) {
   int x = GraphBuilder::kInput;
   x = g.MaxPool(g.Relu(g.Conv("conv1", x, 6, {.size = 5})), kHalve);
   x = g.MaxPool(g.Relu(g.Conv("conv2", x, 16, {.size = 5})), kHalve);
   x = g.Relu(g.Linear("fc1", x, 120));
   x = g.Relu(g.Linear("fc2", x, 84));
-  g.Linear("fc3", x, classes);
+  return g.Linear("fc3", x, classes);
 }
 
-void Mlp(GraphBuilder& g, int classes) {
+int Mlp(GraphBuilder& g, int classes) {
   int x = GraphBuilder::kInput;
   x = g.Relu(g.Linear("fc1", x, 256));
   x = g.Relu(g.Linear("fc2", x, 128));
-  g.Linear("fc3", x, classes);
+  return g.Linear("fc3", x, classes);
 }
 
-void Cnn(GraphBuilder& g, int classes) {
+int Cnn(GraphBuilder& g, int classes) {
   int x = GraphBuilder::kInput;
   x = g.MaxPool(g.Relu(g.BatchNorm("bn1", g.Conv("conv1", x, 32, kSame3x3))), kHalve);
   x = g.MaxPool(g.Relu(g.BatchNorm("bn2", g.Conv("conv2", x, 64, kSame3x3))), kHalve);
   x = g.Dropout(g.Relu(g.Linear("fc1", x, 128)), 0.25);
-  g.Linear("fc2", x, classes);
+  return g.Linear("fc2", x, classes);
 }
 
 int BasicBlock(GraphBuilder& g, const std::string& name, int x, int channels, int stride) {
@@ -54,7 +54,7 @@ int BasicBlock(GraphBuilder& g, const std::string& name, int x, int channels, in
   return g.Relu(g.Add(x, shortcut));
 }
 
-void ResNet20(GraphBuilder& g, int classes) {
+int ResNet20(GraphBuilder& g, int classes) {
   int x = g.Conv("conv1", GraphBuilder::kInput, 16, kSame3x3, Bias::kNo);
   x = g.Relu(g.BatchNorm("bn1", x));
   for (int layer = 1; layer <= 3; ++layer) {
@@ -63,12 +63,12 @@ void ResNet20(GraphBuilder& g, int classes) {
       x = BasicBlock(g, absl::StrCat("layer", layer, ".", block), x, 8 << layer, stride);
     }
   }
-  g.Linear("fc", g.GlobalAveragePool(x), classes);
+  return g.Linear("fc", g.GlobalAveragePool(x), classes);
 }
 
 struct Entry {
   std::string_view name;
-  void (*build)(GraphBuilder&, int classes);
+  int (*build)(GraphBuilder&, int classes);
 };
 
 constexpr std::array<Entry, 4> kZoo = {{
@@ -95,8 +95,8 @@ absl::Status CheckZooName(std::string_view name) {
 absl::StatusOr<Model> ZooModel(std::string_view name, const Shape& input, int classes) {
   ABSL_RETURN_IF_ERROR(CheckZooName(name));
   GraphBuilder builder(input);
-  std::ranges::find(kZoo, name, &Entry::name)->build(builder, classes);
-  absl::StatusOr<Model> model = Model::Create(builder.graph());
+  absl::StatusOr<Model> model =
+      builder.Finish(std::ranges::find(kZoo, name, &Entry::name)->build(builder, classes));
   if (model.ok()) return model;
   return absl::InvalidArgumentError(
       absl::StrCat(name, " does not fit ", input, " images (", model.status().message(),

@@ -12,8 +12,9 @@ import torch
 from torch import nn
 
 from podring._errors import PodringError
+from podring._preprocessing import Normalization
 
-FORMAT_VERSION = 1  # Of this file, and so far of model.safetensors and summary.json too.
+FORMAT_VERSION = 2
 VERSION_KEY = "podring_format_version"
 NORMALIZATION_KEY = "podring_normalization"
 # Beside a pickled module, so that loading it runs none of the file's code.
@@ -24,9 +25,10 @@ STATE_MEMBER = "archive/podring_state.pt"
 class Checkpoint:
     weights: dict[str, Any]
     epochs: int = 0
-    normalize: str | None = None  # For --normalize, if training resolved it.
+    normalization: Normalization | None = None  # If training resolved it.
     steps: int = 0
     class_order: str | None = None  # For --class-order, if it was trained on a URI.
+    schema: dict[str, Any] | None = None
 
 
 def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -34,9 +36,10 @@ def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
         VERSION_KEY: FORMAT_VERSION,
         "models": [checkpoint.weights],
         "epoch": checkpoint.epochs,
-        "normalize": checkpoint.normalize,
+        "normalization": checkpoint.normalization,
         "steps": checkpoint.steps,
         "class_order": checkpoint.class_order,
+        "schema": checkpoint.schema,
     }
 
 
@@ -71,40 +74,44 @@ def holds_other_contents(path: Path) -> bool:
 def read_checkpoint(path: Path) -> Checkpoint:
     """From write_state, Orca's save, a saved state_dict or a safetensors file."""
     try:
-        if path.suffix == ".safetensors" and not _is_zip(path):
-            contents = _load_safetensors(path)
-        else:
-            contents = _load_weights_only(path)
+        is_safetensors = path.suffix == ".safetensors" and not _is_zip(path)
+        contents = _load_safetensors(path) if is_safetensors else _load_weights_only(path)
     except OSError as error:
         raise PodringError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:
         raise PodringError(f"{path} is damaged, or holds more than weights") from error
     if not isinstance(contents, dict):
         raise PodringError(f"{path} holds no state_dict")
-    check_version(path, contents.pop(VERSION_KEY, FORMAT_VERSION))
+    check_version(
+        path, contents.pop(VERSION_KEY, 1), newest=1 if is_safetensors else FORMAT_VERSION
+    )
     if not isinstance(contents.get("models"), list):
         return Checkpoint(contents)
     if len(contents["models"]) != 1:
         raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
-    epochs, steps = contents.get("epoch", 0), contents.get("steps", 0)
-    normalize = contents.get("normalize")
-    # A file of `save` without the key is from a time when there was only one order.
-    only_order = "number" if normalize and "epoch" in contents else None
-    class_order = contents.get("class_order", only_order)
-    return Checkpoint(contents["models"][0], epochs, normalize, steps, class_order)
+    contents = _from_version_1(contents) if contents.get("normalize") else contents
+    return Checkpoint(
+        contents["models"][0],
+        contents.get("epoch", 0),
+        contents.get("normalization"),
+        contents.get("steps", 0),
+        contents.get("class_order"),
+        contents.get("schema"),
+    )
 
 
-def normalize_flag(resolved: dict[str, Any]) -> str:
-    """From a Normalization of proto/job.proto, as JSON."""
-    kind = resolved.get("kind", "auto").lower()
-    if kind in ("auto", "none"):
-        return str(kind)
-    return "/".join(",".join(map(repr, resolved[key])) for key in ("mean", "std"))
-
-
-def check_version(path: Path, version: object) -> None:
-    if str(version) != str(FORMAT_VERSION):
+def check_version(path: Path, version: object, newest: int) -> None:
+    if str(version) not in map(str, range(1, newest + 1)):
         raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+
+
+def _from_version_1(contents: dict[str, Any]) -> dict[str, Any]:
+    """It has the text of --normalize, and may be from a time when there was one class order."""
+    normalization: Normalization = {"kind": contents["normalize"].upper()}
+    if "/" in contents["normalize"]:
+        mean, std = (json.loads(f"[{part}]") for part in contents["normalize"].split("/"))
+        normalization = {"kind": "GIVEN", "mean": mean, "std": std}
+    return {"class_order": "number", "normalization": normalization, **contents}
 
 
 def _load_weights_only(path: Path) -> Any:
@@ -118,9 +125,9 @@ def _load_safetensors(path: Path) -> dict[str, Any]:
     weights = safetensors.torch.load(path.read_bytes())
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-    contents = {"models": [weights], VERSION_KEY: metadata.get(VERSION_KEY, FORMAT_VERSION)}
+    contents = {"models": [weights], VERSION_KEY: metadata.get(VERSION_KEY, 1)}
     if NORMALIZATION_KEY in metadata:
-        contents["normalize"] = normalize_flag(json.loads(metadata[NORMALIZATION_KEY]))
+        contents["normalization"] = json.loads(metadata[NORMALIZATION_KEY])
     return contents
 
 

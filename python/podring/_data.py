@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,21 +21,22 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
+from podring._batches import Batch, Splitter
 from podring._errors import PodringError, warn
-
-Batch = tuple[Tensor, Tensor | None]
+from podring._tracing.catalog import FEATURES
 
 SAMPLES_AT_ONCE = 1024
-LARGEST_EXACT_INTEGER = 1 << 24  # Executors hold values as float32.
 MOST_COLOURS = 4
+FILE_NAME = re.compile(r"\w[\w -]*")
+SPLIT_NAME = re.compile(r"train|test|t10k|val(id(ation)?)?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Stored:
     folder: Path
-    sample: Tensor  # The first of each, as the model and the loss take it.
-    target: Tensor | None
-    from_bytes: bool
+    inputs: dict[str, Tensor]  # The first sample of each, as the model and the loss take it.
+    labels: dict[str, Tensor]
+    whole: bool = True  # Whether the inputs are whole numbers, as unscaled pixels are.
     samples: int = 0
     # Of a loader that is stored for training:
     batch_size: int | None = None
@@ -42,31 +44,51 @@ class Stored:
     redrawn: str | None = None  # Why its next pass would give other samples, and what to do.
 
     @property
-    def shape(self) -> str:
+    def shape(self) -> str | None:
         """For --shape, which would reorder the values of what looks like HxWxC."""
-        dims = self.sample.shape
+        dims, *others = (sample.shape for sample in self.inputs.values())
         looks_interleaved = len(dims) == 3 and dims[0] > 1 and dims[2] <= MOST_COLOURS
         flat = not 1 <= len(dims) <= 3 or looks_interleaved
-        return str(math.prod(dims)) if flat else "x".join(map(str, dims))
+        return None if others else str(math.prod(dims)) if flat else "x".join(map(str, dims))
 
-    def targets(self) -> Tensor:
-        return torch.from_numpy(np.load(self.folder / "y.npy"))
+    @property
+    def label_column(self) -> str | None:
+        """For --label-column. None if the files' names tell."""
+        if list(self.inputs) == [FEATURES] and self.labels.keys() <= {"y"}:
+            return None
+        return ",".join(map(self.column_of, self.labels)) or "none"
+
+    def column_of(self, name: str) -> str:
+        """The name itself, unless a reader of arrays would take that for a split's."""
+        if list(self.inputs) == [name] == [FEATURES]:
+            return "x"
+        position = [*self.inputs, *self.labels].index(name)
+        return f"column_{position}" if SPLIT_NAME.search(name) else name
+
+    def file_of(self, name: str) -> Path:
+        if not FILE_NAME.fullmatch(name):
+            raise PodringError(f"a batch has the key {name!r}; use letters, digits and underscores")
+        return self.folder / f"{self.column_of(name)}.npy"
+
+    def first_labels(self) -> Tensor:
+        return torch.from_numpy(np.load(self.file_of(next(iter(self.labels)))))
 
 
-def store(data: object, folder: Path, *, training: bool = False) -> Stored:
+def store(data: object, folder: Path, split: Splitter, *, training: bool = False) -> Stored:
     if isinstance(data, Dataset):
         loader = DataLoader(data, batch_size=SAMPLES_AT_ONCE)
-        return replace(store(loader, folder, training=training), batch_size=None)
+        return replace(store(loader, folder, split, training=training), batch_size=None)
+    if isinstance(data, DataLoader) and training:
+        return _store_for_training(data, folder, split)
     if isinstance(data, DataLoader):
-        return _store_for_training(data, folder) if training else store(_in_order(data), folder)
-    batches = map(_as_batch, data) if isinstance(data, Iterator) else _slices(*_as_batch(data))
-    return _write(batches, folder)
+        data = _in_order(data)
+    return _write(map(split, data) if isinstance(data, Iterator) else _slices(split(data)), folder)
 
 
-def _store_for_training(loader: DataLoader[Any], folder: Path) -> Stored:
+def _store_for_training(loader: DataLoader[Any], folder: Path, split: Splitter) -> Stored:
     batching = loader.batch_sampler
     if batching is None:  # The dataset gives whole batches.
-        return store(iter(loader), folder)
+        return store(iter(loader), folder, split)
     if type(batching) is not BatchSampler:
         raise PodringError(
             f"podring forms its own batches, so it cannot honour {type(batching).__name__}; give "
@@ -74,46 +96,21 @@ def _store_for_training(loader: DataLoader[Any], folder: Path) -> Stored:
         )
     keys, redrawn = None, None
     if not isinstance(loader.dataset, IterableDataset):
-        keys, redrawn = _draw_keys(loader, batching.sampler)
+        keys, redrawn = _draw_keys(batching.sampler)
+    if keys and not redrawn and _has_random_transforms(loader, keys[:32], split):
+        redrawn = "the dataset has random transforms; use fit's crop=, flip= or erase= instead"
     one_pass = _reading(loader, keys, batching.batch_size)
     return replace(
-        store(one_pass, folder),
+        store(one_pass, folder, split),
         batch_size=batching.batch_size,
         drop_last=batching.drop_last,
         redrawn=redrawn,
     )
 
 
-def _as_batch(batch: object) -> Batch:
-    if isinstance(batch, Mapping) and "x" in batch:
-        batch = (batch["x"], batch["y"]) if "y" in batch else batch["x"]
-    parts: list[Any] = list(batch) if isinstance(batch, Sequence) else [batch]
-    if not 1 <= len(parts) <= 2 or not all(isinstance(p, np.ndarray | Tensor) for p in parts):
-        found = ", ".join(type(part).__name__ for part in parts[:4])
-        raise PodringError(
-            f"data must be a URI, a DataLoader or its creator, or arrays, and each batch one input "
-            f"with at most one target, not ({found}); join several inputs into one array"
-        )
-    inputs, *targets = map(_as_tensor, parts)
-    if inputs.dim() == 0 or any(target.shape[:1] != inputs.shape[:1] for target in targets):
-        shapes = " and ".join(str(list(part.shape)) for part in parts)
-        raise PodringError(f"a batch has the shapes {shapes}; each must start with its samples")
-    return inputs, targets[0] if targets else None
-
-
-def _as_tensor(array: Any) -> Tensor:
-    if isinstance(array, Tensor):
-        return array.detach().cpu()
-    if array.dtype.kind not in "biuf":
-        raise PodringError(f"the data has values of type {array.dtype}; turn them into numbers")
-    # torch takes neither negative strides, nor foreign byte orders, nor read-only arrays.
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-
-
-def _slices(inputs: Tensor, targets: Tensor | None) -> Iterator[Batch]:
-    for first in range(0, len(inputs), SAMPLES_AT_ONCE):
-        rows = slice(first, first + SAMPLES_AT_ONCE)
-        yield inputs[rows], None if targets is None else targets[rows]
+def _slices(batch: Batch) -> Iterator[Batch]:
+    for first in range(0, batch.samples, SAMPLES_AT_ONCE):
+        yield batch.rows(slice(first, first + SAMPLES_AT_ONCE))
 
 
 def _reading(loader: DataLoader[Any], keys: Sequence[Any] | None, batch_size: int) -> Iterator[Any]:
@@ -148,7 +145,7 @@ def _shuffles(sampler: Any) -> bool:
     )
 
 
-def _draw_keys(loader: DataLoader[Any], sampler: Any) -> tuple[Sequence[Any], str | None]:
+def _draw_keys(sampler: Any) -> tuple[Sequence[Any], str | None]:
     """The keys of one pass, and why the next pass would give other samples."""
     keys: Sequence[Any]
     if _shuffles(sampler) or type(sampler) is SequentialSampler:
@@ -160,69 +157,73 @@ def _draw_keys(loader: DataLoader[Any], sampler: Any) -> tuple[Sequence[Any], st
             return keys, f"{name} picks other samples each time; remove it, and weight the loss"
         if list(map(repr, keys)) == list(map(repr, again)):
             warn(f"fit shuffles what {name} gives; pass shuffle=False to keep its order")
-    if keys and _has_random_transforms(loader, keys[:32]):
-        return keys, "the dataset has random transforms; use fit's crop=, flip= or erase= instead"
     return keys, None
 
 
-def _has_random_transforms(loader: DataLoader[Any], keys: Sequence[Any]) -> bool:
+def _has_random_transforms(loader: DataLoader[Any], keys: Sequence[Any], split: Splitter) -> bool:
     """Whether some of these samples change when they are read again."""
     dataset: Any = loader.dataset
-    first, again = (_as_batch(loader.collate_fn([dataset[key] for key in keys])) for _ in "12")
+    first, again = (split(loader.collate_fn([dataset[key] for key in keys])).fields for _ in "12")
     return any(
-        not np.array_equal(a.float(), b.float(), equal_nan=True)
-        for a, b in zip(first, again, strict=True)
-        if a is not None and b is not None
+        not np.array_equal(first[name].float(), again[name].float(), equal_nan=True)
+        for name in first
     )
 
 
 def _write(batches: Iterable[Batch], folder: Path) -> Stored:
-    stored, samples = None, 0
+    stored, samples, whole, beyond_one = None, 0, True, False
     with contextlib.ExitStack() as stack:
-        inputs = stack.enter_context(_ArrayFile(folder / "x.npy"))
-        targets = stack.enter_context(_ArrayFile(folder / "y.npy"))
-        for x, y in batches:
-            if len(x) == 0:
+        for given in batches:
+            if given.samples == 0:
                 continue
-            samples += len(x)
-            from_bytes = x.dtype == torch.uint8
-            x, y = _as_input(x), None if y is None else _as_target(y)
+            samples += given.samples
+            inputs = {name: _as_input(part) for name, part in given.inputs.items()}
+            labels = {name: _as_label(part) for name, part in given.labels.items()}
             if stored is None:
-                target = None if y is None else y[0].clone()
-                stored = Stored(folder, x[0].clone(), target, from_bytes)
-            _check_like(x, stored.sample, "samples")
-            inputs.append(x.reshape(len(x), -1).float())
-            if y is not None and stored.target is not None:
-                _check_like(y, stored.target, "targets")
-                targets.append(y)
-            elif y is not stored.target:
-                raise PodringError("only some batches have targets; give them to all")
+                firsts = ({name: x[0].clone() for name, x in of.items()} for of in (inputs, labels))
+                stored = Stored(folder, next(firsts), next(firsts))
+                files = {
+                    name: stack.enter_context(_ArrayFile(stored.file_of(name)))
+                    for name in given.fields
+                }
+            _check_like(inputs, stored.inputs, "samples")
+            _check_like(labels, stored.labels, "targets")
+            for name, x in inputs.items():
+                files[name].append(x.reshape(len(x), -1))
+                whole = whole and (not x.is_floating_point() or torch.equal(x, x.abs().trunc()))
+                # Real numbers that are all 0 or 1 may be black and white pixels, scaled.
+                beyond_one = (
+                    beyond_one or not given.inputs[name].is_floating_point() or bool(x.max() > 1)
+                )
+            for name, y in labels.items():
+                files[name].append(y)
     if stored is None:
         raise PodringError("the data has no samples")
-    return replace(stored, samples=samples)
+    return replace(stored, samples=samples, whole=whole and bool(beyond_one))
 
 
 def _as_input(batch: Tensor) -> Tensor:
     """Wide integers are taken for indices, as into an embedding, and all else for real numbers."""
-    if batch.dtype not in (torch.int32, torch.int64):
-        return batch.float()
-    if batch.abs().max() > LARGEST_EXACT_INTEGER:
-        raise PodringError("the samples have integers beyond 2^24; renumber them, or give floats")
-    return batch.long()
+    return batch.long() if batch.dtype in (torch.int32, torch.int64) else batch.float()
 
 
-def _as_target(batch: Tensor) -> Tensor:
+def _as_label(batch: Tensor) -> Tensor:
     if batch.is_floating_point() or batch[0].numel() > 1:
         return batch.float()
     return batch.reshape(-1).long()
 
 
-def _check_like(batch: Tensor, first: Tensor, what: str) -> None:
-    if batch.shape[1:] != first.shape or batch.dtype != first.dtype:
-        raise PodringError(
-            f"the {what} are {first.dtype} {list(first.shape)} at first, and then {batch.dtype} "
-            f"{list(batch.shape[1:])}; resize or pad all to one shape and type"
-        )
+def _check_like(batch: dict[str, Tensor], first: dict[str, Tensor], what: str) -> None:
+    if batch.keys() != first.keys():
+        name = what if not (batch and first) else repr(min(batch.keys() ^ first.keys()))
+        raise PodringError(f"only some batches have {name}; give them to all")
+    for name, part in batch.items():
+        if (part.shape[1:], part.dtype) != (first[name].shape, first[name].dtype):
+            raise PodringError(
+                f"the {what if len(batch) == 1 else f'values of {name!r}'} are {first[name].dtype} "
+                f"{list(first[name].shape)} at first, and then {part.dtype} "
+                f"{list(part.shape[1:])}; resize or pad all to one shape and type"
+            )
 
 
 class _ArrayFile(contextlib.AbstractContextManager["_ArrayFile"]):

@@ -11,7 +11,6 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from pickle import PicklingError
 from typing import Any, Self, Unpack
@@ -30,35 +29,28 @@ from podring._checkpoint import (
     write_state,
 )
 from podring._context import current_context
-from podring._data import Stored, store
+from podring._data import Stored
 from podring._errors import PodringError, local_path, warn
-from podring._glance import glance_at_uri, inspect_uri, labels_of
+from podring._glance import inspect_uri
 from podring._job import Job
 from podring._launch import Launch
 from podring._options import DataOptions, FitOptions, checked
 from podring._output import Figures
-from podring.metrics import Accuracy
+from podring._preprocessing import Normalizing, by_input
+from podring._sources import Source, Sources
+from podring.metrics import Accuracy, measure
 
 AnyMetric = Callable[[Tensor, Tensor], Any]
+Predictions = NDArray[np.float32] | list[NDArray[np.float32]] | dict[str, NDArray[np.float32]]
 StrPath = str | os.PathLike[str]
 
 DEFAULT_BATCH_SIZE = 32
 
 
-@dataclass(frozen=True)
-class Source:
-    """Data as a command takes it."""
-
-    flags: dict[str, Any]
-    sample: Tensor
-    target: Tensor
-    stored: Stored | None = None
-
-
 class Estimator:
     """Holds the user's own module. Each call traces it as it then is, and starts executors.
 
-    Data is a URI, arrays as (x, y) or {"x": x, "y": y}, a Dataset, a DataLoader, or a function
+    Data is a URI, arrays as (*inputs, label) or by name, a Dataset, a DataLoader, or a function
     of (config, batch_size) that returns one of the last three. Each call runs such a function,
     and stores one pass of it: for random transforms, use fit's `crop`, `flip` and `erase`.
     """
@@ -69,7 +61,7 @@ class Estimator:
     _scheduler_step_freq: str | None
     _loss: Any
     _metrics: list[AnyMetric]
-    _config: Any
+    _sources: Sources
     _model_dir: Path | None
     _overwrite: bool
     _workers_per_node: int
@@ -78,10 +70,7 @@ class Estimator:
         """Use from_torch."""
         self._epochs = 0
         self._steps = 0
-        self._normalize: str | None = None  # What training on a URI came to.
-        self._class_order: str | None = None  # Likewise.
         self._own_output: dict[str, int] = {}  # Of the folder that it last wrote or loaded.
-        self._last: Source | None = None
 
     @classmethod
     def from_torch(
@@ -120,7 +109,7 @@ class Estimator:
         if scheduler_creator and optimizer is None:
             raise PodringError("scheduler_creator needs an optimizer; give one")
         self = cls()
-        self._config = config = {} if config is None else config
+        config = {} if config is None else config
         self._model = _made("model", nn.Module, model, config)
         self._optimizer = (
             None
@@ -130,6 +119,7 @@ class Estimator:
         self._scheduler = scheduler_creator(self._optimizer, config) if scheduler_creator else None
         self._scheduler_step_freq = scheduler_step_freq
         self._loss = _made_loss(loss, config)
+        self._sources = Sources(self._model, self._loss, config)
         self._metrics = [metrics] if callable(metrics) else list(metrics or ())
         for metric in self._metrics:
             if isinstance(metric, type) or not callable(metric):
@@ -179,7 +169,9 @@ class Estimator:
 
         launch = current_context().launch
         with Job(launch) as job:
-            source = self._source(job, data, batch_size or DEFAULT_BATCH_SIZE, given, training=True)
+            source = self._sources.open(
+                job, data, batch_size or DEFAULT_BATCH_SIZE, given, training=True
+            )
             batch_size = _batching(source.stored, batch_size, given)
             epochs, span = self._span(source, epochs, batch_size, given)
             if epochs > 1 and source.stored is not None and source.stored.redrawn:
@@ -188,7 +180,9 @@ class Estimator:
                     f"{source.stored.redrawn}, or call fit for one epoch at a time"
                 )
             if validation_data is not None:
-                given["validation_data"] = self._locate(job, validation_data, batch_size)[0]
+                given["validation_data"], _ = self._sources.locate(
+                    job, validation_data, batch_size, training=False
+                )
             given["no_shuffle"] = not given.pop("shuffle", True)
             given.setdefault("seed", self._epochs)  # So that a later fit draws anew.
             if self._workers_per_node != 1:
@@ -211,8 +205,7 @@ class Estimator:
 
             trained = _output.read_trained(output)
             self._model.load_state_dict(trained.weights)
-            if source.stored is None:
-                self._normalize, self._class_order = trained.normalize, trained.class_order
+            self._sources.learn(source, trained)
             figures = _output.read_epochs(output, self._epochs)
             self._epochs += len(figures)
             self._steps = span.get("first_step", self._steps)
@@ -228,7 +221,7 @@ class Estimator:
         """Returns num_samples, val_loss, and each metric under its name."""
         given = checked(options, DataOptions.__annotations__)
         with Job(current_context().launch) as job:
-            source = self._source(job, data, batch_size, given)
+            source = self._sources.open(job, data, batch_size, given)
             given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
             job.run("evaluate", output=job.folder / "scores.json", **given)
             scores = json.loads((job.folder / "scores.json").read_text())
@@ -238,33 +231,52 @@ class Estimator:
                 name = _name_of(metric)
                 if _is_counted(metric) and scores["accuracy"] is not None:
                     figures[name] = scores["accuracy"]
-                elif source.stored is None or source.stored.target is None:
+                elif source.stored is None or not source.stored.labels:
                     warn(f"{name} is left out: it needs the targets as arrays or from a loader")
                 else:
                     if predictions is None:
-                        predictions = torch.from_numpy(_predict(job, given))
-                    figures[name] = float(metric(predictions, source.stored.targets()))
+                        predictions = torch.from_numpy(next(iter(_predict(job, given).values())))
+                    figures[name] = measure(
+                        metric, predictions, source.stored.first_labels(), self._loss
+                    )
         return figures
 
     def predict(
         self, data: object, batch_size: int = DEFAULT_BATCH_SIZE, **options: Unpack[DataOptions]
-    ) -> NDArray[np.float32]:
-        """Returns the module's output for each sample, in their order. They need no targets."""
+    ) -> Predictions:
+        """Returns the module's output for each sample, in their order. They need no targets.
+
+        Several outputs come as a list, or as a dictionary if forward names them.
+        """
         given = checked(options, DataOptions.__annotations__)
         with Job(current_context().launch) as job:
-            source = self._source(job, data, batch_size, given)
+            source = self._sources.open(job, data, batch_size, given, labelled=False)
             model = self._trace(job, source)
-            return _predict(job, source.flags | {"model": model, "batch_size": batch_size})
+            outputs = _predict(job, source.flags | {"model": model, "batch_size": batch_size})
+        if len(outputs) == 1:
+            return outputs.popitem()[1]
+        return list(outputs.values()) if "output_0" in outputs else outputs
 
-    def get_model(self) -> nn.Module:
-        """The module itself, not a copy."""
-        return self._model
+    def get_model(self, *, raw_input: bool = False) -> nn.Module:
+        """The module itself, not a copy. With `raw_input`, inside one that normalizes for it."""
+        normalizations = by_input(self._sources.normalization, self._sources.schema)
+        if not normalizations:
+            return self._model
+        if not raw_input:
+            warn("the module takes normalized values; get_model(raw_input=True) takes the data's")
+            return self._model
+        if not all(each.get("divisor") for each in normalizations.values()):
+            raise PodringError("the loaded file lacks the normalization's numbers; call fit first")
+        return Normalizing(self._model, normalizations)
 
     def get_state_dict(self) -> dict[str, Any]:
         """What `save` writes, in Orca's layout: "models" holds the module's state_dict."""
+        of = self._sources
         weights = self._model.state_dict()
         return state_of(
-            Checkpoint(weights, self._epochs, self._normalize, self._steps, self._class_order)
+            Checkpoint(
+                weights, self._epochs, of.normalization, self._steps, of.class_order, of.schema
+            )
         )
 
     def save(self, model_path: StrPath, entire: bool = False, *, overwrite: bool = False) -> str:
@@ -305,8 +317,8 @@ class Estimator:
                 there, here = ("absent" if shape is None else list(shape) for shape in shapes)
                 raise PodringError(f"{path} is of another model: {name} is {there}, not {here}")
         self._model.load_state_dict(weights)
-        self._epochs, self._steps, self._normalize = saved.epochs, saved.steps, saved.normalize
-        self._class_order = saved.class_order
+        self._epochs, self._steps = saved.epochs, saved.steps
+        self._sources.restore(saved)
         if path.is_dir() and self._model_dir and path.resolve() == self._model_dir.resolve():
             self._own_output = _output.stamp(path)
 
@@ -352,91 +364,19 @@ class Estimator:
         if validates and later:
             warn(f"fit validates by loss and accuracy; only evaluate gives {', '.join(later)}")
 
-    def _locate(
-        self, job: Job, data: object, batch_size: int, *, training: bool = False
-    ) -> tuple[str, Stored | None]:
-        if isinstance(data, str | os.PathLike):
-            return os.fspath(data), None
-        if callable(data):
-            data = data(self._config, batch_size)
-        stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), training=training)
-        return job.deliver(stored.folder), stored
-
-    def _source(
-        self,
-        job: Job,
-        data: object,
-        batch_size: int,
-        options: dict[str, Any],
-        *,
-        training: bool = False,
-    ) -> Source:
-        """Takes the DataOptions out of `options`."""
-        reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
-        if reading and not _is_uri(data):
-            raise PodringError(
-                f"{', '.join(reading)} is for a URI; arrays and loaders reach the model as they are"
-            )
-        uri, stored = self._locate(job, data, batch_size, training=training)
-        if stored is None:
-            sample, labels = self._sample_at(uri, reading)
-            if self._last is not None and self._last.flags.get("target"):
-                reading.setdefault("target", self._last.flags["target"])
-            reading = {"normalize": self._normalize, "class_order": self._class_order} | reading
-        else:
-            if stored.from_bytes and self._normalize not in (None, "none"):
-                warn("the model was trained on scaled bytes, and these are not scaled")
-            sample, labels = stored.sample, labels_of(stored)
-            reading = {"normalize": "none", "shape": stored.shape}
-        aim = reading.get("target", "")
-        if aim not in ("", "class", "numbers", "input"):
-            raise PodringError(f"target must be 'class', 'numbers' or 'input', not {aim!r}")
-        if labels.size == 0 and not aim and self._last is not None:
-            target = sample if self._last.target is self._last.sample else self._last.target
-        else:
-            try:
-                target = _tracing.target_for(aim.upper(), self._model, self._loss, sample, labels)
-            except _tracing.TraceError as error:
-                raise PodringError(str(error)) from error
-        self._last = Source({"data": uri, **reading}, sample, target, stored)
-        return self._last
-
-    def _sample_at(self, uri: str, reading: dict[str, Any]) -> tuple[Tensor, _tracing.Labels]:
-        shape, labels = reading.get("shape"), _tracing.Labels()
-        last = self._last if shape is None else None
-        needs_shape = shape is None and last is None
-        # The pods' server may take long to prove out of reach from here.
-        if needs_shape or not (current_context().launch.on_kubernetes and "://" in uri):
-            try:
-                found, labels = glance_at_uri(uri, reading)
-                shape = found if shape is None else shape
-            except PodringError as error:
-                # Otherwise the executors say what is wrong, or that labels would have fitted.
-                if needs_shape:
-                    fix = "or give its shape, as in shape='1x28x28'"
-                    raise PodringError(f"{error}; {fix}") from None
-        if last is not None:
-            return last.sample, labels
-        if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){0,2}", str(shape)):
-            raise PodringError(f"shape needs sizes such as '784' or '3x32x32', not {shape!r}")
-        dims = [int(size) for size in str(shape).split("x")]
-        dims = [1, *dims] if len(dims) == 2 else dims
-        try:
-            return _tracing.fitting_sample(self._model, dims, labels), labels
-        except _tracing.TraceError as error:
-            raise PodringError(str(error)) from error
-
     def _trace(self, job: Job, source: Source, **training: Any) -> Path:
-        path = job.folder / f"{type(self._model).__name__}.json"
+        path = job.folder / f"{type(self._model).__name__}.trace"
         try:
-            _tracing.write_trace(
-                path,
-                self._model,
-                sample=source.sample,
-                target=source.target,
-                loss=self._loss,
-                **training,
-            )
+            with _tracing.preserved(self._model, large_weights=True):
+                _tracing.write_trace(
+                    path,
+                    self._model,
+                    source.signature,
+                    schema=source.schema,
+                    normalization=source.normalization,
+                    loss=self._loss,
+                    **training,
+                )
         except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
         return path
@@ -499,9 +439,10 @@ def _name_of(metric: AnyMetric) -> str:
     return getattr(metric, "__name__", type(metric).__name__)
 
 
-def _predict(job: Job, options: dict[str, Any]) -> NDArray[np.float32]:
+def _predict(job: Job, options: dict[str, Any]) -> dict[str, NDArray[np.float32]]:
     job.run("predict", output=job.folder / "predictions.npy", **options)
-    return np.asarray(np.load(job.folder / "predictions.npy"))
+    rows = np.load(job.folder / "predictions.npy")
+    return {name: rows[name].copy() for name in rows.dtype.names or ()} or {"output": rows}
 
 
 def _prepare_folder(name: str, folder: Path) -> None:

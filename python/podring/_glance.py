@@ -1,6 +1,6 @@
 """What the tracer needs to know of data before any executor reads it."""
 
-import re
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,32 +10,52 @@ import torch
 from podring._context import current_context
 from podring._data import Stored
 from podring._program import flags, run
-from podring._tracing import Labels
+from podring._tracing import Catalog, Column, Labels
+from podring._tracing.catalog import FEATURES
 
 SUMMARIZED_NUMBERS = 1 << 22
+# The flags that decide what a dataset offers.
+CHOOSING = ("label_column", "shape", "input", "ignore_columns")
 
 
 def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:
     """The output of `podring data inspect`."""
-    arguments = flags(
-        data=uri, label_column=reading.get("label_column"), shape=reading.get("shape")
-    )
+    arguments = flags(data=uri, **{key: reading.get(key) for key in CHOOSING})
     return run(["data", "inspect", *arguments, *more], current_context().launch.environment())
 
 
-def glance_at_uri(uri: str, reading: Mapping[str, Any]) -> tuple[str, Labels]:
-    """The shape of a sample, and the labels of the first samples."""
-    facts = inspect_uri(uri, reading, "--brief")
-    shape = re.findall(r"^shape +(\S+)", facts, re.MULTILINE)[0]
-    found = re.search(r"^labels +(\d+) (\w+) .* from (\S+) to ([^\s,]+)(.*)", facts, re.MULTILINE)
-    if found is None:
-        return shape, Labels()
-    size, kind, least, most, rest = found.groups()
-    return shape, Labels(int(size), kind == "whole", "class" in rest, float(least), float(most))
+def catalog_at(uri: str, reading: Mapping[str, Any]) -> Catalog:
+    return Catalog.of_message(json.loads(inspect_uri(uri, reading, "--catalog")))
 
 
-def labels_of(stored: Stored) -> Labels:
-    if stored.target is None:
-        return Labels()
-    rows = max(SUMMARIZED_NUMBERS // max(stored.target.numel(), 1), 1)
-    return Labels.of(torch.tensor(np.load(stored.folder / "y.npy", mmap_mode="r")[:rows]))
+def catalog_of(stored: Stored, trained: Mapping[str, Mapping[str, Any]]) -> Catalog:
+    """What training took as real numbers stays so, since only those are normalized."""
+    reals = {name for name, field in trained.items() if field.get("type") != "INTEGERS"}
+    columns = {
+        name: Column(
+            name,
+            tuple(sample.shape),
+            (stored.column_of(name),),
+            torch.float32 if name in reals else sample.dtype,
+            exact=True,
+        )
+        for name, sample in stored.inputs.items()
+    }
+    labels = []
+    for name, label in stored.labels.items():
+        rows = max(SUMMARIZED_NUMBERS // max(label.numel(), 1), 1)
+        first = np.load(stored.file_of(name), mmap_mode="r")[:rows]
+        labels.append(Labels.of(torch.tensor(first), name))
+    return _catalog(columns, tuple(labels))
+
+
+def catalog_of_schema(schema: Mapping[str, Any], labels: tuple[Labels, ...]) -> Catalog:
+    """The inputs that a model was trained on."""
+    entries = [{"field": f, "integers": f.get("type") == "INTEGERS"} for f in schema["inputs"]]
+    columns = {column.name: column for column in map(Column.of_entry, entries)}
+    return _catalog(columns, labels)
+
+
+def _catalog(columns: dict[str, Column], labels: tuple[Labels, ...]) -> Catalog:
+    is_all = list(columns) == [FEATURES]
+    return Catalog(columns[FEATURES], {}, labels) if is_all else Catalog(None, columns, labels)

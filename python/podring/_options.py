@@ -1,6 +1,6 @@
 """The keywords of an estimator's methods that are podring's flags, or that only Orca had."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from podring._errors import PodringError
@@ -26,7 +26,9 @@ class DataOptions(TypedDict, total=False):
     """How to read a URI."""
 
     shape: str
-    label_column: str
+    label_column: str | Sequence[str]
+    inputs: Mapping[str, str | Sequence[str]]
+    ignore_columns: str | Sequence[str]
     class_order: str
     normalize: str
     target: str

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from podring._checkpoint import Checkpoint, check_version, normalize_flag, read_checkpoint
+from podring._checkpoint import Checkpoint, check_version, read_checkpoint
 from podring._errors import PodringError, warn
 
 Figures = dict[str, Any]
@@ -32,13 +32,16 @@ def stamp(folder: Path) -> dict[str, int]:
 def read_trained(folder: Path) -> Checkpoint:
     saved = read_checkpoint(folder / "model.safetensors")
     if (folder / "summary.json").exists():
-        spec = _summary(folder)["spec"]
+        summary = _summary(folder)
+        spec = summary["spec"]
         return Checkpoint(
             saved.weights,
-            normalize=saved.normalize or normalize_flag(spec["training"].get("normalization", {})),
+            normalization=saved.normalization
+            or {"kind": "AUTO", **spec["training"].get("normalization", {})},
             class_order="text" if spec["data"].get("class_order") == "TEXT" else "number",
+            schema=summary.get("schema"),
         )
-    if saved.normalize is None:
+    if saved.normalization is None:
         warn(f"{folder} has no summary.json; pass the `normalize` of its training with any URI")
     return saved
 
@@ -97,5 +100,5 @@ def keeping_unfinished(output: Path, parent: Path | None) -> Iterator[None]:
 
 def _summary(folder: Path) -> Any:
     summary = json.loads((folder / "summary.json").read_text())
-    check_version(folder / "summary.json", summary["format_version"])
+    check_version(folder / "summary.json", summary["format_version"], newest=1)
     return summary

@@ -1,5 +1,3 @@
-#include "data/transforms/batch.h"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -8,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "data/transforms/batcher.h"
 #include "data/transforms/normalization.h"
 #include "tests/data/loading.h"
 #include "tests/data/status_matchers.h"
@@ -35,20 +34,20 @@ proto::Augmentation Augmenting(int padding, bool flip, double erase) {
 }
 
 // `values` are cut into runs of `per_run` samples.
-LoadedData Holding(const Shape& shape, ValueType type, std::span<const float> values,
+LoadedData Holding(const Shape& shape, DType type, std::span<const float> values,
                    int64_t per_run = 1 << 20) {
-  std::vector<Samples> runs;
+  std::vector<Batch> runs;
   while (!values.empty()) {
     const auto some = values.first(std::min(std::ssize(values), per_run * shape.size()));
-    Samples& run =
-        runs.emplace_back(Samples{.type = ValueType::kFloat,
-                                  .values = std::vector<uint8_t>(some.size_bytes()),
-                                  .labels = std::vector<int32_t>(some.size() / shape.size())});
-    std::ranges::copy(some, run.floats().begin());
-    if (type == ValueType::kByte) run.Narrow();
+    Values held = {.dtype = DType::kFloat32};
+    std::ranges::copy(some, held.Add<float>(std::ssize(some)));
+    if (type == DType::kUInt8) held.Narrow();
+    runs.push_back({.size = std::ssize(some) / shape.size(), .fields = {held}});
     values = values.subspan(some.size());
   }
-  return {.shape = shape, .type = type, .train = HeldSplit(std::move(runs))};
+  LoadedData data = DataOf(shape, type, /*classes=*/0);
+  data.train = HeldSplit(std::move(runs));
+  return data;
 }
 
 std::vector<float> Gathered(const LoadedData& data, const Normalization& asked,
@@ -56,8 +55,11 @@ std::vector<float> Gathered(const LoadedData& data, const Normalization& asked,
                             std::optional<RandomKey> key = {}) {
   Fetched fetched;
   EXPECT_THAT(FetchAll(*data.train, fetched), IsOk());
-  std::vector<float> batch(data.train->size() * data.shape.size());
-  Batcher(data.shape, data.type, ResolveNormalization(asked, data).value(), augmentation)
+  std::vector<float> batch(data.train->size() * data.types[0].size());
+  Batcher({.held = data.types[0],
+           .normalization = ResolveNormalization(asked, data).value(),
+           .augmentation = augmentation,
+           .image = data.types[0].shape()})
       .Gather(fetched.samples, key, batch.data());
   return batch;
 }
@@ -73,10 +75,10 @@ class BatchTest : public testing::Test {
     return {.channels = Between(1, 4), .height = Between(1, 9), .width = Between(2, 9)};
   }
 
-  std::vector<float> AnyValues(int64_t count, ValueType type) {
+  std::vector<float> AnyValues(int64_t count, DType type) {
     std::vector<float> values(count);
     for (float& value : values)
-      value = type == ValueType::kByte ? Between(0, 255) : Between(-9999, 9999) / 7.0F;
+      value = type == DType::kUInt8 ? Between(0, 255) : Between(-9999, 9999) / 7.0F;
     return values;
   }
 
@@ -92,36 +94,35 @@ class BatchTest : public testing::Test {
 TEST_F(BatchTest, ScalesEveryByteByDefaultAsToTensorAndNormalizeDo) {
   std::vector<float> bytes(256);
   std::iota(bytes.begin(), bytes.end(), 0);
-  const std::vector<float> batch =
-      Gathered(Holding({.channels = 256}, ValueType::kByte, bytes), {});
+  const std::vector<float> batch = Gathered(Holding({.channels = 256}, DType::kUInt8, bytes), {});
   for (int byte = 0; byte < 256; ++byte) EXPECT_EQ(batch[byte], (bytes[byte] / 255 - 0.5F) / 0.5F);
 }
 
 TEST_F(BatchTest, AppliesTheGivenNumbersByChannelToTheBit) {
   for (int trial = 0; trial < 200; ++trial) {
     const Shape shape = AnyShape();
-    const ValueType type = trial % 2 == 0 ? ValueType::kByte : ValueType::kFloat;
+    const DType type = trial % 2 == 0 ? DType::kUInt8 : DType::kFloat32;
     const std::vector<float> values = AnyValues(Between(1, 5) * shape.size(), type);
     const std::vector<double> mean = AnyNumbers(Between(0, 1) == 0 ? 1 : shape.channels);
     const std::vector<double> deviation = AnyNumbers(Between(0, 1) == 0 ? 1 : shape.channels);
     std::vector<float> expected = values;
     for (size_t i = 0; i < values.size(); ++i) {
       const size_t channel = i / shape.plane() % shape.channels;
-      if (type == ValueType::kByte) expected[i] /= 255;
+      if (type == DType::kUInt8) expected[i] /= 255;
       expected[i] -= static_cast<float>(mean[channel % mean.size()]);
       expected[i] /= static_cast<float>(deviation[channel % deviation.size()]);
     }
     const LoadedData data = Holding(shape, type, values);
     ASSERT_EQ(Gathered(data, Asking(Normalization::GIVEN, mean, deviation)), expected) << trial;
     ASSERT_EQ(Gathered(data, Asking(Normalization::NONE)), values) << trial;
-    ASSERT_EQ(Gathered(data, {}) == values, type == ValueType::kFloat) << trial;
+    ASSERT_EQ(Gathered(data, {}) == values, type == DType::kFloat32) << trial;
   }
 }
 
 TEST_F(BatchTest, StandardizesEachChannelAlikeHoweverTheSplitIsCut) {
   for (int trial = 0; trial < 40; ++trial) {
     const Shape shape = AnyShape();
-    const ValueType type = trial % 2 == 0 ? ValueType::kByte : ValueType::kFloat;
+    const DType type = trial % 2 == 0 ? DType::kUInt8 : DType::kFloat32;
     const std::vector<float> values = AnyValues(Between(8, 30) * shape.size(), type);
     const Normalization standard = Asking(Normalization::STANDARD);
     const std::vector<float> batch = Gathered(Holding(shape, type, values), standard);
@@ -141,14 +142,13 @@ TEST_F(BatchTest, StandardizesEachChannelAlikeHoweverTheSplitIsCut) {
 
 TEST_F(BatchTest, StandardizesAConstantColumnAndOneFarFromZero) {
   const std::vector<float> values = {0.1F, 1e7F - 1, 0.1F, 1e7F + 1};
-  EXPECT_THAT(Gathered(Holding({.channels = 2}, ValueType::kFloat, values),
-                       Asking(Normalization::STANDARD)),
-              testing::ElementsAre(0, -1, 0, 1));
+  EXPECT_THAT(
+      Gathered(Holding({.channels = 2}, DType::kFloat32, values), Asking(Normalization::STANDARD)),
+      testing::ElementsAre(0, -1, 0, 1));
 }
 
 TEST_F(BatchTest, RefusesNumbersThatDoNotSuitTheData) {
-  const LoadedData data =
-      Holding({.channels = 3}, ValueType::kByte, AnyValues(6, ValueType::kByte));
+  const LoadedData data = Holding({.channels = 3}, DType::kUInt8, AnyValues(6, DType::kUInt8));
   const auto given = [&](const std::vector<double>& mean, const std::vector<double>& deviation) {
     return ResolveNormalization(Asking(Normalization::GIVEN, mean, deviation), data);
   };
@@ -161,18 +161,16 @@ TEST_F(BatchTest, RefusesNumbersThatDoNotSuitTheData) {
 }
 
 TEST_F(BatchTest, ASavedNormalizationIsKeptOnOtherData) {
-  const auto any = [&](ValueType type) {
-    return Holding({.channels = 3}, type, AnyValues(30, type));
-  };
+  const auto any = [&](DType type) { return Holding({.channels = 3}, type, AnyValues(30, type)); };
   const Normalization saved =
-      ResolveNormalization(Asking(Normalization::STANDARD), any(ValueType::kByte)).value();
-  EXPECT_EQ(ResolveNormalization(saved, any(ValueType::kByte))->SerializeAsString(),
+      ResolveNormalization(Asking(Normalization::STANDARD), any(DType::kUInt8)).value();
+  EXPECT_EQ(ResolveNormalization(saved, any(DType::kUInt8))->SerializeAsString(),
             saved.SerializeAsString());
-  EXPECT_THAT(ResolveNormalization(saved, any(ValueType::kFloat)), IsRefused("trained on bytes"));
+  EXPECT_THAT(ResolveNormalization(saved, any(DType::kFloat32)), IsRefused("trained on bytes"));
 
-  const Normalization of_floats = ResolveNormalization({}, any(ValueType::kFloat)).value();
-  EXPECT_THAT(NormalizationNotes(of_floats, any(ValueType::kFloat)), testing::IsEmpty());
-  EXPECT_THAT(NormalizationNotes(of_floats, any(ValueType::kByte)),
+  const Normalization of_floats = ResolveNormalization({}, any(DType::kFloat32)).value();
+  EXPECT_THAT(NormalizationNotes(of_floats, any(DType::kFloat32)), testing::IsEmpty());
+  EXPECT_THAT(NormalizationNotes(of_floats, any(DType::kUInt8)),
               testing::ElementsAre(testing::HasSubstr("trained on floats")));
 }
 
@@ -199,18 +197,18 @@ TEST_F(BatchTest, CropsAndFlipsGiveEveryWindowOfThePaddedImageAndNothingElse) {
     const int padding = Between(0, 2);
     const bool flip = trial % 2 == 0;
     const Normalization given = Asking(Normalization::GIVEN, AnyNumbers(shape.channels), {0.25});
-    const std::vector<float> image = AnyValues(shape.size(), ValueType::kByte);
+    const std::vector<float> image = AnyValues(shape.size(), DType::kUInt8);
     std::set<std::vector<float>> windows;
     for (int dy = -padding; dy <= padding; ++dy) {
       for (int dx = -padding; dx <= padding; ++dx) {
         for (const bool flipped : {false, flip}) {
           windows.insert(Gathered(
-              Holding(shape, ValueType::kByte, CroppedAndFlipped(shape, image, dy, dx, flipped)),
+              Holding(shape, DType::kUInt8, CroppedAndFlipped(shape, image, dy, dx, flipped)),
               given));
         }
       }
     }
-    const LoadedData data = Holding(shape, ValueType::kByte, image);
+    const LoadedData data = Holding(shape, DType::kUInt8, image);
     std::set<std::vector<float>> drawn;
     for (int seed = 0; seed < 600; ++seed) {
       drawn.insert(Gathered(data, given, Augmenting(padding, flip, 0),
@@ -225,7 +223,7 @@ TEST_F(BatchTest, ErasesOneRectangleAsOftenAndAsLargeAsRandomErasingDoes) {
   constexpr int kSide = 20;
   const Shape shape = {.channels = 2, .height = kSide, .width = kSide};
   const LoadedData data =
-      Holding(shape, ValueType::kByte, std::vector<float>(kImages * shape.size(), 255));
+      Holding(shape, DType::kUInt8, std::vector<float>(kImages * shape.size(), 255));
   const std::vector<float> batch =
       Gathered(data, {}, Augmenting(0, false, 0.4), RandomKey(1, RandomUse::kAugmentation));
   int erased = 0;
@@ -253,8 +251,7 @@ TEST_F(BatchTest, ErasesOneRectangleAsOftenAndAsLargeAsRandomErasingDoes) {
 
 TEST_F(BatchTest, OnlyAKeyAugmentsAndItAloneDecides) {
   const Shape shape = {.channels = 1, .height = 8, .width = 8};
-  const LoadedData data =
-      Holding(shape, ValueType::kByte, AnyValues(9 * shape.size(), ValueType::kByte));
+  const LoadedData data = Holding(shape, DType::kUInt8, AnyValues(9 * shape.size(), DType::kUInt8));
   const auto with = [&](std::optional<RandomKey> key) {
     return Gathered(data, {}, Augmenting(2, true, 0.5), key);
   };

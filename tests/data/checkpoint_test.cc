@@ -30,9 +30,9 @@ TEST(Checkpoint, GivesBackItsArraysOnlyToThoseOfTheirSize) {
   std::vector<float> weights(40);
   std::vector<float> moment(3);
   using Arrays = std::array<std::span<float>, 2>;
-  EXPECT_TRUE(absl::IsDataLoss(checkpoint.CopyTo(Arrays{moment, weights})));
+  EXPECT_TRUE(absl::IsDataLoss(checkpoint.CopyTo(Arrays{moment, weights}, {})));
   EXPECT_THAT(weights, testing::Each(0));
-  ASSERT_THAT(checkpoint.CopyTo(Arrays{weights, moment}), IsOk());
+  ASSERT_THAT(checkpoint.CopyTo(Arrays{weights, moment}, {}), IsOk());
   EXPECT_THAT(weights, testing::Each(7));
   EXPECT_THAT(moment, testing::ElementsAre(1, 2, 3));
 }

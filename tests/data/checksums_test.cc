@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/split_checksums.h"
+#include "tests/data/samples.h"
 
 namespace podring {
 namespace {
@@ -27,28 +28,32 @@ class VastSource final : public RandomAccessSource {
   };
 
   explicit VastSource(Edits edits)
-      : RandomAccessSource({.dims = {kValues},
+      : RandomAccessSource({.columns = {{.dims = {kValues},
+                                         .role = Column::Role::kSamples,
+                                         .image_bits = 8,
+                                         .bytes = true},
+                                        {.role = Column::Role::kLabel}},
                             .samples = kSamples,
-                            .type = ValueType::kByte,
                             .classes = 2,
-                            .labels_apart = true,
+                            .columns_apart = true,
                             .prepared_crc32c = edits.prepared_crc32c,
                             .file_sizes_crc32c = edits.file_sizes_crc32c}),
         edits_(edits) {}
 
-  absl::StatusOr<Samples> Read(Range range) const override {
-    samples_read_ += range.size();
-    Samples run = {.labels = *ReadLabels(range)};
-    for (int64_t i = range.begin; i < range.end; ++i) {
-      run.values.resize(run.values.size() + kValues, edits_.repainted.contains(i) ? 1 : 0);
+  absl::StatusOr<Batch> Read(Range range, const Selection& selection) const override {
+    Batch run = {.size = range.size()};
+    for (const Selected& field : selection) {
+      const bool labels = field.type == proto::Field::CLASS;
+      Values& values =
+          run.fields.emplace_back(Values{.dtype = labels ? DType::kInt32 : DType::kUInt8});
+      for (int64_t i = range.begin; i < range.end; ++i) {
+        if (labels) *values.Add<int32_t>(1) = i == edits_.relabelled ? 1 : 0;
+        if (!labels)
+          std::fill_n(values.Add<uint8_t>(kValues), kValues, edits_.repainted.contains(i) ? 1 : 0);
+      }
+      if (!labels) samples_read_ += range.size();
     }
     return run;
-  }
-
-  absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const override {
-    std::vector<int32_t> labels(range.size());
-    if (range.contains(edits_.relabelled)) labels[edits_.relabelled - range.begin] = 1;
-    return labels;
   }
 
   int64_t samples_read() const { return samples_read_; }
@@ -60,12 +65,14 @@ class VastSource final : public RandomAccessSource {
 
 proto::SplitChecksums VastChecksums(VastSource::Edits edits) {
   const auto source = std::make_shared<VastSource>(edits);
-  const Reader reader(source, source->description(), {.shape = {.channels = VastSource::kValues}});
-  const std::optional<SampleSums> whole = SumIfAffordable(reader, ValueType::kByte, 1).value();
-  proto::SplitChecksums checksums = ChecksumsOf(reader, *StreamedSplit(reader, ValueType::kByte),
-                                                ValueType::kByte, /*labelled=*/true, whole)
-                                        .value();
-  EXPECT_LE(source->samples_read(), 64);
+  const Reader reader = ReaderOf(source).value();
+  const std::vector<TensorType> types = {{.dtype = DType::kUInt8, .dims = {VastSource::kValues}},
+                                         {.dtype = DType::kInt32}};
+  const int64_t glanced_at = source->samples_read();
+  const std::optional<SampleSums> whole = SumIfAffordable(reader, types, 1).value();
+  proto::SplitChecksums checksums =
+      ChecksumsOf(reader, *StreamedSplit(reader, types), types, whole).value();
+  EXPECT_LE(source->samples_read() - glanced_at, 64);
   return checksums;
 }
 

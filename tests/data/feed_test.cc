@@ -17,19 +17,21 @@ class Numbered : public RandomAccessSource {
  public:
   Numbered(int64_t samples, int features)
       : RandomAccessSource(
-            {.uri = "numbered", .dims = {features}, .samples = samples, .type = ValueType::kByte}) {
-  }
+            {.uri = "numbered",
+             .columns = {{.dims = {features}, .role = Column::Role::kSamples, .bytes = true},
+                         {.role = Column::Role::kLabel}},
+             .samples = samples}) {}
 
-  absl::StatusOr<Samples> Read(Range range) const override {
+  absl::StatusOr<Batch> Read(Range range, const Selection& /*all*/) const override {
     if (range.contains(broken_sample)) return absl::AbortedError("numbered: broken");
     samples_read += range.size();
-    const int64_t features = description().features();
+    const int64_t features = description().columns[0].size();
     Samples run = {.values = std::vector<uint8_t>(range.size() * features)};
     for (int64_t index = range.begin; index < range.end; ++index) {
       std::memcpy(&run.values[(index - range.begin) * features], &index, sizeof(index));
       run.labels.push_back(static_cast<int32_t>(index % 7));
     }
-    return run;
+    return run.ToBatch();
   }
 
   int64_t broken_sample = -1;
@@ -37,17 +39,23 @@ class Numbered : public RandomAccessSource {
 };
 
 LoadedData Streaming(const std::shared_ptr<Numbered>& source) {
-  const Shape shape = {.channels = source->description().dims.front()};
-  return {.shape = shape,
-          .train = StreamedSplit(Reader(source, source->description(), {.shape = shape}),
-                                 ValueType::kByte)};
+  const Shape shape = ShapeOfDims(source->description().columns[0].dims);
+  LoadedData data = DataOf(shape, DType::kUInt8, /*classes=*/7);
+  const Fields fields = {
+      .schema = data.schema,
+      .selection = {{.columns = {0}}, {.columns = {1}, .type = proto::Field::CLASS}},
+      .arrangements = {{.dims = data.types[0].dims}, {}}};
+  data.train = StreamedSplit(Reader(source, source->description(), fields), data.types);
+  return data;
 }
 
 std::vector<int64_t> NumbersOf(std::span<const Sample> samples) {
   std::vector<int64_t> numbers(samples.size());
   for (size_t i = 0; i < samples.size(); ++i) {
-    std::memcpy(&numbers[i], samples[i].values, sizeof(int64_t));
-    EXPECT_EQ(samples[i].label, numbers[i] % 7);
+    const Batch& batch = *samples[i].batch;
+    std::memcpy(&numbers[i], samples[i].values(0, batch.fields[0].size() / batch.size),
+                sizeof(int64_t));
+    EXPECT_EQ(batch.fields[1].as<int32_t>()[samples[i].row], numbers[i] % 7);
   }
   return numbers;
 }

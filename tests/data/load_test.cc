@@ -121,13 +121,15 @@ TEST_F(LoadTest, AValidationSplitOfItsOwnMustBeLikeTheTrainingSplit) {
   spec.set_validation_uri(root_ / "b.csv");
   const Contents contents = LoadContents(spec).value();
   EXPECT_THAT(ValuesOf(contents.validation), ElementsAre(300, 301));
-  EXPECT_EQ(contents.train.type, ValueType::kFloat);
+  EXPECT_EQ(contents.train.type, DType::kFloat32);
   EXPECT_EQ(contents.test.size(), 0);
 
   Write("b.csv", "label,x\n2,1\n");
   EXPECT_THAT(LoadContents(spec), IsRefused("b.csv", "label 2"));
   Write("b.csv", "label,x,z\n1,1,1\n");
-  EXPECT_THAT(LoadContents(spec), IsRefused("b.csv", "2x1x1"));
+  EXPECT_THAT(LoadContents(spec), IsOk());
+  Write("b.csv", "label,z\n1,1\n");
+  EXPECT_THAT(LoadContents(spec), IsRefused("b.csv", "no column 'x'"));
   spec.set_validation_split(0.5);
   EXPECT_THAT(LoadContents(spec), IsRefused("--validation-data", "--validation-split"));
 }
@@ -268,15 +270,16 @@ TEST_F(LoadTest, NumbersThatCannotBeTargetsAreRefused) {
   EXPECT_THAT(numbers("data", "a,y"), IsRefused("no column but the labels"));
   EXPECT_THAT(numbers("data", "y,2"), IsRefused("twice"));
   EXPECT_THAT(numbers("data", "a,"), IsRefused("empty name"));
+  Write("data", "a,b,y\n1,2,3\n");
   EXPECT_THAT(LoadContents(Spec("data", DataSpec::CLASSES, "a,y")), IsRefused("--target numbers"));
   Write("data",
         FloatRecord({{"x", {1, 2}}, {"y", {1}}}) + FloatRecord({{"x", {1, 2}}, {"y", {1, 2}}}));
-  EXPECT_THAT(numbers("data"), IsRefused("2 numbers", "first record has 1"));
+  EXPECT_THAT(numbers("data"), IsRefused("2 values", "first record has 1"));
 
   for (const char* name : {"x_train", "y_train", "x_test"})
     Write(absl::StrCat("d/", name, ".npy"), FloatNpy({1, 2}, {1, 2}));
   Write("d/y_test.npy", FloatNpy({1}, {1}));
-  EXPECT_THAT(numbers("d"), IsRefused("size 1", "size 2"));
+  EXPECT_THAT(numbers("d"), IsRefused("labels of 1", "labels are 2"));
   Write("d/y_test.npy", FloatNpy({1, 2}, {1, std::nanf("")}));
   EXPECT_THAT(numbers("d"), IsRefused("y_test.npy", "sample 0"));
 }

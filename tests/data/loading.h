@@ -2,11 +2,14 @@
 
 #include <absl/status/status_macros.h>
 
+#include <cstring>
 #include <numeric>
 #include <string>
 #include <vector>
 
 #include "data/sampling/load.h"
+#include "data/schema.h"
+#include "tests/data/samples.h"
 
 namespace podring {
 
@@ -25,13 +28,35 @@ inline absl::Status FetchAll(const Split& split, Fetched& into) {
 }
 
 inline Samples Joined(std::span<const Sample> samples, const LoadedData& data) {
-  Samples joined = {.type = data.type};
+  Samples joined = {.type = data.types[0].dtype};
   for (const Sample& sample : samples) {
-    joined.values.insert(joined.values.end(), sample.values, sample.values + data.sample_bytes());
-    joined.labels.push_back(sample.label);
-    joined.targets.insert(joined.targets.end(), sample.target, sample.target + data.target_size);
+    const uint8_t* values = sample.values(0, data.sample_bytes());
+    joined.values.insert(joined.values.end(), values, values + data.sample_bytes());
+    joined.labels.push_back(0);
+    if (data.types.size() == 1) continue;
+    const TensorType& label = data.types[1];
+    const uint8_t* stored = sample.values(1, label.bytes());
+    if (data.classes > 0) {
+      std::memcpy(&joined.labels.back(), stored, sizeof(int32_t));
+    } else {
+      joined.targets.resize(joined.targets.size() + label.size());
+      CastValues(label.dtype, stored, label.size(), DType::kFloat32,
+                 &*(joined.targets.end() - label.size()));
+    }
   }
   return joined;
+}
+
+// Without splits, and with a class for each sample.
+inline LoadedData DataOf(const Shape& shape, DType type, int classes) {
+  LoadedData data = {
+      .types = {{.dtype = type, .dims = DimsOfShape(shape)}, {.dtype = DType::kInt32}},
+      .classes = classes};
+  data.schema.add_inputs()->mutable_dims()->Assign(data.types[0].dims.begin(),
+                                                   data.types[0].dims.end());
+  data.schema.mutable_inputs(0)->set_pixels(true);
+  data.schema.add_labels()->set_type(proto::Field::CLASS);
+  return data;
 }
 
 // A whole dataset in plain arrays.
@@ -54,7 +79,9 @@ inline absl::StatusOr<Contents> LoadContents(const proto::DataSpec& spec,
     return Joined(fetched.samples, data);
   };
   Contents contents = {
-      .shape = data.shape, .classes = data.classes, .class_names = data.class_names};
+      .shape = ShapeOf(data.schema.inputs(0)),
+      .classes = data.classes,
+      .class_names = {data.schema.class_names().begin(), data.schema.class_names().end()}};
   ABSL_ASSIGN_OR_RETURN(contents.train, all_of(*data.train));
   ABSL_ASSIGN_OR_RETURN(contents.validation, all_of(*data.validation));
   ABSL_ASSIGN_OR_RETURN(contents.test, all_of(*data.test));

@@ -152,7 +152,7 @@ TEST_F(ContextTest, ExplainsANetworkThatCannotBeBuilt) {
     net.Relu(logits);
     return logits;
   };
-  EXPECT_THAT(context.Fit(fit_), IsRefused("return the last"));
+  EXPECT_THAT(context.Fit(fit_), IsRefused("never used"));
 }
 
 TEST_F(ContextTest, WorksAgainAfterAnErrorOrAnException) {

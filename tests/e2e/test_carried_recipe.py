@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from podring._tracing import write_trace
 from tests.e2e.results import assert_refused, metrics, summary, weights_hash
+from tests.tracing import write_trace
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"

@@ -118,12 +118,16 @@ def test_a_shape_is_asked_for_where_it_is_unclear(podring, tmp_path):
     assert inspected(podring("data", "inspect", "d", "--shape", "8x6x7"))["shape"] == ["8x6x7"]
 
 
-def test_bytes_are_scaled_however_they_are_stored_and_floats_are_not(train, tmp_path):
+def test_bytes_are_scaled_however_they_are_stored(train, tmp_path):
     values, labels = random_samples(32)
     scaled = (values.astype(np.float32) / 255 - 0.5) / 0.5
-    arrays = [values, values.astype(np.int64), values.astype(np.float64), scaled]
+    arrays = [values, values.astype(np.int64), values.astype(np.float64)]
     folders = [write_npy(tmp_path / str(i), array, labels) for i, array in enumerate(arrays)]
-    assert len({weights_hash(train("--data", data, "--model", "mlp")) for data in folders}) == 1
+    outputs = [train("--data", data, "--model", "mlp") for data in folders]
+    assert len(set(map(weights_hash, outputs))) == 1
+    floats = write_npy(tmp_path / "floats", scaled, labels)
+    unscaled = train("--data", floats, "--model", "mlp", "--normalize=none")
+    assert summary(unscaled)["train_loss"] == summary(outputs[0])["train_loss"]
 
 
 def test_inspect_agrees_with_numpy_and_draws_the_first_of_each_class(podring, tmp_path):
@@ -167,10 +171,11 @@ def test_a_test_split_takes_the_classes_of_a_prepared_one(podring, tmp_path):
     write_images(tmp_path / "dogs", "dog")
     for name in ("pets", "dogs"):
         podring("data", "prepare", "--input", name, "--output", f"{name}.out", "--format", "csv")
-    figures = inspected(podring("data", "inspect", "pets.out", "--test-data", "dogs"))
-    assert figures["class 1 dog"] == ["4", "50.0%", "4", "100.0%"]
-    refusal = podring("data", "inspect", "pets.out", "--test-data", "dogs.out")
-    assert_refused(refusal, "'dog' where the training split has 'cat'")
+    for test in ("dogs", "dogs.out"):
+        figures = inspected(podring("data", "inspect", "pets.out", "--test-data", test))
+        assert figures["class 1 dog"] == ["4", "50.0%", "4", "100.0%"]
+    refusal = podring("data", "inspect", "dogs.out", "--test-data", "pets.out")
+    assert_refused(refusal, "the class 'cat'")
 
 
 def test_a_prepared_dataset_keeps_a_rare_last_class(podring, tmp_path):
@@ -184,16 +189,16 @@ def test_a_prepared_dataset_keeps_a_rare_last_class(podring, tmp_path):
 
 
 @pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
-def test_the_splits_columns_must_be_in_one_order(podring, tmp_path, write):
+def test_the_splits_columns_are_matched_by_name(podring, tmp_path, write):
     table = pd.DataFrame({"Id": [7, 8], "a": [0.5, 1], "b": [2, 3], "label": [0, 1]})
     write(table, tmp_path / "train", index=False)
     write(table.rename(columns={"a": "A"}), tmp_path / "test", index=False)
     assert inspected(podring("data", "inspect", "train"))["shape"] == ["2x1x1"]
 
     write(table.rename(columns={"b": "c"}), tmp_path / "test", index=False)
-    assert "'c' where the training split has 'b'" in podring("data", "inspect", "train").stderr
+    assert_refused(podring("data", "inspect", "train"), "no column 'b'")
     write(table[["Id", "b", "a", "label"]], tmp_path / "test", index=False)
-    assert_refused(podring("data", "inspect", "train"), "'b' where", "same order")
+    assert inspected(podring("data", "inspect", "train"))["samples"] == ["2", "2"]
 
 
 def test_an_unlabelled_test_file_can_be_left_out(podring, tmp_path):

@@ -111,7 +111,9 @@ def test_class_names_stay_with_the_model(podring, succeed, train, tmp_path):
     assert list(pd.read_csv(tmp_path / "out.csv")["name"]) == ["'=bright", names[0]]
 
     shutil.rmtree(tmp_path / "images" / names[1])
-    assert_refused(podring("evaluate", *model, "--data", "images"), "'=bright'", "classes")
+    assert "accuracy  1.0000" in podring("evaluate", *model, "--data", "images").stdout
+    (tmp_path / "images" / names[0]).rename(tmp_path / "images/grey")
+    assert_refused(podring("evaluate", *model, "--data", "images"), "'grey'", "classes")
 
 
 def test_a_model_of_format_version_1_still_predicts(succeed, tmp_path):

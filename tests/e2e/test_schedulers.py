@@ -10,12 +10,13 @@ from torch import nn, optim
 from torch.optim import lr_scheduler as schedulers
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from podring._tracing import DEFAULT_STEPS, write_trace
+from podring._tracing import DEFAULT_STEPS
 from podring._tracing.graph import Variables
 from podring._tracing.optimizer import optimizer_recipe
 from podring._tracing.schedule import Span
 from tests.e2e.results import assert_refused
 from tests.importing.steps import save_batch
+from tests.tracing import write_trace
 
 
 def recipe_of(schedule=None, *, said=None, epochs=3, steps=30, make=optim.SGD, change=None):

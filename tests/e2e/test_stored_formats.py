@@ -42,7 +42,7 @@ def test_a_convolutional_model_of_version_1_predicts_as_its_module_does(podring,
     assert list(table["name"]) == [("cat", "dog")[index] for index in expected.argmax(1)]
 
     estimator.save(tmp_path / "saved")
-    assert torch.load(tmp_path / "saved")["normalize"] == "0.25/0.125"
+    assert torch.load(tmp_path / "saved")["normalization"]["std"] == [0.125]
 
 
 def test_its_checkpoint_of_version_1_resumes_with_the_best_weights(train, tmp_path, monkeypatch):

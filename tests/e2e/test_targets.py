@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 from podring import Estimator, init_context, stop_context
-from podring._tracing import write_trace
 from tests.e2e.datasets import inspected
 from tests.e2e.results import assert_refused, summary
+from tests.tracing import write_trace
 
 PRICES = torch.linspace(-1, 1, 16)[:, None] + 0.01
 LABELS = 0.5 - 2 * PRICES

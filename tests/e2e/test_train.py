@@ -43,7 +43,9 @@ def test_version_and_help_go_to_standard_output(podring):
 
 def test_defaults(train, small_data):
     output = train("--data", small_data)
-    assert summary(output)["spec"] == {
+    spec = summary(output)["spec"]
+    del spec["training"]["normalization"]["otherwise"]
+    assert spec == {
         "name": "podring",
         "data": {
             "uri": str(small_data),
@@ -56,6 +58,7 @@ def test_defaults(train, small_data):
             "test_only": False,
             "class_order": "AUTO",
             "measures_labels": False,
+            "ignore_columns": [],
         },
         "model": "lenet",
         "init_weights": "",
@@ -85,6 +88,7 @@ def test_defaults(train, small_data):
             },
             "schedule": {"kind": "CONSTANT", "warmup_epochs": 0, "step_epochs": 0, "gamma": 0},
             "max_gradient_norm": 0,
+            "input_normalizations": [],
             "normalization": {"kind": "AUTO", "mean": [0.5], "std": [0.5], "divisor": 255},
             "augmentation": {"crop_padding": 0, "flip": False, "erase_probability": 0},
             "selection": {"monitor": "ACCURACY", "keep_best": False, "patience": 0},

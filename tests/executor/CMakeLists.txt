@@ -1,6 +1,6 @@
 podring_test(ring_test SOURCES grpc_link_test.cc ring_test.cc LIBRARIES podring_collective)
 
-podring_test(executor_test SOURCES limits_test.cc probe_test.cc train_step_test.cc
+podring_test(executor_test SOURCES limits_test.cc passes_test.cc probe_test.cc train_step_test.cc
                            LIBRARIES podring_executor)
 podring_loads_torch(executor_test)
 

@@ -15,6 +15,7 @@
 #include "executor/training/compiled_model.h"
 #include "models/files/safetensors.h"
 #include "models/graph/builder.h"
+#include "models/graph/calls.h"
 #include "models/zoo/zoo.h"
 #include "storage/storage.h"
 
@@ -55,12 +56,13 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   proto::DataSpec spec;
   spec.set_uri(flags.data);
   ABSL_ASSIGN_OR_RETURN(const LoadedData dataset, LoadData(spec, {.max_bytes = kMaxBytes}));
-  ABSL_ASSIGN_OR_RETURN(const Model model, ZooModel(flags.model, dataset.shape, dataset.classes));
+  ABSL_ASSIGN_OR_RETURN(const Model model,
+                        ZooModel(flags.model, ShapeOf(dataset.schema.inputs(0)), dataset.classes));
   ABSL_ASSIGN_OR_RETURN(const std::string file, storage::ReadFile(flags.weights, kMaxBytes));
   ABSL_ASSIGN_OR_RETURN(Weights weights, ParseSafetensors(file, model));
   proto::Graph graph = model.graph();
-  for (proto::Node& node : *graph.mutable_nodes()) {
-    if (node.has_dropout()) node.mutable_dropout()->set_probability(0);
+  for (proto::Call& call : *graph.mutable_training()->mutable_calls()) {
+    if (IsOneOf(call, {"dropout"})) SwitchToEvaluation(call);
   }
   proto::TrainingSpec training;
   training.set_engine(flags.engine);
@@ -79,8 +81,8 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   std::vector<float> update(weights.state.size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
   ABSL_RETURN_IF_ERROR(compiled->Forward(fetched.samples, pass));
-  ABSL_ASSIGN_OR_RETURN(const Score score, compiled->ComputeLoss(pass));
-  std::printf("%.17g\n", score.loss_sum / score.weight);
+  ABSL_ASSIGN_OR_RETURN(const MetricSums sums, compiled->ComputeLoss(pass));
+  std::printf("%.17g\n", sums.loss());
   ABSL_RETURN_IF_ERROR(
       compiled->plan().Backward(pass, compiled->stopwatch(), [](int64_t /*complete*/) {}));
   weights.state = update;
@@ -99,10 +101,11 @@ absl::Status Optimize(const Flags& flags, const Resources& resources) {
   ABSL_RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(flags.training, &training));
   const int64_t size = std::ssize(parameters);
   const auto half = static_cast<int>(size / 2);
-  GraphBuilder graph({.channels = half});
+  GraphBuilder graph(Shape{.channels = half});
   constexpr auto kNoBias = GraphBuilder::Bias::kNo;
-  graph.Linear("last", graph.Linear("first", GraphBuilder::kInput, 1, kNoBias), half, kNoBias);
-  ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(graph.graph()));
+  const int last =
+      graph.Linear("last", graph.Linear("first", GraphBuilder::kInput, 1, kNoBias), half, kNoBias);
+  ABSL_ASSIGN_OR_RETURN(const Model model, graph.Finish(last));
 
   Arena arena;
   const int64_t steps = std::ssize(gradients) / size;

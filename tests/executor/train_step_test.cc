@@ -25,6 +25,7 @@
 #include "models/graph/builder.h"
 #include "models/graph/weights.h"
 #include "models/zoo/zoo.h"
+#include "tests/data/loading.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -55,8 +56,8 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
     const RandomKey key(1, RandomUse::kShuffle);
     for (int i = 0; i < 50 * kShape.size(); ++i) samples_.values.push_back(key.Child(i).bits());
     for (int i = 0; i < 50; ++i) samples_.labels.push_back(i % kClasses);
-    dataset_.train = HeldSplit({samples_});
-    dataset_.test = HeldSplit({samples_});
+    dataset_.train = HeldSplit({samples_.ToBatch()});
+    dataset_.test = HeldSplit({samples_.ToBatch()});
     training().set_replicas(2);
     training().set_epochs(2);
     training().set_batch_size(24);
@@ -106,14 +107,14 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
   // The training samples under other labels, so that learning them makes the score worse.
   void ValidateOnWrongLabels() {
     for (int32_t& label : samples_.labels) label = (label + 1) % kClasses;
-    dataset_.validation = HeldSplit({samples_});
-    dataset_.test = HeldSplit({samples_});
+    dataset_.validation = HeldSplit({samples_.ToBatch()});
+    dataset_.test = HeldSplit({samples_.ToBatch()});
   }
 
   proto::TrainingSpec& training() { return *fit_.mutable_training(); }
 
   Samples samples_;
-  LoadedData dataset_ = {.shape = kShape, .classes = kClasses};
+  LoadedData dataset_ = DataOf(kShape, DType::kUInt8, kClasses);
   proto::Fit fit_;
   Workers workers_{{}};
   std::unique_ptr<Workspace> workspace_;
@@ -139,11 +140,12 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
 // It has no linear layer, because oneDNN allocates a list of its arguments in each call.
 TEST_F(TrainStepTest, AStepAllocatesNothing) {
   GraphBuilder g(kShape);
-  int x = g.MaxPool(g.Relu(g.BatchNorm("bn", g.Conv("a", 0, 8, {.size = 3}))), {2, 2});
+  int x = g.MaxPool(g.Relu(g.BatchNorm("bn", g.Conv("a", GraphBuilder::kInput, 8, {.size = 3}))),
+                    {2, 2});
   x = g.Add(g.Conv("b", x, 8, {.size = 3, .padding = 1}), x);
-  g.GlobalAveragePool(g.Conv("c", g.Dropout(x, 0.5), kClasses, {}));
+  x = g.GlobalAveragePool(g.Conv("c", g.Dropout(x, 0.5), kClasses, {}));
   Workers workers({.parts = 2, .threads = 2});
-  Use(*Model::Create(g.graph()));
+  Use(g.Finish(x).value());
   training().set_max_gradient_norm(0.1);
   training().mutable_augmentation()->set_crop_padding(2);
   const int64_t at_start = allocations;
@@ -280,7 +282,7 @@ TEST_F(TrainStepTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
 
 TEST_F(TrainStepTest, AnEpochThatIsCutShortCanBeTheBest) {
   UseZoo("mlp");
-  dataset_.validation = HeldSplit({samples_});
+  dataset_.validation = HeldSplit({samples_.ToBatch()});
   training().set_max_steps(5);
   training().mutable_selection()->set_monitor(proto::Selection::LOSS);
   training().mutable_selection()->set_keep_best(true);
@@ -330,7 +332,8 @@ TEST_F(TrainStepTest, ExplainsEachStageWhateverTheRate) {
     EXPECT_FALSE(stage.kernel().empty());
     EXPECT_GT(stage.forward_seconds() + stage.backward_seconds(), 0) << stage.layers();
   }
-  EXPECT_THAT(layers, testing::MatchesRegex(R"(\(batch\);conv1.*fc3;\(loss\);\(optimizer\);)"));
+  EXPECT_THAT(layers,
+              testing::MatchesRegex(R"(\(batch\);\(layout\);conv1.*fc3;\(loss\);\(optimizer\);)"));
 }
 
 TEST(Workers, RunEveryPartOnAllTheirThreads) {

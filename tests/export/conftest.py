@@ -1,15 +1,11 @@
 import itertools
-import json
 import subprocess
 
 import pytest
 
-from podring._tracing import graph
-from podring._tracing.objective import Objective
-from podring._tracing.probing import batch_of
-from podring._tracing.trace import FORMAT_VERSION
 from tests.export.serving import Served
 from tests.support import write_idx_dataset
+from tests.tracing import write_trace
 
 
 @pytest.fixture(scope="session")
@@ -39,24 +35,11 @@ def run(bin_dir):
 
 @pytest.fixture(scope="session")
 def imported(run, new_path):
-    """imported(model, sample) makes a .podring file with the model's present weights.
-
-    It traces only evaluation, which halves the time, and lets that stand for training too.
-    """
+    """imported(model, sample) makes a .podring file with the model's present weights."""
 
     def call(model, sample):
-        trace, saved = new_path(".json"), new_path(".podring")
-        variables = graph.Variables(model, trained=lambda tensor: tensor.requires_grad)
-        objective = Objective(model, None).eval()
-        function, _ = graph.export(objective, (batch_of(sample),), variables)
-        contents = {
-            "format_version": FORMAT_VERSION,
-            "input": graph.batch_value(sample),
-            "variables": variables.entries,
-            "training": function,
-            "evaluation": function,
-        }
-        trace.write_text(json.dumps(contents))
+        trace, saved = new_path(".trace"), new_path(".podring")
+        write_trace(trace, model, sample=sample)
         run("podring-executor", "import", trace, "--output", saved)
         return saved
 

@@ -11,9 +11,9 @@ from torch import nn
 
 from benchmarks.nets import NETS
 from benchmarks.zoo import ZOO
-from podring._tracing import write_trace
 from tests.e2e.datasets import random_samples, write_npy
 from tests.export.serving import assert_close, assert_predicts_as
+from tests.tracing import write_trace
 
 
 def with_weights(model, folder):

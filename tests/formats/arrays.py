@@ -1,5 +1,6 @@
 """Asking podring what it reads from a dataset."""
 
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -44,6 +45,15 @@ class Reader:
         assert {path.name for path in prepared.iterdir() if path.is_dir()} == set(splits)
         for split, expected in splits.items():
             parts = [dict(np.load(path)) for path in sorted((prepared / split).glob("*.npz"))]
+            if "x" not in parts[0]:  # A table keeps its columns, and the log tells their roles.
+                log = self.run("inspect", prepared).stderr
+                y = re.search(r": label '(.+?)'", log)[1]
+                columns = [name for name, values in parts[0].items() if len(values) and name != y]
+                x = [name for name in columns if f"{name!r} numbers the rows" not in log]
+                parts = [
+                    {"x": np.stack([part[name] for name in x], 1)[..., None, None], "y": part[y]}
+                    for part in parts
+                ]
             for name, values in zip("xy", expected, strict=True):
                 read = np.concatenate([part[name] for part in parts])
                 assert read.shape == values.shape

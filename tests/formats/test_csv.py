@@ -43,18 +43,18 @@ def test_doubles_round_as_they_do_in_numpy(reader, tmp_path):
 
 
 def test_savetxt_of_pixels(reader, tmp_path):
-    x = pixels(36)
+    x = pixels(256)
     np.savetxt(tmp_path / "data.txt", np.column_stack([LABELS, x]), header="digits")
-    reader.expect(tmp_path / "data.txt", train=(x.reshape(-1, 1, 6, 6), LABELS))
+    reader.expect(tmp_path / "data.txt", train=(x.reshape(-1, 1, 16, 16), LABELS))
 
 
 def test_parts_that_a_spark_job_leaves(reader, tmp_path):
-    x = pixels(36)
+    x = pixels(256)
     rows = np.column_stack([LABELS, x])
     (tmp_path / "_SUCCESS").touch()
     for name, part in [("00000", rows[:0]), ("00001", rows[:9]), ("00002.gz", rows[9:])]:
         np.savetxt(tmp_path / f"part-{name}", part, fmt="%d", delimiter=",")
-    reader.expect(tmp_path, train=(x.reshape(-1, 1, 6, 6), LABELS))
+    reader.expect(tmp_path, train=(x.reshape(-1, 1, 16, 16), LABELS))
 
 
 def test_fashion_mnist_with_its_label_last_is_not_misread(reader, tmp_path, fashion_mnist):

@@ -53,7 +53,7 @@ def test_table_from_pandas_needs_its_label_column(reader, tmp_path):
     table = pd.DataFrame(x).assign(label=LABELS).to_numpy()
     assert np.isfortran(table)
     np.save(tmp_path / "table.npy", table)
-    reader.refuses(tmp_path, "table.npy", "--label-column", "1 to 6")
+    reader.refuses(tmp_path, "table.npy", "--label-column", "position from 1")
     reader.expect(tmp_path, "--label-column", "last", train=(x[..., None, None], LABELS))
 
 
@@ -96,7 +96,7 @@ def test_labels_chosen_by_name(reader, tmp_path):
         (floats(4).astype(complex), LABELS, ["['x']", "c16", "astype"]),
         (pixels(4), LABELS.astype(str), ["['y']", "text"]),
         (pixels(4), LABELS[1:], ["['y']", "11 labels for the 12"]),
-        (pixels(4), LABELS - 1, ["['y']", "label -1 of sample 0"]),
+        (pixels(4), LABELS - 1, ["['y']", "sample 0", "-1"]),
     ],
 )
 def test_arrays_that_are_refused(reader, tmp_path, x, y, causes):

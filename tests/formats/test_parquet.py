@@ -77,7 +77,7 @@ def test_columns_from_pandas(reader, tmp_path, index, codec):
 def test_one_column_of_features(reader, tmp_path, encode):
     x = pixels(9) * (pixels(9, seed=1) > 100)
     path = write(tmp_path, name=LABELS.astype(str), features=encode(x), label=LABELS.astype(float))
-    reader.expect(path, train=(x.reshape(-1, 1, 3, 3), LABELS))
+    reader.expect(path, "--shape", "3x3", train=(x.reshape(-1, 1, 3, 3), LABELS))
 
 
 def test_images_as_hugging_face_has_them(reader, tmp_path):
@@ -97,7 +97,9 @@ def test_parts_as_spark_leaves_them(reader, tmp_path):
     (tmp_path / "_SUCCESS").touch()
     reader.expect(tmp_path, train=(x[..., None, None], LABELS))
     pq.write_table(table.select(["b", "a", "c", "label"]), tmp_path / "part-00003.parquet")
-    reader.refuses(tmp_path, "part-00003", "part-00001", "same columns")
+    reader.expect(tmp_path, train=(np.tile(x, (2, 1))[..., None, None], np.tile(LABELS, 2)))
+    pq.write_table(table.drop_columns("b"), tmp_path / "part-00003.parquet")
+    reader.refuses(tmp_path, "part-00003", "'b'")
 
 
 def but_row_7(usual, odd):
@@ -115,9 +117,8 @@ def but_row_7(usual, odd):
         ({"a": [[1, 2]] * 5 + [[1]] * 7}, ["column 'a', row 5", "1 values"]),
         ({"a": but_row_7(b"ab", b"abc")}, ["column 'a', row 7", "3 values"]),
         ({"a": but_row_7(png(pixels(2)), png(pixels(2))[:-20])}, ["row 7", "corrupt PNG"]),
-        ({"a": [[1]] * 12, "b": LABELS}, ["'a'", "other columns"]),
         ({"a": LABELS, "label": LABELS.astype(str)}, ["column 'label'", "text"]),
-        ({"a": LABELS, "label": but_row_7(1.0, 1.5)}, ["column 'label'", "1.5 of sample 7"]),
+        ({"a": LABELS, "label": but_row_7(1.0, 1.5)}, ["column 'label'", "row 7", "1.5"]),
     ],
 )
 def test_tables_that_are_refused(reader, tmp_path, columns, causes):

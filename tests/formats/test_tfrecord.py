@@ -37,7 +37,7 @@ def test_the_checksum_is_castagnolis():
 
 
 def test_parts_that_a_spark_job_leaves(reader, tmp_path):
-    x = pixels(1, 6, 6)
+    x = pixels(1, 16, 16)
     records = examples(x)
     (tmp_path / "_SUCCESS").touch()
     (tmp_path / "part-r-00000").touch()
@@ -72,8 +72,9 @@ def test_scalars_are_named_columns_without_the_index(reader, tmp_path):
     records = [{"id": i, "b": b, "a": a, "label": LABELS[i]} for i, (a, b) in enumerate(x)]
     path = write(tmp_path, records)
     reader.expect(path, train=(x[:, :, None, None], LABELS))
-    (swapped := tmp_path / "swapped.csv").write_text("b,a,label\n1,2,0\n")
-    reader.refuses(path, "same order", flags=("--test-data", swapped))
+    (swapped := tmp_path / "swapped.csv").write_text("b,a,label,id\n1,2,0,12\n")
+    test = np.array([[2, 1]])[..., None, None], np.array([0])
+    reader.expect(path, "--test-data", swapped, train=(x[:, :, None, None], LABELS), test=test)
 
 
 def test_an_image_of_another_size_is_refused(reader, tmp_path):

@@ -1,6 +1,5 @@
 add_library(podring_fuzz_readers STATIC readers.cc)
-target_link_libraries(podring_fuzz_readers PUBLIC podring_array_formats podring_record_formats
-                                                  Crc32c::crc32c ZLIB::ZLIB)
+target_link_libraries(podring_fuzz_readers PUBLIC podring_data Crc32c::crc32c ZLIB::ZLIB)
 
 podring_test(fuzz_test SOURCES mutation_test.cc LIBRARIES podring_fuzz_readers)
 

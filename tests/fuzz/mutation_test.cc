@@ -54,25 +54,24 @@ std::vector<std::string> SoundInputs() {
   const auto add = [&](Target target, std::string_view file, char flags = 0) {
     inputs.push_back(absl::StrCat(std::string{static_cast<char>(target), flags}, file));
   };
-  for (const ValueType type : {ValueType::kByte, ValueType::kFloat}) {
-    const PartSpec spec{.shape = {1, 2, 2}, .type = type, .classes = 3, .samples = 2};
+  for (const DType type : {DType::kUInt8, DType::kFloat32}) {
+    const Classified spec{.shape = {1, 2, 2}, .type = type, .classes = 3, .samples = 2};
     Samples samples{.values = {0, 9, 200, 255, 1, 20, 3, 40}, .labels = {2, 0}};
-    if (type == ValueType::kFloat) {
+    if (type == DType::kFloat32) {
       samples.Widen();
       samples.floats()[1] = -1.5e-9F;
     }
     const std::string records = Encode(NewTfRecordWriter, spec, samples);
     add(Target::kCsv, Encode(NewCsvWriter, spec, samples));
     add(Target::kCsv, Gzipped(Encode(NewCsvWriter, spec, samples)));
-    add(Target::kTfRecord, type == ValueType::kByte ? records : Gzipped(records));
+    add(Target::kTfRecord, type == DType::kUInt8 ? records : Gzipped(records));
     const std::string example = records.substr(12, records[0]);
     add(Target::kExample, absl::StrCat(example, kExampleSeparator, example));
     add(Target::kPacked, Encode(NewPackedWriter, spec, samples));
     add(Target::kSealedPacked, Encode(NewPackedWriter, spec, samples));
     add(Target::kNpz, Encode(NewNpzWriter, spec, samples));
   }
-  add(Target::kCsv,
-      "\xef\xbb\xbfsep=;\r\nTitle\r\n;\"a\";Label;note\r\n0; 1,5 ;1;ok\r\n;;\r\n1;2;0;");
+  add(Target::kCsv, "\xef\xbb\xbfsep=;\r\nTitle\r\n;\"a\";Label;\r\n0; 1,5 ;1;\r\n;;\r\n1;2;0;");
   add(Target::kCsv, "# a label\n1.0e+00 2.0e+00\n# b\n3.0e+00\t0.0e+00\n");
   add(Target::kCsv, ",0,1\n0,1,2\n1,0,3\n,0,1\n2,1,4\n3,0,5\n", kTwoPartsFlag);
   add(Target::kExample,

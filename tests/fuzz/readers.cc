@@ -87,47 +87,48 @@ std::string Sealed(std::string file) {
   return file;
 }
 
-void CheckRun(const Samples& run, const Description& description) {
-  Require(run.size() > 0, "a run has a sample");
-  Require(std::ssize(run.values) == run.size() * description.features() * SizeOf(run.type),
+void CheckRun(const Batch& batch, const Reader& reader) {
+  Require(batch.size > 0, "a run has a sample");
+  const Samples run = Samples::Of(batch);
+  Require(run.size() == batch.size &&
+              batch.fields[0].size() == batch.size * CountOf(reader.schema().inputs(0).dims()),
           "each sample has the described size");
-  const int classes = description.classes.value_or(kMaxClasses);
+  const int classes = reader.description().classes.value_or(kMaxClasses);
   Require(std::ranges::all_of(run.labels, [&](int label) { return label >= 0 && label < classes; }),
           "labels are in range");
-  Require(run.type == ValueType::kByte ||
+  Require(run.type != DType::kFloat32 ||
               std::ranges::all_of(run.floats(), [](float value) { return std::isfinite(value); }),
           "floats are finite");
 }
 
-absl::Status ReadAll(const Source& source) {
-  const Description& description = source.description();
-  Require(description.features() > 0 && description.features() <= kMaxFeatures,
-          "a sample has from 1 to kMaxFeatures values");
+absl::Status ReadAll(absl::StatusOr<std::unique_ptr<Source>> source,
+                     const ReadOptions& options = {}) {
+  ABSL_ASSIGN_OR_RETURN(const Reader reader, ReaderOf(std::move(source), options.label_column));
+  const int64_t features = CountOf(reader.schema().inputs(0).dims());
+  Require(features > 0 && features <= kMaxFeatures, "a sample has from 1 to kMaxFeatures values");
   int64_t samples = 0;
-  for (int64_t piece = 0; piece < source.pieces(); ++piece) {
-    ABSL_RETURN_IF_ERROR(source.Scan(piece, [&](const Samples& run) {
-      CheckRun(run, description);
-      samples += run.size();
+  for (int64_t piece = 0; piece < reader.pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(reader.Scan(piece, [&](const Batch& run) {
+      CheckRun(run, reader);
+      samples += run.size;
       return absl::OkStatus();
     }));
   }
-  Require(samples == description.samples.value_or(samples), "there are as many as described");
-  if (const RandomAccessSource* table = source.random_access(); table != nullptr && samples > 0) {
+  Require(samples == reader.description().samples.value_or(samples),
+          "there are as many as described");
+  if (reader.random_access() != nullptr && samples > 0) {
     const Range latter = {.begin = samples / 2, .end = samples};
-    Require(table->Read(latter).value().labels == table->ReadLabels(latter).value(),
+    Require(Samples::Of(reader.Read(latter).value()).labels ==
+                Samples::Of(reader.Read(latter, /*first_field=*/1).value()).labels,
             "labels are the same when read alone");
   }
   return absl::OkStatus();
 }
 
-absl::Status ReadAll(const absl::StatusOr<std::unique_ptr<Source>>& source) {
-  return source.ok() ? ReadAll(**source) : source.status();
-}
-
-absl::Status ReadAll(const absl::StatusOr<Splits>& splits) {
+absl::Status ReadAll(absl::StatusOr<Splits> splits, const ReadOptions& options) {
   ABSL_RETURN_IF_ERROR(splits.status());
-  ABSL_RETURN_IF_ERROR(ReadAll(*splits->train));
-  return splits->test != nullptr ? ReadAll(*splits->test) : absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(ReadAll(std::move(splits->train), options));
+  return splits->test != nullptr ? ReadAll(std::move(splits->test), options) : absl::OkStatus();
 }
 
 absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
@@ -145,10 +146,10 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
   };
   switch (target) {
     case Target::kCsv:
-      return ReadAll(OpenCsv(parts(), options));
+      return ReadAll(OpenCsv(parts(), options), options);
     case Target::kTfRecord:
     case Target::kExample:
-      return ReadAll(OpenTfRecord(parts(), options));
+      return ReadAll(OpenTfRecord(parts()), options);
     case Target::kPacked:
     case Target::kSealedPacked:
       return ReadAll(OpenPacked(parts()));
@@ -159,9 +160,9 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
       return ReadAll(OpenIdx(write("train-images-idx3-ubyte", images ? contents : kIdxImages)));
     }
     case Target::kNpy:
-      return ReadAll(OpenNpy(write("data.npy", contents), options));
+      return ReadAll(OpenNpy(write("data.npy", contents), options), options);
     default:
-      return ReadAll(OpenNpz(parts(), options));
+      return ReadAll(OpenNpz(parts(), options), options);
   }
 }
 

@@ -13,9 +13,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from podring._tracing import TraceError, write_trace
+from podring._tracing import TraceError
 from tests.e2e.results import assert_refused, summary
 from tests.generator.jobs import Job, Reference
+from tests.tracing import write_trace
 
 ALL = 500
 # In 75 scoring has more nodes than training, and in 150 a batch norm keeps no statistics.

@@ -9,7 +9,7 @@ def run_import(bin_dir):
 
     def run(file, *flags):
         output = file.with_suffix(".podring")
-        command = [bin_dir / "podring-executor", "import", file, *flags, "--output", output]
+        command = [bin_dir / "podring", "import", "--model", file, *flags, "--output", output]
         return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     return run

@@ -170,6 +170,6 @@ def test_a_changed_graph_is_imported_or_refused(run_import, tmp_path):
             for member, contents in (members | {name: changed}).items():
                 archive.writestr(member, contents)
         result = run_import(tmp_path / "model.pt2")
-        assert (result.returncode, result.stderr.count("\n")) in [(0, 0), (2, 1)], result.stderr
+        assert (result.returncode, result.stderr.count("\n")) in [(0, 1), (2, 1)], result.stderr
         codes.add(result.returncode)
     assert 2 in codes

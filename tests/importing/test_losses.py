@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
 
-from podring._tracing import write_trace
 from tests.e2e.results import summary, weights_hash
+from tests.tracing import write_trace
 
 SAMPLES, BATCH, REPLICAS, RATE = 14, 12, 3, 0.1  # The last batch leaves one replica empty.
 WEIGHTS = torch.tensor([0.2, 1.0, 3.0])

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from podring._tracing import write_trace
 from tests.e2e.results import assert_refused, summary
+from tests.tracing import write_trace
 
 
 class Copy(nn.Module):

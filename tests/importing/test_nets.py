@@ -7,7 +7,6 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.nets import NETS, loss_of
-from podring._tracing import write_trace
 from tests.importing.steps import (
     error_ratios,
     podring_step,
@@ -18,6 +17,7 @@ from tests.importing.steps import (
 )
 from tests.parity.kinks import clear_of_kinks
 from tests.parity.rounding import FACTOR
+from tests.tracing import write_trace
 
 SHAPE = (1, 28, 28)
 # A whole vector of samples, one with a remainder on two cores, and less than one on LibTorch alone.

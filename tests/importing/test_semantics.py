@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as f
 
-from podring._tracing import TraceError, write_trace
+from podring._tracing import TraceError
 from tests.importing.steps import podring_step, pytorch_step, save_batch
+from tests.tracing import write_trace
 
 SHAPE = (2, 6, 6)
 CLASSES = 3
@@ -225,3 +226,21 @@ def test_what_cannot_be_traced_is_named(middle, cause, tmp_path):
 def test_what_cannot_be_honoured_is_refused(make, cause, refusal, tmp_path):
     write_trace(tmp_path / "net.json", make(), sample=torch.zeros(SHAPE))
     assert cause in refusal(tmp_path / "net.json")
+
+
+class Merging(nn.Linear):
+    def train(self, mode=True):
+        self.weight.data += 0 if mode else 1
+        return super().train(mode)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (nn.BatchNorm1d(200, momentum=None), "momentum=None"),
+        (Merging(200, 200), r"eval\(\) changes 'weight'"),
+    ],
+)
+def test_state_that_a_graph_cannot_follow_is_named(model, cause, tmp_path):
+    with pytest.raises(TraceError, match=cause):
+        write_trace(tmp_path / "net.json", model, sample=torch.zeros(200))

@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from podring._tracing import TraceError, write_trace
+from podring._tracing import TraceError
 from tests.importing.steps import save_batch
+from tests.tracing import write_trace
 
 WIDTH, CLASSES = 4, 3
 

@@ -4,11 +4,16 @@ import pytest
 import torch
 from torch import nn
 
-from podring._tracing import Labels, fitting_sample, target_for
+from podring._tracing import Catalog, Column, Labels, bind, with_targets
+from tests.tracing import signature_of
 
 DIGITS = Labels(size=1, whole=True, classes=True, most=9)
 REAL = Labels(size=1, least=-1.5, most=2.5)
 MASKS = Labels(size=20, whole=True, most=2)
+
+
+def target_for(model, loss, sample, labels):
+    return with_targets("", model, loss, signature_of(model, sample), [labels]).targets[0]
 
 
 def squared(output, y):
@@ -46,7 +51,7 @@ def squeezed(output, y):
 )
 def test_labels_that_fit_come_before_the_input(inputs, outputs, loss, labels, expected):
     sample = torch.zeros(inputs)
-    target = target_for("", nn.Linear(inputs, outputs), loss, sample, labels)
+    target = target_for(nn.Linear(inputs, outputs), loss, sample, labels)
     assert ("input" if target is sample else (target.dtype, *target.shape)) == expected
 
 
@@ -54,7 +59,7 @@ def test_a_loss_may_compare_only_the_end_of_a_forecast():
     def on_the_horizon(output, y):
         return nn.functional.mse_loss(output[:, -4:], y[:, -4:])
 
-    target = target_for("", nn.Linear(3, 3), on_the_horizon, torch.zeros(16, 3), Labels(size=12))
+    target = target_for(nn.Linear(3, 3), on_the_horizon, torch.zeros(16, 3), Labels(size=12))
     assert target.shape == (4, 3)
 
 
@@ -64,6 +69,8 @@ def test_a_forward_may_take_a_class_for_each_pixel():
             return nn.functional.cross_entropy(super().forward(x), y)
 
     model = Segmenter(2, 3, 1)
-    sample = fitting_sample(model, [2, 4, 5], MASKS)
-    target = target_for("", model, None, sample, MASKS)
+    sample = bind(
+        model, Catalog(Column("input", (2, 4, 5)), labels=(MASKS,)), has_loss=False
+    ).sample
+    target = target_for(model, None, sample, MASKS)
     assert (target.dtype, *target.shape) == (torch.int64, 4, 5)

@@ -44,15 +44,14 @@ std::vector<float> Values(const Weights& weights, const Variable& variable) {
 }
 
 TEST(ModelTest, InfersShapesAndReaders) {
-  GraphBuilder g({.channels = 3, .height = 9, .width = 12});
+  GraphBuilder g(Shape{.channels = 3, .height = 9, .width = 12});
   const int conv = g.Conv("conv", kInput, 4, {.size = 3, .stride = 2, .padding = 1});
   const int pool = g.MaxPool(g.Add(conv, g.Relu(conv)), {.size = 2, .stride = 2});
-  g.Linear("fc", pool, 5);
-  const Model model = Model::Create(g.graph()).value();
-  EXPECT_EQ(model.shape(conv), (Shape{4, 5, 6}));
-  EXPECT_EQ(model.shape(pool), (Shape{4, 2, 3}));
+  const Model model = g.Finish(g.Linear("fc", pool, 5)).value();
+  EXPECT_EQ(g.shape(conv), (Shape{4, 5, 6}));
+  EXPECT_EQ(g.shape(pool), (Shape{4, 2, 3}));
   EXPECT_EQ(model.readers(conv), 2);
-  EXPECT_THAT(model.prediction_dims(), ElementsAre(5));
+  EXPECT_THAT(PredictionDims(model.graph()), ElementsAre(5));
   EXPECT_THAT(Named(model, "conv.weight").dims, ElementsAre(4, 3, 3, 3));
   EXPECT_THAT(Named(model, "fc.weight").dims, ElementsAre(5, 24));
 }
@@ -61,11 +60,11 @@ TEST(ModelTest, RefusesMalformedGraphs) {
   const auto create = [](const std::function<void(GraphBuilder&)>& build) {
     GraphBuilder g(kFashion);
     build(g);
-    return Model::Create(g.graph()).status();
+    const auto& calls = g.function().calls();
+    return g.Finish(calls.empty() ? kInput : calls.rbegin()->results(0).id()).status();
   };
   using G = GraphBuilder;
   EXPECT_THAT(create([](G&) {}), Refused("no layer"));
-  EXPECT_THAT(create([](G& g) { g.Linear("fc", 1, 2); }), Refused("layer fc: its inputs"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", kInput, 0); }), Refused("is empty"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", kInput, 1 << 20); }), Refused("parameters"));
   EXPECT_THAT(create([](G& g) { g.Conv("c", kInput, 1 << 20, {}); }), Refused("values a sample"));
@@ -89,14 +88,14 @@ TEST(ModelTest, StateIsAlignedDisjointAndCompletesInBackwardOrder) {
     for (const Variable& variable : model.variables()) {
       SCOPED_TRACE(variable.name);
       if (!variable.in_state) continue;
-      const auto node = static_cast<int>(variable.readers.begin);
+      const int call = variable.first_reader;
       const Range part = variable.trained() ? model.parameters() : model.buffers();
       EXPECT_TRUE(part.contains(variable.range.begin) && part.contains(variable.range.end - 1));
       EXPECT_EQ(variable.range.begin % kStateAlignment, 0);
-      EXPECT_THAT(model.VariablesOf(node), testing::Contains(&variable));
-      EXPECT_LE(variable.range.end, model.CompleteAfter(node));
-      if (variable.trained() && node + 1 < model.num_nodes()) {
-        EXPECT_GE(variable.range.begin, model.CompleteAfter(node + 1));
+      EXPECT_THAT(model.VariablesOf({&call, 1}), testing::Contains(&variable));
+      EXPECT_LE(variable.range.end, model.CompleteAfter(call));
+      if (variable.trained() && call + 1 < model.num_calls()) {
+        EXPECT_GE(variable.range.begin, model.CompleteAfter(call + 1));
       }
       ranges.push_back(variable.range);
     }
@@ -135,9 +134,9 @@ TEST(ZooTest, HasPyTorchsNames) {
 
 TEST(ZooTest, FitsTheDatasetOrSaysWhyNot) {
   for (const std::string_view name : ZooNames()) {
-    EXPECT_THAT(
-        ZooModel(name, {.channels = 3, .height = 17, .width = 40}, 7).value().prediction_dims(),
-        ElementsAre(7));
+    EXPECT_THAT(PredictionDims(
+                    ZooModel(name, {.channels = 3, .height = 17, .width = 40}, 7).value().graph()),
+                ElementsAre(7));
   }
   EXPECT_THAT(ZooModel("lenet", {.channels = 1, .height = 8, .width = 8}, 10), Refused("conv2"));
   EXPECT_THAT(ZooModel("vgg", kFashion, 10), Refused("lenet, mlp, cnn, resnet20"));

@@ -33,9 +33,10 @@ std::string Fixture(const std::string& name) {
 
 // The model of the fixtures; their README has it in PyTorch.
 Model TinyModel() {
-  GraphBuilder g({.channels = 1, .height = 2, .width = 3});
-  g.Linear("fc", g.BatchNorm("bn", g.Conv("conv", GraphBuilder::kInput, 2, {.size = 2})), 3);
-  return Model::Create(g.graph()).value();
+  GraphBuilder g(Shape{.channels = 1, .height = 2, .width = 3});
+  const int scores =
+      g.Linear("fc", g.BatchNorm("bn", g.Conv("conv", GraphBuilder::kInput, 2, {.size = 2})), 3);
+  return g.Finish(scores).value();
 }
 
 // The weights of the fixtures: 1, 2, 3 and so on, in state_dict order.

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from benchmarks.zoo import ZOO
-from podring._tracing import write_trace
 from tests.e2e.results import assert_refused, metrics, summary, weights_hash
 from tests.parity.test_training import MAX_DRIFT, drift
+from tests.tracing import write_trace
 
 FEATURES = 12
 BATCH_SIZE = 20

@@ -12,13 +12,19 @@ from torch.utils.data import (
 )
 from torchvision import transforms
 
-from podring import Estimator, PodringError
-from podring._data import store
+from podring import Estimator, PodringError, _data
+from podring._batches import Splitter
+from podring._tracing import Parameters
 
 pytestmark = pytest.mark.filterwarnings("error::podring.PodringWarning")
 
 X, Y = torch.arange(2500 * 6.0).reshape(2500, 1, 2, 3), torch.arange(2500) % 10
 PAIRS = TensorDataset(X, Y)
+
+
+def store(data, folder, *, training=False):
+    split = Splitter(Parameters(torch.nn.Identity()), None, labelled=True, known_inputs=None)
+    return _data.store(data, folder, split, training=training)
 
 
 class Flipped(Dataset):
@@ -43,7 +49,7 @@ class Flipped(Dataset):
 def test_every_form_is_stored_alike_and_in_order(data, tmp_path):
     stored = store(data, tmp_path, training=True)
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), X.flatten(1).numpy(), strict=True)
-    torch.testing.assert_close((stored.sample, stored.targets()), (X[0], Y))
+    torch.testing.assert_close((stored.inputs["input"], stored.first_labels()), (X[0], Y))
     assert stored.shape == "1x2x3"
 
 
@@ -68,7 +74,7 @@ def test_a_shuffled_subset_is_stored_whole(tmp_path):
     torch.manual_seed(0)
     loader = DataLoader(PAIRS, 4, sampler=SubsetRandomSampler(range(10)), drop_last=True)
     stored = store(loader, tmp_path, training=True)
-    assert sorted(stored.targets().tolist()) == list(range(10))
+    assert sorted(stored.first_labels().tolist()) == list(range(10))
     assert (stored.batch_size, stored.drop_last, stored.redrawn) == (4, True, None)
 
 
@@ -76,11 +82,11 @@ def test_a_shuffled_subset_is_stored_whole(tmp_path):
     ("data", "cause"),
     [
         (None, "NoneType"),
-        ((X, X, Y), "join several inputs"),
+        ((X, ["a"] * len(X)), "an array or a tensor, not .str"),
+        ({"a/b": X}, "use letters"),
         ((X, Y[1:]), "must start with its samples"),
         (np.array(["a"]), "type <U1"),
         (X[:0], "no samples"),
-        (torch.tensor([[2**24 + 1]]), "beyond 2"),
         (iter([X[:2], X[:2, 0]]), "one shape"),
         (iter([(X, Y), X]), "only some batches"),
     ],

@@ -239,7 +239,7 @@ def test_load_takes_version_1_and_plain_weights_but_no_others(tmp_path):
 
     for contents, cause in [
         ({"weight": torch.zeros(1, 2), "bias": torch.zeros(2)}, r"bias is \[2\], not \[1\]"),
-        ({"podring_format_version": 2}, "newer podring"),
+        ({"podring_format_version": 3}, "newer podring"),
         (nn.Linear(2, 1), "more than weights"),
     ]:
         torch.save(contents, path)
@@ -265,7 +265,7 @@ class Stopper:
         ({"training_operator_cls": Stopper}, {}, "honour training_operator_cls"),
         ({"scheduler_creator": print, "scheduler_step_freq": "often"}, {}, "scheduler_step_freq"),
         ({"optimizer": lambda m, c: torch.optim.Adamax(m.parameters())}, {}, "Adamax"),
-        ({"model": nn.Linear(5, 7)}, {}, "cannot be traced"),
+        ({"model": nn.Linear(5, 7)}, {}, "does not run on samples of shape 6"),
         ({"model": nn.Linear(6, 3)}, {}, "classes"),
         ({}, {"callbacks": [Stopper()]}, "honour Stopper"),
         ({}, {"feature_cols": ["a"]}, "honour feature_cols"),

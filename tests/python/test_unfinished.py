@@ -4,6 +4,7 @@ import copy
 import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -65,15 +66,18 @@ def test_ctrl_c_leaves_the_weights_so_far(estimator, tmp_path, monkeypatch):
 def test_a_killed_driver_leaves_its_checkpoint(estimator, tmp_path, monkeypatch):
     write = sys.stderr.write
 
-    def kill_in_the_third_epoch(text):
-        for child in psutil.Process().children() if "epoch 3/" in text else ():
-            if child.name() == "podring":
+    def kill_once_it_has_saved(text):
+        for child in psutil.Process().children() if "epoch " in text else ():
+            outputs = [word[9:] for word in child.cmdline() if word.startswith("--output=")]
+            if outputs and any(Path(outputs[0]).glob("unfinished/step-*.checkpoint")):
                 child.kill()
+                patch.undo()
+                break
         return write(text)
 
     data = torch.randn(4000, 3), torch.randn(4000, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(sys.stderr, "write", kill_in_the_third_epoch)
+        patch.setattr(sys.stderr, "write", kill_once_it_has_saved)
         with pytest.raises(PodringError) as caught:
             estimator.fit(data, epochs=10**5, batch_size=4, checkpoint_every=100)
     (kept,) = tmp_path.iterdir()

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "common/range.h"
-#include "data/formats/array/values.h"
+#include "data/formats/number_type.h"
 #include "storage/storage.h"
 
 namespace podring {

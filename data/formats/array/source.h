@@ -1,28 +1,27 @@
+// Arrays that each have a row for every sample, as the columns of a source.
 #pragma once
 
-#include <absl/status/statusor.h>
-
-#include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "data/formats/array/file.h"
 #include "data/formats/source.h"
 
 namespace podring {
 
-// An array with the features of a sample in each row, and where the labels are.
-struct LabelledArray {
-  ArrayFile features;
-  LabelKind kind = LabelKind::kClasses;
-  // One of these is set for classes and numbers. Labels of other kinds may have a column to skip.
-  std::optional<ArrayFile> labels;      // A class may be a one-hot row.
-  std::optional<int64_t> label_column;  // The features are then a matrix.
+struct ArrayColumn {
+  ArrayFile array;
+  std::string name;
+  Column::Role role = Column::Role::kUnsaid;
+  // If set, the array is a matrix, and this is only that one of its columns, or all the others.
+  std::optional<int64_t> label_at;
 };
 
-// A RandomAccessSource if the arrays are seekable, and otherwise a source of one piece. Fills in
-// what the arrays say of the `description`.
-absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(LabelledArray arrays,
-                                                        Description description);
+// A RandomAccessSource if the arrays are seekable, and otherwise a source of one piece. The first
+// has the number of samples. Fills in what the arrays say of the `description`.
+absl::StatusOr<std::unique_ptr<Source>> OpenArraySource(
+    std::vector<ArrayColumn> arrays, Description description,
+    Column::Channels channels = Column::Channels::kUnknown);
 
 }  // namespace podring

@@ -8,12 +8,10 @@
 #include <span>
 #include <utility>
 
-#include "common/text/quoted.h"
 #include "data/formats/csv/label.h"
 #include "data/formats/csv/layout.h"
 #include "data/formats/csv/lines.h"
 #include "data/formats/csv/rows.h"
-#include "data/formats/label_names.h"
 #include "data/formats/record_parts.h"
 
 namespace podring {
@@ -128,62 +126,26 @@ absl::Status CheckLabelIsFirst(std::span<const Piece> pieces, const Layout& layo
     ABSL_RETURN_IF_ERROR(Gather(piece, layout, kSurveyBytes / count, survey));
   }
   const std::optional<std::string> doubt =
-      survey.Doubt(options.labelled() && options.split != WantedSplit::kTraining);
+      survey.Doubt(options.labelled && options.split != WantedSplit::kTraining);
   if (!doubt) return absl::OkStatus();
   return storage::BadFile(
       layout.uri, absl::StrCat("no header names the label, and the first column ", *doubt,
                                ", which is unlike a label; pass --label-column with first, last "
                                "or a position from 1",
-                               options.labelled() ? "" : ", or none if there is no label"));
+                               options.labelled ? "" : ", or none if there is no label"));
 }
 
-// Without a header.
+// Without names to go by, the label is the first column, if the rows agree.
 absl::Status GuessLabel(std::span<const storage::Entry> parts, const ReadOptions& options,
                         Layout& layout) {
-  const int columns = layout.features();
-  if (!options.labelled() && (columns == options.features || columns == 1)) return absl::OkStatus();
-  layout.labels = {layout.index_columns};
+  const int columns = layout.columns - layout.index_columns;
+  if (layout.named || options.all_features || !options.label_column.empty() ||
+      (!options.labelled && (columns == options.features || columns == 1))) {
+    return absl::OkStatus();
+  }
+  layout.described[layout.index_columns].role = Column::Role::kLabel;
   layout.assumptions.emplace_back("the label is the first column");
   return CheckLabelIsFirst(Cut(parts), layout, options);
-}
-
-absl::Status ChooseLabels(std::span<const storage::Entry> parts, const ReadOptions& options,
-                          Layout& layout) {
-  if (options.labels != LabelKind::kAbsent && options.label_column.empty() && !layout.named) {
-    return GuessLabel(parts, options, layout);
-  }
-  if (ExpectsLabel(layout.Names(), options)) {
-    ABSL_ASSIGN_OR_RETURN(layout.labels, FindLabels(layout, options.label_column));
-  }
-  if (options.label_column.empty() && !layout.labels.empty()) {
-    layout.assumptions.push_back(
-        absl::StrCat("the label is the column ", Quoted(layout.Names()[layout.labels.front()])));
-  }
-  // Text in a label, or in all the features, is a fault to report.
-  std::erase_if(layout.text_columns, [&](int column) { return layout.HasLabelAt(column); });
-  if (layout.features() == 0) layout.text_columns.clear();
-  if (layout.features() == 0) {
-    return storage::BadFile(layout.uri, "has no column but the labels; leave some as features");
-  }
-  if (!layout.text_columns.empty()) {
-    const size_t others = layout.text_columns.size() - 1;
-    layout.assumptions.push_back(
-        absl::StrCat("the text in the column ", Quoted(layout.Names()[layout.text_columns[0]]),
-                     others > 0 ? absl::StrCat(" and ", others, " more") : "", " is no feature"));
-  }
-  return absl::OkStatus();
-}
-
-std::vector<std::string> FeatureNames(const Layout& layout) {
-  if (!layout.named) return {};
-  const Fields names = layout.Names();
-  std::vector<std::string> features;
-  for (int column = layout.index_columns; column < layout.columns; ++column) {
-    if (!layout.HasLabelAt(column) && !std::ranges::binary_search(layout.text_columns, column)) {
-      features.emplace_back(names[column]);
-    }
-  }
-  return features;
 }
 
 class CsvSource : public Source {
@@ -196,10 +158,10 @@ class CsvSource : public Source {
 
   int64_t pieces() const override { return std::ssize(pieces_); }
 
-  absl::Status Scan(int64_t piece, Sink sink) const override {
+  absl::Status Scan(int64_t piece, const Selection& selection, Sink sink) const override {
     ABSL_ASSIGN_OR_RETURN(Rows rows, Rows::Open(pieces_[piece], layout_, kPieceBytes));
-    RowDecoder decoder(layout_);
-    Samples run;
+    RowDecoder decoder(layout_, description().columns, selection);
+    Batch run = {.fields = std::vector<Values>(selection.size())};
     while (true) {
       ABSL_ASSIGN_OR_RETURN(const std::string_view line, rows.Next());
       if (line.empty()) return Flush(run, sink);
@@ -225,12 +187,10 @@ absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> part
     if (parts[i].size == 0) continue;
     ABSL_ASSIGN_OR_RETURN(std::optional<csv::Layout> layout, csv::ReadLayout(parts[i], options));
     if (!layout) continue;
-    ABSL_RETURN_IF_ERROR(csv::ChooseLabels(std::span(parts).subspan(i), options, *layout));
+    ABSL_RETURN_IF_ERROR(csv::GuessLabel(std::span(parts).subspan(i), options, *layout));
     Description description{.format = "CSV",
                             .uri = UriOfParts(parts),
-                            .dims = {layout->features()},
-                            .target_size = std::ssize(layout->labels),
-                            .feature_names = csv::FeatureNames(*layout),
+                            .columns = std::move(layout->described),
                             .assumptions = layout->assumptions};
     return std::make_unique<csv::CsvSource>(std::move(description), std::move(parts),
                                             *std::move(layout));

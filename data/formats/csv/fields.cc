@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <fast_float/fast_float.h>
 
@@ -58,7 +59,8 @@ char GuessSeparator(std::span<const std::string_view> lines) {
       Split(line.substr(0, kSampleBytes), separator, 0, fields);
       if (fields.size() < 2) continue;
       numbers += std::ranges::count_if(fields, [](std::string_view field) {
-        return ParseNumber(field, Decimals::kEither).has_value();
+        return ParseNumber(field, Decimals::kEither) ||
+               (field.starts_with('[') && field.ends_with(']'));
       });
     }
     if (numbers > most_numbers) {
@@ -130,6 +132,12 @@ Fields Split(std::string_view line, char separator) {
   Fields fields;
   Split(line, separator, 0, fields);
   return fields;
+}
+
+bool SplitList(std::string_view field, Fields& items) {
+  if (!field.starts_with('[') || !field.ends_with(']')) return false;
+  items = absl::StrSplit(field, absl::ByAnyChar("[], \t"), absl::SkipEmpty());
+  return true;
 }
 
 std::optional<double> ParseNumber(std::string_view field, Decimals decimals) {

@@ -25,6 +25,9 @@ using Fields = std::vector<std::string_view>;
 void Split(std::string_view line, char separator, size_t columns, Fields& fields);
 Fields Split(std::string_view line, char separator);
 
+// The items of a list such as "[1, 2]" or "[1 2]", in order, however deep. False if it is no list.
+bool SplitList(std::string_view field, Fields& items);
+
 // The number that is the whole field, which may not be finite. "true" is 1 and "false" is 0.
 std::optional<double> ParseNumber(std::string_view field, Dialect::Decimals decimals);
 

@@ -1,104 +1,22 @@
 #include "data/formats/csv/label.h"
 
-#include <absl/status/status_macros.h>
-#include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "common/text/quoted.h"
-#include "data/formats/label_names.h"
-#include "data/formats/record_parts.h"
+#include "data/formats/cells.h"
 
 namespace podring::csv {
 namespace {
 
-constexpr std::string_view kHowToChoose =
-    "pass --label-column with a name, first, last or a position from 1";
 constexpr double kNearlyAll = 0.9;
 constexpr int64_t kManyRows = 50;
 
-// Case matters only where it tells two names apart.
-std::vector<int> FindName(const Fields& names, std::string_view name) {
-  std::vector<int> exact;
-  std::vector<int> loose;
-  for (int i = 0; i < std::ssize(names); ++i) {
-    if (names[i] == name) exact.push_back(i);
-    if (absl::EqualsIgnoreCase(names[i], name)) loose.push_back(i);
-  }
-  return exact.empty() ? loose : exact;
-}
-
-std::vector<int> FindChosen(const Layout& layout, const Fields& names, std::string_view chosen) {
-  std::vector<int> found = FindName(names, chosen);
-  if (found.empty() && absl::EqualsIgnoreCase(chosen, "first")) return {layout.index_columns};
-  if (found.empty() && absl::EqualsIgnoreCase(chosen, "last")) return {layout.columns - 1};
-  int position = 0;
-  if (absl::SimpleAtoi(chosen, &position) && position >= 1 && position <= layout.columns &&
-      std::ranges::count(found, position - 1) == 0) {
-    found.push_back(position - 1);
-  }
-  return found;
-}
-
-absl::StatusOr<int> FindLabel(const Layout& layout, std::string_view chosen) {
-  const Fields names = layout.Names();
-  const std::vector<int> found =
-      chosen.empty() ? FindLabelNames(names) : FindChosen(layout, names, chosen);
-  if (found.size() > 1) {
-    return storage::BadFile(
-        layout.uri,
-        absl::StrFormat(
-            "%s could be column %d or column %d; %s",
-            chosen.empty() ? "the label" : "--label-column " + Quoted(chosen), found[0] + 1,
-            found[1] + 1,
-            chosen.empty() ? kHowToChoose : "pass first or last, or rename the column"));
-  }
-  if (found.empty()) {
-    const std::string columns =
-        names.empty() ? "have no header"
-                      : absl::StrCat("run from ", Quoted(names[0]), " to ", Quoted(names.back()));
-    return storage::BadFile(layout.uri,
-                            absl::StrFormat("has no column %s: its %d columns %s; %s",
-                                            chosen.empty() ? "named 'label'" : Quoted(chosen),
-                                            layout.columns, columns, kHowToChoose));
-  }
-  if (found[0] < layout.index_columns) {
-    return storage::BadFile(
-        layout.uri, absl::StrCat("column ", found[0] + 1, " numbers the rows, and is no label; ",
-                                 kHowToChoose));
-  }
-  return found[0];
-}
-
 }  // namespace
-
-absl::StatusOr<std::vector<int>> FindLabels(const Layout& layout, std::string_view chosen) {
-  const Fields names = layout.Names();
-  std::vector<std::string_view> choices = {chosen};
-  if (absl::StrContains(chosen, ',') && FindName(names, chosen).empty())
-    choices = absl::StrSplit(chosen, ',');
-  const auto refuse = [&](std::string_view complaint) {
-    return absl::InvalidArgumentError(absl::StrCat("--label-column ", Quoted(chosen), complaint));
-  };
-  if (choices.size() > 1 && layout.label_kind == LabelKind::kClasses) {
-    return refuse(" names several columns, but a class is one; name one, or pass --target numbers");
-  }
-  std::vector<int> labels;
-  for (const std::string_view choice : choices) {
-    if (choice.empty() && choices.size() > 1) return refuse(" has an empty name; remove the comma");
-    ABSL_ASSIGN_OR_RETURN(const int label, FindLabel(layout, choice));
-    if (std::ranges::count(labels, label) > 0)
-      return refuse(" names a column twice; name each once");
-    labels.push_back(label);
-  }
-  return labels;
-}
 
 void LabelEvidence::Column::Add(std::string_view field, Dialect::Decimals decimals) {
   // What is no number is an error wherever the label is, and is reported with its place later.

@@ -1,22 +1,15 @@
-// Which column is the label.
+// Whether the first column of a file without names can be its label.
 #pragma once
 
-#include <absl/status/statusor.h>
-
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "data/formats/csv/layout.h"
+#include "data/formats/csv/fields.h"
 
 namespace podring::csv {
-
-// The columns that the user chose, or else the one that the header names, from 0.
-absl::StatusOr<std::vector<int>> FindLabels(const Layout& layout, std::string_view chosen);
 
 // Without names the label is taken to be the first column. This weighs whether the rows agree, as
 // a file with its label last would otherwise train on a pixel for a label.

@@ -62,7 +62,7 @@ Census TakeCensus(const Fields& fields) {
     if (IsMissing(field)) {
       ++census.missing;
       census.counts = false;
-    } else if (ParseNumber(field, Dialect::Decimals::kEither)) {
+    } else if (ParseNumber(field, Dialect::Decimals::kEither) || field.starts_with('[')) {
       census.counts = census.counts && field == absl::AlphaNum(census.numbers).Piece();
       ++census.numbers;
     } else {
@@ -92,7 +92,13 @@ bool IsSample(std::string_view line, char separator, size_t columns, std::string
     return false;
   }
   const int64_t values = census.numbers + census.missing;
-  return values > census.words || (values == census.words && fields.size() == columns);
+  // A header may name a few columns by numbers, but none by a fraction or a list.
+  const bool measures = std::ranges::any_of(fields, [](std::string_view field) {
+    return field.starts_with('[') ||
+           (absl::StrContains(field, '.') && ParseNumber(field, Dialect::Decimals::kPoint));
+  });
+  return values > census.words ||
+         (fields.size() == columns && (values == census.words || measures));
 }
 
 // Whether a line above the samples names their columns, rightly or not, and is no title.
@@ -121,7 +127,18 @@ bool IsShortCount(std::span<const Line> lines, char separator) {
                              [](const Line& line) { return absl::StrContains(line.text, '.'); });
 }
 
-int FewestColumns(const ReadOptions& options) { return options.labelled() ? 2 : 1; }
+bool HasNumbersLike(std::string_view line, std::string_view sample, char separator) {
+  const auto is_number = [](std::string_view field) {
+    return ParseNumber(field, Dialect::Decimals::kEither).has_value();
+  };
+  const Fields fields = Split(line, separator);
+  const Census census = TakeCensus(fields);
+  return !IsComment(line) && census.words > 0 && census.numbers > 0 &&
+         FindLabelNames(fields).empty() &&
+         std::ranges::equal(fields, Split(sample, separator), {}, is_number, is_number);
+}
+
+int FewestColumns(const ReadOptions& options) { return options.labelled ? 2 : 1; }
 
 void TakeHeader(std::span<const Line> above, const ReadOptions& options, Layout& layout) {
   const std::string_view label = options.label_column;
@@ -147,8 +164,8 @@ void TakeHeader(std::span<const Line> above, const ReadOptions& options, Layout&
 
   const Fields names = layout.Names();
   layout.columns = std::ssize(names);
-  while (layout.features() > FewestColumns(options) && IsIndexName(names[layout.index_columns]) &&
-         (label.empty() || names[layout.index_columns] != label)) {
+  while (layout.columns - layout.index_columns > FewestColumns(options) &&
+         IsIndexName(names[layout.index_columns])) {
     layout.assumptions.push_back(
         absl::StrCat("column ", ++layout.index_columns, " numbers the rows, and is no feature"));
   }
@@ -162,22 +179,36 @@ bool IsWord(std::string_view field, Dialect::Decimals decimals) {
   return absl::ascii_isalpha(field[0]) && !ParseNumber(field, decimals);
 }
 
-// Columns that have a word in some of the rows, and in none anything that could be a number.
-std::vector<int> FindTextColumns(std::span<const Line> rows, const Layout& layout) {
+// Such as {2, 3} for [[1, 2, 3], [4, 5, 6]]. Any deeper or ragged list is taken as flat.
+std::vector<int64_t> DimsOfList(std::string_view list, int64_t items) {
+  const int64_t rows = std::ranges::count(list, '[') - 1;
+  const bool matrix = rows > 0 && items % rows == 0 && !absl::StrContains(list, "[[[");
+  return matrix ? std::vector{rows, items / rows} : std::vector{items};
+}
+
+// A column is text if it has a word in some of the rows, and in none what could be a number.
+std::vector<Column> DescribeColumns(std::span<const Line> rows, const Layout& layout) {
   enum class Seen : uint8_t { kNothing, kWords, kOther };
   std::vector<Seen> seen(layout.columns);
+  std::vector<Column> columns(layout.columns);
+  Fields items;
   for (const Line& row : rows) {
     const Fields fields = Split(row.text, layout.dialect.separator);
     for (size_t i = 0; i < std::min(fields.size(), seen.size()); ++i) {
       if (seen[i] == Seen::kOther || IsMissing(fields[i])) continue;
       seen[i] = IsWord(fields[i], layout.dialect.decimals) ? Seen::kWords : Seen::kOther;
+      if (SplitList(fields[i], items)) columns[i].dims = DimsOfList(fields[i], std::ssize(items));
     }
   }
-  std::vector<int> text;
-  for (int i = layout.index_columns; i < layout.columns; ++i) {
-    if (seen[i] == Seen::kWords) text.push_back(i);
+  const Fields names = layout.named ? layout.Names() : Fields();
+  for (int i = 0; i < layout.columns; ++i) {
+    if (layout.named) columns[i].name = names[i];
+    if (i < layout.index_columns) columns[i].role = Column::Role::kIndex;
+    if (seen[i] == Seen::kWords) columns[i].fault = "holds text, not numbers";
+    if (columns[i].size() == 0)
+      columns[i].fault = "has an empty list; give every row the same number of values";
   }
-  return text;
+  return columns;
 }
 
 }  // namespace
@@ -190,7 +221,7 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   if (head.empty()) return std::nullopt;
   std::vector<std::string_view> texts(head.size());
   std::ranges::transform(head, texts.begin(), &Line::text);
-  Layout layout{.dialect = GuessDialect(texts), .uri = part.uri, .label_kind = options.labels};
+  Layout layout{.dialect = GuessDialect(texts), .uri = part.uri};
   const char separator = layout.dialect.separator;
 
   const size_t last_width = Split(texts.back(), separator).size();
@@ -213,6 +244,8 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                                 "; write a label and features in each row, all as numbers"));
   }
   if (first == head.begin() && IsShortCount(head, separator)) ++first;
+  // Rows that are mostly text are samples all the same, if they have numbers where those below do.
+  while (first != head.begin() && HasNumbersLike(first[-1].text, first->text, separator)) --first;
 
   layout.columns = std::ssize(Split(first->text, separator));
   TakeHeader({head.begin(), first}, options, layout);
@@ -228,7 +261,12 @@ absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
   layout.header_is_unlike_samples = layout.named || layout.index_columns > 0 ||
                                     layout.columns >= kImplausibleCount ||
                                     absl::StrContains(first->text, '.');
-  if (layout.named) layout.text_columns = FindTextColumns({first, head.end()}, layout);
+  layout.described = DescribeColumns({first, head.end()}, layout);
+  // A number in pandas' own header is a name only if the user calls the label by it.
+  const Fields numbers = layout.named || layout.header.empty() ? Fields() : layout.Names();
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i] == options.label_column) layout.described[i].name = numbers[i];
+  }
   if (layout.dialect.decimals == Dialect::Decimals::kComma) {
     layout.assumptions.emplace_back("a comma in a number is its decimal mark");
   }

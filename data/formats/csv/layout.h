@@ -23,20 +23,14 @@ struct Layout {
   bool named = false;               // Whether the header does more than number the columns.
   bool header_is_unlike_samples = false;
   int columns = 0;
-  int index_columns = 0;          // At the start of a row. They name it, and are not read.
-  std::vector<int> text_columns;  // Such as remarks, which are not read either. Ascending.
-  std::vector<int> labels;        // Columns from 0, in the order of a label's numbers.
-  LabelKind label_kind = LabelKind::kClasses;
+  int index_columns = 0;  // At the start of a row, as pandas writes them. They are not read.
+  std::vector<Column> described;
   std::vector<std::string> assumptions;
 
-  int features() const {
-    return columns - index_columns - std::ssize(text_columns) - std::ssize(labels);
-  }
-  bool HasLabelAt(int column) const { return std::ranges::count(labels, column) > 0; }
   Fields Names() const;
 };
 
-// Leaves the labels unset. Returns nothing if the part has no sample.
+// Returns nothing if the part has no sample.
 absl::StatusOr<std::optional<Layout>> ReadLayout(const storage::Entry& part,
                                                  const ReadOptions& options);
 

@@ -1,11 +1,13 @@
 #include "data/formats/csv/rows.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <fast_float/fast_float.h>
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "common/text/counted.h"
 #include "common/text/quoted.h"
@@ -47,40 +49,77 @@ bool Take(const char*& at, const char* end, char decimal_mark, float& value) {
   return std::isfinite(value);
 }
 
-bool IsFiniteFloat(std::optional<double> value) {
-  return value && std::isfinite(static_cast<float>(*value));
-}
-
 }  // namespace
 
-std::optional<std::string> RowDecoder::Decode(std::string_view line, Samples& run) {
-  const bool plain = layout_.text_columns.empty() && layout_.labels.size() <= 1;
-  if (plain && run.type == ValueType::kByte && DecodePlain<uint8_t>(line, run)) return std::nullopt;
-  run.Widen();
-  if (plain && DecodePlain<float>(line, run)) return std::nullopt;
-  return DecodeFields(line, run);
+RowDecoder::RowDecoder(const Layout& layout, std::span<const Column> columns,
+                       const Selection& selection)
+    : layout_(layout), columns_(columns), selection_(selection) {
+  const std::vector<int>& features = selection.front().columns;
+  const auto is_list = [&](int column) { return !columns[column].dims.empty(); };
+  if (selection.size() > 2 || selection.front().type != proto::Field::REALS ||
+      std::ranges::any_of(features, is_list) ||
+      std::ranges::adjacent_find(features, std::greater_equal()) != features.end()) {
+    return;
+  }
+  first_column_ = features.front();
+  if (selection.size() == 2) {
+    const Selected& label = selection.back();
+    if (label.columns.size() > 1 || label.type == proto::Field::INTEGERS ||
+        is_list(label.columns[0]) || std::ranges::binary_search(features, label.columns[0])) {
+      return;
+    }
+    label_column_ = label.columns[0];
+    first_column_ = std::min(first_column_, label_column_);
+  }
+  const int64_t others = layout.columns - first_column_ - std::ssize(features);
+  for (int column = first_column_; others == 1 && label_column_ < 0; ++column) {
+    if (!std::ranges::binary_search(features, column)) label_column_ = column;
+  }
+  plain_ = others == (label_column_ < 0 ? 0 : 1);
+}
+
+std::optional<std::string> RowDecoder::Decode(std::string_view line, Batch& run) {
+  ++run.size;
+  if (plain_) {
+    if (run.fields[0].dtype == DType::kUInt8 && DecodePlain<uint8_t>(line, run))
+      return std::nullopt;
+    run.fields[0].WidenTo(DType::kFloat32);
+    if (DecodePlain<float>(line, run)) return std::nullopt;
+  }
+  Split(line, layout_.dialect.separator, layout_.columns, fields_);
+  if (std::ssize(fields_) != layout_.columns) {
+    return absl::StrFormat(
+        " has %s, but %s has %d; correct or remove the row", Counted(std::ssize(fields_), "column"),
+        layout_.header.empty() ? "the dataset's first row" : "the header", layout_.columns);
+  }
+  for (size_t i = selection_.size(); i-- > 0;) {
+    if (auto complaint = DecodeField(selection_[i], run.fields[i])) return complaint;
+  }
+  return std::nullopt;
 }
 
 template <typename Value>
-bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
+bool RowDecoder::DecodePlain(std::string_view line, Batch& run) const {
   const char separator = layout_.dialect.separator;
   const bool comma = layout_.dialect.decimals == Dialect::Decimals::kComma;
   if (comma && separator == ',') return false;  // Its fractions are in quotes.
   const char mark = comma ? ',' : '.';
   const char* at = line.data();
   const char* const end = at + line.size();
-  for (int column = 0; column < layout_.index_columns; ++column) {
+  for (int column = 0; column < first_column_; ++column) {
     const std::string_view rest(at, end);
     const size_t length = rest.find(separator);
     if (length == rest.npos || separator == ' ' || rest.find('"') < length) return false;
     at += length + 1;
   }
 
-  const size_t size_before = run.values.size();
-  Value* out = AddValues<Value>(run, layout_.features());
-  Value* const out_end = out + layout_.features();
-  const bool has_label = !layout_.labels.empty();
-  Value* const label_at = has_label ? out + (layout_.labels.front() - layout_.index_columns) : out;
+  Values& features = run.fields.front();
+  const size_t size_before = features.bytes.size();
+  const int64_t count = std::ssize(selection_.front().columns);
+  Value* out = features.Add<Value>(count);
+  Value* const out_end = out + count;
+  const bool has_label = label_column_ >= 0;
+  Value* const label_at = has_label ? out + (label_column_ - first_column_) : out;
   double label = 0;
   const auto decode = [&] {
     for (; out != label_at; ++out, ++at) {
@@ -93,69 +132,83 @@ bool RowDecoder::DecodePlain(std::string_view line, Samples& run) const {
     }
     return at == end || (*at == separator && at + 1 == end);
   };
-  if (!decode() || !AddLabel(label, run)) {
-    run.values.resize(size_before);
+  const bool is_class = selection_.back().type == proto::Field::CLASS;
+  if (!decode() || (is_class && !IsLabel(label)) || !std::isfinite(static_cast<float>(label))) {
+    features.bytes.resize(size_before);
     return false;
   }
-  if (layout_.label_kind != LabelKind::kClasses) run.labels.push_back(0);
+  if (selection_.size() == 1) return true;
+  Values& labels = run.fields.back();
+  labels.WidenTo(DType::kFloat32);
+  if (is_class) labels.dtype = DType::kInt32;
+  is_class ? void(*labels.Add<int32_t>(1) = label) : void(*labels.Add<float>(1) = label);
   return true;
 }
 
-bool RowDecoder::AddLabel(std::optional<double> value, Samples& run) const {
-  if (layout_.label_kind == LabelKind::kClasses) {
-    if (!value || !IsLabel(*value)) return false;
-    run.labels.push_back(static_cast<int32_t>(*value));
-  } else if (layout_.label_kind == LabelKind::kNumbers) {
-    if (!IsFiniteFloat(value)) return false;
-    run.targets.push_back(static_cast<float>(*value));
+std::optional<std::string> RowDecoder::DecodeField(const Selected& field, Values& into) {
+  reals_.clear();
+  integers_.clear();
+  const bool exact = field.type == proto::Field::INTEGERS;
+  for (const int column : field.columns) {
+    const bool is_list = !columns_[column].dims.empty() && SplitList(fields_[column], items_);
+    if (!is_list) items_.assign(1, fields_[column]);
+    if (std::ssize(items_) != columns_[column].size() && !IsMissing(fields_[column])) {
+      return absl::StrCat(Place(column), "it has ", Counted(std::ssize(items_), "value"),
+                          " where the first row has ", columns_[column].size(),
+                          "; give every row the same number");
+    }
+    for (const std::string_view item : items_) {
+      // A double would round an id above 2^53.
+      if (int64_t integer = 0; exact && absl::SimpleAtoi(item, &integer)) {
+        integers_.push_back(integer);
+        continue;
+      }
+      const std::optional<double> value =
+          ParseNumber(item, is_list ? Dialect::Decimals::kPoint : layout_.dialect.decimals);
+      const bool fits = value && std::isfinite(static_cast<float>(*value)) &&
+                        (!exact || (std::trunc(*value) == *value && std::abs(*value) < 0x1p63)) &&
+                        (field.type != proto::Field::CLASS || is_list || IsLabel(*value));
+      if (!fits) return Complain(column, item, field.type);
+      exact ? integers_.push_back(static_cast<int64_t>(*value)) : reals_.push_back(*value);
+    }
   }
-  return true;
+  const Cells cells = exact ? Cells::Of<int64_t>(integers_) : Cells::Of<double>(reals_);
+  const std::optional<CellMisfit> misfit = AppendCells({&cells, 1}, 1, field.type, into);
+  return misfit ? std::optional(" " + misfit->complaint) : std::nullopt;
 }
 
-std::optional<std::string> RowDecoder::DecodeFields(std::string_view line, Samples& run) {
-  Split(line, layout_.dialect.separator, layout_.columns, fields_);
-  if (std::ssize(fields_) != layout_.columns) {
-    return absl::StrFormat(
-        " has %s, but %s has %d; correct or remove the row", Counted(std::ssize(fields_), "column"),
-        layout_.header.empty() ? "the dataset's first row" : "the header", layout_.columns);
-  }
-  for (const int column : layout_.labels) {
-    const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
-    if (!AddLabel(value, run)) return Complain(column, value);
-  }
-  if (layout_.label_kind != LabelKind::kClasses) run.labels.push_back(0);
-  float* out = AddValues<float>(run, layout_.features());
-  for (int column = layout_.index_columns; column < layout_.columns; ++column) {
-    if (layout_.HasLabelAt(column) || std::ranges::binary_search(layout_.text_columns, column))
-      continue;
-    const std::optional<double> value = ParseNumber(fields_[column], layout_.dialect.decimals);
-    if (!IsFiniteFloat(value)) return Complain(column, value);
-    *out++ = static_cast<float>(*value);
-  }
-  return std::nullopt;
+std::string RowDecoder::Place(int column) const {
+  const std::string& name = columns_[column].name;
+  return absl::StrCat(", column ", column + 1,
+                      name.empty() ? "" : absl::StrCat(" (", Quoted(name), ")"), ": ");
 }
 
-std::string RowDecoder::Complain(int column, std::optional<double> value) const {
-  const std::string_view field = fields_[column];
-  const std::string text = Quoted(field.substr(0, 60));
-  const std::string place = absl::StrCat(
-      ", column ", column + 1,
-      layout_.named ? absl::StrCat(" (", Quoted(layout_.Names()[column]), ")") : "", ": ");
-  if (IsMissing(field)) {
-    return absl::StrCat(place, "the value is missing", field.empty() ? "" : " (" + text + ")",
+std::string RowDecoder::Complain(int column, std::string_view item, proto::Field::Type type) const {
+  const std::string text = Quoted(item.substr(0, 60));
+  const std::string place = Place(column);
+  if (IsMissing(item)) {
+    return absl::StrCat(place, "the value is missing", item.empty() ? "" : " (" + text + ")",
                         "; fill it in or remove the row");
   }
-  if (layout_.label_kind == LabelKind::kClasses && layout_.HasLabelAt(column)) {
+  if (type == proto::Field::CLASS) {
     return absl::StrCat(place, "the label ", text, " is not a whole number from 0 to ",
                         kMaxClasses - 1, "; number the classes from 0, or pass --label-column");
   }
-  if (value) return absl::StrCat(place, text, " is not a finite 32-bit float; correct it");
-  if (ParseNumber(field, Dialect::Decimals::kEither)) {
+  if (ParseNumber(item, layout_.dialect.decimals)) {
+    return absl::StrCat(place, text,
+                        type == proto::Field::INTEGERS
+                            ? " is not a 64-bit integer, which the model takes there"
+                            : " is not a finite 32-bit float",
+                        "; correct it");
+  }
+  if (ParseNumber(item, Dialect::Decimals::kEither)) {
     return absl::StrCat(place, "the mark in ", text,
                         " could be for decimals or for thousands; write every number with a "
                         "decimal point and no grouping, and put commas between them");
   }
-  return absl::StrCat(place, text, " is not a number; write it as one, or remove the column");
+  return absl::StrCat(
+      place, text,
+      " is not a number; write it as one, or leave the column out with --ignore-columns");
 }
 
 }  // namespace podring::csv

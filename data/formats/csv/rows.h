@@ -3,32 +3,41 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "data/formats/csv/fields.h"
 #include "data/formats/csv/layout.h"
-#include "data/formats/samples.h"
 
 namespace podring::csv {
 
-// Turns lines into samples. Rows as programs write them take one pass, and any other takes two.
+// Turns lines into samples. Plain rows of a label and features take one pass, and any other two.
 class RowDecoder {
  public:
-  explicit RowDecoder(const Layout& layout) : layout_(layout) {}
+  RowDecoder(const Layout& layout, std::span<const Column> columns, const Selection& selection);
 
-  // Adds a sample to the run, which holds bytes until it meets another kind of number. Or returns
-  // what is wrong, to follow "line N", and spoils the run. `line` is followed in memory by '\n'.
-  std::optional<std::string> Decode(std::string_view line, Samples& run);
+  // Adds a sample to the run, or returns what is wrong, to follow "line N", and spoils the run.
+  // `line` is followed in memory by '\n'.
+  std::optional<std::string> Decode(std::string_view line, Batch& run);
 
  private:
   template <typename Value>
-  bool DecodePlain(std::string_view line, Samples& run) const;
-  std::optional<std::string> DecodeFields(std::string_view line, Samples& run);
-  // False if the value cannot be a label of the layout's kind.
-  bool AddLabel(std::optional<double> value, Samples& run) const;
-  std::string Complain(int column, std::optional<double> value) const;
+  bool DecodePlain(std::string_view line, Batch& run) const;
+  std::optional<std::string> DecodeField(const Selected& field, Values& into);
+  std::string Place(int column) const;
+  std::string Complain(int column, std::string_view item, proto::Field::Type type) const;
 
   const Layout& layout_;
+  std::span<const Column> columns_;
+  const Selection& selection_;
+  // Whether the first field is all columns from `first_column_` on, but for one at `label_column_`
+  // that is skipped or is the only other field.
+  bool plain_ = false;
+  int first_column_ = 0;
+  int label_column_ = -1;
+  // Scratch.
   Fields fields_;
+  Fields items_;
+  std::vector<double> reals_;
+  std::vector<int64_t> integers_;
 };
 
 }  // namespace podring::csv

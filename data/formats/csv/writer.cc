@@ -1,6 +1,8 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <charconv>
@@ -15,9 +17,11 @@
 namespace podring {
 namespace {
 
-constexpr int kMaxValueBytes = 16;  // As in ",-1.17549435e-38".
+constexpr int kMaxValueBytes = 24;  // Enough for any int64.
 
-char* Print(uint8_t value, char* at) { return std::to_chars(at, at + kMaxValueBytes, value).ptr; }
+char* Print(std::integral auto value, char* at) {
+  return std::to_chars(at, at + kMaxValueBytes, value).ptr;
+}
 
 char* Print(float value, char* at) {
   // Readers go by way of a double, which rounds the shortest form of this one float to another.
@@ -28,33 +32,23 @@ char* Print(float value, char* at) {
   return std::to_chars(at, at + kMaxValueBytes, value).ptr;
 }
 
+// A classified sample is its label and then a column for each value, without a header. Any other
+// has a named column for each field, which is a list if it has several values.
 class CsvWriter : public PartWriter {
  public:
-  CsvWriter(int64_t features, storage::Writer& file)
-      : features_(features), file_(file), row_((features + 2) * kMaxValueBytes, '\0') {}
-
-  absl::Status Append(const Samples& samples) override {
-    return samples.type == ValueType::kByte ? Write(samples.labels, std::span(samples.values))
-                                            : Write(samples.labels, samples.floats());
+  CsvWriter(PartSpec spec, storage::Writer& file) : spec_(std::move(spec)), file_(file) {
+    if (spec_.classified()) return;
+    for (const PartSpec::Field& field : spec_.fields) {
+      absl::StrAppend(&text_, text_.empty() ? "\"" : ",\"",
+                      absl::StrReplaceAll(field.name, {{"\"", "\"\""}}), "\"");
+    }
+    text_ += '\n';
   }
 
-  absl::Status Finish() override { return file_.Append(text_); }
-
- private:
-  template <typename Value>
-  absl::Status Write(std::span<const int32_t> labels, std::span<const Value> values) {
-    for (size_t i = 0; i < labels.size(); ++i) {
-      const std::span<const Value> row = values.subspan(i * features_, features_);
-      absl::StrAppend(&text_, labels[i]);
-      // A part that starts "0,1,2" would seem to have pandas' header.
-      if (std::exchange(first_, false) && labels[i] == 0 && Counts(row)) text_ += ".0";
-      char* at = row_.data();
-      for (const Value value : row) {
-        *at++ = ',';
-        at = Print(value, at);
-      }
-      *at++ = '\n';
-      text_.append(row_.data(), at);
+  absl::Status Append(const Batch& batch) override {
+    for (int64_t row = 0; row < batch.size; ++row) {
+      spec_.classified() ? AddClassified(batch, row) : AddNamed(batch, row);
+      text_.back() = '\n';
       if (std::ssize(text_) >= kRunBytes) {
         ABSL_RETURN_IF_ERROR(file_.Append(text_));
         text_.clear();
@@ -63,12 +57,51 @@ class CsvWriter : public PartWriter {
     return absl::OkStatus();
   }
 
-  template <typename Value>
-  static bool Counts(std::span<const Value> row) {
-    return std::ranges::all_of(row, [next = 1.0](Value value) mutable { return value == next++; });
+  absl::Status Finish() override { return file_.Append(text_); }
+
+ private:
+  void AddClassified(const Batch& batch, int64_t row) {
+    AddValues(batch, 1, row);
+    const size_t label_end = text_.size() - 1;
+    AddValues(batch, 0, row);
+    // A part that starts "0,1,2" would seem to have pandas' header.
+    if (std::exchange(first_, false) && Counts(text_)) text_.insert(label_end, ".0");
   }
 
-  int64_t features_;
+  void AddNamed(const Batch& batch, int64_t row) {
+    for (size_t field = 0; field < spec_.fields.size(); ++field) {
+      const bool is_list = !spec_.fields[field].type.dims.empty();
+      if (is_list) text_ += "\"[";
+      AddValues(batch, field, row);
+      if (is_list) text_.replace(text_.size() - 1, 1, "]\",");
+    }
+  }
+
+  // With a comma after each.
+  void AddValues(const Batch& batch, size_t field, int64_t row) {
+    const Values& values = batch.fields[field];
+    const int64_t size = spec_.fields[field].type.size();
+    row_.resize(std::max<size_t>(row_.size(), size * kMaxValueBytes));
+    char* at = row_.data();
+    const auto print = [&](auto all) {
+      for (const auto value : all.subspan(row * size, size)) {
+        at = Print(value, at);
+        *at++ = ',';
+      }
+    };
+    if (values.dtype == DType::kUInt8) print(values.as<uint8_t>());
+    if (values.dtype == DType::kInt32) print(values.as<int32_t>());
+    if (values.dtype == DType::kInt64) print(values.as<int64_t>());
+    if (values.dtype == DType::kFloat32) print(values.as<float>());
+    text_.append(row_.data(), at);
+  }
+
+  static bool Counts(std::string_view row) {
+    for (int next = 0; absl::ConsumePrefix(&row, absl::StrCat(next, ","));) ++next;
+    return row.empty();
+  }
+
+  PartSpec spec_;
   storage::Writer& file_;
   std::string row_;
   std::string text_;
@@ -79,13 +112,14 @@ class CsvWriter : public PartWriter {
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewCsvWriter(const PartSpec& spec,
                                                          storage::Writer& file) {
-  if (spec.shape.size() >= csv::kMaxColumns) {
+  const TensorType& values = spec.fields.front().type;
+  if (values.size() >= csv::kMaxColumns) {
     return absl::InvalidArgumentError(
         absl::StrFormat("samples of %v are more than the limit of %d CSV columns; use --format "
                         "packed",
-                        spec.shape, csv::kMaxColumns));
+                        values.shape(), csv::kMaxColumns));
   }
-  return std::make_unique<CsvWriter>(spec.shape.size(), file);
+  return std::make_unique<CsvWriter>(spec, file);
 }
 
 }  // namespace podring

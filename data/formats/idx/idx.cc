@@ -107,10 +107,11 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPair(const Entry& images_file, const
                                                  std::string_view labels_name,
                                                  const ReadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile images, ArrayFile::Open(images_file, ReadIdxImagesHeader));
-  LabelledArray arrays{.features = std::move(images), .kind = options.labels};
-  if (options.labelled()) {
+  std::vector<ArrayColumn> arrays = {{.array = std::move(images), .role = Column::Role::kSamples}};
+  if (options.labelled) {
     ABSL_ASSIGN_OR_RETURN(const Entry labels_file, Require(listing, labels_name));
-    ABSL_ASSIGN_OR_RETURN(arrays.labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
+    ABSL_ASSIGN_OR_RETURN(ArrayFile labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
+    arrays.push_back({.array = std::move(labels), .role = Column::Role::kLabel});
   }
   return OpenArraySource(std::move(arrays), {.format = "IDX"});
 }
@@ -141,7 +142,7 @@ absl::StatusOr<Splits> OpenIdxFolder(const std::vector<Entry>& listing,
 absl::StatusOr<std::unique_ptr<Source>> OpenIdx(const Entry& images, const ReadOptions& options) {
   const std::string subject = Subject(images.name());
   if (!absl::StrContains(subject, "images") &&
-      (options.labelled() || absl::StrContains(subject, "labels"))) {
+      (options.labelled || absl::StrContains(subject, "labels"))) {
     return BadFile(images.uri,
                    "is not named as a file of IDX images is, so its labels cannot be found; give "
                    "NAME-images-idx3-ubyte, with NAME-labels-idx1-ubyte beside it");

@@ -12,7 +12,7 @@
 #include <string>
 #include <utility>
 
-#include "data/formats/samples.h"
+#include "data/formats/batch.h"
 
 namespace podring {
 namespace {
@@ -186,18 +186,10 @@ absl::StatusOr<Image> DecodeJpeg(std::string_view bytes) {
 
 }  // namespace
 
-void Image::AppendTo(Samples& run) const {
-  if (bits == 8 && run.type == ValueType::kByte) {
-    run.values.insert(run.values.end(), pixels.begin(), pixels.end());
-    return;
-  }
-  run.Widen();
-  const size_t count = pixels.size() / (bits / 8);
-  run.values.resize(run.values.size() + count * sizeof(float));
-  const std::span<float> added = run.floats().last(count);
-  for (size_t i = 0; i < count; ++i) {
-    added[i] = bits == 8 ? pixels[i] : pixels[2 * i] * 256 + pixels[2 * i + 1];
-  }
+std::optional<std::string> Image::AppendTo(proto::Field::Type type, Values& into) const {
+  const Cells cells = {.type = {.bytes = bits / 8, .big_endian = true}, .raw = pixels};
+  const std::optional<CellMisfit> misfit = AppendCells({&cells, 1}, 1, type, into);
+  return misfit ? std::optional(misfit->complaint) : std::nullopt;
 }
 
 bool IsEncodedImage(std::string_view bytes) {
@@ -212,8 +204,8 @@ absl::StatusOr<Image> DecodeImage(std::string_view bytes) {
                                         : "is not a PNG or JPEG image; convert or remove it");
 }
 
-absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims, int bits,
-                                      std::string_view other) {
+absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int64_t> dims,
+                                      int bits, std::string_view other) {
   ABSL_ASSIGN_OR_RETURN(Image image, DecodeImage(bytes));
   if (image.height != dims[0] || image.width != dims[1]) {
     return absl::InvalidArgumentError(absl::StrFormat(

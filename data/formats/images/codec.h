@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/formats/samples.h"
+#include "data/formats/cells.h"
 
 namespace podring {
 
@@ -23,10 +23,10 @@ struct Image {
   std::vector<uint8_t> pixels;  // [y][x][channel]. A value of 16 bits has its upper byte first.
   int bits = 8;                 // Or 16.
 
-  std::vector<int> dims() const { return {height, width, channels}; }
+  std::vector<int64_t> dims() const { return {height, width, channels}; }
 
-  // Adds its values to the run's, which 16 bits make floats.
-  void AppendTo(Samples& run) const;
+  // Adds it as one sample, or returns a complaint.
+  std::optional<std::string> AppendTo(proto::Field::Type type, Values& into) const;
 };
 
 // Whether it starts as a PNG or JPEG file does.
@@ -39,7 +39,7 @@ absl::StatusOr<Image> DecodeImage(std::string_view bytes);
 
 // Decodes an image that must have the `dims` and `bits` of another, which messages call `other`.
 // Grey becomes colour if need be, and colour becomes grey if that loses nothing.
-absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int> dims, int bits,
-                                      std::string_view other);
+absl::StatusOr<Image> DecodeImageLike(std::string_view bytes, std::span<const int64_t> dims,
+                                      int bits, std::string_view other);
 
 }  // namespace podring

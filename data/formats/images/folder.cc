@@ -126,15 +126,15 @@ absl::StatusOr<Image> DecodeFile(const Entry& file) {
 }
 
 // The size and depth of the first image, in colour if any of an even spread of them is.
-absl::Status DescribePixels(std::span<const Entry> files, Description& description) {
+absl::Status DescribePixels(std::span<const Entry> files, Column& pixels) {
   ABSL_ASSIGN_OR_RETURN(const Image first, DecodeFile(files.front()));
-  description.dims = first.dims();
-  description.image_bits = first.bits;
+  pixels.dims = first.dims();
+  pixels.image_bits = first.bits;
   const int64_t probes = std::min(kProbedImages, std::ssize(files));
-  for (int64_t i = 1; i < probes && description.dims.back() == 1; ++i) {
+  for (int64_t i = 1; i < probes && pixels.dims.back() == 1; ++i) {
     ABSL_ASSIGN_OR_RETURN(const Image other,
                           DecodeFile(files[i * (std::ssize(files) - 1) / (probes - 1)]));
-    description.dims.back() = other.channels;
+    pixels.dims.back() = other.channels;
   }
   return absl::OkStatus();
 }
@@ -165,25 +165,35 @@ class ImageFolderSource final : public RandomAccessSource {
         images_(std::move(images)),
         model_(std::move(model)) {}
 
-  absl::StatusOr<Samples> Read(Range range) const override {
-    Samples run;
-    ABSL_ASSIGN_OR_RETURN(run.labels, ReadLabels(range));
-    run.values.reserve(range.size() * description().features());
-    for (const Entry& file : std::span(images_.files).subspan(range.begin, range.size())) {
-      ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadImageFile(file));
-      const absl::StatusOr<Image> image =
-          DecodeImageLike(bytes, description().dims, description().image_bits, model_);
-      if (!image.ok()) return BadFile(file.uri, image.status().message());
-      image->AppendTo(run);
+  absl::StatusOr<Batch> Read(Range range, const Selection& selection) const override {
+    Batch run = {.size = range.size()};
+    for (const Selected& field : selection) {
+      Values& values = run.fields.emplace_back();
+      for (int64_t sample = range.begin; sample < range.end; ++sample) {
+        for (const int column : field.columns)
+          ABSL_RETURN_IF_ERROR(Append(sample, column, field.type, values));
+      }
     }
     return run;
   }
 
-  absl::StatusOr<std::vector<int32_t>> ReadLabels(Range range) const override {
-    return std::vector(images_.labels.begin() + range.begin, images_.labels.begin() + range.end);
+ private:
+  absl::Status Append(int64_t sample, int column, proto::Field::Type type, Values& into) const {
+    const Column& pixels = description().columns[column];
+    if (pixels.role == Column::Role::kLabel) {
+      const Cells label = Cells::Of<int32_t>({&images_.labels[sample], 1});
+      AppendCells({&label, 1}, 1, type, into);
+      return absl::OkStatus();
+    }
+    const Entry& file = images_.files[sample];
+    ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadImageFile(file));
+    const absl::StatusOr<Image> image =
+        DecodeImageLike(bytes, pixels.dims, pixels.image_bits, model_);
+    if (!image.ok()) return BadFile(file.uri, image.status().message());
+    const std::optional<std::string> complaint = image->AppendTo(type, into);
+    return complaint ? BadFile(file.uri, *complaint) : absl::OkStatus();
   }
 
- private:
   LabelledFiles images_;
   std::string model_;
 };
@@ -218,8 +228,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
                                                        LabelledFiles images,
                                                        const Description* training) {
   description.format = "images";
-  description.channels = Description::Channels::kLast;
-  description.labels_apart = true;
+  description.columns_apart = true;
+  Column pixels = {.role = Column::Role::kSamples, .channels = Column::Channels::kLast};
   SumListing(images.files, description);
   description.samples = std::ssize(images.files);
   if (images.other_files > 0) {
@@ -228,13 +238,15 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageTable(Description description,
   }
   std::string model = images.files.front().uri;
   if (training != nullptr && training->format == description.format) {
-    description.dims = training->dims;
-    description.image_bits = training->image_bits;
+    pixels = training->columns.front();
     model = absl::StrCat("each image in ", training->uri);
   } else {
-    ABSL_RETURN_IF_ERROR(DescribePixels(images.files, description));
+    ABSL_RETURN_IF_ERROR(DescribePixels(images.files, pixels));
   }
-  if (description.image_bits == 8) description.type = ValueType::kByte;
+  pixels.bytes = pixels.image_bits == 8;
+  description.columns = {pixels};
+  if (!description.class_names.empty())
+    description.columns.push_back({.role = Column::Role::kLabel});
   return std::make_unique<ImageFolderSource>(std::move(description), std::move(images),
                                              std::move(model));
 }
@@ -247,7 +259,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>
   std::vector<Entry> folders = classes;
   std::erase_if(folders, IsHidden);
   Description description{.uri = storage::Parent(classes.front().uri)};
-  const bool inherits = options.labelled() && training != nullptr && !training->class_names.empty();
+  const bool inherits = options.labelled && training != nullptr && !training->class_names.empty();
   if (inherits) {
     description.class_names = training->class_names;
     description.ambiguous_classes = training->ambiguous_classes;
@@ -260,7 +272,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>
   if (description.class_names.size() == folders.size()) description.classes = folders.size();
 
   ABSL_ASSIGN_OR_RETURN(LabelledFiles images,
-                        ListImages(folders, inherits || !options.labelled(), description));
+                        ListImages(folders, inherits || !options.labelled, description));
   return OpenImageTable(std::move(description), std::move(images), training);
 }
 

@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
@@ -45,8 +46,9 @@ Role RoleOf(std::string_view word) {
 struct Meaning {
   Use use = Use::kUnsaid;
   Role role = Role::kUnsaid;
-  std::string stem;  // Its words, but for the split's.
-  std::string rest;  // Its words, but for the split's and the role's.
+  std::string stem;    // Its words, but for the split's.
+  std::string rest;    // Its words, but for the split's and the role's.
+  std::string column;  // As it is written, but for the split and the extension.
 };
 
 // Takes the name of a split off a word that is one, or is like "xtrain" or "testlabels".
@@ -61,12 +63,22 @@ std::optional<Use> ConsumeUse(std::string_view& word) {
   return std::nullopt;
 }
 
-Meaning Interpret(std::string_view name) {
+Meaning Interpret(std::string_view name, bool with_splits = true) {
+  for (const std::string_view extension : {".gz", ".npy", ".npz"}) {
+    if (absl::EndsWithIgnoreCase(name, extension)) name.remove_suffix(extension.size());
+  }
   const std::string lower = absl::AsciiStrToLower(name);
-  Meaning meaning;
+  Meaning meaning = {.column = std::string(name)};
   for (std::string_view word : absl::StrSplit(lower, absl::ByAnyChar("_-. /"))) {
-    if (const std::optional<Use> use = ConsumeUse(word)) meaning.use = *use;
-    if (word.empty() || word == "npy" || word == "npz" || word == "gz") continue;
+    const std::string_view whole = word;
+    if (const std::optional<Use> use = with_splits ? ConsumeUse(word) : std::nullopt) {
+      meaning.use = *use;
+      const size_t at = whole.data() - lower.data();
+      const std::string_view before = name.substr(0, at > 0 && word.empty() ? at - 1 : at);
+      const size_t after = at + whole.size() + (at == 0 && word.empty() ? 1 : 0);
+      meaning.column = absl::StrCat(before, word, name.substr(std::min(after, name.size())));
+    }
+    if (word.empty()) continue;
     absl::StrAppend(&meaning.stem, word, " ");
     const Role role = RoleOf(word);
     if (role == Role::kUnsaid) {
@@ -81,56 +93,58 @@ Meaning Interpret(std::string_view name) {
 class ArrayChooser {
  public:
   ArrayChooser(std::span<const std::string> names, std::string_view labels_name) : names_(names) {
-    for (const std::string& name : names) meanings_.push_back(Interpret(name));
+    // Without these, a word such as "valid" in valid_length is no split's name.
+    const bool with_splits = std::ranges::any_of(names, [](const std::string& name) {
+      const Meaning meaning = Interpret(name);
+      return meaning.use == Use::kTrain || meaning.stem.empty() || IsNamedAsSplitArray(name);
+    });
+    for (const std::string& name : names) meanings_.push_back(Interpret(name, with_splits));
     // np.savez numbers arrays that have no names. The order of more than two is anyone's guess.
     if (labels_name.empty() && names.size() == 2 && meanings_[0].stem == "arr 0 " &&
         meanings_[1].stem == "arr 1 ") {
       meanings_[0].role = Role::kFeatures;
       meanings_[1].role = Role::kLabels;
     }
-    if (!labels_name.empty()) UseAsLabels(Interpret(labels_name).stem);
+    if (!labels_name.empty()) UseAsLabels(Interpret(labels_name, with_splits).stem);
   }
 
   // None if the split has no array that could be its features.
   absl::StatusOr<std::optional<ArrayChoice>> Choose(Use use) const {
     std::vector<int> features = Find(use, Role::kFeatures);
-    const bool labelled = !Find(use, Role::kLabels).empty();
+    const std::vector<int> labels = Find(use, Role::kLabels);
     // A stray array, such as mean.npy, does not make a split.
-    if (features.empty() && (use != Use::kUnsaid || labelled || !HasSplits())) {
+    if (features.empty() && (use != Use::kUnsaid || !labels.empty() || !HasSplits())) {
       features = Find(use, Role::kUnsaid);
     }
-    if (features.empty() && labelled) {
+    if (features.empty() && !labels.empty()) {
       return absl::InvalidArgumentError(
-          absl::StrCat("has the labels ", List(Find(use, Role::kLabels)),
+          absl::StrCat("has the labels ", List(labels),
                        " but no features for them; name the arrays like x_train and y_train"));
     }
     if (features.empty()) return std::nullopt;
-    if (features.size() > 1) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "has several arrays that could be the features (", List(features),
-          "); name the arrays like x_train and y_train, or the labels with --label-column"));
-    }
-    ABSL_ASSIGN_OR_RETURN(const ArrayChoice choice, Pair(features.front()));
+    ABSL_ASSIGN_OR_RETURN(ArrayChoice choice, Pair(features.front()));
+    // input_ids, say, is only one of a sample's arrays.
+    const bool whole =
+        meanings_[features.front()].rest.empty() || choice.arrays.size() <= labels.size() + 1;
+    if (features.size() > 1 || !whole) choice.features.reset();
     return choice;
   }
 
   absl::StatusOr<ArrayChoice> Pair(int features) const {
     const Meaning& meaning = meanings_[features];
-    const std::vector<int> labels = Find(meaning.use, Role::kLabels);
+    std::vector<int> labels = Find(meaning.use, Role::kLabels);
     if (std::ranges::count(labels, features) > 0) {
       return absl::InvalidArgumentError("is named as labels are; give the features, or the folder");
     }
-    if (labels.empty()) return ArrayChoice{.features = features};
-    std::vector<int> alike = labels;
-    if (alike.size() > 1) {
-      std::erase_if(alike, [&](int i) { return meanings_[i].rest != meaning.rest; });
+    if (labels.size() > 1)
+      std::erase_if(labels, [&](int i) { return meanings_[i].rest != meaning.rest; });
+    ArrayChoice choice = {.arrays = {{features, meaning.column}}, .features = features};
+    if (labels.size() == 1) choice.labels = labels.front();
+    for (int i = 0; i < std::ssize(meanings_); ++i) {
+      if (i != features && meanings_[i].use == meaning.use)
+        choice.arrays.push_back({i, meanings_[i].column});
     }
-    if (alike.size() != 1) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("has several arrays that could be the labels (", List(labels),
-                       "); choose one with --label-column"));
-    }
-    return ArrayChoice{.features = features, .labels = alike.front()};
+    return choice;
   }
 
  private:

@@ -11,10 +11,16 @@
 
 namespace podring {
 
-// Indices of names.
+// The arrays of one split, by their indices among the names.
 struct ArrayChoice {
-  int features = 0;
-  std::optional<int> labels;  // If none, they can only be a column of the features.
+  struct Array {
+    int index = 0;
+    std::string name;  // Without the split's, and without a file's extension.
+  };
+
+  std::vector<Array> arrays;
+  std::optional<int> features;  // If the names tell.
+  std::optional<int> labels;    // Likewise.
 };
 
 struct ArrayChoices {

@@ -173,8 +173,10 @@ absl::StatusOr<ArrayHeader> ReadNpyHeader(const std::string& uri, ByteReader& re
 }
 
 std::string NpyHeader(std::string_view type, std::span<const int64_t> dims) {
-  std::string text = absl::StrCat("{'descr': '", type, "', 'fortran_order': False, 'shape': (",
-                                  absl::StrJoin(dims, ", "), dims.size() == 1 ? "," : "", "), }");
+  const char* quote = type.starts_with('[') ? "" : "'";  // Records have a list of fields.
+  std::string text =
+      absl::StrCat("{'descr': ", quote, type, quote, ", 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(dims, ", "), dims.size() == 1 ? "," : "", "), }");
   constexpr int64_t kStartBytes = kMagic.size() + 4;
   text.resize(RoundUp(kStartBytes + std::ssize(text) + 1, kAlignment) - kStartBytes, ' ');
   text.back() = '\n';

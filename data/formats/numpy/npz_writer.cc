@@ -16,41 +16,56 @@
 namespace podring {
 namespace {
 
-// Stores the arrays unpacked, as np.savez does. The labels wait in memory for the features to end.
+// Stores the arrays unpacked, as np.savez does. All but the first wait in memory for it to end.
 class NpzWriter final : public PartWriter {
  public:
-  explicit NpzWriter(storage::Writer& file) : file_(file) {
+  NpzWriter(PartSpec spec, storage::Writer& file)
+      : spec_(std::move(spec)), file_(file), waiting_(spec_.fields.size()) {
     if (zip_ == nullptr) throw std::bad_alloc();
   }
   // Freeing an archive would otherwise complete it.
   ~NpzWriter() override { status_ = absl::CancelledError(); }
 
-  absl::Status Start(const PartSpec& spec) {
+  absl::Status Start() {
     archive_write_set_format_zip(zip_.get());
     archive_write_zip_set_compression_store(zip_.get());
     archive_write_set_bytes_per_block(zip_.get(), 0);
     ABSL_RETURN_IF_ERROR(Check(archive_write_open(zip_.get(), this, nullptr, OnWrite, nullptr)));
-    const Shape& shape = spec.shape;
-    const std::array<int64_t, 4> dims = {spec.samples, shape.channels, shape.height, shape.width};
-    return Begin("x", NpyHeader(spec.type == ValueType::kByte ? "|u1" : "<f4", dims),
-                 spec.samples * shape.size() * SizeOf(spec.type));
+    return BeginField(0);
   }
 
-  absl::Status Append(const Samples& samples) override {
-    labels_.insert(labels_.end(), samples.labels.begin(), samples.labels.end());
-    return Write(std::as_bytes(std::span(samples.values)));
+  absl::Status Append(const Batch& batch) override {
+    for (size_t i = 1; i < waiting_.size(); ++i) {
+      waiting_[i].insert(waiting_[i].end(), batch.fields[i].bytes.begin(),
+                         batch.fields[i].bytes.end());
+    }
+    return Write(std::as_bytes(std::span(batch.fields[0].bytes)));
   }
 
   absl::Status Finish() override {
-    const std::span<const std::byte> labels = std::as_bytes(std::span(labels_));
-    ABSL_RETURN_IF_ERROR(
-        Begin("y", NpyHeader("<i4", std::array<int64_t, 1>{std::ssize(labels_)}), labels.size()));
-    ABSL_RETURN_IF_ERROR(Write(labels));
+    for (size_t i = 1; i < waiting_.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(BeginField(i));
+      ABSL_RETURN_IF_ERROR(Write(std::as_bytes(std::span(waiting_[i]))));
+    }
     ABSL_RETURN_IF_ERROR(Begin(kNpzChannelsFirst, NpyHeader("|u1", std::array<int64_t, 1>{0}), 0));
     return Check(archive_write_close(zip_.get()));
   }
 
  private:
+  absl::Status BeginField(size_t index) {
+    const auto& [name, type] = spec_.fields[index];
+    std::vector<int64_t> dims = type.dims;
+    dims.insert(dims.begin(), spec_.samples);
+    const char* kind = type.dtype == DType::kUInt8     ? "|u"
+                       : type.dtype == DType::kFloat32 ? "<f"
+                                                       : "<i";
+    return Begin(!spec_.classified() ? name
+                 : index == 0        ? "x"
+                                     : "y",
+                 NpyHeader(absl::StrCat(kind, SizeOf(type.dtype)), dims),
+                 spec_.samples * type.bytes());
+  }
+
   absl::Status Begin(std::string_view name, const std::string& header, int64_t data_bytes) {
     const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> member(archive_entry_new(),
                                                                                archive_entry_free);
@@ -83,9 +98,10 @@ class NpzWriter final : public PartWriter {
     return self.status_.ok() ? static_cast<la_ssize_t>(size) : ARCHIVE_FATAL;
   }
 
+  PartSpec spec_;
   storage::Writer& file_;
-  absl::Status status_;  // Of the file.
-  std::vector<int32_t> labels_;
+  absl::Status status_;                        // Of the file.
+  std::vector<std::vector<uint8_t>> waiting_;  // By field.
   std::unique_ptr<archive, decltype(&archive_write_free)> zip_{archive_write_new(),
                                                                archive_write_free};
 };
@@ -94,8 +110,8 @@ class NpzWriter final : public PartWriter {
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewNpzWriter(const PartSpec& spec,
                                                          storage::Writer& file) {
-  auto writer = std::make_unique<NpzWriter>(file);
-  ABSL_RETURN_IF_ERROR(writer->Start(spec));
+  auto writer = std::make_unique<NpzWriter>(spec, file);
+  ABSL_RETURN_IF_ERROR(writer->Start());
   return writer;
 }
 

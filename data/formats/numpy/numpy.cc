@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -38,8 +39,8 @@ class Parts final : public Source {
       : Source(std::move(description)), parts_(std::move(parts)) {}
 
   int64_t pieces() const override { return std::ssize(parts_); }
-  absl::Status Scan(int64_t piece, Sink sink) const override {
-    return parts_[piece]->Scan(0, sink);
+  absl::Status Scan(int64_t piece, const Selection& selection, Sink sink) const override {
+    return parts_[piece]->Scan(0, selection, sink);
   }
 
  private:
@@ -51,23 +52,23 @@ absl::StatusOr<std::unique_ptr<Source>> Concatenate(std::vector<std::unique_ptr<
                                                     const std::string& folder) {
   if (parts.empty()) return nullptr;
   if (parts.size() == 1) return std::move(parts.front());
+  constexpr std::string_view kFix = "; keep each dataset in a folder of its own";
   Description whole = parts.front()->description();
   for (const std::unique_ptr<Source>& part : std::span(parts).subspan(1)) {
     const Description& next = part->description();
-    if (next.dims != whole.dims) {
-      return BadFile(next.uri, absl::StrCat("has samples of ", absl::StrJoin(next.dims, "x"),
-                                            " values, but those of ", whole.uri, " are ",
-                                            absl::StrJoin(whole.dims, "x"),
-                                            "; keep each dataset in a folder of its own"));
+    if (!std::ranges::equal(next.columns, whole.columns, {}, &Column::name, &Column::name)) {
+      return BadFile(next.uri, absl::StrCat("has other arrays than ", whole.uri, kFix));
     }
-    if (next.target_size != whole.target_size) {
-      return BadFile(next.uri,
-                     absl::StrCat("has labels of size ", next.target_size, ", but those of ",
-                                  whole.uri, " are of size ", whole.target_size,
-                                  "; keep each dataset in a folder of its own"));
+    for (size_t i = 0; i < next.columns.size(); ++i) {
+      Column& column = whole.columns[i];
+      if (column.fault.empty()) column.fault = next.columns[i].fault;
+      column.bytes = column.bytes && next.columns[i].bytes;
+      if (next.columns[i].dims == column.dims || !column.fault.empty()) continue;
+      return BadFile(next.uri, absl::StrCat("has samples of ", DimsText(next.columns[i].dims),
+                                            " values in ", Quoted(column.name), ", but those of ",
+                                            whole.uri, " are ", DimsText(column.dims), kFix));
     }
     *whole.samples += *next.samples;
-    if (next.type != whole.type) whole.type.reset();
   }
   whole.uri = folder;
   whole.labels_uri.clear();
@@ -101,39 +102,59 @@ std::vector<Entry> NpyFiles(std::vector<Entry> listing) {
   return listing;
 }
 
-absl::StatusOr<int64_t> FindLabelColumn(const ArrayFile& array, const std::string& wanted) {
-  const bool matrix = array.dims().size() == 2 && array.row_values() > 1;
-  if (matrix) {
-    if (const std::optional<int64_t> column = ColumnAt(wanted, array.row_values())) return *column;
+// The place in a matrix of the column that is "first", "last" or at a position from 1.
+std::optional<int64_t> ColumnAt(const ArrayFile& array, std::string_view position) {
+  const int64_t columns = array.dims().size() == 2 ? array.row_values() : 0;
+  int64_t number = absl::EqualsIgnoreCase(position, "first") ? 1 : columns;
+  if (!absl::EqualsIgnoreCase(position, "first") && !absl::EqualsIgnoreCase(position, "last") &&
+      !absl::SimpleAtoi(position, &number)) {
+    return std::nullopt;
   }
-  return BadFile(
-      array.uri(),
-      absl::StrCat("has no labels", wanted.empty() ? "" : " at " + Quoted(wanted),
-                   "; name the arrays like x_train and y_train, or give --label-column the name "
-                   "of the labels' array",
-                   matrix
-                       ? absl::StrCat(" or their column: first, last or 1 to ", array.row_values())
-                       : ""));
+  return columns > 1 && number >= 1 && number <= columns ? std::optional(number - 1) : std::nullopt;
 }
 
-absl::StatusOr<std::unique_ptr<Source>> OpenChoice(const Collection& arrays, ArrayChoice choice,
+absl::StatusOr<std::unique_ptr<Source>> OpenChoice(const Collection& arrays,
+                                                   const ArrayChoice& choice,
                                                    const ReadOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(ArrayFile features, arrays.open(choice.features));
-  LabelledArray labelled{.features = std::move(features), .kind = options.labels};
+  using Role = Column::Role;
   Description description{.format = "NumPy"};
-  if (std::ranges::count(arrays.names, kNpzChannelsFirst) > 0) {
-    description.channels = Description::Channels::kFirst;
+  auto channels = Column::Channels::kUnknown;
+  std::vector<ArrayColumn> columns;
+  for (const auto& [index, name] : choice.arrays) {
+    if (name == kNpzChannelsFirst) {
+      channels = Column::Channels::kFirst;
+      continue;
+    }
+    const Role role = index == choice.features ? Role::kSamples
+                      : index == choice.labels ? Role::kLabel
+                                               : Role::kUnsaid;
+    absl::StatusOr<ArrayFile> array = arrays.open(index);
+    // A folder or an archive may also hold what is no part of the samples, such as their names.
+    const bool needed = columns.empty() || (role == Role::kLabel && options.labelled);
+    if (!array.ok() && needed) return array.status();
+    if (!array.ok() || (!needed && array->rows() != columns.front().array.rows())) continue;
+    columns.push_back({.array = *std::move(array), .name = name, .role = role});
   }
-  if (choice.labels && options.labelled()) {
-    ABSL_ASSIGN_OR_RETURN(labelled.labels, arrays.open(*choice.labels));
+  if (choice.labels && choice.features && options.labelled) {
     description.assumptions.push_back(absl::StrCat(Quoted(arrays.names[*choice.labels]),
                                                    " has the labels of ",
-                                                   Quoted(arrays.names[choice.features])));
-  } else if (!choice.labels && (options.labelled() || !options.label_column.empty())) {
-    ABSL_ASSIGN_OR_RETURN(labelled.label_column,
-                          FindLabelColumn(labelled.features, options.label_column));
+                                                   Quoted(arrays.names[*choice.features])));
   }
-  return OpenArraySource(std::move(labelled), std::move(description));
+  if (!choice.labels && choice.features) {
+    ArrayColumn label = columns.front();
+    label.label_at = columns.front().label_at = ColumnAt(label.array, options.label_column);
+    if (label.label_at) {
+      label.name.clear();
+      label.role = Role::kLabel;
+      columns.push_back(std::move(label));
+    } else if (columns.size() == 1 && options.labelled) {
+      return BadFile(
+          label.array.uri(),
+          "has no labels; name the arrays like x_train and y_train, or give --label-column the "
+          "labels' array, or their column in a matrix: first, last or a position from 1");
+    }
+  }
+  return OpenArraySource(std::move(columns), std::move(description), channels);
 }
 
 absl::StatusOr<Splits> OpenSplits(const Collection& arrays, const ReadOptions& options) {

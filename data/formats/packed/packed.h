@@ -15,6 +15,12 @@
 //               u32      CRC-32C of the label and values, XOR the header's CRC, XOR the low 32 bits
 //                        of the record's position in this file, from 0
 //
+// That is how one tensor and a class are still written. Version 2 is for named columns. In its
+// header, the word at 12 is the length of a table that follows the header, the word at 16 is that
+// table's CRC-32C, and those from 20 to 28 are 0. The table is a list of proto::Value in a
+// proto::Graph's `inputs`: each column's name, dtype and dims. A record has their values in turn,
+// and then its CRC as above.
+//
 // The parts of a dataset differ only in their counts, which follow from their sizes. A record thus
 // vouches for its header and its place as well, and any range of a part is verified by one read.
 #pragma once

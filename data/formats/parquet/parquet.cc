@@ -10,13 +10,13 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "common/os/modules.h"
 #include "common/text/quoted.h"
 #include "data/formats/parquet/arrow/module.h"
-#include "data/formats/parquet/layout.h"
-#include "data/formats/parquet/rows.h"
+#include "data/formats/parquet/columns.h"
 #include "data/formats/record_parts.h"
 
 namespace podring {
@@ -55,49 +55,39 @@ class StoredInput final : public ParquetInput {
 struct Part {
   Entry entry;
   std::unique_ptr<ParquetFile> file;
-  ParquetLayout layout;
+  std::unordered_map<std::string, int> places;  // Of its columns, which need not be in one order.
 };
 
-absl::StatusOr<std::shared_ptr<const Part>> OpenPart(const Entry& entry,
-                                                     const ReadOptions& options) {
+absl::StatusOr<std::shared_ptr<const Part>> OpenPart(const Entry& entry) {
   ABSL_ASSIGN_OR_RETURN(const ParquetModule* module, LoadModule());
   Part part{.entry = entry};
   ABSL_ASSIGN_OR_RETURN(part.file, module->open(std::make_unique<StoredInput>(entry)));
-  // The columns of an empty part may have no types.
-  if (std::ranges::any_of(part.file->group_rows(), [](int64_t rows) { return rows > 0; })) {
-    absl::StatusOr<ParquetLayout> layout = ChooseParquetLayout(*part.file, options);
-    if (!layout.ok()) return BadFile(entry.uri, layout.status().message());
-    part.layout = *std::move(layout);
-  }
+  for (int i = 0; i < std::ssize(part.file->columns()); ++i)
+    part.places.emplace(part.file->columns()[i].name, i);
   return std::make_shared<const Part>(std::move(part));
 }
 
-absl::Status CheckAlike(const Part& part, const Part& first) {
-  const auto column = [](const Part& of, size_t i) {
-    return i < of.layout.columns.size() ? &of.file->columns()[of.layout.columns[i]] : nullptr;
-  };
-  const auto text = [](const ParquetColumn* of) {
-    return of == nullptr ? "nothing" : Quoted(absl::StrCat(of->name, ": ", of->type));
-  };
-  for (size_t i = 0; column(part, i) != nullptr || column(first, i) != nullptr; ++i) {
-    const ParquetColumn* ours = column(part, i);
-    const ParquetColumn* theirs = column(first, i);
-    if (ours == nullptr || theirs == nullptr || ours->name != theirs->name ||
-        ours->kind != theirs->kind) {
-      return BadFile(part.entry.uri,
-                     absl::StrCat("has ", text(ours), " where ", first.entry.name(), " has ",
-                                  text(theirs), "; give every part the same columns"));
-    }
+// Gives a fault to each of the first part's columns that another lacks, or has of another kind.
+void CompareColumns(const Part& part, const Part& first, std::span<Column> columns) {
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const ParquetColumn& wanted = first.file->columns()[i];
+    const auto place = part.places.find(wanted.name);
+    const ParquetColumn* found =
+        place == part.places.end() ? nullptr : &part.file->columns()[place->second];
+    if (found != nullptr && found->type != wanted.type) columns[i].bytes = false;
+    if (!columns[i].fault.empty() || (found != nullptr && found->kind == wanted.kind)) continue;
+    columns[i].fault = absl::StrCat("is ", Quoted(wanted.type), " in ", first.entry.name(), " but ",
+                                    found != nullptr ? Quoted(found->type) : "missing", " in ",
+                                    part.entry.name(), "; give every part the same columns");
   }
-  return absl::OkStatus();
 }
 
-std::optional<std::vector<int>> RecordedShape(const ParquetFile& file) {
+std::optional<std::vector<int64_t>> RecordedShape(const ParquetFile& file) {
   const std::string text = file.Metadata(kShapeKey);
-  std::vector<int> dims;
+  std::vector<int64_t> dims;
   int64_t values = 1;
   for (const std::string_view word : absl::StrSplit(text, 'x')) {
-    int& dim = dims.emplace_back();
+    int64_t& dim = dims.emplace_back();
     if (!absl::SimpleAtoi(word, &dim) || dim < 1 || dim > kMaxFeatures / values) break;
     values *= dim;
     if (dims.size() == 3) return dims;
@@ -105,29 +95,17 @@ std::optional<std::vector<int>> RecordedShape(const ParquetFile& file) {
   return std::nullopt;
 }
 
-Description Describe(const Part& first, const ParquetRows& rows) {
-  using enum ParquetRows::Features;
-  Description description{.dims = rows.dims, .assumptions = first.layout.assumptions};
-  if (rows.label_kind == LabelKind::kNumbers) description.target_size = rows.label_width;
-  if (rows.names.size() > 1) description.feature_names = rows.names;
-  description.image_bits = rows.image_bits;
-  if (rows.features == kRawBytes || rows.image_bits == 8) description.type = ValueType::kByte;
-  if (rows.features == kImage) description.channels = Description::Channels::kLast;
-  if (rows.features == kRawBytes) {
-    description.assumptions.push_back(
-        absl::StrCat("each byte of the column ", Quoted(rows.names[0]), " is a pixel"));
+// The record outlives changes that other programs make to the table.
+void TakeRecordedShape(const ParquetFile& file, std::span<Column> columns) {
+  const std::optional<std::vector<int64_t>> shape = RecordedShape(file);
+  for (Column& column : columns) {
+    if (!shape || column.dims != std::vector{CountOf(*shape)}) continue;
+    column.dims = *shape;
+    column.channels = Column::Channels::kFirst;
   }
-  // The record outlives changes that other programs make to the table.
-  const std::optional<std::vector<int>> shape = RecordedShape(*first.file);
-  if (shape && rows.features == kArray &&
-      rows.dims == std::vector{(*shape)[0] * (*shape)[1] * (*shape)[2]}) {
-    description.dims = *shape;
-    description.channels = Description::Channels::kFirst;
-  }
-  return description;
 }
 
-// The row groups that have rows, and how to decode them.
+// The row groups that have rows.
 struct Contents {
   struct Group {
     int part = 0;
@@ -136,8 +114,6 @@ struct Contents {
 
   std::vector<Entry> parts;
   std::vector<Group> groups;
-  ReadOptions options;
-  ParquetRows rows;
 };
 
 class ParquetSource final : public Source {
@@ -147,19 +123,35 @@ class ParquetSource final : public Source {
 
   int64_t pieces() const override { return std::ssize(contents_.groups); }
 
-  absl::Status Scan(int64_t piece, Sink sink) const override {
+  absl::Status Scan(int64_t piece, const Selection& selection, Sink sink) const override {
     const Contents::Group group = contents_.groups[piece];
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Part> part,
                           Open(contents_.parts[group.part]));
-    return part->file->Scan(group.index, part->layout.columns, contents_.rows.batch_rows(),
-                            [&](const ParquetBatch& batch) -> absl::StatusOr<bool> {
-                              absl::StatusOr<Samples> run = contents_.rows.Decode(batch);
-                              if (!run.ok()) {
-                                return BadFile(part->entry.uri, run.status().message());
-                              }
-                              ABSL_RETURN_IF_ERROR(sink(*std::move(run)));
-                              return true;
-                            });
+    std::vector<int> places;  // Each is read once.
+    std::vector<size_t> uses;
+    std::unordered_map<int, size_t> seen;
+    for (const Selected& field : selection) {
+      for (const int column : field.columns) {
+        const auto place = part->places.find(description().columns[column].name);
+        if (place == part->places.end())
+          return BadFile(part->entry.uri, "has changed since it was opened; run the job again");
+        const auto [entry, is_new] = seen.emplace(place->second, places.size());
+        if (is_new) places.push_back(place->second);
+        uses.push_back(entry->second);
+      }
+    }
+    const auto take = [&](const ParquetBatch& read) -> absl::StatusOr<bool> {
+      ParquetBatch cells = {.first_row = read.first_row, .rows = read.rows};
+      for (const size_t use : uses) cells.columns.push_back(read.columns[use]);
+      absl::StatusOr<Batch> run = DecodeParquetBatch(cells, description().columns, selection);
+      if (!run.ok()) return BadFile(part->entry.uri, run.status().message());
+      ABSL_RETURN_IF_ERROR(sink(*std::move(run)));
+      return true;
+    };
+    // Arrow spends time on each column of each batch, so many columns need larger batches.
+    const int64_t run_bytes = kRunBytes * (places.size() > selection.size() ? 4 : 1);
+    return part->file->Scan(group.index, places,
+                            CeilDiv(run_bytes, DecodedBytes(description(), selection)), take);
   }
 
  private:
@@ -168,7 +160,7 @@ class ParquetSource final : public Source {
     for (const std::shared_ptr<const Part>& part : recent_) {
       if (part->entry.uri == entry.uri) return part;
     }
-    ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Part> part, OpenPart(entry, contents_.options));
+    ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Part> part, OpenPart(entry));
     if (recent_.size() == kKeptFooters) recent_.pop_front();
     return recent_.emplace_back(std::move(part));
   }
@@ -180,56 +172,68 @@ class ParquetSource final : public Source {
 
 class ParquetWriter final : public PartWriter {
  public:
-  explicit ParquetWriter(std::unique_ptr<ParquetEncoder> encoder) : encoder_(std::move(encoder)) {}
+  ParquetWriter(std::unique_ptr<ParquetEncoder> encoder, bool label_first)
+      : encoder_(std::move(encoder)), label_first_(label_first) {}
 
-  absl::Status Append(const Samples& samples) override { return encoder_->Append(samples); }
+  absl::Status Append(const Batch& batch) override {
+    std::vector<std::span<const uint8_t>> columns;
+    columns.reserve(batch.fields.size());
+    for (const Values& field : batch.fields) columns.emplace_back(field.bytes);
+    if (label_first_) std::ranges::reverse(columns);
+    return encoder_->Append(columns, batch.size);
+  }
   absl::Status Finish() override { return encoder_->Finish(); }
 
  private:
   std::unique_ptr<ParquetEncoder> encoder_;
+  bool label_first_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts,
-                                                    const ReadOptions& options) {
-  const std::string uri = UriOfParts(parts);
-  Contents contents{.parts = std::move(parts), .options = options};
-  std::shared_ptr<const Part> first;  // That has rows.
-  int64_t samples = 0;
+absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts) {
+  Description description = {.format = "Parquet", .uri = UriOfParts(parts), .samples = 0};
+  Contents contents{.parts = std::move(parts)};
+  std::shared_ptr<const Part>
+      first;  // That has rows. The columns of an empty part may have no types.
   for (int i = 0; i < std::ssize(contents.parts); ++i) {
-    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Part> part,
-                          OpenPart(contents.parts[i], options));
-    if (part->layout.columns.empty()) continue;
-    if (first == nullptr) first = part;
-    ABSL_RETURN_IF_ERROR(CheckAlike(*part, *first));
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Part> part, OpenPart(contents.parts[i]));
     const std::vector<int64_t>& group_rows = part->file->group_rows();
     for (int group = 0; group < std::ssize(group_rows); ++group) {
       if (group_rows[group] > 0) contents.groups.push_back({.part = i, .index = group});
-      samples += group_rows[group];
+      *description.samples += group_rows[group];
     }
+    if (contents.groups.empty() || contents.groups.back().part != i) continue;
+    if (first == nullptr) {
+      first = part;
+      ABSL_ASSIGN_OR_RETURN(description.columns,
+                            DescribeParquetColumns(*part->file, contents.groups.front().index));
+      TakeRecordedShape(*part->file, description.columns);
+    }
+    CompareColumns(*part, *first, description.columns);
   }
-  if (first == nullptr) return BadFile(uri, "is empty, with no rows; give a table that has some");
-
-  ABSL_ASSIGN_OR_RETURN(contents.rows, ParquetRows::Probe(first->entry.uri, *first->file,
-                                                          contents.groups.front().index,
-                                                          first->layout.columns, options));
-  Description description = Describe(*first, contents.rows);
-  description.format = "Parquet";
-  description.uri = uri;
-  description.samples = samples;
+  if (first == nullptr)
+    return BadFile(description.uri, "is empty, with no rows; give a table that has some");
   return std::make_unique<ParquetSource>(std::move(description), std::move(contents));
 }
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewParquetWriter(const PartSpec& spec,
                                                              storage::Writer& file) {
   ABSL_ASSIGN_OR_RETURN(const ParquetModule* module, LoadModule());
-  const ParquetEncoder::Options options{.type = spec.type,
-                                        .features = static_cast<int>(spec.shape.size()),
-                                        .metadata_key = kShapeKey,
-                                        .metadata_value = absl::StrCat(spec.shape)};
+  ParquetEncoder::Options options;
+  for (const auto& [name, type] : spec.fields) {
+    options.columns.push_back({.name = name,
+                               .type = NumberTypeOf(type.dtype),
+                               .list_size = type.dims.empty() ? 0 : static_cast<int>(type.size())});
+  }
+  if (spec.classified()) {
+    std::ranges::reverse(options.columns);
+    options.columns[0].name = "label";
+    options.columns[1].name = "features";
+    options.metadata[kShapeKey] = absl::StrCat(spec.fields.front().type.shape());
+  }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<ParquetEncoder> encoder, module->create(options, file));
-  return std::make_unique<ParquetWriter>(std::move(encoder));
+  return std::make_unique<ParquetWriter>(std::move(encoder), spec.classified());
 }
 
 }  // namespace podring

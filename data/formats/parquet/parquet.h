@@ -12,8 +12,7 @@
 
 namespace podring {
 
-absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<storage::Entry> parts,
-                                                    const ReadOptions& options);
+absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<storage::Entry> parts);
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewParquetWriter(const PartSpec& spec,
                                                              storage::Writer& file);

@@ -11,20 +11,28 @@ namespace {
 
 class TfRecordWriter : public PartWriter {
  public:
-  TfRecordWriter(int64_t features, storage::Writer& file)
-      : features_(features), file_(file), image_(AddFeature("image")), label_(AddFeature("label")) {
-    label_.mutable_int64_list()->add_value(0);
+  TfRecordWriter(PartSpec spec, storage::Writer& file) : spec_(std::move(spec)), file_(file) {
+    for (size_t i = 0; i < spec_.fields.size(); ++i) {
+      example_.mutable_features()->add_feature()->set_key(!spec_.classified() ? spec_.fields[i].name
+                                                          : i == 0            ? "image"
+                                                                              : "label");
+    }
   }
 
-  absl::Status Append(const Samples& samples) override {
-    for (int64_t i = 0; i < samples.size(); ++i) {
-      label_.mutable_int64_list()->set_value(0, samples.labels[i]);
-      if (samples.type == ValueType::kByte) {
-        const uint8_t* const row = &samples.values[i * features_];
-        image_.mutable_int64_list()->mutable_value()->Assign(row, row + features_);
-      } else {
-        const float* const row = &samples.floats()[i * features_];
-        image_.mutable_float_list()->mutable_value()->Assign(row, row + features_);
+  absl::Status Append(const Batch& batch) override {
+    for (int64_t row = 0; row < batch.size; ++row) {
+      for (int i = 0; i < std::ssize(spec_.fields); ++i) {
+        const TensorType& type = spec_.fields[i].type;
+        proto::Example::Feature& feature =
+            *example_.mutable_features()->mutable_feature(i)->mutable_value();
+        const auto fill = [&](auto& list, DType dtype) {
+          list.resize(static_cast<int>(type.size()), 0);
+          CastValues(type.dtype, batch.Row(i, row, type.bytes()), type.size(), dtype,
+                     list.mutable_data());
+        };
+        type.dtype == DType::kFloat32
+            ? fill(*feature.mutable_float_list()->mutable_value(), type.dtype)
+            : fill(*feature.mutable_int64_list()->mutable_value(), DType::kInt64);
       }
       if (!example_.SerializeToString(&record_)) {
         return absl::InternalError("a sample cannot be encoded as a tf.train.Example");
@@ -41,17 +49,9 @@ class TfRecordWriter : public PartWriter {
   absl::Status Finish() override { return file_.Append(bytes_); }
 
  private:
-  proto::Example::Feature& AddFeature(std::string_view name) {
-    proto::Example::Entry& entry = *example_.mutable_features()->add_feature();
-    entry.set_key(name);
-    return *entry.mutable_value();
-  }
-
-  int64_t features_;
+  PartSpec spec_;
   storage::Writer& file_;
   proto::Example example_;
-  proto::Example::Feature& image_;
-  proto::Example::Feature& label_;
   std::string record_;
   std::string bytes_;
 };
@@ -60,7 +60,7 @@ class TfRecordWriter : public PartWriter {
 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewTfRecordWriter(const PartSpec& spec,
                                                               storage::Writer& file) {
-  return std::make_unique<TfRecordWriter>(spec.shape.size(), file);
+  return std::make_unique<TfRecordWriter>(spec, file);
 }
 
 }  // namespace podring

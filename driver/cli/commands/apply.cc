@@ -78,7 +78,7 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   const proto::SavedModel& saved = request.model.source.saved;
   std::optional<std::vector<std::string>> classes;
   if (Classifies(request.task.training.loss(), saved.graph())) {
-    classes.emplace(saved.class_names().begin(), saved.class_names().end());
+    classes.emplace(saved.schema().class_names().begin(), saved.schema().class_names().end());
   }
   PredictionFile file(output, std::move(classes));
   PhaseDisplay display("predicting");

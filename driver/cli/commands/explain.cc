@@ -10,11 +10,12 @@
 
 #include "common/isa_name.h"
 #include "common/text/counted.h"
+#include "data/transforms/label_maps.h"
 #include "driver/cli/console/text_table.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/loss_spec.h"
 #include "driver/session/session.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring {
 namespace {
@@ -29,19 +30,24 @@ struct Explanation {
 absl::StatusOr<proto::DataInfo> ImaginedData(const FitRequest& request) {
   constexpr int kUsualClasses = 10;
   const proto::Graph& graph = request.source.saved.graph();
+  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Field> input, GivenInput(request.spec.data()));
   const bool built = request.source.build != nullptr;
-  ABSL_ASSIGN_OR_RETURN(const std::optional<Shape> shape, GivenShape(request.spec.data()));
-  if (built && !shape) {
+  if (built && !input) {
     return absl::InvalidArgumentError(absl::StrCat(
         request.source.name, " takes its sizes from the data; pass --data or --shape"));
   }
   proto::DataInfo data;
-  *data.mutable_shape() = shape ? shape->ToProto() : graph.input();
-  const int64_t outputs = built ? kUsualClasses : CountOf(graph.prediction_dims());
+  proto::Schema& schema = *data.mutable_schema();
+  *schema.mutable_inputs() = request.spec.data().schema().inputs();
+  if (input) *schema.mutable_inputs(0) = *input;
+  for (proto::Field& field : *schema.mutable_inputs()) field.set_pixels(field.dims_size() == 3);
+  const int64_t outputs = built ? kUsualClasses : CountOf(PredictionDims(graph));
   const proto::DataSpec::Labels labels = request.spec.data().labels();
   if (labels == proto::DataSpec::CLASSES) data.set_classes(static_cast<int>(outputs));
-  if (labels == proto::DataSpec::NUMBERS) {
-    data.set_target_size(OwnTargetSize(graph).value_or(outputs));
+  for (const std::vector<int64_t>& dims : LabelDims(graph, request.spec.training().loss())) {
+    proto::Field& label = *schema.add_labels();
+    label.set_name("label");
+    label.add_dims(built ? outputs : CountOf(dims));
   }
   return data;
 }
@@ -56,7 +62,7 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
   proto::Explain explain;
   *explain.mutable_fit() = FitCommand(bound, request.spec.training());
-  explain.set_target_size(data.target_size());
+
   ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
   LogNotes(request, bound.model, data);
   return Explanation{.model = std::move(bound.model),
@@ -66,6 +72,13 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
 
 std::string Milliseconds(double seconds) { return absl::StrFormat("%.3f", 1000 * seconds); }
 
+std::string InputsText(const proto::Graph& graph) {
+  return absl::StrJoin(graph.inputs(), ", ", [&](std::string* text, const proto::Value& input) {
+    if (graph.inputs_size() > 1) absl::StrAppend(text, absl::Utf8SafeCEscape(input.name()), " ");
+    absl::StrAppend(text, DimsText(DimsOfSample(input)));
+  });
+}
+
 void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec) {
   int64_t parameters = 0;
   for (const Variable& variable : explanation.model.variables()) {
@@ -73,7 +86,7 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
   }
   const proto::TrainingSpec& training = spec.training();
   PrintTable({{"model", spec.model()},
-              {"input", absl::StrJoin(explanation.model.input_dims(), "x")},
+              {"input", InputsText(explanation.model.graph())},
               {"parameters", absl::StrCat(parameters)},
               {"replica",
                absl::StrCat(Counted(CeilDiv(training.batch_size(), training.replicas()), "sample"),

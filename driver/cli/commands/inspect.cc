@@ -15,10 +15,9 @@
 #include "data/dataset.h"
 #include "data/inspect/contact_sheet.h"
 #include "data/inspect/statistics.h"
-#include "data/label_summary.h"
 #include "data/own_inputs.h"
 #include "driver/cli/console/text_table.h"
-#include "driver/job/data_glance.h"
+#include "driver/job/importer.h"
 #include "driver/job/job_spec.h"
 #include "storage/storage.h"
 
@@ -62,10 +61,11 @@ class SplitTable {
 };
 
 void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int classes) {
-  const bool bytes = std::ranges::max(splits, {}, &Statistics::type).type == ValueType::kByte;
+  const bool bytes = std::ranges::none_of(splits, &Statistics::floats);
+  const auto& class_names = dataset.schema().class_names();
   absl::PrintF("format   %s\nshape    %v\nvalues   %s\n", dataset.train().description().format,
-               dataset.shape(), bytes ? "bytes" : "floats");
-  const int64_t numbers = dataset.train().target_size();
+               ShapeOf(dataset.schema().inputs(0)), bytes ? "bytes" : "floats");
+  const int64_t numbers = TargetSize(dataset.schema());
   if (numbers > 0) {
     absl::PrintF("labels   %s\n\n", Counted(numbers, "number"));
   } else {
@@ -93,8 +93,8 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
   for (int label = 0; label < std::min(classes, kMostListedClasses); ++label) {
     std::string title = absl::StrCat("class ", label);
-    if (label < std::ssize(dataset.class_names())) {
-      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(dataset.class_names()[label]));
+    if (label < std::ssize(class_names)) {
+      absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(class_names[label]));
     }
     table.Add(title, [label](const Statistics& split) {
       const std::vector<int64_t>& counts = split.labels.counts();
@@ -120,40 +120,59 @@ absl::Status CheckContactSheet(const InspectCommand& command, const proto::DataS
       absl::StrCat(sheet, " already exists; pass --overwrite or choose another --contact-sheet"));
 }
 
-// python/podring reads these lines.
-absl::Status PrintBrief(const InspectCommand& command) {
+void PrintBrief(const proto::Catalog& catalog) {
+  if (catalog.features().fault().empty()) {
+    absl::PrintF("shape    %v\n", ShapeOf(catalog.features().field()));
+  }
+  if (catalog.labels().empty()) absl::PrintF("labels   none\n");
+  for (const proto::Catalog::Entry& label : catalog.labels()) {
+    absl::PrintF(
+        "labels   %s, from %.8g to %.8g%s\n",
+        Counted(ShapeOf(label.field()).size(), label.whole() ? "whole number" : "real number"),
+        label.least(), label.most(), label.classes() ? ", which can be a class" : "");
+  }
+}
+
+absl::Status GlanceAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(
       const proto::DataSpec spec,
       MakeDataSpec("--data", command.data, command.reading, proto::DataSpec::UNUSED));
-  ABSL_ASSIGN_OR_RETURN(const Shape shape, GlanceAtShape(spec));
-  const LabelSummary labels = SummarizeLabels(spec, shape.size());
-  absl::PrintF("shape    %v\n", shape);
-  if (labels.size == 0) {
-    absl::PrintF("labels   none\n");
+  ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, ReadCatalog(spec));
+  if (command.catalog) {
+    absl::PrintF("%s\n", CatalogJson(catalog));
   } else {
-    absl::PrintF("labels   %s, from %.8g to %.8g%s\n",
-                 Counted(labels.size, labels.whole ? "whole number" : "real number"), labels.least,
-                 labels.most, labels.classes ? ", which can be a class" : "");
+    PrintBrief(catalog);
   }
   return absl::OkStatus();
 }
 
-proto::DataSpec::Labels LikelyLabels(const proto::DataSpec& spec) {
-  const absl::StatusOr<Shape> shape = GlanceAtShape(spec);
-  const LabelSummary labels = shape.ok() ? SummarizeLabels(spec, shape->size()) : LabelSummary();
-  return labels.size == 0 || labels.classes ? proto::DataSpec::CLASSES : proto::DataSpec::NUMBERS;
+// A table of arrays has no single input, so each is shown as one.
+void SettleFields(const InspectCommand& command, proto::DataSpec& spec) {
+  const proto::Catalog catalog = ReadCatalog(spec).value_or(proto::Catalog());
+  const bool classes =
+      catalog.labels().empty() || (catalog.labels_size() == 1 && catalog.labels(0).classes());
+  spec.set_labels(
+      command.labels.value_or(classes ? proto::DataSpec::CLASSES : proto::DataSpec::NUMBERS));
+  if (catalog.features().fault().empty() || !spec.schema().inputs().empty() ||
+      catalog.columns_size() < 2)
+    return;
+  for (const proto::Catalog::Entry& column : catalog.columns()) {
+    proto::Field& input = *spec.mutable_schema()->add_inputs();
+    input.set_name(column.field().name());
+    *input.mutable_columns() = column.field().columns();
+  }
 }
 
 absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
-  spec.set_labels(command.labels ? *command.labels : LikelyLabels(spec));
+  SettleFields(command, spec);
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
   const bool drawing = !command.contact_sheet.empty();
   if (drawing) {
     ABSL_RETURN_IF_ERROR(CheckContactSheet(command, spec));
   }
-  if (drawing && dataset.shape().plane() == 1) {
+  if (drawing && ShapeOf(dataset.schema().inputs(0)).plane() == 1) {
     return storage::BadFile(
         command.data,
         "has flat rows, which make no contact sheet; pass --shape if they are images");
@@ -173,16 +192,19 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
         CheckLabels(dataset.splits.back().description(), splits.back().labels, classes));
   }
   for (const std::string& note : dataset.notes) spdlog::info("{}", note);
+  for (const std::string& line : SchemaLines(dataset.schema())) spdlog::info("{}", line);
   Print(dataset, splits, classes);
   if (!drawing) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const std::string png, ContactSheet(splits.front(), dataset.shape()));
+  ABSL_ASSIGN_OR_RETURN(const std::string png,
+                        ContactSheet(splits.front(), ShapeOf(dataset.schema().inputs(0))));
   return storage::WriteFile(command.contact_sheet, png);
 }
 
 }  // namespace
 
 ExitCode Inspect(const InspectCommand& command) {
-  const absl::Status status = command.brief ? PrintBrief(command) : ReadAndPrint(command);
+  const absl::Status status =
+      command.brief || command.catalog ? GlanceAndPrint(command) : ReadAndPrint(command);
   return status.ok() ? kSucceeded : RefuseOrFail(status);
 }
 

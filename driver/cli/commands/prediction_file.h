@@ -28,13 +28,14 @@ class PredictionFile {
   absl::Status Commit() { return file_->Commit(); }
 
  private:
-  std::string CsvHeader(int64_t width) const;
+  std::string CsvHeader(const Predictions& run) const;
   void AddCsvRow(std::span<const float> values, std::string& text);
 
   std::string uri_;
   bool csv_;
   std::optional<std::vector<std::string>> classes_;
   std::unique_ptr<storage::Writer> file_;  // From the first run on, as it makes its folder.
+  int64_t scores_ = 0;                     // The size of the first output.
   int64_t samples_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include <random>
 
+#include "common/text/counted.h"
 #include "data/discovery/prepared_layout.h"
 #include "data/prepare/survey.h"
 #include "driver/cli/console/progress_display.h"
@@ -52,10 +53,12 @@ absl::Status Convert(const Launcher& launcher, const proto::Destination& destina
                         PlanPreparation(shares, input.uri(), destination));
   const proto::Surveyed& survey = plan.survey();
   for (const std::string& note : survey.notes()) spdlog::info("{}", note);
-  spdlog::info("read {} training and {} test samples of {} in {} classes",
-               SamplesIn(survey.splits(0)),
+  const proto::Schema& schema = survey.schema();
+  spdlog::info("read {} training and {} test samples of {}", SamplesIn(survey.splits(0)),
                survey.splits_size() > 1 ? SamplesIn(survey.splits(1)) : 0,
-               absl::StrCat(Shape::FromProto(survey.shape())), survey.classes());
+               schema.labels().empty()
+                   ? Counted(schema.inputs_size(), "column")
+                   : absl::StrCat(ShapeOf(schema.inputs(0)), " in ", survey.classes(), " classes"));
 
   PhaseDisplay writing("writing");
   ABSL_RETURN_IF_ERROR(coordinator->WriteParts(

@@ -11,6 +11,7 @@
 #include "driver/cli/flags/flags.h"
 #include "driver/cli/flags/job_file.h"
 #include "driver/job/model_source.h"
+#include "driver/job/settings.h"
 #include "models/zoo/zoo.h"
 
 namespace podring {
@@ -145,18 +146,12 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
           "End training early; still evaluate and save");
   AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
           WithDefault("Samples in a step, over all replicas", fit.batch_size));
-  app.add_flag_callback("--no-shuffle", [&fit] { fit.shuffle = false; }, "Take samples in order");
-  app.add_flag("--drop-last", fit.drop_last, "Leave out an epoch's last batch if it is short");
   AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
           WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
           "Slices of a batch. Equal replicas give equal weights on any number of executors "
           "(default: the checkpoint's, or --max-executors, or --num-executors)");
   AddFlag(app, "--engine", fit.engine, Engines(), kEngineHelp);
-  AddFlag(app, "--precision", fit.precision, Precisions(),
-          "Of the factors in large products; the weights stay in float32 (default: float32)");
-  AddFlag(app, "--wire-precision", fit.wire_precision, Precisions(),
-          "Of the gradients that executors exchange (default: float32)");
 }
 
 void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
@@ -182,7 +177,6 @@ void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
       app, "--param-group", Syntax<ParameterGroup>{"PATTERNS:SETTINGS", ParseParameterGroup},
       [&fit](const ParameterGroup& group) { fit.parameter_groups.push_back(group); },
       "Other settings for some parameters, as in '*.bias,bn*:lr=0.1,weight-decay=0'"));
-  AddFlag(app, "--clip-norm", fit.clip_norm, Real(), "Scale the gradient down to this norm");
 
   using Kind = ScheduleOptions::Kind;
   ScheduleOptions& schedule = fit.schedule;
@@ -197,11 +191,17 @@ void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
   AddFlag(app, "--warmup-epochs", schedule.warmup_epochs, Real(), "Raise the rate over this many");
 }
 
-void AddAugmentationFlags(CLI::App& app, AugmentationOptions& augmentation) {
-  app.option_defaults()->group("AUGMENTATION");
-  AddFlag(app, "--crop", augmentation.crop, Whole<int>(), "Pad by this much, and crop at random");
-  app.add_flag("--flip", augmentation.flip, "Mirror half of the images");
-  AddFlag(app, "--erase", augmentation.erase, Real(), "The probability of erasing a rectangle");
+void AddPlainSettings(CLI::App& app, std::map<std::string, std::string>& settings) {
+  for (const auto& [name, placeholder, help, group] : PlainSettings()) {
+    app.option_defaults()->group(group.empty() ? "TRAINING" : group);
+    const auto take = [&settings, key = name](const std::string& text) { settings[key] = text; };
+    if (placeholder.empty()) {
+      app.add_flag_function(
+          "--" + name, [take](int64_t votes) { take(votes > 0 ? "true" : "false"); }, help);
+    } else {
+      AddAction(app, "--" + name, Text(placeholder), take, help);
+    }
+  }
 }
 
 void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& selection) {
@@ -264,6 +264,22 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
           "The test split, or none (default: the one in the dataset or beside it)");
   AddFlag(app, "--label-column", reading.label_column, Text("COLUMN"),
           "A name, first, last, none or a position from 1 (default: label, or first if no header)");
+  const auto list = [](const std::string& text) -> std::vector<std::string> {
+    return absl::StrSplit(text, ',', absl::SkipEmpty());
+  };
+  const auto add_input = [&reading, list](const std::pair<std::string, std::string>& input) {
+    reading.inputs.emplace_back(input.first, list(input.second));
+  };
+  // `data prepare` has its dataset under that name, and keeps every column.
+  if (name != "--input") {
+    Repeatable(
+        AddAction(app, "--input", Named(Text("C,...")), add_input,
+                  "The columns of a parameter of forward (default: the column of its name)"));
+  }
+  const auto ignore = [&reading, list](const std::string& text) {
+    reading.ignore_columns = list(text);
+  };
+  AddAction(app, "--ignore-columns", Text("C,..."), ignore, "Columns that are no features");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
   using Order = DataOptions::ClassOrder;
@@ -286,7 +302,7 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddStepFlags(app, fit);
   AddLossFlags(app, fit.loss);
   AddOptimizerFlags(app, fit);
-  AddAugmentationFlags(app, fit.augmentation);
+  AddPlainSettings(app, fit.settings);
   AddValidationFlags(app, fit.reading, fit.selection);
   AddCheckpointFlags(app, fit.checkpoints);
   return data;

@@ -127,6 +127,9 @@ struct DataOptions {
   std::string shape;            // Of a sample, such as "3x32x32".
   std::string validation_data;
   std::optional<ClassOrder> class_order;  // Of numbered folders. Default: the model's, or kNumber.
+  // The columns of each parameter of `forward` that is not to take the column of its name.
+  std::vector<std::pair<std::string, std::vector<std::string>>> inputs;
+  std::vector<std::string> ignore_columns;
 };
 
 // For a model.py.
@@ -236,6 +239,9 @@ struct FitOptions {
   // Of the factors in large products. Sums, weights and the optimizer stay in float32.
   Precision precision = Precision::kFloat32;
   Precision wire_precision = Precision::kFloat32;  // Of the gradients that executors exchange.
+  // Options by their flags' names, as in {"clip-norm", "1"}: any that proto/job.proto gives a help
+  // text. They outrank the fields above.
+  std::map<std::string, std::string> settings;
 };
 
 struct FitSummary {
@@ -312,6 +318,8 @@ struct Predictions {
   int64_t samples = 0;
   std::vector<int64_t> dims;  // Of one sample's.
   std::vector<float> values;  // Row-major.
+  // The name and dims of each output. With several, a sample's values are theirs in turn, and flat.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> outputs;
 };
 
 struct SaveOptions {

@@ -1,6 +1,7 @@
 #include <optional>
+#include <set>
 
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -8,20 +9,17 @@ namespace {
 // Planes follow each other across blocks, so it counts them as channels of block 0.
 class AveragePool final : public TunedStage {
  public:
-  AveragePool(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels) {
-    const proto::Node& node = context.model.node(context.first_node());
-    if (!node.has_average_pool()) return;
-    window_ = PoolingOf(node.average_pool().window(), input_.shape, output_.shape);
-    counts_padding_ = node.average_pool().counts_padding();
+  AveragePool(const StageContext& context, std::optional<Window> window, bool counts_padding)
+      : TunedStage(context), counts_padding_(counts_padding) {
+    if (window) window_ = PoolingOf(*window, input_.shape, output_.shape);
   }
 
   std::string kernel() const override { return "vector average pool"; }
 
   void Forward(const Pass& /*pass*/) override {
     Share(planes(), [&](int /*part*/, Range share) {
-      const auto x = [&](int64_t plane) { return input_.values + Plane(input_, 0, plane); };
-      const auto y = [&](int64_t plane) { return output_.values + Plane(output_, 0, plane); };
+      const auto x = [&](int64_t plane) { return input_.values() + Plane(input_, 0, plane); };
+      const auto y = [&](int64_t plane) { return output_.values() + Plane(output_, 0, plane); };
       if (!window_) {
         kernels_.average_planes(x(share.begin), share.size(), input_.shape.plane(), y(share.begin));
         return;
@@ -51,13 +49,33 @@ class AveragePool final : public TunedStage {
   int64_t planes() const { return int64_t{layout_.blocks} * input_.shape.channels; }
 
   std::optional<kernels::Pooling> window_;  // Or else it is the whole plane.
-  bool counts_padding_ = false;
+  bool counts_padding_;
 };
+
+bool AveragesWholePlanes(const CallView& call) {
+  if (call.input().size() != 3 || CountOf(call.output()) != call.input()[0] ||
+      call.output().empty() || call.output()[0] != call.input()[0]) {
+    return false;
+  }
+  std::set<int64_t> axes;
+  for (const proto::Argument& axis : call.Arg("dim").list().items()) {
+    axes.insert((axis.integer().fixed() + 4) % 4);
+  }
+  const bool whole_window = call.Square("kernel_size") == call.input()[1] &&
+                            call.input()[1] == call.input()[2] && call.Square("padding") == 0;
+  return call.Is({"adaptive_avg_pool2d"}) || (call.Is({"avg_pool2d"}) && whole_window) ||
+         (call.Is({"mean"}) && axes == std::set<int64_t>{2, 3});
+}
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeAveragePool(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<AveragePool>(context, kernels);
+std::optional<Match> MatchAveragePool(const CallView& call) {
+  if (call.Number("divisor_override")) return std::nullopt;
+  if (AveragesWholePlanes(call)) return Match{.make = Making<AveragePool>(std::nullopt, false)};
+  const std::optional<Window> window =
+      call.Is({"avg_pool2d"}) ? call.PoolingWindow() : std::nullopt;
+  if (!window) return std::nullopt;
+  return Match{.make = Making<AveragePool>(window, call.Arg("count_include_pad").flag())};
 }
 
 }  // namespace podring::tuned

@@ -1,20 +1,19 @@
 #include <ranges>
 
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
 
 class Concat final : public TunedStage {
  public:
-  Concat(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels), inputs_(context.inputs) {}
+  explicit Concat(const StageContext& context) : TunedStage(context), inputs_(context.inputs) {}
 
   std::string kernel() const override { return "vector concatenation"; }
 
   void Forward(const Pass& /*pass*/) override {
     ForEachRun([&](const Tensor& input, int64_t from, int64_t to, int64_t length) {
-      kernels_.copy(input.values + from, length, {.data = output_.values + to});
+      kernels_.copy(input.values() + from, length, {.data = output_.values() + to});
     });
   }
 
@@ -50,8 +49,24 @@ class Concat final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeConcat(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<Concat>(context, kernels);
+std::optional<Match> MatchConcat(const CallView& call) {
+  const CallView::Dims& output = call.output();
+  if (!call.Is({"cat", "concat", "concatenate"}) || output.empty() || output.size() > 3 ||
+      (call.Number("dim") != 1 && call.Number("dim") != -std::ssize(output))) {
+    return std::nullopt;
+  }
+  Match match = {.make = Making<Concat>()};
+  int64_t channels = 0;
+  for (const proto::Argument& part : call.Arg("tensors").list().items()) {
+    const std::optional<CallView::Dims> dims = call.BatchDims(part);
+    if (!dims || !std::ranges::equal(*dims | std::views::drop(1), output | std::views::drop(1)) ||
+        dims->empty()) {
+      return std::nullopt;
+    }
+    channels += dims->front();
+    match.inputs.push_back(part.value());
+  }
+  return channels == output.front() ? std::optional(match) : std::nullopt;
 }
 
 }  // namespace podring::tuned

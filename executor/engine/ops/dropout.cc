@@ -1,26 +1,22 @@
 #include <algorithm>
 
 #include "executor/engine/dropout_mask.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
 
 class Dropout final : public TunedStage {
  public:
-  Dropout(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
-        node_(context.first_node()),
-        probability_(context.model.node(node_).dropout().probability()),
+  Dropout(const StageContext& context, double probability)
+      : TunedStage(context),
+        id_(context.output_ids.front()),
+        probability_(probability),
         mask_(context.arena.Allocate(Plane(input_, layout_.blocks))) {}
 
   std::string kernel() const override { return "vector dropout"; }
 
   void Forward(const Pass& pass) override {
-    if (!pass.training()) {
-      std::copy_n(input_.values, mask_.size(), output_.values);
-      return;
-    }
     Share(input_.shape.size(), [&](int /*part*/, Range share) {
       // Each lane writes to the same lines, so these must stay in the cache.
       constexpr int64_t kRun = 128;
@@ -28,7 +24,7 @@ class Dropout final : public TunedStage {
         FillUnits(pass, {.begin = first, .end = std::min(first + kRun, share.end)});
       }
     });
-    kernels_.multiply(input_.values, mask_.data(), length(), {.data = output_.values});
+    kernels_.multiply(input_.values(), mask_.data(), length(), {.data = output_.values()});
   }
 
   void Backward(const Pass& /*pass*/) override {
@@ -40,21 +36,26 @@ class Dropout final : public TunedStage {
   int64_t length() const { return std::ssize(mask_) / layout_.lanes; }
 
   void FillUnits(const Pass& pass, Range units) const {
-    for (int sample = 0; sample < pass.samples(); ++sample) {
-      FillDropoutMask(pass.dropout.Child(node_).Child(sample), probability_, units, layout_.lanes,
+    for (int sample = 0; sample < pass.samples; ++sample) {
+      FillDropoutMask(pass.dropout.Child(id_).Child(sample), probability_, units, layout_.lanes,
                       &mask_[layout_.Offset(input_.shape, sample)]);
     }
   }
 
-  int node_;
+  int id_;
   double probability_;
   std::span<float> mask_;
 };
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeDropout(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<Dropout>(context, kernels);
+std::optional<Match> MatchDropout(const CallView& call) {
+  const double probability = call.Number("p").value_or(1);
+  if (!call.Is({"dropout"}) || !call.training() || !(probability >= 0) || probability >= 1 ||
+      call.input() != call.output()) {
+    return std::nullopt;
+  }
+  return Match{.make = Making<Dropout>(probability)};
 }
 
 }  // namespace podring::tuned

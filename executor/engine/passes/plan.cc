@@ -2,182 +2,57 @@
 
 #include <absl/log/absl_check.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <exception>
-#include <map>
 #include <new>
-#include <numeric>
-#include <ranges>
 #include <utility>
 
 #include "common/text/lines.h"
-#include "common/text/quoted.h"
+#include "executor/engine/kernels/dispatch.h"
+#include "executor/engine/ops/reorder.h"
+#include "executor/engine/passes/memory.h"
+#include "executor/engine/torch_module.h"
 
 namespace podring {
 namespace {
 
-// Hands out gradient buffers, taking the most recently freed one first: it is still in the cache.
-class GradientPool {
- public:
-  explicit GradientPool(Arena& arena) : arena_(arena) {}
-
-  float* Take(int64_t floats) {
-    std::vector<float*>& free = free_[floats];
-    if (free.empty()) return arena_.Allocate(floats).data();
-    float* buffer = free.back();
-    free.pop_back();
-    return buffer;
+// Tuned stages are named by all their layers, and LibTorch's by their first.
+std::string LayersOf(const Model& model, const Group* group) {
+  if (group == nullptr) return "(layout)";
+  std::string names;
+  for (const int index : group->calls) {
+    const proto::Call& call = model.call(index);
+    if (call.invariant()) continue;
+    absl::StrAppend(&names, names.empty() ? "" : ", ",
+                    call.module().empty() ? BaseName(call) : call.module());
+    if (!group->match) break;
   }
-
-  void Return(float* buffer, int64_t floats) { free_[floats].push_back(buffer); }
-
- private:
-  Arena& arena_;
-  std::map<int64_t, std::vector<float*>> free_;
-};
-
-std::vector<int> OutsideInputs(const Model& model, Range nodes) {
-  std::vector<int> values;
-  for (auto node = static_cast<int>(nodes.begin); node < nodes.end; ++node) {
-    std::ranges::copy_if(model.node(node).inputs(), std::back_inserter(values),
-                         [&](int value) { return value <= nodes.begin; });
-  }
-  return values;
+  return names;
 }
 
-std::vector<int> Outputs(const Model& model, Range nodes) {
-  const auto first = static_cast<int>(nodes.begin);
-  std::vector<int> values(model.node(first).has_program() ? nodes.size() : 1);
-  std::iota(values.begin(), values.end(), nodes.end + 1 - std::ssize(values));
-  return values;
+bool FeedsTotal(const Model& model, const Schedule::Step& step) {
+  const auto feeds = [&](int call) { return call < 0 || model.call(call).feeds_total(); };
+  return step.group != nullptr ? std::ranges::any_of(step.group->calls, feeds)
+                               : feeds(model.writer(step.inputs.front().value));
 }
 
-// The factors must lie within the weight's place, and that among the parameters not yet dealt out.
-void CheckFactors(const FactoredGradient& factored, Range remaining) {
-  const Range weight = factored.weight();
-  ABSL_CHECK(remaining.begin <= weight.begin && weight.end <= remaining.end);
-  ABSL_CHECK(weight.begin % kStateAlignment == 0 && weight.end % kStateAlignment == 0);
-  for (const Segment& factor : factored.factors()) {
-    ABSL_CHECK(weight.begin <= factor.range.begin && factor.range.end <= weight.end);
-  }
+// Once backward has passed the group, it has passed every call from this one on.
+int FirstVaryingCall(const Model& model, const Group& group) {
+  return *std::ranges::find_if(group.calls,
+                               [&](int call) { return !model.call(call).invariant(); });
 }
 
-}  // namespace
-
-Plan::Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers)
-    : model_(model), backend_(backend), workers_(workers), plain_{model.parameters()} {
-  const Layout layout = backend.layout();
-  const auto floats = [&](int value) { return model.shape(value).size() * layout.capacity(); };
-
-  // Only the values between stages exist in memory, and backward needs them all.
-  std::vector<Tensor> tensors(model.num_nodes() + 1);
-  const auto materialize = [&](int value) {
-    tensors[value] = {.shape = model.shape(value), .values = arena.Allocate(floats(value)).data()};
-  };
-  materialize(0);
-  std::vector<Range> runs;
-  for (int node = 0; node < model.num_nodes();) {
-    const Range fused = runs.emplace_back(backend.Fuse(model, node));
-    ABSL_CHECK(fused.begin == node && fused.end > node && fused.end <= model.num_nodes());
-    node = static_cast<int>(fused.end);
-    for (const int value : Outputs(model, fused)) materialize(value);
-  }
-  input_ = tensors.front();
-
-  // A gradient lives from its value's last reader back to the stage that made the value.
-  GradientPool gradients(arena);
-  const bool trains = model.needs_gradient(model.num_nodes());
-  if (trains) tensors.back().gradient = gradients.Take(floats(model.num_nodes()));
-  output_ = tensors.back();
-  int64_t scratch_floats = 0;
-  for (const Range nodes : std::views::reverse(runs)) {
-    const std::vector<int> values = OutsideInputs(model, nodes);
-    std::vector<Tensor> inputs(values.size());
-    for (size_t i = values.size(); i-- > 0;) {
-      Tensor& tensor = tensors[values[i]];
-      ABSL_CHECK(tensor.values != nullptr) << "value " << values[i] << " is hidden within a stage";
-      tensor.accumulate = tensor.gradient != nullptr;
-      if (model.needs_gradient(values[i]) && !tensor.accumulate) {
-        const bool in_place = i == 0 && model.readers(values[i]) == 1 &&
-                              backend.WritesGradientInPlace(model.node(nodes.begin));
-        tensor.gradient = in_place ? tensor.values : gradients.Take(floats(values[i]));
-      }
-      inputs[i] = tensor;
-    }
-    std::vector<Tensor> outputs;
-    for (const int value : Outputs(model, nodes)) outputs.push_back(tensors[value]);
-    // The ring sends a prefix of the gradients as soon as a stage has called it complete. The
-    // prefixes go by training's nodes, and evaluation may have more.
-    const int64_t completes = trains ? model.CompleteAfter(static_cast<int>(nodes.begin)) : 0;
-    ABSL_CHECK(steps_.empty() || completes >= steps_.back().completes);
-    const StageContext context = {.model = model,
-                                  .nodes = nodes,
-                                  .inputs = std::move(inputs),
-                                  .output = outputs.back(),
-                                  .earlier_outputs = {outputs.begin(), outputs.end() - 1},
-                                  .layout = layout,
-                                  .replicas = replicas,
-                                  .arena = arena,
-                                  .workers = workers};
-    steps_.push_back({.nodes = nodes,
-                      .stage = backend.MakeStage(context),
-                      .has_backward = context.output.gradient != nullptr,
-                      .completes = completes});
-    scratch_floats = std::max(scratch_floats, steps_.back().stage->scratch_floats());
-    if (FactoredGradient* factored = steps_.back().stage->factored_gradient()) {
-      CheckFactors(*factored, plain_.back());
-      factored_.push_back(factored);
-      plain_.back().end = factored->weight().begin;
-      plain_.push_back({.begin = factored->weight().end, .end = model.parameters().end});
-    }
-    for (const Tensor& output : outputs) {
-      if (output.gradient != nullptr)
-        gradients.Return(output.gradient, output.shape.size() * layout.capacity());
-    }
-  }
-  if (trains) ABSL_CHECK_EQ(steps_.back().completes, model.parameters().end);
-  std::ranges::reverse(steps_);
-  scratch_ = arena.Allocate(scratch_floats).data();
+absl::StatusOr<std::unique_ptr<Stage>> MakeStage(const Group* group, const StageContext& context) {
+  if (group == nullptr) return tuned::MakeReorder(context);
+  if (group->match) return group->match->make(context);
+  return MakeLibTorchStage(context);
 }
 
-absl::Status Plan::Forward(std::span<const float> samples, Pass pass, Stopwatch& stopwatch) {
-  ABSL_CHECK(pass.samples() >= 1 && pass.samples() <= backend_.layout().capacity());
-  ABSL_CHECK_EQ(std::ssize(samples), pass.samples() * input_.shape.size());
-  awaiting_backward_ = 0;
-  pass.scratch = scratch_;
-  backend_.Pack(samples, input_);
-  stopwatch.Lap(Stopwatch::Phase::kBatch);
-  for (const Step& step : steps_) {
-    const auto& calls = model_.node(static_cast<int>(step.nodes.begin)).program().calls();
-    if (pass.only_totals && std::ranges::none_of(calls, &proto::Call::feeds_total)) continue;
-    ABSL_RETURN_IF_ERROR(Run(step, &Stage::Forward, pass));
-    stopwatch.Lap(Stopwatch::Phase::kForward, step.nodes);
-  }
-  if (pass.training()) awaiting_backward_ = pass.samples();
-  return absl::OkStatus();
-}
-
-absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
-                            absl::FunctionRef<void(int64_t)> completed) {
-  // Backward reads what Forward left, and some stages write their gradients over that.
-  const int samples = std::exchange(awaiting_backward_, 0);
-  ABSL_CHECK(pass.training() && pass.samples() == samples) << "Backward follows no such Forward";
-  pass.scratch = scratch_;
-  for (const Step& step : std::views::reverse(steps_)) {
-    if (step.has_backward) {
-      ABSL_RETURN_IF_ERROR(Run(step, &Stage::Backward, pass));
-      stopwatch.Lap(Stopwatch::Phase::kBackward, step.nodes);
-    }
-    completed(step.completes);
-    stopwatch.Lap(Stopwatch::Phase::kExchange);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Plan::Run(const Step& step, void (Stage::*direction)(const Pass&),
-                       const Pass& pass) const {
+absl::Status RunStep(const Plan::Step& step, void (Stage::*direction)(const Pass&),
+                     const Pass& pass) {
   try {
     (*step.stage.*direction)(pass);
     return absl::OkStatus();
@@ -186,10 +61,109 @@ absl::Status Plan::Run(const Step& step, void (Stage::*direction)(const Pass&),
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace.
     return absl::InvalidArgumentError(absl::StrFormat(
-        "the layer %s fails on a batch of %d (%s); check that the data and --batch-size suit it",
-        Quoted(model_.node(static_cast<int>(step.nodes.begin)).name()), pass.samples(),
-        FirstLine(error.what())));
+        "the model fails on a batch of %d (%s); check that the data and --batch-size suit it",
+        pass.samples, FirstLine(error.what())));
   }
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options, Arena& arena,
+                                  Workers& workers) {
+  const kernels::Table& kernels = ChooseKernels(options.isa, options.capacity);
+  const Layout lanes = {.lanes = kernels.lanes,
+                        .blocks = static_cast<int>(CeilDiv(options.capacity, kernels.lanes))};
+  FusionOptions fusion = {.several_cores = workers.parts() > 1};
+  if (options.engine != proto::TrainingSpec::TORCH) {
+    fusion.target = {.lanes = lanes, .bf16 = options.precision == proto::TrainingSpec::BF16};
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Group> groups, Fuse(model, fusion));
+  const Schedule schedule = AssignLayouts(model, groups, {.blocks = options.capacity}, lanes);
+  Memory memory = AssignMemory(model, schedule, arena);
+
+  Plan plan(model, options.capacity, workers);
+  plan.given_ = std::move(memory.given);
+  plan.outputs_ = std::move(memory.outputs);
+  plan.steps_.resize(schedule.steps.size());
+  std::set<const Variable*> begun;
+  int64_t scratch_floats = 0;
+  int64_t complete = 0;
+  for (size_t i = schedule.steps.size(); i-- > 0;) {
+    const Group* group = schedule.steps[i].group;
+    StageContext context = {.model = model,
+                            .inputs = std::move(memory.steps[i].inputs),
+                            .outputs = std::move(memory.steps[i].outputs),
+                            .replicas = options.replicas,
+                            .kernels = kernels,
+                            .arena = arena,
+                            .workers = workers};
+    if (group != nullptr) {
+      context.calls = group->calls;
+      context.input_ids = group->inputs;
+      context.output_ids = group->outputs;
+      for (const Variable* variable : model.VariablesOf(group->calls)) {
+        if (memory.steps[i].has_backward && !begun.insert(variable).second)
+          context.begun.insert(variable);
+      }
+      // The ring sends a prefix of the gradients as soon as a stage has called it complete.
+      if (model.training()) complete = model.CompleteAfter(FirstVaryingCall(model, *group));
+    }
+    Step& step = plan.steps_[i] = {
+        .layers = LayersOf(model, group),
+        .output = context.outputs.empty() ? "" : DimsText(context.outputs.back().type.dims),
+        .has_backward = memory.steps[i].has_backward,
+        .feeds_total = FeedsTotal(model, schedule.steps[i]),
+        .completes = i == 0 ? model.parameters().end : complete};
+    ABSL_ASSIGN_OR_RETURN(step.stage, MakeStage(group, context));
+    scratch_floats = std::max(scratch_floats, step.stage->scratch_floats());
+    if (FactoredGradient* factored = step.stage->factored_gradient()) plan.AddFactored(*factored);
+  }
+  plan.scratch_ = arena.Allocate(scratch_floats).data();
+  return plan;
+}
+
+// The factors must lie within the weight's place, and that among the parameters not yet dealt out.
+void Plan::AddFactored(FactoredGradient& factored) {
+  const Range weight = factored.weight();
+  const Range remaining = plain_.back();
+  ABSL_CHECK(remaining.begin <= weight.begin && weight.end <= remaining.end);
+  ABSL_CHECK(weight.begin % kStateAlignment == 0 && weight.end % kStateAlignment == 0);
+  for (const Segment& factor : factored.factors()) {
+    ABSL_CHECK(weight.begin <= factor.range.begin && factor.range.end <= weight.end);
+  }
+  factored_.push_back(&factored);
+  plain_.back().end = weight.begin;
+  plain_.push_back({.begin = weight.end, .end = remaining.end});
+}
+
+absl::Status Plan::Forward(Pass pass, Stopwatch& stopwatch) {
+  ABSL_CHECK(pass.samples >= 1 && pass.samples <= capacity_);
+  awaiting_backward_ = 0;
+  pass.scratch = scratch_;
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    if (pass.only_totals && !steps_[i].feeds_total) continue;
+    ABSL_RETURN_IF_ERROR(RunStep(steps_[i], &Stage::Forward, pass));
+    stopwatch.Lap(Stopwatch::Phase::kForward, i);
+  }
+  if (pass.training()) awaiting_backward_ = pass.samples;
+  return absl::OkStatus();
+}
+
+absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
+                            absl::FunctionRef<void(int64_t)> completed) {
+  // Backward reads what Forward left, and some stages write their gradients over that.
+  const int samples = std::exchange(awaiting_backward_, 0);
+  ABSL_CHECK(pass.training() && pass.samples == samples) << "Backward follows no such Forward";
+  pass.scratch = scratch_;
+  for (auto i = static_cast<int>(steps_.size()); i-- > 0;) {
+    if (steps_[i].has_backward) {
+      ABSL_RETURN_IF_ERROR(RunStep(steps_[i], &Stage::Backward, pass));
+      stopwatch.Lap(Stopwatch::Phase::kBackward, i);
+    }
+    completed(steps_[i].completes);
+    stopwatch.Lap(Stopwatch::Phase::kExchange);
+  }
+  return absl::OkStatus();
 }
 
 std::vector<Segment> Plan::written() const {
@@ -204,9 +178,9 @@ std::vector<Segment> Plan::written() const {
 }
 
 void Plan::Gradients(const float* update, const GradientConsumer& consumer) {
-  workers_.Run([&](int part) {
+  workers_->Run([&](int part) {
     for (const Range plain : plain_) {
-      const Range share = plain.AlignedPart(part, workers_.parts(), kStateAlignment);
+      const Range share = plain.AlignedPart(part, workers_->parts(), kStateAlignment);
       if (!share.empty()) consumer.take(share, update + share.begin);
     }
   });

@@ -1,39 +1,52 @@
+// A function of a model, compiled for one batch capacity: stages over memory set aside beforehand.
 #pragma once
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "executor/engine/stage.h"
 #include "executor/engine/stopwatch.h"
+#include "proto/job.pb.h"
 
 namespace podring {
 
-// A model compiled for one backend and batch capacity: stages over memory set aside beforehand.
+struct PlanOptions {
+  proto::TrainingSpec::Engine engine = proto::TrainingSpec::AUTO;
+  proto::TrainingSpec::Precision precision = proto::TrainingSpec::FLOAT32;  // Of tuned stages.
+  proto::Isa isa = proto::PORTABLE;
+  int capacity = 1;  // The most samples in a batch.
+  int replicas = 1;
+};
+
 // An executor's replicas take turns on one plan.
 class Plan {
  public:
   struct Step {
-    Range nodes;
+    std::string layers;  // For people, like `output`.
+    std::string output;
     std::unique_ptr<Stage> stage;
     bool has_backward = false;
+    bool feeds_total = false;
     int64_t completes = 0;
   };
 
-  // The arguments must outlive the plan.
-  Plan(const Model& model, const Backend& backend, int replicas, Arena& arena, Workers& workers);
+  // Runs the passes, and builds the stages. The arguments must outlive the plan.
+  static absl::StatusOr<Plan> Create(const Model& model, const PlanOptions& options, Arena& arena,
+                                     Workers& workers);
 
   std::span<const Step> steps() const { return steps_; }
-  // Forward fills its values, and Backward starts from its gradient.
-  const Tensor& output() const { return output_; }
+  // The graph's inputs and then its labels, row-major, for the caller to fill before Forward.
+  std::span<const Tensor> given() const { return given_; }
+  // Forward fills their values, and Backward starts from their gradients.
+  std::span<const Tensor> outputs() const { return outputs_; }
 
-  // `samples` is [sample][channel][y][x], with one sample for each of the pass's labels.
-  // INVALID_ARGUMENT names a layer that throws, as a program may on values it cannot take.
-  absl::Status Forward(std::span<const float> samples, Pass pass, Stopwatch& stopwatch);
-
+  // INVALID_ARGUMENT names a layer that throws, as LibTorch may on values it cannot take.
+  absl::Status Forward(Pass pass, Stopwatch& stopwatch);
   // Follows a training Forward of the same pass, and fails likewise. After each stage, tells
   // `completed` how long a prefix of pass.update is final.
   absl::Status Backward(Pass pass, Stopwatch& stopwatch,
@@ -41,18 +54,19 @@ class Plan {
 
   // The parts of Pass::update that a training pass writes, in order.
   std::vector<Segment> written() const;
-
   // Hands over the gradient of every parameter, from the exchanged update.
   void Gradients(const float* update, const GradientConsumer& consumer);
 
  private:
-  absl::Status Run(const Step& step, void (Stage::*direction)(const Pass&), const Pass& pass) const;
+  Plan(const Model& model, int capacity, Workers& workers)
+      : capacity_(capacity), workers_(&workers), plain_{model.parameters()} {}
 
-  const Model& model_;
-  const Backend& backend_;
-  Workers& workers_;
-  Tensor input_;
-  Tensor output_;
+  void AddFactored(FactoredGradient& factored);
+
+  int capacity_;
+  Workers* workers_;
+  std::vector<Tensor> given_;
+  std::vector<Tensor> outputs_;
   std::vector<Step> steps_;
   float* scratch_ = nullptr;
   int awaiting_backward_ = 0;  // The samples of a training Forward that no Backward has followed.

@@ -10,7 +10,7 @@
 
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/tensors.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring::libtorch {
 namespace {
@@ -19,15 +19,15 @@ namespace {
 class AnalysisRun {
  public:
   AnalysisRun(const proto::Trace& trace, bool with_gradients) {
-    analysis_.input = BatchValue(kFloat32, *SampleDims(trace.input()));
-    if (trace.has_target()) analysis_.target = trace.target();
+    analysis_.inputs.assign(trace.inputs().begin(), trace.inputs().end());
+    analysis_.labels.assign(trace.labels().begin(), trace.labels().end());
     for (size_t i = 0; i < frames_.size(); ++i) {
       Frame& frame = frames_[i];
       frame.batch = kProbeBatches[i];
-      frame.values[0] = Noise(analysis_.input, frame.batch);
-      if (trace.has_target()) {
-        frame.target =
-            at::zeros(DimsAt(trace.target(), frame.batch), ScalarTypeOf(trace.target().dtype()));
+      for (const proto::Value& input : trace.inputs())
+        frame.values[input.id()] = Noise(input, frame.batch);
+      for (const proto::Value& label : trace.labels()) {
+        frame.values[label.id()] = Noise(label, frame.batch).zero_();
       }
       for (const proto::Variable& variable : trace.variables()) {
         const bool trained = variable.kind() == proto::Variable::TRAINED;
@@ -35,7 +35,8 @@ class AnalysisRun {
             TensorOf(variable).requires_grad_(with_gradients && trained && i == 0);
       }
     }
-    analysis_.storage[0] = StorageOf(frames_[0].values[0].toTensor());
+    for (const auto& [id, given] : frames_[0].values)
+      analysis_.storage[id] = StorageOf(given.toTensor());
     for (const auto& [name, tensor] : frames_[0].variables) {
       analysis_.variable_storage.insert(StorageOf(tensor));
       variable_names_[StorageOf(tensor)] = name;
@@ -44,18 +45,41 @@ class AnalysisRun {
 
   TraceAnalysis Run(const proto::Trace::Function& function, bool training) && {
     for (const proto::Call& call : function.calls()) Add(call);
-    if (function.has_prediction()) analysis_.prediction = function.prediction();
-    if (function.has_loss()) analysis_.loss = function.loss();
-    for (const std::optional<int> result : {analysis_.prediction, analysis_.loss}) {
-      if (result) analysis_.irregular.erase(*result);
+    // Only now, since a write in place can give an earlier value a gradient.
+    for (proto::Call& call : analysis_.calls) {
+      for (proto::Value& result : *call.mutable_results()) {
+        const at::Tensor tensor = TensorAt(result.id());
+        result.set_requires_grad(tensor.defined() && tensor.requires_grad());
+      }
     }
-    const auto root = frames_[0].values.find(analysis_.loss.value_or(function.prediction()));
-    if (training && root != frames_[0].values.end() && root->second.isTensor())
-      Differentiate(root->second.toTensor());
+    analysis_.outputs.assign(function.outputs().begin(), function.outputs().end());
+    std::set<int> results = analysis_.output_ids();
+    if (function.has_loss()) results.insert(*(analysis_.loss = function.loss()));
+    for (const int id : results) {
+      if (!TensorAt(id).defined() || sizes_.contains(id))
+        throw std::runtime_error("it returns no tensor");
+      analysis_.irregular.erase(id);
+    }
+    if (training && !results.empty())
+      Differentiate(TensorAt(analysis_.loss.value_or(FirstOutput(function))));
     return std::move(analysis_);
   }
 
  private:
+  // The one that a built-in loss takes.
+  static int FirstOutput(const proto::Trace::Function& function) {
+    const auto& outputs = function.outputs();
+    const auto logits = std::ranges::find(outputs, "logits", &proto::Value::name);
+    return outputs.empty() ? 0 : (logits == outputs.end() ? outputs[0] : *logits).id();
+  }
+
+  // Undefined if the value is no tensor.
+  at::Tensor TensorAt(int id) const {
+    const auto found = frames_[0].values.find(id);
+    return found != frames_[0].values.end() && found->second.isTensor() ? found->second.toTensor()
+                                                                        : at::Tensor();
+  }
+
   int StorageOf(const at::Tensor& tensor) {
     // Held, so that no other storage takes its address.
     const auto entry = std::pair(static_cast<int>(storages_.size()), tensor.storage());
@@ -70,7 +94,7 @@ class AnalysisRun {
         throw std::runtime_error(Describe(call) + " reads a value that nothing computes");
       }
       // It would see the strides of a copy, if its input came from another stage.
-      if (BaseName(call).starts_with("as_strided") && argument.value() != 0)
+      if (BaseName(call).starts_with("as_strided") && !analysis_.IsGiven(argument.value()))
         analysis_.irregular.insert(argument.value());
       irregular = irregular || analysis_.irregular.contains(argument.value());
       if (sizes_.contains(argument.value()))
@@ -89,10 +113,6 @@ class AnalysisRun {
     if (operation.schema().returns().empty()) call.clear_results();
     for (proto::Value& result : *call.mutable_results()) {
       if (!FillInType(result) || irregular) analysis_.irregular.insert(result.id());
-      const c10::IValue& value = frames_[0].values.at(result.id());
-      if (value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad()) {
-        analysis_.differentiable.insert(result.id());
-      }
     }
     analysis_.writes.push_back(StoragesWritten(operation, arguments));
     analysis_.calls.push_back(std::move(call));
@@ -146,7 +166,7 @@ class AnalysisRun {
       tensors[i] = value.toTensor();
       if (tensors[i].dim() != tensors[0].dim()) return false;
     }
-    result.set_dtype(DtypeOfScalarType(static_cast<int>(tensors[0].scalar_type())));
+    result.set_dtype(NameOf(static_cast<DType>(tensors[0].scalar_type())));
     if (tensors[0].has_storage()) analysis_.storage[result.id()] = StorageOf(tensors[0]);
     result.clear_dims();
     for (int64_t axis = 0; axis < tensors[0].dim(); ++axis) {
@@ -217,9 +237,8 @@ std::optional<proto::Size> FitSize(std::span<const int64_t, kProbeBatches.size()
 
 at::Tensor Noise(const proto::Value& type, int64_t batch) {
   const at::ScalarType scalar_type = ScalarTypeOf(type.dtype());
-  return at::rand(DimsAt(type, batch))
-      .mul_(at::isFloatingType(scalar_type) ? 1 : 2)
-      .to(scalar_type);
+  const at::Tensor reals = at::rand(DimsAt(type, batch));
+  return (at::isFloatingType(scalar_type) ? reals : reals.ge(0.5)).to(scalar_type);
 }
 
 TraceAnalysis Analyze(const proto::Trace& trace, const proto::Trace::Function& function,

@@ -25,8 +25,9 @@ at::Tensor Noise(const proto::Value& type, int64_t batch);
 
 TraceAnalysis Analyze(const proto::Trace& trace, const proto::Trace::Function& function,
                       bool training);
-bool IsSeparable(const proto::Program& program, const VariableList& variables);
+bool IsSeparable(const proto::Function& function, const std::map<int, proto::Value>& inputs,
+                 const VariableList& variables);
 bool LossMixesSamples(const TraceAnalysis& analysis, const VariableList& variables);
-proto::Trace RecordScript(std::string_view file, const Shape& shape);
+proto::Trace RecordScript(std::string_view file, const proto::Catalog& catalog);
 
 }  // namespace podring::libtorch

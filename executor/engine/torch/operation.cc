@@ -9,7 +9,7 @@
 
 #include "common/text/lines.h"
 #include "executor/engine/torch/draws.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring::libtorch {
 namespace {
@@ -71,8 +71,7 @@ c10::IValue Evaluate(const Argument& argument, const c10::TypePtr& declared, con
       break;
     case Argument::kVariable:
       return frame.variables.at(argument.variable());
-    case Argument::kTarget:
-      return frame.target;
+
     case Argument::kInteger:
       value =
           SizeAt(argument.integer(),
@@ -106,7 +105,7 @@ c10::IValue Evaluate(const Argument& argument, const c10::TypePtr& declared, con
 }
 
 bool IsConstant(const Argument& argument) {
-  return !argument.has_value() && !argument.has_variable() && !argument.has_target() &&
+  return !argument.has_value() && !argument.has_variable() &&
          argument.integer().per_sample() == 0 &&
          std::ranges::all_of(argument.list().items(), IsConstant);
 }
@@ -164,7 +163,14 @@ void Operation::Run(Frame& frame, RandomKey key) const try {
   std::vector<c10::IValue> stack = Arguments(frame);
   const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !call_->no_grad());
   std::optional<KeyedDraws> draws;
-  if (call_->random()) draws.emplace(*call_, key);
+  if (call_->random() && !call_->results().empty()) {
+    draws.emplace(*call_, key.Child(call_->results(0).id()), frame.first_sample);
+  }
+  // One value has no variance. PyTorch refuses it, but a job's last batch may not be refused.
+  if (call_->op() == "aten::batch_norm" && stack[5].toBool() &&
+      stack[0].toTensor().numel() == stack[0].toTensor().size(1)) {
+    stack[3] = stack[4] = c10::IValue();  // The running statistics stay as they are.
+  }
   operator_->getOperation()(stack);
   if (stack.empty() || call_->results().empty()) return;
 

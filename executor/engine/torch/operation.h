@@ -1,4 +1,4 @@
-// Runs the calls of proto/program.proto through LibTorch's operator registry.
+// Runs the calls of proto/graph.proto through LibTorch's operator registry.
 #pragma once
 
 #include <ATen/core/function_schema.h>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "common/random.h"
-#include "proto/program.pb.h"
+#include "proto/graph.pb.h"
 
 namespace torch::jit {
 struct Operator;
@@ -23,10 +23,10 @@ namespace podring::libtorch {
 // What the calls of one run read and write.
 struct Frame {
   int64_t batch = 0;
-  int64_t whole_batch = 0;  // The samples of all replicas, or 0 if `batch` is all.
+  int64_t first_sample = 0;  // Its place in the replica's batch, if this is a slice of that.
+  int64_t whole_batch = 0;   // The samples of all replicas, or 0 if `batch` is all.
   std::unordered_map<int, c10::IValue> values;
   std::unordered_map<std::string, at::Tensor> variables;
-  at::Tensor target;
 };
 
 // A call, bound to its operator. Faults are thrown as one line that names the call.
@@ -41,7 +41,8 @@ class Operation {
   bool has_dynamic_shape() const;
 
   std::vector<c10::IValue> Arguments(const Frame& frame) const;
-  // A call that is marked as random draws from `key`. Threads may run different frames at once.
+  // A call that is marked as random draws from a child of `key`. Threads may run different frames
+  // at once.
   void Run(Frame& frame, RandomKey key) const;
 
  private:

@@ -13,7 +13,8 @@
 #include "common/text/quoted.h"
 #include "executor/engine/torch/analyze.h"
 #include "executor/engine/torch/operation.h"
-#include "models/graph/program.h"
+#include "executor/engine/torch/script_inputs.h"
+#include "models/graph/calls.h"
 
 namespace podring::libtorch {
 namespace {
@@ -54,7 +55,7 @@ class ScriptVariables {
   static proto::Variable Declare(const at::Tensor& tensor) {
     proto::Variable variable;
     variable.set_kind(proto::Variable::FIXED);
-    variable.set_dtype(DtypeOfScalarType(static_cast<int>(tensor.scalar_type())));
+    variable.set_dtype(NameOf(static_cast<DType>(tensor.scalar_type())));
     for (const int64_t dim : tensor.sizes()) variable.add_dims(dim);
     const at::Tensor plain = tensor.detach().contiguous();
     variable.set_data(plain.const_data_ptr(), plain.nbytes());
@@ -131,23 +132,35 @@ class Observer {
 // One run of a module, as calls.
 class Recording {
  public:
-  Recording(torch::jit::Module& module, const at::Tensor& input, ScriptVariables& variables)
+  Recording(torch::jit::Module& module, const std::vector<c10::IValue>& inputs,
+            ScriptVariables& variables)
       : variables_(variables) {
-    ids_[input.unsafeGetTensorImpl()] = 0;
+    for (const c10::IValue& input : inputs) {
+      ids_[input.toTensor().unsafeGetTensorImpl()] = ++last_id_;
+      varying_.insert(last_id_);
+    }
     c10::IValue output;
     {
       Observer observer;
-      output = module.forward({input});
+      output = module.forward(inputs);
       events_ = observer.TakeEvents();
     }
     for (const Observer::Event& event : events_) Add(event);
-    if (!output.isTensor() || !ids_.contains(output.toTensor().unsafeGetTensorImpl())) {
-      throw std::runtime_error(
-          "forward must take one input and return one tensor; for more, pass the model.py");
+    std::set<int> results;
+    for (const auto& [name, tensor] : TensorsIn(output)) {
+      const auto id = ids_.find(tensor.unsafeGetTensorImpl());
+      if (id == ids_.end())
+        throw std::runtime_error(
+            "forward returns a parameter or a constant; compute it from the input");
+      results.insert(id->second);
+      if (tensor.dim() == 0) {
+        function_.set_loss(id->second);
+        continue;
+      }
+      function_.add_outputs()->set_id(id->second);
+      function_.mutable_outputs()->rbegin()->set_name(name);
     }
-    const int id = ids_.at(output.toTensor().unsafeGetTensorImpl());
-    output.toTensor().dim() == 0 ? function_.set_loss(id) : function_.set_prediction(id);
-    DropArithmeticOnSizes(id);
+    DropArithmeticOnSizes(results);
   }
 
   Function Take() && { return std::move(function_); }
@@ -183,8 +196,7 @@ class Recording {
   }
 
   // torch.jit.trace does it on tensors, which hold the batch size and end as plain integers.
-  void DropArithmeticOnSizes(int output) {
-    std::set<int> read = {output};
+  void DropArithmeticOnSizes(std::set<int> read) {
     auto& calls = *function_.mutable_calls();
     for (int index = calls.size() - 1; index >= 0; --index) {
       const proto::Call& call = calls[index];
@@ -225,18 +237,21 @@ class Recording {
   ScriptVariables& variables_;
   std::vector<Observer::Event> events_;  // They keep each tensor's address its own.
   std::map<const c10::TensorImpl*, int> ids_;
-  std::set<int> varying_ = {0};
+  std::set<int> varying_;
   std::set<int> sizes_;  // Single numbers that follow from shapes and constants alone.
-  int last_id_ = 0;
+  int last_id_ = -1;
   Function function_;
 };
 
 // Runs on each probe batch, and finds how the integers among the arguments follow from its size.
-Function Record(torch::jit::Module& module, const proto::Value& input, ScriptVariables& variables) {
+Function Record(torch::jit::Module& module, const proto::Trace& trace, ScriptVariables& variables) {
   std::array<Function, kProbeBatches.size()> runs;
   std::array<std::vector<proto::Size*>, kProbeBatches.size()> integers;
   for (size_t i = 0; i < runs.size(); ++i) {
-    runs[i] = Recording(module, Noise(input, kProbeBatches[i]), variables).Take();
+    std::vector<c10::IValue> inputs;
+    for (const proto::Value& input : trace.inputs())
+      inputs.emplace_back(Noise(input, kProbeBatches[i]));
+    runs[i] = Recording(module, inputs, variables).Take();
     for (proto::Call& call : *runs[i].mutable_calls()) {
       ForEachArgument(&call, [&](proto::Argument& argument) {
         if (argument.has_integer()) integers[i].push_back(argument.mutable_integer());
@@ -255,36 +270,6 @@ Function Record(torch::jit::Module& module, const proto::Value& input, ScriptVar
     if (!AreEqual(run, runs[0])) throw std::runtime_error(kVaries);
   }
   return std::move(runs[0]);
-}
-
-// The first of the usual forms that the module takes: image, rows, flat or tokens.
-proto::Value FittingInput(torch::jit::Module& module, const Shape& shape) {
-  std::vector<std::vector<int64_t>> forms = {{shape.size()}};
-  if (shape.plane() > 1) {
-    const std::vector<int64_t> image = {shape.channels, shape.height, shape.width};
-    forms.insert(forms.begin(), 2, image);
-    std::erase(forms[1], 1);
-  }
-  std::string first_failure;
-  for (const std::string_view dtype : {kFloat32, kInt64}) {
-    for (const std::vector<int64_t>& dims : forms) {
-      try {
-        const int64_t batch = kProbeBatches.back();
-        const c10::IValue output = module.forward({Noise(BatchValue(dtype, dims), batch)});
-        if (output.isTensor() && output.toTensor().dim() > 0 &&
-            output.toTensor().size(0) != batch) {
-          throw std::runtime_error("its output's first dimension is not the batch");
-        }
-        return BatchValue(dtype, dims);
-      } catch (const std::exception& error) {
-        if (first_failure.empty()) first_failure = OneLine(error);
-      }
-    }
-  }
-  throw std::runtime_error("the model does not run on samples of shape " +
-                           std::to_string(shape.channels) + "x" + std::to_string(shape.height) +
-                           "x" + std::to_string(shape.width) + " (" + first_failure +
-                           "); change the model, or pass --shape if that is not their shape");
 }
 
 // The buffers and numbers that a script could assign to. A recording would miss that.
@@ -319,27 +304,27 @@ torch::jit::Module LoadScript(std::string_view file) try {
 
 }  // namespace
 
-proto::Trace RecordScript(std::string_view file, const Shape& shape) try {
+proto::Trace RecordScript(std::string_view file, const proto::Catalog& catalog) try {
   const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
   torch::jit::Module module = LoadScript(file);
   if (module.parameters().size() == 0) {
     throw std::runtime_error("it has no parameters; save it without torch.jit.freeze");
   }
   proto::Trace trace;
-  trace.set_format_version(1);
+  trace.set_format_version(kTraceVersion);
   ScriptVariables variables(module, trace);
   module.train();
   const std::map<std::string, c10::IValue> state = AssignableState(module);
-  *trace.mutable_input() = FittingInput(module, shape);
+  FindInputs(module, catalog, trace);
   RefuseAssignments(state, module);
   for (const auto& [name, part] : module.named_modules()) {
     if (part.type()->name()->name() != "SyncBatchNorm") continue;
     trace.mutable_recipe()->set_sync_batch_norm(name.empty() ? "SyncBatchNorm" : name);
   }
-  *trace.mutable_training() = Record(module, trace.input(), variables);
+  *trace.mutable_training() = Record(module, trace, variables);
   module.eval();
   // What torch.jit.trace made has only the mode that it was traced in.
-  Function evaluation = Record(module, trace.input(), variables);
+  Function evaluation = Record(module, trace, variables);
   if (!AreEqual(evaluation, trace.training())) *trace.mutable_evaluation() = std::move(evaluation);
   return trace;
 } catch (const std::exception& error) {

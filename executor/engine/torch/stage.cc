@@ -1,245 +1,240 @@
-#include <ATen/ops/avg_pool2d.h>
-#include <ATen/ops/batch_norm.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/conv2d.h>
-#include <ATen/ops/conv_transpose2d.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/group_norm.h>
-#include <ATen/ops/hardsigmoid.h>
-#include <ATen/ops/hardswish.h>
-#include <ATen/ops/hardtanh.h>
-#include <ATen/ops/leaky_relu.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/max_pool2d.h>
-#include <ATen/ops/silu.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <absl/log/absl_check.h>
+#include <c10/core/GradMode.h>
+#include <malloc.h>
 
-#include <optional>
+#include <algorithm>
+#include <limits>
+#include <map>
 #include <ranges>
 #include <stdexcept>
 
-#include "executor/engine/dropout_mask.h"
-#include "executor/engine/torch/parts.h"
-#include "models/graph/shapes.h"
+#include "executor/engine/torch/operation.h"
+#include "executor/engine/torch/tensors.h"
+#include "executor/engine/torch_module.h"
+#include "models/graph/batch_totals.h"
+#include "models/graph/calls.h"
 
 namespace podring::libtorch {
 namespace {
 
-using proto::Node;
-using Role = Variable::Role;
-
-at::Tensor Slice(const float* batch, const Shape& shape, Range samples) {
-  return View(batch + samples.begin * shape.size(),
-              {samples.size(), shape.channels, shape.height, shape.width});
-}
-
-at::Tensor Activate(const Node::Activation& activation, const at::Tensor& x) {
-  switch (activation.kind()) {
-    case Node::Activation::CLAMP:
-      return at::hardtanh(x, activation.low(), activation.high());
-    case Node::Activation::LEAKY_RELU:
-      return at::leaky_relu(x, activation.low());
-    case Node::Activation::HARDSIGMOID:
-      return at::hardsigmoid(x);
-    case Node::Activation::HARDSWISH:
-      return at::hardswish(x);
-    case Node::Activation::SIGMOID:
-      return x.sigmoid();
-    case Node::Activation::TANH:
-      return x.tanh();
-    case Node::Activation::GELU:
-      return at::gelu(x);
-    case Node::Activation::TANH_GELU:
-      return at::gelu(x, "tanh");
-    default:
-      return at::silu(x);
-  }
-}
-
-// One node through ATen and autograd.
+// Any calls, through ATen and autograd, on views of podring's own memory.
 //
-// ATen runs on one thread, since its sums depend on its thread count. Cores get a fixed slice of
-// the batch each instead, and the slices' parameter gradients are added in order.
-class AtenStage final : public Stage {
+// ATen runs on one thread, since its sums depend on its thread count. Unless a call mixes samples,
+// cores get a fixed slice of the batch each, and the slices' gradients are added in order.
+class LibTorchStage final : public Stage {
  public:
-  explicit AtenStage(const StageContext& context)
-      : model_(context.model),
-        index_(context.first_node()),
-        node_(model_.node(index_)),
+  explicit LibTorchStage(const StageContext& context)
+      : calls_(context.calls),
+        variables_(context.model.VariablesOf(calls_)),
+        begun_(context.begun),
+        input_ids_(context.input_ids),
+        output_ids_(context.output_ids),
         inputs_(context.inputs),
-        output_(context.output),
+        outputs_(context.outputs),
         workers_(context.workers),
-        // Batch norm is the one operation in which a sample's result depends on the others.
-        tapes_(node_.has_batch_norm() ? 1 : workers_.parts()) {
-    for (const Role role : {Role::kWeight, Role::kBias}) {
-      if (const Variable* parameter = model_.Find(index_, role)) parameters_.push_back(parameter);
+        expiring_(calls_.size()) {
+    for (const int index : calls_) {
+      const proto::Call& call = context.model.call(index);
+      writes_in_place_ |= operations_.emplace_back(call).schema().is_mutable();
+      mixes_samples_ |= call.mixes_samples() || IsTotal(call);
+      total_offsets_.push_back(IsTotal(call) ? TotalsOffset(context.model, index) : 0);
     }
+    for (const Variable* variable : variables_) {
+      if (variable->trained()) parameters_.push_back(variable);
+      if (!variable->in_state)
+        constants_[variable] = TensorOf(context.model.declaration(*variable));
+    }
+    tapes_.resize(mixes_samples_ ? 1 : workers_.parts());
+    FindLastUses();
   }
 
-  std::string kernel() const override { return "LibTorch"; }
+  std::string kernel() const override {
+    return "LibTorch, " + std::to_string(operations_.size()) +
+           (operations_.size() == 1 ? " call" : " calls") + (mixes_samples_ ? " on one core" : "");
+  }
 
   void Forward(const Pass& pass) override {
     ForEachSlice(pass, [&](Tape& tape, Range samples) {
+      const c10::AutoGradMode mode(std::ranges::any_of(outputs_, &Tensor::gradient));
       tape = {};
-      for (const Tensor& input : inputs_) {
-        const bool wanted = pass.training() && input.gradient != nullptr;
-        tape.inputs.push_back(Slice(input.values, input.shape, samples).requires_grad_(wanted));
+      Frame frame = Begin(pass, samples, tape);
+      for (size_t i = 0; i < operations_.size(); ++i) {
+        const proto::Call& call = operations_[i].call();
+        if (pass.only_totals && !call.feeds_total()) continue;
+        operations_[i].Run(frame, pass.dropout);
+        if (IsTotal(call))
+          TakeTotal(call, pass, total_offsets_[i], frame.values.at(call.results(0).id()));
+        for (const int id : expiring_[i]) frame.values.erase(id);
       }
-      for (const Variable* parameter : parameters_) {
-        const bool wanted = pass.training() && parameter->trained();
-        tape.parameters.push_back(Of(pass.state, *parameter).requires_grad_(wanted));
+      for (size_t i = 0; i < outputs_.size(); ++i) {
+        if (pass.only_totals && !frame.values.contains(output_ids_[i])) continue;
+        const at::Tensor target = Rows(outputs_[i], outputs_[i].data, samples);
+        // squeeze() takes the batch's dimension from a batch of one.
+        tape.outputs.push_back(frame.values.at(output_ids_[i]).toTensor().reshape(target.sizes()));
+        target.copy_(tape.outputs.back().detach());
       }
-      const at::Tensor target = Slice(output_.values, output_.shape, samples);
-      tape.output = Apply(pass, tape, samples).reshape(target.sizes());
-      target.copy_(tape.output.detach());
     });
+    if (pass.training() && pass.samples == 1) UndoUndefinedStatistics(pass);
   }
 
   void Backward(const Pass& pass) override {
     ForEachSlice(pass, [&](Tape& tape, Range samples) { Differentiate(tape, samples); });
-    for (size_t i = 0; i < parameters_.size(); ++i) {
-      if (!parameters_[i]->trained()) continue;
-      const at::Tensor sum = Of(pass.update, *parameters_[i]).zero_();
-      for (const Tape& tape : tapes_) {
-        if (!tape.parameter_gradients.empty()) sum.add_(tape.parameter_gradients[i]);
+    workers_.Run([&](int part) {
+      for (size_t i = part; i < parameters_.size(); i += workers_.parts()) {
+        const at::Tensor sum = Of(pass.update, *parameters_[i]);
+        bool begun = begun_.contains(parameters_[i]);
+        for (const Tape& tape : tapes_) {
+          if (tape.gradients.empty()) continue;
+          Deposit(tape.gradients[i], sum, std::exchange(begun, true));
+        }
       }
-    }
+    });
     for (Tape& tape : tapes_) tape = {};
   }
 
  private:
   // What autograd keeps of one slice between forward and backward.
   struct Tape {
-    std::vector<at::Tensor> inputs;
-    std::vector<at::Tensor> parameters;
-    at::Tensor output;
-    std::vector<at::Tensor> parameter_gradients;
+    std::vector<at::Tensor> leaves;  // The parameters, and then the inputs that have gradients.
+    std::vector<at::Tensor> outputs;
+    std::vector<at::Tensor> gradients;  // By leaf. Undefined for one that has no effect.
   };
 
   static at::Tensor Of(const float* state, const Variable& variable) {
     return View(state + variable.range.begin, variable.dims);
   }
 
+  // `batch` is the tensor's data or its gradient.
+  static at::Tensor Rows(const Tensor& tensor, void* batch, Range samples) {
+    c10::DimVector dims = {samples.size()};
+    dims.append(tensor.type.dims.begin(), tensor.type.dims.end());
+    return at::from_blob(static_cast<std::byte*>(batch) + samples.begin * tensor.type.bytes(), dims,
+                         static_cast<at::ScalarType>(tensor.type.dtype));
+  }
+
+  static void Deposit(const at::Tensor& gradient, const at::Tensor& target, bool accumulate) {
+    if (gradient.defined()) {
+      accumulate ? target.add_(gradient) : target.copy_(gradient);
+    } else if (!accumulate) {
+      target.zero_();
+    }
+  }
+
+  // Notes the slice's part of a total if the pass measures, and puts the total in its place.
+  static void TakeTotal(const proto::Call& call, const Pass& pass, int64_t offset,
+                        c10::IValue& value) {
+    const at::Tensor own =
+        value.isTensor() ? value.toTensor() : at::scalar_tensor(value.toScalar(), at::kLong);
+    const int64_t size = TotalSize(call);
+    if (own.numel() != size) throw std::runtime_error(Describe(call) + " changes its size");
+    if (!pass.measured.empty()) {
+      ABSL_CHECK_LE(offset + size, std::ssize(pass.measured));
+      const bool is_mean = call.reduction() == proto::Call::TOTAL_OF_MEANS;
+      at::from_blob(&pass.measured[offset], own.sizes(), at::kDouble)
+          .add_(own.detach(), is_mean ? static_cast<double>(pass.samples) / pass.whole_batch : 1);
+    }
+    if (pass.totals.empty()) return;
+    ABSL_CHECK_LE(offset + size, std::ssize(pass.totals));
+    const at::Tensor total =
+        at::from_blob(const_cast<double*>(&pass.totals[offset]), own.sizes(), at::kDouble)
+            .to(own.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+    value = value.isTensor() ? c10::IValue(total) : c10::IValue(total.item<int64_t>());
+  }
+
+  // A value that is freed early leaves its memory to the next one, while that is in the cache.
+  void FindLastUses() {
+    std::map<int, int> last_use;
+    for (int i = 0; i < std::ssize(operations_); ++i) {
+      for (const proto::Value& result : operations_[i].call().results()) last_use[result.id()] = i;
+      for (const int id : ValuesRead(operations_[i].call())) last_use[id] = i;
+    }
+    for (const int id : output_ids_) last_use.erase(id);
+    for (const auto [id, call] : last_use) expiring_[call].push_back(id);
+  }
+
   void ForEachSlice(const Pass& pass, absl::FunctionRef<void(Tape&, Range)> work) {
     workers_.Run([&](int part) {
       if (part >= std::ssize(tapes_)) return;
-      const Range samples = Range{.end = pass.samples()}.Part(part, std::ssize(tapes_));
+      const Range samples = Range{.end = pass.samples}.Part(part, std::ssize(tapes_));
       if (!samples.empty()) work(tapes_[part], samples);
     });
   }
 
-  at::Tensor Apply(const Pass& pass, const Tape& tape, Range samples) const {
-    const at::Tensor& x = tape.inputs.front();
-    std::optional<at::Tensor> bias;
-    if (tape.parameters.size() > 1) bias = tape.parameters[1];
-    switch (node_.op_case()) {
-      case Node::kConv: {
-        const proto::Window& window = node_.conv().window();
-        return at::conv2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
-                          /*dilation=*/1, GroupsOf(node_.conv()));
-      }
-      case Node::kTransposedConv: {
-        const proto::Window& window = node_.transposed_conv().window();
-        return at::conv_transpose2d(x, tape.parameters[0], bias, window.stride(), window.padding(),
-                                    node_.transposed_conv().output_padding());
-      }
-      case Node::kGroupNorm:
-        return at::group_norm(x, node_.group_norm().groups(), tape.parameters[0], bias,
-                              node_.group_norm().epsilon());
-      case Node::kConcat:
-        return at::cat(tape.inputs, 1);
-      case Node::kLinear:
-        return at::linear(x.flatten(1), tape.parameters[0], bias);
-      case Node::kBatchNorm:
-        return Normalize(pass, tape);
-      case Node::kRelu:
-        return x.relu();
-      case Node::kMaxPool: {
-        const proto::Window& window = node_.max_pool().window();
-        return at::max_pool2d(x, window.size(), window.stride(), window.padding());
-      }
-      case Node::kAveragePool: {
-        const proto::Window& window = node_.average_pool().window();
-        return at::avg_pool2d(x, window.size(), window.stride(), window.padding(),
-                              /*ceil_mode=*/false, node_.average_pool().counts_padding());
-      }
-      case Node::kGlobalAveragePool:
-        return x.mean({2, 3});
-      case Node::kAdd:
-        return x.add(tape.inputs[1]);
-      case Node::kDropout:
-        return pass.training() ? x.mul(DropoutMask(pass, x, samples)) : x;
-      case Node::kActivation:
-        return Activate(node_.activation(), x);
-      case Node::kScaleChannels:
-        return x.mul(tape.inputs[1]);
-      case Node::kReshape:
-        return x.clone();
-      case Node::kProgram:
-      case Node::kNextOutput:
-      case Node::OP_NOT_SET:
-        break;
+  Frame Begin(const Pass& pass, Range samples, Tape& tape) const {
+    Frame frame = {
+        .batch = samples.size(), .first_sample = samples.begin, .whole_batch = pass.whole_batch};
+    for (const Variable* variable : variables_) {
+      const at::Tensor& tensor = frame.variables[variable->name] = Read(pass, *variable);
+      if (variable->trained()) tape.leaves.push_back(tensor.requires_grad_(pass.training()));
     }
-    throw std::logic_error("a checked model has a node without an operation");
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const at::Tensor input = Rows(inputs_[i], inputs_[i].data, samples);
+      if (inputs_[i].gradient != nullptr) tape.leaves.push_back(input.requires_grad_());
+      frame.values[input_ids_[i]] = writes_in_place_ ? input.clone() : input;
+    }
+    return frame;
   }
 
-  at::Tensor Normalize(const Pass& pass, const Tape& tape) const {
-    const at::Tensor& x = tape.inputs.front();
-    const bool measuring = pass.training() && !node_.batch_norm().frozen();
-    const auto running = [&](Role role) -> std::optional<at::Tensor> {
-      const Variable& buffer = *model_.Find(index_, role);
-      if (!measuring) return Of(pass.state, buffer);
-      const at::Tensor next = Of(pass.update, buffer).copy_(Of(pass.state, buffer));
-      // One value has no variance, so it leaves the running statistics as they are.
-      return x.numel() > x.size(1) ? std::optional(next) : std::nullopt;
-    };
-    return at::batch_norm(x, tape.parameters[0], tape.parameters[1], running(Role::kRunningMean),
-                          running(Role::kRunningVariance), measuring, node_.batch_norm().momentum(),
-                          node_.batch_norm().epsilon(),
-                          /*cudnn_enabled=*/false);
+  at::Tensor Read(const Pass& pass, const Variable& variable) const {
+    if (!variable.in_state) return constants_.at(&variable);
+    at::Tensor committed = Of(pass.state, variable);
+    if (variable.kind != proto::Variable::BUFFER) return committed;
+    if (!pass.training()) return committed.clone();
+    at::Tensor next = Of(pass.update, variable);
+    return std::ranges::binary_search(calls_, variable.first_reader) ? next.copy_(committed) : next;
   }
 
-  at::Tensor DropoutMask(const Pass& pass, const at::Tensor& x, Range samples) const {
-    at::Tensor mask = x.new_empty(x.sizes());
-    const int64_t size = output_.shape.size();
-    for (int64_t i = 0; i < samples.size(); ++i) {
-      FillDropoutMask(pass.dropout.Child(index_).Child(samples.begin + i),
-                      node_.dropout().probability(), {.end = size}, 1,
-                      mask.data_ptr<float>() + i * size);
+  // One value has no variance, so it leaves running statistics as they were.
+  void UndoUndefinedStatistics(const Pass& pass) const {
+    for (const Variable* variable : variables_) {
+      if (variable->kind != proto::Variable::BUFFER) continue;
+      const at::Tensor next = Of(pass.update, *variable);
+      if (next.isnan().any().item<bool>()) next.copy_(Of(pass.state, *variable));
     }
-    return mask;
   }
 
   void Differentiate(Tape& tape, Range samples) const {
-    std::vector<at::Tensor> leaves = tape.parameters;
-    for (const at::Tensor& input : tape.inputs) {
-      if (input.requires_grad()) leaves.push_back(input);
+    std::vector<at::Tensor> roots;
+    std::vector<at::Tensor> seeds;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i].gradient == nullptr || !tape.outputs[i].requires_grad()) continue;
+      roots.push_back(tape.outputs[i]);
+      seeds.push_back(Rows(outputs_[i], outputs_[i].gradient, samples));
     }
-    std::vector<at::Tensor> gradients =
-        GradientsOf({tape.output}, leaves, {Slice(output_.gradient, output_.shape, samples)});
-
+    tape.gradients = GradientsOf(roots, tape.leaves, seeds);
+    auto gradient = tape.gradients.rbegin();
     for (const Tensor& input : std::views::reverse(inputs_)) {
       if (input.gradient == nullptr) continue;
-      const at::Tensor target = Slice(input.gradient, input.shape, samples);
-      input.accumulate ? target.add_(gradients.back()) : target.copy_(gradients.back());
-      gradients.pop_back();
+      Deposit(*gradient++, Rows(input, input.gradient, samples), input.accumulate);
     }
-    tape.parameter_gradients = std::move(gradients);
   }
 
-  const Model& model_;
-  int index_;
-  const Node& node_;
-  std::vector<Tensor> inputs_;
-  Tensor output_;
-  Workers& workers_;
+  std::vector<int> calls_;
+  std::vector<const Variable*> variables_;
   std::vector<const Variable*> parameters_;
+  std::set<const Variable*> begun_;
+  std::map<const Variable*, at::Tensor> constants_;  // Those that are not in the state.
+  std::vector<int> input_ids_;
+  std::vector<int> output_ids_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+  Workers& workers_;
+  std::vector<Operation> operations_;
+  std::vector<std::vector<int>> expiring_;  // By call: the values that nothing needs after it.
+  bool writes_in_place_ = false;
+  bool mixes_samples_ = false;
+  std::vector<int64_t> total_offsets_;  // By call: its place in Pass::totals.
   std::vector<Tape> tapes_;
 };
 
 }  // namespace
-
-std::unique_ptr<Stage> MakeStage(const StageContext& context) {
-  return std::make_unique<AtenStage>(context);
-}
-
 }  // namespace podring::libtorch
+
+podring::Stage* PodringNewLibTorchStage(const podring::StageContext& context) {
+  // Each step frees the tensors that the next allocates. Pages that went back to the system in
+  // between would have to be faulted in again.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  return new podring::libtorch::LibTorchStage(context);
+}

@@ -6,21 +6,21 @@
 #include <stdexcept>
 
 #include "executor/engine/torch/operation.h"
-#include "models/graph/program.h"
+#include "models/graph/calls.h"
 
 namespace podring::libtorch {
 
 at::ScalarType ScalarTypeOf(std::string_view dtype) {
-  const int number = ScalarTypeNumber(dtype);
+  const int number = static_cast<int>(ParseDType(dtype));
   if (number < 0) throw std::runtime_error("it has a tensor of a rare dtype; use float32");
   return static_cast<at::ScalarType>(number);
 }
 
 at::Tensor TensorOf(const proto::Variable& variable) {
   const std::vector<int64_t> dims(variable.dims().begin(), variable.dims().end());
-  return at::from_blob(const_cast<char*>(variable.data().data()), dims,
-                       ScalarTypeOf(variable.dtype()))
-      .clone();
+  const at::Tensor view = at::from_blob(const_cast<char*>(variable.data().data()), dims,
+                                        ScalarTypeOf(variable.dtype()));
+  return variable.kind() == proto::Variable::TRAINED ? view : view.clone();
 }
 
 std::vector<at::Tensor> GradientsOf(const std::vector<at::Tensor>& roots,

@@ -18,7 +18,7 @@ inline at::Tensor View(const float* data, at::IntArrayRef dims) {
 
 at::ScalarType ScalarTypeOf(std::string_view dtype);
 
-// A copy of the variable's data.
+// A copy of the variable's data. A parameter is not copied, since no model may write to one.
 at::Tensor TensorOf(const proto::Variable& variable);
 
 // One for each leaf, and undefined for a leaf that requires none or has no part in any root.

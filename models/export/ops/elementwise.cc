@@ -2,7 +2,6 @@
 #include <numbers>
 
 #include "models/export/call.h"
-#include "models/export/formulas.h"
 
 namespace podring::onnx {
 namespace {
@@ -87,7 +86,18 @@ Tensor Round(Builder& b, const Call& c) {
   return IsReal(c.dtype()) ? Unary(b, c) : c.Self();
 }
 
-Tensor Gelu(Builder& b, const Call& c) { return GeluOf(b, X(c), c.Text("approximate") == "tanh"); }
+Tensor Gelu(Builder& b, const Call& c) {
+  const Tensor x = X(c);
+  const bool by_tanh = c.Text("approximate") == "tanh";
+  Tensor step;
+  if (by_tanh) {
+    const Tensor cubic = b.Op("Add", {x, b.Op("Mul", {b.Op("Pow", {x, 3.0}), 0.044715})});
+    step = b.Op("Tanh", {b.Op("Mul", {cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi})});
+  } else {
+    step = b.Op("Erf", {b.Op("Div", {x, std::numbers::sqrt2})});
+  }
+  return b.Op("Mul", {b.Op("Mul", {x, b.Op("Add", {step, 1.0})}), 0.5});
+}
 
 Tensor Elu(Builder& b, const Call& c) {
   Require(c.Real("input_scale") == 1, "it scales its input");

@@ -3,10 +3,19 @@
 #include <limits>
 
 #include "models/export/call.h"
-#include "models/export/formulas.h"
 
 namespace podring::onnx {
 namespace {
+
+// With no scale or shift.
+Tensor StandardizeGroups(Builder& b, const Tensor& x, Size groups, double epsilon) {
+  const Tensor grouped = b.Op("Reshape", {x, Ints{0, groups.Fixed(), -1}});
+  const Tensor normalized = b.Op("InstanceNormalization",
+                                 {grouped, b.Expand(b.Scalar(1.0, x.dtype), {groups}),
+                                  b.Expand(b.Scalar(0.0, x.dtype), {groups})},
+                                 {{"epsilon", epsilon}});
+  return b.Reshape(normalized, x.dims);
+}
 
 // The named argument, or this value in its dims if it is None.
 Tensor GivenOr(Builder& b, const Call& c, const char* name, double value, const Dims& dims) {

@@ -1,25 +1,34 @@
 """Turns a PyTorch model, with its loss, optimizer and scheduler, into a file that podring trains.
 
-The file is a Trace of proto/model.proto, as JSON. The podring program carries a copy of this
-package and runs it, under another name, on a user's model.py. So its modules import only torch,
-the standard library and, by relative imports, each other.
+The file is a Trace of proto/model.proto. The podring program carries a copy of this package and
+runs it, under another name, on a user's model.py. So its modules import only torch, the standard
+library and, by relative imports, each other.
 """
 
 from . import version  # noqa: F401
+from .binding import bind
+from .catalog import Catalog, Column
 from .errors import TraceError, describe
 from .labels import Labels
-from .sample import fitting_sample
+from .parameters import Parameters
 from .schedule import DEFAULT_STEPS, steps_per_batch
-from .target import target_for
+from .signature import Signature
+from .snapshot import preserved
+from .target import with_targets
 from .trace import write_trace
 
 __all__ = [
     "DEFAULT_STEPS",
+    "Catalog",
+    "Column",
     "Labels",
+    "Parameters",
+    "Signature",
     "TraceError",
+    "bind",
     "describe",
-    "fitting_sample",
+    "preserved",
     "steps_per_batch",
-    "target_for",
+    "with_targets",
     "write_trace",
 ]

@@ -16,13 +16,13 @@ CASTS = {"to", "type_as"}
 
 
 class BroadcastWatcher(TorchFunctionMode):
-    """Follows one example's target into arithmetic with the model's values."""
+    """Follows a batch of targets into arithmetic with the model's values."""
 
     def __init__(self, target: Tensor) -> None:
         super().__init__()
         self.crosses_samples = False  # As in [batch, 1] - [batch], which pairs all with all.
         self.repeats_label = False  # As in [batch, 784] - [batch, 1].
-        self._is_one_number = target.numel() == 1
+        self._is_one_number = target.numel() == EXAMPLE_BATCH
         self._derived = {id(target): target}  # Held, so that no id is used again.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import ctypes
 import json
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor, fx, nn
@@ -16,8 +15,11 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.overrides import TorchFunctionMode
 
 from .errors import TraceError, quietly
+from .recurrent import REAL_NAMES, RecurrentStandIns
 
 Json = dict[str, Any]
+
+LOSS = "the loss"  # Among the names of outputs.
 
 DTYPES = {
     torch.uint8: ("U8", 0),  # As safetensors spells it, and its number in c10.
@@ -46,9 +48,9 @@ def size(number: int) -> Json:
     return {"fixed": str(number)}
 
 
-def batch_value(sample: Tensor) -> Json:
+def batch_value(number: int, name: str, sample: Tensor) -> Json:
     dims = [{"per_sample": 1}, *map(size, sample.shape)]
-    return {"dtype": DTYPES[sample.dtype][0], "dims": dims}
+    return {"id": number, "name": name, "dtype": DTYPES[sample.dtype][0], "dims": dims}
 
 
 class Variables:
@@ -56,6 +58,7 @@ class Variables:
 
     def __init__(self, model: nn.Module, trained: Callable[[Tensor], bool]) -> None:
         self.entries: list[Json] = []
+        self.outsiders = 0  # Parameters that forward uses, but that the model does not own.
         self._trained = trained
         self._by_id: dict[int, Json] = {}
         self._kept: list[Tensor] = []  # So that no id is used again.
@@ -69,26 +72,30 @@ class Variables:
 
     def name_of(self, tensor: Tensor) -> str:
         if id(tensor) not in self._by_id:
-            if self._trained(tensor) or (isinstance(tensor, nn.Parameter) and tensor.requires_grad):
+            if self._trained(tensor):
                 raise TraceError(
                     "a parameter is outside the model; make it an nn.Parameter and the model's "
                     "attribute"
                 )
+            self.outsiders += isinstance(tensor, nn.Parameter) and tensor.requires_grad
             self._add(f"constant {len(self.entries)}", tensor, kind="FIXED", unsaved=True)
         return str(self._by_id[id(tensor)]["name"])
+
+    def write_data(self, file: BinaryIO) -> None:
+        for tensor in self._kept:
+            plain = tensor.detach().cpu().contiguous()
+            length = plain.numel() * plain.element_size()
+            file.write((ctypes.c_char * length).from_address(plain.data_ptr()) if length else b"")
 
     def _add(self, name: str, tensor: Tensor, **facts: object) -> None:
         if tensor.dtype not in DTYPES or tensor.layout != torch.strided:
             raise TraceError(f"{name} is sparse or of type {tensor.dtype}; use dense float32")
-        plain = tensor.detach().cpu().contiguous()
-        data = ctypes.string_at(plain.data_ptr(), plain.numel() * plain.element_size())
         self._kept.append(tensor)
         self._by_id[id(tensor)] = {
             "name": name,
             "aliases": [],
             "dtype": DTYPES[tensor.dtype][0],
             "dims": list(tensor.shape),
-            "data": base64.b64encode(data).decode(),
             **facts,
         }
         self.entries.append(self._by_id[id(tensor)])
@@ -97,9 +104,9 @@ class Variables:
 class Function:
     """Lists the calls of an exported graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: int) -> None:
         self.calls: list[Json] = []
-        self._values = 1
+        self._values = inputs
 
     def add_graph(self, module: fx.GraphModule, inputs: Sequence[Any], no_grad: bool) -> list[Any]:
         """Takes the graph's inputs as arguments, and returns its outputs so."""
@@ -126,6 +133,7 @@ class Function:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             raise TraceError(f"it uses {node.target.__name__}, which podring cannot run; remove it")
         is_aten = isinstance(node.target, torch._ops.OpOverload)
+        op = node.target.name() if is_aten else f"python::{node.target.__name__}"
         results: list[Json] = []
 
         def number(example: object) -> Any:
@@ -140,7 +148,7 @@ class Function:
         # The outermost module is the wrapper, and the next its attribute `model`.
         paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
         call = {
-            "op": node.target.name() if is_aten else f"python::{node.target.__name__}",
+            "op": REAL_NAMES.get(op, op),
             "arguments": [self._argument(value, known) for value in node.args]
             + [{"name": key, **self._argument(value, known)} for key, value in node.kwargs.items()],
             "results": results,
@@ -184,26 +192,27 @@ def export(
     objective: nn.Module, inputs: tuple[Tensor, ...], variables: Variables
 ) -> tuple[Json, bool]:
     """The function, and whether its code has fixed the batch size, as len(x) does."""
-    shapes = tuple({0: torch.export.Dim.AUTO} for _ in inputs)
-    with quietly(), DetachedForOut():
+    shapes = (tuple({0: torch.export.Dim.AUTO} for _ in inputs),)
+    with quietly(), DetachedForOut(), RecurrentStandIns():
         program = torch.export.export(objective, inputs, dynamic_shapes=shapes, strict=False)
     tensors = {
         **program.constants,
         **dict(objective.named_parameters(remove_duplicate=False)),
         **dict(objective.named_buffers(remove_duplicate=False)),
     }
-    given = iter([{"value": 0}, {"target": True}])
+    given = ({"value": number} for number in range(len(inputs)))
     arguments = [
         next(given)
         if spec.target is None
         else {"variable": variables.name_of(tensors[spec.target])}
         for spec in program.graph_signature.input_specs
     ]
-    function = Function()
+    function = Function(len(inputs))
     outputs = function.add_graph(program.graph_module, arguments, no_grad=False)
     if any("value" not in output for output in outputs):
         raise TraceError("forward returns a parameter or a constant; compute it from the input")
-    ids = [output["value"] for output in outputs]
-    batch = program.graph.find_nodes(op="placeholder")[arguments.index({"value": 0})].meta["val"]
-    roles = program.call_spec.out_spec.unflatten(ids)
-    return {"calls": function.calls, **roles}, is_concrete_int(batch.shape[0])
+    ids = program.call_spec.out_spec.unflatten([output["value"] for output in outputs])
+    traced: Json = {"loss": ids.pop(LOSS)} if LOSS in ids else {}
+    traced |= {"calls": function.calls, "outputs": [{"id": i, "name": n} for n, i in ids.items()]}
+    batches = program.graph.find_nodes(op="placeholder")[-len(inputs) :]
+    return traced, any(is_concrete_int(batch.meta["val"].shape[0]) for batch in batches)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ WHOLE_NUMBER = torch.tensor(0)
 
 @dataclass(frozen=True)
 class Labels:
-    """As LabelSummary in data/label_summary.h. The default stands for none, or for unknown ones."""
+    """As an entry of a Catalog. The default stands for none, or for unknown ones."""
 
     size: int = 0
     whole: bool = False
@@ -24,16 +25,35 @@ class Labels:
     least: float = 0
     most: float = 0
     dims: tuple[int, ...] | None = None  # Of one label, if the user gave an array.
+    name: str = "label"
 
     @classmethod
-    def of(cls, labels: Tensor) -> Labels:
+    def of_entry(cls, entry: dict[str, Any]) -> Labels:
+        whole, classes, least, most = (entry[key] for key in ("whole", "classes", "least", "most"))
+        size = math.prod(map(int, entry["field"]["dims"]))
+        return cls(size, whole, classes, float(least), float(most), name=entry["field"]["name"])
+
+    @classmethod
+    def joined(cls, labels: Sequence[Labels]) -> Labels:
+        """Several as one row of numbers."""
+        if len(labels) < 2:
+            return labels[0] if labels else cls()
+        return cls(
+            sum(label.size for label in labels),
+            all(label.whole for label in labels),
+            least=min(label.least for label in labels),
+            most=max(label.most for label in labels),
+        )
+
+    @classmethod
+    def of(cls, labels: Tensor, name: str = "label") -> Labels:
         """Of a batch. Floats are never classes, but may be a class for each pixel."""
         size = labels[0].numel()
         least, most = float(labels.min()), float(labels.max())
         is_integer = not labels.is_floating_point()
         whole = is_integer or (size > 1 and bool((labels == labels.trunc()).all()))
         classes = is_integer and size == 1 and least >= 0
-        return cls(size, whole, classes, least, most, tuple(labels.shape[1:]))
+        return cls(size, whole, classes, least, most, tuple(labels.shape[1:]), name)
 
     def forms(self, sample: Sequence[int], output: Sequence[int] | None) -> list[Tensor]:
         """One label as numbers in each likely form, given the shapes of a sample and its output."""

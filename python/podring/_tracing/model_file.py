@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib.util
 import json
+import os
 import random
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from .binding import bind
+from .catalog import Catalog
 from .errors import TraceError, describe
 from .graph import Json
-from .labels import Labels
-from .sample import fitting_sample
 from .schedule import DEFAULT_STEPS
-from .target import target_for
+from .target import with_targets
 from .trace import write_trace
 
 
 def trace_file(request: Json) -> None:
     """Traces what the creator functions of a model.py return."""
+    # Collections skip all that is loaded, and are rare, since an export makes many objects.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    gc.enable()
+    torch.set_num_threads(1)
     file = Path(request["model"])
     sys.path[:1] = [str(file.resolve().parent), *request["py_files"]]
     random.seed(request["seed"])
@@ -45,8 +54,9 @@ def trace_file(request: Json) -> None:
     if not isinstance(model, nn.Module):
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
     model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
-    labels = Labels(**request["labels"])
-    sample = fitting_sample(model, request["shape"], labels)
+    catalog = Catalog.of_message(request["catalog"])
+    has_loss = hasattr(module, "loss_creator") or not request["with_loss"]
+    signature = bind(model, catalog, has_loss=has_loss)
     loss = create("loss") if request["with_loss"] else None
     optimizer = create("optimizer", model)
     if optimizer is None and hasattr(module, "scheduler_creator"):
@@ -56,14 +66,14 @@ def trace_file(request: Json) -> None:
     write_trace(
         request["output"],
         model,
-        sample=sample,
-        target=target_for(request["target"], model, loss, sample, labels),
+        with_targets(request["target"], model, loss, signature, catalog.labels),
         loss=loss,
         optimizer=optimizer,
         scheduler=create("scheduler", optimizer),
         scheduler_step_freq=getattr(module, "scheduler_step_freq", None),
         epochs=request["epochs"],
         steps=max(request["steps"], DEFAULT_STEPS),
+        may_fork=torch.get_num_threads() == threading.active_count() == 1,
     )
 
 
@@ -86,3 +96,8 @@ def main() -> None:
         }
         Path(request["fault"]).write_text(describe(error) + hints.get(type(error), ""))
         sys.exit(2)
+    # Unloading torch takes most of a second.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)

@@ -3,52 +3,117 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .errors import TraceError
-from .graph import Json, batch_value
-from .labels import CLASS, WHOLE_NUMBER
-from .probing import batch_of
+from .graph import LOSS, Json
+from .labels import WHOLE_NUMBER
+from .outputs import parts_of, tensors_of
+from .parameters import Parameters
+from .probing import batch_of, in_mode
+from .signature import Signature
+from .snapshot import frozen, same
+
+
+class NoLossError(TraceError):
+    """forward was given the target, and returned no loss."""
 
 
 class Objective(nn.Module):
-    """A model and any loss of its own, as one function that returns tensors by their roles."""
+    """A model and any loss of its own, as one function of the inputs and then the targets.
 
-    def __init__(self, model: nn.Module, loss: Callable[..., Any] | None) -> None:
+    It returns the outputs by name, and under LOSS the loss.
+    """
+
+    def __init__(
+        self, model: nn.Module, loss: Callable[..., Any] | None, signature: Signature
+    ) -> None:
         super().__init__()
         self.model = model
         self.loss = loss
-        parameters = inspect.signature(model.forward).parameters.values()
-        required = [
-            p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL
-        ]
-        if len(required) > 2:
-            raise TraceError(f"forward takes {', '.join(required)}; give it one input")
-        self.takes_target = len(required) == 2
+        self.signature = signature
+        self.takes_target = bool(signature.target_parameters)
+        # Whether evaluation calls forward again without its optional target, for the outputs.
+        self.predicts_apart = False
 
-    def forward(self, x: Tensor, y: Tensor | None = None) -> dict[str, Tensor]:
-        target = x if y is None else y
-        output = self.model(x, target) if self.takes_target else self.model(x)
-        parts = output if isinstance(output, (tuple, list)) else [output]
-        tensors = [part for part in parts if isinstance(part, Tensor)]
-        batches = [tensor for tensor in tensors if tensor.dim() > 0]
-        scalars = [tensor for tensor in tensors if tensor.dim() == 0]
+    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
+        inputs = tensors[: len(self.signature.inputs)]
+        targets = tensors[len(inputs) :] or inputs[:1]
+        output = self.signature.call(self.model, inputs, targets)
+        scalars = {name: tensor for name, tensor in tensors_of(output) if tensor.dim() == 0}
+        count = sum(tensor.dim() == 0 for _, tensor in tensors_of(output))
         if self.loss is not None:
-            scalars = [self.loss(output, target)]
-            if not isinstance(scalars[0], Tensor) or scalars[0].dim() != 0:
+            loss = self.loss(*_loss_arguments(self.loss, output, targets))
+            if not isinstance(loss, Tensor) or loss.dim() != 0:
                 raise TraceError("the loss must return one number; end it with .mean()")
-        elif len(scalars) != 1 and (self.takes_target or len(parts) != 1 or not batches):
-            raise TraceError(
-                "forward must take one input and return one tensor, or else take a target without "
-                "a default and return a loss; for several outputs, give a loss that takes them"
+        elif count > 1 and "loss" not in scalars:
+            raise TraceError("forward returns several numbers; return one loss, or name it 'loss'")
+        else:
+            loss = scalars.get("loss", next(iter(scalars.values()), None))
+        if loss is None and self.takes_target:
+            raise NoLossError(
+                "forward takes a target, but returns no loss; return one, or give one"
             )
-        return dict(zip(["prediction"], batches, strict=False)) | dict(
-            zip(["loss"], scalars, strict=False)
-        )
+        if self.predicts_apart and not self.model.training:
+            output = self.signature.call(self.model, inputs, ())
+        return _predictions(output, inputs) | ({} if loss is None else {LOSS: loss})
+
+
+def _predictions(output: Any, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+    """The tensors that have a row for each sample. Any others are for the loss alone."""
+    distinct: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in tensors_of(output):
+        distinct.setdefault(id(tensor), (name, tensor))
+    every = [(name, tensor) for name, tensor in distinct.values() if tensor.dim() > 0]
+    kept = [
+        (name, tensor)
+        for name, tensor in every
+        if any(statically_known_true(tensor.shape[0] == x.shape[0]) for x in inputs)
+    ] or every[:1]
+    unnamed = "output" if len(kept) == 1 else "output_{}"
+    return {
+        name or unnamed.format(position): tensor if tensor.is_floating_point() else tensor.float()
+        for position, (name, tensor) in enumerate(kept)
+    }
+
+
+def loss_arity(loss: Any) -> int | None:
+    """The arguments that a loss requires. None if it takes any number."""
+    if is_torchs(loss):
+        return 2
+    function = loss.forward if isinstance(loss, nn.Module) else loss
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return None
+    return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+
+
+def is_torchs(loss: Any) -> bool:
+    return (getattr(loss, "__module__", None) or "").split(".")[0] == "torch"
+
+
+def _loss_arguments(loss: Any, output: Any, targets: Sequence[Tensor]) -> list[Any]:
+    """loss(*outputs, *targets), unless it has just one parameter for the outputs or the targets."""
+    parts = parts_of(output)
+    if is_torchs(loss):
+        output = dict(parts).get("logits", output)
+    arity = loss_arity(loss)
+    spread = [*([part for _, part in parts] or [output]), *targets]
+    if arity == 2:
+        return [output, targets[0] if len(targets) == 1 else tuple(targets)]
+    if arity == 1 + len(targets):
+        return [output, *targets]
+    if arity in (None, len(spread)):
+        return spread
+    raise TraceError(
+        f"the loss takes {arity} arguments, but there are {len(spread) - len(targets)} of the "
+        f"outputs and {len(targets)} of the labels; name each label with --label-column"
+    )
 
 
 def built_in_loss(loss: Any) -> Json | None:
@@ -82,13 +147,16 @@ def built_in_loss(loss: Any) -> Json | None:
 
 @dataclass(frozen=True)
 class LossPlan:
-    """The function to trace, its example inputs, and what the trace says of the loss."""
+    """The function to trace, and what the trace says of the loss."""
 
     objective: Objective
-    inputs: tuple[Tensor, ...]
     built_in: Json | None
     aim: str
-    target: Tensor | None  # One example's, if the function takes it.
+    labels: dict[str, Tensor]  # One sample of each that the function takes.
+
+    def batches(self) -> tuple[Tensor, ...]:
+        samples = [*self.objective.signature.inputs.values(), *self.labels.values()]
+        return tuple(map(batch_of, samples))
 
     def add_to(self, trace: Json) -> None:
         """Completes a trace that has its functions and its recipe."""
@@ -100,20 +168,31 @@ class LossPlan:
             # the program's --target says whether the input was asked for.
             has_choice = self.built_in or self.objective.loss or self.objective.takes_target
             trace["recipe"]["input_asked_for"] = not has_choice
-        if self.target is not None:
-            trace["target"] = batch_value(self.target)
 
 
-def plan_loss(model: nn.Module, loss: Any, sample: Tensor, target: Tensor | None) -> LossPlan:
+def plan_loss(model: nn.Module, loss: Any, signature: Signature) -> LossPlan:
     """Uses podring's own kernel for the loss if there is one, and else traces the loss too."""
-    if target is None:
-        target = CLASS
-    is_class = target.numel() == 1 and not target.is_floating_point() and target is not WHOLE_NUMBER
-    aim = "INPUT" if target is sample else "CLASS" if is_class else "NUMBERS"
+    target, *others = targets = signature.targets
+    is_class = target.numel() == 1 and not (target.is_floating_point() or target is WHOLE_NUMBER)
+    aim = "INPUT" if signature.targets_input else "CLASS" if is_class and not others else "NUMBERS"
     loss_spec = built_in_loss(loss)
     if loss_spec and (loss_spec["kind"] in ("CROSS_ENTROPY", "NLL")) != (aim == "CLASS"):
         loss_spec, aim = (loss_spec, "NUMBERS") if aim == "CLASS" else (None, aim)
-    objective = Objective(model, None if loss_spec else loss)
-    needs_target = aim != "INPUT" and (objective.takes_target or objective.loss is not None)
-    inputs = tuple(map(batch_of, [sample, target] if needs_target else [sample]))
-    return LossPlan(objective, inputs, loss_spec, aim, target if needs_target else None)
+    objective = Objective(model, None if loss_spec else loss, signature)
+    if aim == "INPUT" or not (objective.takes_target or objective.loss is not None):
+        targets = ()
+    names = signature.label_names if others else ("label",)
+    plan = LossPlan(objective, loss_spec, aim, dict(zip(names, targets, strict=False)))
+    if set(signature.target_parameters) - set(Parameters(model).required):
+        objective.predicts_apart = _predicts_apart(objective, plan.batches())
+    return plan
+
+
+def _predicts_apart(objective: Objective, batches: Sequence[Tensor]) -> bool:
+    """Whether forward gives other outputs without its optional target."""
+    inputs = batches[: len(objective.signature.inputs)]
+    with in_mode(objective.model, training=False):
+        alone = _predictions(objective.signature.call(objective.model, inputs, ()), inputs)
+        together = objective(*batches)
+    del together[LOSS]
+    return not same(frozen(alone), frozen(together))

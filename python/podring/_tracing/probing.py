@@ -56,6 +56,7 @@ def first_that_runs(candidates: Sequence[T], run: Callable[[T], object]) -> T:
     raise max(failures, key=operator.itemgetter(0))[1]
 
 
-def try_out(model: nn.Module, function: nn.Module, *examples: Tensor) -> Any:
-    with preserved(function), in_mode(model, training=True):
-        return function(*map(batch_of, examples))
+def try_out(objective: nn.Module, *batches: Tensor) -> Any:
+    with preserved(objective):
+        objective.get_submodule("model").train()
+        return objective(*batches)

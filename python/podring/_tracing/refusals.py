@@ -1,4 +1,4 @@
-"""Refuses changes to the backward pass, which an exported graph would leave out."""
+"""Refuses what an exported graph would leave out, such as changes to the backward pass."""
 
 from __future__ import annotations
 
@@ -32,6 +32,16 @@ def refuse_registered_hooks(model: nn.Module, loss: object) -> None:
     for owner, kind, registered in hooks:
         if registered:
             raise TraceError(f"{owner} has {kind}, {CANNOT_RUN}")
+
+
+def refuse_cumulative_averages(model: nn.Module) -> None:
+    """Their weight is one over num_batches_tracked, which a graph may raise but not read."""
+    for name, module in model.named_modules():
+        is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
+        if is_norm and module.track_running_stats and module.momentum is None:
+            raise TraceError(
+                f"the batch norm {name!r} has momentum=None; give it a number, such as 0.1"
+            )
 
 
 class NoTensorHooks(TorchFunctionMode):

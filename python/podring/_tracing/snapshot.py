@@ -17,6 +17,7 @@ SCALARS = (bool, int, float, complex, str, bytes, torch.device, torch.Size)
 # What every module has, such as its mode and its tables of parameters and hooks.
 BOOKKEEPING = frozenset(vars(nn.Module()))
 ABSENT = object()
+MOST_COPIED_WEIGHTS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,16 @@ def refill(container: Any, contents: list[Any]) -> None:
         container.extend(contents)
 
 
+def is_large_weight(tensor: Tensor) -> bool:
+    """Copying these for each trial would take seconds, and a model that changes one is refused."""
+    is_weight = isinstance(tensor, nn.Parameter) and tensor.requires_grad
+    return is_weight and tensor.numel() > MOST_COPIED_WEIGHTS
+
+
 def frozen(value: Any, within: tuple[int, ...] = ()) -> Any:
     """A copy for `same` to compare. Objects other than tensors and containers are not copied."""
     if isinstance(value, Tensor):
-        return value if is_lazy(value) else value.detach().clone()
+        return value if is_lazy(value) or is_large_weight(value) else value.detach().clone()
     if id(value) in within or not isinstance(value, (tuple, *CONTAINERS)):
         return value
     return [frozen(item, (*within, id(value))) for item in contents_of(value)]
@@ -83,7 +90,8 @@ def same(a: Any, b: Any) -> bool:
 class Snapshot:
     """The attributes of a module and of its descendants, with the contents of tensors."""
 
-    def __init__(self, root: nn.Module) -> None:
+    def __init__(self, root: nn.Module, *, large_weights: bool) -> None:
+        self._large_weights = large_weights
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._tensors: dict[int, tuple[Tensor, Tensor, Tensor, bool]] = {}
         self._hooks: list[tuple[Tensor, str, set[int]]] = []
@@ -104,7 +112,7 @@ class Snapshot:
                 refill(container, contents)
         for tensor, data, values, requires_grad in self._tensors.values():
             tensor.data = data
-            if not same(data, values):
+            if values is not tensor and not same(data, values):
                 data.copy_(values)
             if tensor.requires_grad != requires_grad:
                 tensor.detach_().requires_grad_(requires_grad)
@@ -122,7 +130,8 @@ class Snapshot:
         if id(value) in self._containers or id(value) in self._tensors:
             return
         if isinstance(value, Tensor) and value.grad_fn is None:
-            self._tensors[id(value)] = (value, value.data, frozen(value), value.requires_grad)
+            values = frozen(value.detach() if self._large_weights else value)
+            self._tensors[id(value)] = (value, value.data, values, value.requires_grad)
             for kind in ("_backward_hooks", "_post_accumulate_grad_hooks"):
                 self._hooks.append((value, kind, set(getattr(value, kind) or ())))
         elif isinstance(value, (tuple, *CONTAINERS)):
@@ -133,9 +142,12 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def preserved(module: nn.Module) -> Iterator[None]:
-    """Afterwards the module and torch's random state are as they were."""
-    snapshot = Snapshot(module)
+def preserved(module: nn.Module, *, large_weights: bool = False) -> Iterator[None]:
+    """Afterwards the module and torch's random state are as they were.
+
+    The values of large weights are restored only if that is asked for.
+    """
+    snapshot = Snapshot(module, large_weights=large_weights)
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield

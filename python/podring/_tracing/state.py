@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from .assignment import DataAccess
 from .errors import TraceError
-from .probing import in_mode
+from .objective import Objective
 from .refusals import backward_nodes
 from .snapshot import Slot, frozen, preserved, same, slots_of
 
@@ -47,12 +47,17 @@ class Tally:
 
 
 class Prober:
-    """Runs the objective on noise. Its `model` attribute is the user's module."""
+    """Runs the objective on noise."""
 
-    def __init__(self, objective: nn.Module, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, objective: Objective, inputs: Sequence[Tensor]) -> None:
         self._objective = objective
-        self._model = objective.get_submodule("model")
-        self._batches = [(noise_like(inputs[0], seed), *inputs[1:]) for seed in (0, 1)]
+        self._model = objective.model
+        count = len(objective.signature.inputs)
+        self._batches = [
+            [noise_like(batch, 2 * i + seed) for i, batch in enumerate(inputs[:count])]
+            + list(inputs[count:])
+            for seed in (0, 1)
+        ]
 
     def slots(self) -> dict[str, Slot]:
         return {slot.name: slot for slot in slots_of(self._objective)}
@@ -109,11 +114,18 @@ def draws_so_far() -> dict[str, object]:
     return states
 
 
+def _copy(value: Any) -> Any:
+    return frozen(value.detach() if isinstance(value, Tensor) else value)
+
+
 def refuse_weights_that_follow_the_mode(model: nn.Module) -> None:
     """Such as LoRA layers that merge their weights in eval(). One set of weights serves both."""
-    before = {slot.name: frozen(slot.get()) for slot in slots_of(model) if slot.saved}
+    if all(type(module).train is nn.Module.train for module in model.modules()):
+        return
+    before = {slot.name: _copy(slot.get()) for slot in slots_of(model) if slot.saved}
     for training in MODES:
-        with in_mode(model, training=training):
+        with preserved(model, large_weights=True):
+            model.train(training)
             after = {slot.name: slot.get() for slot in slots_of(model) if slot.saved}
             for name in differing(before, after):
                 raise TraceError(f"train() or eval() changes {name!r}; make them set only the mode")
@@ -213,9 +225,9 @@ def replacement_fault(old: Any, new: Any, tensors: list[Any]) -> str | None:
     return None
 
 
-def examine_state(objective: nn.Module, inputs: Sequence[Tensor]) -> list[str]:
+def examine_state(objective: Objective, inputs: Sequence[Tensor]) -> list[str]:
     """Refuses state that a trace cannot carry, and returns the buffers that forward reassigns."""
-    refuse_weights_that_follow_the_mode(objective.get_submodule("model"))
+    refuse_weights_that_follow_the_mode(objective.model)
     prober = Prober(objective, inputs)
     reassigned = reassigned_buffers(prober)
     refuse_hidden_state(prober, first_passes(prober))

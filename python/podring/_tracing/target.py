@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,23 +17,62 @@ from torch import Tensor, nn
 from .broadcasting import BroadcastWatcher
 from .errors import TraceError, describe
 from .labels import CLASS, WHOLE_NUMBER, Labels
-from .objective import Objective, built_in_loss
-from .probing import first_that_runs, try_out
+from .objective import NoLossError, Objective, built_in_loss, loss_arity
+from .outputs import tensors_of
+from .parameters import Parameters
+from .probing import batch_of, first_that_runs, in_mode, try_out
+from .search import search
+from .signature import Signature
 
 CATEGORICAL = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
-def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor, labels: Labels) -> Tensor:
-    """One example's target: of the kind that --target names, or else the first that fits.
+def with_targets(
+    aim: str, model: nn.Module, loss: Any, signature: Signature, labels: Sequence[Labels]
+) -> Signature:
+    """Gives a signature the targets of the kind that --target names, or else the first that fit."""
+    try:
+        targets = _targets(aim, Objective(model, loss, signature), labels)
+    except TraceError as error:
+        is_optional = set(signature.target_parameters) - set(Parameters(model).required)
+        if not (is_optional and isinstance(error.__cause__, NoLossError)):
+            raise
+        return with_targets(aim, model, loss, replace(signature, target_parameters=()), labels)
+    return replace(signature, targets=targets, label_names=tuple(label.name for label in labels))
 
-    It is `sample` itself for the input.
-    """
-    objective = Objective(model, loss)
+
+def _targets(aim: str, objective: Objective, labels: Sequence[Labels]) -> tuple[Tensor, ...]:
+    """Several labels are each a tensor if the loss has room for that, and else one row."""
+    signature = objective.signature
+    if aim == "INPUT" and len(signature.inputs) > 1:
+        raise TraceError("--target input is for a model of one input; name a label column")
     if aim == "INPUT":
-        return sample
+        return (signature.sample,)
+    failure = None
+    if len(labels) > 1 and _takes_several(objective):
+        inputs = list(map(batch_of, signature.inputs.values()))
+        forms = [label.forms(signature.sample.shape, None) for label in labels]
+        try:
+            return tuple(search(forms, lambda targets: try_out(objective, *inputs, *targets)))
+        except Exception as error:
+            failure = TraceError(f"the model cannot be traced: {describe(error)}")
+    try:
+        return (_lone_target(aim, objective, Labels.joined(labels)),)
+    except TraceError as error:
+        raise failure or error from error.__cause__
+
+
+def _takes_several(objective: Objective) -> bool:
+    if objective.loss is None:
+        return len(objective.signature.target_parameters) > 1
+    return loss_arity(objective.loss) != 2 or len(_outputs(objective)) > 1
+
+
+def _lone_target(aim: str, objective: Objective, labels: Labels) -> Tensor:
+    loss, sample = objective.loss, objective.signature.sample
     if loss is None and not objective.takes_target:
         return torch.zeros(1) if aim == "NUMBERS" else CLASS
-    output = None if objective.takes_target else _output_shape(model, sample)
+    output = None if objective.takes_target else _outputs(objective)[0].shape[1:]
     if output and (type(loss) in CATEGORICAL or loss in CATEGORICAL):
         return _categorical_target(aim, loss, output, labels)
     if aim == "CLASS" and _kind(loss):
@@ -41,6 +81,7 @@ def target_for(aim: str, model: nn.Module, loss: Any, sample: Tensor, labels: La
     numbers = torch.zeros(1 if output is None else output)
     # An autoencoder's loader may give classes, but real numbers are given to be learned.
     insists = bool(aim) or (labels.dims is not None and not labels.whole)
+    insists |= len(objective.signature.inputs) > 1
     reconstructs = not insists and (output is None or numbers.numel() == sample.numel())
     if _kind(loss):
         return sample if reconstructs and labels.size != numbers.numel() else numbers
@@ -68,9 +109,17 @@ def _kind(loss: Any) -> str | None:
     return (built_in_loss(loss) or {}).get("kind")
 
 
-def _output_shape(model: nn.Module, sample: Tensor) -> torch.Size:
-    output = try_out(model, model, sample)
-    return (output if isinstance(output, Tensor) else output[0]).shape[1:]
+def _outputs(objective: Objective) -> list[Tensor]:
+    """Of a forward that needs no target, with any logits first."""
+    model, signature = objective.model, objective.signature
+    if objective.takes_target:
+        return []
+    with in_mode(model, training=True):
+        output = signature.call(model, list(map(batch_of, signature.inputs.values())), ())
+    named = sorted(tensors_of(output), key=lambda pair: pair[0] != "logits")
+    if not named:
+        raise TraceError(f"forward returns {type(output).__name__}, which holds no tensor")
+    return [tensor for _, tensor in named]
 
 
 def _categorical_target(aim: str, loss: Any, output: Sequence[int], labels: Labels) -> Tensor:
@@ -100,9 +149,11 @@ def _first_that_fits(
     """A target that the loss has to broadcast comes after those that it takes as they are."""
 
     def run(target: Tensor, *, may_repeat: bool, may_cross: bool) -> None:
-        watcher = BroadcastWatcher(target)
+        inputs = list(map(batch_of, objective.signature.inputs.values()))
+        batch = batch_of(target)
+        watcher = BroadcastWatcher(batch)
         with contextlib.nullcontext() if target is sample else watcher:
-            try_out(objective.model, objective, sample, target)
+            try_out(objective, *inputs, batch)
         if watcher.crosses_samples > may_cross or watcher.repeats_label > may_repeat:
             raise TraceError("the loss broadcasts its target")
 

@@ -11,25 +11,28 @@ import torch
 from torch import Tensor, nn
 
 from .assignment import assigning_in_place
+from .background import in_background
 from .errors import TraceError, describe
 from .graph import Json, Variables, batch_value, export
-from .objective import plan_loss
+from .objective import Objective, plan_loss
 from .optimizer import optimizer_recipe
 from .probing import EXAMPLE_BATCH, in_mode
-from .refusals import refuse_own_backward, refuse_registered_hooks
+from .refusals import refuse_cumulative_averages, refuse_own_backward, refuse_registered_hooks
 from .schedule import Span
+from .signature import Signature
 from .snapshot import preserved
 from .state import examine_state
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_trace(
     path: str | os.PathLike[str],
     model: nn.Module,
+    signature: Signature,
     *,
-    sample: Tensor,
-    target: Tensor | None = None,
+    schema: Json | None = None,
+    normalization: Json | None = None,
     loss: Any = None,
     optimizer: Any = None,
     scheduler: Any = None,
@@ -38,19 +41,21 @@ def write_trace(
     steps: int | None = None,
     first_epoch: int = 0,
     first_step: int = 0,
+    may_fork: bool = False,
 ) -> None:
-    """`sample` and `target` are one example's. A `target` that is `sample` means the input itself.
+    """`schema` and `normalization` are those of the model's earlier training, if it had any.
 
-    The last four arguments are those of a Span. The model is left as it was.
+    From `epochs` to `first_step`, the arguments are those of a Span. The model is left as it was.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TraceError(f"the model must be a plain torch.nn.Module, not {type(model).__name__}")
     refuse_registered_hooks(model, loss)
-    plan = plan_loss(model, loss, sample, target)
-    objective, inputs = plan.objective, plan.inputs
-
-    trace: Json = {"format_version": FORMAT_VERSION, "input": batch_value(sample), "recipe": {}}
+    refuse_cumulative_averages(model)
+    fields = [{"name": name, "columns": signature.columns.get(name)} for name in signature.inputs]
+    trace: Json = {"format_version": FORMAT_VERSION, "schema": schema or {"inputs": fields}}
     try:
+        plan = plan_loss(model, loss, signature)
+        objective, inputs = plan.objective, plan.batches()
         with preserved(objective), in_mode(model, training=True):
             refuse_own_backward(objective, inputs)  # It also gives lazy modules their sizes.
             groups = optimizer.param_groups if optimizer else [{"params": model.parameters()}]
@@ -62,18 +67,14 @@ def write_trace(
             ]
         reassigned = examine_state(objective, inputs)
         variables = Variables(model, lambda tensor: id(tensor) in optimized)
-        for name in ("training", "evaluation"):
-            with (
-                preserved(objective),
-                in_mode(model, training=name == "training"),
-                assigning_in_place(objective, reassigned),
-            ):
-                trace[name], is_fixed = export(objective, inputs, variables)
-            if is_fixed:
-                trace["fixed_batch"] = EXAMPLE_BATCH
+        trace |= _functions(objective, inputs, variables, reassigned, may_fork=may_fork)
     except Exception as error:
         raise TraceError(f"the model cannot be traced: {describe(error)}") from error
 
+    samples = [*signature.inputs.items(), *plan.labels.items()]
+    values = [batch_value(number, *sample) for number, sample in enumerate(samples)]
+    trace["inputs"], trace["labels"] = values[: len(fields)], values[len(fields) :]
+    trace["recipe"] = {}
     if optimizer is not None:
         span = Span(epochs, steps, first_epoch, first_step)
         trace["recipe"] = optimizer_recipe(
@@ -81,6 +82,47 @@ def write_trace(
         )
     if synchronized:
         trace["recipe"]["sync_batch_norm"] = synchronized[0]
+    if normalization is not None:
+        trace["recipe"]["normalization"] = normalization
+    if variables.outsiders:
+        trace["warnings"] = [
+            f"forward uses {variables.outsiders} parameter(s) that the model does not own, so, as "
+            "in PyTorch, they are neither trained nor in its state_dict; if they are layers in a "
+            "plain list, use nn.ModuleList"
+        ]
     plan.add_to(trace)
     trace["variables"] = variables.entries
-    Path(path).write_text(json.dumps(trace))
+    with Path(path).open("wb") as file:
+        file.write(json.dumps(trace).encode() + b"\n")
+        variables.write_data(file)
+
+
+def _functions(
+    objective: Objective,
+    inputs: tuple[Tensor, ...],
+    variables: Variables,
+    reassigned: list[str],
+    *,
+    may_fork: bool,
+) -> Json:
+    """Those of training and evaluation, and any batch size that they have fixed."""
+
+    def exported(name: str) -> Json:
+        with (
+            in_mode(objective.model, training=name == "training"),
+            preserved(objective),
+            assigning_in_place(objective, reassigned),
+        ):
+            function, is_fixed = export(objective, inputs, variables)
+        return {name: function} | ({"fixed_batch": EXAMPLE_BATCH} if is_fixed else {})
+
+    def evaluation_without_constants() -> Json | None:
+        """A fork cannot hand back the tensors that it finds."""
+        known = len(variables.entries)
+        found = exported("evaluation")
+        return found if len(variables.entries) == known else None
+
+    if not may_fork:
+        return exported("training") | exported("evaluation")
+    with in_background(evaluation_without_constants) as evaluation:
+        return exported("training") | (evaluation() or exported("evaluation"))

@@ -13,6 +13,8 @@
 #include "data/formats/numpy/npy_header.h"
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/parquet/parquet.h"
+#include "data/schema.h"
+#include "tests/data/samples.h"
 #include "tests/data/scratch_folder.h"
 #include "tests/data/status_matchers.h"
 
@@ -48,23 +50,26 @@ std::string Doubles(const std::vector<int64_t>& dims, const std::vector<double>&
 }
 
 // Every sample, as floats.
-absl::StatusOr<Samples> ReadAll(const Opened& source) {
-  ABSL_RETURN_IF_ERROR(source.status());
-  Samples all{.type = ValueType::kFloat};
-  for (int64_t piece = 0; piece < (*source)->pieces(); ++piece) {
-    ABSL_RETURN_IF_ERROR((*source)->Scan(piece, [&](Samples run) {
+absl::StatusOr<Samples> ReadAll(const absl::StatusOr<Reader>& reader) {
+  ABSL_RETURN_IF_ERROR(reader.status());
+  Samples all{.type = DType::kFloat32};
+  for (int64_t piece = 0; piece < reader->pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(reader->Scan(piece, [&](const Batch& batch) {
+      Samples run = Samples::Of(batch);
       run.Widen();
       all.values.insert(all.values.end(), run.values.begin(), run.values.end());
       all.labels.insert(all.labels.end(), run.labels.begin(), run.labels.end());
       return absl::OkStatus();
     }));
   }
-  EXPECT_EQ(all.size(), (*source)->description().samples);
-  EXPECT_EQ(std::ssize(all.floats()), all.size() * (*source)->description().features());
+  EXPECT_EQ(all.size(), reader->description().samples);
+  EXPECT_EQ(std::ssize(all.floats()), all.size() * CountOf(reader->schema().inputs(0).dims()));
   return all;
 }
 
-std::vector<double> Values(const Samples& samples) {
+absl::StatusOr<Samples> ReadAll(Opened source) { return ReadAll(ReaderOf(std::move(source))); }
+
+std::vector<double> NumbersOf(const Samples& samples) {
   return {samples.floats().begin(), samples.floats().end()};
 }
 
@@ -96,18 +101,19 @@ TEST_F(ArrayFormatsTest, IdxOfColourFloatsIsATableUnlessGzipped) {
   const storage::Entry labels = Put("emnist-test-labels-idx1-ubyte",
                                     Encode<int32_t>({0x801, 2}, true) + Encode<uint8_t>({7, 1}));
   for (const bool gzip : {false, true}) {
-    const Opened source = OpenIdx(
+    const auto source = ReaderOf(OpenIdx(
         Put("emnist-test-images-idx4-float",
-            Encode<int32_t>({0xd04, 2, 1, 1, 3}, true) + Encode<float>(values, true), gzip));
+            Encode<int32_t>({0xd04, 2, 1, 1, 3}, true) + Encode<float>(values, true), gzip)));
     ASSERT_THAT(source, IsOk());
-    EXPECT_THAT((*source)->description().dims, ElementsAre(1, 1, 3));
-    EXPECT_EQ((*source)->description().labels_uri, labels.uri);
-    EXPECT_EQ(Values(ReadAll(source).value()), values);
-    ASSERT_EQ((*source)->random_access() == nullptr, gzip);
+    EXPECT_THAT(source->schema().inputs(0).dims(), ElementsAre(1, 1, 3));
+    EXPECT_EQ(source->description().labels_uri, labels.uri);
+    EXPECT_EQ(NumbersOf(ReadAll(source).value()), values);
+    ASSERT_EQ(source->random_access() == nullptr, gzip);
     if (gzip) continue;
-    const RandomAccessSource& table = *(*source)->random_access();
-    EXPECT_THAT(Values(table.Read({.begin = 1, .end = 2}).value()), ElementsAre(3, 4, 1e6));
-    EXPECT_THAT(table.ReadLabels({.begin = 1, .end = 2}).value(), ElementsAre(1));
+    EXPECT_THAT(NumbersOf(Samples::Of(source->Read({.begin = 1, .end = 2}).value())),
+                ElementsAre(3, 4, 1e6));
+    EXPECT_THAT(Samples::Of(source->Read({.begin = 1, .end = 2}, /*first_field=*/1).value()).labels,
+                ElementsAre(1));
   }
   EXPECT_THAT(OpenIdx(labels), Refused(labels.uri, "NAME-images-idx3-ubyte"));
 }
@@ -147,7 +153,7 @@ TEST_F(ArrayFormatsTest, NpyOfAnyTypeOrderAndVersionIsReadRight) {
     const absl::StatusOr<Samples> read =
         ReadAll(OpenNpy(Put("x.npy", x + encode(stored, big_endian), Below(4) == 0), {}));
     ASSERT_THAT(read.status(), IsOk());
-    EXPECT_TRUE(Values(*read) == values);
+    EXPECT_TRUE(NumbersOf(*read) == values);
     EXPECT_TRUE(std::ranges::equal(read->labels, labels));
   }
 }
@@ -164,10 +170,10 @@ TEST_F(ArrayFormatsTest, NpyInFortranOrderIsReadAcrossBands) {
     set(row, 0);
     set(row, kColumns - 1);
   }
-  const Opened source = OpenNpy(
+  Opened source = OpenNpy(
       Put("a.npy", Npy("{'descr': '<f8', 'fortran_order': True, 'shape': (9000, 1000)}") + columns),
       {.label_column = "first"});
-  const Samples read = ReadAll(source).value();
+  const Samples read = ReadAll(ReaderOf(std::move(source), "first")).value();
   for (int64_t row = 0; row < kRows; ++row) {
     ASSERT_EQ(read.labels[row], row);
     ASSERT_EQ(read.floats()[(row + 1) * (kColumns - 1) - 1], row + kColumns - 1);
@@ -177,10 +183,11 @@ TEST_F(ArrayFormatsTest, NpyInFortranOrderIsReadAcrossBands) {
 TEST_F(ArrayFormatsTest, NamesTheSampleOfABadValue) {
   const std::string x = Doubles({2, 2}, {1, 2, 3, 4});
   const std::string y = Doubles({2}, {0, 1});
-  EXPECT_THAT(ReadNpy(Doubles({2, 2}, {1, 2, NAN, 4}), y), Refused("x.npy", "sample 1 is nan"));
-  EXPECT_THAT(ReadNpy(Doubles({2, 2}, {1, 1e39, 3, 4}), y), Refused("x.npy", "sample 0 is inf"));
+  EXPECT_THAT(ReadNpy(Doubles({2, 2}, {1, 2, NAN, 4}), y), Refused("x.npy", "sample 1 has nan"));
+  EXPECT_THAT(ReadNpy(Doubles({2, 2}, {1, 1e39, 3, 4}), y), Refused("x.npy", "sample 0 has inf"));
   for (const double label : {-1.0, 0.5, 1.0 * kMaxClasses, 1e300, 1.0 * NAN}) {
-    EXPECT_THAT(ReadNpy(x, Doubles({2}, {0, label})), Refused("y.npy", "of sample 1")) << label;
+    EXPECT_THAT(ReadNpy(x, Doubles({2}, {0, label})), Refused("y.npy", "sample 1 has the label"))
+        << label;
   }
   EXPECT_THAT(ReadNpy(x, Doubles({2, 2}, {0, 1, 1, 1})), Refused("y.npy", "sample 1 has 2"));
   EXPECT_THAT(ReadNpy(x, Doubles({2, 2}, {0, 1, 1, 0})).value().labels, ElementsAre(1, 0));
@@ -204,7 +211,7 @@ TEST_F(ArrayFormatsTest, ADamagedNpyIsRefusedOrConsistent) {
     damaged[Below(72)] = kTokens[Below(kTokens.size())];
     const absl::StatusOr<Samples> read = ReadNpy(damaged, y);
     if (read.ok()) {
-      EXPECT_THAT(Values(*read), ElementsAre(1, 2, 3, 4, 5, 6)) << damaged;
+      EXPECT_THAT(NumbersOf(*read), ElementsAre(1, 2, 3, 4, 5, 6)) << damaged;
     } else {
       EXPECT_THAT(read, Refused(".npy", "; "));
     }
@@ -217,7 +224,8 @@ std::string Choose(const std::vector<std::string>& names, const std::string& lab
   if (!choices.ok()) return std::string(choices.status().message());
   const auto text = [&](const std::optional<ArrayChoice>& choice) -> std::string {
     if (!choice) return "-";
-    return names[choice->features] + "+" + (choice->labels ? names[*choice->labels] : "");
+    return (choice->features ? names[*choice->features] : "?") + "+" +
+           (choice->labels ? names[*choice->labels] : "");
   };
   return text(choices->train) + " " + text(choices->test);
 }
@@ -238,11 +246,12 @@ TEST(NumpyNamesTest, PairsTheNamesThatPeopleUse) {
   EXPECT_EQ(Choose({"arr_0", "arr_1"}, "arr_0"), "arr_1+arr_0 -");
 }
 
-TEST(NumpyNamesTest, AsksWhereNamesAreAmbiguous) {
+TEST(NumpyNamesTest, LeavesOpenWhatNamesDoNotTell) {
   using testing::HasSubstr;
-  EXPECT_THAT(Choose({"a", "b"}), HasSubstr("--label-column"));
-  EXPECT_THAT(Choose({"arr_0", "arr_1", "arr_2", "arr_3"}), HasSubstr("could be the features"));
-  EXPECT_THAT(Choose({"x", "fine_labels", "coarse_labels"}), HasSubstr("could be the labels"));
+  EXPECT_EQ(Choose({"a", "b"}), "?+ -");
+  EXPECT_EQ(Choose({"arr_0", "arr_1", "arr_2", "arr_3"}), "?+ -");
+  EXPECT_EQ(Choose({"input_ids", "attention_mask", "labels"}), "?+labels -");
+  EXPECT_EQ(Choose({"x", "fine_labels", "coarse_labels"}), "x+ -");
   EXPECT_THAT(Choose({"x_train", "y_train", "y_test"}), HasSubstr("'y_test' but no features"));
 }
 
@@ -267,11 +276,11 @@ class MemoryFile final : public storage::Writer {
 
 class PartsTest : public ArrayFormatsTest, public testing::WithParamInterface<Format> {
  protected:
-  Samples Random(ValueType type, int count, const Shape& shape) {
+  Samples Random(DType type, int count, const Shape& shape) {
     Samples samples{.type = type};
     samples.values.resize(count * shape.size() * SizeOf(type));
     for (uint8_t& byte : samples.values) byte = random_();
-    if (type == ValueType::kFloat) {
+    if (type == DType::kFloat32) {
       for (float& value : samples.floats()) value = std::isfinite(value) ? value : -0.0F;
     }
     for (int i = 0; i < count; ++i) samples.labels.push_back(Below(kMaxClasses));
@@ -279,9 +288,10 @@ class PartsTest : public ArrayFormatsTest, public testing::WithParamInterface<Fo
   }
 
   static absl::Status WriteTo(MemoryFile& file, const Samples& samples, const Shape& shape) {
-    const PartSpec spec{.shape = shape, .type = samples.type, .samples = samples.size()};
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<PartWriter> writer, GetParam().create(spec, file));
-    ABSL_RETURN_IF_ERROR(writer->Append(samples));
+    const Classified spec{.shape = shape, .type = samples.type, .samples = samples.size()};
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<PartWriter> writer,
+                          GetParam().create(spec.ToSpec(), file));
+    ABSL_RETURN_IF_ERROR(writer->Append(samples.ToBatch()));
     return writer->Finish();
   }
 
@@ -295,7 +305,7 @@ class PartsTest : public ArrayFormatsTest, public testing::WithParamInterface<Fo
 TEST_P(PartsTest, GiveBackTheSameBits) {
   for (int trial = 0; trial < 12; ++trial) {
     SCOPED_TRACE(trial);
-    const ValueType type = trial % 2 == 0 ? ValueType::kByte : ValueType::kFloat;
+    const DType type = trial % 2 == 0 ? DType::kUInt8 : DType::kFloat32;
     const Shape shape{1 + Below(4), trial < 2 ? 200 : 1 + Below(4), trial < 2 ? 200 : 1 + Below(4)};
     Samples expected{.type = type};
     std::vector<storage::Entry> parts;
@@ -306,20 +316,18 @@ TEST_P(PartsTest, GiveBackTheSameBits) {
       expected.labels.insert(expected.labels.end(), part.labels.begin(), part.labels.end());
     }
     expected.Widen();
-    const Opened source = GetParam().open(parts);
+    const auto source = ReaderOf(GetParam().open(parts));
     const absl::StatusOr<Samples> read = ReadAll(source);
     ASSERT_THAT(read.status(), IsOk());
     EXPECT_TRUE(read->values == expected.values);
     EXPECT_EQ(read->labels, expected.labels);
-    const Description& description = (*source)->description();
-    EXPECT_THAT(description.dims, ElementsAre(shape.channels, shape.height, shape.width));
-    EXPECT_EQ(description.channels, Description::Channels::kFirst);
+    EXPECT_EQ(ShapeOf(source->schema().inputs(0)), shape);
   }
 }
 
 TEST_P(PartsTest, DamageIsRefusedOrChangesNothing) {
   const Shape shape{1, 4, 5};
-  const Samples samples = Random(ValueType::kFloat, 6, shape);
+  const Samples samples = Random(DType::kFloat32, 6, shape);
   const std::string whole = Written(samples, shape);
   // No checksum covers the footer of a Parquet file, whose length is near its end.
   size_t checked = whole.size();
@@ -347,7 +355,7 @@ TEST_P(PartsTest, DamageIsRefusedOrChangesNothing) {
 
 TEST_P(PartsTest, RefusesPartsOfDifferentShapes) {
   const auto part = [&](const std::string& name, const Shape& shape) {
-    return Put(name, Written(Random(ValueType::kByte, 2, shape), shape));
+    return Put(name, Written(Random(DType::kUInt8, 2, shape), shape));
   };
   EXPECT_THAT(ReadAll(GetParam().open({part("one", {1, 2, 2}), part("two", {1, 2, 3})})),
               Refused("two", " values"));
@@ -355,7 +363,7 @@ TEST_P(PartsTest, RefusesPartsOfDifferentShapes) {
 
 TEST_P(PartsTest, PassesOnTheErrorsOfStorageAndOfTheSink) {
   const Shape shape{1, 30, 30};
-  const Samples samples = Random(ValueType::kByte, 100, shape);
+  const Samples samples = Random(DType::kUInt8, 100, shape);
   const std::string whole = Written(samples, shape);
   for (const size_t capacity : {size_t{0}, whole.size() / 2, whole.size() - 1}) {
     MemoryFile file;
@@ -363,9 +371,9 @@ TEST_P(PartsTest, PassesOnTheErrorsOfStorageAndOfTheSink) {
     EXPECT_EQ(WriteTo(file, samples, shape), absl::ResourceExhaustedError("f: full")) << capacity;
   }
 
-  const Opened source = GetParam().open({Put("part", whole)});
+  const auto source = ReaderOf(GetParam().open({Put("part", whole)}));
   ASSERT_THAT(source, IsOk());
-  EXPECT_EQ((*source)->Scan(0, [](const Samples&) { return absl::CancelledError("enough"); }),
+  EXPECT_EQ(source->Scan(0, [](const Batch&) { return absl::CancelledError("enough"); }),
             absl::CancelledError("enough"));
   Put("part", "replaced");
   EXPECT_EQ(ReadAll(source).status().code(), absl::StatusCode::kAborted);
@@ -380,7 +388,7 @@ INSTANTIATE_TEST_SUITE_P(Formats, PartsTest,
                                                 }},
                                          Format{"Parquet", NewParquetWriter,
                                                 [](std::vector<storage::Entry> parts) {
-                                                  return OpenParquet(std::move(parts), {});
+                                                  return OpenParquet(std::move(parts));
                                                 }}),
                          [](const testing::TestParamInfo<Format>& format) {
                            return format.param.name;

@@ -17,11 +17,13 @@ using testing::HasSubstr;
 
 class CsvTest : public RecordFilesTest {
  protected:
-  absl::StatusOr<Rows> ReadParts(const std::vector<std::string>& parts, const char* label = "") {
-    return ReadRows(OpenCsv(Parts(parts), {.label_column = label}));
+  absl::StatusOr<Rows> ReadParts(const std::vector<std::string>& parts, const char* label = "",
+                                 const std::vector<std::string>& ignored = {}) {
+    return ReadRows(ReaderOf(OpenCsv(Parts(parts), {.label_column = label}), label, ignored));
   }
-  absl::StatusOr<Rows> Read(const std::string& text, const char* label = "") {
-    return ReadParts({text}, label);
+  absl::StatusOr<Rows> Read(const std::string& text, const char* label = "",
+                            const std::vector<std::string>& ignored = {}) {
+    return ReadParts({text}, label, ignored);
   }
 };
 
@@ -62,7 +64,6 @@ TEST_F(CsvTest, ReadsATableHoweverItWasSaved) {
            "0,1,label\n0.5,200,1\n-3,7,0\n",
            "label,a,b\n1,0.5,200\nlabel,a,b\n0,-3,7\n",
            "label,a,b\n-,m,kg\n1,0.5,200\n0,-3,7\n",
-           "file,label,a,b,set,by,note\nx.png,1,0.5,200,t,me,\"ok, good\"\ny.png,0,-3,7,t,me,\n",
        }) {
     EXPECT_THAT(Read(text), HasRows(expected)) << text;
     EXPECT_THAT(Read(Gzipped(text)), HasRows(expected)) << text;
@@ -78,26 +79,31 @@ TEST_F(CsvTest, TellsANumericHeaderFromASample) {
 }
 
 TEST_F(CsvTest, KeepsWordyRowsUnderAHeaderThatNamesNoLabel) {
-  EXPECT_THAT(
-      Read("name,city,sex,age,kept\nAnn,Oslo,f,30,1\nBob,Rome,m,40,0\nCy,,m,50,1\n", "Last"),
-      HasRows(Rows{{1, 30}, {0, 40}, {1, 50}}));
-  EXPECT_THAT(Read("a,b,flag,c\n1.5,2,y,0\n2.5,3,n,1\n", "last"),
+  EXPECT_THAT(Read("name,city,sex,age,kept\nAnn,Oslo,f,30,1\nBob,Rome,m,40,0\nCy,,m,50,1\n", "Last",
+                   {"name", "city", "sex"}),
+              HasRows(Rows{{1, 30}, {0, 40}, {1, 50}}));
+  EXPECT_THAT(Read("a,b,flag,c\n1.5,2,y,0\n2.5,3,n,1\n", "last", {"flag"}),
               HasRows(Rows{{0, 1.5, 2}, {1, 2.5, 3}}));
 }
 
-TEST_F(CsvTest, SkipsTextInAnyScriptButNoNumberInDisguise) {
-  EXPECT_THAT(Read("label,name,a\n1,Émile,2\n0,太郎,3\n"), HasRows(Rows{{1, 2}, {0, 3}}));
-  EXPECT_THAT(Read("label,price,a\n1,€5,2\n0,€6,3\n").status().message(),
-              HasSubstr("not a number"));
+TEST_F(CsvTest, RefusesTextUnlessItIsIgnored) {
+  const std::string names = "label,name,a\n1,Émile,2\n0,太郎,3\n";
+  EXPECT_THAT(Read(names), IsRefused("'name'", "--ignore-columns"));
+  EXPECT_THAT(Read(names, "", {"name"}), HasRows(Rows{{1, 2}, {0, 3}}));
+  EXPECT_THAT(Read("label,a,note\n1,5,\"ok, good\"\n0,7,\n", "", {"note"}),
+              HasRows(Rows{{1, 5}, {0, 7}}));
+  EXPECT_THAT(Read("label,price,a\n1,€5,2\n0,€6,3\n"), IsRefused("'price'", "not a number"));
 }
 
-TEST_F(CsvTest, DescribesWhatItAssumed) {
+TEST_F(CsvTest, DescribesItsColumnsAndWhatItAssumed) {
   const auto source = OpenCsv(Parts({"", ",a,b,y\n0,1,2,3\n"}), {});
   ASSERT_THAT(source, IsOk());
   const Description& description = (*source)->description();
   EXPECT_EQ(description.uri, root_.string());
-  EXPECT_THAT(description.dims, ElementsAre(2));
-  EXPECT_THAT(description.assumptions, ElementsAre(HasSubstr("column 1"), HasSubstr("'y'")));
+  const Fields fields = ChooseFields(**source, description, {}).value();
+  EXPECT_THAT(fields.schema.inputs(0).columns(), ElementsAre("a", "b"));
+  EXPECT_THAT(fields.notes, ElementsAre(HasSubstr("'y'")));
+  EXPECT_THAT(description.assumptions, ElementsAre(HasSubstr("column 1")));
   EXPECT_THAT(OpenCsv(Parts({"1,2\n0,3\n"}), {}).value()->description().assumptions,
               Contains("the label is the first column"));
 }
@@ -116,7 +122,7 @@ TEST_F(CsvTest, TakesTheChosenLabel) {
 TEST_F(CsvTest, AsksForALabelThatIsInDoubt) {
   const auto asks = [](const char* cause) { return IsRefused("--label-column", cause); };
   EXPECT_THAT(Read("a,b\n1,2\n"), asks("no column named 'label'"));
-  EXPECT_THAT(Read("class,target,a\n1,2,3\n"), asks("column 1 or column 2"));
+  EXPECT_THAT(Read("class,target,a\n1,2,3\n"), asks("'class', 'target'"));
   EXPECT_THAT(Read("5.1,3,0\n4.9,3,1\n"), asks("holds '5.1'"));
   EXPECT_THAT(Read("0,3,0\n0,3,1\n"), asks("is 0 in all 2 rows"));
   const auto table = [](auto row) { return Repeat(200, row); };
@@ -158,7 +164,8 @@ TEST_F(CsvTest, NamesThePlaceOfAFault) {
   EXPECT_THAT(after_good_rows("1.5,2,3"), IsRefused("line 4, column 1", "label '1.5'"));
   EXPECT_THAT(Read("label;a\n1;0,5\n0;0,25\n1;1.234\n"), IsRefused("line 4", "thousands"));
   EXPECT_THAT(Read("label;a\n1;5\n0;1.234\n"), IsRefused("line 3", "thousands"));
-  EXPECT_THAT(Read("a,class\n5.1,cat\n4.9,dog\n"), IsRefused("line 2, column 2", "label 'cat'"));
+  EXPECT_THAT(Read("a,class\n5.1,cat\n4.9,dog\n"),
+              IsRefused("column 'class' holds text", "number the classes"));
   EXPECT_THAT(Read("label,a,b\n1,2,5 kg\n"), IsRefused("line 2, column 3", "'5 kg'"));
   EXPECT_THAT(Read("label,a,b\n1,x,y\n0,2,3\n"), IsRefused("line 2, column 2", "'x'"));
   EXPECT_THAT(Read("cat,2,3\n1,2,3\n0,2,3\n"), IsRefused("line 1, column 1", "label 'cat'"));
@@ -216,19 +223,19 @@ TEST_F(CsvTest, GivesEachLineToOneRangeWhereverTheCutIs) {
 }
 
 TEST_F(CsvTest, ReadsALargeFileInPiecesOfBytes) {
-  const PartSpec spec{.shape = {.channels = 40000}, .classes = 10, .samples = 60};
+  const Classified spec{.shape = {.channels = 40000}, .classes = 10, .samples = 60};
   const Samples samples = RandomSamples(spec, 1);
   const std::string text = Encode(NewCsvWriter, spec, samples);
-  const auto source = OpenCsv(Parts({text}), {});
+  const auto source = ReaderOf(OpenCsv(Parts({text}), {}));
   ASSERT_THAT(source, IsOk());
-  EXPECT_EQ((*source)->pieces(), 3);
+  EXPECT_EQ(source->pieces(), 3);
   std::vector<uint8_t> bytes;
   for (int piece = 0; piece < 3; ++piece) {
-    const auto keep = [&](const Samples& run) {
-      bytes.insert(bytes.end(), run.values.begin(), run.values.end());
+    const auto keep = [&](const Batch& run) {
+      bytes.insert(bytes.end(), run.fields[0].bytes.begin(), run.fields[0].bytes.end());
       return absl::OkStatus();
     };
-    ASSERT_THAT((*source)->Scan(piece, keep), IsOk());
+    ASSERT_THAT(source->Scan(piece, keep), IsOk());
   }
   EXPECT_TRUE(bytes == samples.values);
   EXPECT_THAT(Read(text + "1,2\n"), IsRefused("line 61", "2 columns"));
@@ -251,8 +258,8 @@ TEST_F(CsvTest, RefusesGzipBombs) {
 }
 
 TEST_F(CsvTest, WritesTheLabelFirstAndFloatsInShortestForm) {
-  const PartSpec spec{
-      .shape = {.channels = 3}, .type = ValueType::kFloat, .classes = 8, .samples = 1};
+  const Classified spec{
+      .shape = {.channels = 3}, .type = DType::kFloat32, .classes = 8, .samples = 1};
   Samples samples = RandomSamples(spec, 7);
   std::ranges::copy(std::vector{0.1F, -2.0F, 1e-20F}, samples.floats().begin());
   EXPECT_EQ(Encode(NewCsvWriter, spec, samples), "7,0.1,-2,1e-20\n");
@@ -260,12 +267,12 @@ TEST_F(CsvTest, WritesTheLabelFirstAndFloatsInShortestForm) {
 
 TEST_F(CsvTest, ReadsBackWhatItWrites) {
   for (int seed = 0; seed < 20; ++seed) {
-    const PartSpec spec{.shape = {.channels = 1 + 3 * seed},
-                        .type = seed % 2 == 0 ? ValueType::kByte : ValueType::kFloat,
-                        .classes = 3,
-                        .samples = 50};
+    const Classified spec{.shape = {.channels = 1 + 3 * seed},
+                          .type = seed % 2 == 0 ? DType::kUInt8 : DType::kFloat32,
+                          .classes = 3,
+                          .samples = 50};
     Samples samples = RandomSamples(spec, seed);
-    if (spec.type == ValueType::kFloat) samples.floats()[0] = 7.038531e-26F;
+    if (spec.type == DType::kFloat32) samples.floats()[0] = 7.038531e-26F;
     const std::string text = Encode(NewCsvWriter, spec, samples);
     EXPECT_THAT(Read(text), HasRows(RowsOf(samples))) << seed;
     // Padding takes the decoder's other path.

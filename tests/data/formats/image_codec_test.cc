@@ -85,7 +85,8 @@ TEST(ImageCodecTest, RefusesAHugeSizeFromTheHeader) {
 
 TEST(ImageCodecTest, ChangesChannelsOnlyWithoutLoss) {
   const Image grey = Noise(2, 1, 1);
-  const Image colour = DecodeImageLike(Png(grey), std::vector{2, 1, 3}, 8, "a.png").value();
+  const Image colour =
+      DecodeImageLike(Png(grey), std::vector<int64_t>{2, 1, 3}, 8, "a.png").value();
   const uint8_t top = grey.pixels[0];
   const uint8_t bottom = grey.pixels[1];
   EXPECT_EQ(colour.pixels, (std::vector{top, top, top, bottom, bottom, bottom}));

@@ -28,42 +28,42 @@ constexpr size_t kRecordBytes = 14;
 class PackedTest : public RecordFilesTest {
  protected:
   absl::StatusOr<Rows> Read(const std::vector<std::string>& parts) {
-    return ReadRows(OpenPacked(Parts(parts)));
+    return ReadRows(ReaderOf(OpenPacked(Parts(parts))));
   }
-  static std::string Part(const PartSpec& spec) {
+  static std::string Part(const Classified& spec) {
     return Encode(NewPackedWriter, spec, RandomSamples(spec, 0));
   }
 };
 
 TEST_F(PackedTest, ReadsAndWritesVersion1) {
   const Samples samples{.values = {0, 1, 2, 3, 4, 255, 9, 8, 7, 6, 5, 4}, .labels = {7, 2}};
-  const auto source = OpenPacked(Parts({Version1()}));
+  const auto source = ReaderOf(OpenPacked(Parts({Version1()})));
   ASSERT_THAT(ReadRows(source), HasRows(RowsOf(samples)));
-  const Description& description = (*source)->description();
-  EXPECT_THAT(description.dims, ElementsAre(1, 2, 3));
-  EXPECT_EQ(description.channels, Description::Channels::kFirst);
+  const Description& description = source->description();
+  EXPECT_THAT(source->schema().inputs(0).dims(), ElementsAre(1, 2, 3));
+  EXPECT_EQ(description.columns[0].channels, Column::Channels::kFirst);
   EXPECT_EQ(description.samples, 2);
-  EXPECT_EQ(description.type, ValueType::kByte);
+  EXPECT_TRUE(source->holds_bytes(0));
   EXPECT_EQ(description.classes, 10);
   EXPECT_EQ(Encode(NewPackedWriter, {.shape = {1, 2, 3}, .classes = 10, .samples = 2}, samples),
             Version1());
 }
 
 TEST_F(PackedTest, ReadsAnyRangeOfUnevenParts) {
-  for (const ValueType type : {ValueType::kByte, ValueType::kFloat}) {
+  for (const DType type : {DType::kUInt8, DType::kFloat32}) {
     std::vector<std::string> parts = {""};
     Rows rows;
     for (const int count : {0, 3, 1, 0, 5, 0}) {
-      const PartSpec spec{.shape = {3, 1, 3}, .type = type, .classes = 4, .samples = count};
+      const Classified spec{.shape = {3, 1, 3}, .type = type, .classes = 4, .samples = count};
       const Samples samples = RandomSamples(spec, count);
       parts.push_back(Encode(NewPackedWriter, spec, samples));
       if (count > 0) AddRows(samples, rows);
     }
-    const auto source = OpenPacked(Parts(parts));
+    const auto source = ReaderOf(OpenPacked(Parts(parts)));
     ASSERT_THAT(ReadRows(source), HasRows(rows));
     for (int begin = 0; begin < 9; ++begin) {
       for (int end = begin + 1; end <= 9; ++end) {
-        EXPECT_EQ(RowsOf((*source)->random_access()->Read({begin, end}).value()),
+        EXPECT_EQ(RowsOf(Samples::Of(source->Read({begin, end}).value())),
                   Rows(rows.begin() + begin, rows.begin() + end));
       }
     }
@@ -100,10 +100,10 @@ TEST_F(PackedTest, NamesTheRecordThatIsCorruptOrOutOfPlace) {
 
 TEST_F(PackedTest, RefusesANewerVersion) {
   std::string newer = Version1();
-  newer[8] = 2;
-  EXPECT_THAT(Read({newer}), IsRefused("version 2", "upgrade podring"));
+  newer[8] = 3;
+  EXPECT_THAT(Read({newer}), IsRefused("version 3", "upgrade podring"));
   EXPECT_THAT(Read({Version1(), newer.replace(kHeaderBytes, 1, "x")}),
-              IsRefused("part-1", "version 2"));
+              IsRefused("part-1", "version 3"));
 }
 
 TEST_F(PackedTest, RefusesPartsOfAnotherDataset) {
@@ -116,12 +116,11 @@ TEST_F(PackedTest, RefusesPartsOfAnotherDataset) {
 }
 
 TEST_F(PackedTest, RefusesBadSamplesUnderGoodChecksums) {
-  const PartSpec spec{.shape = {3, 1, 1}, .type = ValueType::kFloat, .classes = 2, .samples = 1};
+  const Classified spec{.shape = {3, 1, 1}, .type = DType::kFloat32, .classes = 2, .samples = 1};
   for (int i = 0; i < 3; ++i) {
     Samples samples = RandomSamples(spec, 0);
     samples.floats()[i] = -std::numeric_limits<float>::infinity();
-    EXPECT_THAT(Read({Encode(NewPackedWriter, spec, samples)}),
-                IsRefused("record 1", "not finite"));
+    EXPECT_THAT(Read({Encode(NewPackedWriter, spec, samples)}), IsRefused("record 1", "has -inf"));
   }
   Samples samples = RandomSamples(spec, 0);
   samples.labels[0] = 2;

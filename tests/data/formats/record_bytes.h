@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/formats/part_writer.h"
+#include "tests/data/samples.h"
 
 namespace podring {
 
@@ -25,7 +25,8 @@ inline std::string Gzipped(std::string_view bytes) {
   return packed;
 }
 
-inline std::string Encode(NewPartWriter new_writer, const PartSpec& spec, const Samples& samples) {
+inline std::string Encode(NewPartWriter new_writer, const Classified& spec,
+                          const Samples& samples) {
   struct MemoryFile : storage::Writer {
     absl::Status Append(std::string_view more) override {
       bytes += more;
@@ -35,8 +36,8 @@ inline std::string Encode(NewPartWriter new_writer, const PartSpec& spec, const 
 
     std::string bytes;
   } file;
-  const std::unique_ptr<PartWriter> writer = new_writer(spec, file).value();
-  absl::Status status = writer->Append(samples);
+  const std::unique_ptr<PartWriter> writer = new_writer(spec.ToSpec(), file).value();
+  absl::Status status = writer->Append(samples.ToBatch());
   status.Update(writer->Finish());
   if (!status.ok()) throw std::runtime_error(status.ToString());
   return file.bytes;

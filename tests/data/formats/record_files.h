@@ -36,12 +36,12 @@ inline Rows RowsOf(const Samples& run) {
   return rows;
 }
 
-inline absl::StatusOr<Rows> ReadRows(const absl::StatusOr<std::unique_ptr<Source>>& source) {
-  ABSL_RETURN_IF_ERROR(source.status());
+inline absl::StatusOr<Rows> ReadRows(const absl::StatusOr<Reader>& reader) {
+  ABSL_RETURN_IF_ERROR(reader.status());
   Rows rows;
-  for (int64_t piece = 0; piece < (*source)->pieces(); ++piece) {
-    ABSL_RETURN_IF_ERROR((*source)->Scan(piece, [&](Samples run) {
-      AddRows(std::move(run), rows);
+  for (int64_t piece = 0; piece < reader->pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(reader->Scan(piece, [&](const Batch& run) {
+      AddRows(Samples::Of(run), rows);
       return absl::OkStatus();
     }));
   }
@@ -49,12 +49,12 @@ inline absl::StatusOr<Rows> ReadRows(const absl::StatusOr<std::unique_ptr<Source
 }
 
 // Floats are drawn from all finite bit patterns.
-inline Samples RandomSamples(const PartSpec& spec, int seed) {
+inline Samples RandomSamples(const Classified& spec, int seed) {
   std::mt19937 random(seed);
   Samples samples{.type = spec.type};
   samples.values.resize(spec.samples * spec.shape.size() * SizeOf(spec.type));
   for (uint8_t& byte : samples.values) byte = random();
-  if (spec.type == ValueType::kFloat) {
+  if (spec.type == DType::kFloat32) {
     for (float& value : samples.floats()) value = std::isfinite(value) ? value : 0.5F;
   }
   for (int64_t i = 0; i < spec.samples; ++i) {

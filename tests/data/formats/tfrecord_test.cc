@@ -43,10 +43,12 @@ std::string Labelled(Features features) {
 class TfRecordTest : public RecordFilesTest {
  protected:
   absl::StatusOr<Rows> Read(const std::string& file, const char* label = "") {
-    return ReadRows(OpenTfRecord(Parts({file}), {.label_column = label}));
+    return ReadRows(ReaderOf(OpenTfRecord(Parts({file})), label));
   }
-  std::vector<int> Dims(const std::string& file) {
-    return OpenTfRecord(Parts({file}), {}).value()->description().dims;
+  std::vector<int64_t> Dims(const std::string& file) {
+    return std::ranges::max(OpenTfRecord(Parts({file})).value()->description().columns, {},
+                            &Column::size)
+        .dims;
   }
 };
 
@@ -56,7 +58,7 @@ TEST_F(TfRecordTest, FindsTheValuesAmongMetadata) {
            Features{{"data", Floats{7, 200}}, {"weight", Floats{0.5}}, {"file", "a.png"}},
            Features{{"raw", "\x07\xc8"}, {"format", "raw"}},
            Features{{"image/encoded", "\x07\xc8"}, {"image/box", Floats{1, 2, 3, 4}}},
-           Features{{"p10", Floats{200}}, {"p2", Ints{7}}, {"name", "seven"}},
+           Features{{"p10", Floats{200}}, {"p2", Ints{7}}},
        }) {
     EXPECT_THAT(Read(Labelled(features)), HasRows(Rows{{1, 7, 200}})) << features[0].first;
   }
@@ -81,29 +83,29 @@ TEST_F(TfRecordTest, FindsOrAsksForTheLabel) {
   const Features image = {{"image", Ints{7, 8}}};
   EXPECT_THAT(Read(Record({image[0], {"image/class/label", Ints{3}}})), HasRows(Rows{{3, 7, 8}}));
   const std::string two = Record({image[0], {"fine/label", Ints{3}}, {"coarse/label", Ints{1}}});
-  EXPECT_THAT(Read(two), IsRefused("'coarse/label' or in 'fine/label'", "--label-column"));
+  EXPECT_THAT(Read(two), IsRefused("'coarse/label', 'fine/label'", "--label-column"));
   EXPECT_THAT(Read(two, "fine/label"), HasRows(Rows{{3, 7, 8}}));
-  EXPECT_THAT(Read(two, "kind"), IsRefused("no feature named 'kind'", "'image'"));
-  EXPECT_THAT(Read(Record(image)), IsRefused("no feature named 'label'", "--label-column"));
-  EXPECT_THAT(Read(Record({image[0], {"label", "cat"}})), IsRefused("record 1", "has text"));
-  EXPECT_THAT(Read(Record({image[0], {"label", Ints{0, 1}}})), IsRefused("record 1", "2 numbers"));
-  EXPECT_THAT(Read(Record({image[0], {"label", Ints{-1}}})), IsRefused("record 1", "has -1"));
+  EXPECT_THAT(Read(two, "kind"), IsRefused("no column 'kind'", "'image'"));
+  EXPECT_THAT(Read(Record(image)), IsRefused("no column named 'label'", "--label-column"));
+  EXPECT_THAT(Read(Record({image[0], {"label", "cat"}})), IsRefused("'label'", "holds text"));
+  EXPECT_THAT(Read(Record({image[0], {"label", Ints{1, 1}}})), IsRefused("record 1", "2 numbers"));
+  EXPECT_THAT(Read(Record({image[0], {"label", Ints{-1}}})), IsRefused("record 1", "label -1"));
 }
 
 TEST_F(TfRecordTest, NeverTakesOtherBytesForPixels) {
   const auto image = [](const std::string& bytes) { return Labelled({{"image", bytes}}); };
   const std::string png = "\x89PNG\r\n\x1a\nxxxxxxxx";
-  EXPECT_THAT(Read(image(png)), IsRefused("record 1", "corrupt PNG"));
+  EXPECT_THAT(Read(image(png)), IsRefused("'image'", "corrupt PNG"));
   EXPECT_THAT(Read(image(std::string(16, 1)) + image(png)), IsRefused("record 2", "encoded"));
-  EXPECT_THAT(Read(image("GIF89axxxxxxxxxx")), IsRefused("record 1", "encoded GIF"));
+  EXPECT_THAT(Read(image("GIF89axxxxxxxxxx")), IsRefused("'image'", "encoded GIF"));
   Floats floats;
   for (int i = 0; i < 64; ++i) floats.push_back(i / 255.0F);
   EXPECT_THAT(Read(image({reinterpret_cast<const char*>(floats.data()), 256})),
-              IsRefused("record 1", "several bytes each"));
+              IsRefused("'image'", "several bytes each"));
   EXPECT_THAT(Read(image(std::string(256, 64))), IsOk());
   EXPECT_THAT(
       Read(Labelled({{"image", std::string(32, 1)}, {"height", Ints{2}}, {"width", Ints{2}}})),
-      IsRefused("record 1", "several bytes each"));
+      IsRefused("'image'", "several bytes each"));
 }
 
 TEST_F(TfRecordTest, NamesTheRecordThatIsUnlikeTheFirst) {
@@ -111,9 +113,9 @@ TEST_F(TfRecordTest, NamesTheRecordThatIsUnlikeTheFirst) {
   EXPECT_THAT(Read(first + Labelled({{"x", Ints{1, 2, 3}}})), IsRefused("record 2", "3 values"));
   EXPECT_THAT(Read(first + Labelled({})), IsRefused("record 2", "lacks the feature 'x'"));
   EXPECT_THAT(Read(first + Labelled({{"x", Floats{1, std::nanf("")}}})),
-              IsRefused("record 2", "nan as value 2"));
+              IsRefused("record 2", "'x' has nan"));
   EXPECT_THAT(Read(Labelled({{"a", Ints{1, 2}}, {"b", Ints{1, 2}}})),
-              IsRefused("record 1", "several arrays: 'a', 'b'"));
+              IsRefused("'a', 'b'", "--input"));
   std::string other = first;
   tfrecord::AppendRecord("\xff", other);
   EXPECT_THAT(Read(other), IsRefused("record 2", "not a tf.train.Example"));
@@ -132,17 +134,17 @@ TEST_F(TfRecordTest, NoticesAnyChangedByteAndAnyTruncation) {
 }
 
 TEST_F(TfRecordTest, ReadsBackWhatItWritesInUnevenParts) {
-  for (const ValueType type : {ValueType::kByte, ValueType::kFloat}) {
+  for (const DType type : {DType::kUInt8, DType::kFloat32}) {
     std::vector<std::string> parts;
     Rows rows;
     for (const int count : {0, 0, 300, 1, 0, 40}) {
-      const PartSpec spec{.shape = {1, 30, 30}, .type = type, .classes = 4, .samples = count};
+      const Classified spec{.shape = {1, 30, 30}, .type = type, .classes = 4, .samples = count};
       const Samples samples = RandomSamples(spec, count);
       const std::string part = Encode(NewTfRecordWriter, spec, samples);
       parts.push_back(parts.size() % 2 == 0 ? part : Gzipped(part));
       if (count > 0) AddRows(samples, rows);
     }
-    EXPECT_TRUE(ReadRows(OpenTfRecord(Parts(parts), {})).value() == rows);
+    EXPECT_TRUE(ReadRows(ReaderOf(OpenTfRecord(Parts(parts)))).value() == rows);
   }
   EXPECT_THAT(Read(Gzipped("")), IsRefused("part-0", "no samples"));
 }

@@ -55,20 +55,26 @@ class ArrowEncoder final : public ParquetEncoder {
   ~ArrowEncoder() override { output_->Abandon(); }
 
   absl::Status Start() {
-    const bool bytes = options_.type == ValueType::kByte;
-    value_type_ = bytes ? arrow::uint8() : arrow::float32();
-    list_type_ = arrow::fixed_size_list(arrow::field("element", value_type_, /*nullable=*/false),
-                                        options_.features);
-    schema_ = arrow::schema(
-        {arrow::field("label", arrow::int32(), /*nullable=*/false),
-         arrow::field("features", list_type_, /*nullable=*/false)},
-        arrow::key_value_metadata({options_.metadata_key}, {options_.metadata_value}));
+    arrow::FieldVector fields;
     parquet::WriterProperties::Builder properties;
+    int64_t row_bytes = 0;
+    bool bytes = false;
+    for (const auto& [name, number, list_size] : options_.columns) {
+      std::shared_ptr<arrow::DataType> type =
+          number.bytes == sizeof(int64_t) ? arrow::int64() : arrow::int32();
+      if (number.kind != NumberType::Kind::kSigned)
+        type = number.is_byte() ? arrow::uint8() : arrow::float32();
+      if (list_size > 0)
+        type = arrow::fixed_size_list(arrow::field("element", type, /*nullable=*/false), list_size);
+      fields.push_back(arrow::field(name, type, /*nullable=*/false));
+      row_bytes += int64_t{std::max(list_size, 1)} * number.bytes;
+      bytes = bytes || number.is_byte();
+    }
+    schema_ = arrow::schema(fields, arrow::key_value_metadata(options_.metadata));
     properties.compression(parquet::Compression::SNAPPY)
         ->enable_page_checksum()
         ->disable_statistics()
-        ->max_row_group_length(CeilDiv(
-            kRowGroupBytes, options_.features * SizeOf(options_.type) + SizeOf(ValueType::kFloat)));
+        ->max_row_group_length(CeilDiv(kRowGroupBytes, row_bytes));
     // Parquet stores a byte in 32 bits, but its index in a dictionary in 8.
     if (!bytes) properties.disable_dictionary();
     return Try([&] {
@@ -79,15 +85,19 @@ class ArrowEncoder final : public ParquetEncoder {
     });
   }
 
-  absl::Status Append(const Samples& samples) override {
-    const int64_t rows = samples.size();
+  absl::Status Append(std::span<const std::span<const uint8_t>> columns, int64_t rows) override {
     if (rows == 0) return absl::OkStatus();
-    const auto labels =
-        std::make_shared<arrow::Int32Array>(rows, arrow::Buffer::Wrap(samples.labels));
-    const auto values = arrow::MakeArray(arrow::ArrayData::Make(
-        value_type_, rows * options_.features, {nullptr, arrow::Buffer::Wrap(samples.values)}));
-    const auto lists = std::make_shared<arrow::FixedSizeListArray>(list_type_, rows, values);
-    const auto batch = arrow::RecordBatch::Make(schema_, rows, arrow::ArrayVector{labels, lists});
+    arrow::ArrayVector arrays;
+    for (int i = 0; i < std::ssize(columns); ++i) {
+      const std::shared_ptr<arrow::DataType>& type = schema_->field(i)->type();
+      const int list_size = options_.columns[i].list_size;
+      const auto values = arrow::MakeArray(arrow::ArrayData::Make(
+          list_size > 0 ? type->field(0)->type() : type, rows * std::max(list_size, 1),
+          {nullptr, arrow::Buffer::Wrap(columns[i].data(), columns[i].size())}));
+      arrays.push_back(
+          list_size > 0 ? std::make_shared<arrow::FixedSizeListArray>(type, rows, values) : values);
+    }
+    const auto batch = arrow::RecordBatch::Make(schema_, rows, std::move(arrays));
     return Try([&] { return writer_->WriteRecordBatch(*batch); });
   }
 
@@ -109,8 +119,7 @@ class ArrowEncoder final : public ParquetEncoder {
 
   Options options_;
   std::shared_ptr<Output> output_;
-  std::shared_ptr<arrow::DataType> value_type_;
-  std::shared_ptr<arrow::DataType> list_type_;
+
   std::shared_ptr<arrow::Schema> schema_;
   std::unique_ptr<parquet::arrow::FileWriter> writer_;
 };

@@ -10,10 +10,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "data/formats/array/values.h"
-#include "data/formats/samples.h"
+#include "data/formats/number_type.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -79,19 +79,21 @@ class ParquetFile {
                             Visitor visit) const = 0;
 };
 
-// Writes the columns `label` and `features`, a list.
 class ParquetEncoder {
  public:
   struct Options {
-    ValueType type = ValueType::kByte;
-    int features = 0;
-    std::string metadata_key;
-    std::string metadata_value;
+    struct Column {
+      std::string name;
+      NumberType type;    // uint8, int32, int64 or float32.
+      int list_size = 0;  // 0 for a single number.
+    };
+    std::vector<Column> columns;
+    std::unordered_map<std::string, std::string> metadata;
   };
 
   virtual ~ParquetEncoder() = default;
 
-  virtual absl::Status Append(const Samples& samples) = 0;
+  virtual absl::Status Append(std::span<const std::span<const uint8_t>> columns, int64_t rows) = 0;
   virtual absl::Status Finish() = 0;
 };
 

@@ -12,7 +12,7 @@
 #include "executor/engine/isa.h"
 #include "executor/engine/ops/conv/geometry.h"
 #include "executor/engine/ops/onednn.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -22,11 +22,10 @@ using Format = dnnl::memory::format_tag;
 using Type = dnnl::memory::data_type;
 
 // A linear layer is a convolution of one pixel.
-ConvShape AsConvolution(const Model& model, int node) {
-  if (model.node(node).has_conv()) return ConvShape::Of(model, node);
-  return {.input = {.channels = static_cast<int>(model.shape(model.node(node).inputs(0)).size())},
-          .output = model.shape(node + 1),
-          .places = {0}};
+std::optional<ConvShape> AsConvolution(const CallView& call) {
+  if (!IsLinearLayer(call)) return ConvShape::Of(call);
+  return ConvShape{
+      .input = ShapeOfDims(call.input()), .output = ShapeOfDims(call.output()), .places = {0}};
 }
 
 // One part's blocks of the batch.
@@ -43,7 +42,7 @@ class BlocksInBf16 {
     const dnnl::memory::dims w = {conv.output.channels, conv.input.channels, conv.size, conv.size};
     const dnnl::memory::dims stride(2, conv.stride);
     const dnnl::memory::dims padding(2, conv.padding);
-    const int lanes = context.layout.lanes;
+    const int lanes = context.layout().lanes;
     const Format in_lanes = lanes == 16  ? Format::Abcd16a
                             : lanes == 8 ? Format::Abcd8a
                                          : Format::Abcd4a;
@@ -67,7 +66,7 @@ class BlocksInBf16 {
                               {DNNL_ARG_WEIGHTS, forward_weights_.theirs},
                               {DNNL_ARG_BIAS, bias_},
                               {DNNL_ARG_DST, y_.theirs}});
-    if (context.output.gradient == nullptr) return;
+    if (context.output().gradient == nullptr) return;
 
     dy_ = Entering(our_y, y_factor);
     if (trains) {
@@ -188,16 +187,11 @@ class BlocksInBf16 {
 
 class Bf16Product final : public TunedStage {
  public:
-  Bf16Product(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias) {
-    const ConvShape conv = AsConvolution(context.model, context.first_node());
-    const bool has_bias =
-        context.model.Find(context.first_node(), Variable::Role::kBias) != nullptr;
+  Bf16Product(const StageContext& context, const ConvShape& conv)
+      : TunedStage(context), weight_(context, "weight"), bias_(context, "bias") {
     for (int part = 0; part < std::min(workers_.parts(), layout_.blocks); ++part) {
       const Range blocks = Range{.end = layout_.blocks}.Part(part, workers_.parts());
-      parts_.emplace_back(conv, blocks.size() * layout_.lanes, context, has_bias,
+      parts_.emplace_back(conv, blocks.size() * layout_.lanes, context, bias_.present(),
                           weight_.trained());
     }
   }
@@ -210,8 +204,8 @@ class Bf16Product final : public TunedStage {
 
   void Forward(const Pass& pass) override {
     Share(layout_.blocks, [&](int part, Range blocks) {
-      parts_[part].Forward(input_.values + Plane(input_, blocks.begin), weight_.Values(pass),
-                           bias_.Values(pass), output_.values + Plane(output_, blocks.begin));
+      parts_[part].Forward(input_.values() + Plane(input_, blocks.begin), weight_.Values(pass),
+                           bias_.Values(pass), output_.values() + Plane(output_, blocks.begin));
     });
   }
 
@@ -243,27 +237,25 @@ class Bf16Product final : public TunedStage {
  private:
   int64_t weight_floats() const { return RoundUp(weight_.range().size(), kStateAlignment); }
 
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   std::vector<BlocksInBf16> parts_;
 };
 
 }  // namespace
 
 // Each value and weight is converted in every step, so each must take part in enough products.
-bool Bf16Pays(const Model& model, int node, Layout layout) {
+std::optional<Match> MatchBf16Product(const CallView& call) {
   constexpr int64_t kFewestChannels = 32;  // That fill a row of an AMX tile.
   constexpr int64_t kFewestUses = 128;
-  if (!model.node(node).has_conv() && !model.node(node).has_linear()) return false;
-  const ConvShape conv = AsConvolution(model, node);
-  const int64_t channels = std::min(conv.input.channels, conv.output.channels);
-  return !conv.depthwise && conv.groups == 1 && conv.padding < conv.size &&
-         channels >= kFewestChannels && channels * conv.window() >= kFewestUses &&
-         conv.output.plane() * layout.capacity() >= kFewestUses;
-}
-
-std::unique_ptr<Stage> MakeBf16Product(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<Bf16Product>(context, kernels);
+  const std::optional<ConvShape> conv = call.target().bf16 ? AsConvolution(call) : std::nullopt;
+  if (!conv || conv->transposed || conv->depthwise || conv->groups > 1) return std::nullopt;
+  const int64_t channels = std::min(conv->input.channels, conv->output.channels);
+  const bool pays = conv->padding < conv->size && channels >= kFewestChannels &&
+                    channels * conv->window() >= kFewestUses &&
+                    conv->output.plane() * call.target().lanes.capacity() >= kFewestUses;
+  if (!pays) return std::nullopt;
+  return Match{.make = Making<Bf16Product>(*conv), .heavy = true};
 }
 
 }  // namespace podring::tuned

@@ -1,3 +1,5 @@
+#include "executor/engine/ops/conv/conv.h"
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -6,7 +8,7 @@
 #include "executor/engine/ops/conv/geometry.h"
 #include "executor/engine/ops/conv/gradient.h"
 #include "executor/engine/ops/conv/winograd.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -18,10 +20,8 @@ class CorrelatingStage : public TunedStage {
   }
 
  protected:
-  CorrelatingStage(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias) {}
+  explicit CorrelatingStage(const StageContext& context)
+      : TunedStage(context), weight_(context, "weight"), bias_(context, "bias") {}
 
   // Cores share out the tiles of each run of written channels, and never a sum.
   void Correlate(const Correlation& table, const float* values, const float* weights,
@@ -53,8 +53,8 @@ class CorrelatingStage : public TunedStage {
     });
   }
 
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   Correlation forward_;
   Correlation backward_;
   std::unique_ptr<ConvGradient> weight_gradient_;
@@ -62,14 +62,13 @@ class CorrelatingStage : public TunedStage {
 
 class DirectConv final : public CorrelatingStage {
  public:
-  DirectConv(ConvShape conv, const StageContext& context, const kernels::Table& kernels,
-             ConvGradients gradients)
-      : CorrelatingStage(context, kernels), gradients_(gradients) {
+  DirectConv(ConvShape conv, const StageContext& context, ConvGradients gradients)
+      : CorrelatingStage(context), gradients_(gradients) {
     if (CroppedFilters::Crop(conv)) cropped_.emplace(conv, weight_.range(), context);
-    forward_ = ForwardCorrelation(conv, layout_, kernels);
-    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels);
+    forward_ = ForwardCorrelation(conv, layout_, kernels_);
+    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(conv, layout_, kernels_);
     if (gradients == ConvGradients::kAll && weight_.trained() && output_.gradient != nullptr) {
-      weight_gradient_ = ConvGradient::For(conv, context, kernels);
+      weight_gradient_ = ConvGradient::For(conv, context);
     }
   }
 
@@ -82,7 +81,8 @@ class DirectConv final : public CorrelatingStage {
 
   void Forward(const Pass& pass) override {
     if (cropped_) cropped_->Gather(pass.state);
-    Correlate(forward_, input_.values, Weights(pass), bias_.Values(pass), {.data = output_.values});
+    Correlate(forward_, input_.values(), Weights(pass), bias_.Values(pass),
+              {.data = output_.values()});
   }
 
   void Backward(const Pass& pass) override {
@@ -104,23 +104,22 @@ class DirectConv final : public CorrelatingStage {
 // A convolution with its two directions exchanged.
 class TransposedConv final : public CorrelatingStage {
  public:
-  TransposedConv(const StageContext& context, const kernels::Table& kernels)
-      : CorrelatingStage(context, kernels) {
-    const ConvShape conv = ConvShape::Of(context.model, context.first_node());
-    forward_ = BackwardCorrelation(conv, layout_, kernels);
-    if (input_.gradient != nullptr) backward_ = ForwardCorrelation(conv, layout_, kernels);
+  TransposedConv(const StageContext& context, const ConvShape& conv) : CorrelatingStage(context) {
+    forward_ = BackwardCorrelation(conv, layout_, kernels_);
+    if (input_.gradient != nullptr) backward_ = ForwardCorrelation(conv, layout_, kernels_);
     if (!weight_.trained() || output_.gradient == nullptr) return;
     StageContext adjoint = context;
-    adjoint.inputs = {{.shape = output_.shape, .values = output_.gradient}};
-    adjoint.output = {.shape = input_.shape, .gradient = input_.values};
-    weight_gradient_ = ConvGradient::For(conv, adjoint, kernels);
+    std::swap(adjoint.inputs, adjoint.outputs);
+    adjoint.inputs[0].data = output_.gradient;
+    adjoint.outputs[0].gradient = input_.values();
+    weight_gradient_ = ConvGradient::For(conv, adjoint);
   }
 
   std::string kernel() const override { return "direct transposed convolution"; }
 
   void Forward(const Pass& pass) override {
-    Correlate(forward_, input_.values, weight_.Values(pass), bias_.Values(pass),
-              {.data = output_.values});
+    Correlate(forward_, input_.values(), weight_.Values(pass), bias_.Values(pass),
+              {.data = output_.values()});
   }
 
   void Backward(const Pass& pass) override {
@@ -133,18 +132,22 @@ class TransposedConv final : public CorrelatingStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeConv(const StageContext& context, const kernels::Table& kernels,
+std::unique_ptr<Stage> MakeConv(const StageContext& context, const ConvShape& conv,
                                 ConvGradients gradients) {
-  ConvShape conv = ConvShape::Of(context.model, context.first_node());
-  if (const std::optional<int> side = BestWinogradTile(conv, context.layout)) {
-    return MakeWinograd(conv, *side, context, kernels, gradients);
+  if (const std::optional<int> side = BestWinogradTile(conv, context.layout())) {
+    return MakeWinograd(conv, *side, context, gradients);
   }
-  return std::make_unique<DirectConv>(std::move(conv), context, kernels, gradients);
+  return std::make_unique<DirectConv>(conv, context, gradients);
 }
 
-std::unique_ptr<Stage> MakeTransposedConv(const StageContext& context,
-                                          const kernels::Table& kernels) {
-  return std::make_unique<TransposedConv>(context, kernels);
+std::optional<Match> MatchConv(const CallView& call) {
+  const std::optional<ConvShape> conv = ConvShape::Of(call);
+  if (!conv) return std::nullopt;
+  if (conv->transposed) return Match{.make = Making<TransposedConv>(*conv), .heavy = true};
+  const auto make = [conv = *conv](const StageContext& context) {
+    return MakeConv(context, conv, ConvGradients::kAll);
+  };
+  return Match{.make = make, .heavy = true};
 }
 
 }  // namespace podring::tuned

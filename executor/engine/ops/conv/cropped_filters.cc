@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 

@@ -1,6 +1,5 @@
 #include "executor/engine/ops/conv/geometry.h"
-#include "executor/engine/ops/stages.h"
-#include "models/graph/shapes.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -9,13 +8,13 @@ static_assert(kMaxDepthwiseWindow * kMaxDepthwiseWindow <= kernels::kMaxDepthwis
 
 class Depthwise final : public TunedStage {
  public:
-  Depthwise(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
-        shape_(ConvShape::Of(context.model, context.first_node())),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias),
-        forward_(ForwardCorrelation(shape_, layout_, kernels)) {
-    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(shape_, layout_, kernels);
+  Depthwise(const StageContext& context, ConvShape conv)
+      : TunedStage(context),
+        shape_(std::move(conv)),
+        weight_(context, "weight"),
+        bias_(context, "bias"),
+        forward_(ForwardCorrelation(shape_, layout_, kernels_)) {
+    if (input_.gradient != nullptr) backward_ = BackwardCorrelation(shape_, layout_, kernels_);
   }
 
   std::string kernel() const override { return "depthwise convolution"; }
@@ -25,10 +24,10 @@ class Depthwise final : public TunedStage {
       const int64_t first = channels.begin;
       const float* bias = bias_.Values(pass);
       kernels_.depthwise({.tiling = forward_.Tiling(),
-                          .input = input_.values + Plane(input_, 0, first),
+                          .input = input_.values() + Plane(input_, 0, first),
                           .weights = weight_.Values(pass) + first * shape_.window(),
                           .bias = bias != nullptr ? bias + first : nullptr,
-                          .output = {.data = output_.values + Plane(output_, 0, first)},
+                          .output = {.data = output_.values() + Plane(output_, 0, first)},
                           .channels = channels.size(),
                           .weight_stride = shape_.window()});
     });
@@ -41,7 +40,7 @@ class Depthwise final : public TunedStage {
       const float* output_gradient = output_.gradient + Plane(output_, 0, first);
       if (weight_.trained()) {
         kernels_.depthwise_gradient({.tiling = forward_.Tiling(),
-                                     .input = input_.values + Plane(input_, 0, first),
+                                     .input = input_.values() + Plane(input_, 0, first),
                                      .output_gradient = output_gradient,
                                      .channels = channels.size(),
                                      .window = shape_.window(),
@@ -59,16 +58,18 @@ class Depthwise final : public TunedStage {
 
  private:
   ConvShape shape_;
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   Correlation forward_;
   Correlation backward_;
 };
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeDepthwise(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<Depthwise>(context, kernels);
+std::optional<Match> MatchDepthwise(const CallView& call) {
+  const std::optional<ConvShape> conv = ConvShape::Of(call);
+  if (!conv || !conv->depthwise) return std::nullopt;
+  return Match{.make = Making<Depthwise>(*conv), .heavy = true};
 }
 
 }  // namespace podring::tuned

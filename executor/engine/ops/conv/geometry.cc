@@ -7,8 +7,7 @@
 #include <utility>
 
 #include "common/range.h"
-#include "executor/engine/ops/stages.h"
-#include "models/graph/shapes.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -157,19 +156,43 @@ std::optional<int> PixelOnAxis(const ConvShape& conv, int result, int place, int
 
 }  // namespace
 
-ConvShape ConvShape::Of(const Model& model, int node) {
-  const proto::Node& op = model.node(node);
-  const proto::Window& window = op.has_conv() ? op.conv().window() : op.transposed_conv().window();
-  ConvShape conv = {.input = model.shape(op.inputs(0)),
-                    .output = model.shape(node + 1),
-                    .size = window.size(),
-                    .stride = window.stride(),
-                    .padding = window.padding(),
-                    .depthwise = op.conv().depthwise()};
-  if (!conv.depthwise) conv.groups = GroupsOf(op.conv());
-  conv.input.channels /= conv.groups;
-  conv.output.channels /= conv.groups;
-  if (op.has_transposed_conv()) std::swap(conv.input, conv.output);
+std::optional<ConvShape> ConvShape::Of(const CallView& call) {
+  const Variable* weight = call.OwnVariable("weight");
+  if (!call.Is({"conv2d", "conv_transpose2d", "convolution", "_convolution"}) ||
+      weight == nullptr || weight->dims.size() != 4 || call.input().size() != 3 ||
+      call.output().size() != 3 || call.Square("dilation") != 1) {
+    return std::nullopt;
+  }
+  Window window = {.size = static_cast<int>(std::min<int64_t>(weight->dims[2], kMaxWindow + 1)),
+                   .stride = call.Square("stride"),
+                   .padding = call.Square("padding")};
+  if (call.Arg("padding").text() == "valid") window.padding = 0;
+  if (call.Arg("padding").text() == "same" && window.size % 2 == 1)
+    window.padding = window.size / 2;
+  ConvShape conv = {.input = ShapeOfDims(call.input()),
+                    .output = ShapeOfDims(call.output()),
+                    .size = window.size,
+                    .stride = window.stride,
+                    .padding = window.padding,
+                    .transposed = call.Is({"conv_transpose2d"}) || call.Arg("transposed").flag()};
+  if (conv.transposed) std::swap(conv.input, conv.output);
+  Shape& input = conv.input;
+  Shape& output = conv.output;
+  const double most_groups = conv.transposed ? 1 : input.channels;
+  const double given_groups = call.Number("groups").value_or(0);
+  if (given_groups < 1 || given_groups > most_groups) return std::nullopt;
+  const auto groups = static_cast<int>(given_groups);
+  if (input.channels % groups != 0 || output.channels % groups != 0 ||
+      !window.Fits(input.height, input.width) || output.height != window.Places(input.height) ||
+      output.width != window.Places(input.width) ||
+      !call.HasWeights({output.channels, input.channels / groups, window.size, window.size})) {
+    return std::nullopt;
+  }
+  conv.depthwise = groups > 1 && groups == input.channels && groups == output.channels &&
+                   window.size <= kMaxDepthwiseWindow;
+  if (!conv.depthwise) conv.groups = groups;
+  input.channels /= conv.groups;
+  output.channels /= conv.groups;
   conv.places.resize(conv.window());
   std::iota(conv.places.begin(), conv.places.end(), 0);
   return conv;

@@ -6,9 +6,11 @@
 
 #include "common/shape.h"
 #include "executor/engine/kernels/kernels.h"
-#include "executor/engine/stage.h"
+#include "executor/engine/ops/op.h"
 
 namespace podring::tuned {
+
+inline constexpr int kMaxDepthwiseWindow = 9;
 
 struct ConvShape {
   Shape input;  // Of one group, like `output`.
@@ -21,8 +23,11 @@ struct ConvShape {
   // The places of the window, row by row, for which a filter stores a weight: its taps.
   std::vector<int> places;
 
-  // With a tap for every place. For a transposed convolution, the one that it is the adjoint of.
-  static ConvShape Of(const Model& model, int node);
+  bool transposed =
+      false;  // If so, the rest is of the convolution that the call is the adjoint of.
+
+  // With a tap for every place. None unless the call is a convolution that the kernels take.
+  static std::optional<ConvShape> Of(const CallView& call);
 
   int64_t window() const { return int64_t{size} * size; }
   int64_t taps() const { return std::ssize(places); }

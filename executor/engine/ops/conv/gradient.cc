@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -14,8 +14,8 @@ namespace {
 // copy of the rows under that band.
 class BandGradient final : public ConvGradient, StageView {
  public:
-  BandGradient(ConvShape conv, const StageContext& context, const kernels::Table& kernels)
-      : StageView(context, kernels), conv_(std::move(conv)) {
+  BandGradient(ConvShape conv, const StageContext& context)
+      : StageView(context), conv_(std::move(conv)) {
     // A longer band spreads the cost of summing across lanes; a shorter one keeps the output
     // gradients of a register block in the first-level cache.
     constexpr int64_t kGradientFloats = 112 * 16;
@@ -66,7 +66,7 @@ class BandGradient final : public ConvGradient, StageView {
   void AddBand(int block, int64_t top, Range channels, float* band, float* gradient) const {
     const int64_t group = channels.begin / conv_.output.channels;
     const int64_t rows = std::min(rows_, conv_.output.height - top);
-    kernels_.pad({.input = input_.values + Plane(input_, block, group * conv_.input.channels),
+    kernels_.pad({.input = input_.values() + Plane(input_, block, group * conv_.input.channels),
                   .channels = conv_.input.channels,
                   .height = conv_.input.height,
                   .width = conv_.input.width,
@@ -100,8 +100,8 @@ class BandGradient final : public ConvGradient, StageView {
 // padding is skipped.
 class ProductGradient final : public ConvGradient, StageView {
  public:
-  ProductGradient(ConvShape conv, const StageContext& context, const kernels::Table& kernels)
-      : StageView(context, kernels),
+  ProductGradient(ConvShape conv, const StageContext& context)
+      : StageView(context),
         conv_(std::move(conv)),
         row_stride_(OddLines(conv_.input.channels)),
         // A whole number of register blocks.
@@ -134,7 +134,7 @@ class ProductGradient final : public ConvGradient, StageView {
   int64_t sums_floats() const { return conv_.taps() * tap_stride_; }
 
   void RunGroup(int64_t group, float* gradient, float* scratch) const {
-    const float* input = input_.values + Plane(input_, 0, group * conv_.input.channels);
+    const float* input = input_.values() + Plane(input_, 0, group * conv_.input.channels);
     Share(std::ssize(pixels_), [&](int /*part*/, Range share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
         kernels_.transpose(input + pixels_[i], Plane(input_, 0, 1), conv_.input.channels,
@@ -201,8 +201,8 @@ class ProductGradient final : public ConvGradient, StageView {
 
 }  // namespace
 
-std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv, const StageContext& context,
-                                                const kernels::Table& kernels) {
+std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv,
+                                                const StageContext& context) {
   // In multiplications, for one output channel of one block.
   constexpr int64_t kLaneSumCost = 8;
   constexpr int64_t kTransposeCost = 12;
@@ -210,9 +210,9 @@ std::unique_ptr<ConvGradient> ConvGradient::For(const ConvShape& conv, const Sta
   const int64_t bands = channels * conv.taps() * (conv.output.plane() + kLaneSumCost);
   int64_t products = kTransposeCost * conv.input.size() / conv.output.channels;
   for (const int place : conv.places)
-    products += conv.Uses(place) * RoundUp(channels, kernels.lanes);
-  if (products < bands) return std::make_unique<ProductGradient>(conv, context, kernels);
-  return std::make_unique<BandGradient>(conv, context, kernels);
+    products += conv.Uses(place) * RoundUp(channels, context.kernels.lanes);
+  if (products < bands) return std::make_unique<ProductGradient>(conv, context);
+  return std::make_unique<BandGradient>(conv, context);
 }
 
 }  // namespace podring::tuned

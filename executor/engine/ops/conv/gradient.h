@@ -12,8 +12,7 @@ namespace podring::tuned {
 class ConvGradient {
  public:
   // The way that suits the shape.
-  static std::unique_ptr<ConvGradient> For(const ConvShape& conv, const StageContext& context,
-                                           const kernels::Table& kernels);
+  static std::unique_ptr<ConvGradient> For(const ConvShape& conv, const StageContext& context);
 
   virtual ~ConvGradient() = default;
   virtual int64_t scratch_floats() const = 0;

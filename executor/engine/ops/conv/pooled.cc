@@ -5,9 +5,10 @@
 
 #include <algorithm>
 
+#include "executor/engine/ops/conv/conv.h"
 #include "executor/engine/ops/conv/geometry.h"
 #include "executor/engine/ops/sparse_rows.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -41,14 +42,14 @@ std::vector<int32_t> Corners(const ConvShape& conv, const Shape& pooled) {
 
 class PooledConv final : public TunedStage {
  public:
-  PooledConv(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
-        shape_(ConvShape::Of(context.model, context.first_node())),
+  PooledConv(const StageContext& context, ConvShape conv, bool relu)
+      : TunedStage(context),
+        shape_(std::move(conv)),
         padded_(Padded(shape_)),
         row_floats_(RowFloats(shape_, layout_.lanes)),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias),
-        relu_(context.model.node(context.first_node() + 1).has_relu()),
+        weight_(context, "weight"),
+        bias_(context, "bias"),
+        relu_(relu),
         pool_{.height = shape_.output.height,
               .width = shape_.output.width,
               .out_height = output_.shape.height,
@@ -66,10 +67,10 @@ class PooledConv final : public TunedStage {
         samples_(context.arena.Allocate((padded_.size() + 1) * layout_.lanes)) {
     // Backward does not read the convolution's output, so its gradient takes its place.
     float* values = context.arena.Allocate(shape_.output.size() * layout_.capacity()).data();
-    convolved_ = {.shape = shape_.output, .values = values, .gradient = values};
+    convolved_ = {.shape = shape_.output, .layout = layout_, .data = values, .gradient = values};
     StageContext inner = context;
-    inner.output = convolved_;
-    conv_ = MakeConv(inner, kernels, ConvGradients::kInputOnly);
+    inner.outputs = {convolved_};
+    conv_ = MakeConv(inner, shape_, ConvGradients::kInputOnly);
   }
 
   std::string kernel() const override { return conv_->kernel() + ", pooled, sparse gradient"; }
@@ -79,8 +80,8 @@ class PooledConv final : public TunedStage {
     conv_->Forward(pass);
     ForEachPlane([&](int block, int64_t channel) {
       const int64_t out = Plane(output_, block, channel);
-      kernels_.max_pool(convolved_.values + Plane(convolved_, block, channel), pool_, {},
-                        layout_.Valid(block, pass.samples()), relu_, output_.values + out,
+      kernels_.max_pool(convolved_.values() + Plane(convolved_, block, channel), pool_, {},
+                        layout_.Valid(block, pass.samples), relu_, output_.values() + out,
                         winners_ + out);
     });
   }
@@ -127,7 +128,7 @@ class PooledConv final : public TunedStage {
       for (int64_t y = rows.begin; y < rows.end; ++y) {
         for (int64_t c = 0; c < padded_.channels; ++c) {
           kernels_.restride(
-              input_.values + Plane(input_, block, c) + y * shape_.input.width * lanes, lanes,
+              input_.values() + Plane(input_, block, c) + y * shape_.input.width * lanes, lanes,
               shape_.input.width, nullptr, &pixel_major_[(margin + y * line + c) * lanes],
               padded_.channels * lanes);
         }
@@ -181,8 +182,8 @@ class PooledConv final : public TunedStage {
   ConvShape shape_;
   Shape padded_;  // Of the input.
   int64_t row_floats_;
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   bool relu_;
   kernels::Pooling pool_;
   int32_t* winners_;
@@ -198,25 +199,23 @@ class PooledConv final : public TunedStage {
 
 }  // namespace
 
-Range PooledConvAt(const Model& model, int first, int lanes) {
-  const Range none = {.begin = first, .end = first};
-  const bool trained = model.Find(first, Variable::Role::kWeight)->trained();
-  const ConvShape conv = ConvShape::Of(model, first);
-  if (!trained || conv.depthwise || conv.groups > 1 || model.readers(first + 1) != 1) return none;
-  const Range chain = LongestChain(model, first + 1);
-  if (chain.empty() || model.node(first + 1).inputs(0) != first + 1) return none;
-  const proto::Node& last = model.node(static_cast<int>(chain.end) - 1);
-  const proto::Window& window = last.max_pool().window();
-  const bool halves = window.size() == 2 && window.stride() == 2 && window.padding() == 0;
-  if (!halves || model.node(first + 1).has_batch_norm()) return none;
-
+std::optional<Match> MatchPooledConv(const CallView& call) {
+  const std::optional<ConvShape> conv = ConvShape::Of(call);
+  if (!conv || conv->transposed || conv->depthwise || conv->groups > 1 ||
+      !call.OwnVariable("weight")->trained()) {
+    return std::nullopt;
+  }
+  std::optional<CallView> pool = call.OnlyReader();
+  const bool relu = pool && pool->Is({"relu"}) && pool->output() == call.output();
+  if (relu) pool = pool->OnlyReader();
+  if (!pool || !pool->Is({"max_pool2d"}) || pool->Square("dilation") != 1) return std::nullopt;
+  const Window window = pool->PoolingWindow().value_or(Window());
+  const bool halves = window.size == 2 && window.stride == 2 && window.padding == 0;
   // Each multiplication takes about twice as long as a dense one, and idle lanes count.
-  const bool pays = 2 * RowFloats(conv, lanes) < kPoolWindow * conv.size * conv.input.channels;
-  return pays ? Range{.begin = first, .end = chain.end} : none;
-}
-
-std::unique_ptr<Stage> MakePooledConv(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<PooledConv>(context, kernels);
+  const bool pays = 2 * RowFloats(*conv, call.target().lanes.lanes) <
+                    kPoolWindow * conv->size * conv->input.channels;
+  if (!halves || !pays) return std::nullopt;
+  return Match{.make = Making<PooledConv>(*conv, relu), .last = pool, .heavy = true};
 }
 
 }  // namespace podring::tuned

@@ -23,13 +23,12 @@ constexpr int64_t TermsOf(int64_t side) { return (side + 2) * (side + 2); }
 // channels swapped. The weights' gradient is that convolution's, so the two share a transform.
 class Winograd final : public TunedStage {
  public:
-  Winograd(const ConvShape& conv, int side, const StageContext& context,
-           const kernels::Table& kernels, ConvGradients gradients)
-      : TunedStage(context, kernels),
+  Winograd(const ConvShape& conv, int side, const StageContext& context, ConvGradients gradients)
+      : TunedStage(context),
         side_(side),
-        transform_(side == 2 ? kernels.winograd_2x2 : kernels.winograd_4x4),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias),
+        transform_(side == 2 ? kernels_.winograd_2x2 : kernels_.winograd_4x4),
+        weight_(context, "weight"),
+        bias_(context, "bias"),
         gradients_(gradients),
         trains_(gradients == ConvGradients::kAll && weight_.trained() &&
                 output_.gradient != nullptr),
@@ -59,9 +58,9 @@ class Winograd final : public TunedStage {
                          &weight_terms_[filters.begin], filter_stride_);
     });
     ForEachGroup(forward_, pass, [&](const Group& group) {
-      transform_.input(group.input, input_.values, padding_);
+      transform_.input(group.input, input_.values(), padding_);
       Multiply(group.input, group.output);
-      transform_.output(group.output, bias_.Values(pass), {.data = output_.values});
+      transform_.output(group.output, bias_.Values(pass), {.data = output_.values()});
     });
   }
 
@@ -174,7 +173,7 @@ class Winograd final : public TunedStage {
   }
 
   void SumWeightGradient(const Group& group) const {
-    transform_.rows(group.input, input_.values, row_stride_);
+    transform_.rows(group.input, input_.values(), row_stride_);
     for (int term = 0; term < terms(); ++term) {
       kernels_.outer_product({.pairs = pairs_.data(),
                               .num_pairs = group.output.num_tiles,
@@ -192,8 +191,8 @@ class Winograd final : public TunedStage {
 
   int side_;  // Of a tile.
   const kernels::WinogradKernels& transform_;
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   ConvGradients gradients_;
   bool trains_;  // The weight.
   int padding_;
@@ -228,8 +227,8 @@ std::optional<int> BestWinogradTile(const ConvShape& conv, Layout layout) {
 }
 
 std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const StageContext& context,
-                                    const kernels::Table& kernels, ConvGradients gradients) {
-  return std::make_unique<Winograd>(conv, side, context, kernels, gradients);
+                                    ConvGradients gradients) {
+  return std::make_unique<Winograd>(conv, side, context, gradients);
 }
 
 }  // namespace podring::tuned

@@ -5,8 +5,9 @@
 #include <memory>
 #include <optional>
 
+#include "executor/engine/ops/conv/conv.h"
 #include "executor/engine/ops/conv/geometry.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 
@@ -14,6 +15,6 @@ namespace podring::tuned {
 std::optional<int> BestWinogradTile(const ConvShape& conv, Layout layout);
 
 std::unique_ptr<Stage> MakeWinograd(const ConvShape& conv, int side, const StageContext& context,
-                                    const kernels::Table& kernels, ConvGradients gradients);
+                                    ConvGradients gradients);
 
 }  // namespace podring::tuned

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "executor/engine/ops/sparse_rows.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -17,20 +17,20 @@ constexpr int64_t kTileFloats = 16 * 1024;
 
 bool LinearFactors::Pays(const StageContext& context) {
   const int64_t in = context.inputs.front().shape.size();
-  const int64_t out = context.output.shape.size();
-  const int64_t batch = int64_t{context.replicas} * context.layout.capacity();
-  return batch <= kMaxBatch && in >= context.layout.lanes &&
+  const int64_t out = context.output().shape.size();
+  const int64_t batch = int64_t{context.replicas} * context.layout().capacity();
+  return batch <= kMaxBatch && in >= context.layout().lanes &&
          batch * (OddLines(in) + out) <= in * out;
 }
 
-LinearFactors::LinearFactors(const StageContext& context, const kernels::Table& kernels)
-    : kernels_(kernels),
+LinearFactors::LinearFactors(const StageContext& context)
+    : kernels_(context.kernels),
       in_(context.inputs.front().shape.size()),
-      out_(context.output.shape.size()),
+      out_(context.output().shape.size()),
       x_stride_(OddLines(in_)),
-      n_(context.layout.capacity()),
+      n_(context.layout().capacity()),
       batch_(context.replicas * n_),
-      first_(context.model.Find(context.first_node(), Variable::Role::kWeight)->range.begin),
+      first_(StageVariable(context, "weight").range().begin),
       // Whole multiples of the alignment, so that each tile starts on it.
       tile_rows_(RoundUp(CeilDiv(kTileFloats, in_), kStateAlignment)),
       workers_(context.workers),

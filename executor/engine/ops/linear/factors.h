@@ -17,7 +17,7 @@ class LinearFactors final : public FactoredGradient {
   // Decided by sizes alone, never by the transport, because it changes the order of a sum.
   static bool Pays(const StageContext& context);
 
-  LinearFactors(const StageContext& context, const kernels::Table& kernels);
+  explicit LinearFactors(const StageContext& context);
 
   Range weight() const override;
   std::vector<Segment> factors() const override;

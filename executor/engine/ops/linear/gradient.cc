@@ -4,15 +4,15 @@
 
 #include "executor/engine/ops/linear/matmul.h"
 #include "executor/engine/ops/sparse_rows.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
 
 class LinearView : public LinearGradient, protected StageView {
  protected:
-  LinearView(const StageContext& context, const kernels::Table& kernels)
-      : StageView(context, kernels),
+  explicit LinearView(const StageContext& context)
+      : StageView(context),
         in_(input_.shape.size()),
         out_(output_.shape.size()),
         n_(layout_.capacity()) {}
@@ -24,15 +24,14 @@ class LinearView : public LinearGradient, protected StageView {
 
 class DenseGradient final : public LinearView {
  public:
-  DenseGradient(const StageContext& context, const kernels::Table& kernels)
-      : LinearView(context, kernels),
-        product_({.m = out_, .k = n_, .n = in_}, context.arena, workers_) {}
+  explicit DenseGradient(const StageContext& context)
+      : LinearView(context), product_({.m = out_, .k = n_, .n = in_}, context.arena, workers_) {}
 
   int64_t scratch_floats() const override { return (in_ + out_) * n_; }
 
   void Run(float* gradient, float* scratch) override {
     product_.Run(FeatureMajor(output_.gradient, out_, scratch + in_ * n_),
-                 SampleMajor(input_.values, in_, scratch, in_), gradient);
+                 SampleMajor(input_.values(), in_, scratch, in_), gradient);
   }
 
  private:
@@ -43,8 +42,8 @@ class DenseGradient final : public LinearView {
 // takes a few samples at a time, of which a strip of columns stays in the first-level cache.
 class SparseGradient final : public LinearView {
  public:
-  SparseGradient(const StageContext& context, const kernels::Table& kernels)
-      : LinearView(context, kernels),
+  explicit SparseGradient(const StageContext& context)
+      : LinearView(context),
         run_(std::min<int64_t>(n_, kRunFloats / layout_.lanes)),
         lists_(AllocateSparseRows(out_, run_, context.arena)) {}
 
@@ -53,7 +52,7 @@ class SparseGradient final : public LinearView {
 
   void Run(float* gradient, float* scratch) override {
     const int64_t stride = OddLines(in_);
-    const float* x = SampleMajor(input_.values, in_, scratch, stride);
+    const float* x = SampleMajor(input_.values(), in_, scratch, stride);
     const float* dy = FeatureMajor(output_.gradient, out_, scratch + stride * n_);
     Share(out_, [&](int /*part*/, Range rows) {
       for (int64_t first = 0; first < n_; first += run_) {
@@ -79,24 +78,18 @@ class SparseGradient final : public LinearView {
   std::span<kernels::SparseRow> lists_;
 };
 
-bool FeedsOnlyRelu(const Model& model, int node) {
-  return node + 1 < model.num_nodes() && model.readers(node + 1) == 1 &&
-         model.node(node + 1).has_relu() && model.node(node + 1).inputs(0) == node + 1;
-}
-
 }  // namespace
 
-std::unique_ptr<LinearGradient> LinearGradient::For(const StageContext& context,
-                                                    const kernels::Table& kernels) {
+std::unique_ptr<LinearGradient> LinearGradient::For(const StageContext& context, bool feeds_relu) {
   constexpr int64_t kFewestSparseVectors = 8;
   constexpr int kFewestSparseSamples = 32;
   const int64_t in = context.inputs.front().shape.size();
-  if (FeedsOnlyRelu(context.model, context.first_node()) && in % kernels.lanes == 0 &&
-      in >= kFewestSparseVectors * kernels.lanes &&
-      context.layout.capacity() >= kFewestSparseSamples) {
-    return std::make_unique<SparseGradient>(context, kernels);
+  if (feeds_relu && in % context.kernels.lanes == 0 &&
+      in >= kFewestSparseVectors * context.kernels.lanes &&
+      context.layout().capacity() >= kFewestSparseSamples) {
+    return std::make_unique<SparseGradient>(context);
   }
-  return std::make_unique<DenseGradient>(context, kernels);
+  return std::make_unique<DenseGradient>(context);
 }
 
 }  // namespace podring::tuned

@@ -11,8 +11,7 @@ namespace podring::tuned {
 class LinearGradient {
  public:
   // The way that suits the layer.
-  static std::unique_ptr<LinearGradient> For(const StageContext& context,
-                                             const kernels::Table& kernels);
+  static std::unique_ptr<LinearGradient> For(const StageContext& context, bool feeds_relu);
 
   virtual ~LinearGradient() = default;
   virtual bool sparse() const { return false; }

@@ -3,7 +3,7 @@
 #include "executor/engine/ops/linear/factors.h"
 #include "executor/engine/ops/linear/gradient.h"
 #include "executor/engine/ops/linear/matmul.h"
-#include "executor/engine/ops/stages.h"
+#include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
 namespace {
@@ -14,22 +14,22 @@ namespace {
 //   dx[n][in] = dy[n][out] * w[out][in]
 class Linear final : public TunedStage {
  public:
-  Linear(const StageContext& context, const kernels::Table& kernels)
-      : TunedStage(context, kernels),
+  Linear(const StageContext& context, bool feeds_relu)
+      : TunedStage(context),
         in_(input_.shape.size()),
         out_(output_.shape.size()),
         n_(layout_.capacity()),
-        weight_(context, Variable::Role::kWeight),
-        bias_(context, Variable::Role::kBias) {
+        weight_(context, "weight"),
+        bias_(context, "bias") {
     // Forward reads the weights along their rows, so it can take more of them than backward.
     if (in_ * out_ > 16 * kCachedFloats) {
       forward_.emplace(Matmul::Dims{.m = out_, .k = in_, .n = n_}, context.arena, workers_);
     }
     if (output_.gradient == nullptr) return;
     if (weight_.trained() && LinearFactors::Pays(context)) {
-      factors_.emplace(context, kernels);
+      factors_.emplace(context);
     } else if (weight_.trained()) {
-      weight_gradient_ = LinearGradient::For(context, kernels);
+      weight_gradient_ = LinearGradient::For(context, feeds_relu);
     }
     if (in_ * out_ > kCachedFloats && input_.gradient != nullptr) {
       input_gradient_.emplace(Matmul::Dims{.m = n_, .k = out_, .n = in_}, context.arena, workers_);
@@ -48,16 +48,16 @@ class Linear final : public TunedStage {
 
   void Forward(const Pass& pass) override {
     if (!forward_) {
-      Multiply(weight_.Values(pass), {.row = in_, .column = 1}, bias_.Values(pass), input_.values,
-               in_, {.data = output_.values}, out_);
+      Multiply(weight_.Values(pass), {.row = in_, .column = 1}, bias_.Values(pass), input_.values(),
+               in_, {.data = output_.values()}, out_);
       return;
     }
     float* x = pass.scratch;
     float* y = x + in_ * n_;
-    forward_->Run(weight_.Values(pass), FeatureMajor(input_.values, in_, x), y);
+    forward_->Run(weight_.Values(pass), FeatureMajor(input_.values(), in_, x), y);
     for (int64_t block = 0; block < layout_.blocks; ++block) {
       kernels_.restride(y + block * layout_.lanes, n_, out_, bias_.Values(pass),
-                        output_.values + Plane(output_, block), layout_.lanes);
+                        output_.values() + Plane(output_, block), layout_.lanes);
     }
   }
 
@@ -65,7 +65,7 @@ class Linear final : public TunedStage {
     const float* dy_by_sample = nullptr;
     if (factors_) {
       const LinearFactors::Place place = factors_->PlaceOf(pass);
-      SampleMajor(input_.values, in_, place.x, place.x_stride);
+      SampleMajor(input_.values(), in_, place.x, place.x_stride);
       dy_by_sample = SampleMajor(output_.gradient, out_, place.dy, out_);
     } else if (weight_gradient_) {
       weight_gradient_->Run(weight_.Gradient(pass), pass.scratch);
@@ -112,8 +112,8 @@ class Linear final : public TunedStage {
   int64_t in_;
   int64_t out_;
   int64_t n_;
-  NodeVariable weight_;
-  NodeVariable bias_;
+  StageVariable weight_;
+  StageVariable bias_;
   std::optional<Matmul> forward_;
   std::optional<Matmul> input_gradient_;
   std::optional<LinearFactors> factors_;  // Or else:
@@ -122,8 +122,10 @@ class Linear final : public TunedStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeLinear(const StageContext& context, const kernels::Table& kernels) {
-  return std::make_unique<Linear>(context, kernels);
+std::optional<Match> MatchLinear(const CallView& call) {
+  if (!IsLinearLayer(call)) return std::nullopt;
+  const std::optional<CallView> reader = call.OnlyReader();
+  return Match{.make = Making<Linear>(reader && reader->Is({"relu"})), .heavy = true};
 }
 
 }  // namespace podring::tuned

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 import podring
-from podring._estimator import DEFAULT_BATCH_SIZE
+from podring._estimator import DEFAULT_BATCH_SIZE, Predictions
 from podring._output import Figures
 
 __all__ = ["Estimator"]
@@ -79,7 +76,7 @@ class Estimator(podring.Estimator):
         profile: bool = False,
         callbacks: Sequence[object] | None = None,
         **options: Any,
-    ) -> NDArray[np.float32]:
+    ) -> Predictions:
         options |= {"feature_cols": feature_cols, "profile": profile, "callbacks": callbacks}
         return super().predict(data, batch_size, **options)
 

@@ -1,0 +1,34 @@
+// Decides which of a source's columns make each field of a sample. This is the one place where
+// anything is inferred about them, and whatever it infers goes to the log.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <vector>
+
+#include "data/arrangement.h"
+#include "proto/job.pb.h"
+
+namespace podring {
+
+inline constexpr std::string_view kNoLabelColumn = "none";
+
+// The inputs and then the labels.
+struct Fields {
+  proto::Schema schema;
+  Selection selection;
+  std::vector<Arrangement> arrangements;
+  std::vector<std::string> notes;
+};
+
+// Completes the spec's schema. With `settled`, that is another split's, and nothing is inferred
+// anew. INVALID_ARGUMENT names a column that is missing or that cannot be read.
+absl::StatusOr<Fields> ChooseFields(const Source& source, const Description& description,
+                                    const proto::DataSpec& spec, bool settled = false);
+
+// Looks at the first samples too. What cannot be read has a fault, or is left out.
+proto::Catalog MakeCatalog(const Source& source, const Description& description,
+                           proto::DataSpec spec);
+
+}  // namespace podring

@@ -1,0 +1,62 @@
+// Decoded samples, field by field.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/tensor_type.h"
+#include "data/formats/number_type.h"
+
+namespace podring {
+
+inline constexpr int kMaxClasses = 1 << 20;
+
+// One field of some samples, as [sample][value]. Classes are int32. All else is held in the first
+// of uint8, float32 and int64 that loses nothing, however a file spells it. Floats are finite.
+struct Values {
+  DType dtype = DType::kUInt8;
+  std::vector<uint8_t> bytes;
+  bool fractions = false;  // Whether a wider float that is no whole number was rounded to give one.
+
+  int64_t size() const { return std::ssize(bytes) / SizeOf(dtype); }
+
+  // `T` is the dtype's.
+  template <typename T>
+  std::span<const T> as() const {
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+  // Makes room for more values.
+  template <typename T>
+  T* Add(int64_t count) {
+    bytes.resize(bytes.size() + count * sizeof(T));
+    return reinterpret_cast<T*>(bytes.data() + bytes.size()) - count;
+  }
+
+  void Narrow();
+  // Does nothing if the dtype is that wide already, or if they are classes.
+  void WidenTo(DType wider);
+};
+
+// Of two dtypes that Values can have.
+DType WiderOf(DType one, DType other);
+
+// Casts `count` numbers. Each dtype is one that Values can have, or bool.
+void CastValues(DType from, const void* source, int64_t count, DType to, void* target);
+
+// What a sample takes, with a field of each of these types.
+int64_t BytesOf(std::span<const TensorType> types);
+
+struct Batch {
+  int64_t size = 0;
+  std::vector<Values> fields;
+
+  int64_t bytes() const;
+  void WidenTo(std::span<const TensorType> types);
+  // The first of a sample's values.
+  const uint8_t* Row(size_t field, int64_t row, int64_t row_bytes) const {
+    return fields[field].bytes.data() + row * row_bytes;
+  }
+};
+
+}  // namespace podring

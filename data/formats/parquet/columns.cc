@@ -1,0 +1,104 @@
+#include "data/formats/parquet/columns.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/text/quoted.h"
+#include "data/formats/images/blobs.h"
+#include "data/formats/images/codec.h"
+
+namespace podring {
+namespace {
+
+absl::Status BadCell(const Column& column, int64_t row, std::string_view complaint) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("column ", Quoted(column.name), ", row ", row, " ", complaint));
+}
+
+// A fault in the cells is the column's, since no job may need it.
+absl::Status ProbeColumn(const ParquetFile& file, int group, int index, Column& column) {
+  absl::Status status =
+      file.Scan(group, {&index, 1}, /*batch_rows=*/1, [&](const ParquetBatch& batch) {
+        const ParquetCells& cells = batch.columns.front();
+        if (!cells.blobs.empty()) {
+          return DescribeBlob(cells.blobs.front(), column) && batch.first_row + 1 < kProbedImages;
+        }
+        column.dims.assign(cells.dims.begin(), cells.dims.end());
+        column.bytes = cells.type.is_byte();
+        column.integers = cells.type.is_wide_integer();
+        return false;
+      });
+  if (!absl::IsInvalidArgument(status)) return status;
+  if (column.dims.empty()) column.fault = absl::StrCat("cannot be read: ", status.message());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Column>> DescribeParquetColumns(const ParquetFile& file, int group) {
+  using Kind = ParquetColumn::Kind;
+  const auto pandas = nlohmann::json::parse(file.Metadata("pandas"), nullptr, false);
+  const auto index = pandas.find("index_columns");
+  std::vector<Column> columns;
+  for (const auto& [name, type, kind] : file.columns()) {
+    Column& column = columns.emplace_back(Column{.name = name});
+    if (name.starts_with("__index_level_") ||
+        (index != pandas.end() && std::find(index->begin(), index->end(), name) != index->end())) {
+      column.role = Column::Role::kIndex;
+    }
+    if (kind == Kind::kText || kind == Kind::kOther) {
+      column.fault =
+          absl::StrCat("holds ", kind == Kind::kText ? "text" : Quoted(type), ", not numbers");
+    } else if (kind == Kind::kNumber) {
+      column.integers = absl::StrContains(type, "int") && !type.ends_with("int8");
+    } else if (absl::Status probed = ProbeColumn(file, group, std::ssize(columns) - 1, column);
+               !probed.ok()) {
+      return probed;
+    }
+  }
+  return columns;
+}
+
+absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<const Column> columns,
+                                         const Selection& selection) {
+  Batch run = {.size = cells.rows};
+  std::span<const ParquetCells> next = cells.columns;
+  for (const Selected& field : selection) {
+    const std::span<const ParquetCells> own = next.first(field.columns.size());
+    next = next.subspan(own.size());
+    std::vector<Values> decoded(own.size());  // Of the columns of blobs.
+    std::vector<Cells> numbers;
+    for (size_t i = 0; i < own.size(); ++i) {
+      const Column& column = columns[field.columns[i]];
+      for (int64_t row = 0; row < std::ssize(own[i].blobs); ++row) {
+        const auto complaint =
+            AppendBlob(own[i].blobs[row], column, proto::Field::REALS, decoded[i]);
+        if (complaint) return BadCell(column, cells.first_row + row, *complaint);
+      }
+      if (!own[i].blobs.empty()) {
+        numbers.push_back(CellsOf(decoded[i]));
+        continue;
+      }
+      if (CountOf(std::vector<int64_t>(own[i].dims.begin(), own[i].dims.end())) != column.size() ||
+          (own[i].dims.size() == column.dims.size() &&
+           !std::ranges::equal(own[i].dims, column.dims))) {
+        return BadCell(column, cells.first_row,
+                       absl::StrCat("has ", absl::StrJoin(own[i].dims, "x"),
+                                    " values where the first row has ", DimsText(column.dims),
+                                    "; give every row the same number"));
+      }
+      numbers.push_back({.type = own[i].type, .raw = own[i].numbers});
+    }
+    if (const auto misfit = AppendCells(numbers, run.size, field.type, run.fields.emplace_back())) {
+      return BadCell(columns[field.columns[misfit->column]], cells.first_row + misfit->row,
+                     misfit->complaint);
+    }
+  }
+  return run;
+}
+
+}  // namespace podring

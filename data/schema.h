@@ -1,0 +1,23 @@
+// Reading the messages of proto/schema.proto.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/tensor_type.h"
+#include "proto/schema.pb.h"
+
+namespace podring {
+
+inline Shape ShapeOf(const proto::Field& field) { return ShapeOfDims(field.dims()); }
+
+// The inputs and then the labels, which is their order in a Batch.
+std::vector<const proto::Field*> FieldsOf(const proto::Schema& schema);
+
+// The numbers in a sample's labels. 0 for a class.
+int64_t TargetSize(const proto::Schema& schema);
+
+// A line for each field: "input 'user': 1 integer, from 'user_id'".
+std::vector<std::string> SchemaLines(const proto::Schema& schema);
+
+}  // namespace podring

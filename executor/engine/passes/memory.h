@@ -1,0 +1,28 @@
+// The third pass: where each value and each gradient is.
+#pragma once
+
+#include <vector>
+
+#include "executor/engine/arena.h"
+#include "executor/engine/passes/layouts.h"
+
+namespace podring {
+
+// A tensor for each of a schedule's operands.
+struct Memory {
+  struct Step {
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    bool has_backward = false;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Tensor> given;
+  std::vector<Tensor> outputs;
+};
+
+// Every buffer has memory of its own, since backward needs them all. A gradient lives only from its
+// buffer's last reader back to the step that wrote it, so gradients take turns.
+Memory AssignMemory(const Model& model, const Schedule& schedule, Arena& arena);
+
+}  // namespace podring

@@ -1,0 +1,212 @@
+"""Turns the data of an estimator's call into flags for a command, and a way to call the model."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from podring import _tracing
+from podring._batches import Splitter
+from podring._checkpoint import Checkpoint
+from podring._context import current_context
+from podring._data import Stored, store
+from podring._errors import PodringError
+from podring._glance import catalog_at, catalog_of, catalog_of_schema
+from podring._job import Job
+from podring._options import DataOptions
+from podring._preprocessing import Normalization
+from podring._tracing import Catalog, Column, Signature
+from podring._tracing.catalog import FEATURES
+
+Schema = dict[str, Any]  # That of proto/schema.proto, as JSON.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data as a command takes it."""
+
+    flags: dict[str, Any]
+    signature: Signature
+    schema: Schema | None
+    normalization: Normalization | None
+    stored: Stored | None = None
+
+
+class Sources:
+    """Remembers how the model was trained, so that all later data reaches it in the same way."""
+
+    def __init__(self, model: nn.Module, loss: Any, config: object) -> None:
+        self.normalization: Normalization | None = None
+        self.schema: Schema | None = None
+        self.class_order: str | None = None  # For --class-order, if it was trained on a URI.
+        self._model = model
+        self._loss = loss
+        self._config = config
+        self._last: Source | None = None
+
+    def locate(
+        self, job: Job, data: object, batch_size: int, *, training: bool, labelled: bool = True
+    ) -> tuple[str, Stored | None]:
+        if isinstance(data, str | os.PathLike):
+            return os.fspath(data), None
+        if callable(data):
+            data = data(self._config, batch_size)
+        known = self._last.signature.inputs if self._last else (self.schema or {}).get("inputs")
+        splitter = Splitter(
+            _tracing.Parameters(self._model),
+            self._loss,
+            labelled or isinstance(data, DataLoader | Dataset),
+            None if labelled or known is None else len(known),
+        )
+        stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), splitter, training=training)
+        return job.deliver(stored.folder), stored
+
+    def open(
+        self,
+        job: Job,
+        data: object,
+        batch_size: int,
+        options: dict[str, Any],
+        *,
+        training: bool = False,
+        labelled: bool = True,
+    ) -> Source:
+        """Takes the DataOptions out of `options`."""
+        reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
+        if reading and not isinstance(data, str | os.PathLike):
+            raise PodringError(f"{', '.join(reading)} is for a URI, not for arrays or loaders")
+        if reading.get("target", "") not in ("", "class", "numbers", "input"):
+            raise PodringError(
+                f"target must be 'class', 'numbers' or 'input', not {reading['target']!r}"
+            )
+        uri, stored = self.locate(job, data, batch_size, training=training, labelled=labelled)
+        try:
+            with _tracing.preserved(self._model, large_weights=True):
+                source = self._of(uri, stored) if stored else self._at(uri, _as_flags(reading))
+        except _tracing.TraceError as error:
+            raise PodringError(str(error)) from error
+        self._last = source
+        return source
+
+    def learn(self, source: Source, trained: Checkpoint) -> None:
+        """Takes what a fit on this source came to."""
+        # Real numbers may have been scaled in any way, which says nothing of a file's.
+        if source.stored is None or source.stored.whole:
+            self.normalization = trained.normalization
+        if source.stored is None:
+            self.schema, self.class_order = trained.schema, trained.class_order
+        elif self.schema is None:
+            self.schema = {"inputs": (trained.schema or {})["inputs"]}
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.normalization, self.schema = saved.normalization, saved.schema
+        self.class_order = saved.class_order
+        if saved.schema is not None:
+            self._last = None
+
+    def _of(self, uri: str, stored: Stored) -> Source:
+        trained = {field["name"]: field for field in (self.schema or {}).get("inputs", ())}
+        if len(trained) == len(stored.inputs) == 1:
+            trained = dict(zip(stored.inputs, trained.values(), strict=True))
+        catalog = catalog_of(stored, trained)
+        signature = self._aimed("", self._bind(catalog), catalog)
+        inputs = [
+            {
+                "name": name,
+                "columns": signature.columns.get(name),
+                "normalization": trained.get(name, {}).get("normalization"),
+            }
+            for name in signature.inputs
+        ]
+        # Fractions for a model of pixels are pixels that have been scaled already.
+        normalization = self.normalization
+        if not (normalization and (stored.whole or normalization.get("divisor") == 1)):
+            normalization = {"kind": "NONE"}
+        flags = {"data": uri, "shape": stored.shape, "label_column": stored.label_column}
+        return Source(flags, signature, {"inputs": inputs}, normalization, stored)
+
+    def _at(self, uri: str, reading: dict[str, Any]) -> Source:
+        last, schema = self._last, self.schema
+        if "shape" in reading and schema:
+            schema = schema | {"inputs": [field | {"dims": None} for field in schema["inputs"]]}
+        trained = [field["name"] for field in schema["inputs"]] if schema else None
+        # Arrays may have given the inputs other names than training did.
+        is_stale = trained and last and list(last.signature.inputs) != trained
+        anew = "shape" in reading or (not schema and reading.keys() & {"input", "ignore_columns"})
+        last = None if anew or is_stale else last
+        if self._last is not None and self._last.flags.get("target"):
+            reading.setdefault("target", self._last.flags["target"])
+        labels = [c for label in (schema or {}).get("labels", ()) for c in label.get("columns", ())]
+        catalog = self._glance(
+            uri, reading, labels, needs_inputs=bool(anew) or not (last or schema)
+        )
+        if last is not None:
+            signature = last.signature
+            schema = schema or last.schema
+        else:
+            known = catalog_of_schema(schema, catalog.labels) if schema and not anew else catalog
+            signature = self._bind(known)
+        signature = self._aimed(reading.get("target", ""), signature, catalog)
+        flags = {"data": uri, "class_order": self.class_order, **reading}
+        return Source(flags, signature, schema, self.normalization)
+
+    def _glance(
+        self, uri: str, reading: dict[str, Any], labels: list[str], *, needs_inputs: bool
+    ) -> Catalog:
+        """`labels` are the columns that training took its labels from."""
+        given = _catalog_of_shape(reading["shape"]) if "shape" in reading else None
+        needed = needs_inputs and given is None
+        # The pods' server may take long to prove out of reach from here.
+        if not needed and current_context().launch.on_kubernetes and "://" in uri:
+            return given or Catalog()
+        try:
+            return catalog_at(uri, {"label_column": ",".join(labels) or None} | reading)
+        except PodringError as error:
+            if needed:
+                raise PodringError(f"{error}; or give its shape, as in shape='1x28x28'") from None
+        # The executors say what is wrong, or that labels would have fitted.
+        return given or Catalog()
+
+    def _bind(self, catalog: Catalog) -> Signature:
+        return _tracing.bind(self._model, catalog, has_loss=self._loss is not None)
+
+    def _aimed(self, aim: str, signature: Signature, catalog: Catalog) -> Signature:
+        """Data without labels gets the targets of the last data."""
+        if catalog.labels or aim or self._last is None:
+            return _tracing.with_targets(
+                aim.upper(), self._model, self._loss, signature, catalog.labels
+            )
+        last = self._last.signature
+        return replace(
+            signature,
+            target_parameters=last.target_parameters,
+            targets=(signature.sample,) if last.targets_input else last.targets,
+            label_names=last.label_names,
+        )
+
+
+def _as_flags(reading: dict[str, Any]) -> dict[str, Any]:
+    def listed(columns: Any) -> str:
+        return columns if isinstance(columns, str) else ",".join(columns)
+
+    flags = dict(reading)
+    for key in flags.keys() & {"label_column", "ignore_columns"}:
+        flags[key] = listed(flags[key]) if isinstance(flags[key], list | tuple) else flags[key]
+    if inputs := flags.pop("inputs", None):
+        if not isinstance(inputs, Mapping):
+            raise PodringError("inputs must be such as {'parameter': ['column', ...]}")
+        flags["input"] = [f"{name}={listed(columns)}" for name, columns in inputs.items()]
+    return flags
+
+
+def _catalog_of_shape(shape: object) -> Catalog:
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){0,2}", str(shape)):
+        raise PodringError(f"shape needs sizes such as '784' or '3x32x32', not {shape!r}")
+    dims = tuple(map(int, str(shape).split("x")))
+    return Catalog(Column(FEATURES, (1, *dims) if len(dims) == 2 else dims))

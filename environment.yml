@@ -54,6 +54,7 @@ dependencies:
   - pyyaml=6.0.3
   - pyarrow-core=25.0.0
   - pandas=3.0.6
+  - scikit-learn=1.9.1
   - pillow=12.3.0
   - protobuf=7.35.1
   - onnx=1.22.0

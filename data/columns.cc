@@ -92,6 +92,11 @@ std::vector<int> ColumnFinder::WithRole(Column::Role role) const {
   return found;
 }
 
+std::string ColumnFinder::NameOf(int column) const {
+  const std::string& name = (*this)[column].name;
+  return Named(name).size() == 1 ? name : absl::StrCat(column + 1);
+}
+
 std::string ColumnFinder::Mention(int column) const {
   const std::string& name = (*this)[column].name;
   return absl::StrCat("column ", name.empty() ? absl::StrCat(column + 1) : Quoted(name));
@@ -106,7 +111,8 @@ std::string ColumnFinder::List(std::span<const int> columns) const {
 std::vector<int> ColumnFinder::All() const {
   std::vector<int> all;
   for (int i = 0; i < size(); ++i) {
-    if ((*this)[i].role != Column::Role::kIndex) all.push_back(i);
+    if ((*this)[i].role != Column::Role::kIndex && (*this)[i].role != Column::Role::kDerived)
+      all.push_back(i);
   }
   return all;
 }

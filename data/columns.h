@@ -31,11 +31,13 @@ class ColumnFinder {
   absl::StatusOr<std::vector<int>> FindAll(std::string_view list, std::string_view need) const;
   std::vector<int> WithRole(Column::Role role) const;
 
+  // Its position from 1 stands in for a name that is missing, or that two columns have.
+  std::string NameOf(int column) const;
   // "column 'age'", or "column 3" without a name.
   std::string Mention(int column) const;
   // The first few.
   std::string List(std::span<const int> columns) const;
-  // Those that are no index.
+  // Those that are neither an index nor derived.
   std::vector<int> All() const;
   absl::Status Fault(std::string_view complaint) const;
 

@@ -3,6 +3,7 @@
 #include <absl/log/absl_check.h>
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -10,12 +11,20 @@
 
 #include "common/text/quoted.h"
 #include "data/discovery/find.h"
+#include "data/tables/encoded_source.h"
 #include "storage/uri.h"
 
 namespace podring {
 namespace {
 
 constexpr std::string_view kNoTestSplit = "none";
+
+bool IsEncoded(const proto::DataSpec& spec) {
+  const auto changes_values = [](const proto::ColumnRule& rule) {
+    return !rule.map().empty() || rule.has_fill();
+  };
+  return spec.schema().table_width() > 0 || std::ranges::any_of(spec.rules(), changes_values);
+}
 
 ReadOptions OptionsOf(const proto::DataSpec& spec) {
   const bool all_features = spec.label_column() == kNoLabelColumn;
@@ -25,14 +34,24 @@ ReadOptions OptionsOf(const proto::DataSpec& spec) {
                          .classes_as_text = spec.class_order() == proto::DataSpec::TEXT};
   if (spec.test_only())
     options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
+  const proto::Schema& schema = spec.schema();
+  options.as_table = IsEncoded(spec);
+  options.headerless = schema.by_position();
+  options.all_features |= schema.by_position();
+  options.known_names = absl::StrSplit(options.label_column, ',', absl::SkipEmpty());
+  for (const proto::Encoding& encoding : schema.encodings())
+    options.known_names.push_back(encoding.source().name());
+  for (const proto::ColumnRule& rule : spec.rules()) options.known_names.push_back(rule.name());
   if (const auto shape = ParseDims(spec.shape()); shape.ok()) options.features = CountOf(*shape);
   return options;
 }
 
 // With the split that the log explains, and that the others must be like, as `train`.
-absl::StatusOr<Found> FindSplits(const proto::DataSpec& spec, std::vector<storage::Entry>& files) {
+absl::StatusOr<Found> FindSplits(const proto::DataSpec& spec, std::vector<storage::Entry>& files,
+                                 bool as_table = false) {
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec));
-  const ReadOptions options = OptionsOf(spec);
+  ReadOptions options = OptionsOf(spec);
+  options.as_table |= as_table;
   ABSL_ASSIGN_OR_RETURN(Found found,
                         FindDataset(spec.uri(), options, spec.test_uri().empty(), files));
   if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
@@ -43,11 +62,27 @@ absl::StatusOr<Found> FindSplits(const proto::DataSpec& spec, std::vector<storag
   return found;
 }
 
-absl::StatusOr<Reader> ReadSplit(FoundSplit split, const proto::DataSpec& spec, bool settled,
+absl::StatusOr<StoredSplit> AsStored(FoundSplit found) {
+  StoredSplit split = {.description = found.Describe()};
+  ABSL_RETURN_IF_ERROR(found.RestoreDims(split.description));
+  split.source = std::move(found.source);
+  return split;
+}
+
+// Through the schema's encodings, if it has any.
+absl::StatusOr<StoredSplit> AsNumbers(FoundSplit found, const proto::DataSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(StoredSplit split, AsStored(std::move(found)));
+  if (!IsEncoded(spec)) return split;
+  ABSL_ASSIGN_OR_RETURN(split.source, Encoded(std::move(split.source), spec, split.description));
+  return split;
+}
+
+absl::StatusOr<Reader> ReadSplit(FoundSplit found, const proto::DataSpec& spec, bool settled,
                                  std::vector<std::string>& notes) {
-  Description description = split.Describe();
-  ABSL_RETURN_IF_ERROR(split.RestoreDims(description));
+  ABSL_ASSIGN_OR_RETURN(StoredSplit split, AsNumbers(std::move(found), spec));
+  Description& description = split.description;
   ABSL_ASSIGN_OR_RETURN(Fields fields, ChooseFields(*split.source, description, spec, settled));
+  TakeEncodings(spec.schema(), fields.schema);
   if (!settled) {
     notes.insert(notes.end(), description.assumptions.begin(), description.assumptions.end());
     notes.insert(notes.end(), fields.notes.begin(), fields.notes.end());
@@ -96,10 +131,9 @@ absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, proto::Da
 absl::StatusOr<proto::Catalog> CatalogAs(proto::DataSpec spec, proto::DataSpec::Labels labels) {
   spec.set_labels(labels);
   std::vector<storage::Entry> files;
-  ABSL_ASSIGN_OR_RETURN(const Found found, FindSplits(spec, files));
-  Description description = found.train.Describe();
-  ABSL_RETURN_IF_ERROR(found.train.RestoreDims(description));
-  return MakeCatalog(*found.train.source, description, spec);
+  ABSL_ASSIGN_OR_RETURN(Found found, FindSplits(spec, files));
+  ABSL_ASSIGN_OR_RETURN(const StoredSplit split, AsNumbers(std::move(found.train), spec));
+  return MakeCatalog(*split.source, split.description, spec);
 }
 
 std::vector<const Reader*> ReadersOf(const Dataset& dataset) {
@@ -164,26 +198,42 @@ void Reader::NumberClassesAs(const google::protobuf::RepeatedPtrField<std::strin
   *fields_.schema.mutable_class_names() = names;
 }
 
-absl::Status Reader::Scan(int64_t piece, Source::Sink sink) const {
-  return source_->Scan(piece, fields_.selection, [&](Batch run) {
-    Normalize(run, 0);
+absl::Status Reader::Scan(int64_t piece, Source::Sink sink, int first_field) const {
+  const Selection wanted(fields_.selection.begin() + first_field, fields_.selection.end());
+  return source_->Scan(piece, wanted, [&](Batch run) {
+    Normalize(run, first_field);
     return sink(std::move(run));
   });
 }
 
 absl::StatusOr<Batch> Reader::Read(Range range, int first_field) const {
   const Selection& all = fields_.selection;
-  ABSL_ASSIGN_OR_RETURN(Batch run,
-                        first_field == 0
-                            ? random_access()->Read(range, all)
-                            : random_access()->Read(range, {all.begin() + first_field, all.end()}));
+  const Selection wanted(all.begin() + first_field, all.end());
+  ABSL_ASSIGN_OR_RETURN(Batch run, random_access()->Read(range, wanted));
   ABSL_CHECK_EQ(run.size, range.size());
-  run.fields.insert(run.fields.begin(), first_field, Values());
   Normalize(run, first_field);
   return run;
 }
 
+absl::Status Reader::ScanLabels(Source::Sink sink) const {
+  const int inputs = schema().inputs_size();
+  for (int64_t piece = 0; piece < pieces() && random_access() == nullptr; ++piece) {
+    ABSL_RETURN_IF_ERROR(Scan(piece, sink, inputs));
+  }
+  const Selection& all = fields_.selection;
+  const int64_t bytes = DecodedBytes(
+      description_, {all.begin() + (description_.columns_apart ? inputs : 0), all.end()});
+  const int64_t size = random_access() != nullptr ? random_access()->size() : 0;
+  for (int64_t first = 0, at_once = CeilDiv(2 * kRunBytes, bytes); first < size; first += at_once) {
+    ABSL_ASSIGN_OR_RETURN(Batch run,
+                          Read({.begin = first, .end = std::min(first + at_once, size)}, inputs));
+    ABSL_RETURN_IF_ERROR(sink(std::move(run)));
+  }
+  return absl::OkStatus();
+}
+
 void Reader::Normalize(Batch& run, int first_field) const {
+  run.fields.insert(run.fields.begin(), first_field, Values());
   for (int field = first_field; field < std::ssize(run.fields); ++field) {
     Values& values = run.fields[field];
     const Arrangement& arrangement = fields_.arrangements[field];
@@ -231,6 +281,7 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
     absl::StatusOr<Reader> test = ReadLike(first, std::move(found.test), spec);
     if (!test.ok()) return spec.test_uri().empty() ? AsGuess(test.status()) : test.status();
     dataset.splits.push_back(*std::move(test));
+    dataset.guessed_test = spec.test_uri().empty();
   }
   if (!spec.validation_uri().empty() && !spec.test_only()) {
     ABSL_ASSIGN_OR_RETURN(FoundSplit split, FindTestSplit(spec.validation_uri(), OptionsOf(spec),
@@ -239,6 +290,19 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
   }
   AddDescribedFiles(dataset);
   return dataset;
+}
+
+absl::StatusOr<StoredSplit> OpenStored(proto::DataSpec spec, std::vector<storage::Entry>& files,
+                                       StoredSplit* test) {
+  if (!spec.test_only() && test == nullptr) spec.set_test_uri(kNoTestSplit);
+  const bool bare = spec.label_column() == kNoLabelColumn ||
+                    (spec.test_only() && spec.labels() == proto::DataSpec::UNUSED);
+  spec.set_labels(bare ? proto::DataSpec::UNUSED : proto::DataSpec::NUMBERS);
+  ABSL_ASSIGN_OR_RETURN(Found found, FindSplits(spec, files, /*as_table=*/true));
+  if (test != nullptr && found.test.source != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(*test, AsStored(std::move(found.test)));
+  }
+  return AsStored(std::move(found.train));
 }
 
 absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec) {

@@ -32,11 +32,16 @@ class Reader {
   void ReadAsIntegers(int field) { fields_.selection[field].type = proto::Field::INTEGERS; }
 
   int64_t pieces() const { return source_->pieces(); }
-  absl::Status Scan(int64_t piece, Source::Sink sink) const;
+  // The fields before `first_field` are left empty, here and in Read.
+  absl::Status Scan(int64_t piece, Source::Sink sink, int first_field = 0) const;
+  absl::Status ScanLabels(Source::Sink sink) const;  // Of all pieces.
 
-  // Null if it cannot be read in blocks, and then Read may not be called.
+  // Whether any samples can be read without decoding all before them.
+  bool streamable() const {
+    return random_access() != nullptr || !description_.piece_samples.empty();
+  }
+  // Null if that holds only for whole pieces, or not at all, and then Read may not be called.
   const RandomAccessSource* random_access() const { return source_->random_access(); }
-  // The fields before `first_field` are left empty.
   absl::StatusOr<Batch> Read(Range range, int first_field = 0) const;
 
  private:
@@ -56,6 +61,7 @@ struct Dataset {
   std::optional<Reader> validation;  // From DataSpec.validation_uri. All have the same fields.
   std::vector<std::string> notes;    // What was assumed, for the log.
   bool ambiguous_classes = false;    // As in proto::DataInfo.
+  bool guessed_test = false;         // Whether only its name made the test split that.
   // Its files and its folders of images, even those of a split that is not read this time.
   std::vector<storage::Entry> files;
 
@@ -71,6 +77,15 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec);
 
 // A fault in the files is INVALID_ARGUMENT or NOT_FOUND, and names the file.
 absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec);
+
+struct StoredSplit {
+  std::unique_ptr<Source> source;
+  Description description;
+};
+
+// The split that OpenDataset would put first, and any test split beside it, for ScanRaw.
+absl::StatusOr<StoredSplit> OpenStored(proto::DataSpec spec, std::vector<storage::Entry>& files,
+                                       StoredSplit* test = nullptr);
 
 // Of the split that OpenDataset would put first, whatever the spec says of labels.
 absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec);

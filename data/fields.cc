@@ -12,6 +12,7 @@
 #include "data/columns.h"
 #include "data/formats/label_names.h"
 #include "data/glance.h"
+#include "data/schema.h"
 
 namespace podring {
 namespace {
@@ -42,6 +43,13 @@ class FieldChooser {
       ABSL_RETURN_IF_ERROR(AddLabels());
     }
     return std::move(fields_);
+  }
+
+  absl::StatusOr<ColumnUses> Uses() && {
+    ABSL_RETURN_IF_ERROR(SetAside());
+    ColumnUses uses = {.features = columns_.All(), .labels = labels_};
+    std::erase_if(uses.features, [&](int column) { return aside_[column]; });
+    return uses;
   }
 
   proto::Catalog Catalog() && {
@@ -105,6 +113,11 @@ class FieldChooser {
       const absl::StatusOr<int> column = columns_.Find(name, "--ignore-columns");
       if (column.ok()) aside_[*column] = true;
       if (!column.ok() && !settled_) return column.status();
+    }
+    for (const proto::ColumnRule& rule : spec_.rules()) {
+      if (rule.type() != proto::ColumnRule::IGNORE) continue;
+      if (const absl::StatusOr<int> column = columns_.Find(rule.name(), "--schema"); column.ok())
+        aside_[*column] = true;
     }
     ABSL_ASSIGN_OR_RETURN(labels_, FindLabels());
     for (const int label : labels_) aside_[label] = true;
@@ -222,6 +235,7 @@ class FieldChooser {
       const std::string& fault = columns_[column].fault;
       size += columns_[column].size();
       if (fault.empty()) continue;
+      if (columns_[column].fault_is_whole) return absl::InvalidArgumentError(fault);
       return columns_.Fault(absl::StrCat(columns_.Mention(column), " ", fault,
                                          absl::StrContains(fault, ';') ? "" : fix));
     }
@@ -240,11 +254,7 @@ class FieldChooser {
 
   void NameColumns(const Indices& chosen, Field& field) const {
     field.clear_columns();
-    for (const int column : chosen) {
-      const std::string& name = columns_[column].name;
-      // A position stands in for a name that is missing, or that two columns have.
-      field.add_columns(columns_.Named(name).size() == 1 ? name : absl::StrCat(column + 1));
-    }
+    for (const int column : chosen) field.add_columns(columns_.NameOf(column));
   }
 
   absl::Status AddInput(const Field& wanted, bool lone) {
@@ -254,7 +264,7 @@ class FieldChooser {
       ABSL_ASSIGN_OR_RETURN(chosen, AllFeatures());
     }
     ABSL_RETURN_IF_ERROR(
-        CheckReadable(chosen, "; write it as numbers, or leave it out with --ignore-columns"));
+        CheckReadable(chosen, "; leave it out with --ignore-columns, or use --model tabular"));
 
     Column stored = Joined(chosen);
     if (description_.prepared && description_.prepared->size() == stored.size())
@@ -268,7 +278,8 @@ class FieldChooser {
     const Shape expected = ShapeOfDims(wanted.dims());
     const bool known = settled_ || (!wanted.dims().empty() && !wanted.columns().empty());
     PixelEvidence evidence;
-    if (flat && lone && !known && shape.size() < 2) evidence = LookForPixels(source_, chosen);
+    if (flat && lone && !known && shape.size() < 2 && wanted.type() != Field::INTEGERS)
+      evidence = LookForPixels(source_, chosen);
     const int64_t side = std::llround(std::sqrt(stored.size()));
     const bool wants_square =
         wanted.dims().empty()
@@ -295,7 +306,7 @@ class FieldChooser {
     field.set_pixels(wanted.type() != Field::INTEGERS &&
                      (evidence.pixels || (known && wanted.pixels()) ||
                       arrangement.dims.size() == 3 || stored.image_bits != 0));
-    if (!all ||
+    if (!all || spec_.schema().table_width() > 0 ||
         (columns_.named() && !description_.prepared && columns_[chosen.front()].dims.empty()))
       NameColumns(chosen, field);
     fields_.selection.push_back({.columns = std::move(chosen), .type = wanted.type()});
@@ -366,9 +377,20 @@ absl::StatusOr<Fields> ChooseFields(const Source& source, const Description& des
   return FieldChooser(source, description, spec, settled).Choose();
 }
 
+absl::StatusOr<ColumnUses> FindColumnUses(const Source& source, const Description& description,
+                                          DataSpec spec, bool needs_label) {
+  spec.set_labels(needs_label ? DataSpec::NUMBERS : DataSpec::UNUSED);
+  return FieldChooser(source, description, spec, /*settled=*/false).Uses();
+}
+
 proto::Catalog MakeCatalog(const Source& source, const Description& description, DataSpec spec) {
   spec.set_labels(DataSpec::UNUSED);
-  return FieldChooser(source, description, spec, /*settled=*/false).Catalog();
+  proto::Catalog catalog = FieldChooser(source, description, spec, /*settled=*/false).Catalog();
+  for (const proto::Encoding& encoding : spec.schema().encodings()) {
+    if (IndicesOf(encoding) > 0)
+      (*catalog.mutable_vocabulary_sizes())[encoding.source().name()] = IndicesOf(encoding);
+  }
+  return catalog;
 }
 
 }  // namespace podring

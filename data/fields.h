@@ -27,6 +27,15 @@ struct Fields {
 absl::StatusOr<Fields> ChooseFields(const Source& source, const Description& description,
                                     const proto::DataSpec& spec, bool settled = false);
 
+// The columns that are neither ignored nor an index.
+struct ColumnUses {
+  std::vector<int> features;
+  std::vector<int> labels;
+};
+
+absl::StatusOr<ColumnUses> FindColumnUses(const Source& source, const Description& description,
+                                          proto::DataSpec spec, bool needs_label);
+
 // Looks at the first samples too. What cannot be read has a fault, or is left out.
 proto::Catalog MakeCatalog(const Source& source, const Description& description,
                            proto::DataSpec spec);

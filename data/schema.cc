@@ -1,6 +1,10 @@
 #include "data/schema.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+
+#include <map>
+#include <set>
 
 #include "data/formats/name_list.h"
 
@@ -43,10 +47,65 @@ int64_t TargetSize(const proto::Schema& schema) {
   return size;
 }
 
+int64_t IndicesOf(const proto::Encoding& encoding) {
+  switch (encoding.transform_case()) {
+    case proto::Encoding::kBins:
+      return encoding.bins().edges_size() + 2;
+    case proto::Encoding::kCycle:
+      return encoding.cycle().parts() + 1;
+    case proto::Encoding::kVocabulary:
+      return encoding.vocabulary().values_size() + 1;
+    case proto::Encoding::kHash:
+      return encoding.hash().buckets() + 1;
+    default:
+      return encoding.classes().values_size();
+  }
+}
+
+void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all) {
+  schema.clear_encodings();
+  std::set<std::string> used;
+  for (const proto::Field* field : FieldsOf(schema)) {
+    for (const std::string& column : field->columns()) used.insert(absl::AsciiStrToLower(column));
+  }
+  for (const proto::Encoding& encoding : from.encodings()) {
+    if (all || used.contains(absl::AsciiStrToLower(NameOf(encoding))))
+      *schema.add_encodings() = encoding;
+  }
+  schema.set_table_width(from.table_width());
+  schema.set_by_position(from.by_position());
+  *schema.mutable_label_positions() = from.label_positions();
+}
+
+std::string EncodingText(const proto::Encoding& encoding) {
+  switch (encoding.transform_case()) {
+    case proto::Encoding::kFill:
+      return encoding.length() > 0 ? "padded" : "gaps filled";
+    case proto::Encoding::kScale:
+      return encoding.source().type() == proto::ColumnRule::DATE ? "dates" : "scaled";
+    case proto::Encoding::kVocabulary:
+      return "vocabulary";
+    case proto::Encoding::kHash:
+      return "hashed";
+    case proto::Encoding::kClasses:
+      return "classes in sorted order";
+    default:
+      return "";
+  }
+}
+
 std::vector<std::string> SchemaLines(const proto::Schema& schema) {
   std::vector<std::string> lines;
   for (const proto::Field& field : schema.inputs()) lines.push_back(FieldLine("input", field));
   for (const proto::Field& field : schema.labels()) lines.push_back(FieldLine("label", field));
+  std::map<std::string, std::vector<std::string>> transformed;
+  for (const proto::Encoding& encoding : schema.encodings()) {
+    if (encoding.item() == 0)
+      transformed[EncodingText(encoding)].push_back(encoding.source().name());
+  }
+  transformed.erase("");
+  for (const auto& [how, columns] : transformed)
+    lines.push_back(absl::StrCat(how, ": ", NameList(columns)));
   return lines;
 }
 

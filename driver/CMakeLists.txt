@@ -6,9 +6,10 @@ add_library(podring_driver STATIC
   clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
   job/binding.cc job/carried_recipe.cc job/data_glance.cc job/importer.cc job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
-  job/requested_fields.cc job/resume.cc job/settings.cc
+  job/requested_fields.cc job/resume.cc job/schema_file.cc job/settings.cc job/table_survey.cc
+  job/tabular_source.cc
   session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
-  session/session.cc)
+  session/scores.cc session/session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
@@ -51,7 +52,8 @@ add_executable(podring
   bench/suite.cc bench/trial.cc
   cli/command_line.cc cli/job.cc cli/main.cc cli/submit.cc
   cli/commands/apply.cc cli/commands/bench.cc cli/commands/doctor.cc cli/commands/explain.cc
-  cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc cli/commands/job_output.cc
+  cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc
+  cli/commands/inspect_table.cc cli/commands/job_output.cc
   cli/commands/manage.cc cli/commands/prediction_file.cc cli/commands/prepare.cc
   cli/commands/scale.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc

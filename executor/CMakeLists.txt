@@ -2,7 +2,8 @@ add_subdirectory(host)
 add_subdirectory(engine)
 
 add_library(podring_collective STATIC
-  collective/all_reduce.cc collective/probe.cc collective/shared_memory_link.cc
+  collective/all_gather.cc collective/all_reduce.cc collective/probe.cc
+  collective/shared_memory_link.cc
   collective/grpc/link.cc collective/grpc/socket.cc collective/grpc/stream.cc
   collective/grpc/tls_connection.cc)
 target_compile_options(podring_collective PRIVATE -fopenmp-simd)
@@ -13,7 +14,8 @@ target_link_libraries(podring_collective PUBLIC podring_common absl::cord
 add_library(podring_recovery STATIC
   recovery/group_member.cc recovery/step_log.cc recovery/training_loop.cc)
 target_link_libraries(podring_recovery
-                      PUBLIC podring_checkpoints podring_collective podring_sampler)
+                      PUBLIC podring_checkpoints podring_collective podring_sampler
+                      PRIVATE podring_models)
 
 add_library(podring_executor STATIC
   data_cache.cc driver_stream.cc executor.cc host_share.cc preparer.cc working_folder.cc

@@ -7,8 +7,9 @@
 #include <utility>
 
 #include "common/exit_codes.h"
+#include "common/rpc/bulk.h"
 #include "common/rpc/rpc.h"
-#include "models/files/checkpoint.h"
+#include "executor/recovery/group_member.h"
 
 namespace podring {
 namespace {
@@ -69,13 +70,12 @@ void DriverStream::WriteInTurn() {
       report = std::move(reports_.front());
       reports_.pop_front();
     }
-    if (report.has_snapshot()) {
-      const std::string file = std::move(*report.mutable_snapshot());
-      report.set_snapshot(SendLeadingPieces(file, [&](std::string_view piece) {
-        report.set_snapshot_piece(piece);
-        Write(report);
-      }));
-    }
+    ForEachPiece(TakeBulk(report), [&](std::string_view bytes) {
+      proto::Report piece;
+      piece.set_piece(bytes);
+      Write(piece);
+      return absl::OkStatus();
+    }).IgnoreError();
     Write(report);
   }
 }
@@ -87,16 +87,18 @@ void DriverStream::Write(const proto::Report& report) {
 
 void DriverStream::ReadUntilEnd() {
   bool accepted = false;
-  std::string pieces;
+  Spool pieces;
   for (proto::Command command; stream_->Read(&command);) {
     accepted = true;
-    if (command.has_snapshot_piece()) {
-      pieces += command.snapshot_piece();
+    if (command.has_piece()) {
+      pieces.Append(command.piece());
       continue;
     }
-    if (command.has_restore()) {
-      pieces += command.restore().snapshot();
-      command.mutable_restore()->set_snapshot(std::exchange(pieces, {}));
+    if (const absl::Status joined = PutBulk(pieces, command); !joined.ok()) {
+      proto::Report report = ReportOf(joined);
+      report.set_serial(command.serial());
+      Send(std::move(report));
+      continue;
     }
     saving_ = command.has_save();
     const absl::MutexLock lock(mutex_);

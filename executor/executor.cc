@@ -13,6 +13,8 @@
 #include "common/os/steady_clock.h"
 #include "common/text/lines.h"
 #include "data/prepare/publish.h"
+#include "data/tables/census.h"
+#include "data/tables/stored_rows.h"
 #include "executor/collective/grpc/link.h"
 #include "executor/collective/probe.h"
 #include "executor/collective/shared_memory_link.h"
@@ -114,10 +116,19 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
 
   member_.Hold(nullptr);
   if (command.has_isa()) return Compute(command);
+  const Share share = {.rank = command.rank(),
+                       .executors = command.executors(),
+                       .threads = host_share_->budget().threads};
   if (command.has_load_data()) {
     const LoadOptions options = {.max_bytes = host_share_->memory_bytes(),
                                  .threads = host_share_->budget().threads};
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_data_info(), cache_.Load(command.load_data(), options));
+  } else if (command.has_survey_table()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_table_census(),
+                          TakeCensus(command.survey_table(), share));
+  } else if (command.has_read_columns()) {
+    ABSL_ASSIGN_OR_RETURN(const absl::Cord columns, ReadColumns(command.read_columns()));
+    answer.set_columns(columns);
   } else if (command.has_find_checkpoints()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_checkpoints(),
                           FindCheckpoints(command.find_checkpoints().dir()));
@@ -143,18 +154,16 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     const proto::WriteOutput& write = command.write_output();
     ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), /*overwrite=*/true,
                                            {.model = write.model(),
-                                            .metrics = write.metrics(),
-                                            .summary = write.summary(),
-                                            .graph = write.graph(),
-                                            .page = write.page(),
-                                            .events = write.events(),
-                                            .trace = write.trace()}));
+                                            .metrics = absl::Cord(write.metrics()),
+                                            .summary = absl::Cord(write.summary()),
+                                            .graph = absl::Cord(write.graph()),
+                                            .page = absl::Cord(write.page()),
+                                            .events = absl::Cord(write.events()),
+                                            .trace = absl::Cord(write.trace())}));
   } else if (command.has_claim_destination()) {
     ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));
   } else if (command.has_survey()) {
-    preparer_.emplace(Share{.rank = command.rank(),
-                            .executors = command.executors(),
-                            .threads = host_share_->budget().threads});
+    preparer_.emplace(share);
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_surveyed(),
                           preparer_->Survey(command.survey(), on_progress));
   } else if (command.has_write_parts() && preparer_) {
@@ -181,7 +190,7 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
   } else if (command.has_fit() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit(), *data));
   } else if (command.has_evaluate() && data != nullptr) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_evaluated(),
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_tally(),
                           Evaluate(command.evaluate(), *data, resources(),
                                    HostedIn(command, command.evaluate().training())));
   } else if (command.has_predict() && data != nullptr) {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/os/limits.h"
 #include "executor/engine/workers.h"
-#include "executor/host/limits.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -41,9 +41,11 @@ class Meter {
 }  // namespace
 
 absl::StatusOr<proto::Surveyed> Preparer::Survey(const proto::DataSpec& spec, Reporter report) {
+  Meter meter(report);
+  ABSL_ASSIGN_OR_RETURN(table_, TablePreparer::Open(spec));
+  if (table_ != nullptr) return table_->Survey(meter.Metering(share_));
   std::string label_column;
   ABSL_ASSIGN_OR_RETURN(Dataset dataset, OpenForPreparing(spec, label_column));
-  Meter meter(report);
   ABSL_ASSIGN_OR_RETURN(
       proto::Surveyed surveyed,
       podring::Survey(dataset_.emplace(std::move(dataset)), meter.Metering(share_)));
@@ -52,8 +54,9 @@ absl::StatusOr<proto::Surveyed> Preparer::Survey(const proto::DataSpec& spec, Re
 }
 
 absl::Status Preparer::WriteParts(const proto::Preparation& plan, Reporter report) {
-  if (!dataset_) return absl::InternalError("the driver asked for parts before a survey");
   Meter meter(report);
+  if (table_ != nullptr) return table_->WriteParts(plan, meter.Metering(share_));
+  if (!dataset_) return absl::InternalError("the driver asked for parts before a survey");
   return podring::WriteParts(*dataset_, plan, meter.Metering(share_));
 }
 

@@ -3,11 +3,13 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "data/dataset.h"
 #include "data/prepare/share.h"
+#include "data/prepare/tables.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -27,6 +29,7 @@ class Preparer {
  private:
   Share share_;
   std::optional<Dataset> dataset_;
+  std::unique_ptr<TablePreparer> table_;  // In its place.
 };
 
 }  // namespace podring

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <future>
 
+#include "common/os/spool.h"
 #include "common/text/one_of.h"
 #include "storage/backend.h"
 #include "storage/location.h"
@@ -127,6 +128,18 @@ absl::StatusOr<std::string> ReadFile(std::string_view uri, int64_t max_bytes) {
   return contents;
 }
 
+absl::StatusOr<absl::Cord> ReadLargeFile(std::string_view uri) {
+  ABSL_ASSIGN_OR_RETURN(const Entry file, Stat(uri));
+  Spool spool;
+  std::vector<uint8_t> piece;
+  for (int64_t offset = 0; offset < file.size; offset += kMostUnspooledBytes) {
+    piece.resize(std::min(kMostUnspooledBytes, file.size - offset));
+    ABSL_RETURN_IF_ERROR(ReadAt(file, offset, piece));
+    spool.Append({reinterpret_cast<const char*>(piece.data()), piece.size()});
+  }
+  return spool.Finish();
+}
+
 absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri) {
   ABSL_ASSIGN_OR_RETURN(Backend* const backend, BackendOf(uri));
   if (!HasName(uri)) return NotAFile(uri);
@@ -134,8 +147,13 @@ absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri) {
 }
 
 absl::Status WriteFile(std::string_view uri, std::string_view contents) {
+  return WriteFile(uri, CordOfView(contents));
+}
+
+absl::Status WriteFile(std::string_view uri, const absl::Cord& contents) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> writer, Create(uri));
-  ABSL_RETURN_IF_ERROR(writer->Append(contents));
+  ABSL_RETURN_IF_ERROR(
+      ForEachPiece(contents, [&](std::string_view piece) { return writer->Append(piece); }));
   return writer->Commit();
 }
 

@@ -14,6 +14,7 @@
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <cstdint>
 #include <memory>
@@ -59,6 +60,8 @@ absl::Status ReadAt(const Entry& file, int64_t offset, std::span<uint8_t> into);
 
 // INVALID_ARGUMENT for a file of more than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(std::string_view uri, int64_t max_bytes);
+// Of any size. It is a copy, as common/os/spool.h keeps one, so the file may change afterwards.
+absl::StatusOr<absl::Cord> ReadLargeFile(std::string_view uri);
 
 // A file in the making, which takes a bounded amount of memory. Readers see the old file until
 // Commit succeeds, and then the whole new one, even after a power cut. Destroying it before then
@@ -75,6 +78,7 @@ class Writer {
 absl::StatusOr<std::unique_ptr<Writer>> Create(std::string_view uri);
 
 absl::Status WriteFile(std::string_view uri, std::string_view contents);
+absl::Status WriteFile(std::string_view uri, const absl::Cord& contents);
 
 // A hidden name that no other writer has, for a file or folder of work in progress.
 std::string TemporaryName();

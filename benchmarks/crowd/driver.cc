@@ -65,7 +65,7 @@ absl::Status RunDriver(int executors, int socket) {
 
   Training training = {.on_progress_report = [](const proto::ProgressReport&) {}};
   proto::Fit& fit = *training.fit.mutable_fit();
-  fit.mutable_state()->assign(kStateBytes, '\1');
+  fit.set_state(std::string(kStateBytes, '\1'));
   fit.mutable_training()->set_replicas(executors);
   fit.mutable_training()->set_batch_size(executors);
   fit.mutable_training()->set_epochs(1);

@@ -14,6 +14,7 @@
 #include "data/discovery/logged_tables.h"
 #include "data/discovery/manifest.h"
 #include "data/discovery/open_files.h"
+#include "data/discovery/partitions.h"
 #include "data/discovery/prepared_layout.h"
 #include "data/discovery/split_names.h"
 #include "data/formats/idx/idx.h"
@@ -89,6 +90,11 @@ struct Search {
     return found;
   }
 
+  absl::StatusOr<Found> OpenPartitioned(const Entries& folders) const {
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> table, OpenPartitions(folders, options, *files));
+    return Found{.train = {std::move(table)}};
+  }
+
   absl::StatusOr<Found> Open(const Entries& entries) const {
     if (entries.size() > 1 || !entries.front().folder) return OpenContents(entries);
     const std::string& folder = entries.front().uri;
@@ -146,7 +152,9 @@ struct Search {
   }
 
   absl::StatusOr<Found> OpenListing(const Entries& listing) const {
-    if (AreLooseImages(listing)) return OpenContents(listing);
+    if (AreLooseImages(listing) ||
+        (!listing.empty() && std::ranges::all_of(listing, IsPartitionFolder)))
+      return OpenContents(listing);
     Note(Where(listing, [](const Entry& entry) {
       return IsIdxName(entry.name()) || (!entry.folder && IsNamedAsSplitArray(entry.name()));
     }));
@@ -218,6 +226,7 @@ struct Search {
                             OpenImageFolder(folders, training, options));
       return Found{.train = {std::move(images)}};
     }
+    if (std::ranges::all_of(entries, IsPartitionFolder)) return OpenPartitioned(entries);
     if (entries.size() == 1) return Open(entries);
     if (folders.size() == 1) {
       ABSL_ASSIGN_OR_RETURN(const bool is_output, IsPreparedOutput(folders.front()));
@@ -225,11 +234,6 @@ struct Search {
     }
 
     const std::string parent = storage::Parent(folders.front().uri);
-    if (absl::StrContains(folders.front().name(), '=')) {
-      return storage::BadFile(
-          parent,
-          "is partitioned by a column, which its files then lack; write it without partitionBy");
-    }
     const std::string second = entries[entries.front().uri == folders.front().uri ? 1 : 0].name();
     return storage::BadFile(
         parent, absl::StrCat("holds more than one thing, such as ", folders.front().name(), " and ",

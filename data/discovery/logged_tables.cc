@@ -11,6 +11,7 @@
 #include <system_error>
 #include <vector>
 
+#include "data/discovery/partitions.h"
 #include "storage/location.h"
 
 namespace podring {
@@ -60,10 +61,6 @@ absl::StatusOr<bool> HasLog(const std::string& root, const TableKind& kind) {
   return listing.ok() && std::ranges::any_of(*listing, [](const storage::Entry& file) {
            return absl::StrContains(file.name(), ".metadata.json");
          });
-}
-
-bool IsPartition(const std::string& folder) {
-  return absl::StrContains(storage::Name(folder), '=');
 }
 
 // So that the folders above it are its own, however it was named.

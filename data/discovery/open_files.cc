@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "data/formats/csv/csv.h"
+#include "data/formats/csv/fields.h"
 #include "data/formats/idx/idx.h"
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/packed/packed.h"
@@ -82,7 +83,7 @@ absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first
   if (absl::StrContains(head, "ustar\0"sv) || absl::StrContains(head, "ustar  \0"sv)) {
     return storage::BadFile(first.uri, "is a tar archive; unpack it");
   }
-  if (absl::StrContains(head, '\0') && !utf16) {
+  if (!csv::IsText(head) && !utf16) {
     return storage::BadFile(first.uri,
                             "is in no format that podring reads; use IDX, CSV in UTF-8, TFRecord, "
                             "NumPy, Parquet, or folders of PNG or JPEG");

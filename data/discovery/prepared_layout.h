@@ -5,11 +5,13 @@
 #include <absl/status/statusor.h>
 
 #include <array>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "data/formats/part_writer.h"
+#include "data/formats/table.h"
 #include "proto/data.pb.h"
 
 namespace podring {
@@ -24,6 +26,9 @@ struct OutputFormat {
   std::string_view extension;
   std::string_view label_column;  // If its files do not name it.
   NewPartWriter new_writer;
+  // Null if it holds only numbers.
+  absl::StatusOr<std::unique_ptr<TableWriter>> (*new_table_writer)(const RawBatch&,
+                                                                   storage::Writer&);
 
   std::string SplitFolder(std::string_view root, int split) const;
   std::string Part(std::string_view root, int split, int64_t partition) const;

@@ -1,21 +1,22 @@
 add_library(podring_source STATIC batch.cc cells.cc source.cc)
-target_link_libraries(podring_source PUBLIC podring_common)
+target_link_libraries(podring_source PUBLIC podring_common PRIVATE podring_storage)
 
 add_library(podring_image_codec STATIC images/blobs.cc images/codec.cc images/raw_bytes.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
                                           PRIVATE PNG::PNG libjpeg-turbo::turbojpeg)
 
 add_library(podring_record_formats STATIC
-  csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/rows.cc csv/writer.cc
+  csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/records.cc csv/rows.cc
+  csv/table_layout.cc csv/table_writer.cc csv/text_table.cc csv/text_values.cc csv/writer.cc
   packed/packed.cc
   tfrecord/features.cc tfrecord/framing.cc tfrecord/tfrecord.cc tfrecord/writer.cc)
 target_link_libraries(podring_record_formats
   PUBLIC podring_source podring_storage
   PRIVATE podring_image_codec Crc32c::crc32c FastFloat::fast_float)
 
-# Links nothing of podring's; see parquet/arrow/module.h.
+# Links nothing of podring's; see arrow/module.h.
 add_library(podring_parquet MODULE
-  parquet/arrow/cells.cc parquet/arrow/encoder.cc parquet/arrow/module.cc)
+arrow/cells.cc arrow/csv.cc arrow/encoder.cc arrow/module.cc arrow/raw.cc)
 target_include_directories(podring_parquet PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(podring_parquet PRIVATE Parquet::parquet_shared absl::status_macros
                                               absl::statusor absl::strings)
@@ -29,6 +30,7 @@ add_library(podring_array_formats STATIC
   parquet/columns.cc parquet/parquet.cc)
 target_link_libraries(podring_array_formats
   PUBLIC podring_source podring_storage
-  PRIVATE podring_image_codec Crc32c::crc32c LibArchive::LibArchive nlohmann_json::nlohmann_json
+PRIVATE podring_image_codec podring_record_formats
+          Crc32c::crc32c LibArchive::LibArchive nlohmann_json::nlohmann_json
           utf8_range::utf8_validity)
-add_dependencies(podring_array_formats podring_parquet)
+add_dependencies(podring_record_formats podring_parquet)

@@ -7,16 +7,6 @@
 namespace podring {
 namespace {
 
-// Calls `visit` with a zero of the dtype.
-template <typename F>
-void VisitDType(DType dtype, const F& visit) {
-  if (dtype == DType::kUInt8) return visit(uint8_t{});
-  if (dtype == DType::kInt32) return visit(int32_t{});
-  if (dtype == DType::kInt64) return visit(int64_t{});
-  if (dtype == DType::kBool) return visit(bool{});
-  visit(float{});
-}
-
 void Recast(Values& values, DType dtype) {
   std::vector<uint8_t> cast(values.size() * SizeOf(dtype));
   CastValues(values.dtype, values.bytes.data(), values.size(), dtype, cast.data());

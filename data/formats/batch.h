@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "common/tensor_type.h"
@@ -41,7 +42,17 @@ struct Values {
 // Of two dtypes that Values can have.
 DType WiderOf(DType one, DType other);
 
-// Casts `count` numbers. Each dtype is one that Values can have, or bool.
+// Calls `visit` with a zero of the dtype, which is one that Values can have, or bool.
+template <typename F>
+void VisitDType(DType dtype, const F& visit) {
+  if (dtype == DType::kUInt8) return visit(uint8_t{});
+  if (dtype == DType::kInt32) return visit(int32_t{});
+  if (dtype == DType::kInt64) return visit(int64_t{});
+  if (dtype == DType::kBool) return visit(bool{});
+  visit(float{});
+}
+
+// Casts `count` numbers. Each dtype is one of those.
 void CastValues(DType from, const void* source, int64_t count, DType to, void* target);
 
 // What a sample takes, with a field of each of these types.
@@ -50,6 +61,7 @@ int64_t BytesOf(std::span<const TensorType> types);
 struct Batch {
   int64_t size = 0;
   std::vector<Values> fields;
+  std::string_view origin;  // The split's URI, for messages. Its Split owns the text.
 
   int64_t bytes() const;
   void WidenTo(std::span<const TensorType> types);

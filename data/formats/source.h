@@ -10,11 +10,13 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "common/range.h"
 #include "data/formats/cells.h"
+#include "data/formats/table.h"
 
 namespace podring {
 
@@ -35,11 +37,24 @@ struct ReadOptions {
   WantedSplit split = WantedSplit::kTraining;
   int64_t features = 0;          // The values in a sample, if they are known.
   bool classes_as_text = false;  // Numbered folders get their labels as other folders do.
+  // Whether ScanRaw is to be used, for which delimited text may be more than numbers.
+  bool as_table = false;
+  bool headerless = false;               // Such text is known to have no header,
+  std::vector<std::string> known_names;  // or its header to have some of these.
+};
+
+// How a column of text spells its numbers.
+struct NumberStyle {
+  enum class Mark : uint8_t { kPoint, kComma, kUnclear };
+
+  Mark decimal_mark = Mark::kPoint;  // The other one may group thousands.
+  std::string unit;                  // That follows them.
 };
 
 struct Column {
   // What the format, or the layout of its files, makes of it.
-  enum class Role : uint8_t { kUnsaid, kSamples, kLabel, kIndex };
+  enum class Role : uint8_t { kUnsaid, kSamples, kLabel, kIndex, kDerived };
+  enum class Kind : uint8_t { kNumber, kText, kDate, kOther };
   enum class Channels : uint8_t { kUnknown, kFirst, kLast };
 
   std::string name;           // Empty if the file has no names.
@@ -51,6 +66,13 @@ struct Column {
   uint8_t image_bits = 0;                  // 8 or 16 if the values are the pixels of images.
   bool bytes = false;                      // Whether the values are known to be bytes,
   bool integers = false;                   // or wider integers.
+  // For ScanRaw, which reads all kinds but the last.
+  Kind kind = Kind::kNumber;
+  bool list = false;            // Whether a row has a list whose length may vary.
+  bool has_gaps = false;        // Whether some values are known to be missing.
+  bool fault_is_whole = false;  // Whether `fault` is a message by itself.
+  bool partition = false;       // Whether the names of folders hold it.
+  NumberStyle style;
 
   int64_t size() const { return CountOf(dims); }
 };
@@ -73,6 +95,9 @@ struct Description {
   std::optional<uint32_t> prepared_crc32c;    // As proto::Manifest has it.
   std::optional<uint32_t> file_sizes_crc32c;  // If each sample is a file.
   uint32_t file_versions_crc32c = 0;          // Likewise, with the files' names.
+  std::vector<int64_t> piece_samples;         // If headers say. It can then be streamed by pieces.
+  bool only_raw = false;                      // Whether it has no Scan, but only ScanRaw.
+  bool padded = false;                        // Whether spaces around its text are left out.
 };
 
 // The columns that make one field of a Batch, in order. None of them has a fault.
@@ -102,6 +127,11 @@ class Source {
   virtual int64_t pieces() const = 0;
   // Decodes a piece, which may be empty. Stops at the sink's first error, and returns it.
   virtual absl::Status Scan(int64_t piece, const Selection& selection, Sink sink) const = 0;
+
+  // Likewise, but it gives these columns as they are stored. By default they are what Scan gives.
+  virtual absl::Status ScanRaw(int64_t piece, std::span<const int> columns, RawSink sink) const;
+  // The file that has the piece.
+  virtual std::string_view FileOf(int64_t /*piece*/) const { return description_.uri; }
 
   // Null unless any range of samples can be read without decoding those before it.
   virtual const RandomAccessSource* random_access() const { return nullptr; }

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -43,12 +44,12 @@ struct Transfer {
   std::vector<Entry> parts;  // Staged.
   std::string folder;
   std::string_view label_column;
-  uint32_t crc32c = 0;
+  std::optional<uint32_t> crc32c;
 };
 
 absl::Status Replace(const Transfer& transfer, proto::Manifest manifest) {
   manifest.set_label_column(transfer.label_column);
-  manifest.set_crc32c(transfer.crc32c);
+  if (transfer.crc32c) manifest.set_crc32c(*transfer.crc32c);
   // With a manifest and no marker, podring refuses the folder.
   ABSL_RETURN_IF_ERROR(storage::Remove(storage::Join(transfer.folder, kSuccessName)));
   ABSL_RETURN_IF_ERROR(WriteManifest(transfer.folder, manifest));
@@ -111,7 +112,9 @@ absl::Status Publish(const proto::Preparation& plan) {
           .folder = format.SplitFolder(destination.uri(), split),
           .label_column = plan.survey().schema().labels().empty() ? plan.survey().label_column()
                                                                   : format.label_column,
-          .crc32c = plan.survey().splits(split).crc32c()});
+          .crc32c = plan.survey().has_table()
+                        ? std::nullopt
+                        : std::optional(plan.survey().splits(split).crc32c())});
       // By name, as NFS may answer a listing from a cache that is older than the parts.
       transfer.parts.resize(destination.partitions());
       ABSL_RETURN_IF_ERROR(

@@ -1,6 +1,7 @@
 #include "data/prepare/survey.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include <array>
@@ -11,8 +12,11 @@
 #include <vector>
 
 #include "common/os/parallel.h"
+#include "data/discovery/prepared_layout.h"
 #include "data/joinable_crc.h"
 #include "data/labels.h"
+#include "data/tables/stored_rows.h"
+#include "data/tables/typed_columns.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -68,6 +72,22 @@ absl::Status Count(const Reader& reader, const Share& share, int64_t all_pieces,
   JoinableCrc whole;
   for (const JoinableCrc& sum : sums) whole.Append(sum);
   census.set_crc32c(whole.value);
+  return absl::OkStatus();
+}
+
+absl::Status PlanTable(std::span<const proto::Surveyed> shares, const std::string& uri,
+                       proto::Preparation& plan) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(plan.destination()));
+  for (const OutputFormat& format : formats) {
+    if (format.new_table_writer != nullptr) continue;
+    return storage::BadFile(
+        uri, absl::StrCat("has text, dates, gaps or lists of any length, which ", format.name,
+                          " cannot hold; pass --format parquet or csv"));
+  }
+  RawBatch types;
+  for (const proto::Surveyed& share : shares) WidenTypes(RowsFromProto(share.table()), types);
+  if (types.columns.empty()) return storage::BadFile(uri, "is empty; give a table with rows");
+  *plan.mutable_survey()->mutable_table() = RowsToProto(types);
   return absl::OkStatus();
 }
 
@@ -150,6 +170,9 @@ absl::StatusOr<proto::Preparation> PlanPreparation(std::span<const proto::Survey
         widths[field] = std::max(widths[field], census.widths(field));
       }
     }
+  }
+  if (whole.has_table()) {
+    ABSL_RETURN_IF_ERROR(PlanTable(shares, uri, plan));
   }
   const bool classified = !whole.schema().labels().empty();
   for (const int width : widths) {

@@ -10,6 +10,7 @@
 #include "common/os/parallel.h"
 #include "data/discovery/prepared_layout.h"
 #include "data/prepare/survey.h"
+#include "data/tables/stored_rows.h"
 
 namespace podring {
 namespace {
@@ -59,17 +60,15 @@ class Dealer {
   Range wanted() const { return {.begin = next_, .end = end_}; }
 
   // Takes what it wants of a run that starts at sample `first`.
-  absl::Status Take(const Batch& run, int64_t first) {
+  template <typename Run>
+  absl::Status Take(const Run& run, int64_t first) {
     while (next_ < std::min(end_, first + run.size)) {
       if (parts_.empty()) {
         ABSL_RETURN_IF_ERROR(OpenPartition());
       }
       const int64_t partition_end = SamplesOf(partitions_.begin).end;
       const int64_t stop = std::min(partition_end, first + run.size);
-      Batch slice = Slice(run, {.begin = next_ - first, .end = stop - first});
-      for (size_t i = 0; i < slice.fields.size(); ++i)
-        slice.fields[i].WidenTo(spec_.fields[i].type.dtype);
-      for (const Part& part : parts_) ABSL_RETURN_IF_ERROR(part.encoder->Append(slice));
+      ABSL_RETURN_IF_ERROR(Append(run, {.begin = next_ - first, .end = stop - first}));
       next_ = stop;
       if (next_ == partition_end) {
         ABSL_RETURN_IF_ERROR(ClosePartition());
@@ -91,7 +90,23 @@ class Dealer {
   struct Part {
     std::unique_ptr<storage::Writer> file;
     std::unique_ptr<PartWriter> encoder;
+    std::unique_ptr<TableWriter> table;  // In its place.
   };
+
+  absl::Status Append(const Batch& run, Range rows) {
+    Batch slice = Slice(run, rows);
+    for (size_t i = 0; i < slice.fields.size(); ++i)
+      slice.fields[i].WidenTo(spec_.fields[i].type.dtype);
+    for (const Part& part : parts_) ABSL_RETURN_IF_ERROR(part.encoder->Append(slice));
+    return absl::OkStatus();
+  }
+
+  absl::Status Append(const RawBatch& run, Range rows) {
+    RawBatch slice;
+    slice.AddRows(run, rows);
+    for (const Part& part : parts_) ABSL_RETURN_IF_ERROR(part.table->Append(slice));
+    return absl::OkStatus();
+  }
 
   Range SamplesOf(int64_t partition) const {
     return Range{.end = samples_}.Part(partition, plan_.destination().partitions());
@@ -103,14 +118,19 @@ class Dealer {
       Part& part = parts_.emplace_back();
       ABSL_ASSIGN_OR_RETURN(part.file, storage::Create(format.Part(StagingRoot(plan_.destination()),
                                                                    split_, partitions_.begin)));
-      ABSL_ASSIGN_OR_RETURN(part.encoder, format.new_writer(spec_, *part.file));
+      if (plan_.survey().has_table()) {
+        ABSL_ASSIGN_OR_RETURN(
+            part.table, format.new_table_writer(RowsFromProto(plan_.survey().table()), *part.file));
+      } else {
+        ABSL_ASSIGN_OR_RETURN(part.encoder, format.new_writer(spec_, *part.file));
+      }
     }
     return absl::OkStatus();
   }
 
   absl::Status ClosePartition() {
     for (const Part& part : parts_) {
-      ABSL_RETURN_IF_ERROR(part.encoder->Finish());
+      ABSL_RETURN_IF_ERROR(part.table != nullptr ? part.table->Finish() : part.encoder->Finish());
       ABSL_RETURN_IF_ERROR(part.file->Commit());
     }
     parts_.clear();
@@ -129,16 +149,16 @@ class Dealer {
   std::vector<Part> parts_;  // Of the open partition, by format.
 };
 
-absl::Status Changed(const Reader& reader) {
+absl::Status Changed(const Description& split) {
   return storage::BadFile(
-      reader.description().uri,
+      split.uri,
       "changed while it was read, or is not the same for all executors; run the job again");
 }
 
-// Scans only the pieces that have samples for the dealer. `advance` takes a count of those.
-absl::Status Deal(const Reader& reader, const proto::Preparation& plan, const proto::Census& census,
-                  Dealer& dealer, absl::FunctionRef<void(int64_t)> advance) {
-  if (reader.pieces() != census.piece_samples_size()) return Changed(reader);
+// Scans only the pieces that have samples for the dealer. `scan` takes a piece and a sink, and
+// `advance` a count of those samples.
+absl::Status Deal(const Description& split, const proto::Census& census, Dealer& dealer,
+                  const auto& scan, absl::FunctionRef<void(int64_t)> advance) {
   int64_t position = 0;
   for (int piece = 0; !dealer.wanted().empty(); ++piece) {
     const int64_t piece_end = position + census.piece_samples(piece);
@@ -146,11 +166,7 @@ absl::Status Deal(const Reader& reader, const proto::Preparation& plan, const pr
       position = piece_end;
       continue;
     }
-    const absl::Status scanned = reader.Scan(piece, [&](const Batch& run) -> absl::Status {
-      for (int field = 0; field < plan.dtypes_size(); ++field) {
-        const DType planned = ParseDType(plan.dtypes(field));
-        if (WiderOf(planned, run.fields[field].dtype) != planned) return Changed(reader);
-      }
+    const absl::Status scanned = scan(piece, [&](const auto& run) -> absl::Status {
       const int64_t before = dealer.wanted().size();
       ABSL_RETURN_IF_ERROR(dealer.Take(run, position));
       position += run.size;
@@ -160,15 +176,14 @@ absl::Status Deal(const Reader& reader, const proto::Preparation& plan, const pr
     });
     if (absl::IsCancelled(scanned) && dealer.wanted().empty()) break;
     ABSL_RETURN_IF_ERROR(scanned);
-    if (position != piece_end) return Changed(reader);
+    if (position != piece_end) return Changed(split);
   }
   return dealer.Finish();
 }
 
-}  // namespace
-
-absl::Status WriteParts(const Dataset& dataset, const proto::Preparation& plan,
-                        const Share& share) {
+absl::Status WriteSplit(const Description& description, int64_t pieces, int split,
+                        const proto::Preparation& plan, const Share& share, const auto& scan) {
+  if (pieces != plan.survey().splits(split).piece_samples_size()) return Changed(description);
   ABSL_ASSIGN_OR_RETURN(const std::vector<OutputFormat> formats, FormatsOf(plan.destination()));
   int64_t total = 0;
   for (const proto::Census& census : plan.survey().splits()) total += SamplesIn(census);
@@ -177,15 +192,43 @@ absl::Status WriteParts(const Dataset& dataset, const proto::Preparation& plan,
   };
 
   const Range partitions = share.Of(plan.destination().partitions());
+  return ParallelFor(share.threads, share.threads, [&](int64_t thread) {
+    Dealer dealer(plan, formats, split, partitions.Part(thread, share.threads));
+    return Deal(description, plan.survey().splits(split), dealer, scan, advance);
+  });
+}
+
+}  // namespace
+
+absl::Status WriteParts(std::span<const StoredSplit> splits, std::span<const TypedColumns> columns,
+                        const proto::Preparation& plan, const Share& share) {
+  for (int split = 0; split < std::ssize(splits); ++split) {
+    const auto scan = [&](int64_t piece, RawSink sink) { return columns[split].Scan(piece, sink); };
+    ABSL_RETURN_IF_ERROR(WriteSplit(splits[split].description, splits[split].source->pieces(),
+                                    split, plan, share, scan));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteParts(const Dataset& dataset, const proto::Preparation& plan,
+                        const Share& share) {
   for (int split = 0; split < std::ssize(dataset.splits); ++split) {
     Reader reader = dataset.splits[split];
     for (int field = 0; field < plan.dtypes_size(); ++field) {
       if (plan.dtypes(field) == kInt64) reader.ReadAsIntegers(field);
     }
-    ABSL_RETURN_IF_ERROR(ParallelFor(share.threads, share.threads, [&](int64_t thread) {
-      Dealer dealer(plan, formats, split, partitions.Part(thread, share.threads));
-      return Deal(reader, plan, plan.survey().splits(split), dealer, advance);
-    }));
+    const auto scan = [&](int64_t piece, Source::Sink sink) {
+      return reader.Scan(piece, [&](Batch run) {
+        for (int field = 0; field < plan.dtypes_size(); ++field) {
+          const DType planned = ParseDType(plan.dtypes(field));
+          if (WiderOf(planned, run.fields[field].dtype) != planned)
+            return Changed(reader.description());
+        }
+        return sink(std::move(run));
+      });
+    };
+    ABSL_RETURN_IF_ERROR(
+        WriteSplit(reader.description(), reader.pieces(), split, plan, share, scan));
   }
   return absl::OkStatus();
 }

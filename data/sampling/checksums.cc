@@ -51,22 +51,19 @@ absl::StatusOr<uint32_t> SumSpread(const Split& split, std::span<const TensorTyp
 absl::StatusOr<std::optional<SampleSums>> SumLabels(const Reader& reader,
                                                     std::span<const TensorType> types) {
   const int inputs = reader.schema().inputs_size();
-  const int64_t size = reader.random_access()->size();
+  const int64_t size = reader.description().samples.value_or(0);
   const int64_t label_bytes = BytesOf(types.subspan(inputs));
   // Counting the classes reads as much, wherever the labels are.
   const bool counted = reader.has_classes() && !reader.description().classes;
   if (!counted &&
       (!reader.description().columns_apart || size * label_bytes > AffordableBytes(reader)))
     return std::nullopt;
-  const int64_t at_once =
-      CeilDiv(kRunBytes, reader.description().columns_apart ? label_bytes : BytesOf(types));
   SampleSums sums;
-  for (int64_t first = 0; first < size; first += at_once) {
-    ABSL_ASSIGN_OR_RETURN(
-        Batch run, reader.Read({.begin = first, .end = std::min(first + at_once, size)}, inputs));
+  ABSL_RETURN_IF_ERROR(reader.ScanLabels([&](Batch run) {
     run.WidenTo(types);
     sums.Add(run);
-  }
+    return absl::OkStatus();
+  }));
   return sums;
 }
 
@@ -97,7 +94,7 @@ uint32_t SampleSums::Combined(bool has_classes) const {
 absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader,
                                                           std::span<const TensorType> types,
                                                           int threads) {
-  if (reader.random_access()->size() * BytesOf(types) > AffordableBytes(reader))
+  if (reader.description().samples.value_or(0) * BytesOf(types) > AffordableBytes(reader))
     return std::nullopt;
   std::vector<SampleSums> pieces(reader.pieces());
   ABSL_RETURN_IF_ERROR(ParallelFor(reader.pieces(), threads, [&](int64_t piece) {

@@ -10,13 +10,15 @@ namespace podring {
 Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range replicas,
            int64_t max_bytes)
     : split_(*data.train),
-      sampler_(training, split_.size(), data.sample_bytes()),
+      sampler_(training, split_.size(), data.sample_bytes(), data.piece_ends),
       all_replicas_(training.replicas()),
       replicas_(replicas) {
   const int64_t per_step = SamplesBefore(0, replicas_.end);
   if (!split_.held()) {
     const int64_t step_bytes =
         std::max<int64_t>(per_step, 1) * (data.bytes_with_labels() + kStreamedSampleOverhead);
+    // Beside the two windows, reading by pieces takes the order and a decoded piece.
+    if (!data.piece_ends.empty()) max_bytes /= 2;
     // Equal shares of a window, because each reads its blocks anew.
     const int64_t window = sampler_.WindowOf(0).size();
     most_steps_ =

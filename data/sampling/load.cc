@@ -1,13 +1,14 @@
 #include "data/sampling/load.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <iterator>
 #include <mutex>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -15,12 +16,15 @@
 #include "data/labels.h"
 #include "data/sampling/checksums.h"
 #include "data/sampling/sampler.h"
+#include "data/tables/encoder.h"
 #include "storage/uri.h"
 
 namespace podring {
 namespace {
 
 using Types = std::vector<TensorType>;
+
+constexpr int64_t kOrderBytes = sizeof(int64_t);  // A sample's place in an epoch's order.
 
 // With `dtype` for each input. Labels are classes, or at least floats.
 Types TypesOf(const proto::Schema& schema, DType dtype) {
@@ -62,7 +66,7 @@ struct Intake {
 
   const Description& description() const { return reader->description(); }
 
-  bool streamable() const { return reader->random_access() != nullptr; }
+  bool streamable() const { return reader->streamable(); }
 
   // As far as is known, by headers or by what is held.
   int64_t samples() const {
@@ -71,9 +75,7 @@ struct Intake {
     return description().samples.value_or(held);
   }
 
-  int64_t BytesAs(const Types& as) const {
-    return samples() * (BytesOf(as) + int64_t{sizeof(Sample)});
-  }
+  int64_t BytesAs(const Types& as) const { return samples() * (BytesOf(as) + kOrderBytes); }
 };
 
 class Loader {
@@ -99,6 +101,8 @@ class Loader {
     data_.schema = dataset.schema();
     data_.types = TypesOf(data_.schema, DType::kUInt8);
     data_.notes = dataset.notes;
+    data_.piece_ends = dataset.train().description().piece_samples;
+    std::partial_sum(data_.piece_ends.begin(), data_.piece_ends.end(), data_.piece_ends.begin());
   }
 
   absl::StatusOr<LoadedData> Load() && {
@@ -177,7 +181,7 @@ class Loader {
     ABSL_RETURN_IF_ERROR(ParallelFor(std::ssize(pieces), threads, [&](int64_t piece) {
       return intake.reader->Scan(piece, [&](Batch run) {
         for (Values& field : run.fields) field.bytes.shrink_to_fit();
-        const int64_t bytes = run.bytes() + run.size * int64_t{sizeof(Sample)};
+        const int64_t bytes = run.bytes() + run.size * kOrderBytes;
         pieces[piece].push_back(std::move(run));
         return Take(bytes, intake);
       });
@@ -221,22 +225,16 @@ class Loader {
     for (const Batch& run : intake.runs) counts.Add(run.fields.back().as<int32_t>());
     if (!intake.streamed) return counts;
 
-    const RandomAccessSource& source = *intake.reader->random_access();
     // Its reader vouches for the labels, and finding them would take a pass over everything.
     if (const std::optional<int> classes = intake.description().classes;
-        classes && source.size() > 0) {
-      counts.Add(*classes - 1, source.size());
+        classes && intake.samples() > 0) {
+      counts.Add(*classes - 1, intake.samples());
       return counts;
     }
-    const int64_t at_once =
-        CeilDiv(4 * kRunBytes, intake.description().columns_apart ? 4 : BytesOf(intake.types));
-    for (int64_t first = 0; first < source.size(); first += at_once) {
-      ABSL_ASSIGN_OR_RETURN(
-          const Batch run,
-          intake.reader->Read({.begin = first, .end = std::min(first + at_once, source.size())},
-                              intake.reader->schema().inputs_size()));
+    ABSL_RETURN_IF_ERROR(intake.reader->ScanLabels([&](const Batch& run) {
       counts.Add(run.fields.back().as<int32_t>());
-    }
+      return absl::OkStatus();
+    }));
     return counts;
   }
 
@@ -297,7 +295,7 @@ class Loader {
 
   std::unique_ptr<Split> MakeSplit(Intake& intake) const {
     return intake.streamed ? StreamedSplit(*intake.reader, data_.types)
-                           : HeldSplit(std::move(intake.runs));
+                           : HeldSplit(std::move(intake.runs), intake.description().uri);
   }
 
   const proto::DataSpec& spec_;
@@ -309,7 +307,7 @@ class Loader {
 
 absl::Status HoldOutValidation(double fraction, LoadedData& data) {
   const int64_t samples = data.train->size();
-  const int64_t count = std::llround(fraction * samples);
+  const int64_t count = HeldOutSamples(fraction, samples);
   if (count == 0 || count == samples) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--validation-split %g of %d samples leaves none to %s on; change it",
@@ -317,6 +315,7 @@ absl::Status HoldOutValidation(double fraction, LoadedData& data) {
   }
   const std::shared_ptr<const Split> whole = std::move(data.train);
   DividedSplit divided = HoldOut(whole, count);
+  for (int64_t& end : data.piece_ends) end -= HeldOutBefore(end, samples, count);
   data.train = std::move(divided.kept);
   data.validation = std::move(divided.held_out);
   if (data.test->size() == 0) {
@@ -339,7 +338,16 @@ absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptio
 
 absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpec& spec,
                                     const LoadOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(LoadedData data, Loader(dataset, spec, options).Load());
+  absl::StatusOr<LoadedData> loaded = Loader(dataset, spec, options).Load();
+  // A file that merely lies beside the training split must not keep that from being trained on.
+  if (dataset.guessed_test && IsUnknownLabel(loaded.status())) {
+    Dataset alone = dataset;
+    alone.splits.pop_back();
+    alone.guessed_test = false;
+    alone.notes.push_back(absl::StrCat("the test split is left out: ", loaded.status().message()));
+    return LoadData(alone, spec, options);
+  }
+  ABSL_ASSIGN_OR_RETURN(LoadedData data, std::move(loaded));
   if (spec.test_only()) return data;
   if (!data.train->held()) {
     data.notes.emplace_back(ShufflesInBlocks(data.train->size(), data.sample_bytes())

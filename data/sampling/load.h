@@ -29,6 +29,8 @@ struct LoadedData {
   // If the dataset has none, the samples that DataSpec.validation_split holds out.
   std::unique_ptr<Split> test = HeldSplit({});
   int64_t held_bytes = 0;
+  // Where each piece of `train` ends, if it cannot be read from the middle of one.
+  std::vector<int64_t> piece_ends;
 
   bool ambiguous_classes = false;  // As in proto::DataInfo, like the checksums.
   std::optional<uint32_t> crc32c;

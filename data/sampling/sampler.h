@@ -43,10 +43,13 @@ constexpr bool ShufflesInBlocks(int64_t samples, int64_t sample_bytes) {
 //
 // A small split is permuted whole. A large one is cut into blocks of neighbours, at other places
 // in each epoch, and the blocks are permuted. For each window of steps every replica then takes
-// the next stretch of them and permutes its samples, so that no block is needed by all.
+// the next stretch of them and permutes its samples, so that no block is needed by all. If it can
+// be read only by pieces, as Parquet by row groups, those are its blocks, and its windows are
+// longer.
 class Sampler {
  public:
-  Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t sample_bytes);
+  Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t sample_bytes,
+          std::vector<int64_t> piece_ends = {});
 
   const EpochPlan& epoch_plan() const { return epoch_plan_; }
 
@@ -61,17 +64,21 @@ class Sampler {
   RandomKey KeyOf(int64_t step) const;
   void OrderEpoch(int64_t step);
   void OrderWindow(Range steps);
+  // Appends the samples at these positions of the epoch's order of blocks.
+  void AddToShare(Range positions, int64_t rotation);
 
   EpochPlan epoch_plan_;
   int64_t samples_;
   int replicas_;
   bool shuffle_;
   uint64_t seed_;
+  bool in_blocks_;
+  std::vector<int64_t> piece_ends_;  // Empty unless pieces are the blocks.
   int64_t block_samples_;
   int64_t window_steps_;
-  bool in_blocks_;
 
   std::vector<int64_t> blocks_;  // The order of an epoch's whole blocks, or else of its samples.
+  std::vector<int64_t> ordered_ends_;  // Of the pieces, in that order.
   int64_t ordered_epoch_ = -1;
   std::vector<int64_t> window_;  // A window's samples, by step and then by replica.
   std::vector<int64_t> share_;   // Scratch.

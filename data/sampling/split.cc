@@ -3,8 +3,10 @@
 #include <absl/status/status_macros.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
-#include <functional>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -17,49 +19,69 @@ namespace {
 
 class Held final : public Split {
  public:
-  explicit Held(std::vector<Batch> runs) : runs_(std::move(runs)) {
-    samples_.reserve(std::transform_reduce(runs_.begin(), runs_.end(), int64_t{0}, std::plus(),
-                                           std::mem_fn(&Batch::size)));
-    for (const Batch& run : runs_) {
-      for (int64_t row = 0; row < run.size; ++row) samples_.push_back({.batch = &run, .row = row});
+  Held(std::vector<Batch> runs, std::string uri) : runs_(std::move(runs)), uri_(std::move(uri)) {
+    for (Batch& run : runs_) {
+      run.origin = uri_;
+      starts_.push_back(starts_.back() + run.size);
+    }
+    stride_bits_ = std::bit_width(starts_.back() / (4 * runs_.size() + 1));
+    for (size_t run = 0; run < runs_.size(); ++run) {
+      run_near_.resize(CeilDiv(starts_[run + 1], int64_t{1} << stride_bits_), run);
     }
   }
 
-  int64_t size() const override { return std::ssize(samples_); }
+  int64_t size() const override { return starts_.back(); }
   bool held() const override { return true; }
 
   absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const override {
     into.samples.resize(indices.size());
-    for (size_t i = 0; i < indices.size(); ++i) into.samples[i] = samples_[indices[i]];
+    for (size_t i = 0; i < indices.size(); ++i) {
+      size_t run = run_near_[indices[i] >> stride_bits_];
+      while (starts_[run + 1] <= indices[i]) ++run;
+      into.samples[i] = {
+          .batch = &runs_[run], .row = indices[i] - starts_[run], .index = indices[i]};
+    }
     return absl::OkStatus();
   }
 
  private:
   std::vector<Batch> runs_;  // As they were decoded: joining them would take twice the memory.
-  std::vector<Sample> samples_;
+  std::string uri_;
+  std::vector<int64_t> starts_ = {0};
+  // The run of every so many samples. An entry for each would outweigh a narrow table.
+  std::vector<size_t> run_near_;
+  int stride_bits_ = 0;
 };
 
 class Streamed final : public Split {
  public:
   Streamed(Reader reader, std::vector<TensorType> types)
-      : reader_(std::move(reader)), types_(std::move(types)) {}
+      : reader_(std::move(reader)),
+        types_(std::move(types)),
+        piece_ends_(reader_.description().piece_samples) {
+    std::partial_sum(piece_ends_.begin(), piece_ends_.end(), piece_ends_.begin());
+  }
 
-  int64_t size() const override { return reader_.random_access()->size(); }
+  int64_t size() const override { return reader_.description().samples.value_or(0); }
   bool held() const override { return false; }
 
   absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const override {
     std::vector<Want> wants(indices.size());
+    into.samples.resize(wants.size());
     for (size_t slot = 0; slot < wants.size(); ++slot) {
       wants[slot] = {.index = indices[slot], .slot = slot};
+      into.samples[slot] = {
+          .batch = into.batch.get(), .row = static_cast<int64_t>(slot), .index = indices[slot]};
     }
     std::ranges::sort(wants, {}, &Want::index);
-    into.samples.resize(wants.size());
     into.batch->size = std::ssize(wants);
+    into.batch->origin = reader_.description().uri;
     into.batch->fields.resize(types_.size());
     for (size_t field = 0; field < types_.size(); ++field) {
       into.batch->fields[field].dtype = types_[field].dtype;
       into.batch->fields[field].bytes.resize(wants.size() * types_[field].bytes());
     }
+    if (!piece_ends_.empty()) return ReadPieces(wants, into);
     const std::vector<std::span<const Want>> reads = GroupIntoReads(wants);
     const int threads = storage::IsRemote(reader_.description().uri) ? kRemoteReads : kLocalReads;
     return ParallelFor(std::ssize(reads), threads,
@@ -72,6 +94,7 @@ class Streamed final : public Split {
   static constexpr int kLocalReads = 4;
   // Reading through a gap this small costs less than another request.
   static constexpr int64_t kMaxGapBytes = 32 << 10;
+  static constexpr int64_t kMostKeptBytes = 192 << 20;
 
   struct Want {
     int64_t index = 0;
@@ -98,8 +121,50 @@ class Streamed final : public Split {
   absl::Status Read(std::span<const Want> wants, Fetched& into) const {
     const int64_t first = wants.front().index;
     ABSL_ASSIGN_OR_RETURN(Batch run, reader_.Read({.begin = first, .end = wants.back().index + 1}));
+    run.WidenTo(types_);
+    return Copy(run, first, wants, into);
+  }
+
+  absl::Status ReadPieces(std::span<const Want> wants, Fetched& into) const {
+    while (!wants.empty()) {
+      const int64_t piece =
+          std::ranges::upper_bound(piece_ends_, wants.front().index) - piece_ends_.begin();
+      const int64_t samples = reader_.description().piece_samples[piece];
+      int64_t first = piece_ends_[piece] - samples;
+      const auto take = [&](const Batch& run) {
+        first += run.size;
+        const size_t count =
+            std::ranges::lower_bound(wants, first, {}, &Want::index) - wants.begin();
+        return Copy(run, first - run.size, std::exchange(wants, wants.subspan(count)).first(count),
+                    into);
+      };
+      ABSL_RETURN_IF_ERROR(VisitPiece(piece, samples * BytesOf(types_) <= kMostKeptBytes, take));
+    }
+    return absl::OkStatus();
+  }
+
+  // The next fetch often begins in the piece that this one ends in.
+  absl::Status VisitPiece(int64_t piece, bool keeps,
+                          absl::FunctionRef<absl::Status(const Batch&)> visit) const {
+    const std::scoped_lock lock(mutex_);
+    if (kept_piece_ == piece) {
+      for (const Batch& run : kept_) ABSL_RETURN_IF_ERROR(visit(run));
+      return absl::OkStatus();
+    }
+    kept_piece_ = -1;
+    kept_.clear();
+    ABSL_RETURN_IF_ERROR(reader_.Scan(piece, [&](Batch run) {
+      run.WidenTo(types_);
+      return visit(keeps ? kept_.emplace_back(std::move(run)) : run);
+    }));
+    if (keeps) kept_piece_ = piece;
+    return absl::OkStatus();
+  }
+
+  // From a run that begins with sample `first`.
+  absl::Status Copy(const Batch& run, int64_t first, std::span<const Want> wants,
+                    Fetched& into) const {
     for (size_t field = 0; field < types_.size(); ++field) {
-      run.fields[field].WidenTo(types_[field].dtype);
       if (run.fields[field].dtype != types_[field].dtype) {
         return storage::BadFile(reader_.description().uri,
                                 "has changed since it was opened; run the job again");
@@ -108,7 +173,6 @@ class Streamed final : public Split {
       for (const auto& [index, slot] : wants) {
         std::memcpy(&into.batch->fields[field].bytes[slot * bytes],
                     run.Row(field, index - first, bytes), bytes);
-        into.samples[slot] = {.batch = into.batch.get(), .row = static_cast<int64_t>(slot)};
       }
     }
     return absl::OkStatus();
@@ -116,7 +180,16 @@ class Streamed final : public Split {
 
   Reader reader_;
   std::vector<TensorType> types_;
+  std::vector<int64_t> piece_ends_;  // Empty if it has random access.
+  mutable std::mutex mutex_;
+  mutable int64_t kept_piece_ = -1;
+  mutable std::vector<Batch> kept_;
 };
+
+int64_t DrawnFrom(int64_t stretch, int64_t samples, int64_t stretches) {
+  const Range range = Range{.end = samples}.Part(stretch, stretches);
+  return range.begin + RandomKey(0, RandomUse::kHoldOut).Child(stretch).Below(range.size());
+}
 
 // One side of HoldOut.
 class Side final : public Split {
@@ -135,10 +208,7 @@ class Side final : public Split {
   }
 
  private:
-  int64_t Drawn(int64_t stretch) const {
-    const Range range = Range{.end = whole_->size()}.Part(stretch, stretches_);
-    return range.begin + RandomKey(0, RandomUse::kHoldOut).Child(stretch).Below(range.size());
-  }
+  int64_t Drawn(int64_t stretch) const { return DrawnFrom(stretch, whole_->size(), stretches_); }
 
   int64_t Kept(int64_t index) const {
     // The first stretches keep one sample more than the rest.
@@ -157,8 +227,8 @@ class Side final : public Split {
 
 }  // namespace
 
-std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs) {
-  return std::make_unique<Held>(std::move(runs));
+std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs, std::string uri) {
+  return std::make_unique<Held>(std::move(runs), std::move(uri));
 }
 
 std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> types) {
@@ -168,6 +238,20 @@ std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> type
 DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count) {
   return {.kept = std::make_unique<Side>(whole, count, false),
           .held_out = std::make_unique<Side>(whole, count, true)};
+}
+
+int64_t HeldOutSamples(double fraction, int64_t samples) {
+  return std::llround(fraction * samples);
+}
+
+int64_t HeldOutBefore(int64_t index, int64_t samples, int64_t count) {
+  if (index >= samples) return count;
+  // The first stretches have one sample more than the rest.
+  const int64_t shorter = samples / count;
+  const int64_t longer = samples % count;
+  const int64_t stretch =
+      index < longer * (shorter + 1) ? index / (shorter + 1) : (index - longer) / shorter;
+  return stretch + (DrawnFrom(stretch, samples, count) < index ? 1 : 0);
 }
 
 }  // namespace podring

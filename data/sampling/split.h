@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "data/dataset.h"
@@ -14,6 +15,7 @@ namespace podring {
 struct Sample {
   const Batch* batch = nullptr;
   int64_t row = 0;
+  int64_t index = 0;  // In its files.
 
   // Of a field whose values take this many bytes.
   const uint8_t* values(size_t field, int64_t bytes) const { return batch->Row(field, row, bytes); }
@@ -40,9 +42,10 @@ class Split {
   virtual absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const = 0;
 };
 
-std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs);
+std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs, std::string uri = "");
 
-// Reads only what is fetched, each run of neighbours at once. The reader has random access.
+// Reads only what is fetched: each run of neighbours, or each piece, at once. The reader is
+// streamable.
 std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> types);
 
 struct DividedSplit {
@@ -53,5 +56,12 @@ struct DividedSplit {
 // Holds out one sample, drawn at random, from each of `count` equal stretches. That is fair to a
 // split that is sorted by class, and is the same for every seed, so that runs can be compared.
 DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count);
+
+int64_t HeldOutSamples(double fraction, int64_t samples);
+// How many of the first `index` samples that holds out, of `count` among `samples`.
+int64_t HeldOutBefore(int64_t index, int64_t samples, int64_t count);
+inline bool IsHeldOut(int64_t index, int64_t samples, int64_t count) {
+  return HeldOutBefore(index + 1, samples, count) > HeldOutBefore(index, samples, count);
+}
 
 }  // namespace podring

@@ -55,6 +55,22 @@ void PrefetchBytes(const uint8_t* bytes, int64_t count) {
   for (int64_t i = 0; i < count; i += 64) __builtin_prefetch(bytes + i);
 }
 
+// A table's rows are short, so many must be on their way from memory at once.
+template <typename From, typename To>
+void CastRows(std::span<const Sample> samples, size_t field, int64_t size, To* into) {
+  constexpr size_t kAhead = 16;
+  const auto row = [&](size_t i) { return samples[i].values(field, size * sizeof(From)); };
+  for (size_t i = 0; i < std::min(kAhead, samples.size()); ++i) __builtin_prefetch(row(i));
+  for (size_t i = 0; i < samples.size(); ++i, into += size) {
+    if (i + kAhead < samples.size()) {
+      PrefetchBytes(row(i + kAhead), size * sizeof(From));
+      __builtin_prefetch(row(i + kAhead) + size * sizeof(From) - 1);
+    }
+    const auto* values = reinterpret_cast<const From*>(row(i));
+    for (int64_t j = 0; j < size; ++j) into[j] = static_cast<To>(values[j]);
+  }
+}
+
 std::vector<float> ByChannel(const google::protobuf::RepeatedField<double>& numbers, int channels) {
   std::vector<float> floats(numbers.begin(), numbers.end());
   floats.resize(channels, static_cast<float>(numbers[0]));
@@ -86,6 +102,14 @@ void Batcher::Gather(std::span<const Sample> samples, std::optional<RandomKey> k
   const int64_t held_bytes = options_.held.bytes();
   const int64_t wanted_bytes = size_ * SizeOf(options_.wanted);
   const bool augments = key && options_.normalization && options_.image.size() > 0;
+  if (constexpr int64_t kShortRow = 512;
+      held_bytes <= kShortRow && method_ == Method::kCast && scratch_.empty() && !augments) {
+    return VisitDType(options_.held.dtype, [&]<typename From>(From) {
+      VisitDType(options_.wanted, [&]<typename To>(To) {
+        CastRows<From>(samples, options_.field, size_, static_cast<To*>(batch));
+      });
+    });
+  }
   for (int64_t i = 0; i < std::ssize(samples); ++i) {
     // Shuffled samples come from main memory, and the hardware cannot guess which is next.
     if (i + 2 < std::ssize(samples))

@@ -57,7 +57,7 @@ class Passes {
 // One model at one batch size on some executors, over the rounds.
 class Cell {
  public:
-  Cell(const FitRequest& model, Trial trial) : model_(model), trial_(std::move(trial)) {}
+  Cell(const FitRequest& model, const Trial& trial) : model_(model), trial_(trial) {}
 
   absl::Status Measure(Coordinator& coordinator, double seconds) {
     if (rates_.empty()) {

@@ -30,7 +30,7 @@ class Drill final : public Observer {
   void OnExecutors(std::vector<ExecutorView> executors) override {
     ring_.clear();
     for (const ExecutorView& executor : executors) {
-      if (executor.replicas.size() > 0) ring_.push_back(executor.id);
+      if (!executor.replicas.empty()) ring_.push_back(executor.id);
     }
     regrouped_ = record_.killed && !ring_.empty() && std::ranges::count(ring_, victim_) == 0;
     if (regrouped_ && std::ssize(ring_) == trial_.executors && !record_.replaced)

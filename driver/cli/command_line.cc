@@ -37,13 +37,15 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
   AddDataFlags(app, "uri,--data", inspect.data, inspect.reading);
   AddFlag(app, "--contact-sheet", inspect.contact_sheet, Text("FILE"),
           "Write a PNG with a row of samples for each class");
-  app.add_flag("--overwrite", inspect.overwrite, "Replace an earlier contact sheet");
+  AddFlag(app, "--write-schema", inspect.schema_file, Text("FILE"),
+          "Write a table's columns as YAML, to edit and pass as --schema");
+  app.add_flag("--overwrite", inspect.overwrite, "Replace an earlier contact sheet or schema");
   AddFlag(app, "--target", inspect.labels,
           OneOf<proto::DataSpec::Labels>(
               {{"class", proto::DataSpec::CLASSES}, {"numbers", proto::DataSpec::NUMBERS}}),
           "What the labels are (default: numbers, unless they can be classes)");
   app.add_flag("--brief", inspect.brief, "Give only the shape and the labels of the first samples")
-      ->excludes("--contact-sheet");
+      ->excludes("--contact-sheet", "--write-schema");
   app.add_flag("--catalog", inspect.catalog)->group("");  // For python/podring.
 }
 

@@ -11,9 +11,10 @@
 
 namespace podring {
 
-// A command in two parts, which Protobuf merges when one follows the other. So a model or a job's
-// files are held once, however many executors they are on their way to.
+// A command in parts, so that a model or a job's files are held once, however many executors they
+// are on their way to. Protobuf merges `common` and `own` when one follows the other.
 struct OutgoingCommand {
+  absl::Cord bulk;                            // As common/rpc/bulk.h takes it from `common`.
   std::shared_ptr<const std::string> common;  // A serialized Command.
   proto::Command own;
 };

@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/support/server_callback.h>
 
 #include <array>
@@ -11,9 +12,11 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "common/os/open_files.h"
 #include "common/os/steady_clock.h"
+#include "common/rpc/bulk.h"
 #include "common/rpc/rpc.h"
 #include "driver/coordination/event_queue.h"
 #include "proto/control.grpc.pb.h"
@@ -31,13 +34,30 @@ struct Lines {
   std::mutex mutex;
 };
 
+// Points to the bytes, and keeps their owner.
+grpc::Slice SliceOf(std::string_view bytes, std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  return {const_cast<char*>(bytes.data()), bytes.size(),
+          [](void* kept) { delete static_cast<Owner*>(kept); }, new Owner(std::move(owner))};
+}
+
 grpc::ByteBuffer Serialize(const OutgoingCommand& outgoing) {
-  using Owner = std::shared_ptr<const std::string>;
-  const std::array slices = {
-      grpc::Slice(
-          const_cast<char*>(outgoing.common->data()), outgoing.common->size(),
-          [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(outgoing.common)),
-      grpc::Slice(outgoing.own.SerializeAsString())};
+  const std::array slices = {SliceOf(*outgoing.common, outgoing.common),
+                             grpc::Slice(outgoing.own.SerializeAsString())};
+  return {slices.data(), slices.size()};
+}
+
+// A Command that is one piece.
+grpc::ByteBuffer SerializePiece(const absl::Cord& piece) {
+  using Coder = google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  std::array<uint8_t, 16> head = {};
+  uint8_t* end = Coder::WriteTagToArray(proto::Command::kPieceFieldNumber << 3 | kLengthDelimited,
+                                        head.data());
+  end = Coder::WriteVarint64ToArray(piece.size(), end);
+  std::vector slices = {grpc::Slice(head.data(), end - head.data())};
+  const auto owner = std::make_shared<const absl::Cord>(piece);
+  for (const std::string_view chunk : owner->Chunks()) slices.push_back(SliceOf(chunk, owner));
   return {slices.data(), slices.size()};
 }
 
@@ -47,10 +67,15 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   explicit Stream(Lines& lines) : lines_(lines) { StartRead(&arrived_); }
 
   // Send and End need the lines' mutex.
-  void Send(const grpc::ByteBuffer& command) {
+  void Send(const OutgoingCommand& command) {
     if (outcome_.has_value()) return;
-    outbox_.push_back(command);
-    if (outbox_.size() == 1) Flush();
+    const bool idle = outbox_.empty();
+    for (size_t offset = 0; offset < command.bulk.size(); offset += kPieceBytes) {
+      const absl::Cord piece = command.bulk.Subcord(offset, kPieceBytes);
+      outbox_.push_back({.bytes = SerializePiece(piece), .piece = piece});
+    }
+    outbox_.push_back({.bytes = Serialize(command)});
+    if (idle) Flush();
   }
 
   void End(grpc::Status outcome) {
@@ -63,10 +88,10 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     proto::Report report;
     const bool received =
         ok && grpc::SerializationTraits<proto::Report>::Deserialize(&arrived_, &report).ok();
-    if (report.has_snapshot_piece()) pieces_ += report.snapshot_piece();
-    if (report.has_snapshot()) {
-      pieces_ += report.snapshot();
-      report.set_snapshot(std::exchange(pieces_, {}));
+    if (report.has_piece()) pieces_.Append(report.piece());
+    if (received && !report.has_piece()) {
+      const absl::Status joined = PutBulk(pieces_, report);
+      if (!joined.ok()) lines_.events.Push({.what = Event::Abort{joined}});
     }
     const std::scoped_lock lock(lines_.mutex);
     if (!received || lines_.dismissed) {
@@ -74,7 +99,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
       End(grpc::Status::OK);
     } else if (grpc::Status admitted = id_.has_value() ? grpc::Status::OK : Admit(report);
                admitted.ok()) {
-      if (!report.has_snapshot_piece()) {
+      if (!report.has_piece()) {
         lines_.events.Push({.executor = *id_, .what = std::move(report)});
       }
       if (!outcome_.has_value()) StartRead(&arrived_);
@@ -86,6 +111,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   // A write fails only if the call is broken, which the pending read reports.
   void OnWriteDone(bool /*ok*/) override {
     const std::scoped_lock lock(lines_.mutex);
+    Evict(outbox_.front().piece);
     outbox_.pop_front();
     Flush();
   }
@@ -99,10 +125,15 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   }
 
  private:
+  struct Outgoing {
+    grpc::ByteBuffer bytes;
+    absl::Cord piece;
+  };
+
   // gRPC takes one write at a time, and the outcome last.
   void Flush() {
     if (!outbox_.empty()) {
-      StartWrite(&outbox_.front());
+      StartWrite(&outbox_.front().bytes);
     } else if (outcome_.has_value()) {
       Finish(*outcome_);
     }
@@ -134,8 +165,8 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   Lines& lines_;
   std::optional<int> id_;
   grpc::ByteBuffer arrived_;
-  std::string pieces_;  // Of a snapshot. Only reads touch it, one at a time, so it needs no lock.
-  std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
+  Spool pieces_;                 // Only reads touch it, one at a time, so it needs no lock.
+  std::deque<Outgoing> outbox_;  // The first is being written.
   std::optional<grpc::Status> outcome_;
 };
 
@@ -176,9 +207,8 @@ class GrpcControlServer final
   }
 
   void Send(int executor, const OutgoingCommand& outgoing) override {
-    const grpc::ByteBuffer bytes = Serialize(outgoing);
     const std::scoped_lock lock(lines_.mutex);
-    if (Stream* stream = StreamOf(executor)) stream->Send(bytes);
+    if (Stream* stream = StreamOf(executor)) stream->Send(outgoing);
   }
 
   void Dismiss(int executor) override {

@@ -146,22 +146,40 @@ absl::StatusOr<Trained> Coordinator::Fit(Training training) {
   return trained;
 }
 
-absl::StatusOr<proto::Evaluated> Coordinator::Evaluate(proto::Evaluate evaluate) {
+absl::StatusOr<proto::Tally> Coordinator::Evaluate(proto::Evaluate evaluate) {
   const int replicas = evaluate.training().replicas();
   proto::Command command;
   command.set_isa(PinIsa());
   *command.mutable_evaluate() = std::move(evaluate);
-  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kEvaluated,
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kTally,
                                                              .most_executors = replicas}));
-  proto::Evaluated merged;
-  for (const proto::Report& answer : answers) merged.MergeFrom(answer.evaluated());
-  const auto is_pair_of_classes = [](const proto::Evaluated::Confusion& cell) {
+  proto::Tally merged;
+  for (const proto::Report& answer : answers) merged.MergeFrom(answer.tally());
+  const auto is_pair_of_classes = [](const proto::Tally::Confusion& cell) {
     return cell.label() >= 0 && cell.predicted() >= 0;
   };
   if (!std::ranges::all_of(merged.confusion(), is_pair_of_classes)) {
     return absl::InternalError("the executors returned scores that do not fit the job");
   }
   return merged;
+}
+
+absl::StatusOr<std::vector<proto::TableCensus>> Coordinator::SurveyTable(
+    const proto::SurveyTable& survey) {
+  proto::Command command;
+  *command.mutable_survey_table() = survey;
+  ABSL_ASSIGN_OR_RETURN(Reports answers, Ask(command, {.answer = proto::Report::kTableCensus,
+                                                       .most_executors = kEveryExecutor}));
+  std::vector<proto::TableCensus> shares;
+  for (proto::Report& answer : answers) shares.push_back(std::move(*answer.mutable_table_census()));
+  return shares;
+}
+
+absl::StatusOr<absl::Cord> Coordinator::ReadColumns(const proto::ReadColumns& read) {
+  proto::Command command;
+  *command.mutable_read_columns() = read;
+  ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kColumns}));
+  return answers.front().columns();
 }
 
 absl::StatusOr<std::string> Coordinator::Predict(proto::Predict predict) {
@@ -220,12 +238,12 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   proto::WriteOutput& write = *command.mutable_write_output();
   write.set_uri(uri);
   write.set_model(files.model);
-  write.set_metrics(files.metrics);
-  write.set_summary(files.summary);
-  write.set_graph(files.graph);
-  write.set_page(files.page);
-  write.set_events(files.events);
-  write.set_trace(files.trace);
+  write.set_metrics(std::string(files.metrics));
+  write.set_summary(std::string(files.summary));
+  write.set_graph(std::string(files.graph));
+  write.set_page(std::string(files.page));
+  write.set_events(std::string(files.events));
+  write.set_trace(std::string(files.trace));
   return Ask(command, {}).status();
 }
 

@@ -69,7 +69,12 @@ class Coordinator {
   absl::StatusOr<Trained> Fit(Training training);
 
   // All answers as one, with the replicas in order. A pair may occur more than once.
-  absl::StatusOr<proto::Evaluated> Evaluate(proto::Evaluate evaluate);
+  absl::StatusOr<proto::Tally> Evaluate(proto::Evaluate evaluate);
+
+  // Each executor's share.
+  absl::StatusOr<std::vector<proto::TableCensus>> SurveyTable(const proto::SurveyTable& survey);
+  // As Report.columns has them.
+  absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& read);
 
   // The values for the whole run.
   absl::StatusOr<std::string> Predict(proto::Predict predict);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/isa_name.h"
+#include "common/rpc/bulk.h"
 #include "driver/coordination/ring_order.h"
 
 namespace podring {
@@ -17,8 +18,9 @@ namespace {
 
 using Fate = Event::Exited::Fate;
 
-std::shared_ptr<const std::string> Serialized(const proto::Command& command) {
-  return std::make_shared<const std::string>(command.SerializeAsString());
+OutgoingCommand Serialized(proto::Command command) {
+  return {.bulk = TakeBulk(command),
+          .common = std::make_shared<const std::string>(command.SerializeAsString())};
 }
 
 // A message gives a cause and then a fix, which a job that goes on does not need.
@@ -153,7 +155,7 @@ absl::Status ExecutorPool::AwaitQuorum() {
 int64_t ExecutorPool::Broadcast(std::span<const int> executors, const proto::Command& command,
                                 const std::function<void(int rank, proto::Command&)>& customize) {
   const int64_t serial = ++last_serial_;
-  OutgoingCommand outgoing = {.common = Serialized(command)};
+  OutgoingCommand outgoing = Serialized(command);
   for (int rank = 0; rank < std::ssize(executors); ++rank) {
     outgoing.own.Clear();
     outgoing.own.set_serial(executors_.at(executors[rank]).serial = serial);
@@ -269,7 +271,7 @@ void ExecutorPool::SendNextSetup(int id) {
   }
   const SetupCommand& setup_command = setup_commands_[*executor.pending];
   executor.replies[*executor.pending].version = setup_command.version;
-  OutgoingCommand outgoing = {.common = setup_command.command};
+  OutgoingCommand outgoing = setup_command.command;
   outgoing.own.set_serial(executor.serial = ++last_serial_);
   if (executor.pending == kSetup) {
     outgoing.own.mutable_setup()->set_slot(*slots_.Of(id));

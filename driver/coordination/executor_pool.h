@@ -115,7 +115,7 @@ class ExecutorPool {
  private:
   struct SetupCommand {
     int64_t version = 0;  // 0 if there is none.
-    std::shared_ptr<const std::string> command;
+    OutgoingCommand command;
     Check check;
     bool accepted = false;  // Whether any executor has carried it out.
   };

@@ -12,7 +12,6 @@
 #include <ranges>
 #include <set>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -320,17 +319,12 @@ class Supervisor {
 
   // Updates the executor's entry in `states`, unless it is lost meanwhile.
   absl::Status AskToRestore(int id, bool rewind, States& states) {
-    std::string stored;
-    if (snapshot_.empty() && training_.store != nullptr) {
-      ABSL_ASSIGN_OR_RETURN(stored, training_.store->Newest());
+    absl::Cord file = snapshot_;
+    if (file.empty() && training_.store != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(file, training_.store->Newest());
     }
     proto::Command command;
-    const std::string_view last_piece =
-        SendLeadingPieces(snapshot_.empty() ? stored : snapshot_, [&](std::string_view piece) {
-          command.set_snapshot_piece(piece);
-          pool_.Broadcast({&id, 1}, command);
-        });
-    command.mutable_restore()->set_snapshot(last_piece);
+    command.mutable_restore()->set_snapshot(file);
     command.mutable_restore()->set_rewind(rewind);
     ABSL_ASSIGN_OR_RETURN(const ExecutorPool::Answers answers,
                           Ask({id}, command, proto::Report::kHalted, pool_.startup_timeout()));
@@ -512,7 +506,7 @@ class Supervisor {
     training_.on_progress_report(reported_);
   }
 
-  absl::Status TakeSnapshot(const std::string& file) {
+  absl::Status TakeSnapshot(const absl::Cord& file) {
     const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
     if (!checkpoint.ok()) {
       return absl::DataLossError(
@@ -578,8 +572,8 @@ class Supervisor {
 
   proto::ProgressReport reported_;  // The furthest.
   absl::Time reported_at_;
-  int64_t known_steps_;   // Of the newest state that may still be had.
-  std::string snapshot_;  // The last that an executor sent, in case no storage takes it.
+  int64_t known_steps_;  // Of the newest state that may still be had.
+  absl::Cord snapshot_;  // The last that an executor sent, in case no storage takes it.
 };
 
 }  // namespace

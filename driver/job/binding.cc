@@ -18,6 +18,7 @@
 #include "models/files/safetensors.h"
 #include "models/files/safetensors_format.h"
 #include "models/graph/calls.h"
+#include "models/metrics/scoring.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -165,6 +166,9 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   }
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();
+  ABSL_RETURN_IF_ERROR(MetricsFor(ScoringOf(loss, model.graph(), data.classes()), task.metrics,
+                                  MonitoredBy(task.training.selection()))
+                           .status());
   if (loss.target() == proto::LossSpec::CLASS) {
     ABSL_RETURN_IF_ERROR(CheckClassOrder(source, task, data));
     return own ? absl::OkStatus() : CheckClasses(source, model, task, data);
@@ -226,11 +230,6 @@ absl::StatusOr<Weights> WeightsFor(const ModelSource& source, const Model& model
 }
 
 }  // namespace
-
-std::string BoundModel::StateBytes() const {
-  return {reinterpret_cast<const char*>(weights.state.data()),
-          weights.state.size() * sizeof(float)};
-}
 
 absl::StatusOr<BoundModel> Bind(const ModelSource& source, const Task& task,
                                 const proto::DataInfo& data) {

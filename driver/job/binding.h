@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <string>
+#include <vector>
 
 #include "driver/clusters/launcher.h"
 #include "driver/job/model_source.h"
@@ -18,13 +19,12 @@ struct Task {
   Model::Purpose purpose = Model::Purpose::kTraining;
   proto::DataSpec data;
   proto::TrainingSpec training;
+  std::vector<int> metrics;  // As in JobSpec.
 };
 
 struct BoundModel {
   Model model;
   Weights weights;
-
-  std::string StateBytes() const;
 };
 
 absl::StatusOr<BoundModel> Bind(const ModelSource& source, const Task& task,

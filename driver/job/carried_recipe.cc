@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "models/files/output_folder.h"
 #include "models/files/safetensors_format.h"
@@ -41,8 +42,9 @@ absl::Status RecordRecipe(const ModelSource& source, const proto::TrainingSpec& 
   if (training.normalization().kind() == proto::Normalization::AUTO ||
       saved.graph().inputs_size() > 1)
     return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(*saved.mutable_weights(),
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord weights,
                         WithNormalization(saved.weights(), training.normalization()));
+  saved.set_weights(weights);
   return absl::OkStatus();
 }
 
@@ -62,6 +64,18 @@ absl::Status AddOptimizerFromSummary(const std::string& folder, proto::Recipe& r
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::optional<proto::SavedModel>> ModelBeside(const std::string& weights) {
+  if (weights.empty() || storage::Name(weights) != kWeightsFile) return std::nullopt;
+  const std::string beside = storage::Join(storage::Parent(weights), kGraphFile);
+  const absl::StatusOr<std::string> bytes = storage::ReadFile(beside, kMaxModelFileBytes);
+  if (absl::IsNotFound(bytes.status())) return std::nullopt;
+  ABSL_RETURN_IF_ERROR(bytes.status());
+  absl::StatusOr<proto::SavedModel> saved = ParseSavedModel(*bytes);
+  if (!saved.ok()) return storage::BadFile(beside, saved.status().message());
+  // One with weights of its own is no part of an output folder.
+  return saved->weights().empty() ? std::optional(*std::move(saved)) : std::nullopt;
+}
+
 absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& source) {
   ModelSource::WeightsFile& weights = *source.weights;
   const absl::StatusOr<safetensors::File> file = safetensors::Parse(weights.contents);
@@ -79,15 +93,8 @@ absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& sou
     return storage::BadFile(weights.name, "has a damaged normalization; copy it again");
   }
 
-  if (storage::Name(uri) != kWeightsFile) return absl::OkStatus();
-  const std::string beside = storage::Join(storage::Parent(uri), kGraphFile);
-  const absl::StatusOr<std::string> bytes = storage::ReadFile(beside, kMaxModelFileBytes);
-  if (absl::IsNotFound(bytes.status())) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(bytes.status());
-  const absl::StatusOr<proto::SavedModel> saved = ParseSavedModel(*bytes);
-  if (!saved.ok()) return storage::BadFile(beside, saved.status().message());
-  // One with weights of its own is no part of an output folder.
-  if (!saved->weights().empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::SavedModel> saved, ModelBeside(uri));
+  if (!saved) return absl::OkStatus();
   *recipe.mutable_normalization() = saved->recipe().normalization();
   // Those of several inputs are in the schema.
   const auto names = [](const proto::Schema& schema) {
@@ -101,8 +108,8 @@ absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& sou
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> WithNormalization(std::string_view weights,
-                                              const proto::Normalization& normalization) {
+absl::StatusOr<absl::Cord> WithNormalization(const absl::Cord& weights,
+                                             const proto::Normalization& normalization) {
   ABSL_ASSIGN_OR_RETURN(safetensors::File file, safetensors::Parse(weights));
   std::string text;
   ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(normalization, &text));

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,10 @@ absl::Status AddOptimizerFromSummary(const std::string& folder, proto::Recipe& r
 absl::Status TakeNormalizationOfWeights(const std::string& uri, ModelSource& source);
 
 // A safetensors file, with the normalization in its metadata.
-absl::StatusOr<std::string> WithNormalization(std::string_view weights,
-                                              const proto::Normalization& normalization);
+absl::StatusOr<absl::Cord> WithNormalization(const absl::Cord& weights,
+                                             const proto::Normalization& normalization);
+
+// The rest of the output folder whose weights file this is, if it is one's.
+absl::StatusOr<std::optional<proto::SavedModel>> ModelBeside(const std::string& weights);
 
 }  // namespace podring

@@ -15,10 +15,13 @@
 #include <string_view>
 #include <vector>
 
+#include "common/os/spool.h"
 #include "common/os/subprocess.h"
 #include "common/text/lines.h"
 #include "driver/clusters/local_cluster.h"
 #include "driver/job/loss_spec.h"
+#include "models/files/output_folder.h"
+#include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
 #include "storage/location.h"
 #include "storage/storage.h"
@@ -36,6 +39,7 @@ struct EmbeddedFile {
 // The modules of python/podring/_tracing.
 constexpr EmbeddedFile kTracerModules[] = {
 #include "_tracing.inc"
+#include "models/graph/model.h"
 };
 
 // The package gets a name that none of the user's modules has, not even an installed podring.
@@ -85,7 +89,7 @@ class Import {
   absl::StatusOr<fs::path> PathOf(const std::string& uri) const {
     ABSL_RETURN_IF_ERROR(storage::Stat(uri).status());
     if (!storage::IsRemote(uri)) return fs::absolute(storage::Location(uri).path);
-    ABSL_ASSIGN_OR_RETURN(const std::string contents, storage::ReadFile(uri, kMaxModelFileBytes));
+    ABSL_ASSIGN_OR_RETURN(const absl::Cord contents, storage::ReadLargeFile(uri));
     fs::path copy = folder_ / "copies" / storage::Name(uri);
     ABSL_RETURN_IF_ERROR(storage::WriteFile(copy.string(), contents));
     return copy;
@@ -93,7 +97,7 @@ class Import {
 
   // Returns the trace's path.
   absl::StatusOr<fs::path> Trace(const ModelOptions& options, const proto::Catalog& catalog,
-                                 int epochs, int64_t steps) const {
+                                 const TracedJob& traced) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
     const LossOptions& loss = options.loss;
@@ -107,8 +111,10 @@ class Import {
         {"catalog", nlohmann::json::parse(CatalogJson(catalog))},
         {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
         {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
-        {"epochs", epochs},
-        {"steps", steps},
+        {"epochs", traced.epochs},
+        {"steps", traced.steps},
+        {"executor_bytes", traced.executor_bytes},
+        {"most_weights", kMaxStateFloats},
         {"output", trace.string()},
         {"fault", fault.string()}};
     ABSL_ASSIGN_OR_RETURN(const std::string tracer, WriteTracer());
@@ -155,7 +161,11 @@ class Import {
       return storage::Fault(absl::StatusCode::kInternal, model_,
                             "was not imported, as podring-executor " + Described(ending));
     }
-    ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ReadSavedModel(output));
+    ABSL_ASSIGN_OR_RETURN(const std::string graph, storage::ReadFile(output, kMaxModelFileBytes));
+    ABSL_ASSIGN_OR_RETURN(proto::SavedModel saved, ParseSavedModel(graph));
+    // The mapping outlives the folder.
+    ABSL_ASSIGN_OR_RETURN(const absl::Cord weights, MapFile(folder_ / kWeightsFile));
+    saved.set_weights(weights);
     return std::optional(std::move(saved));
   }
 
@@ -211,11 +221,11 @@ class Import {
 
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options,
-                                                 const proto::Catalog& catalog, int epochs,
-                                                 int64_t steps) {
+                                                 const proto::Catalog& catalog,
+                                                 const TracedJob& traced) {
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, catalog, epochs, steps));
+  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, catalog, traced));
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, &catalog));
   return *std::move(saved);
 }

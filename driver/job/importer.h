@@ -14,12 +14,20 @@
 
 namespace podring {
 
+// What a model.py is traced for.
+struct TracedJob {
+  int epochs = 1;
+  int64_t steps = 0;
+  int64_t executor_bytes =
+      0;  // The memory for its weights and optimizer, or 0 if that is not known.
+};
+
 // Runs the creator functions of the model.py that `options` names, and imports their trace. Any
 // scheduler is followed for `epochs`, or if it steps after each batch, for at least `steps`.
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options,
-                                                 const proto::Catalog& catalog, int epochs,
-                                                 int64_t steps);
+                                                 const proto::Catalog& catalog,
+                                                 const TracedJob& traced);
 
 // A .pt2, TorchScript or trace file. `find_catalog` is asked only if it does not hold its inputs.
 absl::StatusOr<proto::SavedModel> ImportModelFile(

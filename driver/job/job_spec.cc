@@ -17,6 +17,7 @@
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
 #include "driver/job/requested_fields.h"
+#include "driver/job/schema_file.h"
 #include "driver/job/settings.h"
 
 namespace podring {
@@ -45,14 +46,15 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
   proto::TrainingSpec spec;
   const int most = context.max_executors.value_or(context.num_executors);
   const int replicas = options.replicas.value_or(most);
-  ABSL_RETURN_IF_ERROR(SetBatching(options.batch_size, replicas, context.num_executors, spec));
+  ABSL_RETURN_IF_ERROR(SetBatching(options.batch_size.value_or(kUsualBatchSize), replicas,
+                                   context.num_executors, spec));
   if (replicas < most) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--max-executors is %d, but each executor needs a replica and --replicas is %d; raise "
         "--replicas or lower --max-executors",
         most, replicas));
   }
-  ABSL_RETURN_IF_ERROR(CheckRange("--epochs", options.epochs, 1, kMaxEpochs));
+  ABSL_RETURN_IF_ERROR(CheckRange("--epochs", options.epochs.value_or(1), 1, kMaxEpochs));
   if (options.max_steps.value_or(1) < 1) {
     return absl::InvalidArgumentError("--max-steps must be at least 1; leave it out for no limit");
   }
@@ -63,7 +65,7 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
         "--engine torch computes only in float32; leave out either it or --precision bf16");
   }
 
-  spec.set_epochs(options.epochs);
+  spec.set_epochs(options.epochs.value_or(1));
   spec.set_max_steps(options.max_steps.value_or(0));
   spec.set_seed(options.seed);
   spec.set_engine(EngineSpec(options.engine));
@@ -108,15 +110,33 @@ absl::Status CheckSelection(const FitOptions& options) {
   return CheckRange("--patience", given.patience.value_or(1), 1, kMaxEpochs);
 }
 
-absl::StatusOr<proto::Selection> MakeSelection(const SelectionOptions& options, bool classifies) {
-  using Monitor = SelectionOptions::Monitor;
-  ABSL_RETURN_IF_ERROR(CheckApplies("--monitor accuracy", options.monitor == Monitor::kAccuracy,
-                                    classifies, "a model that predicts classes"));
+proto::Selection MakeSelection(const SelectionOptions& options, bool classifies) {
   proto::Selection spec;
-  if (!classifies || options.monitor == Monitor::kLoss) spec.set_monitor(proto::Selection::LOSS);
+  spec.set_monitor(
+      MetricSpec(options.monitor.value_or(classifies ? Metric::kAccuracy : Metric::kLoss)));
   spec.set_keep_best(options.keep_best);
   spec.set_patience(options.patience.value_or(0));
   return spec;
+}
+
+absl::Status AddRules(const DataOptions& options, proto::DataSpec& spec) {
+  if (!options.schema.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<proto::ColumnRule> rules,
+                          ReadSchemaFile(options.schema));
+    spec.mutable_rules()->Assign(rules.begin(), rules.end());
+  }
+  std::vector<std::string_view> labels;
+  for (const proto::ColumnRule& rule : spec.rules()) {
+    if (rule.label()) labels.push_back(rule.name());
+  }
+  if (spec.label_column().empty()) spec.set_label_column(absl::StrJoin(labels, ","));
+  for (const std::string& name : options.categorical) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8("--categorical", name));
+    proto::ColumnRule& rule = *spec.add_rules();
+    rule.set_name(name);
+    rule.set_type(proto::ColumnRule::CATEGORY);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -133,6 +153,7 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
     ABSL_ASSIGN_OR_RETURN(*spec.mutable_data(),
                           MakeDataSpec("--data", fit.data, fit.reading, proto::DataSpec::UNUSED));
   }
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--model", fit.model));
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
@@ -149,9 +170,9 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
   ABSL_ASSIGN_OR_RETURN(*training.mutable_loss(), MakeLossSpec(fit.loss, source));
   ABSL_ASSIGN_OR_RETURN(*training.mutable_optimizer(), MakeOptimizerSpec(fit, source, notes));
   ABSL_RETURN_IF_ERROR(SetNormalization(fit.normalization, source, training));
-  ABSL_ASSIGN_OR_RETURN(
-      *training.mutable_selection(),
-      MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph())));
+  *training.mutable_selection() =
+      MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph()));
+  for (const Metric metric : fit.metrics) spec.add_metrics(MetricSpec(metric));
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
   spec.mutable_data()->set_measures_labels(TargetsInputByDefault(training.loss(), source));
   ABSL_RETURN_IF_ERROR(RequestFields(source, *spec.mutable_data()));
@@ -205,6 +226,11 @@ absl::Status SetBatching(int batch_size, int replicas, int executors, proto::Tra
   return absl::OkStatus();
 }
 
+proto::Metric::Kind MetricSpec(Metric metric) {
+  static_assert(static_cast<int>(Metric::kPoisson) == proto::Metric::Kind_MAX);
+  return static_cast<proto::Metric::Kind>(metric);
+}
+
 proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine) {
   return engine == FitOptions::Engine::kTorch ? proto::TrainingSpec::TORCH
                                               : proto::TrainingSpec::AUTO;
@@ -243,6 +269,7 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   ABSL_RETURN_IF_ERROR(CheckUtf8("--ignore-columns", absl::StrJoin(options.ignore_columns, "")));
   spec.mutable_ignore_columns()->Assign(options.ignore_columns.begin(),
                                         options.ignore_columns.end());
+  ABSL_RETURN_IF_ERROR(AddRules(options, spec));
   if (options.class_order) {
     const bool text = *options.class_order == DataOptions::ClassOrder::kText;
     spec.set_class_order(text ? proto::DataSpec::TEXT : proto::DataSpec::NUMBER);

@@ -15,6 +15,8 @@
 
 namespace podring {
 
+inline constexpr int kUsualBatchSize = 32;
+
 // Far beyond any useful job. They turn a slip of the finger into a message, not a stalled machine.
 inline constexpr int kMaxReplicas = 1024;
 inline constexpr int kMaxEpochs = 1'000'000;
@@ -35,6 +37,7 @@ absl::Status SetNormalization(const std::optional<NormalizationOptions>& options
 // Sets and checks how batches are cut up and run.
 absl::Status SetBatching(int batch_size, int replicas, int executors, proto::TrainingSpec& spec);
 
+proto::Metric::Kind MetricSpec(Metric metric);
 proto::TrainingSpec::Engine EngineSpec(FitOptions::Engine engine);
 
 // `flag` is the one that gave `uri`.

@@ -9,13 +9,17 @@
 #include <span>
 #include <utility>
 
+#include "common/os/limits.h"
 #include "common/text/flag_checks.h"
 #include "data/dataset.h"
+#include "data/schema.h"
+#include "data/tables/fit.h"
 #include "driver/job/carried_recipe.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/importer.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/network.h"
+#include "driver/job/tabular_source.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
 #include "models/graph/calls.h"
@@ -61,6 +65,13 @@ absl::StatusOr<proto::Catalog> FindCatalog(const Launcher& launcher, const std::
                                               "; pass --shape, such as --shape 1x28x28"));
 }
 
+// Or 0 if a pod's template may decide that.
+int64_t ExecutorBytes(const Launcher& launcher) {
+  const ContextOptions& context = launcher.options().context;
+  return context.executor_memory_bytes.value_or(
+      launcher.on_kubernetes() ? 0 : ProcessLimits().memory_bytes / context.num_executors);
+}
+
 absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   if (entry.folder || entry.name().ends_with(".podring")) return true;
   std::string head(std::min<int64_t>(entry.size, 16), '\0');
@@ -69,8 +80,24 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   return IsSavedModel(head);
 }
 
+// Weights go with the vocabularies that they were trained with.
+absl::Status AddEncodings(const ModelOptions& options, const ModelUse& use, bool takes_categories,
+                          proto::Schema& schema) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<proto::SavedModel> trained,
+                        ModelBeside(options.weights));
+  if (trained && trained->schema().table_width() > 0)
+    TakeEncodings(trained->schema(), schema, /*all=*/true);
+  if (schema.table_width() > 0 || use.surveyor == nullptr) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
+                        use.surveyor->Survey(use.data, takes_categories ? proto::SurveyTable::OWN
+                                                                        : proto::SurveyTable::ZOO));
+  TakeEncodings(FitAsStored(census, takes_categories), schema, /*all=*/true);
+  return absl::OkStatus();
+}
+
+// Gives `use` the encodings that the model is to have.
 absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
-                                               const ModelOptions& options, const ModelUse& use,
+                                               const ModelOptions& options, ModelUse& use,
                                                proto::Catalog& catalog) {
   const std::string& uri = options.model;
   const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
@@ -86,8 +113,14 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
     if (entry->folder) {
       ABSL_RETURN_IF_ERROR(AddOptimizerFromSummary(uri, *saved.mutable_recipe()));
     }
+    TakeEncodings(saved.schema(), *use.data.mutable_schema(), /*all=*/true);
+    ABSL_RETURN_IF_ERROR(
+        AddEncodings(options, use, /*takes_categories=*/true, *use.data.mutable_schema()));
     return saved;
   }
+
+  ABSL_RETURN_IF_ERROR(
+      AddEncodings(options, use, /*takes_categories=*/true, *use.data.mutable_schema()));
 
   const ContextOptions& context = launcher.options().context;
   const auto find_catalog = [&] { return FindCatalog(launcher, uri, use.data); };
@@ -97,12 +130,12 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   if (catalog.columns().empty() && !catalog.features().fault().empty()) {
     return absl::InvalidArgumentError(catalog.features().fault());
   }
-  return TraceModelFile(context, options, catalog, use.epochs, use.max_steps);
+  return TraceModelFile(context, options, catalog, use.job);
 }
 
 }  // namespace
 
-bool IsZooModel(std::string_view model) { return CheckZooName(model).ok(); }
+bool IsZooModel(std::string_view model) { return model == kTabular || CheckZooName(model).ok(); }
 
 std::optional<std::string> ZooNameOf(std::string_view model, const std::string& path) {
   std::string name = absl::AsciiStrToLower(model);
@@ -112,8 +145,8 @@ std::optional<std::string> ZooNameOf(std::string_view model, const std::string& 
 }
 
 absl::Status UnknownModel(std::string_view model) {
-  return absl::InvalidArgumentError(
-      absl::StrCat(CheckZooName(model).message(), ", or give a model's file or an output folder"));
+  return absl::InvalidArgumentError(absl::StrCat(CheckZooName(model).message(), ", ", kTabular,
+                                                 ", or give a model's file or an output folder"));
 }
 
 bool IsPythonModel(std::string_view model) {
@@ -121,7 +154,12 @@ bool IsPythonModel(std::string_view model) {
 }
 
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
-                                            const ModelUse& use) {
+                                            ModelUse use) {
+  if (options.model == kTabular && !options.network) {
+    return absl::InvalidArgumentError(
+        "tabular takes its sizes from a table as it trains; pass --data, or an output folder as "
+        "--model");
+  }
   if (options.model.empty() && !options.network) {
     return absl::InvalidArgumentError(
         "--model is missing; give an output folder or a model's file");
@@ -130,7 +168,7 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   ABSL_RETURN_IF_ERROR(CheckTracingFlags(options));
   ModelSource source = {.name = options.model.empty() ? "the network" : options.model};
   if (!options.weights.empty()) {
-    absl::StatusOr<std::string> bytes = storage::ReadFile(options.weights, kMaxModelFileBytes);
+    absl::StatusOr<absl::Cord> bytes = storage::ReadLargeFile(options.weights);
     if (!bytes.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat(use.weights_flag, ": ", bytes.status().message()));
@@ -150,13 +188,19 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
 
     if (IsPythonModel(options.model)) {
       source.trace = [context = launcher.options().context, options, catalog = source.catalog,
-                      epochs = use.epochs](int64_t steps) {
-        return TraceModelFile(context, options, catalog, epochs, steps);
+                      epochs = use.job.epochs](int64_t steps) {
+        return TraceModelFile(context, options, catalog, {.epochs = epochs, .steps = steps});
       };
     } else if (TargetDependsOnLabels(options.loss, source)) {
       source.catalog = FindCatalog(launcher, options.model, use.data).value_or(proto::Catalog());
     }
   }
+  if (source.build) {
+    ABSL_RETURN_IF_ERROR(
+        AddEncodings(options, use, /*takes_categories=*/false, *use.data.mutable_schema()));
+  }
+  if (use.data.schema().table_width() > 0)
+    TakeEncodings(use.data.schema(), *source.saved.mutable_schema(), /*all=*/true);
   if (options.loss.target == LossOptions::Target::kInput) {
     source.saved.mutable_recipe()->set_input_asked_for(true);
   }
@@ -166,18 +210,32 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   return source;
 }
 
-absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, const FitOptions& options,
-                                             const proto::DataSpec& data) {
+absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOptions& options,
+                                             const proto::DataSpec& data,
+                                             const TableSurveyor& surveyor) {
+  if (!options.network && (options.model.empty() || options.model == kTabular)) {
+    ABSL_RETURN_IF_ERROR(CheckTracingFlags({.tracing = options.tracing}));
+    const bool may_be_tabular = !options.model.empty() || options.init_weights.empty();
+    ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
+                          surveyor.Survey(may_be_tabular ? data : proto::DataSpec(),
+                                          options.model.empty() ? proto::SurveyTable::DEFAULT
+                                                                : proto::SurveyTable::TABULAR));
+    if (census.tabular()) return TabularSource(census, options);
+  }
+  if (options.model.empty() && !options.network) options.model = "lenet";
   const ModelOptions model = {.model = options.model,
                               .weights = options.init_weights,
                               .seed = options.seed,
                               .network = options.network,
                               .tracing = options.tracing,
                               .loss = options.loss};
-  const ModelUse use = {.weights_flag = "--init-weights",
-                        .data = data,
-                        .epochs = options.epochs,
-                        .max_steps = options.max_steps.value_or(0)};
+  const ModelUse use = {
+      .weights_flag = "--init-weights",
+      .data = data,
+      .job = {.epochs = options.epochs.value_or(1),
+              .steps = options.max_steps.value_or(0),
+              .executor_bytes = surveyor.on_executors ? ExecutorBytes(launcher) : 0},
+      .surveyor = &surveyor};
   return ReadModelSource(launcher, model, use);
 }
 

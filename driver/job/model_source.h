@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "driver/clusters/launcher.h"
+#include "driver/job/importer.h"
+#include "driver/job/table_survey.h"
 #include "models/graph/model.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
@@ -19,7 +21,7 @@ namespace podring {
 struct ModelSource {
   struct WeightsFile {
     std::string name;  // With its flag.
-    std::string contents;
+    absl::Cord contents;
     bool from_podring = false;
     bool needs_folder = false;  // Whether only the files beside it tell its normalization.
   };
@@ -38,8 +40,8 @@ struct ModelSource {
 struct ModelUse {
   std::string_view weights_flag;
   proto::DataSpec data;  // For its catalog. Any field may be empty.
-  int epochs = 1;
-  int64_t max_steps = 0;
+  TracedJob job;
+  const TableSurveyor* surveyor = nullptr;  // If a model that has no encodings is to get some.
 };
 
 bool IsZooModel(std::string_view model);
@@ -53,12 +55,14 @@ absl::Status UnknownModel(std::string_view model);
 
 bool IsPythonModel(std::string_view model);
 
-// Traces and imports it if need be. It starts no executor.
+// Traces and imports it if need be.
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
-                                            const ModelUse& use);
+                                            ModelUse use);
 
-// The same, for the model of a training job.
-absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, const FitOptions& options,
-                                             const proto::DataSpec& data);
+// The same, for the model of a training job, whose table it surveys. Fills in what `options` leave
+// to the data.
+absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOptions& options,
+                                             const proto::DataSpec& data,
+                                             const TableSurveyor& surveyor);
 
 }  // namespace podring

@@ -28,8 +28,10 @@ static_assert(static_cast<int>(FitOptions::Optimizer::kRmsProp) == OptimizerSpec
                       proto::ScheduleSpec::ONE_CYCLE,
               "the public enums are in the order of the spec's");
 
-bool IsAdam(OptimizerSpec::Kind kind) {
-  return kind == OptimizerSpec::ADAM || kind == OptimizerSpec::ADAMW;
+OptimizerSpec::Kind KindSpec(FitOptions::Optimizer optimizer) {
+  if (optimizer == FitOptions::Optimizer::kAdagrad) return OptimizerSpec::ADAGRAD;
+  if (optimizer == FitOptions::Optimizer::kSparseAdam) return OptimizerSpec::SPARSE_ADAM;
+  return static_cast<OptimizerSpec::Kind>(optimizer);
 }
 
 // torch.optim's, but for SGD's rate and momentum.
@@ -43,6 +45,10 @@ OptimizerSpec DefaultsOf(OptimizerSpec::Kind kind) {
     spec.set_nesterov(false);
     return spec;
   }
+  if (kind == OptimizerSpec::ADAGRAD) {
+    spec.set_epsilon(1e-10);
+    return spec;
+  }
   IsAdam(kind) ? spec.set_beta1(0.9) : spec.set_momentum(0);
   spec.set_beta2(IsAdam(kind) ? 0.999 : 0.99);
   spec.set_epsilon(1e-8);
@@ -52,16 +58,17 @@ OptimizerSpec DefaultsOf(OptimizerSpec::Kind kind) {
 absl::StatusOr<OptimizerSpec> SettingsFromFlags(const FitOptions& options,
                                                 OptimizerSpec::Kind kind) {
   const bool sgd = kind == OptimizerSpec::SGD;
-  ABSL_RETURN_IF_ERROR(CheckApplies("--momentum", options.momentum.has_value(), !IsAdam(kind),
+  ABSL_RETURN_IF_ERROR(CheckApplies("--momentum", options.momentum.has_value(),
+                                    sgd || kind == OptimizerSpec::RMSPROP,
                                     "--optimizer sgd or rmsprop"));
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--nesterov", options.nesterov.value_or(false), sgd, "--optimizer sgd"));
   ABSL_RETURN_IF_ERROR(CheckApplies("--betas", options.betas.has_value(), IsAdam(kind),
-                                    "--optimizer adam or adamw"));
+                                    "--optimizer adam, adamw or sparse-adam"));
   ABSL_RETURN_IF_ERROR(CheckApplies("--alpha", options.alpha.has_value(),
                                     kind == OptimizerSpec::RMSPROP, "--optimizer rmsprop"));
   ABSL_RETURN_IF_ERROR(
-      CheckApplies("--eps", options.eps.has_value(), !sgd, "--optimizer adam, adamw or rmsprop"));
+      CheckApplies("--eps", options.eps.has_value(), !sgd, "an --optimizer other than sgd"));
   OptimizerSpec spec;
   if (options.learning_rate) spec.set_learning_rate(*options.learning_rate);
   if (options.weight_decay) spec.set_weight_decay(*options.weight_decay);
@@ -128,6 +135,7 @@ absl::Status Override(const OptimizerSpec& flags, OptimizerSpec& spec,
 absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
                           OptimizerSpec& spec) {
   const bool replaced = options.schedule.kind.has_value();
+  const int epochs = options.epochs.value_or(1);
   const auto refuse = [&](std::string_view cause) {
     return storage::BadFile(source.name, absl::StrCat(cause, "; replace it with --schedule"));
   };
@@ -144,13 +152,13 @@ absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
     }
     for (auto* table : {group.mutable_rate_factors(), group.mutable_momenta()}) {
       if (table->empty()) continue;
-      if (table->size() < options.epochs) {
+      if (table->size() < epochs) {
         return storage::BadFile(source.name,
                                 absl::StrCat("has a schedule that ends after epoch ", table->size(),
-                                             "; import it again with --epochs ", options.epochs,
+                                             "; import it again with --epochs ", epochs,
                                              ", or replace it with --schedule"));
       }
-      table->Truncate(options.epochs);
+      table->Truncate(epochs);
     }
   }
   return absl::OkStatus();
@@ -242,6 +250,10 @@ absl::Status CheckSettings(const OptimizerSpec& spec, std::string_view whose) {
     return absl::InvalidArgumentError(
         absl::StrCat(name(Spec::kBeta2FieldNumber), " must be at least 0 and below 1, not ", beta));
   }
+  if (spec.kind() == OptimizerSpec::SPARSE_ADAM && spec.weight_decay() != 0) {
+    return absl::InvalidArgumentError(
+        "sparse-adam has no weight decay; leave it out, or use --optimizer adamw");
+  }
   if (spec.nesterov() && spec.momentum() == 0) {
     return absl::InvalidArgumentError(
         "--nesterov needs a --momentum above 0; give one, or pass --nesterov=false");
@@ -261,10 +273,11 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
     return storage::BadFile(source.name,
                             recipe.optimizer_fault() + "; replace it with --optimizer");
   }
-  const OptimizerSpec::Kind kind =
-      chosen ? static_cast<OptimizerSpec::Kind>(options.optimizer) : recipe.optimizer().kind();
+  const OptimizerSpec::Kind kind = chosen ? KindSpec(options.optimizer) : recipe.optimizer().kind();
+  const bool several = std::ranges::any_of(
+      recipe.optimizer().groups(), [](const auto& group) { return group.settings().has_kind(); });
   OptimizerSpec spec = DefaultsOf(kind);
-  if (!faulty && kind == recipe.optimizer().kind()) {
+  if (!faulty && kind == recipe.optimizer().kind() && !(chosen && several)) {
     spec.MergeFrom(recipe.optimizer());
   } else if (recipe.has_optimizer()) {
     // The groups still carry the schedule.
@@ -291,9 +304,7 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
   common.clear_groups();
   ABSL_RETURN_IF_ERROR(CheckSettings(common, ""));
   for (const proto::ParameterGroup& group : spec.groups()) {
-    OptimizerSpec settings = common;
-    settings.MergeFrom(group.settings());
-    ABSL_RETURN_IF_ERROR(CheckSettings(settings, "in a --param-group, "));
+    ABSL_RETURN_IF_ERROR(CheckSettings(SettingsOf(common, group), "in a --param-group, "));
   }
   return spec;
 }
@@ -342,7 +353,7 @@ absl::StatusOr<proto::ScheduleSpec> MakeScheduleSpec(const FitOptions& options) 
   ABSL_RETURN_IF_ERROR(CheckApplies("--step-epochs", given.step_epochs.has_value(), steps, kStep));
   ABSL_RETURN_IF_ERROR(CheckApplies("--gamma", given.gamma.has_value(), steps, kStep));
   ABSL_RETURN_IF_ERROR(
-      CheckRange<double>("--warmup-epochs", given.warmup_epochs, 0, options.epochs));
+      CheckRange<double>("--warmup-epochs", given.warmup_epochs, 0, options.epochs.value_or(1)));
 
   proto::ScheduleSpec spec;
   spec.set_kind(static_cast<proto::ScheduleSpec::Kind>(given.kind.value_or(Kind::kConstant)));

@@ -57,11 +57,11 @@ std::vector<std::string> RecipeLines(const proto::TrainingSpec& training, const 
   int64_t trained = 0;
   int64_t frozen = 0;
   for (const Variable& variable : model.variables()) {
-    if (variable.trained()) trained += CountOf(variable.dims);
+    if (variable.trained()) trained += WeightsIn(variable.dims);
     // A graph does not tell a frozen parameter from a buffer that never changes.
     if (variable.kind == proto::Variable::FIXED && variable.in_state &&
         !model.declaration(variable).unsaved()) {
-      frozen += CountOf(variable.dims);
+      frozen += WeightsIn(variable.dims);
     }
   }
   return {absl::StrCat("optimizer ", OptimizerText(training)),

@@ -107,9 +107,11 @@ bool HasSameInitialWeights(const proto::JobIdentity& theirs, const proto::JobIde
                            const BoundModel& model) {
   if (theirs.initial_weights_crc32c() == ours.initial_weights_crc32c()) return true;
   // Another release may have laid them out otherwise.
-  std::vector<float> moved(model.weights.state.size());
+  const auto text = &proto::JobIdentity::Tensor::SerializeAsString;
+  if (std::ranges::equal(theirs.tensors(), ours.tensors(), {}, text, text)) return false;
+  std::vector<float> moved(model.model.state_size());
   const std::span<float> state = moved;
-  return CopyTensors(ours, model.StateBytes(), theirs, state) &&
+  return CopyTensors(ours, model.weights.state, theirs, state) &&
          Crc32cOf(FloatArrays(&state, 1)) == theirs.initial_weights_crc32c();
 }
 
@@ -154,6 +156,7 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   proto::JobIdentity job;
   *job.mutable_training() = spec.training();
   *job.mutable_schema() = data.schema();
+  job.mutable_schema()->clear_encodings();  // They follow from the data, whose checksums are here.
   for (const proto::Field& input : data.schema().inputs()) {
     absl::StrAppend(job.mutable_data()->mutable_shape(), job.data().shape().empty() ? "" : ", ",
                     ShapeOf(input));
@@ -174,7 +177,7 @@ proto::JobIdentity IdentityOf(const proto::JobSpec& spec, const BoundModel& mode
   job.set_executor_cores(spec.cluster().executor_cores());
   job.set_podring_version(PODRING_VERSION);
   *job.mutable_graph() = WithChecksumsForData(model.model.graph());
-  job.set_initial_weights_crc32c(Crc32cOf(model.StateBytes()));
+  job.set_initial_weights_crc32c(Crc32cOf(model.weights.state));
   return job;
 }
 

@@ -45,7 +45,8 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeFitRequest(impl_->launcher(), options));
+  ABSL_ASSIGN_OR_RETURN(FitRequest request,
+                        MakeFitRequest(impl_->launcher(), options, impl_->Surveying()));
   request.logs_recipe = false;  // The log is the calling program's standard output.
   auto model = std::make_shared<TrainedModel::Impl>();
   ABSL_ASSIGN_OR_RETURN(model->record, impl_->Run(RunFit, request));

@@ -6,7 +6,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "common/isa_name.h"
@@ -92,8 +91,10 @@ FitSummary Summarize(const Trained& trained, const std::vector<Progress>& histor
 
 absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobSpec& spec,
                                     const BoundModel& bound, const proto::DataInfo& data) {
-  ReadyModel result = {
-      .source = {.name = spec.model()}, .training = spec.training(), .data = spec.data()};
+  ReadyModel result = {.source = {.name = spec.model()},
+                       .training = spec.training(),
+                       .data = spec.data(),
+                       .metrics = {spec.metrics().begin(), spec.metrics().end()}};
   proto::SavedModel& saved = result.source.saved;
   *saved.mutable_graph() = bound.model.graph();
   if (spec.training().loss().target() == proto::LossSpec::INPUT) {
@@ -112,11 +113,11 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
 absl::Status TakeResult(const ModelSource& source, const Trained& trained, BoundModel bound,
                         FitRecord& record) {
   const proto::Fitted& fitted = trained.fitted;
-  if (fitted.state().size() != bound.weights.state.size() * sizeof(float) ||
+  if (fitted.state().size() != bound.weights.state.size() ||
       fitted.normalizations_size() != record.data.schema().inputs_size()) {
     return absl::InternalError("the executors returned weights of the wrong size");
   }
-  std::memcpy(bound.weights.state.data(), fitted.state().data(), fitted.state().size());
+  bound.weights.state = fitted.state();
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
   proto::TrainingSpec& training = *record.spec.mutable_training();
   if (fitted.normalizations_size() == 1) {
@@ -170,11 +171,12 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
                          FitRecord& record) {
   BoundModel& bound = plan.bound;
   proto::CheckpointHeader& start = plan.start;
-  record = {.spec = request.spec,
-            .lineage = start.lineage(),
-            .ring = {.isa = start.job().isa()},
-            .data = plan.data,
-            .requested = request.made};
+  record = FitRecord();
+  record.spec = request.spec;
+  record.lineage = start.lineage();
+  record.ring.isa = start.job().isa();
+  record.data = plan.data;
+  record.requested = request.made;
   proto::TrainingSpec& settings = *record.spec.mutable_training();
   settings.set_replicas(start.job().training().replicas());
   *settings.mutable_optimizer() = start.job().training().optimizer();  // With fitted curves.
@@ -195,6 +197,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   const proto::ProgressReport resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
   *fit.mutable_checkpoints() = record.spec.checkpoints();
+  *fit.mutable_metrics() = record.spec.metrics();
   if (record.spec.cluster().master() == "local" && request.checkpoints) {
     // Executors that a context has kept may have another working folder by now.
     fit.mutable_checkpoints()->set_dir(storage::Absolute(fit.checkpoints().dir()));

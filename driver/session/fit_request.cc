@@ -16,19 +16,24 @@ namespace podring {
 namespace {
 
 Task TrainingTask(const proto::JobSpec& spec) {
-  return {.data = spec.data(), .training = spec.training()};
+  return {.data = spec.data(),
+          .training = spec.training(),
+          .metrics = {spec.metrics().begin(), spec.metrics().end()}};
 }
 
 }  // namespace
 
-absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
-                                                  const FitOptions& options) {
+absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitOptions options,
+                                                  const TableSurveyor::Round& on_executors) {
   FitRequest request{.groups = options.parameter_groups,
                      .on_progress = options.on_progress,
                      .made = absl::Now(),
                      .replicas_given = options.replicas.has_value()};
   ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
-  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelToTrain(launcher, options, request.spec.data()));
+  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelToTrain(launcher, options, request.spec.data(),
+                                                         {launcher.on_kubernetes(), on_executors}));
+  // The data may have settled more of the options.
+  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
   ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
   if (!request.source.build) {
     ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
@@ -37,9 +42,11 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
   return request;
 }
 
-absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options) {
+absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options,
+                                          const TableSurveyor::Round& on_executors) {
   if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
-  ABSL_ASSIGN_OR_RETURN(FitRequest request, MakeRequestWithoutData(launcher, options));
+  ABSL_ASSIGN_OR_RETURN(FitRequest request,
+                        MakeRequestWithoutData(launcher, options, on_executors));
   const std::string& dir = options.checkpoints.dir;
   if (dir.empty()) return request;
   request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);
@@ -59,7 +66,7 @@ proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& traini
   proto::Fit fit;
   *fit.mutable_graph() = bound.model.graph();
   *fit.mutable_training() = training;
-  fit.set_state(bound.StateBytes());
+  fit.set_state(bound.weights.state);
   return fit;
 }
 

@@ -36,10 +36,12 @@ struct FitRequest {
   Range traced_steps;                       // From 0.
 };
 
-absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options);
+absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options,
+                                          const TableSurveyor::Round& on_executors = nullptr);
 // The same, but it needs no data.
-absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher,
-                                                  const FitOptions& options);
+absl::StatusOr<FitRequest> MakeRequestWithoutData(
+    const Launcher& launcher, FitOptions options,
+    const TableSurveyor::Round& on_executors = nullptr);
 
 absl::StatusOr<BoundModel> BindForTraining(const FitRequest& request, const proto::DataInfo& data);
 proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& training);

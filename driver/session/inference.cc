@@ -14,6 +14,7 @@
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/requested_fields.h"
+#include "driver/session/scores.h"
 #include "models/graph/calls.h"
 
 namespace podring {
@@ -30,6 +31,8 @@ absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
                                     /*applies=*/false, "training"));
   ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
                         MakeDataSpec("--data", options.data, options.reading, labels));
+  // A schema file's label need not be there.
+  if (labels == proto::DataSpec::UNUSED) spec.set_label_column(options.reading.label_column);
   // Samples that are held out come from the training split.
   spec.set_test_only(spec.validation_split() == 0);
   return spec;
@@ -38,7 +41,7 @@ absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
 proto::Evaluate ModelToRun(const ReadyModel& model, const BoundModel& bound, const Task& task) {
   proto::Evaluate command;
   *command.mutable_graph() = bound.model.graph();
-  command.set_state(bound.StateBytes());
+  command.set_state(bound.weights.state);
   *command.mutable_training() = task.training;
   // Not the task's replicas, which follow the executors.
   command.set_slices(model.training.replicas());
@@ -57,33 +60,6 @@ void LogOnce(const ReadyModel& model, const Task& task, const proto::DataInfo& d
   if (task.data.uri() != model.data.uri()) LogWarningsAndNotes(model.source, data);
 }
 
-std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation, const ReadyModel& model,
-                                            const proto::DataInfo& data) {
-  const auto& known = model.source.saved.schema().class_names();
-  const auto& names = known.empty() ? data.schema().class_names() : known;
-  int count = std::max(data.classes(), names.size());
-  for (const auto& [pair, samples] : evaluation.confusion) {
-    count = std::max({count, pair.first + 1, pair.second + 1});
-  }
-  std::vector<Evaluation::Class> classes(count);
-  std::vector<int64_t> predicted(count);
-  std::vector<double> correct(count);
-  for (const auto& [pair, samples] : evaluation.confusion) {
-    classes[pair.first].samples += samples;
-    predicted[pair.second] += samples;
-    if (pair.first == pair.second) correct[pair.first] = static_cast<double>(samples);
-  }
-  for (int label = 0; label < count; ++label) {
-    Evaluation::Class& one = classes[label];
-    one.name = label < names.size() ? names[label] : absl::StrCat(label);
-    if (correct[label] == 0) continue;
-    one.precision = correct[label] / predicted[label];
-    one.recall = correct[label] / one.samples;
-    one.f1 = 2 * correct[label] / (predicted[label] + one.samples);
-  }
-  return classes;
-}
-
 }  // namespace
 
 absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOptions& options,
@@ -94,7 +70,7 @@ absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOption
   }
   if (!options.shape.empty()) use.data.set_shape(options.shape);
   ReadyModel model;
-  ABSL_ASSIGN_OR_RETURN(model.source, ReadModelSource(launcher, options, use));
+  ABSL_ASSIGN_OR_RETURN(model.source, ReadModelSource(launcher, options, std::move(use)));
   if (model.source.build && !model.source.weights) {
     return absl::InvalidArgumentError(absl::StrCat(
         model.source.name, " has no weights; pass --weights, or an output folder as --model"));
@@ -107,7 +83,10 @@ absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOption
 
 absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyModel& model,
                                        const EvaluateOptions& options, Model::Purpose purpose) {
-  Task task = {.purpose = purpose, .data = model.data, .training = model.training};
+  Task task = {
+      .purpose = purpose, .data = model.data, .training = model.training, .metrics = model.metrics};
+  if (!options.metrics.empty()) task.metrics.clear();
+  for (const Metric metric : options.metrics) task.metrics.push_back(MetricSpec(metric));
   // The model may come from a context with fewer executors.
   const int executors = launcher.options().context.num_executors;
   ABSL_RETURN_IF_ERROR(
@@ -133,25 +112,23 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
   if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
-  ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores,
-                        coordinator.Evaluate(ModelToRun(model, bound, task)));
+  const Scoring scoring = ScoringOf(task.training.loss(), bound.model.graph(), data.classes());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<MetricKind> metrics,
+                        MetricsFor(scoring, task.metrics, MonitoredBy(task.training.selection())));
+  proto::Evaluate command = ModelToRun(model, bound, task);
+  for (const MetricKind kind : metrics) command.add_metrics(kind);
+  ABSL_ASSIGN_OR_RETURN(const proto::Tally tally, coordinator.Evaluate(std::move(command)));
   LogOnce(model, task, data);
   if (task.data.uri() != model.data.uri()) {
     spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
   }
 
-  MetricSums total;
-  for (const proto::Totals& share : scores.shares()) total += MetricSums::FromProto(share);
-  const bool classifies = Classifies(task.training.loss(), bound.model.graph(), data.classes());
-  const Validation means = MeansOf(total, classifies);
-  Evaluation evaluation = {
-      .samples = means.samples, .loss = means.loss, .accuracy = means.accuracy};
-  if (classifies) {
-    for (const proto::Evaluated::Confusion& pair : scores.confusion()) {
-      evaluation.confusion[{pair.label(), pair.predicted()}] += pair.samples();
-    }
-    evaluation.classes = ScoreClasses(evaluation, model, data);
-  }
+  proto::Schema names = data.schema();
+  if (const auto& known = model.source.saved.schema().class_names(); !known.empty())
+    *names.mutable_class_names() = known;
+  Evaluation evaluation = EvaluationOf(
+      SummarizeTally(scoring, metrics, tally),
+      Classifies(task.training.loss(), bound.model.graph(), data.classes()), names, data.classes());
   evaluation.seconds = absl::ToDoubleSeconds(absl::Now() - start);
   return evaluation;
 }
@@ -185,12 +162,6 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
     ABSL_RETURN_IF_ERROR(sink(run));
   }
   return absl::OkStatus();
-}
-
-Validation MeansOf(const MetricSums& sums, bool classifies) {
-  return {.samples = sums.samples,
-          .loss = sums.loss(),
-          .accuracy = classifies ? sums.accuracy() : kNan};
 }
 
 void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data) {

@@ -5,8 +5,8 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <vector>
 
-#include "common/metric_sums.h"
 #include "driver/clusters/launcher.h"
 #include "driver/coordination/coordinator.h"
 #include "driver/job/binding.h"
@@ -20,6 +20,7 @@ struct ReadyModel {
   ModelSource source;
   proto::TrainingSpec training;  // What proto::Evaluate needs of one.
   proto::DataSpec data;          // What it was just trained on. It has no URI if it was loaded.
+  std::vector<int> metrics;      // As that job asked for them.
 };
 
 // The data that it is `for_run` on may give the shape that its file lacks.
@@ -38,8 +39,6 @@ using PredictionSink = absl::FunctionRef<absl::Status(const Predictions& run)>;
 
 absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
                            PredictionSink sink);
-
-Validation MeansOf(const MetricSums& sums, bool classifies);
 
 // Those of the model's import, and of reading the data.
 void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data);

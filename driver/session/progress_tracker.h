@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "data/sampling/sampler.h"
-#include "driver/session/inference.h"
+#include "driver/session/scores.h"
 #include "podring/podring.h"
 #include "proto/control.pb.h"
 
@@ -33,9 +33,8 @@ class ProgressTracker {
         .seconds = now.seconds(),
         .recent_loss = (now.loss_sum() - before.loss_sum()) / samples,
         .epoch_loss = now.epoch_loss_sum() / now.epoch_samples(),
-        .validation = now.has_validation()
-                          ? MeansOf(MetricSums::FromProto(now.validation()), classifies_)
-                          : Validation{},
+        .validation =
+            now.has_validation() ? ValidationOf(now.validation(), classifies_) : Validation{},
         .recent_accuracy = counts_correct_ ? (now.correct() - before.correct()) / samples : NAN};
   }
 

@@ -40,7 +40,8 @@ OrderedJson ValidationJson(const Validation& scores) {
   const bool any = scores.samples > 0;
   return {{"validation_samples", scores.samples},
           {"validation_loss", any ? OrderedJson(scores.loss) : OrderedJson()},
-          {"validation_accuracy", any ? OrderedJson(scores.accuracy) : OrderedJson()}};
+          {"validation_accuracy", any ? OrderedJson(scores.accuracy) : OrderedJson()},
+          {"validation_metrics", scores.metrics}};
 }
 
 OrderedJson StepJson(const proto::StepTimes& times) {
@@ -76,10 +77,14 @@ std::string MetricsJsonl(std::span<const Progress> history) {
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                         const std::optional<Evaluation>& evaluation,
                                         const absl::Status& ending) {
-  ABSL_ASSIGN_OR_RETURN(OrderedJson spec, MessageJson(record.spec));
+  proto::JobSpec asked = record.spec;
+  asked.mutable_data()->clear_schema();
+  ABSL_ASSIGN_OR_RETURN(OrderedJson spec, MessageJson(asked));
   spec["checkpoints"]["dir"] = record.spec.checkpoints().dir();  // As text, not base64.
-  spec["data"].erase("schema");                                  // Only what was asked for.
-  ABSL_ASSIGN_OR_RETURN(const OrderedJson schema, MessageJson(record.result.source.saved.schema()));
+  proto::Schema fields = record.result.source.saved.schema();
+  fields.clear_encodings();  // Vocabularies can be huge, and model.podring has them.
+  ABSL_ASSIGN_OR_RETURN(OrderedJson schema, MessageJson(fields));
+  schema.erase("encodings");
   const FitSummary& fit = record.summary;
   const Evaluation test = evaluation.value_or(Evaluation{});
   const auto if_tested = [&](double figure) {
@@ -95,6 +100,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"train_loss", fit.loss},
       {"test_loss", if_tested(test.loss)},
       {"test_accuracy", if_tested(test.accuracy)},
+      {"test_metrics", test.metrics},
       {"samples_per_second", fit.samples / fit.seconds},
       {"step_seconds", StepJson(record.times)},
       {"wall_seconds", absl::ToDoubleSeconds(record.finished - record.requested) + test.seconds},
@@ -140,14 +146,16 @@ absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
   view.phase = ending.ok() ? Phase::kFinished : Phase::kUnfinished;
   view.evaluation = evaluation;
   view.error = ending.message();
-  OutputFiles files = {.metrics = MetricsJsonl(record.history),
-                       .page = watch::PageHtml(view),
-                       .events = EventsOf(record, evaluation),
-                       .trace = record.traces.empty() ? "" : watch::TraceJson(record.traces)};
+  OutputFiles files;
+  files.metrics = MetricsJsonl(record.history);
+  files.page = watch::PageHtml(view);
+  files.events = EventsOf(record, evaluation);
+  if (!record.traces.empty()) files.trace = watch::TraceJson(record.traces);
   ABSL_ASSIGN_OR_RETURN(files.summary, SummaryJson(record, evaluation, ending));
   if (record.has_weights()) {
     proto::SavedModel saved = record.result.source.saved;
-    files.model.swap(*saved.mutable_weights());
+    files.model = saved.weights();
+    saved.clear_weights();
     files.graph = SerializeSavedModel(std::move(saved));
   }
   return files;
@@ -182,12 +190,24 @@ std::string EvaluationJson(const Evaluation& evaluation) {
       rows[pair.first][pair.second] = samples;
     confusion = rows;
   }
-  const OrderedJson report = {{"format_version", kFormatVersion},
-                              {"samples", evaluation.samples},
-                              {"loss", evaluation.loss},
-                              {"accuracy", evaluation.accuracy},
-                              {"classes", classes},
-                              {"confusion", confusion}};
+  OrderedJson report = {{"format_version", kFormatVersion},
+                        {"samples", evaluation.samples},
+                        {"loss", evaluation.loss},
+                        {"accuracy", evaluation.accuracy},
+                        {"classes", classes},
+                        {"confusion", confusion},
+                        {"metrics", evaluation.metrics}};
+  for (const auto& [name, metrics] : evaluation.columns) report["columns"][name] = metrics;
+  for (const Evaluation::OperatingPoint& point : evaluation.roc) {
+    report["roc"].push_back({{"threshold", point.threshold},
+                             {"false_positive_rate", point.false_positive_rate},
+                             {"true_positive_rate", point.true_positive_rate},
+                             {"precision", point.precision}});
+  }
+  for (const Evaluation::CalibrationBin& bin : evaluation.calibration) {
+    report["calibration"].push_back(
+        {{"probability", bin.probability}, {"positives", bin.positives}, {"samples", bin.samples}});
+  }
   return report.dump() + "\n";
 }
 

@@ -42,6 +42,11 @@ class Session {
     return result;
   }
 
+  TableSurveyor::Round Surveying() {
+    return
+        [this](const proto::SurveyTable& survey) { return Run(&Coordinator::SurveyTable, survey); };
+  }
+
   // As in Context.
   absl::StatusOr<Evaluation> Evaluate(const ReadyModel& model, const EvaluateOptions& options);
 

@@ -20,11 +20,12 @@ double JobView::SamplesPerSecond() const {
   return static_cast<double>(last.samples - first.samples) / (last.seconds - first.seconds);
 }
 
-Journal::Journal(std::string name, std::string model, std::string data)
-    : view_{.name = std::move(name),
-            .model = std::move(model),
-            .data = std::move(data),
-            .curve = {JobView::Point{}}} {}
+Journal::Journal(std::string name, std::string model, std::string data) {
+  view_.name = std::move(name);
+  view_.model = std::move(model);
+  view_.data = std::move(data);
+  view_.curve.resize(1);
+}
 
 JobView Journal::View() const {
   const absl::MutexLock lock(mutex_);
@@ -34,6 +35,11 @@ JobView Journal::View() const {
 JobView::Phase Journal::phase() const {
   const absl::MutexLock lock(mutex_);
   return view_.phase;
+}
+
+void Journal::NameModel(std::string model) {
+  const absl::MutexLock lock(mutex_);
+  view_.model = std::move(model);
 }
 
 void Journal::OnProgress(const Progress& progress) {

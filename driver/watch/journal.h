@@ -64,6 +64,7 @@ class Journal final : public Observer {
   JobView View() const;
   JobView::Phase phase() const;
 
+  void NameModel(std::string model);  // If the data had to decide it.
   void OnProgress(const Progress& progress);
   void OnExecutors(std::vector<ExecutorView> executors) override;
   void OnIncident(Incident kind, std::string text) override;

@@ -81,7 +81,16 @@ PageJson CommonestMistakes(const Evaluation& test) {
 
 PageJson TestJson(const std::optional<Evaluation>& test) {
   if (!test || test->samples == 0) return nullptr;
-  PageJson json = {{"samples", test->samples}, {"loss", test->loss}, {"accuracy", test->accuracy}};
+  PageJson json = {{"samples", test->samples},
+                   {"loss", test->loss},
+                   {"accuracy", test->accuracy},
+                   {"metrics", test->metrics}};
+  for (const Evaluation::OperatingPoint& point : test->roc) {
+    json["roc"].push_back({point.false_positive_rate, point.true_positive_rate});
+  }
+  for (const Evaluation::CalibrationBin& bin : test->calibration) {
+    json["calibration"].push_back({bin.probability, bin.positives});
+  }
   const size_t classes = test->classes.size();
   if (classes > kMostMatrixClasses) {
     json["mistakes"] = CommonestMistakes(*test);
@@ -121,7 +130,8 @@ std::string StateJson(const JobView& view) {
   for (const Progress& epoch : view.validations) {
     state["validations"].push_back({{"step", epoch.step},
                                     {"loss", epoch.validation.loss},
-                                    {"accuracy", epoch.validation.accuracy}});
+                                    {"accuracy", epoch.validation.accuracy},
+                                    {"metrics", epoch.validation.metrics}});
   }
   for (const ExecutorView& executor : view.executors) {
     state["executors"].push_back({{"id", executor.id},

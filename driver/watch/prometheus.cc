@@ -70,6 +70,10 @@ std::string PrometheusText(const JobView& view) {
   metrics.Begin(MetricType::Gauge, "accuracy_ratio", "The latest accuracy.");
   if (now.step > 0) metrics.Add(now.recent_accuracy, {{.name = "split", .value = "train"}});
   metrics.Add(scores.accuracy, {{.name = "split", .value = "validation"}});
+  metrics.Begin(MetricType::Gauge, "validation_metric",
+                "The latest scores on the validation split.");
+  for (const auto& [name, value] : scores.metrics)
+    metrics.Add(value, {{.name = "metric", .value = name}});
   metrics.Begin(MetricType::Counter, "step_seconds_total", "Where an executor's time went.");
   for (const auto& [part, seconds] : PartsOf(view.times)) {
     metrics.Add(seconds, {{.name = "part", .value = std::string(part)}});

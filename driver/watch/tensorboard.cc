@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <initializer_list>
 #include <utility>
 
 #include "data/formats/tfrecord/framing.h"
@@ -25,15 +24,22 @@ Event EventAt(absl::Time time, int64_t step) {
   return event;
 }
 
-void AppendScalars(Event event, std::initializer_list<std::pair<const char*, double>> scalars,
+void AppendScalars(Event event, std::string_view split, const MetricValues& scalars,
                    std::string& records) {
-  for (const auto& [tag, scalar] : scalars) {
+  for (const auto& [name, scalar] : scalars) {
     if (!std::isfinite(scalar)) continue;
     auto& value = *event.mutable_summary()->add_value();
-    value.set_tag(tag);
+    value.set_tag(absl::StrCat(split, "/", name));
     value.set_simple_value(static_cast<float>(scalar));
   }
   if (event.has_summary()) tfrecord::AppendRecord(event.SerializeAsString(), records);
+}
+
+template <typename Scores>
+MetricValues AllOf(const Scores& scores) {
+  MetricValues all = scores.metrics;
+  all.insert({{"loss", scores.loss}, {"accuracy", scores.accuracy}});
+  return all;
 }
 
 }  // namespace
@@ -48,23 +54,19 @@ std::string EventEncoder::Encode(const Progress& progress, absl::Time time) {
   }
   const Event event = EventAt(time, progress.step);
   const double rate = (progress.samples - before.samples) / (progress.seconds - before.seconds);
-  AppendScalars(event,
-                {{"train/loss", progress.recent_loss},
-                 {"train/accuracy", progress.recent_accuracy},
-                 {"train/samples_per_second", rate}},
+  AppendScalars(event, "train",
+                {{"loss", progress.recent_loss},
+                 {"accuracy", progress.recent_accuracy},
+                 {"samples_per_second", rate}},
                 records);
-  if (const Validation& scores = progress.validation; scores.samples > 0) {
-    AppendScalars(event,
-                  {{"validation/loss", scores.loss}, {"validation/accuracy", scores.accuracy}},
-                  records);
-  }
+  if (progress.validation.samples > 0)
+    AppendScalars(event, "validation", AllOf(progress.validation), records);
   return records;
 }
 
 std::string EventEncoder::Encode(const Evaluation& test, absl::Time time) const {
   std::string records;
-  AppendScalars(EventAt(time, last_.step),
-                {{"test/loss", test.loss}, {"test/accuracy", test.accuracy}}, records);
+  AppendScalars(EventAt(time, last_.step), "test", AllOf(test), records);
   return records;
 }
 

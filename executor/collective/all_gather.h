@@ -4,6 +4,8 @@
 #include <absl/status/statusor.h>
 
 #include <span>
+#include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -38,5 +40,8 @@ absl::StatusOr<std::vector<T>> GatherFromEach(const Ring& ring, const T& own) {
   if (!gathered.ok()) return gathered;
   return items;
 }
+
+// Likewise, of any length.
+absl::StatusOr<std::vector<std::string>> GatherBytes(const Ring& ring, std::string_view own);
 
 }  // namespace podring

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -14,18 +15,6 @@ namespace {
 
 // Fewer new floats than this are not worth a message of their own, unless they are the last.
 constexpr int64_t kBucketFloats = 8 * kChunkFloats;
-
-std::vector<Segment> CutIntoChunks(std::span<const Segment> segments) {
-  std::vector<Segment> chunks;
-  for (const auto& [range, source, bf16] : segments) {
-    for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
-      chunks.push_back({.range = {.begin = begin, .end = std::min(begin + kChunkFloats, range.end)},
-                        .source = source,
-                        .bf16 = bf16});
-    }
-  }
-  return chunks;
-}
 
 // A link may pass a batch on only when all of it has arrived. In a ring of more than two, large
 // batches would each keep one hop busy and leave the others idle.
@@ -44,16 +33,22 @@ AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
     : ring_(std::move(ring)),
       hosted_(ring_.placement.hosted()),
       arrays_(std::move(arrays)),
-      chunks_(CutIntoChunks(segments)),
-      batch_floats_(BatchFloats(segments, ring_.placement.executors)),
-      unfinished_(num_chunks()) {
+      batch_floats_(BatchFloats(segments, ring_.placement.executors)) {
   ABSL_CHECK_EQ(std::ssize(arrays_), hosted_.size());
   int64_t end = 0;
-  for (const Segment& chunk : chunks_) {
-    ABSL_CHECK_LE(std::exchange(end, chunk.range.end), chunk.range.begin) << "segments overlap";
-    ABSL_CHECK(Range{.end = ring_.placement.replicas}.contains(chunk.source.value_or(0)));
+  for (const Segment& segment : segments) {
+    const Range range = segment.range;
+    if (range.empty()) continue;
+    ABSL_CHECK_LE(std::exchange(end, range.end), range.begin) << "segments overlap";
+    ABSL_CHECK(Range{.end = ring_.placement.replicas}.contains(segment.source.value_or(0)));
+    ABSL_CHECK_LE(end, std::ssize(segment.counted ? arrays_.front() : arrays_.back()));
+    for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
+      Chunk& chunk = chunks_.emplace_back(segment, std::min(kChunkFloats, range.end - begin),
+                                          begin == range.begin);
+      chunk.range = {.begin = begin, .end = begin + chunk.floats};
+    }
   }
-  for (const std::span<float> array : arrays_) ABSL_CHECK_LE(end, std::ssize(array));
+  unfinished_ = num_chunks();
   if (std::ranges::any_of(chunks_, &Segment::bf16)) staged_.resize(kChunkFloats);
   outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
 }
@@ -68,6 +63,9 @@ void AllReduce::Offer(int64_t prefix) {
     if (chunks_[chunk].bf16) RoundInputs(chunk);
     if (Swapped(chunk)) {
       Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
+    } else if (hosted_.contains(FirstReplica(chunk)) && chunks_[chunk].counted) {
+      ABSL_CHECK(TakeCount(chunk, Values(hosted_.begin, chunk)));
+      if (floats(chunk) > 0) Complete(chunk);
     } else if (hosted_.contains(FirstReplica(chunk))) {
       Start(chunk);
     }
@@ -120,6 +118,18 @@ bool AllReduce::Completes(int executor, int64_t chunk) const {
 
 float* AllReduce::Values(int64_t replica, int64_t chunk) const {
   return &arrays_[replica - hosted_.begin][chunks_[chunk].range.begin];
+}
+
+// If the chunk begins a counted segment, sizes that segment's chunks. False if the count is past
+// it.
+bool AllReduce::TakeCount(int64_t chunk, const float* values) {
+  if (!chunks_[chunk].counted || !chunks_[chunk].first) return true;
+  int64_t left = int64_t{1} + std::bit_cast<uint32_t>(*values);
+  do {
+    left -= chunks_[chunk].floats = std::min(left, chunks_[chunk].range.size());
+    if (floats(chunk) == 0) --unfinished_;
+  } while (++chunk < num_chunks() && !chunks_[chunk].first);
+  return left == 0;
 }
 
 void AllReduce::RoundInputs(int64_t chunk) {
@@ -195,13 +205,14 @@ bool AllReduce::ReceiveOne() {
   const std::optional<Frame> frame = ring_.link->Peek();
   if (!frame || !CanReceive()) return false;
   const auto [round, chunk, phase, size] = frame->header;
-  if (round != round_ || chunk >= num_chunks() || size != wire_floats(chunk) ||
-      phase > Frame::Phase::kTotal) {
+  const bool known =
+      round == round_ && chunk < num_chunks() && size > 0 && phase <= Frame::Phase::kTotal;
+  if (known && chunk >= offered_) return false;
+  if (!known || !TakeCount(chunk, frame->values) || size != wire_floats(chunk)) {
     status_ = absl::InternalError(absl::StrFormat(
         "in round %d the ring got %d floats as chunk %d of round %d", round_, size, chunk, round));
     return false;
   }
-  if (chunk >= offered_) return false;
 
   const float* values = frame->values;
   if (chunks_[chunk].bf16) {

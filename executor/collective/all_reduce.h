@@ -29,8 +29,8 @@ namespace podring {
 // computed. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
  public:
-  // `arrays` has one array for each hosted replica, all of one length. Only `segments` of them are
-  // exchanged, which come in order.
+  // `arrays` has one array for each hosted replica. Only `segments` of them are exchanged, which
+  // come in order. Counted ones come last, and only the first array need reach that far.
   AllReduce(Ring ring, std::vector<std::span<float>> arrays, std::span<const Segment> segments);
 
   // Hands over a `prefix` of every array, and does what can be done without waiting.
@@ -44,9 +44,14 @@ class AllReduce {
   bool done() const { return unfinished_ == 0 && sent_ == outbox_.size() && flushed_; }
 
  private:
+  struct Chunk : Segment {
+    int64_t floats = 0;  // Those in use in this round.
+    bool first = false;  // Of its segment.
+  };
+
   int64_t length() const { return std::ssize(arrays_.front()); }
   int64_t num_chunks() const { return std::ssize(chunks_); }
-  int64_t floats(int64_t chunk) const { return chunks_[chunk].range.size(); }
+  int64_t floats(int64_t chunk) const { return chunks_[chunk].floats; }
   int64_t wire_floats(int64_t chunk) const {
     return chunks_[chunk].bf16 ? CeilDiv(floats(chunk), 2) : floats(chunk);
   }
@@ -56,6 +61,7 @@ class AllReduce {
   bool Completes(int executor, int64_t chunk) const;
   float* Values(int64_t replica, int64_t chunk) const;
 
+  bool TakeCount(int64_t chunk, const float* values);
   void RoundInputs(int64_t chunk);
   void Start(int64_t chunk);
   void Continue(int64_t chunk, const float* partial);
@@ -70,12 +76,12 @@ class AllReduce {
   Ring ring_;
   Range hosted_;
   std::vector<std::span<float>> arrays_;
-  std::vector<Segment> chunks_;
+  std::vector<Chunk> chunks_;
   int64_t batch_floats_;
 
   uint32_t round_ = 0;
-  int64_t offered_ = 0;  // Chunks.
-  int64_t unfinished_;   // Chunks whose total is not here yet.
+  int64_t offered_ = 0;     // Chunks.
+  int64_t unfinished_ = 0;  // Chunks whose total is not here yet.
   // Frames point into the arrays, so a full link never stops this executor from receiving, and the
   // ring cannot deadlock.
   std::vector<Frame> outbox_;

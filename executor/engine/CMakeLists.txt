@@ -1,12 +1,16 @@
 add_library(podring_engine STATIC
-  arena.cc isa.cc loss.cc torch_module.cc workers.cc
+  arena.cc isa.cc loss.cc row_gradients.cc torch_module.cc workers.cc
   kernels/dispatch.cc kernels/peak.cc
-  ops/average_pool.cc ops/chain.cc ops/concat.cc ops/dropout.cc ops/group_norm.cc
-  ops/op.cc ops/registry.cc ops/reorder.cc ops/scale_channels.cc ops/view.cc
+  ops/activations.cc ops/average_pool.cc ops/chain.cc ops/concat.cc ops/dropout.cc ops/embedding.cc
+  ops/group_norm.cc ops/index_map.cc ops/op.cc ops/registry.cc ops/reorder.cc ops/scale_channels.cc
+  ops/view.cc
   ops/conv/bf16_product.cc ops/conv/conv.cc ops/conv/cropped_filters.cc ops/conv/depthwise.cc
   ops/conv/geometry.cc ops/conv/gradient.cc ops/conv/pooled.cc ops/conv/winograd.cc
-  ops/linear/factors.cc ops/linear/gradient.cc ops/linear/linear.cc ops/linear/matmul.cc
-  optim/optimizer.cc optim/rate_schedule.cc
+  ops/fused/lowering.cc ops/fused/program.cc ops/fused/stage.cc
+  ops/linear/factors.cc ops/linear/gradient.cc ops/linear/large_batch.cc ops/linear/linear.cc
+  ops/linear/matmul.cc
+  optim/idle_steps.cc optim/optimizer.cc optim/rate_schedule.cc optim/table_optimizer.cc
+  optim/update_rules.cc
   passes/fusion.cc passes/layouts.cc passes/memory.cc passes/plan.cc)
 target_link_libraries(podring_engine PUBLIC podring_host podring_models
                                      PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
@@ -30,8 +34,8 @@ endif()
 # Takes podring's own symbols from the program that loads it, so that protobuf sees each message
 # type once. Such a program calls podring_loads_torch.
 add_library(podring_torch MODULE
-  torch/analyze.cc torch/draws.cc torch/operation.cc torch/script.cc torch/script_inputs.cc torch/separable.cc
-  torch/stage.cc torch/tensors.cc torch/trace_analyzer.cc)
+  torch/analyze.cc torch/draws.cc torch/embedding_bag.cc torch/operation.cc torch/script.cc
+  torch/script_inputs.cc torch/separable.cc torch/stage.cc torch/tensors.cc torch/trace_analyzer.cc)
 target_link_libraries(podring_torch PRIVATE torch_cpu)
 target_include_directories(podring_torch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(podring_torch SYSTEM PRIVATE

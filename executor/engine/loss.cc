@@ -149,16 +149,4 @@ double Loss::WeightOf(int64_t label) const {
   return spec_.class_weights().empty() ? 1 : spec_.class_weights(static_cast<int>(label));
 }
 
-int32_t PredictedClass(LossSpec::Kind kind, const Tensor& output, int sample) {
-  const float* scores = output.values() + output.layout.Offset(output.shape, sample);
-  if (output.shape.size() == 1 && kind != LossSpec::CROSS_ENTROPY && kind != LossSpec::NLL) {
-    return *scores > (kind == LossSpec::BCE_WITH_LOGITS ? 0 : 0.5F) ? 1 : 0;
-  }
-  int64_t best = 0;
-  for (int64_t c = 1; c < output.shape.size(); ++c) {
-    if (scores[c * output.layout.lanes] > scores[best * output.layout.lanes]) best = c;
-  }
-  return static_cast<int32_t>(best);
-}
-
 }  // namespace podring

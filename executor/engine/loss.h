@@ -45,7 +45,4 @@ class Loss {
   std::vector<double> row_;
 };
 
-// The class that a sample's output stands for: the highest, or the side that a single one is on.
-int32_t PredictedClass(proto::LossSpec::Kind kind, const Tensor& output, int sample);
-
 }  // namespace podring

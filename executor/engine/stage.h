@@ -4,9 +4,12 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -16,6 +19,7 @@
 #include "executor/collective/segment.h"
 #include "executor/engine/arena.h"
 #include "executor/engine/kernels/kernels.h"
+#include "executor/engine/row_gradients.h"
 #include "executor/engine/tensor.h"
 #include "executor/engine/workers.h"
 #include "models/graph/model.h"
@@ -28,6 +32,9 @@ struct Pass {
   // Laid out like the state, and null when evaluating. Forward writes the buffers' next values,
   // and backward the parameters' gradients. The state itself changes only when a step commits.
   float* update = nullptr;
+  float* rows = nullptr;  // Where backward writes the message of row_gradients.h.
+  // One for each of RowGradients::tables(), or none if the state's rows are all up to date.
+  std::span<const kernels::Embeddings> tables;
   int replica = 0;
   int samples = 0;       // At least one.
   float loss_scale = 1;  // One over the size of the global batch.
@@ -39,8 +46,17 @@ struct Pass {
   bool only_totals = false;    // Whether to run only the calls that feed totals.
   RandomKey dropout{0, RandomUse::kDropout};
   float* scratch = nullptr;  // Shared by all stages; holds nothing from one call to the next.
+  // Says where a value of one of the graph's inputs came from: "column 'user', row 7". May be null.
+  using Locator =
+      std::function<std::string(int input, std::optional<int64_t> position, int sample)>;
+  const Locator* locate = nullptr;
 
   bool training() const { return update != nullptr; }
+};
+
+// What a stage throws at a fault in the data. Its message is the user's.
+class BadValue : public std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 struct GradientConsumer {
@@ -89,6 +105,7 @@ struct StageContext {
   const kernels::Table& kernels;
   Arena& arena;
   Workers& workers;
+  RowGradients& rows;
 
   // Of a tuned stage, which has one output and one layout.
   const Tensor& output() const { return outputs.front(); }

@@ -20,16 +20,6 @@ void Confine(pid_t thread, std::span<const int> cpus) {
 
 }  // namespace
 
-std::vector<int> AllowedCpus() {
-  std::vector<int> cpus;
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
-  }
-  return cpus;
-}
-
 std::vector<int> ShareOfCpus(std::span<const int> cpus, int index, int shares) {
   if (std::ssize(cpus) < shares) return {};
   const Range share = Range{.end = std::ssize(cpus)}.Part(index, shares);

@@ -6,9 +6,6 @@
 
 namespace podring {
 
-// The CPUs that the calling thread may run on. Empty if the system does not say.
-std::vector<int> AllowedCpus();
-
 // One of `shares` disjoint shares of `cpus`. Empty if there are too few to go round.
 //
 // Threads that wait for each other look to the scheduler as if they could share a core, and it may

@@ -39,6 +39,10 @@ class Trainer {
 
   // All that later steps and the result depend on, in the order of a checkpoint.
   virtual FloatArrays arrays() = 0;
+  // Takes them from a checkpoint of `job`. One that fails leaves them as they were.
+  virtual absl::Status Adopt(const Checkpoint& checkpoint, const proto::JobIdentity& job) {
+    return checkpoint.CopyTo(arrays(), job);
+  }
 
   // Step and Validate use this ring from now on. All of its executors must call them in one order.
   virtual void Place(const Ring& ring) = 0;
@@ -52,7 +56,7 @@ class Trainer {
 
   virtual bool WeightsAreFinite() const = 0;
 
-  // Copies the weights into the last array. Only for a job that keeps the best.
+  // Copies the weights into an array of their own. Only for a job that keeps the best.
   virtual void KeepAsBest() = 0;
 
   // With the present weights or the kept ones, which have `steps` behind them.

@@ -4,13 +4,12 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "executor/collective/all_gather.h"
+#include "models/metrics/scoring.h"
 
 namespace podring {
 namespace {
@@ -59,13 +58,13 @@ proto::Halted TrainingLoop::Describe() {
 absl::Status TrainingLoop::Restore(const proto::Restore& command) {
   // The best weights are from before the divergence, and no checkpoint need have them yet.
   if (command.rewind() && HasBestWeights()) return absl::OkStatus();
-  std::string stored;
+  absl::Cord stored;
   if (store_ != nullptr) {
     ABSL_ASSIGN_OR_RETURN(stored, store_->Newest());
   }
   std::pair<int64_t, int> to_beat =
       PositionOf(command.rewind() ? proto::TrainState() : train_state_);
-  for (const std::string_view file : std::array<std::string_view, 2>{command.snapshot(), stored}) {
+  for (const absl::Cord& file : {command.snapshot(), stored}) {
     if (file.empty()) continue;
     ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, DecodeCheckpoint(file));
     const proto::TrainState& theirs = checkpoint.header.train_state();
@@ -126,9 +125,11 @@ bool TrainingLoop::Finished() const {
 }
 
 double TrainingLoop::ScoreOf(const proto::Totals& validation) const {
-  return selection_.monitor() == proto::Selection::LOSS
-             ? -validation.loss_sum() / validation.weight()
-             : static_cast<double>(validation.correct());
+  const MetricKind monitor = selection_.monitor();
+  if (monitor == proto::Metric::ACCURACY) return static_cast<double>(validation.correct());
+  const auto metric = std::ranges::find(validation.metrics(), monitor, &proto::Metric::kind);
+  if (metric == validation.metrics().end()) return -validation.loss_sum() / validation.weight();
+  return HigherIsBetter(monitor) ? metric->value() : -metric->value();
 }
 
 bool TrainingLoop::IsBest(const proto::Totals& validation) const {
@@ -153,7 +154,7 @@ TrainingLoop::Action TrainingLoop::DueAction() {
   return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
 }
 
-std::string TrainingLoop::Snapshot(uint32_t crc32c) {
+absl::Cord TrainingLoop::Snapshot(uint32_t crc32c) {
   proto::CheckpointHeader header = header_;
   *header.mutable_train_state() = train_state_;
   header.set_arrays_crc32c(crc32c);
@@ -161,7 +162,7 @@ std::string TrainingLoop::Snapshot(uint32_t crc32c) {
 }
 
 absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
-  ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(trainer_->arrays(), header_.job()));
+  ABSL_RETURN_IF_ERROR(trainer_->Adopt(checkpoint, header_.job()));
   train_state_ = checkpoint.header.train_state();
   return absl::OkStatus();
 }
@@ -169,34 +170,40 @@ absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
 // A state that holds no usable model must not displace the checkpoint before it.
 bool TrainingLoop::Keep(uint32_t crc32c) {
   if (!HasBestWeights() && !trainer_->WeightsAreFinite()) return false;
-  if (store_ != nullptr) {
-    store_->Put(steps(), [&] { return Snapshot(crc32c); });
-  } else {
-    SendSnapshot(crc32c);
-  }
+  if (store_ == nullptr) return SendSnapshot(crc32c);
+  store_->Put(steps(), [&] { return Spooled(Snapshot(crc32c)); });
   return true;
 }
 
-void TrainingLoop::SendSnapshot(uint32_t crc32c) {
+bool TrainingLoop::SendSnapshot(uint32_t crc32c) {
+  const absl::StatusOr<absl::Cord> file = Spooled(Snapshot(crc32c));
   proto::Report report;
-  report.set_snapshot(Snapshot(crc32c));
+  file.ok() ? report.set_snapshot(*file) : report.set_warning(file.status().message());
   env_.Send(std::move(report));
+  return file.ok();
 }
 
 // The state arrives beside the old one, which stays whole if the donor dies on the way.
 absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
   const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
-  std::string file = gives ? Snapshot(Crc32cOf(trainer_->arrays())) : "";
+  absl::Cord file = gives ? Snapshot(Crc32cOf(trainer_->arrays())) : absl::Cord();
   // Without a donor this only waits for the ring to close, so that the clock starts with a step.
   ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(ring, file.size()));
   if (!join.has_donor()) return absl::OkStatus();
 
-  file.resize(sizes[join.donor()]);
-  const std::span floats(reinterpret_cast<float*>(file.data()), file.size() / sizeof(float));
-  ABSL_RETURN_IF_ERROR(AllGather(ring, floats, [&](int rank) {
-    return Range{.end = rank == join.donor() ? std::ssize(floats) : 0};
-  }));
+  Spool received;
+  std::vector<float> piece;
+  for (size_t offset = 0; offset < sizes[join.donor()]; offset += kPieceBytes) {
+    const size_t bytes = std::min<size_t>(kPieceBytes, sizes[join.donor()] - offset);
+    piece.resize(bytes / sizeof(float));
+    CopyBytes(file.Subcord(offset, bytes), piece.data());
+    ABSL_RETURN_IF_ERROR(AllGather(ring, std::span(piece), [&](int rank) {
+      return Range{.end = rank == join.donor() ? std::ssize(piece) : 0};
+    }));
+    if (!gives) received.Append({reinterpret_cast<const char*>(piece.data()), bytes});
+  }
   if (gives) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(file, received.Finish());
   const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
   if (checkpoint.ok()) return Adopt(*checkpoint);
   return absl::DataLossError(absl::StrCat("the state that it got ", checkpoint.status().message()));

@@ -48,10 +48,10 @@ class TrainingLoop {
   bool IsBest(const proto::Totals& validation) const;
   Action DueAction();
 
-  std::string Snapshot(uint32_t crc32c);
+  absl::Cord Snapshot(uint32_t crc32c);  // A view of the arrays.
   absl::Status Adopt(const Checkpoint& checkpoint);
   bool Keep(uint32_t crc32c);
-  void SendSnapshot(uint32_t crc32c);
+  bool SendSnapshot(uint32_t crc32c);
 
   absl::Status CatchUp(const proto::Join& join, const Ring& ring);
   absl::Status Step(const Ring& ring);

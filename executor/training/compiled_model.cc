@@ -1,9 +1,14 @@
 #include "executor/training/compiled_model.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+
+#include "common/text/quoted.h"
+#include "executor/engine/optim/update_rules.h"
+#include "models/graph/parameter_groups.h"
 
 namespace podring {
 namespace {
@@ -44,6 +49,28 @@ absl::Status CheckLoss(const Model& model, const LossSpec& loss, int classes) {
   return absl::OkStatus();
 }
 
+// It leaves the rows that a step does not touch as they are, which a dense gradient does not tell.
+absl::Status CheckSparseAdam(const Model& model, const proto::TrainingSpec& training) {
+  for (int i = 0; i < model.num_calls(); ++i) {
+    if (!BaseName(model.call(i)).starts_with("embedding")) continue;
+    const Variable* table = model.Find(ArgumentOf(model.call(i), "weight").variable());
+    if (table == nullptr || !table->trained() || table->range.begin >= DenseEnd(model, training) ||
+        KindFor(training.optimizer(), model.declaration(*table)) !=
+            proto::OptimizerSpec::SPARSE_ADAM) {
+      continue;
+    }
+    return absl::InvalidArgumentError(absl::StrCat(
+        "SparseAdam needs the gradient of ", Quoted(table->name),
+        " as rows, which only plain lookups give, and not under --engine torch; use Adam"));
+  }
+  return absl::OkStatus();
+}
+
+void ReadSample(const Tensor& tensor, int sample, std::span<float> into) {
+  const float* values = tensor.values() + tensor.layout.Offset(tensor.shape, sample);
+  for (int64_t i = 0; i < std::ssize(into); ++i) into[i] = values[i * tensor.layout.lanes];
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& workspace,
@@ -61,6 +88,10 @@ absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& 
     ABSL_RETURN_IF_ERROR(CheckLoss(model, training.loss(), workspace.data().classes));
   }
 
+  if (model.training()) {
+    ABSL_RETURN_IF_ERROR(CheckSparseAdam(model, training));
+  }
+
   std::unique_ptr<CompiledModel> compiled(new CompiledModel(workspace, std::move(model)));
   const PlanOptions options = {.engine = training.engine(),
                                .precision = compiled->model_.training()
@@ -68,7 +99,8 @@ absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& 
                                                 : proto::TrainingSpec::FLOAT32,
                                .isa = workspace.resources().isa,
                                .capacity = capacity,
-                               .replicas = training.replicas()};
+                               .replicas = training.replicas(),
+                               .dense_end = DenseEnd(workspace.model(), training)};
   ABSL_ASSIGN_OR_RETURN(compiled->plan_, Plan::Create(compiled->model_, options, workspace.arena(),
                                                       workspace.resources().workers));
   for (int input = 0; input < compiled->model_.graph().inputs_size(); ++input) {
@@ -126,6 +158,9 @@ void CompiledModel::Gather(std::span<const Sample> samples, std::optional<Random
                            Pass& pass) {
   for (Feeder& feeder : feeders_) feeder.batcher.Gather(samples, augmentation, feeder.into);
   pass.state = workspace_.state().data();
+  pass.tables = workspace_.tables();
+  pass.locate = &locator_;
+  samples_ = samples;
   pass.samples = static_cast<int>(samples.size());
   stopwatch_.Lap(Stopwatch::Phase::kBatch);
 }
@@ -153,18 +188,41 @@ absl::StatusOr<MetricSums> CompiledModel::ComputeLoss(const Pass& pass) {
   return sums;
 }
 
-// With a loss of its own, the scores come after that.
-int32_t CompiledModel::ClassOf(int sample) const {
-  return PredictedClass(workspace_.training().loss().kind(),
-                        plan_->outputs()[model_.has_own_loss() ? 1 : 0], sample);
+std::string CompiledModel::Locate(int input, std::optional<int64_t> position, int sample) const {
+  const proto::Field& field = workspace_.data().schema.inputs(input);
+  const int64_t columns = field.columns_size();
+  std::string place = "the input " + Quoted(field.name());
+  if (columns == 1 || (position && columns == CountOf(field.dims()))) {
+    place = "column " + Quoted(field.columns(columns == 1 ? 0 : static_cast<int>(*position)));
+  } else if (position && CountOf(field.dims()) > 1) {
+    place = absl::StrCat("value ", *position + 1, " of ", place);
+  }
+  return absl::StrCat(samples_[sample].batch->origin, ": row ", samples_[sample].index + 1, ", ",
+                      place, ",");
 }
 
-void CompiledModel::AppendOutputs(int sample, std::string& to) const {
+// With a loss of its own, the prediction comes after that.
+void CompiledModel::ReadPrediction(int sample, std::span<float> into) const {
+  ReadSample(plan_->outputs()[model_.has_own_loss() ? 1 : 0], sample, into);
+}
+
+void CompiledModel::ReadTargets(int sample, std::span<float> into) const {
+  if (!classes_.empty()) {
+    into[0] = static_cast<float>(classes_[sample]);
+  } else if (numbers_ != nullptr) {
+    std::copy_n(numbers_ + sample * into.size(), into.size(), into.begin());
+  } else {
+    const Tensor& label = plan_->given()[model_.graph().inputs_size()];
+    CastValues(label.type.dtype,
+               static_cast<const std::byte*>(label.data) + sample * label.type.bytes(),
+               std::ssize(into), DType::kFloat32, into.data());
+  }
+}
+
+void CompiledModel::AppendOutputs(int sample, std::vector<float>& to) const {
   for (const Tensor& output : plan_->outputs()) {
-    const float* values = output.values() + output.layout.Offset(output.shape, sample);
-    for (int64_t i = 0; i < output.shape.size(); ++i) {
-      to.append(reinterpret_cast<const char*>(values + i * output.layout.lanes), sizeof(float));
-    }
+    to.resize(to.size() + output.shape.size());
+    ReadSample(output, sample, std::span(to).last(output.shape.size()));
   }
 }
 

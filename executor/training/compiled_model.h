@@ -3,9 +3,11 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "data/transforms/batcher.h"
@@ -39,10 +41,10 @@ class CompiledModel {
 
   // The rest follow a Forward. In training, ComputeLoss readies the plan for its Backward.
   absl::StatusOr<MetricSums> ComputeLoss(const Pass& pass);
-  int32_t LabelOf(int sample) const { return classes_[sample]; }
-  int32_t ClassOf(int sample) const;
-  // Appends the bytes of each output in turn.
-  void AppendOutputs(int sample, std::string& to) const;
+  // These fill their spans with a sample's first output, and with what the loss compares that with.
+  void ReadPrediction(int sample, std::span<float> into) const;
+  void ReadTargets(int sample, std::span<float> into) const;
+  void AppendOutputs(int sample, std::vector<float>& to) const;  // Each in turn.
 
  private:
   // Fills one of the plan's tensors, or what a built-in loss takes.
@@ -55,6 +57,7 @@ class CompiledModel {
       : workspace_(workspace), model_(std::move(model)), totals_plan_(PlanTotals(model_)) {}
 
   absl::Status FeedLabels(int capacity);
+  std::string Locate(int input, std::optional<int64_t> position, int sample) const;
 
   Workspace& workspace_;
   Model model_;
@@ -63,6 +66,8 @@ class CompiledModel {
   std::optional<Loss> loss_;
   Stopwatch stopwatch_;
   std::vector<Feeder> feeders_;
+  std::span<const Sample> samples_;  // Of the last Gather.
+  Pass::Locator locator_ = std::bind_front(&CompiledModel::Locate, this);
   std::span<int32_t> classes_;      // Empty unless labels are classes.
   const float* numbers_ = nullptr;  // Null unless a built-in loss takes them.
 };

@@ -8,11 +8,12 @@
 
 namespace podring {
 
-absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const LoadedData& data,
-                                          const Resources& resources, Range hosted) {
+absl::StatusOr<proto::Tally> Evaluate(const proto::Evaluate& command, const LoadedData& data,
+                                      const Resources& resources, Range hosted) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.graph(), command.training(), data, resources));
-  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(*workspace, command.slices()));
+  ABSL_ASSIGN_OR_RETURN(Scorer scorer,
+                        Scorer::Create(*workspace, command.slices(), command.metrics()));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.state()));
   ABSL_RETURN_IF_ERROR(scorer.Prepare(*data.test));
 
@@ -21,20 +22,8 @@ absl::StatusOr<proto::Evaluated> Evaluate(const proto::Evaluate& command, const 
   const auto first_share = [&](int64_t replica) {
     return kShares * replica / command.training().replicas();
   };
-  proto::Evaluated evaluated;
-  Scorer::Confusion confusion;
-  for (int64_t share = first_share(hosted.begin); share < first_share(hosted.end); ++share) {
-    ABSL_ASSIGN_OR_RETURN(const MetricSums sums,
-                          scorer.Run(*data.test, share, kShares, &confusion));
-    if (sums.samples > 0) *evaluated.add_shares() = sums.ToProto();
-  }
-  for (const auto& [pair, samples] : confusion) {
-    proto::Evaluated::Confusion& cell = *evaluated.add_confusion();
-    cell.set_label(pair.first);
-    cell.set_predicted(pair.second);
-    cell.set_samples(samples);
-  }
-  return evaluated;
+  return scorer.Run(*data.test,
+                    {.begin = first_share(hosted.begin), .end = first_share(hosted.end)}, kShares);
 }
 
 absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const LoadedData& data,
@@ -52,17 +41,19 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
                         CompiledModel::Create(*workspace, Model::Purpose::kPrediction, capacity));
   ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
 
-  proto::Predicted predicted;
+  std::vector<float> values;
 
   const auto append = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(compiled->Forward(samples, pass));
-    for (int i = 0; i < pass.samples; ++i) compiled->AppendOutputs(i, *predicted.mutable_values());
+    for (int i = 0; i < pass.samples; ++i) compiled->AppendOutputs(i, values);
     return absl::OkStatus();
   };
   for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
     const Range share = ShareOfBatches(run, capacity, replica, training.replicas());
     ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace, *data.test, share, capacity, append));
   }
+  proto::Predicted predicted;
+  predicted.set_values(values.data(), values.size() * sizeof(float));
   return predicted;
 }
 

@@ -27,20 +27,29 @@ bool ParametersAreFinite(const Model& model, std::span<const float> state) {
 }
 
 // None if there is no validation split.
-absl::StatusOr<std::optional<Scorer>> ValidationScorer(Workspace& workspace) {
+absl::StatusOr<std::optional<Scorer>> ValidationScorer(Workspace& workspace,
+                                                       std::span<const int> metrics) {
   const proto::Selection& selection = workspace.training().selection();
-  const bool selects = selection.keep_best() || selection.patience() > 0;
   if (workspace.data().validation->size() == 0) {
-    if (!selects) return std::nullopt;
+    if (!MonitoredBy(selection)) return std::nullopt;
     return absl::InvalidArgumentError(
         "--keep-best and --patience need --validation-split or --validation-data; add one");
   }
-  ABSL_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Create(workspace, workspace.training().replicas()));
-  if (selects && selection.monitor() == proto::Selection::ACCURACY && !scorer.classifies()) {
-    return absl::InvalidArgumentError(
-        "the model predicts no classes, so it has no accuracy to follow; pass --monitor loss");
+  return Scorer::Create(workspace, workspace.training().replicas(), metrics,
+                        MonitoredBy(selection));
+}
+
+// No epoch could be told from another.
+absl::Status CheckMonitored(const proto::Selection& selection, const proto::Totals& scores) {
+  const auto metric =
+      std::ranges::find(scores.metrics(), selection.monitor(), &proto::Metric::kind);
+  if (!MonitoredBy(selection) || metric == scores.metrics().end() || !std::isnan(metric->value()) ||
+      !std::isfinite(scores.loss_sum())) {
+    return absl::OkStatus();
   }
-  return scorer;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the validation split has no ", MetricName(metric->kind()),
+                   ", since its labels are not of two or more classes; change it, or --monitor"));
 }
 
 class ModelTrainer final : public Trainer {
@@ -49,19 +58,26 @@ class ModelTrainer final : public Trainer {
                      const Resources& resources) {
     ABSL_ASSIGN_OR_RETURN(workspace_,
                           Workspace::Create(command.graph(), command.training(), data, resources));
-    ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_));
+    ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_, command.metrics()));
     ABSL_ASSIGN_OR_RETURN(train_step_, TrainStep::Create(*workspace_));
     traced_ = {.begin = command.trace_begin(), .end = command.trace_end()};
-    arrays_ = train_step_->moments();
-    arrays_.insert(arrays_.begin(), workspace_->state());
+    Optimizer& optimizer = train_step_->optimizer();
+    // What follows the parameters is fixed.
     if (command.training().selection().keep_best()) {
-      // What follows the parameters is fixed.
-      arrays_.push_back(workspace_->arena().Allocate(workspace_->model().parameters().end));
+      best_ = workspace_->arena().Allocate(workspace_->model().parameters().end);
+    }
+    arrays_ = optimizer.moments();
+    arrays_.insert(arrays_.begin(), workspace_->state());
+    for (const std::span<float> more : {best_, tables().stamps()}) {
+      if (!more.empty()) arrays_.push_back(more);
     }
     // Room for a checkpoint that is being written, and for the next.
-    workspace_->arena().Reserve(2 * BytesIn(arrays_));
-    ABSL_RETURN_IF_ERROR(workspace_->Load(command.state(), train_step_->bytes_per_replica()));
+    workspace_->arena().Reserve(2 * std::min(BytesIn(arrays_), kMostUnspooledBytes));
+    ABSL_RETURN_IF_ERROR(workspace_->Load(
+        command.state(), train_step_->bytes_per_replica() + train_step_->bytes_for_rows()));
     workspace_->arena().Touch();
+    optimizer.Reset();
+    tables().Seek(0, /*has_stamps=*/false);
     return absl::OkStatus();
   }
 
@@ -69,10 +85,20 @@ class ModelTrainer final : public Trainer {
   bool validates() const override { return scorer_.has_value(); }
   int most_replicas() const override {
     return static_cast<int>(
-        std::min<int64_t>(workspace_->spare_bytes() / train_step_->bytes_per_replica(),
+        std::min<int64_t>((workspace_->spare_bytes() - train_step_->bytes_for_rows()) /
+                              train_step_->bytes_per_replica(),
                           workspace_->training().replicas()));
   }
   FloatArrays arrays() override { return arrays_; }
+
+  absl::Status Adopt(const Checkpoint& checkpoint, const proto::JobIdentity& job) override {
+    const bool stamped = !tables().stamps().empty();
+    const bool has_stamps = stamped && checkpoint.header.array_floats_size() == std::ssize(arrays_);
+    ABSL_RETURN_IF_ERROR(checkpoint.CopyTo(arrays().first(arrays_.size() - (stamped ? 1 : 0)), job,
+                                           has_stamps ? tables().stamps() : std::span<float>()));
+    tables().Seek(checkpoint.header.train_state().latest().steps(), has_stamps);
+    return absl::OkStatus();
+  }
 
   void Place(const Ring& ring) override {
     ring_ = ring;
@@ -94,37 +120,36 @@ class ModelTrainer final : public Trainer {
     const Split& split = *workspace_->data().validation;
     const auto go_on = [&] { return barrier.Poll(); };
     ABSL_RETURN_IF_ERROR(scorer_->Prepare(split, go_on));
-    std::vector<MetricSums> tallies(placement.replicas);
-    for (int64_t replica = placement.hosted().begin; replica < placement.hosted().end; ++replica) {
-      ABSL_ASSIGN_OR_RETURN(tallies[replica],
-                            scorer_->Run(split, replica, placement.replicas, nullptr, go_on));
-    }
+    ABSL_ASSIGN_OR_RETURN(const proto::Tally own,
+                          scorer_->Run(split, placement.hosted(), placement.replicas, go_on));
     ABSL_RETURN_IF_ERROR(barrier.Wait());
-    ABSL_RETURN_IF_ERROR(
-        AllGather(ring_, std::span(tallies), [&](int rank) { return placement.Hosted(rank); }));
-    MetricSums total;
-    for (const MetricSums& tally : tallies) total += tally;
-    return total.ToProto();
+    ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
+                          GatherBytes(ring_, own.SerializeAsString()));
+    proto::Tally whole;
+    for (const std::string& part : parts) {
+      if (!whole.MergeFromString(part))
+        return absl::DataLossError("an executor's scores are damaged");
+    }
+    proto::Totals scores = scorer_->Summarize(whole).totals;
+    ABSL_RETURN_IF_ERROR(CheckMonitored(workspace_->training().selection(), scores));
+    return scores;
   }
 
   bool WeightsAreFinite() const override {
     return ParametersAreFinite(workspace_->model(), workspace_->state());
   }
 
-  void KeepAsBest() override {
-    std::copy_n(workspace_->state().begin(), arrays_.back().size(), arrays_.back().begin());
-  }
+  void KeepAsBest() override { CopyCurrent({.end = std::ssize(best_)}, best_.data()); }
 
   absl::StatusOr<proto::Fitted> Result(bool kept, int64_t steps) override {
-    std::vector<float> state(workspace_->state().begin(), workspace_->state().end());
-    if (kept) std::ranges::copy(arrays_.back(), state.begin());
     // No later loss is left to show that the last update overflowed.
-    if (!ParametersAreFinite(workspace_->model(), state)) {
+    if (!ParametersAreFinite(workspace_->model(), kept ? best_ : workspace_->state())) {
       return absl::AbortedError(
           absl::StrCat("the weights became NaN or infinite by step ", steps, "; try a lower --lr"));
     }
     proto::Fitted fitted;
-    fitted.set_state(state.data(), state.size() * sizeof(float));
+    ABSL_ASSIGN_OR_RETURN(const absl::Cord state, FinalState(kept ? best_ : std::span<float>()));
+    fitted.set_state(state);
     fitted.set_state_steps(steps);
     fitted.mutable_normalizations()->Assign(workspace_->normalizations().begin(),
                                             workspace_->normalizations().end());
@@ -132,9 +157,34 @@ class ModelTrainer final : public Trainer {
   }
 
  private:
+  TableOptimizer& tables() const { return train_step_->optimizer().tables(); }
+
+  void CopyCurrent(Range range, float* into) const {
+    std::copy_n(workspace_->state().begin() + range.begin, range.size(), into);
+    tables().CatchUpCopy(range, into);
+  }
+
+  // The present state, but for its `start`.
+  absl::StatusOr<absl::Cord> FinalState(std::span<const float> start) const {
+    const int64_t size = std::ssize(workspace_->state());
+    Spool spool;
+    const auto append = [&](std::span<const float> floats) {
+      spool.Append({reinterpret_cast<const char*>(floats.data()), floats.size_bytes()});
+    };
+    append(start);
+    std::vector<float> piece;
+    for (int64_t first = std::ssize(start); first < size; first += std::ssize(piece)) {
+      piece.resize(std::min<int64_t>(kPieceBytes / sizeof(float), size - first));
+      CopyCurrent({.begin = first, .end = first + std::ssize(piece)}, piece.data());
+      append(piece);
+    }
+    return spool.Finish();
+  }
+
   std::unique_ptr<Workspace> workspace_;
   std::optional<Scorer> scorer_;
   std::unique_ptr<TrainStep> train_step_;
+  std::span<float> best_;
   std::vector<std::span<float>> arrays_;
   Range traced_;  // Steps.
   Ring ring_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "data/sampling/sampler.h"
@@ -77,18 +78,16 @@ Scorer::Scorer(const Workspace& workspace, int capacity, std::unique_ptr<Compile
       scoring_(std::move(scoring)),
       totals_(scoring_->totals_plan()) {}
 
-absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices) {
-  const Model& model = workspace.model();
+absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices,
+                                      std::span<const int> metrics,
+                                      std::optional<MetricKind> monitored) {
   const int capacity = EvaluationCapacity(workspace, Model::Purpose::kScoring, slices);
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> scoring,
                         CompiledModel::Create(workspace, Model::Purpose::kScoring, capacity));
   Scorer scorer(workspace, capacity, std::move(scoring));
-  scorer.classifies_ = workspace.training().loss().target() == proto::LossSpec::CLASS;
-  if (scorer.classifies_ && model.has_own_loss()) {
-    // What a single output means under a loss of the model's own is not known.
-    scorer.classifies_ = model.predicts() && CountOf(PredictionDims(model.graph())) >=
-                                                 std::max(workspace.data().classes, 2);
-  }
+  scorer.kind_ =
+      ScoringOf(workspace.training().loss(), workspace.model().graph(), workspace.data().classes);
+  ABSL_ASSIGN_OR_RETURN(scorer.metrics_, MetricsFor(scorer.kind_, metrics, monitored));
   return scorer;
 }
 
@@ -104,26 +103,31 @@ absl::Status Scorer::Prepare(const Split& split, GoOn go_on) {
   });
 }
 
-absl::StatusOr<MetricSums> Scorer::Run(const Split& split, int64_t part, int64_t parts,
-                                       Confusion* confusion, GoOn go_on) {
+absl::StatusOr<proto::Tally> Scorer::Run(const Split& split, Range shares, int64_t parts,
+                                         GoOn go_on) {
+  Tallier tallier(kind_, metrics_);
+  std::vector<float> prediction(kind_.width * kind_.positions);
+  std::vector<float> targets(kind_.targets());
   MetricSums total;
   const auto add = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
     ABSL_RETURN_IF_ERROR(go_on());
     pass.totals = totals_.values();
     ABSL_RETURN_IF_ERROR(scoring_->Forward(samples, pass));
-    ABSL_ASSIGN_OR_RETURN(MetricSums sums, scoring_->ComputeLoss(pass));
-    sums.correct = 0;
-    for (int i = 0; classifies_ && i < pass.samples; ++i) {
-      const std::pair<int32_t, int32_t> pair = {scoring_->LabelOf(i), scoring_->ClassOf(i)};
-      if (pair.first == pair.second) ++sums.correct;
-      if (confusion != nullptr) ++(*confusion)[pair];
-    }
+    ABSL_ASSIGN_OR_RETURN(const MetricSums sums, scoring_->ComputeLoss(pass));
     total += sums;
+    for (int i = 0; kind_.task != Scoring::Task::kNone && i < pass.samples; ++i) {
+      scoring_->ReadPrediction(i, prediction);
+      scoring_->ReadTargets(i, targets);
+      tallier.Add(prediction, targets);
+    }
     return absl::OkStatus();
   };
-  const Range share = ShareOfBatches({.end = split.size()}, capacity_, part, parts);
-  ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace_, split, share, capacity_, add));
-  return total;
+  for (int64_t share = shares.begin; share < shares.end; ++share) {
+    const Range run = ShareOfBatches({.end = split.size()}, capacity_, share, parts);
+    ABSL_RETURN_IF_ERROR(ForEachBatch(*workspace_, split, run, capacity_, add));
+    tallier.EndShare(std::exchange(total, {}));
+  }
+  return std::move(tallier).Finish();
 }
 
 }  // namespace podring

@@ -4,13 +4,15 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
-#include <map>
 #include <memory>
+#include <optional>
 #include <span>
-#include <utility>
+#include <vector>
 
 #include "executor/training/batch_totals.h"
 #include "executor/training/compiled_model.h"
+#include "models/metrics/summary.h"
+#include "models/metrics/tally.h"
 
 namespace podring {
 
@@ -27,35 +29,38 @@ Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts);
 absl::Status ForEachBatch(const Workspace& workspace, const Split& split, Range run, int capacity,
                           absl::FunctionRef<absl::Status(std::span<const Sample>, Pass&)> visit);
 
-// Measures the loss and the accuracy of a workspace's state as it is at each call.
+// Measures the loss and the metrics of a workspace's state as it is at each call.
 //
 // The loss is that of the whole split as one batch. If no sum over samples gives it, it is the mean
 // over batches of the job's size.
 class Scorer {
  public:
-  using Confusion = std::map<std::pair<int32_t, int32_t>, int64_t>;  // By label and prediction.
   using GoOn =
       absl::FunctionRef<absl::Status()>;  // Asked before each batch. An error ends the work.
 
-  // `slices` is as for EvaluationCapacity.
-  static absl::StatusOr<Scorer> Create(Workspace& workspace, int slices);
-
-  // Whether the targets are classes that the model predicts. If not, no sample counts as correct.
-  bool classifies() const { return classifies_; }
+  // `slices` is as for EvaluationCapacity, and `metrics` as in JobSpec.
+  static absl::StatusOr<Scorer> Create(Workspace& workspace, int slices,
+                                       std::span<const int> metrics = {},
+                                       std::optional<MetricKind> monitored = std::nullopt);
 
   // Comes before Run, for each split and state. It reads all of the split if the loss has totals.
   absl::Status Prepare(const Split& split, GoOn go_on = absl::OkStatus);
 
-  // Scores one of `parts` shares of the split, and adds to `confusion` unless that is null.
-  absl::StatusOr<MetricSums> Run(const Split& split, int64_t part, int64_t parts,
-                                 Confusion* confusion, GoOn go_on = absl::OkStatus);
+  // Scores these of the split's `parts` shares.
+  absl::StatusOr<proto::Tally> Run(const Split& split, Range shares, int64_t parts,
+                                   GoOn go_on = absl::OkStatus);
+
+  MetricSummary Summarize(const proto::Tally& whole) const {
+    return SummarizeTally(kind_, metrics_, whole);
+  }
 
  private:
   Scorer(const Workspace& workspace, int capacity, std::unique_ptr<CompiledModel> scoring);
 
   const Workspace* workspace_;
   int capacity_;
-  bool classifies_ = false;
+  Scoring kind_;
+  std::vector<MetricKind> metrics_;
   std::unique_ptr<CompiledModel> scoring_;
   BatchTotals totals_;
 };

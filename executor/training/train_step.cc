@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace podring {
@@ -18,30 +19,6 @@ constexpr int64_t kCorrectOffset = 3;
 constexpr int64_t kSignalOffset = 4;
 constexpr int64_t kUpdateOffset = kStateAlignment;
 
-int64_t ContributionFloats(const Workspace& workspace) {
-  return kUpdateOffset + workspace.model().state_size();
-}
-
-std::vector<std::span<float>> AllocateContributions(Arena& arena, int64_t count, int64_t floats) {
-  std::vector<std::span<float>> contributions(count);
-  for (std::span<float>& contribution : contributions) contribution = arena.Allocate(floats);
-  return contributions;
-}
-
-// The figures and the buffers always travel whole.
-std::vector<Segment> Exchanged(const Workspace& workspace, const Plan& plan) {
-  const bool bf16 = workspace.training().wire_precision() == proto::TrainingSpec::BF16;
-  std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kSignalOffset + 1}}};
-  for (const Segment& written : plan.written()) {
-    const Range range = written.range;
-    segments.push_back(
-        {.range = {.begin = range.begin + kUpdateOffset, .end = range.end + kUpdateOffset},
-         .source = written.source,
-         .bf16 = bf16 && range.begin >= workspace.model().parameters().begin});
-  }
-  return segments;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspace) {
@@ -50,6 +27,11 @@ absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspac
   const auto capacity = static_cast<int>(epoch_plan.Batch(0).Part(0, training.replicas()).size());
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> compiled,
                         CompiledModel::Create(workspace, Model::Purpose::kTraining, capacity));
+  if (compiled->plan().rows().message_floats() * training.replicas() >
+      std::numeric_limits<uint32_t>::max()) {
+    return absl::InvalidArgumentError(
+        "a step would touch more than 16 GiB of embeddings; lower --batch-size");
+  }
   return std::unique_ptr<TrainStep>(new TrainStep(workspace, epoch_plan, std::move(compiled)));
 }
 
@@ -61,25 +43,64 @@ TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
       totals_(compiled_->totals_plan()),
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
+      contribution_floats_(kUpdateOffset + DenseEnd(workspace.model(), workspace.training())),
       optimizer_(workspace.training(), workspace.model(), epoch_plan.steps_per_epoch(),
-                 workspace.resources().isa, workspace.arena()) {
-  for (const std::span<float> moment : moments()) updated_arrays_.push_back(moment.data());
+                 workspace.resources().isa, workspace.state().data(), workspace.arena(),
+                 workspace.resources().workers),
+      row_sum_(compiled_->plan().rows(), workspace.training().replicas(), workspace.arena()) {
+  for (const std::span<float> moment : optimizer_.moments())
+    updated_arrays_.push_back(moment.data());
   updated_arrays_.push_back(workspace.state().data());
+  workspace.set_tables(optimizer_.tables().tables());
 }
 
-TrainStep::Placement::Placement(Workspace& workspace, const Plan& plan, Ring ring)
+TrainStep::Placement::Placement(const TrainStep& step, Ring ring)
     : ring(std::move(ring)),
       hosted(this->ring.placement.hosted()),
-      contributions(AllocateContributions(arena, hosted.size(), ContributionFloats(workspace))),
-      all_reduce(this->ring, contributions, Exchanged(workspace, plan)),
-      feed(workspace.data(), workspace.training(), hosted,
-           workspace.spare_bytes() - arena.allocated_bytes()) {}
+      contributions(step.AllocateContributions(hosted.size(), arena)),
+      all_reduce(this->ring, contributions, step.Exchanged()),
+      feed(step.workspace_.data(), step.workspace_.training(), hosted,
+           step.workspace_.spare_bytes() - arena.allocated_bytes()) {}
 
 int64_t TrainStep::bytes_per_replica() const {
-  return ContributionFloats(workspace_) * SizeOf(DType::kFloat32);
+  return contribution_floats_ * SizeOf(DType::kFloat32);
 }
 
-void TrainStep::Place(const Ring& ring) { placement_.emplace(workspace_, compiled_->plan(), ring); }
+int64_t TrainStep::bytes_for_rows() const {
+  return RowsOf(0).size() * workspace_.training().replicas() * SizeOf(DType::kFloat32);
+}
+
+Range TrainStep::RowsOf(int replica) const {
+  const int64_t floats = compiled_->plan().rows().message_floats();
+  const int64_t first = contribution_floats_ + replica * floats;
+  return {.begin = first, .end = first + floats};
+}
+
+std::vector<std::span<float>> TrainStep::AllocateContributions(int64_t count, Arena& arena) const {
+  std::vector contributions = {arena.Allocate(RowsOf(workspace_.training().replicas()).begin)};
+  while (std::ssize(contributions) < count)
+    contributions.push_back(arena.Allocate(contribution_floats_));
+  return contributions;
+}
+
+// The figures, the buffers and the rows always travel whole.
+std::vector<Segment> TrainStep::Exchanged() const {
+  const bool bf16 = workspace_.training().wire_precision() == proto::TrainingSpec::BF16;
+  std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kSignalOffset + 1}}};
+  for (const Segment& written : compiled_->plan().written()) {
+    const Range range = written.range;
+    segments.push_back(
+        {.range = {.begin = range.begin + kUpdateOffset, .end = range.end + kUpdateOffset},
+         .source = written.source,
+         .bf16 = bf16 && range.begin >= workspace_.model().parameters().begin});
+  }
+  for (int replica = 0; replica < workspace_.training().replicas(); ++replica) {
+    segments.push_back({.range = RowsOf(replica), .source = replica, .counted = true});
+  }
+  return segments;
+}
+
+void TrainStep::Place(const Ring& ring) { placement_.emplace(*this, ring); }
 
 absl::StatusOr<Trainer::Outcome> TrainStep::Step(int64_t step, int signal) {
   Trainer::Outcome outcome;
@@ -125,6 +146,7 @@ Pass TrainStep::PassOf(int64_t step, int replica) {
   const int64_t batch = epoch_plan_.Batch(step).size();
   return {.update =
               placement_->contributions[replica - placement_->hosted.begin].data() + kUpdateOffset,
+          .rows = placement_->contributions.front().data() + RowsOf(replica).begin,
           .replica = replica,
           .loss_scale = 1 / static_cast<float>(batch),
           .whole_batch = batch,
@@ -163,12 +185,15 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   const std::span<float> contribution =
       placement_->contributions[replica - placement_->hosted.begin];
   const std::span<const Sample> samples = placement_->feed.Slice(replica);
-  if (samples.empty()) std::ranges::fill(contribution, 0.0F);
+  Pass pass = PassOf(step, replica);
+  if (samples.empty()) {
+    std::fill_n(contribution.begin(), contribution_floats_, 0.0F);
+    if (!RowsOf(replica).empty()) *pass.rows = 0;
+  }
   contribution[kSamplesOffset] = static_cast<float>(samples.size());
   contribution[kSignalOffset] = static_cast<float>(signal);
   if (samples.empty()) return absl::OkStatus();
 
-  Pass pass = PassOf(step, replica);
   compiled_->Gather(samples, AugmentationOf(step, replica), pass);
   outcome.data_seconds += Lap();
   ++outcome.passes;
@@ -182,7 +207,8 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   const bool last = replica == placement_->hosted.end - 1;
   return compiled_->plan().Backward(pass, compiled_->stopwatch(), [&](int64_t complete) {
     outcome.compute_seconds += Lap();
-    if (!last) return;
+    // What is left at the end goes with the rows, in one message.
+    if (!last || (kUpdateOffset + complete == contribution_floats_ && !RowsOf(0).empty())) return;
     placement_->all_reduce.Offer(kUpdateOffset + complete);
     outcome.ring_seconds += Lap();
   });
@@ -199,9 +225,11 @@ void TrainStep::Commit(int64_t step, float gradient_scale) {
     };
     compiled_->plan().Gradients(update, {.take = measure});
   }
-  optimizer_.BeginStep(step, gradient_scale);
+  float* messages = placement_->contributions.front().data() + RowsOf(0).begin;
+  optimizer_.BeginStep(step, gradient_scale,
+                       {.messages = messages, .offsets = row_sum_.Add(messages)});
   const auto optimize = [&](Range range, const float* gradient) {
-    optimizer_.Update(range, gradient, state);
+    optimizer_.Update(range, gradient);
   };
   compiled_->plan().Gradients(update, {.take = optimize, .touches = updated_arrays_});
 }

@@ -11,6 +11,7 @@
 #include "data/sampling/feed.h"
 #include "executor/collective/all_reduce.h"
 #include "executor/engine/optim/optimizer.h"
+#include "executor/engine/row_gradients.h"
 #include "executor/recovery/trainer.h"
 #include "executor/training/batch_totals.h"
 #include "executor/training/compiled_model.h"
@@ -25,9 +26,10 @@ class TrainStep {
 
   const EpochPlan& epoch_plan() const { return epoch_plan_; }
   CompiledModel& compiled() { return *compiled_; }
-  std::vector<std::span<float>> moments() const { return optimizer_.moments(); }
+  Optimizer& optimizer() { return optimizer_; }
   // What Place takes of the workspace's spare memory. It streams the data through all the rest.
   int64_t bytes_per_replica() const;
+  int64_t bytes_for_rows() const;  // Whatever its replicas.
 
   // As in Trainer.
   void Place(const Ring& ring);
@@ -38,12 +40,13 @@ class TrainStep {
 
   // What depends on the replicas that this executor hosts.
   struct Placement {
-    Placement(Workspace& workspace, const Plan& plan, Ring ring);
+    Placement(const TrainStep& step, Ring ring);
 
     Ring ring;
     Range hosted;
     Arena arena;
     // What each hosted replica puts into the all-reduce: a few figures, and then its Pass::update.
+    // The first goes on with every replica's Pass::rows.
     std::vector<std::span<float>> contributions;
     AllReduce all_reduce;
     Feed feed;
@@ -52,6 +55,10 @@ class TrainStep {
   TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
             std::unique_ptr<CompiledModel> compiled);
 
+  // In the first contribution.
+  Range RowsOf(int replica) const;
+  std::vector<std::span<float>> AllocateContributions(int64_t count, Arena& arena) const;
+  std::vector<Segment> Exchanged() const;
   Pass PassOf(int64_t step, int replica);
   RandomKey AugmentationOf(int64_t step, int replica) const;
   absl::Status MeasureTotals(int64_t step, Trainer::Outcome& outcome);
@@ -65,7 +72,9 @@ class TrainStep {
   BatchTotals totals_;
   RandomKey dropout_;
   RandomKey augmentation_;
+  int64_t contribution_floats_;
   Optimizer optimizer_;
+  RowSum row_sum_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
   std::optional<Placement> placement_;
   Clock::time_point last_lap_;

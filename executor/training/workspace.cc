@@ -4,9 +4,9 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
+#include "common/os/spool.h"
 #include "data/transforms/label_maps.h"
 #include "data/transforms/normalization.h"
 
@@ -84,7 +84,7 @@ Batcher Workspace::LabelBatcher(int label, const TensorType& wanted) const {
                   .interleaved = interleaved ? stored[2] : 1});
 }
 
-absl::Status Workspace::Load(const std::string& state, int64_t more_bytes) {
+absl::Status Workspace::Load(const absl::Cord& state, int64_t more_bytes) {
   if (spare_bytes() < more_bytes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the model needs %d MiB on an executor that has %d MiB left after the data; lower "
@@ -94,7 +94,7 @@ absl::Status Workspace::Load(const std::string& state, int64_t more_bytes) {
   if (state.size() != state_.size_bytes()) {
     return absl::InternalError("the driver sent a state that is not of the model's size");
   }
-  std::memcpy(state_.data(), state.data(), state.size());
+  CopyBytes(state, state_.data());
   return absl::OkStatus();
 }
 

@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 
 #include "data/sampling/load.h"
 #include "data/transforms/batcher.h"
 #include "executor/engine/arena.h"
+#include "executor/engine/kernels/kernels.h"
 #include "executor/engine/workers.h"
 #include "models/graph/model.h"
 #include "proto/control.pb.h"
@@ -43,12 +43,15 @@ class Workspace {
   Batcher LabelBatcher(int label, const TensorType& wanted) const;
   Arena& arena() { return arena_; }
   std::span<float> state() { return state_; }
+  // As in Pass. They must outlive the passes.
+  std::span<const kernels::Embeddings> tables() const { return tables_; }
+  void set_tables(std::span<const kernels::Embeddings> tables) { tables_ = tables; }
 
   // What the arena leaves of the executor's memory.
   int64_t spare_bytes() const { return resources_.memory_bytes - arena_.allocated_bytes(); }
 
   // Checks that the arena and `more_bytes` fit the executor's memory, and then loads the state.
-  absl::Status Load(const std::string& state, int64_t more_bytes = 0);
+  absl::Status Load(const absl::Cord& state, int64_t more_bytes = 0);
 
  private:
   Workspace(Model model, proto::TrainingSpec training, const LoadedData& data,
@@ -64,6 +67,7 @@ class Workspace {
   std::vector<std::optional<ImageMap>> label_maps_;
   Arena arena_;
   std::span<float> state_;
+  std::span<const kernels::Embeddings> tables_;
 };
 
 }  // namespace podring

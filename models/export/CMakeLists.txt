@@ -13,7 +13,7 @@ target_link_libraries(podring_onnx_format PUBLIC protobuf::libprotobuf)
 set_target_properties(podring_onnx_format PROPERTIES UNITY_BUILD OFF)
 
 add_library(podring_onnx STATIC
-  builder.cc call.cc export.cc function.cc
+  builder.cc call.cc export.cc function.cc raw_table.cc
   ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/normalization.cc ops/products.cc
   ops/recurrent.cc ops/reductions.cc ops/shapes.cc ops/windows.cc)
 target_link_libraries(podring_onnx PUBLIC podring_models

@@ -19,7 +19,7 @@ Dtype OutputDtype(std::string_view type, Dtype operands) {
   if (is({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsInf", "IsNaN"})) {
     return Dtype::kBool;
   }
-  return is({"ArgMax", "ArgMin", "Shape"}) ? Dtype::kInt64 : operands;
+  return is({"ArgMax", "ArgMin", "LabelEncoder", "Shape"}) ? Dtype::kInt64 : operands;
 }
 
 void Write(const Attribute& attribute, format::Attribute& into) {
@@ -116,16 +116,15 @@ Ints Sequence(int64_t first, int64_t end) {
 }
 
 Builder::Builder(const Model& model, const Weights& weights) : model_(model), weights_(weights) {
-  const auto& inputs = model.graph().inputs();
-  for (const proto::Value& input : inputs) {
-    inputs_.push_back({.name = NewName(inputs.size() == 1 ? "input" : input.name()),
-                       .dtype = DtypeNamed(input.dtype()),
-                       .dims = BatchDims(DimsOfSample(input))});
-  }
   for (const proto::Value& output : model.function().outputs()) {
     output_names_.push_back(NewName(output.name().empty() ? "output" : output.name()));
   }
-  batch_size_ = Op("Shape", {inputs_.front()}, {{"end", 1}});
+}
+
+Tensor Builder::AddInput(std::string_view name, Dtype dtype, const Ints& sample_dims) {
+  inputs_.push_back({.name = NewName(name), .dtype = dtype, .dims = BatchDims(sample_dims)});
+  if (inputs_.size() == 1) batch_size_ = Op("Shape", {inputs_.front()}, {{"end", 1}});
+  return inputs_.back();
 }
 
 Tensor Builder::Op(std::string_view type, const Inputs& inputs, const Attributes& attributes) {
@@ -139,6 +138,10 @@ Tensors Builder::Op(int outputs, std::string_view type, const Inputs& inputs,
                                           [](const Input& input) { return input.index() == 0; });
   const Dtype operands = first == inputs.end() ? Dtype::kInt64 : std::get<Tensor>(*first).dtype;
   format::Node node;
+  if (const size_t end = type.find("::"); end != type.npos) {
+    node.set_domain(type.substr(0, end));
+    type.remove_prefix(end + 2);
+  }
   node.set_op_type(type);
   for (const Input& input : inputs) {
     if (const auto* number = std::get_if<double>(&input)) {
@@ -164,7 +167,7 @@ Tensor Builder::Variable(const std::string& name) {
   if (!variables_.contains(name)) {
     const podring::Variable& variable = *model_.Find(name);
     variables_[name] = Store(name, DtypeNamed(model_.declaration(variable).dtype()), variable.dims,
-                             BytesOf(model_, weights_, variable));
+                             std::string(BytesOf(model_, weights_, variable)));
   }
   return variables_[name];
 }

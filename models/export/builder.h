@@ -36,6 +36,7 @@ enum class Dtype : uint8_t {
   kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  kString = 8,
   kBool = 9,
   kDouble = 11,
 };
@@ -90,11 +91,12 @@ class Builder {
  public:
   Builder(const Model& model, const Weights& weights);
 
-  // In the order of the model's. A lone one is named "input".
-  const Tensors& inputs() const { return inputs_; }
+  // The first comes before any operator. Its name changes if it is taken.
+  Tensor AddInput(std::string_view name, Dtype dtype, const Ints& sample_dims);
   // Later operators are named after this layer.
   void set_scope(std::string_view scope) { scope_ = scope; }
 
+  // A type may begin with its domain and "::".
   Tensor Op(std::string_view type, const Inputs& inputs, const Attributes& attributes = {});
   Tensors Op(int outputs, std::string_view type, const Inputs& inputs,
              const Attributes& attributes = {});

@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
 
 #include "models/export/builder.h"
 #include "models/export/function.h"
+#include "models/export/raw_table.h"
 #include "models/files/safetensors.h"
 #include "models/graph/calls.h"
 #include "models/graph/model.h"
@@ -96,7 +99,9 @@ void AddProperty(format::Model& file, std::string_view key, const json& value) {
 Exported Write(const proto::SavedModel& saved, const Model& model, const Weights& weights,
                bool raw_input) {
   Builder builder(model, weights);
-  const bool lone = builder.inputs().size() == 1;
+  const bool lone = model.graph().inputs_size() == 1;
+  std::optional<RawTable> table;
+  if (raw_input && saved.schema().table_width() > 0) table.emplace(builder, saved.schema());
   std::map<int, Tensor> inputs;
   std::vector<std::string> forms;
   json scalings;
@@ -104,10 +109,13 @@ Exported Write(const proto::SavedModel& saved, const Model& model, const Weights
   for (int i = 0; i < model.graph().inputs_size(); ++i) {
     const proto::Value& input = model.graph().inputs(i);
     const Normalization& scaling = ScalingOf(saved, i);
-    const Tensor given = builder.inputs()[i];
+    const Tensor given = table ? table->InputOf(i, input)
+                               : builder.AddInput(lone ? "input" : input.name(),
+                                                  DtypeNamed(input.dtype()), DimsOfSample(input));
     inputs[input.id()] = raw_input && ChangesValues(scaling)
                              ? Normalize(builder, scaling, given, CountOf(DimsOfSample(input)))
                              : given;
+    if (table) continue;
     forms.push_back((lone ? "" : given.name + " as ") + DescribeInput(input, scaling, raw_input));
     if (!raw_input && scaling.divisor() != 0) {
       json& entry = lone ? scalings : scalings[given.name];
@@ -127,7 +135,14 @@ Exported Write(const proto::SavedModel& saved, const Model& model, const Weights
   file.set_producer_name("podring");
   file.set_producer_version(PODRING_VERSION);
   *file.mutable_graph() = std::move(builder).Finish(outputs);
-  const std::string expected = absl::StrJoin(forms, "; ");
+  std::set<std::string> domains;
+  for (const format::Node& node : file.graph().node()) {
+    if (node.domain().empty() || !domains.insert(node.domain()).second) continue;
+    format::Model::OperatorSet& operators = *file.add_opset_import();
+    operators.set_domain(node.domain());
+    operators.set_version(node.domain() == kMlDomain ? kMlOpset : 1);
+  }
+  const std::string expected = table ? table->Describe() : absl::StrJoin(forms, "; ");
   file.set_doc_string(absl::StrCat("The input is ", expected, "."));
   const auto& class_names = saved.schema().class_names();
   if (!class_names.empty()) AddProperty(file, "class_names", class_names);

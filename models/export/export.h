@@ -15,7 +15,7 @@ struct Exported {
 };
 
 // The file computes the model's prediction for a batch of any size. It takes what the model takes,
-// or with `raw_input` the dataset's own values, which it then normalizes as training did.
+// or with `raw_input` the dataset's own values, which it then transforms as training did.
 // A fault is a one-line INVALID_ARGUMENT, written to follow "FILE: ".
 absl::StatusOr<Exported> Export(const proto::SavedModel& saved, bool raw_input);
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <map>
+#include <vector>
 
 #include "common/range.h"
 
@@ -57,27 +57,27 @@ uint32_t Crc32cOf(FloatArrays arrays) {
   return crc;
 }
 
-std::string EncodeCheckpoint(proto::CheckpointHeader header, FloatArrays arrays) {
+absl::Cord EncodeCheckpoint(proto::CheckpointHeader header, FloatArrays arrays) {
   header.clear_array_floats();
   for (const std::span<float> array : arrays) header.add_array_floats(std::ssize(array));
   Preamble preamble = {.header_bytes = static_cast<uint32_t>(header.ByteSizeLong())};
   std::string file;
-  file.reserve(preamble.ArraysOffset() + BytesIn(arrays));
   file.resize(sizeof(preamble));
   file += header.SerializeAsString();
   file.resize(preamble.ArraysOffset());
   preamble.header_crc32c = preamble.HeaderChecksum(file);
   preamble.crc32c = preamble.OwnChecksum();
   std::ranges::copy(preamble.bytes(), file.begin());
-  for (const std::span<float> array : arrays) file += BytesOf(array);
-  return file;
+  absl::Cord whole(std::move(file));
+  for (const std::span<float> array : arrays) whole.Append(CordOfView(BytesOf(array)));
+  return whole;
 }
 
-absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
+absl::StatusOr<Checkpoint> DecodeCheckpoint(const absl::Cord& file) {
   const auto damaged = [] { return absl::DataLossError("is cut short or damaged"); };
   Preamble preamble;
   if (file.size() < sizeof(preamble)) return damaged();
-  std::memcpy(&preamble, file.data(), sizeof(preamble));
+  CopyBytes(file.Subcord(0, sizeof(preamble)), &preamble);
   if (preamble.magic != kCheckpointMagic || preamble.crc32c != preamble.OwnChecksum()) {
     return damaged();
   }
@@ -87,12 +87,13 @@ absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
                                                    " cannot read; use the podring that wrote it"));
   }
   Checkpoint checkpoint;
-  if (file.size() < preamble.ArraysOffset() ||
-      preamble.header_crc32c != preamble.HeaderChecksum(file) ||
-      !checkpoint.header.ParseFromString(file.substr(sizeof(preamble), preamble.header_bytes))) {
+  const std::string head(file.Subcord(0, preamble.ArraysOffset()));
+  if (head.size() < preamble.ArraysOffset() ||
+      preamble.header_crc32c != preamble.HeaderChecksum(head) ||
+      !checkpoint.header.ParseFromString(head.substr(sizeof(preamble), preamble.header_bytes))) {
     return damaged();
   }
-  checkpoint.arrays = file.substr(preamble.ArraysOffset());
+  checkpoint.arrays = file.Subcord(head.size(), file.size());
   size_t left = checkpoint.arrays.size();
   for (const uint64_t floats : checkpoint.header.array_floats()) {
     if (floats > left / sizeof(float)) return damaged();
@@ -104,7 +105,7 @@ absl::StatusOr<Checkpoint> DecodeCheckpoint(std::string_view file) {
   return checkpoint;
 }
 
-bool CopyTensors(const proto::JobIdentity& from, std::string_view source,
+bool CopyTensors(const proto::JobIdentity& from, const absl::Cord& source,
                  const proto::JobIdentity& to, std::span<float> target) {
   using Tensor = proto::JobIdentity::Tensor;
   std::map<std::string_view, const Tensor*> sources;
@@ -122,30 +123,35 @@ bool CopyTensors(const proto::JobIdentity& from, std::string_view source,
   }
   for (const Tensor& tensor : to.tensors()) {
     if (!is_inside(tensor)) continue;
-    source.copy(reinterpret_cast<char*>(target.data() + tensor.offset()),
-                tensor.size() * sizeof(float), sources[tensor.name()]->offset() * sizeof(float));
+    CopyBytes(source.Subcord(sources[tensor.name()]->offset() * sizeof(float),
+                             tensor.size() * sizeof(float)),
+              target.data() + tensor.offset());
   }
   return true;
 }
 
-absl::Status Checkpoint::CopyTo(FloatArrays targets, const proto::JobIdentity& job) const {
-  const auto size = [](std::span<float> target) { return std::ssize(target); };
+absl::Status Checkpoint::CopyTo(FloatArrays targets, const proto::JobIdentity& job,
+                                std::span<float> stamps) const {
+  std::vector<int64_t> sizes;
+  for (const std::span<float> target : targets) sizes.push_back(std::ssize(target));
+  if (!stamps.empty()) sizes.push_back(std::ssize(stamps));
   const auto misfit = [] {
     return absl::DataLossError("the checkpoint's arrays are not of the model's size");
   };
-  if (!std::ranges::equal(header.array_floats(), targets, {}, {}, size)) return misfit();
+  if (!std::ranges::equal(header.array_floats(), sizes)) return misfit();
   const auto text = &proto::JobIdentity::Tensor::SerializeAsString;
   const bool same_layout =
       std::ranges::equal(header.job().tensors(), job.tensors(), {}, text, text);
-  std::string_view rest = arrays;
+  absl::Cord rest = arrays;
   for (const std::span<float> target : targets) {
     if (same_layout) {
-      rest.copy(reinterpret_cast<char*>(target.data()), target.size_bytes());
+      CopyBytes(rest.Subcord(0, target.size_bytes()), target.data());
     } else if (!CopyTensors(header.job(), rest, job, target)) {
       return misfit();
     }
-    rest.remove_prefix(target.size_bytes());
+    rest.RemovePrefix(target.size_bytes());
   }
+  CopyBytes(rest, stamps.data());
   return absl::OkStatus();
 }
 

@@ -9,7 +9,6 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <limits>
 #include <random>
 #include <set>
 #include <utility>
@@ -63,8 +62,7 @@ absl::StatusOr<std::vector<std::string>> TryReadingNewest(const std::string& dir
   std::set<std::string> found;
   for (const StoredFile& stored : CheckpointsAmong(entries)) {
     if (!wanted(stored.lineage) || found.contains(stored.lineage)) continue;
-    ABSL_ASSIGN_OR_RETURN(std::string file,
-                          storage::ReadFile(stored.uri, std::numeric_limits<int64_t>::max()));
+    ABSL_ASSIGN_OR_RETURN(absl::Cord file, storage::ReadLargeFile(stored.uri));
     absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
     if (absl::IsDataLoss(checkpoint.status())) {
       warnings.push_back(
@@ -111,7 +109,7 @@ absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir) {
   std::map<std::string, proto::CheckpointHeader> headers;
   const absl::StatusOr<std::vector<std::string>> warnings = ReadNewest(
       dir, [](const std::string& /*lineage*/) { return true; },
-      [&](const std::string& lineage, proto::CheckpointHeader header, const std::string& /*file*/) {
+      [&](const std::string& lineage, proto::CheckpointHeader header, const absl::Cord& /*file*/) {
         header.set_lineage(lineage);
         header.mutable_train_state()->clear_epochs();
         headers[lineage] = std::move(header);
@@ -129,7 +127,7 @@ CheckpointFolder::CheckpointFolder(proto::CheckpointSpec spec, std::string linea
       warn_(std::move(warn)),
       writer_([this](const std::stop_token& stop) { WriteInTurn(stop); }) {}
 
-void CheckpointFolder::Put(int64_t steps, absl::FunctionRef<std::string()> make_file) {
+void CheckpointFolder::Put(int64_t steps, MakeFile make_file) {
   const std::scoped_lock lock(mutex_);
   waiting_.reset();
   waiting_ = {.steps = steps, .file = make_file()};
@@ -142,13 +140,13 @@ absl::Status CheckpointFolder::Flush() {
   return last_write_;
 }
 
-absl::StatusOr<std::string> CheckpointFolder::Newest() {
+absl::StatusOr<absl::Cord> CheckpointFolder::Newest() {
   Flush().IgnoreError();
-  std::string newest;
+  absl::Cord newest;
   const absl::StatusOr<std::vector<std::string>> warnings = ReadNewest(
       spec_.dir(), [&](const std::string& lineage) { return lineage == lineage_; },
       [&](const std::string& /*lineage*/, const proto::CheckpointHeader& /*header*/,
-          std::string file) { newest = std::move(file); });
+          absl::Cord file) { newest = std::move(file); });
   if (!warnings.ok()) return AboutCheckpointDir(warnings.status());
   std::ranges::for_each(*warnings, warn_);
   return newest;
@@ -161,8 +159,9 @@ void CheckpointFolder::WriteInTurn(const std::stop_token& stop) {
     const bool was_failing = !last_write_.ok();
     writing_ = true;
     lock.unlock();
+    const std::string uri = storage::Join(spec_.dir(), FileName(next.steps, lineage_));
     const absl::Status written =
-        storage::WriteFile(storage::Join(spec_.dir(), FileName(next.steps, lineage_)), next.file);
+        next.file.ok() ? storage::WriteFile(uri, *next.file) : next.file.status();
     if (written.ok()) Prune(next.steps);
     if (!written.ok() && !was_failing) {
       warn_(absl::StrCat("cannot write the checkpoint of step ", next.steps,

@@ -38,14 +38,14 @@ class CheckpointFolder final : public CheckpointStore {
   // `warn` hears of damaged files, and on another thread of writes that begin to fail.
   CheckpointFolder(proto::CheckpointSpec spec, std::string lineage, Warner warn);
 
-  void Put(int64_t steps, absl::FunctionRef<std::string()> make_file) override;
+  void Put(int64_t steps, MakeFile make_file) override;
   absl::Status Flush() override;
-  absl::StatusOr<std::string> Newest() override;
+  absl::StatusOr<absl::Cord> Newest() override;
 
  private:
   struct Waiting {
     int64_t steps = 0;
-    std::string file;
+    absl::StatusOr<absl::Cord> file;
   };
 
   void WriteInTurn(const std::stop_token& stop);

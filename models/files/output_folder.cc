@@ -23,7 +23,7 @@ constexpr std::string_view kTraceFile = "trace.json";
 
 struct OutputFile {
   std::string_view name;
-  std::string OutputFiles::* contents;
+  absl::Cord OutputFiles::* contents;
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
@@ -112,7 +112,7 @@ absl::Status Write(std::string_view folder, bool overwrite, const OutputFiles& f
 }
 
 absl::StatusOr<uint32_t> Crc32cOfFile(const storage::Entry& file) {
-  constexpr int64_t kBytesAtOnce = 32 << 20;
+  constexpr int64_t kBytesAtOnce = 16 << 20;
   std::vector<uint8_t> piece;
   uint32_t crc = 0;
   for (int64_t offset = 0; offset < file.size; offset += kBytesAtOnce) {

@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <string>
 #include <string_view>
@@ -18,13 +19,13 @@ inline constexpr std::string_view kGraphFile = "model.podring";
 inline constexpr std::string_view kUnfinishedFolder = "unfinished";
 
 struct OutputFiles {
-  std::string model;  // Empty, like `graph`, if a failed job has none.
-  std::string metrics;
-  std::string summary;
-  std::string graph;
-  std::string page;
-  std::string events;
-  std::string trace;  // Empty for none.
+  absl::Cord model;  // Empty, like `graph`, if a failed job has none.
+  absl::Cord metrics;
+  absl::Cord summary;
+  absl::Cord graph;
+  absl::Cord page;
+  absl::Cord events;
+  absl::Cord trace;  // Empty for none.
 };
 
 // A folder that is `shared` with the job's other files need not be empty. The subfolder, and what

@@ -8,6 +8,7 @@
 #include <bit>
 #include <span>
 
+#include "common/os/spool.h"
 #include "models/files/safetensors_format.h"
 #include "models/graph/calls.h"
 
@@ -48,11 +49,11 @@ std::string WrapperPrefix(const Tensors& tensors, const Model& model) {
 }
 
 // Removes a tensor from `tensors`, and returns its bytes.
-absl::StatusOr<std::string_view> Take(Tensors& tensors, const std::string& name,
-                                      const proto::Variable& like) {
+absl::StatusOr<absl::Cord> Take(Tensors& tensors, const std::string& name,
+                                const proto::Variable& like) {
   const std::vector<int64_t> shape(like.dims().begin(), like.dims().end());
   const std::string& dtype = like.dtype();
-  const auto bytes = static_cast<size_t>(CountOf(shape) * DtypeBytes(dtype));
+  const auto bytes = static_cast<size_t>(WeightsIn(shape) * DtypeBytes(dtype));
   const auto entry = tensors.extract(name);
   if (entry.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("has no tensor ", Quote(name), kWrongModel));
@@ -78,18 +79,18 @@ absl::StatusOr<std::string_view> Take(Tensors& tensors, const std::string& name,
 
 // A shared tensor may come under any of its names, as safetensors' save_model keeps only one.
 // Returns nothing for an absent counter.
-absl::StatusOr<std::string_view> TakeByAnyName(Tensors& tensors, const std::string& prefix,
-                                               const proto::Variable& variable) {
+absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const std::string& prefix,
+                                         const proto::Variable& variable) {
   std::vector<std::string> names = {prefix + variable.name()};
   for (const std::string& alias : variable.aliases()) names.push_back(prefix + alias);
   std::erase_if(names, [&](const std::string& name) { return !tensors.contains(name); });
-  if (names.empty() && variable.kind() == proto::Variable::COUNTER) return "";
+  if (names.empty() && variable.kind() == proto::Variable::COUNTER) return absl::Cord();
   if (names.empty()) names.push_back(prefix + variable.name());
 
-  ABSL_ASSIGN_OR_RETURN(const std::string_view bytes, Take(tensors, names.front(), variable));
+  ABSL_ASSIGN_OR_RETURN(absl::Cord bytes, Take(tensors, names.front(), variable));
   for (const std::string& name : std::span(names).subspan(1)) {
-    ABSL_ASSIGN_OR_RETURN(const std::string_view same, Take(tensors, name, variable));
-    if (same == bytes) continue;
+    ABSL_ASSIGN_OR_RETURN(const absl::Cord same, Take(tensors, name, variable));
+    if (SameBytes(same, bytes)) continue;
     return absl::InvalidArgumentError(absl::StrCat(Quote(name), " differs from ",
                                                    Quote(names.front()),
                                                    ", but the model ties them", kWrongModel));
@@ -99,19 +100,22 @@ absl::StatusOr<std::string_view> TakeByAnyName(Tensors& tensors, const std::stri
 
 }  // namespace
 
-absl::StatusOr<Weights> ParseSafetensors(std::string_view bytes, const Model& model) {
+absl::StatusOr<Weights> ParseSafetensors(const absl::Cord& bytes, const Model& model) {
   ABSL_ASSIGN_OR_RETURN(safetensors::File file, safetensors::Parse(bytes));
   ABSL_RETURN_IF_ERROR(CheckVersion(file));
   const std::string prefix = WrapperPrefix(file.tensors, model);
 
-  Weights weights{.state = std::vector<float>(model.state_size())};
+  std::map<std::string, absl::Cord> values;
   for (const Variable& variable : model.variables()) {
     const proto::Variable& declared = model.declaration(variable);
-    std::string_view data = declared.data();
-    if (!declared.unsaved()) {
-      ABSL_ASSIGN_OR_RETURN(data, TakeByAnyName(file.tensors, prefix, declared));
+    absl::Cord& data = values[variable.name];
+    if (declared.unsaved()) {
+      data = declared.data();
+      continue;
     }
-    if (!Assign(weights, variable, data) && data != declared.data()) {
+    ABSL_ASSIGN_OR_RETURN(data, TakeByAnyName(file.tensors, prefix, declared));
+    if (!variable.in_state && variable.kind != proto::Variable::COUNTER &&
+        data != declared.data()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "tensor ", Quote(variable.name), " differs from the model's constant", kWrongModel));
     }
@@ -120,10 +124,10 @@ absl::StatusOr<Weights> ParseSafetensors(std::string_view bytes, const Model& mo
     return absl::InvalidArgumentError(
         absl::StrCat("has an unexpected tensor ", Quote(file.tensors.begin()->first), kWrongModel));
   }
-  return weights;
+  return JoinWeights(model, values);
 }
 
-std::string SerializeSafetensors(const Model& model, const Weights& weights) {
+absl::Cord SerializeSafetensors(const Model& model, const Weights& weights) {
   safetensors::File file{
       .metadata = {{"format", "pt"}, {kVersionKey, absl::StrCat(kFormatVersion)}}};
   for (const Variable& variable : model.variables()) {

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -15,6 +14,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "common/os/spool.h"
 #include "common/range.h"
 
 namespace podring::safetensors {
@@ -39,13 +39,13 @@ absl::Status Corrupt(std::string_view cause) {
       absl::StrCat("is not a valid safetensors file: ", cause, "; save or copy it again"));
 }
 
-absl::StatusOr<std::string_view> HeaderText(std::string_view bytes) {
+absl::StatusOr<std::string> HeaderText(const absl::Cord& bytes) {
   uint64_t size = 0;
   if (bytes.size() < sizeof size) return Corrupt("it is truncated before its header");
-  std::memcpy(&size, bytes.data(), sizeof size);
+  CopyBytes(bytes.Subcord(0, sizeof size), &size);
   if (size > kMaxHeaderBytes) {
     // Only here, since a true header length may start with the same bytes.
-    if (bytes.starts_with("PK\x03\x04") || bytes.starts_with('\x80')) {
+    if (bytes.StartsWith("PK\x03\x04") || bytes.StartsWith("\x80")) {
       return absl::InvalidArgumentError(
           "is a zip or a pickle, as torch.save writes, not a safetensors file; write it with "
           "safetensors.torch.save_file(model.state_dict(), path)");
@@ -53,7 +53,7 @@ absl::StatusOr<std::string_view> HeaderText(std::string_view bytes) {
     return Corrupt(absl::StrCat("it claims a header of ", size, " bytes"));
   }
   if (size > bytes.size() - sizeof size) return Corrupt("it is truncated within its header");
-  return bytes.substr(sizeof size, size);
+  return std::string(bytes.Subcord(sizeof size, size));
 }
 
 // Stops the JSON parser at what it would otherwise take: repeated keys, and any depth or length.
@@ -100,58 +100,59 @@ bool IsSizeList(const Json& list, size_t min_length, size_t max_length) {
          std::all_of(list.begin(), list.end(), IsSize);
 }
 
+using Extents = std::vector<std::array<size_t, 2>>;
+
+// Adds the tensor's offsets to `extents`.
 absl::StatusOr<Tensor> ParseTensor(const std::string& name, const Json& entry,
-                                   std::string_view data) {
+                                   const absl::Cord& data, Extents& extents) {
   if (!entry.is_object() || !entry.value("dtype", Json()).is_string() ||
       !IsSizeList(entry.value("shape", Json()), 0, kMaxRank) ||
       !IsSizeList(entry.value("data_offsets", Json()), 2, 2)) {
     return Corrupt(absl::StrCat("tensor ", Quote(name), " lacks a dtype, a shape or its offsets"));
   }
-  const auto [begin, end] = entry["data_offsets"].get<std::array<size_t, 2>>();
+  const auto [begin, end] =
+      extents.emplace_back(entry["data_offsets"].get<std::array<size_t, 2>>());
   if (begin > end) return Corrupt(absl::StrCat("tensor ", Quote(name), " has reversed offsets"));
   if (end > data.size()) {
     return Corrupt(absl::StrCat("it is truncated before the end of tensor ", Quote(name)));
   }
   return Tensor{.dtype = entry["dtype"].get<std::string>(),
                 .shape = entry["shape"].get<std::vector<int64_t>>(),
-                .data = data.substr(begin, end - begin)};
+                .data = data.Subcord(begin, end - begin)};
 }
 
-absl::Status CheckCoverage(const Tensors& tensors, std::string_view data) {
-  std::vector<std::pair<const char*, size_t>> pieces;
-  for (const auto& [name, tensor] : tensors) {
-    pieces.emplace_back(tensor.data.data(), tensor.data.size());
-  }
-  std::ranges::sort(pieces);
+absl::Status CheckCoverage(Extents extents, size_t size) {
+  std::ranges::sort(extents);
   size_t covered = 0;
-  for (const auto& [begin, size] : pieces) {
-    if (begin != data.data() + covered) return Corrupt("its offsets overlap or leave a gap");
-    covered += size;
+  for (const auto& [begin, end] : extents) {
+    if (begin != covered) return Corrupt("its offsets overlap or leave a gap");
+    covered = end;
   }
-  return covered == data.size() ? absl::OkStatus() : Corrupt("it has bytes after its last tensor");
+  return covered == size ? absl::OkStatus() : Corrupt("it has bytes after its last tensor");
 }
 
 }  // namespace
 
-absl::StatusOr<File> Parse(std::string_view bytes) {
-  ABSL_ASSIGN_OR_RETURN(const std::string_view text, HeaderText(bytes));
+absl::StatusOr<File> Parse(const absl::Cord& bytes) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, HeaderText(bytes));
   ABSL_ASSIGN_OR_RETURN(const Json header, ParseHeader(text));
-  const std::string_view data = bytes.substr(sizeof(uint64_t) + text.size());
+  const absl::Cord data = bytes.Subcord(sizeof(uint64_t) + text.size(), bytes.size());
+  Extents extents;
   File file;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name != kMetadataKey) {
-      ABSL_ASSIGN_OR_RETURN(file.tensors[name], ParseTensor(name, entry, data));
+      ABSL_ASSIGN_OR_RETURN(file.tensors[name], ParseTensor(name, entry, data, extents));
     } else if (entry.is_object() && std::ranges::all_of(entry, &Json::is_string)) {
       entry.get_to(file.metadata);
     } else if (!entry.is_null()) {
       return Corrupt("its metadata is not all strings");
     }
   }
-  ABSL_RETURN_IF_ERROR(CheckCoverage(file.tensors, data));
+  ABSL_RETURN_IF_ERROR(CheckCoverage(std::move(extents), data.size()));
   return file;
 }
 
-std::string Serialize(const File& file) {
+absl::Cord Serialize(const File& file) {
   // Readers may map the file, so values must be aligned. Putting first the tensors whose sizes have
   // the most factors of two does that for every dtype.
   std::vector<const Tensors::value_type*> order;
@@ -173,10 +174,9 @@ std::string Serialize(const File& file) {
   text.resize(RoundUp(std::ssize(text), kAlignment), ' ');
 
   const uint64_t text_size = text.size();
-  std::string bytes(reinterpret_cast<const char*>(&text_size), sizeof text_size);
-  bytes.reserve(bytes.size() + text.size() + data_size);
-  bytes += text;
-  for (const Tensors::value_type* entry : order) bytes += entry->second.data;
+  absl::Cord bytes(std::string_view(reinterpret_cast<const char*>(&text_size), sizeof text_size));
+  bytes.Append(text);
+  for (const Tensors::value_type* entry : order) bytes.Append(entry->second.data);
   return bytes;
 }
 

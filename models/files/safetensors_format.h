@@ -3,6 +3,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <cstdint>
 #include <map>
@@ -15,7 +16,7 @@ namespace podring::safetensors {
 struct Tensor {
   std::string dtype;
   std::vector<int64_t> shape;
-  std::string_view data;  // Whether its size fits the dtype and shape is for the reader to check.
+  absl::Cord data;  // Whether its size fits the dtype and shape is for the reader to check.
 };
 
 using Tensors = std::map<std::string, Tensor>;
@@ -25,10 +26,9 @@ struct File {
   Tensors tensors;
 };
 
-// The tensors point into `bytes`. A fault is a one-line INVALID_ARGUMENT.
-absl::StatusOr<File> Parse(std::string_view bytes);
-
-std::string Serialize(const File& file);
+// Neither reads nor copies the tensors' data. A fault is a one-line INVALID_ARGUMENT.
+absl::StatusOr<File> Parse(const absl::Cord& bytes);
+absl::Cord Serialize(const File& file);
 
 // Text from a file, made fit for a one-line message.
 std::string Quote(std::string_view text);

@@ -28,15 +28,24 @@ absl::StatusOr<proto::SavedModel> ReadSavedModel(const std::string& uri) {
   if (!saved->weights().empty()) return saved;
 
   const std::string beside = storage::Join(storage::Parent(file), kWeightsFile);
-  absl::StatusOr<std::string> weights = storage::ReadFile(beside, kMaxModelFileBytes);
+  const absl::StatusOr<absl::Cord> weights = storage::ReadLargeFile(beside);
   if (absl::IsNotFound(weights.status())) {
     return storage::BadFile(file, absl::StrCat("has no weights, and there is no ", kWeightsFile,
                                                " beside it; keep the two files together"));
   }
-  ABSL_ASSIGN_OR_RETURN(*saved->mutable_weights(), std::move(weights));
+  ABSL_RETURN_IF_ERROR(weights.status());
+  saved->set_weights(*weights);
   const absl::Status whole = safetensors::Parse(saved->weights()).status();
   if (!whole.ok()) return storage::BadFile(beside, whole.message());
   return saved;
+}
+
+absl::Status WriteSavedModel(const std::string& uri, proto::SavedModel saved) {
+  if (saved.weights().size() < kMaxModelFileBytes / 2) {
+    return storage::WriteFile(uri, SerializeSavedModel(std::move(saved)));
+  }
+  return storage::BadFile(
+      uri, "cannot hold 1 GiB of weights or more; give the model itself to `podring train`");
 }
 
 }  // namespace podring

@@ -17,4 +17,7 @@ inline constexpr int64_t kMaxModelFileBytes = (int64_t{1} << 31) - 1;
 // are checked yet. An error names the file.
 absl::StatusOr<proto::SavedModel> ReadSavedModel(const std::string& uri);
 
+// As one .podring file, with its weights.
+absl::Status WriteSavedModel(const std::string& uri, proto::SavedModel saved);
+
 }  // namespace podring

@@ -211,7 +211,7 @@ absl::StatusOr<proto::SavedModel> MigrateSavedModel(std::string_view message) tr
   ABSL_ASSIGN_OR_RETURN(*saved.mutable_graph(), MigrateGraph(old.graph()));
   *saved.mutable_recipe() = old.recipe();
   *saved.mutable_warnings() = old.warnings();
-  saved.set_weights(std::move(*old.mutable_weights()));
+  saved.set_weights(absl::Cord(std::move(*old.mutable_weights())));
 
   // It has one input and no names, so its columns go by position.
   proto::Schema& schema = *saved.mutable_schema();

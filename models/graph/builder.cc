@@ -6,6 +6,8 @@
 #include <array>
 #include <set>
 
+#include "models/graph/lookups.h"
+
 namespace podring {
 namespace {
 
@@ -25,7 +27,7 @@ GraphBuilder::Layer::Layer(std::string path, std::vector<std::string> variables)
 }
 
 GraphBuilder::GraphBuilder(const Dims& input, const VariableList& known)
-    : variables_(known), known_variables_(known.size()) {
+    : inputs_{kInput}, variables_(known), known_variables_(known.size()) {
   proto::Value& value = values_[kInput] = BatchValue(kFloat32, input);
   value.set_id(kInput);
   value.set_name("input");
@@ -166,6 +168,68 @@ int GraphBuilder::Dropout(int x, double probability) {
                 DimsOfSample(value(x)));
 }
 
+template <typename T>
+proto::Argument GraphBuilder::Constant(const std::string& name, const std::vector<T>& values) {
+  proto::Variable& variable = *variables_.Add();
+  variable.set_name(name);
+  variable.set_kind(proto::Variable::FIXED);
+  variable.set_dtype(std::is_same_v<T, float> ? kFloat32 : kInt64);
+  variable.add_dims(std::ssize(values));
+  variable.set_unsaved(true);
+  variable.set_data(values.data(), values.size() * sizeof(T));
+  proto::Argument argument = NoneArg("other");
+  argument.set_variable(name);
+  return argument;
+}
+
+int GraphBuilder::Embedding(const Layer& layer, int ids, const Dims& offsets, int64_t rows,
+                            int64_t dim) {
+  const int64_t count = std::ssize(offsets);
+  ids = Append(
+      layer.path, "add.Tensor",
+      {ValueArg("self", ids), Constant(layer.path + ".offsets", offsets), IntegerArg("alpha", 1)},
+      {count}, kInt64);
+  const int found = Append(layer.path, "embedding",
+                           {Declare(layer, kWeight, {rows, dim}), ValueArg("indices", ids),
+                            IntegerArg("padding_idx", -1), FlagArg("scale_grad_by_freq", false),
+                            FlagArg("sparse", false)},
+                           {count, dim});
+  return Reshape(found, {count * dim});
+}
+
+int GraphBuilder::MeanEmbedding(const Layer& layer, int ids, int64_t rows, int64_t dim) {
+  return Append(
+      layer.path, std::string(kEmbeddingBag),
+      {Declare(layer, kWeight, {rows, dim}), ValueArg("indices", ids),
+       IntegerArg("length", shape(ids).size()), IntegerArg("mode", 1), FlagArg("sparse", false),
+       NoneArg("per_sample_weights"), IntegerArg("padding_idx", 0)},
+      {dim});
+}
+
+int GraphBuilder::Join(const std::vector<int>& parts) {
+  if (parts.size() == 1) return parts.front();
+  proto::Argument tensors = NoneArg("tensors");
+  int64_t size = 0;
+  for (const int part : parts) {
+    *tensors.mutable_list()->add_items() = ValueArg("", part);
+    size += shape(part).size();
+  }
+  return Append("cat", "cat", {tensors, IntegerArg("dim", 1)}, {size});
+}
+
+int GraphBuilder::ScaleAndShift(const std::string& name, int x, const std::vector<float>& scales,
+                                const std::vector<float>& shifts) {
+  x = Elementwise("mul.Tensor", x, {Constant(name + ".scale", scales)});
+  return Elementwise("add.Tensor", x, {Constant(name + ".shift", shifts), IntegerArg("alpha", 1)});
+}
+
+int GraphBuilder::AddInput(const std::string& name, std::string_view dtype, int64_t size) {
+  const int id = inputs_.emplace_back(AddValue(BatchValue(dtype, {size})));
+  values_[id].set_name(name);
+  values_[id].set_requires_grad(false);
+  return id;
+}
+
 int GraphBuilder::Reshape(int x, const Dims& dims) {
   if (!status_.ok() || DimsOfSample(value(x)) == dims) return x;
   proto::Call& call = *function_.add_calls();
@@ -200,7 +264,7 @@ absl::StatusOr<Model> GraphBuilder::Finish(int output) {
   if (!status_.ok()) return status_;
 
   proto::Graph graph;
-  *graph.add_inputs() = value(kInput);
+  for (const int input : inputs_) *graph.add_inputs() = value(input);
   *graph.mutable_variables() = variables_;
   *graph.mutable_training() = function_;
   *graph.mutable_training()->add_outputs() = value(output);
@@ -248,23 +312,24 @@ void GraphBuilder::Require(bool holds, const std::string& name, const std::strin
 }
 
 int GraphBuilder::Append(const std::string& name, const std::string& op,
-                         std::vector<proto::Argument> arguments, const Dims& dims) {
+                         std::vector<proto::Argument> arguments, const Dims& dims,
+                         std::string_view dtype) {
   const std::string shape = "the shape " + DimsText(dims);
   Require(std::ranges::all_of(dims, [](int64_t dim) { return dim > 0; }), name,
           shape + " is empty");
   Require(CountOf(dims) <= kMaxValueFloats, name,
           absl::StrCat(shape, " is past the limit of ", kMaxValueFloats, " values a sample"));
-  if (!status_.ok()) return kInput;
+  if (!status_.ok()) return inputs_.front();
 
   proto::Call& call = *function_.add_calls();
-  call.set_op("aten::" + op);
+  call.set_op(op == kEmbeddingBag ? op : "aten::" + op);
   call.set_module(name);
   for (proto::Argument& argument : arguments) *call.add_arguments() = std::move(argument);
   call.set_random(ArgumentOf(call, "train").flag());
   call.set_mixes_samples(ArgumentOf(call, "training").flag());
-  proto::Value& result = values_[layers_] = BatchValue(kFloat32, dims);
+  proto::Value& result = values_[layers_] = BatchValue(dtype, dims);
   result.set_id(layers_);
-  result.set_requires_grad(true);
+  result.set_requires_grad(dtype == kFloat32);
   *call.add_results() = result;
   return layers_++;
 }

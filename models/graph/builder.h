@@ -59,6 +59,7 @@ class GraphBuilder {
 
   static constexpr int kInput = -1;
 
+  GraphBuilder() = default;  // For a model that names its inputs.
   explicit GraphBuilder(const Shape& input) : GraphBuilder(DimsOfShape(input), {}) {}
   // Layers may use the `known` variables, and declare any others.
   GraphBuilder(const Dims& input, const VariableList& known);
@@ -82,7 +83,17 @@ class GraphBuilder {
   int Concat(const std::vector<int>& parts);
   int Dropout(int x, double probability);
 
+  // Of a table of `rows` by `dim`. Id i is shifted by offsets[i], and the rows come flattened.
+  int Embedding(const Layer& layer, int ids, const Dims& offsets, int64_t rows, int64_t dim);
+  // The mean of the rows of a list of ids, apart from its zeros.
+  int MeanEmbedding(const Layer& layer, int ids, int64_t rows, int64_t dim);
+  int Join(const std::vector<int>& parts);  // Of flat values.
+  // By constants, one of each for each value.
+  int ScaleAndShift(const std::string& name, int x, const std::vector<float>& scales,
+                    const std::vector<float>& shifts);
+
   // These add no layer.
+  int AddInput(const std::string& name, std::string_view dtype, int64_t size);
   int Reshape(int x, const Dims& dims);
   int AddValue(proto::Value value);  // For the caller to make an input or a call's result of.
   void AddCall(proto::Call call) { *function_.add_calls() = std::move(call); }
@@ -99,13 +110,16 @@ class GraphBuilder {
   int AsImage(int x);
   Dims Slide(const std::string& name, int x, int64_t channels, Window window);
   proto::Argument Declare(const Layer& layer, int role, const Dims& dims, bool present = true);
+  template <typename T>
+  proto::Argument Constant(const std::string& name, const std::vector<T>& values);
   void Require(bool holds, const std::string& name, const std::string& otherwise);
   int Append(const std::string& name, const std::string& op, std::vector<proto::Argument> arguments,
-             const Dims& dims);
+             const Dims& dims, std::string_view dtype = kFloat32);
 
+  std::vector<int> inputs_;
   proto::Function function_;
   VariableList variables_;
-  int known_variables_;
+  int known_variables_ = 0;
   std::map<int, proto::Value> values_;
   int layers_ = 0;
   int last_other_id_ = kInput;  // They count down.

@@ -20,6 +20,15 @@ void Edit(proto::Argument& argument, absl::FunctionRef<void(proto::Argument&)> e
 
 }  // namespace
 
+int64_t WeightsIn(absl::Span<const int64_t> dims) {
+  constexpr double kMost = 0x1p40;
+  double count = 1;
+  for (const int64_t dim : dims) {
+    count = dim < 0 ? kMost : std::min(count * static_cast<double>(dim), kMost);
+  }
+  return static_cast<int64_t>(count);
+}
+
 std::vector<int64_t> DimsAt(const proto::Value& value, int64_t batch) {
   std::vector<int64_t> dims(value.dims_size());
   std::ranges::transform(value.dims(), dims.begin(),
@@ -81,6 +90,16 @@ std::vector<std::string> VariablesRead(const proto::Call& call) {
 const proto::Argument& ArgumentOf(const proto::Call& call, std::string_view name) {
   const auto found = std::ranges::find(call.arguments(), name, &proto::Argument::name);
   return found == call.arguments().end() ? proto::Argument::default_instance() : *found;
+}
+
+std::optional<double> NumberOf(const proto::Argument& argument) {
+  if (argument.has_real()) return argument.real();
+  return IntegerOf(argument);
+}
+
+std::optional<int64_t> IntegerOf(const proto::Argument& argument) {
+  if (!argument.has_integer() || argument.integer().per_sample() != 0) return std::nullopt;
+  return argument.integer().fixed();
 }
 
 std::string_view BaseName(const proto::Call& call) {

@@ -21,6 +21,9 @@ using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
 // The bytes in a value of this dtype, or 0 for one that podring does not know.
 inline int64_t DtypeBytes(std::string_view dtype) { return SizeOf(ParseDType(dtype)); }
 
+// As CountOf, for a variable, which may be far larger than a sample.
+int64_t WeightsIn(absl::Span<const int64_t> dims);
+
 inline int64_t SizeAt(const proto::Size& size, int64_t batch) {
   return size.fixed() + size.per_sample() * batch;
 }
@@ -46,6 +49,10 @@ std::vector<std::string> VariablesRead(const proto::Call& call);
 
 // None if the call has no argument of this name.
 const proto::Argument& ArgumentOf(const proto::Call& call, std::string_view name);
+
+// None unless the argument is a number that does not depend on the batch.
+std::optional<double> NumberOf(const proto::Argument& argument);
+std::optional<int64_t> IntegerOf(const proto::Argument& argument);
 
 // "conv2d" for "aten::conv2d.padding".
 std::string_view BaseName(const proto::Call& call);

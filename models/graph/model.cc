@@ -36,6 +36,7 @@ absl::StatusOr<Model> Model::Create(proto::Graph graph, Purpose purpose) {
   }
   for (const Purpose each : {Purpose::kScoring, Purpose::kPrediction, Purpose::kTraining}) {
     ABSL_RETURN_IF_ERROR(model.Show(each));
+    model.RuleOutTables();
   }
   ABSL_RETURN_IF_ERROR(model.CheckOutputs());
   ABSL_RETURN_IF_ERROR(model.LayOutState());
@@ -46,6 +47,61 @@ absl::StatusOr<Model> Model::Create(proto::Graph graph, Purpose purpose) {
 const proto::Function& Model::function() const {
   if (training()) return graph_.training();
   return purpose_ == Purpose::kScoring && has_own_loss() ? graph_.scoring() : graph_.prediction();
+}
+
+int Model::NextVarying(int index) const {
+  ++index;
+  while (index < num_calls() && call(index).invariant()) ++index;
+  return index;
+}
+
+bool Model::StandsAlone(int index) const {
+  const proto::Call& own = call(index);
+  const int next = NextVarying(index);
+  const auto is_batch = [](const proto::Value& result) {
+    const std::optional<TensorType> type = SampleType(result);
+    return type && type->size() <= kMaxValueFloats;
+  };
+  return !own.invariant() && !own.joined() && !(next < num_calls() && call(next).joined()) &&
+         !own.no_grad() && own.reduction() == proto::Call::LOCAL && !own.results().empty() &&
+         std::ranges::all_of(own.results(), is_batch);
+}
+
+std::optional<Lookup> Model::LookupAt(int index) const {
+  std::optional<Lookup> lookup = LookupOf(call(index));
+  if (!lookup || !StandsAlone(index)) return std::nullopt;
+  const auto size_of_batch = [&](int id, std::initializer_list<DType> dtypes) -> int64_t {
+    const std::optional<TensorType> type = SampleType(value(id));
+    const bool varies = writer(id) < 0 || !call(writer(id)).invariant();
+    return type && varies && std::ranges::count(dtypes, type->dtype) > 0 ? type->size() : 0;
+  };
+  const Variable& table = *Find(lookup->table);
+  const int64_t ids = size_of_batch(lookup->ids, {DType::kInt64, DType::kInt32});
+  const int64_t rows = lookup->pooling == Lookup::Pooling::kNone ? ids : 1;
+  const bool fits =
+      ids > 0 && table.in_state && table.kind != proto::Variable::BUFFER &&
+      table.dims.size() == 2 &&
+      size_of_batch(call(index).results(0).id(), {DType::kFloat32}) == rows * table.dims[1] &&
+      (!lookup->factors || size_of_batch(*lookup->factors, {DType::kFloat32}) == ids);
+  return fits ? lookup : std::nullopt;
+}
+
+std::vector<const Variable*> Model::tables() const {
+  std::vector<const Variable*> tables;
+  for (const Variable& variable : variables_) {
+    if (variable.table) tables.push_back(&variable);
+  }
+  std::ranges::sort(tables, {}, [](const Variable* table) { return table->range.begin; });
+  return tables;
+}
+
+void Model::RuleOutTables() {
+  for (int index = 0; index < num_calls(); ++index) {
+    if (LookupAt(index)) continue;
+    for (const std::string& name : VariablesRead(call(index))) {
+      variables_[variable_index_.at(name)].table = false;
+    }
+  }
 }
 
 const Variable* Model::Find(const std::string& name) const {
@@ -76,12 +132,13 @@ absl::Status Model::Register(const proto::Variable& declared) {
     return BadVariable(name, "changes in training but is not float32; convert it with .float()");
   }
   const bool has_data = declared.unsaved() || !(in_state || counter);
-  const int64_t bytes = has_data ? CountOf(declared.dims()) * DtypeBytes(declared.dtype()) : 0;
+  const int64_t bytes = has_data ? WeightsIn(declared.dims()) * DtypeBytes(declared.dtype()) : 0;
   if (std::ssize(declared.data()) != bytes) return BadVariable(name, "is malformed");
   variables_.push_back({.name = name,
                         .kind = declared.kind(),
                         .dims = {declared.dims().begin(), declared.dims().end()},
-                        .in_state = in_state});
+                        .in_state = in_state,
+                        .table = declared.kind() == proto::Variable::TRAINED});
   return absl::OkStatus();
 }
 
@@ -156,15 +213,16 @@ absl::Status Model::LayOutState() {
     }
   }
   const auto place = [&](Variable& variable) {
-    variable.range = {.begin = state_size_, .end = state_size_ + CountOf(variable.dims)};
+    variable.range = {.begin = state_size_, .end = state_size_ + WeightsIn(variable.dims)};
     state_size_ = RoundUp(variable.range.end, kStateAlignment);
   };
   std::vector<std::vector<Variable*>> first_read_by(num_calls());
+  std::vector<Variable*> tables;
   for (Variable& variable : variables_) {
     if (variable.kind == proto::Variable::BUFFER) place(variable);
     if (!variable.trained()) continue;
     if (variable.reads == 0) return BadVariable(variable.name, "is unused");
-    first_read_by[variable.first_reader].push_back(&variable);
+    (variable.table ? tables : first_read_by[variable.first_reader]).push_back(&variable);
   }
   parameters_.begin = state_size_;
   complete_after_.resize(num_calls());
@@ -172,6 +230,9 @@ absl::Status Model::LayOutState() {
     for (Variable* variable : first_read_by[index]) place(*variable);
     complete_after_[index] = state_size_;
   }
+  std::ranges::stable_sort(tables, {},
+                           [](const Variable* table) { return WeightsIn(table->dims); });
+  for (Variable* table : tables) place(*table);
   parameters_.end = state_size_;
   for (Variable& variable : variables_) {
     if (variable.kind == proto::Variable::FIXED && variable.in_state) place(variable);

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -11,13 +12,13 @@
 
 #include "common/range.h"
 #include "models/graph/calls.h"
+#include "models/graph/lookups.h"
 
 namespace podring {
 
 // Every variable starts on a multiple of this many floats: a cache line, and the widest vector.
 inline constexpr int64_t kStateAlignment = 16;
-// Keeps a model's state within one message.
-inline constexpr int64_t kMaxStateFloats = int64_t{1} << 28;
+inline constexpr int64_t kMaxStateFloats = int64_t{1} << 33;
 // Keeps offsets within a sample in 32 bits.
 inline constexpr int64_t kMaxValueFloats = int64_t{1} << 25;
 
@@ -29,6 +30,7 @@ struct Variable {
   Range range;                // Its place there.
   int first_reader = -1;      // Among the calls of training,
   int reads = 0;              // and how many of their arguments name it.
+  bool table = false;         // Whether it is trained, and read only as Model::LookupAt has it.
 
   bool trained() const { return kind == proto::Variable::TRAINED; }
 };
@@ -36,8 +38,9 @@ struct Variable {
 // One function of a graph, with the type of every value and the layout of the graph's state.
 //
 // The state is one array of floats: the buffers, the trained parameters from the last call to the
-// first, and then what is fixed. Gradients share that layout, so backward completes an ever longer
-// prefix of them and the ring can send it while the rest is computed. Padding is zero.
+// first, the embedding tables from the smallest to the largest, and then what is fixed. Gradients
+// share that layout, so backward completes an ever longer prefix of them and the ring can send it
+// while the rest is computed. Padding is zero.
 class Model {
  public:
   // Which of the graph's functions it shows. The state is the same for all.
@@ -61,6 +64,13 @@ class Model {
   // How many arguments and outputs name the value.
   int readers(int id) const { return values_.at(id).readers; }
 
+  // The first call after this one that is not invariant, or num_calls().
+  int NextVarying(int index) const;
+  // Whether a stage may compute this call by itself, with batches for its results.
+  bool StandsAlone(int index) const;
+  // None unless the call is a lookup that stands alone, with a batch of ids.
+  std::optional<Lookup> LookupAt(int index) const;
+
   std::span<const Variable> variables() const { return variables_; }
   // `variable` is one of variables().
   const proto::Variable& declaration(const Variable& variable) const {
@@ -74,6 +84,7 @@ class Model {
   int64_t state_size() const { return state_size_; }
   Range buffers() const { return {.begin = 0, .end = parameters_.begin}; }
   Range parameters() const { return parameters_; }  // The trained ones.
+  std::vector<const Variable*> tables() const;      // In the state's order.
   // The length of the prefix that is complete once backward has passed this call of training.
   int64_t CompleteAfter(int call) const { return complete_after_[call]; }
 
@@ -89,6 +100,7 @@ class Model {
   absl::Status Register(const proto::Variable& declared);
   absl::Status Show(Purpose purpose);
   absl::Status AddCall(int index);
+  void RuleOutTables();
   absl::Status CheckOutputs() const;
   absl::Status LayOutState();
 

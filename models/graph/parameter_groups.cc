@@ -26,4 +26,32 @@ int GroupOf(const proto::OptimizerSpec& optimizer, const proto::Variable& variab
   return -1;
 }
 
+proto::OptimizerSpec SettingsOf(const proto::OptimizerSpec& optimizer,
+                                const proto::ParameterGroup& group) {
+  const proto::OptimizerSpec& own = group.settings();
+  if (own.has_kind() && own.kind() != optimizer.kind()) return own;
+  proto::OptimizerSpec settings = optimizer;
+  settings.clear_groups();
+  settings.MergeFrom(own);
+  return settings;
+}
+
+proto::OptimizerSpec::Kind KindFor(const proto::OptimizerSpec& optimizer,
+                                   const proto::Variable& variable) {
+  const int group = GroupOf(optimizer, variable);
+  const bool has_own = group >= 0 && optimizer.groups(group).settings().has_kind();
+  return has_own ? optimizer.groups(group).settings().kind() : optimizer.kind();
+}
+
+bool IsAdam(proto::OptimizerSpec::Kind kind) {
+  return kind == proto::OptimizerSpec::ADAM || kind == proto::OptimizerSpec::ADAMW ||
+         kind == proto::OptimizerSpec::SPARSE_ADAM;
+}
+
+int MomentsOf(const proto::OptimizerSpec& settings) {
+  if (IsAdam(settings.kind())) return 2;
+  return (settings.kind() != proto::OptimizerSpec::SGD ? 1 : 0) +
+         (settings.momentum() != 0 ? 1 : 0);
+}
+
 }  // namespace podring

@@ -15,4 +15,17 @@ bool Matches(std::string_view pattern, const proto::Variable& variable);
 // The index of the first group that matches the variable, or -1.
 int GroupOf(const proto::OptimizerSpec& optimizer, const proto::Variable& variable);
 
+// The group's own, over those of the optimizer if that is of its kind.
+proto::OptimizerSpec SettingsOf(const proto::OptimizerSpec& optimizer,
+                                const proto::ParameterGroup& group);
+
+// The kind of optimizer that updates the variable.
+proto::OptimizerSpec::Kind KindFor(const proto::OptimizerSpec& optimizer,
+                                   const proto::Variable& variable);
+
+bool IsAdam(proto::OptimizerSpec::Kind kind);
+
+// How many floats the optimizer keeps for each weight, at the least.
+int MomentsOf(const proto::OptimizerSpec& settings);
+
 }  // namespace podring

@@ -56,7 +56,7 @@ absl::Status CheckTrace(const proto::Trace& trace) {
   }
   for (const proto::Variable& variable : trace.variables()) {
     const int64_t bytes = DtypeBytes(variable.dtype());
-    if (bytes == 0 || std::ssize(variable.data()) != CountOf(variable.dims()) * bytes) {
+    if (bytes == 0 || std::ssize(variable.data()) != WeightsIn(variable.dims()) * bytes) {
       return Refusal("its tensor ", Quoted(variable.name()), " is damaged; save the model again");
     }
     if (variable.kind() == proto::Variable::TRAINED && variable.dtype() != kFloat32) {
@@ -160,12 +160,11 @@ class Conversion {
     CompleteSchema(*saved_.mutable_graph());
     ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(saved_.graph()));
 
-    Weights weights = {.state = std::vector<float>(model.state_size())};
-    for (const proto::Variable& variable : trace_.variables()) {
-      Assign(weights, *model.Find(variable.name()), variable.data());
+    std::map<std::string, absl::Cord> values;
+    for (proto::Variable& variable : *trace_.mutable_variables()) {
+      values[variable.name()] = absl::Cord(std::move(*variable.mutable_data()));
     }
-    trace_.clear_variables();
-    saved_.set_weights(SerializeSafetensors(model, weights));
+    saved_.set_weights(SerializeSafetensors(model, JoinWeights(model, values)));
     return std::move(saved_);
   }
 
@@ -177,6 +176,7 @@ class Conversion {
     for (const proto::Value& label : trace_.labels()) CastInput(function, label);
     SpreadLoss(function);
     for (proto::Call& call : *function.mutable_calls()) analyzer_.Complete(call);
+    GroupBags(function);
     return ExtractCounters(function, trace_.variables());
   }
 

@@ -5,6 +5,7 @@
 
 #include <exception>
 
+#include "common/os/spool.h"
 #include "models/import/convert.h"
 #include "models/import/exported_program.h"
 #include "models/import/zip.h"
@@ -23,9 +24,10 @@ absl::Status NotAModel(std::string_view bytes) {
       "TorchScript file or an output folder");
 }
 
-absl::StatusOr<proto::Trace> ParseTrace(std::string_view bytes) {
-  const std::string_view json = bytes.substr(0, bytes.find('\n'));
-  std::string_view data = bytes.substr(std::min(json.size() + 1, bytes.size()));
+absl::StatusOr<proto::Trace> ParseTrace(const absl::Cord& bytes) {
+  const std::string json(
+      bytes.Subcord(0, absl::Cord::Distance(bytes.char_begin(), bytes.Find("\n"))));
+  size_t offset = json.size() + 1;
   proto::Trace trace;
   if (!google::protobuf::util::JsonStringToMessage(json, &trace).ok()) {
     return absl::InvalidArgumentError(
@@ -33,16 +35,20 @@ absl::StatusOr<proto::Trace> ParseTrace(std::string_view bytes) {
         "again");
   }
   for (proto::Variable& variable : *trace.mutable_variables()) {
-    variable.set_data(data.substr(0, CountOf(variable.dims()) * DtypeBytes(variable.dtype())));
-    data.remove_prefix(variable.data().size());
+    const absl::Cord data =
+        bytes.Subcord(offset, WeightsIn(variable.dims()) * DtypeBytes(variable.dtype()));
+    variable.mutable_data()->resize(data.size());
+    CopyBytes(data, variable.mutable_data()->data());
+    offset += data.size();
   }
   return trace;
 }
 
-absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes,
+absl::StatusOr<proto::Trace> ReadTrace(absl::Cord file,
                                        const std::optional<proto::Catalog>& catalog,
                                        const TraceAnalyzer& analyzer) {
-  if (bytes.starts_with("{\"format_version\"")) return ParseTrace(bytes);
+  if (file.StartsWith("{\"format_version\"")) return ParseTrace(file);
+  const std::string_view bytes = file.Flatten();
   if (!bytes.starts_with("PK\3\4")) return NotAModel(bytes);
   ABSL_ASSIGN_OR_RETURN(const ZipMembers members, ReadTorchZip(bytes));
   if (members.contains("archive_format") || members.contains("serialized_exported_program.json")) {
@@ -60,7 +66,7 @@ absl::StatusOr<proto::Trace> ReadTrace(std::string_view bytes,
 
 }  // namespace
 
-absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes,
+absl::StatusOr<proto::SavedModel> ImportModel(const absl::Cord& bytes,
                                               const std::optional<proto::Catalog>& catalog,
                                               const TraceAnalyzer& analyzer) {
   try {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <optional>
 #include <string_view>
@@ -13,7 +14,7 @@ namespace podring {
 //
 // A fault is one line, written to follow "FILE: ". It is FAILED_PRECONDITION if the file does not
 // say what its inputs are and there is no `catalog`, and otherwise INVALID_ARGUMENT.
-absl::StatusOr<proto::SavedModel> ImportModel(std::string_view bytes,
+absl::StatusOr<proto::SavedModel> ImportModel(const absl::Cord& bytes,
                                               const std::optional<proto::Catalog>& catalog,
                                               const TraceAnalyzer& analyzer);
 

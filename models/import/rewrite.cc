@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "models/graph/calls.h"
+#include "models/graph/lookups.h"
 
 namespace podring {
 namespace {
@@ -119,6 +120,47 @@ std::map<std::string, int64_t> ExtractCounters(Function& function, const Variabl
     return !counters.contains(counter_in(ArgumentOf(call, "self")));
   });
   return counters;
+}
+
+void GroupBags(Function& function) {
+  const std::set<int> read = AllValuesRead(function);
+  std::map<int, const proto::Call*> writers;
+  const auto writer_of = [&](const proto::Argument& argument) -> const proto::Call& {
+    const auto found = argument.has_value() ? writers.find(argument.value()) : writers.end();
+    return found == writers.end() ? proto::Call::default_instance() : *found->second;
+  };
+  const auto unflattened = [&](proto::Argument argument) {
+    const proto::Argument& source = ArgumentOf(writer_of(argument), "self");
+    if (IsOneOf(writer_of(argument), {"reshape", "flatten"}) && source.has_value()) {
+      argument.set_value(source.value());
+    }
+    return argument;
+  };
+  for (proto::Call& call : *function.mutable_calls()) {
+    for (const proto::Value& result : call.results()) writers[result.id()] = &call;
+    const auto argument = [&](std::string_view name) { return ArgumentOf(call, name); };
+    const auto is_read = [&](const proto::Value& result) { return read.contains(result.id()); };
+    const proto::Call& offsets = writer_of(argument("offsets"));
+    const bool stepped = offsets.op() == "aten::arange.start_step";
+    const int64_t length = stepped ? IntegerOf(ArgumentOf(offsets, "step")).value_or(0) : 1;
+    if (BaseName(call) != "embedding_bag" || BaseName(offsets) != "arange" || length < 1 ||
+        (offsets.op() != "aten::arange" && IntegerOf(ArgumentOf(offsets, "start")) != 0) ||
+        argument("include_last_offset").flag() || argument("scale_grad_by_freq").flag() ||
+        std::ranges::any_of(call.results() | std::views::drop(1), is_read)) {
+      continue;
+    }
+    const std::vector arguments = {
+        argument("weight"),
+        unflattened(argument("indices")),
+        IntegerArg("length", length),
+        argument("mode"),
+        argument("sparse"),
+        unflattened(argument("per_sample_weights")),
+        IntegerArg("padding_idx", IntegerOf(argument("padding_idx")).value_or(-1))};
+    call.set_op(kEmbeddingBag);
+    call.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+    call.mutable_results()->DeleteSubrange(1, call.results_size() - 1);
+  }
 }
 
 bool WasTracedForEvaluation(const Function& function) {

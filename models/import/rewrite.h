@@ -30,4 +30,8 @@ bool WasTracedForEvaluation(const proto::Trace::Function& function);
 // Takes a reshape to a first dim of `batch` for one that keeps the batch. It is only a guess.
 void FreeBatchSize(proto::Trace::Function& function, int64_t batch);
 
+// Turns each embedding_bag whose bags are all of one length into kEmbeddingBag. The function's
+// calls are complete.
+void GroupBags(proto::Trace::Function& function);
+
 }  // namespace podring

@@ -38,10 +38,13 @@ from podring._options import DataOptions, FitOptions, checked
 from podring._output import Figures
 from podring._preprocessing import Normalizing, by_input
 from podring._sources import Source, Sources
-from podring.metrics import Accuracy, measure
+from podring._tables import Table, is_table, listed, read_predictions
+from podring._tracing.optimizer import optimizers_in
+from podring.metrics import Accuracy, counted_as, measure
 
-AnyMetric = Callable[[Tensor, Tensor], Any]
+AnyMetric = Callable[[Tensor, Tensor], Any] | str
 Predictions = NDArray[np.float32] | list[NDArray[np.float32]] | dict[str, NDArray[np.float32]]
+Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
 StrPath = str | os.PathLike[str]
 
 DEFAULT_BATCH_SIZE = 32
@@ -50,13 +53,13 @@ DEFAULT_BATCH_SIZE = 32
 class Estimator:
     """Holds the user's own module. Each call traces it as it then is, and starts executors.
 
-    Data is a URI, arrays as (*inputs, label) or by name, a Dataset, a DataLoader, or a function
+    Data is a URI, a table of pandas or Arrow, arrays as (*inputs, label) or by name, a Dataset, a DataLoader, or a function
     of (config, batch_size) that returns one of the last three. Each call runs such a function,
     and stores one pass of it: for random transforms, use fit's `crop`, `flip` and `erase`.
     """
 
     _model: nn.Module
-    _optimizer: torch.optim.Optimizer | None
+    _optimizer: Any  # One, several or None.
     _scheduler: Any
     _scheduler_step_freq: str | None
     _loss: Any
@@ -77,7 +80,7 @@ class Estimator:
         cls,
         *,
         model: nn.Module | Callable[[Any], nn.Module],
-        optimizer: torch.optim.Optimizer | Callable[..., torch.optim.Optimizer] | None = None,
+        optimizer: Optimizers | Callable[..., Optimizers] | None = None,
         loss: Callable[..., Any] | None = None,
         metrics: AnyMetric | Sequence[AnyMetric] | None = None,
         config: Any = None,
@@ -95,8 +98,8 @@ class Estimator:
     ) -> Self:
         """Each of model, optimizer and loss is the thing itself or its creator.
 
-        Those are model(config), optimizer(model, config) and loss(config). A metric is a function
-        of (predictions, targets). `model_dir` gets the output folder of each fit, and loses
+        Those are model(config), optimizer(model, config) and loss(config). A metric is a name
+        such as "auc", or a function of (predictions, targets). `model_dir` gets the output folder of each fit, and loses
         another's output only with `overwrite`.
         `scheduler_step_freq` is "batch" or "epoch"; by default the scheduler's kind decides. The
         last five arguments choose among Orca's engines and logs; podring has one of each.
@@ -120,9 +123,11 @@ class Estimator:
         self._scheduler_step_freq = scheduler_step_freq
         self._loss = _made_loss(loss, config)
         self._sources = Sources(self._model, self._loss, config)
-        self._metrics = [metrics] if callable(metrics) else list(metrics or ())
+        self._metrics = (
+            [metrics] if callable(metrics) or isinstance(metrics, str) else list(metrics or ())
+        )
         for metric in self._metrics:
-            if isinstance(metric, type) or not callable(metric):
+            if isinstance(metric, type) or not (callable(metric) or isinstance(metric, str)):
                 raise PodringError(f"{metric!r} is no metric; give one such as Accuracy()")
         self._overwrite = overwrite
         self._model_dir = None if model_dir is None else local_path("model_dir", model_dir)
@@ -157,7 +162,7 @@ class Estimator:
         given = checked(options, FitOptions.__annotations__)
         validates = validation_data is not None or "validation_split" in given
         if validation_data is not None and _is_uri(validation_data) != _is_uri(data):
-            raise PodringError("data and validation_data must both be URIs, or neither")
+            raise PodringError("data and validation_data must both be URIs or tables, or neither")
         self._warn_before_fit(validates)
         if self._model_dir is not None:
             _prepare_folder("model_dir", self._model_dir)
@@ -201,7 +206,9 @@ class Estimator:
             output = job.folder / "output"
             given |= source.flags | {"epochs": epochs, "batch_size": batch_size}
             with _output.keeping_unfinished(output, self._model_dir):
-                job.run("train", model=model, output=output, **given)
+                self._run_counting(
+                    job, "train", given | {"model": model, "output": output}, counts=validates
+                )
 
             trained = _output.read_trained(output)
             self._model.load_state_dict(trained.weights)
@@ -223,7 +230,8 @@ class Estimator:
         with Job(current_context().launch) as job:
             source = self._sources.open(job, data, batch_size, given)
             given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
-            job.run("evaluate", output=job.folder / "scores.json", **given)
+            output = {"output": job.folder / "scores.json"}
+            self._run_counting(job, "evaluate", given | output, counts=source.stored is None)
             scores = json.loads((job.folder / "scores.json").read_text())
             figures = {"num_samples": scores["samples"], "val_loss": scores["loss"]}
             predictions = None
@@ -231,6 +239,10 @@ class Estimator:
                 name = _name_of(metric)
                 if _is_counted(metric) and scores["accuracy"] is not None:
                     figures[name] = scores["accuracy"]
+                elif isinstance(metric, str) or (
+                    source.stored is None and counted_as(metric) in scores["metrics"] | scores
+                ):
+                    figures[name] = (scores["metrics"] | scores).get(counted_as(metric))
                 elif source.stored is None or not source.stored.labels:
                     warn(f"{name} is left out: it needs the targets as arrays or from a loader")
                 else:
@@ -242,17 +254,34 @@ class Estimator:
         return figures
 
     def predict(
-        self, data: object, batch_size: int = DEFAULT_BATCH_SIZE, **options: Unpack[DataOptions]
-    ) -> Predictions:
+        self,
+        data: object,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        *,
+        keep_cols: Sequence[str] | None = None,
+        probabilities: bool = False,
+        **options: Unpack[DataOptions],
+    ) -> Predictions | Table:
         """Returns the module's output for each sample, in their order. They need no targets.
 
-        Several outputs come as a list, or as a dictionary if forward names them.
+        Several outputs come as a list, or as a dictionary if forward names them. With `keep_cols`
+        it returns a table: those columns of the data, and then those of `podring predict`.
         """
         given = checked(options, DataOptions.__annotations__)
         with Job(current_context().launch) as job:
-            source = self._sources.open(job, data, batch_size, given, labelled=False)
-            model = self._trace(job, source)
-            outputs = _predict(job, source.flags | {"model": model, "batch_size": batch_size})
+            kept = listed(keep_cols or ())
+            if keep_cols is not None and not (kept and _is_uri(data)):
+                raise PodringError("keep_cols needs some columns of a table or a URI")
+            source = self._sources.open(
+                job, data, batch_size, given, labelled=False, keep_cols=kept
+            )
+            given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
+            given["probabilities"] = probabilities or None
+            if kept:
+                file = job.folder / "predictions.parquet"
+                job.run("predict", output=file, keep_columns=",".join(kept), **given)
+                return read_predictions(file, data, kept)
+            outputs = _predict(job, given)
         if len(outputs) == 1:
             return outputs.popitem()[1]
         return list(outputs.values()) if "output_0" in outputs else outputs
@@ -351,18 +380,37 @@ class Estimator:
         return epochs, span
 
     def _warn_before_fit(self, validates: bool) -> None:
-        optimizer = self._optimizer
-        stateless = type(optimizer) is torch.optim.SGD and not any(
-            group["momentum"] for group in optimizer.param_groups
+        stateless = self._optimizer is not None and all(
+            type(one) is torch.optim.SGD
+            and not any(group["momentum"] for group in one.param_groups)
+            for one in optimizers_in(self._optimizer)
         )
         if not stateless and self._epochs > 0:
             warn(
                 "this fit goes on from the weights, but the optimizer's state (momentum and "
                 "moments) starts afresh; to keep it, train all epochs in one fit"
             )
-        later = [_name_of(metric) for metric in self._metrics if not _is_counted(metric)]
+        later = [_name_of(metric) for metric in self._metrics if not counted_as(metric)]
         if validates and later:
-            warn(f"fit validates by loss and accuracy; only evaluate gives {', '.join(later)}")
+            warn(f"fit validates by podring's own metrics; only evaluate gives {', '.join(later)}")
+
+    def _run_counting(
+        self, job: Job, command: str, options: dict[str, Any], *, counts: bool
+    ) -> None:
+        """Has the executors count the metrics that have names, and if `counts` all that they can."""
+        named = [metric for metric in self._metrics if isinstance(metric, str)]
+        known = [
+            counted_as(metric)
+            for metric in self._metrics
+            if counts and counted_as(metric) not in ("", "roc")
+        ]
+        try:
+            job.run(command, metrics=",".join(named + known) or None, **options)
+        except PodringError as error:
+            # They cannot read every loss, where evaluate can still go by the predictions.
+            if not known or "choose another for --metrics" not in str(error):
+                raise
+            job.run(command, metrics=",".join(named) or None, **options)
 
     def _trace(self, job: Job, source: Source, **training: Any) -> Path:
         path = job.folder / f"{type(self._model).__name__}.trace"
@@ -384,7 +432,8 @@ class Estimator:
 
 def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:
     made = given(*arguments) if callable(given) and not isinstance(given, kind) else given
-    if not isinstance(made, kind):
+    several = kind is torch.optim.Optimizer and isinstance(made, list | tuple) and made
+    if not all(isinstance(one, kind) for one in (made if several else [made])):
         raise PodringError(
             f"{name} must be one torch {kind.__name__} or its creator, not {type(made).__name__}"
         )
@@ -419,24 +468,24 @@ def _steps_per_epoch(source: Source, batch_size: int, options: dict[str, Any]) -
     if source.stored is not None:
         samples = source.stored.samples
     else:
-        facts = inspect_uri(source.flags["data"], source.flags)
-        samples = int(re.findall(r"^samples +(\d+)", facts, re.MULTILINE)[0])
+        facts = inspect_uri(source.uri, source.flags)
+        samples = int(re.findall(r"^(?:samples +|(?=\d+ rows? of))(\d+)", facts, re.MULTILINE)[0])
     samples -= math.floor(options.get("validation_split", 0) * samples + 0.5)
     batches: float = samples / max(batch_size, 1)
     return max(math.floor(batches) if options.get("drop_last") else math.ceil(batches), 1)
 
 
 def _is_uri(data: object) -> bool:
-    return isinstance(data, str | os.PathLike)
+    return isinstance(data, str | os.PathLike) or is_table(data)
 
 
 def _is_counted(metric: AnyMetric) -> bool:
-    """Whether executors compute it. A user's subclass may compute something else."""
-    return type(metric).__call__ is Accuracy.__call__
+    """Whether it is the accuracy that executors always count."""
+    return isinstance(metric, Accuracy) and counted_as(metric) == "accuracy"
 
 
 def _name_of(metric: AnyMetric) -> str:
-    return getattr(metric, "__name__", type(metric).__name__)
+    return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
 def _predict(job: Job, options: dict[str, Any]) -> dict[str, NDArray[np.float32]]:

@@ -15,7 +15,7 @@ from podring._tracing.catalog import FEATURES
 
 SUMMARIZED_NUMBERS = 1 << 22
 # The flags that decide what a dataset offers.
-CHOOSING = ("label_column", "shape", "input", "ignore_columns")
+CHOOSING = ("label_column", "shape", "input", "ignore_columns", "categorical", "schema")
 
 
 def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:

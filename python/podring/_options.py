@@ -11,10 +11,8 @@ NO_CALLBACKS = (
 )
 # Of these, podring can honour only Orca's default.
 ORCA_DEFAULTS = {
-    "feature_cols": None,
     "info": None,
     "initialization_hook": None,
-    "label_cols": None,
     "num_steps": None,
     "profile": False,
     "reduce_results": True,
@@ -23,8 +21,12 @@ ORCA_DEFAULTS = {
 
 
 class DataOptions(TypedDict, total=False):
-    """How to read a URI."""
+    """How to read a URI or a table."""
 
+    feature_cols: Sequence[str]
+    label_cols: Sequence[str]
+    categorical: str | Sequence[str]
+    schema: str
     shape: str
     label_column: str | Sequence[str]
     inputs: Mapping[str, str | Sequence[str]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 from podring._checkpoint import Checkpoint, check_version, read_checkpoint
 from podring._errors import PodringError, warn
+from podring._program import flags, run
 
 Figures = dict[str, Any]
 
@@ -39,7 +41,7 @@ def read_trained(folder: Path) -> Checkpoint:
             normalization=saved.normalization
             or {"kind": "AUTO", **spec["training"].get("normalization", {})},
             class_order="text" if spec["data"].get("class_order") == "TEXT" else "number",
-            schema=summary.get("schema"),
+            schema=_whole_schema(folder, summary.get("schema")),
         )
     if saved.normalization is None:
         warn(f"{folder} has no summary.json; pass the `normalize` of its training with any URI")
@@ -61,6 +63,7 @@ def read_epochs(folder: Path, epochs_before: int) -> list[Figures]:
             "batch_count": end["step"] - start["step"],
             "num_samples": end["train_samples"] - start["train_samples"],
             **{name: end[key] for key, name in ORCA_NAMES.items() if end.get(key) is not None},
+            **{f"val_{name}": value for name, value in end.get("validation_metrics", {}).items()},
         }
         for epoch, (start, end) in enumerate(zip(starts, ends, strict=False), epochs_before + 1)
     ]
@@ -96,6 +99,16 @@ def keeping_unfinished(output: Path, parent: Path | None) -> Iterator[None]:
             else f"To go on, call fit as before, with checkpoint_dir={kept!r}."
         )
         raise
+
+
+def _whole_schema(folder: Path, summarized: Any) -> Any:
+    """A summary leaves out a table's vocabularies."""
+    if not (summarized or {}).get("table_width"):
+        return summarized
+    with tempfile.TemporaryDirectory(prefix="podring-") as scratch:
+        file = Path(scratch) / "schema.json"
+        run(["export", *flags(model=folder, output=file)], dict(os.environ))
+        return json.loads(file.read_text())
 
 
 def _summary(folder: Path) -> Any:

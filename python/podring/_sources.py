@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from podring._glance import catalog_at, catalog_of, catalog_of_schema
 from podring._job import Job
 from podring._options import DataOptions
 from podring._preprocessing import Normalization
+from podring._tables import inputs_of, is_table, listed, write_table
 from podring._tracing import Catalog, Column, Signature
 from podring._tracing.catalog import FEATURES
 
@@ -36,6 +37,7 @@ class Source:
     schema: Schema | None
     normalization: Normalization | None
     stored: Stored | None = None
+    uri: str = ""  # For this process, where a pod may have another.
 
 
 class Sources:
@@ -55,6 +57,8 @@ class Sources:
     ) -> tuple[str, Stored | None]:
         if isinstance(data, str | os.PathLike):
             return os.fspath(data), None
+        if is_table(data):
+            return self._store_table(job, data, None)[0], None
         if callable(data):
             data = data(self._config, batch_size)
         known = self._last.signature.inputs if self._last else (self.schema or {}).get("inputs")
@@ -76,22 +80,40 @@ class Sources:
         *,
         training: bool = False,
         labelled: bool = True,
+        keep_cols: Sequence[str] = (),
     ) -> Source:
         """Takes the DataOptions out of `options`."""
         reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
-        if reading and not isinstance(data, str | os.PathLike):
-            raise PodringError(f"{', '.join(reading)} is for a URI, not for arrays or loaders")
+        if reading and not isinstance(data, str | os.PathLike) and not is_table(data):
+            raise PodringError(
+                f"{', '.join(reading)} is for a URI or a table, not for arrays or loaders"
+            )
+        wanted = None
+        if "label_cols" in reading:
+            reading["label_column"] = listed(reading.pop("label_cols"))
+        if "feature_cols" in reading:
+            features = listed(reading.pop("feature_cols"))
+            reading["inputs"] = reading.get("inputs") or inputs_of(
+                features, _tracing.Parameters(self._model)
+            )
+            if "label_column" in reading and "schema" not in reading:
+                wanted = [*features, *listed(reading["label_column"]), *keep_cols]
         if reading.get("target", "") not in ("", "class", "numbers", "input"):
             raise PodringError(
                 f"target must be 'class', 'numbers' or 'input', not {reading['target']!r}"
             )
-        uri, stored = self.locate(job, data, batch_size, training=training, labelled=labelled)
+        if is_table(data):
+            (delivered, uri), stored = self._store_table(job, data, wanted), None
+        else:
+            uri, stored = self.locate(job, data, batch_size, training=training, labelled=labelled)
+            delivered = uri
         try:
             with _tracing.preserved(self._model, large_weights=True):
                 source = self._of(uri, stored) if stored else self._at(uri, _as_flags(reading))
         except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
-        self._last = source
+        source.flags["data"] = delivered
+        self._last = source = replace(source, uri=uri)
         return source
 
     def learn(self, source: Source, trained: Checkpoint) -> None:
@@ -109,6 +131,12 @@ class Sources:
         self.class_order = saved.class_order
         if saved.schema is not None:
             self._last = None
+
+    def _store_table(self, job: Job, table: object, wanted: list[str] | None) -> tuple[str, str]:
+        """Where the executors find it, and where it is here."""
+        folder = Path(tempfile.mkdtemp(dir=job.folder))
+        write_table(table, folder / "table.parquet", wanted)
+        return job.deliver(folder), str(folder)
 
     def _of(self, uri: str, stored: Stored) -> Source:
         trained = {field["name"]: field for field in (self.schema or {}).get("inputs", ())}
@@ -192,16 +220,15 @@ class Sources:
 
 
 def _as_flags(reading: dict[str, Any]) -> dict[str, Any]:
-    def listed(columns: Any) -> str:
-        return columns if isinstance(columns, str) else ",".join(columns)
-
     flags = dict(reading)
-    for key in flags.keys() & {"label_column", "ignore_columns"}:
-        flags[key] = listed(flags[key]) if isinstance(flags[key], list | tuple) else flags[key]
+    for key in flags.keys() & {"label_column", "ignore_columns", "categorical"}:
+        flags[key] = (
+            ",".join(listed(flags[key])) if isinstance(flags[key], list | tuple) else flags[key]
+        )
     if inputs := flags.pop("inputs", None):
         if not isinstance(inputs, Mapping):
             raise PodringError("inputs must be such as {'parameter': ['column', ...]}")
-        flags["input"] = [f"{name}={listed(columns)}" for name, columns in inputs.items()]
+        flags["input"] = [f"{name}={','.join(listed(columns))}" for name, columns in inputs.items()]
     return flags
 
 

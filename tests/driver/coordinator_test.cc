@@ -68,7 +68,7 @@ class Fake {
       const Range hosted = all.Part(command_.rank(), command_.executors());
       proto::Report report;
       for (int64_t replica = hosted.begin; replica < hosted.end; ++replica) {
-        report.mutable_evaluated()->add_shares()->set_samples(replica);
+        report.mutable_tally()->add_shares()->mutable_totals()->set_samples(replica);
       }
       Answer(report);
     } while (Receive());
@@ -123,9 +123,10 @@ class CoordinatorTest : public ::testing::Test {
   absl::Status Evaluate(int replicas = 4) {
     proto::Evaluate command;
     command.mutable_training()->set_replicas(replicas);
-    ABSL_ASSIGN_OR_RETURN(const proto::Evaluated scores, coordinator_->Evaluate(command));
-    const bool whole = std::ranges::equal(scores.shares(), std::views::iota(0, replicas), {},
-                                          &proto::Totals::samples);
+    ABSL_ASSIGN_OR_RETURN(const proto::Tally scores, coordinator_->Evaluate(command));
+    const bool whole =
+        std::ranges::equal(scores.shares(), std::views::iota(0, replicas), {},
+                           [](const auto& share) { return share.totals().samples(); });
     return whole ? absl::OkStatus() : absl::DataLossError(scores.ShortDebugString());
   }
 

@@ -122,7 +122,7 @@ TEST_F(RecipeTest, ASettingIsJudgedByTheModelsOptimizerAndLoss) {
 TEST_F(RecipeTest, TheLossDecidesTheLabelsAndTheMonitor) {
   ASSERT_THAT(Merge("loss { kind: MSE target: INPUT } normalization { kind: NONE }", {}), IsOk());
   EXPECT_EQ(spec_.data().labels(), proto::DataSpec::UNUSED);
-  EXPECT_EQ(spec_.training().selection().monitor(), proto::Selection::LOSS);
+  EXPECT_EQ(spec_.training().selection().monitor(), proto::Metric::LOSS);
   EXPECT_EQ(spec_.training().normalization().kind(), proto::Normalization::NONE);
 
   ASSERT_THAT(Merge("loss { label_smoothing: 0.1 }", {.loss = {.kind = LossOptions::Kind::kMse}}),

@@ -1,4 +1,4 @@
-#include "executor/host/limits.h"
+#include "common/os/limits.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -18,6 +18,7 @@
 #include "models/graph/calls.h"
 #include "models/zoo/zoo.h"
 #include "storage/storage.h"
+#include "tests/models/floats.h"
 
 namespace podring {
 namespace {
@@ -59,7 +60,7 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
   ABSL_ASSIGN_OR_RETURN(const Model model,
                         ZooModel(flags.model, ShapeOf(dataset.schema.inputs(0)), dataset.classes));
   ABSL_ASSIGN_OR_RETURN(const std::string file, storage::ReadFile(flags.weights, kMaxBytes));
-  ABSL_ASSIGN_OR_RETURN(Weights weights, ParseSafetensors(file, model));
+  ABSL_ASSIGN_OR_RETURN(Weights weights, ParseSafetensors(absl::Cord(file), model));
   proto::Graph graph = model.graph();
   for (proto::Call& call : *graph.mutable_training()->mutable_calls()) {
     if (IsOneOf(call, {"dropout"})) SwitchToEvaluation(call);
@@ -72,23 +73,24 @@ absl::Status Step(const Flags& flags, const Resources& resources) {
                         Workspace::Create(graph, training, dataset, resources));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledModel> compiled,
                         CompiledModel::Create(*workspace, Model::Purpose::kTraining, flags.count));
-  ABSL_RETURN_IF_ERROR(workspace->Load(Bytes(weights.state)));
+  ABSL_RETURN_IF_ERROR(workspace->Load(weights.state));
 
   std::vector<int64_t> samples(flags.count);
   std::iota(samples.begin(), samples.end(), flags.first);
   Fetched fetched;
   ABSL_RETURN_IF_ERROR(dataset.train->Fetch(samples, fetched));
-  std::vector<float> update(weights.state.size());
+  std::vector<float> update(model.state_size());
   Pass pass = {.update = update.data(), .loss_scale = 1 / static_cast<float>(flags.count)};
   ABSL_RETURN_IF_ERROR(compiled->Forward(fetched.samples, pass));
   ABSL_ASSIGN_OR_RETURN(const MetricSums sums, compiled->ComputeLoss(pass));
   std::printf("%.17g\n", sums.loss());
   ABSL_RETURN_IF_ERROR(
       compiled->plan().Backward(pass, compiled->stopwatch(), [](int64_t /*complete*/) {}));
-  weights.state = update;
+  std::vector<float> gradients = update;
   compiled->plan().Gradients(update.data(), {[&](Range range, const float* gradient) {
-                               std::copy_n(gradient, range.size(), &weights.state[range.begin]);
+                               std::copy_n(gradient, range.size(), &gradients[range.begin]);
                              }});
+  weights.state = CordOf(gradients);
   return storage::WriteFile(flags.output, SerializeSafetensors(model, weights));
 }
 

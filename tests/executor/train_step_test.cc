@@ -16,6 +16,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "common/os/limits.h"
 #include "executor/engine/isa.h"
 #include "executor/host/scheduling.h"
 #include "executor/recovery/training_loop.h"
@@ -66,9 +67,8 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
   }
 
   void Use(const Model& model) {
-    const std::vector<float> state = InitialWeights(model, 0).state;
     *fit_.mutable_graph() = model.graph();
-    fit_.set_state(state.data(), state.size() * sizeof(float));
+    fit_.set_state(InitialWeights(model, 0).state);
   }
 
   void UseZoo(const std::string& name, int outputs = kClasses) {
@@ -96,7 +96,7 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
   }
   absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
 
-  proto::Evaluate EvaluationOf(const std::string& state) const {
+  proto::Evaluate EvaluationOf(const absl::Cord& state) const {
     proto::Evaluate command;
     *command.mutable_graph() = fit_.graph();
     *command.mutable_training() = fit_.training();
@@ -237,24 +237,24 @@ TEST_F(TrainStepTest, RefusesWhatItCannotHonour) {
   training().mutable_selection()->set_keep_best(true);
   refuses("--validation-split", Train().status());
   ValidateOnWrongLabels();
-  refuses("--monitor loss", Train().status());
+  refuses("has no accuracy", Train().status());
 }
 
 TEST_F(TrainStepTest, ValidationLeavesTrainingAsItWas) {
   UseZoo("cnn");
-  const std::string without = Train().value().state();
+  const absl::Cord without = Train().value().state();
   ValidateOnWrongLabels();
   EXPECT_TRUE(Train().value().state() == without);
   ASSERT_EQ(validations_.size(), 2);
 
-  const proto::Evaluated last =
+  const proto::Tally last =
       Evaluate(EvaluationOf(without), dataset_, With(workers_), {.end = 2}).value();
   EXPECT_EQ(validations_[1].samples(), 50);
   int64_t correct = 0;
   double loss_sum = 0;
-  for (const proto::Totals& share : last.shares()) {
-    correct += share.correct();
-    loss_sum += share.loss_sum();
+  for (const proto::Tally::Share& share : last.shares()) {
+    correct += share.totals().correct();
+    loss_sum += share.totals().loss_sum();
   }
   EXPECT_EQ(validations_[1].correct(), correct);
   EXPECT_NEAR(validations_[1].loss_sum(), loss_sum, 1e-6 * loss_sum);
@@ -265,7 +265,7 @@ TEST_F(TrainStepTest, StopsAfterItsPatienceAndKeepsTheBestEpoch) {
   ValidateOnWrongLabels();
   training().set_epochs(30);
   proto::Selection& selection = *training().mutable_selection();
-  selection.set_monitor(proto::Selection::LOSS);
+  selection.set_monitor(proto::Metric::LOSS);
   selection.set_keep_best(true);
   selection.set_patience(3);
   const proto::Fitted stopped = Train().value();
@@ -284,7 +284,7 @@ TEST_F(TrainStepTest, AnEpochThatIsCutShortCanBeTheBest) {
   UseZoo("mlp");
   dataset_.validation = HeldSplit({samples_.ToBatch()});
   training().set_max_steps(5);
-  training().mutable_selection()->set_monitor(proto::Selection::LOSS);
+  training().mutable_selection()->set_monitor(proto::Metric::LOSS);
   training().mutable_selection()->set_keep_best(true);
   EXPECT_EQ(Train().value().state_steps(), 5);
 }
@@ -311,7 +311,7 @@ TEST_F(TrainStepTest, PredictionsAreInOrderAndGiveTheConfusion) {
     ++expected[{samples_.labels[i], std::ranges::max_element(scores[i]) - scores[i].begin()}];
   }
   ASSERT_GT(expected.size(), kClasses) << "the check is too loose";
-  const proto::Evaluated evaluated =
+  const proto::Tally evaluated =
       Evaluate(command.model(), dataset_, With(workers_), {.end = 2}).value();
   decltype(expected) reported;
   for (const auto& cell : evaluated.confusion()) {

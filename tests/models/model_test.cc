@@ -11,6 +11,7 @@
 #include "models/graph/weights.h"
 #include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"
+#include "tests/models/floats.h"
 
 namespace podring {
 namespace {
@@ -40,7 +41,8 @@ const Variable& Named(const Model& model, const std::string& name) {
 }
 
 std::vector<float> Values(const Weights& weights, const Variable& variable) {
-  return {weights.state.begin() + variable.range.begin, weights.state.begin() + variable.range.end};
+  return FloatsOf(weights.state.Subcord(variable.range.begin * sizeof(float),
+                                        variable.range.size() * sizeof(float)));
 }
 
 TEST(ModelTest, InfersShapesAndReaders) {

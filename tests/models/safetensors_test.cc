@@ -13,6 +13,7 @@
 #include "models/graph/builder.h"
 #include "models/zoo/zoo.h"
 #include "tests/data/status_matchers.h"
+#include "tests/models/floats.h"
 
 namespace podring {
 namespace {
@@ -41,13 +42,12 @@ Model TinyModel() {
 
 // The weights of the fixtures: 1, 2, 3 and so on, in state_dict order.
 Weights TinyWeights(const Model& model) {
-  Weights weights{.state = std::vector<float>(model.state_size()),
-                  .counters = {{"bn.num_batches_tracked", 7}}};
+  std::vector<float> state(model.state_size());
   float next = 0;
   for (const Variable& variable : model.variables()) {
-    for (int64_t i = variable.range.begin; i < variable.range.end; ++i) weights.state[i] = ++next;
+    for (int64_t i = variable.range.begin; i < variable.range.end; ++i) state[i] = ++next;
   }
-  return weights;
+  return {.state = CordOf(state), .counters = {{"bn.num_batches_tracked", 7}}};
 }
 
 std::string WithHeader(const std::string& header, size_t data_bytes = 0) {
@@ -59,14 +59,16 @@ std::string WithHeader(const std::string& header, size_t data_bytes = 0) {
 class SafetensorsTest : public testing::Test {
  protected:
   absl::StatusOr<Weights> Parse(std::string_view bytes) const {
-    return ParseSafetensors(bytes, model_);
+    return ParseSafetensors(absl::Cord(bytes), model_);
   }
-  absl::StatusOr<Weights> ParseEdited() const { return Parse(safetensors::Serialize(edited_)); }
+  absl::StatusOr<Weights> ParseEdited() const {
+    return ParseSafetensors(safetensors::Serialize(edited_), model_);
+  }
 
   const Model model_ = TinyModel();
   const Weights weights_ = TinyWeights(model_);
-  const std::string bytes_ = SerializeSafetensors(model_, weights_);
-  safetensors::File edited_ = safetensors::Parse(bytes_).value();
+  const std::string bytes_{SerializeSafetensors(model_, weights_)};
+  safetensors::File edited_ = safetensors::Parse(CordOfView(bytes_)).value();
 };
 
 TEST_F(SafetensorsTest, OpensFormatVersion1AndAFileFromPyTorch) {
@@ -83,7 +85,7 @@ TEST_F(SafetensorsTest, WritesFormatVersion1ByteForByte) {
   EXPECT_THAT(edited_.metadata,
               ElementsAre(Pair("format", "pt"), Pair("podring_format_version", "1")));
   for (const auto& [name, tensor] : edited_.tensors) {
-    EXPECT_EQ((tensor.data.data() - bytes_.data()) % (tensor.dtype == "I64" ? 8 : 4), 0) << name;
+    EXPECT_EQ(bytes_.rfind(std::string(tensor.data)) % (tensor.dtype == "I64" ? 8 : 4), 0) << name;
   }
 }
 
@@ -92,16 +94,16 @@ TEST_F(SafetensorsTest, AnyBitsRoundTripForTheZoo) {
   for (const std::string_view name : ZooNames()) {
     const Model model = ZooModel(name, {.channels = 3, .height = 16, .width = 19}, 7).value();
     Weights weights = InitialWeights(model, 0);
+    std::vector<float> state = FloatsOf(weights.state);
     for (const Variable& variable : model.variables()) {
       for (int64_t i = variable.range.begin; i < variable.range.end; ++i) {
-        weights.state[i] = std::bit_cast<float>(static_cast<uint32_t>(random()));
+        state[i] = std::bit_cast<float>(static_cast<uint32_t>(random()));
       }
     }
+    weights.state = CordOf(state);
     for (auto& [counter, count] : weights.counters) count = std::ssize(counter) << 33;
     const Weights read = ParseSafetensors(SerializeSafetensors(model, weights), model).value();
-    EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(read.state)),
-                                   std::as_bytes(std::span(weights.state))))
-        << name;
+    EXPECT_TRUE(read.state == weights.state) << name;
     EXPECT_EQ(read.counters, weights.counters) << name;
   }
 }
@@ -197,8 +199,9 @@ TEST_F(SafetensorsTest, AFlippedByteIsRefusedOrChangesOneValueAtMost) {
     }
     ASSERT_EQ(weights->state.size(), weights_.state.size());
     int changed = 0;
-    for (size_t i = 0; i < weights_.state.size(); ++i) {
-      if (weights->state[i] != weights_.state[i]) ++changed;
+    const std::vector<float> before = FloatsOf(weights_.state);
+    for (size_t i = 0; const float value : FloatsOf(weights->state)) {
+      if (value != before[i++]) ++changed;
     }
     EXPECT_LE(changed, 1) << trial;
   }

@@ -26,7 +26,7 @@ void DrawJob(Dice& dice, Scenario& scenario) {
   if (dice.Chance(0.2)) training.set_max_steps(dice.Between(1, 30));
   scenario.validates = dice.Chance(0.6);
   if (scenario.validates) {
-    training.mutable_selection()->set_monitor(proto::Selection::LOSS);
+    training.mutable_selection()->set_monitor(proto::Metric::LOSS);
     training.mutable_selection()->set_keep_best(dice.Chance(0.6));
     training.mutable_selection()->set_patience(dice.Chance(0.3) ? 2 : 0);
   }

@@ -7,6 +7,7 @@
 
 #include "common/random.h"
 #include "executor/collective/all_gather.h"
+#include "tests/models/floats.h"
 
 namespace podring::simulation {
 
@@ -80,7 +81,7 @@ absl::StatusOr<proto::Totals> ToyTrainer::Validate(Barrier barrier) {
 
 absl::StatusOr<proto::Fitted> ToyTrainer::Result(bool kept, int64_t steps) {
   proto::Fitted fitted;
-  fitted.set_state((kept ? best_ : weights_).data(), sizeof(Array));
+  fitted.set_state(CordOf(kept ? best_ : weights_));
   fitted.set_state_steps(steps);
   return fitted;
 }

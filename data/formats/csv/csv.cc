@@ -11,7 +11,9 @@
 #include "data/formats/csv/label.h"
 #include "data/formats/csv/layout.h"
 #include "data/formats/csv/lines.h"
+#include "data/formats/csv/raw_rows.h"
 #include "data/formats/csv/rows.h"
+#include "data/formats/csv/text_table.h"
 #include "data/formats/record_parts.h"
 
 namespace podring {
@@ -63,6 +65,8 @@ class Rows {
       return line;
     }
   }
+
+  int64_t offset() const { return lines_.offset(); }
 
   absl::Status Bad(std::string_view complaint) const {
     return BadLine(part_, lines_.offset(), complaint);
@@ -172,6 +176,24 @@ class CsvSource : public Source {
     }
   }
 
+  absl::Status ScanRaw(int64_t piece, std::span<const int> columns, RawSink sink) const override {
+    ABSL_ASSIGN_OR_RETURN(Rows rows, Rows::Open(pieces_[piece], layout_, kPieceBytes));
+    const auto blame = [&](int64_t offset, std::string_view complaint) {
+      return BadLine(*pieces_[piece].part, offset, complaint);
+    };
+    RawRows raw(columns, blame, sink);
+    Fields fields;
+    while (true) {
+      ABSL_ASSIGN_OR_RETURN(const std::string_view line, rows.Next());
+      if (line.empty()) return raw.Flush();
+      Split(line, layout_.dialect.separator, layout_.columns, fields);
+      if (const auto complaint = CheckWidth(fields, layout_)) return rows.Bad(*complaint);
+      ABSL_RETURN_IF_ERROR(raw.Add(fields, rows.offset()));
+    }
+  }
+
+  std::string_view FileOf(int64_t piece) const override { return pieces_[piece].part->uri; }
+
  private:
   std::vector<storage::Entry> parts_;
   std::vector<Piece> pieces_;
@@ -185,6 +207,11 @@ absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> part
                                                 const ReadOptions& options) {
   for (size_t i = 0; i < parts.size(); ++i) {
     if (parts[i].size == 0) continue;
+    if (options.as_table) {
+      ABSL_ASSIGN_OR_RETURN(const std::optional<csv::TableLayout> table,
+                            csv::ReadTableLayout(parts[i], options));
+      if (table && !table->plain) return csv::OpenTextTable(std::move(parts), *table);
+    }
     ABSL_ASSIGN_OR_RETURN(std::optional<csv::Layout> layout, csv::ReadLayout(parts[i], options));
     if (!layout) continue;
     ABSL_RETURN_IF_ERROR(csv::GuessLabel(std::span(parts).subspan(i), options, *layout));

@@ -18,4 +18,14 @@ absl::StatusOr<std::unique_ptr<Source>> OpenCsv(std::vector<storage::Entry> part
 absl::StatusOr<std::unique_ptr<PartWriter>> NewCsvWriter(const PartSpec& spec,
                                                          storage::Writer& file);
 
+// It has a header if the columns have names.
+absl::StatusOr<std::unique_ptr<TableWriter>> NewCsvTableWriter(const RawBatch& columns,
+                                                               storage::Writer& file);
+// Likewise, but it puts an apostrophe before text that a spreadsheet would run as a formula.
+absl::StatusOr<std::unique_ptr<TableWriter>> NewSheetWriter(const RawBatch& columns,
+                                                            storage::Writer& file);
+
+// A value as those write it, without quotes. A date is as ISO 8601 has it.
+std::string TextOfValue(const RawColumn& column, int64_t index);
+
 }  // namespace podring

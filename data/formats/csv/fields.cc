@@ -18,12 +18,6 @@ using Decimals = Dialect::Decimals;
 constexpr std::string_view kSeparators = ";\t|, ";
 constexpr size_t kSampleBytes = 4096;  // Of each line.
 
-std::string_view Trim(std::string_view field) {
-  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
-  field = absl::StripSuffix(absl::StripAsciiWhitespace(field), kNoBreakSpace);
-  return absl::StripAsciiWhitespace(absl::StripPrefix(field, kNoBreakSpace));
-}
-
 // The position of the quote that closes the one that starts the text.
 size_t FindClosingQuote(std::string_view text) {
   size_t at = text.find('"', 1);
@@ -100,6 +94,23 @@ Decimals GuessDecimals(std::span<const std::string_view> lines, char separator) 
 }
 
 }  // namespace
+
+bool IsText(std::string_view bytes) {
+  const auto is_control = [](char c) {
+    return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c) && c != 0;
+  };
+  const int64_t zeros = std::ranges::count(bytes, '\0');
+  return zeros == 0 || (32 * zeros < std::ssize(bytes) && std::ranges::none_of(bytes, is_control));
+}
+
+std::string_view Trim(std::string_view field) {
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  if (field.empty() || (absl::ascii_isgraph(field.front()) && absl::ascii_isgraph(field.back())))
+    return field;
+  field = field.substr(0, field.find_last_not_of('\0') + 1);
+  field = absl::StripSuffix(absl::StripAsciiWhitespace(field), kNoBreakSpace);
+  return absl::StripAsciiWhitespace(absl::StripPrefix(field, kNoBreakSpace));
+}
 
 void Split(std::string_view line, char separator, size_t columns, Fields& fields) {
   const auto is_separator = [&](char c) {

@@ -20,6 +20,11 @@ struct Dialect {
 
 using Fields = std::vector<std::string_view>;
 
+// Whether bytes are text. Exports of fixed width may leave a few zeros as padding.
+bool IsText(std::string_view bytes);
+
+std::string_view Trim(std::string_view field);
+
 // Leaves out padding, quotes, and empty fields at the end that are beyond the first `columns`.
 // Stops soon after kMaxColumns.
 void Split(std::string_view line, char separator, size_t columns, Fields& fields);

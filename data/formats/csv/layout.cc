@@ -195,6 +195,7 @@ std::vector<Column> DescribeColumns(std::span<const Line> rows, const Layout& la
   for (const Line& row : rows) {
     const Fields fields = Split(row.text, layout.dialect.separator);
     for (size_t i = 0; i < std::min(fields.size(), seen.size()); ++i) {
+      if (IsMissing(fields[i])) columns[i].has_gaps = true;
       if (seen[i] == Seen::kOther || IsMissing(fields[i])) continue;
       seen[i] = IsWord(fields[i], layout.dialect.decimals) ? Seen::kWords : Seen::kOther;
       if (SplitList(fields[i], items)) columns[i].dims = DimsOfList(fields[i], std::ssize(items));
@@ -204,6 +205,9 @@ std::vector<Column> DescribeColumns(std::span<const Line> rows, const Layout& la
   for (int i = 0; i < layout.columns; ++i) {
     if (layout.named) columns[i].name = names[i];
     if (i < layout.index_columns) columns[i].role = Column::Role::kIndex;
+    if (seen[i] == Seen::kWords) columns[i].kind = Column::Kind::kText;
+    columns[i].list = columns[i].dims.size() == 1;
+    columns[i].style.decimal_mark = static_cast<NumberStyle::Mark>(layout.dialect.decimals);
     if (seen[i] == Seen::kWords) columns[i].fault = "holds text, not numbers";
     if (columns[i].size() == 0)
       columns[i].fault = "has an empty list; give every row the same number of values";

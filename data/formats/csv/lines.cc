@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "data/formats/csv/fields.h"
 #include "data/formats/source.h"
 
 namespace podring::csv {
@@ -33,7 +34,7 @@ absl::Status CheckIsText(const storage::Entry& file, std::string_view start) {
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") || alternating) {
     return storage::BadFile(file.uri, "is UTF-16 or UTF-32 text; save it as UTF-8");
   }
-  if (zeros == 0) return absl::OkStatus();
+  if (IsText(start)) return absl::OkStatus();
   return storage::BadFile(file.uri, "is binary, not CSV; save it as text, plain or gzipped once");
 }
 
@@ -68,7 +69,7 @@ absl::StatusOr<std::string_view> Lines::Next() {
       return BadLine(stream_.file(), line_offset_,
                      " follows millions of bytes of blank lines, comments or padding; remove them");
     }
-    const std::string_view line = absl::StripPrefix(*raw, "\xef\xbb\xbf");
+    const std::string_view line = absl::StripPrefix(*raw, kByteOrderMark);
     if (!IsBlank(line)) return line;
   }
 }

@@ -13,6 +13,7 @@
 namespace podring::csv {
 
 inline constexpr int64_t kMaxLineBytes = int64_t{64} << 20;
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // The lines that start within a range of a file's bytes. A gzipped file cannot be entered in the
 // middle, so all of its lines belong to the range that starts at 0.

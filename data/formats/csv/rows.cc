@@ -51,6 +51,13 @@ bool Take(const char*& at, const char* end, char decimal_mark, float& value) {
 
 }  // namespace
 
+std::optional<std::string> CheckWidth(const Fields& fields, const Layout& layout) {
+  if (std::ssize(fields) == layout.columns) return std::nullopt;
+  return absl::StrFormat(
+      " has %s, but %s has %d; correct or remove the row", Counted(std::ssize(fields), "column"),
+      layout.header.empty() ? "the dataset's first row" : "the header", layout.columns);
+}
+
 RowDecoder::RowDecoder(const Layout& layout, std::span<const Column> columns,
                        const Selection& selection)
     : layout_(layout), columns_(columns), selection_(selection) {
@@ -87,11 +94,7 @@ std::optional<std::string> RowDecoder::Decode(std::string_view line, Batch& run)
     if (DecodePlain<float>(line, run)) return std::nullopt;
   }
   Split(line, layout_.dialect.separator, layout_.columns, fields_);
-  if (std::ssize(fields_) != layout_.columns) {
-    return absl::StrFormat(
-        " has %s, but %s has %d; correct or remove the row", Counted(std::ssize(fields_), "column"),
-        layout_.header.empty() ? "the dataset's first row" : "the header", layout_.columns);
-  }
+  if (auto complaint = CheckWidth(fields_, layout_)) return complaint;
   for (size_t i = selection_.size(); i-- > 0;) {
     if (auto complaint = DecodeField(selection_[i], run.fields[i])) return complaint;
   }

@@ -9,6 +9,9 @@
 
 namespace podring::csv {
 
+// What is wrong with a row of this many fields, to follow "line N".
+std::optional<std::string> CheckWidth(const Fields& fields, const Layout& layout);
+
 // Turns lines into samples. Plain rows of a label and features take one pass, and any other two.
 class RowDecoder {
  public:

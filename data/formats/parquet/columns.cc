@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/text/quoted.h"
+#include "data/formats/csv/text_values.h"
 #include "data/formats/images/blobs.h"
 #include "data/formats/images/codec.h"
 
@@ -37,6 +38,32 @@ absl::Status ProbeColumn(const ParquetFile& file, int group, int index, Column& 
   return absl::OkStatus();
 }
 
+// Dates are often stored as text.
+bool HoldsDates(const ParquetFile& file, int group, int index) {
+  constexpr int64_t kRows = 64;
+  bool dates = false;
+  file.ScanRaw(group, {&index, 1}, kRows,
+               [&](const RawBatch& batch) {
+                 std::vector<std::string_view> cells(batch.size);
+                 for (int64_t row = 0; row < batch.size; ++row)
+                   cells[row] = batch.columns[0].text(row);
+                 dates = csv::GuessColumn(cells, ',').kind == Column::Kind::kDate;
+                 return absl::CancelledError();
+               })
+      .IgnoreError();
+  return dates;
+}
+
+Column::Kind KindInTable(const ParquetFile& file, int group, int index) {
+  using enum ParquetColumn::Kind;
+  const ParquetColumn::Kind kind = file.columns()[index].kind;
+  if (kind == kDate || (kind == kText && HoldsDates(file, group, index)))
+    return Column::Kind::kDate;
+  if (kind == kText || kind == kTextList) return Column::Kind::kText;
+  return kind == kNumber || kind == kArray || kind == kDecimal ? Column::Kind::kNumber
+                                                               : Column::Kind::kOther;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Column>> DescribeParquetColumns(const ParquetFile& file, int group) {
@@ -44,13 +71,17 @@ absl::StatusOr<std::vector<Column>> DescribeParquetColumns(const ParquetFile& fi
   const auto pandas = nlohmann::json::parse(file.Metadata("pandas"), nullptr, false);
   const auto index = pandas.find("index_columns");
   std::vector<Column> columns;
-  for (const auto& [name, type, kind] : file.columns()) {
-    Column& column = columns.emplace_back(Column{.name = name});
+  for (const auto& [name, type, kind, may_be_ragged, has_nulls] : file.columns()) {
+    Column& column =
+        columns.emplace_back(Column{.name = name, .list = may_be_ragged, .has_gaps = has_nulls});
+    column.kind = KindInTable(file, group, static_cast<int>(columns.size()) - 1);
+    if (may_be_ragged)
+      column.integers = absl::StrContains(type, "int") && !absl::StrContains(type, "int8");
     if (name.starts_with("__index_level_") ||
         (index != pandas.end() && std::find(index->begin(), index->end(), name) != index->end())) {
       column.role = Column::Role::kIndex;
     }
-    if (kind == Kind::kText || kind == Kind::kOther) {
+    if (kind >= Kind::kText) {
       column.fault =
           absl::StrCat("holds ", kind == Kind::kText ? "text" : Quoted(type), ", not numbers");
     } else if (kind == Kind::kNumber) {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "data/formats/parquet/arrow/module.h"
+#include "data/formats/arrow/module.h"
 #include "data/formats/source.h"
 
 namespace podring {

@@ -13,9 +13,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "common/os/modules.h"
 #include "common/text/quoted.h"
-#include "data/formats/parquet/arrow/module.h"
+#include "data/formats/arrow/load.h"
 #include "data/formats/parquet/columns.h"
 #include "data/formats/record_parts.h"
 
@@ -29,12 +28,6 @@ using storage::Entry;
 constexpr const char* kShapeKey = "podring.shape";
 // The footers of a wide table are too large to keep for every part.
 constexpr size_t kKeptFooters = 8;
-
-absl::StatusOr<const ParquetModule*> LoadModule() {
-  ABSL_ASSIGN_OR_RETURN(void* entry, LoadFromModule("libpodring_parquet.so", "PodringParquetModule",
-                                                    "the Parquet module"));
-  return reinterpret_cast<decltype(&PodringParquetModule)>(entry)();
-}
 
 class StoredInput final : public ParquetInput {
  public:
@@ -59,7 +52,7 @@ struct Part {
 };
 
 absl::StatusOr<std::shared_ptr<const Part>> OpenPart(const Entry& entry) {
-  ABSL_ASSIGN_OR_RETURN(const ParquetModule* module, LoadModule());
+  ABSL_ASSIGN_OR_RETURN(const ArrowModule* module, LoadArrowModule());
   Part part{.entry = entry};
   ABSL_ASSIGN_OR_RETURN(part.file, module->open(std::make_unique<StoredInput>(entry)));
   for (int i = 0; i < std::ssize(part.file->columns()); ++i)
@@ -75,7 +68,11 @@ void CompareColumns(const Part& part, const Part& first, std::span<Column> colum
     const ParquetColumn* found =
         place == part.places.end() ? nullptr : &part.file->columns()[place->second];
     if (found != nullptr && found->type != wanted.type) columns[i].bytes = false;
-    if (!columns[i].fault.empty() || (found != nullptr && found->kind == wanted.kind)) continue;
+    if (found != nullptr && found->has_nulls) columns[i].has_gaps = true;
+    // A part in which a column has no value at all may not give it a type.
+    const bool alike = found != nullptr && (found->kind == wanted.kind || found->type == "null");
+    if (alike || columns[i].kind == Column::Kind::kOther) continue;
+    columns[i].kind = Column::Kind::kOther;
     columns[i].fault = absl::StrCat("is ", Quoted(wanted.type), " in ", first.entry.name(), " but ",
                                     found != nullptr ? Quoted(found->type) : "missing", " in ",
                                     part.entry.name(), "; give every part the same columns");
@@ -132,11 +129,9 @@ class ParquetSource final : public Source {
     std::unordered_map<int, size_t> seen;
     for (const Selected& field : selection) {
       for (const int column : field.columns) {
-        const auto place = part->places.find(description().columns[column].name);
-        if (place == part->places.end())
-          return BadFile(part->entry.uri, "has changed since it was opened; run the job again");
-        const auto [entry, is_new] = seen.emplace(place->second, places.size());
-        if (is_new) places.push_back(place->second);
+        ABSL_ASSIGN_OR_RETURN(const int place, PlaceOf(column, *part));
+        const auto [entry, is_new] = seen.emplace(place, places.size());
+        if (is_new) places.push_back(place);
         uses.push_back(entry->second);
       }
     }
@@ -154,7 +149,30 @@ class ParquetSource final : public Source {
                             CeilDiv(run_bytes, DecodedBytes(description(), selection)), take);
   }
 
+  absl::Status ScanRaw(int64_t piece, std::span<const int> columns, RawSink sink) const override {
+    const Contents::Group group = contents_.groups[piece];
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Part> part,
+                          Open(contents_.parts[group.part]));
+    std::vector<int> places;
+    for (const int column : columns) {
+      ABSL_ASSIGN_OR_RETURN(places.emplace_back(), PlaceOf(column, *part));
+    }
+    const int64_t row_bytes =
+        DecodedBytes(description(), {{.columns = {columns.begin(), columns.end()}}});
+    return part->file->ScanRaw(group.index, places, CeilDiv(kRunBytes / 2, row_bytes), sink);
+  }
+
+  std::string_view FileOf(int64_t piece) const override {
+    return contents_.parts[contents_.groups[piece].part].uri;
+  }
+
  private:
+  absl::StatusOr<int> PlaceOf(int column, const Part& part) const {
+    const auto place = part.places.find(description().columns[column].name);
+    if (place != part.places.end()) return place->second;
+    return BadFile(part.entry.uri, "has changed since it was opened; run the job again");
+  }
+
   absl::StatusOr<std::shared_ptr<const Part>> Open(const Entry& entry) const {
     const std::scoped_lock lock(mutex_);
     for (const std::shared_ptr<const Part>& part : recent_) {
@@ -192,7 +210,8 @@ class ParquetWriter final : public PartWriter {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts) {
-  Description description = {.format = "Parquet", .uri = UriOfParts(parts), .samples = 0};
+  Description description = {
+      .format = "Parquet", .uri = UriOfParts(parts), .samples = 0, .columns_apart = true};
   Contents contents{.parts = std::move(parts)};
   std::shared_ptr<const Part>
       first;  // That has rows. The columns of an empty part may have no types.
@@ -200,7 +219,9 @@ absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts) {
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Part> part, OpenPart(contents.parts[i]));
     const std::vector<int64_t>& group_rows = part->file->group_rows();
     for (int group = 0; group < std::ssize(group_rows); ++group) {
-      if (group_rows[group] > 0) contents.groups.push_back({.part = i, .index = group});
+      if (group_rows[group] == 0) continue;
+      contents.groups.push_back({.part = i, .index = group});
+      description.piece_samples.push_back(group_rows[group]);
       *description.samples += group_rows[group];
     }
     if (contents.groups.empty() || contents.groups.back().part != i) continue;
@@ -217,9 +238,15 @@ absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts) {
   return std::make_unique<ParquetSource>(std::move(description), std::move(contents));
 }
 
+absl::StatusOr<std::unique_ptr<TableWriter>> NewParquetTableWriter(const RawBatch& columns,
+                                                                   storage::Writer& file) {
+  ABSL_ASSIGN_OR_RETURN(const ArrowModule* module, LoadArrowModule());
+  return module->create_table(columns, file);
+}
+
 absl::StatusOr<std::unique_ptr<PartWriter>> NewParquetWriter(const PartSpec& spec,
                                                              storage::Writer& file) {
-  ABSL_ASSIGN_OR_RETURN(const ParquetModule* module, LoadModule());
+  ABSL_ASSIGN_OR_RETURN(const ArrowModule* module, LoadArrowModule());
   ParquetEncoder::Options options;
   for (const auto& [name, type] : spec.fields) {
     options.columns.push_back({.name = name,

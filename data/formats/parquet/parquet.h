@@ -17,4 +17,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<storage::Entry> 
 absl::StatusOr<std::unique_ptr<PartWriter>> NewParquetWriter(const PartSpec& spec,
                                                              storage::Writer& file);
 
+absl::StatusOr<std::unique_ptr<TableWriter>> NewParquetTableWriter(const RawBatch& columns,
+                                                                   storage::Writer& file);
+
 }  // namespace podring

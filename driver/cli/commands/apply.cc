@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/text/counted.h"
+#include "common/text/flag_checks.h"
 #include "data/own_inputs.h"
 #include "driver/cli/commands/prediction_file.h"
 #include "driver/cli/console/progress_display.h"
@@ -42,11 +43,28 @@ void PrintConfusion(const Evaluation& scores) {
   PrintTable(rows);
 }
 
+void PrintColumns(const Evaluation& scores) {
+  if (scores.columns.size() < 2 || scores.columns.size() > kMostPrintedClasses) return;
+  TextRows rows = {{"column", "mae", "mse", "rmse"}};
+  for (const auto& [name, metrics] : scores.columns) {
+    rows.push_back({absl::Utf8SafeCEscape(name)});
+    for (const auto& [metric, value] : metrics)
+      rows.back().push_back(absl::StrFormat("%.6g", value));
+  }
+  absl::PrintF("\n");
+  PrintTable(rows);
+}
+
 void PrintEvaluation(const Evaluation& scores) {
   TextRows totals = {{"samples", absl::StrCat(scores.samples)},
                      {"loss", absl::StrFormat("%.6g", scores.loss)}};
   if (!std::isnan(scores.accuracy)) totals.push_back({"accuracy", Figure(scores.accuracy)});
+  for (const auto& [name, value] : scores.metrics) {
+    if (name != "accuracy" && name != "loss")
+      totals.push_back({name, absl::StrFormat("%.6g", value)});
+  }
   PrintTable(totals, /*text_columns=*/2);
+  PrintColumns(scores);
   const int count = std::ssize(scores.classes);
   if (count == 0) return;
 
@@ -74,13 +92,23 @@ absl::Status ScoreAndReport(Session& session, const ApplyRequest& request,
 }
 
 absl::Status PredictToFile(Session& session, const ApplyRequest& request,
-                           const std::string& output) {
+                           const ApplyCommand& command) {
   const proto::SavedModel& saved = request.model.source.saved;
-  std::optional<std::vector<std::string>> classes;
-  if (Classifies(request.task.training.loss(), saved.graph())) {
-    classes.emplace(saved.schema().class_names().begin(), saved.schema().class_names().end());
+  const proto::LossSpec& loss = request.task.training.loss();
+  PredictionFile::Options options = {
+      .uri = command.output,
+      .probabilities = command.probabilities,
+      .scoring = ScoringOf(loss, saved.graph(), saved.schema().class_names_size()),
+      .classifies = Classifies(loss, saved.graph()),
+      .class_names = {saved.schema().class_names().begin(), saved.schema().class_names().end()}};
+  if (!command.keep_columns.empty()) {
+    proto::ReadColumns read;
+    *read.mutable_spec() = request.task.data;
+    read.mutable_columns()->Assign(command.keep_columns.begin(), command.keep_columns.end());
+    read.set_typed(PredictionFile::HasTypes(command.output));
+    ABSL_ASSIGN_OR_RETURN(options.kept, session.Run(&Coordinator::ReadColumns, read));
   }
-  PredictionFile file(output, std::move(classes));
+  PredictionFile file(std::move(options));
   PhaseDisplay display("predicting");
   const auto write = [&](const Predictions& run) -> absl::Status {
     const int64_t before = file.samples();
@@ -92,7 +120,8 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   display.Clear();
   session.EndExecutors();
   ABSL_RETURN_IF_ERROR(file.Commit());
-  spdlog::info("wrote the predictions for {} to {}", Counted(file.samples(), "sample"), output);
+  spdlog::info("wrote the predictions for {} to {}", Counted(file.samples(), "sample"),
+               command.output);
   return absl::OkStatus();
 }
 
@@ -111,7 +140,7 @@ absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
   Session session(std::move(launcher));
   return command.purpose == Model::Purpose::kScoring
              ? ScoreAndReport(session, request, command.output)
-             : PredictToFile(session, request, command.output);
+             : PredictToFile(session, request, command);
 }
 
 }  // namespace
@@ -119,12 +148,17 @@ absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
 absl::StatusOr<ApplyRequest> MakeApplyRequest(const Launcher& launcher,
                                               const ApplyCommand& command) {
   if (command.purpose == Model::Purpose::kPrediction) {
-    ABSL_RETURN_IF_ERROR(PredictionFile::CheckName(command.output));
+    ABSL_RETURN_IF_ERROR(PredictionFile::CheckName(command.output, !command.keep_columns.empty()));
   }
   ApplyRequest request;
   ABSL_ASSIGN_OR_RETURN(request.model, LoadModel(launcher, command.model, command.run));
   ABSL_ASSIGN_OR_RETURN(request.task,
                         MakeInferenceTask(launcher, request.model, command.run, command.purpose));
+  const proto::SavedModel& saved = request.model.source.saved;
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--probabilities", command.probabilities,
+                   ScoringOf(request.task.training.loss(), saved.graph()).has_probabilities(),
+                   "a model that predicts classes"));
   return request;
 }
 

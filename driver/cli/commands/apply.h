@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <string>
+#include <vector>
 
 #include "driver/cli/console/outcome.h"
 #include "driver/clusters/launcher.h"
@@ -18,6 +19,8 @@ struct ApplyCommand {
   EvaluateOptions run;
   std::string output;  // A file, which the driver writes.
   bool overwrite = false;
+  std::vector<std::string> keep_columns;  // For prediction, like the next.
+  bool probabilities = false;
 };
 
 struct ApplyRequest {

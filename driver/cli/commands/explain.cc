@@ -116,11 +116,12 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
 }  // namespace
 
 ExitCode Explain(Launcher launcher, const ExplainCommand& command) {
+  Session session(std::move(launcher));
   const absl::StatusOr<FitRequest> request =
-      MakeRequestWithoutData(launcher, SavingByDefault(command.job));
+      MakeRequestWithoutData(session.launcher(), SavingByDefault(command.job), session.Surveying());
   if (!request.ok()) return RefuseOrFail(request.status());
-  const absl::StatusOr<Explanation> explanation =
-      Session(std::move(launcher)).Run(RunExplain, *request);
+  const absl::StatusOr<Explanation> explanation = session.Run(RunExplain, *request);
+  session.EndExecutors();
   if (!explanation.ok()) return RefuseOrFail(explanation.status());
   if (!command.job.save.output.empty()) spdlog::warn("`explain` writes nothing to --output");
   PrintExplanation(*explanation, request->spec);

@@ -13,7 +13,7 @@
 #include "driver/job/model_source.h"
 #include "driver/session/inference.h"
 #include "models/files/output_folder.h"
-#include "models/files/saved_model.h"
+#include "models/files/trained_model.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -49,7 +49,7 @@ void WarnOfFaults(const ModelSource& source) {
 }
 
 absl::Status WriteImported(const ImportCommand& command) {
-  const FitOptions& job = command.job;
+  FitOptions job = command.job;
   if (IsZooModel(job.model)) {
     return absl::InvalidArgumentError(
         "--model " + job.model + " is built in, and needs no import; give it to `podring train`");
@@ -61,12 +61,11 @@ absl::Status WriteImported(const ImportCommand& command) {
       {.data = spec.data(), .models = {job.model}, .files = job.tracing.py_files}));
   ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
 
-  ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data()));
+  ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data(), {}));
   ABSL_RETURN_IF_ERROR(CheckTarget(job, source));
   LogWarningsAndNotes(source, /*data=*/{});
   WarnOfFaults(source);
-  ABSL_RETURN_IF_ERROR(
-      storage::WriteFile(command.output, SerializeSavedModel(std::move(source.saved))));
+  ABSL_RETURN_IF_ERROR(WriteSavedModel(command.output, std::move(source.saved)));
   spdlog::info("wrote {}", command.output);
   return absl::OkStatus();
 }

@@ -16,9 +16,12 @@
 #include "data/inspect/contact_sheet.h"
 #include "data/inspect/statistics.h"
 #include "data/own_inputs.h"
+#include "data/tables/fit.h"
+#include "driver/cli/commands/inspect_table.h"
 #include "driver/cli/console/text_table.h"
 #include "driver/job/importer.h"
 #include "driver/job/job_spec.h"
+#include "driver/job/table_survey.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -110,14 +113,14 @@ void Print(const Dataset& dataset, const std::vector<Statistics>& splits, int cl
   }
 }
 
-absl::Status CheckContactSheet(const InspectCommand& command, const proto::DataSpec& data) {
-  const std::string& sheet = command.contact_sheet;
-  ABSL_RETURN_IF_ERROR(CheckSparesInputs("--contact-sheet", sheet, {.data = data}));
-  const absl::StatusOr<storage::Entry> old = storage::Stat(sheet);
+absl::Status CheckWritable(std::string_view flag, const std::string& file, bool overwrite,
+                           const proto::DataSpec& data) {
+  ABSL_RETURN_IF_ERROR(CheckSparesInputs(flag, file, {.data = data}));
+  const absl::StatusOr<storage::Entry> old = storage::Stat(file);
   if (absl::IsInternal(old.status())) return old.status();
-  if (!old.ok() || old->folder || command.overwrite) return absl::OkStatus();
+  if (!old.ok() || old->folder || overwrite) return absl::OkStatus();
   return absl::AlreadyExistsError(
-      absl::StrCat(sheet, " already exists; pass --overwrite or choose another --contact-sheet"));
+      absl::StrCat(file, " already exists; pass --overwrite or choose another ", flag));
 }
 
 void PrintBrief(const proto::Catalog& catalog) {
@@ -134,9 +137,13 @@ void PrintBrief(const proto::Catalog& catalog) {
 }
 
 absl::Status GlanceAndPrint(const InspectCommand& command) {
-  ABSL_ASSIGN_OR_RETURN(
-      const proto::DataSpec spec,
-      MakeDataSpec("--data", command.data, command.reading, proto::DataSpec::UNUSED));
+  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec, MakeDataSpec("--data", command.data, command.reading,
+                                                           proto::DataSpec::UNUSED));
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
+                        TableSurveyor().Survey(spec, command.catalog ? proto::SurveyTable::OWN
+                                                                     : proto::SurveyTable::ZOO));
+  TakeEncodings(FitAsStored(census, /*takes_categories=*/true), *spec.mutable_schema(),
+                /*all=*/true);
   ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, ReadCatalog(spec));
   if (command.catalog) {
     absl::PrintF("%s\n", CatalogJson(catalog));
@@ -163,14 +170,13 @@ void SettleFields(const InspectCommand& command, proto::DataSpec& spec) {
   }
 }
 
-absl::Status ReadAndPrint(const InspectCommand& command) {
-  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec,
-                        MakeDataSpec("--data", command.data, command.reading));
+absl::Status PrintSamples(const InspectCommand& command, proto::DataSpec spec) {
   SettleFields(command, spec);
   ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
   const bool drawing = !command.contact_sheet.empty();
   if (drawing) {
-    ABSL_RETURN_IF_ERROR(CheckContactSheet(command, spec));
+    ABSL_RETURN_IF_ERROR(
+        CheckWritable("--contact-sheet", command.contact_sheet, command.overwrite, spec));
   }
   if (drawing && ShapeOf(dataset.schema().inputs(0)).plane() == 1) {
     return storage::BadFile(
@@ -198,6 +204,40 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const std::string png,
                         ContactSheet(splits.front(), ShapeOf(dataset.schema().inputs(0))));
   return storage::WriteFile(command.contact_sheet, png);
+}
+
+absl::Status ReadAndPrint(const InspectCommand& command) {
+  ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
+                        MakeDataSpec("--data", command.data, command.reading));
+  const bool writes = !command.schema_file.empty();
+  if (writes) {
+    ABSL_RETURN_IF_ERROR(
+        CheckWritable("--write-schema", command.schema_file, command.overwrite, spec));
+  }
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
+                        TableSurveyor().Survey(spec, proto::SurveyTable::DEFAULT));
+  const auto has_gaps = [](const proto::TableCensus::Column& column) {
+    return column.missing() > 0 || column.shortest() != column.longest();
+  };
+  const bool plain = !census.only_raw() && spec.rules().empty() &&
+                     std::ranges::none_of(census.columns(), has_gaps);
+  if ((plain && !writes) || census.columns().empty()) {
+    ABSL_RETURN_IF_ERROR(PrintSamples(command, spec));
+    if (writes)
+      return storage::BadFile(
+          command.data, "is no table, so it has no schema to write; leave out --write-schema");
+    if (!census.tabular()) return absl::OkStatus();
+    absl::PrintF("\n");
+  }
+  PrintColumnsOf(census);
+  if (writes) {
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(command.schema_file, SchemaFileOf(census, spec)));
+    spdlog::info("wrote {}", command.schema_file);
+  }
+  for (const proto::TableCensus::Column& column : census.columns()) {
+    if (!column.fault().empty()) return absl::InvalidArgumentError(column.fault());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ struct InspectCommand {
   std::string data;
   DataOptions reading;
   std::string contact_sheet;
+  std::string schema_file;  // To write.
   bool overwrite = false;
   std::optional<proto::DataSpec::Labels> labels;  // By default, whichever they look like.
   bool brief = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <cstdint>
 #include <memory>
@@ -9,33 +10,49 @@
 #include <string>
 #include <vector>
 
+#include "data/tables/stored_rows.h"
+#include "models/metrics/scoring.h"
 #include "podring/podring.h"
 #include "storage/storage.h"
 
 namespace podring {
 
-// Writes predictions as they come, as CSV or .npy by the file's name. Nothing shows before Commit.
+// Writes predictions as they come, as CSV, Parquet or .npy by the file's name. Nothing shows before
+// Commit.
 class PredictionFile {
  public:
-  static absl::Status CheckName(const std::string& uri);
+  struct Options {
+    std::string uri;
+    bool probabilities = false;
+    Scoring scoring;
+    bool classifies = false;
+    std::vector<std::string> class_names;  // Those that are known.
+    std::optional<absl::Cord> kept;        // From ReadColumns.
+  };
 
-  // `classes` is set for a classifier, and then has the names that are known.
-  PredictionFile(std::string uri, std::optional<std::vector<std::string>> classes);
+  static absl::Status CheckName(const std::string& uri, bool keeps_columns);
+  static bool HasTypes(const std::string& uri);
+
+  explicit PredictionFile(Options options);
 
   int64_t samples() const { return samples_; }
 
   absl::Status Append(const Predictions& run);
-  absl::Status Commit() { return file_->Commit(); }
+  absl::Status Commit();
 
  private:
-  std::string CsvHeader(const Predictions& run) const;
-  void AddCsvRow(std::span<const float> values, std::string& text);
+  absl::Status Begin(const Predictions& run);
+  // With probabilities in place of the first output.
+  std::vector<float> WithProbabilities(std::span<const float> values) const;
+  absl::Status AppendRows(std::span<const float> scores, std::span<const float> values);
+  void AddClasses(std::span<const float> scores, RawBatch& table) const;
 
-  std::string uri_;
-  bool csv_;
-  std::optional<std::vector<std::string>> classes_;
+  Options options_;
+  std::optional<StoredRowsReader> kept_;
   std::unique_ptr<storage::Writer> file_;  // From the first run on, as it makes its folder.
-  int64_t scores_ = 0;                     // The size of the first output.
+  std::unique_ptr<TableWriter> table_;
+  int64_t width_ = 0;               // Of a sample's outputs,
+  std::vector<std::string> names_;  // and the columns that they become.
   int64_t samples_ = 0;
 };
 

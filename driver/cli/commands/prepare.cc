@@ -57,7 +57,7 @@ absl::Status Convert(const Launcher& launcher, const proto::Destination& destina
   spdlog::info("read {} training and {} test samples of {}", SamplesIn(survey.splits(0)),
                survey.splits_size() > 1 ? SamplesIn(survey.splits(1)) : 0,
                schema.labels().empty()
-                   ? Counted(schema.inputs_size(), "column")
+                   ? Counted(schema.inputs_size() + survey.table().columns_size(), "column")
                    : absl::StrCat(ShapeOf(schema.inputs(0)), " in ", survey.classes(), " classes"));
 
   PhaseDisplay writing("writing");

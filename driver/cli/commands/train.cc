@@ -17,9 +17,9 @@
 namespace podring {
 namespace {
 
-void LogStart(const ContextOptions& context, const TrainCommand& command,
+void LogStart(const ContextOptions& context, const TrainCommand& command, const std::string& model,
               const watch::Server* server) {
-  spdlog::info("training {} on {} with {} of {}", command.fit.model, command.fit.data,
+  spdlog::info("training {} on {} with {} of {}", model, command.fit.data,
                Counted(context.num_executors, "executor"), Counted(context.executor_cores, "core"));
   if (server != nullptr) spdlog::info("the job's page is at {}", server->url());
   if (command.save.output.empty()) spdlog::warn("there is no --output, so nothing will be saved");
@@ -38,7 +38,7 @@ void LogFit(const FitSummary& fit, const SelectionOptions& selection, int execut
   }
   if (selection.keep_best && fit.validation.samples > 0) {
     spdlog::info("kept the weights of epoch {}, with validation {}", fit.kept_epoch,
-                 ScoresText(fit.validation.accuracy, fit.validation.loss));
+                 ScoresText(fit.validation.accuracy, fit.validation.loss, fit.validation.metrics));
   }
   if (fit.threads < executor_cores) {
     spdlog::warn("--executor-cores is {}, but the CPUs available allowed only {}", executor_cores,
@@ -50,7 +50,7 @@ void LogEvaluation(const Evaluation& test) {
   if (test.samples == 0) {
     spdlog::warn("the dataset has no test split, so the model was not evaluated");
   } else {
-    spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss),
+    spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss, test.metrics),
                  Counted(test.samples, "sample"));
   }
 }
@@ -109,8 +109,10 @@ class TrainJob {
     if (output_ && !needs_pods) {
       ABSL_RETURN_IF_ERROR(output_->Check());
     }
-    ABSL_ASSIGN_OR_RETURN(FitRequest request,
-                          MakeFitRequest(session_.launcher(), SavingByDefault(command_)));
+    ABSL_ASSIGN_OR_RETURN(
+        FitRequest request,
+        MakeFitRequest(session_.launcher(), SavingByDefault(command_), session_.Surveying()));
+    audience_.journal->NameModel(request.spec.model());
     if (output_ && needs_pods) {
       ABSL_RETURN_IF_ERROR(output_->Check());
     }
@@ -132,7 +134,8 @@ class TrainJob {
     ProgressDisplay display;
     bool begun = false;
     request.on_progress = [&](const Progress& progress) {
-      if (!std::exchange(begun, true)) LogStart(context(), command_, audience_.server.get());
+      if (!std::exchange(begun, true))
+        LogStart(context(), command_, request.spec.model(), audience_.server.get());
       if (audience_.events) audience_.events->Add(progress);
       display.Show(progress);
     };

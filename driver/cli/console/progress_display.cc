@@ -60,8 +60,13 @@ std::string Bar(const std::string& before, double done, const std::string& figur
 
 }  // namespace
 
-std::string ScoresText(double accuracy, double loss) {
-  const std::string text = absl::StrFormat("loss %.4f", loss);
+std::string ScoresText(double accuracy, double loss, const MetricValues& metrics) {
+  std::string text = absl::StrFormat("loss %.4f", loss);
+  for (const auto& [name, value] : metrics) {
+    // The loss is usually one of these under another name.
+    const bool repeats = name == "accuracy" || std::abs(value - loss) <= 1e-5 * std::abs(loss);
+    if (!repeats && !std::isnan(value)) absl::StrAppendFormat(&text, "  %s %.4f", name, value);
+  }
   return std::isnan(accuracy) ? text : absl::StrFormat("accuracy %.2f%%  %s", 100 * accuracy, text);
 }
 
@@ -84,10 +89,11 @@ void ProgressDisplay::Show(const Progress& progress) {
       (!line_.on_terminal() && progress.seconds >= next_line_seconds_)) {
     Clear();
     const Validation& scores = progress.validation;
-    spdlog::info(
-        "epoch {}/{}  step {}/{}  {}{}", progress.epoch, progress.total_epochs, progress.step,
-        progress.total_steps, Figures(progress),
-        scores.samples == 0 ? "" : "  validation " + ScoresText(scores.accuracy, scores.loss));
+    spdlog::info("epoch {}/{}  step {}/{}  {}{}", progress.epoch, progress.total_epochs,
+                 progress.step, progress.total_steps, Figures(progress),
+                 scores.samples == 0
+                     ? ""
+                     : "  validation " + ScoresText(scores.accuracy, scores.loss, scores.metrics));
     next_line_seconds_ = progress.seconds + kSecondsBetweenLines;
   }
   if (last) return;

@@ -11,8 +11,8 @@ namespace podring {
 
 inline constexpr double kSecondsBetweenLines = 10;  // In a log.
 
-// Such as "accuracy 91.20%  loss 0.2431". An accuracy of NaN is left out.
-std::string ScoresText(double accuracy, double loss);
+// Such as "accuracy 91.20%  loss 0.2431  auc 0.9512". A figure of NaN is left out.
+std::string ScoresText(double accuracy, double loss, const MetricValues& metrics);
 
 // The last line of standard error, if that is a terminal, redrawn in place.
 class StatusLine {

@@ -78,8 +78,8 @@ CLI::Option* AddRawFlag(CLI::App& app, const std::string& name, const std::strin
                         const std::string& help);
 
 template <typename T, typename Take>
-CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& syntax, Take take,
-                       const std::string& help) {
+CLI::Option* AddAction(CLI::App& app, const std::string& name, const Syntax<T>& syntax,
+                       const Take& take, const std::string& help) {
   const auto parse_and_take = [parse = syntax.parse, take](const std::string& text) {
     const absl::StatusOr<T> value = parse(text);
     if (value.ok()) take(*value);

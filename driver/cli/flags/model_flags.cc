@@ -10,8 +10,10 @@
 
 #include "driver/cli/flags/flags.h"
 #include "driver/cli/flags/job_file.h"
+#include "driver/job/job_spec.h"
 #include "driver/job/model_source.h"
 #include "driver/job/settings.h"
+#include "models/metrics/scoring.h"
 #include "models/zoo/zoo.h"
 
 namespace podring {
@@ -75,7 +77,35 @@ absl::StatusOr<ParameterGroup> ParseParameterGroup(const std::string& text) {
   return group;
 }
 
-void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing) {
+Syntax<Metric> OneMetric() {
+  return {"NAME", [](const std::string& text) -> absl::StatusOr<Metric> {
+            std::vector<std::string> names;
+            for (int kind = 0; kind <= proto::Metric::Kind_MAX; ++kind) {
+              if (absl::EqualsIgnoreCase(
+                      text, names.emplace_back(MetricName(static_cast<MetricKind>(kind)))))
+                return static_cast<Metric>(kind);
+            }
+            return Needs(absl::StrJoin(names, "|"), text);
+          }};
+}
+
+void AddMetricsFlag(CLI::App& app, std::vector<Metric>& metrics) {
+  const auto parse = [](const std::string& text) -> absl::StatusOr<std::vector<Metric>> {
+    std::vector<Metric> named;
+    for (const std::string_view name : absl::StrSplit(text, ',')) {
+      ABSL_ASSIGN_OR_RETURN(named.emplace_back(),
+                            OneMetric().parse(std::string(absl::StripAsciiWhitespace(name))));
+    }
+    return named;
+  };
+  AddFlag(app, "--metrics", metrics, Syntax<std::vector<Metric>>{"NAME,...", parse},
+          "Such as accuracy, auc, logloss, precision, recall, f1, mae, mse, rmse or iou (default: "
+          "by the target)");
+}
+
+// Without a `fallback`, the flag is required.
+void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing,
+                   const std::string& fallback = "") {
   app.option_defaults()->group("MODEL");
   const std::string kinds =
       absl::StrCat(absl::StrJoin(ZooNames(), ", "),
@@ -84,8 +114,8 @@ void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing) {
     model = ZooNameOf(text, text).value_or(text);
   };
   AddAction(app, "--model", Text("MODEL"), take_model,
-            model.empty() ? kinds : WithDefault(kinds, model))
-      ->required(model.empty());
+            fallback.empty() ? kinds : WithDefault(kinds, fallback))
+      ->required(fallback.empty());
   const auto add_files = [&tracing](const std::string& list) {
     for (const std::string_view file : absl::StrSplit(list, ',', absl::SkipEmpty())) {
       tracing.py_files.emplace_back(file);
@@ -141,11 +171,11 @@ constexpr const char* kEngineHelp = "Tuned kernels, or LibTorch only (default: a
 void AddStepFlags(CLI::App& app, FitOptions& fit) {
   app.option_defaults()->group("TRAINING");
   AddFlag(app, "--epochs", fit.epochs, Whole<int>(),
-          WithDefault("Passes over the data", fit.epochs));
+          "Passes over the data (default: 1, or for tabular by the table's size)");
   AddFlag(app, "--max-steps", fit.max_steps, Whole<int64_t>(),
           "End training early; still evaluate and save");
   AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
-          WithDefault("Samples in a step, over all replicas", fit.batch_size));
+          "Samples in a step, over all replicas (default: 32, or for tabular by the table's size)");
   AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
           WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
@@ -161,7 +191,9 @@ void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
           OneOf<Optimizer>({{"sgd", Optimizer::kSgd},
                             {"adam", Optimizer::kAdam},
                             {"adamw", Optimizer::kAdamW},
-                            {"rmsprop", Optimizer::kRmsProp}}),
+                            {"rmsprop", Optimizer::kRmsProp},
+                            {"adagrad", Optimizer::kAdagrad},
+                            {"sparse-adam", Optimizer::kSparseAdam}}),
           "As in torch.optim (default: sgd)");
   AddFlag(app, "--lr", fit.learning_rate, Real(),
           "Learning rate (default: 0.001 for adam and adamw, otherwise 0.01)");
@@ -172,7 +204,7 @@ void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
           "Weight decay (default: 0.01 for adamw, otherwise 0)");
   AddFlag(app, "--betas", fit.betas, TwoReals(), "For adam and adamw (default: 0.9,0.999)");
   AddFlag(app, "--alpha", fit.alpha, Real(), "For rmsprop (default: 0.99)");
-  AddFlag(app, "--eps", fit.eps, Real(), "For all but sgd (default: 1e-8)");
+  AddFlag(app, "--eps", fit.eps, Real(), "For all but sgd (default: 1e-8, for adagrad 1e-10)");
   Repeatable(AddAction(
       app, "--param-group", Syntax<ParameterGroup>{"PATTERNS:SETTINGS", ParseParameterGroup},
       [&fit](const ParameterGroup& group) { fit.parameter_groups.push_back(group); },
@@ -205,7 +237,6 @@ void AddPlainSettings(CLI::App& app, std::map<std::string, std::string>& setting
 }
 
 void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& selection) {
-  using Monitor = SelectionOptions::Monitor;
   app.option_defaults()->group("VALIDATION");
   AddFlag(app, "--validation-data", reading.validation_data, Text("URI"),
           "Score this after each epoch");
@@ -214,9 +245,8 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
   app.add_flag("--keep-best", selection.keep_best, "End with the weights of the best epoch");
   AddFlag(app, "--patience", selection.patience, Whole<int>(),
           "Stop after this many epochs without a better score");
-  AddFlag(app, "--monitor", selection.monitor,
-          OneOf<Monitor>({{"accuracy", Monitor::kAccuracy}, {"loss", Monitor::kLoss}}),
-          "The score for those two (default: accuracy, if the targets are classes)");
+  AddFlag(app, "--monitor", selection.monitor, OneMetric(),
+          "The loss or a metric, for those two (default: accuracy, if the targets are classes)");
 }
 
 void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
@@ -280,6 +310,13 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
     reading.ignore_columns = list(text);
   };
   AddAction(app, "--ignore-columns", Text("C,..."), ignore, "Columns that are no features");
+  const auto categorize = [&reading, list](const std::string& text) {
+    reading.categorical = list(text);
+  };
+  AddAction(app, "--categorical", Text("C,..."), categorize,
+            "Columns whose numbers are names, such as ids");
+  AddFlag(app, "--schema", reading.schema, Text("FILE"),
+          "How to read a table's columns; `data inspect` writes one");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
   using Order = DataOptions::ClassOrder;
@@ -296,7 +333,7 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddNormalizeFlag(app, fit.normalization);
   AddOutputFlags(app, train.save.output, train.save.overwrite, /*required=*/false,
                  "The folder for the model, its figures and report.html");
-  AddModelFlags(app, fit.model, fit.tracing);
+  AddModelFlags(app, fit.model, fit.tracing, "lenet, or tabular for a table");
   AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
           "Start from this safetensors file");
   AddStepFlags(app, fit);
@@ -304,6 +341,7 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddOptimizerFlags(app, fit);
   AddPlainSettings(app, fit.settings);
   AddValidationFlags(app, fit.reading, fit.selection);
+  AddMetricsFlag(app, fit.metrics);
   AddCheckpointFlags(app, fit.checkpoints);
   return data;
 }
@@ -317,7 +355,16 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
   app.get_option("--test-data")->description("The split to use (default: the one within --data)");
   AddNormalizeFlag(app, model.normalization);
   AddOutputFlags(app, command.output, command.overwrite, predicts,
-                 predicts ? "A .csv or .npy file" : "A file for the figures, as JSON");
+                 predicts ? "A .csv, .parquet or .npy file" : "A file for the figures, as JSON");
+  if (predicts) {
+    const auto keep = [&command](const std::string& text) {
+      command.keep_columns = absl::StrSplit(text, ',', absl::SkipEmpty());
+    };
+    AddAction(app, "--keep-columns", Text("C,..."), keep,
+              "Columns of the data to begin each row with");
+    app.add_flag("--probabilities", command.probabilities,
+                 "Give each class's probability in place of its score");
+  }
   AddModelFlags(app, model.model, model.tracing);
   AddFlag(app, "--weights", model.weights, Text("FILE"),
           "A safetensors file to replace the model's weights");
@@ -328,6 +375,7 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
   AddFlag(app, "--replicas", run.replicas, Whole<int>(),
           "Slices of the data (default: --num-executors)");
   AddFlag(app, "--engine", run.engine, Engines(), kEngineHelp);
+  if (!predicts) AddMetricsFlag(app, run.metrics);
   AddLossFlags(app, model.loss);
 }
 
@@ -344,7 +392,7 @@ void AddImportFlags(CLI::App& app, ImportCommand& command) {
   AddFlag(app, "--seed", job.seed, Whole<uint64_t>(),
           WithDefault("Decides a model.py's initial weights", job.seed));
   AddFlag(app, "--epochs", job.epochs, Whole<int>(),
-          WithDefault("Record a model.py's scheduler for this many", job.epochs));
+          "Record a model.py's scheduler for this many (default: 1)");
   AddFlag(app, "--max-steps", job.max_steps, Whole<int64_t>(),
           "If it steps after each batch, record this many steps, or at least 50000");
 }

@@ -4,11 +4,13 @@
 
 #include <string>
 
+#include "data/tables/census.h"
 #include "driver/job/carried_recipe.h"
 #include "driver/job/job_spec.h"
 #include "driver/session/fit_request.h"
 #include "k8s/objects/objects.h"
 #include "models/files/saved_model.h"
+#include "models/zoo/tabular.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -34,7 +36,7 @@ void PackModel(const Launcher& launcher, const ModelSource& source, DriverComman
 }
 
 // Clears `uri` if only the pod can read it.
-void CarryWeights(const std::string& flag, std::string& uri, DriverCommand& driver_command) {
+void CarryFile(const std::string& flag, std::string& uri, DriverCommand& driver_command) {
   if (uri.empty()) return;
   driver_command.inputs[flag] = uri;
   if (!IsHere(uri)) uri.clear();
@@ -49,17 +51,26 @@ absl::Status PackWeights(const Launcher& launcher, const std::string& flag,
   }
   driver_command.inputs.erase(flag);
   ABSL_ASSIGN_OR_RETURN(
-      driver_command.payloads[flag],
+      const absl::Cord weights,
       WithNormalization(source.weights->contents, source.saved.recipe().normalization()));
+  driver_command.payloads[flag] = std::string(weights);
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status AddTraining(const Launcher& launcher, FitOptions fit, DriverCommand& driver_command) {
-  ABSL_RETURN_IF_ERROR(MakeJobSpec(launcher.options().context, fit).status());
-  CarryWeights("--init-weights", fit.init_weights, driver_command);
-  if (LeftToThePod(launcher, fit.model)) return absl::OkStatus();
+  CarryFile("--schema", fit.reading.schema, driver_command);
+  proto::SurveyTable survey;
+  ABSL_ASSIGN_OR_RETURN(const proto::JobSpec spec, MakeJobSpec(launcher.options().context, fit));
+  *survey.mutable_spec() = spec.data();
+  survey.set_model(proto::SurveyTable::DEFAULT);
+  // The driver's pod has its executors count the table, and makes the model then.
+  if (fit.model == kTabular ||
+      (fit.model.empty() && IsHere(fit.data) && BytesToSurvey(survey).value_or(0) > 0))
+    return absl::OkStatus();
+  CarryFile("--init-weights", fit.init_weights, driver_command);
+  if (!fit.model.empty() && LeftToThePod(launcher, fit.model)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
   PackModel(launcher, request.source, driver_command);
   return PackWeights(launcher, "--init-weights", request.source, driver_command);
@@ -75,8 +86,9 @@ absl::Status AddApplying(const Launcher& launcher, ApplyCommand command,
         " is written by the driver, whose pod lacks that volume; give the driver the volume too");
   }
   ModelOptions& model = command.model;
+  CarryFile("--schema", command.run.reading.schema, driver_command);
   const bool had_weights = !model.weights.empty();
-  CarryWeights("--weights", model.weights, driver_command);
+  CarryFile("--weights", model.weights, driver_command);
   const bool weights_away = had_weights && model.weights.empty();
   if (LeftToThePod(launcher, model.model) || (weights_away && IsZooModel(model.model))) {
     return absl::OkStatus();

@@ -95,11 +95,33 @@ class Network {
   GraphBuilder& builder_;
 };
 
+// docs/metrics.md defines them.
+enum class Metric {
+  kAccuracy,
+  kLoss,
+  kAuc,
+  kLogLoss,
+  kPrecision,
+  kRecall,
+  kF1,
+  kMae,
+  kMse,
+  kRmse,
+  kIou,
+  kTop5,
+  kKlDivergence,
+  kPoisson,
+};
+
+// By name, such as "auc". One that the labels leave undefined is NaN.
+using MetricValues = std::map<std::string, double>;
+
 // Scores on the validation split. There are none if `samples` is 0.
 struct Validation {
   int64_t samples = 0;
   double loss = 0;
   double accuracy = 0;  // From 0 to 1, or NaN if the targets are not classes.
+  MetricValues metrics;
 };
 
 // Where training stands.
@@ -130,6 +152,8 @@ struct DataOptions {
   // The columns of each parameter of `forward` that is not to take the column of its name.
   std::vector<std::pair<std::string, std::vector<std::string>>> inputs;
   std::vector<std::string> ignore_columns;
+  std::vector<std::string> categorical;  // Columns of a table whose numbers are only names.
+  std::string schema;                    // A YAML file, as `data inspect` writes it.
 };
 
 // For a model.py.
@@ -180,7 +204,7 @@ struct AugmentationOptions {
 
 // What the scores on the validation split decide.
 struct SelectionOptions {
-  enum class Monitor { kAccuracy, kLoss };
+  using Monitor = Metric;
 
   bool keep_best = false;
   std::optional<int> patience;
@@ -196,17 +220,19 @@ struct CheckpointOptions {
 };
 
 struct FitOptions {
-  enum class Optimizer { kSgd, kAdam, kAdamW, kRmsProp, kAuto };
+  enum class Optimizer { kSgd, kAdam, kAdamW, kRmsProp, kAuto, kAdagrad, kSparseAdam };
   enum class Engine { kAuto, kTorch };
   enum class Precision { kFloat32, kBf16 };
 
   std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
   DataOptions reading;
-  std::string model = "lenet";  // A model of the zoo, an output folder, or a model's file.
-  std::string init_weights;     // A safetensors file. Default: the model's, or drawn from the seed.
-  int epochs = 1;
+  // A model of the zoo, an output folder, or a model's file. Default: lenet, or tabular for a
+  // table.
+  std::string model;
+  std::string init_weights;   // A safetensors file. Default: the model's, or drawn from the seed.
+  std::optional<int> epochs;  // Default: 1, or for tabular by the table's size.
   std::optional<int64_t> max_steps;
-  int batch_size = 32;  // Over all replicas.
+  std::optional<int> batch_size;  // Over all replicas. Default: 32, or tabular's own.
   bool shuffle = true;
   bool drop_last = false;  // Leaves out an epoch's last batch if it is short.
   uint64_t seed = 0;
@@ -242,6 +268,7 @@ struct FitOptions {
   // Options by their flags' names, as in {"clip-norm", "1"}: any that proto/job.proto gives a help
   // text. They outrank the fields above.
   std::map<std::string, std::string> settings;
+  std::vector<Metric> metrics;  // For validation and Evaluate. Default: the usual ones.
 };
 
 struct FitSummary {
@@ -291,6 +318,7 @@ struct EvaluateOptions {
   std::optional<int> batch_size;
   std::optional<int> replicas;
   std::optional<FitOptions::Engine> engine;
+  std::vector<Metric> metrics;  // Default: those of Fit, or the usual ones.
 };
 
 // If there is no test split, `samples` is 0 and the means are NaN.
@@ -303,6 +331,23 @@ struct Evaluation {
     double recall = 0;
     double f1 = 0;
   };
+  struct Column {
+    std::string name;
+    MetricValues metrics;  // Its mae, mse and rmse.
+  };
+  // Of calling the samples positive whose probability is at least the threshold.
+  struct OperatingPoint {
+    double threshold = 0;
+    double false_positive_rate = 0;
+    double true_positive_rate = 0;
+    double precision = 0;
+  };
+  // The samples whose probabilities lie in one tenth of the range.
+  struct CalibrationBin {
+    double probability = 0;  // Their mean.
+    double positives = 0;    // Their share.
+    int64_t samples = 0;
+  };
 
   int64_t samples = 0;
   double loss = 0;
@@ -311,6 +356,11 @@ struct Evaluation {
   std::vector<Class> classes;
   // The samples of each pair of a label and a predicted class that occurs.
   std::map<std::pair<int, int>, int64_t> confusion;
+  MetricValues metrics;
+  std::vector<Column> columns;  // If the targets are numbers.
+  // If there are two classes.
+  std::vector<OperatingPoint> roc;
+  std::vector<CalibrationBin> calibration;
 };
 
 // The model's raw output for each sample, in the data's order.

@@ -41,6 +41,12 @@ function replicasOf({ replicas: [begin, end] }) {
   return end === begin + 1 ? `#${begin}` : `#${begin} to #${end - 1}`;
 }
 
+// Those that have no plot of their own.
+const otherMetrics = (score) =>
+  Object.entries(score?.metrics ?? {}).filter(
+    ([name, value]) => value != null && name !== "accuracy" && name !== "loss",
+  );
+
 function showHeader(state) {
   document.title = `${state.name}: ${state.phase}`;
   byId("name").textContent = state.name;
@@ -66,6 +72,7 @@ function showHeader(state) {
   for (const [split, score] of Object.entries(scores)) {
     if (score?.accuracy != null) figures.push([`${split} accuracy`, percent(score.accuracy)]);
     else if (score?.loss != null) figures.push([`${split} loss`, digits(score.loss)]);
+    for (const [name, value] of otherMetrics(score)) figures.push([`${split} ${name}`, digits(value)]);
   }
   byId("figures").replaceChildren(
     ...figures.map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, text))),
@@ -115,6 +122,25 @@ function showPlot(key, lines, format) {
   if (holder.parentElement.hidden) return;
   if (!plots.has(key)) plots.set(key, newPlot(holder, Object.keys(lines), format));
   plots.get(key).setData(uPlot.join(tables));
+}
+
+function showMetric(validations) {
+  const [name] = otherMetrics(validations.at(-1))[0] ?? [];
+  byId("metric-name").textContent = name ?? "";
+  const points = validations.map(({ step, metrics }) => ({ step, metric: metrics[name] }));
+  showPlot("metric", { validation: points }, digits);
+}
+
+// A curve in the unit square, beside the diagonal.
+function showCurve(id, points, across, up) {
+  byId(id).parentElement.hidden = !points;
+  if (!points) return;
+  byId(id).replaceChildren(
+    svg("path", { d: "M0 100H100V0H0V100L100 0", class: "frame" }),
+    svg("polyline", { points: points.map(([x, y]) => `${100 * x},${100 - 100 * y}`).join(" ") }),
+    svg("text", { x: 50, y: 110 }, across),
+    svg("text", { transform: "translate(-6 50) rotate(-90)" }, up),
+  );
 }
 
 function showSplit(parts) {
@@ -209,10 +235,14 @@ function show(state) {
   const lines = { training: state.curve, validation: state.validations };
   showPlot("loss", lines, digits);
   showPlot("accuracy", lines, percent);
+  showMetric(state.validations);
   showPlot("rate", { training: state.curve }, whole);
   showSplit(state.split);
   showExecutors(state.executors);
   showTimeline(state.timeline);
+  const roc = state.test?.roc && [[0, 0], ...state.test.roc];
+  showCurve("roc", roc, "false positive rate", "true positive rate");
+  showCurve("calibration", state.test?.calibration, "predicted probability", "share of positives");
   showConfusion(state.test);
 }
 

@@ -289,6 +289,125 @@ struct AdamArgs {
   float epsilon;
 };
 
+// One step of one optimizer. Adagrad is a case of RMSprop.
+struct UpdateArgs {
+  enum Kind : uint8_t { kSgd, kAdam, kRmsProp };
+  Kind kind;
+  SgdArgs sgd;
+  AdamArgs adam;
+  RmsPropArgs rms_prop;
+};
+
+// Weights and their moments. A moment that the optimizer does not keep is null.
+struct Optimized {
+  float* weights;
+  float* mean;  // Or the velocity.
+  float* square;
+};
+
+// What a run of steps without a gradient does to a weight w with moments m and v; see
+// optim/idle_steps.h. With s = root * sqrt(v) and z = s / (s + epsilon):
+//   w' = ww * (w - m * (the sum of series[n] * z^n) / (s + epsilon)) + wm * m
+//   m' = mw * w + mm * m
+//   v' = vv * v
+inline constexpr int kIdleTerms = 12;
+struct IdleSteps {
+  double ww;
+  double wm;
+  double mw;
+  double mm;
+  double vv;
+  double root;  // 0 if there is no series.
+  double epsilon;
+  bool exact;  // Whether the series' remainder is below float32's rounding.
+  double series[kIdleTerms];
+};
+
+// How the rows of some tables are updated. Steps count from the start of a window of them.
+struct RowRule {
+  UpdateArgs now;
+  int steps;                  // Those that are done.
+  const UpdateArgs* history;  // By step.
+  const IdleSteps* idle;      // From each step up to now. Null if they have no closed form.
+};
+
+// An embedding table whose rows may lag, and catch up when they are read.
+struct Embeddings {
+  Optimized rows;
+  int64_t dim;
+  float* stamps;  // The steps that each row has had. Null if no row lags.
+  const RowRule* rule;
+};
+
+// out[bag] = the sum over the bag's ids of factor * row. A negative id is left out.
+struct GatherArgs {
+  const Embeddings* table;
+  const int64_t* ids;
+  const float* factors;  // Null for ones.
+  int64_t bags;
+  int64_t length;    // Of a bag.
+  int64_t upcoming;  // How many ids from `ids` on may be fetched ahead.
+  float* out;
+};
+
+// The adjoint: adds factor * gradients[bag] to each id's target that is not null.
+struct ScatterArgs {
+  const float* gradients;
+  const float* factors;
+  float* const* targets;
+  int64_t bags;
+  int64_t length;
+  int64_t dim;
+};
+
+// A row's gradient is a key in two floats, and then its values.
+inline constexpr int kRowKeyFloats = 2;
+inline constexpr int kRowBits = 40;  // The rest of a key is the table's index.
+struct UpdateRowsArgs {
+  const Embeddings* tables;
+  const float* gradients;
+  const uint32_t* offsets;  // Of each row within `gradients`.
+  int64_t count;
+};
+
+// One step of a fused stage, on one block. Value i of an operand is its vector at[i].
+struct Operand {
+  float* values;
+  float* gradient;  // Null if it has none.
+  const int32_t* at;
+};
+struct Instruction {
+  enum Code : uint8_t {
+    // out[i] = f(a[i])
+    kActivation,
+    kDetach,
+    kExp,
+    kLog,
+    kLog1p,
+    kSqrt,
+    kNorm,  // A square root whose slope at 0 is 0.
+    kAbs,
+    // out[i] = f(a[i], b[i])
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kDivide,
+    kAtLeast,
+    kAtMost,
+    // out[i] = f(a[i][0], ..., a[i][terms - 1])
+    kSum,
+    kMax,  // It has no gradient.
+    // out[i] = a[i] * b[i], as matrices of rows x terms and terms x columns.
+    kProduct,
+  };
+  Code code;
+  Activation activation;
+  int64_t count;
+  int64_t terms;
+  int64_t rows;
+  int64_t columns;
+};
+
 struct Table {
   int lanes;
   int tile_positions;   // The most that a Tile may have.
@@ -349,14 +468,22 @@ struct Table {
   // One float for each vector: the sum of its lanes.
   void (*sum_lanes)(const float* x, int64_t length, Sink);
 
-  // `floats` is a multiple of 16. `velocity` is null without momentum.
-  void (*sgd)(const SgdArgs&, const float* gradients, int64_t floats, float* velocity,
-              float* parameters);
-  void (*adam)(const AdamArgs&, const float* gradients, int64_t floats, float* mean, float* square,
-               float* parameters);
-  void (*rms_prop)(const RmsPropArgs&, const float* gradients, int64_t floats, float* velocity,
-                   float* square, float* parameters);
+  // Copies the first lane of each vector into those from `valid` on.
+  void (*repeat_first_lane)(float* x, int64_t length, int valid);
+  void (*execute)(const Instruction&, Operand a, Operand b, Operand out);
+  // Adds to the gradients of `a` and `b`.
+  void (*differentiate)(const Instruction&, Operand a, Operand b, Operand out);
+
+  void (*update)(const UpdateArgs&, const float* gradients, int64_t floats, Optimized);
   float (*gradient_norm)(const float* gradients, int64_t floats);  // Euclidean.
+
+  void (*gather_rows)(const GatherArgs&);
+  void (*scatter_rows)(const ScatterArgs&);
+  void (*update_rows)(const UpdateRowsArgs&);
+  // These take a range of the table's floats, whose rows have one stamp. The first brings them up
+  // to date, and the second gives the weights that they would then have.
+  void (*catch_up)(const Embeddings&, int stamp, int64_t first, int64_t floats);
+  void (*read_current)(const Embeddings&, int stamp, int64_t first, int64_t floats, float* out);
 
   // Multiplies and adds in registers alone, and returns how many operations that took.
   int64_t (*exercise)(int64_t rounds);

@@ -2,6 +2,8 @@
 
 #include "executor/engine/kernels/convolution.h"
 #include "executor/engine/kernels/depthwise.h"
+#include "executor/engine/kernels/embeddings.h"
+#include "executor/engine/kernels/fused.h"
 #include "executor/engine/kernels/group_norm.h"
 #include "executor/engine/kernels/layout.h"
 #include "executor/engine/kernels/optimizers.h"
@@ -50,10 +52,16 @@ constinit const Table kTable = {
     .transpose = Transpose,
     .restride = Restride,
     .sum_lanes = SumLanes,
-    .sgd = Sgd,
-    .adam = Adam,
-    .rms_prop = RmsProp,
+    .repeat_first_lane = RepeatFirstLane,
+    .execute = Execute,
+    .differentiate = Differentiate,
+    .update = Update,
     .gradient_norm = GradientNorm,
+    .gather_rows = GatherRows,
+    .scatter_rows = ScatterRows,
+    .update_rows = UpdateRows,
+    .catch_up = CatchUpInPlace,
+    .read_current = ReadCurrent,
     .exercise = Exercise,
 };
 

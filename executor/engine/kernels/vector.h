@@ -77,6 +77,24 @@ inline void EmitFirst(Sink sink, int64_t offset, Vec v, int64_t count) {
 #endif
 }
 
+// A whole vector of an array, or what is left at its end.
+struct Stretch {
+  int64_t first;
+  int64_t count;
+
+  Vec Read(const float* array) const { return LoadFirst(array + first, count); }
+  void Write(float* array, Vec v) const { EmitFirst({.data = array}, first, v, count); }
+};
+
+// Calls visit(Stretch) for all of an array. It is compiled once for whole vectors and once for the
+// end.
+template <typename F>
+[[gnu::always_inline, gnu::flatten]] inline void ForEachStretch(int64_t floats, const F& visit) {
+  int64_t i = 0;
+  for (; i + kLanes <= floats; i += kLanes) visit(Stretch{.first = i, .count = kLanes});
+  if (i < floats) visit(Stretch{.first = i, .count = floats - i});
+}
+
 // a * b + c, rounded once where the instruction set can.
 inline Vec MulAdd(Vec a, Vec b, Vec c) {
 #if defined(__AVX512F__)

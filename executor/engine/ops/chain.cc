@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "executor/engine/ops/activations.h"
 #include "executor/engine/ops/tuned_stage.h"
 
 namespace podring::tuned {
@@ -257,27 +258,6 @@ std::optional<Links::Norm> NormOf(const CallView& call) {
   return Links::Norm{.epsilon = *epsilon, .momentum = *momentum, .frozen = !measures};
 }
 
-std::optional<Activation> ActivationOf(const CallView& call) {
-  using enum Activation::Kind;
-  const auto between = [](Activation::Kind kind, std::optional<double> low,
-                          std::optional<double> high) -> std::optional<Activation> {
-    if (!low || !high) return std::nullopt;
-    return Activation{kind, static_cast<float>(*low), static_cast<float>(*high)};
-  };
-  if (call.Is({"relu"})) return Activation{kRelu};
-  if (call.Is({"relu6"})) return between(kClamp, 0, 6);
-  if (call.Is({"hardtanh"})) return between(kClamp, call.Number("min_val"), call.Number("max_val"));
-  if (call.Is({"leaky_relu"})) return between(kLeakyRelu, call.Number("negative_slope"), 0);
-  if (call.Is({"hardsigmoid"})) return Activation{kHardsigmoid};
-  if (call.Is({"hardswish"})) return Activation{kHardswish};
-  if (call.Is({"sigmoid"})) return Activation{kSigmoid};
-  if (call.Is({"silu"})) return Activation{kSilu};
-  if (call.Is({"tanh"})) return Activation{kTanh};
-  if (call.Is({"gelu"}))
-    return Activation{call.Arg("approximate").text() == "tanh" ? kTanhGelu : kGelu};
-  return std::nullopt;
-}
-
 }  // namespace
 
 // Each of the four is optional. Only batch norm and ReLU go with the pool.
@@ -298,7 +278,7 @@ std::optional<Match> MatchChain(const CallView& call) {
     take();
   }
   if (const std::optional<Activation> activation =
-          keeps_dims() ? ActivationOf(*next) : std::nullopt) {
+          keeps_dims() ? ActivationOf(next->call()) : std::nullopt) {
     links.activation = *activation;
     take();
   }
@@ -315,7 +295,7 @@ std::optional<Match> MatchChain(const CallView& call) {
   if (links.norm || links.pool) match.make = Making<Chain>(links);
   match.heavy = links.norm.has_value();
   // These have just read each value, so its place is in the cache.
-  match.gradient_in_place = links.norm || ActivationOf(call);
+  match.gradient_in_place = links.norm || ActivationOf(call.call());
   return match;
 }
 

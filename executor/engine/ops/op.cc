@@ -5,12 +5,6 @@
 namespace podring {
 namespace {
 
-int NextVaryingCall(const Model& model, int index) {
-  ++index;
-  while (index < model.num_calls() && model.call(index).invariant()) ++index;
-  return index;
-}
-
 std::optional<CallView::Dims> FloatBatchDims(const proto::Value& value) {
   const std::optional<TensorType> type = SampleType(value);
   if (!type || type->dtype != DType::kFloat32 || type->size() > kMaxValueFloats)
@@ -23,10 +17,7 @@ std::optional<CallView::Dims> FloatBatchDims(const proto::Value& value) {
 std::optional<CallView> CallView::At(const Model& model, int index, Target target) {
   if (index == model.num_calls()) return std::nullopt;
   const proto::Call& call = model.call(index);
-  const int next = NextVaryingCall(model, index);
-  if (call.invariant() || call.joined() ||
-      (next < model.num_calls() && model.call(next).joined()) || !call.op().starts_with("aten::") ||
-      call.no_grad() || call.results_size() != 1 || call.reduction() != proto::Call::LOCAL ||
+  if (!model.StandsAlone(index) || !call.op().starts_with("aten::") || call.results_size() != 1 ||
       call.arguments().empty() || model.readers(call.results(0).id()) == 0) {
     return std::nullopt;
   }
@@ -40,13 +31,6 @@ std::optional<CallView> CallView::At(const Model& model, int index, Target targe
   view.input_ = *input;
   view.output_ = *output;
   return view;
-}
-
-std::optional<double> CallView::Number(std::string_view name) const {
-  const proto::Argument& number = Arg(name);
-  if (number.has_real()) return number.real();
-  if (!number.has_integer() || number.integer().per_sample() != 0) return std::nullopt;
-  return number.integer().fixed();
 }
 
 int CallView::Square(std::string_view name, int if_empty) const {
@@ -65,6 +49,13 @@ std::optional<CallView::Dims> CallView::BatchDims(const proto::Argument& argumen
   const int writer = model_->writer(argument.value());
   if (writer >= 0 && model_->call(writer).invariant()) return std::nullopt;
   return FloatBatchDims(model_->value(argument.value()));
+}
+
+const Variable* CallView::Parameter(std::string_view name) const {
+  const Variable* variable = model_->Find(Arg(name).variable());
+  const bool fits =
+      variable != nullptr && variable->in_state && variable->kind != proto::Variable::BUFFER;
+  return fits ? variable : nullptr;
 }
 
 const Variable* CallView::OwnVariable(std::string_view name) const {
@@ -95,10 +86,11 @@ std::optional<Window> CallView::PoolingWindow() const {
   return fits ? std::optional(window) : std::nullopt;
 }
 
-std::optional<CallView> CallView::OnlyReader() const {
-  std::optional<CallView> next = At(*model_, NextVaryingCall(*model_, index_), target_);
-  const bool only = next && model_->readers(output_id()) == 1 &&
-                    std::ranges::count(ValuesRead(next->call()), output_id()) == 1;
+std::optional<CallView> CallView::OnlyReaderOf(const Model& model, int index, Target target) {
+  const int id = model.call(index).results(0).id();
+  std::optional<CallView> next = At(model, model.NextVarying(index), target);
+  const bool only =
+      next && model.readers(id) == 1 && std::ranges::count(ValuesRead(next->call()), id) == 1;
   return only ? next : std::nullopt;
 }
 

@@ -41,11 +41,13 @@ class CallView {
 
   // Arguments go by the names in the operation's schema.
   const proto::Argument& Arg(std::string_view name) const { return ArgumentOf(call(), name); }
-  std::optional<double> Number(std::string_view name) const;
+  std::optional<double> Number(std::string_view name) const { return NumberOf(Arg(name)); }
   // A setting that is the same along both axes, or -1.
   int Square(std::string_view name, int if_empty = -1) const;
   // None unless it is a float32 batch that another stage computes.
   std::optional<Dims> BatchDims(const proto::Argument& argument) const;
+  // Null unless it is a variable of the state that training's forward pass leaves alone.
+  const Variable* Parameter(std::string_view name) const;
   // Null unless it is a variable of the state whose gradient or next value only this call writes.
   const Variable* OwnVariable(std::string_view name) const;
   // Whether `weight` is such a variable of these dims, and `bias` is one by channel or is absent.
@@ -54,13 +56,14 @@ class CallView {
   std::optional<Window> PoolingWindow() const;
 
   // The next call, if nothing else reads this one's result. A stage may then compute both.
-  std::optional<CallView> OnlyReader() const;
+  std::optional<CallView> OnlyReader() const { return OnlyReaderOf(*model_, index_, target_); }
+  static std::optional<CallView> OnlyReaderOf(const Model& model, int index, Target target);
+
+  const proto::Call& call() const { return model_->call(index_); }
 
  private:
   CallView(const Model& model, int index, Target target)
       : model_(&model), index_(index), target_(target) {}
-
-  const proto::Call& call() const { return model_->call(index_); }
 
   const Model* model_;
   int index_;
@@ -72,7 +75,7 @@ class CallView {
 
 // What an op makes of a call and of any that it fuses with that.
 struct Match {
-  enum class Layouts : uint8_t { kRowMajor, kLanes };
+  enum class Layouts : uint8_t { kRowMajor, kLanes, kRowsToLanes };
 
   // Null if the result is the first tensor's values under other dims.
   std::function<std::unique_ptr<Stage>(const StageContext&)> make;
@@ -84,6 +87,8 @@ struct Match {
   bool heavy = false;
   // Whether backward may write the first input's gradient over that input.
   bool gradient_in_place = false;
+  bool keeps_output = false;  // Whether backward reads the output's values.
+  std::vector<int> bypassed;  // Earlier calls whose work it does itself.
 };
 
 // For Match::make. The stage's constructor takes the context and then these settings.
@@ -95,6 +100,6 @@ auto Making(const Settings&... settings) {
 }
 
 // What the first op that takes the call makes of it. Without one, the call is LibTorch's.
-std::optional<Match> MatchOp(const CallView& call);
+std::optional<Match> MatchOp(const Model& model, int index, Target target);
 
 }  // namespace podring

@@ -21,6 +21,8 @@ class StageVariable {
 
   bool trained() const { return variable_ != nullptr && variable_->trained(); }
   Range range() const { return variable_->range; }
+  // Whether a later stage has begun its gradient.
+  bool begun(const StageContext& context) const { return context.begun.contains(variable_); }
 
   const float* Values(const Pass& pass) const {
     return variable_ != nullptr ? pass.state + range().begin : nullptr;

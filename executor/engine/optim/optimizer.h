@@ -1,66 +1,59 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "common/range.h"
-#include "executor/engine/arena.h"
-#include "executor/engine/kernels/kernels.h"
-#include "models/graph/model.h"
-#include "proto/control.pb.h"
+#include "executor/engine/optim/table_optimizer.h"
 
 namespace podring {
 
-// One of torch.optim's optimizers, with its parameter groups, its schedule and clip_grad_norm_.
+// A job's optimizers, with their parameter groups, their schedules and clip_grad_norm_.
 //
-// A step hands over the gradient in aligned ranges, which are the same in every step. Threads may
-// hand over different ranges at once.
+// A step hands over the dense gradient in aligned ranges, which are the same in every step. Threads
+// may hand over different ranges at once.
 class Optimizer {
  public:
   Optimizer(const proto::TrainingSpec& training, const Model& model, int64_t steps_per_epoch,
-            proto::Isa isa, Arena& arena);
+            proto::Isa isa, float* state, Arena& arena, Workers& workers);
 
   // Its own arrays, laid out like the state.
   std::vector<std::span<float>> moments() const;
+  // Gives them their values before the first step.
+  void Reset();
+  TableOptimizer& tables() { return *tables_; }
 
   // If so, each range must be measured before the step begins.
   bool clips() const { return max_norm_ > 0; }
   void Measure(Range range, const float* gradient);
 
-  // Steps count from 0. The step's gradient is what is handed over, times `scale`.
-  void BeginStep(int64_t step, float scale);
-  void Update(Range range, const float* gradient, float* state) const;
+  // Updates the tables. Steps count from 0. The gradient is what is handed over, times `scale`.
+  void BeginStep(int64_t step, float scale, SummedRows rows);
+  void Update(Range range, const float* gradient) const;
 
  private:
-  struct Group {
-    proto::ParameterGroup spec;  // With every setting.
-    // This step's, for its kind.
-    kernels::SgdArgs sgd;
-    kernels::AdamArgs adam;
-    kernels::RmsPropArgs rms_prop;
-  };
   // Neighbouring parameters of one group.
   struct Run {
     int64_t end;
-    int group;
+    int rule;
   };
 
-  void SetArgs(Group& group, int64_t step, double rate_factor, float scale) const;
+  std::span<float> AllocateMoment(bool (UpdateRule::*needs)() const, Arena& arena) const;
+  kernels::Optimized ArraysAt(int64_t place, const UpdateRule& rule) const;
 
   const kernels::Table& kernels_;
-  proto::OptimizerSpec::Kind kind_;
-  proto::ScheduleSpec schedule_;
-  int epochs_;
-  int64_t steps_per_epoch_;
   double max_norm_;
-  int64_t floats_;             // In each moment.
-  std::vector<Group> groups_;  // The first is for parameters that no pattern matches.
+  std::vector<UpdateRule> rules_;
+  std::vector<kernels::UpdateArgs> args_;  // This step's, by rule.
   std::vector<Run> runs_;
-  float* mean_ = nullptr;  // The velocity, or Adam's first moment.
-  float* square_ = nullptr;
+  float* state_;
+  std::span<float> mean_;  // The velocity, or Adam's first moment.
+  std::span<float> square_;
   // Each range's, in a place of its own, so that their sum has one order whoever measures first.
   std::span<float> norms_;
+  std::optional<TableOptimizer> tables_;
 };
 
 }  // namespace podring

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
+
+#include "executor/engine/ops/fused/stage.h"
 
 namespace podring {
 namespace {
@@ -14,20 +17,60 @@ std::vector<Group> MatchCalls(const Model& model, const std::optional<Target>& t
     if (model.call(index).invariant()) continue;
     if (index > taken) {
       Group& group = groups.emplace_back();
-      const std::optional<CallView> call =
-          target ? CallView::At(model, index, *target) : std::nullopt;
-      if (call) group.match = MatchOp(*call);
+      if (target) group.match = MatchOp(model, index, *target);
       if (group.match) {
-        const CallView& last = group.match->last.value_or(*call);
-        group.inputs =
-            group.match->inputs.empty() ? std::vector{call->input_id()} : group.match->inputs;
-        group.outputs = {last.output_id()};
-        taken = last.index();
+        taken = group.match->last ? group.match->last->index() : index;
+        group.inputs = group.match->inputs;
+        group.outputs = {model.call(taken).results(0).id()};
       }
     }
     groups.back().calls.push_back(index);
   }
   return groups;
+}
+
+// An op may read past the calls before it. Those are dropped, unless something else needs them.
+void DropBypassedCalls(const Model& model, std::vector<Group>& groups) {
+  std::set<int> bypassed;
+  std::set<int> needed;
+  for (const proto::Value& output : model.function().outputs()) needed.insert(output.id());
+  const auto is_needed = [&](const proto::Value& result) { return needed.contains(result.id()); };
+  for (Group& group : std::views::reverse(groups)) {
+    const proto::Call& call = model.call(group.calls.front());
+    if (bypassed.contains(group.calls.front()) && group.calls.size() == 1 &&
+        std::ranges::none_of(call.results(), is_needed)) {
+      group.calls.clear();
+      continue;
+    }
+    const std::vector<int> read = group.match ? group.inputs : ValuesRead(call);
+    needed.insert(read.begin(), read.end());
+    if (group.match) bypassed.insert(group.match->bypassed.begin(), group.match->bypassed.end());
+  }
+  std::erase_if(groups, [](const Group& group) { return group.calls.empty(); });
+}
+
+// A call that has no op of its own may go to a fused stage, which then takes its neighbours too.
+std::vector<Group> FuseRuns(const Model& model, std::vector<Group> groups) {
+  const auto can_fuse = [&](const Group& group) {
+    return !(group.match && group.match->heavy) &&
+           std::ranges::all_of(group.calls, [&](int call) { return tuned::CanFuse(model, call); });
+  };
+  std::vector<Group> merged;
+  for (size_t next = 0; next < groups.size();) {
+    if (groups[next].match || !can_fuse(groups[next])) {
+      merged.push_back(std::move(groups[next++]));
+      continue;
+    }
+    Group run = {.match = Match{.make = tuned::MakeFused}, .fused = true};
+    for (; !merged.empty() && can_fuse(merged.back()); merged.pop_back()) {
+      run.calls.insert(run.calls.begin(), merged.back().calls.begin(), merged.back().calls.end());
+    }
+    for (; next < groups.size() && can_fuse(groups[next]); ++next) {
+      run.calls.insert(run.calls.end(), groups[next].calls.begin(), groups[next].calls.end());
+    }
+    merged.push_back(std::move(run));
+  }
+  return merged;
 }
 
 void ReturnLightRunsToLibTorch(std::vector<Group>& groups) {
@@ -62,7 +105,7 @@ std::vector<Group> MergeLibTorchCalls(const Model& model, std::vector<Group> gro
   return merged;
 }
 
-// Gives one of LibTorch's groups its inputs, and the invariant calls that it needs.
+// Gives a run of calls its inputs, and the invariant calls that it needs.
 void GatherInputs(const Model& model, Group& group) {
   std::set<int> calls(group.calls.begin(), group.calls.end());
   std::set<int> inputs;
@@ -82,13 +125,15 @@ void GatherInputs(const Model& model, Group& group) {
 
 absl::StatusOr<std::vector<Group>> Fuse(const Model& model, const FusionOptions& options) {
   std::vector<Group> groups = MatchCalls(model, options.target);
+  DropBypassedCalls(model, groups);
+  if (options.target) groups = FuseRuns(model, std::move(groups));
   ReturnLightRunsToLibTorch(groups);
   groups = MergeLibTorchCalls(model, std::move(groups), options.several_cores);
 
   std::set<int> crossing;
   for (const proto::Value& output : model.function().outputs()) crossing.insert(output.id());
   for (Group& group : groups) {
-    if (!group.match) GatherInputs(model, group);
+    if (!group.match || group.fused) GatherInputs(model, group);
     crossing.insert(group.inputs.begin(), group.inputs.end());
   }
   std::map<int, Group*> group_of_call;
@@ -103,7 +148,8 @@ absl::StatusOr<std::vector<Group>> Fuse(const Model& model, const FusionOptions&
       return absl::InvalidArgumentError(Describe(model.call(writer)) +
                                         " is malformed; import the model again");
     }
-    if (Group& group = *group_of_call.at(writer); !group.match) group.outputs.push_back(id);
+    Group& group = *group_of_call.at(writer);
+    if (!group.match || group.fused) group.outputs.push_back(id);
   }
   return groups;
 }

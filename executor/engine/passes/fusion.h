@@ -16,6 +16,7 @@ struct Group {
   std::optional<Match> match;  // None if they are LibTorch's.
   std::vector<int> inputs;     // The ids of the values that come from other groups or are given,
   std::vector<int> outputs;    // and of those that later groups or the caller read.
+  bool fused = false;  // Whether its match is the fused stage, which takes any run of calls.
 };
 
 struct FusionOptions {

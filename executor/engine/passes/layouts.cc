@@ -56,11 +56,13 @@ Schedule AssignLayouts(const Model& model, std::span<const Group> groups, Layout
       assigner.DefineView(group.outputs.front(), group.inputs.front());
       continue;
     }
-    const Layout layout =
-        group.match && group.match->layout == Match::Layouts::kLanes ? lanes : rows;
+    using enum Match::Layouts;
+    const Match::Layouts layouts = group.match ? group.match->layout : kRowMajor;
+    const Layout read = layouts == kLanes ? lanes : rows;
+    const Layout written = layouts == kRowMajor ? rows : lanes;
     Schedule::Step step = {.group = &group};
-    for (const int id : group.inputs) step.inputs.push_back(assigner.Read(id, layout));
-    for (const int id : group.outputs) step.outputs.push_back(assigner.Define(id, layout));
+    for (const int id : group.inputs) step.inputs.push_back(assigner.Read(id, read));
+    for (const int id : group.outputs) step.outputs.push_back(assigner.Define(id, written));
     schedule.steps.push_back(std::move(step));
   }
   for (const proto::Value& output : model.function().outputs()) {

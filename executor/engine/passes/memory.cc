@@ -52,6 +52,9 @@ class MemoryAssigner {
       learned = learned || buffers_[input.buffer].differentiable;
     }
     for (const Schedule::Operand output : step.outputs) Allocate(output, learned);
+    if (step.group != nullptr && step.group->match && step.group->match->keeps_output) {
+      ++buffers_[step.outputs.front().buffer].readers;
+    }
   }
 
   Tensor TensorOf(Schedule::Operand operand) const {

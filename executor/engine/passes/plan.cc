@@ -58,6 +58,8 @@ absl::Status RunStep(const Plan::Step& step, void (Stage::*direction)(const Pass
     return absl::OkStatus();
   } catch (const std::bad_alloc&) {
     throw;
+  } catch (const BadValue& error) {
+    return absl::InvalidArgumentError(error.what());
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace.
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -67,6 +69,13 @@ absl::Status RunStep(const Plan::Step& step, void (Stage::*direction)(const Pass
 }
 
 }  // namespace
+
+Plan::Plan(const Model& model, const PlanOptions& options, Workers& workers)
+    : capacity_(options.capacity),
+      workers_(&workers),
+      rows_(std::make_unique<RowGradients>(model, options.dense_end)),
+      plain_{{.begin = model.parameters().begin,
+              .end = std::min(model.parameters().end, options.dense_end)}} {}
 
 absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options, Arena& arena,
                                   Workers& workers) {
@@ -81,7 +90,8 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
   const Schedule schedule = AssignLayouts(model, groups, {.blocks = options.capacity}, lanes);
   Memory memory = AssignMemory(model, schedule, arena);
 
-  Plan plan(model, options.capacity, workers);
+  Plan plan(model, options, workers);
+  const int64_t dense_end = plan.plain_.front().end;
   plan.given_ = std::move(memory.given);
   plan.outputs_ = std::move(memory.outputs);
   plan.steps_.resize(schedule.steps.size());
@@ -96,7 +106,8 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
                             .replicas = options.replicas,
                             .kernels = kernels,
                             .arena = arena,
-                            .workers = workers};
+                            .workers = workers,
+                            .rows = *plan.rows_};
     if (group != nullptr) {
       context.calls = group->calls;
       context.input_ids = group->inputs;
@@ -113,12 +124,13 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
         .output = context.outputs.empty() ? "" : DimsText(context.outputs.back().type.dims),
         .has_backward = memory.steps[i].has_backward,
         .feeds_total = FeedsTotal(model, schedule.steps[i]),
-        .completes = i == 0 ? model.parameters().end : complete};
+        .completes = i == 0 ? dense_end : complete};
     ABSL_ASSIGN_OR_RETURN(step.stage, MakeStage(group, context));
     scratch_floats = std::max(scratch_floats, step.stage->scratch_floats());
     if (FactoredGradient* factored = step.stage->factored_gradient()) plan.AddFactored(*factored);
   }
   plan.scratch_ = arena.Allocate(scratch_floats).data();
+  if (model.training()) plan.rows_->Allocate(arena);
   return plan;
 }
 
@@ -155,6 +167,7 @@ absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
   const int samples = std::exchange(awaiting_backward_, 0);
   ABSL_CHECK(pass.training() && pass.samples == samples) << "Backward follows no such Forward";
   pass.scratch = scratch_;
+  rows_->Begin(pass.rows);
   for (auto i = static_cast<int>(steps_.size()); i-- > 0;) {
     if (steps_[i].has_backward) {
       ABSL_RETURN_IF_ERROR(RunStep(steps_[i], &Stage::Backward, pass));

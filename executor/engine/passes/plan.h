@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,8 @@ struct PlanOptions {
   proto::Isa isa = proto::PORTABLE;
   int capacity = 1;  // The most samples in a batch.
   int replicas = 1;
+  // The place in the state from which embedding tables have rows for their gradients.
+  int64_t dense_end = std::numeric_limits<int64_t>::max();
 };
 
 // An executor's replicas take turns on one plan.
@@ -52,19 +55,20 @@ class Plan {
   absl::Status Backward(Pass pass, Stopwatch& stopwatch,
                         absl::FunctionRef<void(int64_t)> completed);
 
+  const RowGradients& rows() const { return *rows_; }
   // The parts of Pass::update that a training pass writes, in order.
   std::vector<Segment> written() const;
-  // Hands over the gradient of every parameter, from the exchanged update.
+  // Hands over every dense gradient, from the exchanged update.
   void Gradients(const float* update, const GradientConsumer& consumer);
 
  private:
-  Plan(const Model& model, int capacity, Workers& workers)
-      : capacity_(capacity), workers_(&workers), plain_{model.parameters()} {}
+  Plan(const Model& model, const PlanOptions& options, Workers& workers);
 
   void AddFactored(FactoredGradient& factored);
 
   int capacity_;
   Workers* workers_;
+  std::unique_ptr<RowGradients> rows_;
   std::vector<Tensor> given_;
   std::vector<Tensor> outputs_;
   std::vector<Step> steps_;

@@ -11,9 +11,17 @@
 #include "executor/engine/torch/operation.h"
 #include "executor/engine/torch/tensors.h"
 #include "models/graph/calls.h"
+#include "models/graph/lookups.h"
 
 namespace podring::libtorch {
 namespace {
+
+void SetSparseGradient(proto::Call& call, bool sparse) {
+  if (!BaseName(call).starts_with("embedding")) return;
+  for (proto::Argument& argument : *call.mutable_arguments()) {
+    if (argument.name() == "sparse") argument.set_flag(sparse);
+  }
+}
 
 // Runs a function on all the probe batches side by side.
 class AnalysisRun {
@@ -101,6 +109,8 @@ class AnalysisRun {
         *argument.mutable_integer() = sizes_.at(argument.value());
     });
 
+    // Here a table's gradient need not take the table's size. The engine makes its own choice.
+    SetSparseGradient(call, LookupOf(call).has_value());
     const Operation operation(call);
     const at::Generator& generator = at::detail::getDefaultCPUGenerator();
     const at::Tensor state_before = generator.get_state();
@@ -115,6 +125,7 @@ class AnalysisRun {
       if (!FillInType(result) || irregular) analysis_.irregular.insert(result.id());
     }
     analysis_.writes.push_back(StoragesWritten(operation, arguments));
+    SetSparseGradient(call, false);
     analysis_.calls.push_back(std::move(call));
   }
 

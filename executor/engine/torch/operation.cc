@@ -10,6 +10,7 @@
 #include "common/text/lines.h"
 #include "executor/engine/torch/draws.h"
 #include "models/graph/calls.h"
+#include "models/graph/lookups.h"
 
 namespace podring::libtorch {
 namespace {
@@ -49,7 +50,7 @@ std::shared_ptr<torch::jit::Operator> FindOperator(const proto::Call& call) {
   // A model computes; it has no business with files.
   const bool allowed =
       (name.starts_with("aten::") && name != "aten::from_file" && name != "aten::save") ||
-      name == "prim::max" || name == "prim::min";
+      name == "prim::max" || name == "prim::min" || name == kEmbeddingBag;
   const std::string overload = op.substr(std::min(dot + 1, op.size()));
   if (auto found = allowed ? torch::jit::findOperatorFor({name, overload}) : nullptr) return found;
   throw std::runtime_error(

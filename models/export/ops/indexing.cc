@@ -12,6 +12,33 @@ Tensor Embedding(Builder& b, const Call& c) {
   return b.Op("Gather", {c.Get("weight"), Places(c, "indices")});
 }
 
+// As models/graph/lookups.h has it.
+Tensor EmbeddingBag(Builder& b, const Call& c) {
+  enum Mode : uint8_t { kSum, kMean };
+  Require(c.Has("length"), "its bags differ in length");
+  const Ints bags = {-1, c.Int("length")};
+  const Tensor ids = b.Op("Reshape", {Places(c, "indices"), bags});
+  const Tensor padding = b.Op("Equal", {ids, static_cast<double>(c.Int("padding_idx"))});
+  const Tensor kept = b.Op("Unsqueeze", {b.Op("Not", {padding}), Ints{-1}});
+  const Tensor shares = b.Op("Cast", {kept}, {{"to", static_cast<int64_t>(Dtype::kFloat)}});
+  const auto reduce = [&](std::string_view op, const Tensor& x) {
+    return b.Op(op, {x, Ints{1}}, {{"keepdims", int64_t{0}}});
+  };
+  Tensor rows = b.Op("Gather", {c.Get("weight"), ids});
+  if (c.Int("mode") > kMean) {
+    const Tensor lowest = b.Op("Mul", {b.Op("Sub", {shares, 1.0}), 1e38});
+    return b.Op("Mul",
+                {reduce("ReduceMax", b.Op("Add", {rows, lowest})), reduce("ReduceMax", shares)});
+  }
+  if (c.Has("per_sample_weights")) {
+    rows =
+        b.Op("Mul", {rows, b.Op("Reshape", {c.Get("per_sample_weights"), Ints{-1, bags[1], 1}})});
+  }
+  const Tensor sums = reduce("ReduceSum", b.Op("Mul", {rows, shares}));
+  if (c.Int("mode") == kSum) return sums;
+  return b.Op("Div", {sums, b.Op("Max", {reduce("ReduceSum", shares), 1.0})});
+}
+
 Tensor IndexSelect(Builder& b, const Call& c) {
   const Tensor places = b.Op("Reshape", {Places(c, "index"), Ints{-1}});
   return b.Op("Gather", {c.Self(), places}, {{"axis", c.Int("dim")}});
@@ -100,6 +127,7 @@ Tensor Im2col(Builder& b, const Call& c) {
 
 constexpr Operation kIndexingOps[] = {
     {"embedding", Embedding},
+    {"embedding_bag", EmbeddingBag},
     {"index_select", IndexSelect},
     {"gather", GatherElements},
     {"index", Index},

@@ -20,7 +20,9 @@ from .binding import bind
 from .catalog import Catalog
 from .errors import TraceError, describe
 from .graph import Json
+from .optimizer import optimizers_in
 from .schedule import DEFAULT_STEPS
+from .size import created_if_fits
 from .target import with_targets
 from .trace import write_trace
 
@@ -45,12 +47,14 @@ def trace_file(request: Json) -> None:
         raise TraceError("it has no model_creator(config); add one that returns the nn.Module")
 
     config = {key: config_value(text) for key, text in request["config"].items()}
+    if sizes := request["catalog"].get("vocabulary_sizes"):
+        config.setdefault("vocabulary_sizes", dict(sorted(sizes.items())))
 
     def create(name: str, *arguments: object) -> Any:
         creator = getattr(module, f"{name}_creator", None)
         return None if creator is None else creator(*arguments, config)
 
-    model = create("model")
+    model = created_if_fits(create, request["most_weights"], request["executor_bytes"])
     if not isinstance(model, nn.Module):
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
     model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
@@ -61,7 +65,7 @@ def trace_file(request: Json) -> None:
     optimizer = create("optimizer", model)
     if optimizer is None and hasattr(module, "scheduler_creator"):
         raise TraceError("scheduler_creator needs an optimizer_creator(model, config); add one")
-    if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+    if not all(isinstance(one, torch.optim.Optimizer) for one in optimizers_in(optimizer)):
         raise TraceError(f"optimizer_creator returns {type(optimizer).__name__}, not an optimizer")
     write_trace(
         request["output"],

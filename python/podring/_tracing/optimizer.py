@@ -11,14 +11,32 @@ from .errors import TraceError, describe
 from .graph import Json, Variables
 from .schedule import Span, scheduled_groups
 
-KINDS = {optim.SGD: "SGD", optim.Adam: "ADAM", optim.AdamW: "ADAMW", optim.RMSprop: "RMSPROP"}
+KINDS = {
+    optim.SGD: "SGD",
+    optim.Adam: "ADAM",
+    optim.AdamW: "ADAMW",
+    optim.RMSprop: "RMSPROP",
+    optim.Adagrad: "ADAGRAD",
+    optim.SparseAdam: "SPARSE_ADAM",
+}
+
+
+def optimizers_in(given: Any) -> list[Any]:
+    """A model may have several, as one for its embeddings and one for the rest. So for schedulers."""
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def hyperparameters(kind: str, group: Json) -> Json:
-    settings = {"learning_rate": float(group["lr"]), "weight_decay": float(group["weight_decay"])}
+    settings = {
+        "learning_rate": float(group["lr"]),
+        "weight_decay": float(group.get("weight_decay", 0)),
+    }
     if kind == "SGD":
         return settings | {"momentum": group["momentum"], "nesterov": bool(group["nesterov"])}
     settings["epsilon"] = group["eps"]
+    if kind == "ADAGRAD":
+        start = group["initial_accumulator_value"]
+        return settings | {"rate_decay": group["lr_decay"], "initial_accumulator": start}
     if kind == "RMSPROP":
         return settings | {"momentum": group["momentum"], "beta2": group["alpha"]}
     return settings | {"beta1": float(group["betas"][0]), "beta2": float(group["betas"][1])}
@@ -29,7 +47,9 @@ def kind_of(optimizer: Any) -> str:
     if kind is None:
         base = next((known.__name__ for known in KINDS if isinstance(optimizer, known)), None)
         name = type(optimizer).__name__ + (f", a subclass of {base}" if base else "")
-        raise TraceError(f"podring has torch's SGD, Adam, AdamW and RMSprop, not {name}")
+        raise TraceError(
+            f"podring has torch's SGD, Adam, AdamW, RMSprop, Adagrad and SparseAdam, not {name}"
+        )
     if kind not in ("ADAM", "ADAMW"):
         return kind
     decoupled = {
@@ -57,7 +77,7 @@ def refuse_extras(optimizer: Any) -> None:
         and getattr(step, "__wrapped__", None) is not type(optimizer).step,
         "an optimizer that has a parameter twice": len(set(parameters)) < len(parameters),
         "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": any(
-            optimizer.state.values()
+            state and state.get("step", 1) != 0 for state in optimizer.state.values()
         ),
     }
     for group in optimizer.param_groups:
@@ -81,9 +101,43 @@ def optimizer_spec(optimizer: Any, rates: list[float]) -> Json:
 
 
 def optimizer_recipe(
-    optimizer: Any, scheduler: Any, step_freq: object, span: Span, variables: Variables
+    optimizers: Any, schedulers: Any, step_freq: object, span: Span, variables: Variables
 ) -> Json:
     """What cannot be honoured is only noted, because a flag may yet replace it."""
+    optimizers, schedulers = optimizers_in(optimizers), optimizers_in(schedulers)
+    owners = [getattr(scheduler, "optimizer", None) for scheduler in schedulers]
+    recipes = []
+    for optimizer in optimizers:
+        # One that belongs to no optimizer goes to each, which reports it.
+        own = [
+            s
+            for s, of in zip(schedulers, owners, strict=True)
+            if of is optimizer or of not in optimizers
+        ]
+        recipes.append(_recipe_of(optimizer, next(iter(own), None), step_freq, span, variables))
+        if len(own) > 1:
+            recipes[-1]["schedule_fault"] = (
+                "it has several schedulers for one optimizer; use ChainedScheduler"
+            )
+    recipe, *others = recipes
+    for other in others:
+        spec = other.pop("optimizer")
+        for group in spec.pop("groups"):
+            recipe["optimizer"]["groups"].append(
+                group | {"settings": spec | group.get("settings", {})}
+            )
+        recipe |= other
+    names = [
+        name for group in recipe["optimizer"]["groups"] for name in group["parameters"] if name
+    ]
+    if others and len(set(names)) < len(names):
+        recipe["optimizer_fault"] = "podring cannot honour a parameter that two optimizers have"
+    return recipe
+
+
+def _recipe_of(
+    optimizer: Any, scheduler: Any, step_freq: object, span: Span, variables: Variables
+) -> Json:
     recipe: Json = {}
     groups = optimizer.param_groups
     scheduled: list[tuple[float, Json]] = [(group.get("lr", 0), {}) for group in groups]

@@ -15,7 +15,7 @@ from .background import in_background
 from .errors import TraceError, describe
 from .graph import Json, Variables, batch_value, export
 from .objective import Objective, plan_loss
-from .optimizer import optimizer_recipe
+from .optimizer import optimizer_recipe, optimizers_in
 from .probing import EXAMPLE_BATCH, in_mode
 from .refusals import refuse_cumulative_averages, refuse_own_backward, refuse_registered_hooks
 from .schedule import Span
@@ -58,7 +58,8 @@ def write_trace(
         objective, inputs = plan.objective, plan.batches()
         with preserved(objective), in_mode(model, training=True):
             refuse_own_backward(objective, inputs)  # It also gives lazy modules their sizes.
-            groups = optimizer.param_groups if optimizer else [{"params": model.parameters()}]
+            groups = [group for one in optimizers_in(optimizer) for group in one.param_groups]
+            groups = groups or [{"params": model.parameters()}]
             optimized = {id(p) for group in groups for p in group["params"] if p.requires_grad}
             synchronized = [
                 name or type(module).__name__

@@ -8,6 +8,7 @@ from typing import Any
 import podring
 from podring._estimator import DEFAULT_BATCH_SIZE, Predictions
 from podring._output import Figures
+from podring._tables import Table
 
 __all__ = ["Estimator"]
 
@@ -76,7 +77,7 @@ class Estimator(podring.Estimator):
         profile: bool = False,
         callbacks: Sequence[object] | None = None,
         **options: Any,
-    ) -> Predictions:
+    ) -> Predictions | Table:
         options |= {"feature_cols": feature_cols, "profile": profile, "callbacks": callbacks}
         return super().predict(data, batch_size, **options)
 

@@ -4,8 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
+#include <vector>
 
 namespace podring {
+
+// The CPUs that the calling thread may run on. Empty if the system does not say.
+std::vector<int> AllowedCpus();
 
 struct Limits {
   double cores = std::numeric_limits<double>::infinity();

@@ -11,9 +11,11 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "data/formats/number_type.h"
+#include "data/formats/table.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -35,12 +37,17 @@ struct ParquetColumn {
     kBinary,
     kImage,  // Hugging Face's struct of bytes and a path.
     kText,
+    kDecimal,
+    kDate,  // Or a timestamp.
+    kTextList,
     kOther,
   };
 
   std::string name;
   std::string type;  // As Arrow prints it.
   Kind kind = Kind::kOther;
+  bool may_be_ragged = false;  // Whether it has flat lists whose type does not fix their length.
+  bool has_nulls = false;      // As far as the footer says.
 };
 
 // One column of some rows, with no nulls.
@@ -77,6 +84,10 @@ class ParquetFile {
   // Reads the given columns of a row group, none of which is of text or another kind.
   virtual absl::Status Scan(int group, std::span<const int> columns, int64_t batch_rows,
                             Visitor visit) const = 0;
+  // Likewise, for numbers, arrays and the kinds from text on. A row is blamed by its place in the
+  // file.
+  virtual absl::Status ScanRaw(int group, std::span<const int> columns, int64_t batch_rows,
+                               RawSink sink) const = 0;
 };
 
 class ParquetEncoder {
@@ -97,12 +108,24 @@ class ParquetEncoder {
   virtual absl::Status Finish() = 0;
 };
 
-struct ParquetModule {
+// The whole records at the start of some delimited text.
+struct CsvRecords {
+  size_t bytes = 0;
+  std::vector<std::string_view> cells;  // Of those of the expected width, by record and column.
+  std::vector<std::pair<int64_t, std::string>> others;  // Each with its place among all.
+  int64_t count = 0;
+  std::shared_ptr<const void> owner;  // Of the cells.
+};
+
+struct ArrowModule {
   absl::StatusOr<std::unique_ptr<ParquetFile>> (*open)(std::unique_ptr<ParquetInput> input);
   absl::StatusOr<std::unique_ptr<ParquetEncoder>> (*create)(const ParquetEncoder::Options& options,
                                                             storage::Writer& file);
+  absl::StatusOr<std::unique_ptr<TableWriter>> (*create_table)(const RawBatch& columns,
+                                                               storage::Writer& file);
+  absl::StatusOr<CsvRecords> (*split_csv)(std::string_view text, char separator, int width);
 };
 
-extern "C" const ParquetModule* PodringParquetModule();
+extern "C" const ArrowModule* PodringArrowModule();
 
 }  // namespace podring

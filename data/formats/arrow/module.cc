@@ -1,4 +1,4 @@
-#include "data/formats/parquet/arrow/module.h"
+#include "data/formats/arrow/module.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -12,6 +12,7 @@
 #include <parquet/exception.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
+#include <parquet/statistics.h>
 
 #include <algorithm>
 #include <exception>
@@ -19,8 +20,10 @@
 
 #include "common/range.h"
 #include "common/text/quoted.h"
-#include "data/formats/parquet/arrow/cells.h"
-#include "data/formats/parquet/arrow/encoder.h"
+#include "data/formats/arrow/cells.h"
+#include "data/formats/arrow/csv.h"
+#include "data/formats/arrow/encoder.h"
+#include "data/formats/arrow/raw.h"
 
 namespace podring {
 namespace {
@@ -120,6 +123,10 @@ class ArrowFile final : public ParquetFile {
         columns_.push_back(
             {.name = column.field->name(), .type = type.ToString(), .kind = KindOf(type)});
         AddLeaves(column, leaves_.emplace_back());
+        const bool is_list = type.id() == arrow::Type::LIST || type.id() == arrow::Type::LARGE_LIST;
+        columns_.back().may_be_ragged = is_list && type.field(0)->type()->num_fields() == 0;
+        columns_.back().has_nulls =
+            column.is_leaf() && column.field->nullable() && HasNulls(column.column_index);
       }
       int64_t rows = 0;
       for (int group = 0; group < footer_->num_row_groups(); ++group) {
@@ -143,6 +150,44 @@ class ArrowFile final : public ParquetFile {
 
   absl::Status Scan(int group, std::span<const int> columns, int64_t batch_rows,
                     Visitor visit) const override {
+    return ForEachBatch(group, columns, batch_rows,
+                        [&](const arrow::RecordBatch& batch, int64_t row) -> absl::StatusOr<bool> {
+                          ParquetBatch cells{.first_row = row, .rows = batch.num_rows()};
+                          ABSL_ASSIGN_OR_RETURN(cells.columns, Convert(batch, row, ToCells));
+                          return visit(cells);
+                        });
+  }
+
+  absl::Status ScanRaw(int group, std::span<const int> columns, int64_t batch_rows,
+                       RawSink sink) const override {
+    return ForEachBatch(
+        group, columns, batch_rows,
+        [&](const arrow::RecordBatch& batch, int64_t first) -> absl::StatusOr<bool> {
+          RawBatch raw = {.size = batch.num_rows(),
+                          .blame = [&](int64_t row, std::string_view complaint) {
+                            return input_->Fault(absl::StrCat("row ", first + row, complaint));
+                          }};
+          ABSL_ASSIGN_OR_RETURN(raw.columns, Convert(batch, first, ToRaw));
+          ABSL_RETURN_IF_ERROR(sink(std::move(raw)));
+          return true;
+        });
+  }
+
+ private:
+  static constexpr int64_t kMaxRows = int64_t{1} << 36;
+
+  bool HasNulls(int leaf) const {
+    for (int group = 0; group < footer_->num_row_groups(); ++group) {
+      const auto counts = footer_->RowGroup(group)->ColumnChunk(leaf)->encoded_statistics();
+      if (counts != nullptr && counts->has_null_count && counts->null_count > 0) return true;
+    }
+    return false;
+  }
+
+  // `visit` takes a batch and its first row, and returns whether to go on.
+  absl::Status ForEachBatch(
+      int group, std::span<const int> columns, int64_t batch_rows,
+      absl::FunctionRef<absl::StatusOr<bool>(const arrow::RecordBatch&, int64_t)> visit) const {
     std::vector<int> leaves;
     for (const int column : columns) {
       leaves.insert(leaves.end(), leaves_[column].begin(), leaves_[column].end());
@@ -172,16 +217,12 @@ class ArrowFile final : public ParquetFile {
         }
         return batch->Validate();
       }));
-      ABSL_ASSIGN_OR_RETURN(const ParquetBatch cells, Convert(*batch, row));
-      ABSL_ASSIGN_OR_RETURN(const bool more, visit(cells));
+      ABSL_ASSIGN_OR_RETURN(const bool more, visit(*batch, row));
       if (!more) break;
       row += batch->num_rows();
     }
     return absl::OkStatus();
   }
-
- private:
-  static constexpr int64_t kMaxRows = int64_t{1} << 36;
 
   // The part of the file that holds these columns of a row group.
   arrow::Result<Range> FindExtent(int group, std::span<const int> leaves) const {
@@ -216,15 +257,18 @@ class ArrowFile final : public ParquetFile {
         pool, parquet::ParquetFileReader::Open(input, pages, footer_), arrays);
   }
 
-  absl::StatusOr<ParquetBatch> Convert(const arrow::RecordBatch& batch, int64_t first_row) const {
-    ParquetBatch result{.first_row = first_row, .rows = batch.num_rows()};
+  template <typename Converted>
+  absl::StatusOr<std::vector<Converted>> Convert(
+      const arrow::RecordBatch& batch, int64_t first_row,
+      absl::StatusOr<Converted> (&convert)(const std::shared_ptr<arrow::Array>&, int64_t)) const {
+    std::vector<Converted> result;
     for (int i = 0; i < batch.num_columns(); ++i) {
-      absl::StatusOr<ParquetCells> cells = ToCells(batch.column(i), first_row);
+      absl::StatusOr<Converted> cells = convert(batch.column(i), first_row);
       if (!cells.ok()) {
         return input_->Fault(
             absl::StrCat("column ", Quoted(batch.column_name(i)), ", ", cells.status().message()));
       }
-      result.columns.push_back(*std::move(cells));
+      result.push_back(*std::move(cells));
     }
     return result;
   }
@@ -245,8 +289,11 @@ absl::StatusOr<std::unique_ptr<ParquetFile>> OpenArrowFile(std::unique_ptr<Parqu
 
 }  // namespace
 
-const ParquetModule* PodringParquetModule() {
-  static constexpr ParquetModule kModule{.open = OpenArrowFile, .create = NewArrowEncoder};
+const ArrowModule* PodringArrowModule() {
+  static constexpr ArrowModule kModule{.open = OpenArrowFile,
+                                       .create = NewArrowEncoder,
+                                       .create_table = NewArrowTableWriter,
+                                       .split_csv = SplitCsvRecords};
   return &kModule;
 }
 

@@ -1,4 +1,4 @@
-#include "data/formats/parquet/arrow/cells.h"
+#include "data/formats/arrow/cells.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -214,7 +214,11 @@ Kind KindOf(const arrow::DataType& type) {
   if (id == arrow::Type::BOOL || arrow::is_integer(id) || arrow::is_floating(id)) {
     return Kind::kNumber;
   }
-  if (arrow::is_string(id) || id == arrow::Type::STRING_VIEW) return Kind::kText;
+  if (arrow::is_decimal(id)) return Kind::kDecimal;
+  if (id == arrow::Type::DATE32 || id == arrow::Type::DATE64 || id == arrow::Type::TIMESTAMP)
+    return Kind::kDate;
+  if (id == arrow::Type::NA || arrow::is_string(id) || id == arrow::Type::STRING_VIEW)
+    return Kind::kText;
   if (arrow::is_binary(id) || id == arrow::Type::BINARY_VIEW ||
       id == arrow::Type::FIXED_SIZE_BINARY) {
     return Kind::kBinary;
@@ -227,7 +231,7 @@ Kind KindOf(const arrow::DataType& type) {
     const arrow::DataType& element = *StorageOf(stored.field(0)->type().get());
     const Kind kind = KindOf(element);
     const bool numeric = kind == Kind::kNumber || (kind == Kind::kArray && IsList(element.id()));
-    return numeric ? Kind::kArray : Kind::kOther;
+    return numeric ? Kind::kArray : kind == Kind::kText ? Kind::kTextList : Kind::kOther;
   }
   if (id == arrow::Type::STRUCT) {
     const auto& fields = static_cast<const arrow::StructType&>(stored);

@@ -1,6 +1,7 @@
-#include "executor/host/limits.h"
+#include "common/os/limits.h"
 
 #include <absl/strings/str_split.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,8 +9,6 @@
 #include <fstream>
 #include <string>
 #include <vector>
-
-#include "executor/host/scheduling.h"
 
 namespace podring {
 namespace {
@@ -38,6 +37,16 @@ void Tighten(const fs::path& group, Limits& limits) {
 }
 
 }  // namespace
+
+std::vector<int> AllowedCpus() {
+  std::vector<int> cpus;
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
 
 Limits CgroupLimits(const fs::path& root) {
   Limits limits;

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "data/formats/parquet/arrow/module.h"
+#include "data/formats/arrow/module.h"
 
 namespace podring {
 

@@ -1,0 +1,102 @@
+#include "data/tables/stored_rows.h"
+
+#include <absl/status/status_macros.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "common/os/spool.h"
+#include "data/columns.h"
+#include "data/dataset.h"
+#include "data/formats/record_parts.h"
+#include "data/tables/encoded_source.h"
+#include "data/tables/typed_columns.h"
+
+namespace podring {
+
+proto::StoredRows RowsToProto(const RawBatch& batch) {
+  proto::StoredRows rows;
+  rows.set_rows(batch.size);
+  for (const RawColumn& column : batch.columns) {
+    proto::StoredRows::Column& stored = *rows.add_columns();
+    stored.set_name(column.name);
+    stored.set_type(static_cast<int>(column.type));
+    stored.mutable_reals()->Assign(column.reals.begin(), column.reals.end());
+    stored.mutable_integers()->Assign(column.integers.begin(), column.integers.end());
+    stored.set_chars(column.chars);
+    stored.mutable_ends()->Assign(column.ends.begin(), column.ends.end());
+    stored.set_missing(column.missing.data(), column.missing.size());
+    stored.mutable_offsets()->Assign(column.offsets.begin(), column.offsets.end());
+  }
+  return rows;
+}
+
+RawBatch RowsFromProto(const proto::StoredRows& rows) {
+  RawBatch batch = {.size = rows.rows()};
+  for (const proto::StoredRows::Column& stored : rows.columns()) {
+    batch.columns.push_back({.name = stored.name(),
+                             .type = static_cast<RawColumn::Type>(stored.type()),
+                             .integers = {stored.integers().begin(), stored.integers().end()},
+                             .reals = {stored.reals().begin(), stored.reals().end()},
+                             .chars = stored.chars(),
+                             .ends = {stored.ends().begin(), stored.ends().end()},
+                             .missing = {stored.missing().begin(), stored.missing().end()},
+                             .offsets = {stored.offsets().begin(), stored.offsets().end()}});
+  }
+  return batch;
+}
+
+absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command) {
+  std::vector<storage::Entry> files;
+  ABSL_ASSIGN_OR_RETURN(StoredSplit split, OpenStored(command.spec(), files));
+  ABSL_RETURN_IF_ERROR(NameByPosition(command.spec().schema(), split.description));
+  const ColumnFinder finder(split.description);
+  std::vector<int> places;
+  for (const std::string& name : command.columns()) {
+    ABSL_ASSIGN_OR_RETURN(places.emplace_back(), finder.Find(name, "--keep-columns"));
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      TypedColumns columns,
+      TypedColumns::Create(*split.source, split.description, places, /*parses=*/command.typed()));
+  for (int64_t piece = 0; piece < split.source->pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(columns.Survey(piece).status());
+  }
+  Spool spool;
+  for (int64_t piece = 0; piece < split.source->pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(columns.Scan(piece, [&](const RawBatch& batch) {
+      const std::string bytes = RowsToProto(batch).SerializeAsString();
+      std::string size;
+      AppendNumber(static_cast<uint32_t>(bytes.size()), size);
+      spool.Append(size);
+      spool.Append(bytes);
+      return absl::OkStatus();
+    }));
+  }
+  return spool.Finish();
+}
+
+absl::StatusOr<RawBatch> StoredRowsReader::Take(int64_t rows) {
+  RawBatch result;
+  while (rows > 0) {
+    if (taken_ == batch_.size) {
+      uint32_t size = 0;
+      CopyBytes(rest_.Subcord(0, sizeof(size)), &size);
+      std::string bytes(std::min<size_t>(size, rest_.size()), '\0');
+      CopyBytes(rest_.Subcord(sizeof(size), size), bytes.data());
+      proto::StoredRows stored;
+      if (size == 0 || !stored.ParseFromString(bytes))
+        return absl::DataLossError("the data changed while it was read; run the job again");
+      rest_ = rest_.Subcord(sizeof(size) + size, rest_.size());
+      batch_ = RowsFromProto(stored);
+      taken_ = 0;
+    }
+    const Range some = {.begin = taken_, .end = std::min(taken_ + rows, batch_.size)};
+    result.AddRows(batch_, some);
+    taken_ = some.end;
+    rows -= some.size();
+  }
+  return result;
+}
+
+}  // namespace podring

@@ -1,0 +1,47 @@
+// The zoo's model for tables: embeddings and scaled numbers, side by side into a perceptron.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/graph/model.h"
+
+namespace podring {
+
+inline constexpr std::string_view kTabular = "tabular";
+
+// Its inputs are "numbers" and "categories", if there are any, and then the lists.
+struct TabularSizes {
+  struct List {
+    std::string name;
+    int64_t length = 0;
+    int64_t indices = 0;
+  };
+
+  int64_t rows = 0;  // Of the training split.
+  int64_t numbers = 0;
+  std::vector<int64_t> categories;  // How many indices each has.
+  std::vector<List> lists;
+  int64_t outputs = 0;
+  // Of each label, if they are numbers. The net learns them standardized, and gives them as stored.
+  std::vector<float> label_means;
+  std::vector<float> label_deviations;
+};
+
+absl::StatusOr<Model> TabularModel(const TabularSizes& sizes);
+
+// It trains with AdamW on a one-cycle schedule.
+struct TabularRecipe {
+  int epochs = 1;
+  int batch_size = 1;
+  double learning_rate = 0;
+  double weight_decay = 0;
+};
+
+TabularRecipe TabularRecipeFor(int64_t rows);
+
+}  // namespace podring

@@ -1,0 +1,74 @@
+"""Tables of pandas and Arrow, which reach the executors as Parquet."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from podring._errors import PodringError
+from podring._tracing import Parameters
+
+# Both libraries are optional, and whoever has such a table has imported its own.
+Table = Any
+
+
+def is_table(data: object) -> bool:
+    return _is(data, "pandas", "DataFrame") or _is(data, "pyarrow", "Table")
+
+
+def listed(columns: str | Sequence[object]) -> list[str]:
+    return [columns] if isinstance(columns, str) else [str(column) for column in columns]
+
+
+def write_table(table: Table, path: Path, wanted: Sequence[str] | None) -> None:
+    """Those of the `wanted` columns that it has, or all. The executors name one that is missing."""
+    arrow = _arrow()
+    if _is(table, "pandas", "DataFrame"):
+        table = table[[name for name in table if wanted is None or str(name) in wanted]]
+        try:
+            table = arrow.Table.from_pandas(table.rename(columns=str), preserve_index=False)
+        except (arrow.ArrowException, ValueError) as error:
+            raise PodringError(f"cannot store the table: {error}; give it one type") from error
+    names = [name for name in table.column_names if wanted is None or name in wanted]
+    arrow.parquet.write_table(table.select(names), path)
+
+
+def read_predictions(path: Path, data: object, keep_cols: Sequence[str]) -> Table:
+    """A table of the same kind as `data`, whose own columns stay as they were. Arrow for a URI."""
+    table = _arrow().parquet.read_table(path)
+    if not _is(data, "pandas", "DataFrame"):
+        return table
+    frame: Table = data
+    kept = frame.rename(columns=str)[list(keep_cols)]
+    added = table.column_names[len(keep_cols) :]
+    return kept.assign(**{name: table[name].to_numpy() for name in added})
+
+
+def inputs_of(feature_cols: Sequence[str], parameters: Parameters) -> dict[str, list[str]]:
+    """Columns go to the parameters of their names, or to the only one, or in order as in Orca."""
+    names = parameters.required or parameters.positional[:1]
+    if set(feature_cols) <= set(parameters.names):
+        return {column: [column] for column in feature_cols}
+    unnamed = [name for name in names if name not in feature_cols]
+    others = [column for column in feature_cols if column not in names]
+    named = {name: [name] for name in names if name in feature_cols}
+    if len(unnamed) == 1:
+        return named | {unnamed[0]: others}
+    if len(unnamed) != len(others):
+        raise PodringError(
+            f"feature_cols has {len(feature_cols)} columns, but forward takes {', '.join(names)}; "
+            "give a column for each, or inputs={'parameter': ['column', ...]}"
+        )
+    return named | {name: [column] for name, column in zip(unnamed, others, strict=True)}
+
+
+def _is(data: object, module: str, name: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _arrow() -> Any:
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise PodringError("tables need pyarrow; install it") from error
+    return pyarrow

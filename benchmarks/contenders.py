@@ -56,15 +56,15 @@ class Podring:
         """Traces one of the benchmark's PyTorch models into an output folder, which is a model."""
         model = [f"--model={ROOT / 'benchmarks/model.py'}", f"--config=net={name}"]
         model.append(f"--config=data={data}")
-        self._run(output, "train", *model, f"--data={data}", "--max-steps=1")
+        self.run(output, "train", *model, f"--data={data}", "--max-steps=1")
         return output
 
     def _read(self, file: str, *words: str) -> tuple[Any, Usage]:
         with scratch_folder() as scratch:
-            usage = self._run(scratch / "output", *words)
+            usage = self.run(scratch / "output", *words)
             return json.loads((scratch / "output" / file).read_text()), usage
 
-    def _run(self, output: Path, *words: str) -> Usage:
+    def run(self, output: Path, *words: str) -> Usage:
         command = [*self.prefix, str(self.program), *words, *self.flags, f"--output={output}"]
         environment = {**os.environ, "PODRING_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
         return run_together([command], environment, output.with_suffix(".log"))

@@ -1,6 +1,8 @@
 #include "data/sampling/split.h"
 
 #include <absl/status/status_macros.h>
+#include <malloc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <bit>
@@ -17,9 +19,39 @@
 namespace podring {
 namespace {
 
+// Picking short rows at random is bound by the TLB, unless they lie in huge pages.
+void JoinIfNarrow(std::vector<Batch>& runs) {
+  constexpr int64_t kMostRowBytes = 512;
+  constexpr uintptr_t kPageBytes = 4096;
+  if (runs.size() < 2 || runs.front().bytes() > kMostRowBytes * runs.front().size) return;
+  Batch whole = {.fields = std::vector<Values>(runs.front().fields.size())};
+  for (const Batch& run : runs) whole.size += run.size;
+  for (size_t field = 0; field < whole.fields.size(); ++field) {
+    whole.fields[field].dtype = runs.front().fields[field].dtype;
+    std::vector<uint8_t>& bytes = whole.fields[field].bytes;
+    bytes.reserve(runs.front().fields[field].bytes.size() / runs.front().size * whole.size);
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(bytes.data()) % kPageBytes;
+    madvise(bytes.data() - offset, bytes.capacity(), MADV_HUGEPAGE);  // Only a hint.
+  }
+  for (int64_t unreturned = 0; Batch& run : runs) {
+    for (size_t field = 0; field < whole.fields.size(); ++field) {
+      const std::vector<uint8_t>& more = run.fields[field].bytes;
+      whole.fields[field].bytes.insert(whole.fields[field].bytes.end(), more.begin(), more.end());
+    }
+    // What has been copied goes back to the system, so that nothing is held twice.
+    if ((unreturned += std::exchange(run, {}).bytes()) >= 32 * kRunBytes) {
+      malloc_trim(0);
+      unreturned = 0;
+    }
+  }
+  runs.resize(1);
+  runs.front() = std::move(whole);
+}
+
 class Held final : public Split {
  public:
   Held(std::vector<Batch> runs, std::string uri) : runs_(std::move(runs)), uri_(std::move(uri)) {
+    JoinIfNarrow(runs_);
     for (Batch& run : runs_) {
       run.origin = uri_;
       starts_.push_back(starts_.back() + run.size);
@@ -45,7 +77,7 @@ class Held final : public Split {
   }
 
  private:
-  std::vector<Batch> runs_;  // As they were decoded: joining them would take twice the memory.
+  std::vector<Batch> runs_;
   std::string uri_;
   std::vector<int64_t> starts_ = {0};
   // The run of every so many samples. An entry for each would outweigh a narrow table.

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <functional>
 
+#include "common/for_each_isa.h"
 #include "executor/engine/kernels/kernels.h"
 
 namespace podring {
@@ -21,15 +21,22 @@ uint64_t KeyAt(const float* row) {
   return key;
 }
 
-// At most a quarter of the slots is ever taken, so most searches end at the first.
-int SlotBits(int64_t rows) { return std::bit_width(static_cast<uint64_t>(rows)) + 2; }
+// At most half of the slots are ever taken, and far fewer where ids repeat.
+int SlotBits(int64_t rows) {
+  return std::bit_width(static_cast<uint64_t>(std::max<int64_t>(rows - 1, 1))) + 1;
+}
+
+PODRING_FOR_EACH_ISA void AddRow(const float* row, int64_t dim, float* sum) {
+#pragma omp simd
+  for (int64_t i = 0; i < dim; ++i) sum[i] += row[i];
+}
 
 }  // namespace
 
 int TableOfRow(const float* row) { return static_cast<int>(KeyAt(row) >> kRowBits); }
 
 void RowIndex::Allocate(int64_t most_rows, Arena& arena) {
-  slots_ = arena.Allocate<uint32_t>(int64_t{1} << SlotBits(most_rows));
+  slots_ = arena.Allocate<uint64_t>(int64_t{1} << SlotBits(most_rows));
 }
 
 void RowIndex::Clear(int64_t rows) {
@@ -37,16 +44,11 @@ void RowIndex::Clear(int64_t rows) {
   std::fill_n(slots_.begin(), int64_t{1} << bits_, 0);
 }
 
-uint32_t& RowIndex::Find(const float* messages, uint64_t key) {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  for (uint64_t i = key * kGoldenRatio >> (64 - bits_);; i = (i + 1) % (uint64_t{1} << bits_)) {
-    if (slots_[i] == 0 || KeyAt(messages + slots_[i]) == key) return slots_[i];
-  }
-}
-
 RowGradients::RowGradients(const Model& model, int64_t first) : tables_(model.tables()) {
   std::erase_if(tables_, [&](const Variable* table) { return table->range.begin < first; });
   lookups_.resize(tables_.size());
+  for (int64_t rows = 0; const Variable* table : tables_)
+    first_rows_.push_back(std::exchange(rows, rows + table->dims[0]));
 }
 
 int RowGradients::IndexOf(const Variable& variable) const {
@@ -54,11 +56,11 @@ int RowGradients::IndexOf(const Variable& variable) const {
   return found == tables_.end() ? -1 : static_cast<int>(found - tables_.begin());
 }
 
-void RowGradients::Allocate(Arena& arena) {
+void RowGradients::Allocate(int passes, Arena& arena) {
   if (tables_.empty()) return;
   int64_t floats = 1;
   for (size_t i = 0; i < tables_.size(); ++i) {
-    const int64_t rows = std::min(lookups_[i], tables_[i]->dims[0]);
+    const int64_t rows = std::min(passes * lookups_[i], tables_[i]->dims[0]);
     most_rows_ += rows;
     floats += rows * (kRowKeyFloats + tables_[i]->dims[1]);
   }
@@ -74,25 +76,37 @@ void RowGradients::Begin(float* message) {
   *message_ = 0;
 }
 
-float* RowGradients::Touch(int table, int64_t row) {
-  const uint64_t key = static_cast<uint64_t>(table) << kRowBits | row;
-  uint32_t& offset = index_.Find(message_, key);
-  if (offset == 0) {
-    const int64_t dim = tables_[table]->dims[1];
-    offset = used_ + 1;
-    std::memcpy(message_ + offset, &key, sizeof key);
-    std::fill_n(message_ + offset + kRowKeyFloats, dim, 0.0F);
-    used_ += kRowKeyFloats + dim;
-    *message_ = std::bit_cast<float>(used_);
+void RowGradients::Touch(int table, std::span<const int64_t> rows, int64_t skipped,
+                         float** gradients) {
+  const int64_t first = first_rows_[table];
+  const auto stride = static_cast<uint32_t>(kRowKeyFloats + tables_[table]->dims[1]);
+  RowIndex index = index_;  // These two stay in registers.
+  uint32_t used = used_;
+  for (const int64_t row : rows) index.Prefetch(first + row);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    gradients[i] = nullptr;
+    if (rows[i] < 0 || rows[i] == skipped) continue;
+    const uint32_t offset = index.Insert(first + rows[i], used + 1);
+    used += offset == used + 1 ? stride : 0;
+    gradients[i] = message_ + offset + kRowKeyFloats;
   }
-  return message_ + offset + kRowKeyFloats;
+  std::fill(message_ + 1 + used_, message_ + 1 + used, 0.0F);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint64_t key = static_cast<uint64_t>(table) << kRowBits | rows[i];
+    if (gradients[i] != nullptr) std::memcpy(gradients[i] - kRowKeyFloats, &key, sizeof key);
+  }
+  *message_ = std::bit_cast<float>(used_ = used);
+}
+
+uint64_t RowGradients::NumberOf(const float* row) const {
+  return first_rows_[TableOfRow(row)] + KeyAt(row) % (uint64_t{1} << kRowBits);
 }
 
 RowSum::RowSum(const RowGradients& gradients, int replicas, Arena& arena)
     : gradients_(gradients),
       offsets_(arena.Allocate<uint32_t>(gradients.most_rows() * replicas)),
       sums_(replicas) {
-  index_.Allocate(std::ssize(offsets_), arena);
+  index_.Allocate(2 * std::ssize(offsets_), arena);
 }
 
 std::span<const uint32_t> RowSum::Add(float* messages) {
@@ -115,12 +129,18 @@ std::span<uint32_t> RowSum::List(const float* messages, int replica) {
   const int64_t end = offset + std::bit_cast<uint32_t>(messages[offset - 1]);
   size_t count = 0;
   while (offset < end) {
-    const uint64_t key = KeyAt(messages + offset);
-    const uint64_t table = key >> kRowBits;
-    ABSL_CHECK(count < room.size() && table < tables.size() &&
-               std::cmp_less(key % (uint64_t{1} << kRowBits), tables[table]->dims[0]));
-    room[count++] = offset;
-    offset += kRowKeyFloats + tables[table]->dims[1];
+    const uint64_t table = KeyAt(messages + offset) >> kRowBits;
+    ABSL_CHECK_LT(table, tables.size());
+    const auto rows = static_cast<uint64_t>(tables[table]->dims[0]);
+    const int64_t stride = kRowKeyFloats + tables[table]->dims[1];
+    const int64_t first = offset;
+    // Within a run of one table, no row's place has to wait for the key before it.
+    for (; offset < end && KeyAt(messages + offset) - (table << kRowBits) < rows &&
+           count < room.size();
+         offset += stride) {
+      room[count++] = offset;
+    }
+    ABSL_CHECK_GT(offset, first);
   }
   ABSL_CHECK_EQ(offset, end);
   return room.first(count);
@@ -129,19 +149,27 @@ std::span<uint32_t> RowSum::List(const float* messages, int replica) {
 // The left list grows over the room between the two, and over what has been read of the right.
 std::span<uint32_t> RowSum::Merge(float* messages, std::span<uint32_t> left,
                                   std::span<uint32_t> right) {
-  index_.Clear(std::ssize(left));
-  for (const uint32_t offset : left) index_.Find(messages, KeyAt(messages + offset)) = offset;
+  constexpr size_t kAhead = 16;
+  index_.Clear(2 * std::ssize(left));
+  const auto number_at = [&](std::span<const uint32_t> offsets, size_t i) {
+    if (i + 2 * kAhead < offsets.size()) {
+      __builtin_prefetch(messages + offsets[i + 2 * kAhead]);
+      index_.Prefetch(gradients_.NumberOf(messages + offsets[i + kAhead]));
+    }
+    return gradients_.NumberOf(messages + offsets[i]);
+  };
+  for (size_t i = 0; i < left.size(); ++i) index_.Insert(number_at(left, i), left[i]);
   uint32_t* end = left.data() + left.size();
-  for (const uint32_t offset : right) {
+  for (size_t i = 0; i < right.size(); ++i) {
+    const uint32_t offset = right[i];
     const float* row = messages + offset;
-    const uint32_t twin = index_.Find(messages, KeyAt(row));
+    const uint32_t twin = index_.OffsetOf(number_at(right, i));
     if (twin == 0) {
       *end++ = offset;
       continue;
     }
-    float* sum = messages + twin + kRowKeyFloats;
-    std::transform(sum, sum + gradients_.tables()[TableOfRow(row)]->dims[1], row + kRowKeyFloats,
-                   sum, std::plus());
+    AddRow(row + kRowKeyFloats, gradients_.tables()[TableOfRow(row)]->dims[1],
+           messages + twin + kRowKeyFloats);
   }
   return {left.data(), end};
 }

@@ -35,6 +35,7 @@ struct Pass {
   float* rows = nullptr;  // Where backward writes the message of row_gradients.h.
   // One for each of RowGradients::tables(), or none if the state's rows are all up to date.
   std::span<const kernels::Embeddings> tables;
+  bool adds_rows = false;  // Whether it goes on with the message of the pass before.
   int replica = 0;
   int samples = 0;       // At least one.
   float loss_scale = 1;  // One over the size of the global batch.
@@ -102,6 +103,7 @@ struct StageContext {
   // The parameters whose gradients a later stage has begun, so that this one must add to them.
   std::set<const Variable*> begun;
   int replicas = 1;
+  bool tiled = false;  // Whether a replica adds up several passes, which rules out factors.
   const kernels::Table& kernels;
   Arena& arena;
   Workers& workers;

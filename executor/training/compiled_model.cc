@@ -75,7 +75,7 @@ void ReadSample(const Tensor& tensor, int sample, std::span<float> into) {
 
 absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& workspace,
                                                                      Model::Purpose purpose,
-                                                                     int capacity) {
+                                                                     int capacity, int tiles) {
   const proto::TrainingSpec& training = workspace.training();
   const bool predicts = purpose == Model::Purpose::kPrediction;
   ABSL_ASSIGN_OR_RETURN(Model model, Model::Create(workspace.model().graph(), purpose));
@@ -100,6 +100,7 @@ absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Create(Workspace& 
                                .isa = workspace.resources().isa,
                                .capacity = capacity,
                                .replicas = training.replicas(),
+                               .tiles = tiles,
                                .dense_end = DenseEnd(workspace.model(), training)};
   ABSL_ASSIGN_OR_RETURN(compiled->plan_, Plan::Create(compiled->model_, options, workspace.arena(),
                                                       workspace.resources().workers));

@@ -23,8 +23,8 @@ class CompiledModel {
   // `capacity` is the most samples that a pass will have. INVALID_ARGUMENT if the model's output,
   // the loss and the labels do not suit each other; prediction needs neither loss nor labels.
   static absl::StatusOr<std::unique_ptr<CompiledModel>> Create(Workspace& workspace,
-                                                               Model::Purpose purpose,
-                                                               int capacity);
+                                                               Model::Purpose purpose, int capacity,
+                                                               int tiles = 1);
 
   const Model& model() const { return model_; }
   Plan& plan() { return *plan_; }

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
+
+#include "executor/collective/chunk_arithmetic.h"
+#include "executor/training/tiling.h"
 
 namespace podring {
 namespace {
@@ -19,24 +21,30 @@ constexpr int64_t kCorrectOffset = 3;
 constexpr int64_t kSignalOffset = 4;
 constexpr int64_t kUpdateOffset = kStateAlignment;
 
+// The child of a replica's random keys that is neither a sample's nor a call's.
+constexpr uint64_t kTileKeys = uint64_t{1} << 40;
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspace) {
   const proto::TrainingSpec& training = workspace.training();
   const EpochPlan epoch_plan(training, workspace.data().train->size());
   const auto capacity = static_cast<int>(epoch_plan.Batch(0).Part(0, training.replicas()).size());
+  const int tile = TileOf(workspace.model(), training, capacity);
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> compiled,
-                        CompiledModel::Create(workspace, Model::Purpose::kTraining, capacity));
-  if (compiled->plan().rows().message_floats() * training.replicas() >
-      std::numeric_limits<uint32_t>::max()) {
+                        CompiledModel::Create(workspace, Model::Purpose::kTraining, tile,
+                                              static_cast<int>(CeilDiv(capacity, tile))));
+  if (compiled->plan().rows().message_floats() * training.replicas() >=
+      int64_t{1} << RowIndex::kOffsetBits) {
     return absl::InvalidArgumentError(
-        "a step would touch more than 16 GiB of embeddings; lower --batch-size");
+        "a step would touch more than 8 GiB of embeddings; lower --batch-size");
   }
-  return std::unique_ptr<TrainStep>(new TrainStep(workspace, epoch_plan, std::move(compiled)));
+  return std::unique_ptr<TrainStep>(
+      new TrainStep(workspace, epoch_plan, std::move(compiled), tile, tile < capacity));
 }
 
 TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
-                     std::unique_ptr<CompiledModel> compiled)
+                     std::unique_ptr<CompiledModel> compiled, int tile, bool tiled)
     : workspace_(workspace),
       epoch_plan_(epoch_plan),
       compiled_(std::move(compiled)),
@@ -44,6 +52,8 @@ TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
       contribution_floats_(kUpdateOffset + DenseEnd(workspace.model(), workspace.training())),
+      tile_(tile),
+      tile_update_(workspace.arena().Allocate(tiled ? contribution_floats_ - kUpdateOffset : 0)),
       optimizer_(workspace.training(), workspace.model(), epoch_plan.steps_per_epoch(),
                  workspace.resources().isa, workspace.state().data(), workspace.arena(),
                  workspace.resources().workers),
@@ -194,24 +204,48 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   contribution[kSignalOffset] = static_cast<float>(signal);
   if (samples.empty()) return absl::OkStatus();
 
-  compiled_->Gather(samples, AugmentationOf(step, replica), pass);
-  outcome.data_seconds += Lap();
   ++outcome.passes;
-  ABSL_RETURN_IF_ERROR(compiled_->plan().Forward(pass, compiled_->stopwatch()));
-  ABSL_ASSIGN_OR_RETURN(const MetricSums score, compiled_->ComputeLoss(pass));
-  contribution[kLossOffset] = static_cast<float>(score.loss_sum);
-  contribution[kWeightOffset] = static_cast<float>(score.weight);
-  contribution[kCorrectOffset] = static_cast<float>(score.correct);
-
-  // A chunk can leave only when every hosted replica has it.
-  const bool last = replica == placement_->hosted.end - 1;
-  return compiled_->plan().Backward(pass, compiled_->stopwatch(), [&](int64_t complete) {
-    outcome.compute_seconds += Lap();
+  for (const int64_t figure : {kLossOffset, kWeightOffset, kCorrectOffset})
+    contribution[figure] = 0;
+  // A chunk can leave only when every hosted replica has all of it.
+  const bool offers = replica == placement_->hosted.end - 1 && std::ssize(samples) <= tile_;
+  const auto offer = [&](int64_t complete) {
     // What is left at the end goes with the rows, in one message.
-    if (!last || (kUpdateOffset + complete == contribution_floats_ && !RowsOf(0).empty())) return;
+    if (!offers || (kUpdateOffset + complete == contribution_floats_ && !RowsOf(0).empty())) return;
+    outcome.compute_seconds += Lap();
     placement_->all_reduce.Offer(kUpdateOffset + complete);
     outcome.ring_seconds += Lap();
-  });
+  };
+  for (int64_t first = 0; first < std::ssize(samples); first += tile_) {
+    Pass own = pass;
+    RandomKey augmentation = AugmentationOf(step, replica);
+    if (first > 0) {
+      own.update = tile_update_.data();
+      own.adds_rows = true;
+      own.dropout = pass.dropout.Child(kTileKeys).Child(first);
+      augmentation = augmentation.Child(kTileKeys).Child(first);
+    }
+    ABSL_RETURN_IF_ERROR(
+        RunTile(samples.subspan(first, std::min<int64_t>(tile_, std::ssize(samples) - first)),
+                augmentation, own, contribution, outcome, offer));
+    if (first > 0) AddFloats(pass.update, own.update, std::ssize(tile_update_), pass.update);
+  }
+  outcome.compute_seconds += Lap();
+  return absl::OkStatus();
+}
+
+absl::Status TrainStep::RunTile(std::span<const Sample> samples, RandomKey augmentation, Pass pass,
+                                std::span<float> contribution, Trainer::Outcome& outcome,
+                                absl::FunctionRef<void(int64_t)> completed) {
+  if (pass.adds_rows) outcome.compute_seconds += Lap();
+  compiled_->Gather(samples, augmentation, pass);
+  outcome.data_seconds += Lap();
+  ABSL_RETURN_IF_ERROR(compiled_->plan().Forward(pass, compiled_->stopwatch()));
+  ABSL_ASSIGN_OR_RETURN(const MetricSums score, compiled_->ComputeLoss(pass));
+  contribution[kLossOffset] += static_cast<float>(score.loss_sum);
+  contribution[kWeightOffset] += static_cast<float>(score.weight);
+  contribution[kCorrectOffset] += static_cast<float>(score.correct);
+  return compiled_->plan().Backward(pass, compiled_->stopwatch(), completed);
 }
 
 void TrainStep::Commit(int64_t step, float gradient_scale) {

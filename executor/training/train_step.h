@@ -53,7 +53,7 @@ class TrainStep {
   };
 
   TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
-            std::unique_ptr<CompiledModel> compiled);
+            std::unique_ptr<CompiledModel> compiled, int tile, bool tiled);
 
   // In the first contribution.
   Range RowsOf(int replica) const;
@@ -63,6 +63,10 @@ class TrainStep {
   RandomKey AugmentationOf(int64_t step, int replica) const;
   absl::Status MeasureTotals(int64_t step, Trainer::Outcome& outcome);
   absl::Status RunReplica(int64_t step, int replica, int signal, Trainer::Outcome& outcome);
+  // Both ways, for some of a replica's samples. `completed` is as for Plan::Backward.
+  absl::Status RunTile(std::span<const Sample> samples, RandomKey augmentation, Pass pass,
+                       std::span<float> contribution, Trainer::Outcome& outcome,
+                       absl::FunctionRef<void(int64_t)> completed);
   double Lap();  // The seconds since the last.
   void Commit(int64_t step, float gradient_scale);
 
@@ -73,6 +77,8 @@ class TrainStep {
   RandomKey dropout_;
   RandomKey augmentation_;
   int64_t contribution_floats_;
+  int tile_;
+  std::span<float> tile_update_;  // For a replica's passes after its first.
   Optimizer optimizer_;
   RowSum row_sum_;
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.

@@ -13,7 +13,7 @@ namespace podring {
 absl::StatusOr<Model> TabularModel(const TabularSizes& sizes) {
   const bool large = sizes.rows >= 100'000;
   const int64_t dim = large ? 16 : 8;
-  const int width = large ? 256 : 128;
+  const int width = large ? 256 : 64;
   GraphBuilder g;
   std::vector<int> parts;
   if (sizes.numbers > 0) parts.push_back(g.AddInput("numbers", kFloat32, sizes.numbers));

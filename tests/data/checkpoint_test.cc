@@ -21,12 +21,12 @@ std::string CheckpointOf(int64_t steps) {
   proto::CheckpointHeader header;
   header.mutable_train_state()->mutable_latest()->set_steps(steps);
   header.set_arrays_crc32c(Crc32cOf(arrays));
-  return EncodeCheckpoint(header, arrays);
+  return std::string(EncodeCheckpoint(header, arrays));
 }
 
 TEST(Checkpoint, GivesBackItsArraysOnlyToThoseOfTheirSize) {
   const std::string file = CheckpointOf(7);
-  const Checkpoint checkpoint = DecodeCheckpoint(file).value();
+  const Checkpoint checkpoint = DecodeCheckpoint(absl::Cord(file)).value();
   std::vector<float> weights(40);
   std::vector<float> moment(3);
   using Arrays = std::array<std::span<float>, 2>;
@@ -40,7 +40,7 @@ TEST(Checkpoint, GivesBackItsArraysOnlyToThoseOfTheirSize) {
 TEST(Checkpoint, NoticesEveryFlippedBitAndEveryLength) {
   const std::string whole = CheckpointOf(7);
   const auto is_damaged = [](const std::string& file) {
-    return absl::IsDataLoss(DecodeCheckpoint(file).status());
+    return absl::IsDataLoss(DecodeCheckpoint(absl::Cord(file)).status());
   };
   for (size_t bit = 0; bit < 8 * whole.size(); ++bit) {
     std::string file = whole;
@@ -62,7 +62,7 @@ class CheckpointFolderTest : public ScratchFolderTest {
 
   static void Put(CheckpointFolder& folder, std::initializer_list<int64_t> all_steps) {
     for (const int64_t steps : all_steps) {
-      folder.Put(steps, [&] { return CheckpointOf(steps); });
+      folder.Put(steps, [&] { return absl::Cord(CheckpointOf(steps)); });
       ASSERT_THAT(folder.Flush(), IsOk());
     }
   }

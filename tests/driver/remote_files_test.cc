@@ -107,7 +107,10 @@ TEST_F(RemoteFilesTest, OneExecutorAloneWritesTheOutput) {
   const auto coordinator = Start(2);
   ASSERT_THAT(coordinator->CheckOutput("out", false), IsOk());
   EXPECT_TRUE(fs::is_empty(root_ / "0"));
-  ASSERT_THAT(coordinator->WriteOutput("out", false, {"model", "metrics", "summary"}), IsOk());
+  ASSERT_THAT(
+      coordinator->WriteOutput("out", false,
+                               {absl::Cord("model"), absl::Cord("metrics"), absl::Cord("summary")}),
+      IsOk());
   EXPECT_TRUE(fs::is_empty(root_ / "1"));
 
   const auto occupied = FailsWith(StatusCode::kAlreadyExists, "out", "--overwrite");
@@ -120,7 +123,7 @@ TEST_F(RemoteFilesTest, OneExecutorAloneWritesTheOutput) {
   EXPECT_EQ(Read("0/out/summary.json"), "summary");
 
   EXPECT_THAT(coordinator->CheckOutput("out", true), IsOk());
-  EXPECT_THAT(coordinator->WriteOutput("out", true, {.model = "newer"}), IsOk());
+  EXPECT_THAT(coordinator->WriteOutput("out", true, {.model = absl::Cord("newer")}), IsOk());
   EXPECT_EQ(Read("0/out/model.safetensors"), "newer");
 }
 

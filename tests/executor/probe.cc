@@ -40,10 +40,6 @@ struct Flags {
   std::string gradients;
 };
 
-std::string Bytes(std::span<const float> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
 absl::StatusOr<std::vector<float>> ReadFloats(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, storage::ReadFile(path, kMaxBytes));
   std::vector<float> values(bytes.size() / sizeof(float));
@@ -111,7 +107,9 @@ absl::Status Optimize(const Flags& flags, const Resources& resources) {
 
   Arena arena;
   const int64_t steps = std::ssize(gradients) / size;
-  Optimizer optimizer(training, model, steps / training.epochs(), resources.isa, arena);
+  Optimizer optimizer(training, model, steps / training.epochs(), resources.isa, parameters.data(),
+                      arena, resources.workers);
+  optimizer.Reset();
   const auto in_thirds = [&](int64_t step, const auto& take) {
     for (int part = 0; part < 3; ++part) {
       const Range range = model.parameters().AlignedPart(part, 3, kStateAlignment);
@@ -120,12 +118,10 @@ absl::Status Optimize(const Flags& flags, const Resources& resources) {
   };
   for (int64_t step = 0; step < steps; ++step) {
     if (optimizer.clips()) in_thirds(step, std::bind_front(&Optimizer::Measure, &optimizer));
-    optimizer.BeginStep(step, 1);
-    in_thirds(step, [&](Range range, const float* gradient) {
-      optimizer.Update(range, gradient, parameters.data());
-    });
+    optimizer.BeginStep(step, 1, {});
+    in_thirds(step, std::bind_front(&Optimizer::Update, &optimizer));
   }
-  return storage::WriteFile(flags.output, Bytes(parameters));
+  return storage::WriteFile(flags.output, CordOf(parameters));
 }
 
 int Main(int argc, char** argv) {

@@ -37,7 +37,7 @@ std::vector<Floats> RandomArrays(int replicas, int64_t length, std::mt19937& ran
 Floats CanonicalSum(const std::vector<Floats>& arrays, const Segments& segments) {
   Floats sum(arrays.front().size());
   int64_t chunks = 0;
-  for (const auto& [range, source, bf16] : segments) {
+  for (const auto& [range, source, bf16, counted] : segments) {
     const auto round = [&](float x) { return bf16 ? RoundToBf16(x) : x; };
     for (int64_t i = range.begin; i < range.end; ++i) {
       const size_t first = (chunks + (i - range.begin) / kChunkFloats) % arrays.size();

@@ -27,6 +27,7 @@
 #include "models/graph/weights.h"
 #include "models/zoo/zoo.h"
 #include "tests/data/loading.h"
+#include "tests/models/floats.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -200,9 +201,9 @@ TEST_F(TrainStepTest, AnInfiniteConstantIsNoDivergence) {
   mask.set_dtype("F32");
   const Model model = Model::Create(graph).value();
   Use(model);
-  const float low = -std::numeric_limits<float>::infinity();
-  std::memcpy(&(*fit_.mutable_state())[model.Find("mask")->range.begin * sizeof(low)], &low,
-              sizeof(low));
+  std::vector<float> state = FloatsOf(fit_.state());
+  state[model.Find("mask")->range.begin] = -std::numeric_limits<float>::infinity();
+  fit_.set_state(CordOf(state));
   EXPECT_TRUE(Train().ok());
 }
 

@@ -126,7 +126,7 @@ TEST_F(SafetensorsTest, RefusesAnotherModelsTensors) {
   edited_.tensors["line\nbreak"] = edited_.tensors["fc.bias"];
   EXPECT_THAT(ParseEdited(), RefusedWithAFix("unexpected tensor 'line\\nbreak'"));
   safetensors::Tensor& weight = edited_.tensors["fc.weight"];
-  weight.data.remove_suffix(4);
+  weight.data.RemoveSuffix(4);
   EXPECT_THAT(ParseEdited(), RefusedWithAFix("'fc.weight' has 44 bytes where its shape needs 48"));
   weight.dtype = "BF16";
   EXPECT_THAT(ParseEdited(), RefusedWithAFix("'BF16'; convert it to F32"));
@@ -141,7 +141,7 @@ TEST_F(SafetensorsTest, SaysWhatToDoWithTheOutputOfTorchSave) {
   EXPECT_THAT(Parse("PK\x03\x04\x00\x00\x08\x08\x00\x00"sv), RefusedWithAFix("save_file"));
   EXPECT_THAT(Parse("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"sv), RefusedWithAFix("save_file"));
   // A header of 0x280 bytes starts as a pickle does.
-  EXPECT_THAT(safetensors::Parse(WithHeader("{}" + std::string(0x27e, ' '))), IsOk());
+  EXPECT_THAT(safetensors::Parse(absl::Cord(WithHeader("{}" + std::string(0x27e, ' ')))), IsOk());
 }
 
 TEST_F(SafetensorsTest, RefusesMalformedHeaders) {
@@ -170,7 +170,7 @@ TEST_F(SafetensorsTest, TensorsMustCoverTheDataExactly) {
     const std::string header =
         absl::StrCat(R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0,4]},)",
                      R"("b":{"dtype":"F32","shape":[],"data_offsets":)", offsets, "}}");
-    return safetensors::Parse(WithHeader(header, data_bytes)).status();
+    return safetensors::Parse(absl::Cord(WithHeader(header, data_bytes))).status();
   };
   EXPECT_THAT(parse("[4,8]", 8), IsOk());
   EXPECT_THAT(parse("[4,8]", 9), RefusedWithAFix("after its last tensor"));

@@ -123,8 +123,9 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
   *fit.mutable_checkpoints() = scenario.checkpoints;
   fit.set_writes_checkpoints(scenario.executors_write);
   if (!world_.checkpoints.empty()) {
-    training.resumed =
-        DecodeCheckpoint(world_.checkpoints.rbegin()->second)->header.train_state().latest();
+    training.resumed = DecodeCheckpoint(absl::Cord(world_.checkpoints.rbegin()->second))
+                           ->header.train_state()
+                           .latest();
   }
   const std::unique_ptr<CheckpointStore> store = NewSimulatedStore(
       world_, [this] { return !driver_dead_; },

@@ -18,8 +18,8 @@ class SimulatedStore final : public CheckpointStore {
                  std::function<void(absl::Duration)> sleep)
       : world_(world), writer_lives_(std::move(writer_lives)), sleep_(std::move(sleep)) {}
 
-  void Put(int64_t steps, absl::FunctionRef<std::string()> make_file) override {
-    std::string file = make_file();
+  void Put(int64_t steps, MakeFile make_file) override {
+    std::string file(make_file().value());
     if (world_.quiet != nullptr && writer_lives_()) Check(steps, file);
     written_ = std::max(written_, world_.scheduler.now() + world_.dice.Seconds(0.001, 1));
     world_.scheduler.At(written_,
@@ -33,18 +33,18 @@ class SimulatedStore final : public CheckpointStore {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::string> Newest() override {
+  absl::StatusOr<absl::Cord> Newest() override {
     Flush().IgnoreError();
-    return world_.checkpoints.empty() ? "" : world_.checkpoints.rbegin()->second;
+    return absl::Cord(world_.checkpoints.empty() ? "" : world_.checkpoints.rbegin()->second);
   }
 
  private:
   void Check(int64_t steps, const std::string& file) {
     constexpr size_t kStateBytes = sizeof(float) * 2 * ToyTrainer::kWeights;
-    const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(file);
+    const absl::StatusOr<Checkpoint> checkpoint = DecodeCheckpoint(absl::Cord(file));
     const auto quiet = world_.quiet->states.find(steps);
     if (!checkpoint.ok() || quiet == world_.quiet->states.end() ||
-        quiet->second != Crc32cOf(checkpoint->arrays.substr(0, kStateBytes))) {
+        quiet->second != Crc32cOf(checkpoint->arrays.Subcord(0, kStateBytes))) {
       world_.Violate(absl::StrCat("the checkpoint of step ", steps, " is not the quiet run's"));
     }
   }

@@ -311,24 +311,26 @@ struct Optimized {
 //   m' = mw * w + mm * m
 //   v' = vv * v
 inline constexpr int kIdleTerms = 12;
-struct IdleSteps {
-  double ww;
-  double wm;
-  double mw;
-  double mm;
-  double vv;
-  double root;  // 0 if there is no series.
-  double epsilon;
+template <typename Real>
+struct IdleTerms {
+  Real ww;
+  Real wm;
+  Real mw;
+  Real mm;
+  Real vv;
+  Real root;  // 0 until there is a series.
+  Real epsilon;
   bool exact;  // Whether the series' remainder is below float32's rounding.
-  double series[kIdleTerms];
+  Real series[kIdleTerms];
 };
+using IdleSteps = IdleTerms<float>;
 
 // How the rows of some tables are updated. Steps count from the start of a window of them.
 struct RowRule {
   UpdateArgs now;
   int steps;                  // Those that are done.
   const UpdateArgs* history;  // By step.
-  const IdleSteps* idle;      // From each step up to now. Null if they have no closed form.
+  const IdleSteps* idle;      // From each step up to now, and from now. Null without a closed form.
 };
 
 // An embedding table whose rows may lag, and catch up when they are read.

@@ -5,56 +5,67 @@
 
 namespace podring::kernels::PODRING_ISA {
 
-// Each takes a copy of its settings, which cannot alias what it stores. `gradient` gives a
-// stretch's.
+// Some weights with their moments. One that the optimizer lacks is zero.
+struct Moving {
+  Vec weight;
+  Vec mean;
+  Vec square;
 
-[[gnu::flatten]] inline void Sgd(SgdArgs args, const auto& gradient, int64_t floats, Optimized to) {
-  ForEachStretch(floats, [&](Stretch at) {
-    const Vec parameter = at.Read(to.weights);
-    Vec step = MulAdd(Splat(args.weight_decay), parameter, gradient(at) * args.gradient_scale);
-    if (args.momentum != 0) {
-      const Vec v = step + args.momentum * at.Read(to.mean);
-      at.Write(to.mean, v);
-      step = args.nesterov ? MulAdd(Splat(args.momentum), v, step) : v;
-    }
-    at.Write(to.weights, MulAdd(Splat(-args.learning_rate), step, parameter));
-  });
+  static Moving Read(Optimized from, Stretch at) {
+    return {.weight = at.Read(from.weights),
+            .mean = from.mean != nullptr ? at.Read(from.mean) : Vec{},
+            .square = from.square != nullptr ? at.Read(from.square) : Vec{}};
+  }
+  void Write(Optimized to, Stretch at) const {
+    at.Write(to.weights, weight);
+    if (to.mean != nullptr) at.Write(to.mean, mean);
+    if (to.square != nullptr) at.Write(to.square, square);
+  }
+};
+
+[[gnu::always_inline]] inline Moving Stepped(const SgdArgs& args, Moving x, Vec gradient) {
+  Vec step = MulAdd(Splat(args.weight_decay), x.weight, gradient * args.gradient_scale);
+  if (args.momentum != 0) {
+    x.mean = step + args.momentum * x.mean;
+    step = args.nesterov ? MulAdd(Splat(args.momentum), x.mean, step) : x.mean;
+  }
+  x.weight = MulAdd(Splat(-args.learning_rate), step, x.weight);
+  return x;
 }
 
-[[gnu::flatten]] inline void Adam(AdamArgs args, const auto& gradient, int64_t floats,
-                                  Optimized to) {
-  ForEachStretch(floats, [&](Stretch at) {
-    const Vec parameter = at.Read(to.weights) * args.shrink;
-    const Vec g = MulAdd(Splat(args.coupled_decay), parameter, gradient(at) * args.gradient_scale);
-    const Vec m = MulAdd(Splat(args.one_minus_beta1), g - at.Read(to.mean), at.Read(to.mean));
-    const Vec v = MulAdd(args.one_minus_beta2 * g, g, at.Read(to.square) * args.beta2);
-    const Vec denominator = Sqrt(v) / args.second_correction_root + args.epsilon;
-    at.Write(to.mean, m);
-    at.Write(to.square, v);
-    at.Write(to.weights, parameter - args.step_size * m / denominator);
-  });
+[[gnu::always_inline]] inline Moving Stepped(const AdamArgs& args, Moving x, Vec gradient) {
+  const Vec parameter = x.weight * args.shrink;
+  const Vec g = MulAdd(Splat(args.coupled_decay), parameter, gradient * args.gradient_scale);
+  const Vec m = MulAdd(Splat(args.one_minus_beta1), g - x.mean, x.mean);
+  const Vec v = MulAdd(args.one_minus_beta2 * g, g, x.square * args.beta2);
+  const Vec denominator = Sqrt(v) / args.second_correction_root + args.epsilon;
+  return {.weight = parameter - args.step_size * m / denominator, .mean = m, .square = v};
 }
 
-[[gnu::flatten]] inline void RmsProp(RmsPropArgs args, const auto& gradient, int64_t floats,
-                                     Optimized to) {
-  ForEachStretch(floats, [&](Stretch at) {
-    const Vec parameter = at.Read(to.weights);
-    const Vec g = MulAdd(Splat(args.weight_decay), parameter, gradient(at) * args.gradient_scale);
-    const Vec v = MulAdd(args.one_minus_alpha * g, g, at.Read(to.square) * args.alpha);
-    at.Write(to.square, v);
-    Vec step = g / (Sqrt(v) + args.epsilon);
-    if (args.momentum != 0) {
-      step += args.momentum * at.Read(to.mean);
-      at.Write(to.mean, step);
-    }
-    at.Write(to.weights, MulAdd(Splat(-args.learning_rate), step, parameter));
-  });
+[[gnu::always_inline]] inline Moving Stepped(const RmsPropArgs& args, Moving x, Vec gradient) {
+  const Vec g = MulAdd(Splat(args.weight_decay), x.weight, gradient * args.gradient_scale);
+  x.square = MulAdd(args.one_minus_alpha * g, g, x.square * args.alpha);
+  Vec step = g / (Sqrt(x.square) + args.epsilon);
+  if (args.momentum != 0) x.mean = step += args.momentum * x.mean;
+  x.weight = MulAdd(Splat(-args.learning_rate), step, x.weight);
+  return x;
 }
 
-inline void UpdateBy(const UpdateArgs& args, const auto& gradient, int64_t floats, Optimized to) {
-  if (args.kind == UpdateArgs::kSgd) return Sgd(args.sgd, gradient, floats, to);
-  if (args.kind == UpdateArgs::kAdam) return Adam(args.adam, gradient, floats, to);
-  RmsProp(args.rms_prop, gradient, floats, to);
+// Calls `use` with a copy of the settings of their kind, which cannot alias what it stores.
+[[gnu::always_inline]] inline void WithSettings(const UpdateArgs& args, const auto& use) {
+  if (args.kind == UpdateArgs::kSgd) return use(SgdArgs(args.sgd));
+  if (args.kind == UpdateArgs::kAdam) return use(AdamArgs(args.adam));
+  use(RmsPropArgs(args.rms_prop));
+}
+
+// `gradient` gives a stretch's.
+[[gnu::flatten]] inline void UpdateBy(const UpdateArgs& args, const auto& gradient, int64_t floats,
+                                      Optimized to) {
+  WithSettings(args, [&](const auto& settings) {
+    ForEachStretch(floats, [&](Stretch at) {
+      Stepped(settings, Moving::Read(to, at), gradient(at)).Write(to, at);
+    });
+  });
 }
 
 inline void Update(const UpdateArgs& args, const float* gradients, int64_t floats, Optimized to) {

@@ -128,7 +128,7 @@ class Embedding final : public TunedStage {
                               .factors = FactorsFrom(first),
                               .bags = valid * per_sample_ / length_,
                               .length = length_,
-                              .upcoming = end - first,
+                              .upcoming = table_.range.size() > kCachedFloats ? end - first : 0,
                               .out = rows});
         std::fill(rows + valid * width(), rows + block_floats(), 0.0F);
         kernels_.transpose(rows, width(), layout_.lanes, width(),
@@ -148,11 +148,11 @@ class Embedding final : public TunedStage {
                          layout_.lanes, {.data = pass.scratch}, width());
       if (given_factors_.gradient != nullptr) DifferentiateFactors(pass, first, count);
       if (!table_.trained()) continue;
-      for (int64_t i = 0; i < count; ++i) {
+      if (dense == nullptr)
+        rows_.Touch(index_, ids_.subspan(first, count), padding_, targets_.data());
+      for (int64_t i = 0; i < count && dense != nullptr; ++i) {
         const int64_t id = ids_[first + i];
-        targets_[i] = id < 0 || id == padding_ ? nullptr
-                      : dense != nullptr       ? dense + id * dim_
-                                               : rows_.Touch(index_, id);
+        targets_[i] = id < 0 || id == padding_ ? nullptr : dense + id * dim_;
       }
       kernels_.scatter_rows({.gradients = pass.scratch,
                              .factors = FactorsFrom(first),

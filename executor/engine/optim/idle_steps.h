@@ -35,19 +35,22 @@ class IdleWindow {
   void End();
 
  private:
-  // What the series needs beside its terms.
-  struct Tail {
-    double root = 1;  // Of IdleSteps::vv.
-    double remainder = 0;
+  // Some idle steps, in the precision that adding to them needs.
+  struct Run {
+    kernels::IdleTerms<double> terms = {.ww = 1, .mm = 1, .vv = 1, .epsilon = 1, .exact = true};
+    double root = 1;       // Of vv.
+    double remainder = 0;  // Of the series.
   };
 
-  static void Extend(const kernels::UpdateArgs& args, kernels::IdleSteps& idle, Tail& tail);
+  // Returns whether the series has changed.
+  static bool Extend(const kernels::UpdateArgs& args, Run& run);
+  void Publish(int from, bool with_series);
   static bool HasClosedForm(kernels::UpdateArgs args);
 
   const UpdateRule& source_;
   std::vector<kernels::UpdateArgs> history_;
   std::vector<kernels::IdleSteps> idle_;  // Empty if there is no closed form.
-  std::vector<Tail> tails_;
+  std::vector<Run> runs_;
   kernels::RowRule rule_ = {};
 };
 

@@ -104,6 +104,7 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
                             .inputs = std::move(memory.steps[i].inputs),
                             .outputs = std::move(memory.steps[i].outputs),
                             .replicas = options.replicas,
+                            .tiled = options.tiles > 1,
                             .kernels = kernels,
                             .arena = arena,
                             .workers = workers,
@@ -130,7 +131,7 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
     if (FactoredGradient* factored = step.stage->factored_gradient()) plan.AddFactored(*factored);
   }
   plan.scratch_ = arena.Allocate(scratch_floats).data();
-  if (model.training()) plan.rows_->Allocate(arena);
+  if (model.training()) plan.rows_->Allocate(options.tiles, arena);
   return plan;
 }
 
@@ -167,7 +168,7 @@ absl::Status Plan::Backward(Pass pass, Stopwatch& stopwatch,
   const int samples = std::exchange(awaiting_backward_, 0);
   ABSL_CHECK(pass.training() && pass.samples == samples) << "Backward follows no such Forward";
   pass.scratch = scratch_;
-  rows_->Begin(pass.rows);
+  if (!pass.adds_rows) rows_->Begin(pass.rows);
   for (auto i = static_cast<int>(steps_.size()); i-- > 0;) {
     if (steps_[i].has_backward) {
       ABSL_RETURN_IF_ERROR(RunStep(steps_[i], &Stage::Backward, pass));

@@ -22,6 +22,7 @@ struct PlanOptions {
   proto::Isa isa = proto::PORTABLE;
   int capacity = 1;  // The most samples in a batch.
   int replicas = 1;
+  int tiles = 1;  // The most passes of a replica in one step.
   // The place in the state from which embedding tables have rows for their gradients.
   int64_t dense_end = std::numeric_limits<int64_t>::max();
 };

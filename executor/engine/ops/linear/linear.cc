@@ -26,7 +26,7 @@ class Linear final : public TunedStage {
       forward_.emplace(Matmul::Dims{.m = out_, .k = in_, .n = n_}, context.arena, workers_);
     }
     if (output_.gradient == nullptr) return;
-    if (weight_.trained() && LinearFactors::Pays(context)) {
+    if (weight_.trained() && !context.tiled && LinearFactors::Pays(context)) {
       factors_.emplace(context);
     } else if (weight_.trained()) {
       weight_gradient_ = LinearGradient::For(context, feeds_relu);

@@ -1,0 +1,143 @@
+"""Measures recommenders and `tabular` beside the fastest of DDP and one PyTorch process."""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import report, setting
+from benchmarks.contenders import Podring
+from benchmarks.peers import TUNED_VARIABLES
+from benchmarks.processes import RunError, run_together
+from benchmarks.tables.works import WORKS, write_data, write_table
+
+STYLES = ["eager", "compiled", "ddp"]
+CORES = 2
+
+
+def peer_rate(style: str, name: str, data: Path, seconds: float) -> float:
+    with setting.scratch_folder() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.tables.peer",
+            style,
+            name,
+            str(data),
+            str(scratch),
+        ]
+        command.append(f"--seconds={seconds}")
+        threads = {} if style == "ddp" else {"OMP_NUM_THREADS": str(CORES), "OMP_PROC_BIND": "true"}
+        ranks = [[*command, f"--rank={rank}"] for rank in range(CORES if style == "ddp" else 1)]
+        run_together(ranks, os.environ | TUNED_VARIABLES | threads, scratch / "log")
+        return float((scratch / "rate-0").read_text())
+
+
+@dataclass
+class Bench:
+    args: argparse.Namespace
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self.podring = Podring(self.args.bin_dir / "podring")
+        self.touched: dict[Path, float] = {}
+
+    def data_of(self, name: str, scale: int) -> Path:
+        kind = WORKS[name].data
+        path: Path = (
+            self.args.table
+            if kind == "table" and self.args.table
+            else self.scratch / f"{kind}-{scale}"
+        )
+        if not path.exists() and kind == "table":
+            write_table(path)
+        elif not path.exists():
+            self.touched[path] = write_data(kind, self.args.samples, scale, path)
+        return path
+
+    def flags_of(self, name: str, scale: int) -> list[str]:
+        work = WORKS[name]
+        flags = [f"--data={self.data_of(name, scale)}", "--test-data=none", "--transport=grpc"]
+        flags += [f"--num-executors={CORES}", f"--batch-size={work.batch_size}"]
+        if work.net == "tabular":
+            return [*flags, "--label-column=last", f"--epochs={self.args.samples // 32_768 + 1}"]
+        config = {"net": work.net, "optimizer": work.optimizer, "scale": scale}
+        flags += [f"--config={key}={value}" for key, value in config.items()]
+        return [*flags, f"--model={Path(__file__).with_name('model.py')}", "--label-column=label"]
+
+    def own_rate(self, name: str, scale: int = 1) -> float:
+        """From the first step until the driver has the weights, with every row caught up."""
+        summary, _ = self.podring.train(*self.flags_of(name, scale))
+        return float(
+            summary["train_samples"] / (summary["wall_seconds"] - summary["startup_seconds"])
+        )
+
+    def fastest_peer(self, name: str) -> tuple[str, Callable[[], float]]:
+        data = self.data_of(name, 1)
+        if WORKS[name].net == "tabular":
+            data = self.scratch / "tabular"
+            self.podring.run(data, "train", *self.flags_of(name, 1), "--max-steps=1")
+        heat = {}
+        for style in self.args.peers:
+            try:
+                heat[style] = peer_rate(style, name, data, self.args.seconds / 3)
+                setting.note(f"{name}, heat: {style}: {heat[style]:,.0f} samples/s")
+            except RunError as error:
+                # The compiler has no sparse gradients.
+                if style != "compiled":
+                    raise
+                setting.note(f"{name}, heat: {style}: {str(error).splitlines()[-1]}")
+        best = max(heat, key=heat.__getitem__)
+        return best, functools.partial(peer_rate, best, name, data, self.args.seconds)
+
+    def row_of(self, name: str) -> list[str]:
+        other, rate = (
+            (
+                f"podring with {self.args.scale} times the rows",
+                lambda: self.own_rate(name, self.args.scale),
+            )
+            if self.args.scale
+            else self.fastest_peer(name)
+        )
+        ours: list[float] = []
+        theirs: list[float] = []
+        for index in range(self.args.rounds):
+            for rates, run in setting.in_turn(
+                [(ours, lambda: self.own_rate(name)), (theirs, rate)], index
+            ):
+                rates.append(run())
+            setting.note(
+                f"{name}, round {index + 1}: {ours[-1]:,.0f} and {theirs[-1]:,.0f} samples/s"
+            )
+        touched = f"{self.touched.get(self.data_of(name, 1), 1):.0%}"
+        figures = [report.spread(ours, ",.0f"), report.spread(theirs, ",.0f")]
+        return [name, other, touched, *figures, report.times(report.ratios(ours, theirs))]
+
+
+def main() -> None:
+    parser = setting.new_parser("benchmarks.tables", __doc__)
+    add = parser.add_argument
+    add("--works", nargs="+", choices=WORKS, default=list(WORKS), help="(default: all)")
+    add("--peers", nargs="+", choices=STYLES, default=STYLES, help="(default: all)")
+    add("--table", type=Path, help="for tabular, with the label last (default: a made-up one)")
+    add("--samples", type=setting.positive, default=1 << 22, help="of podring's run")
+    add("--seconds", type=setting.duration, default=3, help="of a peer's run (default: 3)")
+    add("--rounds", type=setting.positive, default=3, help="(default: 3)")
+    add(
+        "--scale", type=setting.positive, help="compare with so many times the rows, not with peers"
+    )
+    args = parser.parse_args()
+    cores = setting.confine_to_cores(CORES)
+    rows = [["work", "the other", "rows touched", "podring, samples/s", "the other", "ratio"]]
+    with setting.exit_on_failure(), setting.scratch_folder() as scratch:
+        bench = Bench(args, scratch)
+        rows += map(bench.row_of, args.works)
+    print(f"{setting.cpu_name()}; {CORES} executors over gRPC on {cores} cores.\n")
+    print(report.markdown(rows, labels=2))
+
+
+if __name__ == "__main__":
+    main()

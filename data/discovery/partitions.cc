@@ -166,7 +166,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPartitions(const std::vector<storage
     }
     std::vector<std::string_view> cells;
     for (const auto& [part, values] : partitions.values) cells.emplace_back(values[i]);
-    Column& column = description.columns.emplace_back(csv::GuessColumn(cells, ','));
+    Column& column = description.columns.emplace_back(csv::GuessColumn(cells));
+    column.style = {};
     column.name = partitions.names[i];
     column.partition = true;
     if (column.kind != Column::Kind::kNumber) column.fault = "holds text, not numbers";

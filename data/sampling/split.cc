@@ -158,39 +158,47 @@ class Streamed final : public Split {
   }
 
   absl::Status ReadPieces(std::span<const Want> wants, Fetched& into) const {
+    const std::scoped_lock lock(mutex_);
+    const auto take = [&](const Batch& run, int64_t first) {
+      const size_t count =
+          std::ranges::lower_bound(wants, first + run.size, {}, &Want::index) - wants.begin();
+      return Copy(run, first, std::exchange(wants, wants.subspan(count)).first(count), into);
+    };
     while (!wants.empty()) {
-      const int64_t piece =
-          std::ranges::upper_bound(piece_ends_, wants.front().index) - piece_ends_.begin();
-      const int64_t samples = reader_.description().piece_samples[piece];
-      int64_t first = piece_ends_[piece] - samples;
-      const auto take = [&](const Batch& run) {
-        first += run.size;
-        const size_t count =
-            std::ranges::lower_bound(wants, first, {}, &Want::index) - wants.begin();
-        return Copy(run, first - run.size, std::exchange(wants, wants.subspan(count)).first(count),
-                    into);
-      };
-      ABSL_RETURN_IF_ERROR(VisitPiece(piece, samples * BytesOf(types_) <= kMostKeptBytes, take));
+      const int64_t next = wants.front().index;
+      if (next < kept_range_.begin || next >= kept_range_.end) {
+        ABSL_RETURN_IF_ERROR(ScanPiece(wants, take));
+        continue;
+      }
+      for (int64_t first = kept_range_.begin; const Batch& run : kept_)
+        ABSL_RETURN_IF_ERROR(take(run, std::exchange(first, first + run.size)));
     }
     return absl::OkStatus();
   }
 
-  // The next fetch often begins in the piece that this one ends in.
-  absl::Status VisitPiece(int64_t piece, bool keeps,
-                          absl::FunctionRef<absl::Status(const Batch&)> visit) const {
-    const std::scoped_lock lock(mutex_);
-    if (kept_piece_ == piece) {
-      for (const Batch& run : kept_) ABSL_RETURN_IF_ERROR(visit(run));
-      return absl::OkStatus();
-    }
-    kept_piece_ = -1;
+  // That of the first want. The next fetch often begins where this one ends, so the piece is kept,
+  // or else as much of it as fits from the last want on.
+  absl::Status ScanPiece(std::span<const Want> wants,
+                         absl::FunctionRef<absl::Status(const Batch&, int64_t)> take) const {
+    const int64_t piece =
+        std::ranges::upper_bound(piece_ends_, wants.front().index) - piece_ends_.begin();
+    const int64_t most = kMostKeptBytes / BytesOf(types_);
+    const int64_t end = piece_ends_[piece];
+    int64_t first = end - reader_.description().piece_samples[piece];
+    const int64_t last_want = std::prev(std::ranges::lower_bound(wants, end, {}, &Want::index))->index;
+    const int64_t keep_from = end - first <= most ? first : last_want;
     kept_.clear();
-    ABSL_RETURN_IF_ERROR(reader_.Scan(piece, [&](Batch run) {
+    kept_range_ = {};
+    const absl::Status scanned = reader_.Scan(piece, [&](Batch run) {
       run.WidenTo(types_);
-      return visit(keeps ? kept_.emplace_back(std::move(run)) : run);
-    }));
-    if (keeps) kept_piece_ = piece;
-    return absl::OkStatus();
+      const int64_t begin = std::exchange(first, first + run.size);
+      ABSL_RETURN_IF_ERROR(take(run, begin));
+      if (first <= keep_from) return absl::OkStatus();
+      kept_range_ = {.begin = kept_.empty() ? begin : kept_range_.begin, .end = first};
+      kept_.push_back(std::move(run));
+      return kept_range_.size() > most ? absl::CancelledError() : absl::OkStatus();
+    });
+    return kept_range_.size() > most ? absl::OkStatus() : scanned;
   }
 
   // From a run that begins with sample `first`.
@@ -214,7 +222,7 @@ class Streamed final : public Split {
   std::vector<TensorType> types_;
   std::vector<int64_t> piece_ends_;  // Empty if it has random access.
   mutable std::mutex mutex_;
-  mutable int64_t kept_piece_ = -1;
+  mutable Range kept_range_;
   mutable std::vector<Batch> kept_;
 };
 

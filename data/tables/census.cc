@@ -83,7 +83,11 @@ absl::StatusOr<TableCensus> CountPieces(const OpenTable& table, const proto::Sur
       uses.resize(batch.size);
       for (RowUse& use : uses) use = chooser.UseOf(row++);
       census.set_rows(census.rows() + batch.size - std::ranges::count(uses, RowUse::kSkipped));
-      for (size_t i = 0; i < counters.size(); ++i) counters[i].Add(batch, i, uses);
+      // A rare class may lie wholly among the rows that are held out.
+      std::vector<RowUse> of_labels = uses;
+      std::ranges::replace(of_labels, RowUse::kSkipped, RowUse::kCounted);
+      for (size_t i = 0; i < counters.size(); ++i)
+        counters[i].Add(batch, i, table.columns[i].rule.label() ? of_labels : uses);
       return absl::OkStatus();
     }));
   }

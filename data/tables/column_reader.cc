@@ -12,6 +12,7 @@
 
 #include "common/text/quoted.h"
 #include "data/formats/csv/csv.h"
+#include <absl/strings/ascii.h>
 
 namespace podring {
 namespace {
@@ -116,8 +117,8 @@ absl::StatusOr<RawColumn> ColumnReader::Categories(const RawBatch& batch, size_t
       names.AddMissing();
     } else if (const auto integer = of_numbers ? ExactInteger(cell) : std::nullopt) {
       names.AddText(absl::AlphaNum(*integer).Piece());
-    } else if (const auto real =
-                   of_numbers ? csv::ParseStyledNumber(cell, stored_.style) : std::nullopt) {
+    } else if (const auto real = of_numbers && !std::ranges::all_of(cell, absl::ascii_isdigit)
+                   ? csv::ParseStyledNumber(cell, stored_.style) : std::nullopt) {
       names.AddText(Spelled(*real));
     } else if (utf8_range::IsStructurallyValid(cell)) {
       names.AddText(cell);

@@ -47,6 +47,7 @@ bool AreImages(const Source& source, const Description& description,
            description.columns[column].partition;
   });
   if (numbers.empty() || description.only_raw) return false;
+  by_default = by_default && numbers.size() == features.size();
   const int widest =
       std::ranges::max(numbers, {}, [&](int column) { return description.columns[column].size(); });
   if (IsFeaturesName(description.columns[widest].name)) numbers = {widest};

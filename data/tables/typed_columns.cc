@@ -8,9 +8,23 @@
 #include "data/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/tables/column_reader.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 
 namespace podring {
 namespace {
+
+// Whether a number would lose the first or the last digits of some cell.
+bool HasCodes(const RawColumn& column) {
+  for (int64_t i = 0; column.type == RawColumn::Type::kText && i < column.size(); ++i) {
+    const std::string_view cell = column.text(i);
+    int64_t number = 0;
+    if (cell.size() > 1 && std::ranges::all_of(cell, absl::ascii_isdigit) &&
+        ((cell.size() > 2 && cell[0] == '0') || !absl::SimpleAtoi(cell, &number)))
+      return true;
+  }
+  return false;
+}
 
 RawColumn Converted(RawColumn column, RawColumn::Type type) {
   if (type != RawColumn::Type::kText) {
@@ -52,7 +66,7 @@ absl::Status TypedColumns::Parse(int64_t piece, const RawBatch* types, RawSink s
       absl::StatusOr<RawColumn> numbers = absl::CancelledError();
       const bool is_text = types != nullptr &&
                            types->columns.at(batch.columns.size()).type == RawColumn::Type::kText;
-      if (parses_ && !is_text && finder[place].kind == Column::Kind::kNumber)
+      if (parses_ && !is_text && finder[place].kind == Column::Kind::kNumber && !HasCodes(raw.columns[slot]))
         numbers = reader.Numbers(raw, slot);
       batch.columns.push_back(numbers.ok() ? *std::move(numbers)
                               : parses_    ? reader.Values(raw.columns[slot])

@@ -11,6 +11,7 @@
 
 #include "common/text/missing_words.h"
 #include "models/graph/calls.h"
+#include <cmath>
 
 namespace podring::onnx {
 namespace {
@@ -57,6 +58,20 @@ Tensor Hashed(Builder& b, const Tensor& x, const Encoding& encoding) {
   return b.Op("Mul", {b.Op("Add", {bucket, 1.0}), Look(b, x, encoding, absent, 1)});
 }
 
+// Entries that map text do not concern an input of numbers.
+Tensor Mapped(Builder& b, const Tensor& x, const proto::ColumnRule& rule) {
+  Tensor result = x;
+  for (const proto::ColumnRule::Replacement& entry : rule.map()) {
+    double from = 0;
+    double to = 0;
+    if (!absl::SimpleAtod(entry.from(), &from)) continue;
+    if (!absl::SimpleAtod(entry.to(), &to)) to = std::numeric_limits<double>::quiet_NaN();
+    Require(IsReal(x.dtype) || !std::isnan(to), "its schema maps an id to no number");
+    result = b.Op("Where", {b.Op("Equal", {x, from}), to, result});
+  }
+  return result;
+}
+
 // Of a value that is not missing.
 Tensor Transformed(Builder& b, const Tensor& x, const Encoding& encoding) {
   if (encoding.has_scale()) {
@@ -85,8 +100,10 @@ Tensor Transformed(Builder& b, const Tensor& x, const Encoding& encoding) {
 RawTable::RawTable(Builder& builder, const proto::Schema& schema) : b_(builder), schema_(schema) {
   for (const Encoding& encoding : schema.encodings()) {
     const std::string& source = encoding.source().name();
-    encodings_[absl::AsciiStrToLower(encoding.name().empty() ? source : encoding.name())] =
-        &encoding;
+    const std::string& name = encoding.name().empty() ? source : encoding.name();
+    // As in a file, a name in another case will do unless a column has it exactly.
+    encodings_[name] = &encoding;
+    encodings_.try_emplace(absl::AsciiStrToLower(name), &encoding);
     if (encoding.has_item())
       items_[source] = std::max<int64_t>(items_[source], encoding.item() + 1);
   }
@@ -103,7 +120,7 @@ Tensor RawTable::InputOf(int index, const proto::Value& input) {
   for (const std::string& name : names) {
     Encoding plain;
     plain.mutable_source()->set_name(name);
-    const auto found = encodings_.find(absl::AsciiStrToLower(name));
+    const auto found = encodings_.find(encodings_.contains(name) ? name : absl::AsciiStrToLower(name));
     const Encoding& encoding = found == encodings_.end() ? plain : *found->second;
     const int64_t width = names.size() == 1 ? size : std::max(encoding.length(), 1);
     b_.set_scope(name);
@@ -145,6 +162,7 @@ Tensor RawTable::Encode(const Encoding& encoding, Dtype wanted, int64_t width) {
                                : Dtype::kFloat;
   Tensor x = Column(source.name(), dtype, encoding.has_item() ? items_[source.name()] : width);
   if (encoding.has_item()) x = b_.Slice(x, 1, {encoding.item()}, {encoding.item() + 1});
+  x = Mapped(b_, x, source);
   if (!may_be_missing || !IsReal(x.dtype)) return Transformed(b_, x, encoding);
   const Tensor missing = b_.Op("IsNaN", {x});
   if (source.has_fill() || encoding.has_fill()) {

@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kSavedModelMagic = "PODRING\n";
 constexpr size_t kChecksumBytes = 4;
 // Raise it when an older podring would misread a new file.
-constexpr int kSavedModelVersion = 2;
+constexpr int kSavedModelVersion = 3;
 
 std::string Checksum(std::string_view message) {
   const auto bytes = std::bit_cast<std::array<char, kChecksumBytes>>(

@@ -232,7 +232,7 @@ TEST_F(DatasetTest, RefusesAHugeClaimFromTheHeaderAlone) {
 TEST_F(DatasetTest, RefusesAGzippedFileThatDoesNotFit) {
   Write(kTrainImages, Gzip(Images(3)));
   Write(kTrainLabels, Labels({0, 1, 2}));
-  constexpr int64_t kBytes = 3 * (6 + sizeof(Sample) + sizeof(int32_t));
+  constexpr int64_t kBytes = 3 * (6 + sizeof(int64_t) + sizeof(int32_t));
   EXPECT_THAT(Load(kBytes), IsOk());
   EXPECT_THAT(Load(kBytes - 1), Refused(kTrainImages, "podring data prepare"));
 }

@@ -173,6 +173,45 @@ TEST(AllReduce, GivesTheCanonicalSumUnderAnyPlacementAndSchedule) {
   }
 }
 
+TEST(AllReduce, CarriesOnlyTheUsedPartOfACountedSegment) {
+  constexpr int64_t kRoom = 4 * kChunkFloats;
+  for (int seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    const int executors = 2 + seed % 4;
+    std::vector<Floats> inputs = RandomArrays(executors, executors * kRoom, random);
+    Segments segments;
+    std::vector<Range> used;
+    for (int rank = 0; rank < executors; ++rank) {
+      const std::array<uint32_t, 4> counts = {0, kChunkFloats - 1, kRoom - 1, static_cast<uint32_t>(random() % kRoom)};
+      const uint32_t count = counts[random() % counts.size()];
+      const int64_t begin = rank * kRoom;
+      inputs[rank][begin] = std::bit_cast<float>(count);
+      segments.push_back({.range = {begin, begin + kRoom}, .source = rank, .counted = true});
+      used.push_back({begin, begin + 1 + count});
+    }
+    std::vector<Wire> wires(executors, {.capacity = 1 + random() % 3});
+    std::deque<SimulatedExecutor> ring;
+    for (int rank = 0; rank < executors; ++rank) {
+      ring.emplace_back(Placement{rank, executors, executors}, segments, wires[rank], wires[(rank + 1) % executors]);
+    }
+    const auto is_done = [](SimulatedExecutor& executor) { return executor.ring.done(); };
+    for (int turn = 0; !std::ranges::all_of(ring, is_done); ++turn) {
+      ASSERT_LT(turn, 100'000) << "deadlock with seed " << seed;
+      ring[random() % executors].Offer(inputs, executors * kRoom);
+    }
+
+    int64_t spare = 0;
+    for (int rank = 0; rank < executors; ++rank) {
+      for (const SimulatedExecutor& executor : ring) {
+        ASSERT_TRUE(std::ranges::equal(std::span(executor.arrays[0]).subspan(used[rank].begin, used[rank].size()),
+                                       std::span(inputs[rank]).subspan(used[rank].begin, used[rank].size())));
+      }
+      spare += wires[rank].floats_carried - (executors - 1) * used[rank].size();
+    }
+    EXPECT_LE(spare, 2 * executors * executors) << "seed " << seed;
+  }
+}
+
 TEST(AllReduce, ExchangesOnlyItsSegments) {
   Floats a = {1, 2, 3, 4, 5};
   Floats b = {10, 20, 30, 40, 50};

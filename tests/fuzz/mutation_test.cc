@@ -74,6 +74,10 @@ std::vector<std::string> SoundInputs() {
   add(Target::kCsv, "\xef\xbb\xbfsep=;\r\nTitle\r\n;\"a\";Label;\r\n0; 1,5 ;1;\r\n;;\r\n1;2;0;");
   add(Target::kCsv, "# a label\n1.0e+00 2.0e+00\n# b\n3.0e+00\t0.0e+00\n");
   add(Target::kCsv, ",0,1\n0,1,2\n1,0,3\n,0,1\n2,1,4\n3,0,5\n", kTwoPartsFlag);
+  add(Target::kTable,
+      "Title\ncity,price,day,seen,label\n\"a,\nb\",\"$1,200.5\",2024-01-31,\"[1, 2]\",no\n"
+      "c,,2024-02-01,[2],yes\nc,3,,[],no\nTotal,4,,,\n");
+  add(Target::kTable, "a; 1,5; 13/01/2024; x\r\na; ?; 02/03/2024; y\r\nb; 2; 02/04/2024; x\r\n");
   add(Target::kExample,
       "\x0a\x41"
       "\x0a\x11\x0a\x05image\x12\x08\x0a\x06\x0a\x04wxyz"

@@ -15,6 +15,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "data/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/idx/idx.h"
 #include "data/formats/numpy/numpy.h"
@@ -23,6 +24,10 @@
 #include "data/formats/tfrecord/framing.h"
 #include "data/formats/tfrecord/tfrecord.h"
 #include "tests/data/formats/record_bytes.h"
+#include ""data/tables/census.h""
+#include ""data/tables/encoded_source.h""
+#include ""data/tables/fit.h""
+#include ""data/tables/rules.h""
 
 namespace podring::fuzz {
 namespace {
@@ -131,6 +136,41 @@ absl::Status ReadAll(absl::StatusOr<Splits> splits, const ReadOptions& options) 
   return splits->test != nullptr ? ReadAll(std::move(splits->test), options) : absl::OkStatus();
 }
 
+absl::Status ReadTable(const std::string& uri) {
+  proto::SurveyTable survey;
+  survey.set_model(proto::SurveyTable::TABULAR);
+  proto::DataSpec& spec = *survey.mutable_spec();
+  spec.set_uri(uri);
+  spec.set_label_column("last");
+  const auto here = [](const proto::SurveyTable& round) -> absl::StatusOr<std::vector<proto::TableCensus>> {
+    ABSL_ASSIGN_OR_RETURN(proto::TableCensus census, TakeCensus(round, {.threads = 1}));
+    return std::vector{std::move(census)};
+  };
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveyWholeTable(survey, here));
+  if (census.columns().empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const TabularFit fit, FitTabular(census, /*classifies=*/std::nullopt));
+  *spec.mutable_schema() = fit.schema;
+  ABSL_ASSIGN_OR_RETURN(OpenTable table, OpenForCensus(survey));
+  ABSL_ASSIGN_OR_RETURN(const auto source, Encoded(std::move(table.source), spec, table.description));
+  Selection selection;
+  for (const proto::Field& input : fit.schema.inputs()) {
+    Selected& field = selection.emplace_back();
+    field.type = input.type();
+    for (const std::string& name : input.columns()) {
+      ABSL_ASSIGN_OR_RETURN(field.columns.emplace_back(), ColumnFinder(table.description).Find(name, "the model"));
+    }
+  }
+  int64_t rows = 0;
+  for (int64_t piece = 0; piece < source->pieces(); ++piece) {
+    ABSL_RETURN_IF_ERROR(source->Scan(piece, selection, [&](const Batch& run) {
+      rows += run.size;
+      return absl::OkStatus();
+    }));
+  }
+  Require(rows == census.rows(), "there are as many rows as the census counted");
+  return absl::OkStatus();
+}
+
 absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
   constexpr std::array<const char*, 4> kLabels = {"", "first", "last", "2"};
   const ReadOptions options{.label_column = kLabels[flags % kLabels.size()]};
@@ -147,6 +187,8 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
   switch (target) {
     case Target::kCsv:
       return ReadAll(OpenCsv(parts(), options), options);
+    case Target::kTable:
+      return ReadTable(write("table.csv", contents).uri);
     case Target::kTfRecord:
     case Target::kExample:
       return ReadAll(OpenTfRecord(parts()), options);

@@ -17,6 +17,7 @@ enum class Target : uint8_t {
   kIdxLabels,
   kNpy,
   kNpz,
+  kTable,  // A CSV file with text, through its census and its encodings.
   kCount,
 };
 

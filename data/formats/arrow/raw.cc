@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "data/formats/arrow/cells.h"
+#include <absl/strings/numbers.h>
 
 namespace podring {
 namespace {
@@ -37,7 +38,9 @@ struct RawVisitor {
   template <typename Array>
   arrow::Status Visit(const Array& array) {
     using Type = Array::TypeClass;
-    if constexpr (arrow::is_integer_type<Type>::value || std::is_same_v<Type, arrow::BooleanType>) {
+    if constexpr (std::is_same_v<Type, arrow::UInt64Type>) {
+      TakeWideIntegers(array, [&](int64_t i) { return std::to_string(array.Value(i)); });
+    } else if constexpr (arrow::is_integer_type<Type>::value || std::is_same_v<Type, arrow::BooleanType>) {
       Take(array, RawType::kInteger,
            [&](int64_t i) { column.AddInteger(static_cast<int64_t>(+array.Value(i))); });
     } else if constexpr (std::is_same_v<Type, arrow::HalfFloatType>) {
@@ -50,6 +53,10 @@ struct RawVisitor {
     } else if constexpr (arrow::is_decimal_type<Type>::value) {
       const int scale = static_cast<const Type&>(*array.type()).scale();
       using Decimal = arrow::TypeTraits<Type>::CType;
+      if (scale == 0) {
+        TakeWideIntegers(array, [&](int64_t i) { return array.FormatValue(i); });
+        return arrow::Status::OK();
+      }
       TakeReals(array, RawType::kReal,
                 [&](int64_t i) { return Decimal(array.GetValue(i)).ToDouble(scale); });
     } else if constexpr (arrow::is_date_type<Type>::value ||
@@ -81,6 +88,16 @@ struct RawVisitor {
     const bool has_nulls = array.null_count() > 0;
     for (int64_t i = 0; i < array.length(); ++i)
       has_nulls&& array.IsNull(i) ? column.AddMissing() : add(i);
+  }
+
+  // They may be ids, so they stay text if an int64 cannot hold them all.
+  void TakeWideIntegers(const arrow::Array& array, const auto& text_of) const {
+    std::vector<int64_t> values(array.length());
+    for (int64_t i = 0; i < array.length(); ++i) {
+      if (array.IsNull(i) || absl::SimpleAtoi(text_of(i), &values[i])) continue;
+      return Take(array, RawType::kText, [&](int64_t row) { column.AddText(text_of(row)); });
+    }
+    Take(array, RawType::kInteger, [&](int64_t i) { column.AddInteger(values[i]); });
   }
 
   void TakeReals(const arrow::Array& array, RawType type, const auto& value_of) const {

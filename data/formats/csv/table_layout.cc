@@ -82,12 +82,12 @@ absl::StatusOr<Head> ReadTableHead(const storage::Entry& part) {
              : ReadHeadWith(part, best.separator, kMostHeadRecords);
 }
 
-std::vector<Column> GuessColumns(std::span<const Record> rows, int width, char separator) {
+std::vector<Column> GuessColumns(std::span<const Record> rows, int width) {
   std::vector<Column> columns;
   std::vector<std::string_view> cells(rows.size());
   for (int i = 0; i < width; ++i) {
     for (size_t row = 0; row < rows.size(); ++row) cells[row] = rows[row][i];
-    columns.push_back(GuessColumn(cells, separator));
+    columns.push_back(GuessColumn(cells));
   }
   return columns;
 }
@@ -97,7 +97,7 @@ class Opener {
  public:
   Opener(const Head& head, const ReadOptions& options)
       : records_(head.records), width_(head.width), options_(options) {
-    typical_ = GuessColumns(records_.subspan(records_.size() / 2), width_, head.separator);
+    typical_ = GuessColumns(records_.subspan(records_.size() / 2), width_);
     for (; first_ < records_.size() && !IsRow(first_); ++first_) {
       const Record& record = records_[first_];
       if (options.headerless || 2 * record.filled() <= width_ ||
@@ -123,18 +123,18 @@ class Opener {
     return !FindLabelNames(names).empty() || std::ranges::any_of(options_.known_names, is_there);
   }
 
-  // How many of its cells come again further down, which a name does not.
-  int64_t Recurring(size_t index) const {
-    int64_t count = 0;
+  // Whether a cell comes again further down, which a name does not, unless it is a number.
+  bool Recurs(size_t index) const {
     const Record& record = records_[index];
+    const bool known = header_ == nullptr && IsKnownHeader(record);
     for (int i = 0; i < width_; ++i) {
+      if (record[i].empty() || (known && ParseNumber(record[i], Dialect::Decimals::kPoint))) continue;
       const auto repeats = [&](const Record& later) {
         return later[i] == record[i] && later.cells != record.cells;
       };
-      count +=
-          !record[i].empty() && std::ranges::any_of(records_.subspan(index + 1), repeats) ? 1 : 0;
+      if (std::ranges::any_of(records_.subspan(index + 1), repeats)) return true;
     }
-    return count;
+    return false;
   }
 
   bool IsRow(size_t index) const {
@@ -146,14 +146,14 @@ class Opener {
     for (int i = 0; i < width_; ++i) {
       if (typical_[i].kind == Column::Kind::kText || IsMissingNumber(record[i])) continue;
       const std::string_view cell = record[i];
-      ++(GuessColumn({&cell, 1}, ',').kind != Column::Kind::kText ||
+      ++(GuessColumn({&cell, 1}).kind != Column::Kind::kText ||
                  ParseNumber(cell, Dialect::Decimals::kPoint)
              ? values
              : words);
     }
     if (options_.headerless) return full || values > words;
-    const bool recurs = Recurring(index) > 0;
-    if (header_ != nullptr) return values > 0 || recurs || (words == 0 && full);
+    const bool recurs = Recurs(index);
+    if (header_ != nullptr) return values > 0 || recurs || words == 0;
     if (full && !recurs && IsKnownHeader(record)) return false;
     return words == 0 ? values > 0 || (full && recurs) : values > words;
   }
@@ -196,6 +196,35 @@ void ShareDecimalMark(std::span<Column> columns) {
   }
 }
 
+// Where no column tells, it is the point, except in the files of spreadsheets that part cells with
+// semicolons, and where a few rows of "1,250" may be chance.
+void AssumeDecimalPoint(std::span<const Record> rows, char separator, std::span<Column> columns) {
+  for (size_t i = 0; i < columns.size() && separator != ';'; ++i) {
+    const auto has_comma = [&](const Record& row) { return absl::StrContains(row[i], ','); };
+    NumberStyle::Mark& mark = columns[i].style.decimal_mark;
+    if (mark == NumberStyle::Mark::kUnclear &&
+        (rows.size() >= kFewestHeadRecords || std::ranges::none_of(rows, has_comma)))
+      mark = NumberStyle::Mark::kPoint;
+  }
+}
+
+// Only a name that is expected tells one column of text from a file that is no table.
+absl::StatusOr<std::optional<TableLayout>> ReadLoneColumn(const storage::Entry& part,
+                                                          const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Head head, ReadHeadWith(part, ',', kMostHeadRecords));
+  const auto heads_it = [&](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, head.records.front()[0]);
+  };
+  if (head.width > 1 || head.records.size() < 2 ||
+      std::ranges::none_of(options.known_names, heads_it))
+    return std::nullopt;
+  TableLayout layout = {.separator = ',', .stored_width = 1, .first_line = head.records[1].line, .named = true, .plain = false};
+  layout.columns = GuessColumns(std::span(head.records).subspan(1), /*width=*/1);
+  if (layout.columns.front().kind == Column::Kind::kNumber) return std::nullopt;
+  layout.columns.front().name = head.records.front()[0];
+  return layout;
+}
+
 // It also refuses what is not text.
 absl::StatusOr<std::string> SomeLine(const storage::Entry& part) {
   ABSL_ASSIGN_OR_RETURN(Lines lines, Lines::Open(part, {.end = part.size}, kTableHeadBytes / 4));
@@ -226,7 +255,7 @@ absl::StatusOr<std::optional<TableLayout>> ReadTableLayout(const storage::Entry&
       words.size() > 1 && std::ranges::all_of(words, is_number))
     return std::nullopt;
   ABSL_ASSIGN_OR_RETURN(const Head head, ReadTableHead(part));
-  if (head.width == 1) return std::nullopt;
+  if (head.width == 1) return ReadLoneColumn(part, options);
 
   const Opener opening(head, options);
   const std::span<const Record> rows = opening.rows();
@@ -248,8 +277,9 @@ absl::StatusOr<std::optional<TableLayout>> ReadTableLayout(const storage::Entry&
   for (const Record& row : rows) {
     if (!layout.named && std::ssize(row.cells) == head.width) width = std::max(width, row.width());
   }
-  layout.columns = GuessColumns(rows, width, head.separator);
+  layout.columns = GuessColumns(rows, width);
   ShareDecimalMark(layout.columns);
+  AssumeDecimalPoint(rows, head.separator, layout.columns);
   layout.plain = HasOnlyNumbers(rows, layout.columns);
   for (int i = 0; i < width && layout.named; ++i) {
     layout.columns[i].name = names[i];

@@ -24,7 +24,7 @@ struct TableLayout {
   std::vector<std::string> assumptions;
 };
 
-// Nothing if the part has no two columns.
+// Nothing if the part is no table.
 absl::StatusOr<std::optional<TableLayout>> ReadTableLayout(const storage::Entry& part,
                                                            const ReadOptions& options);
 

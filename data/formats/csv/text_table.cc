@@ -18,15 +18,43 @@
 namespace podring::csv {
 namespace {
 
-// A spreadsheet's sums, which leave some text empty or put the word among numbers.
-bool IsTotal(const Fields& cells, std::span<const Column> columns) {
-  if (cells[0].size() > 11 || !IsNamed(cells[0], {"total", "totals", "grand total", "sum"}))
-    return false;
-  for (size_t i = 1; i < columns.size(); ++i) {
-    if (columns[i].kind != Column::Kind::kNumber && cells[i].empty()) return true;
-  }
-  return columns[0].kind != Column::Kind::kText;
+bool SaysTotal(std::string_view cell) {
+  return cell.size() <= 11 && IsNamed(cell, {"total", "totals", "grand total", "sum"});
 }
+
+// Passes on all rows but a spreadsheet's sums. Among text, "Total" may as well be a category, so
+// there it counts only in the last row, with other text left empty, and if no earlier row has it.
+class WithoutTotals {
+ public:
+  WithoutTotals(std::span<const Column> columns, RawRows& rows) : columns_(columns), rows_(rows) {}
+
+  absl::Status Add(const Fields& cells, int64_t line) {
+    if (!held_.empty()) {
+      ABSL_RETURN_IF_ERROR(rows_.Add(Fields(held_.begin(), held_.end()), held_line_));
+      held_.clear();
+    }
+    if (!SaysTotal(cells[0])) return rows_.Add(cells, line);
+    if (columns_[0].kind != Column::Kind::kText) return absl::OkStatus();
+    if (std::exchange(seen_, true) || !LeavesTextEmpty(cells)) return rows_.Add(cells, line);
+    held_.assign(cells.begin(), cells.end());
+    held_line_ = line;
+    return absl::OkStatus();
+  }
+
+ private:
+  bool LeavesTextEmpty(const Fields& cells) const {
+    for (size_t i = 1; i < columns_.size(); ++i) {
+      if (columns_[i].kind != Column::Kind::kNumber && cells[i].empty()) return true;
+    }
+    return false;
+  }
+
+  std::span<const Column> columns_;
+  RawRows& rows_;
+  bool seen_ = false;
+  std::vector<std::string> held_;
+  int64_t held_line_ = 0;
+};
 
 class TextTable final : public Source {
  public:
@@ -57,6 +85,7 @@ class TextTable final : public Source {
       return storage::BadFile(part.uri, absl::StrCat("line ", line, complaint));
     };
     RawRows rows(places, blame, sink);
+    WithoutTotals kept(layout->columns, rows);
     ABSL_ASSIGN_OR_RETURN(Records records,
                           Records::Open(part, layout->separator, layout->stored_width, kRunBytes));
     const size_t width = layout->columns.size();
@@ -83,8 +112,8 @@ class TextTable final : public Source {
       const bool is_header =
           layout->named &&
           std::ranges::equal(std::span(cells).first(width), layout->columns, {}, {}, &Column::name);
-      if (is_header || IsTotal(cells, layout->columns)) continue;
-      ABSL_RETURN_IF_ERROR(rows.Add(cells, records.line()));
+      if (is_header) continue;
+      ABSL_RETURN_IF_ERROR(kept.Add(cells, records.line()));
     }
   }
 

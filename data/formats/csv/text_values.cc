@@ -63,7 +63,7 @@ std::optional<double> ParseWithMark(std::string_view cell, bool comma, std::stri
   return value && percent ? *value / 100 : value;
 }
 
-NumberStyle GuessStyle(std::span<const std::string_view> cells, char separator) {
+NumberStyle GuessStyle(std::span<const std::string_view> cells) {
   NumberStyle style = {.unit = std::string(cells.empty() ? "" : UnitOf(cells.back()))};
   int64_t points = 0;
   int64_t commas = 0;
@@ -72,10 +72,7 @@ NumberStyle GuessStyle(std::span<const std::string_view> cells, char separator) 
     const bool with_comma = ParseWithMark(cell, true, style.unit).has_value();
     if (with_point != with_comma) ++(with_point ? points : commas);
   }
-  // Semicolons are what spreadsheets use where the comma is the decimal mark.
-  style.decimal_mark = commas > points                   ? Mark::kComma
-                       : points == 0 && separator == ';' ? Mark::kUnclear
-                                                         : Mark::kPoint;
+  style.decimal_mark = commas > points ? Mark::kComma : points == 0 ? Mark::kUnclear : Mark::kPoint;
   return style;
 }
 
@@ -148,7 +145,7 @@ void SplitItems(std::string_view cell, std::string_view separator,
   }
 }
 
-DateParser::DateParser(std::string_view format) {
+DateParser::DateParser(std::string_view format) : has_format_(!format.empty()) {
   std::vector<std::string> dates = {"%Y-%m-%d",  "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y",
                                     "%b %d, %Y", "%b %d %Y", "%d.%m.%y", "%d-%b-%y"};
   if (!format.empty()) dates.emplace(dates.begin(), format);
@@ -175,15 +172,18 @@ std::optional<double> DateParser::Parse(std::string_view cell) {
     last_ = index;
     return absl::ToDoubleSeconds(time - absl::UnixEpoch()) / kSecondsInADay;
   }
-  return std::nullopt;
+  if (has_format_) return std::nullopt;
+  // 01/01/2000 is the same either way.
+  const std::optional<double> day = DateParser(kDayFirst).Parse(cell);
+  return day == DateParser(kMonthFirst).Parse(cell) ? day : std::nullopt;
 }
 
-Column GuessColumn(std::span<const std::string_view> cells, char separator) {
+Column GuessColumn(std::span<const std::string_view> cells) {
   std::vector<std::string_view> present(cells.begin(), cells.end());
   const bool has_gaps = std::erase_if(present, IsMissingNumber) > 0;
   if (!present.empty() && std::ranges::all_of(present, IsList)) return GuessLists(present);
 
-  Column column = {.has_gaps = has_gaps, .style = GuessStyle(present, separator)};
+  Column column = {.has_gaps = has_gaps, .style = GuessStyle(present)};
   const NumberStyle either = {.decimal_mark = Mark::kComma, .unit = column.style.unit};
   // A stray word is a fault to report, and no reason to take all else for names.
   const auto nearly_all = [&](const auto& fits) {

@@ -35,11 +35,12 @@ class DateParser {
   std::optional<double> Parse(std::string_view cell);
 
  private:
+  bool has_format_;
   std::vector<std::string> formats_;
   size_t last_ = 0;
 };
 
 // The kind, list, dims, gaps and style of a column that begins with these cells.
-Column GuessColumn(std::span<const std::string_view> cells, char separator);
+Column GuessColumn(std::span<const std::string_view> cells);
 
 }  // namespace podring::csv

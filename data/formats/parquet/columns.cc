@@ -47,7 +47,7 @@ bool HoldsDates(const ParquetFile& file, int group, int index) {
                  std::vector<std::string_view> cells(batch.size);
                  for (int64_t row = 0; row < batch.size; ++row)
                    cells[row] = batch.columns[0].text(row);
-                 dates = csv::GuessColumn(cells, ',').kind == Column::Kind::kDate;
+                 dates = csv::GuessColumn(cells).kind == Column::Kind::kDate;
                  return absl::CancelledError();
                })
       .IgnoreError();

@@ -185,7 +185,8 @@ class Streamed final : public Split {
     const int64_t most = kMostKeptBytes / BytesOf(types_);
     const int64_t end = piece_ends_[piece];
     int64_t first = end - reader_.description().piece_samples[piece];
-    const int64_t last_want = std::prev(std::ranges::lower_bound(wants, end, {}, &Want::index))->index;
+    const int64_t last_want =
+        std::prev(std::ranges::lower_bound(wants, end, {}, &Want::index))->index;
     const int64_t keep_from = end - first <= most ? first : last_want;
     kept_.clear();
     kept_range_ = {};

@@ -1,6 +1,7 @@
 #include "data/tables/column_reader.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <utf8_validity.h>
 
@@ -12,7 +13,6 @@
 
 #include "common/text/quoted.h"
 #include "data/formats/csv/csv.h"
-#include <absl/strings/ascii.h>
 
 namespace podring {
 namespace {
@@ -118,7 +118,8 @@ absl::StatusOr<RawColumn> ColumnReader::Categories(const RawBatch& batch, size_t
     } else if (const auto integer = of_numbers ? ExactInteger(cell) : std::nullopt) {
       names.AddText(absl::AlphaNum(*integer).Piece());
     } else if (const auto real = of_numbers && !std::ranges::all_of(cell, absl::ascii_isdigit)
-                   ? csv::ParseStyledNumber(cell, stored_.style) : std::nullopt) {
+                                     ? csv::ParseStyledNumber(cell, stored_.style)
+                                     : std::nullopt) {
       names.AddText(Spelled(*real));
     } else if (utf8_range::IsStructurallyValid(cell)) {
       names.AddText(cell);

@@ -1,6 +1,8 @@
 #include "data/tables/typed_columns.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -8,8 +10,6 @@
 #include "data/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/tables/column_reader.h"
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 
 namespace podring {
 namespace {
@@ -66,7 +66,8 @@ absl::Status TypedColumns::Parse(int64_t piece, const RawBatch* types, RawSink s
       absl::StatusOr<RawColumn> numbers = absl::CancelledError();
       const bool is_text = types != nullptr &&
                            types->columns.at(batch.columns.size()).type == RawColumn::Type::kText;
-      if (parses_ && !is_text && finder[place].kind == Column::Kind::kNumber && !HasCodes(raw.columns[slot]))
+      if (parses_ && !is_text && finder[place].kind == Column::Kind::kNumber &&
+          !HasCodes(raw.columns[slot]))
         numbers = reader.Numbers(raw, slot);
       batch.columns.push_back(numbers.ok() ? *std::move(numbers)
                               : parses_    ? reader.Values(raw.columns[slot])

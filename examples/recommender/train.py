@@ -1,14 +1,11 @@
-"""Learns which items a user likes from a DataLoader, as a BigDL-Orca script does.
-
-The model is neural collaborative filtering (He and others, 2017).
-"""
+"""Learns which items a user likes from a DataLoader, as a BigDL-Orca script does."""
 
 import argparse
-from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from ncf import Recommender, optimizer_creator
+from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
 from podring.orca import init_orca_context, stop_orca_context
@@ -16,30 +13,6 @@ from podring.orca.learn.metrics import Accuracy, Precision, Recall
 from podring.orca.learn.pytorch import Estimator
 
 LIKED = 4  # The least rating that counts as liking an item.
-
-
-class Recommender(nn.Module):
-    """Half of each embedding goes into a product, and the other half into a network."""
-
-    def __init__(self, users: int, items: int, width: int = 16) -> None:
-        super().__init__()
-        self.users = nn.Embedding(users, 2 * width)
-        self.items = nn.Embedding(items, 2 * width)
-        self.network = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Dropout(0.2))
-        self.score = nn.Linear(2 * width, 1)
-        for table in (self.users, self.items):
-            nn.init.normal_(table.weight, std=0.05)
-
-    def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        taste, user_traits = self.users(user).chunk(2, 1)
-        appeal, item_traits = self.items(item).chunk(2, 1)
-        learned = self.network(torch.cat([user_traits, item_traits], 1))
-        logits: Tensor = self.score(torch.cat([taste * appeal, learned], 1))
-        return logits.squeeze(1)
-
-
-def optimizer_creator(model: nn.Module, config: dict[str, Any]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(model.parameters(), lr=config["lr"])
 
 
 def main() -> None:

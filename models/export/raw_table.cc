@@ -6,12 +6,12 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
 #include "common/text/missing_words.h"
 #include "models/graph/calls.h"
-#include <cmath>
 
 namespace podring::onnx {
 namespace {
@@ -120,7 +120,8 @@ Tensor RawTable::InputOf(int index, const proto::Value& input) {
   for (const std::string& name : names) {
     Encoding plain;
     plain.mutable_source()->set_name(name);
-    const auto found = encodings_.find(encodings_.contains(name) ? name : absl::AsciiStrToLower(name));
+    const auto found =
+        encodings_.find(encodings_.contains(name) ? name : absl::AsciiStrToLower(name));
     const Encoding& encoding = found == encodings_.end() ? plain : *found->second;
     const int64_t width = names.size() == 1 ? size : std::max(encoding.length(), 1);
     b_.set_scope(name);

@@ -53,9 +53,10 @@ DEFAULT_BATCH_SIZE = 32
 class Estimator:
     """Holds the user's own module. Each call traces it as it then is, and starts executors.
 
-    Data is a URI, a table of pandas or Arrow, arrays as (*inputs, label) or by name, a Dataset, a DataLoader, or a function
-    of (config, batch_size) that returns one of the last three. Each call runs such a function,
-    and stores one pass of it: for random transforms, use fit's `crop`, `flip` and `erase`.
+    Data is a URI, a table of pandas or Arrow, arrays as (*inputs, label) or by name, a Dataset, a
+    DataLoader, or a function of (config, batch_size) that returns one of the last three. Each call
+    runs such a function, and stores one pass of it: for random transforms, use fit's `crop`, `flip`
+    and `erase`.
     """
 
     _model: nn.Module
@@ -99,10 +100,10 @@ class Estimator:
         """Each of model, optimizer and loss is the thing itself or its creator.
 
         Those are model(config), optimizer(model, config) and loss(config). A metric is a name
-        such as "auc", or a function of (predictions, targets). `model_dir` gets the output folder of each fit, and loses
-        another's output only with `overwrite`.
-        `scheduler_step_freq` is "batch" or "epoch"; by default the scheduler's kind decides. The
-        last five arguments choose among Orca's engines and logs; podring has one of each.
+        such as "auc", or a function of (predictions, targets). `model_dir` gets the output folder
+        of each fit, and loses another's output only with `overwrite`. `scheduler_step_freq` is
+        "batch" or "epoch"; by default the scheduler's kind decides. The last five arguments choose
+        among Orca's engines and logs; podring has one of each.
         """
         checked(orca_options, ())
         if scheduler_step_freq not in (None, "batch", "epoch"):
@@ -397,7 +398,7 @@ class Estimator:
     def _run_counting(
         self, job: Job, command: str, options: dict[str, Any], *, counts: bool
     ) -> None:
-        """Has the executors count the metrics that have names, and if `counts` all that they can."""
+        """Has the executors count the named metrics, and if `counts` all that they can."""
         named = [metric for metric in self._metrics if isinstance(metric, str)]
         known = [
             counted_as(metric)

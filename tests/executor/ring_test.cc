@@ -182,7 +182,8 @@ TEST(AllReduce, CarriesOnlyTheUsedPartOfACountedSegment) {
     Segments segments;
     std::vector<Range> used;
     for (int rank = 0; rank < executors; ++rank) {
-      const std::array<uint32_t, 4> counts = {0, kChunkFloats - 1, kRoom - 1, static_cast<uint32_t>(random() % kRoom)};
+      const std::array<uint32_t, 4> counts = {0, kChunkFloats - 1, kRoom - 1,
+                                              static_cast<uint32_t>(random() % kRoom)};
       const uint32_t count = counts[random() % counts.size()];
       const int64_t begin = rank * kRoom;
       inputs[rank][begin] = std::bit_cast<float>(count);
@@ -192,7 +193,8 @@ TEST(AllReduce, CarriesOnlyTheUsedPartOfACountedSegment) {
     std::vector<Wire> wires(executors, {.capacity = 1 + random() % 3});
     std::deque<SimulatedExecutor> ring;
     for (int rank = 0; rank < executors; ++rank) {
-      ring.emplace_back(Placement{rank, executors, executors}, segments, wires[rank], wires[(rank + 1) % executors]);
+      ring.emplace_back(Placement{rank, executors, executors}, segments, wires[rank],
+                        wires[(rank + 1) % executors]);
     }
     const auto is_done = [](SimulatedExecutor& executor) { return executor.ring.done(); };
     for (int turn = 0; !std::ranges::all_of(ring, is_done); ++turn) {
@@ -203,8 +205,9 @@ TEST(AllReduce, CarriesOnlyTheUsedPartOfACountedSegment) {
     int64_t spare = 0;
     for (int rank = 0; rank < executors; ++rank) {
       for (const SimulatedExecutor& executor : ring) {
-        ASSERT_TRUE(std::ranges::equal(std::span(executor.arrays[0]).subspan(used[rank].begin, used[rank].size()),
-                                       std::span(inputs[rank]).subspan(used[rank].begin, used[rank].size())));
+        ASSERT_TRUE(std::ranges::equal(
+            std::span(executor.arrays[0]).subspan(used[rank].begin, used[rank].size()),
+            std::span(inputs[rank]).subspan(used[rank].begin, used[rank].size())));
       }
       spare += wires[rank].floats_carried - (executors - 1) * used[rank].size();
     }

@@ -15,6 +15,10 @@
 #include <stdexcept>
 #include <string>
 
+#include "" data / tables / census.h ""
+#include "" data / tables / encoded_source.h ""
+#include "" data / tables / fit.h ""
+#include "" data / tables / rules.h ""
 #include "data/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/idx/idx.h"
@@ -24,10 +28,6 @@
 #include "data/formats/tfrecord/framing.h"
 #include "data/formats/tfrecord/tfrecord.h"
 #include "tests/data/formats/record_bytes.h"
-#include ""data/tables/census.h""
-#include ""data/tables/encoded_source.h""
-#include ""data/tables/fit.h""
-#include ""data/tables/rules.h""
 
 namespace podring::fuzz {
 namespace {
@@ -142,7 +142,8 @@ absl::Status ReadTable(const std::string& uri) {
   proto::DataSpec& spec = *survey.mutable_spec();
   spec.set_uri(uri);
   spec.set_label_column("last");
-  const auto here = [](const proto::SurveyTable& round) -> absl::StatusOr<std::vector<proto::TableCensus>> {
+  const auto here =
+      [](const proto::SurveyTable& round) -> absl::StatusOr<std::vector<proto::TableCensus>> {
     ABSL_ASSIGN_OR_RETURN(proto::TableCensus census, TakeCensus(round, {.threads = 1}));
     return std::vector{std::move(census)};
   };
@@ -151,13 +152,15 @@ absl::Status ReadTable(const std::string& uri) {
   ABSL_ASSIGN_OR_RETURN(const TabularFit fit, FitTabular(census, /*classifies=*/std::nullopt));
   *spec.mutable_schema() = fit.schema;
   ABSL_ASSIGN_OR_RETURN(OpenTable table, OpenForCensus(survey));
-  ABSL_ASSIGN_OR_RETURN(const auto source, Encoded(std::move(table.source), spec, table.description));
+  ABSL_ASSIGN_OR_RETURN(const auto source,
+                        Encoded(std::move(table.source), spec, table.description));
   Selection selection;
   for (const proto::Field& input : fit.schema.inputs()) {
     Selected& field = selection.emplace_back();
     field.type = input.type();
     for (const std::string& name : input.columns()) {
-      ABSL_ASSIGN_OR_RETURN(field.columns.emplace_back(), ColumnFinder(table.description).Find(name, "the model"));
+      ABSL_ASSIGN_OR_RETURN(field.columns.emplace_back(),
+                            ColumnFinder(table.description).Find(name, "the model"));
     }
   }
   int64_t rows = 0;

@@ -68,7 +68,8 @@ TEST(ModelTest, RefusesMalformedGraphs) {
   using G = GraphBuilder;
   EXPECT_THAT(create([](G&) {}), Refused("no layer"));
   EXPECT_THAT(create([](G& g) { g.Linear("fc", kInput, 0); }), Refused("is empty"));
-  EXPECT_THAT(create([](G& g) { g.Linear("b", g.Linear("a", kInput, 1 << 17), 1 << 17); }), Refused("parameters"));
+  EXPECT_THAT(create([](G& g) { g.Linear("b", g.Linear("a", kInput, 1 << 17), 1 << 17); }),
+              Refused("parameters"));
   EXPECT_THAT(create([](G& g) { g.Conv("c", kInput, 1 << 20, {}); }), Refused("values a sample"));
   EXPECT_THAT(create([](G& g) { g.Conv("c", kInput, 1, {.size = 29}); }), Refused("is larger"));
   EXPECT_THAT(create([](G& g) { g.Conv("c", kInput, 1, {.stride = 0}); }), Refused("malformed"));

@@ -1,6 +1,7 @@
 #include "data/formats/arrow/raw.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/numbers.h>
 #include <arrow/array.h>
 #include <arrow/builder.h>
 #include <arrow/extension_type.h>
@@ -16,7 +17,6 @@
 #include <vector>
 
 #include "data/formats/arrow/cells.h"
-#include <absl/strings/numbers.h>
 
 namespace podring {
 namespace {
@@ -40,7 +40,8 @@ struct RawVisitor {
     using Type = Array::TypeClass;
     if constexpr (std::is_same_v<Type, arrow::UInt64Type>) {
       TakeWideIntegers(array, [&](int64_t i) { return std::to_string(array.Value(i)); });
-    } else if constexpr (arrow::is_integer_type<Type>::value || std::is_same_v<Type, arrow::BooleanType>) {
+    } else if constexpr (arrow::is_integer_type<Type>::value ||
+                         std::is_same_v<Type, arrow::BooleanType>) {
       Take(array, RawType::kInteger,
            [&](int64_t i) { column.AddInteger(static_cast<int64_t>(+array.Value(i))); });
     } else if constexpr (std::is_same_v<Type, arrow::HalfFloatType>) {

@@ -128,7 +128,8 @@ class Opener {
     const Record& record = records_[index];
     const bool known = header_ == nullptr && IsKnownHeader(record);
     for (int i = 0; i < width_; ++i) {
-      if (record[i].empty() || (known && ParseNumber(record[i], Dialect::Decimals::kPoint))) continue;
+      if (record[i].empty() || (known && ParseNumber(record[i], Dialect::Decimals::kPoint)))
+        continue;
       const auto repeats = [&](const Record& later) {
         return later[i] == record[i] && later.cells != record.cells;
       };
@@ -218,7 +219,11 @@ absl::StatusOr<std::optional<TableLayout>> ReadLoneColumn(const storage::Entry& 
   if (head.width > 1 || head.records.size() < 2 ||
       std::ranges::none_of(options.known_names, heads_it))
     return std::nullopt;
-  TableLayout layout = {.separator = ',', .stored_width = 1, .first_line = head.records[1].line, .named = true, .plain = false};
+  TableLayout layout = {.separator = ',',
+                        .stored_width = 1,
+                        .first_line = head.records[1].line,
+                        .named = true,
+                        .plain = false};
   layout.columns = GuessColumns(std::span(head.records).subspan(1), /*width=*/1);
   if (layout.columns.front().kind == Column::Kind::kNumber) return std::nullopt;
   layout.columns.front().name = head.records.front()[0];

@@ -22,7 +22,7 @@ KINDS = {
 
 
 def optimizers_in(given: Any) -> list[Any]:
-    """A model may have several, as one for its embeddings and one for the rest. So for schedulers."""
+    """A model may have several, as for its embeddings and for the rest. So for schedulers."""
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 

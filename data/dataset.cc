@@ -11,7 +11,7 @@
 
 #include "common/text/quoted.h"
 #include "data/discovery/find.h"
-#include "data/tables/encoded_source.h"
+#include "data/encodings/encoded_source.h"
 #include "storage/uri.h"
 
 namespace podring {

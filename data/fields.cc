@@ -9,7 +9,8 @@
 
 #include "common/text/counted.h"
 #include "common/text/quoted.h"
-#include "data/columns.h"
+#include "data/encodings/encoder.h"
+#include "data/formats/columns.h"
 #include "data/formats/label_names.h"
 #include "data/glance.h"
 #include "data/schema.h"

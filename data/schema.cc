@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "data/encodings/encoder.h"
 #include "data/formats/name_list.h"
 
 namespace podring {
@@ -45,21 +46,6 @@ int64_t TargetSize(const proto::Schema& schema) {
     if (label.type() != proto::Field::CLASS) size += CountOf(label.dims());
   }
   return size;
-}
-
-int64_t IndicesOf(const proto::Encoding& encoding) {
-  switch (encoding.transform_case()) {
-    case proto::Encoding::kBins:
-      return encoding.bins().edges_size() + 2;
-    case proto::Encoding::kCycle:
-      return encoding.cycle().parts() + 1;
-    case proto::Encoding::kVocabulary:
-      return encoding.vocabulary().values_size() + 1;
-    case proto::Encoding::kHash:
-      return encoding.hash().buckets() + 1;
-    default:
-      return encoding.classes().values_size();
-  }
 }
 
 void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all) {

@@ -17,14 +17,6 @@ std::vector<const proto::Field*> FieldsOf(const proto::Schema& schema);
 // The numbers in a sample's labels. 0 for a class.
 int64_t TargetSize(const proto::Schema& schema);
 
-// How many indices it can give. 0 if it gives real numbers.
-int64_t IndicesOf(const proto::Encoding& encoding);
-
-// The column that it gives.
-inline const std::string& NameOf(const proto::Encoding& encoding) {
-  return encoding.name().empty() ? encoding.source().name() : encoding.name();
-}
-
 // Takes over how `from` reads its table, as far as the schema's fields need that, or `all`.
 void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all = false);
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "data/dataset.h"
-#include "data/prepare/share.h"
 #include "data/prepare/tables.h"
+#include "data/share.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -94,14 +94,10 @@ class Bench:
         return best, functools.partial(peer_rate, best, name, data, self.args.seconds)
 
     def row_of(self, name: str) -> list[str]:
-        other, rate = (
-            (
-                f"podring with {self.args.scale} times the rows",
-                lambda: self.own_rate(name, self.args.scale),
-            )
-            if self.args.scale
-            else self.fastest_peer(name)
-        )
+        rate: Callable[[], float] = functools.partial(self.own_rate, name, self.args.scale)
+        other = f"podring with {self.args.scale} times the rows"
+        if not self.args.scale:
+            other, rate = self.fastest_peer(name)
         ours: list[float] = []
         theirs: list[float] = []
         for index in range(self.args.rounds):

@@ -68,9 +68,8 @@ def main() -> None:
         model = DistributedDataParallel(model, gradient_as_bucket_view=True)
     forward = torch.compile(model, dynamic=False) if args.style == "compiled" else model
     share = work.batch_size // ranks
-    batches = itertools.cycle(
-        torch.randperm(len(columns[0]))[: len(columns[0]) // share * share].split(share)
-    )
+    order = torch.randperm(len(columns[0]))
+    batches = itertools.cycle(order[: len(order) // share * share].view(-1, share).unbind())
 
     def seconds_for(steps: int) -> float:
         start = time.perf_counter()

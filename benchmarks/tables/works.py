@@ -38,7 +38,7 @@ def skewed_ids(
 ) -> NDArray[np.int32]:
     """By Zipf's law, with the common ids scattered over the table."""
     ranks = np.exp(random.uniform(0, np.log(rows + 1), shape)).astype(np.int64) - 1
-    return random.permutation(rows).astype(np.int32)[ranks.clip(max=rows - 1)]
+    return np.asarray(random.permutation(rows)[ranks.clip(max=rows - 1)], np.int32)
 
 
 def write_data(kind: str, samples: int, scale: int, folder: Path) -> float:

@@ -1,4 +1,4 @@
-add_library(podring_source STATIC batch.cc cells.cc source.cc)
+add_library(podring_source STATIC batch.cc cells.cc columns.cc source.cc)
 target_link_libraries(podring_source PUBLIC podring_common PRIVATE podring_storage)
 
 add_library(podring_image_codec STATIC images/blobs.cc images/codec.cc images/raw_bytes.cc)

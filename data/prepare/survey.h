@@ -8,7 +8,7 @@
 #include <string>
 
 #include "data/dataset.h"
-#include "data/prepare/share.h"
+#include "data/share.h"
 #include "proto/data.pb.h"
 
 namespace podring {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "common/os/parallel.h"
-#include "data/columns.h"
 #include "data/discovery/find.h"
+#include "data/formats/columns.h"
 #include "data/prepare/write_parts.h"
 #include "data/tables/rules.h"
 #include "data/tables/stored_rows.h"
@@ -31,16 +31,14 @@ absl::StatusOr<std::unique_ptr<TablePreparer>> TablePreparer::Open(const proto::
   std::vector<int> kept = uses.features;
   kept.insert(kept.end(), uses.labels.begin(), uses.labels.end());
   std::ranges::sort(kept);
-  const auto is_image = [&](int column) {
-    return finder[column].dims.size() > 1 || finder[column].image_bits != 0;
-  };
+  const auto is_map = [&](int column) { return finder[column].dims.size() > 1; };
+  const bool images = !spec.shape().empty() || HaveImage(description, uses.features) ||
+                      std::ranges::any_of(uses.labels, is_map);
   const auto is_raw = [&](int column) {
     return NeedsEncoding(finder[column]) ||
            (finder[column].list && finder[column].integers && uses.features.size() > 1);
   };
-  if (!description.only_raw &&
-      (std::ranges::any_of(kept, is_image) || std::ranges::none_of(kept, is_raw)))
-    return nullptr;
+  if (!description.only_raw && (images || std::ranges::none_of(kept, is_raw))) return nullptr;
 
   preparer->label_column_ = absl::StrJoin(
       uses.labels, ",", [&](std::string* out, int label) { *out += finder.NameOf(label); });

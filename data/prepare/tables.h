@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/prepare/share.h"
+#include "data/share.h"
 #include "data/tables/typed_columns.h"
 #include "proto/data.pb.h"
 

@@ -13,10 +13,10 @@
 #include <utility>
 
 #include "common/os/parallel.h"
+#include "data/encodings/encoder.h"
 #include "data/labels.h"
 #include "data/sampling/checksums.h"
 #include "data/sampling/sampler.h"
-#include "data/tables/encoder.h"
 #include "storage/uri.h"
 
 namespace podring {

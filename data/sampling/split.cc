@@ -190,7 +190,7 @@ class Streamed final : public Split {
     const int64_t keep_from = end - first <= most ? first : last_want;
     kept_.clear();
     kept_range_ = {};
-    const absl::Status scanned = reader_.Scan(piece, [&](Batch run) {
+    const absl::Status scanned = reader_.Scan(piece, [&](Batch run) -> absl::Status {
       run.WidenTo(types_);
       const int64_t begin = std::exchange(first, first + run.size);
       ABSL_RETURN_IF_ERROR(take(run, begin));

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "data/prepare/share.h"
+#include "data/share.h"
 #include "proto/table.pb.h"
 
 namespace podring {

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "data/tables/column_reader.h"
+#include "data/encodings/column_reader.h"
 #include "data/tables/rules.h"
 #include "proto/table.pb.h"
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "common/text/quoted.h"
+#include "data/encodings/encoder.h"
 #include "data/formats/batch.h"
 #include "data/formats/label_names.h"
 #include "data/schema.h"

@@ -10,8 +10,8 @@
 #include <cmath>
 #include <utility>
 
-#include "data/columns.h"
 #include "data/dataset.h"
+#include "data/formats/columns.h"
 #include "data/formats/label_names.h"
 
 namespace podring {
@@ -34,13 +34,7 @@ bool IsNamedAsId(std::string_view name) {
 bool AreImages(const Source& source, const Description& description,
                const std::vector<int>& features, bool by_default) {
   constexpr int64_t kSmallestSide = 16;
-  const auto is_image = [&](int column) {
-    return description.columns[column].dims.size() > 1 ||
-           description.columns[column].image_bits != 0;
-  };
-  if (std::ranges::any_of(features, is_image) ||
-      (description.prepared && description.prepared->dims.size() > 1))
-    return true;
+  if (HaveImage(description, features)) return true;
   std::vector<int> numbers = features;
   std::erase_if(numbers, [&](int column) {
     return description.columns[column].kind != Column::Kind::kNumber ||
@@ -92,6 +86,17 @@ bool IsWorthCounting(const Description& description, int column, const SurveyTab
 }
 
 }  // namespace
+
+bool HaveImage(const Description& description, const std::vector<int>& features) {
+  const auto is_image = [&](int place) {
+    const Column& column = description.columns[place];
+    return column.dims.size() > 1 || column.image_bits != 0 ||
+           (column.bytes && column.size() > 1 &&
+            (features.size() == 1 || IsFeaturesName(column.name)));
+  };
+  return std::ranges::any_of(features, is_image) ||
+         (description.prepared && description.prepared->dims.size() > 1);
+}
 
 bool NeedsEncoding(const Column& column) {
   return column.kind != Column::Kind::kOther &&

@@ -11,6 +11,9 @@
 
 namespace podring {
 
+// Whether one of the features is an image, or holds whole samples as bytes.
+bool HaveImage(const Description& description, const std::vector<int>& features);
+
 struct RuledColumn {
   int place = 0;
   proto::ColumnRule rule;  // With a name and a type.

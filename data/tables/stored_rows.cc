@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "common/os/spool.h"
-#include "data/columns.h"
 #include "data/dataset.h"
+#include "data/encodings/encoded_source.h"
+#include "data/formats/columns.h"
 #include "data/formats/record_parts.h"
-#include "data/tables/encoded_source.h"
 #include "data/tables/typed_columns.h"
 
 namespace podring {

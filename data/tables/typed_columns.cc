@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
-#include "data/columns.h"
+#include "data/encodings/column_reader.h"
+#include "data/formats/columns.h"
 #include "data/formats/csv/csv.h"
-#include "data/tables/column_reader.h"
 
 namespace podring {
 namespace {

@@ -2,11 +2,13 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "common/text/quoted.h"
 #include "data/tables/fit.h"
 #include "models/files/safetensors.h"
 #include "models/graph/weights.h"
@@ -38,6 +40,14 @@ absl::StatusOr<ModelSource> TabularSource(const proto::TableCensus& census, FitO
                  (logits && std::ranges::count_if(census.columns(), is_label) == 1);
   if (loss.target) classifies = loss.target == Target::kClass;
   ABSL_ASSIGN_OR_RETURN(TabularFit fit, FitTabular(census, classifies));
+  for (const proto::TableCensus::Column& column : census.columns()) {
+    const auto reads_it = [&](const proto::Encoding& encoding) {
+      return encoding.source().name() == column.rule().name();
+    };
+    if (!is_label(column) && std::ranges::none_of(fit.schema.encodings(), reads_it))
+      spdlog::info("{} is left out, since it is constant or only names the rows",
+                   Quoted(column.rule().name()));
+  }
   if (logits) fit.sizes.label_means.clear();
   if (logits && fit.classifies && fit.sizes.outputs == 2) fit.sizes.outputs = 1;
   ABSL_ASSIGN_OR_RETURN(const Model model, TabularModel(fit.sizes));

@@ -200,7 +200,7 @@ _COUNTED = {
 
 
 def counted_as(metric: object) -> str:
-    """Its name in `podring evaluate`'s JSON, if any. A user's subclass may compute something else."""
+    """Its name in evaluate's JSON, if any. A user's subclass may compute something else."""
     if isinstance(metric, str):
         return metric.lower()
     return next(
@@ -241,7 +241,7 @@ def _count_by_threshold(predictions: Tensor, targets: Tensor) -> tuple[Tensor, .
     if predictions.numel() != targets.numel():
         raise PodringError("AUC and the curves need one output for each 0 or 1 target")
     scores, order = predictions.flatten().sort(descending=True)
-    ends = scores.unique_consecutive(return_counts=True)[1].cumsum(0) - 1
+    ends = torch.unique_consecutive(scores, return_counts=True)[1].cumsum(0) - 1
     hits = (targets.flatten()[order] > 0.5).double().cumsum(0)[ends]
     return hits, ends + 1 - hits, scores[ends]
 

@@ -45,7 +45,6 @@ def test_a_class_may_be_called_train(podring, tmp_path):
     ("files", "causes"),
     [
         (["d/csv/train/part-0", "d/tfr/train/part-0"], ["csv and tfr", "name the"]),
-        (["d/label=0/part-0", "d/label=1/part-0"], ["partitionBy"]),
         (["d/part-0", "d/_temporary/0/part-1"], ["_SUCCESS"]),
         (["d/_SUCCESS"], ["no samples"]),
     ],

@@ -49,7 +49,7 @@ def test_a_slip_gets_a_suggestion(podring, words, meant):
         (["tr"], ["train"]),
         (["data", ""], ["fetch", "inspect", "prepare"]),
         (["train", "--num-"], ["--num-executors"]),
-        (["train", "--optimizer", "ad"], ["adam", "adamw"]),
+        (["train", "--optimizer", "ad"], ["adam", "adamw", "adagrad"]),
         (["train", "--transport", "="], ["auto", "grpc"]),
         (["train", "--transport=g"], ["--transport=grpc"]),
         (["train", "--normalize", ""], ["auto", "none", "standard"]),

@@ -133,7 +133,7 @@ def test_a_model_of_format_version_1_still_predicts(succeed, tmp_path):
         ("evaluate --model MODEL --data DATA --output taken.csv", "--overwrite"),
         ("evaluate --model MODEL --data DATA --normalize standard", "--normalize"),
         ("predict --model MODEL --data DATA", "--output"),
-        ("predict --model MODEL --data DATA --output new/out.txt", ".csv or .npy"),
+        ("predict --model MODEL --data DATA --output new/out.txt", ".csv, .parquet or .npy"),
         ("predict --model MODEL --data DATA --output taken.csv", "--overwrite"),
         ("predict --model MODEL --data DATA --output taken.csv/out.csv", "--output"),
         ("predict --model MODEL --data absent --output taken.csv --overwrite", "absent"),

@@ -68,9 +68,9 @@ def test_its_checkpoint_of_version_1_resumes_with_the_best_weights(train, tmp_pa
 def test_a_newer_graph_is_refused(podring, tmp_path):
     file = shutil.copytree(STORED, tmp_path / "newer") / "model.podring"
     magic, message = file.read_bytes()[:8], file.read_bytes()[8:-4]
-    message += b"\x08\x03"  # format_version again, and the last value counts.
+    message += b"\x08\x04"  # format_version again, and the last value counts.
     file.write_bytes(magic + message + struct.pack("<I", crc32c(message)))
-    assert_refused(podring("explain", "--model", "newer"), "format version 3", "newer podring")
+    assert_refused(podring("explain", "--model", "newer"), "format version 4", "newer podring")
 
 
 def test_python_refuses_a_newer_summary_and_newer_weights(tmp_path):

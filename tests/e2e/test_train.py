@@ -59,9 +59,11 @@ def test_defaults(train, small_data):
             "class_order": "AUTO",
             "measures_labels": False,
             "ignore_columns": [],
+            "rules": [],
         },
         "model": "lenet",
         "init_weights": "",
+        "metrics": [],
         "training": {
             "replicas": 2,
             "epochs": 1,

@@ -68,11 +68,13 @@ def test_fashion_mnist_with_its_label_last_is_not_misread(reader, tmp_path, fash
     reader.expect(path, "--label-column", "last", train=(x.reshape(-1, 1, 28, 28), y))
 
 
-def test_a_missing_value_is_refused_with_its_place(reader, tmp_path):
-    frame = pd.DataFrame(floats(3), columns=["a", "b", "c"]).assign(label=LABELS)
-    frame.loc[5, "b"] = np.nan
+def test_a_stray_word_is_refused_with_its_place(reader, tmp_path):
+    frame = pd.DataFrame(floats(3), columns=["a", "b", "c"]).assign(label=LABELS).astype(object)
+    frame.loc[5, "b"] = "oops"
     frame.to_csv(tmp_path / "data.csv", index=False)
-    reader.refuses(tmp_path / "data.csv", "data.csv", "line 7, column 2 ('b')", "missing")
+    result = reader.run("inspect", tmp_path / "data.csv")
+    assert result.returncode == 2
+    assert "data.csv: line 7, column 2 ('b'): 'oops' is not a number" in result.stderr
 
 
 @pytest.mark.parametrize("x", [pixels(36), floats(7)], ids=["bytes", "floats"])

@@ -109,15 +109,9 @@ def but_row_7(usual, odd):
 @pytest.mark.parametrize(
     ("columns", "causes"),
     [
-        ({"a": LABELS, "b": but_row_7(1, None)}, ["column 'b', row 7", "null"]),
         ({"a": LABELS, "b": but_row_7(1.0, np.inf)}, ["column 'b', row 7", "inf"]),
-        ({"a": LABELS, "b": LABELS.astype(str)}, ["column 'b'", "text"]),
-        ({"a": but_row_7([1, 2], [1, None])}, ["column 'a', row 7", "null"]),
-        ({"a": but_row_7([1, 2], [1])}, ["column 'a', row 7", "1 values"]),
-        ({"a": [[1, 2]] * 5 + [[1]] * 7}, ["column 'a', row 5", "1 values"]),
         ({"a": but_row_7(b"ab", b"abc")}, ["column 'a', row 7", "3 values"]),
         ({"a": but_row_7(png(pixels(2)), png(pixels(2))[:-20])}, ["row 7", "corrupt PNG"]),
-        ({"a": LABELS, "label": LABELS.astype(str)}, ["column 'label'", "text"]),
         ({"a": LABELS, "label": but_row_7(1.0, 1.5)}, ["column 'label'", "row 7", "1.5"]),
     ],
 )

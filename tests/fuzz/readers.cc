@@ -15,11 +15,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "" data / tables / census.h ""
-#include "" data / tables / encoded_source.h ""
-#include "" data / tables / fit.h ""
-#include "" data / tables / rules.h ""
-#include "data/columns.h"
+#include "data/encodings/encoded_source.h"
+#include "data/formats/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/idx/idx.h"
 #include "data/formats/numpy/numpy.h"
@@ -27,6 +24,9 @@
 #include "data/formats/record_parts.h"
 #include "data/formats/tfrecord/framing.h"
 #include "data/formats/tfrecord/tfrecord.h"
+#include "data/tables/census.h"
+#include "data/tables/fit.h"
+#include "data/tables/rules.h"
 #include "tests/data/formats/record_bytes.h"
 
 namespace podring::fuzz {

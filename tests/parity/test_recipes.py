@@ -216,4 +216,4 @@ def test_a_layer_that_fails_on_the_data_is_named(bin_dir, tmp_path):
     command = [bin_dir / "podring", "train", "--model", "trace.json", "--data", "data.npz"]
     command += ["--normalize", "none", "--output", "out"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert_refused(result, "words", "index out of range")
+    assert_refused(result, "words.weight", "has the id")

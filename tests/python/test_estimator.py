@@ -88,7 +88,7 @@ def test_creators_train_as_in_pytorch_over_two_fits():
 
     train_creator, test_creator = creator(train), creator(test)
     epochs = estimator.fit(train_creator, 2, 16, shuffle=False)
-    with pytest.warns(PodringWarning, match="only evaluate gives Top5Accuracy, largest"):
+    with pytest.warns(PodringWarning, match="only evaluate gives largest"):
         epochs += estimator.fit(train_creator, 1, 16, validation_data=test_creator, shuffle=False)
     figures = estimator.evaluate(test_creator)
 
@@ -163,7 +163,7 @@ def test_orcas_arguments_have_orcas_order_and_meaning():
     assert epochs[0]["val_num_samples"] == 70
     with pytest.raises(PodringError, match="honour num_steps"):
         estimator.evaluate(data, 16, 2)
-    with pytest.raises(PodringError, match="honour feature_cols"):
+    with pytest.raises(PodringError, match="feature_cols is for a URI or a table"):
         estimator.predict(data, 16, ["a"])
 
 
@@ -268,7 +268,7 @@ class Stopper:
         ({"model": nn.Linear(5, 7)}, {}, "does not run on samples of shape 6"),
         ({"model": nn.Linear(6, 3)}, {}, "classes"),
         ({}, {"callbacks": [Stopper()]}, "honour Stopper"),
-        ({}, {"feature_cols": ["a"]}, "honour feature_cols"),
+        ({}, {"feature_cols": ["a"]}, "feature_cols is for a URI or a table"),
         ({}, {"cropp": 2}, "cropp is no option"),
         ({}, {"normalize": "standard"}, "normalize is for a URI"),
         ({}, {"validation_data": "/data"}, "both be URIs"),

@@ -116,5 +116,7 @@ def test_a_row_group_that_is_too_large_to_keep_streams(podring, dice):
     write("a.parquet", 1)
     write("b.parquet", 520)
     podring("train", "--data", "a.parquet", "--epochs", 1, "--output", "m")
-    streamed = predictions(podring, "m", "b.parquet", "--data-memory", "16m").reshape(520, -1, 2)
+    streamed = predictions(podring, "m", "b.parquet", "--executor-memory", "400m").reshape(
+        520, -1, 2
+    )
     assert np.abs(streamed - predictions(podring, "m", "a.parquet")).max() < 1e-5

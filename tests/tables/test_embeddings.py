@@ -124,11 +124,7 @@ def test_an_id_out_of_range_names_its_column_row_and_value(podring, columns, ada
 
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_made(podring, data, tmp_path):
     (tmp_path / "huge.py").write_text(
-        "from tests.tables.rare_ids_model import Net, nn\n"
-        "def model_creator(config):\n"
-        "    net = Net(sparse=False)\n"
-        "    net.users = nn.Embedding(2**40, 5)\n"
-        "    return net\n"
+        "import torch\ndef model_creator(config):\n    return torch.nn.Embedding(2**40, 5)\n"
     )
     result = podring("train", "--model", "huge.py", "--data", data, succeeds=False)
     assert_refused(result, "past the limit of", 2**33)

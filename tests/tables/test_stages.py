@@ -1,6 +1,7 @@
 """Recommenders' layers run on tuned stages, and give PyTorch's gradients at every batch size."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -48,3 +49,18 @@ def test_a_step_is_pytorchs(podring, train, columns, monkeypatch, net):
         assert max(ratios.values()) < FACTOR, (batch, ratios)
     apart = train(*flags, "--batch-size", ROWS, "--num-executors", 2)
     assert weights_hash(apart) == weights_hash(output)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_bag_with_padding_predicts_and_exports(podring, columns, mode):
+    bag = nn.EmbeddingBag(50, 3, mode=mode, padding_idx=7)
+    ids = np.vstack([columns["ids"][:99], [[7, 7, 7, 7]]])
+    np.savez("data.npz", x=ids)
+    batch = ({0: torch.export.Dim.AUTO},)
+    torch.export.save(torch.export.export(bag, (torch.tensor(ids),), dynamic_shapes=batch), "m.pt2")
+    podring("predict", "--model", "m.pt2", "--data", "data.npz", "--output", "p.npy")
+    podring("import", "--model", "m.pt2", "--output", "m.podring")
+    podring("export", "--model", "m.podring", "--output", "m.onnx")
+    (served,) = onnxruntime.InferenceSession("m.onnx").run(None, {"input": ids})
+    for outputs in (np.load("p.npy"), served):
+        np.testing.assert_allclose(outputs, bag(torch.tensor(ids)).detach(), atol=1e-6)

@@ -131,7 +131,9 @@ def test_dates_that_could_be_read_two_ways_need_a_format(podring):
 
 def test_hive_partitions_are_columns(podring):
     frame = orders().sort_values("member", kind="stable").astype({"member": int})
-    frame.to_parquet("parts", partition_cols=["member"], index=False)
+    for member, part in frame.groupby("member"):
+        Path(f"parts/member={member}").mkdir(parents=True)
+        part.drop(columns="member").to_parquet(f"parts/member={member}/0.parquet", index=False)
     frame[[*frame.columns.drop("member"), "member"]].to_parquet("flat.parquet", index=False)
     for name in ("parts", "flat.parquet"):
         podring("train", "--data", name, *SHORT, "--output", f"{name}-model")
@@ -139,23 +141,25 @@ def test_hive_partitions_are_columns(podring):
 
 
 def test_a_large_table_gives_the_same_bytes_on_any_executors_held_or_streamed(podring, dice):
-    rows = 1_500_000
+    rows = 1_000_000
     user = dice.integers(0, 5000, rows)
-    numbers = {f"x{i}": dice.random(rows, np.float32) for i in range(3)}
-    table = pa.table({"user": pa.array(user).cast(pa.string()), **numbers, "label": user % 2})
+    vectors = pa.FixedSizeListArray.from_arrays(
+        np.resize(dice.random(997, np.float32), rows * 120), 120
+    )
+    table = pa.table({"user": user, "taste": vectors, "label": user % 2})
     pq.write_table(table, "big.parquet", row_group_size=70_001)
     flags = ("train", "--data", "big.parquet", "--categorical", "user", "--max-steps", 300)
     flags += ("--replicas", 3)
     podring(*flags, "--num-executors", 1, "--output", "held")
-    streamed = podring(*flags, "--num-executors", 3, "--data-memory", "16m", "--output", "streamed")
-    assert "stream" in streamed.stderr
+    podring(*flags, "--num-executors", 3, "--executor-memory", "500m", "--output", "streamed")
+    assert [summary(Path(name))["streamed"] for name in ("held", "streamed")] == [False, True]
     assert weights_hash(Path("held")) == weights_hash(Path("streamed"))
 
 
 @pytest.mark.parametrize("format_name", ["parquet", "csv"])
 def test_a_prepared_table_gives_the_same_model(podring, trained, format_name):
     orders().to_csv("a.csv", index=False)
-    source = ("--data", "a.csv", *SHORT[:2])
+    source = ("--input", "a.csv", *SHORT[:2])
     podring("data", "prepare", *source, "--format", format_name, "--output", "prepared")
     podring("train", "--data", "prepared", *SHORT, "--output", "m")
     assert weights_hash(Path("m")) == weights_hash(trained)
@@ -168,7 +172,7 @@ def test_regression_works_untuned_in_the_labels_own_units(podring, dice):
     frame[:2500].to_csv("a.csv", index=False)
     frame[2500:].to_csv("b.csv", index=False)
     podring("train", "--data", "a.csv", "--label-column", "cost", "--output", "m")
-    assert summary(Path("m"))["model"] == "tabular"
+    assert summary(Path("m"))["spec"]["model"] == "tabular"
     assert r2_score(frame.cost[2500:], predictions(podring, "m", "b.csv")) > 0.98
 
 

@@ -20,7 +20,7 @@ Tensor EmbeddingBag(Builder& b, const Call& c) {
   const Tensor ids = b.Op("Reshape", {Places(c, "indices"), bags});
   const Tensor padding = b.Op("Equal", {ids, static_cast<double>(c.Int("padding_idx"))});
   const Tensor kept = b.Op("Unsqueeze", {b.Op("Not", {padding}), Ints{-1}});
-  const Tensor shares = b.Op("Cast", {kept}, {{"to", static_cast<int64_t>(Dtype::kFloat)}});
+  const Tensor shares = b.Cast(kept, Dtype::kFloat);
   const auto reduce = [&](std::string_view op, const Tensor& x) {
     return b.Op(op, {x, Ints{1}}, {{"keepdims", int64_t{0}}});
   };

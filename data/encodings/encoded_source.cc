@@ -1,4 +1,4 @@
-#include "data/tables/encoded_source.h"
+#include "data/encodings/encoded_source.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
@@ -10,9 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "data/columns.h"
-#include "data/schema.h"
-#include "data/tables/encoder.h"
+#include "data/encodings/encoder.h"
+#include "data/formats/columns.h"
 #include "storage/uri.h"
 
 namespace podring {

@@ -5,12 +5,21 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
-#include "data/tables/column_reader.h"
+#include "data/encodings/column_reader.h"
 #include "proto/schema.pb.h"
 
 namespace podring {
+
+// How many indices it can give. 0 if it gives real numbers.
+int64_t IndicesOf(const proto::Encoding& encoding);
+
+// The column that it gives.
+inline const std::string& NameOf(const proto::Encoding& encoding) {
+  return encoding.name().empty() ? encoding.source().name() : encoding.name();
+}
 
 // MurmurHash3's 32 bits with seed 0, which ONNX Runtime and scikit-learn have too.
 uint32_t MurmurHash3(std::string_view bytes);

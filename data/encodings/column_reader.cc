@@ -1,4 +1,4 @@
-#include "data/tables/column_reader.h"
+#include "data/encodings/column_reader.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
@@ -41,7 +41,12 @@ std::string Spelled(double value) {
 
 ColumnReader::ColumnReader(const Column& stored, proto::ColumnRule rule, std::string mention)
     : stored_(stored), rule_(std::move(rule)), mention_(std::move(mention)) {
-  for (const proto::ColumnRule::Replacement& entry : rule_.map()) map_[entry.from()] = entry.to();
+  for (const proto::ColumnRule::Replacement& entry : rule_.map()) {
+    map_[entry.from()] = entry.to();
+    if (const auto number = csv::ParseStyledNumber(entry.from(), {});
+        number && std::abs(*number) < 0x1p53 && stored.kind == Column::Kind::kNumber)
+      map_.try_emplace(Spelled(*number), entry.to());
+  }
   if (rule_.type() == proto::ColumnRule::DATE) dates_.emplace(rule_.date_format());
 }
 
@@ -56,7 +61,13 @@ RawColumn ColumnReader::Values(const RawColumn& stored) const {
     const std::string cell = TextOfValue(stored, i);
     splits ? csv::SplitItems(cell, rule_.separator(), items) : items.assign(1, cell);
     for (const std::string_view item : items) {
-      const auto mapped = map_.find(item);
+      auto mapped = map_.find(item);
+      // -999.0 is -999.
+      if (mapped == map_.end() && !map_.empty() && stored_.kind == Column::Kind::kNumber) {
+        if (const auto number = csv::ParseStyledNumber(item, stored_.style);
+            number && std::abs(*number) < 0x1p53)
+          mapped = map_.find(Spelled(*number));
+      }
       values.AddText(mapped == map_.end() ? item : mapped->second);
     }
     if (splits) values.offsets.push_back(values.size());

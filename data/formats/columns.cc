@@ -1,4 +1,4 @@
-#include "data/columns.h"
+#include "data/formats/columns.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>

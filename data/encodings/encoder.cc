@@ -1,4 +1,4 @@
-#include "data/tables/encoder.h"
+#include "data/encodings/encoder.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/cord.h>
@@ -14,7 +14,6 @@
 #include "common/text/counted.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/name_list.h"
-#include "data/schema.h"
 
 namespace podring {
 namespace {
@@ -29,6 +28,21 @@ double Scaled(const proto::Encoding::Scale& scale, double value) {
 }
 
 }  // namespace
+
+int64_t IndicesOf(const proto::Encoding& encoding) {
+  switch (encoding.transform_case()) {
+    case proto::Encoding::kBins:
+      return encoding.bins().edges_size() + 2;
+    case proto::Encoding::kCycle:
+      return encoding.cycle().parts() + 1;
+    case proto::Encoding::kVocabulary:
+      return encoding.vocabulary().values_size() + 1;
+    case proto::Encoding::kHash:
+      return encoding.hash().buckets() + 1;
+    default:
+      return encoding.classes().values_size();
+  }
+}
 
 uint32_t MurmurHash3(std::string_view bytes) {
   const auto scramble = [](uint32_t word) {

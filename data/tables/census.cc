@@ -164,7 +164,7 @@ absl::StatusOr<TableCensus> SurveyWholeTable(proto::SurveyTable survey, Surveyor
   }
   *survey.mutable_piece_rows() = census.piece_rows();
   ABSL_ASSIGN_OR_RETURN(census, run_round());
-  for (TableCensus::Column& column : *census.mutable_columns()) SettleColumn(column);
+  for (TableCensus::Column& column : *census.mutable_columns()) SettleColumn(column, census.uri());
   return census;
 }
 

@@ -212,7 +212,7 @@ void MergeColumn(const CountedColumn& more, CountedColumn& column) {
   }
 }
 
-void SettleColumn(CountedColumn& column) {
+void SettleColumn(CountedColumn& column, std::string_view uri) {
   int64_t bytes = 0;
   for (const std::string& value : column.values()) bytes += std::ssize(value);
   if (column.values_size() > MostValuesOf(column) || bytes > kMostCategoryBytes) Uncount(column);
@@ -234,7 +234,7 @@ void SettleColumn(CountedColumn& column) {
     if (column.day_first()) *column.mutable_sample() = column.other_sample();
   } else if ((column.day_first() || column.either_first()) && column.fault().empty()) {
     column.set_fault(absl::StrCat(
-        "the dates of column ", Quoted(column.rule().name()),
+        uri, ": the dates of column ", Quoted(column.rule().name()),
         " do not tell whether the day or the month comes first; give it date_format: \"",
         csv::kDayFirst, "\" or \"", csv::kMonthFirst, "\" in a --schema"));
   }

@@ -51,6 +51,6 @@ class ColumnCensus {
 void MergeColumn(const proto::TableCensus::Column& more, proto::TableCensus::Column& column);
 
 // Once all rows are in: orders its values, and decides which way its dates go.
-void SettleColumn(proto::TableCensus::Column& column);
+void SettleColumn(proto::TableCensus::Column& column, std::string_view uri);
 
 }  // namespace podring

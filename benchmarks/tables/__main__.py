@@ -100,10 +100,9 @@ class Bench:
             other, rate = self.fastest_peer(name)
         ours: list[float] = []
         theirs: list[float] = []
+        own: Callable[[], float] = functools.partial(self.own_rate, name)
         for index in range(self.args.rounds):
-            for rates, run in setting.in_turn(
-                [(ours, lambda: self.own_rate(name)), (theirs, rate)], index
-            ):
+            for rates, run in setting.in_turn([(ours, own), (theirs, rate)], index):
                 rates.append(run())
             setting.note(
                 f"{name}, round {index + 1}: {ours[-1]:,.0f} and {theirs[-1]:,.0f} samples/s"

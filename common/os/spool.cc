@@ -26,8 +26,8 @@ std::string SpoolFolder() {
 class Mappings {
  public:
   static Mappings& Get() {
-    static auto* const kMappings = new Mappings();
-    return *kMappings;
+    static auto* mappings = new Mappings();
+    return *mappings;
   }
 
   absl::Cord Adopt(std::string_view mapping) {

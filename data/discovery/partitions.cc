@@ -165,6 +165,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPartitions(const std::vector<storage
       continue;
     }
     std::vector<std::string_view> cells;
+    cells.reserve(partitions.values.size());
     for (const auto& [part, values] : partitions.values) cells.emplace_back(values[i]);
     Column& column = description.columns.emplace_back(csv::GuessColumn(cells));
     column.style = {};

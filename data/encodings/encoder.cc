@@ -44,6 +44,16 @@ int64_t IndicesOf(const proto::Encoding& encoding) {
   }
 }
 
+std::vector<std::string> ClassNamesOf(const proto::Schema& schema) {
+  const auto* names = &schema.class_names();
+  if (names->empty() && !schema.labels().empty() && schema.labels(0).columns_size() == 1) {
+    for (const proto::Encoding& encoding : schema.encodings()) {
+      if (NameOf(encoding) == schema.labels(0).columns(0)) names = &encoding.classes().values();
+    }
+  }
+  return {names->begin(), names->end()};
+}
+
 uint32_t MurmurHash3(std::string_view bytes) {
   const auto scramble = [](uint32_t word) {
     return std::rotl(word * 0xcc9e2d51U, 15) * 0x1b873593U;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "data/encodings/column_reader.h"
 #include "proto/schema.pb.h"
@@ -20,6 +21,9 @@ int64_t IndicesOf(const proto::Encoding& encoding);
 inline const std::string& NameOf(const proto::Encoding& encoding) {
   return encoding.name().empty() ? encoding.source().name() : encoding.name();
 }
+
+// By label, if they are known. A binary model has them too, though it takes its label as a number.
+std::vector<std::string> ClassNamesOf(const proto::Schema& schema);
 
 // MurmurHash3's 32 bits with seed 0, which ONNX Runtime and scikit-learn have too.
 uint32_t MurmurHash3(std::string_view bytes);

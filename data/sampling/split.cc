@@ -39,7 +39,8 @@ void JoinIfNarrow(std::vector<Batch>& runs) {
       whole.fields[field].bytes.insert(whole.fields[field].bytes.end(), more.begin(), more.end());
     }
     // What has been copied goes back to the system, so that nothing is held twice.
-    if ((unreturned += std::exchange(run, {}).bytes()) >= 32 * kRunBytes) {
+    unreturned += std::exchange(run, {}).bytes();
+    if (unreturned >= 32 * kRunBytes) {
       malloc_trim(0);
       unreturned = 0;
     }

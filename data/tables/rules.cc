@@ -13,6 +13,7 @@
 #include "data/dataset.h"
 #include "data/formats/columns.h"
 #include "data/formats/label_names.h"
+#include "data/glance.h"
 
 namespace podring {
 namespace {

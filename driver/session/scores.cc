@@ -7,14 +7,15 @@
 #include <limits>
 
 #include "common/metric_sums.h"
+#include "data/encodings/encoder.h"
 
 namespace podring {
 namespace {
 
 std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation,
                                             const proto::Schema& schema, int count) {
-  const auto& names = schema.class_names();
-  count = std::max(count, names.size());
+  const std::vector<std::string> names = ClassNamesOf(schema);
+  count = std::max<int>(count, std::ssize(names));
   for (const auto& [pair, samples] : evaluation.confusion) {
     count = std::max({count, pair.first + 1, pair.second + 1});
   }
@@ -28,7 +29,7 @@ std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation,
   }
   for (int label = 0; label < count; ++label) {
     Evaluation::Class& one = classes[label];
-    one.name = label < names.size() ? names[label] : absl::StrCat(label);
+    one.name = label < std::ssize(names) ? names[label] : absl::StrCat(label);
     if (correct[label] == 0) continue;
     one.precision = correct[label] / predicted[label];
     one.recall = correct[label] / one.samples;

@@ -128,7 +128,8 @@ bool AllReduce::TakeCount(int64_t chunk, const float* values) {
   do {
     left -= chunks_[chunk].floats = std::min(left, chunks_[chunk].range.size());
     if (floats(chunk) == 0) --unfinished_;
-  } while (++chunk < num_chunks() && !chunks_[chunk].first);
+    ++chunk;
+  } while (chunk < num_chunks() && !chunks_[chunk].first);
   return left == 0;
 }
 

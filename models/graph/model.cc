@@ -62,7 +62,7 @@ bool Model::StandsAlone(int index) const {
     const std::optional<TensorType> type = SampleType(result);
     return type && type->size() <= kMaxValueFloats;
   };
-  return !own.invariant() && !own.joined() && !(next < num_calls() && call(next).joined()) &&
+  return !own.invariant() && !own.joined() && (next >= num_calls() || !call(next).joined()) &&
          !own.no_grad() && own.reduction() == proto::Call::LOCAL && !own.results().empty() &&
          std::ranges::all_of(own.results(), is_batch);
 }

@@ -93,7 +93,7 @@ std::vector<MetricSummary::CalibrationBin> CalibrationOf(const Bins& bins) {
   constexpr int kTenths = 10;
   std::vector<MetricSummary::CalibrationBin> tenths(kTenths);
   for (const auto& [score, negatives, positives] : bins) {
-    if (!(score >= 0 && score <= 1)) return {};
+    if (std::isnan(score) || score < 0 || score > 1) return {};
     auto& tenth = tenths[std::min(static_cast<int>(score * kTenths), kTenths - 1)];
     tenth.samples += negatives + positives;
     tenth.probability += score * static_cast<double>(negatives + positives);

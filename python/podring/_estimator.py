@@ -432,7 +432,15 @@ class Estimator:
 
 
 def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:
-    made = given(*arguments) if callable(given) and not isinstance(given, kind) else given
+    try:
+        made = given(*arguments) if callable(given) and not isinstance(given, kind) else given
+    except KeyError as error:
+        if error.args != ("vocabulary_sizes",):
+            raise
+        raise PodringError(
+            "from_torch makes the model before it sees data, so give vocabulary_sizes in config; "
+            "a column needs table[column].nunique() + 1 rows"
+        ) from error
     several = kind is torch.optim.Optimizer and isinstance(made, list | tuple) and made
     if not all(isinstance(one, kind) for one in (made if several else [made])):
         raise PodringError(

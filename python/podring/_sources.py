@@ -21,7 +21,7 @@ from podring._glance import catalog_at, catalog_of, catalog_of_schema
 from podring._job import Job
 from podring._options import DataOptions
 from podring._preprocessing import Normalization
-from podring._tables import inputs_of, is_table, listed, write_table
+from podring._tables import inputs_of, is_table, listed, require_columns, write_table
 from podring._tracing import Catalog, Column, Signature
 from podring._tracing.catalog import FEATURES
 
@@ -88,13 +88,21 @@ class Sources:
             raise PodringError(
                 f"{', '.join(reading)} is for a URI or a table, not for arrays or loaders"
             )
+        if is_table(data):
+            require_columns(data, "keep_cols", keep_cols)
+            for keyword in ("feature_cols", "label_cols") if labelled else ("feature_cols",):
+                require_columns(data, keyword, listed(reading.get(keyword, ())))
         wanted = None
         if "label_cols" in reading:
-            reading["label_column"] = listed(reading.pop("label_cols"))
+            labels = listed(reading.pop("label_cols"))
+            trained = self._as_trained("labels", labels).values()
+            reading["label_column"] = [name for names in trained for name in names] or labels
         if "feature_cols" in reading:
             features = listed(reading.pop("feature_cols"))
-            reading["inputs"] = reading.get("inputs") or inputs_of(
-                features, _tracing.Parameters(self._model)
+            reading["inputs"] = (
+                reading.get("inputs")
+                or self._as_trained("inputs", features)
+                or inputs_of(features, _tracing.Parameters(self._model))
             )
             if "label_column" in reading and "schema" not in reading:
                 wanted = [*features, *listed(reading["label_column"]), *keep_cols]
@@ -131,6 +139,13 @@ class Sources:
         self.class_order = saved.class_order
         if saved.schema is not None:
             self._last = None
+
+    def _as_trained(self, role: str, columns: list[str]) -> dict[str, list[str]]:
+        """The columns of each field, if training took just these, in whatever order."""
+        fields = (self.schema or {}).get(role, ())
+        trained = {field.get("name", ""): field.get("columns", []) for field in fields}
+        same = {name for names in trained.values() for name in names} == set(columns)
+        return trained if same else {}
 
     def _store_table(self, job: Job, table: object, wanted: list[str] | None) -> tuple[str, str]:
         """Where the executors find it, and where it is here."""

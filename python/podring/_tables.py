@@ -1,5 +1,6 @@
 """Tables of pandas and Arrow, which reach the executors as Parquet."""
 
+import difflib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +21,19 @@ def listed(columns: str | Sequence[object]) -> list[str]:
     return [columns] if isinstance(columns, str) else [str(column) for column in columns]
 
 
+def require_columns(table: Table, keyword: str, columns: Sequence[str]) -> None:
+    names = listed(table.columns if _is(table, "pandas", "DataFrame") else table.column_names)
+    for column in columns:
+        if column not in names:
+            closest = difflib.get_close_matches(column, names, n=5, cutoff=0)
+            raise PodringError(
+                f"{keyword} names {column!r}, which the table lacks; "
+                f"its closest columns are {', '.join(map(repr, closest))}"
+            )
+
+
 def write_table(table: Table, path: Path, wanted: Sequence[str] | None) -> None:
-    """Those of the `wanted` columns that it has, or all. The executors name one that is missing."""
+    """Those of the `wanted` columns that it has, or all."""
     arrow = _arrow()
     if _is(table, "pandas", "DataFrame"):
         table = table[[name for name in table if wanted is None or str(name) in wanted]]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tests.e2e.results import summary
+from tests.e2e.results import assert_refused, summary
 
 
 def test_from_a_raw_table_to_a_served_recommender(podring, dice, pytestconfig):
@@ -37,3 +37,8 @@ def test_from_a_raw_table_to_a_served_recommender(podring, dice, pytestconfig):
     data = ("--data", "clicks.csv", "--schema", "schema.yaml", "--validation-split", 0.1)
     podring("train", *model, *data, "--output", "ncf")
     assert summary(Path("ncf"))["validation_metrics"]["auc"] > 0.99
+    podring("predict", "--model", "ncf", "--data", "candidates.parquet", "--output", "ncf.csv")
+    assert (pd.read_csv("ncf.csv").name == clicks.clicked).mean() > 0.95
+    unprepared = ("--data", "clicks.csv", "--label-column", "clicked", "--output", "none")
+    refused = podring("train", *model, *unprepared, succeeds=False)
+    assert_refused(refused, "'user_id' has no vocabulary; name it in --categorical")

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from sklearn.metrics import r2_score
 from torch import nn
 
-from podring import Estimator
+from podring import Estimator, PodringError
 from tests.e2e.results import assert_refused, summary, weights_hash
 from tests.tables import city_model
 from tests.tables.shop import SHORT, orders
@@ -241,3 +241,19 @@ def test_python_takes_a_table_and_returns_one(podring, kind):
     assert type(result) is type(data)
     assert list(np.array(result["day"])) == list(np.array(data["day"]))
     assert np.mean(np.array(result["name"]) == np.array(data["bought"])) > 0.7
+    with pytest.raises(PodringError, match=r"feature_cols names 'City'.* columns are 'city'"):
+        estimator.fit(data, feature_cols=["City", "price"], label_cols=["bought"])
+
+
+def test_python_finds_trained_columns_in_any_order(podring, dice):
+    data = pd.DataFrame(dice.normal(size=(64, 4)), columns=list("abyz"))
+    estimator = Estimator.from_torch(
+        model=nn.Linear(2, 2),
+        optimizer=lambda model, config: torch.optim.SGD(model.parameters(), 0.1),
+        loss=nn.MSELoss(),
+    )
+    estimator.fit(data, feature_cols=["b", "a"], label_cols=["z", "y"])
+    inputs, labels = (torch.tensor(data[list(names)].values).float() for names in ("ba", "zy"))
+    loss = nn.functional.mse_loss(estimator.get_model()(inputs), labels).item()
+    figures = estimator.evaluate(data, feature_cols=["a", "b"], label_cols=["y", "z"])
+    assert figures["val_loss"] == pytest.approx(loss, rel=1e-5)

@@ -186,7 +186,7 @@ absl::StatusOr<RawColumn> ToRaw(const std::shared_ptr<arrow::Array>& array, int6
 }
 
 arrow::Result<std::shared_ptr<arrow::Array>> FromRaw(const RawColumn& column) {
-  ARROW_ASSIGN_OR_RAISE(const std::shared_ptr<arrow::Array> values, ValuesFromRaw(column));
+  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Array> values, ValuesFromRaw(column));
   if (!column.has_lists()) return values;
   return std::make_shared<arrow::ListArray>(
       arrow::list(values->type()), std::ssize(column.offsets) - 1,

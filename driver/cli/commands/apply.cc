@@ -11,6 +11,7 @@
 
 #include "common/text/counted.h"
 #include "common/text/flag_checks.h"
+#include "data/encodings/encoder.h"
 #include "data/own_inputs.h"
 #include "driver/cli/commands/prediction_file.h"
 #include "driver/cli/console/progress_display.h"
@@ -100,7 +101,7 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
       .probabilities = command.probabilities,
       .scoring = ScoringOf(loss, saved.graph(), saved.schema().class_names_size()),
       .classifies = Classifies(loss, saved.graph()),
-      .class_names = {saved.schema().class_names().begin(), saved.schema().class_names().end()}};
+      .class_names = ClassNamesOf(saved.schema())};
   if (!command.keep_columns.empty()) {
     proto::ReadColumns read;
     *read.mutable_spec() = request.task.data;

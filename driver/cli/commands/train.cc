@@ -48,7 +48,7 @@ void LogFit(const FitSummary& fit, const SelectionOptions& selection, int execut
 
 void LogEvaluation(const Evaluation& test) {
   if (test.samples == 0) {
-    spdlog::warn("the dataset has no test split, so the model was not evaluated");
+    spdlog::warn("no test split was read, so the model was not tested");
   } else {
     spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss, test.metrics),
                  Counted(test.samples, "sample"));

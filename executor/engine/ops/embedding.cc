@@ -202,7 +202,8 @@ class Embedding final : public TunedStage {
         double id = static_cast<double>(stored);
         if constexpr (std::is_floating_point_v<Stored>) id = std::trunc(id);
         id += static_cast<double>(source_.offsets[i]);
-        if (!(id >= 0 && id < rows)) Refuse(pass, sample, i, absl::StrCat(stored));
+        const bool in_range = id >= 0 && id < rows;  // NaN is not.
+        if (!in_range) Refuse(pass, sample, i, absl::StrCat(stored));
         *next++ = static_cast<int64_t>(id) == left_out ? -1 : static_cast<int64_t>(id);
       }
     }
@@ -218,7 +219,7 @@ class Embedding final : public TunedStage {
         source_.offsets[i] == 0 ? ""
                                 : absl::StrCat(", to which the model adds ", source_.offsets[i]),
         ", but the embedding ", Quoted(table_.name), " has rows 0 to ", table_.dims[0] - 1,
-        "; give it more rows, or pass the column to --categorical"));
+        "; correct the id, or train with more rows or with the column in --categorical"));
   }
 
   // The scratch has the gradients of the block's bags.

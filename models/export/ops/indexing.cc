@@ -34,7 +34,7 @@ Tensor EmbeddingBag(Builder& b, const Call& c) {
     rows =
         b.Op("Mul", {rows, b.Op("Reshape", {c.Get("per_sample_weights"), Ints{-1, bags[1], 1}})});
   }
-  const Tensor sums = reduce("ReduceSum", b.Op("Mul", {rows, shares}));
+  Tensor sums = reduce("ReduceSum", b.Op("Mul", {rows, shares}));
   if (c.Int("mode") == kSum) return sums;
   return b.Op("Div", {sums, b.Op("Max", {reduce("ReduceSum", shares), 1.0})});
 }

@@ -27,6 +27,11 @@ from .target import with_targets
 from .trace import write_trace
 
 
+class VocabularySizes(dict[str, int]):
+    def __missing__(self, column: str) -> int:
+        raise TraceError(f"column {column!r} has no vocabulary; name it in --categorical")
+
+
 def trace_file(request: Json) -> None:
     """Traces what the creator functions of a model.py return."""
     # Collections skip all that is loaded, and are rare, since an export makes many objects.
@@ -48,7 +53,7 @@ def trace_file(request: Json) -> None:
 
     config = {key: config_value(text) for key, text in request["config"].items()}
     if sizes := request["catalog"].get("vocabulary_sizes"):
-        config.setdefault("vocabulary_sizes", dict(sorted(sizes.items())))
+        config.setdefault("vocabulary_sizes", VocabularySizes(sorted(sizes.items())))
 
     def create(name: str, *arguments: object) -> Any:
         creator = getattr(module, f"{name}_creator", None)
@@ -98,6 +103,8 @@ def main() -> None:
             ModuleNotFoundError: "; pass it with --py-files, or set PODRING_PYTHON",
             KeyError: "; pass it as --config KEY=VALUE",
         }
+        if error.args == ("vocabulary_sizes",):
+            hints[KeyError] = "; no column has a vocabulary, so name some in --categorical"
         Path(request["fault"]).write_text(describe(error) + hints.get(type(error), ""))
         sys.exit(2)
     # Unloading torch takes most of a second.

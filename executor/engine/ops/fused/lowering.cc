@@ -121,9 +121,9 @@ class Lowering : Program {
 
   std::optional<View> OfOne(const Call& call, const View& x) {
     const auto is = [&](std::string_view name) { return IsOneOf(call, {name}); };
-    static const std::map<std::string_view, Code> kCodes = {{"detach", kDetach}, {"exp", kExp},
-                                                            {"log", kLog},       {"log1p", kLog1p},
-                                                            {"sqrt", kSqrt},     {"abs", kAbs}};
+    static constexpr std::pair<std::string_view, Code> kCodes[] = {
+        {"detach", kDetach}, {"exp", kExp},   {"log", kLog},
+        {"log1p", kLog1p},   {"sqrt", kSqrt}, {"abs", kAbs}};
     for (const auto& [name, code] : kCodes) {
       if (is(name)) return Unary(code, x);
     }

@@ -151,10 +151,17 @@ absl::Status WriteFile(std::string_view uri, std::string_view contents) {
 }
 
 absl::Status WriteFile(std::string_view uri, const absl::Cord& contents) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> writer, Create(uri));
-  ABSL_RETURN_IF_ERROR(
-      ForEachPiece(contents, [&](std::string_view piece) { return writer->Append(piece); }));
-  return writer->Commit();
+  const auto write = [&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> writer, Create(uri));
+    ABSL_RETURN_IF_ERROR(
+        ForEachPiece(contents, [&](std::string_view piece) { return writer->Append(piece); }));
+    return writer->Commit();
+  };
+  // A server that restarts may drop the upload, which then begins anew.
+  constexpr int kTries = 4;
+  absl::Status status = write();
+  for (int tried = 1; tried < kTries && absl::IsAborted(status); ++tried) status = write();
+  return status;
 }
 
 std::string TemporaryName() { return absl::StrCat(".podring-", UniqueWord(), ".tmp"); }

@@ -105,7 +105,8 @@ absl::Status ExplainS3Error(const Aws::S3::S3Error& error, std::string_view uri,
   if (http == 401 || http == 403 || name == "ExpiredToken" || name == "InvalidToken") {
     return Refused(name, uri, settings);
   }
-  if (name == "NoSuchUpload") {
+  // MinIO loses parts if it crashes while it joins them.
+  if (name == "NoSuchUpload" || name == "InvalidPart") {
     return Fault(Code::kAborted, uri, "its upload was dropped by the server; run again");
   }
   if (http == 404) return NoSuchObject(uri);

@@ -37,14 +37,16 @@ def _error(code):
     return f"<?xml version='1.0'?><Error><Code>{code}</Code></Error>".encode()
 
 
-def google_cloud_storage(minio, *, ignore_copies=False, lose_deletions=False):
+def google_cloud_storage(minio, *, ignore_copies=False, lose_deletions=False, lost_uploads=0):
     """Yields the URL of a MinIO that has only what Google's XML API has in common with S3.
 
     It copies no part, and no object that was uploaded in parts; it deletes one object at a time,
     and none that is gone; and it needs the length of each upload. With `ignore_copies` it answers a
     copy as an empty upload, as some other stores do. `lose_deletions` cuts off their answers.
+    The first `lost_uploads` in parts cannot be completed.
     """
     uploaded_in_parts = set()
+    completions = itertools.count()
 
     class Handler(_Handler):
         def handle_any(self):
@@ -64,6 +66,8 @@ def google_cloud_storage(minio, *, ignore_copies=False, lose_deletions=False):
                 return self.reply(400, _error("NotImplemented"))
             if deletes and not (minio.folder / key / "xl.meta").exists():
                 return self.reply(404, _error("NoSuchKey"))
+            if self.command == "POST" and "uploadId" in query and next(completions) < lost_uploads:
+                return self.reply(400, _error("InvalidPart"))
             if "uploads" in query:
                 uploaded_in_parts.add(key)
 

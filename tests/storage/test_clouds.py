@@ -29,8 +29,13 @@ def test_conformance_of_google_cloud_storage(assert_conforms, minio, tmp_path):
 
 @pytest.mark.parametrize(
     ("quirks", "size"),
-    [({}, 9 << 20), ({"ignore_copies": True}, 9), ({"lose_deletions": True}, 9)],
-    ids=["uploaded in parts", "copy ignored", "answer lost"],
+    [
+        ({}, 9 << 20),
+        ({"ignore_copies": True}, 9),
+        ({"lose_deletions": True}, 9),
+        ({"lost_uploads": 2}, 9 << 20),
+    ],
+    ids=["uploaded in parts", "copy ignored", "answer lost", "upload lost"],
 )
 def test_a_move_keeps_the_bytes(start_probe, minio, tmp_path, quirks, size):
     contents = random.Random(0).randbytes(size)

@@ -37,7 +37,8 @@ def test_from_a_raw_table_to_a_served_recommender(podring, dice, pytestconfig):
     data = ("--data", "clicks.csv", "--schema", "schema.yaml", "--validation-split", 0.1)
     podring("train", *model, *data, "--output", "ncf")
     assert summary(Path("ncf"))["validation_metrics"]["auc"] > 0.99
-    podring("predict", "--model", "ncf", "--data", "candidates.parquet", "--output", "ncf.csv")
+    scoring = ("--data", "candidates.parquet", "--probabilities", "--output", "ncf.csv")
+    podring("predict", "--model", "ncf", *scoring)
     assert (pd.read_csv("ncf.csv").name == clicks.clicked).mean() > 0.95
     unprepared = ("--data", "clicks.csv", "--label-column", "clicked", "--output", "none")
     refused = podring("train", *model, *unprepared, succeeds=False)

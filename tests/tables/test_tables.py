@@ -253,7 +253,7 @@ def test_python_finds_trained_columns_in_any_order(podring, dice):
         loss=nn.MSELoss(),
     )
     estimator.fit(data, feature_cols=["b", "a"], label_cols=["z", "y"])
-    inputs, labels = (torch.tensor(data[list(names)].values).float() for names in ("ba", "zy"))
+    inputs, labels = (torch.tensor(data[list(names)].values.tolist()) for names in ("ba", "zy"))
     loss = nn.functional.mse_loss(estimator.get_model()(inputs), labels).item()
     figures = estimator.evaluate(data, feature_cols=["a", "b"], label_cols=["y", "z"])
     assert figures["val_loss"] == pytest.approx(loss, rel=1e-5)

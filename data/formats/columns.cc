@@ -61,11 +61,10 @@ absl::StatusOr<int> ColumnFinder::Find(std::string_view choice, std::string_view
                               found[1] + 1,
                               "; rename one, or give first, last or a position from 1"));
   }
-  const std::string columns =
-      named() ? absl::StrCat(All().size(), " columns are ", List(All()))
-              : absl::StrCat(size(), " columns have no header, so give positions from 1");
-  return Fault(
-      absl::StrCat("has no column ", Quoted(choice), ", which ", need, " needs; its ", columns));
+  const int64_t stored = size() - std::ssize(WithRole(Column::Role::kDerived));
+  return Fault(absl::StrCat(
+      "has no column ", Quoted(choice), ", which ", need, " needs; its ", stored, " columns ",
+      named() ? "are " + List(All()) : "have no header, so give positions from 1"));
 }
 
 absl::StatusOr<std::vector<int>> ColumnFinder::FindAll(std::string_view list,

@@ -71,6 +71,8 @@ class Bench:
     def own_rate(self, name: str, scale: int = 1) -> float:
         """From the first step until the driver has the weights, with every row caught up."""
         summary, _ = self.podring.train(*self.flags_of(name, scale))
+        if self.args.scale:  # The steps alone, since fetching the weights grows with them.
+            return float(summary["samples_per_second"])
         return float(
             summary["train_samples"] / (summary["wall_seconds"] - summary["startup_seconds"])
         )

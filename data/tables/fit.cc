@@ -222,11 +222,13 @@ class TabularFitter {
         rises && !column.fractions() && column.rule().type() == ColumnRule::NUMBER &&
         column.least() <= 2 &&
         column.most() - column.least() < 2.0 * static_cast<double>(column.present());
+    if (counts) return true;
+    if (!IsNamed(column.rule().name(), {"id", "index"}) || column.rule().hash_buckets() != 0)
+      return false;
     std::vector<float> sorted = SampleOf(column);
     const bool repeats = column.uncounted() ? 2 * std::ranges::unique(sorted).size() > sorted.size()
                                             : 2 * int64_t{column.values_size()} < column.present();
-    return counts || (IsNamed(column.rule().name(), {"id", "index"}) && !repeats &&
-                      column.rule().hash_buckets() == 0);
+    return !repeats;
   }
 
   void Add(Encoding encoding) {

@@ -37,8 +37,8 @@ from podring._launch import Launch
 from podring._options import DataOptions, FitOptions, checked
 from podring._output import Figures
 from podring._preprocessing import Normalizing, by_input
-from podring._sources import Source, Sources
-from podring._tables import Table, is_table, listed, read_predictions
+from podring._sources import Source, Sources, is_uri_or_table
+from podring._tables import Table, listed, read_predictions
 from podring._tracing.optimizer import optimizers_in
 from podring.metrics import Accuracy, counted_as, measure
 
@@ -162,7 +162,9 @@ class Estimator:
         """With None for `epochs`, it takes as many as `max_steps` needs."""
         given = checked(options, FitOptions.__annotations__)
         validates = validation_data is not None or "validation_split" in given
-        if validation_data is not None and _is_uri(validation_data) != _is_uri(data):
+        if validation_data is not None and is_uri_or_table(validation_data) != is_uri_or_table(
+            data
+        ):
             raise PodringError("data and validation_data must both be URIs or tables, or neither")
         self._warn_before_fit(validates)
         if self._model_dir is not None:
@@ -235,15 +237,16 @@ class Estimator:
             self._run_counting(job, "evaluate", given | output, counts=source.stored is None)
             scores = json.loads((job.folder / "scores.json").read_text())
             figures = {"num_samples": scores["samples"], "val_loss": scores["loss"]}
+            counted = scores["metrics"] | scores
             predictions = None
             for metric in self._metrics:
                 name = _name_of(metric)
                 if _is_counted(metric) and scores["accuracy"] is not None:
                     figures[name] = scores["accuracy"]
                 elif isinstance(metric, str) or (
-                    source.stored is None and counted_as(metric) in scores["metrics"] | scores
+                    source.stored is None and counted_as(metric) in counted
                 ):
-                    figures[name] = (scores["metrics"] | scores).get(counted_as(metric))
+                    figures[name] = counted.get(counted_as(metric))
                 elif source.stored is None or not source.stored.labels:
                     warn(f"{name} is left out: it needs the targets as arrays or from a loader")
                 else:
@@ -271,7 +274,7 @@ class Estimator:
         given = checked(options, DataOptions.__annotations__)
         with Job(current_context().launch) as job:
             kept = listed(keep_cols or ())
-            if keep_cols is not None and not (kept and _is_uri(data)):
+            if keep_cols is not None and not (kept and is_uri_or_table(data)):
                 raise PodringError("keep_cols needs some columns of a table or a URI")
             source = self._sources.open(
                 job, data, batch_size, given, labelled=False, keep_cols=kept
@@ -482,10 +485,6 @@ def _steps_per_epoch(source: Source, batch_size: int, options: dict[str, Any]) -
     samples -= math.floor(options.get("validation_split", 0) * samples + 0.5)
     batches: float = samples / max(batch_size, 1)
     return max(math.floor(batches) if options.get("drop_last") else math.ceil(batches), 1)
-
-
-def _is_uri(data: object) -> bool:
-    return isinstance(data, str | os.PathLike) or is_table(data)
 
 
 def _is_counted(metric: AnyMetric) -> bool:

@@ -84,7 +84,7 @@ class Sources:
     ) -> Source:
         """Takes the DataOptions out of `options`."""
         reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
-        if reading and not isinstance(data, str | os.PathLike) and not is_table(data):
+        if reading and not is_uri_or_table(data):
             raise PodringError(
                 f"{', '.join(reading)} is for a URI or a table, not for arrays or loaders"
             )
@@ -232,6 +232,10 @@ class Sources:
             targets=(signature.sample,) if last.targets_input else last.targets,
             label_names=last.label_names,
         )
+
+
+def is_uri_or_table(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) or is_table(data)
 
 
 def _as_flags(reading: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch and Horovod; pass options in BENCH_FLAGS
 #   make bench-accuracy  measure the time to 90% beside PyTorch DDP, likewise
+#   make bench-sequences  measure forecasting and text models beside PyTorch, likewise
 #   make bench-tables  measure recommenders and tabular beside PyTorch, likewise
 #   make bench-all-reduce  measure the all-reduce beside Gloo and Open MPI, likewise, as root
 #   make bench-scaling  measure up to 16 executors on shaped links and predict, likewise, as root
@@ -42,7 +43,7 @@ CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
     bench-accuracy bench-all-reduce bench-scaling bench-startup bench-data bench-recovery \
-    bench-saving bench-tables bench-watching lint format clean configure environment cluster-environment \
+    bench-saving bench-sequences bench-tables bench-watching lint format clean configure environment cluster-environment \
     oldest-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
@@ -91,6 +92,9 @@ bench-accuracy: programs
 
 bench-all-reduce: programs peers-environment
 	.env/bin/python -m benchmarks.all_reduce $(BENCH_FLAGS)
+
+bench-sequences: programs
+	.env/bin/python -m benchmarks.sequences $(BENCH_FLAGS)
 
 bench-tables: programs
 	.env/bin/python -m benchmarks.tables $(BENCH_FLAGS)

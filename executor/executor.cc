@@ -215,7 +215,7 @@ absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const L
   // One executor speaks for all, since the driver warns if their CPUs differ.
   if (options_.id == 0 && fit.training().precision() == proto::TrainingSpec::BF16 &&
       !MultipliesBf16()) {
-    warn("without AMX or AVX-512 BF16, --precision bf16 is imitated and slower than float32");
+    warn("without AMX or AVX-512 BF16, --precision bf16 cannot be faster; training in float32");
   }
   std::unique_ptr<CheckpointStore> store;
   if (fit.writes_checkpoints()) {

@@ -2,38 +2,14 @@
 
 import argparse
 import functools
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import report, setting
 from benchmarks.contenders import Podring
-from benchmarks.peers import TUNED_VARIABLES
-from benchmarks.processes import RunError, run_together
+from benchmarks.duel import CORES, STYLES, Peer, duel
 from benchmarks.tables.works import WORKS, write_data, write_table
-
-STYLES = ["eager", "compiled", "ddp"]
-CORES = 2
-
-
-def peer_rate(style: str, name: str, data: Path, seconds: float) -> float:
-    with setting.scratch_folder() as scratch:
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.tables.peer",
-            style,
-            name,
-            str(data),
-            str(scratch),
-        ]
-        command.append(f"--seconds={seconds}")
-        threads = {} if style == "ddp" else {"OMP_NUM_THREADS": str(CORES), "OMP_PROC_BIND": "true"}
-        ranks = [[*command, f"--rank={rank}"] for rank in range(CORES if style == "ddp" else 1)]
-        run_together(ranks, os.environ | TUNED_VARIABLES | threads, scratch / "log")
-        return float((scratch / "rate-0").read_text())
 
 
 @dataclass
@@ -82,33 +58,16 @@ class Bench:
         if WORKS[name].net == "tabular":
             data = self.scratch / "tabular"
             self.podring.run(data, "train", *self.flags_of(name, 1), "--max-steps=1")
-        heat = {}
-        for style in self.args.peers:
-            try:
-                heat[style] = peer_rate(style, name, data, self.args.seconds / 3)
-                setting.note(f"{name}, heat: {style}: {heat[style]:,.0f} samples/s")
-            except RunError as error:
-                # The compiler has no sparse gradients.
-                if style != "compiled":
-                    raise
-                setting.note(f"{name}, heat: {style}: {str(error).splitlines()[-1]}")
-        best = max(heat, key=heat.__getitem__)
-        return best, functools.partial(peer_rate, best, name, data, self.args.seconds)
+        peer = Peer("benchmarks.tables.peer", name, data)
+        best = peer.fastest(self.args.peers, self.args.seconds / 3)
+        return best, functools.partial(peer.rate, best, self.args.seconds)
 
     def row_of(self, name: str) -> list[str]:
         rate: Callable[[], float] = functools.partial(self.own_rate, name, self.args.scale)
         other = f"podring with {self.args.scale} times the rows"
         if not self.args.scale:
             other, rate = self.fastest_peer(name)
-        ours: list[float] = []
-        theirs: list[float] = []
-        own: Callable[[], float] = functools.partial(self.own_rate, name)
-        for index in range(self.args.rounds):
-            for rates, run in setting.in_turn([(ours, own), (theirs, rate)], index):
-                rates.append(run())
-            setting.note(
-                f"{name}, round {index + 1}: {ours[-1]:,.0f} and {theirs[-1]:,.0f} samples/s"
-            )
+        ours, theirs = duel(name, functools.partial(self.own_rate, name), rate, self.args.rounds)
         touched = f"{self.touched.get(self.data_of(name, 1), 1):.0%}"
         figures = [report.spread(ours, ",.0f"), report.spread(theirs, ",.0f")]
         return [name, other, touched, *figures, report.times(report.ratios(ours, theirs))]

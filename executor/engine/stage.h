@@ -46,7 +46,7 @@ struct Pass {
   std::span<double> measured;  // If there is one, forward adds its part of each total to it.
   bool only_totals = false;    // Whether to run only the calls that feed totals.
   RandomKey dropout{0, RandomUse::kDropout};
-  float* scratch = nullptr;  // Shared by all stages; holds nothing from one call to the next.
+  float* scratch = nullptr;  // Shared by all stages. Only a run of strided ones hands it on.
   // Says where a value of one of the graph's inputs came from: "column 'user', row 7". May be null.
   using Locator =
       std::function<std::string(int input, std::optional<int64_t> position, int sample)>;
@@ -92,6 +92,15 @@ class Stage {
   virtual void Backward(const Pass& pass) = 0;
 };
 
+// A stage, and what a plan needs to know of it.
+struct NamedStage {
+  std::string layers;  // For people, like `output`.
+  std::string output;
+  std::unique_ptr<Stage> stage;
+  bool feeds_total = false;
+  std::vector<const Variable*> variables;  // At least those whose gradients it writes.
+};
+
 // Everything that a stage is built from. The model, the arena and the workers outlive the stage.
 struct StageContext {
   const Model& model;
@@ -102,6 +111,7 @@ struct StageContext {
   std::vector<Tensor> outputs;
   // The parameters whose gradients a later stage has begun, so that this one must add to them.
   std::set<const Variable*> begun;
+  int capacity = 1;  // The most samples in a pass.
   int replicas = 1;
   bool tiled = false;  // Whether a replica adds up several passes, which rules out factors.
   const kernels::Table& kernels;

@@ -115,7 +115,7 @@ class Translation {
     std::string_view name = BaseName(call);
     const bool in_place = FindOperation(name) == nullptr && absl::ConsumeSuffix(&name, "_");
     const Operation* operation = FindOperation(name);
-    Require((call.op().starts_with("aten::") || call.op() == kEmbeddingBag) && operation != nullptr,
+    Require((call.op().starts_with("aten::") || IsOwnOperation(call.op())) && operation != nullptr,
             "podring does not translate this operation");
     const Tensors results = Translate(call, name, *operation);
     const bool views = operation->result == Operation::Result::kView;

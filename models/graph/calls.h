@@ -18,6 +18,18 @@ namespace podring {
 
 using VariableList = google::protobuf::RepeatedPtrField<proto::Variable>;
 
+// nn.EmbeddingBag on bags of one length. ATen's own takes a flat list and offsets, which are no
+// batches, so no stage could be cut around it. Its arguments are weight, indices, length, mode,
+// sparse, per_sample_weights and padding_idx.
+inline constexpr std::string_view kEmbeddingBag = "podring::embedding_bag";
+
+// A recurrent layer on a packed sequence, which here stays padded: the input is [batch, time,
+// feature], beside each sample's length. Its outputs past a length are arbitrary, and a sample of
+// length 0 keeps its first state. The other arguments are aten::lstm's, and `kind` names the layer.
+inline constexpr std::string_view kPackedRnn = "podring::packed_rnn";
+
+inline bool IsOwnOperation(std::string_view op) { return op == kEmbeddingBag || op == kPackedRnn; }
+
 // The bytes in a value of this dtype, or 0 for one that podring does not know.
 inline int64_t DtypeBytes(std::string_view dtype) { return SizeOf(ParseDType(dtype)); }
 

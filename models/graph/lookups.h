@@ -6,14 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "proto/graph.pb.h"
+#include "models/graph/calls.h"
 
 namespace podring {
-
-// nn.EmbeddingBag on bags of one length. ATen's own takes a flat list and offsets, which are no
-// batches, so no stage could be cut around it. Its arguments are weight, indices, length, mode,
-// sparse, per_sample_weights and padding_idx.
-inline constexpr std::string_view kEmbeddingBag = "podring::embedding_bag";
 
 struct Lookup {
   enum class Pooling : uint8_t { kNone, kSum, kMean };

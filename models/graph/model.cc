@@ -225,10 +225,8 @@ absl::Status Model::LayOutState() {
     (variable.table ? tables : first_read_by[variable.first_reader]).push_back(&variable);
   }
   parameters_.begin = state_size_;
-  complete_after_.resize(num_calls());
   for (int index = num_calls() - 1; index >= 0; --index) {
     for (Variable* variable : first_read_by[index]) place(*variable);
-    complete_after_[index] = state_size_;
   }
   std::ranges::stable_sort(tables, {},
                            [](const Variable* table) { return WeightsIn(table->dims); });

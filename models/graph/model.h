@@ -85,8 +85,6 @@ class Model {
   Range buffers() const { return {.begin = 0, .end = parameters_.begin}; }
   Range parameters() const { return parameters_; }  // The trained ones.
   std::vector<const Variable*> tables() const;      // In the state's order.
-  // The length of the prefix that is complete once backward has passed this call of training.
-  int64_t CompleteAfter(int call) const { return complete_after_[call]; }
 
  private:
   struct ValueFacts {
@@ -109,7 +107,6 @@ class Model {
   std::unordered_map<int, ValueFacts> values_;  // By id.
   std::vector<Variable> variables_;             // In the graph's order.
   std::map<std::string, int> variable_index_;
-  std::vector<int64_t> complete_after_;
   Range parameters_;
   int64_t state_size_ = 0;
 };

@@ -74,6 +74,10 @@ class MeanSplitter {
       const Argument& weight = ArgumentOf(call, "weight");
       const bool weighted = weight.has_value() || weight.has_variable();
       if (!weighted && ignored.integer().fixed() < 0 && HoldsClasses(target)) return false;
+      if (!weighted && IsLossOfTokens(call)) {
+        SumTokensBySample(call);
+        return true;
+      }
       const Argument sum = Reduced(call, kReduceSum);
       Argument counted = Add("aten::ne.Scalar", {target, ignored});
       if (weighted) {
@@ -105,6 +109,35 @@ class MeanSplitter {
       return true;
     }
     return false;
+  }
+
+  // As a language model's.
+  bool IsLossOfTokens(const proto::Call& call) const {
+    constexpr int64_t kFewestClasses = 32;
+    const Argument& input = call.arguments(0);
+    const Argument& target = ArgumentOf(call, "target");
+    if (BaseName(call) != "cross_entropy_loss" || !input.has_value() || !target.has_value() ||
+        IsSelection(input) || IsSelection(target)) {
+      return false;
+    }
+    const proto::Value& classes = *types_.at(target.value());
+    const std::vector<int64_t> scores = DimsAt(*types_.at(input.value()), /*batch=*/1);
+    return BatchDims(classes) == 1 && CountOf(DimsAt(classes, 1)) > 1 &&
+           CountOf(DimsAt(classes, 2)) == 2 * CountOf(DimsAt(classes, 1)) &&
+           scores.at(1) >= kFewestClasses;
+  }
+
+  // With a row of losses for each sample, a stage may end before the sums over the batch. The
+  // costly part then runs on a tuned stage.
+  void SumTokensBySample(const proto::Call& loss) {
+    Argument rows = IntegersArg("", {0, -1});
+    rows.mutable_list()->mutable_items(0)->mutable_integer()->set_per_sample(1);
+    const Argument losses = Add("aten::reshape", {Reduced(loss, kReduceNone), rows});
+    const Argument is_counted =
+        Add("aten::ne.Scalar", {ArgumentOf(loss, "target"), ArgumentOf(loss, "ignore_index")});
+    const Argument counted = Add("aten::reshape", {is_counted, rows});
+    const Argument sum = Add("aten::sum", {losses});
+    Divide(sum, Add("aten::sum", {counted}));
   }
 
   // The result of a loss under another reduction.

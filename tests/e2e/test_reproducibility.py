@@ -42,11 +42,11 @@ def test_four_replicas_give_the_same_bytes_anywhere(
         assert summary(output)["transport"] == {"auto": "shm", "grpc": "grpc"}[transport]
 
 
-@pytest.mark.parametrize("flag", ["--precision", "--wire-precision"])
 @pytest.mark.parametrize("replicas", [2, 3])
-def test_bf16_stays_near_float32_and_gives_the_same_bytes_anywhere(
-    train_once, small_data, flag, replicas
+def test_bf16_on_the_wire_stays_near_float32_and_gives_the_same_bytes_anywhere(
+    train_once, small_data, replicas
 ):
+    flag = "--wire-precision"
     job = ("--data", small_data, "--model", "cnn", "--replicas", replicas, "--max-steps", 2)
     exact = train_once(*job, "--num-executors", 1)
     alone = train_once(*job, flag, "bf16", "--num-executors", 1)
@@ -58,11 +58,11 @@ def test_bf16_stays_near_float32_and_gives_the_same_bytes_anywhere(
         np.testing.assert_allclose(values, expected[name], rtol=0.01, atol=5e-4, err_msg=name)
 
 
-def test_imitated_bf16_says_so(podring, small_data):
+def test_bf16_without_the_instructions_says_so(podring, small_data):
     job = ("--data", small_data, "--model", "cnn", "--max-steps", 1, "--precision", "bf16")
     result = podring("train", *job, env=os.environ | {"PODRING_MAX_ISA": "avx2"})
     assert result.returncode == 0
-    assert result.stderr.count("bf16 is imitated") == 1
+    assert result.stderr.count("training in float32") == 1
 
 
 def test_an_awkward_batch_size_uses_every_sample_once(train, fashion_mnist):

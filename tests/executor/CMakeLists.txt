@@ -14,7 +14,8 @@ if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
 endif()
 
 # oneDNN and LibTorch take their instruction set once, so each level needs a process.
-podring_test(stages_test SOURCES stages_test.cc LIBRARIES podring_engine)
+podring_test(stages_test SOURCES stages_test.cc strided_test.cc
+                         LIBRARIES podring_engine podring_import)
 podring_loads_torch(stages_test)
 foreach(isa avx2 portable)
   add_test(NAME stages_test_${isa} COMMAND stages_test)

@@ -96,15 +96,15 @@ TEST(ModelTest, StateIsAlignedDisjointAndCompletesInBackwardOrder) {
       EXPECT_TRUE(part.contains(variable.range.begin) && part.contains(variable.range.end - 1));
       EXPECT_EQ(variable.range.begin % kStateAlignment, 0);
       EXPECT_THAT(model.VariablesOf({&call, 1}), testing::Contains(&variable));
-      EXPECT_LE(variable.range.end, model.CompleteAfter(call));
-      if (variable.trained() && call + 1 < model.num_calls()) {
-        EXPECT_GE(variable.range.begin, model.CompleteAfter(call + 1));
+      for (const Variable& other : model.variables()) {
+        if (!variable.trained() || !other.trained() || other.first_reader >= call) continue;
+        EXPECT_LE(variable.range.end, other.range.begin) << other.name;
       }
       ranges.push_back(variable.range);
     }
     std::ranges::sort(ranges, {}, &Range::begin);
     for (size_t i = 1; i < ranges.size(); ++i) EXPECT_LE(ranges[i - 1].end, ranges[i].begin);
-    EXPECT_EQ(model.CompleteAfter(0), model.state_size());
+    EXPECT_EQ(RoundUp(ranges.back().end, kStateAlignment), model.state_size());
   }
 }
 

@@ -138,4 +138,38 @@ template <typename F>
   }
 }
 
+inline Vec EachLane(Vec v, float (*function)(float)) {
+  for (int lane = 0; lane < kLanes; ++lane) v[lane] = function(v[lane]);
+  return v;
+}
+
+// Likewise, for any instruction of one operand.
+template <typename F>
+[[gnu::always_inline]] inline void WithUnary(const Instruction& instruction, const F& use) {
+  switch (instruction.code) {
+    case Instruction::kDetach:
+      return WithActivation({}, use);
+    case Instruction::kExp:
+      return use([](Vec x) { return Exp(x); }, [](Vec x, Vec g) { return g * Exp(x); });
+    case Instruction::kLog:
+      return use([](Vec x) { return EachLane(x, [](float y) { return __builtin_logf(y); }); },
+                 [](Vec x, Vec g) { return g / x; });
+    case Instruction::kLog1p:
+      return use([](Vec x) { return EachLane(x, [](float y) { return __builtin_log1pf(y); }); },
+                 [](Vec x, Vec g) { return g / (x + 1); });
+    case Instruction::kSqrt:
+      return use([](Vec x) { return Sqrt(x); }, [](Vec x, Vec g) { return g / (2 * Sqrt(x)); });
+    case Instruction::kNorm:
+      return use([](Vec x) { return Sqrt(x); },
+                 [](Vec x, Vec g) { return x == 0 ? Vec{} : g / (2 * Sqrt(x)); });
+    case Instruction::kAbs:
+      return use([](Vec x) { return x < 0 ? -x : x; },
+                 [](Vec x, Vec g) { return x < 0   ? -g
+                                           : x > 0 ? g
+                                                   : Vec{}; });
+    default:
+      return WithActivation(instruction.activation, use);
+  }
+}
+
 }  // namespace podring::kernels::PODRING_ISA

@@ -10,43 +10,9 @@ inline Vec Get(const float* array, int32_t at) { return Load(array + int64_t{at}
 inline void Put(float* array, int32_t at, Vec v) { Store(array + int64_t{at} * kLanes, v); }
 inline void AddTo(float* array, int32_t at, Vec v) { Put(array, at, Get(array, at) + v); }
 
-inline Vec EachLane(Vec v, float (*function)(float)) {
-  for (int lane = 0; lane < kLanes; ++lane) v[lane] = function(v[lane]);
-  return v;
-}
-
 inline void RepeatFirstLane(float* x, int64_t length, int valid) {
   for (float* at = x; at < x + length * kLanes; at += kLanes) {
     Store(at, LaneNumbers() < valid ? Load(at) : Splat(*at));
-  }
-}
-
-// As WithActivation.
-template <typename F>
-[[gnu::always_inline]] inline void WithUnary(const Instruction& instruction, const F& use) {
-  switch (instruction.code) {
-    case Instruction::kDetach:
-      return WithActivation({}, use);
-    case Instruction::kExp:
-      return use([](Vec x) { return Exp(x); }, [](Vec x, Vec g) { return g * Exp(x); });
-    case Instruction::kLog:
-      return use([](Vec x) { return EachLane(x, [](float y) { return __builtin_logf(y); }); },
-                 [](Vec x, Vec g) { return g / x; });
-    case Instruction::kLog1p:
-      return use([](Vec x) { return EachLane(x, [](float y) { return __builtin_log1pf(y); }); },
-                 [](Vec x, Vec g) { return g / (x + 1); });
-    case Instruction::kSqrt:
-      return use([](Vec x) { return Sqrt(x); }, [](Vec x, Vec g) { return g / (2 * Sqrt(x)); });
-    case Instruction::kNorm:
-      return use([](Vec x) { return Sqrt(x); },
-                 [](Vec x, Vec g) { return x == 0 ? Vec{} : g / (2 * Sqrt(x)); });
-    case Instruction::kAbs:
-      return use([](Vec x) { return x < 0 ? -x : x; },
-                 [](Vec x, Vec g) { return x < 0   ? -g
-                                           : x > 0 ? g
-                                                   : Vec{}; });
-    default:
-      return WithActivation(instruction.activation, use);
   }
 }
 

@@ -37,8 +37,8 @@ class Dropout final : public TunedStage {
 
   void FillUnits(const Pass& pass, Range units) const {
     for (int sample = 0; sample < pass.samples; ++sample) {
-      FillDropoutMask(pass.dropout.Child(id_).Child(sample), probability_, units, layout_.lanes,
-                      &mask_[layout_.Offset(input_.shape, sample)]);
+      FillMask(pass.dropout.Child(id_).Child(sample), probability_, KeptScale(probability_), units,
+               layout_.lanes, &mask_[layout_.Offset(input_.shape, sample)]);
     }
   }
 

@@ -118,11 +118,12 @@ class Embedding final : public TunedStage {
     ReadIds(pass);
     const kernels::Embeddings table = TableIn(pass);
     Share(layout_.blocks, [&](int part, Range blocks) {
-      float* rows = pass.scratch + part * block_floats();
       const int64_t end = std::min<int64_t>(blocks.end * layout_.lanes, pass.samples) * per_sample_;
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
         const int valid = layout_.Valid(static_cast<int>(block), pass.samples);
         const int64_t first = block * layout_.lanes * per_sample_;
+        float* out = output_.values() + Plane(output_, block);
+        float* rows = layout_.row_major() ? out : pass.scratch + part * block_floats();
         kernels_.gather_rows({.table = &table,
                               .ids = &ids_[first],
                               .factors = FactorsFrom(first),
@@ -130,9 +131,9 @@ class Embedding final : public TunedStage {
                               .length = length_,
                               .upcoming = table_.range.size() > kCachedFloats ? end - first : 0,
                               .out = rows});
+        if (layout_.row_major()) continue;
         std::fill(rows + valid * width(), rows + block_floats(), 0.0F);
-        kernels_.transpose(rows, width(), layout_.lanes, width(),
-                           {.data = output_.values() + Plane(output_, block)}, layout_.lanes);
+        kernels_.transpose(rows, width(), layout_.lanes, width(), {.data = out}, layout_.lanes);
       }
     });
   }
@@ -144,8 +145,13 @@ class Embedding final : public TunedStage {
     for (int block = 0; block < CeilDiv(pass.samples, layout_.lanes); ++block) {
       const int64_t first = int64_t{block} * layout_.lanes * per_sample_;
       const int64_t count = layout_.Valid(block, pass.samples) * per_sample_;
-      kernels_.transpose(output_.gradient + Plane(output_, block), layout_.lanes, width(),
-                         layout_.lanes, {.data = pass.scratch}, width());
+      const float* gradients = output_.gradient + Plane(output_, block);
+      if (layout_.row_major()) {
+        std::copy_n(gradients, width(), pass.scratch);
+      } else {
+        kernels_.transpose(gradients, layout_.lanes, width(), layout_.lanes, {.data = pass.scratch},
+                           width());
+      }
       if (given_factors_.gradient != nullptr) DifferentiateFactors(pass, first, count);
       if (!table_.trained()) continue;
       if (dense == nullptr)

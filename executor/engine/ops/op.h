@@ -16,8 +16,7 @@ namespace podring {
 
 // What the ops compute with.
 struct Target {
-  Layout lanes;       // Of the values that have the batch in the vector lanes.
-  bool bf16 = false;  // Whether large products may round their factors.
+  Layout lanes;  // Of the values that have the batch in the vector lanes.
 };
 
 // A call that an op may take: its first tensor and its one result are float32 batches, and stages
@@ -87,7 +86,7 @@ struct Match {
   bool heavy = false;
   // Whether backward may write the first input's gradient over that input.
   bool gradient_in_place = false;
-  bool keeps_output = false;  // Whether backward reads the output's values.
+  bool keeps_output = false;  // Whether backward reads the outputs' values.
   std::vector<int> bypassed;  // Earlier calls whose work it does itself.
 };
 

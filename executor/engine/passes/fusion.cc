@@ -6,6 +6,7 @@
 #include <set>
 
 #include "executor/engine/ops/fused/stage.h"
+#include "executor/engine/passes/strided_runs.h"
 
 namespace podring {
 namespace {
@@ -52,7 +53,7 @@ void DropBypassedCalls(const Model& model, std::vector<Group>& groups) {
 // A call that has no op of its own may go to a fused stage, which then takes its neighbours too.
 std::vector<Group> FuseRuns(const Model& model, std::vector<Group> groups) {
   const auto can_fuse = [&](const Group& group) {
-    return !(group.match && group.match->heavy) &&
+    return group.kind != Group::kStrided && !(group.match && group.match->heavy) &&
            std::ranges::all_of(group.calls, [&](int call) { return tuned::CanFuse(model, call); });
   };
   std::vector<Group> merged;
@@ -61,7 +62,7 @@ std::vector<Group> FuseRuns(const Model& model, std::vector<Group> groups) {
       merged.push_back(std::move(groups[next++]));
       continue;
     }
-    Group run = {.match = Match{.make = tuned::MakeFused}, .fused = true};
+    Group run = {.match = Match{.make = tuned::MakeFused}, .kind = Group::kFused};
     for (; !merged.empty() && can_fuse(merged.back()); merged.pop_back()) {
       run.calls.insert(run.calls.begin(), merged.back().calls.begin(), merged.back().calls.end());
     }
@@ -126,14 +127,14 @@ void GatherInputs(const Model& model, Group& group) {
 absl::StatusOr<std::vector<Group>> Fuse(const Model& model, const FusionOptions& options) {
   std::vector<Group> groups = MatchCalls(model, options.target);
   DropBypassedCalls(model, groups);
-  if (options.target) groups = FuseRuns(model, std::move(groups));
+  if (options.target) groups = FuseRuns(model, TakeStridedRuns(model, std::move(groups)));
   ReturnLightRunsToLibTorch(groups);
   groups = MergeLibTorchCalls(model, std::move(groups), options.several_cores);
 
   std::set<int> crossing;
   for (const proto::Value& output : model.function().outputs()) crossing.insert(output.id());
   for (Group& group : groups) {
-    if (!group.match || group.fused) GatherInputs(model, group);
+    if (group.takes_any_calls()) GatherInputs(model, group);
     crossing.insert(group.inputs.begin(), group.inputs.end());
   }
   std::map<int, Group*> group_of_call;
@@ -149,8 +150,9 @@ absl::StatusOr<std::vector<Group>> Fuse(const Model& model, const FusionOptions&
                                         " is malformed; import the model again");
     }
     Group& group = *group_of_call.at(writer);
-    if (!group.match || group.fused) group.outputs.push_back(id);
+    if (group.takes_any_calls()) group.outputs.push_back(id);
   }
+  GiveEmbeddingsToStridedRuns(groups);
   return groups;
 }
 

@@ -6,18 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "executor/engine/ops/op.h"
+#include "executor/engine/passes/group.h"
 
 namespace podring {
-
-// Calls that one stage computes.
-struct Group {
-  std::vector<int> calls;      // By index, in order.
-  std::optional<Match> match;  // None if they are LibTorch's.
-  std::vector<int> inputs;     // The ids of the values that come from other groups or are given,
-  std::vector<int> outputs;    // and of those that later groups or the caller read.
-  bool fused = false;  // Whether its match is the fused stage, which takes any run of calls.
-};
 
 struct FusionOptions {
   std::optional<Target> target;  // None to leave every call to LibTorch.

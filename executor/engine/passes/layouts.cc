@@ -52,7 +52,7 @@ Schedule AssignLayouts(const Model& model, std::span<const Group> groups, Layout
       schedule.given.push_back(assigner.Define(value.id(), rows));
   }
   for (const Group& group : groups) {
-    if (group.match && !group.match->make) {
+    if (group.is_view()) {
       assigner.DefineView(group.outputs.front(), group.inputs.front());
       continue;
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "executor/engine/lifetimes.h"
+
 namespace podring {
 namespace {
 
@@ -12,6 +14,7 @@ class MemoryAssigner {
       : model_(model), schedule_(schedule), arena_(arena), buffers_(schedule.buffers.size()) {}
 
   Memory Run() && {
+    if (!model_.training()) ShareByLifetime();
     for (const Schedule::Operand given : schedule_.given) Allocate(given, /*learned=*/true);
     for (const Schedule::Step& step : schedule_.steps) AllocateOutputs(step);
 
@@ -34,12 +37,43 @@ class MemoryAssigner {
     float* gradient = nullptr;  // Once a later step writes it.
   };
 
+  int64_t BytesOf(Schedule::Operand operand) const {
+    return SampleType(model_.value(operand.value))->bytes() *
+           schedule_.buffers[operand.buffer].capacity();
+  }
+
+  // Layouts do not share: idle lanes must hold finite floats, and a row-major mask need not.
+  void ShareByLifetime() {
+    std::vector<Lifetime> lifetimes(buffers_.size());
+    for (int64_t time = 0; const Schedule::Step& step : schedule_.steps) {
+      for (const Schedule::Operand input : step.inputs) lifetimes[input.buffer].last = time;
+      for (const Schedule::Operand output : step.outputs) {
+        lifetimes[output.buffer] = {time, time, RoundUp(BytesOf(output), 4 * kStateAlignment)};
+      }
+      ++time;
+    }
+    for (const Schedule::Operand output : schedule_.outputs) {
+      lifetimes[output.buffer].last = std::ssize(schedule_.steps);
+    }
+    for (const bool row_major : {false, true}) {
+      std::vector<Lifetime> own = lifetimes;
+      for (size_t i = 0; i < own.size(); ++i) {
+        if (schedule_.buffers[i].row_major() != row_major) own[i] = {};
+      }
+      const Packing packing = PackByLifetime(own);
+      std::byte* block = arena_.Allocate<std::byte>(packing.size).data();
+      for (size_t i = 0; i < own.size(); ++i) {
+        if (own[i].size > 0) buffers_[i].data = block + packing.offsets[i];
+      }
+    }
+  }
+
   void Allocate(Schedule::Operand operand, bool learned) {
     const proto::Value& value = model_.value(operand.value);
     const TensorType type = SampleType(value).value();
     Buffer& buffer = buffers_[operand.buffer];
     buffer.values = type.size() * schedule_.buffers[operand.buffer].capacity();
-    buffer.data = arena_.Allocate<std::byte>(buffer.values * SizeOf(type.dtype)).data();
+    if (buffer.data == nullptr) buffer.data = arena_.Allocate<std::byte>(BytesOf(operand)).data();
     buffer.differentiable =
         learned && model_.training() && value.requires_grad() && type.dtype == DType::kFloat32;
   }
@@ -53,7 +87,7 @@ class MemoryAssigner {
     }
     for (const Schedule::Operand output : step.outputs) Allocate(output, learned);
     if (step.group != nullptr && step.group->match && step.group->match->keeps_output) {
-      ++buffers_[step.outputs.front().buffer].readers;
+      for (const Schedule::Operand output : step.outputs) ++buffers_[output.buffer].readers;
     }
   }
 

@@ -21,8 +21,9 @@ struct Memory {
   std::vector<Tensor> outputs;
 };
 
-// Every buffer has memory of its own, since backward needs them all. A gradient lives only from its
-// buffer's last reader back to the step that wrote it, so gradients take turns.
+// In training every buffer has memory of its own, since backward may need any. A gradient lives
+// only from its buffer's last reader back to the step that wrote it, so gradients take turns. In
+// evaluation the buffers do.
 Memory AssignMemory(const Model& model, const Schedule& schedule, Arena& arena);
 
 }  // namespace podring

@@ -8,12 +8,15 @@
 #include <algorithm>
 #include <exception>
 #include <new>
+#include <ranges>
 #include <utility>
 
 #include "common/text/lines.h"
+#include "executor/engine/isa.h"
 #include "executor/engine/kernels/dispatch.h"
 #include "executor/engine/ops/reorder.h"
 #include "executor/engine/passes/memory.h"
+#include "executor/engine/strided/stages.h"
 #include "executor/engine/torch_module.h"
 
 namespace podring {
@@ -39,16 +42,37 @@ bool FeedsTotal(const Model& model, const Schedule::Step& step) {
                                : feeds(model.writer(step.inputs.front().value));
 }
 
-// Once backward has passed the group, it has passed every call from this one on.
-int FirstVaryingCall(const Model& model, const Group& group) {
-  return *std::ranges::find_if(group.calls,
-                               [&](int call) { return !model.call(call).invariant(); });
-}
-
 absl::StatusOr<std::unique_ptr<Stage>> MakeStage(const Group* group, const StageContext& context) {
   if (group == nullptr) return tuned::MakeReorder(context);
   if (group->match) return group->match->make(context);
   return MakeLibTorchStage(context);
+}
+
+absl::StatusOr<std::vector<NamedStage>> MakeStages(const Schedule::Step& step,
+                                                   const StageContext& context,
+                                                   const PlanOptions& options) {
+  if (step.group != nullptr && step.group->kind == Group::kStrided) {
+    const bool bf16 = options.precision == proto::TrainingSpec::BF16 && MultipliesBf16();
+    return strided::MakeStages(context, options.isa, bf16);
+  }
+  std::vector<NamedStage> stages;
+  stages.push_back(
+      {.layers = LayersOf(context.model, step.group),
+       .output = context.outputs.empty() ? "" : DimsText(context.outputs.back().type.dims),
+       .feeds_total = FeedsTotal(context.model, step),
+       .variables = context.model.VariablesOf(context.calls)});
+  ABSL_ASSIGN_OR_RETURN(stages[0].stage, MakeStage(step.group, context));
+  return stages;
+}
+
+// The ring sends a prefix of the gradients as soon as backward has passed all who write to it.
+void FindCompletedPrefixes(std::span<Plan::Step> steps, int64_t dense_end) {
+  for (Plan::Step& step : steps) {
+    step.completes = dense_end;
+    for (const Variable* variable : step.variables) {
+      if (variable->trained()) dense_end = std::min(dense_end, variable->range.begin);
+    }
+  }
 }
 
 absl::Status RunStep(const Plan::Step& step, void (Stage::*direction)(const Pass&),
@@ -83,9 +107,7 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
   const Layout lanes = {.lanes = kernels.lanes,
                         .blocks = static_cast<int>(CeilDiv(options.capacity, kernels.lanes))};
   FusionOptions fusion = {.several_cores = workers.parts() > 1};
-  if (options.engine != proto::TrainingSpec::TORCH) {
-    fusion.target = {.lanes = lanes, .bf16 = options.precision == proto::TrainingSpec::BF16};
-  }
+  if (options.engine != proto::TrainingSpec::TORCH) fusion.target = {.lanes = lanes};
   ABSL_ASSIGN_OR_RETURN(const std::vector<Group> groups, Fuse(model, fusion));
   const Schedule schedule = AssignLayouts(model, groups, {.blocks = options.capacity}, lanes);
   Memory memory = AssignMemory(model, schedule, arena);
@@ -94,15 +116,14 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
   const int64_t dense_end = plan.plain_.front().end;
   plan.given_ = std::move(memory.given);
   plan.outputs_ = std::move(memory.outputs);
-  plan.steps_.resize(schedule.steps.size());
   std::set<const Variable*> begun;
   int64_t scratch_floats = 0;
-  int64_t complete = 0;
   for (size_t i = schedule.steps.size(); i-- > 0;) {
     const Group* group = schedule.steps[i].group;
     StageContext context = {.model = model,
                             .inputs = std::move(memory.steps[i].inputs),
                             .outputs = std::move(memory.steps[i].outputs),
+                            .capacity = options.capacity,
                             .replicas = options.replicas,
                             .tiled = options.tiles > 1,
                             .kernels = kernels,
@@ -117,19 +138,18 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
         if (memory.steps[i].has_backward && !begun.insert(variable).second)
           context.begun.insert(variable);
       }
-      // The ring sends a prefix of the gradients as soon as a stage has called it complete.
-      if (model.training()) complete = model.CompleteAfter(FirstVaryingCall(model, *group));
     }
-    Step& step = plan.steps_[i] = {
-        .layers = LayersOf(model, group),
-        .output = context.outputs.empty() ? "" : DimsText(context.outputs.back().type.dims),
-        .has_backward = memory.steps[i].has_backward,
-        .feeds_total = FeedsTotal(model, schedule.steps[i]),
-        .completes = i == 0 ? dense_end : complete};
-    ABSL_ASSIGN_OR_RETURN(step.stage, MakeStage(group, context));
-    scratch_floats = std::max(scratch_floats, step.stage->scratch_floats());
-    if (FactoredGradient* factored = step.stage->factored_gradient()) plan.AddFactored(*factored);
+    ABSL_ASSIGN_OR_RETURN(std::vector<NamedStage> stages,
+                          MakeStages(schedule.steps[i], context, options));
+    for (NamedStage& named : std::views::reverse(stages)) {
+      Stage& stage =
+          *plan.steps_.emplace_back(std::move(named), memory.steps[i].has_backward).stage;
+      scratch_floats = std::max(scratch_floats, stage.scratch_floats());
+      if (FactoredGradient* factored = stage.factored_gradient()) plan.AddFactored(*factored);
+    }
   }
+  std::ranges::reverse(plan.steps_);
+  FindCompletedPrefixes(plan.steps_, dense_end);
   plan.scratch_ = arena.Allocate(scratch_floats).data();
   if (model.training()) plan.rows_->Allocate(options.tiles, arena);
   return plan;

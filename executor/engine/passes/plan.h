@@ -30,12 +30,8 @@ struct PlanOptions {
 // An executor's replicas take turns on one plan.
 class Plan {
  public:
-  struct Step {
-    std::string layers;  // For people, like `output`.
-    std::string output;
-    std::unique_ptr<Stage> stage;
+  struct Step : NamedStage {
     bool has_backward = false;
-    bool feeds_total = false;
     int64_t completes = 0;
   };
 

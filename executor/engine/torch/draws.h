@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "common/random.h"
+#include "common/range.h"
 #include "proto/graph.pb.h"
 
 namespace podring::libtorch {
@@ -16,8 +17,8 @@ namespace podring::libtorch {
 // That is many times faster than ATen's generator, of which all threads must also share one.
 class KeyedDraws {
  public:
-  // `first_sample` is the place in the batch of the first sample that the call gets.
-  KeyedDraws(const proto::Call& call, RandomKey key, int64_t first_sample);
+  // `samples` are those of the batch that the call gets.
+  KeyedDraws(const proto::Call& call, RandomKey key, Range samples);
 
  private:
   c10::impl::IncludeDispatchKeyGuard own_masks_;

@@ -10,7 +10,6 @@
 #include "common/text/lines.h"
 #include "executor/engine/torch/draws.h"
 #include "models/graph/calls.h"
-#include "models/graph/lookups.h"
 
 namespace podring::libtorch {
 namespace {
@@ -50,7 +49,7 @@ std::shared_ptr<torch::jit::Operator> FindOperator(const proto::Call& call) {
   // A model computes; it has no business with files.
   const bool allowed =
       (name.starts_with("aten::") && name != "aten::from_file" && name != "aten::save") ||
-      name == "prim::max" || name == "prim::min" || name == kEmbeddingBag;
+      name == "prim::max" || name == "prim::min" || IsOwnOperation(name);
   const std::string overload = op.substr(std::min(dot + 1, op.size()));
   if (auto found = allowed ? torch::jit::findOperatorFor({name, overload}) : nullptr) return found;
   throw std::runtime_error(
@@ -165,7 +164,8 @@ void Operation::Run(Frame& frame, RandomKey key) const try {
   const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !call_->no_grad());
   std::optional<KeyedDraws> draws;
   if (call_->random() && !call_->results().empty()) {
-    draws.emplace(*call_, key.Child(call_->results(0).id()), frame.first_sample);
+    draws.emplace(*call_, key.Child(call_->results(0).id()),
+                  Range{.begin = frame.first_sample, .end = frame.first_sample + frame.batch});
   }
   // One value has no variance. PyTorch refuses it, but a job's last batch may not be refused.
   if (call_->op() == "aten::batch_norm" && stack[5].toBool() &&

@@ -45,7 +45,8 @@ class LibTorchStage final : public Stage {
       if (!variable->in_state)
         constants_[variable] = TensorOf(context.model.declaration(*variable));
     }
-    tapes_.resize(mixes_samples_ ? 1 : workers_.parts());
+    // Invariant calls by themselves know nothing of slices.
+    tapes_.resize(mixes_samples_ || inputs_.empty() ? 1 : workers_.parts());
     FindLastUses();
   }
 
@@ -107,7 +108,7 @@ class LibTorchStage final : public Stage {
 
   // `batch` is the tensor's data or its gradient.
   static at::Tensor Rows(const Tensor& tensor, void* batch, Range samples) {
-    c10::DimVector dims = {samples.size()};
+    c10::DimVector dims(tensor.shared ? 0 : 1, samples.size());
     dims.append(tensor.type.dims.begin(), tensor.type.dims.end());
     return at::from_blob(static_cast<std::byte*>(batch) + samples.begin * tensor.type.bytes(), dims,
                          static_cast<at::ScalarType>(tensor.type.dtype));

@@ -1,15 +1,21 @@
-// LSTM, GRU and plain recurrent layers and cells. The detail is ONNX's operator.
+// LSTM, GRU and plain recurrent layers and cells.
 #include "models/export/call.h"
 
 namespace podring::onnx {
 namespace {
 
+std::string_view KindOf(const Call& c) { return c.Has("kind") ? c.Text("kind") : c.name(); }
+
+std::string_view OperatorOf(const Call& c) {
+  return KindOf(c).starts_with("lstm") ? "LSTM" : KindOf(c).starts_with("gru") ? "GRU" : "RNN";
+}
+
 // Joins one weight or bias of each direction, with the gates in ONNX's order.
 Tensor StackGates(Builder& b, const Call& c, const Tensors& by_direction, int64_t hidden) {
   // PyTorch has input, forget, cell, output; and reset, update, new.
-  const Ints gates = c.detail() == "LSTM"  ? Ints{0, 3, 1, 2}
-                     : c.detail() == "GRU" ? Ints{1, 0, 2}
-                                           : Ints{0};
+  const Ints gates = OperatorOf(c) == "LSTM"  ? Ints{0, 3, 1, 2}
+                     : OperatorOf(c) == "GRU" ? Ints{1, 0, 2}
+                                              : Ints{0};
   Tensors stacked;
   for (const Tensor& whole : by_direction) {
     Tensors parts;
@@ -25,7 +31,7 @@ Tensor StackGates(Builder& b, const Call& c, const Tensors& by_direction, int64_
 // [time, batch, features], and each state [direction, batch, hidden]. Returns the outputs as
 // [time, direction, batch, hidden], and then the last states.
 Tensors RecurrentLayer(Builder& b, const Call& c, const Tensor& x, const Tensors& states,
-                       const std::vector<Tensors>& parameters) {
+                       const std::vector<Tensors>& parameters, const Tensor& lengths = {}) {
   const int64_t hidden = parameters.at(0).at(1).dims.at(1).Fixed();
   const auto stacked = [&](int place) {
     Tensors by_direction;
@@ -33,19 +39,19 @@ Tensors RecurrentLayer(Builder& b, const Call& c, const Tensor& x, const Tensors
     return StackGates(b, c, by_direction, hidden);
   };
   const Tensor biases = parameters[0].size() > 2 ? b.Concat({stacked(2), stacked(3)}, 1) : Tensor();
-  Inputs inputs = {x, stacked(0), stacked(1), biases, /*sequence_lens=*/Tensor()};
+  Inputs inputs = {x, stacked(0), stacked(1), biases, lengths};
   inputs.insert(inputs.end(), states.begin(), states.end());
   Attributes attributes = {{"hidden_size", hidden},
                            {"direction", parameters.size() == 2 ? "bidirectional" : "forward"}};
-  if (c.detail() == "GRU") attributes.push_back({"linear_before_reset", 1});
-  if (c.name().starts_with("rnn_relu")) {
+  if (OperatorOf(c) == "GRU") attributes.push_back({"linear_before_reset", 1});
+  if (KindOf(c).starts_with("rnn_relu")) {
     attributes.push_back({"activations", std::vector<std::string>(parameters.size(), "Relu")});
   }
-  return b.Op(1 + static_cast<int>(states.size()), c.detail(), inputs, attributes);
+  return b.Op(1 + static_cast<int>(states.size()), OperatorOf(c), inputs, attributes);
 }
 
 Tensors FirstStates(const Call& c) {
-  return c.detail() == "LSTM" ? c.List("hx") : Tensors{c.Get("hx")};
+  return c.Arg("hx").has_list() ? c.List("hx") : Tensors{c.Get("hx")};
 }
 
 Tensors Recurrent(Builder& b, const Call& c) {
@@ -58,7 +64,13 @@ Tensors Recurrent(Builder& b, const Call& c) {
   Require(layers <= std::ssize(parameters) && std::ssize(parameters) == layers * directions * each,
           "it has a proj_size");
 
-  const Ints time_first = c.Flag("batch_first") ? Ints{1, 0, 2} : Ints{0, 1, 2};
+  const bool packed = c.Has("lengths");
+  const Ints time_first = packed || c.Flag("batch_first") ? Ints{1, 0, 2} : Ints{0, 1, 2};
+  Tensor lengths;
+  if (packed) {
+    const auto steps = static_cast<double>(c.Self().dims.at(1).Fixed());
+    lengths = b.Cast(b.Op("Clip", {c.Get("lengths"), 1.0, steps}), Dtype::kInt32);
+  }
   const Tensors first_states = FirstStates(c);
   std::vector<Tensors> last_states(first_states.size());
   Tensor x = b.Transpose(c.Self(), time_first);
@@ -71,12 +83,16 @@ Tensors Recurrent(Builder& b, const Call& c) {
     for (const int64_t direction : Sequence(first, first + directions)) {
       own.emplace_back(&parameters[direction * each], &parameters[direction * each] + each);
     }
-    const Tensors results = RecurrentLayer(b, c, x, states, own);
+    const Tensors results = RecurrentLayer(b, c, x, states, own, lengths);
     x = b.Op("Reshape", {b.Transpose(results[0], {0, 2, 1, 3}), Ints{0, 0, -1}});
     for (size_t i = 0; i < states.size(); ++i) last_states[i].push_back(results[i + 1]);
   }
   Tensors results = {b.Transpose(x, time_first)};
   for (const Tensors& by_layer : last_states) results.push_back(b.Concat(by_layer, 0));
+  for (size_t i = 0; packed && i < first_states.size(); ++i) {
+    const Tensor is_empty = b.Op("Unsqueeze", {b.Op("Less", {c.Get("lengths"), 1.0}), Ints{1}});
+    results[i + 1] = b.Op("Where", {is_empty, first_states[i], results[i + 1]});
+  }
   return results;
 }
 
@@ -94,12 +110,8 @@ Tensors RecurrentCell(Builder& b, const Call& c) {
 }
 
 constexpr Operation kRecurrentOps[] = {
-    {"lstm", Recurrent, "LSTM"},
-    {"gru", Recurrent, "GRU"},
-    {"rnn_tanh rnn_relu", Recurrent, "RNN"},
-    {"lstm_cell", RecurrentCell, "LSTM"},
-    {"gru_cell", RecurrentCell, "GRU"},
-    {"rnn_tanh_cell rnn_relu_cell", RecurrentCell, "RNN"},
+    {"lstm gru rnn_tanh rnn_relu packed_rnn", Recurrent},
+    {"lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", RecurrentCell},
 };
 
 }  // namespace

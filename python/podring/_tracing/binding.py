@@ -15,6 +15,7 @@ from .outputs import tensors_of
 from .parameters import Parameters
 from .probing import EXAMPLE_BATCH, in_mode
 from .search import search
+from .sequences import sequence_stand_ins
 from .signature import Argument, Signature
 
 Layout = tuple[dict[str, Argument], list[Column]]
@@ -22,6 +23,7 @@ Layout = tuple[dict[str, Argument], list[Column]]
 MOST_LISTED = 12
 
 
+@sequence_stand_ins()
 def bind(model: nn.Module, catalog: Catalog, *, has_loss: bool) -> Signature:
     """The first way to call the model that runs. Its targets are left for with_targets."""
     parameters = Parameters(model)

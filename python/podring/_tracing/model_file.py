@@ -64,9 +64,8 @@ def trace_file(request: Json) -> None:
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
     model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
     catalog = Catalog.of_message(request["catalog"])
-    has_loss = hasattr(module, "loss_creator") or not request["with_loss"]
-    signature = bind(model, catalog, has_loss=has_loss)
     loss = create("loss") if request["with_loss"] else None
+    signature = bind(model, catalog, has_loss=loss is not None or not request["with_loss"])
     optimizer = create("optimizer", model)
     if optimizer is None and hasattr(module, "scheduler_creator"):
         raise TraceError("scheduler_creator needs an optimizer_creator(model, config); add one")

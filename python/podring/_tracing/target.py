@@ -22,11 +22,13 @@ from .outputs import tensors_of
 from .parameters import Parameters
 from .probing import batch_of, first_that_runs, in_mode, try_out
 from .search import search
+from .sequences import sequence_stand_ins
 from .signature import Signature
 
 CATEGORICAL = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
+@sequence_stand_ins()
 def with_targets(
     aim: str, model: nn.Module, loss: Any, signature: Signature, labels: Sequence[Labels]
 ) -> Signature:

@@ -19,6 +19,7 @@ from .optimizer import optimizer_recipe, optimizers_in
 from .probing import EXAMPLE_BATCH, in_mode
 from .refusals import refuse_cumulative_averages, refuse_own_backward, refuse_registered_hooks
 from .schedule import Span
+from .sequences import sequence_stand_ins
 from .signature import Signature
 from .snapshot import preserved
 from .state import examine_state
@@ -26,6 +27,7 @@ from .state import examine_state
 FORMAT_VERSION = 2
 
 
+@sequence_stand_ins()
 def write_trace(
     path: str | os.PathLike[str],
     model: nn.Module,

@@ -1,0 +1,1 @@
+"""Forecasting and text models beside PyTorch."""

@@ -1,0 +1,192 @@
+#include "executor/engine/strided/lowering/lowering.h"
+
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <stdexcept>
+
+#include "executor/engine/strided/lowering/rule.h"
+
+namespace podring::strided {
+namespace {
+
+const Rule& RuleFor(const proto::Call& call) {
+  static const auto rules = [] {
+    std::map<std::string_view, const Rule*> by_name;
+    for (const auto family : {ShapeRules(), ElementwiseRules(), ReductionRules(), LayerRules()}) {
+      for (const Rule& rule : family) {
+        for (const std::string_view name : absl::StrSplit(rule.names, ' ')) by_name[name] = &rule;
+      }
+    }
+    return by_name;
+  }();
+  auto found = rules.find(BaseName(call));
+  if (found == rules.end()) found = rules.find(absl::StripSuffix(BaseName(call), "_"));
+  Require(found != rules.end() && !call.op().starts_with("python::"));
+  return *found->second;
+}
+
+bool WritesInPlace(const proto::Call& call) {
+  return BaseName(call).ends_with('_') && !BaseName(call).ends_with("__");
+}
+
+class Lowering {
+ public:
+  Lowering(const Model& model, bool bf16) : model_(model), builder_(bf16) {}
+
+  Program Run(std::span<const int> calls, std::span<const int> outputs) && {
+    for (const int index : calls) {
+      if (model_.call(index).invariant()) continue;
+      if (!model_.call(index).joined()) owners_.clear();
+      Translate(index);
+    }
+    for (const int id : outputs) Export(id);
+    return std::move(builder_.program());
+  }
+
+ private:
+  // Whose memory a value would be in PyTorch, or kVariable.
+  static constexpr int64_t kVariable = int64_t{1} << 32;
+
+  void Translate(int index) {
+    const proto::Call& call = model_.call(index);
+    const Rule& rule = RuleFor(call);
+    Require(call.reduction() == proto::Call::LOCAL && !call.results().empty() &&
+            !call.arguments().empty() && ArgumentOf(call, "out").name().empty());
+    const auto read = [&](const proto::Argument& argument) {
+      const View view = Read(argument);
+      builder_.set_layer(call.module());
+      return view;
+    };
+    const Views results = rule.lower(builder_, Call(model_, call, read));
+    Require(std::ssize(results) == call.results_size());
+    if (WritesInPlace(call)) CheckWriteIsUnseen(index);
+    for (int i = 0; i < call.results_size(); ++i) {
+      const proto::Value& result = call.results(i);
+      const DType dtype = ParseDType(result.dtype());
+      const bool is_integer = dtype == DType::kInt64 || dtype == DType::kInt32;
+      Require(results[i].extents() == ExtentsOf(result));
+      Require(dtype == DType::kFloat32 || (dtype == DType::kBool && rule.gives >= Rule::kMasks) ||
+              (is_integer && rule.gives >= Rule::kCopies));
+      values_[result.id()] = call.no_grad() ? Detached(results[i]) : results[i];
+      const bool aliases = rule.gives == Rule::kViews || WritesInPlace(call);
+      owners_[result.id()] = aliases ? OwnerOf(call.arguments(0)) : result.id();
+    }
+  }
+
+  int64_t OwnerOf(const proto::Argument& argument) {
+    if (!argument.has_value()) return kVariable;
+    return owners_.emplace(argument.value(), argument.value()).first->second;
+  }
+
+  // A write in place is lowered as if it gave a new value, so no older view may be read after it.
+  // Importing has made sure of that, unless it has joined the call to others.
+  void CheckWriteIsUnseen(int index) {
+    const proto::Call& call = model_.call(index);
+    const int64_t owner = OwnerOf(call.arguments(0));
+    Require(owner != kVariable && !call.no_grad());
+    if (model_.StandsAlone(index)) return;
+    const auto sees_it = [&](int id) { return owners_.contains(id) && owners_.at(id) == owner; };
+    for (int later = index + 1; later < model_.num_calls(); ++later) {
+      Require(std::ranges::none_of(ValuesRead(model_.call(later)), sees_it));
+    }
+    Require(std::ranges::none_of(model_.function().outputs(), sees_it, &proto::Value::id));
+  }
+
+  View Read(const proto::Argument& argument) {
+    if (const std::optional<double> number = NumberOf(argument)) return builder_.Constant(*number);
+    if (const Variable* variable = model_.Find(argument.variable())) {
+      Require(!model_.training() || variable->kind != proto::Variable::BUFFER);
+      return AsFloats(Stored(*variable));
+    }
+    Require(argument.has_value());
+    const int id = argument.value();
+    if (values_.contains(id)) return values_.at(id);
+    const int writer = model_.writer(id);
+    if (writer >= 0 && model_.call(writer).invariant()) return Invariant(id);
+    return values_[id] = AsFloats(Declare(model_.value(id), {.input = id}));
+  }
+
+  View Declare(const proto::Value& value, Buffer buffer) {
+    buffer.dtype = ParseDType(value.dtype());
+    const View view = builder_.AddBuffer(buffer, ExtentsOf(value));
+    Require(!view.HasBatch() || SampleDims(value).has_value());
+    return view;
+  }
+
+  View Stored(const Variable& variable) {
+    if (variables_.contains(&variable)) return variables_.at(&variable);
+    proto::Value type;
+    type.set_dtype(model_.declaration(variable).dtype());
+    for (const int64_t size : variable.dims) type.add_dims()->set_fixed(size);
+    return variables_[&variable] = Declare(type, {.variable = &variable});
+  }
+
+  View AsFloats(const View& stored) {
+    const DType dtype = builder_.program().buffers[stored.buffer].dtype;
+    if (dtype == DType::kFloat32) return stored;
+    Require(dtype == DType::kBool || dtype == DType::kUInt8 || dtype == DType::kInt32 ||
+            dtype == DType::kInt64);
+    const View floats = builder_.AddBuffer({}, stored.extents());
+    builder_.Emit(MakeConversion(stored, dtype, floats, DType::kFloat32));
+    return floats;
+  }
+
+  View Invariant(int id) {
+    const proto::Value& value = model_.value(id);
+    try {
+      if (value.dtype() == kFloat32) Translate(model_.writer(id));
+    } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch): LibTorch takes it below.
+    }
+    if (values_.contains(id)) return values_.at(id);
+    std::set<int> behind = {model_.writer(id)};
+    // From the last, so that the calls that are added on the way are visited too.
+    for (auto index = behind.rbegin(); index != behind.rend(); ++index) {
+      for (const int read : ValuesRead(model_.call(*index))) behind.insert(model_.writer(read));
+    }
+    std::vector<int> calls(behind.begin(), behind.end());
+    Views trained;
+    for (const Variable* variable : model_.VariablesOf(calls)) {
+      if (variable->trained()) trained.push_back(Stored(*variable));
+    }
+    const View result = Declare(value, {.pinned = true});
+    builder_.Emit(MakeLibTorchCalls(std::move(calls), id, trained, result));
+    return values_[id] = AsFloats(value.requires_grad() ? result : Detached(result));
+  }
+
+  void Export(int id) {
+    const proto::Value& value = model_.value(id);
+    View view = builder_.Dense(values_.at(id));
+    if (value.dtype() != kFloat32) {
+      Require(ParseDType(value.dtype()) == DType::kBool);
+      builder_.Emit(
+          MakeConversion(view, DType::kFloat32, Declare(value, {.output = id}), DType::kBool));
+      return;
+    }
+    const Buffer& own = builder_.program().buffers[view.buffer];
+    if (own.input || own.output || own.pinned || view.detached) view = builder_.DenseCopy(view);
+    builder_.program().buffers[view.buffer].output = id;
+  }
+
+  const Model& model_;
+  Builder builder_;
+  std::map<int, View> values_;     // By id,
+  std::map<int, int64_t> owners_;  // and so are these, since the last place where a cut may be.
+  std::map<const Variable*, View> variables_;
+};
+
+}  // namespace
+
+std::optional<Program> Lower(const Model& model, std::span<const int> calls,
+                             std::span<const int> outputs, bool bf16) try {
+  return Lowering(model, bf16).Run(calls, outputs);
+} catch (const Unsupported&) {
+  return std::nullopt;
+} catch (const std::out_of_range&) {  // An argument of a lower rank than its rule expects.
+  return std::nullopt;
+}
+
+}  // namespace podring::strided

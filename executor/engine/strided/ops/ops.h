@@ -1,0 +1,104 @@
+// Every op of a strided program. Their views are aligned as each says, and lowering/builder.h
+// sees to that.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "executor/engine/strided/ir/op.h"
+
+namespace podring::strided {
+
+using OpPointer = std::unique_ptr<Op>;
+
+// Whose draws a dropout uses: those of the call with this result, after `skipped` earlier masks.
+struct DropoutSpec {
+  double probability = 0;
+  int id = 0;
+  int skipped = 0;
+
+  kernels::Dropout For(const Pass& pass, int64_t sample) const;
+};
+
+struct MapSpec {
+  kernels::Function function;
+  DropoutSpec dropout;
+  // Whether `out` is a whole buffer that gets the sums along the axes on which it repeats. Along
+  // the batch it gets the mean, of a function that has a `scale`.
+  bool reduces = false;
+};
+// All views are aligned, and `b` and `c` may be absent.
+OpPointer MakeMap(const MapSpec& spec, const View& a, const View& b, const View& c,
+                  const View& out);
+
+// running += momentum * (value - running), for a buffer of the model's. With `values_per_sample`,
+// the value is a variance over so many, and is made unbiased first.
+OpPointer MakeMovingAverage(const Variable& running, const View& value, float momentum,
+                            int64_t values_per_sample, bool unbiased);
+
+// y[..., n] = x[..., k] * weight[n, k] + bias[n], where the last dimensions of `x`, `y` and `bias`
+// are contiguous, and so is one of the weight's.
+OpPointer MakeLinear(const View& x, const View& weight, const View& bias, const View& y);
+
+// Likewise in bf16, where `x` and `y` are dense. `rounded` is what MakeRounding has made of `x`.
+OpPointer MakeBf16Linear(const View& x, const View& rounded, const View& weight, const View& bias,
+                         const View& y);
+OpPointer MakeRounding(const View& x, const View& rounded);
+
+// Output t reads the inputs t * stride + tap * dilation - padding, of which some may not exist.
+struct Window1d {
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding = 0;
+};
+// Of x[..., time, k] and weight[tap, n, k] into y[..., time, n], with contiguous last dimensions.
+OpPointer MakeConv1d(Window1d window, const View& x, const View& weight, const View& bias,
+                     const View& y);
+
+// Of the last two dimensions, one of which is contiguous in each view. The others are aligned.
+OpPointer MakeMatmul(const View& a, const View& b, const View& c);
+
+// These work along the last dimension, which is contiguous.
+OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
+                   const View& y);
+OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y);
+// The last three have a length of 1 there.
+OpPointer MakeCrossEntropy(int64_t ignored, float smoothing, const View& x, const View& targets,
+                           const View& log_sums, const View& losses);
+
+// softmax(query * key^T * scale + bias), with `fill` for the scores where `mask` is not 0.
+struct Scores {
+  View query;  // [..., queries, width], with a contiguous last dimension, like the key and value.
+  View key;
+  View bias;  // [..., queries, keys], with a stride of 0 or 1 between queries. It may be absent,
+  View mask;  // and so may this.
+  float scale = 1;
+  float fill = 0;
+  bool causal = false;
+  DropoutSpec dropout;
+};
+OpPointer MakeAttention(const Scores& scores, const View& value, const View& out);
+
+// One direction of one recurrent layer. All but the weight and the bias are whole, dense buffers.
+struct Recurrence {
+  kernels::CellArgs::Kind kind = kernels::CellArgs::kLstm;
+  bool reverse = false;
+  View gates;    // [sequence, time, gate], the input's terms. They are overwritten.
+  View weight;   // [gate, hidden], with a contiguous last dimension.
+  View bias;     // May be absent,
+  View lengths;  // and so may this.
+  // [sequence, time + 1, hidden]. The first state is given in the first row, or if `reverse` in
+  // the last. A plain layer has no cell, and a GRU's needs no first state.
+  View hidden;
+  View cell;
+};
+OpPointer MakeRecurrence(const Recurrence& recurrence);
+
+// Between two whole buffers, of which one holds floats.
+OpPointer MakeConversion(const View& from, DType from_dtype, const View& to, DType to_dtype);
+
+// Has LibTorch run invariant calls, of which the last computes the value `id` as the pinned `out`.
+OpPointer MakeLibTorchCalls(std::vector<int> calls, int id, const std::vector<View>& variables,
+                            const View& out);
+
+}  // namespace podring::strided

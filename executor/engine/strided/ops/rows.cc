@@ -1,0 +1,157 @@
+// Norms, softmax and cross-entropy, each of which reduces the last dimension.
+#include <absl/strings/str_cat.h>
+
+#include <utility>
+
+#include "executor/engine/strided/ir/loops.h"
+#include "executor/engine/strided/ops/ops.h"
+
+namespace podring::strided {
+namespace {
+
+class RowOp : public Op {
+ protected:
+  enum { kY, kX };
+
+  // The first `aligned` operands have a row for each of the input's.
+  RowOp(std::vector<Operand> all, int aligned) : Op(std::move(all)), loops_(LoopsOver(aligned)) {}
+
+  void ForEachBlock(const Frame& frame,
+                    absl::FunctionRef<void(const kernels::RowArgs&, const Loops::Block&)> visit) {
+    loops_.ForEach(frame.samples.size(), [&](const Loops::Block& block) {
+      visit({.rows = block.rows.size,
+             .columns = view(kX).size(-1),
+             .x = block.RowsOf(kX, frame.Values(operands[kX])),
+             .y = block.RowsOf(kY, frame.Values(operands[kY])),
+             .dy = block.RowsOf(kY, frame.Gradient(operands[kY])),
+             .dx = block.RowsOf(kX, frame.Gradient(operands[kX])),
+             .accumulate = operands[kX].accumulate},
+            block);
+    });
+  }
+
+ private:
+  Loops LoopsOver(int aligned) const {
+    std::vector<View> views(aligned);
+    for (int i = 0; i < aligned; ++i) views[i] = Leading(view(i), 1);
+    return {views, Loops::Leaves::kRows};
+  }
+
+  Loops loops_;
+};
+
+class Norm final : public RowOp {
+ public:
+  Norm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
+       const View& y)
+      : RowOp({{y, Operand::kOutput}, {x}, {weight}, {bias}}, /*aligned=*/2),
+        centers_(centers),
+        epsilon_(epsilon) {}
+
+  std::string name() const override { return centers_ ? "layer norm" : "RMS norm"; }
+  bool NeedsValues(int operand) const override { return operand == kX || operand == kWeight; }
+
+  void Forward(const Frame& frame) override { Run(frame, frame.kernels.normalize); }
+  void Backward(const Frame& frame) override { Run(frame, frame.kernels.normalize_backward); }
+
+ private:
+  enum { kWeight = 2, kBias };
+
+  void Run(const Frame& frame, decltype(kernels::StridedTable::normalize) kernel) {
+    const kernels::NormArgs norm = {.centers = centers_,
+                                    .epsilon = epsilon_,
+                                    .weight = frame.Values(operands[kWeight]),
+                                    .bias = frame.Values(operands[kBias]),
+                                    .weight_gradient = frame.Gradient(operands[kWeight]),
+                                    .bias_gradient = frame.Gradient(operands[kBias])};
+    ForEachBlock(frame, [&](const auto& rows, const auto& /*block*/) { kernel(rows, norm); });
+  }
+
+  bool centers_;
+  float epsilon_;
+};
+
+class Softmax final : public RowOp {
+ public:
+  Softmax(bool logarithm, const View& x, const View& y)
+      : RowOp({{y, Operand::kOutput}, {x}}, /*aligned=*/2), logarithm_(logarithm) {}
+
+  std::string name() const override { return "softmax"; }
+  bool NeedsValues(int operand) const override { return operand == kY; }
+
+  void Forward(const Frame& frame) override { Run(frame, frame.kernels.softmax); }
+  void Backward(const Frame& frame) override { Run(frame, frame.kernels.softmax_backward); }
+
+ private:
+  void Run(const Frame& frame, decltype(kernels::StridedTable::softmax) kernel) {
+    ForEachBlock(frame, [&](const auto& rows, const auto& /*block*/) { kernel(rows, logarithm_); });
+  }
+
+  bool logarithm_;
+};
+
+class CrossEntropy final : public RowOp {
+ public:
+  CrossEntropy(int64_t ignored, float smoothing, const View& x, const View& targets,
+               const View& log_sums, const View& losses)
+      : RowOp({{losses, Operand::kOutput}, {x}, {Detached(targets)}, {log_sums, Operand::kOutput}},
+              /*aligned=*/4),
+        ignored_(static_cast<float>(ignored)),
+        smoothing_(smoothing) {}
+
+  std::string name() const override { return "cross-entropy"; }
+  bool NeedsValues(int operand) const override { return operand != kY; }
+
+  void Forward(const Frame& frame) override {
+    ForEachBlock(frame, [&](const kernels::RowArgs& rows, const Loops::Block& block) {
+      const kernels::CrossEntropyArgs loss = LossOf(frame, block);
+      for (int64_t i = 0; i < rows.rows; ++i) Check(loss.targets.data[i * loss.targets.row]);
+      frame.kernels.cross_entropy(rows, loss);
+    });
+  }
+
+  void Backward(const Frame& frame) override {
+    ForEachBlock(frame, [&](const kernels::RowArgs& rows, const Loops::Block& block) {
+      frame.kernels.cross_entropy_backward(rows, LossOf(frame, block));
+    });
+  }
+
+ private:
+  enum { kTargets = 2, kLogSums };
+
+  kernels::CrossEntropyArgs LossOf(const Frame& frame, const Loops::Block& block) const {
+    return {.targets = block.RowsOf(kTargets, frame.Values(operands[kTargets])),
+            .log_sums = block.RowsOf(kLogSums, frame.Values(operands[kLogSums])),
+            .ignored = ignored_,
+            .smoothing = smoothing_};
+  }
+
+  void Check(float target) const {
+    const int64_t classes = view(kX).size(-1);
+    if (target == ignored_ || (target >= 0 && target < static_cast<float>(classes))) return;
+    throw BadValue(absl::StrCat("a label is ", target, ", but the model scores the classes 0 to ",
+                                classes - 1, " and its loss ignores ", ignored_,
+                                "; correct the labels, or give the model more classes"));
+  }
+
+  float ignored_;
+  float smoothing_;
+};
+
+}  // namespace
+
+OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
+                   const View& y) {
+  return std::make_unique<Norm>(centers, epsilon, x, weight, bias, y);
+}
+
+OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y) {
+  return std::make_unique<Softmax>(logarithm, x, y);
+}
+
+OpPointer MakeCrossEntropy(int64_t ignored, float smoothing, const View& x, const View& targets,
+                           const View& log_sums, const View& losses) {
+  return std::make_unique<CrossEntropy>(ignored, smoothing, x, targets, log_sums, losses);
+}
+
+}  // namespace podring::strided

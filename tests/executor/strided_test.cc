@@ -1,0 +1,444 @@
+// Strided stages against LibTorch on random shapes, with dropout on.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "executor/engine/lifetimes.h"
+#include "tests/executor/stage_bench.h"
+#include "tests/executor/trace_writer.h"
+
+namespace podring {
+namespace {
+
+constexpr double kNever = -std::numeric_limits<double>::infinity();
+
+// A random model of sequences.
+class Net : public TraceWriter, public Dice {
+ public:
+  using Dice::Dice;
+
+  Term Parameter(const Dims& dims) { return Weight(dims, /*trained=*/Between(0, 5) > 0); }
+  Term Bias(int64_t size) { return Toss() ? Parameter({size}) : Term(); }
+  double Probability() { return Toss() ? 0 : Between(1, 6) / 10.0; }
+
+  // [batch, steps, width], from a layer that only a strided stage takes.
+  Term Sequence(int64_t steps, int64_t width) {
+    const Term rows = (*this)("conv1d", {Input({2, steps}), Weight({width, 2, 1})});
+    return (*this)("transpose.int", {rows, 1, 2});
+  }
+  Term Linear(const Term& x, int64_t in, int64_t out) {
+    const Term weight = Parameter({out, in});
+    return (*this)("linear", {x, weight, Bias(out)});
+  }
+  Term Reshape(const Term& x, const std::vector<Term>& dims) {
+    return (*this)("reshape", {x, List(dims)});
+  }
+  Term Transpose(const Term& x, int one, int other) {
+    return (*this)("transpose.int", {x, one, other});
+  }
+  // Of all the terms, as one row for each sample. Their first dimension is the batch.
+  Term Joined(std::vector<Term> terms) {
+    for (Term& term : terms) term = Reshape(term, {Batch(), -1});
+    return (*this)("cat", {List(terms), 1});
+  }
+};
+
+struct Trial {
+  int cases = 0;
+  std::string kernel;  // Some stage of every case must name it.
+  bool bf16 = false;
+};
+
+void CheckStrided(const Trial& trial, const std::function<Term(Net&)>& build) {
+  PinLibraries(BestIsa().value());
+  for (int seed = 0; seed < trial.cases && !testing::Test::HasFailure(); ++seed) {
+    Net net(seed);
+    const Term output = build(net);
+    const int capacity = net.Between(1, 11);
+    const int samples = net.Toss() ? capacity : net.Between(1, capacity);
+    const int parts = net.Between(1, 3);
+    const auto purpose =
+        net.Between(0, 5) > 0 ? Model::Purpose::kTraining : Model::Purpose::kPrediction;
+    const Case test = {
+        .model = Model::Create(std::move(net).Import(output), purpose).value(),
+        .capacity = capacity,
+        .samples = samples,
+        .parts = parts,
+        .replicas = 1,
+        .seed = static_cast<uint64_t>(seed),
+        .precision = trial.bf16 ? proto::TrainingSpec::BF16 : proto::TrainingSpec::FLOAT32,
+        .weight_scale = 0.25F};
+    testing::Message calls;
+    for (const proto::Call& call : test.model.function().calls()) calls << " " << BaseName(call);
+    SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << samples << " of " << capacity
+                                    << " samples:" << calls);
+    Bench tuned(test, proto::TrainingSpec::AUTO);
+    KernelCounts counts;
+    tuned.Count(counts);
+    EXPECT_THAT(counts, testing::Contains(testing::Key(testing::HasSubstr(trial.kernel))));
+    ExpectClose(tuned.Run(), Bench(test, proto::TrainingSpec::TORCH).Run(),
+                trial.bf16 && MultipliesBf16() ? 3e-2F : 1e-4F);
+  }
+}
+
+// With an activation, dropout and a residual, in any of the ways that models hold their rows.
+Term FeedForward(Net& t, int64_t steps, int64_t width, int64_t hidden) {
+  const Term x = t.Sequence(steps, width);
+  const bool time_first = t.Toss();
+  Term y = t.Linear(time_first ? t.Transpose(x, 0, 1) : x, width, hidden);
+  y = t("dropout", {t(t.Toss() ? "gelu" : "silu_", {y}), t.Probability(), true});
+  if (t.Toss()) {
+    y = t.Linear(y, hidden, width);
+  } else {
+    const Term bias = t.Parameter({width});
+    y = t("addmm", {bias, t.Reshape(y, {-1, hidden}), t.Parameter({hidden, width})});
+    y = t.Reshape(y, {time_first ? steps : Batch(), -1, width});
+  }
+  return t("add.Tensor", {x, time_first ? t.Transpose(y, 0, 1) : y});
+}
+
+TEST(StridedStage, Linear) {
+  CheckStrided({40, "linear"}, [](Net& t) {
+    const int steps = t.Between(1, 40);
+    const int width = t.Between(1, 70);
+    return FeedForward(t, steps, width, t.Between(1, 150));
+  });
+}
+
+// They cross every block of a product, and have strides that crowd a cache.
+TEST(StridedStage, WideLinear) {
+  CheckStrided({4, "linear"}, [](Net& t) {
+    const int steps = t.Between(100, 300);
+    const int width = t.Toss() ? 128 : t.Between(100, 300);
+    return FeedForward(t, steps, width, t.Toss() ? 320 : t.Between(250, 400));
+  });
+}
+
+TEST(StridedStage, Bf16WhereTheCpuHasIt) {
+  PinLibraries(BestIsa().value());
+  CheckStrided({6, MultipliesBf16() ? "bf16 linear" : "linear", /*bf16=*/true}, [](Net& t) {
+    const int steps = t.Between(8, 70);
+    const int width = 2 * t.Between(64, 90);
+    return FeedForward(t, steps, width, 2 * t.Between(64, 150));
+  });
+}
+
+TEST(StridedStage, WeightsThatAreUsedTwice) {
+  CheckStrided({12, "linear"}, [](Net& t) {
+    const int width = t.Between(65, 90);
+    const Term weight = t.Weight({width, width});
+    const Term x = t("tanh", {t("linear", {t.Input({width}), weight})});
+    return t("matmul", {x, weight});
+  });
+}
+
+TEST(StridedStage, Conv1d) {
+  CheckStrided({80, "conv1d"}, [](Net& t) {
+    const int kind = t.Between(0, 5);
+    const int groups = kind > 1 ? 1 : t.Between(2, 9);
+    const int in = kind == 0 ? 1 : t.Between(1, 40 / groups);
+    const int out = groups * (kind == 0 ? 1 : t.Between(1, 70 / groups));
+    const int taps = t.Between(1, 5);
+    const int dilation = t.Between(1, 6);
+    const int stride = std::max(t.Between(-1, 3), 1);
+    const int reach = (taps - 1) * dilation;
+    const int steps = reach + t.Between(stride + 1, 30);
+    Term x = t.Transpose(t.Sequence(steps, in * groups), 1, 2);
+    if (t.Toss()) x = t("pad", {x, List({t.Between(0, reach + 2), t.Between(-1, 1)})});
+    Term weight = t.Parameter({out, in, taps});
+    if (in * taps > 2 && t.Toss())
+      weight = t("_weight_norm", {weight, t.Parameter({out, 1, 1}), 0});
+    const Term bias = t.Bias(out);
+    if (stride == 1 && t.Between(0, 4) == 0) {
+      return t("conv1d.padding", {x, weight, bias, 1, "same", dilation, groups});
+    }
+    const int padding = t.Between(0, reach + 2);
+    const Term y = t("conv1d", {x, weight, bias, stride, padding, dilation, groups});
+    if (padding < stride || t.Toss()) return t("feature_dropout", {y, t.Probability(), true});
+    return t("slice.Tensor", {y, 2, t.Between(0, 1), -padding / stride});
+  });
+}
+
+TEST(StridedStage, RecurrentLayers) {
+  CheckStrided({60, "conv1d"}, [](Net& t) {
+    constexpr std::pair<const char*, int> kKinds[] = {
+        {"lstm", 4}, {"gru", 3}, {"rnn_tanh", 1}, {"rnn_relu", 1}};
+    const auto [kind, gates] = kKinds[std::max(t.Between(-1, 3), t.Between(0, 1))];
+    const int steps = t.Between(1, 9);
+    const int width = t.Between(1, 20);
+    const int hidden = t.Between(1, 40);
+    const int layers = t.Between(1, 3);
+    const int directions = t.Between(1, 2);
+    const bool biased = t.Toss();
+    const bool packed = t.Between(0, 2) == 0;
+    const bool batch_first = packed || t.Toss();
+    const Term lengths = t.Input({}, kInt64);
+    const Term x = t.Sequence(steps, width);
+    std::vector<Term> weights;
+    for (int i = 0; i < layers * directions; ++i) {
+      weights.push_back(
+          t.Parameter({gates * hidden, i < directions ? width : hidden * directions}));
+      weights.push_back(t.Parameter({gates * hidden, hidden}));
+      for (int bias = 0; biased && bias < 2; ++bias)
+        weights.push_back(t.Parameter({gates * hidden}));
+    }
+    std::vector<Term> states;
+    for (int i = 0; i < (gates == 4 ? 2 : 1); ++i) {
+      const Term dims = List({layers * directions, Batch(), hidden});
+      states.push_back(t.Toss()
+                           ? t("zeros", {dims})
+                           : t("expand", {t.Parameter({layers * directions, 1, hidden}), dims}));
+    }
+    const int count = 1 + static_cast<int>(states.size());
+    std::vector<Term> results =
+        packed ? t.Several(count, std::string(kPackedRnn),
+                           {x, lengths, List(states), List(weights), kind, biased, layers, 0.0,
+                            true, directions == 2})
+               : t.Several(count, std::string(kind) + ".input",
+                           {batch_first ? x : t.Transpose(x, 0, 1),
+                            gates == 4 ? List(states) : states[0], List(weights), biased, layers,
+                            t.Probability(), true, directions == 2, batch_first});
+    for (int i = batch_first ? 1 : 0; i < count; ++i) results[i] = t.Transpose(results[i], 0, 1);
+    if (packed) {
+      results[0] = t("select.int", {results[0], 1, 0});
+      results[0] = t("masked_fill.Scalar",
+                     {results[0], t("unsqueeze", {t("eq.Scalar", {lengths, 0}), 1}), 0});
+    }
+    return t.Toss() ? t.Joined(results) : results[t.Between(0, count - 1)];
+  });
+}
+
+struct Heads {
+  int count = 0;
+  int queries = 0;
+  int keys = 0;
+  int width = 0;
+  Term query;  // [batch, head, step, width], like the next two.
+  Term key;
+  Term value;
+  Term hidden;  // A mask of keys, which hides some at the end of each sample.
+};
+
+Heads RandomHeads(Net& t, int sharers = 1) {
+  Heads h = {
+      .count = sharers * t.Between(1, 3), .queries = t.Between(1, 70), .width = t.Between(1, 40)};
+  h.keys = t.Toss() ? h.queries : t.Between(1, 70);
+  const auto split = [&](const Term& x, int heads) {
+    return t.Transpose(t.Reshape(x, {Batch(), -1, heads, h.width}), 1, 2);
+  };
+  const Term marks = t.Input({h.keys}, kInt64);
+  h.query = split(t.Sequence(h.queries, h.count * h.width), h.count);
+  const int own = h.count / sharers;
+  const std::vector<Term> halves =
+      t.Several(2, "chunk", {t.Sequence(h.keys, 2 * own * h.width), 2, 2});
+  h.key = split(halves[0], own);
+  h.value = t.Toss() ? h.key : split(halves[1], own);
+  h.hidden =
+      t.Reshape(t(t.Toss() ? "eq.Scalar" : "ne.Scalar", {marks, 0}), {Batch(), 1, 1, h.keys});
+  return h;
+}
+
+TEST(StridedStage, ScaledDotProductAttention) {
+  CheckStrided({40, "attention"}, [](Net& t) {
+    const int sharers = t.Between(1, 2);
+    const Heads h = RandomHeads(t, sharers);
+    const int kind = t.Between(0, 4);
+    Term mask;
+    if (kind == 0) mask = t("logical_not", {h.hidden});
+    if (kind == 1) mask = t.Parameter({h.count, h.queries, h.keys});
+    if (kind == 2) mask = t("tril", {t("ones", {List({h.queries, h.keys}), 11}), t.Between(-2, 5)});
+    return t("scaled_dot_product_attention",
+             {h.query, h.key, h.value, mask, t.Probability(), kind == 3,
+              t.Toss() ? Term(0.3) : Term(), sharers > 1});
+  });
+}
+
+TEST(StridedStage, AttentionAsProductsAndASoftmax) {
+  CheckStrided({40, "attention"}, [](Net& t) {
+    const Heads h = RandomHeads(t);
+    const auto merged = [&](const Term& x) { return t("flatten.using_ints", {x, 0, 1}); };
+    const int spelling = t.Between(0, 2);
+    Term scores;
+    if (spelling == 0) scores = t("matmul", {h.query, t.Transpose(h.key, -1, -2)});
+    if (spelling == 1) scores = t("einsum", {"bhqd,bhkd->bhqk", List({h.query, h.key})});
+    if (spelling == 2) {
+      scores = t("bmm", {merged(h.query), t.Transpose(merged(h.key), 1, 2)});
+      scores = t.Reshape(scores, {Batch(), h.count, h.queries, h.keys});
+    }
+    if (t.Toss())
+      scores = t("add.Tensor", {scores, t.Parameter({t.Toss() ? h.queries : 1, h.keys})});
+    if (t.Toss()) scores = t("masked_fill.Scalar", {scores, h.hidden, -30});
+    scores = t("div.Tensor", {scores, 2.5});
+    const Term weights = t("dropout", {t("softmax.int", {scores, -1}), t.Probability(), true});
+    Term out;
+    if (spelling == 0) out = t("matmul", {weights, h.value});
+    if (spelling == 1) out = t("einsum", {"bhqk,bhkd->bqhd", List({weights, h.value})});
+    if (spelling == 2) out = t("bmm", {merged(weights), merged(h.value)});
+    // Weights that are also returned are computed twice.
+    return t.Joined(t.Between(0, 3) == 0 ? std::vector{out, weights} : std::vector{out});
+  });
+}
+
+TEST(StridedStage, CausalMaskOfInfinities) {
+  CheckStrided({8, "attention"}, [](Net& t) {
+    const Heads h = RandomHeads(t);
+    const Term later = t("triu", {t("ones", {List({h.queries, h.keys}), 11}), 1});
+    const Term scores = t("matmul", {h.query, t.Transpose(h.key, -1, -2)});
+    return t("matmul",
+             {t("softmax.int", {t("masked_fill_.Scalar", {scores, later, kNever}), 3}), h.value});
+  });
+}
+
+TEST(StridedStage, CrossEntropyOfTokens) {
+  CheckStrided({20, "cross-entropy"}, [](Net& t) {
+    const int steps = t.Between(2, 12);
+    const int classes = t.Between(kMostInteger + 1, 300);
+    const Term tokens = t.Input({steps}, kInt64);
+    const Term logits = t("slice.Tensor", {t.Sequence(steps + 1, classes), 1, 0, -1});
+    const bool flat = t.Toss();
+    const Term x = flat ? t.Reshape(logits, {-1, classes}) : t.Transpose(logits, 1, 2);
+    const Term y = flat ? t.Reshape(tokens, {-1}) : tokens;
+    const int ignored = t.Between(-1, 1);
+    return t.Reshape(t("cross_entropy_loss", {x, y, {}, 0, ignored, t.Probability()}),
+                     {Batch(), -1});
+  });
+}
+
+TEST(StridedStage, Norms) {
+  CheckStrided({50, "conv1d"}, [](Net& t) {
+    const int steps = t.Between(3, 20);
+    const int width = t.Between(3, 80);
+    const Term x = t.Sequence(steps, width);
+    const int kind = t.Between(0, 4);
+    if (kind == 0) return t("layer_norm", {x, List({steps, width}), t.Parameter({steps, width})});
+    const Term weight = t.Bias(width);
+    if (kind == 1) return t("rms_norm", {x, List({width}), weight, 1e-3});
+    const Term bias = t.Bias(width);
+    if (kind == 2) return t("layer_norm", {x, List({width}), weight, bias, 1e-3});
+    const Term channels = t.Toss() ? t.Transpose(x, 1, 2) : t.Reshape(x, {-1, width, 1});
+    if (kind == 3) {
+      return t("instance_norm",
+               {t.Transpose(x, 1, 2), weight, bias, {}, {}, true, 0.1, 1e-3, false});
+    }
+    const Term mean = t.Weight({width}, false, "running_mean");
+    const Term variance = t.Weight({width}, false, "running_var");
+    const Term y =
+        t("batch_norm", {channels, weight, bias, mean, variance, true, 0.2, 1e-3, false});
+    return t.Joined({t("tanh", {y})});
+  });
+}
+
+// Values of [batch, a, b, c] in any order of memory, and each read by any later step.
+TEST(StridedStage, ViewsArithmeticAndReductions) {
+  CheckStrided({150, "conv1d"}, [](Net& t) {
+    const std::vector<int64_t> dims = {t.Between(2, 5), t.Between(2, 20), t.Between(2, 20)};
+    const auto whole = [&](const Term& x) {
+      return t.Reshape(x, {Batch(), dims[0], dims[1], dims[2]});
+    };
+    std::vector<Term> values = {whole(t.Sequence(dims[0], dims[1] * dims[2])),
+                                whole(t.Transpose(t.Sequence(dims[2], dims[0] * dims[1]), 1, 2))};
+    for (int steps = t.Between(1, 5); steps > 0; --steps) {
+      const Term x = values.back();
+      const Term y = values[t.Between(0, static_cast<int>(values.size()) - 1)];
+      const int axis = t.Between(1, 3);
+      const int64_t size = dims[axis - 1];
+      const auto positive = [&](const Term& v) { return t("add.Tensor", {t("abs", {v}), 0.5}); };
+      const auto part = [&](const Term& v, int64_t first) {
+        return t("slice.Tensor", {v, axis, first, first + size});
+      };
+      const std::vector<std::function<Term()>> choices = {
+          [&] { return t("sub.Tensor", {x, y, t.Between(1, 2)}); },
+          [&] { return t("mul.Tensor", {y, x}); },
+          [&] { return t("div.Tensor", {x, positive(y)}); },
+          [&] { return t("mul.Tensor", {x, t("detach", {y})}); },
+          [&] { return t("mul_.Tensor", {t("clone", {x}), t.Parameter({dims[1], 1})}); },
+          [&] { return t("rsub.Scalar", {t("pow.Tensor_Scalar", {positive(x), -0.5}), 2}); },
+          [&] { return t("log", {positive(t("exp", {t("tanh", {x})}))}); },
+          [&] { return t("add.Tensor", {x, t("mean.dim", {y, List({axis}), true})}); },
+          [&] { return t("add.Tensor", {x, t("sum.dim_IntList", {y, List({1, 3}), true})}); },
+          [&] { return t("mul.Tensor", {x, t("var.dim", {y, List({axis}), t.Toss(), true})}); },
+          [&] { return t(t.Toss() ? "softmax.int" : "log_softmax.int", {x, axis}); },
+          [&] { return t("dropout", {x, 0.3, true}); },
+          [&] { return part(t("cat", {List({x, y}), axis}), t.Between(0, 2)); },
+          [&] {
+            return t("select.int", {t("stack", {List({x, y}), axis}), axis, t.Between(-2, 1)});
+          },
+          [&] { return t("glu", {t("cat", {List({x, y}), axis}), axis}); },
+          [&] {
+            return part(t("repeat",
+                          {x, List({1, axis == 1 ? 2 : 1, axis == 2 ? 2 : 1, axis == 3 ? 2 : 1})}),
+                        1);
+          },
+          [&] { return t("pad", {x, List({1, -1, -1, 1}), "constant", 0.5}); },
+          [&] {
+            const Term padded = t("pad", {t("flatten.using_ints", {x, 1, 2}), List({2, 1}),
+                                          t.Toss() ? "replicate" : "circular"});
+            return whole(t("avg_pool1d", {padded, 4, 1}));
+          },
+          [&] {
+            const Term windows = t("unfold", {t("cat", {List({x, y}), axis}), axis, size + 1, 1});
+            return t("mean.dim", {windows, List({-1})});
+          },
+          [&] { return whole(t.Transpose(x, 1, axis)); },
+          [&] { return t("matmul", {t("matmul", {x, t.Transpose(y, 2, 3)}), x}); },
+          [&] { return t("matmul", {t.Parameter({dims[1], dims[1]}), x}); },
+          [&] {
+            return t("einsum",
+                     {"abcd,bde->abce", List({x, t.Parameter({dims[0], dims[2], dims[2]})})});
+          },
+          [&] { return t("add.Tensor", {x, t("cos", {t.Parameter({dims[2]})})}); },
+          [&] {
+            return t("where.self",
+                     {t("eq.Scalar", {t("dropout", {positive(y), 0.5, true}), 0}), x, y});
+          }};
+      values.push_back(choices[t.Between(0, static_cast<int>(choices.size()) - 1)]());
+    }
+    return values.back();
+  });
+}
+
+// The lowering would take the write for a new value, which the older view does not see.
+TEST(StridedStage, LeavesAWriteThroughAViewToLibTorch) {
+  PinLibraries(BestIsa().value());
+  Net t(0);
+  const Term x = t.Sequence(5, 6);
+  t("mul_.Tensor", {t("select.int", {x, 1, 2}), 3});
+  const Term output = t.Linear(x, 6, 4);
+  const Case test = {.model = Model::Create(std::move(t).Import(output)).value(),
+                     .capacity = 3,
+                     .samples = 3,
+                     .parts = 1,
+                     .replicas = 1};
+  ExpectClose(Bench(test, proto::TrainingSpec::AUTO).Run(),
+              Bench(test, proto::TrainingSpec::TORCH).Run());
+}
+
+TEST(PackByLifetime, SharesMemoryOnlyBetweenBlocksThatNeverMeet) {
+  Dice dice(0);
+  std::vector<Lifetime> blocks(300);
+  int64_t total = 0;
+  for (Lifetime& block : blocks) {
+    block.first = dice.Between(0, 100);
+    block.last = block.first + dice.Between(0, 5);
+    total += block.size = dice.Between(1, 50);
+  }
+  const Packing packing = PackByLifetime(blocks);
+  EXPECT_LT(packing.size, total / 5);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    EXPECT_LE(packing.offsets[i] + blocks[i].size, packing.size);
+    for (size_t j = 0; j < i; ++j) {
+      if (blocks[i].last < blocks[j].first || blocks[j].last < blocks[i].first) continue;
+      EXPECT_TRUE(packing.offsets[i] + blocks[i].size <= packing.offsets[j] ||
+                  packing.offsets[j] + blocks[j].size <= packing.offsets[i]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace podring

@@ -64,6 +64,7 @@ test: all cluster-environment
 	    --numprocesses 2 --dist loadgroup
 
 test-long: all cluster-environment oldest-environment
+	.env/bin/python scripts/check_includes.py build
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
 
@@ -124,7 +125,6 @@ lint: configure
 	.env/bin/mypy
 	.env/bin/shellcheck scripts/*.sh tests/node/guest/*.sh .ci/run
 	$(BUILD) --target podring_proto
-	.env/bin/python scripts/check_includes.py build
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
 	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'
 

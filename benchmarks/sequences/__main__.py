@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report, setting
 from benchmarks.contenders import Podring
 from benchmarks.duel import CORES, STYLES, Peer, duel
-from benchmarks.sequences.works import BATCH_SIZE, WORKS, write_data
+from benchmarks.sequences.works import BATCH_SIZE, WORKS
 
 PEER = "benchmarks.sequences.peer"
 # Against one of these, podring runs with the flags beside it. The other is podring as usual, or
@@ -32,8 +32,8 @@ class Bench:
     def __post_init__(self) -> None:
         self.podring = Podring(self.args.bin_dir / "podring")
         self.data = self.scratch / f"{WORKS[self.name]}.npz"
-        if not self.data.exists():
-            write_data(WORKS[self.name], self.data)
+        command = [sys.executable, "-m", PEER, self.name, str(self.data)]
+        self.operations = int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         self.model = self.scratch / f"{self.name}.podring"
         source = [f"--model={Path(__file__).with_name('model.py')}", f"--config=net={self.name}"]
         self.podring.run(self.model, "import", *source, f"--data={self.data}")
@@ -51,10 +51,6 @@ class Bench:
         self.peak_megabytes = usage.peak_megabytes
         return float(summary["samples_per_second"])
 
-    def operations(self) -> int:
-        command = [sys.executable, "-m", PEER, self.name, str(self.data)]
-        return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
     def row(self, peak_flops: float) -> list[str]:
         other, seconds = self.args.against, self.args.seconds
         own = functools.partial(self.own_rate, *VARIANTS.get(other, ()))
@@ -68,7 +64,7 @@ class Bench:
         if self.args.against:
             return row
         rank = f"{peer.peak_megabytes['ddp']:.0f}" if "ddp" in peer.peak_megabytes else "-"
-        share = statistics.median(ours) * self.operations() / peak_flops
+        share = statistics.median(ours) * self.operations / peak_flops
         return [*row, f"{share:.0%}", f"{self.peak_megabytes:.0f} / {rank}"]
 
 

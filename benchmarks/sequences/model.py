@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.sequences import nets
+from benchmarks.sequences import held_out, nets
 from benchmarks.sequences.works import WORKS
 
 NETS: dict[str, Callable[[], nn.Module]] = {
@@ -17,6 +17,9 @@ NETS: dict[str, Callable[[], nn.Module]] = {
     "lstm-64": lambda: nets.Recurrent(nn.LSTM, 64),
     "lstm-128": lambda: nets.Recurrent(nn.LSTM, 128),
     "bert": nets.bert,
+    "n-beats": held_out.NBeats,
+    "patch-transformer": held_out.PatchTransformer,
+    "gpt": held_out.Gpt,
 }
 
 

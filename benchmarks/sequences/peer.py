@@ -1,7 +1,12 @@
-"""One process of PyTorch. Run with the name of a work and its data, it prints its operations."""
+"""One process of PyTorch.
+
+Given just a work and a path, it writes the data there and prints the operations for a sample. That
+keeps both from the measuring process, whose peak memory its children would inherit.
+"""
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.peer_steps import parse_arguments, train_and_exit
 from benchmarks.sequences.model import model_creator, optimizer_creator
-from benchmarks.sequences.works import BATCH_SIZE, WORKS
+from benchmarks.sequences.works import BATCH_SIZE, WORKS, write_data
 
 
 def loss_of(forward: Callable[..., Any], batch: list[Tensor]) -> Tensor:
@@ -29,6 +34,8 @@ def columns_in(data: str) -> list[Tensor]:
 
 def print_operations(work: str, data: str) -> None:
     """Of the products for one sample. The counter cannot see into fused layers."""
+    if not Path(data).exists():
+        write_data(WORKS[work], Path(data))
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         loss_of(model_creator({"net": work}), [c[:1] for c in columns_in(data)]).backward()  # type: ignore[no-untyped-call]

@@ -19,6 +19,9 @@ WORKS = {
     "lstm-64": "windows",
     "lstm-128": "windows",
     "bert": "sentences",
+    "n-beats": "windows",
+    "patch-transformer": "windows",
+    "gpt": "text",
 }
 
 

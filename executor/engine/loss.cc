@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "executor/engine/kernels/strided/dispatch.h"
+
 namespace podring {
 namespace {
 
@@ -42,8 +44,14 @@ bool IsOutsideUnitRange(double value) { return value < 0 || value > 1; }
 
 }  // namespace
 
-Loss::Loss(LossSpec spec, const Tensor& output)
-    : spec_(std::move(spec)), output_(output), row_(output.shape.size()) {}
+Loss::Loss(LossSpec spec, const Tensor& output, proto::Isa isa)
+    : spec_(std::move(spec)), output_(output), kernels_(&StridedKernels(isa)) {
+  constexpr int64_t kManyClasses = 512;
+  const int64_t size = output.shape.size();
+  const bool wide = spec_.kind() == LossSpec::CROSS_ENTROPY && spec_.class_weights().empty() &&
+                    size >= kManyClasses && size < 1 << 24;
+  wide ? wide_row_.resize(size) : row_.resize(size);
+}
 
 absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
   if (spec_.kind() == LossSpec::BCE && std::ranges::any_of(targets.numbers, IsOutsideUnitRange)) {
@@ -52,7 +60,7 @@ absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
             ? "--loss bce needs targets from 0 to 1, but the input has others; pass --normalize 0/1"
             : "--loss bce needs targets from 0 to 1, but the labels have others; use --loss mse");
   }
-  const int64_t size = std::ssize(row_);
+  const int64_t size = output_.shape.size();
   const bool differentiate = pass.training() && output_.gradient != nullptr;
   if (differentiate && pass.samples < output_.layout.capacity()) {
     std::fill_n(output_.gradient, size * output_.layout.capacity(), 0.0F);
@@ -60,6 +68,10 @@ absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
 
   MetricSums total = {.samples = pass.samples};
   for (int sample = 0; sample < pass.samples; ++sample) {
+    if (!wide_row_.empty()) {
+      total += WideCrossEntropy(pass, sample, targets.classes[sample]);
+      continue;
+    }
     const int64_t first = output_.layout.Offset(output_.shape, sample);
     for (int64_t i = 0; i < size; ++i) row_[i] = output_.values()[first + i * output_.layout.lanes];
     if (spec_.kind() == LossSpec::CROSS_ENTROPY || spec_.kind() == LossSpec::NLL) {
@@ -118,6 +130,35 @@ MetricSums Loss::CrossEntropy(int32_t label) {
   const double factor = shares / exponentials;
   for (int64_t c = 0; c < classes; ++c) row_[c] = row_[c] * factor - share(c);
   return {.loss_sum = shares * std::log(exponentials) + shortfall, .weight = WeightOf(label)};
+}
+
+// In float32 and in vectors, where the exponentials would cost as much as the last layer.
+MetricSums Loss::WideCrossEntropy(const Pass& pass, int sample, int32_t label) {
+  const int64_t classes = std::ssize(wide_row_);
+  const int64_t first = output_.layout.Offset(output_.shape, sample);
+  const int64_t step = output_.layout.lanes;
+  for (int64_t i = 0; i < classes; ++i) wide_row_[i] = output_.values()[first + i * step];
+  const bool correct = std::ranges::max_element(wide_row_) - wide_row_.begin() == label;
+  auto target = static_cast<float>(label);
+  float loss = 0;
+  float log_sum = 0;
+  float scale = pass.loss_scale;
+  const kernels::RowArgs row = {.rows = 1,
+                                .columns = classes,
+                                .x = {wide_row_.data()},
+                                .y = {&loss},
+                                .dy = {&scale},
+                                .dx = {wide_row_.data()}};
+  const kernels::CrossEntropyArgs args = {.targets = {&target},
+                                          .log_sums = {&log_sum},
+                                          .ignored = -1,
+                                          .smoothing = static_cast<float>(spec_.label_smoothing())};
+  kernels_->cross_entropy(row, args);
+  if (pass.training() && output_.gradient != nullptr) {
+    kernels_->cross_entropy_backward(row, args);
+    for (int64_t i = 0; i < classes; ++i) output_.gradient[first + i * step] = wide_row_[i];
+  }
+  return {.correct = correct ? 1 : 0, .loss_sum = loss, .weight = 1};
 }
 
 MetricSums Loss::Nll(int32_t label) {

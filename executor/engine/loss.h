@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/metric_sums.h"
+#include "executor/engine/kernels/strided/table.h"
 #include "executor/engine/stage.h"
 #include "proto/job.pb.h"
 
@@ -23,7 +24,7 @@ struct Targets {
 class Loss {
  public:
   // `spec` has a class weight for each output, or none.
-  Loss(proto::LossSpec spec, const Tensor& output);
+  Loss(proto::LossSpec spec, const Tensor& output, proto::Isa isa);
 
   // Counts correct samples under cross-entropy and NLL. In training it also writes the gradient of
   // loss_sum * pass.loss_scale. INVALID_ARGUMENT for values that BCE is not defined on.
@@ -37,12 +38,16 @@ class Loss {
   MetricSums MeanOfTerms(const Targets& targets, int sample, Term term);
   absl::StatusOr<MetricSums> RunRow(const Targets& targets, int sample);
 
+  MetricSums WideCrossEntropy(const Pass& pass, int sample, int32_t label);
+
   double WeightOf(int64_t label) const;
 
   proto::LossSpec spec_;
   Tensor output_;
+  const kernels::StridedTable* kernels_;
 
   std::vector<double> row_;
+  std::vector<float> wide_row_;  // In its place, for cross-entropy over many classes.
 };
 
 }  // namespace podring

@@ -113,7 +113,8 @@ struct StageContext {
   std::set<const Variable*> begun;
   int capacity = 1;  // The most samples in a pass.
   int replicas = 1;
-  bool tiled = false;  // Whether a replica adds up several passes, which rules out factors.
+  bool tiled = false;        // Whether a replica adds up several passes, which rules out factors.
+  bool whole_batch = false;  // Whether its calls must get all of a pass's samples at once.
   const kernels::Table& kernels;
   Arena& arena;
   Workers& workers;

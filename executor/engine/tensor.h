@@ -36,7 +36,6 @@ struct Tensor {
   void* data = nullptr;
   float* gradient = nullptr;  // Null if backward needs none.
   bool accumulate = false;    // Whether backward adds to `gradient` or overwrites it.
-  bool shared = false;        // Whether it is one value for all samples, and no batch.
 
   float* values() const { return static_cast<float*>(data); }  // If it is float32.
 };

@@ -118,7 +118,7 @@ absl::Status CompiledModel::FeedLabels(int capacity) {
   const LoadedData& data = workspace_.data();
   const LossSpec& loss = workspace_.training().loss();
   const Tensor& output = plan_->outputs().front();
-  loss_.emplace(loss, output);
+  loss_.emplace(loss, output, workspace_.resources().isa);
   const auto feed = [&](int label, const TensorType& wanted, void* into) {
     const bool of_input = loss.target() == LossSpec::INPUT;
     const size_t field = of_input ? 0 : data.schema.inputs_size() + label;

@@ -403,6 +403,28 @@ TEST(StridedStage, ViewsArithmeticAndReductions) {
   });
 }
 
+// No stage can end where time comes first, or where the batch is merged with it.
+TEST(StridedStage, HasLibTorchRunACallThatItCannotBeCutOffFrom) {
+  CheckStrided({30, "LibTorch"}, [](Net& t) {
+    const int steps = t.Between(2, 9);
+    const int width = t.Between(2, 20);
+    const Term tokens = t.Input({steps}, kInt64);
+    const bool merged = t.Toss();
+    const auto arranged = [&](const Term& x, int size) {
+      return merged ? t.Reshape(x, {-1, 1, size})
+                    : t.Transpose(t.Reshape(x, {Batch(), -1, size}), 0, 1);
+    };
+    const Term x = t.Linear(arranged(t.Sequence(steps, width), width), width, width);
+    const std::vector<std::function<Term()>> choices = {
+        [&] { return t("softplus", {x}); },
+        [&] { return t("mul.Tensor", {x, t("ge.Scalar", {arranged(tokens, 1), 3})}); },
+        [&] { return t("sub.Tensor", {x, t.Several(2, "max.dim", {t("sin", {x}), 2, true})[0]}); },
+        [&] { return t("cumsum", {x, 1}); }, [&] { return t("prelu", {x, t.Parameter({1})}); }};
+    const Term y = t.Linear(choices[t.Between(0, 4)](), width, 3);
+    return t.Joined({merged ? y : t.Transpose(y, 0, 1)});
+  });
+}
+
 // The lowering would take the write for a new value, which the older view does not see.
 TEST(StridedStage, LeavesAWriteThroughAViewToLibTorch) {
   PinLibraries(BestIsa().value());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "executor/engine/ops/fused/stage.h"
@@ -36,6 +38,20 @@ std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups) {
   return pieces;
 }
 
+void LeaveOutEscapingIntegers(const Model& model, std::span<Piece> pieces) {
+  std::map<int, int> reads;  // By the run that the piece would begin.
+  for (Piece& piece : std::views::reverse(pieces)) {
+    for (const int index : std::views::reverse(piece.calls)) {
+      for (const proto::Value& result : model.call(index).results()) {
+        const bool escapes = model.readers(result.id()) > reads[result.id()];
+        if (escapes && strided::HoldsIntegers(result)) piece.fit = strided::Fit::kNone;
+      }
+      for (const int id : ValuesRead(model.call(index))) ++reads[id];
+    }
+    if (piece.fit == strided::Fit::kNone) reads.clear();
+  }
+}
+
 bool CallsForStrides(const Piece& piece) {
   return piece.fit == strided::Fit::kHeavy && !piece.in_lanes;
 }
@@ -52,6 +68,7 @@ bool IsWorthwhile(std::span<const Piece> run) {
 
 std::vector<Group> TakeStridedRuns(const Model& model, std::vector<Group> groups) {
   std::vector<Piece> pieces = PiecesOf(model, std::exchange(groups, {}));
+  LeaveOutEscapingIntegers(model, pieces);
   const bool wanted = std::ranges::any_of(pieces, CallsForStrides);
   const auto fits = [](const Piece& piece) { return piece.fit != strided::Fit::kNone; };
   for (auto first = pieces.begin(); first != pieces.end();) {

@@ -10,19 +10,12 @@
 #include <string>
 #include <utility>
 
+#include "executor/engine/kernels/strided/dispatch.h"
 #include "executor/engine/strided/lowering/lowering.h"
 #include "executor/engine/strided/places.h"
 
 namespace podring::strided {
 namespace {
-
-const kernels::StridedTable& KernelsFor([[maybe_unused]] proto::Isa isa) {
-#ifdef __x86_64__
-  if (isa >= proto::AVX512) return kernels::avx512::kStridedTable;
-  if (isa >= proto::AVX2) return kernels::avx2::kStridedTable;
-#endif
-  return kernels::portable::kStridedTable;
-}
 
 // Each once, in their order.
 std::vector<std::string> Distinct(const StagePlan& plan, std::string (*text_of)(const Op&)) {
@@ -176,7 +169,9 @@ NamedStage Named(const Program& program, const StagePlan& plan) {
   }
   if (!plan.body.empty()) {
     std::vector<int64_t> dims;
-    for (const Extent extent : plan.body.back().op->operands.front().view.extents()) {
+    const auto heavy = std::ranges::find_if(plan.body, &Op::heavy, &Task::op);
+    const Op& shown = *(heavy != plan.body.end() ? *heavy : plan.body.back()).op;
+    for (const Extent extent : shown.operands.front().view.extents()) {
       if (extent.size > 1) dims.push_back(extent.size);
     }
     named.output = DimsText(dims);
@@ -191,6 +186,8 @@ NamedStage Named(const Program& program, const StagePlan& plan) {
 
 }  // namespace
 
+bool HoldsIntegers(const proto::Value& value) { return value.dtype().starts_with('I'); }
+
 Fit FitOf(const Model& model, std::span<const int> calls) {
   std::map<int, int> reads;
   for (const int index : calls) {
@@ -199,19 +196,22 @@ Fit FitOf(const Model& model, std::span<const int> calls) {
   std::vector<int> outputs;
   for (const int index : calls) {
     for (const proto::Value& result : model.call(index).results()) {
-      if (model.readers(result.id()) > reads[result.id()]) outputs.push_back(result.id());
+      if (!HoldsIntegers(result) && model.readers(result.id()) > reads[result.id()])
+        outputs.push_back(result.id());
     }
   }
   const std::optional<Program> program = Lower(model, calls, outputs, /*bf16=*/false);
   if (!program) return Fit::kNone;
-  return std::ranges::any_of(program->ops, &Op::heavy) ? Fit::kHeavy : Fit::kLight;
+  if (std::ranges::any_of(program->ops, &Op::heavy)) return Fit::kHeavy;
+  const auto delegates = [](const auto& op) { return op->name() == "LibTorch"; };
+  return std::ranges::any_of(program->ops, delegates) ? Fit::kNone : Fit::kLight;
 }
 
 absl::StatusOr<std::vector<NamedStage>> MakeStages(const StageContext& context, proto::Isa isa,
                                                    bool bf16) try {
   const auto program = std::make_shared<Program>(
       Lower(context.model, context.calls, context.output_ids, bf16).value());
-  const Machine machine = {.context = context, .kernels = KernelsFor(isa)};
+  const Machine machine = {.context = context, .kernels = StridedKernels(isa)};
   std::vector<StagePlan> plans = Schedule(*program, context);
   AssignPlaces(*program, plans, machine);
   std::vector<NamedStage> stages;

@@ -16,6 +16,9 @@ namespace podring::strided {
 
 enum class Fit : uint8_t { kNone, kLight, kHeavy };
 
+// Such a result is held as floats, and so may be read only within its own run of calls.
+bool HoldsIntegers(const proto::Value& value);
+
 // Whether they can compute these calls, and whether those have products to make it worthwhile.
 Fit FitOf(const Model& model, std::span<const int> calls);
 

@@ -111,6 +111,8 @@ class AnalysisRun {
 
     // Here a table's gradient need not take the table's size. The engine makes its own choice.
     SetSparseGradient(call, LookupOf(call).has_value());
+    call.clear_random();  // Of an earlier analysis. With it, masks would not come from the
+                          // generator.
     const Operation operation(call);
     const at::Generator& generator = at::detail::getDefaultCPUGenerator();
     const at::Tensor state_before = generator.get_state();

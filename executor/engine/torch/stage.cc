@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <ranges>
+#include <optional>
 #include <stdexcept>
 
 #include "executor/engine/torch/operation.h"
@@ -25,7 +25,8 @@ namespace {
 class LibTorchStage final : public Stage {
  public:
   explicit LibTorchStage(const StageContext& context)
-      : calls_(context.calls),
+      : model_(context.model),
+        calls_(context.calls),
         variables_(context.model.VariablesOf(calls_)),
         begun_(context.begun),
         input_ids_(context.input_ids),
@@ -33,7 +34,8 @@ class LibTorchStage final : public Stage {
         inputs_(context.inputs),
         outputs_(context.outputs),
         workers_(context.workers),
-        expiring_(calls_.size()) {
+        expiring_(calls_.size()),
+        mixes_samples_(context.whole_batch) {
     for (const int index : calls_) {
       const proto::Call& call = context.model.call(index);
       writes_in_place_ |= operations_.emplace_back(call).schema().is_mutable();
@@ -45,8 +47,7 @@ class LibTorchStage final : public Stage {
       if (!variable->in_state)
         constants_[variable] = TensorOf(context.model.declaration(*variable));
     }
-    // Invariant calls by themselves know nothing of slices.
-    tapes_.resize(mixes_samples_ || inputs_.empty() ? 1 : workers_.parts());
+    tapes_.resize(mixes_samples_ ? 1 : workers_.parts());
     FindLastUses();
   }
 
@@ -70,9 +71,11 @@ class LibTorchStage final : public Stage {
       }
       for (size_t i = 0; i < outputs_.size(); ++i) {
         if (pass.only_totals && !frame.values.contains(output_ids_[i])) continue;
-        const at::Tensor target = Rows(outputs_[i], outputs_[i].data, samples);
+        const at::Tensor target = Rows(outputs_[i], output_ids_[i], outputs_[i].data, samples);
+        const at::Tensor result =
+            BatchFirst(frame.values.at(output_ids_[i]).toTensor(), output_ids_[i]);
         // squeeze() takes the batch's dimension from a batch of one.
-        tape.outputs.push_back(frame.values.at(output_ids_[i]).toTensor().reshape(target.sizes()));
+        tape.outputs.push_back(result.reshape(target.sizes()));
         target.copy_(tape.outputs.back().detach());
       }
     });
@@ -106,12 +109,29 @@ class LibTorchStage final : public Stage {
     return View(state + variable.range.begin, variable.dims);
   }
 
-  // `batch` is the tensor's data or its gradient.
-  static at::Tensor Rows(const Tensor& tensor, void* batch, Range samples) {
-    c10::DimVector dims(tensor.shared ? 0 : 1, samples.size());
+  // `batch` is the data or the gradient of the tensor that holds the value `id`.
+  at::Tensor Rows(const Tensor& tensor, int id, void* batch, Range samples) const {
+    c10::DimVector dims = {BatchAxis(id) ? samples.size() : 1};
     dims.append(tensor.type.dims.begin(), tensor.type.dims.end());
     return at::from_blob(static_cast<std::byte*>(batch) + samples.begin * tensor.type.bytes(), dims,
                          static_cast<at::ScalarType>(tensor.type.dtype));
+  }
+
+  // Within a strided program, a value may have its batch anywhere, or have none.
+  std::optional<int> BatchAxis(int id) const {
+    const auto& dims = model_.value(id).dims();
+    const auto axis = std::ranges::find_if(dims, &proto::Size::per_sample) - dims.begin();
+    return axis < dims.size() ? std::optional(static_cast<int>(axis)) : std::nullopt;
+  }
+  at::Tensor AsTraced(const at::Tensor& rows, int id) const {
+    if (SampleDims(model_.value(id))) return rows;
+    const std::optional<int> axis = BatchAxis(id);
+    return axis ? rows.movedim(0, *axis).flatten(*axis, *axis + 1) : rows[0];
+  }
+  at::Tensor BatchFirst(const at::Tensor& value, int id) const {
+    const int axis = BatchAxis(id).value_or(0);
+    if (axis == 0) return value;
+    return value.unflatten(axis, {-1, model_.value(id).dims(axis).per_sample()}).movedim(axis, 0);
   }
 
   static void Deposit(const at::Tensor& gradient, const at::Tensor& target, bool accumulate) {
@@ -170,9 +190,10 @@ class LibTorchStage final : public Stage {
       if (variable->trained()) tape.leaves.push_back(tensor.requires_grad_(pass.training()));
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const at::Tensor input = Rows(inputs_[i], inputs_[i].data, samples);
+      const at::Tensor input = Rows(inputs_[i], input_ids_[i], inputs_[i].data, samples);
       if (inputs_[i].gradient != nullptr) tape.leaves.push_back(input.requires_grad_());
-      frame.values[input_ids_[i]] = writes_in_place_ ? input.clone() : input;
+      frame.values[input_ids_[i]] =
+          AsTraced(writes_in_place_ ? input.clone() : input, input_ids_[i]);
     }
     return frame;
   }
@@ -201,16 +222,18 @@ class LibTorchStage final : public Stage {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (outputs_[i].gradient == nullptr || !tape.outputs[i].requires_grad()) continue;
       roots.push_back(tape.outputs[i]);
-      seeds.push_back(Rows(outputs_[i], outputs_[i].gradient, samples));
+      seeds.push_back(Rows(outputs_[i], output_ids_[i], outputs_[i].gradient, samples));
     }
     tape.gradients = GradientsOf(roots, tape.leaves, seeds);
     auto gradient = tape.gradients.rbegin();
-    for (const Tensor& input : std::views::reverse(inputs_)) {
+    for (size_t i = inputs_.size(); i-- > 0;) {
+      const Tensor& input = inputs_[i];
       if (input.gradient == nullptr) continue;
-      Deposit(*gradient++, Rows(input, input.gradient, samples), input.accumulate);
+      Deposit(*gradient++, Rows(input, input_ids_[i], input.gradient, samples), input.accumulate);
     }
   }
 
+  const Model& model_;
   std::vector<int> calls_;
   std::vector<const Variable*> variables_;
   std::vector<const Variable*> parameters_;
@@ -224,7 +247,7 @@ class LibTorchStage final : public Stage {
   std::vector<Operation> operations_;
   std::vector<std::vector<int>> expiring_;  // By call: the values that nothing needs after it.
   bool writes_in_place_ = false;
-  bool mixes_samples_ = false;
+  bool mixes_samples_;
   std::vector<int64_t> total_offsets_;  // By call: its place in Pass::totals.
   std::vector<Tape> tapes_;
 };

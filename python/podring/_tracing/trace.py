@@ -55,6 +55,9 @@ def write_trace(
     refuse_cumulative_averages(model)
     fields = [{"name": name, "columns": signature.columns.get(name)} for name in signature.inputs]
     trace: Json = {"format_version": FORMAT_VERSION, "schema": schema or {"inputs": fields}}
+    if signature.encodings and "encodings" not in trace["schema"]:
+        lists = {"encodings": signature.encodings, "table_width": len(signature.encodings)}
+        trace["schema"] = trace["schema"] | lists
     try:
         plan = plan_loss(model, loss, signature)
         objective, inputs = plan.objective, plan.batches()

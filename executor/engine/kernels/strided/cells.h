@@ -19,14 +19,25 @@ class CellRow {
         dh_(args.hidden_gradient, i),
         dc_(args.cell_gradient, i) {}
 
+  // The gates that depend on no other. Their short, equal chains overlap in a loop of their own.
+  void ActivateGates(CellArgs::Kind kind) const {
+    const auto activate = [&](int gate, int count, auto function) {
+      float* gates = gates_ + gate * width_;
+      const float* recurrent = recurrent_ + gate * width_;
+      ForEachStretch(count * width_, [&](Stretch s) {
+        s.Write(gates, function(s.Read(gates) + s.Read(recurrent)));
+      });
+    };
+    activate(0, 2, [](Vec x) { return Sigmoid(x); });
+    if (kind != CellArgs::kLstm) return;
+    activate(2, 1, [](Vec x) { return Tanh(x); });
+    activate(3, 1, [](Vec x) { return Sigmoid(x); });
+  }
+
   void Lstm(Stretch s) const {
-    const Vec input = Keep(s, 0, Sigmoid(Sum(s, 0)));
-    const Vec forget = Keep(s, 1, Sigmoid(Sum(s, 1)));
-    const Vec candidate = Keep(s, 2, Tanh(Sum(s, 2)));
-    const Vec output = Keep(s, 3, Sigmoid(Sum(s, 3)));
-    const Vec cell = MulAdd(forget, s.Read(c_.previous), input * candidate);
+    const Vec cell = MulAdd(Gate(s, 1), s.Read(c_.previous), Gate(s, 0) * Gate(s, 2));
     s.Write(c_.next, cell);
-    s.Write(h_.next, output * Tanh(cell));
+    s.Write(h_.next, Gate(s, 3) * Tanh(cell));
   }
 
   void LstmBackward(Stretch s) const {
@@ -45,8 +56,8 @@ class CellRow {
   }
 
   void Gru(Stretch s) const {
-    const Vec reset = Keep(s, 0, Sigmoid(Sum(s, 0)));
-    const Vec update = Keep(s, 1, Sigmoid(Sum(s, 1)));
+    const Vec reset = Gate(s, 0);
+    const Vec update = Gate(s, 1);
     const Vec term = s.Read(recurrent_ + 2 * width_);
     const Vec candidate = Keep(s, 2, Tanh(MulAdd(reset, term, Gate(s, 2))));
     s.Write(c_.next, term);
@@ -135,8 +146,10 @@ void Cell(const CellArgs& args) {
     if (args.lengths.data != nullptr && static_cast<float>(args.step) >= *RowOf(args.lengths, i)) {
       each([&](Stretch s) { kBackward ? row.CarryBackward(s, kind) : row.Carry(s, kind); });
     } else if (kind == CellArgs::kLstm) {
+      if (!kBackward) row.ActivateGates(kind);
       each([&](Stretch s) { kBackward ? row.LstmBackward(s) : row.Lstm(s); });
     } else if (kind == CellArgs::kGru) {
+      if (!kBackward) row.ActivateGates(kind);
       each([&](Stretch s) { kBackward ? row.GruBackward(s) : row.Gru(s); });
     } else {
       each([&](Stretch s) { kBackward ? row.PlainBackward(s, relu) : row.Plain(s, relu); });

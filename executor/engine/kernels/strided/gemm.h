@@ -11,7 +11,7 @@ namespace podring::kernels::PODRING_ISA {
 inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 inline constexpr int64_t kPanel = kPanelVectors * kLanes;
 inline constexpr int64_t kBlockTerms = 256;
-inline constexpr int64_t kBlockFloats = 32 * 1024;  // Of `a`.
+inline constexpr int64_t kBlockFloats = 32 * 1024;  // Of either factor.
 
 constexpr int64_t PanelWidth(int64_t n) { return Min(kPanel, Vectors(n) * kLanes); }
 
@@ -47,10 +47,12 @@ inline int64_t PackedFloats(int64_t k, int64_t n) {
 inline void Pack(Matrix b, int64_t k, int64_t n, float* packed, int part, int parts) {
   const int64_t width = PanelWidth(n);
   const int64_t panels = (n + width - 1) / width;
+  const int64_t first = panels * part / parts;
+  const int64_t end = panels * (part + 1) / parts;
   // A few rows at a time for all panels, so that rows of `b` are read from end to end.
   const int64_t rows = b.column == 1 ? kLineFloats : k;
   for (int64_t i = 0; i < k; i += rows) {
-    for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
+    for (int64_t panel = first; panel < end; ++panel) {
       const int64_t j = panel * width;
       PackPanel(Shifted(b, i, j), Min(rows, k - i), Min(width, n - j), width,
                 packed + j * k + i * width);
@@ -58,8 +60,9 @@ inline void Pack(Matrix b, int64_t k, int64_t n, float* packed, int part, int pa
   }
 }
 
-// Of some rows of one panel. The rows of `b` are whole vectors.
-template <int kRows, int kVectors>
+// Of some rows of one panel. The rows of `b` are whole vectors. If kGrouped, PackRowGroups has
+// written `a`.
+template <int kRows, int kVectors, bool kGrouped = false>
 [[gnu::noinline]] void GemmBlock(const GemmArgs& args, int64_t first_row) {
   const Matrix c = {.data = args.c.data + first_row * args.c.row, .row = args.c.row};
   Vec sum[kRows][kVectors];
@@ -71,11 +74,11 @@ template <int kRows, int kVectors>
       if (v * kLanes % kLineFloats == 0) __builtin_prefetch(c.data + r * c.row + v * kLanes, 1);
     }
   }
-  const int64_t a_row = args.a.row;
-  const int64_t a_column = args.a.column;
+  const int64_t a_row = kGrouped ? 1 : args.a.row;
+  const int64_t a_column = kGrouped ? kRows : args.a.column;
   const int64_t b_row = args.b.row;
   for (const GemmTap* tap = args.taps; tap != args.taps + args.num_taps; ++tap) {
-    const float* a = args.a.data + first_row * a_row + tap->a;
+    const float* a = args.a.data + first_row * (kGrouped ? args.k : a_row) + tap->a;
     const float* b = args.b.data + tap->b;
 #pragma GCC unroll 2
     for (int64_t k = args.k; k > 0; --k, a += a_column, b += b_row) {
@@ -107,54 +110,82 @@ inline void GemmPanel(const GemmArgs& args) {
   });
 }
 
+inline void GemmGroupedPanel(const GemmArgs& args) {
+  ForEachGroup<RowsFor(kPanelVectors)>(
+      args.m, [&]<int kRows>(int64_t row) { GemmBlock<kRows, kPanelVectors, true>(args, row); });
+}
+
 // Whether rows this far apart would crowd into a few sets of the first-level cache.
 constexpr bool Crowds(int64_t stride, int64_t rows) {
   return stride % 64 == 0 && stride * rows > 8192;
 }
 
-// Copies a[m][k], whose columns are contiguous, with an odd number of cache lines between them.
-inline Matrix SpreadColumns(Matrix a, int64_t m, int64_t k, float* to) {
-  const int64_t stride = (m + kLineFloats - 1) / kLineFloats * kLineFloats | kLineFloats;
-  for (int64_t i = 0; i < k; ++i) {
-    const float* column = a.data + i * a.column;
-    ForEachStretch(m, [&](Stretch s) { Store(to + i * stride + s.first, s.Read(column)); });
+// Copies a[m][k], whose columns are contiguous, so that GemmBlock reads each group of rows from end
+// to end. The groups are those of a whole panel.
+inline void PackRowGroups(Matrix a, int64_t m, int64_t k, float* to) {
+  for (int64_t first = 0; first < k; first += kLineFloats) {
+    const int64_t end = Min(k, first + kLineFloats);
+    ForEachGroup<RowsFor(kPanelVectors)>(m, [&]<int kRows>(int64_t row) {
+      for (int64_t i = first; i < end; ++i) {
+        __builtin_memcpy(to + row * k + i * kRows, a.data + row + i * a.column,
+                         kRows * sizeof(float));
+      }
+    });
   }
-  return {.data = to, .row = 1, .column = stride};
+}
+
+// Of at most kBlockTerms terms. `b` is packed, or else fit to be read as it is.
+inline void GemmRowBlocks(const GemmArgs& args, float* scratch) {
+  static constexpr GemmTap kOnlyTap = {};
+  const int64_t width = PanelWidth(args.n);
+  const int64_t rows =
+      args.m * args.k <= kBlockFloats ? args.m : BlockOf(args.m, kBlockFloats / args.k);
+  GemmArgs block = args;
+  if (args.taps == nullptr) block.taps = &kOnlyTap;
+  if (args.packed_k > 0) block.b.row = width;
+  for (int64_t i = 0; i < args.m; i += rows) {
+    block.m = Min(rows, args.m - i);
+    block.a = Shifted(args.a, i, 0);
+    const Matrix a = block.a;
+    const bool packs =
+        args.taps == nullptr && args.n > 2 * kPanel && a.row == 1 && Crowds(a.column, args.k);
+    if (packs) PackRowGroups(a, block.m, args.k, scratch);
+    for (int64_t j = 0; j < args.n; j += width) {
+      block.n = Min(width, args.n - j);
+      block.b.data = args.b.data + j * (args.packed_k > 0 ? args.packed_k : 1);
+      block.c = Shifted(args.c, i, j);
+      block.bias = args.bias != nullptr ? args.bias + j : nullptr;
+      const bool grouped = packs && block.n > kPanel - kLanes;
+      block.a = grouped ? Matrix{.data = scratch} : a;
+      grouped ? GemmGroupedPanel(block) : GemmPanel(block);
+    }
+  }
 }
 
 inline void Gemm(const GemmArgs& args, float* scratch) {
-  static constexpr GemmTap kOnlyTap = {};
-  static_assert(kBlockTerms * (kPanel + 2 * kLineFloats) + kBlockFloats <= kGemmScratchFloats);
-  const int64_t width = PanelWidth(args.n);
+  static_assert(2 * kBlockFloats <= kGemmScratchFloats);
   const int64_t terms = BlockOf(args.k, args.num_taps > 2 ? kBlockTerms / 2 : kBlockTerms);
-  const int64_t rows =
-      args.m * terms <= kBlockFloats ? args.m : BlockOf(args.m, kBlockFloats / terms);
-  float* panel = scratch;
+  const bool packs = args.packed_k == 0 &&
+                     (args.b.column != 1 || args.n % kLanes != 0 || Crowds(args.b.row, terms));
+  const int64_t columns = !packs || (args.n + kPanel) * terms <= kBlockFloats
+                              ? args.n
+                              : kBlockFloats / terms / kPanel * kPanel;
   GemmArgs block = args;
-  if (args.taps == nullptr) block.taps = &kOnlyTap;
   for (int64_t k = 0; k < args.k; k += terms, block.accumulate = true) {
     block.k = Min(terms, args.k - k);
-    for (int64_t i = 0; i < args.m; i += rows) {
-      block.m = Min(rows, args.m - i);
-      block.a = Shifted(args.a, i, k);
-      if (args.taps == nullptr && args.n > 2 * kPanel && args.a.row == 1 &&
-          Crowds(args.a.column, block.k)) {
-        block.a = SpreadColumns(block.a, block.m, block.k, scratch + kBlockTerms * kPanel);
+    block.a = Shifted(args.a, 0, k);
+    for (int64_t j = 0; j < args.n; j += columns) {
+      block.n = Min(columns, args.n - j);
+      block.c = Shifted(args.c, 0, j);
+      block.bias = args.bias != nullptr && k == 0 ? args.bias + j : nullptr;
+      block.b = args.packed_k > 0 ? Matrix{.data = args.b.data + k * PanelWidth(args.n)}
+                                  : Shifted(args.b, k, j);
+      if (packs) {
+        Pack(block.b, block.k, block.n, scratch, /*part=*/0, /*parts=*/1);
+        block.b = {.data = scratch};
+        block.packed_k = block.k;
       }
-      for (int64_t j = 0; j < args.n; j += width) {
-        block.n = Min(width, args.n - j);
-        block.c = Shifted(args.c, i, j);
-        block.bias = args.bias != nullptr && k == 0 ? args.bias + j : nullptr;
-        block.b = args.packed_k > 0
-                      ? Matrix{.data = args.b.data + j * args.packed_k + k * width, .row = width}
-                      : Shifted(args.b, k, j);
-        if (args.packed_k == 0 &&
-            (args.b.column != 1 || block.n % kLanes != 0 || Crowds(args.b.row, block.k))) {
-          PackPanel(block.b, block.k, block.n, width, panel);
-          block.b = {.data = panel, .row = width};
-        }
-        GemmPanel(block);
-      }
+      GemmRowBlocks(block, scratch + kBlockFloats);
     }
   }
 }

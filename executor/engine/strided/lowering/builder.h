@@ -32,6 +32,7 @@ class Builder {
   bool IsDense(const View& x) const;
   View Dense(const View& x) { return IsDense(x) ? Simplified(x) : DenseCopy(x); }
   View DenseCopy(const View& x);
+  void Copy(View from, View to);
   View Plain(const View& x, int axis);
   View Contiguous(const View& x, int axis);
   View Reshape(const View& x, const Extents& extents);
@@ -107,7 +108,6 @@ class Builder {
 
   View Allocate(View shape);
   View AllocateRows(const View& x, int64_t features);
-  void Copy(View from, View to);
   View Apply(const MapSpec& spec, View a, View b = {}, View c = {});
   View Reduce(const Function& function, View a, View b, std::span<const int> axes, bool batch);
   View Matrix(const View& x);

@@ -33,6 +33,17 @@ bool WritesInPlace(const proto::Call& call) {
   return BaseName(call).ends_with('_') && !BaseName(call).ends_with("__");
 }
 
+// Whether its results are new tensors whose dims do not depend on the data.
+bool IsPlainFunction(const proto::Call& call) {
+  static const std::set<std::string_view> names = absl::StrSplit(
+      "adaptive_max_pool1d add all amax amin any argmax argmin clamp clamp_max clamp_min conv2d "
+      "conv_transpose1d cos cumsum div elu embedding eq erf flip gather ge group_norm gru_cell gt "
+      "index_select le linalg_vector_norm logsumexp lstm_cell lt masked_fill max max_pool1d "
+      "maximum mean min minimum mish mul ne pad pow prelu roll selu sin softplus sub sum tril triu",
+      ' ');
+  return names.contains(BaseName(call));
+}
+
 class Lowering {
  public:
   Lowering(const Model& model, bool bf16) : model_(model), builder_(bf16) {}
@@ -41,7 +52,7 @@ class Lowering {
     for (const int index : calls) {
       if (model_.call(index).invariant()) continue;
       if (!model_.call(index).joined()) owners_.clear();
-      Translate(index);
+      TranslateOrDelegate(index);
     }
     for (const int id : outputs) Export(id);
     return std::move(builder_.program());
@@ -50,6 +61,56 @@ class Lowering {
  private:
   // Whose memory a value would be in PyTorch, or kVariable.
   static constexpr int64_t kVariable = int64_t{1} << 32;
+
+  // A call that cannot be cut off from its neighbours would take them all to LibTorch with it.
+  void TranslateOrDelegate(int index) {
+    const proto::Call& call = model_.call(index);
+    try {
+      return Translate(index);
+    } catch (const Unsupported&) {
+      Require(!model_.StandsAlone(index) && call.reduction() == proto::Call::LOCAL &&
+              IsPlainFunction(call));
+    }
+    LibTorchCalls calls = {.calls = {index}};
+    for (const int id : ValuesRead(call)) {
+      if (std::ranges::count(calls.inputs, id, &std::pair<int, View>::first) > 0) continue;
+      calls.inputs.emplace_back(id, Pinned(id));
+    }
+    for (const proto::Value& result : call.results()) {
+      calls.outputs.emplace_back(result.id(), Declare(result, {.pinned = true}));
+      Require(calls.outputs.back().second.HasBatch());
+    }
+    builder_.set_layer(call.module());
+    Delegate(std::move(calls));
+  }
+
+  // A value in its own dtype, as LibTorch reads it.
+  View Pinned(int id) {
+    const proto::Value& value = model_.value(id);
+    const View floats = Read(ValueArg("", id));
+    if (stored_.contains(id) && value.dtype() != kFloat32) return stored_.at(id);
+    const DType dtype = ParseDType(value.dtype());
+    Require(dtype == DType::kFloat32 || dtype == DType::kBool || dtype == DType::kInt64);
+    const View copy = builder_.AddBuffer({.pinned = dtype == DType::kFloat32}, ExtentsOf(value));
+    builder_.Copy(floats, copy);
+    if (dtype == DType::kFloat32) return copy;
+    const View converted = Declare(value, {.pinned = true});
+    builder_.Emit(MakeConversion(copy, DType::kFloat32, converted, dtype));
+    return converted;
+  }
+
+  void Delegate(LibTorchCalls calls) {
+    for (const Variable* variable : model_.VariablesOf(calls.calls)) {
+      Require(variable->kind != proto::Variable::BUFFER || !model_.training());
+      if (variable->trained()) calls.parameters.push_back(Stored(*variable));
+    }
+    const std::vector outputs = calls.outputs;
+    builder_.Emit(MakeLibTorchCalls(std::move(calls)));
+    for (const auto& [id, view] : outputs) {
+      values_[id] =
+          AsFloats(stored_[id] = model_.value(id).requires_grad() ? view : Detached(view));
+    }
+  }
 
   void Translate(int index) {
     const proto::Call& call = model_.call(index);
@@ -107,14 +168,12 @@ class Lowering {
     if (values_.contains(id)) return values_.at(id);
     const int writer = model_.writer(id);
     if (writer >= 0 && model_.call(writer).invariant()) return Invariant(id);
-    return values_[id] = AsFloats(Declare(model_.value(id), {.input = id}));
+    return values_[id] = AsFloats(stored_[id] = Declare(model_.value(id), {.input = id}));
   }
 
   View Declare(const proto::Value& value, Buffer buffer) {
     buffer.dtype = ParseDType(value.dtype());
-    const View view = builder_.AddBuffer(buffer, ExtentsOf(value));
-    Require(!view.HasBatch() || SampleDims(value).has_value());
-    return view;
+    return builder_.AddBuffer(buffer, ExtentsOf(value));
   }
 
   View Stored(const Variable& variable) {
@@ -147,14 +206,9 @@ class Lowering {
     for (auto index = behind.rbegin(); index != behind.rend(); ++index) {
       for (const int read : ValuesRead(model_.call(*index))) behind.insert(model_.writer(read));
     }
-    std::vector<int> calls(behind.begin(), behind.end());
-    Views trained;
-    for (const Variable* variable : model_.VariablesOf(calls)) {
-      if (variable->trained()) trained.push_back(Stored(*variable));
-    }
-    const View result = Declare(value, {.pinned = true});
-    builder_.Emit(MakeLibTorchCalls(std::move(calls), id, trained, result));
-    return values_[id] = AsFloats(value.requires_grad() ? result : Detached(result));
+    Delegate({.calls = {behind.begin(), behind.end()},
+              .outputs = {{id, Declare(value, {.pinned = true})}}});
+    return values_.at(id);
   }
 
   void Export(int id) {
@@ -175,6 +229,7 @@ class Lowering {
   Builder builder_;
   std::map<int, View> values_;     // By id,
   std::map<int, int64_t> owners_;  // and so are these, since the last place where a cut may be.
+  std::map<int, View> stored_;     // By id: what comes from outside, before any conversion.
   std::map<const Variable*, View> variables_;
 };
 

@@ -150,8 +150,8 @@ constexpr Rule kShapeRules[] = {
     {"select", Select, Rule::kViews},
     {"split split_with_sizes chunk unbind", Split, Rule::kViews},
     {"unfold", Unfold, Rule::kViews},
-    {"cat concat concatenate stack", Join, Rule::kMasks},
-    {"pad constant_pad_nd", Pad},
+    {"cat concat concatenate stack", Join, Rule::kCopies},
+    {"pad constant_pad_nd", Pad, Rule::kCopies},
     {"zeros ones full scalar_tensor new_zeros new_ones new_full zeros_like ones_like full_like",
      Full, Rule::kCopies},
 };

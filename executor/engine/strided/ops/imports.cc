@@ -1,6 +1,8 @@
 // How values that a strided program cannot compute get into it.
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
 #include "executor/engine/strided/ops/ops.h"
@@ -9,7 +11,7 @@
 namespace podring::strided {
 namespace {
 
-// Masks, lengths and classes are floats within a program. Only masks leave it again.
+// Masks, lengths and classes are floats within a program.
 class Conversion final : public Op {
  public:
   Conversion(const View& from, DType from_dtype, const View& to, DType to_dtype)
@@ -20,6 +22,7 @@ class Conversion final : public Op {
 
   void Forward(const Frame& frame) override {
     if (to_ == DType::kBool) return Convert<float, bool>(frame);
+    if (to_ == DType::kInt64) return Convert<float, int64_t>(frame);
     if (from_ == DType::kInt64) return Convert<int64_t, float>(frame);
     if (from_ == DType::kInt32) return Convert<int32_t, float>(frame);
     Convert<uint8_t, float>(frame);
@@ -45,6 +48,12 @@ class Conversion final : public Op {
         view(kTo).SampleSize() * (view(kTo).HasBatch() ? frame.samples.size() : 1);
     const From* from = First<From>(frame, kFrom);
     To* to = First<To>(frame, kTo);
+    if constexpr (std::is_same_v<To, int64_t>) {
+      if (std::any_of(from, from + count, [](float x) { return std::abs(x) >= 0x1p24F; })) {
+        throw BadValue(
+            "the model computes with integers past 2^24 amid its layers; pass --engine torch");
+      }
+    }
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
   }
@@ -53,32 +62,44 @@ class Conversion final : public Op {
   DType to_;
 };
 
-class LibTorchCalls final : public Op {
+class InLibTorch final : public Op {
  public:
-  LibTorchCalls(std::vector<int> calls, int id, const std::vector<View>& variables, const View& out)
-      : Op({{out, Operand::kOutput}}), calls_(std::move(calls)), id_(id) {
-    for (const View& variable : variables) operands.push_back({variable, Operand::kAddedInput});
+  explicit InLibTorch(LibTorchCalls calls) : Op({}), calls_(std::move(calls)) {
+    for (const auto& [id, view] : calls_.outputs) operands.push_back({view, Operand::kOutput});
+    for (const auto& [id, view] : calls_.inputs) operands.push_back({view, Operand::kAddedInput});
+    for (const View& view : calls_.parameters) operands.push_back({view, Operand::kAddedInput});
   }
 
-  std::string name() const override { return "LibTorch for constants"; }
+  std::string name() const override {
+    return calls_.inputs.empty() ? "LibTorch for constants" : "LibTorch";
+  }
   bool takes_whole_batch() const override { return true; }
   bool NeedsValues(int /*operand*/) const override { return false; }
 
   Needs Bind(const Machine& machine, int64_t /*most_samples*/) override {
-    const Model& model = machine.context.model;
-    const proto::Value& value = model.value(id_);
-    const std::vector<const Variable*> variables = model.VariablesOf(calls_);
     StageContext context = machine.context;
-    context.calls = calls_;
-    context.input_ids = {};
-    context.inputs = {};
-    context.output_ids = {id_};
-    context.outputs = {{.type = {.dtype = ParseDType(value.dtype()),
-                                 .dims = SampleDims(value).value_or(DimsAt(value, 1))},
-                        .data = operands[0].values.fixed,
-                        .gradient = static_cast<float*>(operands[0].gradient.fixed),
-                        .shared = !view(0).HasBatch()}};
+    const std::vector<const Variable*> variables = context.model.VariablesOf(calls_.calls);
+    context.calls = calls_.calls;
     context.begun = {variables.begin(), variables.end()};
+    context.whole_batch = true;
+    auto operand = operands.begin();
+    const auto describe = [&](const auto& values, std::vector<int>& ids,
+                              std::vector<Tensor>& tensors) {
+      ids.clear();
+      tensors.clear();
+      for (const auto& [id, view] : values) {
+        const proto::Value& value = context.model.value(id);
+        ids.push_back(id);
+        tensors.push_back({.type = {.dtype = ParseDType(value.dtype()),
+                                    .dims = SampleDims(value).value_or(DimsAt(value, 1))},
+                           .data = operand->values.fixed,
+                           .gradient = static_cast<float*>(operand->gradient.fixed),
+                           .accumulate = true});
+        ++operand;
+      }
+    };
+    describe(calls_.outputs, context.output_ids, context.outputs);
+    describe(calls_.inputs, context.input_ids, context.inputs);
     absl::StatusOr<std::unique_ptr<Stage>> stage = MakeLibTorchStage(context);
     if (!stage.ok()) throw std::runtime_error(std::string(stage.status().message()));
     stage_ = *std::move(stage);
@@ -93,8 +114,7 @@ class LibTorchCalls final : public Op {
   void Backward(const Frame& frame) override { stage_->Backward(frame.pass); }
 
  private:
-  std::vector<int> calls_;
-  int id_;
+  LibTorchCalls calls_;
   std::unique_ptr<Stage> stage_;
 };
 
@@ -104,9 +124,8 @@ OpPointer MakeConversion(const View& from, DType from_dtype, const View& to, DTy
   return std::make_unique<Conversion>(from, from_dtype, to, to_dtype);
 }
 
-OpPointer MakeLibTorchCalls(std::vector<int> calls, int id, const std::vector<View>& variables,
-                            const View& out) {
-  return std::make_unique<LibTorchCalls>(std::move(calls), id, variables, out);
+OpPointer MakeLibTorchCalls(LibTorchCalls calls) {
+  return std::make_unique<InLibTorch>(std::move(calls));
 }
 
 }  // namespace podring::strided

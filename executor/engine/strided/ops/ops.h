@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "executor/engine/strided/ir/op.h"
@@ -97,8 +98,13 @@ OpPointer MakeRecurrence(const Recurrence& recurrence);
 // Between two whole buffers, of which one holds floats.
 OpPointer MakeConversion(const View& from, DType from_dtype, const View& to, DType to_dtype);
 
-// Has LibTorch run invariant calls, of which the last computes the value `id` as the pinned `out`.
-OpPointer MakeLibTorchCalls(std::vector<int> calls, int id, const std::vector<View>& variables,
-                            const View& out);
+// Calls that LibTorch runs on the whole batch. Each value is a whole, pinned buffer.
+struct LibTorchCalls {
+  std::vector<int> calls;
+  std::vector<std::pair<int, View>> outputs;  // With their ids, like the next.
+  std::vector<std::pair<int, View>> inputs;
+  std::vector<View> parameters;  // The trained variables that the calls read.
+};
+OpPointer MakeLibTorchCalls(LibTorchCalls calls);
 
 }  // namespace podring::strided

@@ -7,11 +7,11 @@ add_library(podring_data STATIC
   arrangement.cc dataset.cc fields.cc glance.cc labels.cc own_inputs.cc schema.cc
   discovery/find.cc discovery/logged_tables.cc discovery/manifest.cc discovery/open_files.cc
   discovery/partitions.cc discovery/prepared_layout.cc discovery/split_names.cc
-  encodings/column_reader.cc encodings/encoded_source.cc encodings/encoder.cc
+  encodings/column_reader.cc encodings/encoded_source.cc encodings/encoder.cc encodings/lists.cc
   inspect/contact_sheet.cc inspect/read_timer.cc inspect/statistics.cc
   prepare/publish.cc prepare/survey.cc prepare/tables.cc prepare/write_parts.cc
   sampling/checksums.cc sampling/feed.cc sampling/load.cc sampling/split.cc
-  tables/census.cc tables/column_census.cc tables/fit.cc tables/rules.cc
+  tables/census.cc tables/column_census.cc tables/fit.cc tables/list_lengths.cc tables/rules.cc
   tables/stored_rows.cc tables/typed_columns.cc
   transforms/augmentation.cc transforms/batcher.cc transforms/normalization.cc)
 target_link_libraries(podring_data PUBLIC podring_sampler podring_source podring_storage

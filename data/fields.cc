@@ -279,7 +279,8 @@ class FieldChooser {
     const Shape expected = ShapeOfDims(wanted.dims());
     const bool known = settled_ || (!wanted.dims().empty() && !wanted.columns().empty());
     PixelEvidence evidence;
-    if (flat && lone && !known && shape.size() < 2 && wanted.type() != Field::INTEGERS)
+    const bool padded = !columns_.Named(stored.name + ":mask").empty();
+    if (flat && lone && !known && !padded && shape.size() < 2 && wanted.type() != Field::INTEGERS)
       evidence = LookForPixels(source_, chosen);
     const int64_t side = std::llround(std::sqrt(stored.size()));
     const bool wants_square =

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "data/encodings/encoder.h"
+#include "data/encodings/lists.h"
 #include "data/formats/name_list.h"
 
 namespace podring {
@@ -52,7 +53,8 @@ void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all) {
   schema.clear_encodings();
   std::set<std::string> used;
   for (const proto::Field* field : FieldsOf(schema)) {
-    for (const std::string& column : field->columns()) used.insert(absl::AsciiStrToLower(column));
+    for (const std::string& column : field->columns())
+      used.insert({absl::AsciiStrToLower(column), absl::AsciiStrToLower(ListOf(column))});
   }
   for (const proto::Encoding& encoding : from.encodings()) {
     if (all || used.contains(absl::AsciiStrToLower(NameOf(encoding))))
@@ -66,7 +68,8 @@ void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all) {
 std::string EncodingText(const proto::Encoding& encoding) {
   switch (encoding.transform_case()) {
     case proto::Encoding::kFill:
-      return encoding.length() > 0 ? "padded" : "gaps filled";
+      return encoding.length() > 0 ? absl::StrCat("padded with ", encoding.fill().value())
+                                   : "gaps filled";
     case proto::Encoding::kScale:
       return encoding.source().type() == proto::ColumnRule::DATE ? "dates" : "scaled";
     case proto::Encoding::kVocabulary:

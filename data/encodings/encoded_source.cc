@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "data/encodings/encoder.h"
+#include "data/encodings/lists.h"
 #include "data/formats/columns.h"
 #include "storage/uri.h"
 
@@ -80,13 +81,16 @@ class EncodedSource final : public Source {
     for (const int column : field.columns) {
       const Encoder& encoder = encoders_[column];
       auto& [slot, reader, values] = readings.at(recipes_[column].source);
-      if (!values) {
+      const bool measures = IsMaskOrLength(encoder.encoding());
+      if (!values && !measures) {
         ABSL_ASSIGN_OR_RETURN(values,
                               encoder.reads_categories()
                                   ? reader.Categories(raw, slot, encoder.encoding().of_numbers())
                                   : reader.Numbers(raw, slot));
       }
-      ABSL_ASSIGN_OR_RETURN(encoded.emplace_back(), encoder.Encode(raw, reader, *values));
+      ABSL_ASSIGN_OR_RETURN(encoded.emplace_back(),
+                            measures ? MaskOrLength(encoder.encoding(), raw, slot, reader)
+                                     : encoder.Encode(raw, reader, *values));
       const RawColumn& last = encoded.back();
       cells.push_back(last.type == RawColumn::Type::kInteger ? Cells::Of<int64_t>(last.integers)
                                                              : Cells::Of<double>(last.reals));
@@ -114,6 +118,7 @@ void DescribeResult(const Encoding& encoding, Column& column) {
   if (encoding.length() > 0) column.dims = {encoding.length()};
   if (encoding.has_item() || (encoding.length() == 0 && IndicesOf(encoding) > 0))
     column.dims.clear();
+  if (IsMaskOrLength(encoding) && !IsMask(encoding)) column.dims.clear();
 }
 
 // Only what concerns a file's spelling may change after training.
@@ -121,6 +126,7 @@ void Overlay(const proto::ColumnRule& given, proto::ColumnRule& rule) {
   rule.mutable_map()->MergeFrom(given.map());
   if (!given.date_format().empty()) rule.set_date_format(given.date_format());
   if (given.has_fill()) rule.set_fill(given.fill());
+  if (given.max_length() > 0) rule.set_max_length(given.max_length());
 }
 
 }  // namespace
@@ -155,7 +161,8 @@ absl::StatusOr<std::unique_ptr<Source>> Encoded(std::unique_ptr<Source> stored,
   ABSL_RETURN_IF_ERROR(NameByPosition(spec.schema(), description));
   const Description named = description;
   const ColumnFinder finder(named);
-  auto schema = std::make_unique<const proto::Schema>(spec.schema());
+  auto schema = std::make_unique<proto::Schema>(spec.schema());
+  AddMasksAndLengths(finder, *schema);
   std::vector<Recipe> recipes;
   for (int i = 0; i < finder.size(); ++i) {
     recipes.push_back({.source = i,

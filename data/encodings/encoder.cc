@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/text/counted.h"
+#include "data/encodings/lists.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/name_list.h"
 
@@ -151,6 +152,7 @@ absl::StatusOr<RawColumn> Encoder::Align(const RawBatch& batch, const ColumnRead
       items = {.begin = std::min(items.begin + encoding_.item(), items.end),
                .end = std::min(items.begin + encoding_.item() + 1, items.end)};
     } else if (encoding_.length() > 0) {
+      ABSL_RETURN_IF_ERROR(CheckListLength(encoding_, batch, reader, row, items.size()));
       items.begin = std::max(items.begin, items.end - width_);
     } else if (items.size() != width_ && !items.empty()) {
       return reader.Blame(

@@ -126,7 +126,8 @@ void ColumnCensus::AddLengths(const RawColumn& values, std::span<const RowUse> u
   if (!values.has_lists()) return;
   census_.set_list(true);
   for (int64_t row = 0; row < std::ssize(uses); ++row) {
-    if (uses[row] == RowUse::kSkipped) continue;
+    // Only `tabular` cuts a list short, so any other model needs room for the rows held out.
+    if (uses[row] == RowUse::kSkipped && counts_lists_) continue;
     const auto length = static_cast<int32_t>(values.ValuesOf(row).size());
     census_.set_shortest(census_.has_shortest() ? std::min(census_.shortest(), length) : length);
     census_.set_longest(std::max(census_.longest(), length));

@@ -14,6 +14,7 @@
 
 #include "common/text/quoted.h"
 #include "data/encodings/encoder.h"
+#include "data/encodings/lists.h"
 #include "data/formats/batch.h"
 #include "data/formats/label_names.h"
 #include "data/schema.h"
@@ -387,6 +388,8 @@ proto::Schema FitAsStored(const TableCensus& census, bool takes_categories) {
                                          : column.list() ? 0
                                                          : Quantile(SampleOf(column), 0.5));
     }
+    if (!category && rule.label() && IsRagged(column) && !column.fractions())
+      encoding.mutable_fill()->set_value(rule.has_fill() ? rule.fill() : kIgnoredLabel);
     if (category && !rule.label() && !takes_categories) {
       encoding.set_fault(
           storage::BadFile(census.uri(),

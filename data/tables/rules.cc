@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "data/dataset.h"
+#include "data/encodings/lists.h"
 #include "data/formats/columns.h"
 #include "data/formats/label_names.h"
 #include "data/glance.h"
@@ -82,7 +83,8 @@ bool IsWorthCounting(const Description& description, int column, const SurveyTab
   const Column& stored = description.columns[column];
   if (description.only_raw || NeedsEncoding(stored)) return true;
   if (survey.model() != SurveyTable::OWN) return false;
-  if (stored.list) return stored.integers || description.format == "CSV";
+  if (stored.list)
+    return stored.integers || IsPerTokenName(stored.name) || description.format == "CSV";
   return description.format == "CSV" && description.columns.size() <= kMostColumnsSearched;
 }
 

@@ -46,7 +46,9 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
           "What the labels are (default: numbers, unless they can be classes)");
   app.add_flag("--brief", inspect.brief, "Give only the shape and the labels of the first samples")
       ->excludes("--contact-sheet", "--write-schema");
-  app.add_flag("--catalog", inspect.catalog)->group("");  // For python/podring.
+  // These two are for python/podring.
+  app.add_flag("--catalog", inspect.catalog)->group("");
+  app.add_option("--validation-data", inspect.reading.validation_data)->group("");
 }
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {

@@ -15,6 +15,7 @@
 #include "data/transforms/label_maps.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/loss_spec.h"
+#include "driver/job/padded_lists.h"
 #include "models/files/safetensors.h"
 #include "models/files/safetensors_format.h"
 #include "models/graph/calls.h"
@@ -166,6 +167,9 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   }
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();
+  if (!own) {
+    ABSL_RETURN_IF_ERROR(CheckLabelsUnpadded(data.schema()));
+  }
   ABSL_RETURN_IF_ERROR(MetricsFor(ScoringOf(loss, model.graph(), data.classes()), task.metrics,
                                   MonitoredBy(task.training.selection()))
                            .status());

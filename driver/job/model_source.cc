@@ -12,6 +12,8 @@
 #include "common/os/limits.h"
 #include "common/text/flag_checks.h"
 #include "data/dataset.h"
+#include "data/encodings/encoder.h"
+#include "data/encodings/lists.h"
 #include "data/schema.h"
 #include "data/tables/fit.h"
 #include "driver/job/carried_recipe.h"
@@ -19,6 +21,7 @@
 #include "driver/job/importer.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/network.h"
+#include "driver/job/padded_lists.h"
 #include "driver/job/tabular_source.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
@@ -95,6 +98,22 @@ absl::Status AddEncodings(const ModelOptions& options, const ModelUse& use, bool
   return absl::OkStatus();
 }
 
+// A module that an estimator has trained before brings its vocabularies. Its lists are left to
+// PadListsFor, since a trace names those before any training too.
+void KeepTrainedEncodings(const proto::Schema& model, proto::Schema& data) {
+  if (data.table_width() == 0) return;
+  for (const proto::Encoding& trained : model.encodings()) {
+    auto& encodings = *data.mutable_encodings();
+    const auto fitted = std::ranges::find(encodings, NameOf(trained),
+                                          [](const proto::Encoding& each) { return NameOf(each); });
+    if (fitted == encodings.end()) {
+      *encodings.Add() = trained;
+    } else if (!PadsNumbers(trained)) {
+      *fitted = trained;
+    }
+  }
+}
+
 // Gives `use` the encodings that the model is to have.
 absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
                                                const ModelOptions& options, ModelUse& use,
@@ -125,6 +144,7 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
   const ContextOptions& context = launcher.options().context;
   const auto find_catalog = [&] { return FindCatalog(launcher, uri, use.data); };
   if (!IsPythonModel(uri)) return ImportModelFile(context, uri, find_catalog);
+  if (use.surveyor == nullptr) AddListPadding(launcher.on_kubernetes(), use.data);
   ABSL_ASSIGN_OR_RETURN(catalog, find_catalog());
   // A fault in the data is no fault of the model's.
   if (catalog.columns().empty() && !catalog.features().fault().empty()) {
@@ -185,6 +205,8 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
     ABSL_ASSIGN_OR_RETURN(source.saved, ReadOrImport(launcher, options, use, source.catalog));
     const absl::StatusOr<Model> model = Model::Create(source.saved.graph());
     if (!model.ok()) return storage::BadFile(options.model, model.status().message());
+    KeepTrainedEncodings(source.saved.schema(), *use.data.mutable_schema());
+    PadListsFor(source.saved, *use.data.mutable_schema());
 
     if (IsPythonModel(options.model)) {
       source.trace = [context = launcher.options().context, options, catalog = source.catalog,

@@ -7,6 +7,7 @@
 
 #include "common/os/limits.h"
 #include "data/tables/census.h"
+#include "data/tables/list_lengths.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -42,8 +43,11 @@ absl::StatusOr<proto::TableCensus> TableSurveyor::Survey(const proto::DataSpec& 
   }
   ABSL_ASSIGN_OR_RETURN(const int64_t bytes, BytesToSurvey(survey));
   if (bytes == 0) return proto::TableCensus();
-  return bytes > kSmallTableBytes && on_executors ? SurveyWholeTable(survey, on_executors)
+  absl::StatusOr<proto::TableCensus> census = bytes > kSmallTableBytes && on_executors
+                                                  ? SurveyWholeTable(survey, on_executors)
                                                   : SurveyWholeTable(survey, SurveyHere);
+  if (census.ok() && model == SurveyTable::OWN) SettleListLengths(data, *census);
+  return census;
 }
 
 }  // namespace podring

@@ -1,4 +1,4 @@
-"""A small BERT from Hugging Face, as it is. The data has input_ids, attention_mask and labels."""
+"""A small BERT from Hugging Face, as it is. The data has lists of input_ids, and labels."""
 
 from typing import Any
 

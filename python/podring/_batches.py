@@ -9,15 +9,18 @@ import torch
 from torch import Tensor
 
 from podring._errors import PodringError
+from podring._lists import Lists, with_arrays
 from podring._tracing import Parameters
 from podring._tracing.catalog import FEATURES
 from podring._tracing.objective import loss_arity
+from podring._tracing.padding import MADE
 from podring._tracing.parameters import TARGET_NAME
 
 
 class Batch(NamedTuple):
     inputs: dict[str, Tensor]
     labels: dict[str, Tensor]
+    lengths: dict[str, Tensor]  # Of each sample, for those that came as lists.
 
     @property
     def fields(self) -> dict[str, Tensor]:
@@ -37,14 +40,18 @@ class Splitter:
     loss: Any
     labelled: bool  # Whether a batch is expected to end with labels.
     known_inputs: int | None  # How many the model has been given before.
+    expects_lists: bool = False  # Whether it was trained on lists of differing lengths.
 
     def __call__(self, batch: object) -> Batch:
-        features, labels = self._divide(batch)
+        features, labels = self._divide(self._with_arrays(batch))
         if isinstance(features, list | tuple) and len(features) == 1:
             features = features[0]
         inputs = _named(features, FEATURES, self.parameters.name_positions)
         label = "y" if list(inputs) == [FEATURES] else "label"
-        found = Batch(inputs, _named(labels, label, lambda n: [f"label_{i}" for i in range(n)]))
+        labels = _named(labels, label, lambda n: [f"label_{i}" for i in range(n)])
+        lengths = {n: x.lengths for n, x in (inputs | labels).items() if isinstance(x, Lists)}
+        tensors = ({name: _as_tensor(x) for name, x in of.items()} for of in (inputs, labels))
+        found = Batch(next(tensors), next(tensors), lengths)
         shapes = [list(part.shape) for part in found.fields.values()]
         if not inputs or [] in shapes or len({shape[0] for shape in shapes}) > 1:
             listed = " and ".join(map(str, shapes))
@@ -52,6 +59,12 @@ class Splitter:
         if shared := found.inputs.keys() & found.labels.keys():
             raise PodringError(f"{min(shared)!r} names an input and a label; rename one")
         return found
+
+    def _with_arrays(self, batch: object) -> object:
+        if not self.labelled:
+            return with_arrays(batch, of_samples=self.expects_lists and self.known_inputs == 1)
+        # A loader gives the parts of a batch as a list.
+        return with_arrays(tuple(batch) if isinstance(batch, list) else batch)
 
     def _divide(self, batch: Any) -> tuple[Any, Any]:
         if isinstance(batch, Mapping):
@@ -81,10 +94,13 @@ class Splitter:
         targets = parameters.for_targets((), ())
         least = max(len(set(parameters.required) - set(targets)), 1)
         most = parts if parameters.rest else len(set(parameters.positional) - set(targets))
-        if self.known_inputs is not None and least <= self.known_inputs <= parts:
+        made = len(MADE.keys() & parameters.required[1:])  # These may be left to podring.
+        if self.known_inputs is not None and least - made <= self.known_inputs <= parts:
             return self.known_inputs
         if not self.labelled:
             return min(parts, max(most, 1))
+        if made and least - made < parts <= least and self.loss is not None:
+            return parts - 1
         if parts <= least and not (self.loss is None and parts == 2):
             return parts
         count = min(parts - 1, max(most, 1))
@@ -96,7 +112,7 @@ class Splitter:
         return count
 
 
-def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Tensor]:
+def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Any]:
     if isinstance(parts, Mapping):
         named = dict(parts)
     elif isinstance(parts, Sequence) and not isinstance(parts, str):
@@ -109,14 +125,16 @@ def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Tensor]:
             "data must be a URI, a DataLoader or its creator, or arrays, and each input and label "
             f"of a batch an array or a tensor, not ({found})"
         )
-    return {name: _as_tensor(part) for name, part in named.items()}
+    return named
 
 
 def _is_array(part: object) -> bool:
-    return isinstance(part, np.ndarray | Tensor)
+    return isinstance(part, np.ndarray | Tensor | Lists)
 
 
 def _as_tensor(array: Any) -> Tensor:
+    if isinstance(array, Lists):
+        return array.values
     if isinstance(array, Tensor):
         return array.detach().cpu()
     if array.dtype.kind not in "biuf":

@@ -5,7 +5,7 @@ import copy
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,12 +23,35 @@ from torch.utils.data import (
 
 from podring._batches import Batch, Splitter
 from podring._errors import PodringError, warn
+from podring._lists import Collator
 from podring._tracing.catalog import FEATURES
 
 SAMPLES_AT_ONCE = 1024
 MOST_COLOURS = 4
 FILE_NAME = re.compile(r"\w[\w -]*")
 SPLIT_NAME = re.compile(r"train|test|t10k|val(id(ation)?)?(?![a-z])", re.IGNORECASE)
+
+
+@dataclass
+class Extent:
+    """How one part of the batches lies in its file, before any padding to one length."""
+
+    blocks: list[tuple[int, ...]] = field(default_factory=list)  # Each batch's first two sizes.
+    lengths: list[Tensor | None] = field(default_factory=list)  # Its samples', if they were lists.
+
+    @property
+    def longest(self) -> int:
+        return max(block[-1] for block in self.blocks)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(lengths is not None for lengths in self.lengths)
+
+    @property
+    def varies(self) -> bool:
+        return len({block[1:] for block in self.blocks}) > 1 or any(
+            lengths is not None and lengths.min() < lengths.max() for lengths in self.lengths
+        )
 
 
 @dataclass(frozen=True)
@@ -42,6 +65,10 @@ class Stored:
     batch_size: int | None = None
     drop_last: bool = False
     redrawn: str | None = None  # Why its next pass would give other samples, and what to do.
+    extents: dict[str, Extent] = field(default_factory=dict)
+    # Once sequences are padded to one length:
+    pads: dict[str, float] = field(default_factory=dict)  # What each is padded with.
+    made: dict[str, str] = field(default_factory=dict)  # For each added mask, as "tokens:mask".
 
     @property
     def shape(self) -> str | None:
@@ -70,13 +97,25 @@ class Stored:
             raise PodringError(f"a batch has the key {name!r}; use letters, digits and underscores")
         return self.folder / f"{self.column_of(name)}.npy"
 
+    def blocks_of(self, name: str) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Each batch of a part that is not yet padded, with any lengths of its samples."""
+        extent, rest = self.extents[name], (self.inputs | self.labels)[name].shape[1:]
+        with self.file_of(name).open("rb") as file:
+            np.lib.format.read_magic(file)
+            dtype = np.lib.format.read_array_header_1_0(file)[2]
+            for block, lengths in zip(extent.blocks, extent.lengths, strict=True):
+                values = np.fromfile(file, dtype, math.prod((*block, *rest)))
+                yield torch.from_numpy(values).reshape(*block, *rest), lengths
+
     def first_labels(self) -> Tensor:
         return torch.from_numpy(np.load(self.file_of(next(iter(self.labels)))))
 
 
 def store(data: object, folder: Path, split: Splitter, *, training: bool = False) -> Stored:
+    """If a part's length varies, its file can be read only after _padding.pad."""
     if isinstance(data, Dataset):
-        loader = DataLoader(data, batch_size=SAMPLES_AT_ONCE)
+        collate = Collator(expects_lists=split.expects_lists)
+        loader = DataLoader(data, batch_size=SAMPLES_AT_ONCE, collate_fn=collate)
         return replace(store(loader, folder, split, training=training), batch_size=None)
     if isinstance(data, DataLoader) and training:
         return _store_for_training(data, folder, split)
@@ -178,16 +217,23 @@ def _write(batches: Iterable[Batch], folder: Path) -> Stored:
                 continue
             samples += given.samples
             inputs = {name: _as_input(part) for name, part in given.inputs.items()}
-            labels = {name: _as_label(part) for name, part in given.labels.items()}
+            labels = {
+                name: part.float() if name in given.lengths else _as_label(part)
+                for name, part in given.labels.items()
+            }
             if stored is None:
                 firsts = ({name: x[0].clone() for name, x in of.items()} for of in (inputs, labels))
                 stored = Stored(folder, next(firsts), next(firsts))
                 files = {
-                    name: stack.enter_context(_ArrayFile(stored.file_of(name)))
+                    name: stack.enter_context(ArrayFile(stored.file_of(name)))
                     for name in given.fields
                 }
             _check_like(inputs, stored.inputs, "samples")
             _check_like(labels, stored.labels, "targets")
+            for name, part in (inputs | labels).items():
+                extent = stored.extents.setdefault(name, Extent())
+                extent.blocks.append(tuple(part.shape[:2]))
+                extent.lengths.append(given.lengths.get(name))
             for name, x in inputs.items():
                 files[name].append(x.reshape(len(x), -1))
                 whole = whole and (not x.is_floating_point() or torch.equal(x, x.abs().trunc()))
@@ -218,7 +264,13 @@ def _check_like(batch: dict[str, Tensor], first: dict[str, Tensor], what: str) -
         name = what if not (batch and first) else repr(min(batch.keys() ^ first.keys()))
         raise PodringError(f"only some batches have {name}; give them to all")
     for name, part in batch.items():
-        if (part.shape[1:], part.dtype) != (first[name].shape, first[name].dtype):
+        # A sample's first size may differ, as a sequence's length does.
+        sample = first[name]
+        if (part.dim() - 1, part.shape[2:], part.dtype) != (
+            sample.dim(),
+            sample.shape[1:],
+            sample.dtype,
+        ):
             raise PodringError(
                 f"the {what if len(batch) == 1 else f'values of {name!r}'} are {first[name].dtype} "
                 f"{list(first[name].shape)} at first, and then {part.dtype} "
@@ -226,7 +278,7 @@ def _check_like(batch: dict[str, Tensor], first: dict[str, Tensor], what: str) -
             )
 
 
-class _ArrayFile(contextlib.AbstractContextManager["_ArrayFile"]):
+class ArrayFile(contextlib.AbstractContextManager["ArrayFile"]):
     """A .npy file that grows by rows, and exists once it has some."""
 
     def __init__(self, path: Path) -> None:

@@ -178,7 +178,12 @@ class Estimator:
         launch = current_context().launch
         with Job(launch) as job:
             source = self._sources.open(
-                job, data, batch_size or DEFAULT_BATCH_SIZE, given, training=True
+                job,
+                data,
+                batch_size or DEFAULT_BATCH_SIZE,
+                given,
+                training=True,
+                validation_data=validation_data,
             )
             batch_size = _batching(source.stored, batch_size, given)
             epochs, span = self._span(source, epochs, batch_size, given)
@@ -186,10 +191,6 @@ class Estimator:
                 raise PodringError(
                     f"the data is read once, so all epochs would get the first one's draws, as "
                     f"{source.stored.redrawn}, or call fit for one epoch at a time"
-                )
-            if validation_data is not None:
-                given["validation_data"], _ = self._sources.locate(
-                    job, validation_data, batch_size, training=False
                 )
             given["no_shuffle"] = not given.pop("shuffle", True)
             given.setdefault("seed", self._epochs)  # So that a later fit draws anew.

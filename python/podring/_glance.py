@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 
 from podring._context import current_context
 from podring._data import Stored
+from podring._padding import padded_columns
 from podring._program import flags, run
 from podring._tracing import Catalog, Column, Labels
 from podring._tracing.catalog import FEATURES
+from podring._tracing.padding import made_dtype
 
 SUMMARIZED_NUMBERS = 1 << 22
 # The flags that decide what a dataset offers.
@@ -25,7 +28,9 @@ def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:
 
 
 def catalog_at(uri: str, reading: Mapping[str, Any]) -> Catalog:
-    return Catalog.of_message(json.loads(inspect_uri(uri, reading, "--catalog")))
+    """Lists are padded to a length that has room for those of any validation_data."""
+    more = flags(validation_data=reading.get("validation_data"))
+    return Catalog.of_message(json.loads(inspect_uri(uri, reading, "--catalog", *more)))
 
 
 def catalog_of(stored: Stored, trained: Mapping[str, Mapping[str, Any]]) -> Catalog:
@@ -41,6 +46,7 @@ def catalog_of(stored: Stored, trained: Mapping[str, Mapping[str, Any]]) -> Cata
         )
         for name, sample in stored.inputs.items()
     }
+    columns |= {name: replace(columns[name], dtype=made_dtype(name)) for name in stored.made}
     labels = []
     for name, label in stored.labels.items():
         rows = max(SUMMARIZED_NUMBERS // max(label.numel(), 1), 1)
@@ -53,7 +59,12 @@ def catalog_of_schema(schema: Mapping[str, Any], labels: tuple[Labels, ...]) -> 
     """The inputs that a model was trained on."""
     entries = [{"field": f, "integers": f.get("type") == "INTEGERS"} for f in schema["inputs"]]
     columns = {column.name: column for column in map(Column.of_entry, entries)}
-    return _catalog(columns, labels)
+    for name, column in columns.items():
+        if any(source.endswith(":mask") for source in column.sources):
+            columns[name] = replace(column, dtype=made_dtype(name))
+    padded = {name: encoding["length"] for name, encoding in padded_columns(schema).items()}
+    labels = tuple(replace(label, size=padded.get(label.name, label.size)) for label in labels)
+    return replace(_catalog(columns, labels), padded=padded)
 
 
 def _catalog(columns: dict[str, Column], labels: tuple[Labels, ...]) -> Catalog:

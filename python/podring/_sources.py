@@ -1,5 +1,6 @@
 """Turns the data of an estimator's call into flags for a command, and a way to call the model."""
 
+import math
 import os
 import re
 import tempfile
@@ -20,9 +21,10 @@ from podring._errors import PodringError
 from podring._glance import catalog_at, catalog_of, catalog_of_schema
 from podring._job import Job
 from podring._options import DataOptions
+from podring._padding import pad, padded_columns, schema_after
 from podring._preprocessing import Normalization
 from podring._tables import inputs_of, is_table, listed, require_columns, write_table
-from podring._tracing import Catalog, Column, Signature
+from podring._tracing import Catalog, Column, Labels, Signature
 from podring._tracing.catalog import FEATURES
 
 Schema = dict[str, Any]  # That of proto/schema.proto, as JSON.
@@ -52,25 +54,6 @@ class Sources:
         self._config = config
         self._last: Source | None = None
 
-    def locate(
-        self, job: Job, data: object, batch_size: int, *, training: bool, labelled: bool = True
-    ) -> tuple[str, Stored | None]:
-        if isinstance(data, str | os.PathLike):
-            return os.fspath(data), None
-        if is_table(data):
-            return self._store_table(job, data, None)[0], None
-        if callable(data):
-            data = data(self._config, batch_size)
-        known = self._last.signature.inputs if self._last else (self.schema or {}).get("inputs")
-        splitter = Splitter(
-            _tracing.Parameters(self._model),
-            self._loss,
-            labelled or isinstance(data, DataLoader | Dataset),
-            None if labelled or known is None else len(known),
-        )
-        stored = store(data, Path(tempfile.mkdtemp(dir=job.folder)), splitter, training=training)
-        return job.deliver(stored.folder), stored
-
     def open(
         self,
         job: Job,
@@ -81,6 +64,7 @@ class Sources:
         training: bool = False,
         labelled: bool = True,
         keep_cols: Sequence[str] = (),
+        validation_data: object = None,
     ) -> Source:
         """Takes the DataOptions out of `options`."""
         reading = {key: options.pop(key) for key in DataOptions.__annotations__ if key in options}
@@ -110,17 +94,24 @@ class Sources:
             raise PodringError(
                 f"target must be 'class', 'numbers' or 'input', not {reading['target']!r}"
             )
-        if is_table(data):
-            (delivered, uri), stored = self._store_table(job, data, wanted), None
+        stored = None
+        if is_uri_or_table(data):
+            delivered, uri = self._locate(job, data, wanted)
+            validation, here = self._locate(job, validation_data, None)
+            reading["validation_data"] = here or None
         else:
-            uri, stored = self.locate(job, data, batch_size, training=training, labelled=labelled)
-            delivered = uri
+            splits = [self._store(job, data, batch_size, training=training, labelled=labelled)]
+            if validation_data is not None:
+                splits.append(self._store(job, validation_data, splits[0].batch_size or batch_size))
+            stored, *others = pad(splits, self._model, self.schema)
+            delivered = uri = job.deliver(stored.folder)
+            validation = job.deliver(others[0].folder) if others else ""
         try:
             with _tracing.preserved(self._model, large_weights=True):
                 source = self._of(uri, stored) if stored else self._at(uri, _as_flags(reading))
         except _tracing.TraceError as error:
             raise PodringError(str(error)) from error
-        source.flags["data"] = delivered
+        source.flags.update(data=delivered, validation_data=validation or None)
         self._last = source = replace(source, uri=uri)
         return source
 
@@ -132,7 +123,7 @@ class Sources:
         if source.stored is None:
             self.schema, self.class_order = trained.schema, trained.class_order
         elif self.schema is None:
-            self.schema = {"inputs": (trained.schema or {})["inputs"]}
+            self.schema = schema_after(source.stored, (trained.schema or {})["inputs"])
 
     def restore(self, saved: Checkpoint) -> None:
         self.normalization, self.schema = saved.normalization, saved.schema
@@ -147,8 +138,43 @@ class Sources:
         same = {name for names in trained.values() for name in names} == set(columns)
         return trained if same else {}
 
-    def _store_table(self, job: Job, table: object, wanted: list[str] | None) -> tuple[str, str]:
-        """Where the executors find it, and where it is here."""
+    def _store(
+        self,
+        job: Job,
+        data: object,
+        batch_size: int,
+        *,
+        training: bool = False,
+        labelled: bool = True,
+    ) -> Stored:
+        if callable(data):
+            data = data(self._config, batch_size)
+        splitter = Splitter(
+            _tracing.Parameters(self._model),
+            self._loss,
+            labelled or isinstance(data, DataLoader | Dataset),
+            None if labelled else self._known_inputs(),
+            expects_lists=bool(padded_columns(self.schema)),
+        )
+        return store(data, Path(tempfile.mkdtemp(dir=job.folder)), splitter, training=training)
+
+    def _known_inputs(self) -> int | None:
+        """How many the data has given the model before, without the masks that podring made."""
+        if self._last is not None and self._last.stored is not None:
+            return len(self._last.stored.inputs) - len(self._last.stored.made)
+        if self._last is not None:
+            signature = self._last.signature
+            sources = [signature.columns.get(name) for name in signature.inputs]
+        else:
+            sources = [field.get("columns") for field in (self.schema or {}).get("inputs", ())]
+        given = [of for of in sources if not (of and of[0].endswith((":mask", ":length")))]
+        return len(given) or None
+
+    def _locate(self, job: Job, table: object, wanted: list[str] | None) -> tuple[str, str]:
+        """Where the executors find a table, and where it is here. Empty for None."""
+        if not is_table(table):
+            uri = os.fspath(table) if isinstance(table, str | os.PathLike) else ""
+            return uri, uri
         folder = Path(tempfile.mkdtemp(dir=job.folder))
         write_table(table, folder / "table.parquet", wanted)
         return job.deliver(folder), str(folder)
@@ -158,7 +184,10 @@ class Sources:
         if len(trained) == len(stored.inputs) == 1:
             trained = dict(zip(stored.inputs, trained.values(), strict=True))
         catalog = catalog_of(stored, trained)
-        signature = self._aimed("", self._bind(catalog), catalog)
+        padded_label = bool(stored.pads.keys() & stored.labels.keys())
+        signature = self._aimed(
+            "", replace(self._bind(catalog), padded_label=padded_label), catalog
+        )
         inputs = [
             {
                 "name": name,
@@ -182,7 +211,9 @@ class Sources:
         # Arrays may have given the inputs other names than training did.
         is_stale = trained and last and list(last.signature.inputs) != trained
         anew = "shape" in reading or (not schema and reading.keys() & {"input", "ignore_columns"})
-        last = None if anew or is_stale else last
+        # Lists are padded as in training, or else as these need, whatever the last data held.
+        is_padded = last and (last.signature.encodings or (last.stored and last.stored.pads))
+        last = None if anew or is_stale or is_padded else last
         if self._last is not None and self._last.flags.get("target"):
             reading.setdefault("target", self._last.flags["target"])
         labels = [c for label in (schema or {}).get("labels", ()) for c in label.get("columns", ())]
@@ -194,7 +225,7 @@ class Sources:
             schema = schema or last.schema
         else:
             known = catalog_of_schema(schema, catalog.labels) if schema and not anew else catalog
-            signature = self._bind(known)
+            signature, catalog = self._bind(known), replace(catalog, labels=known.labels)
         signature = self._aimed(reading.get("target", ""), signature, catalog)
         flags = {"data": uri, "class_order": self.class_order, **reading}
         return Source(flags, signature, schema, self.normalization)
@@ -221,10 +252,11 @@ class Sources:
 
     def _aimed(self, aim: str, signature: Signature, catalog: Catalog) -> Signature:
         """Data without labels gets the targets of the last data."""
-        if catalog.labels or aim or self._last is None:
-            return _tracing.with_targets(
-                aim.upper(), self._model, self._loss, signature, catalog.labels
-            )
+        labels = catalog.labels
+        if not labels and (labels := self._padded_labels(signature)):
+            signature = replace(signature, padded_label=True)
+        if labels or aim or self._last is None:
+            return _tracing.with_targets(aim.upper(), self._model, self._loss, signature, labels)
         last = self._last.signature
         return replace(
             signature,
@@ -232,6 +264,21 @@ class Sources:
             targets=(signature.sample,) if last.targets_input else last.targets,
             label_names=last.label_names,
         )
+
+    def _padded_labels(self, signature: Signature) -> tuple[Labels, ...]:
+        """Those of earlier data. If there was one for each token, they follow the new length."""
+        lists = padded_columns(self.schema).values()
+        sizes = [encoding["length"] for encoding in lists if encoding["source"].get("label")]
+        if self._last is not None and self._last.signature.padded_label:
+            size, tokens = (
+                self._last.signature.targets[0].numel(),
+                self._last.signature.sample.numel(),
+            )
+        elif self.schema and sizes:
+            size, tokens = sizes[0], math.prod(map(int, self.schema["inputs"][0]["dims"]))
+        else:
+            return ()
+        return (Labels(signature.sample.numel() if size == tokens else size, whole=True),)
 
 
 def is_uri_or_table(data: object) -> bool:

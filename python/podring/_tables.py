@@ -8,6 +8,7 @@ from typing import Any
 
 from podring._errors import PodringError
 from podring._tracing import Parameters
+from podring._tracing.padding import lacking
 
 # Both libraries are optional, and whoever has such a table has imported its own.
 Table = Any
@@ -59,6 +60,8 @@ def read_predictions(path: Path, data: object, keep_cols: Sequence[str]) -> Tabl
 def inputs_of(feature_cols: Sequence[str], parameters: Parameters) -> dict[str, list[str]]:
     """Columns go to the parameters of their names, or to the only one, or in order as in Orca."""
     names = parameters.required or parameters.positional[:1]
+    if len(feature_cols) < len(names):
+        names = [name for name in names if name not in lacking(parameters, feature_cols)]
     if set(feature_cols) <= set(parameters.names):
         return {column: [column] for column in feature_cols}
     unnamed = [name for name in names if name not in feature_cols]

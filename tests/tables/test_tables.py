@@ -257,3 +257,17 @@ def test_python_finds_trained_columns_in_any_order(podring, dice):
     loss = nn.functional.mse_loss(estimator.get_model()(inputs), labels).item()
     figures = estimator.evaluate(data, feature_cols=["a", "b"], label_cols=["y", "z"])
     assert figures["val_loss"] == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.usefixtures("podring")
+def test_a_second_fit_keeps_the_vocabulary():
+    class Lookup(torch.nn.Embedding):
+        def forward(self, city):
+            return super().forward(city).view(-1, 2)
+
+    model = Lookup(3, 2)
+    estimator = Estimator.from_torch(model=model, loss=torch.nn.CrossEntropyLoss())
+    for cities in ("aab", "bba"):
+        estimator.fit(pd.DataFrame({"city": list(cities), "label": [0, 0, 1]}))
+    predictions = estimator.predict(pd.DataFrame({"city": ["a", "b"]}))
+    np.testing.assert_allclose(predictions, model.weight.detach()[1:])

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from .catalog import FEATURES, Catalog, Column
 from .errors import TraceError, describe
+from .graph import Json
 from .labels import CLASS, Labels
 from .outputs import tensors_of
+from .padding import IGNORED_LABEL, list_encoding, pad_id_of, with_masks
 from .parameters import Parameters
 from .probing import EXAMPLE_BATCH, in_mode
 from .search import search
@@ -27,6 +29,7 @@ MOST_LISTED = 12
 def bind(model: nn.Module, catalog: Catalog, *, has_loss: bool) -> Signature:
     """The first way to call the model that runs. Its targets are left for with_targets."""
     parameters = Parameters(model)
+    catalog = with_masks(parameters, catalog)
     labels = [label.name for label in catalog.labels]
     targets = parameters.for_targets(labels, catalog.columns)
     missing = [name for name in parameters.required if name not in (*targets, *catalog.columns)]
@@ -44,7 +47,11 @@ def bind(model: nn.Module, catalog: Catalog, *, has_loss: bool) -> Signature:
         except TraceError as error:
             failures.append(error)
         else:
-            return replace(signature, label_names=tuple(labels))
+            encodings = _list_encodings(model, catalog, layout[1])
+            padded = any(name in catalog.padded for name in labels)
+            return replace(
+                signature, label_names=tuple(labels), encodings=encodings, padded_label=padded
+            )
     if failures and not (presumed and catalog.columns):
         raise failures[0]
     for column in catalog.columns.values():
@@ -62,6 +69,17 @@ def bind(model: nn.Module, catalog: Catalog, *, has_loss: bool) -> Signature:
         f"forward takes {_listed(lacking) or 'no input'}, but the data has {offered}; "
         "name the parameters after the columns, or pass --input PARAMETER=COLUMN,..."
         + (f" (with the label as {targets[0]!r}, {failures[0]})" if failures else "")
+    )
+
+
+def _list_encodings(model: nn.Module, catalog: Catalog, inputs: list[Column]) -> tuple[Json, ...]:
+    """The first list that forward takes is that of the tokens, and so gets the model's pad id."""
+    tokens = next((column.sources[0] for column in inputs if catalog.is_list(column)), "")
+    labels = {label.name: IGNORED_LABEL for label in catalog.labels}
+    pads = {tokens: pad_id_of(model) or 0} | labels
+    return tuple(
+        list_encoding(name, length, pads.get(name, 0), label=name in labels)
+        for name, length in catalog.padded.items()
     )
 
 

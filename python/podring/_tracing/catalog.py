@@ -67,13 +67,20 @@ class Catalog:
     features: Column | None = None  # All of them as one tensor.
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[Labels, ...] = ()
+    padded: dict[str, int] = field(default_factory=dict)  # The length of each list, by column.
 
     @classmethod
     def of_message(cls, message: dict[str, Any]) -> Catalog:
         features = message.get("features", {})
-        columns = map(Column.of_entry, message.get("columns", ()))
+        columns = list(map(Column.of_entry, message.get("columns", ())))
+        padded = {c.name.removesuffix(":mask"): c.size for c in columns if c.name.endswith(":mask")}
+        derived = {f"{name}:{part}" for name in padded for part in ("mask", "length")}
         return cls(
             Column.of_entry(features) if "field" in features else None,
-            {column.name: column for column in columns},
+            {column.name: column for column in columns if column.name not in derived},
             tuple(map(Labels.of_entry, message.get("labels", ()))),
+            padded,
         )
+
+    def is_list(self, column: Column | None) -> bool:
+        return column is not None and len(column.sources) == 1 and column.sources[0] in self.padded

@@ -14,6 +14,7 @@ from .errors import TraceError
 from .graph import LOSS, Json
 from .labels import WHOLE_NUMBER
 from .outputs import parts_of, tensors_of
+from .padding import IGNORED_LABEL
 from .parameters import Parameters
 from .probing import batch_of, in_mode
 from .signature import Signature
@@ -44,6 +45,8 @@ class Objective(nn.Module):
     def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
         inputs = tensors[: len(self.signature.inputs)]
         targets = tensors[len(inputs) :] or inputs[:1]
+        if (ignored := self.signature.ignore_index) is not None:
+            targets = tuple(y.masked_fill(y == IGNORED_LABEL, ignored) for y in targets)
         output = self.signature.call(self.model, inputs, targets)
         scalars = {name: tensor for name, tensor in tensors_of(output) if tensor.dim() == 0}
         count = sum(tensor.dim() == 0 for _, tensor in tensors_of(output))

@@ -19,13 +19,13 @@ class Parameters:
         self.required = [p.name for p in named if p.default is p.empty]
         self.positional = [p.name for p in named if p.kind < p.VAR_POSITIONAL]
         # Others are settings, such as `beta=1.0`.
-        self._tensors = [p.name for p in named if p.default is p.empty or p.default is None]
+        self.tensors = [p.name for p in named if p.default is p.empty or p.default is None]
         self.rest = next((p.name for p in every if p.kind is p.VAR_POSITIONAL), None)
         self.rest_by_name = next((p.name for p in every if p.kind is p.VAR_KEYWORD), None)
 
     def for_targets(self, labels: Collection[str], columns: Collection[str]) -> tuple[str, ...]:
         """Those that take the labels, given the names of these and of the other columns."""
-        free = [name for name in self._tensors[1:] if name not in columns]
+        free = [name for name in self.tensors[1:] if name not in columns]
         if labels and all(label in free for label in labels):
             return tuple(labels)
         likely = [name for name in free if TARGET_NAME.fullmatch(name) or name in labels]

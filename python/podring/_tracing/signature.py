@@ -23,6 +23,10 @@ class Signature:
     target_parameters: tuple[str, ...] = ()  # Those of forward that take the targets.
     targets: tuple[Tensor, ...] = (CLASS,)  # One sample of each. It may be the lone input itself.
     label_names: tuple[str, ...] = ()
+    # Of lists that are padded:
+    encodings: tuple[dict[str, Any], ...] = ()  # Those of a table's columns.
+    padded_label: bool = False
+    ignore_index: int | None = None  # The loss's, if it is not what the label is padded with.
 
     @property
     def sample(self) -> Tensor:

@@ -17,8 +17,9 @@ from torch import Tensor, nn
 from .broadcasting import BroadcastWatcher
 from .errors import TraceError, describe
 from .labels import CLASS, WHOLE_NUMBER, Labels
-from .objective import NoLossError, Objective, built_in_loss, loss_arity
+from .objective import NoLossError, Objective, built_in_loss, is_torchs, loss_arity
 from .outputs import tensors_of
+from .padding import IGNORED_LABEL, ignore_index_in
 from .parameters import Parameters
 from .probing import batch_of, first_that_runs, in_mode, try_out
 from .search import search
@@ -40,7 +41,26 @@ def with_targets(
         if not (is_optional and isinstance(error.__cause__, NoLossError)):
             raise
         return with_targets(aim, model, loss, replace(signature, target_parameters=()), labels)
-    return replace(signature, targets=targets, label_names=tuple(label.name for label in labels))
+    names = tuple(label.name for label in labels)
+    signature = replace(signature, targets=targets, label_names=names)
+    if signature.padded_label and labels and not signature.targets_input:
+        return replace(signature, ignore_index=_other_ignore_index(model, loss, signature))
+    return signature
+
+
+def _other_ignore_index(model: nn.Module, loss: Any, signature: Signature) -> int | None:
+    """What the padding of a label must become for the loss to leave it out, if it must change."""
+    batches = map(batch_of, (*signature.inputs.values(), *signature.targets))
+    try:
+        found = ignore_index_in(lambda: try_out(Objective(model, loss, signature), *batches))
+    except Exception as error:
+        raise TraceError(f"the model cannot be traced: {describe(error)}") from error
+    if found is None and is_torchs(loss):
+        raise TraceError(
+            f"the labels are lists that are padded with {IGNORED_LABEL}, which this loss would "
+            f"take for a target; write one that leaves out `labels == {IGNORED_LABEL}`"
+        )
+    return None if found == IGNORED_LABEL else found
 
 
 def _targets(aim: str, objective: Objective, labels: Sequence[Labels]) -> tuple[Tensor, ...]:

@@ -1,5 +1,7 @@
 """The nets that the engine was tuned on."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
@@ -53,8 +55,8 @@ class Recurrent(nn.Module):
 
 def bert() -> nn.Module:
     """Hugging Face's, as it is."""
-    from transformers import BertConfig, BertForSequenceClassification  # noqa: PLC0415
+    from transformers import BertConfig, BertForSequenceClassification
 
-    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4}
-    sizes |= {"num_hidden_layers": 4, "vocab_size": VOCABULARY, "num_labels": CLASSES}
+    sizes: dict[str, Any] = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 4}
+    sizes |= {"num_attention_heads": 4, "vocab_size": VOCABULARY, "num_labels": CLASSES}
     return BertForSequenceClassification(BertConfig(**sizes))  # type: ignore[no-untyped-call]

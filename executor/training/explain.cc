@@ -73,7 +73,9 @@ absl::StatusOr<std::map<StepPart, double>> MedianSeconds(TrainStep& train_step, 
   for (int step = 0; step < train_step.epoch_plan().steps(); ++step) {
     if (step >= kWarmUpSteps + kFewestTimedSteps && absl::Now() > deadline) break;
     stopwatch.Start();
-    ABSL_RETURN_IF_ERROR(train_step.Step(step).status());
+    // Noise can make the loss NaN, as when it is all padding.
+    const absl::Status status = train_step.Step(step).status();
+    if (!status.ok() && !absl::IsAborted(status)) return status;
     if (step < kWarmUpSteps) continue;
     std::map<StepPart, double> sums;
     for (const auto& lap : stopwatch.laps()) sums[{lap.phase, lap.step}] += lap.seconds;

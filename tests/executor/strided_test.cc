@@ -165,6 +165,70 @@ TEST(StridedStage, Conv1d) {
   });
 }
 
+// [batch, channels, height, width]
+Term Image(Net& t, int channels, int height, int width) {
+  return t.Reshape(t.Transpose(t.Sequence(int64_t{height} * width, channels), 1, 2),
+                   {Batch(), channels, height, width});
+}
+// No stage in the lanes takes weights that are computed.
+Term Filters(Net& t, const Net::Dims& dims) { return t("clone", {t.Parameter(dims)}); }
+
+TEST(StridedStage, Conv2d) {
+  CheckStrided({60, "conv1d"}, [](Net& t) {
+    const int kind = t.Between(0, 3);
+    const int groups = kind > 1 ? 1 : kind == 0 ? t.Between(2, 80) : 2;
+    const int in = kind == 0 ? 1 : t.Between(1, 20);
+    const int out = groups * (kind == 0 ? 1 : t.Between(1, 40));
+    const auto pair = [&](int low, int high) {
+      return List({t.Between(low, high), t.Between(low, high)});
+    };
+    const Term x = Image(t, in * groups, t.Between(7, 12), t.Between(7, 12));
+    const Term weight = Filters(t, {out, in, t.Between(1, 4), t.Between(1, 4)});
+    return t("conv2d", {x, weight, t.Bias(out), pair(1, 3), pair(0, 3), pair(1, 2), groups});
+  });
+}
+
+TEST(StridedStage, WinogradConvolution) {
+  CheckStrided({8, "Winograd"}, [](Net& t) {
+    const int in = t.Between(40, 70);
+    const int out = t.Between(40, 70);
+    const Term x = Image(t, in, t.Between(19, 30), t.Between(19, 30));
+    const Term weight = Filters(t, {out, in, 3, 3});
+    return t("conv2d", {x, weight, t.Bias(out), 1, List({t.Between(0, 2), t.Between(0, 2)})});
+  });
+}
+
+TEST(StridedStage, LayersOfImages) {
+  CheckStrided({70, "conv1d"}, [](Net& t) {
+    const int channels = 2 * t.Between(1, 40);
+    const Term x = Image(t, channels, 2 * t.Between(2, 5), 3 * t.Between(2, 4));
+    const auto pair = [&](int low, int high) {
+      return List({t.Between(low, high), t.Between(low, high)});
+    };
+    const std::vector<std::function<Term()>> choices = {
+        [&] { return t("max_pool2d", {x, pair(2, 3), pair(1, 3), pair(0, 1), 1, t.Toss()}); },
+        [&] {
+          return t("max_pool1d", {t("flatten.using_ints", {x, 2}), 3, 2, 1, t.Between(1, 2)});
+        },
+        [&] { return t("avg_pool2d", {x, pair(2, 3), pair(1, 3), pair(0, 1)}); },
+        [&] { return t("adaptive_avg_pool2d", {x, List({t.Between(1, 2), t.Toss() ? 1 : 3})}); },
+        [&] { return t("upsample_nearest2d.vec", {x, {}, List({2.0, t.Toss() ? 1.0 : 3.0})}); },
+        [&] {
+          return t("group_norm", {x, t.Toss() ? 2 : channels / 2, t.Bias(channels), {}, 1e-2});
+        },
+        [&] {
+          const Term weight = Filters(t, {channels, 5, 2, 3});
+          return t("conv_transpose2d.input", {x, weight, t.Bias(5), List({2, 3})});
+        },
+        [&] {
+          const Term kept =
+              t("bernoulli_.float", {t("empty.memory_format", {List({Batch(), 1, 1, 1})}), 0.6});
+          return t("mul.Tensor", {x, t("div_.Tensor", {kept, 0.6})});
+        }};
+    return choices[t.Between(0, static_cast<int>(choices.size()) - 1)]();
+  });
+}
+
 TEST(StridedStage, RecurrentLayers) {
   CheckStrided({60, "conv1d"}, [](Net& t) {
     constexpr std::pair<const char*, int> kKinds[] = {
@@ -365,6 +429,7 @@ TEST(StridedStage, ViewsArithmeticAndReductions) {
           [&] { return t("mul.Tensor", {x, t("var.dim", {y, List({axis}), t.Toss(), true})}); },
           [&] { return t(t.Toss() ? "softmax.int" : "log_softmax.int", {x, axis}); },
           [&] { return t("dropout", {x, 0.3, true}); },
+          [&] { return t("mul.Tensor", {x, t("exp", {t("neg", {t.Parameter({})})})}); },
           [&] { return part(t("cat", {List({x, y}), axis}), t.Between(0, 2)); },
           [&] {
             return t("select.int", {t("stack", {List({x, y}), axis}), axis, t.Between(-2, 1)});
@@ -425,20 +490,41 @@ TEST(StridedStage, HasLibTorchRunACallThatItCannotBeCutOffFrom) {
   });
 }
 
+TEST(StridedStage, BatchNormOfChannelsThatAreNotInOrder) {
+  CheckStrided({4, "conv1d"}, [](Net& t) {
+    const Term x = t.Reshape(t.Transpose(t.Sequence(3, 4), 1, 2), {Batch(), 12, 1});
+    const Term mean = t.Weight({12}, false, "running_mean");
+    const Term variance = t.Weight({12}, false, "running_var");
+    return t("batch_norm", {x, {}, {}, mean, variance, true, 0.2, 0.1, false});
+  });
+}
+
+TEST(StridedStage, HeadsThatShareTheirWeightsShareTheirDropout) {
+  CheckStrided({4, "softmax"}, [](Net& t) {
+    const Term x = t.Sequence(5, 6);
+    const Term weights = t("softmax.int", {t("matmul", {x, t.Transpose(x, 1, 2)}), -1});
+    const Term values = t.Transpose(t.Reshape(x, {Batch(), 5, 3, 2}), 1, 2);
+    return t("matmul", {t("unsqueeze", {t("dropout", {weights, 0.4, true}), 1}), values});
+  });
+}
+
 // The lowering would take the write for a new value, which the older view does not see.
 TEST(StridedStage, LeavesAWriteThroughAViewToLibTorch) {
   PinLibraries(BestIsa().value());
-  Net t(0);
-  const Term x = t.Sequence(5, 6);
-  t("mul_.Tensor", {t("select.int", {x, 1, 2}), 3});
-  const Term output = t.Linear(x, 6, 4);
-  const Case test = {.model = Model::Create(std::move(t).Import(output)).value(),
-                     .capacity = 3,
-                     .samples = 3,
-                     .parts = 1,
-                     .replicas = 1};
-  ExpectClose(Bench(test, proto::TrainingSpec::AUTO).Run(),
-              Bench(test, proto::TrainingSpec::TORCH).Run());
+  for (const bool through_dropout : {false, true}) {
+    Net t(0);
+    const Term x = t.Sequence(5, 6);
+    t("mul_.Tensor",
+      {through_dropout ? t("dropout", {x, 0.0, true}) : t("select.int", {x, 1, 2}), 3});
+    const Term output = t.Linear(x, 6, 4);
+    const Case test = {.model = Model::Create(std::move(t).Import(output)).value(),
+                       .capacity = 3,
+                       .samples = 3,
+                       .parts = 1,
+                       .replicas = 1};
+    ExpectClose(Bench(test, proto::TrainingSpec::AUTO).Run(),
+                Bench(test, proto::TrainingSpec::TORCH).Run());
+  }
 }
 
 TEST(PackByLifetime, SharesMemoryOnlyBetweenBlocksThatNeverMeet) {

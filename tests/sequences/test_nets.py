@@ -9,10 +9,10 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tests.e2e.results import assert_refused, summary
 from tests.importing.steps import error_ratios, podring_step, pytorch_step, save_batch
 from tests.parity.rounding import FACTOR
 from tests.sequences import nets_model
-from tests.e2e.results import assert_refused, summary
 
 SAMPLES = 13
 

@@ -86,6 +86,18 @@ struct Axis<4> {
             Plus((t[1] - t[2]) * (kA * kAtA), kB * kAtB, t[3] - t[4]),
             Plus(Plus(t[5], kA2, even_a), kB2, even_b)};
   }
+  static Line<6> InputTermsAdjoint(Line<6> t) {
+    const Vec even_a = t[1] + t[2];
+    const Vec odd_a = Plus(t[5] * -kA2, kA, t[1] - t[2]);
+    const Vec even_b = t[3] + t[4];
+    const Vec odd_b = (t[3] - t[4]) * kB;
+    return {t[0] * (kA2 * kB2),
+            Plus(odd_a * -kB2, -kA2, odd_b),
+            Plus(Plus(t[0] * -(kA2 + kB2), -kB2, even_a), -kA2, even_b),
+            Plus(odd_a + odd_b, -kB2, t[5]),
+            t[0] + even_a + even_b,
+            t[5]};
+  }
   static Line<6> ResultsAdjoint(Line<4> y) {
     const Vec even_a = Plus(y[0], kA2, y[2]);
     const Vec odd_a = Plus(y[1], kA2, y[3]);

@@ -127,7 +127,8 @@ void GatherInputs(const Model& model, Group& group) {
 absl::StatusOr<std::vector<Group>> Fuse(const Model& model, const FusionOptions& options) {
   std::vector<Group> groups = MatchCalls(model, options.target);
   DropBypassedCalls(model, groups);
-  if (options.target) groups = FuseRuns(model, TakeStridedRuns(model, std::move(groups)));
+  if (options.target)
+    groups = FuseRuns(model, TakeStridedRuns(model, std::move(groups), options.lanes_idle));
   ReturnLightRunsToLibTorch(groups);
   groups = MergeLibTorchCalls(model, std::move(groups), options.several_cores);
 

@@ -17,11 +17,20 @@ struct Piece {
   std::vector<Group> groups;
   std::vector<int> calls;
   strided::Fit fit = strided::Fit::kNone;
-  bool in_lanes = false;  // Whether stages with the batch in the lanes could take it.
+  bool in_lanes = false;  // Whether stages with the batch in the lanes do it well.
   bool flat = false;      // Whether each sample's part of its result is one row.
 };
 
-std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups) {
+// Smaller maps have too few rows for a product, and are always faster in the lanes.
+bool ConvolvesLargeMap(const Model& model, const proto::Call& call) {
+  constexpr int64_t kLargeMap = 96 * 96;
+  if (!IsOneOf(call, {"conv2d"}) || !call.arguments(0).has_value()) return false;
+  return ShapeOfDims(DimsOfSample(model.value(call.arguments(0).value()))).plane() >= kLargeMap;
+}
+
+std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups, bool lanes_idle) {
+  const bool has_photos = std::ranges::any_of(
+      model.function().calls(), [&](const auto& call) { return ConvolvesLargeMap(model, call); });
   std::vector<Piece> pieces;
   for (Group& group : groups) {
     if (pieces.empty() || !model.call(group.calls.front()).joined()) pieces.emplace_back();
@@ -32,8 +41,11 @@ std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups) {
     const std::optional<Match>& match = piece.groups.front().match;
     const auto& results = model.call(piece.calls.back()).results();
     piece.flat = results.empty() || results[0].dims_size() <= 2;
-    piece.in_lanes = match || tuned::CanFuse(model, piece.calls.front());
-    if (!match || !match->heavy || !piece.flat) piece.fit = strided::FitOf(model, piece.calls);
+    const bool convolves = BaseName(model.call(piece.calls.front())).starts_with("conv");
+    piece.in_lanes = convolves ? match && (!has_photos || !lanes_idle)
+                               : match || tuned::CanFuse(model, piece.calls.front());
+    const bool stays = match && match->heavy && (convolves ? !has_photos : piece.flat);
+    if (!stays) piece.fit = strided::FitOf(model, piece.calls);
   }
   return pieces;
 }
@@ -66,8 +78,8 @@ bool IsWorthwhile(std::span<const Piece> run) {
 
 }  // namespace
 
-std::vector<Group> TakeStridedRuns(const Model& model, std::vector<Group> groups) {
-  std::vector<Piece> pieces = PiecesOf(model, std::exchange(groups, {}));
+std::vector<Group> TakeStridedRuns(const Model& model, std::vector<Group> groups, bool lanes_idle) {
+  std::vector<Piece> pieces = PiecesOf(model, std::exchange(groups, {}), lanes_idle);
   LeaveOutEscapingIntegers(model, pieces);
   const bool wanted = std::ranges::any_of(pieces, CallsForStrides);
   const auto fits = [](const Piece& piece) { return piece.fit != strided::Fit::kNone; };

@@ -64,7 +64,7 @@ std::vector<StagePlan> CutStages(const Program& program, const Model& model) {
       waiting.push_back(task);
       continue;
     }
-    stage_for(op->heavy()).body.push_back(task);
+    stage_for(op->heavy() || op->serves_next).body.push_back(task);
     for (const Operand& operand : op->operands) {
       if (operand.written()) written.insert(operand.view.buffer);
     }
@@ -87,7 +87,7 @@ class Differentiation {
       differentiable_[i] = (buffer.input && has_gradient) ||
                            (buffer.variable != nullptr && buffer.variable->trained());
       begun_[i] = (buffer.output && has_gradient) || context.begun.contains(buffer.variable) ||
-                  (buffer.input && has_gradient && !IsOwed(outer->gradient));
+                  (buffer.input && has_gradient && !IsFirstToWrite(outer->gradient));
     }
   }
 
@@ -111,7 +111,7 @@ class Differentiation {
 
  private:
   // Two inputs may be views of one value, and then share a gradient.
-  bool IsOwed(const float* gradient) const {
+  bool IsFirstToWrite(const float* gradient) const {
     return std::ranges::any_of(context_.inputs, [&](const Tensor& input) {
       return input.gradient == gradient && !input.accumulate;
     });

@@ -28,7 +28,7 @@ struct Task {
 // The gradient of a shared buffer, to which a stage adds.
 struct SharedGradient {
   int buffer = 0;
-  bool begun = false;
+  bool begun = false;  // Whether a later stage has written to it, so that it must not be cleared.
   int64_t size = 0;
   Place total;
   Place part;  // Where parts other than the first sum theirs, if the stage's body adds to it.

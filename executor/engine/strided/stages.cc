@@ -200,17 +200,16 @@ Fit FitOf(const Model& model, std::span<const int> calls) {
         outputs.push_back(result.id());
     }
   }
-  const std::optional<Program> program = Lower(model, calls, outputs, /*bf16=*/false);
+  const std::optional<Program> program = Lower(model, calls, outputs, {});
   if (!program) return Fit::kNone;
   if (std::ranges::any_of(program->ops, &Op::heavy)) return Fit::kHeavy;
-  const auto delegates = [](const auto& op) { return op->name() == "LibTorch"; };
-  return std::ranges::any_of(program->ops, delegates) ? Fit::kNone : Fit::kLight;
+  return std::ranges::any_of(program->ops, &Op::delegates) ? Fit::kNone : Fit::kLight;
 }
 
 absl::StatusOr<std::vector<NamedStage>> MakeStages(const StageContext& context, proto::Isa isa,
                                                    bool bf16) try {
   const auto program = std::make_shared<Program>(
-      Lower(context.model, context.calls, context.output_ids, bf16).value());
+      Lower(context.model, context.calls, context.output_ids, {context.capacity, bf16}).value());
   const Machine machine = {.context = context, .kernels = StridedKernels(isa)};
   std::vector<StagePlan> plans = Schedule(*program, context);
   AssignPlaces(*program, plans, machine);

@@ -44,7 +44,8 @@ std::optional<int> BatchAxisOf(const proto::Call& call) {
   if (IsOneOf(call, {"gru", "lstm", "rnn_relu", "rnn_tanh"}) && call.op().ends_with(".input")) {
     return 1;  // Time comes first within these.
   }
-  if (!IsOneOf(call, {"dropout", "feature_dropout", "scaled_dot_product_attention"})) {
+  if (!IsOneOf(call, {"dropout", "feature_dropout", "scaled_dot_product_attention"}) &&
+      call.op() != "aten::bernoulli_.float") {
     return std::nullopt;
   }
   const auto& dims = call.results(0).dims();

@@ -43,9 +43,11 @@ std::vector<at::Tensor> PackedRnn(const at::Tensor& input, const at::Tensor& len
   };
   if (kind == "lstm") {
     std::tie(results[0], results[1], results.at(2)) =
-        run([&](auto x, auto n, auto... rest) { return at::lstm(x, n, states, rest...); });
+        run([&](const auto& x, const auto& n, auto... rest) {
+          return at::lstm(x, n, states, rest...);
+        });
   } else {
-    std::tie(results[0], results.at(1)) = run([&](auto x, auto n, auto... rest) {
+    std::tie(results[0], results.at(1)) = run([&](const auto& x, const auto& n, auto... rest) {
       if (kind == "gru") return at::gru(x, n, states[0], rest...);
       return kind == "rnn_tanh" ? at::rnn_tanh(x, n, states[0], rest...)
                                 : at::rnn_relu(x, n, states[0], rest...);

@@ -35,7 +35,8 @@ for _layer in LAYERS:
 
 torch.library.define(
     f"{NAMESPACE}::packed_rnn",
-    f"(Tensor input, Tensor lengths, Tensor[] hx, Tensor[] params, str kind, {SETTINGS}) -> Tensor[]",
+    f"(Tensor input, Tensor lengths, Tensor[] hx, Tensor[] params, str kind, {SETTINGS})"
+    " -> Tensor[]",
 )
 torch.library.register_fake(
     f"{NAMESPACE}::packed_rnn", lambda x, _, hx, *settings: list(_results(x, hx, *settings, True))

@@ -23,8 +23,8 @@ class Packed(rnn.PackedSequence):
     padded: Tensor  # [batch, time, ...]
     lengths: Tensor
 
-    def __new__(cls, padded: Tensor, lengths: Tensor) -> Any:
-        packed = tuple.__new__(cls, (None,) * len(cls._fields))  # type: ignore[type-var]
+    def __new__(cls, padded: Tensor, lengths: Tensor) -> Packed:
+        packed = tuple.__new__(cls, (None,) * len(cls._fields))
         packed.padded, packed.lengths = padded, lengths
         return packed
 
@@ -38,10 +38,10 @@ class Packed(rnn.PackedSequence):
 
 
 def _pack(
-    input: Tensor,  # noqa: A002
+    input: Tensor,
     lengths: object,
     batch_first: bool = False,
-    enforce_sorted: bool = True,  # noqa: ARG001
+    enforce_sorted: bool = True,
 ) -> Packed:
     if not isinstance(lengths, Tensor):
         raise TraceError("pack_padded_sequence gets a list; pass the lengths as a tensor")
@@ -65,7 +65,7 @@ def _pad(
 
 
 def _taking_packed(forward: Callable[..., Any]) -> Callable[..., Any]:
-    def run(layer: nn.RNNBase, input: Any, hx: Any = None) -> Any:  # noqa: A002
+    def run(layer: nn.RNNBase, input: Any, hx: Any = None) -> Any:
         if not isinstance(input, Packed):
             return forward(layer, input, hx)
         with mock.patch.object(layer, "batch_first", new=True), with_lengths(input.lengths):

@@ -11,6 +11,10 @@ class CellRow {
  public:
   CellRow(const CellArgs& args, int64_t i)
       : width_(args.width),
+        onward_(args.onward * args.width),
+        count_(args.kind == CellArgs::kLstm  ? 4
+               : args.kind == CellArgs::kGru ? 3
+                                             : 1),
         gates_(RowOf(args.gates, i)),
         recurrent_(RowOf(args.recurrent, i)),
         gates_gradient_(RowOf(args.gates_gradient, i)),
@@ -87,6 +91,21 @@ class CellRow {
     SetGradient(s, 0, relu ? (h > 0 ? dh : Vec{}) : dh * TanhSlope(h));
   }
 
+  // Each sample's rows are far from the last one's, which the hardware cannot foresee.
+  void Prefetch(Stretch s, bool backward) const {
+    if (s.first % kLineFloats != 0) return;
+    const auto fetch = [&](const float* row, int64_t offset) {
+      if (row != nullptr) __builtin_prefetch(row + s.first + offset, 0, 2);
+    };
+    for (int gate = 0; gate < count_; ++gate) {
+      fetch(gates_, count_ * onward_ + gate * width_);
+      if (backward) fetch(gates_gradient_, count_ * onward_ + gate * width_);
+    }
+    for (const State& state : {h_, c_}) fetch(backward ? state.previous : state.next, onward_);
+    if (!backward) return;
+    for (const State& state : {dh_, dc_}) fetch(state.previous, onward_);
+  }
+
   // For a step past the sample's end.
   void Carry(Stretch s, CellArgs::Kind kind) const {
     s.Write(h_.next, s.Read(h_.previous));
@@ -94,8 +113,7 @@ class CellRow {
   }
 
   void CarryBackward(Stretch s, CellArgs::Kind kind) const {
-    const int gates = kind == CellArgs::kLstm ? 4 : kind == CellArgs::kGru ? 3 : 1;
-    for (int gate = 0; gate < gates; ++gate) SetGradient(s, gate, Vec{});
+    for (int gate = 0; gate < count_; ++gate) SetGradient(s, gate, Vec{});
     Add(s, dh_.previous, s.Read(dh_.next));
     if (kind == CellArgs::kLstm) Add(s, dc_.previous, s.Read(dc_.next));
   }
@@ -127,6 +145,8 @@ class CellRow {
   }
 
   int64_t width_;
+  int64_t onward_;
+  int count_;  // Of gates.
   float* gates_;
   const float* recurrent_;
   float* gates_gradient_;
@@ -142,7 +162,12 @@ void Cell(const CellArgs& args) {
   const bool relu = kind == CellArgs::kRelu;
   for (int64_t i = 0; i < args.samples; ++i) {
     const CellRow row(args, i);
-    const auto each = [&](const auto& visit) { ForEachStretch(args.width, visit); };
+    const auto each = [&](const auto& visit) {
+      ForEachStretch(args.width, [&](Stretch s) {
+        row.Prefetch(s, kBackward);
+        visit(s);
+      });
+    };
     if (args.lengths.data != nullptr && static_cast<float>(args.step) >= *RowOf(args.lengths, i)) {
       each([&](Stretch s) { kBackward ? row.CarryBackward(s, kind) : row.Carry(s, kind); });
     } else if (kind == CellArgs::kLstm) {

@@ -104,7 +104,7 @@ inline void MoveBlock(Matrix from, int64_t rows, int64_t columns, Matrix to, boo
   }
 }
 
-// From a block with contiguous rows.
+// From a block with contiguous rows. Sums, for a stride of 0, are always added to `out`.
 inline void EmitBlock(Matrix block, int64_t rows, int64_t columns, Matrix out, bool accumulate) {
   if (out.column == 0) {
     for (int64_t i = 0; i < rows; ++i) *RowOf(out, i) += SumOfRow(RowOf(block, i), columns);

@@ -5,6 +5,8 @@
 #include "executor/engine/kernels/strided/gemm.h"
 #include "executor/engine/kernels/strided/map.h"
 #include "executor/engine/kernels/strided/rows.h"
+#include "executor/engine/kernels/strided/windows.h"
+#include "executor/engine/kernels/strided/winograd.h"
 
 namespace podring::kernels::PODRING_ISA {
 
@@ -16,6 +18,8 @@ constinit const StridedTable kStridedTable = {
     .round_to_bf16 = RoundToBf16,
     .normalize = Normalize,
     .normalize_backward = NormalizeBackward,
+    .scale_shift = ScaleShift,
+    .scale_shift_backward = ScaleShiftBackward,
     .softmax = Softmax,
     .softmax_backward = SoftmaxBackward,
     .cross_entropy = CrossEntropy,
@@ -24,6 +28,11 @@ constinit const StridedTable kStridedTable = {
     .attend_backward = AttendBackward,
     .cell = Cell<false>,
     .cell_backward = Cell<true>,
+    .depthwise = DepthwiseWindows,
+    .depthwise_backward = DepthwiseWindowsBackward,
+    .max_pool = MaxOfWindows<false>,
+    .max_pool_backward = MaxOfWindows<true>,
+    .tiles = kTileKernels,
 };
 
 }  // namespace podring::kernels::PODRING_ISA

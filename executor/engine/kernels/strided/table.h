@@ -85,7 +85,7 @@ struct MapArgs {
   Strides unit_strides;
 };
 
-// Rows of `columns` neighbouring values, for kernels that reduce each row.
+// Rows of `columns` neighbouring values, for kernels that take whole rows.
 struct RowArgs {
   int64_t rows;
   int64_t columns;
@@ -104,6 +104,15 @@ struct NormArgs {
   const float* bias;
   float* weight_gradient;  // Both are added to.
   float* bias_gradient;
+};
+
+// y = activation(x * scale + shift), by column. Backward adds to those gradients that are not null.
+struct ScaleShiftArgs {
+  Activation activation;
+  const float* scale;
+  const float* shift;
+  float* scale_gradient;
+  float* shift_gradient;
 };
 
 // Of rows of logits `x`, with one value of `y` for each. A target is a class, held as a float.
@@ -141,6 +150,7 @@ struct CellArgs {
   int64_t samples;
   int64_t width;
   int64_t step;
+  int64_t onward;  // 1 or -1: to the step that comes next, whose rows are fetched meanwhile.
   Matrix lengths;  // From its length on, a sample's state stays as it is. May be null.
   // Forward takes the input's term of each gate, and leaves the activated gates there. Backward
   // leaves the gradient of the state's term.
@@ -154,6 +164,61 @@ struct CellArgs {
   State cell_gradient;
 };
 
+// Each pixel has its channels together.
+struct Image {
+  float* data;
+  int64_t height;
+  int64_t width;
+  int64_t row;  // Strides, like the next.
+  int64_t pixel;
+};
+
+// How a window moves along an axis. Output i reads the inputs i * stride + tap * dilation -
+// padding, of which some may not exist.
+struct Slide {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding = 0;
+};
+
+// Of an op that takes each channel by itself. Backward adds to those gradients that are not null.
+struct WindowArgs {
+  Slide down;
+  Slide across;
+  int64_t channels;
+  Image x;
+  Image y;
+  const float* weights;  // [tap][channel]
+  float* x_gradient;
+  const float* y_gradient;
+  float* weight_gradient;
+};
+
+// Some of an image's tiles, which are numbered by rows, and their terms as [term][tile][channel].
+inline constexpr int kWinogradTile = 4;
+inline constexpr int kWinogradTerms = 36;
+struct TileArgs {
+  Image image;
+  int64_t channels;
+  Strides padding;
+  int64_t across;  // Tiles in a row.
+  int64_t first;
+  int64_t count;
+  float* terms;
+  int64_t term_stride;
+  const float* bias;  // For `output`. May be null.
+};
+struct TileKernels {
+  // Between [tap][filter] and [term][filter].
+  void (*filters)(const float* taps, int64_t filters, Sink terms);
+  void (*filters_adjoint)(const float* terms, int64_t filters, Sink taps);
+  void (*input)(const TileArgs&);
+  void (*input_adjoint)(const TileArgs&);  // It adds to the image.
+  void (*output)(const TileArgs&);
+  void (*output_adjoint)(const TileArgs&);
+};
+
 struct StridedTable {
   int64_t (*packed_floats)(int64_t k, int64_t n);
   // Lays out one of `parts` shares of b[k][n] as `gemm` reads it fastest.
@@ -165,6 +230,8 @@ struct StridedTable {
 
   void (*normalize)(const RowArgs&, const NormArgs&);
   void (*normalize_backward)(const RowArgs&, const NormArgs&);
+  void (*scale_shift)(const RowArgs&, const ScaleShiftArgs&);
+  void (*scale_shift_backward)(const RowArgs&, const ScaleShiftArgs&);
   void (*softmax)(const RowArgs&, bool logarithm);
   void (*softmax_backward)(const RowArgs&, bool logarithm);
   void (*cross_entropy)(const RowArgs&, const CrossEntropyArgs&);
@@ -177,6 +244,12 @@ struct StridedTable {
 
   void (*cell)(const CellArgs&);
   void (*cell_backward)(const CellArgs&);
+
+  void (*depthwise)(const WindowArgs&);
+  void (*depthwise_backward)(const WindowArgs&);
+  void (*max_pool)(const WindowArgs&);
+  void (*max_pool_backward)(const WindowArgs&);
+  TileKernels tiles;
 };
 
 namespace portable {

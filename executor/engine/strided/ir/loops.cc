@@ -69,7 +69,8 @@ Loops::Loops(const std::vector<View>& views, Leaves leaves, bool by_sample) {
   }
   const auto left = static_cast<size_t>(leaves);
   while (axes_.size() < apart + left) {
-    axes_.emplace(axes_.begin() + static_cast<ptrdiff_t>(apart));
+    // A kernel would take a stride of 0 for a sum.
+    axes_.emplace(axes_.begin() + static_cast<ptrdiff_t>(apart))->strides.fill(1);
     if (batch_ >= 0 && apart == 0) ++batch_;
   }
   outer_ = axes_.size() - left;

@@ -87,6 +87,11 @@ inline kernels::Matrix MatrixOf(const View& view, float* data) {
   return {.data = data, .row = view.stride(-2), .column = view.stride(-1)};
 }
 
+// Likewise, of the last three.
+inline kernels::Image ImageOf(const View& view, float* data) {
+  return {data, view.size(-3), view.size(-2), view.stride(-3), view.stride(-2)};
+}
+
 // What an op is compiled for.
 struct Machine {
   const StageContext& context;
@@ -109,6 +114,8 @@ class Op {
   virtual bool heavy() const { return false; }
   // Whether it runs once for the whole batch though it writes samples.
   virtual bool takes_whole_batch() const { return false; }
+  // Whether it has LibTorch compute on the batch.
+  virtual bool delegates() const { return false; }
   // Whether it must run though nothing reads what it writes.
   virtual bool has_effect() const { return false; }
   // The fewest samples at once with which it is efficient.
@@ -123,8 +130,11 @@ class Op {
   virtual void Forward(const Frame& frame) = 0;
   virtual void Backward(const Frame& frame) = 0;
 
-  std::vector<Operand> operands;
-  std::string layer;  // The module that it comes from.
+  std::vector<Operand> operands;  // Its result comes first, and then its main input.
+  std::string layer;              // The module that it comes from.
+  // Whether it only spreads out the input of the next heavy op. It then belongs to that op's stage,
+  // and backward runs it again.
+  bool serves_next = false;
 
  protected:
   const View& view(int operand) const { return operands[operand].view; }

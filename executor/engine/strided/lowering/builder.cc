@@ -103,7 +103,7 @@ View Builder::Plain(const View& x, int axis) {
 }
 
 View Builder::Contiguous(const View& x, int axis) {
-  const View simple = Simplified(x);
+  View simple = Simplified(x);
   if (IsPlain(simple.dim(axis)) && simple.stride(axis) == 1) return simple;
   View& copy = contiguous_[{simple, axis}];
   if (copy.present()) return copy;
@@ -232,6 +232,12 @@ View Builder::Divide(const View& x, const View& y) {
 
 View Builder::Unary(kernels::Instruction::Code code, const View& x,
                     kernels::Activation activation) {
+  const auto found = scalings_.find(x.buffer);
+  if (code == kernels::Instruction::kActivation && found != scalings_.end() &&
+      found->second.result == x) {
+    const Scaling scaling = found->second;
+    return ScaleChannels(scaling.x, scaling.scale, scaling.shift, activation);
+  }
   return Map({.code = Function::kUnary, .unary = {.code = code, .activation = activation}}, x);
 }
 

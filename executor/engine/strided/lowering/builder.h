@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "executor/engine/strided/ir/program.h"
+#include "executor/engine/strided/lowering/lowering.h"
 #include "executor/engine/strided/ops/ops.h"
 
 namespace podring::strided {
@@ -17,7 +18,7 @@ class Builder {
  public:
   using Function = kernels::Function;
 
-  explicit Builder(bool bf16) : bf16_(bf16) {}
+  explicit Builder(LoweringOptions options) : options_(options) {}
 
   Program& program() { return program_; }
   void set_layer(std::string layer) { layer_ = std::move(layer); }
@@ -28,7 +29,8 @@ class Builder {
   View Constant(double value);
   std::optional<float> ConstantIn(const View& x) const;
 
-  // Layout. A dense view shows a whole buffer, in row-major order but for the batch.
+  // These change the layout, by a copy if they must. A dense view shows a whole buffer, in
+  // row-major order but for the batch.
   bool IsDense(const View& x) const;
   View Dense(const View& x) { return IsDense(x) ? Simplified(x) : DenseCopy(x); }
   View DenseCopy(const View& x);
@@ -53,6 +55,10 @@ class Builder {
   View Fill(const View& x, const View& mask, double value);
   View Dropout(const View& x, const DropoutSpec& dropout);
 
+  // activation(x * scale + shift), where the last two vary only by sample and by channel.
+  View ScaleChannels(const View& x, const View& scale, const View& shift,
+                     kernels::Activation activation = {});
+
   // These keep the axes, with a length of 1. Of one that has the batch, that remains.
   View Sum(const View& x, std::span<const int> axes, double scale = 1);
   View SumOfDeviations(const View& x, const View& mean, std::span<const int> axes, double scale);
@@ -67,7 +73,14 @@ class Builder {
   // In the dims of torch's functions.
   View Linear(const View& x, const View& weight, const View& bias);
   View Matmul(const View& a, const View& b);  // Of two or more dimensions each.
-  View Conv1d(const View& x, const View& weight, const View& bias, Window1d window, int64_t length);
+  View Conv1d(const View& x, const View& weight, const View& bias, kernels::Slide window,
+              int64_t length);
+  View Conv2d(const View& x, const View& weight, const View& bias, Window2d window, int64_t height,
+              int64_t width);
+  // Depthwise convolution, or max pooling if the weight is absent.
+  View Windows(const View& x, const View& weight, Window2d window, int64_t height, int64_t width);
+  // Of an image with zeros around it, as [image, height, width, channel, down, across].
+  View Patches(const View& x, Window2d window, int64_t height, int64_t width);
   View Attention(Scores scores, const View& value);
 
   // One direction of one layer. The input is [sequence, time, feature], and a state
@@ -98,7 +111,13 @@ class Builder {
     View x;
     View weight;
     View bias;
-    Window1d window;
+    kernels::Slide window;
+  };
+  struct Scaling {
+    View result;
+    View x;
+    View scale;
+    View shift;
   };
   struct PartialAttention {
     View result;
@@ -110,8 +129,10 @@ class Builder {
   View AllocateRows(const View& x, int64_t features);
   View Apply(const MapSpec& spec, View a, View b = {}, View c = {});
   View Reduce(const Function& function, View a, View b, std::span<const int> axes, bool batch);
-  View Matrix(const View& x);
-  View Vector(const View& x, int64_t size);
+  View AsPixels(const View& x);
+  View AllocatePixels(const View& like, int64_t height, int64_t width, int64_t channels);
+  View AsMatrix(const View& x);
+  View AsVector(const View& x, int64_t size);
 
   // In attention.cc. Each of the first five notes that `result` is a further step from scores `x`.
   void NoteScale(const View& x, double scale, const View& result);
@@ -122,7 +143,7 @@ class Builder {
   std::optional<PartialAttention> AttentionBehind(const View& x) const;
   std::optional<PartialAttention> ScoresBehind(const View& x, const View& result) const;
 
-  bool bf16_;
+  LoweringOptions options_;
   Program program_;
   std::string layer_;
   // So that layers which read the same value share one copy of it.
@@ -132,6 +153,7 @@ class Builder {
   // By buffer.
   std::map<int, Padding> paddings_;
   std::map<int, Convolution> convolutions_;
+  std::map<int, Scaling> scalings_;
   std::map<int, PartialAttention> attentions_;
 };
 

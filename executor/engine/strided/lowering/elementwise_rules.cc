@@ -97,6 +97,13 @@ Views Drop(Builder& b, const Call& c) {
   return {b.Multiply(x, b.Dropout({.buffer = b.Constant(1).buffer, .dims = ones.dims}, dropout))};
 }
 
+// As stochastic depth draws its masks.
+Views TossCoins(Builder& b, const Call& c) {
+  Require(c.proto().op() == "aten::bernoulli_.float");
+  const View ones = {.buffer = b.Constant(1).buffer, .dims = Unordered(c.Self()).dims};
+  return {b.Equal(b.Equal(b.Dropout(ones, c.Dropout(1 - c.Number("p"))), 0), 0)};
+}
+
 constexpr Rule kElementwiseRules[] = {
     {"relu relu6 hardtanh leaky_relu hardsigmoid hardswish sigmoid silu tanh gelu", Activate},
     {"exp", Apply<Code::kExp>},
@@ -115,6 +122,7 @@ constexpr Rule kElementwiseRules[] = {
     {"masked_fill", MaskedFill},
     {"where", Where},
     {"dropout feature_dropout", Drop},
+    {"bernoulli", TossCoins},
 };
 
 }  // namespace

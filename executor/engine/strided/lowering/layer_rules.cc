@@ -1,4 +1,4 @@
-// Products, convolutions, attention and recurrent layers.
+// Products, attention and recurrent layers.
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -88,49 +88,6 @@ Views Einsum(Builder& b, const Call& c) {
   return {Arranged(product, leading + own[0] + own[1], letters[2])};
 }
 
-// Each channel's windows, times its own taps.
-View DepthwiseConv1d(Builder& b, const View& x, const View& weight, Window1d window,
-                     int64_t length) {
-  const int time = x.rank() - 1;
-  const int64_t taps = weight.size(2);
-  const int64_t read = (length - 1) * window.stride + (taps - 1) * window.dilation + 1;
-  const View padded = b.Pad(Transposed(b.Contiguous(Transposed(x, -1, -2), -1), -1, -2), time,
-                            window.padding, read - window.padding - x.size(time), 0);
-  const View windows = b.Unfold(padded, time, taps, window.stride, window.dilation);
-  const View terms = b.Multiply(windows, b.Contiguous(weight, 0));
-  return Leading(b.Sum(terms, std::array{time + 1}), 1);
-}
-
-Views LowerConv1d(Builder& b, const Call& c) {
-  const View x = c.Self();
-  const View weight = c.Tensor("weight");
-  const View bias = c.Tensor("bias");
-  Window1d window = {.stride = c.Integer("stride"), .dilation = c.Integer("dilation")};
-  if (!c.Arg("padding").has_text()) window.padding = c.Integer("padding");
-  if (c.Arg("padding").text() == "same")
-    window.padding = window.dilation * (weight.size(2) - 1) / 2;
-  const int64_t length = c.Result().back().size;
-  const int64_t groups = c.Integer("groups");
-  Require(x.rank() >= 2 && window.stride >= 1 && window.dilation >= 1 && groups >= 1);
-  if (groups == 1) return {b.Conv1d(x, weight, bias, window, length)};
-
-  const int channels = x.rank() - 2;
-  const int64_t in = weight.size(1);
-  const int64_t out = weight.size(0) / groups;
-  if (in == 1 && out == 1) {
-    const View y = DepthwiseConv1d(b, x, weight, window, length);
-    return {bias.present() ? b.Add(y, Unsqueezed(bias, 1)) : y};
-  }
-  Views parts;
-  for (int64_t group = 0; group < groups; ++group) {
-    const View own_bias = bias.present() ? b.Slice(bias, 0, group * out, out) : bias;
-    const View own_weight = b.Slice(weight, 0, group * out, out);
-    parts.push_back(
-        b.Conv1d(b.Slice(x, channels, group * in, in), own_weight, own_bias, window, length));
-  }
-  return {b.Join(parts, channels)};
-}
-
 Views LowerAttention(Builder& b, const Call& c) {
   Scores scores = {.query = c.Tensor("query"),
                    .key = c.Tensor("key"),
@@ -202,7 +159,6 @@ constexpr Rule kLayerRules[] = {
     {"matmul mm bmm mv", LowerMatmul},
     {"addmm baddbmm", AddMatmul},
     {"einsum", Einsum},
-    {"conv1d", LowerConv1d},
     {"scaled_dot_product_attention", LowerAttention},
     {"lstm gru rnn_tanh rnn_relu packed_rnn", Recurrent},
 };

@@ -31,13 +31,13 @@ View Builder::AllocateRows(const View& x, int64_t features) {
 }
 
 // With plain last two dimensions, of which one is contiguous.
-View Builder::Matrix(const View& x) {
+View Builder::AsMatrix(const View& x) {
   const View plain = Plain(Plain(x, -1), -2);
   return plain.stride(-2) == 1 && plain.stride(-1) != 0 ? plain : Contiguous(plain, -1);
 }
 
 // Of a weight or bias, which may be absent.
-View Builder::Vector(const View& x, int64_t size) {
+View Builder::AsVector(const View& x, int64_t size) {
   return x.present() ? Contiguous(Reshape(x, {{.size = size}}), 0) : x;
 }
 
@@ -46,9 +46,29 @@ View Builder::Norm(bool centers, double epsilon, const View& x, const View& weig
   const View rows = Contiguous(x, -1);
   const int64_t size = rows.size(-1);
   const View y = AllocateRows(rows, size);
-  Emit(MakeNorm(centers, static_cast<float>(epsilon), rows, Vector(weight, size),
-                Vector(bias, size), y));
+  Emit(MakeNorm(centers, static_cast<float>(epsilon), rows, AsVector(weight, size),
+                AsVector(bias, size), y));
   return Simplified(y);
+}
+
+View Builder::ScaleChannels(const View& x, const View& scale, const View& shift,
+                            kernels::Activation activation) {
+  const bool has_rows = x.SampleSize() > x.size(0) * x.size(1);
+  if (!has_rows || !IsPlain(x.dim(1)) || x.size(1) == 1 || x.stride(1) != 1 ||
+      !IsDense(MovedLast(x, 1))) {
+    return Map({.code = Function::kMultiplyAdd}, x, scale, shift);
+  }
+  View rows = MovedLast(x, 1);
+  View factors = Contiguous(MovedLast(scale, 1), -1);
+  View terms = Contiguous(MovedLast(shift, 1), -1);
+  Align(std::array{&rows, &factors, &terms}, /*own=*/1);
+  const View y = AllocateRows(rows, x.size(1));
+  Emit(MakeScaleShift(activation, rows, factors, terms, y));
+  View result = Leading(Simplified(y), 1);
+  result.dims.insert(result.dims.begin() + 1, y.dims.back());
+  if (activation.kind == kernels::Activation::kIdentity)
+    scalings_[result.buffer] = {result, x, scale, shift};
+  return result;
 }
 
 View Builder::Softmax(const View& x, bool logarithm) {
@@ -72,10 +92,10 @@ View Builder::CrossEntropy(const View& x, const View& targets, int64_t ignored, 
 
 View Builder::Linear(const View& x, const View& weight, const View& bias) {
   Require(weight.rank() == 2 && !weight.HasBatch() && x.size(-1) == weight.size(1));
-  const View matrix = Matrix(weight);
-  const View vector = Vector(bias, matrix.size(0));
+  const View matrix = AsMatrix(weight);
+  const View vector = AsVector(bias, matrix.size(0));
   View rows = Contiguous(x, -1);
-  const bool bf16 = bf16_ && PaysInBf16(rows, matrix);
+  const bool bf16 = options_.bf16 && PaysInBf16(rows, matrix);
   if (bf16 && (rows.Repeats() || !rows.Covers(program_.buffers[rows.buffer].size))) {
     rows = DenseCopy(rows);
   }
@@ -103,10 +123,15 @@ View Builder::Matmul(const View& a, const View& b) {
   if (IsWeight(b)) return by_weight(a, Transposed(b, -1, -2));
   if (IsWeight(a)) return Transposed(by_weight(Transposed(b, -1, -2), a), -1, -2);
   const std::optional<PartialAttention> weights = AttentionBehind(a);
-  if (weights && weights->normalized) return Attention(weights->scores, b);
+  std::array heads = {Leading(a, 2), Leading(b, 2)};
+  Align(std::array{&heads[0], &heads[1]});
+  // Heads that share their weights must also share those weights' dropout.
+  if (weights && weights->normalized && heads[0].SampleSize() == Leading(a, 2).SampleSize()) {
+    return Attention(weights->scores, b);
+  }
 
-  View left = Matrix(a);
-  View right = Matrix(b);
+  View left = AsMatrix(a);
+  View right = AsMatrix(b);
   Align(std::array{&left, &right}, /*own=*/2);
   const View product = AllocateRows(Unordered(left), right.size(-1));
   Emit(MakeMatmul(left, right, product));
@@ -115,7 +140,7 @@ View Builder::Matmul(const View& a, const View& b) {
   return result;
 }
 
-View Builder::Conv1d(const View& x, const View& weight, const View& bias, Window1d window,
+View Builder::Conv1d(const View& x, const View& weight, const View& bias, kernels::Slide window,
                      int64_t length) {
   Require(x.rank() >= 2 && weight.rank() == 3 && !weight.HasBatch() &&
           x.size(-2) == weight.size(1));
@@ -130,7 +155,7 @@ View Builder::Conv1d(const View& x, const View& weight, const View& bias, Window
   View shape = Unordered(rows);
   shape.dims[shape.rank() - 2] = DimOf(length, 0);
   const View y = AllocateRows(shape, taps.size(1));
-  Emit(MakeConv1d(window, rows, taps, Vector(bias, taps.size(1)), y));
+  Emit(MakeConv1d(window, rows, taps, AsVector(bias, taps.size(1)), y));
   const View result = Simplified(Transposed(y, -1, -2));
   convolutions_[result.buffer] = {result, x, weight, bias, window};
   return result;
@@ -140,13 +165,16 @@ View Builder::Recur(const View& x, RecurrentLayer& layer) {
   const auto bias = [&](size_t i) {
     return i < layer.parameters.size() ? layer.parameters[i] : View();
   };
-  const View terms = Linear(Plain(x, 1), layer.parameters[0], bias(2));
+  // Only a GRU tells the two biases apart.
+  const bool one_bias = bias(3).present() && layer.kind != kernels::CellArgs::kGru;
+  const View terms =
+      Linear(Plain(x, 1), layer.parameters[0], one_bias ? Add(bias(2), bias(3)) : bias(2));
   const int64_t steps = terms.size(1);
   Recurrence loop = {.kind = layer.kind,
                      .reverse = layer.reverse,
                      .gates = Dense(terms),
-                     .weight = Contiguous(Matrix(layer.parameters[1]), -1),
-                     .bias = Vector(bias(3), terms.size(2))};
+                     .weight = Contiguous(AsMatrix(layer.parameters[1]), -1),
+                     .bias = one_bias ? View() : AsVector(bias(3), terms.size(2))};
   const int64_t gates = layer.kind == kernels::CellArgs::kLstm  ? 4
                         : layer.kind == kernels::CellArgs::kGru ? 3
                                                                 : 1;

@@ -16,7 +16,8 @@ namespace {
 const Rule& RuleFor(const proto::Call& call) {
   static const auto rules = [] {
     std::map<std::string_view, const Rule*> by_name;
-    for (const auto family : {ShapeRules(), ElementwiseRules(), ReductionRules(), LayerRules()}) {
+    for (const auto family :
+         {ShapeRules(), ElementwiseRules(), ReductionRules(), LayerRules(), WindowRules()}) {
       for (const Rule& rule : family) {
         for (const std::string_view name : absl::StrSplit(rule.names, ' ')) by_name[name] = &rule;
       }
@@ -46,7 +47,7 @@ bool IsPlainFunction(const proto::Call& call) {
 
 class Lowering {
  public:
-  Lowering(const Model& model, bool bf16) : model_(model), builder_(bf16) {}
+  Lowering(const Model& model, LoweringOptions options) : model_(model), builder_(options) {}
 
   Program Run(std::span<const int> calls, std::span<const int> outputs) && {
     for (const int index : calls) {
@@ -91,7 +92,7 @@ class Lowering {
     if (stored_.contains(id) && value.dtype() != kFloat32) return stored_.at(id);
     const DType dtype = ParseDType(value.dtype());
     Require(dtype == DType::kFloat32 || dtype == DType::kBool || dtype == DType::kInt64);
-    const View copy = builder_.AddBuffer({.pinned = dtype == DType::kFloat32}, ExtentsOf(value));
+    View copy = builder_.AddBuffer({.pinned = dtype == DType::kFloat32}, ExtentsOf(value));
     builder_.Copy(floats, copy);
     if (dtype == DType::kFloat32) return copy;
     const View converted = Declare(value, {.pinned = true});
@@ -133,7 +134,9 @@ class Lowering {
       Require(dtype == DType::kFloat32 || (dtype == DType::kBool && rule.gives >= Rule::kMasks) ||
               (is_integer && rule.gives >= Rule::kCopies));
       values_[result.id()] = call.no_grad() ? Detached(results[i]) : results[i];
-      const bool aliases = rule.gives == Rule::kViews || WritesInPlace(call);
+      // A dropout that is switched off returns its input.
+      const bool aliases = rule.gives == Rule::kViews || WritesInPlace(call) ||
+                           IsOneOf(call, {"dropout", "feature_dropout"});
       owners_[result.id()] = aliases ? OwnerOf(call.arguments(0)) : result.id();
     }
   }
@@ -236,8 +239,8 @@ class Lowering {
 }  // namespace
 
 std::optional<Program> Lower(const Model& model, std::span<const int> calls,
-                             std::span<const int> outputs, bool bf16) try {
-  return Lowering(model, bf16).Run(calls, outputs);
+                             std::span<const int> outputs, LoweringOptions options) try {
+  return Lowering(model, options).Run(calls, outputs);
 } catch (const Unsupported&) {
   return std::nullopt;
 } catch (const std::out_of_range&) {  // An argument of a lower rank than its rule expects.

@@ -1,6 +1,5 @@
 // Sums, moments, norms, softmax and cross-entropy.
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "executor/engine/strided/lowering/rule.h"
@@ -60,24 +59,6 @@ Views Spread(Builder& b, const Call& c) {
   return {c.Is({"var"}) ? variance : b.Unary(Code::kNorm, variance)};
 }
 
-Views AveragePool(Builder& b, const Call& c) {
-  View x = c.Self();
-  const int time = x.rank() - 1;
-  int64_t size = x.size(time) / c.Result().back().size;
-  int64_t stride = size;
-  if (c.Is({"avg_pool1d"})) {
-    size = c.Integer("kernel_size");
-    stride = c.Integers("stride").empty() ? size : c.Integer("stride");
-    const int64_t padding = c.Integer("padding");
-    Require(padding == 0 || c.Arg("count_include_pad").flag());
-    x = b.Pad(x, time, padding, padding, 0);
-  } else {
-    Require(size * c.Result().back().size == x.size(time));
-  }
-  const View windows = b.Unfold(x, time, size, stride);
-  return {Leading(b.Sum(windows, std::array{time + 1}, 1.0 / static_cast<double>(size)), 1)};
-}
-
 Views WeightNorm(Builder& b, const Call& c) {
   const View v = c.Tensor("v");
   Require(!v.HasBatch());
@@ -112,7 +93,7 @@ View Standardize(Builder& b, const Call& c, const View& x, const Moments& moment
   const View scale = b.Divide(weight.present() ? weight : b.Constant(1), deviation);
   const View center = b.Multiply(moments.mean, scale);
   const View shift = bias.present() ? b.Add(bias, center, -1) : b.Affine(center, -1);
-  return b.Map({.code = kernels::Function::kMultiplyAdd}, x, scale, shift);
+  return b.ScaleChannels(x, scale, shift);
 }
 
 Views InstanceNorm(Builder& b, const Call& c) {
@@ -120,6 +101,26 @@ Views InstanceNorm(Builder& b, const Call& c) {
   Require(!c.Has("running_mean"));
   RequireWithinSample(x, AllBut(x, {0}));
   return {Standardize(b, c, x, MomentsOf(b, x, AllBut(x, {0, 1})))};
+}
+
+Views GroupNorm(Builder& b, const Call& c) {
+  const View x = c.Self();
+  RequireWithinSample(x, AllBut(x, {0}));
+  const Extent groups = {c.Integer("num_groups")};
+  Extents split = x.extents();
+  Require(groups.size >= 1);
+  split.at(1).size /= groups.size;
+  split.insert(split.begin() + 1, groups);
+  // Each channel's moments come first, since those are sums of whole vectors.
+  const Moments each = MomentsOf(b, x, AllBut(x, {0, 1}));
+  const Extents by_channel(split.begin(), split.begin() + 3);
+  const Moments between = MomentsOf(b, b.Reshape(each.mean, by_channel), {2});
+  const View within = b.Sum(b.Reshape(each.variance, by_channel), Axes{2},
+                            1.0 / static_cast<double>(split[2].size));
+  const auto spread = [&](const View& v) {
+    return b.Reshape(Expanded(v, by_channel), each.mean.extents());
+  };
+  return {Standardize(b, c, x, {spread(between.mean), spread(b.Add(within, between.variance))})};
 }
 
 // Each sample's moments are taken while it is in the cache, and only those are combined.
@@ -143,7 +144,7 @@ Views BatchNorm(Builder& b, const Call& c) {
     const Variable* running = c.model().Find(c.Arg(name).variable());
     Require(running != nullptr && running->kind == proto::Variable::BUFFER && running->reads == 1 &&
             c.model().training());
-    b.Emit(MakeMovingAverage(*running, of_variance ? variance : mean,
+    b.Emit(MakeMovingAverage(*running, b.Dense(of_variance ? variance : mean),
                              static_cast<float>(c.Number("momentum")),
                              static_cast<int64_t>(CountAlong(x, axes)), of_variance));
   }
@@ -168,10 +169,10 @@ Views LowerCrossEntropy(Builder& b, const Call& c) {
 constexpr Rule kReductionRules[] = {
     {"sum mean", Sum},
     {"var std", Spread},
-    {"avg_pool1d adaptive_avg_pool1d", AveragePool},
     {"_weight_norm", WeightNorm},
     {"layer_norm rms_norm", LayerNorm},
     {"instance_norm", InstanceNorm},
+    {"group_norm", GroupNorm},
     {"batch_norm", BatchNorm},
     {"softmax log_softmax", LowerSoftmax},
     {"cross_entropy_loss", LowerCrossEntropy},

@@ -83,5 +83,6 @@ std::span<const Rule> ShapeRules();
 std::span<const Rule> ElementwiseRules();
 std::span<const Rule> ReductionRules();
 std::span<const Rule> LayerRules();
+std::span<const Rule> WindowRules();
 
 }  // namespace podring::strided

@@ -152,7 +152,8 @@ constexpr Rule kShapeRules[] = {
     {"unfold", Unfold, Rule::kViews},
     {"cat concat concatenate stack", Join, Rule::kCopies},
     {"pad constant_pad_nd", Pad, Rule::kCopies},
-    {"zeros ones full scalar_tensor new_zeros new_ones new_full zeros_like ones_like full_like",
+    {"zeros ones full scalar_tensor new_zeros new_ones new_full zeros_like ones_like full_like "
+     "empty new_empty empty_like",
      Full, Rule::kCopies},
 };
 

@@ -45,7 +45,7 @@ struct Run {
 
 class Conv1d final : public Layer {
  public:
-  Conv1d(Window1d window, const View& x, const View& weight, const View& bias, const View& y)
+  Conv1d(kernels::Slide window, const View& x, const View& weight, const View& bias, const View& y)
       : Layer(x, weight, bias, y),
         window_(window),
         taps_(weight.size(0)),
@@ -56,7 +56,7 @@ class Conv1d final : public Layer {
 
   Needs Bind(const Machine& machine, int64_t /*most_samples*/) override {
     tap_floats_ = PackedFloats(machine.kernels);
-    const auto [stride, dilation, padding] = window_;
+    const auto [size, stride, dilation, padding] = window_;
     outputs_ = {.rows = view(kY).size(-2), .step = stride};
     for (int64_t tap = 0; tap < taps_; ++tap)
       outputs_.shifts.emplace_back(tap * dilation - padding);
@@ -148,7 +148,7 @@ class Conv1d final : public Layer {
     }
   }
 
-  Window1d window_;
+  kernels::Slide window_;
   int64_t taps_;
   Loops loops_;
   int64_t tap_floats_ = 0;  // Of packed weights.
@@ -159,7 +159,7 @@ class Conv1d final : public Layer {
 
 }  // namespace
 
-OpPointer MakeConv1d(Window1d window, const View& x, const View& weight, const View& bias,
+OpPointer MakeConv1d(kernels::Slide window, const View& x, const View& weight, const View& bias,
                      const View& y) {
   return std::make_unique<Conv1d>(window, x, weight, bias, y);
 }

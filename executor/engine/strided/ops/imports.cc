@@ -70,9 +70,8 @@ class InLibTorch final : public Op {
     for (const View& view : calls_.parameters) operands.push_back({view, Operand::kAddedInput});
   }
 
-  std::string name() const override {
-    return calls_.inputs.empty() ? "LibTorch for constants" : "LibTorch";
-  }
+  std::string name() const override { return delegates() ? "LibTorch" : "LibTorch for constants"; }
+  bool delegates() const override { return !calls_.inputs.empty(); }
   bool takes_whole_batch() const override { return true; }
   bool NeedsValues(int /*operand*/) const override { return false; }
 

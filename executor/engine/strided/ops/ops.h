@@ -32,8 +32,8 @@ struct MapSpec {
 OpPointer MakeMap(const MapSpec& spec, const View& a, const View& b, const View& c,
                   const View& out);
 
-// running += momentum * (value - running), for a buffer of the model's. With `values_per_sample`,
-// the value is a variance over so many, and is made unbiased first.
+// running += momentum * (value - running), for a buffer of the model's and a dense value. That is
+// a moment over `values_per_sample` of each sample, and may be a variance to be made `unbiased`.
 OpPointer MakeMovingAverage(const Variable& running, const View& value, float momentum,
                             int64_t values_per_sample, bool unbiased);
 
@@ -46,15 +46,22 @@ OpPointer MakeBf16Linear(const View& x, const View& rounded, const View& weight,
                          const View& y);
 OpPointer MakeRounding(const View& x, const View& rounded);
 
-// Output t reads the inputs t * stride + tap * dilation - padding, of which some may not exist.
-struct Window1d {
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t padding = 0;
-};
 // Of x[..., time, k] and weight[tap, n, k] into y[..., time, n], with contiguous last dimensions.
-OpPointer MakeConv1d(Window1d window, const View& x, const View& weight, const View& bias,
+OpPointer MakeConv1d(kernels::Slide window, const View& x, const View& weight, const View& bias,
                      const View& y);
+
+struct Window2d {
+  kernels::Slide down;
+  kernels::Slide across;
+};
+// The next three take images as [image, height, width, channel], with contiguous channels.
+// Depthwise convolution by the dense weight[tap..., channel], or max pooling if that is absent.
+OpPointer MakeWindows(Window2d window, const View& x, const View& weight, const View& y);
+// From the dense taps[3, 3, n, k] to terms[term, n, k].
+OpPointer MakeFilterTerms(const View& taps, const View& terms);
+// A 3x3 convolution with one image in each sample, into a dense `y`.
+OpPointer MakeWinograd(Window2d window, const View& x, const View& terms, const View& bias,
+                       const View& y);
 
 // Of the last two dimensions, one of which is contiguous in each view. The others are aligned.
 OpPointer MakeMatmul(const View& a, const View& b, const View& c);
@@ -62,6 +69,9 @@ OpPointer MakeMatmul(const View& a, const View& b, const View& c);
 // These work along the last dimension, which is contiguous.
 OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
                    const View& y);
+// All four are aligned, and `scale` and `shift` repeat along the innermost run of rows.
+OpPointer MakeScaleShift(kernels::Activation activation, const View& x, const View& scale,
+                         const View& shift, const View& y);
 OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y);
 // The last three have a length of 1 there.
 OpPointer MakeCrossEntropy(int64_t ignored, float smoothing, const View& x, const View& targets,

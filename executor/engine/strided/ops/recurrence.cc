@@ -46,7 +46,7 @@ class TimeLoop final : public Op {
 
   void Forward(const Frame& frame) override {
     for (int64_t i = 0; i < steps_; ++i) {
-      const Cell cell = CellAt(frame, i);
+      const Cell cell = CellAt(frame, i, /*backward=*/false);
       frame.Gemm({.m = cell.samples,
                   .n = gates_,
                   .k = width_,
@@ -61,7 +61,7 @@ class TimeLoop final : public Op {
 
   void Backward(const Frame& frame) override {
     for (int64_t i = steps_; i-- > 0;) {
-      const Cell cell = CellAt(frame, i);
+      const Cell cell = CellAt(frame, i, /*backward=*/true);
       frame.kernels.cell_backward(cell);
       frame.Gemm({.m = cell.samples,
                   .n = width_,
@@ -94,7 +94,7 @@ class TimeLoop final : public Op {
   enum { kHidden, kCell, kGates, kWeight, kBias, kLengths };
 
   // The i-th step to be taken.
-  Cell CellAt(const Frame& frame, int64_t i) const {
+  Cell CellAt(const Frame& frame, int64_t i, bool backward) const {
     const int64_t time = reverse_ ? steps_ - 1 - i : i;
     const auto row = [](float* data, int64_t index, int64_t rows, int64_t width) {
       return Matrix{data != nullptr ? data + index * width : nullptr, rows * width, 1};
@@ -107,6 +107,7 @@ class TimeLoop final : public Op {
             .samples = frame.samples.size() * sequences_,
             .width = width_,
             .step = time,
+            .onward = reverse_ == backward ? 1 : -1,
             .lengths = {.data = frame.Values(operands[kLengths]), .row = 1},
             .gates = row(frame.Values(operands[kGates]), time, steps_, gates_),
             .recurrent = {frame.scratch, gates_, 1},

@@ -1,4 +1,4 @@
-// Norms, softmax and cross-entropy, each of which reduces the last dimension.
+// Norms, softmax and cross-entropy, each of which takes the last dimension whole.
 #include <absl/strings/str_cat.h>
 
 #include <utility>
@@ -69,6 +69,39 @@ class Norm final : public RowOp {
 
   bool centers_;
   float epsilon_;
+};
+
+class ScaleShift final : public RowOp {
+ public:
+  ScaleShift(kernels::Activation activation, const View& x, const View& scale, const View& shift,
+             const View& y)
+      : RowOp({{y, Operand::kOutput},
+               {x},
+               {scale, Operand::kAddedInput},
+               {shift, Operand::kAddedInput}},
+              /*aligned=*/4),
+        activation_(activation) {}
+
+  std::string name() const override { return "norm"; }
+  bool NeedsValues(int operand) const override { return operand != kY; }
+
+  void Forward(const Frame& frame) override { Run(frame, frame.kernels.scale_shift); }
+  void Backward(const Frame& frame) override { Run(frame, frame.kernels.scale_shift_backward); }
+
+ private:
+  enum { kScale = 2, kShift };
+
+  void Run(const Frame& frame, decltype(kernels::StridedTable::scale_shift) kernel) {
+    ForEachBlock(frame, [&](const kernels::RowArgs& rows, const Loops::Block& block) {
+      kernel(rows, {.activation = activation_,
+                    .scale = block.At(kScale, frame.Values(operands[kScale])),
+                    .shift = block.At(kShift, frame.Values(operands[kShift])),
+                    .scale_gradient = block.At(kScale, frame.Gradient(operands[kScale])),
+                    .shift_gradient = block.At(kShift, frame.Gradient(operands[kShift]))});
+    });
+  }
+
+  kernels::Activation activation_;
 };
 
 class Softmax final : public RowOp {
@@ -143,6 +176,11 @@ class CrossEntropy final : public RowOp {
 OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
                    const View& y) {
   return std::make_unique<Norm>(centers, epsilon, x, weight, bias, y);
+}
+
+OpPointer MakeScaleShift(kernels::Activation activation, const View& x, const View& scale,
+                         const View& shift, const View& y) {
+  return std::make_unique<ScaleShift>(activation, x, scale, shift, y);
 }
 
 OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y) {

@@ -11,6 +11,8 @@ add_library(podring_data STATIC
   inspect/contact_sheet.cc inspect/read_timer.cc inspect/statistics.cc
   prepare/publish.cc prepare/survey.cc prepare/tables.cc prepare/write_parts.cc
   sampling/checksums.cc sampling/feed.cc sampling/load.cc sampling/split.cc
+  series/calendar.cc series/columns.cc series/load_series.cc series/series_dataset.cc
+  series/series_table.cc series/time_column.cc series/time_parser.cc series/windows.cc
   tables/census.cc tables/column_census.cc tables/fit.cc tables/rules.cc
   tables/stored_rows.cc tables/typed_columns.cc
   transforms/augmentation.cc transforms/batcher.cc transforms/normalization.cc)
@@ -19,6 +21,7 @@ target_link_libraries(podring_data PUBLIC podring_sampler podring_source podring
                                    PRIVATE podring_array_formats podring_output_folder
                                            podring_record_formats
                                            absl::cleanup absl::crc32c Crc32c::crc32c PNG::PNG
+                                           absl::flat_hash_set absl::time
                                            utf8_range::utf8_validity)
 target_compile_options(podring_data PRIVATE -fopenmp-simd)
 

@@ -269,6 +269,8 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec) {
 }
 
 absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
+  if (spec.schema().has_windowing())
+    return absl::InvalidArgumentError("this command does not read series as windows");
   Dataset dataset;
   ABSL_ASSIGN_OR_RETURN(Found found, FindSplits(spec, dataset.files));
   dataset.notes = std::move(found.notes);

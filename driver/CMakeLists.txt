@@ -7,9 +7,9 @@ add_library(podring_driver STATIC
   job/binding.cc job/carried_recipe.cc job/data_glance.cc job/importer.cc job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
   job/requested_fields.cc job/resume.cc job/schema_file.cc job/settings.cc job/table_survey.cc
-  job/tabular_source.cc
+  job/series_source.cc job/tabular_source.cc
   session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
-  session/scores.cc session/session.cc)
+  session/forecasts.cc session/scores.cc session/session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor

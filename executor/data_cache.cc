@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "data/series/load_series.h"
 #include "data/transforms/normalization.h"
 
 namespace podring {
@@ -31,23 +32,27 @@ absl::Status DataCache::Refresh(const proto::LoadData& command, const LoadOption
   const bool kept = data_ && command.spec().SerializeAsString() == spec_;
   if (kept && command.as_kept()) return absl::OkStatus();
   const absl::Time start = absl::Now();
-  const absl::StatusOr<Dataset> dataset = OpenDataset(command.spec());
-  std::string version = dataset.ok() ? dataset->Version() : "";
+  const proto::DataSpec& spec = command.spec();
+  const bool windowed = spec.schema().has_windowing();
+  const absl::StatusOr<Dataset> dataset = windowed ? Dataset() : OpenDataset(spec);
+  const absl::StatusOr<SeriesDataset> series = windowed ? OpenSeries(spec) : SeriesDataset();
+  const absl::Status& opened = windowed ? series.status() : dataset.status();
+  std::string version = !opened.ok() ? "" : windowed ? series->Version() : dataset->Version();
   // Files that are gone leave nothing newer to read.
-  if (kept && (dataset.ok() ? version == version_ : absl::IsNotFound(dataset.status()))) {
+  if (kept && (opened.ok() ? version == version_ : absl::IsNotFound(opened))) {
     return absl::OkStatus();
   }
   Clear();
-  ABSL_RETURN_IF_ERROR(dataset.status());
-  ABSL_RETURN_IF_ERROR(Read(*dataset, command.spec(), options));
+  ABSL_RETURN_IF_ERROR(opened);
+  ABSL_ASSIGN_OR_RETURN(LoadedData data, windowed ? LoadSeries(*series, spec, options)
+                                                  : LoadData(*dataset, spec, options));
+  Keep(std::move(data), spec);
   version_ = std::move(version);
   info_.set_seconds(absl::ToDoubleSeconds(absl::Now() - start));
   return absl::OkStatus();
 }
 
-absl::Status DataCache::Read(const Dataset& dataset, const proto::DataSpec& spec,
-                             const LoadOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(LoadedData data, LoadData(dataset, spec, options));
+void DataCache::Keep(LoadedData data, const proto::DataSpec& spec) {
   proto::DataInfo info;
   *info.mutable_schema() = data.schema;
   info.set_classes(data.classes);
@@ -65,13 +70,13 @@ absl::Status DataCache::Read(const Dataset& dataset, const proto::DataSpec& spec
   info.set_ambiguous_classes(data.ambiguous_classes);
   info.set_streamed(!data.train->held());
   info.mutable_notes()->Add(data.notes.begin(), data.notes.end());
+  info.mutable_window_examples()->Add(data.window_examples.begin(), data.window_examples.end());
   spdlog::info("loaded {} training and {} test samples from {}", info.train_samples(),
                data.test->size(), spec.uri());
   data_ = std::move(data);
   validates_on_test_ = false;
   spec_ = spec.SerializeAsString();
   info_ = std::move(info);
-  return absl::OkStatus();
 }
 
 }  // namespace podring

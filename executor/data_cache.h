@@ -21,8 +21,7 @@ class DataCache {
 
  private:
   absl::Status Refresh(const proto::LoadData& command, const LoadOptions& options);
-  absl::Status Read(const Dataset& dataset, const proto::DataSpec& spec,
-                    const LoadOptions& options);
+  void Keep(LoadedData data, const proto::DataSpec& spec);
 
   std::optional<LoadedData> data_;
   std::string spec_;     // Serialized.

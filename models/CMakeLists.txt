@@ -5,7 +5,7 @@ add_library(podring_models STATIC
   graph/batch_totals.cc graph/builder.cc graph/calls.cc graph/index_inputs.cc graph/lookups.cc
   graph/model.cc graph/operations.cc graph/parameter_groups.cc graph/weights.cc
   metrics/scoring.cc metrics/summary.cc metrics/tally.cc
-  zoo/tabular.cc zoo/zoo.cc)
+  zoo/tabular.cc zoo/tcn.cc zoo/zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common absl::flat_hash_map
                                      PRIVATE absl::flat_hash_set Crc32c::crc32c
                                              nlohmann_json::nlohmann_json)

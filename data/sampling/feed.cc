@@ -10,7 +10,9 @@ namespace podring {
 Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range replicas,
            int64_t max_bytes)
     : split_(*data.train),
-      sampler_(training, split_.size(), data.sample_bytes(), data.piece_ends),
+      // Windows share their rows, so however many there are, they need no shuffling in blocks.
+      sampler_(training, split_.size(), data.schema.has_windowing() ? 1 : data.sample_bytes(),
+               data.piece_ends),
       all_replicas_(training.replicas()),
       replicas_(replicas) {
   const int64_t per_step = SamplesBefore(0, replicas_.end);

@@ -305,7 +305,8 @@ class Loader {
   LoadedData data_;
 };
 
-absl::Status HoldOutValidation(double fraction, LoadedData& data) {
+absl::Status HoldOutValidation(const proto::DataSpec& spec, LoadedData& data) {
+  const double fraction = spec.validation_split();
   const int64_t samples = data.train->size();
   const int64_t count = HeldOutSamples(fraction, samples);
   if (count == 0 || count == samples) {
@@ -314,12 +315,16 @@ absl::Status HoldOutValidation(double fraction, LoadedData& data) {
                         fraction, samples, count == 0 ? "validate" : "train"));
   }
   const std::shared_ptr<const Split> whole = std::move(data.train);
-  DividedSplit divided = HoldOut(whole, count);
-  for (int64_t& end : data.piece_ends) end -= HeldOutBefore(end, samples, count);
+  const auto hold_out = spec.validation_last() ? HoldOutLast : HoldOut;
+  DividedSplit divided = hold_out(whole, count);
+  for (int64_t& end : data.piece_ends) {
+    end = spec.validation_last() ? std::min(end, samples - count)
+                                 : end - HeldOutBefore(end, samples, count);
+  }
   data.train = std::move(divided.kept);
   data.validation = std::move(divided.held_out);
   if (data.test->size() == 0) {
-    data.test = HoldOut(whole, count).held_out;
+    data.test = hold_out(whole, count).held_out;
     data.notes.emplace_back("there is no test split, so the validation split serves as one too");
   }
   return absl::OkStatus();
@@ -356,7 +361,7 @@ absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpe
                                   "raise --executor-memory to hold it");
   }
   if (spec.validation_split() > 0) {
-    ABSL_RETURN_IF_ERROR(HoldOutValidation(spec.validation_split(), data));
+    ABSL_RETURN_IF_ERROR(HoldOutValidation(spec, data));
   }
   return data;
 }

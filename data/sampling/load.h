@@ -12,6 +12,7 @@
 #include "common/shape.h"
 #include "data/sampling/split.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/control.pb.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -38,6 +39,7 @@ struct LoadedData {
   proto::SplitChecksums validation_checksums;
   proto::SplitChecksums test_checksums;
   std::vector<std::string> notes;  // For the log.
+  std::vector<proto::WindowExample> window_examples;
 
   int64_t sample_bytes() const { return BytesOf(std::span(types).first(schema.inputs_size())); }
   int64_t bytes_with_labels() const { return BytesOf(types); }

@@ -267,6 +267,27 @@ class Side final : public Split {
   bool held_out_;
 };
 
+// One side of HoldOutLast.
+class Stretch final : public Split {
+ public:
+  Stretch(std::shared_ptr<const Split> whole, Range range)
+      : whole_(std::move(whole)), range_(range) {}
+
+  int64_t size() const override { return range_.size(); }
+  bool held() const override { return whole_->held(); }
+
+  absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const override {
+    into.indices.resize(indices.size());
+    std::ranges::transform(indices, into.indices.begin(),
+                           [&](int64_t index) { return range_.begin + index; });
+    return whole_->Fetch(into.indices, into);
+  }
+
+ private:
+  std::shared_ptr<const Split> whole_;
+  Range range_;
+};
+
 }  // namespace
 
 std::unique_ptr<Split> HeldSplit(std::vector<Batch> runs, std::string uri) {
@@ -280,6 +301,12 @@ std::unique_ptr<Split> StreamedSplit(Reader reader, std::vector<TensorType> type
 DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count) {
   return {.kept = std::make_unique<Side>(whole, count, false),
           .held_out = std::make_unique<Side>(whole, count, true)};
+}
+
+DividedSplit HoldOutLast(const std::shared_ptr<const Split>& whole, int64_t count) {
+  const int64_t cut = whole->size() - count;
+  return {.kept = std::make_unique<Stretch>(whole, Range{.end = cut}),
+          .held_out = std::make_unique<Stretch>(whole, Range{.begin = cut, .end = whole->size()})};
 }
 
 int64_t HeldOutSamples(double fraction, int64_t samples) {

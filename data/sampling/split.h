@@ -36,7 +36,7 @@ class Split {
   virtual ~Split() = default;
 
   virtual int64_t size() const = 0;
-  virtual bool held() const = 0;  // In memory, so that fetching is only pointing.
+  virtual bool held() const = 0;  // In memory, so that fetching never waits.
 
   // Gives `into` the samples, in the order of `indices`.
   virtual absl::Status Fetch(std::span<const int64_t> indices, Fetched& into) const = 0;
@@ -56,6 +56,9 @@ struct DividedSplit {
 // Holds out one sample, drawn at random, from each of `count` equal stretches. That is fair to a
 // split that is sorted by class, and is the same for every seed, so that runs can be compared.
 DividedSplit HoldOut(const std::shared_ptr<const Split>& whole, int64_t count);
+
+// Holds out the last `count` samples.
+DividedSplit HoldOutLast(const std::shared_ptr<const Split>& whole, int64_t count);
 
 int64_t HeldOutSamples(double fraction, int64_t samples);
 // How many of the first `index` samples that holds out, of `count` among `samples`.

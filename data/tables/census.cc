@@ -10,6 +10,7 @@
 #include "common/os/parallel.h"
 #include "common/random.h"
 #include "data/sampling/split.h"
+#include "data/series/series_dataset.h"
 #include "data/tables/column_census.h"
 #include "data/tables/rules.h"
 #include "storage/uri.h"
@@ -42,11 +43,13 @@ class RowChooser {
   RowChooser(const proto::SurveyTable& survey, int64_t width)
       : rows_(std::reduce(survey.piece_rows().begin(), survey.piece_rows().end())),
         held_out_(HeldOutSamples(survey.spec().validation_split(), rows_)),
+        last_(survey.spec().validation_last()),
         stride_(CeilDiv(std::max<int64_t>(rows_, 1),
                         std::clamp<int64_t>(kSampledValues / width, 1 << 10, 1 << 16))) {}
 
   RowUse UseOf(int64_t row) const {
-    if (held_out_ > 0 && held_out_ < rows_ && IsHeldOut(row, rows_, held_out_))
+    if (held_out_ > 0 && held_out_ < rows_ &&
+        (last_ ? row >= rows_ - held_out_ : IsHeldOut(row, rows_, held_out_)))
       return RowUse::kSkipped;
     const bool drawn =
         RandomKey(0, RandomUse::kHoldOut).Child(-1).Child(row / stride_).Below(stride_) ==
@@ -59,6 +62,7 @@ class RowChooser {
 
   int64_t rows_;
   int64_t held_out_;
+  bool last_;
   int64_t stride_;  // One row of so many is sampled.
 };
 
@@ -111,6 +115,9 @@ TableCensus Merged(std::vector<TableCensus> shares) {
 }  // namespace
 
 absl::StatusOr<TableCensus> TakeCensus(const proto::SurveyTable& survey, const Share& share) {
+  // Series are sorted as a whole, so one share takes all.
+  if (survey.spec().has_windowing())
+    return share.rank == 0 ? SurveySeries(survey.spec()) : TableCensus();
   ABSL_ASSIGN_OR_RETURN(const OpenTable table, OpenForCensus(survey));
   TableCensus census;
   if (table.columns.empty()) return census;
@@ -169,6 +176,12 @@ absl::StatusOr<TableCensus> SurveyWholeTable(proto::SurveyTable survey, Surveyor
 }
 
 absl::StatusOr<int64_t> BytesToSurvey(const proto::SurveyTable& survey) {
+  if (survey.spec().has_windowing()) {
+    ABSL_ASSIGN_OR_RETURN(const SeriesDataset series, OpenSeries(survey.spec()));
+    int64_t bytes = 1;
+    for (const storage::Entry& file : series.files) bytes += file.size;
+    return bytes;
+  }
   ABSL_ASSIGN_OR_RETURN(const OpenTable table, OpenForCensus(survey));
   return table.columns.empty() ? 0 : std::max<int64_t>(table.file_bytes, 1);
 }

@@ -11,9 +11,33 @@
 #include "data/encodings/encoded_source.h"
 #include "data/formats/columns.h"
 #include "data/formats/record_parts.h"
+#include "data/series/load_series.h"
 #include "data/tables/typed_columns.h"
 
 namespace podring {
+namespace {
+
+void AppendStoredRows(const RawBatch& batch, Spool& spool) {
+  const std::string bytes = RowsToProto(batch).SerializeAsString();
+  std::string size;
+  AppendNumber(static_cast<uint32_t>(bytes.size()), size);
+  spool.Append(size);
+  spool.Append(bytes);
+}
+
+absl::StatusOr<absl::Cord> ReadNextHorizons(const proto::ReadColumns& command) {
+  constexpr int64_t kRowsAtOnce = 1 << 16;
+  ABSL_ASSIGN_OR_RETURN(const RawBatch all, NextHorizons(command.spec(), command.typed()));
+  Spool spool;
+  for (int64_t first = 0; first < all.size; first += kRowsAtOnce) {
+    RawBatch some;
+    some.AddRows(all, {.begin = first, .end = std::min(first + kRowsAtOnce, all.size)});
+    AppendStoredRows(some, spool);
+  }
+  return spool.Finish();
+}
+
+}  // namespace
 
 proto::StoredRows RowsToProto(const RawBatch& batch) {
   proto::StoredRows rows;
@@ -48,6 +72,7 @@ RawBatch RowsFromProto(const proto::StoredRows& rows) {
 }
 
 absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command) {
+  if (command.spec().schema().has_windowing()) return ReadNextHorizons(command);
   std::vector<storage::Entry> files;
   ABSL_ASSIGN_OR_RETURN(StoredSplit split, OpenStored(command.spec(), files));
   ABSL_RETURN_IF_ERROR(NameByPosition(command.spec().schema(), split.description));
@@ -65,11 +90,7 @@ absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command) {
   Spool spool;
   for (int64_t piece = 0; piece < split.source->pieces(); ++piece) {
     ABSL_RETURN_IF_ERROR(columns.Scan(piece, [&](const RawBatch& batch) {
-      const std::string bytes = RowsToProto(batch).SerializeAsString();
-      std::string size;
-      AppendNumber(static_cast<uint32_t>(bytes.size()), size);
-      spool.Append(size);
-      spool.Append(bytes);
+      AppendStoredRows(batch, spool);
       return absl::OkStatus();
     }));
   }

@@ -15,6 +15,7 @@
 #include "data/transforms/label_maps.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/loss_spec.h"
+#include "driver/job/series_source.h"
 #include "models/files/safetensors.h"
 #include "models/files/safetensors_format.h"
 #include "models/graph/calls.h"
@@ -152,7 +153,12 @@ absl::Status CheckSyncBatchNorm(const ModelSource& source, const proto::Training
 
 absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
                       const proto::DataInfo& data) {
+  if (data.schema().has_windowing()) {
+    ABSL_RETURN_IF_ERROR(
+        CheckFitsWindows(source.name, model, data.schema().windowing(), task.training));
+  }
   for (int i = 0; i < std::min(model.graph().inputs_size(), data.schema().inputs_size()); ++i) {
+    if (data.schema().has_windowing()) break;
     ABSL_RETURN_IF_ERROR(CheckShape(source.name, model, i, task, ShapeOf(data.schema().inputs(i))));
   }
   if (task.purpose == Purpose::kPrediction) {

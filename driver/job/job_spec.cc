@@ -18,6 +18,7 @@
 #include "driver/job/optimizer_spec.h"
 #include "driver/job/requested_fields.h"
 #include "driver/job/schema_file.h"
+#include "driver/job/series_source.h"
 #include "driver/job/settings.h"
 
 namespace podring {
@@ -148,6 +149,7 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   proto::JobSpec spec;
   spec.set_name(context.name);
   spec.mutable_data()->set_shape(fit.reading.shape);
+  ABSL_RETURN_IF_ERROR(AddWindowFlags(fit.reading, *spec.mutable_data()));
   if (!fit.data.empty()) {
     // Whether it needs labels is not known yet.
     ABSL_ASSIGN_OR_RETURN(*spec.mutable_data(),
@@ -186,8 +188,9 @@ absl::Status SetNormalization(const std::optional<NormalizationOptions>& options
   static_assert(static_cast<int>(Kind::kStandard) == proto::Normalization::STANDARD);
   const proto::Recipe& recipe = source.saved.recipe();
   proto::Normalization& spec = *training.mutable_normalization();
-  const bool fresh =
-      source.build && !source.weights && training.loss().target() != proto::LossSpec::INPUT;
+  const bool fresh = source.build && !source.weights &&
+                     training.loss().target() != proto::LossSpec::INPUT &&
+                     !source.saved.schema().has_windowing();
   spec.set_otherwise(fresh ? proto::Normalization::STANDARDIZED : proto::Normalization::AS_STORED);
   if (!options) {
     // podring's own weights record any normalization but the one that is BYTES_AS_PIXELS.
@@ -201,6 +204,9 @@ absl::Status SetNormalization(const std::optional<NormalizationOptions>& options
   ABSL_RETURN_IF_ERROR(CheckApplies("a mean or std",
                                     !options->mean.empty() || !options->std.empty(),
                                     options->kind == Kind::kGiven, "--normalize MEAN/STD"));
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--normalize", options->kind == Kind::kGiven || options->kind == Kind::kStandard,
+                   !source.saved.schema().has_windowing(), "data without --window"));
   const auto& inputs = source.saved.graph().inputs();
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--normalize", options->kind == Kind::kGiven || options->kind == Kind::kStandard,
@@ -251,6 +257,8 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   spec.set_uri(uri);
   spec.set_test_uri(options.test_data);
   spec.set_validation_split(options.validation_split);
+  spec.set_validation_last(options.validation_last);
+  ABSL_RETURN_IF_ERROR(AddWindowFlags(options, spec));
   spec.set_label_column(options.label_column);
   spec.set_shape(options.shape);
   spec.set_validation_uri(options.validation_data);

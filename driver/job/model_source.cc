@@ -19,10 +19,12 @@
 #include "driver/job/importer.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/network.h"
+#include "driver/job/series_source.h"
 #include "driver/job/tabular_source.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
 #include "models/graph/calls.h"
+#include "models/zoo/tcn.h"
 #include "models/zoo/zoo.h"
 #include "storage/storage.h"
 
@@ -47,6 +49,7 @@ absl::Status CheckTracingFlags(const ModelOptions& options) {
 // With --shape, the data need not be at hand. The catalog then has only that.
 absl::StatusOr<proto::Catalog> FindCatalog(const Launcher& launcher, const std::string& model,
                                            const proto::DataSpec& data) {
+  if (data.schema().has_windowing()) return CatalogOfWindows(data.schema().windowing());
   ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Field> given, GivenInput(data));
   // The pods' server may take long to prove out of reach. The executors then see whether labels
   // would have fitted.
@@ -80,11 +83,21 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   return IsSavedModel(head);
 }
 
-// Weights go with the vocabularies that they were trained with.
+// Weights go with the vocabularies and the windows that they were trained with.
 absl::Status AddEncodings(const ModelOptions& options, const ModelUse& use, bool takes_categories,
                           proto::Schema& schema) {
   ABSL_ASSIGN_OR_RETURN(const std::optional<proto::SavedModel> trained,
                         ModelBeside(options.weights));
+  if (trained && trained->schema().has_windowing() && !schema.has_windowing())
+    *schema.mutable_windowing() = trained->schema().windowing();
+  if (schema.has_windowing()) return absl::OkStatus();
+  if (use.data.has_windowing()) {
+    ABSL_ASSIGN_OR_RETURN(
+        const proto::TableCensus census,
+        SurveyWindows(use.surveyor != nullptr ? *use.surveyor : TableSurveyor(), use.data));
+    *schema.mutable_windowing() = census.windowing();
+    return absl::OkStatus();
+  }
   if (trained && trained->schema().table_width() > 0)
     TakeEncodings(trained->schema(), schema, /*all=*/true);
   if (schema.table_width() > 0 || use.surveyor == nullptr) return absl::OkStatus();
@@ -114,6 +127,8 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
       ABSL_RETURN_IF_ERROR(AddOptimizerFromSummary(uri, *saved.mutable_recipe()));
     }
     TakeEncodings(saved.schema(), *use.data.mutable_schema(), /*all=*/true);
+    if (saved.schema().has_windowing())
+      *use.data.mutable_schema()->mutable_windowing() = saved.schema().windowing();
     ABSL_RETURN_IF_ERROR(
         AddEncodings(options, use, /*takes_categories=*/true, *use.data.mutable_schema()));
     return saved;
@@ -135,7 +150,9 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
 
 }  // namespace
 
-bool IsZooModel(std::string_view model) { return model == kTabular || CheckZooName(model).ok(); }
+bool IsZooModel(std::string_view model) {
+  return model == kTabular || model == kTcn || CheckZooName(model).ok();
+}
 
 std::optional<std::string> ZooNameOf(std::string_view model, const std::string& path) {
   std::string name = absl::AsciiStrToLower(model);
@@ -146,6 +163,7 @@ std::optional<std::string> ZooNameOf(std::string_view model, const std::string& 
 
 absl::Status UnknownModel(std::string_view model) {
   return absl::InvalidArgumentError(absl::StrCat(CheckZooName(model).message(), ", ", kTabular,
+                                                 ", ", kTcn,
                                                  ", or give a model's file or an output folder"));
 }
 
@@ -155,10 +173,10 @@ bool IsPythonModel(std::string_view model) {
 
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
                                             ModelUse use) {
-  if (options.model == kTabular && !options.network) {
+  if ((options.model == kTabular || options.model == kTcn) && !options.network) {
     return absl::InvalidArgumentError(
-        "tabular takes its sizes from a table as it trains; pass --data, or an output folder as "
-        "--model");
+        options.model +
+        " takes its sizes from a table as it trains; pass --data, or an output folder as --model");
   }
   if (options.model.empty() && !options.network) {
     return absl::InvalidArgumentError(
@@ -201,6 +219,8 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   }
   if (use.data.schema().table_width() > 0)
     TakeEncodings(use.data.schema(), *source.saved.mutable_schema(), /*all=*/true);
+  if (use.data.schema().has_windowing())
+    RememberWindows(use.data.schema().windowing(), source.saved);
   if (options.loss.target == LossOptions::Target::kInput) {
     source.saved.mutable_recipe()->set_input_asked_for(true);
   }
@@ -213,6 +233,13 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
 absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOptions& options,
                                              const proto::DataSpec& data,
                                              const TableSurveyor& surveyor) {
+  if (data.has_windowing() && options.model == kTabular && !options.network)
+    return absl::InvalidArgumentError("tabular takes rows, not windows; use --model tcn");
+  if (!options.network && (options.model.empty() ? data.has_windowing() : options.model == kTcn)) {
+    ABSL_RETURN_IF_ERROR(CheckTracingFlags({.tracing = options.tracing}));
+    ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveyWindows(surveyor, data));
+    return TcnSource(census, options);
+  }
   if (!options.network && (options.model.empty() || options.model == kTabular)) {
     ABSL_RETURN_IF_ERROR(CheckTracingFlags({.tracing = options.tracing}));
     const bool may_be_tabular = !options.model.empty() || options.init_weights.empty();

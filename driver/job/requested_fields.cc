@@ -1,12 +1,15 @@
 #include "driver/job/requested_fields.h"
 
+#include <absl/status/status_macros.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "common/text/flag_checks.h"
 #include "data/formats/name_list.h"
+#include "driver/job/series_source.h"
 
 namespace podring {
 namespace {
@@ -58,6 +61,8 @@ absl::Status RequestFields(const ModelSource& source, proto::DataSpec& data) {
   proto::Schema schema = FieldsOfModel(source);
   auto& inputs = *schema.mutable_inputs();
   const auto& flagged = data.schema().inputs();
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--input", !flagged.empty(), !schema.has_windowing(), "data without --window"));
   for (const Field& flag : flagged) {
     auto field = std::ranges::find(inputs, flag.name(), &Field::name);
     // A model that was built here, or one from before inputs had names, takes any.
@@ -74,7 +79,7 @@ absl::Status RequestFields(const ModelSource& source, proto::DataSpec& data) {
   }
   FollowClassOrder(schema, data);
   *data.mutable_schema() = std::move(schema);
-  return absl::OkStatus();
+  return data.schema().has_windowing() ? RequestWindows(source, data) : absl::OkStatus();
 }
 
 }  // namespace podring

@@ -29,7 +29,7 @@ absl::StatusOr<proto::TableCensus> TableSurveyor::Survey(const proto::DataSpec& 
   SurveyTable survey;
   *survey.mutable_spec() = data;
   survey.set_model(model);
-  const bool asked = model == SurveyTable::TABULAR || !data.rules().empty();
+  const bool asked = model == SurveyTable::TABULAR || !data.rules().empty() || data.has_windowing();
   if (data.uri().empty() || (!asked && !data.shape().empty() && on_kubernetes))
     return proto::TableCensus();
   // The pods' server may take long to prove out of reach. Tracing a model reads it from here

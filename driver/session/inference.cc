@@ -14,6 +14,7 @@
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/requested_fields.h"
+#include "driver/session/forecasts.h"
 #include "driver/session/scores.h"
 #include "models/graph/calls.h"
 
@@ -112,7 +113,8 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
   if (data.test_samples() == 0) return Evaluation{.loss = kNan, .accuracy = kNan};
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
-  const Scoring scoring = ScoringOf(task.training.loss(), bound.model.graph(), data.classes());
+  const Scoring scoring = ByLabelColumn(
+      ScoringOf(task.training.loss(), bound.model.graph(), data.classes()), data.schema());
   ABSL_ASSIGN_OR_RETURN(const std::vector<MetricKind> metrics,
                         MetricsFor(scoring, task.metrics, MonitoredBy(task.training.selection())));
   proto::Evaluate command = ModelToRun(model, bound, task);
@@ -129,6 +131,10 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   Evaluation evaluation = EvaluationOf(
       SummarizeTally(scoring, metrics, tally),
       Classifies(task.training.loss(), bound.model.graph(), data.classes()), names, data.classes());
+  if (!data.window_examples().empty()) {
+    ABSL_ASSIGN_OR_RETURN(evaluation.forecasts,
+                          ForecastExamples(coordinator, ModelToRun(model, bound, task), data));
+  }
   evaluation.seconds = absl::ToDoubleSeconds(absl::Now() - start);
   return evaluation;
 }

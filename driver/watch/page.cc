@@ -91,6 +91,14 @@ PageJson TestJson(const std::optional<Evaluation>& test) {
   for (const Evaluation::CalibrationBin& bin : test->calibration) {
     json["calibration"].push_back({bin.probability, bin.positives});
   }
+  for (const Evaluation::Forecast& one : test->forecasts) {
+    json["forecasts"].push_back({{"column", one.column},
+                                 {"series", one.series},
+                                 {"dates", one.dates},
+                                 {"times", one.times},
+                                 {"truth", one.truth},
+                                 {"forecast", one.forecast}});
+  }
   const size_t classes = test->classes.size();
   if (classes > kMostMatrixClasses) {
     json["mistakes"] = CommonestMistakes(*test);

@@ -87,6 +87,7 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices,
   Scorer scorer(workspace, capacity, std::move(scoring));
   scorer.kind_ =
       ScoringOf(workspace.training().loss(), workspace.model().graph(), workspace.data().classes);
+  scorer.kind_ = ByLabelColumn(scorer.kind_, workspace.data().schema);
   ABSL_ASSIGN_OR_RETURN(scorer.metrics_, MetricsFor(scorer.kind_, metrics, monitored));
   return scorer;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "models/graph/lookups.h"
 
@@ -223,6 +224,36 @@ int GraphBuilder::ScaleAndShift(const std::string& name, int x, const std::vecto
   return Elementwise("add.Tensor", x, {Constant(name + ".shift", shifts), IntegerArg("alpha", 1)});
 }
 
+int GraphBuilder::CausalConv(const Layer& layer, int x, int channels, int size, int dilation) {
+  const Dims dims = DimsOfSample(value(x));
+  const int64_t reach = int64_t{size - 1} * dilation;
+  const int padded = Append(layer.path, "pad",
+                            {ValueArg("self", x), IntegersArg("pad", {reach, 0}),
+                             TextArg("mode", "constant"), NoneArg("value")},
+                            {dims[0], dims[1] + reach});
+  return Append(
+      layer.path, "conv1d",
+      {ValueArg("input", padded), Declare(layer, kWeight, {channels, dims[0], size}),
+       Declare(layer, kBias, {channels}), IntegersArg("stride", {1}), IntegersArg("padding", {0}),
+       IntegersArg("dilation", {dilation}), IntegerArg("groups", 1)},
+      {channels, dims[1]});
+}
+
+int GraphBuilder::LinearOnLastDim(const Layer& layer, int x, int features) {
+  Dims dims = DimsOfSample(value(x));
+  const int64_t inputs = std::exchange(dims.back(), features);
+  return Append(layer.path, "linear",
+                {ValueArg("input", x), Declare(layer, kWeight, {features, inputs}),
+                 Declare(layer, kBias, {features})},
+                dims);
+}
+
+void GraphBuilder::DetachAll() {
+  for (auto& [id, value] : values_) value.set_requires_grad(false);
+  for (proto::Call& call : *function_.mutable_calls())
+    call.mutable_results(0)->set_requires_grad(false);
+}
+
 int GraphBuilder::AddInput(const std::string& name, std::string_view dtype, int64_t size) {
   const int id = inputs_.emplace_back(AddValue(BatchValue(dtype, {size})));
   values_[id].set_name(name);
@@ -251,9 +282,9 @@ int GraphBuilder::AddValue(proto::Value value) {
   return last_other_id_;
 }
 
-absl::StatusOr<Model> GraphBuilder::Finish(int output) {
+absl::StatusOr<Model> GraphBuilder::Finish(int output, const Dims& dims) {
   if (status_.ok() && layers_ == 0) return absl::InvalidArgumentError("the model has no layer");
-  output = Reshape(output, DimsOfShape(shape(output)));
+  output = Reshape(output, dims);
   std::set<int> read = {output};
   for (const proto::Call& call : function_.calls()) {
     for (const int id : ValuesRead(call)) read.insert(id);

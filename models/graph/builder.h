@@ -92,8 +92,18 @@ class GraphBuilder {
   int ScaleAndShift(const std::string& name, int x, const std::vector<float>& scales,
                     const std::vector<float>& shifts);
 
+  // Of [channels, time], which keeps its length. No step sees a later one.
+  int CausalConv(const Layer& layer, int x, int channels, int size, int dilation);
+  int LinearOnLastDim(const Layer& layer, int x, int features);
+  // Any other call without parameters, whose result has these dims.
+  int Apply(const std::string& op, std::vector<proto::Argument> arguments, const Dims& dims) {
+    return Append(op, op, std::move(arguments), dims);
+  }
+
   // These add no layer.
   int AddInput(const std::string& name, std::string_view dtype, int64_t size);
+  // Says that nothing so far depends on a parameter, which spares those calls a backward pass.
+  void DetachAll();
   int Reshape(int x, const Dims& dims);
   int AddValue(proto::Value value);  // For the caller to make an input or a call's result of.
   void AddCall(proto::Call call) { *function_.add_calls() = std::move(call); }
@@ -104,7 +114,8 @@ class GraphBuilder {
   const proto::Function& function() const { return function_; }
 
   // A model that predicts `output`, with every layer in evaluation mode for that.
-  absl::StatusOr<Model> Finish(int output);
+  absl::StatusOr<Model> Finish(int output) { return Finish(output, DimsOfShape(shape(output))); }
+  absl::StatusOr<Model> Finish(int output, const Dims& dims);
 
  private:
   int AsImage(int x);

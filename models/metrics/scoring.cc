@@ -122,6 +122,17 @@ Scoring ScoringOf(const LossSpec& loss, const proto::Graph& graph, int classes) 
                   of_labels);
 }
 
+Scoring ByLabelColumn(Scoring scoring, const proto::Schema& schema) {
+  const proto::Windowing& windowing = schema.windowing();
+  if (scoring.task == Scoring::Task::kClasses ||
+      scoring.targets() != int64_t{windowing.horizon()} * windowing.labels_size())
+    return scoring;
+  scoring.width = windowing.labels_size();
+  scoring.positions = windowing.horizon();
+  scoring.interleaved = true;
+  return scoring;
+}
+
 std::optional<MetricKind> MonitoredBy(const proto::Selection& selection) {
   if (!selection.keep_best() && selection.patience() == 0) return std::nullopt;
   return selection.monitor();

@@ -29,7 +29,8 @@ struct Scoring {
   Task task = Task::kNone;
   Link link = Link::kIdentity;
   int64_t width = 1;  // The classes, or the label columns. 1 for the positive one of two classes.
-  int64_t positions = 1;  // Above 1 for a map, such as a mask. Outputs are [width][position].
+  int64_t positions = 1;     // Above 1 for a map, such as a mask. Outputs are [width][position].
+  bool interleaved = false;  // Or else they are [position][width], as a forecast is.
 
   bool binary() const {
     return task == Task::kClasses ? width <= 2 : task == Task::kFlags && width == 1;
@@ -45,6 +46,8 @@ struct Scoring {
 
 // `classes` is the data's, if known.
 Scoring ScoringOf(const proto::LossSpec& loss, const proto::Graph& graph, int classes = 0);
+// With a column for each label of a forecast, and a position for each step of its horizon.
+Scoring ByLabelColumn(Scoring scoring, const proto::Schema& schema);
 
 std::string MetricName(MetricKind kind);  // "auc".
 bool HigherIsBetter(MetricKind kind);     // Which is so for those that count classes.

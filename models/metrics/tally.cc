@@ -107,14 +107,17 @@ void Tallier::Add(std::span<const float> outputs, std::span<const float> targets
   if (scoring_.task == Scoring::Task::kNone) return;
   const int64_t positions = scoring_.positions;
   for (int64_t position = 0; position < positions; ++position) {
-    for (int64_t i = 0; i < scoring_.width; ++i) outputs_[i] = outputs[i * positions + position];
+    const auto place = [&](int64_t i) {
+      return scoring_.interleaved ? position * scoring_.width + i : i * positions + position;
+    };
+    for (int64_t i = 0; i < scoring_.width; ++i) outputs_[i] = outputs[place(i)];
     if (scoring_.task == Scoring::Task::kClasses) {
       // A map's other labels mark pixels that the loss ignores.
       const float label = targets[position];
       if (label < 0 || label >= static_cast<float>(std::max<int64_t>(scoring_.width, 2))) continue;
       AddClass(static_cast<int32_t>(label));
     } else {
-      for (int64_t i = 0; i < scoring_.width; ++i) targets_[i] = targets[i * positions + position];
+      for (int64_t i = 0; i < scoring_.width; ++i) targets_[i] = targets[place(i)];
       counts_classes_ ? AddFlags() : scoring_.ApplyLink(outputs_);
     }
     if (has_errors_ || has_divergences_) AddErrors();

@@ -78,6 +78,14 @@ std::vector<std::string> SoundInputs() {
       "Title\ncity,price,day,seen,label\n\"a,\nb\",\"$1,200.5\",2024-01-31,\"[1, 2]\",no\n"
       "c,,2024-02-01,[2],yes\nc,3,,[],no\nTotal,4,,,\n");
   add(Target::kTable, "a; 1,5; 13/01/2024; x\r\na; ?; 02/03/2024; y\r\nb; 2; 02/04/2024; x\r\n");
+  for (const auto& [first, second, third] : std::vector<std::array<const char*, 3>>{
+           {"2024-03-31T01:00+01:00", "2024-03-31T03:00+02:00", "2024-03-31T04:00+02:00"},
+           {"31/01/2024", "29/02/2024", "31/03/2024"},
+           {"2023Q4", "Q1 2024", "2024-W14"},
+           {"202411", "202412", "202501"}}) {
+    add(Target::kSeries, absl::StrCat("id,time,x,y\na,", second, ",1.5,\na,", first, ",2,3\nb,",
+                                      first, ",4,5\na,", third, ",6,7\n"));
+  }
   add(Target::kExample,
       "\x0a\x41"
       "\x0a\x11\x0a\x05image\x12\x08\x0a\x06\x0a\x04wxyz"

@@ -24,6 +24,7 @@
 #include "data/formats/record_parts.h"
 #include "data/formats/tfrecord/framing.h"
 #include "data/formats/tfrecord/tfrecord.h"
+#include "data/series/load_series.h"
 #include "data/tables/census.h"
 #include "data/tables/fit.h"
 #include "data/tables/rules.h"
@@ -174,6 +175,29 @@ absl::Status ReadTable(const std::string& uri) {
   return absl::OkStatus();
 }
 
+absl::Status ReadSeries(const std::string& uri) {
+  proto::DataSpec spec;
+  spec.set_uri(uri);
+  spec.set_labels(proto::DataSpec::NUMBERS);
+  spec.mutable_windowing()->set_series_column("id");
+  spec.mutable_windowing()->set_time_column("time");
+  spec.mutable_windowing()->set_window(2);
+  spec.mutable_windowing()->set_horizon(1);
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveySeries(spec));
+  *spec.mutable_schema()->mutable_windowing() = census.windowing();
+  ABSL_ASSIGN_OR_RETURN(const SeriesDataset dataset, OpenSeries(spec));
+  ABSL_ASSIGN_OR_RETURN(const LoadedData data, LoadSeries(dataset, spec, {.max_bytes = 1 << 30}));
+  Require(data.train->size() == census.windows(),
+          "there are as many windows as the census counted");
+  Fetched fetched;
+  ABSL_RETURN_IF_ERROR(data.train->Fetch(std::array{int64_t{0}, data.train->size() - 1}, fetched));
+  for (const Values& field : fetched.batch->fields) {
+    Require(std::ranges::all_of(field.as<float>(), [](float x) { return std::isfinite(x); }),
+            "a window's values are finite");
+  }
+  return NextHorizons(spec, /*typed=*/true).status();
+}
+
 absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
   constexpr std::array<const char*, 4> kLabels = {"", "first", "last", "2"};
   const ReadOptions options{.label_column = kLabels[flags % kLabels.size()]};
@@ -192,6 +216,8 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
       return ReadAll(OpenCsv(parts(), options), options);
     case Target::kTable:
       return ReadTable(write("table.csv", contents).uri);
+    case Target::kSeries:
+      return ReadSeries(write("series.csv", contents).uri);
     case Target::kTfRecord:
     case Target::kExample:
       return ReadAll(OpenTfRecord(parts()), options);

@@ -17,7 +17,8 @@ enum class Target : uint8_t {
   kIdxLabels,
   kNpy,
   kNpz,
-  kTable,  // A CSV file with text, through its census and its encodings.
+  kTable,   // A CSV file with text, through its census and its encodings.
+  kSeries,  // A CSV file of an id, a time and numbers, as windows.
   kCount,
 };
 

@@ -102,13 +102,17 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
       .scoring = ScoringOf(loss, saved.graph(), saved.schema().class_names_size()),
       .classifies = Classifies(loss, saved.graph()),
       .class_names = ClassNamesOf(saved.schema())};
-  if (!command.keep_columns.empty()) {
+  const proto::Windowing& windowing = saved.schema().windowing();
+  options.horizon = windowing.horizon();
+  if (!command.keep_columns.empty() || options.horizon > 0) {
     proto::ReadColumns read;
     *read.mutable_spec() = request.task.data;
     read.mutable_columns()->Assign(command.keep_columns.begin(), command.keep_columns.end());
     read.set_typed(PredictionFile::HasTypes(command.output));
     ABSL_ASSIGN_OR_RETURN(options.kept, session.Run(&Coordinator::ReadColumns, read));
   }
+  for (const int label : windowing.labels())
+    options.label_columns.push_back(windowing.features(label).rule().name());
   PredictionFile file(std::move(options));
   PhaseDisplay display("predicting");
   const auto write = [&](const Predictions& run) -> absl::Status {
@@ -121,7 +125,9 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   display.Clear();
   session.EndExecutors();
   ABSL_RETURN_IF_ERROR(file.Commit());
-  spdlog::info("wrote the predictions for {} to {}", Counted(file.samples(), "sample"),
+  spdlog::info("wrote the predictions for {} to {}",
+               saved.schema().has_windowing() ? absl::StrCat(file.samples(), " series")
+                                              : Counted(file.samples(), "sample"),
                command.output);
   return absl::OkStatus();
 }
@@ -160,6 +166,9 @@ absl::StatusOr<ApplyRequest> MakeApplyRequest(const Launcher& launcher,
       CheckApplies("--probabilities", command.probabilities,
                    ScoringOf(request.task.training.loss(), saved.graph()).has_probabilities(),
                    "a model that predicts classes"));
+  ABSL_RETURN_IF_ERROR(CheckApplies(command.probabilities ? "--probabilities" : "--keep-columns",
+                                    command.probabilities || !command.keep_columns.empty(),
+                                    !saved.schema().has_windowing(), "a model without windows"));
   return request;
 }
 

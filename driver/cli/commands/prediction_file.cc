@@ -80,11 +80,21 @@ absl::Status PredictionFile::Begin(const Predictions& run) {
       first_dims.size() <= 1 &&
       (options_.probabilities ? scoring.binary() || scoring.task == Scoring::Task::kClasses
                               : options_.classifies && scoring.width > 1);
+  if (const auto& labels = options_.label_columns; options_.horizon > 0) {
+    if (outputs.size() == 1 && width_ == options_.horizon * std::ssize(labels)) {
+      first_dims = {options_.horizon, std::ssize(labels)};
+      names_ = labels;
+    } else if (!HasExtension(options_.uri, ".npy")) {
+      return absl::InvalidArgumentError(
+          "the model does not give one value for each step and label column, so its outputs fit no "
+          "table; end --output with .npy");
+    }
+  }
   if (outputs.size() == 1) first_name = "output";
   if (options_.probabilities) first_name = "probability";
   if (options_.probabilities && CountOf(first_dims) == 1) first_dims = {2};
   for (const auto& [name, dims] : outputs) {
-    for (int64_t i = 0; i < CountOf(dims); ++i)
+    for (int64_t i = 0; i < CountOf(dims) && options_.horizon == 0; ++i)
       names_.push_back(outputs.size() == 1 || CountOf(dims) > 1 ? absl::StrCat(name, "_", i)
                                                                 : name);
   }
@@ -136,7 +146,7 @@ std::vector<float> PredictionFile::WithProbabilities(std::span<const float> valu
 
 absl::Status PredictionFile::AppendRows(std::span<const float> scores,
                                         std::span<const float> values) {
-  RawBatch table = {.size = std::ssize(scores) / width_};
+  RawBatch table = {.size = std::ssize(values) / std::ssize(names_)};
   if (kept_) {
     ABSL_ASSIGN_OR_RETURN(table, kept_->Take(table.size));
   } else {

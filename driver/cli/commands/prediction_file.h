@@ -28,6 +28,9 @@ class PredictionFile {
     bool classifies = false;
     std::vector<std::string> class_names;  // Those that are known.
     std::optional<absl::Cord> kept;        // From ReadColumns.
+    // Of a forecast. A table then has a row for each step of a horizon, and these columns.
+    std::vector<std::string> label_columns;
+    int horizon = 0;
   };
 
   static absl::Status CheckName(const std::string& uri, bool keeps_columns);

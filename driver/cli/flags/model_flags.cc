@@ -171,11 +171,11 @@ constexpr const char* kEngineHelp = "Tuned kernels, or LibTorch only (default: a
 void AddStepFlags(CLI::App& app, FitOptions& fit) {
   app.option_defaults()->group("TRAINING");
   AddFlag(app, "--epochs", fit.epochs, Whole<int>(),
-          "Passes over the data (default: 1, or for tabular by the table's size)");
+          "Passes over the data (default: 1, or for tabular and tcn by the table's size)");
   AddFlag(app, "--max-steps", fit.max_steps, Whole<int64_t>(),
           "End training early; still evaluate and save");
   AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
-          "Samples in a step, over all replicas (default: 32, or for tabular by the table's size)");
+          "Samples in a step, over all replicas (default: 32, or tabular's or tcn's own)");
   AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
           WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
@@ -240,13 +240,30 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
   app.option_defaults()->group("VALIDATION");
   AddFlag(app, "--validation-data", reading.validation_data, Text("URI"),
           "Score this after each epoch");
-  AddFlag(app, "--validation-split", reading.validation_split, Real(),
-          "Or hold out this fraction of the training split");
+  const auto take_split = [&reading](const std::string& text) -> absl::Status {
+    constexpr std::string_view kLast = "last:";
+    reading.validation_last = absl::StartsWithIgnoreCase(text, kLast);
+    ABSL_ASSIGN_OR_RETURN(reading.validation_split,
+                          Real().parse(text.substr(reading.validation_last ? kLast.size() : 0)));
+    return absl::OkStatus();
+  };
+  AddRawFlag(app, "--validation-split", "[last:]X", take_split,
+             "Or hold out this fraction of the training split; of series, always the latest");
   app.add_flag("--keep-best", selection.keep_best, "End with the weights of the best epoch");
   AddFlag(app, "--patience", selection.patience, Whole<int>(),
           "Stop after this many epochs without a better score");
   AddFlag(app, "--monitor", selection.monitor, OneMetric(),
           "The loss or a metric, for those two (default: accuracy, if the targets are classes)");
+}
+
+void AddSeriesFlags(CLI::App& app, DataOptions& reading) {
+  app.option_defaults()->group("FORECASTING (a trained model remembers these)");
+  AddFlag(app, "--time-column", reading.time_column, Text("COLUMN"),
+          "The dates or numbers that order a series' rows");
+  AddFlag(app, "--window", reading.window, Whole<int>(), "The rows that the model sees");
+  AddFlag(app, "--horizon", reading.horizon, Whole<int>(), "The rows after them that it forecasts");
+  AddFlag(app, "--series-column", reading.series_column, Text("COLUMN"),
+          "The id of each row's series, if there are several");
 }
 
 void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
@@ -333,7 +350,8 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddNormalizeFlag(app, fit.normalization);
   AddOutputFlags(app, train.save.output, train.save.overwrite, /*required=*/false,
                  "The folder for the model, its figures and report.html");
-  AddModelFlags(app, fit.model, fit.tracing, "lenet, or tabular for a table");
+  AddSeriesFlags(app, fit.reading);
+  AddModelFlags(app, fit.model, fit.tracing, "lenet, tabular for a table, or tcn with --window");
   AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
           "Start from this safetensors file");
   AddStepFlags(app, fit);
@@ -365,6 +383,7 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
     app.add_flag("--probabilities", command.probabilities,
                  "Give each class's probability in place of its score");
   }
+  AddSeriesFlags(app, run.reading);
   AddModelFlags(app, model.model, model.tracing);
   AddFlag(app, "--weights", model.weights, Text("FILE"),
           "A safetensors file to replace the model's weights");
@@ -386,6 +405,7 @@ void AddImportFlags(CLI::App& app, ImportCommand& command) {
   AddDataFlags(app, "--data", job.data, job.reading)
       ->required(false)
       ->description("A dataset like the one to train on, for the form of its samples and labels");
+  AddSeriesFlags(app, job.reading);
   AddModelFlags(app, job.model, job.tracing);
   app.get_option("--model")->description("A model.py, .pt2, TorchScript file or output folder");
   AddTargetFlag(app, job.loss);

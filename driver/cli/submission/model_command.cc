@@ -11,6 +11,7 @@
 #include "k8s/objects/objects.h"
 #include "models/files/saved_model.h"
 #include "models/zoo/tabular.h"
+#include "models/zoo/tcn.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -66,7 +67,8 @@ absl::Status AddTraining(const Launcher& launcher, FitOptions fit, DriverCommand
   *survey.mutable_spec() = spec.data();
   survey.set_model(proto::SurveyTable::DEFAULT);
   // The driver's pod has its executors count the table, and makes the model then.
-  if (fit.model == kTabular ||
+  if (fit.model == kTabular || fit.model == kTcn ||
+      (fit.model.empty() && spec.data().has_windowing()) ||
       (fit.model.empty() && IsHere(fit.data) && BytesToSurvey(survey).value_or(0) > 0))
     return absl::OkStatus();
   CarryFile("--init-weights", fit.init_weights, driver_command);

@@ -154,6 +154,12 @@ struct DataOptions {
   std::vector<std::string> ignore_columns;
   std::vector<std::string> categorical;  // Columns of a table whose numbers are only names.
   std::string schema;                    // A YAML file, as `data inspect` writes it.
+  bool validation_last = false;          // Holds out the last samples, as series always do.
+  // For a table of series. A model remembers them.
+  std::string time_column;
+  std::string series_column;
+  std::optional<int> window;
+  std::optional<int> horizon;
 };
 
 // For a model.py.
@@ -226,8 +232,8 @@ struct FitOptions {
 
   std::string data;  // A path, or an s3:// or nfs:// URI, as are all files and folders here.
   DataOptions reading;
-  // A model of the zoo, an output folder, or a model's file. Default: lenet, or tabular for a
-  // table.
+  // A model of the zoo, an output folder, or a model's file. Default: lenet, tabular for a
+  // table, or tcn for series.
   std::string model;
   std::string init_weights;   // A safetensors file. Default: the model's, or drawn from the seed.
   std::optional<int> epochs;  // Default: 1, or for tabular by the table's size.
@@ -348,6 +354,15 @@ struct Evaluation {
     double positives = 0;    // Their share.
     int64_t samples = 0;
   };
+  // Of one label column, from one window.
+  struct Forecast {
+    std::string column;
+    std::string series;
+    bool dates = false;         // Whether times are seconds from 1970.
+    std::vector<double> times;  // Of the window and then the horizon, like the next.
+    std::vector<float> truth;
+    std::vector<float> forecast;  // Of the horizon.
+  };
 
   int64_t samples = 0;
   double loss = 0;
@@ -361,6 +376,7 @@ struct Evaluation {
   // If there are two classes.
   std::vector<OperatingPoint> roc;
   std::vector<CalibrationBin> calibration;
+  std::vector<Forecast> forecasts;  // A few, from the test split of the series that Fit read.
 };
 
 // The model's raw output for each sample, in the data's order.

@@ -81,7 +81,8 @@ function showHeader(state) {
 
 const plots = new Map();
 
-function newPlot(holder, labels, format) {
+// `options` replace the usual ones, which are for a curve over the steps.
+function newPlot(holder, labels, format, options = {}, across = { label: "step", text: whole }) {
   const axis = {
     stroke: color("faint"),
     grid: { stroke: color("line"), width: 1 },
@@ -99,10 +100,11 @@ function newPlot(holder, labels, format) {
   const plot = new uPlot(
     {
       ...size(),
-      series: [{ label: "step", value: (_, x) => (x == null ? "" : whole(x)) }, ...series],
+      series: [{ label: across.label, value: (_, x) => (x == null ? "" : across.text(x)) }, ...series],
       scales: { x: { time: false }, y: { range: (_, low, high) => [Math.min(low, 0), high * 1.05] } },
-      axes: [{ ...axis, size: 28, space: 70 }, { ...axis, size: 56 }],
+      axes: [{ ...axis, size: options.scales?.x.time ? 44 : 28, space: 70 }, { ...axis, size: 56 }],
       cursor: { drag: { x: false } },
+      ...options,
     },
     [],
     holder,
@@ -129,6 +131,25 @@ function showMetric(validations) {
   byId("metric-name").textContent = name ?? "";
   const points = validations.map(({ step, metrics }) => ({ step, metric: metrics[name] }));
   showPlot("metric", { validation: points }, digits);
+}
+
+// Each plot has a window, and after it the horizon as it was and as it was forecast.
+function showForecasts(forecasts) {
+  const all = byId("forecasts");
+  all.parentElement.hidden = !forecasts;
+  if (!forecasts || all.hasChildNodes()) return;
+  const holders = forecasts.map(({ column, series }) => {
+    const holder = html("div", {});
+    all.append(html("figure", {}, html("figcaption", {}, series ? `${column} of ${series}` : column), holder));
+    return holder;
+  });
+  forecasts.forEach(({ dates, times, truth, forecast }, i) => {
+    const date = (seconds) => new Date(1000 * seconds);
+    const text = dates ? (x) => date(x).toISOString().slice(0, 16).replace("T", " ") : String;
+    const options = { scales: { x: { time: dates } }, tzDate: (x) => uPlot.tzDate(date(x), "UTC") };
+    const plot = newPlot(holders[i], ["truth", "forecast"], digits, options, { label: "time", text });
+    plot.setData([times, truth, [...Array(times.length - forecast.length).fill(null), ...forecast]]);
+  });
 }
 
 // A curve in the unit square, beside the diagonal.
@@ -243,6 +264,7 @@ function show(state) {
   const roc = state.test?.roc && [[0, 0], ...state.test.roc];
   showCurve("roc", roc, "false positive rate", "true positive rate");
   showCurve("calibration", state.test?.calibration, "predicted probability", "share of positives");
+  showForecasts(state.test?.forecasts);
   showConfusion(state.test);
 }
 

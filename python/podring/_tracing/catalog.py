@@ -49,7 +49,7 @@ class Column:
             shapes = [self.dims]
         elif not lone:
             shapes = [squeezed, self.dims, flat]
-        elif self.dims[0] != self.size:
+        elif self.dims[0] != self.size or len(self.dims) == 2:
             shapes = [self.dims, squeezed, flat]
         else:
             shapes = [flat, (1, side, side) if side**2 == self.size > 1 else squeezed]

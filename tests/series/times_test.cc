@@ -118,7 +118,7 @@ TEST(CalendarTest, ContinuesEachScheduleAndFindsItsGaps) {
       for (int n = 0; n < kHorizon; ++n) ASSERT_EQ(next[n].at, At(schedule(rows + n)).at);
       const bool daily_holidays = calendar.closed_weekdays() != 0 && !calendar.has_opens();
       const int gap = daily_holidays ? 4 : 2;
-      for (int n = 0; n + gap < rows; ++n) {
+      for (int n = 0; n + 4 < rows; ++n) {
         ASSERT_TRUE(Follows(calendar, times[n], times[n + 1]));
         ASSERT_FALSE(Follows(calendar, times[n], times[n + gap]));
         ASSERT_EQ(Follows(calendar, times[n], times[n + 3]), daily_holidays);

@@ -81,6 +81,8 @@ std::map<std::string, std::string> InputsNear(const std::string& output, const O
   if (std::ranges::any_of(splits, near)) {
     if (absl::StatusOr<Dataset> dataset = OpenDataset(inputs.data); dataset.ok()) {
       entries = std::move(dataset->files);
+    } else if (inputs.data.has_windowing() || inputs.data.schema().has_windowing()) {
+      OpenStored(inputs.data, entries).IgnoreError();
     }
     named.insert(named.end(), splits.begin(), splits.end());
   }

@@ -12,6 +12,7 @@
 #include "common/text/counted.h"
 #include "data/formats/name_list.h"
 #include "data/joinable_crc.h"
+#include "data/schema.h"
 #include "data/series/columns.h"
 #include "data/series/windows.h"
 #include "storage/uri.h"

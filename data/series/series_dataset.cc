@@ -2,11 +2,13 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <utility>
+#include <span>
+#include <string>
 
 #include "common/text/quoted.h"
 #include "data/series/columns.h"
@@ -18,11 +20,15 @@ namespace {
 
 // Any column may be read, and none is set aside as a label.
 proto::DataSpec SpecOfAllColumns(proto::DataSpec spec) {
-  spec.set_label_column(kNoLabelColumn);
   // A rule's name helps to find the header.
   const proto::Windowing& windowing =
       spec.schema().has_windowing() ? spec.schema().windowing() : spec.windowing();
-  spec.add_rules()->set_name(windowing.time_column());
+  std::vector<std::string> names = absl::StrSplit(spec.label_column(), ',', absl::SkipEmpty());
+  names.push_back(windowing.time_column());
+  for (const proto::Windowing::Feature& feature : windowing.features())
+    names.push_back(feature.rule().name());
+  for (const std::string& name : names) spec.add_rules()->set_name(name);
+  spec.set_label_column(kNoLabelColumn);
   spec.clear_schema();
   return spec;
 }

@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "models/graph/builder.h"

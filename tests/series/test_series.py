@@ -135,6 +135,16 @@ def test_bad_input_is_refused(podring, times, flags, causes):
     assert_refused(podring("train", "--data", "t.csv", *QUICK, *flags, succeeds=False), *causes)
 
 
+def test_a_pandas_series_is_read_by_its_unnamed_index(podring):
+    Path("parts").mkdir()
+    pd.Series(np.arange(43) % 5, index=DAYS, name="load").to_csv("parts/part-0.csv")
+    podring("train", "--data", "parts", *QUICK[2:], "--time-column", 1, "--output", "out")
+    predict = ("predict", "--model", "out", "--data", "parts", "--overwrite", "--output")
+    podring(*predict, "next.csv")
+    assert Path("next.csv").read_text().startswith("1,load\n2024-04-23,")
+    assert_refused(podring(*predict, "parts/part-0.csv", succeeds=False), "part-0.csv")
+
+
 def test_a_flag_that_is_missing_is_named(podring):
     Path("t.csv").write_text("time,y\n1,2\n")
     assert_refused(podring("train", "--data", "t.csv", *WINDOWS[:4], succeeds=False), "--horizon")

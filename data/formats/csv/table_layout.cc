@@ -100,9 +100,9 @@ class Opener {
     typical_ = GuessColumns(records_.subspan(records_.size() / 2), width_);
     for (; first_ < records_.size() && !IsRow(first_); ++first_) {
       const Record& record = records_[first_];
-      if (options.headerless || 2 * record.filled() <= width_ ||
-          (header_ != nullptr && IsKnownHeader(*header_)))
-        continue;
+      // pandas leaves the name of a lone column's index empty.
+      const bool sparse = 2 * record.filled() <= width_ && (width_ != 2 || !record[0].empty());
+      if (options.headerless || sparse || (header_ != nullptr && IsKnownHeader(*header_))) continue;
       if (header_ == nullptr || IsKnownHeader(record) || record.filled() > header_->filled())
         header_ = &record;
     }

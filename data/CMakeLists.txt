@@ -12,7 +12,8 @@ add_library(podring_data STATIC
   prepare/publish.cc prepare/survey.cc prepare/tables.cc prepare/write_parts.cc
   sampling/checksums.cc sampling/feed.cc sampling/load.cc sampling/split.cc
   series/calendar.cc series/columns.cc series/load_series.cc series/series_dataset.cc
-  series/series_table.cc series/time_column.cc series/time_parser.cc series/windows.cc
+  series/series_table.cc series/time_column.cc series/time_parser.cc series/time_zone.cc
+  series/windows.cc
   tables/census.cc tables/column_census.cc tables/fit.cc tables/list_lengths.cc tables/rules.cc
   tables/stored_rows.cc tables/typed_columns.cc
   transforms/augmentation.cc transforms/batcher.cc transforms/normalization.cc)

@@ -27,6 +27,7 @@ struct RawColumn {
   std::string chars;
   std::vector<int64_t> ends;  // Of each text.
   std::vector<uint8_t> missing;
+  std::string zone;  // Of days, if they are instants in UTC: the name of their time zone.
   std::vector<int64_t> offsets;  // Empty unless it has lists. Then 0, and where each row's ends.
 
   int64_t size() const { return std::ssize(missing); }
@@ -70,7 +71,10 @@ struct RawColumn {
 
   // With no rows.
   RawColumn Like() const {
-    return {.name = name, .type = type, .offsets = std::vector<int64_t>(has_lists() ? 1 : 0)};
+    return {.name = name,
+            .type = type,
+            .zone = zone,
+            .offsets = std::vector<int64_t>(has_lists() ? 1 : 0)};
   }
 
   // For these two, `from` is like this one.

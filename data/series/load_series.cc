@@ -10,10 +10,12 @@
 #include <utility>
 
 #include "common/text/counted.h"
+#include "common/text/quoted.h"
 #include "data/formats/name_list.h"
 #include "data/joinable_crc.h"
 #include "data/schema.h"
 #include "data/series/columns.h"
+#include "data/series/time_zone.h"
 #include "data/series/windows.h"
 #include "storage/uri.h"
 
@@ -241,7 +243,10 @@ RawColumn ColumnOfTimes(const proto::Windowing& windowing, std::span<const RowTi
   RawColumn column = {.name = windowing.time_column()};
   for (const RowTime& time : times) column.AddText(TimeText(windowing.calendar(), time));
   column = NarrowedText(std::move(column));
-  if (!typed || column.type == RawColumn::Type::kInteger) return column;
+  // A bare timestamp would lose its zone.
+  const bool zoned =
+      std::ranges::any_of(times, [](const RowTime& time) { return time.zone.has_value(); });
+  if (!typed || zoned || column.type == RawColumn::Type::kInteger) return column;
   column = {.name = column.name, .type = dates ? RawColumn::Type::kDays : RawColumn::Type::kReal};
   for (const RowTime& time : times)
     column.AddReal(static_cast<double>(dates ? time.at / kSecondsInADay : time.at));
@@ -263,6 +268,17 @@ absl::StatusOr<RawBatch> NextHorizons(const proto::DataSpec& spec, bool typed) {
   ABSL_ASSIGN_OR_RETURN(
       const SeriesTable table,
       ReadSeriesTable(dataset.first, spec, windowing, std::numeric_limits<int64_t>::max()));
+  // Days and opening hours follow the clock, also when that changes.
+  const bool keeps_clock =
+      windowing.calendar().step() >= kSecondsInADay || windowing.calendar().has_opens();
+  const std::optional<absl::TimeZone> zone = FindTimeZone(table.zone);
+  if (keeps_clock && !zone && !table.zone.empty()) {
+    return storage::BadFile(
+        table.uri,
+        absl::StrCat(
+            "has the time zone ", Quoted(table.zone),
+            ", whose rules are not installed; install tzdata, or save the times without a zone"));
+  }
   RawColumn ids = {.name = windowing.series_column()};
   std::vector<RowTime> times;
   for (const int64_t start : FindLastWindows(table, windowing).rows) {
@@ -272,7 +288,7 @@ absl::StatusOr<RawBatch> NextHorizons(const proto::DataSpec& spec, bool typed) {
          NextTimes(windowing.calendar(), std::span(table.times).subspan(rows.begin, rows.size()),
                    windowing.horizon())) {
       ids.AddText(table.ids[series]);
-      times.push_back(time);
+      times.push_back(zone ? InZone(time, *zone, keeps_clock) : time);
     }
   }
   RawBatch batch = {.size = std::ssize(times)};

@@ -7,6 +7,7 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <optional>
@@ -128,6 +129,7 @@ class SeriesReader {
         .uri = split_.description.uri,
         .dates = column.dates,
         .date_format = column.date_format,
+        .zone = column.zone,
         .numbered = has_ids() && finder_[places_.back()].kind == Column::Kind::kNumber};
     for (const auto& [id, number] : numbers_) table.ids.push_back(id);
     std::ranges::sort(table.ids, {}, IdOrder);
@@ -187,11 +189,25 @@ class SeriesReader {
   std::vector<float> values_;
 };
 
+void DropUnlabelledEnds(const proto::Windowing& windowing, SeriesTable& table) {
+  const auto has_label = [&](int64_t row) {
+    return std::ranges::any_of(windowing.labels(), [&](int label) {
+      return !std::isnan(table.values[row * windowing.features_size() + label]);
+    });
+  };
+  for (Range& rows : table.series) {
+    int64_t end = rows.end;
+    while (end > rows.begin && !has_label(end - 1)) --end;
+    if (end > rows.begin) rows.end = end;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<SeriesTable> ReadSeriesTable(const StoredSplit& split, const proto::DataSpec& spec,
                                             const proto::Windowing& windowing, int64_t max_bytes) {
   ABSL_ASSIGN_OR_RETURN(SeriesTable table, SeriesReader(split, spec, windowing).Read(max_bytes));
+  DropUnlabelledEnds(windowing, table);
   if (!windowing.has_calendar() || windowing.calendar().dates() == table.dates) return table;
   return storage::BadFile(
       table.uri, absl::StrCat("has ", table.dates ? "dates" : "numbers", " as its times, but the ",

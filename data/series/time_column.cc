@@ -8,6 +8,7 @@
 
 #include "common/text/quoted.h"
 #include "data/formats/csv/csv.h"
+#include "data/series/time_zone.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -44,6 +45,7 @@ absl::Status TimeColumn::Add(const RawBatch& batch, size_t column) {
   if (values.size() == 0) return absl::OkStatus();
   if (values.type == RawColumn::Type::kDays) {
     dates_ = true;
+    zone_ = batch.columns[column].zone;
     return AddStored(batch, values);
   }
   if (!dates_) dates_ = has_format_ || !csv::ParseStyledNumber(TextOfValue(values, 0), {});
@@ -97,7 +99,11 @@ absl::StatusOr<ColumnTimes> TimeColumn::Finish(const std::string& uri) && {
   }
   ColumnTimes column = {.times = std::move(readings_.front().times),
                         .dates = dates_.value_or(false),
-                        .date_format = readings_.size() == 1 ? readings_.front().format : ""};
+                        .date_format = readings_.size() == 1 ? readings_.front().format : "",
+                        .zone = zone_};
+  if (const std::optional<absl::TimeZone> zone = FindTimeZone(zone_)) {
+    for (RowTime& time : column.times) time = InZone(time, *zone, /*keeps_clock=*/false);
+  }
   // All must have as many digits, or 202412 and 20241201 would be the same time.
   const auto spells_date = [&](const RowTime& time) {
     const long double ratio = time.at / column.times.front().at;

@@ -16,6 +16,7 @@ struct ColumnTimes {
   std::vector<RowTime> times;
   bool dates = false;
   std::string date_format;  // If it takes one to read them.
+  std::string zone;         // The name that the file gives their time zone, if any.
 };
 
 class TimeColumn {
@@ -43,6 +44,7 @@ class TimeColumn {
   std::string mention_;
   bool has_format_;  // From the user, so that even numbers are dates.
   bool may_be_dates_;
+  std::string zone_;
   std::optional<bool> dates_;  // From the first cell on.
   std::vector<Reading> readings_;
   std::string ambiguous_;  // The first cell on which they differ.

@@ -112,6 +112,10 @@ class Splitter:
         return count
 
 
+def _is_text(part: Any) -> bool:
+    return isinstance(part, Sequence) and len(part) > 0 and isinstance(part[0], str)
+
+
 def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Any]:
     if isinstance(parts, Mapping):
         named = dict(parts)
@@ -120,6 +124,10 @@ def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Any]:
     else:
         named = {lone: parts}
     if not all(map(_is_array, named.values())):
+        if texts := [name for name, part in named.items() if _is_text(part)]:
+            raise PodringError(
+                f"{texts[0]!r} holds text; tokenize an input, and number a label or pass a table"
+            )
         found = ", ".join(type(part).__name__ for part in list(named.values())[:4])
         raise PodringError(
             "data must be a URI, a DataLoader or its creator, or arrays, and each input and label "

@@ -60,6 +60,7 @@ def test_defaults(train, small_data):
             "measures_labels": False,
             "ignore_columns": [],
             "rules": [],
+            "validation_last": False,
         },
         "model": "lenet",
         "init_weights": "",

@@ -27,8 +27,8 @@ endforeach()
 foreach(isa avx2 avx512)
   if(TARGET podring_kernels_${isa})
     add_test(NAME kernels_${isa}_are_contained COMMAND sh -c
-      "'${CMAKE_NM}' --extern-only --defined-only \"$0\" | awk '!/kernels[0-9]${isa}/ { print; bad = 1 } END { exit bad || !NR }'"
-      $<TARGET_OBJECTS:podring_kernels_${isa}>)
+      "'${CMAKE_NM}' --extern-only --defined-only --print-file-name \"$@\" | awk '!/kernels[0-9]${isa}/ { bad = 1 } bad && !seen++ { print } END { exit bad || !NR }'"
+      nm $<TARGET_OBJECTS:podring_kernels_${isa}> COMMAND_EXPAND_LISTS)
   endif()
 endforeach()
 

@@ -159,3 +159,29 @@ def test_any_table_can_hold_out_its_last_rows(podring, dice):
     podring("evaluate", "--model", "cut", "--data", "last.csv", "--output", "scores.json")
     scores = json.loads(Path("scores.json").read_text())["metrics"]
     assert scores == pytest.approx(summary(Path("cut"))["validation_metrics"])
+
+
+@pytest.mark.parametrize(
+    ("step", "zone"),
+    [("MS", "Europe/Oslo"), ("D", "Europe/Oslo"), ("h", "Europe/Oslo"), ("MS", "+05:30")],
+)
+def test_a_forecast_keeps_parquets_time_zone_across_a_change_of_the_clock(podring, step, zone):
+    end = {"MS": "2024-12-01", "D": "2024-10-29", "h": "2024-10-27 03:00"}[step]
+    times = pd.date_range(end=end, periods=43, freq=step, tz=zone)
+    pd.DataFrame({"time": times[:40], "y": np.arange(40) % 5}).to_parquet("t.parquet")
+    podring("train", "--data", "t.parquet", *QUICK, "--output", "out")
+    for file in ("next.csv", "next.parquet"):
+        podring("predict", "--model", "out", "--data", "t.parquet", "--output", file)
+    assert list(pd.read_csv("next.csv").time) == list(map(str, times[40:]))
+    assert list(map(str, pd.read_parquet("next.parquet").time)) == list(map(str, times[40:]))
+
+
+def test_a_forecast_begins_after_the_last_label(podring):
+    table = pd.DataFrame({"time": DAYS, "y": np.arange(43.0) % 5, "price": np.arange(43) % 3})
+    table[:40].to_csv("t.csv", index=False)
+    table.assign(y=table.y[:40]).to_csv("planned.csv", index=False)
+    podring("train", "--data", "t.csv", *QUICK, "--label-column", "y", "--output", "out")
+    for name in ("t", "planned"):
+        podring("predict", "--model", "out", "--data", f"{name}.csv", "--output", f"{name}.out.csv")
+    assert list(pd.read_csv("planned.out.csv").time) == DAYS[40:]
+    assert Path("planned.out.csv").read_text() == Path("t.out.csv").read_text()

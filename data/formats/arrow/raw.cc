@@ -63,6 +63,9 @@ struct RawVisitor {
     } else if constexpr (arrow::is_date_type<Type>::value ||
                          arrow::is_timestamp_type<Type>::value) {
       const double ticks = TicksInADay(*array.type());
+      if constexpr (arrow::is_timestamp_type<Type>::value) {
+        column.zone = static_cast<const Type&>(*array.type()).timezone();
+      }
       TakeReals(array, RawType::kDays,
                 [&](int64_t i) { return static_cast<double>(array.Value(i)) / ticks; });
     } else if constexpr (arrow::is_base_binary_type<Type>::value ||

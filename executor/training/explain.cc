@@ -74,7 +74,7 @@ absl::StatusOr<std::map<StepPart, double>> MedianSeconds(TrainStep& train_step, 
     if (step >= kWarmUpSteps + kFewestTimedSteps && absl::Now() > deadline) break;
     stopwatch.Start();
     // Noise can make the loss NaN, as when it is all padding.
-    const absl::Status status = train_step.Step(step).status();
+    absl::Status status = train_step.Step(step).status();
     if (!status.ok() && !absl::IsAborted(status)) return status;
     if (step < kWarmUpSteps) continue;
     std::map<StepPart, double> sums;

@@ -33,7 +33,7 @@ long double SecondsOf(TimeParser& parser, const std::string& text) {
 }
 
 TEST(TimeParserTest, ReadsWhatStrftimeWrites) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   TimeParser parser(csv::kDayFirst);
   for (int round = 0; round < kRounds; ++round) {
     const CivilSecond time = AnyTime(random);
@@ -58,7 +58,7 @@ TEST(TimeParserTest, ReadsWhatStrftimeWrites) {
 }
 
 TEST(TimeParserTest, KeepsZones) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   TimeParser parser(csv::kMonthFirst);
   proto::Calendar calendar;
   calendar.set_dates(true);
@@ -105,7 +105,7 @@ std::vector<std::function<CivilSecond(int)>> Schedules(CivilSecond start) {
 
 TEST(CalendarTest, ContinuesEachScheduleAndFindsItsGaps) {
   constexpr int kHorizon = 30;
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 20; ++round) {
     for (int kind = 0; const auto& schedule : Schedules(AnyTime(random))) {
       SCOPED_TRACE(absl::StrCat("round ", round, ", schedule ", kind++));

@@ -63,7 +63,7 @@ class SeriesLoader {
     if (const std::vector<int> unused = UnusedColumns(finder, spec_, windowing_); !unused.empty())
       Note("left out, since windows take only columns of measured numbers: ", finder.List(unused));
     if (dataset.test.source != nullptr) {
-      const absl::Status status =
+      absl::Status status =
           AddWhole(dataset.test, "the test split", data_.test, data_.test_checksums);
       // A file that merely lies beside the training split must not keep that from being trained on.
       if (!status.ok() && (!spec_.test_uri().empty() || !absl::IsInvalidArgument(status)))

@@ -82,7 +82,8 @@ def test_a_shuffled_subset_is_stored_whole(tmp_path):
     ("data", "cause"),
     [
         (None, "NoneType"),
-        ((X, ["a"] * len(X)), "an array or a tensor, not .str"),
+        ((X, ["a"] * len(X)), "holds text; tokenize an input, and number a label"),
+        ((X, [None] * len(X)), "an array or a tensor, not .NoneType"),
         ({"a/b": X}, "use letters"),
         ((X, Y[1:]), "must start with its samples"),
         (np.array(["a"]), "type <U1"),

@@ -160,6 +160,10 @@ struct DataOptions {
   std::string series_column;
   std::optional<int> window;
   std::optional<int> horizon;
+  // For images. A model remembers the first two.
+  std::string resize;        // The shorter side, such as "256", or a size, such as "224x320".
+  std::string center_crop;   // A side, or a size.
+  std::string image_folder;  // Of the files that a table names. Default: the table's own.
 };
 
 // For a model.py.
@@ -177,6 +181,7 @@ struct LossOptions {
   std::optional<Target> target;
   std::optional<double> label_smoothing;
   std::vector<double> class_weights;
+  std::optional<int> ignore_index;  // In a mask. Default: 255, unless that is a class.
 };
 
 struct NormalizationOptions {
@@ -205,7 +210,11 @@ struct ScheduleOptions {
 struct AugmentationOptions {
   int crop = 0;  // The padding.
   bool flip = false;
-  double erase = 0;  // The probability.
+  double erase = 0;                     // The probability.
+  int random_resized_crop = 0;          // The side.
+  std::optional<double> min_crop_area;  // Default: 0.08.
+  // Brightness, contrast, saturation and hue, or one number for the first three.
+  std::vector<double> color_jitter;
 };
 
 // What the scores on the validation split decide.
@@ -235,7 +244,9 @@ struct FitOptions {
   // A model of the zoo, an output folder, or a model's file. Default: lenet, tabular for a
   // table, or tcn for series.
   std::string model;
-  std::string init_weights;   // A safetensors file. Default: the model's, or drawn from the seed.
+  // A safetensors file, or a state dict from torch.save. Default: the model's, or drawn from the
+  // seed.
+  std::string init_weights;
   std::optional<int> epochs;  // Default: 1, or for tabular by the table's size.
   std::optional<int64_t> max_steps;
   std::optional<int> batch_size;  // Over all replicas. Default: 32, or tabular's own.
@@ -275,6 +286,10 @@ struct FitOptions {
   // text. They outrank the fields above.
   std::map<std::string, std::string> settings;
   std::vector<Metric> metrics;  // For validation and Evaluate. Default: the usual ones.
+  bool new_head = false;        // The last layer starts afresh, and not from `init_weights`.
+  // Modules or parameters to keep as they are, with their batch norms: names, or patterns with *
+  // and ?. One that starts with ! is an exception, so {"*", "!fc"} trains only fc.
+  std::vector<std::string> freeze;
 };
 
 struct FitSummary {
@@ -293,7 +308,7 @@ struct FitSummary {
 // A model to use without training it. Each field means what it does in FitOptions.
 struct ModelOptions {
   std::string model;
-  std::string weights;  // A safetensors file. A model of the zoo and a network need one.
+  std::string weights;  // As init_weights. A model of the zoo and a network need them.
   std::string shape;    // Of a sample, if the model's file does not hold it.
   uint64_t seed = 0;
   Network::Definition network;
@@ -320,7 +335,8 @@ class TrainedModel {
 struct EvaluateOptions {
   std::string data;     // Default: the test split of the dataset that Fit read, if it has one.
   DataOptions reading;  // Of `data`.
-  // The default of each is what Fit used. After Load it is 128, num_executors and kAuto.
+  // The default of each is what Fit used. After Load it is 128, num_executors and kAuto. Without
+  // a batch size, large samples are taken fewer at a time, and in no more memory than in training.
   std::optional<int> batch_size;
   std::optional<int> replicas;
   std::optional<FitOptions::Engine> engine;
@@ -336,6 +352,7 @@ struct Evaluation {
     double precision = 0;
     double recall = 0;
     double f1 = 0;
+    double iou = 0;
   };
   struct Column {
     std::string name;
@@ -377,6 +394,8 @@ struct Evaluation {
   std::vector<OperatingPoint> roc;
   std::vector<CalibrationBin> calibration;
   std::vector<Forecast> forecasts;  // A few, from the test split of the series that Fit read.
+  // Whether `classes` and `confusion` count the pixels of masks, or the tokens of sequences.
+  bool counts_positions = false;
 };
 
 // The model's raw output for each sample, in the data's order.

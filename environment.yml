@@ -36,6 +36,8 @@ dependencies:
   - libparquet=25.0.0
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
+  - libwebp-base=1.6.0
+  - zimg=3.0.6
   - libcrc32c=1.1.2
   - fast_float=8.1.0
   # Tests and benchmarks

@@ -17,6 +17,7 @@ find_package(libnfs CONFIG REQUIRED)
 find_package(Parquet CONFIG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(libjpeg-turbo CONFIG REQUIRED)
+find_package(WebP CONFIG REQUIRED)
 find_package(Crc32c CONFIG REQUIRED)
 find_package(FastFloat CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -34,9 +35,15 @@ block()
   ]] PODRING_ABSEIL_LINKS_WITHOUT_NDEBUG)
 endblock()
 
-# Its usual builds come without a CMake package.
-find_path(NGHTTP2_INCLUDE_DIR nghttp2/nghttp2.h REQUIRED)
-find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
-add_library(nghttp2::nghttp2 UNKNOWN IMPORTED)
-set_target_properties(nghttp2::nghttp2 PROPERTIES
-  IMPORTED_LOCATION ${NGHTTP2_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${NGHTTP2_INCLUDE_DIR})
+# Gives NAME::NAME, for a library whose usual builds come without a CMake package.
+function(find_plain_library name header)
+  string(TOUPPER ${name} upper)
+  find_path(${upper}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${upper}_LIBRARY ${name} REQUIRED)
+  add_library(${name}::${name} UNKNOWN IMPORTED)
+  set_target_properties(${name}::${name} PROPERTIES
+    IMPORTED_LOCATION ${${upper}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${upper}_INCLUDE_DIR})
+endfunction()
+
+find_plain_library(nghttp2 nghttp2/nghttp2.h)
+find_plain_library(zimg zimg.h)

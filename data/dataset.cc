@@ -12,12 +12,12 @@
 #include "common/text/quoted.h"
 #include "data/discovery/find.h"
 #include "data/encodings/encoded_source.h"
+#include "data/photos/resizer.h"
+#include "data/unlabelled.h"
 #include "storage/uri.h"
 
 namespace podring {
 namespace {
-
-constexpr std::string_view kNoTestSplit = "none";
 
 bool IsEncoded(const proto::DataSpec& spec) {
   const auto changes_values = [](const proto::ColumnRule& rule) {
@@ -26,15 +26,29 @@ bool IsEncoded(const proto::DataSpec& spec) {
   return spec.schema().table_width() > 0 || std::ranges::any_of(spec.rules(), changes_values);
 }
 
+ImageTable ImageTableOf(const proto::DataSpec& spec) {
+  const proto::Schema& schema = spec.schema();
+  if (schema.table_width() > 0 || spec.has_windowing()) return ImageTable::kNo;
+  const bool wants_images = spec.has_resizing() || spec.has_random_crop() ||
+                            schema.has_resizing() || !spec.image_folder().empty() ||
+                            std::ranges::any_of(schema.inputs(), &proto::Field::pixels);
+  return wants_images ? ImageTable::kYes : ImageTable::kIfNothingElse;
+}
+
 ReadOptions OptionsOf(const proto::DataSpec& spec) {
   const bool all_features = spec.label_column() == kNoLabelColumn;
   ReadOptions options = {.label_column = all_features ? "" : spec.label_column(),
                          .labelled = spec.labels() != proto::DataSpec::UNUSED,
                          .all_features = all_features,
-                         .classes_as_text = spec.class_order() == proto::DataSpec::TEXT};
+                         .classes_as_text = spec.class_order() == proto::DataSpec::TEXT,
+                         .classes_as_numbers = spec.class_order() == proto::DataSpec::NUMBER,
+                         .image_table = ImageTableOf(spec),
+                         .image_folder = spec.image_folder()};
   if (spec.test_only())
     options.split = spec.test_uri().empty() ? WantedSplit::kTest : WantedSplit::kAny;
   const proto::Schema& schema = spec.schema();
+  if (schema.labels_size() == 1 && schema.labels(0).columns_size() == 1)
+    options.remembered_label = schema.labels(0).columns(0);
   options.as_table = IsEncoded(spec);
   options.headerless = schema.by_position();
   options.all_features |= schema.by_position();
@@ -54,12 +68,29 @@ absl::StatusOr<Found> FindSplits(const proto::DataSpec& spec, std::vector<storag
   options.as_table |= as_table;
   ABSL_ASSIGN_OR_RETURN(Found found,
                         FindDataset(spec.uri(), options, spec.test_uri().empty(), files));
-  if (!spec.test_uri().empty() && spec.test_uri() != kNoTestSplit) {
+  if (!as_table) {
+    ABSL_RETURN_IF_ERROR(ReplaceUnlabelledTest(spec, found));
+  }
+  if (!spec.test_uri().empty() && spec.test_uri() != kNoSplit) {
     ABSL_ASSIGN_OR_RETURN(found.test,
                           FindTestSplit(spec.test_uri(), options, found.train.Describe(), files));
   }
   if (spec.test_only() && found.test.source != nullptr) found.train = std::exchange(found.test, {});
   return found;
+}
+
+// The one that the spec names, or else any that lies beside the other splits and has labels.
+absl::StatusOr<FoundSplit> FindValidation(const proto::DataSpec& spec, Found& found,
+                                          std::vector<storage::Entry>& files) {
+  const std::string& uri = spec.validation_uri();
+  if (spec.test_only() || spec.validation_split() > 0 || uri == kNoSplit) return FoundSplit();
+  if (!uri.empty()) return FindTestSplit(uri, OptionsOf(spec), found.train.Describe(), files);
+  if (!found.open_validation) return FoundSplit();
+  absl::StatusOr<FoundSplit> split = found.open_validation();
+  if (!split.ok()) return AsGuess(split.status(), "validation");
+  if (split->source == nullptr || LacksLabels(*split, found.train, spec)) return FoundSplit();
+  found.notes.push_back("the validation split is " + Quoted(split->source->description().uri));
+  return split;
 }
 
 absl::StatusOr<StoredSplit> AsStored(FoundSplit found) {
@@ -114,7 +145,8 @@ absl::StatusOr<Reader> ReadLike(const Reader& train, FoundSplit split, proto::Da
   const auto bits = [](const Reader& of) {
     return std::ranges::max(of.description().columns, {}, &Column::image_bits).image_bits;
   };
-  if (bits(train) != 0 && bits(reader) != 0 && bits(train) != bits(reader)) {
+  if (bits(train) != 0 && bits(reader) != 0 && train.resizer() == nullptr &&
+      bits(train) != bits(reader)) {
     return storage::BadFile(
         uri, absl::StrCat("has ", bits(reader), "-bit images, but the training images are ",
                           bits(train), "-bit", kFix));
@@ -177,10 +209,33 @@ Reader::Reader(std::shared_ptr<const Source> source, Description description, Fi
     : source_(std::move(source)), description_(std::move(description)), fields_(std::move(fields)) {
   const std::vector<std::string>& names = description_.class_names;
   if (has_classes()) fields_.schema.mutable_class_names()->Assign(names.begin(), names.end());
+  if (!fields_.images.empty())
+    resizer_ = std::make_shared<Resizer>(schema().resizing(), fields_.images, description_.uri);
+}
+
+Reader Reader::WithoutResizing() const {
+  Reader stored = *this;
+  stored.resizer_ = nullptr;
+  proto::Schema& schema = stored.fields_.schema;
+  for (const ImageField& image : fields_.images) {
+    const std::vector<int64_t>& dims = fields_.arrangements[image.index].dims;
+    (image.mask ? schema.mutable_labels(image.index - schema.inputs_size())
+                : schema.mutable_inputs(image.index))
+        ->mutable_dims()
+        ->Assign(dims.begin(), dims.end());
+  }
+  return stored;
+}
+
+int64_t Reader::encoded_bytes() const {
+  return std::ranges::any_of(selection(), &Selected::encoded)
+             ? std::max<int64_t>(description_.encoded_bytes, 1)
+             : 0;
 }
 
 bool Reader::holds_bytes(int field) const {
-  return std::ranges::all_of(fields_.selection[field].columns,
+  return fields_.selection[field].encoded ||
+         std::ranges::all_of(fields_.selection[field].columns,
                              [&](int column) { return description_.columns[column].bytes; });
 }
 
@@ -200,9 +255,18 @@ void Reader::NumberClassesAs(const google::protobuf::RepeatedPtrField<std::strin
 
 absl::Status Reader::Scan(int64_t piece, Source::Sink sink, int first_field) const {
   const Selection wanted(fields_.selection.begin() + first_field, fields_.selection.end());
-  return source_->Scan(piece, wanted, [&](Batch run) {
+  return source_->Scan(piece, wanted, [&](Batch run) -> absl::Status {
     Normalize(run, first_field);
-    return sink(std::move(run));
+    if (resizer_ == nullptr) return sink(std::move(run));
+    // Small images may grow a hundredfold.
+    const int64_t at_once = CeilDiv(kRunBytes, fields_.images.front().shape.size());
+    for (int64_t first = 0; first < run.size; first += at_once) {
+      ABSL_ASSIGN_OR_RETURN(
+          Batch resized,
+          resizer_->Resize(run, {.begin = first, .end = std::min(first + at_once, run.size)}));
+      ABSL_RETURN_IF_ERROR(sink(std::move(resized)));
+    }
+    return absl::OkStatus();
   });
 }
 
@@ -212,6 +276,7 @@ absl::StatusOr<Batch> Reader::Read(Range range, int first_field) const {
   ABSL_ASSIGN_OR_RETURN(Batch run, random_access()->Read(range, wanted));
   ABSL_CHECK_EQ(run.size, range.size());
   Normalize(run, first_field);
+  if (resizer_ != nullptr) return resizer_->Resize(run, {.end = run.size});
   return run;
 }
 
@@ -239,6 +304,7 @@ void Reader::Normalize(Batch& run, int first_field) const {
     const Arrangement& arrangement = fields_.arrangements[field];
     // From here on, samples are found by their sizes alone.
     ABSL_CHECK_EQ(values.size(), run.size * CountOf(arrangement.dims));
+    ABSL_CHECK_EQ(std::ssize(values.images), fields_.selection[field].encoded ? run.size : 0);
     const bool is_input = field < schema().inputs_size();
     if (is_input || values.dtype == DType::kInt64) values.Narrow();
     if (!is_input) values.WidenTo(DType::kFloat32);
@@ -255,7 +321,8 @@ absl::Status CheckDataSpec(const proto::DataSpec& spec) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--validation-split must be a fraction between 0 and 1, such as 0.1, not ", share));
   }
-  if (spec.validation_split() > 0 && !spec.validation_uri().empty()) {
+  if (spec.validation_split() > 0 && !spec.validation_uri().empty() &&
+      spec.validation_uri() != kNoSplit) {
     return absl::InvalidArgumentError(
         "--validation-data and --validation-split each give the validation split; pass one of "
         "them");
@@ -273,6 +340,7 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
     return absl::InvalidArgumentError("this command does not read series as windows");
   Dataset dataset;
   ABSL_ASSIGN_OR_RETURN(Found found, FindSplits(spec, dataset.files));
+  ABSL_ASSIGN_OR_RETURN(FoundSplit validation, FindValidation(spec, found, dataset.files));
   dataset.notes = std::move(found.notes);
   ABSL_ASSIGN_OR_RETURN(const Reader first,
                         ReadSplit(std::move(found.train), spec, /*settled=*/false, dataset.notes));
@@ -285,18 +353,19 @@ absl::StatusOr<Dataset> OpenDataset(const proto::DataSpec& spec) {
     dataset.splits.push_back(*std::move(test));
     dataset.guessed_test = spec.test_uri().empty();
   }
-  if (!spec.validation_uri().empty() && !spec.test_only()) {
-    ABSL_ASSIGN_OR_RETURN(FoundSplit split, FindTestSplit(spec.validation_uri(), OptionsOf(spec),
-                                                          first.description(), dataset.files));
-    ABSL_ASSIGN_OR_RETURN(dataset.validation, ReadLike(first, std::move(split), spec));
+  if (validation.source != nullptr) {
+    absl::StatusOr<Reader> reader = ReadLike(first, std::move(validation), spec);
+    if (!reader.ok() && spec.validation_uri().empty())
+      return AsGuess(reader.status(), "validation");
+    ABSL_ASSIGN_OR_RETURN(dataset.validation, std::move(reader));
   }
   AddDescribedFiles(dataset);
   return dataset;
 }
 
 absl::StatusOr<StoredSplit> OpenStored(proto::DataSpec spec, std::vector<storage::Entry>& files,
-                                       StoredSplit* test) {
-  if (!spec.test_only() && test == nullptr) spec.set_test_uri(kNoTestSplit);
+                                       StoredSplit* test, StoredSplit* validation) {
+  if (!spec.test_only() && test == nullptr) spec.set_test_uri(kNoSplit);
   const bool bare = spec.label_column() == kNoLabelColumn ||
                     (spec.test_only() && spec.labels() == proto::DataSpec::UNUSED);
   spec.set_labels(bare ? proto::DataSpec::UNUSED : proto::DataSpec::NUMBERS);
@@ -304,12 +373,18 @@ absl::StatusOr<StoredSplit> OpenStored(proto::DataSpec spec, std::vector<storage
   if (test != nullptr && found.test.source != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*test, AsStored(std::move(found.test)));
   }
+  if (validation != nullptr && found.open_validation) {
+    ABSL_ASSIGN_OR_RETURN(FoundSplit split, found.open_validation());
+    if (split.source != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(*validation, AsStored(std::move(split)));
+    }
+  }
   return AsStored(std::move(found.train));
 }
 
 absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec) {
   // A test split without labels must not hide those of the training split.
-  if (!spec.test_only()) spec.set_test_uri(kNoTestSplit);
+  if (!spec.test_only()) spec.set_test_uri(kNoSplit);
   // Some formats look for labels only if they are needed, and then insist on them.
   absl::StatusOr<proto::Catalog> labelled = CatalogAs(spec, proto::DataSpec::NUMBERS);
   if (labelled.ok() && labelled->features().fault().empty()) return labelled;

@@ -14,12 +14,15 @@
 
 namespace podring {
 
+class Resizer;
+
 // A source whose samples come out alike from every format: as the schema's inputs and then its
 // labels, arranged as it says, and in the narrowest dtypes. Labels are never bytes.
 class Reader {
  public:
   Reader(std::shared_ptr<const Source> source, Description description, Fields fields);
 
+  const Source& source() const { return *source_; }
   const Description& description() const { return description_; }
   const proto::Schema& schema() const { return fields_.schema; }
   const Selection& selection() const { return fields_.selection; }
@@ -32,7 +35,7 @@ class Reader {
   void ReadAsIntegers(int field) { fields_.selection[field].type = proto::Field::INTEGERS; }
 
   int64_t pieces() const { return source_->pieces(); }
-  // The fields before `first_field` are left empty, here and in Read.
+  // The fields before `first_field` are left empty, here and in Read. With a resizer it is 0.
   absl::Status Scan(int64_t piece, Source::Sink sink, int first_field = 0) const;
   absl::Status ScanLabels(Source::Sink sink) const;  // Of all pieces.
 
@@ -44,12 +47,21 @@ class Reader {
   const RandomAccessSource* random_access() const { return source_->random_access(); }
   absl::StatusOr<Batch> Read(Range range, int first_field = 0) const;
 
+  // Null unless images are resized or have masks. Scan and Read then give evaluation's view of
+  // them.
+  const std::shared_ptr<const Resizer>& resizer() const { return resizer_; }
+  // Gives the samples as that takes them. A field of encoded images has no values.
+  Reader WithoutResizing() const;
+  // About what those images add to a sample.
+  int64_t encoded_bytes() const;
+
  private:
   void Normalize(Batch& run, int first_field) const;
 
   std::shared_ptr<const Source> source_;
   Description description_;  // The source's, and what else is known.
   Fields fields_;
+  std::shared_ptr<const Resizer> resizer_;
   std::vector<int32_t> class_numbers_;  // By the source's own. Empty if they stay.
 };
 
@@ -58,7 +70,7 @@ struct Dataset {
   // The training split, and then any test split. With DataSpec.test_only, only the split to test
   // on.
   std::vector<Reader> splits;
-  std::optional<Reader> validation;  // From DataSpec.validation_uri. All have the same fields.
+  std::optional<Reader> validation;  // All have the same fields.
   std::vector<std::string> notes;    // What was assumed, for the log.
   bool ambiguous_classes = false;    // As in proto::DataInfo.
   bool guessed_test = false;         // Whether only its name made the test split that.
@@ -72,6 +84,9 @@ struct Dataset {
   const proto::Schema& schema() const { return train().schema(); }
 };
 
+// As --test-data and --validation-data take it.
+inline constexpr std::string_view kNoSplit = "none";
+
 // What can be checked without a look at the files.
 absl::Status CheckDataSpec(const proto::DataSpec& spec);
 
@@ -83,9 +98,10 @@ struct StoredSplit {
   Description description;
 };
 
-// The split that OpenDataset would put first, and any test split beside it, for ScanRaw.
+// The split that OpenDataset would put first, and any others beside it, for ScanRaw.
 absl::StatusOr<StoredSplit> OpenStored(proto::DataSpec spec, std::vector<storage::Entry>& files,
-                                       StoredSplit* test = nullptr);
+                                       StoredSplit* test = nullptr,
+                                       StoredSplit* validation = nullptr);
 
 // Of the split that OpenDataset would put first, whatever the spec says of labels.
 absl::StatusOr<proto::Catalog> ReadCatalog(proto::DataSpec spec);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "common/text/counted.h"
 #include "common/text/quoted.h"
@@ -13,6 +14,8 @@
 #include "data/formats/columns.h"
 #include "data/formats/label_names.h"
 #include "data/glance.h"
+#include "data/photos/image_chooser.h"
+#include "data/photos/view.h"
 #include "data/schema.h"
 
 namespace podring {
@@ -31,7 +34,8 @@ class FieldChooser {
         description_(description),
         columns_(description),
         spec_(spec),
-        settled_(settled) {}
+        settled_(settled),
+        images_(source, description, spec, settled) {}
 
   absl::StatusOr<Fields> Choose() && {
     ABSL_RETURN_IF_ERROR(SetAside());
@@ -43,6 +47,16 @@ class FieldChooser {
     if (spec_.labels() != DataSpec::UNUSED) {
       ABSL_RETURN_IF_ERROR(AddLabels());
     }
+    if (images_.resizes() && !images_.resizing()) {
+      return columns_.Fault(absl::StrCat(
+          "has no images for ",
+          spec_.has_random_crop()
+              ? "--random-resized-crop"
+              : ResizingText(spec_.has_resizing() ? spec_.resizing() : wanted.resizing()),
+          "; pass --shape if its rows are images, or --image-folder if they name files"));
+    }
+    if (images_.resizing()) *fields_.schema.mutable_resizing() = *images_.resizing();
+    std::ranges::move(images_.TakeNotes(), std::back_inserter(fields_.notes));
     return std::move(fields_);
   }
 
@@ -95,6 +109,12 @@ class FieldChooser {
       proto::Catalog::Entry& entry = *catalog.add_labels();
       *entry.mutable_field() = LabelField({}, {label});
       entry.set_integers(columns_[label].integers);
+      if (images_.IsMask(label)) {
+        entry.set_most(images_.ForMask(label, {}, *entry.mutable_field()).largest);
+        entry.set_integers(true);
+        entry.set_whole(true);
+        continue;
+      }
       if (!description_.classes) SummarizeLabels(source_, {label}, entry);
       if (description_.classes) entry.set_most(*description_.classes - 1);
       entry.set_whole(entry.whole() || description_.classes);
@@ -122,7 +142,8 @@ class FieldChooser {
     }
     ABSL_ASSIGN_OR_RETURN(labels_, FindLabels());
     for (const int label : labels_) aside_[label] = true;
-
+    images_.set_has_masks(
+        std::ranges::any_of(labels_, [&](int label) { return images_.IsMask(label); }));
     return absl::OkStatus();
   }
 
@@ -234,7 +255,8 @@ class FieldChooser {
     int64_t size = 0;
     for (const int column : chosen) {
       const std::string& fault = columns_[column].fault;
-      size += columns_[column].size();
+      // An image's size is checked once it is resized.
+      if (!columns_[column].encoded || chosen.size() > 1) size += columns_[column].size();
       if (fault.empty()) continue;
       if (columns_[column].fault_is_whole) return absl::InvalidArgumentError(fault);
       return columns_.Fault(absl::StrCat(columns_.Mention(column), " ", fault,
@@ -273,6 +295,11 @@ class FieldChooser {
     std::vector<int64_t> shape;
     if (lone && !spec_.shape().empty()) {
       ABSL_ASSIGN_OR_RETURN(shape, ParseDims(spec_.shape()));
+    }
+    if (stored.encoded) {
+      ABSL_ASSIGN_OR_RETURN(const std::optional<ImageField> image,
+                            images_.ForFiles(chosen.front(), wanted, shape));
+      if (image) return AddImageFiles(wanted, chosen.front(), all, *image);
     }
     const bool flat = stored.dims.size() <= 1;
     // A model that has met such data before, or that takes a square, knows best.
@@ -313,6 +340,45 @@ class FieldChooser {
       NameColumns(chosen, field);
     fields_.selection.push_back({.columns = std::move(chosen), .type = wanted.type()});
     fields_.arrangements.push_back(arrangement);
+    if (!field.pixels() || field.dims_size() != 3) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const std::optional<ImageField> image,
+                          images_.ForArray(ShapeOf(field), wanted));
+    if (image) ResizeLastInput(*image);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddImageFiles(const Field& wanted, int column, bool unnamed,
+                             const ImageField& image) {
+    Field& field = *fields_.schema.add_inputs();
+    field.set_name(wanted.name());
+    field.set_type(wanted.type());
+    field.set_pixels(true);
+    field.set_sixteen_bit(image.bits == 16);
+    if (!unnamed || spec_.schema().table_width() > 0) NameColumns({column}, field);
+    SelectEncoded(column, wanted.type());
+    ResizeLastInput(image);
+    return absl::OkStatus();
+  }
+
+  void SelectEncoded(int column, Field::Type type) {
+    fields_.selection.push_back({.columns = {column}, .type = type, .encoded = true});
+    fields_.arrangements.push_back({.dims = {0}});
+  }
+
+  void ResizeLastInput(ImageField image) {
+    image.index = fields_.schema.inputs_size() - 1;
+    const std::vector<int64_t> dims = DimsOfShape(image.shape);
+    fields_.schema.mutable_inputs(image.index)->mutable_dims()->Assign(dims.begin(), dims.end());
+    fields_.images.push_back(image);
+  }
+
+  absl::Status AddMask(const Field& wanted, int column, Field& field) {
+    if (fields_.images.empty())
+      return columns_.Fault("has masks, but the model takes no image; give it the images");
+    ImageField mask = images_.ForMask(column, wanted, field).field;
+    mask.index = static_cast<int>(fields_.selection.size());
+    fields_.images.push_back(mask);
+    SelectEncoded(column, field.type());
     return absl::OkStatus();
   }
 
@@ -346,6 +412,11 @@ class FieldChooser {
     }
     ABSL_RETURN_IF_ERROR(CheckReadable(
         labels_, "; number the classes from 0, or choose another with --label-column"));
+    if (classes && images_.IsMask(labels_.front())) {
+      return columns_.Fault(
+          "has a mask for each image, not a class; pass a --model that scores each class at each "
+          "pixel, such as a U-Net");
+    }
     if (const Column& label = columns_[labels_.front()]; classes && label.dims.size() > 1) {
       return columns_.Fault(
           absl::StrCat("has ", DimsText(label.dims),
@@ -354,8 +425,17 @@ class FieldChooser {
     if (classes && columns_[labels_.front()].size() > 1) Note("labels are one-hot");
     for (int i = 0; i < std::max(wanted.size(), 1); ++i) {
       const Indices chosen = wanted.size() > 1 ? Indices{labels_[i]} : labels_;
-      const Field& field = *fields_.schema.add_labels() =
-          LabelField(wanted.empty() ? Field() : wanted[i], chosen);
+      const Field& asked = wanted.empty() ? Field::default_instance() : wanted[i];
+      Field& field = *fields_.schema.add_labels() = LabelField(asked, chosen);
+      if (chosen.size() == 1 && images_.IsMask(chosen.front())) {
+        ABSL_RETURN_IF_ERROR(AddMask(asked, chosen.front(), field));
+        continue;
+      }
+      if (images_.resizing() && field.dims_size() > 1) {
+        return columns_.Fault(absl::StrCat("has labels of ", DimsText(field.dims()),
+                                           ", which cannot be resized with their images; store "
+                                           "them as PNG masks, or do not resize"));
+      }
       fields_.selection.push_back({.columns = chosen, .type = field.type()});
       fields_.arrangements.push_back({.dims = {field.dims().begin(), field.dims().end()}});
     }
@@ -367,6 +447,7 @@ class FieldChooser {
   const ColumnFinder columns_;
   const DataSpec& spec_;
   bool settled_;
+  ImageChooser images_;
   Indices labels_;
   std::vector<bool> aside_;  // By column.
   Fields fields_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "data/arrangement.h"
+#include "data/photos/image_field.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -18,7 +19,8 @@ inline constexpr std::string_view kNoLabelColumn = "none";
 struct Fields {
   proto::Schema schema;
   Selection selection;
-  std::vector<Arrangement> arrangements;
+  std::vector<Arrangement> arrangements;  // Of the values as they are stored.
+  std::vector<ImageField> images;         // Those that a Resizer makes.
   std::vector<std::string> notes;
 };
 

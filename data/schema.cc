@@ -9,6 +9,7 @@
 #include "data/encodings/encoder.h"
 #include "data/encodings/lists.h"
 #include "data/formats/name_list.h"
+#include "data/photos/view.h"
 
 namespace podring {
 namespace {
@@ -18,6 +19,8 @@ std::string FieldLine(std::string_view role, const proto::Field& field) {
   std::string line = absl::StrCat(role, " ", Quoted(field.name()), ": ");
   if (field.type() == proto::Field::CLASS) {
     line += "a class";
+  } else if (field.has_mask()) {
+    absl::StrAppend(&line, "a mask of ", DimsText(field.dims()));
   } else {
     const char* kind = field.type() == proto::Field::INTEGERS ? "integer"
                        : field.pixels()                       ? "pixel"
@@ -87,6 +90,7 @@ std::vector<std::string> SchemaLines(const proto::Schema& schema) {
   std::vector<std::string> lines;
   for (const proto::Field& field : schema.inputs()) lines.push_back(FieldLine("input", field));
   for (const proto::Field& field : schema.labels()) lines.push_back(FieldLine("label", field));
+  if (schema.has_resizing()) lines.push_back("resizing: " + ResizingText(schema.resizing()));
   std::map<std::string, std::vector<std::string>> transformed;
   for (const proto::Encoding& encoding : schema.encodings()) {
     if (encoding.item() == 0)

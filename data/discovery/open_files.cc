@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include "data/formats/csv/csv.h"
 #include "data/formats/csv/fields.h"
 #include "data/formats/idx/idx.h"
+#include "data/formats/images/listed.h"
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/packed/packed.h"
 #include "data/formats/parquet/parquet.h"
@@ -60,10 +62,35 @@ absl::StatusOr<Splits> Alone(absl::StatusOr<std::unique_ptr<Source>> source) {
   return Splits{.train = *std::move(source)};
 }
 
+absl::StatusOr<Splits> OpenParquetTable(std::vector<storage::Entry> files,
+                                        const ReadOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> table, OpenParquet(std::move(files)));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenListedImages(*table, options));
+  return Splits{.train = images != nullptr ? std::move(images) : std::move(table)};
+}
+
+absl::StatusOr<Splits> OpenText(std::string_view head, std::vector<storage::Entry> files,
+                                const ReadOptions& options) {
+  // Reading text as a table takes Arrow, which is slow to load.
+  const auto mentions = [&](std::string_view word) {
+    return absl::StrContainsIgnoreCase(head, word);
+  };
+  if (!options.image_folder.empty() ||
+      std::ranges::any_of(std::array{".jp", ".png", ".webp"}, mentions)) {
+    ReadOptions as_table = options;
+    as_table.as_table = as_table.all_features = true;
+    if (const auto table = OpenCsv(files, as_table); table.ok()) {
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenListedImages(**table, options));
+      if (images != nullptr) return Splits{.train = std::move(images)};
+    }
+  }
+  return Alone(OpenCsv(std::move(files), options));
+}
+
 absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first,
                               std::vector<storage::Entry> files, const ReadOptions& options) {
   if (head.starts_with(kPackedMagic)) return Alone(OpenPacked(std::move(files)));
-  if (head.starts_with("PAR1")) return Alone(OpenParquet(std::move(files)));
+  if (head.starts_with("PAR1")) return OpenParquetTable(std::move(files), options);
   if (head.starts_with("PK\3\4") && absl::StrContains(head, ".npy")) {
     return OpenNpz(std::move(files), options);
   }
@@ -86,9 +113,9 @@ absl::StatusOr<Splits> OpenAs(std::string_view head, const storage::Entry& first
   if (!csv::IsText(head) && !utf16) {
     return storage::BadFile(first.uri,
                             "is in no format that podring reads; use IDX, CSV in UTF-8, TFRecord, "
-                            "NumPy, Parquet, or folders of PNG or JPEG");
+                            "NumPy, Parquet, or folders of images");
   }
-  return Alone(OpenCsv(std::move(files), options));
+  return OpenText(head, std::move(files), options);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "data/encodings/encoder.h"
 #include "data/encodings/lists.h"
 #include "data/formats/columns.h"
+#include "data/formats/images/blobs.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -74,8 +75,32 @@ class EncodedSource final : public Source {
     std::optional<RawColumn> values;  // Of the present batch.
   };
 
+  // Images lie beside a label that has to be encoded.
+  absl::Status TakeImages(const RawBatch& raw, size_t slot, const Selected& field,
+                          Values& into) const {
+    const Recipe& recipe = recipes_[field.columns.front()];
+    for (int64_t row = 0; row < raw.size; ++row) {
+      const std::string_view blob = raw.columns[slot].text(row);
+      const auto bad = [&](std::string_view complaint) {
+        return raw.blame(row, absl::StrCat(", ", recipe.mention, " ", complaint));
+      };
+      if (field.encoded) {
+        into.images.push_back(
+            {.bytes = std::string(blob), .origin = std::string(bad("").message())});
+      } else if (const auto complaint =
+                     AppendBlob(blob, columns_[recipe.source], field.type, into)) {
+        return bad(*complaint);
+      }
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status EncodeField(const RawBatch& raw, const Selected& field,
                            std::map<int, Reading>& readings, Values& into) const {
+    if (const Recipe& recipe = recipes_[field.columns.front()];
+        field.columns.size() == 1 && columns_[recipe.source].encoded) {
+      return TakeImages(raw, readings.at(recipe.source).slot, field, into);
+    }
     std::deque<RawColumn> encoded;
     std::vector<Cells> cells;
     for (const int column : field.columns) {

@@ -1,9 +1,12 @@
 add_library(podring_source STATIC batch.cc cells.cc columns.cc source.cc)
 target_link_libraries(podring_source PUBLIC podring_common PRIVATE podring_storage)
 
-add_library(podring_image_codec STATIC images/blobs.cc images/codec.cc images/raw_bytes.cc)
+add_library(podring_image_codec STATIC
+  images/blobs.cc images/codec.cc images/jpeg.cc images/orientation.cc images/png.cc
+  images/raw_bytes.cc images/webp.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
-                                          PRIVATE PNG::PNG libjpeg-turbo::turbojpeg)
+                                          PRIVATE PNG::PNG libjpeg-turbo::jpeg WebP::webp
+                                                  WebP::webpdemux)
 
 add_library(podring_record_formats STATIC
   csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/records.cc csv/rows.cc
@@ -24,8 +27,9 @@ target_link_options(podring_parquet PRIVATE LINKER:--no-undefined)
 
 add_library(podring_array_formats STATIC
   array/file.cc array/source.cc
+  cifar/cifar.cc
   idx/header.cc idx/idx.cc
-  images/folder.cc
+  images/files.cc images/folder.cc images/listed.cc images/masks.cc
   numpy/names.cc numpy/npy_header.cc numpy/npz_archive.cc numpy/npz_writer.cc numpy/numpy.cc
   parquet/columns.cc parquet/parquet.cc)
 target_link_libraries(podring_array_formats

@@ -60,7 +60,11 @@ void Batch::WidenTo(std::span<const TensorType> types) {
 
 int64_t Batch::bytes() const {
   int64_t sum = 0;
-  for (const Values& field : fields) sum += std::ssize(field.bytes);
+  for (const Values& field : fields) {
+    sum += std::ssize(field.bytes);
+    for (const auto& [file, origin] : field.images)
+      sum += static_cast<int64_t>(sizeof(EncodedImage) + file.size() + origin.size());
+  }
   return sum;
 }
 

@@ -1,8 +1,11 @@
 // Decoded samples, field by field.
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,12 +16,23 @@ namespace podring {
 
 inline constexpr int kMaxClasses = 1 << 20;
 
+// An image that is not decoded yet.
+struct EncodedImage {
+  std::string bytes;
+  std::string origin;  // To begin a complaint: "a.parquet: column 'image', row 7 ".
+
+  absl::Status Fault(std::string_view complaint) const {
+    return absl::InvalidArgumentError(origin + std::string(complaint));
+  }
+};
+
 // One field of some samples, as [sample][value]. Classes are int32. All else is held in the first
 // of uint8, float32 and int64 that loses nothing, however a file spells it. Floats are finite.
 struct Values {
   DType dtype = DType::kUInt8;
   std::vector<uint8_t> bytes;
   bool fractions = false;  // Whether a wider float that is no whole number was rounded to give one.
+  std::vector<EncodedImage> images;  // One for each sample in place of `bytes`, if asked for.
 
   int64_t size() const { return std::ssize(bytes) / SizeOf(dtype); }
 

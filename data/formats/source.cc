@@ -17,7 +17,9 @@ int64_t DecodedBytes(const Column& column) { return column.size() * (column.byte
 int64_t DecodedBytes(const Description& description, const Selection& selection) {
   int64_t bytes = 1;
   for (const Selected& field : selection) {
-    for (const int column : field.columns) bytes += DecodedBytes(description.columns[column]);
+    for (const int column : field.columns)
+      bytes +=
+          field.encoded ? description.encoded_bytes : DecodedBytes(description.columns[column]);
   }
   return bytes;
 }
@@ -57,7 +59,7 @@ absl::Status Source::ScanRaw(int64_t piece, std::span<const int> columns, RawSin
 RandomAccessSource::RandomAccessSource(Description description) : Source(std::move(description)) {
   int64_t bytes = sizeof(int32_t);
   for (const Column& column : this->description().columns) bytes += DecodedBytes(column);
-  samples_per_piece_ = CeilDiv(kRunBytes, bytes);
+  samples_per_piece_ = CeilDiv(kRunBytes, std::max(bytes, this->description().encoded_bytes));
 }
 
 absl::Status RandomAccessSource::Scan(int64_t piece, const Selection& selection, Sink sink) const {

@@ -8,6 +8,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,18 +30,25 @@ enum class WantedSplit : uint8_t {
   kTest,      // If there is one, the training split need not be opened.
 };
 
+// Whether a table that has the names of image files stands for those images.
+enum class ImageTable : uint8_t { kIfNothingElse, kYes, kNo };
+
 // What a reader needs to know of the job to find its files and its labels.
 struct ReadOptions {
-  std::string label_column;   // As --label-column has it.
+  std::string label_column;      // As --label-column has it.
+  std::string remembered_label;  // The column that the model was trained on, if it has one.
   bool labelled = true;       // If not, there may be labels, which must not be taken for features.
   bool all_features = false;  // The user says that no column is a label.
   WantedSplit split = WantedSplit::kTraining;
-  int64_t features = 0;          // The values in a sample, if they are known.
-  bool classes_as_text = false;  // Numbered folders get their labels as other folders do.
+  int64_t features = 0;             // The values in a sample, if they are known.
+  bool classes_as_text = false;     // Numbered folders get their labels as other folders do.
+  bool classes_as_numbers = false;  // Their numbers are their labels, however far apart.
   // Whether ScanRaw is to be used, for which delimited text may be more than numbers.
   bool as_table = false;
   bool headerless = false;               // Such text is known to have no header,
   std::vector<std::string> known_names;  // or its header to have some of these.
+  ImageTable image_table = ImageTable::kIfNothingElse;
+  std::string image_folder;  // As --image-folder has it.
 };
 
 // How a column of text spells its numbers.
@@ -66,6 +74,8 @@ struct Column {
   uint8_t image_bits = 0;                  // 8 or 16 if the values are the pixels of images.
   bool bytes = false;                      // Whether the values are known to be bytes,
   bool integers = false;                   // or wider integers.
+  bool encoded = false;  // Whether each sample is an image file. `dims` are then the first one's.
+  bool mask = false;     // Whether those have a class for each pixel. They are read only encoded.
   // For ScanRaw, which reads all kinds but the last.
   Kind kind = Kind::kNumber;
   bool list = false;            // Whether a row has a list whose length may vary.
@@ -96,14 +106,16 @@ struct Description {
   std::optional<uint32_t> file_sizes_crc32c;  // If each sample is a file.
   uint32_t file_versions_crc32c = 0;          // Likewise, with the files' names.
   std::vector<int64_t> piece_samples;         // If headers say. It can then be streamed by pieces.
-  bool only_raw = false;                      // Whether it has no Scan, but only ScanRaw.
-  bool padded = false;                        // Whether spaces around its text are left out.
+  int64_t encoded_bytes = 0;  // About what a sample's encoded columns take, if that is known.
+  bool only_raw = false;      // Whether it has no Scan, but only ScanRaw.
+  bool padded = false;        // Whether spaces around its text are left out.
 };
 
 // The columns that make one field of a Batch, in order. None of them has a fault.
 struct Selected {
   std::vector<int> columns;
   proto::Field::Type type = proto::Field::REALS;
+  bool encoded = false;  // Asks for Values::images, of one column that is encoded.
 };
 using Selection = std::vector<Selected>;
 
@@ -133,6 +145,9 @@ class Source {
   // The file that has the piece.
   virtual std::string_view FileOf(int64_t /*piece*/) const { return description_.uri; }
 
+  // The path within the split of the image file that is this sample. Empty if samples are no files.
+  virtual std::string ImageName(int64_t /*sample*/) const { return ""; }
+
   // Null unless any range of samples can be read without decoding those before it.
   virtual const RandomAccessSource* random_access() const { return nullptr; }
 
@@ -160,6 +175,7 @@ class RandomAccessSource : public Source {
 struct Splits {
   std::unique_ptr<Source> train;  // May be null unless WantedSplit::kTraining.
   std::unique_ptr<Source> test;   // May be null.
+  std::function<absl::StatusOr<std::unique_ptr<Source>>()> open_validation;  // If it has a third.
 };
 
 }  // namespace podring

@@ -1,11 +1,11 @@
 #include "data/inspect/contact_sheet.h"
 
-#include <absl/strings/str_cat.h>
-#include <png.h>
-
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
+
+#include "data/formats/images/png.h"
 
 namespace podring {
 namespace {
@@ -13,20 +13,6 @@ namespace {
 constexpr int kMostSide = 128;  // Larger images are thinned.
 constexpr int kGap = 2;
 constexpr uint8_t kBackground = 128;
-
-absl::StatusOr<std::string> EncodePng(const std::vector<uint8_t>& pixels, const Shape& shape) {
-  png_image image = {.version = PNG_IMAGE_VERSION,
-                     .width = static_cast<png_uint_32>(shape.width),
-                     .height = static_cast<png_uint_32>(shape.height),
-                     .format = shape.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string png(size, '\0');
-  if (png_image_write_to_memory(&image, png.data(), &size, 0, pixels.data(), 0, nullptr) == 0) {
-    return absl::InternalError(absl::StrCat("cannot encode the contact sheet: ", image.message));
-  }
-  png.resize(size);
-  return png;
-}
 
 }  // namespace
 
@@ -65,7 +51,10 @@ absl::StatusOr<std::string> ContactSheet(const Statistics& statistics, const Sha
     }
     top += height + kGap;
   }
-  return EncodePng(pixels, sheet);
+  return EncodePng({.height = sheet.height,
+                    .width = sheet.width,
+                    .channels = sheet.channels,
+                    .pixels = std::move(pixels)});
 }
 
 }  // namespace podring

@@ -27,11 +27,12 @@ uint32_t Joined(std::span<const JoinableCrc> sums) {
   return joined.value;
 }
 
-absl::StatusOr<uint32_t> SumSpread(const Split& split, std::span<const TensorType> types) {
+absl::StatusOr<uint32_t> SumSpread(const Reader& reader, const Split& split,
+                                   std::span<const TensorType> types) {
   std::vector<int64_t> indices(std::min(kSpreadSamples, split.size()));
   for (int64_t i = 1; i < std::ssize(indices); ++i)
     indices[i] = i * (split.size() - 1) / (std::ssize(indices) - 1);
-  const int64_t at_once = CeilDiv(2 * kRunBytes, BytesOf(types));
+  const int64_t at_once = CeilDiv(2 * kRunBytes, BytesOf(types) + reader.encoded_bytes());
   JoinableCrc sum;
   Fetched fetched;
   for (std::span<const int64_t> rest = indices; !rest.empty();) {
@@ -40,7 +41,11 @@ absl::StatusOr<uint32_t> SumSpread(const Split& split, std::span<const TensorTyp
     ABSL_RETURN_IF_ERROR(split.Fetch(some, fetched));
     for (const Sample& sample : fetched.samples) {
       for (size_t field = 0; field < types.size(); ++field) {
-        sum.Add(std::span(sample.values(field, types[field].bytes()), types[field].bytes()));
+        if (reader.selection()[field].encoded) {
+          sum.Add<char>(sample.batch->fields[field].images[sample.row].bytes);
+        } else {
+          sum.Add(std::span(sample.values(field, types[field].bytes()), types[field].bytes()));
+        }
       }
     }
   }
@@ -53,6 +58,7 @@ absl::StatusOr<std::optional<SampleSums>> SumLabels(const Reader& reader,
   const int inputs = reader.schema().inputs_size();
   const int64_t size = reader.description().samples.value_or(0);
   const int64_t label_bytes = BytesOf(types.subspan(inputs));
+  if (reader.selection().back().encoded) return std::nullopt;
   // Counting the classes reads as much, wherever the labels are.
   const bool counted = reader.has_classes() && !reader.description().classes;
   if (!counted &&
@@ -71,8 +77,10 @@ absl::StatusOr<std::optional<SampleSums>> SumLabels(const Reader& reader,
 
 void SampleSums::Add(const Batch& run) {
   fields.resize(run.fields.size());
-  for (size_t field = 0; field < fields.size(); ++field)
+  for (size_t field = 0; field < fields.size(); ++field) {
     fields[field].Add<uint8_t>(run.fields[field].bytes);
+    for (const EncodedImage& image : run.fields[field].images) fields[field].Add<char>(image.bytes);
+  }
   samples += run.size;
 }
 
@@ -94,7 +102,11 @@ uint32_t SampleSums::Combined(bool has_classes) const {
 absl::StatusOr<std::optional<SampleSums>> SumIfAffordable(const Reader& reader,
                                                           std::span<const TensorType> types,
                                                           int threads) {
-  if (reader.description().samples.value_or(0) * BytesOf(types) > AffordableBytes(reader))
+  const Description& description = reader.description();
+  // Opening each of many files takes long, and their sizes stand in for their contents.
+  if ((reader.encoded_bytes() > 0 && description.file_sizes_crc32c) ||
+      description.samples.value_or(0) * (BytesOf(types) + reader.encoded_bytes()) >
+          AffordableBytes(reader))
     return std::nullopt;
   std::vector<SampleSums> pieces(reader.pieces());
   ABSL_RETURN_IF_ERROR(ParallelFor(reader.pieces(), threads, [&](int64_t piece) {
@@ -113,7 +125,7 @@ absl::StatusOr<proto::SplitChecksums> ChecksumsOf(const Reader& reader, const Sp
                                                   std::span<const TensorType> types,
                                                   const std::optional<SampleSums>& whole) {
   proto::SplitChecksums checksums;
-  ABSL_ASSIGN_OR_RETURN(const uint32_t spread, SumSpread(split, types));
+  ABSL_ASSIGN_OR_RETURN(const uint32_t spread, SumSpread(reader, split, types));
   checksums.set_spread(spread);
 
   const bool labelled = !reader.schema().labels().empty();

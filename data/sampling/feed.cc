@@ -6,6 +6,12 @@
 #include <utility>
 
 namespace podring {
+namespace {
+
+// The other changes to an image draw from the children that are steps.
+constexpr uint64_t kCropKeys = uint64_t{1} << 63;
+
+}  // namespace
 
 Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range replicas,
            int64_t max_bytes)
@@ -13,10 +19,12 @@ Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range re
       // Windows share their rows, so however many there are, they need no shuffling in blocks.
       sampler_(training, split_.size(), data.schema.has_windowing() ? 1 : data.sample_bytes(),
                data.piece_ends),
+      resized_(data.resized),
+      crops_(RandomKey(training.seed(), RandomUse::kAugmentation).Child(kCropKeys)),
       all_replicas_(training.replicas()),
       replicas_(replicas) {
   const int64_t per_step = SamplesBefore(0, replicas_.end);
-  if (!split_.held()) {
+  if (!split_.held() && !(resized_ && data.piece_ends.empty())) {
     const int64_t step_bytes =
         std::max<int64_t>(per_step, 1) * (data.bytes_with_labels() + kStreamedSampleOverhead);
     // Beside the two windows, reading by pieces takes the order and a decoded piece.
@@ -48,7 +56,7 @@ absl::Status Feed::Seek(int64_t step) {
   }
   std::swap(current_, next_);
 
-  if (!split_.held() && current_.steps.end < epoch_plan().steps()) {
+  if ((!split_.held() || resized_) && current_.steps.end < epoch_plan().steps()) {
     Plan(current_.steps.end, next_);
     prefetch_ = std::async(std::launch::async,
                            [this] { return split_.Fetch(next_.indices, next_.fetched); });
@@ -77,10 +85,13 @@ void Feed::Plan(int64_t step, Window& window) {
       .begin = step,
       .end = std::min({step + most_steps_, sampler_.WindowOf(step).end, epoch_plan().steps()})};
   window.indices.clear();
+  window.fetched.keys.clear();
   for (; step < window.steps.end; ++step) {
     for (auto replica = static_cast<int>(replicas_.begin); replica < replicas_.end; ++replica) {
       const std::span<const int64_t> slice = sampler_.Samples(step, replica);
       window.indices.insert(window.indices.end(), slice.begin(), slice.end());
+      for (size_t i = 0; resized_ && i < slice.size(); ++i)
+        window.fetched.keys.push_back(crops_.Child(step).Child(slice[i]));
     }
   }
 }

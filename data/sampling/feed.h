@@ -13,7 +13,8 @@
 namespace podring {
 
 // The training samples of an executor's replicas, step by step. A streamed split is fetched a
-// window of steps at a time, the next in the background while this one is used.
+// window of steps at a time, the next in the background while this one is used. So are images that
+// have to be resized, a single step at a time if their format allows.
 class Feed {
  public:
   // `max_bytes` bounds what is fetched ahead, and has no effect on the order.
@@ -42,6 +43,8 @@ class Feed {
 
   const Split& split_;
   Sampler sampler_;
+  bool resized_;
+  RandomKey crops_;
   int all_replicas_;
   Range replicas_;
   int64_t most_steps_ = 1;

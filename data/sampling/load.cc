@@ -16,6 +16,7 @@
 #include "data/encodings/encoder.h"
 #include "data/labels.h"
 #include "data/sampling/checksums.h"
+#include "data/sampling/resized_split.h"
 #include "data/sampling/sampler.h"
 #include "storage/uri.h"
 
@@ -75,13 +76,17 @@ struct Intake {
     return description().samples.value_or(held);
   }
 
-  int64_t BytesAs(const Types& as) const { return samples() * (BytesOf(as) + kOrderBytes); }
+  int64_t BytesAs(const Types& as) const {
+    return samples() * (BytesOf(as) + reader->encoded_bytes() + kOrderBytes);
+  }
 };
 
 class Loader {
  public:
-  Loader(const Dataset& dataset, const proto::DataSpec& spec, const LoadOptions& options)
-      : spec_(spec), options_(options) {
+  // It streams what it can of a dataset of more than `most_held` bytes.
+  Loader(const Dataset& dataset, const proto::DataSpec& spec, const LoadOptions& options,
+         int64_t most_held)
+      : spec_(spec), options_(options), most_held_(most_held) {
     if (!spec.test_only()) {
       intakes_.push_back({.reader = &dataset.train(),
                           .destination = &data_.train,
@@ -137,11 +142,7 @@ class Loader {
   }
 
   absl::Status ChooseWhatToStream() {
-    // Blocks stream well, so they leave half of the memory to the model. Single samples do not,
-    // and leave a quarter.
-    const int64_t most = std::max(options_.max_bytes / 2,
-                                  std::min(options_.max_bytes / 4 * 3, kMaxFullShuffleBytes));
-    if (ClaimedBytes(WidestTypes(data_.schema)) <= most) return absl::OkStatus();
+    if (ClaimedBytes(WidestTypes(data_.schema)) <= most_held_) return absl::OkStatus();
 
     Types types = data_.types;
     for (Intake& intake : intakes_) {
@@ -150,7 +151,7 @@ class Loader {
       }
       WidenFor(intake.types, types);
     }
-    if (ClaimedBytes(types) <= most) return absl::OkStatus();
+    if (ClaimedBytes(types) <= most_held_) return absl::OkStatus();
     for (Intake& intake : intakes_) intake.streamed = intake.streamable();
     return absl::OkStatus();
   }
@@ -300,10 +301,29 @@ class Loader {
 
   const proto::DataSpec& spec_;
   LoadOptions options_;
+  int64_t most_held_;
   std::vector<Intake> intakes_;
   std::atomic<int64_t> held_bytes_ = 0;
   LoadedData data_;
 };
+
+absl::StatusOr<LoadedData> LoadSplits(const Dataset& dataset, const proto::DataSpec& spec,
+                                      const LoadOptions& options) {
+  if (dataset.train().resizer() == nullptr) {
+    // Blocks stream well, so they leave half of the memory to the model. Single samples do not,
+    // and leave a quarter.
+    const int64_t most =
+        std::max(options.max_bytes / 2, std::min(options.max_bytes / 4 * 3, kMaxFullShuffleBytes));
+    return Loader(dataset, spec, options, most).Load();
+  }
+  Dataset stored = dataset;
+  for (Reader& reader : stored.splits) reader = reader.WithoutResizing();
+  if (stored.validation) stored.validation = stored.validation->WithoutResizing();
+  ABSL_ASSIGN_OR_RETURN(LoadedData data,
+                        Loader(stored, spec, options, BytesForImages(options)).Load());
+  ABSL_RETURN_IF_ERROR(ResizeOnFetch(dataset, spec, options, data));
+  return data;
+}
 
 absl::Status HoldOutValidation(const proto::DataSpec& spec, LoadedData& data) {
   const double fraction = spec.validation_split();
@@ -343,7 +363,7 @@ absl::StatusOr<LoadedData> LoadData(const proto::DataSpec& spec, const LoadOptio
 
 absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpec& spec,
                                     const LoadOptions& options) {
-  absl::StatusOr<LoadedData> loaded = Loader(dataset, spec, options).Load();
+  absl::StatusOr<LoadedData> loaded = LoadSplits(dataset, spec, options);
   // A file that merely lies beside the training split must not keep that from being trained on.
   if (dataset.guessed_test && IsUnknownLabel(loaded.status())) {
     Dataset alone = dataset;
@@ -355,7 +375,8 @@ absl::StatusOr<LoadedData> LoadData(const Dataset& dataset, const proto::DataSpe
   ABSL_ASSIGN_OR_RETURN(LoadedData data, std::move(loaded));
   if (spec.test_only()) return data;
   if (!data.train->held()) {
-    data.notes.emplace_back(ShufflesInBlocks(data.train->size(), data.sample_bytes())
+    data.notes.emplace_back(data.resized ||
+                                    ShufflesInBlocks(data.train->size(), data.sample_bytes())
                                 ? "the dataset is too large to hold, so it is streamed"
                                 : "the dataset is streamed a sample at a time, which is slow; "
                                   "raise --executor-memory to hold it");

@@ -30,6 +30,7 @@ struct LoadedData {
   // If the dataset has none, the samples that DataSpec.validation_split holds out.
   std::unique_ptr<Split> test = HeldSplit({});
   int64_t held_bytes = 0;
+  bool resized = false;  // Whether fetching decodes and resizes images, and so takes a while.
   // Where each piece of `train` ends, if it cannot be read from the middle of one.
   std::vector<int64_t> piece_ends;
 

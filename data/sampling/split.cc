@@ -24,6 +24,8 @@ void JoinIfNarrow(std::vector<Batch>& runs) {
   constexpr int64_t kMostRowBytes = 512;
   constexpr uintptr_t kPageBytes = 4096;
   if (runs.size() < 2 || runs.front().bytes() > kMostRowBytes * runs.front().size) return;
+  const auto has_images = [](const Values& field) { return !field.images.empty(); };
+  if (std::ranges::any_of(runs.front().fields, has_images)) return;
   Batch whole = {.fields = std::vector<Values>(runs.front().fields.size())};
   for (const Batch& run : runs) whole.size += run.size;
   for (size_t field = 0; field < whole.fields.size(); ++field) {
@@ -91,6 +93,7 @@ class Streamed final : public Split {
   Streamed(Reader reader, std::vector<TensorType> types)
       : reader_(std::move(reader)),
         types_(std::move(types)),
+        sample_bytes_(BytesOf(types_) + reader_.encoded_bytes()),
         piece_ends_(reader_.description().piece_samples) {
     std::partial_sum(piece_ends_.begin(), piece_ends_.end(), piece_ends_.begin());
   }
@@ -113,6 +116,7 @@ class Streamed final : public Split {
     for (size_t field = 0; field < types_.size(); ++field) {
       into.batch->fields[field].dtype = types_[field].dtype;
       into.batch->fields[field].bytes.resize(wants.size() * types_[field].bytes());
+      if (reader_.selection()[field].encoded) into.batch->fields[field].images.resize(wants.size());
     }
     if (!piece_ends_.empty()) return ReadPieces(wants, into);
     const std::vector<std::span<const Want>> reads = GroupIntoReads(wants);
@@ -135,13 +139,11 @@ class Streamed final : public Split {
   };
 
   std::vector<std::span<const Want>> GroupIntoReads(std::span<const Want> wants) const {
-    int64_t bytes = 0;
-    for (const TensorType& type : types_) bytes += type.bytes();
     std::vector<std::span<const Want>> reads;
     while (!wants.empty()) {
       const auto joins = [&](size_t i) {
-        return (wants[i].index - wants[i - 1].index - 1) * bytes <= kMaxGapBytes &&
-               (wants[i].index - wants[0].index) * bytes < kRunBytes;
+        return (wants[i].index - wants[i - 1].index - 1) * sample_bytes_ <= kMaxGapBytes &&
+               (wants[i].index - wants[0].index) * sample_bytes_ < kRunBytes;
       };
       size_t count = 1;
       while (count < wants.size() && joins(count)) ++count;
@@ -183,7 +185,7 @@ class Streamed final : public Split {
                          absl::FunctionRef<absl::Status(const Batch&, int64_t)> take) const {
     const int64_t piece =
         std::ranges::upper_bound(piece_ends_, wants.front().index) - piece_ends_.begin();
-    const int64_t most = kMostKeptBytes / BytesOf(types_);
+    const int64_t most = kMostKeptBytes / sample_bytes_;
     const int64_t end = piece_ends_[piece];
     int64_t first = end - reader_.description().piece_samples[piece];
     const int64_t last_want =
@@ -213,8 +215,12 @@ class Streamed final : public Split {
       }
       const int64_t bytes = types_[field].bytes();
       for (const auto& [index, slot] : wants) {
-        std::memcpy(&into.batch->fields[field].bytes[slot * bytes],
-                    run.Row(field, index - first, bytes), bytes);
+        if (reader_.selection()[field].encoded) {
+          into.batch->fields[field].images[slot] = run.fields[field].images[index - first];
+        } else {
+          std::memcpy(&into.batch->fields[field].bytes[slot * bytes],
+                      run.Row(field, index - first, bytes), bytes);
+        }
       }
     }
     return absl::OkStatus();
@@ -222,6 +228,7 @@ class Streamed final : public Split {
 
   Reader reader_;
   std::vector<TensorType> types_;
+  int64_t sample_bytes_;             // About, if it has encoded images.
   std::vector<int64_t> piece_ends_;  // Empty if it has random access.
   mutable std::mutex mutex_;
   mutable Range kept_range_;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/random.h"
 #include "data/dataset.h"
 
 namespace podring {
@@ -27,6 +28,9 @@ struct Fetched {
   // What they point to, unless their split is held in memory. It stays put when this is moved.
   std::unique_ptr<Batch> batch = std::make_unique<Batch>();
   std::vector<int64_t> indices;  // Scratch.
+  // Set before fetching to train on: the draws for each sample's random resized crop, if it has
+  // one.
+  std::vector<RandomKey> keys;
 };
 
 // Samples by their index, whose fields each have one dtype. Any number of threads may fetch at

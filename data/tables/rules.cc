@@ -136,6 +136,8 @@ absl::StatusOr<OpenTable> OpenForCensus(const SurveyTable& survey) {
   std::erase_if(used, [&](int column) {
     return finder[column].kind == Column::Kind::kOther && !table.tabular;
   });
+  // A table of image files numbers its own classes.
+  if (description.file_sizes_crc32c) return table;
   // Images are read raw only for the sake of their labels.
   if (images && spec.rules().empty() && !description.only_raw &&
       std::ranges::none_of(uses.labels,

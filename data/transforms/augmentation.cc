@@ -13,7 +13,7 @@
 namespace podring {
 namespace {
 
-enum Draw : uint8_t { kCropY, kCropX, kFlip, kWhetherToErase, kWhatToErase };
+enum Draw : uint8_t { kCropY, kCropX, kFlip, kWhetherToErase, kWhatToErase, kJitter };
 
 // RandomErasing's defaults.
 constexpr int kEraseAttempts = 10;
@@ -104,6 +104,11 @@ absl::Status CheckAugmentation(const proto::Augmentation& augmentation, const Sh
                         "out, or pass --shape if they are images",
                         padding != 0 ? "--crop" : flag, shape.channels));
   }
+  if (augmentation.has_color_jitter() &&
+      (shape.plane() == 1 || (shape.channels != 1 && shape.channels != 3))) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--color-jitter needs grey or RGB images, but the samples are %v; leave it out", shape));
+  }
   if (const int side = std::min(shape.height, shape.width); padding < 0 || padding >= side) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--crop must be a padding from 0 to %d for images of %v, not %d", side - 1,
@@ -153,11 +158,16 @@ void MoveMap(const proto::Augmentation& augmentation, const Shape& shape, const 
   if (const int padding = augmentation.crop_padding(); padding > 0) {
     const int64_t dy = CropShift(padding, key.Child(kCropY)) * (map.height / shape.height);
     const int64_t dx = CropShift(padding, key.Child(kCropX)) * (map.width / shape.width);
-    for (int64_t plane = 0; plane < map.planes; ++plane) {
-      ShiftToEdge(map.height, row_floats, dy, values + plane * map.height * row_floats);
-    }
-    for (float* row = values; row != values + map.size(); row += row_floats) {
-      ShiftToEdge(map.width, map.depth, dx, row);
+    for (int64_t i = 0; i < map.planes; ++i) {
+      float* plane = values + i * map.height * row_floats;
+      if (map.padding) {
+        ShiftPlane({.height = static_cast<int>(map.height), .width = static_cast<int>(row_floats)},
+                   static_cast<int>(dy), static_cast<int>(dx * map.depth), *map.padding, plane);
+        continue;
+      }
+      ShiftToEdge(map.height, row_floats, dy, plane);
+      for (int64_t y = 0; y < map.height; ++y)
+        ShiftToEdge(map.width, map.depth, dx, plane + y * row_floats);
     }
   }
   if (!Flips(augmentation, key)) return;
@@ -169,6 +179,8 @@ void MoveMap(const proto::Augmentation& augmentation, const Shape& shape, const 
     }
   }
 }
+
+RandomKey JitterKey(RandomKey key) { return key.Child(kJitter); }
 
 void Augment(const proto::Augmentation& augmentation, const Shape& shape,
              std::span<const float> black, RandomKey key, float* image) {

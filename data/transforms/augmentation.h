@@ -22,6 +22,7 @@ struct ImageMap {
   int64_t height = 1;
   int64_t width = 1;
   int64_t depth = 1;
+  std::optional<float> padding;  // What a crop adds. Default: the nearest value at the edge.
 
   int64_t size() const { return planes * height * width * depth; }
 };
@@ -32,11 +33,14 @@ absl::StatusOr<std::optional<ImageMap>> MapOfLabels(const proto::Augmentation& a
                                                     const Shape& shape,
                                                     std::span<const int64_t> label_dims);
 
+// The draws for JitterColors, apart from those below.
+RandomKey JitterKey(RandomKey key);
+
 // Crops, flips and erases a normalized image in place, in that order. `black` is what a raw 0 is
 // normalized to in each channel. Each change has draws of its own, which the others do not disturb.
 //
-// Without `black`, the crop repeats the image's edge. That is for an image with a map, which has no
-// true value for black padding.
+// Without `black`, the crop repeats the image's edge. That is for an image with a map that has no
+// value for padding.
 void Augment(const proto::Augmentation& augmentation, const Shape& shape,
              std::span<const float> black, RandomKey key, float* image);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/for_each_isa.h"
+#include "data/transforms/color_jitter.h"
 
 namespace podring {
 namespace {
@@ -79,9 +80,21 @@ std::vector<float> ByChannel(const google::protobuf::RepeatedField<double>& numb
 
 }  // namespace
 
+absl::Status CheckJitter(const proto::Augmentation& augmentation, const LoadedData& data) {
+  for (int i = 0; i < data.schema.inputs_size() && augmentation.has_color_jitter(); ++i) {
+    if (!data.schema.inputs(i).pixels() || data.types[i].dtype == DType::kUInt8) continue;
+    return absl::InvalidArgumentError(
+        "--color-jitter needs images of 8 bits, with whole values from 0 to 255; leave it out");
+  }
+  return absl::OkStatus();
+}
+
 Batcher::Batcher(Options options) : options_(std::move(options)), size_(options_.held.size()) {
   if (options_.map || options_.interleaved > 1) scratch_.resize(2 * size_);
   if (!options_.normalization) return;
+  if (options_.augmentation.has_color_jitter() && options_.image.size() > 0 &&
+      options_.held.dtype == DType::kUInt8)
+    jittered_.resize(size_);
   const proto::Normalization& resolved = *options_.normalization;
   const int channels = std::max(resolved.mean_size(), resolved.std_size());
   divisor_ = static_cast<float>(resolved.divisor());
@@ -116,6 +129,12 @@ void Batcher::Gather(std::span<const Sample> samples, std::optional<RandomKey> k
       PrefetchBytes(samples[i + 2].values(options_.field, held_bytes), size_);
     const uint8_t* values = samples[i].values(options_.field, held_bytes);
     void* into = static_cast<std::byte*>(batch) + i * wanted_bytes;
+    if (key && !jittered_.empty()) {
+      std::copy_n(values, size_, jittered_.begin());
+      JitterColors(options_.augmentation.color_jitter(), options_.image, JitterKey(key->Child(i)),
+                   jittered_.data());
+      values = jittered_.data();
+    }
     if (!scratch_.empty()) {
       GatherLabel(values, key ? std::optional(key->Child(i)) : std::nullopt, into);
     } else if (method_ == Method::kCast) {

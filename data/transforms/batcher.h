@@ -6,10 +6,13 @@
 #include <vector>
 
 #include "common/random.h"
-#include "data/sampling/split.h"
+#include "data/sampling/load.h"
 #include "data/transforms/augmentation.h"
 
 namespace podring {
+
+// INVALID_ARGUMENT if colour jitter is asked for, and the images have turned out not to be bytes.
+absl::Status CheckJitter(const proto::Augmentation& augmentation, const LoadedData& data);
 
 // It rounds as torchvision's ToTensor and Normalize do, in any instruction set.
 class Batcher {
@@ -21,8 +24,9 @@ class Batcher {
     std::optional<proto::Normalization> normalization;  // From ResolveNormalization, for floats.
     proto::Augmentation augmentation;                   // It has passed CheckAugmentation.
     Shape image;                                        // Of what that augments.
-    bool has_label_map =
-        false;  // Whether a label moves with the image, which then pads by its edge.
+    // Whether a label moves with the image and has no value for padding. Both then repeat their
+    // edge.
+    bool has_label_map = false;
     std::optional<ImageMap> map;  // From MapOfLabels, if this field is such a label.
     int64_t interleaved = 1;      // Above 1 if each pixel's channels are to be taken apart.
   };
@@ -46,8 +50,9 @@ class Batcher {
   // By channel, or one for all.
   std::vector<float> mean_;
   std::vector<float> std_;
-  std::vector<float> black_;    // By the image's channel.
-  std::vector<float> scratch_;  // For a label that is rearranged.
+  std::vector<float> black_;       // By the image's channel.
+  std::vector<uint8_t> jittered_;  // Empty without colour jitter.
+  std::vector<float> scratch_;     // For a label that is rearranged.
 };
 
 }  // namespace podring

@@ -8,6 +8,7 @@
 
 #include "data/transforms/augmentation.h"
 #include "models/graph/model.h"
+#include "models/metrics/scoring.h"
 #include "proto/job.pb.h"
 
 namespace podring {
@@ -40,6 +41,9 @@ inline absl::StatusOr<std::vector<std::optional<ImageMap>>> LabelMaps(
   for (const std::vector<int64_t>& dims : LabelDims(graph, training.loss())) {
     absl::StatusOr<std::optional<ImageMap>> map = MapOfLabels(training.augmentation(), image, dims);
     if (!map.ok()) return map.status();
+    if (*map && schema.labels_size() == 1 &&
+        (schema.labels(0).has_mask() || training.loss().supplied()))
+      (*map)->padding = IgnoredByLoss(graph);
     maps.push_back(*map);
   }
   return maps;

@@ -14,6 +14,7 @@
 #include "common/text/quoted.h"
 #include "data/dataset.h"
 #include "driver/clusters/cluster_spec.h"
+#include "driver/job/image_options.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
 #include "driver/job/requested_fields.h"
@@ -35,6 +36,9 @@ std::map<std::string, std::string> SettingsIn(const FitOptions& options) {
   add("crop", options.augmentation.crop);
   add("flip", options.augmentation.flip ? 1 : 0);
   add("erase", options.augmentation.erase);
+  if (const int side = options.augmentation.random_resized_crop; side != 0)
+    add("random-resized-crop", side);
+  if (const auto area = options.augmentation.min_crop_area) add("min-crop-area", *area);
   if (options.clip_norm) add("clip-norm", *options.clip_norm);
   if (options.precision == FitOptions::Precision::kBf16) settings.emplace("precision", "bf16");
   if (options.wire_precision == FitOptions::Precision::kBf16)
@@ -60,6 +64,7 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
     return absl::InvalidArgumentError("--max-steps must be at least 1; leave it out for no limit");
   }
   ABSL_RETURN_IF_ERROR(ApplySettings(SettingsIn(options), spec));
+  ABSL_RETURN_IF_ERROR(CompleteAugmentation(options.augmentation, *spec.mutable_augmentation()));
   if (spec.precision() == proto::TrainingSpec::BF16 &&
       options.engine == FitOptions::Engine::kTorch) {
     return absl::InvalidArgumentError(
@@ -69,6 +74,9 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
   spec.set_epochs(options.epochs.value_or(1));
   spec.set_max_steps(options.max_steps.value_or(0));
   spec.set_seed(options.seed);
+  const std::string frozen = absl::StrJoin(options.freeze, ",");
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--freeze", frozen));
+  if (!frozen.empty()) spec.set_freeze(frozen);
   spec.set_engine(EngineSpec(options.engine));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_schedule(), MakeScheduleSpec(options));
   return spec;
@@ -101,11 +109,6 @@ absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions
 absl::Status CheckSelection(const FitOptions& options) {
   const SelectionOptions& given = options.selection;
   const bool selects = given.keep_best || given.patience.has_value();
-  if (selects && options.reading.validation_split == 0 && options.reading.validation_data.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(given.keep_best ? "--keep-best" : "--patience",
-                     " needs scores to go by; pass --validation-split or --validation-data"));
-  }
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--monitor", given.monitor.has_value(), selects, "--keep-best or --patience"));
   return CheckRange("--patience", given.patience.value_or(1), 1, kMaxEpochs);
@@ -158,8 +161,12 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   ABSL_RETURN_IF_ERROR(CheckUtf8("--model", fit.model));
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
+  if (fit.new_head) spec.set_new_head(true);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_training(), MakeTrainingSpec(fit, context));
+  if (const proto::Augmentation& changes = spec.training().augmentation();
+      changes.has_random_crop())
+    *spec.mutable_data()->mutable_random_crop() = changes.random_crop();
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_checkpoints(), MakeCheckpointSpec(fit.checkpoints));
   return spec;
 }
@@ -178,6 +185,7 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
   spec.mutable_data()->set_measures_labels(TargetsInputByDefault(training.loss(), source));
   ABSL_RETURN_IF_ERROR(RequestFields(source, *spec.mutable_data()));
+  PadMasksAsIgnored(source.saved.graph(), *spec.mutable_data());
   ABSL_RETURN_IF_ERROR(CheckDataSpec(spec.data()));
   return notes;
 }
@@ -259,6 +267,7 @@ absl::StatusOr<proto::DataSpec> MakeDataSpec(std::string_view flag, const std::s
   spec.set_validation_split(options.validation_split);
   spec.set_validation_last(options.validation_last);
   ABSL_RETURN_IF_ERROR(AddWindowFlags(options, spec));
+  ABSL_RETURN_IF_ERROR(AddImageFlags(options, spec));
   spec.set_label_column(options.label_column);
   spec.set_shape(options.shape);
   spec.set_validation_uri(options.validation_data);

@@ -34,6 +34,10 @@ class DataOptions(TypedDict, total=False):
     class_order: str
     normalize: str
     target: str
+    time_column: str
+    series_column: str
+    window: int
+    horizon: int
 
 
 class FitOptions(DataOptions, total=False):
@@ -52,6 +56,7 @@ class FitOptions(DataOptions, total=False):
     step_epochs: int
     gamma: float
     clip_norm: float
+    freeze: str | Sequence[str]
     crop: int
     flip: bool
     erase: float

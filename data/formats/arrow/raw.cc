@@ -177,8 +177,13 @@ absl::StatusOr<RawColumn> ToRaw(const std::shared_ptr<arrow::Array>& array, int6
   if (status.ok()) return column;
   if (!status.IsNotImplemented()) return absl::InvalidArgumentError("is corrupt; write it again");
 
-  // Only Spark's vectors are left.
+  // Only Hugging Face's images and Spark's vectors are left.
   ABSL_ASSIGN_OR_RETURN(const ParquetCells cells, ToCells(array, first_row));
+  if (!cells.blobs.empty()) {
+    column = {};
+    for (const std::string_view blob : cells.blobs) column.AddText(blob);
+    return column;
+  }
   const auto* values = reinterpret_cast<const double*>(cells.numbers.data());
   column = {.type = RawType::kReal, .offsets = {0}};
   for (size_t i = 0; i < cells.numbers.size() / sizeof(double); ++i) {

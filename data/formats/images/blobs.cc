@@ -11,22 +11,17 @@ bool DescribeBlob(std::string_view blob, Column& column) {
   const bool first = column.dims.empty();
   const std::string_view encoding = FindEncoding(blob);
   if (IsEncodedImage(blob) && !encoding.empty()) {
-    const absl::StatusOr<Image> image = DecodeImage(blob);
-    if (!image.ok()) {
-      if (first) column.fault = image.status().message();
+    Column later;
+    if (const absl::Status status = DescribeImage(blob, first ? column : later); !status.ok()) {
+      if (first) column.fault = status.message();
       return false;
     }
-    if (first) {
-      column.dims = image->dims();
-      column.channels = Column::Channels::kLast;
-      column.image_bits = image->bits;
-      column.bytes = image->bits == 8;
-    }
-    column.dims.back() = image->channels;
-    return image->channels == 1;
+    if (!first) column.dims.back() = later.dims.back();
+    return column.dims.back() == 1;
   }
   if (!first) return false;
-  constexpr std::string_view kFix = "; write a list, a PNG, a JPEG or a byte for each value";
+  constexpr std::string_view kFix =
+      "; write a list, a PNG, JPEG or WebP file, or a byte for each value";
   column.dims = {std::ssize(blob)};
   column.bytes = true;
   if (blob.empty() || std::ssize(blob) > kMaxFeatures) {
@@ -45,7 +40,7 @@ std::optional<std::string> AppendBlob(std::string_view blob, const Column& colum
     const absl::StatusOr<Image> image =
         DecodeImageLike(blob, column.dims, column.image_bits, "the first image");
     if (!image.ok()) return std::string(image.status().message());
-    return image->AppendTo(type, into);
+    return AppendImage(*image, type, into);
   }
   if (std::ssize(blob) != column.size()) {
     return absl::StrCat("has ", blob.size(), " values where the first row has ", column.size(),

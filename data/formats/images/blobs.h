@@ -1,4 +1,4 @@
-// Strings of bytes that each hold a sample, as a PNG or JPEG file or as a byte for each value.
+// Strings of bytes that each hold a sample, as an image file or as a byte for each value.
 #pragma once
 
 #include <optional>

@@ -1,14 +1,12 @@
-// PNG and JPEG files, in a folder for each class.
+// Image files in a folder for each class, or in no class.
 #pragma once
 
 #include <absl/status/statusor.h>
 
 #include <memory>
-#include <string_view>
 #include <vector>
 
-#include "data/formats/source.h"
-#include "storage/storage.h"
+#include "data/formats/images/files.h"
 
 namespace podring {
 
@@ -18,11 +16,12 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<storag
                                                         const Description* training,
                                                         const ReadOptions& options);
 
+// Whether these are classes whose images lie deeper, as in ant/images/0.jpg. Folders that have the
+// same several folders in them are not: those are more likely the classes.
+absl::StatusOr<bool> AreNestedClasses(const std::vector<storage::Entry>& folders);
+
 // Files that are in no class. At least one is named as an image.
 absl::StatusOr<std::unique_ptr<Source>> OpenLooseImages(const std::vector<storage::Entry>& files,
                                                         const Description* training);
-
-// Also for a kind of image that cannot be read.
-bool IsImageName(std::string_view name);
 
 }  // namespace podring

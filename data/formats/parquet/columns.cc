@@ -11,13 +11,15 @@
 #include "data/formats/csv/text_values.h"
 #include "data/formats/images/blobs.h"
 #include "data/formats/images/codec.h"
+#include "storage/uri.h"
 
 namespace podring {
 namespace {
 
-absl::Status BadCell(const Column& column, int64_t row, std::string_view complaint) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("column ", Quoted(column.name), ", row ", row, " ", complaint));
+absl::Status BadCell(std::string_view uri, const Column& column, int64_t row,
+                     std::string_view complaint) {
+  return storage::BadFile(
+      uri, absl::StrCat("column ", Quoted(column.name), ", row ", row, " ", complaint));
 }
 
 // A fault in the cells is the column's, since no job may need it.
@@ -95,12 +97,20 @@ absl::StatusOr<std::vector<Column>> DescribeParquetColumns(const ParquetFile& fi
 }
 
 absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<const Column> columns,
-                                         const Selection& selection) {
+                                         const Selection& selection, std::string_view uri) {
   Batch run = {.size = cells.rows};
   std::span<const ParquetCells> next = cells.columns;
   for (const Selected& field : selection) {
     const std::span<const ParquetCells> own = next.first(field.columns.size());
     next = next.subspan(own.size());
+    if (field.encoded) {
+      std::vector<EncodedImage>& images = run.fields.emplace_back().images;
+      for (int64_t row = cells.first_row; const std::string_view blob : own.front().blobs) {
+        const absl::Status place = BadCell(uri, columns[field.columns.front()], row++, "");
+        images.push_back({.bytes = std::string(blob), .origin = std::string(place.message())});
+      }
+      continue;
+    }
     std::vector<Values> decoded(own.size());  // Of the columns of blobs.
     std::vector<Cells> numbers;
     for (size_t i = 0; i < own.size(); ++i) {
@@ -108,7 +118,7 @@ absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<co
       for (int64_t row = 0; row < std::ssize(own[i].blobs); ++row) {
         const auto complaint =
             AppendBlob(own[i].blobs[row], column, proto::Field::REALS, decoded[i]);
-        if (complaint) return BadCell(column, cells.first_row + row, *complaint);
+        if (complaint) return BadCell(uri, column, cells.first_row + row, *complaint);
       }
       if (!own[i].blobs.empty()) {
         numbers.push_back(CellsOf(decoded[i]));
@@ -117,7 +127,7 @@ absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<co
       if (CountOf(std::vector<int64_t>(own[i].dims.begin(), own[i].dims.end())) != column.size() ||
           (own[i].dims.size() == column.dims.size() &&
            !std::ranges::equal(own[i].dims, column.dims))) {
-        return BadCell(column, cells.first_row,
+        return BadCell(uri, column, cells.first_row,
                        absl::StrCat("has ", absl::StrJoin(own[i].dims, "x"),
                                     " values where the first row has ", DimsText(column.dims),
                                     "; give every row the same number"));
@@ -125,7 +135,7 @@ absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<co
       numbers.push_back({.type = own[i].type, .raw = own[i].numbers});
     }
     if (const auto misfit = AppendCells(numbers, run.size, field.type, run.fields.emplace_back())) {
-      return BadCell(columns[field.columns[misfit->column]], cells.first_row + misfit->row,
+      return BadCell(uri, columns[field.columns[misfit->column]], cells.first_row + misfit->row,
                      misfit->complaint);
     }
   }

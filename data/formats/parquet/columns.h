@@ -11,8 +11,8 @@ namespace podring {
 // One for each of the file's. Reads the first rows of `group`, which has some, to size its arrays.
 absl::StatusOr<std::vector<Column>> DescribeParquetColumns(const ParquetFile& file, int group);
 
-// `cells` has the columns of the selection's fields in turn. An error does not name the file.
+// `cells` has the columns of the selection's fields in turn. `uri` is their file's.
 absl::StatusOr<Batch> DecodeParquetBatch(const ParquetBatch& cells, std::span<const Column> columns,
-                                         const Selection& selection);
+                                         const Selection& selection, std::string_view uri);
 
 }  // namespace podring

@@ -138,9 +138,9 @@ class ParquetSource final : public Source {
     const auto take = [&](const ParquetBatch& read) -> absl::StatusOr<bool> {
       ParquetBatch cells = {.first_row = read.first_row, .rows = read.rows};
       for (const size_t use : uses) cells.columns.push_back(read.columns[use]);
-      absl::StatusOr<Batch> run = DecodeParquetBatch(cells, description().columns, selection);
-      if (!run.ok()) return BadFile(part->entry.uri, run.status().message());
-      ABSL_RETURN_IF_ERROR(sink(*std::move(run)));
+      ABSL_ASSIGN_OR_RETURN(
+          Batch run, DecodeParquetBatch(cells, description().columns, selection, part->entry.uri));
+      ABSL_RETURN_IF_ERROR(sink(std::move(run)));
       return true;
     };
     // Arrow spends time on each column of each batch, so many columns need larger batches.
@@ -158,6 +158,7 @@ class ParquetSource final : public Source {
       ABSL_ASSIGN_OR_RETURN(places.emplace_back(), PlaceOf(column, *part));
     }
     const int64_t row_bytes =
+        description().encoded_bytes +
         DecodedBytes(description(), {{.columns = {columns.begin(), columns.end()}}});
     return part->file->ScanRaw(group.index, places, CeilDiv(kRunBytes / 2, row_bytes), sink);
   }
@@ -235,6 +236,10 @@ absl::StatusOr<std::unique_ptr<Source>> OpenParquet(std::vector<Entry> parts) {
   }
   if (first == nullptr)
     return BadFile(description.uri, "is empty, with no rows; give a table that has some");
+  if (std::ranges::any_of(description.columns, &Column::encoded)) {
+    for (const Entry& part : contents.parts) description.encoded_bytes += part.size;
+    description.encoded_bytes = CeilDiv(description.encoded_bytes, *description.samples);
+  }
   return std::make_unique<ParquetSource>(std::move(description), std::move(contents));
 }
 

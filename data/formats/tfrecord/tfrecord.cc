@@ -39,8 +39,8 @@ class Decoder {
     }
   }
 
-  // Returns any complaint, to follow the place of the record.
-  std::optional<std::string> Decode(const proto::Example& example, Batch& run) {
+  // Of the record that has just been read.
+  absl::Status Decode(const proto::Example& example, const Records& records, Batch& run) {
     found_.assign(columns_.size(), nullptr);
     for (const auto& entry : example.features().feature()) {
       const auto place = places_.find(entry.key());
@@ -51,15 +51,24 @@ class Decoder {
       for (const int index : selection_[i].columns) {
         const Column& column = columns_[index];
         if (found_[index] == nullptr) {
-          return absl::StrCat("lacks the feature ", Quoted(column.name),
-                              "; give every record the same ones");
+          return records.Bad(absl::StrCat("lacks the feature ", Quoted(column.name),
+                                          "; give every record the same ones"));
+        }
+        const auto bad = [&](std::string_view complaint) {
+          return records.Bad(absl::StrCat("feature ", Quoted(column.name), " ", complaint));
+        };
+        if (const std::string* bytes = OnlyBytes(*found_[index]);
+            selection_[i].encoded && bytes != nullptr) {
+          run.fields[i].images.push_back(
+              {.bytes = *bytes, .origin = std::string(bad("").message())});
+          continue;
         }
         const auto complaint =
             AppendFeature(*found_[index], column, selection_[i].type, run.fields[i]);
-        if (complaint) return absl::StrCat("feature ", Quoted(column.name), " ", *complaint);
+        if (complaint) return bad(*complaint);
       }
     }
-    return std::nullopt;
+    return absl::OkStatus();
   }
 
  private:
@@ -85,7 +94,7 @@ class TfRecordSource : public Source {
     while (true) {
       ABSL_ASSIGN_OR_RETURN(const bool more, ReadExample(records, example));
       if (!more) return Flush(run, sink);
-      if (const auto complaint = decoder.Decode(example, run)) return records.Bad(*complaint);
+      ABSL_RETURN_IF_ERROR(decoder.Decode(example, records, run));
       if (IsFull(run)) {
         ABSL_RETURN_IF_ERROR(Flush(run, sink));
       }

@@ -153,6 +153,8 @@ void AddLossFlags(CLI::App& app, LossOptions& loss) {
   AddTargetFlag(app, loss);
   AddFlag(app, "--label-smoothing", loss.label_smoothing, Real(), "For cross-entropy");
   AddFlag(app, "--class-weights", loss.class_weights, Reals(), "For cross-entropy and nll");
+  AddFlag(app, "--ignore-index", loss.ignore_index, Whole<int>(),
+          "The value in a mask that is no class (default: 255, unless that is one)");
 }
 
 void AddNormalizeFlag(CLI::App& app, std::optional<NormalizationOptions>& normalization) {
@@ -256,16 +258,6 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
           "The loss or a metric, for those two (default: accuracy, if the targets are classes)");
 }
 
-void AddSeriesFlags(CLI::App& app, DataOptions& reading) {
-  app.option_defaults()->group("FORECASTING (a trained model remembers these)");
-  AddFlag(app, "--time-column", reading.time_column, Text("COLUMN"),
-          "The dates or numbers that order a series' rows");
-  AddFlag(app, "--window", reading.window, Whole<int>(), "The rows that the model sees");
-  AddFlag(app, "--horizon", reading.horizon, Whole<int>(), "The rows after them that it forecasts");
-  AddFlag(app, "--series-column", reading.series_column, Text("COLUMN"),
-          "The id of each row's series, if there are several");
-}
-
 void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
   app.option_defaults()->group("CHECKPOINTS");
   AddFlag(app, "--checkpoint-dir", checkpoints.dir, Text("URI"),
@@ -294,6 +286,16 @@ void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
 Syntax<FitOptions::Precision> Precisions() {
   using Precision = FitOptions::Precision;
   return OneOf<Precision>({{"float32", Precision::kFloat32}, {"bf16", Precision::kBf16}});
+}
+
+void AddSeriesFlags(CLI::App& app, DataOptions& reading) {
+  app.option_defaults()->group("FORECASTING (a trained model remembers these)");
+  AddFlag(app, "--time-column", reading.time_column, Text("COLUMN"),
+          "The dates or numbers that order a series' rows");
+  AddFlag(app, "--window", reading.window, Whole<int>(), "The rows that the model sees");
+  AddFlag(app, "--horizon", reading.horizon, Whole<int>(), "The rows after them that it forecasts");
+  AddFlag(app, "--series-column", reading.series_column, Text("COLUMN"),
+          "The id of each row's series, if there are several");
 }
 
 void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool required,
@@ -336,6 +338,12 @@ CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& u
           "How to read a table's columns; `data inspect` writes one");
   AddFlag(app, "--shape", reading.shape, Text("CxHxW"),
           "Of a sample, such as 784, 28x28 or 3x32x32");
+  AddFlag(app, "--resize", reading.resize, Text("N|HxW"),
+          "Scale each image's shorter side to N, or the image to HxW (default: the model's)");
+  AddFlag(app, "--center-crop", reading.center_crop, Text("N|HxW"),
+          "Then keep this much of its middle (default: the model's)");
+  AddFlag(app, "--image-folder", reading.image_folder, Text("URI"),
+          "Of the image files that a table names (default: the table's, or one in it)");
   using Order = DataOptions::ClassOrder;
   AddFlag(app, "--class-order", reading.class_order,
           OneOf<Order>({{"number", Order::kNumber}, {"text", Order::kText}}),
@@ -353,11 +361,20 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddSeriesFlags(app, fit.reading);
   AddModelFlags(app, fit.model, fit.tracing, "lenet, tabular for a table, or tcn with --window");
   AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
-          "Start from this safetensors file");
+          "Start from this safetensors file, or this state dict from torch.save");
+  app.add_flag("--new-head", fit.new_head, "Take all but the last layer from --init-weights");
+  const auto freeze = [&fit](const std::string& patterns) { fit.freeze.push_back(patterns); };
+  Repeatable(
+      AddAction(app, "--freeze", Text("PATTERN,..."), freeze,
+                "Modules to keep as they are, with their batch norms; '*,!fc' is all but fc"));
   AddStepFlags(app, fit);
   AddLossFlags(app, fit.loss);
   AddOptimizerFlags(app, fit);
   AddPlainSettings(app, fit.settings);
+  AddFlag(
+      app, "--color-jitter", fit.augmentation.color_jitter, Reals(),
+      "Vary brightness, contrast, saturation and hue by these; one number is for the first three")
+      ->group("AUGMENTATION");
   AddValidationFlags(app, fit.reading, fit.selection);
   AddMetricsFlag(app, fit.metrics);
   AddCheckpointFlags(app, fit.checkpoints);
@@ -373,7 +390,8 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
   app.get_option("--test-data")->description("The split to use (default: the one within --data)");
   AddNormalizeFlag(app, model.normalization);
   AddOutputFlags(app, command.output, command.overwrite, predicts,
-                 predicts ? "A .csv, .parquet or .npy file" : "A file for the figures, as JSON");
+                 predicts ? "A .csv, .parquet or .npy file, or a folder for masks"
+                          : "A file for the figures, as JSON");
   if (predicts) {
     const auto keep = [&command](const std::string& text) {
       command.keep_columns = absl::StrSplit(text, ',', absl::SkipEmpty());
@@ -386,7 +404,7 @@ void AddApplyFlags(CLI::App& app, ApplyCommand& command) {
   AddSeriesFlags(app, run.reading);
   AddModelFlags(app, model.model, model.tracing);
   AddFlag(app, "--weights", model.weights, Text("FILE"),
-          "A safetensors file to replace the model's weights");
+          "A safetensors file or a state dict, to replace the model's weights");
   AddFlag(app, "--seed", model.seed, Whole<uint64_t>(),
           WithDefault("For tracing a model.py", model.seed));
   AddFlag(app, "--batch-size", run.batch_size, Whole<int>(),

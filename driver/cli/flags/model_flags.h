@@ -22,6 +22,8 @@ void AddOutputFlags(CLI::App& app, std::string& output, bool& overwrite, bool re
 CLI::Option* AddDataFlags(CLI::App& app, const std::string& name, std::string& uri,
                           DataOptions& reading);
 
+void AddSeriesFlags(CLI::App& app, DataOptions& reading);
+
 // Returns --data, which `explain` can do without.
 CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train);
 

@@ -13,12 +13,15 @@
 #include "common/text/quoted.h"
 #include "data/discovery/logged_tables.h"
 #include "data/discovery/manifest.h"
+#include "data/discovery/masked_layout.h"
 #include "data/discovery/open_files.h"
 #include "data/discovery/partitions.h"
 #include "data/discovery/prepared_layout.h"
 #include "data/discovery/split_names.h"
+#include "data/formats/cifar/cifar.h"
 #include "data/formats/idx/idx.h"
 #include "data/formats/images/folder.h"
+#include "data/formats/label_names.h"
 #include "data/formats/numpy/names.h"
 #include "data/formats/numpy/numpy.h"
 #include "models/files/output_folder.h"
@@ -29,9 +32,9 @@ namespace {
 using storage::Entry;
 using Entries = std::vector<Entry>;
 
-// Enough for OUTPUT/csv/train, with room for the folder that an archive adds. It also ends a loop
-// of links.
-constexpr int kMaxDepth = 4;
+// Enough for OUTPUT/csv/train, with room for the folders that archives add. It also ends a loop of
+// links.
+constexpr int kMaxDepth = 6;
 
 template <typename Predicate>
 Entries Where(const Entries& entries, const Predicate& predicate) {
@@ -40,13 +43,15 @@ Entries Where(const Entries& entries, const Predicate& predicate) {
   return chosen;
 }
 
-Entries WithRole(const Entries& entries, SplitRole role) {
-  return Where(entries, [role](const Entry& entry) { return RoleOf(entry.name()) == role; });
-}
-
 absl::StatusOr<Found> FoundIn(absl::StatusOr<Splits> splits) {
   if (!splits.ok()) return splits.status();
-  return Found{.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
+  Found found = {.train = {std::move(splits->train)}, .test = {std::move(splits->test)}};
+  if (!splits->open_validation) return found;
+  found.open_validation = [open = splits->open_validation]() -> absl::StatusOr<FoundSplit> {
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> source, open());
+    return FoundSplit{std::move(source)};
+  };
+  return found;
 }
 
 std::string NameSome(const Entries& entries) {
@@ -57,6 +62,25 @@ std::string NameSome(const Entries& entries) {
 absl::StatusOr<bool> HoldsImages(const Entry& folder) {
   ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
   return std::ranges::any_of(listing, IsImageName, &Entry::name);
+}
+
+// A split may be published twice, as train/ and train.csv. A folder of loose images then needs the
+// table for its labels, and any other folder needs no list of what it holds.
+absl::Status ChooseFolderOrTable(Entries& split) {
+  const Entries folders = Where(split, std::mem_fn(&Entry::folder));
+  if (folders.size() != 1 || split.size() == 1) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::ListIfAny(folders.front().uri));
+  if (std::ranges::any_of(listing, IsImageName, &Entry::name)) {
+    std::erase_if(split, std::mem_fn(&Entry::folder));
+    return absl::OkStatus();
+  }
+  for (const Entry& entry : listing) {
+    if (!entry.folder || IsAside(entry)) continue;
+    ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(entry));
+    if (is_class) split = folders;
+    break;
+  }
+  return absl::OkStatus();
 }
 
 // Whether it is what `data prepare` has written, or is about to write, within its input.
@@ -73,6 +97,7 @@ struct Search {
   ReadOptions options;
   const Description* training = nullptr;  // Set while looking for a test split.
   bool want_test = false;
+  bool guessed = false;  // Whether only its name speaks for the split, which may have no labels.
   int depth = 0;
   Entries* files = nullptr;
 
@@ -82,6 +107,10 @@ struct Search {
 
   absl::StatusOr<Found> OpenParts(const Entries& parts) const {
     Note(parts);
+    if (std::ranges::all_of(parts, IsCifarFile)) {
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> batches, OpenCifar(parts, options));
+      return Found{.train = {std::move(batches)}};
+    }
     ABSL_ASSIGN_OR_RETURN(Found found, FoundIn(OpenFiles(parts, options)));
     if (const int shards = ShardCountIn(parts.front().name()); shards > std::ssize(parts)) {
       found.notes.push_back(
@@ -122,20 +151,28 @@ struct Search {
     return found;
   }
 
-  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of) const {
-    Search search = {.options = options, .training = of, .depth = depth, .files = files};
+  absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of,
+                                      bool by_name) const {
+    Search search = {
+        .options = options, .training = of, .guessed = by_name, .depth = depth, .files = files};
     search.options.split = WantedSplit::kTest;
     ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
     return std::move(found.test.source != nullptr ? found.test : found.train);
   }
 
-  absl::StatusOr<Found> WithTest(Found found, const Entries& guess) const {
+  // Adds those of the named splits that are not for training.
+  absl::StatusOr<Found> WithTest(Found found, const NamedSplits& named) const {
     std::optional<Description> of;
     if (found.train.source != nullptr) of = found.train.Describe();
-    absl::StatusOr<FoundSplit> test = OpenTest(guess, of ? &*of : nullptr);
+    const auto open = [search = *this, of](const Entries& entries) {
+      return search.OpenTest(entries, of ? &*of : nullptr, /*by_name=*/true);
+    };
+    if (!named.validation.empty()) found.open_validation = std::bind_front(open, named.validation);
+    if (!want_test || named.test.empty()) return found;
+    absl::StatusOr<FoundSplit> test = open(named.test);
     if (!test.ok()) return AsGuess(test.status());
     found.test = *std::move(test);
-    found.notes.push_back("the test split is " + NameSome(guess));
+    found.notes.push_back("the test split is " + NameSome(named.test));
     return found;
   }
 
@@ -147,11 +184,31 @@ struct Search {
 
   // They may have a file of remarks among them, and any words in their names.
   bool AreLooseImages(const Entries& entries) const {
-    return !options.labelled && std::ranges::none_of(entries, &Entry::folder) &&
+    return (!options.labelled || guessed) && std::ranges::none_of(entries, &Entry::folder) &&
            2 * std::ranges::count_if(entries, IsImageName, &Entry::name) > std::ssize(entries);
   }
 
-  absl::StatusOr<Found> OpenListing(const Entries& listing) const {
+  // The one folder in which a split without labels keeps its images, as in test/images. Loaders of
+  // class folders need one.
+  std::optional<Entry> FolderOfNoClass(const Entries& listing) const {
+    const Entries folders = Where(listing, std::mem_fn(&Entry::folder));
+    if (!guessed || training == nullptr || folders.size() != 1 ||
+        (training->class_names.empty() && !training->columns.back().mask))
+      return std::nullopt;
+    const std::string name = folders.front().name();
+    const bool no_class = IsNamed(name, {"images", "unknown", "unlabeled", "unlabelled"}) &&
+                          std::ranges::count(training->class_names, name) == 0;
+    return no_class ? std::optional(folders.front()) : std::nullopt;
+  }
+
+  absl::StatusOr<Found> OpenListing(Entries listing) const {
+    // An archive is often left beside what was unpacked from it.
+    if (!std::ranges::all_of(listing, IsArchive)) std::erase_if(listing, IsArchive);
+    if (Entries batches = Where(listing, IsCifarFile); !batches.empty())
+      listing = std::move(batches);
+    ABSL_ASSIGN_OR_RETURN(const MaskedSplits masked, FindMaskedSplits(listing));
+    if (masked.train || masked.test) return OpenMasked(masked);
+    if (const std::optional<Entry> folder = FolderOfNoClass(listing)) return Open({*folder});
     if (AreLooseImages(listing) ||
         (!listing.empty() && std::ranges::all_of(listing, IsPartitionFolder)))
       return OpenContents(listing);
@@ -165,35 +222,84 @@ struct Search {
     };
     if (std::ranges::any_of(listing, is_npy)) return FoundIn(OpenNpyFolder(listing, options));
 
-    Entries train = WithRole(listing, SplitRole::kTrain);
-    Entries test = WithRole(listing, SplitRole::kTest);
-    if (test.empty()) test = WithRole(listing, SplitRole::kValidation);
-    if (train.empty() && test.empty()) return OpenContents(listing);
+    NamedSplits named = SortBySplit(listing);
+    if (named.train.empty() && named.test.empty()) return OpenContents(listing);
 
     // A train may be a class, beside the bus and the tram.
-    if (const Entry& named = train.empty() ? test.front() : train.front(); named.folder) {
-      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(named));
-      if (is_class && std::ranges::count(listing, true, &Entry::folder) >
-                          std::ssize(train) + std::ssize(test)) {
-        return OpenContents(listing);
-      }
+    if (const Entry& first = (named.train.empty() ? named.test : named.train).front();
+        first.folder && std::ranges::any_of(named.others, &Entry::folder)) {
+      ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(first));
+      if (is_class) return OpenContents(listing);
     }
-    if (train.empty()) train = WithRole(listing, SplitRole::kNone);
-    Note(train);
-    Note(test);
+    if (named.train.empty()) named.train = named.others;
+    return OpenNamed(std::move(named));
+  }
+
+  absl::StatusOr<Found> OpenMasked(const MaskedSplits& splits) const {
+    const auto open = [search = *this](const MaskedImages& folders) -> absl::StatusOr<FoundSplit> {
+      search.Note({folders.images, folders.masks.value_or(folders.images)});
+      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> source,
+                            OpenMaskedImages(folders, search.options));
+      return FoundSplit{std::move(source)};
+    };
+    Found found;
+    if (splits.validation) found.open_validation = std::bind_front(open, *splits.validation);
+    if (splits.train && !(splits.test && options.split == WantedSplit::kTest)) {
+      ABSL_ASSIGN_OR_RETURN(found.train, open(*splits.train));
+    }
+    if (!splits.test || (!want_test && splits.train && found.train.source != nullptr)) return found;
+    absl::StatusOr<FoundSplit> test = open(*splits.test);
+    if (!test.ok()) return AsGuess(test.status());
+    (splits.train ? found.test : found.train) = *std::move(test);
+    if (splits.train)
+      found.notes.push_back("the test split is " +
+                            NameSome({splits.test->list.value_or(splits.test->images)}));
+    return found;
+  }
+
+  // As labels.csv beside images/. Nothing if the one file there names no image.
+  absl::StatusOr<Found> OpenTableBeside(const Entries& entries) const {
+    const Entries tables = Where(entries, [](const Entry& entry) {
+      return !entry.folder && (entry.uri.ends_with(".csv") || entry.uri.ends_with(".parquet"));
+    });
+    if (tables.size() != 1) return Found{};
+    ABSL_ASSIGN_OR_RETURN(Found found, OpenParts(tables));
+    const bool of_images =
+        found.train.source != nullptr && !found.train.source->ImageName(0).empty();
+    return of_images ? std::move(found) : Found{};
+  }
+
+  absl::StatusOr<Found> OpenClasses(const Entries& folders) const {
+    Note(folders);
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images,
+                          OpenImageFolder(folders, training, options));
+    return Found{.train = {std::move(images)}};
+  }
+
+  absl::StatusOr<Found> OpenNamed(NamedSplits named) const {
+    for (Entries* split : {&named.train, &named.test, &named.validation}) {
+      Note(*split);
+      ABSL_RETURN_IF_ERROR(ChooseFolderOrTable(*split));
+    }
+    const Entries& train = named.train;
+    const Entries& test = named.test;
     if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
+    const bool only_tests = options.split == WantedSplit::kTest && !test.empty();
     // Only a folder has classes that number those of the test split.
-    if (options.split == WantedSplit::kTest && !test.empty() &&
-        !(train.front().folder && options.labelled)) {
-      return WithTest({}, test);
+    if (only_tests && !(train.front().folder && options.labelled)) {
+      Search search = *this;
+      search.want_test = true;
+      return search.WithTest({}, named);
     }
 
     ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
-    if (options.split != WantedSplit::kTest || test.empty()) {
-      found.notes.push_back("the training split is " + NameSome(train));
-    }
-    if (!want_test || test.empty() || found.train.source == nullptr) return found;
-    return WithTest(std::move(found), test);
+    // A folder such as seg_train/seg_train has been named already.
+    constexpr std::string_view kIs = "the training split is ";
+    const auto names_it = [&](const std::string& note) { return note.starts_with(kIs); };
+    if (!only_tests && std::ranges::none_of(found.notes, names_it))
+      found.notes.push_back(absl::StrCat(kIs, NameSome(train)));
+    if (found.train.source == nullptr) return found;
+    return WithTest(std::move(found), named);
   }
 
   // A job may keep its output within its data. Looking for that takes a listing of each folder, so
@@ -221,16 +327,18 @@ struct Search {
     for (const Entry& folder : folders) {
       ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(folder));
       if (!is_class) continue;
-      Note(folders);
-      ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images,
-                            OpenImageFolder(folders, training, options));
-      return Found{.train = {std::move(images)}};
+      if (folders.size() > 1) return OpenClasses(folders);
+      ABSL_ASSIGN_OR_RETURN(Found listed, OpenTableBeside(entries));
+      return listed.train.source != nullptr ? std::move(listed) : OpenClasses(folders);
     }
     if (std::ranges::all_of(entries, IsPartitionFolder)) return OpenPartitioned(entries);
     if (entries.size() == 1) return Open(entries);
     if (folders.size() == 1) {
       ABSL_ASSIGN_OR_RETURN(const bool is_output, IsPreparedOutput(folders.front()));
       if (is_output) return OpenParts(Where(entries, std::not_fn(&Entry::folder)));
+    } else {
+      ABSL_ASSIGN_OR_RETURN(const bool are_classes, AreNestedClasses(folders));
+      if (are_classes) return OpenClasses(folders);
     }
 
     const std::string parent = storage::Parent(folders.front().uri);
@@ -250,24 +358,37 @@ absl::Status NoSamples(const Entry& entry) {
       "fashion-mnist`");
 }
 
-absl::StatusOr<std::optional<Entry>> TestSplitBeside(const std::string& uri) {
-  for (const std::string& name : TestNamesFor(storage::Name(uri))) {
+// The likeliest entry beside `uri` that has this role, or none.
+absl::StatusOr<Entries> FindBeside(const std::string& uri, SplitRole role) {
+  for (const std::string& name : NamesBeside(storage::Name(uri), role)) {
     absl::StatusOr<Entry> sibling = storage::Stat(storage::Join(storage::Parent(uri), name));
-    if (sibling.ok()) return *std::move(sibling);
+    if (sibling.ok()) return Entries{*std::move(sibling)};
     // S3 denies, and does not say that a key is absent, to those who may not list it.
     const absl::Status& error = sibling.status();
     if (!absl::IsNotFound(error) && !absl::IsPermissionDenied(error)) return error;
   }
-  return std::nullopt;
+  return Entries();
+}
+
+absl::StatusOr<NamedSplits> SplitsBeside(const std::string& uri) {
+  NamedSplits splits;
+  ABSL_ASSIGN_OR_RETURN(splits.test, FindBeside(uri, SplitRole::kTest));
+  ABSL_ASSIGN_OR_RETURN(splits.validation, FindBeside(uri, SplitRole::kValidation));
+  if (splits.test.empty()) std::swap(splits.test, splits.validation);
+  // An archive's folder is often unpacked into one of the same name.
+  const std::string parent = storage::Parent(uri);
+  const bool doubled = parent != uri && RoleOf(storage::Name(uri)) == SplitRole::kTrain &&
+                       storage::Name(parent) == storage::Name(uri);
+  return splits.test.empty() && doubled ? SplitsBeside(parent) : splits;
 }
 
 }  // namespace
 
-absl::Status AsGuess(const absl::Status& error) {
+absl::Status AsGuess(const absl::Status& error, std::string_view split) {
   if (!absl::IsInvalidArgument(error)) return error;
-  return absl::InvalidArgumentError(absl::StrCat(
-      error.message(),
-      " (or, as its name alone made it the test split, pass --test-data none or another URI)"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(error.message(), " (or, as its name alone made it the ", split,
+                   " split, pass --", split, "-data none or another URI)"));
 }
 
 Description FoundSplit::Describe() const {
@@ -319,16 +440,15 @@ absl::StatusOr<Found> FindDataset(const std::string& uri, const ReadOptions& opt
   if (!want_test || found.test.source != nullptr || options.split == WantedSplit::kTest)
     return found;
 
-  ABSL_ASSIGN_OR_RETURN(const std::optional<Entry> sibling, TestSplitBeside(uri));
-  if (!sibling) return found;
-  return search.WithTest(std::move(found), {*sibling});
+  ABSL_ASSIGN_OR_RETURN(const NamedSplits beside, SplitsBeside(uri));
+  return search.WithTest(std::move(found), beside);
 }
 
 absl::StatusOr<FoundSplit> FindTestSplit(const std::string& uri, const ReadOptions& options,
                                          const Description& training, Entries& files) {
   ABSL_ASSIGN_OR_RETURN(const Entry entry, storage::Stat(uri));
   const Search search = {.options = options, .files = &files};
-  ABSL_ASSIGN_OR_RETURN(FoundSplit test, search.OpenTest({entry}, &training));
+  ABSL_ASSIGN_OR_RETURN(FoundSplit test, search.OpenTest({entry}, &training, /*by_name=*/false));
   if (test.source == nullptr) return NoSamples(entry);
   return test;
 }

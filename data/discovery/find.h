@@ -3,9 +3,11 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/formats/source.h"
@@ -27,11 +29,14 @@ struct FoundSplit {
 struct Found {
   FoundSplit train;
   FoundSplit test;
+  // Set if a validation split lies beside those two. It adds to the `files` of the search.
+  std::function<absl::StatusOr<FoundSplit>()> open_validation;
   std::vector<std::string> notes;  // What was concluded from names alone.
 };
 
-// Adds to a fault in a test split that nobody named how to do without that split.
-absl::Status AsGuess(const absl::Status& error);
+// Adds to a fault in a split that nobody named how to do without it. `split` is "test" or
+// "validation".
+absl::Status AsGuess(const absl::Status& error, std::string_view split = "test");
 
 // The training split at `uri`. With `want_test`, also a test split within it, or beside it if its
 // name has the word "train". WantedSplit::kTest never looks beside it, and may give a test

@@ -59,8 +59,11 @@ bool Measure(const SeriesTable& table, std::span<const Range> parts, int index,
 absl::StatusOr<SeriesDataset> OpenSeries(const proto::DataSpec& spec) {
   SeriesDataset dataset;
   proto::DataSpec all = SpecOfAllColumns(spec);
-  ABSL_ASSIGN_OR_RETURN(dataset.first, OpenStored(all, dataset.files, &dataset.test));
-  if (spec.validation_uri().empty() || spec.test_only()) return dataset;
+  const std::string& named = spec.validation_uri();
+  const bool any_will_do = named.empty() && spec.validation_split() == 0 && !spec.test_only();
+  ABSL_ASSIGN_OR_RETURN(dataset.first, OpenStored(all, dataset.files, &dataset.test,
+                                                  any_will_do ? &dataset.validation : nullptr));
+  if (named.empty() || named == kNoSplit || spec.test_only()) return dataset;
   all.set_uri(spec.validation_uri());
   all.clear_test_uri();
   all.set_test_only(true);

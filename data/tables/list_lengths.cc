@@ -42,8 +42,13 @@ void MeasureLists(const StoredSplit& split, const std::vector<Counts*>& lists) {
 
 void MeasureOtherSplits(proto::DataSpec spec, const std::vector<Counts*>& lists) {
   std::vector<storage::Entry> files;
-  if (StoredSplit test; OpenStored(spec, files, &test).ok()) MeasureLists(test, lists);
-  if (spec.validation_uri().empty()) return;
+  StoredSplit test;
+  StoredSplit validation;
+  const std::string& named = spec.validation_uri();
+  OpenStored(spec, files, &test, named.empty() ? &validation : nullptr).IgnoreError();
+  MeasureLists(test, lists);
+  MeasureLists(validation, lists);
+  if (named.empty() || named == kNoSplit) return;
   spec.set_uri(spec.validation_uri());
   spec.clear_test_uri();
   spec.set_test_only(true);

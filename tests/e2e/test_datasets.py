@@ -200,9 +200,11 @@ def test_the_splits_columns_are_matched_by_name(podring, tmp_path, write):
     assert inspected(podring("data", "inspect", "train"))["samples"] == ["2", "2"]
 
 
-def test_an_unlabelled_test_file_can_be_left_out(podring, tmp_path):
+def test_an_unlabelled_test_file_is_left_out_and_an_unfit_one_can_be(podring, tmp_path):
     (tmp_path / "train.csv").write_text("label,a,b\n0,1,2\n1,3,4\n")
     (tmp_path / "test.csv").write_text("a,b\n1,2\n")
+    assert inspected(podring("data", "inspect", "."))["samples"] == ["2"]
+    (tmp_path / "test.csv").write_text("label,a\n1,2\n")
     assert_refused(podring("data", "inspect", "."), "test.csv", "--test-data none")
     assert inspected(podring("data", "inspect", ".", "--test-data", "none"))["samples"] == ["2"]
 

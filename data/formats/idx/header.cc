@@ -20,7 +20,7 @@ struct Content {
 };
 
 constexpr Content kImages{.name = "images", .usual_magic = 0x0803, .ranks = {.begin = 2, .end = 5}};
-constexpr Content kLabels{.name = "labels", .usual_magic = 0x0801, .ranks = {.begin = 1, .end = 2}};
+constexpr Content kLabels{.name = "labels", .usual_magic = 0x0801, .ranks = {.begin = 1, .end = 3}};
 
 uint32_t BigEndian(const Word& word) {
   uint32_t value = 0;

@@ -10,7 +10,7 @@
 
 namespace podring {
 
-// Labels have one dimension, and images have two to four.
+// Labels have one or two dimensions, and images have two to four.
 absl::StatusOr<ArrayHeader> ReadIdxImagesHeader(const std::string& uri, ByteReader& reader);
 absl::StatusOr<ArrayHeader> ReadIdxLabelsHeader(const std::string& uri, ByteReader& reader);
 

@@ -4,12 +4,14 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -58,9 +60,30 @@ const Entry* Find(const Listing& listing, std::string_view name) {
   return best;
 }
 
-bool HasIdxFiles(const Listing& listing) {
-  return std::ranges::any_of(std::array{kTrainImages, kTrainLabels, kTestImages, kTestLabels},
-                             [&](std::string_view name) { return Find(listing, name) != nullptr; });
+// What comes before MNIST's names in those of each dataset, such as "emnist-digits-".
+std::set<std::string> PrefixesIn(const Listing& listing) {
+  std::set<std::string> prefixes;
+  for (const Entry& entry : listing) {
+    const std::string subject = Subject(entry.name());
+    for (const std::string_view name : {kTrainImages, kTrainLabels, kTestImages, kTestLabels}) {
+      if (std::string_view prefix = subject; absl::ConsumeSuffix(&prefix, Subject(name)))
+        prefixes.emplace(prefix);
+    }
+  }
+  return prefixes;
+}
+
+bool HasIdxFiles(const Listing& listing) { return !PrefixesIn(listing).empty(); }
+
+// The listing has IDX files. MNIST's own names outrank all others.
+absl::StatusOr<std::string> OnlyPrefixIn(const Listing& listing) {
+  const std::set<std::string> prefixes = PrefixesIn(listing);
+  if (prefixes.size() == 1 || prefixes.contains("")) return *prefixes.begin();
+  const Entry* example = Find(listing, absl::StrCat(*prefixes.begin(), kTrainImages));
+  return BadFile(storage::Parent(listing.front().uri),
+                 absl::StrCat("holds several datasets: ", absl::StrJoin(prefixes, "*, "),
+                              "*; give the training images of one",
+                              example != nullptr ? ", such as " + example->uri : ""));
 }
 
 // Empty for a folder that is absent or unreadable, such as one in a volume's lost+found.
@@ -103,17 +126,36 @@ absl::StatusOr<Entry> Require(const Listing& listing, std::string_view name) {
       absl::StrCat(uri, "[.gz]: is missing; put it beside the dataset's other files"));
 }
 
+// Whether each row is QMNIST's: the class, and then seven facts about the digit's origin. A one-hot
+// row of that length has nothing above 1.
+absl::StatusOr<bool> IsQmnist(const ArrayFile& labels) {
+  constexpr int64_t kColumns = 8;
+  constexpr int64_t kProbedRows = 256;
+  if (labels.row_values() != kColumns || !labels.type().is_wide_integer()) return false;
+  const int64_t rows = std::min(labels.rows(), kProbedRows);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<uint8_t> raw, ArrayFile::Cursor(labels).Next(rows));
+  const Cells cells = {.type = labels.type(), .raw = raw};
+  Values classes;
+  return AppendCells({&cells, 1}, rows, proto::Field::CLASS, classes).has_value();
+}
+
 absl::StatusOr<std::unique_ptr<Source>> OpenPair(const Entry& images_file, const Listing& listing,
                                                  std::string_view labels_name,
                                                  const ReadOptions& options) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile images, ArrayFile::Open(images_file, ReadIdxImagesHeader));
   std::vector<ArrayColumn> arrays = {{.array = std::move(images), .role = Column::Role::kSamples}};
+  Description description = {.format = "IDX"};
   if (options.labelled) {
     ABSL_ASSIGN_OR_RETURN(const Entry labels_file, Require(listing, labels_name));
     ABSL_ASSIGN_OR_RETURN(ArrayFile labels, ArrayFile::Open(labels_file, ReadIdxLabelsHeader));
+    ABSL_ASSIGN_OR_RETURN(const bool wide, IsQmnist(labels));
     arrays.push_back({.array = std::move(labels), .role = Column::Role::kLabel});
+    if (wide) {
+      arrays.back().label_at = 0;
+      description.assumptions.emplace_back("the label is the first of 8 numbers, as in QMNIST");
+    }
   }
-  return OpenArraySource(std::move(arrays), {.format = "IDX"});
+  return OpenArraySource(std::move(arrays), std::move(description));
 }
 
 }  // namespace
@@ -123,18 +165,20 @@ absl::StatusOr<Splits> OpenIdxFolder(const std::vector<Entry>& listing,
   ABSL_ASSIGN_OR_RETURN(const Listing files, Locate(listing));
   Splits splits;
   if (files.empty()) return splits;
-  const bool has_train =
-      Find(files, kTrainImages) != nullptr || Find(files, kTrainLabels) != nullptr;
-  const bool has_test = Find(files, kTestImages) != nullptr || Find(files, kTestLabels) != nullptr;
+  ABSL_ASSIGN_OR_RETURN(const std::string prefix, OnlyPrefixIn(files));
+  const auto named = [&](std::string_view name) { return absl::StrCat(prefix, name); };
+  const auto has = [&](std::string_view name) { return Find(files, named(name)) != nullptr; };
+  const bool has_train = has(kTrainImages) || has(kTrainLabels);
+  const bool has_test = has(kTestImages) || has(kTestLabels);
   const bool test_will_do =
       options.split == WantedSplit::kTest || (options.split == WantedSplit::kAny && !has_train);
   if (!has_test || !test_will_do) {
-    ABSL_ASSIGN_OR_RETURN(const Entry train, Require(files, kTrainImages));
-    ABSL_ASSIGN_OR_RETURN(splits.train, OpenPair(train, files, kTrainLabels, options));
+    ABSL_ASSIGN_OR_RETURN(const Entry train, Require(files, named(kTrainImages)));
+    ABSL_ASSIGN_OR_RETURN(splits.train, OpenPair(train, files, named(kTrainLabels), options));
   }
   if (has_test) {
-    ABSL_ASSIGN_OR_RETURN(const Entry test, Require(files, kTestImages));
-    ABSL_ASSIGN_OR_RETURN(splits.test, OpenPair(test, files, kTestLabels, options));
+    ABSL_ASSIGN_OR_RETURN(const Entry test, Require(files, named(kTestImages)));
+    ABSL_ASSIGN_OR_RETURN(splits.test, OpenPair(test, files, named(kTestLabels), options));
   }
   return splits;
 }

@@ -14,8 +14,9 @@ namespace podring {
 
 // Looks in the listed folder, then where torchvision puts the files: FashionMNIST/raw, or else the
 // only raw or NAME/raw that has any. Names are
-// {train,t10k,test}-{images-idx3,labels-idx1}-ubyte[.gz] in any letter case, with dots or dashes.
-// An unpacked copy is preferred, as it loads faster. Returns no sources if no file has such a name.
+// [PREFIX-]{train,t10k,test}-{images-idx3,labels-idx1}-ubyte[.gz] in any letter case, with dots or
+// dashes. An unpacked copy is preferred, as it loads faster. Returns no sources if no file has such
+// a name.
 absl::StatusOr<Splits> OpenIdxFolder(const std::vector<storage::Entry>& listing,
                                      const ReadOptions& options);
 

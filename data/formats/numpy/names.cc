@@ -188,10 +188,14 @@ absl::StatusOr<ArrayChoices> ChooseArrays(std::span<const std::string> names,
     ABSL_ASSIGN_OR_RETURN(train, chooser.Choose(Use::kUnsaid));
   }
   ABSL_ASSIGN_OR_RETURN(std::optional<ArrayChoice> test, chooser.Choose(Use::kTest));
+  absl::StatusOr<std::optional<ArrayChoice>> validation = chooser.Choose(Use::kValidation);
   if (!test) {
-    ABSL_ASSIGN_OR_RETURN(test, chooser.Choose(Use::kValidation));
+    ABSL_ASSIGN_OR_RETURN(test, std::exchange(validation, std::nullopt));
   }
-  if (train || test) return ArrayChoices{.train = train, .test = test};
+  if (train || test) {
+    return ArrayChoices{
+        .train = train, .test = test, .validation = validation.value_or(std::nullopt)};
+  }
   return absl::InvalidArgumentError("has no array of features; save arrays named x and y");
 }
 

@@ -24,9 +24,10 @@ struct ArrayChoice {
 };
 
 struct ArrayChoices {
-  // At least one is set.
+  // At least one of the first two is set.
   std::optional<ArrayChoice> train;
   std::optional<ArrayChoice> test;
+  std::optional<ArrayChoice> validation;  // Only beside a test split. Otherwise it is that.
 };
 
 // `labels_name`, unless empty, is that of the training labels, or is no array's.

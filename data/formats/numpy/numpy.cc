@@ -164,9 +164,16 @@ absl::StatusOr<Splits> OpenSplits(const Collection& arrays, const ReadOptions& o
   if (choices->train && (!choices->test || options.split != WantedSplit::kTest)) {
     ABSL_ASSIGN_OR_RETURN(splits.train, OpenChoice(arrays, *choices->train, options));
   }
+  // The other splits may have been published without the labels that the training split has.
+  const auto open = [arrays, options, train = choices->train](const ArrayChoice& choice) {
+    ReadOptions lenient = options;
+    lenient.labelled &= choice.labels || !train || !train->labels;
+    return OpenChoice(arrays, choice, lenient);
+  };
   if (choices->test) {
-    ABSL_ASSIGN_OR_RETURN(splits.test, OpenChoice(arrays, *choices->test, options));
+    ABSL_ASSIGN_OR_RETURN(splits.test, open(*choices->test));
   }
+  if (choices->validation) splits.open_validation = std::bind_front(open, *choices->validation);
   return splits;
 }
 
@@ -212,6 +219,7 @@ absl::StatusOr<Splits> OpenNpz(std::vector<Entry> parts, const ReadOptions& opti
     return WithFirstSplit(OpenSplits(OfMembers(folder, std::move(lone)), options), options);
   }
 
+  if (archives.size() == 1) return WithFirstSplit(OpenSplits(archives.front(), options), options);
   std::vector<std::unique_ptr<Source>> train;
   std::vector<std::unique_ptr<Source>> test;
   for (const Collection& archive : archives) {

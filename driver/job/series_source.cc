@@ -8,7 +8,7 @@
 
 #include "common/text/flag_checks.h"
 #include "data/series/series_dataset.h"
-#include "models/files/safetensors.h"
+#include "driver/job/tabular_source.h"
 #include "models/graph/calls.h"
 #include "models/zoo/tcn.h"
 #include "storage/uri.h"
@@ -96,21 +96,10 @@ absl::StatusOr<ModelSource> TcnSource(const proto::TableCensus& census, FitOptio
   if (options.loss.kind.value_or(LossOptions::Kind::kMse) != LossOptions::Kind::kMse)
     return absl::InvalidArgumentError("tcn forecasts numbers under mse; leave --loss out");
   ABSL_ASSIGN_OR_RETURN(const Model model, TcnModel(census.windowing()));
-  const TcnRecipe usual = TcnRecipeFor(census.windows());
-  options.model = kTcn;
-  options.epochs = options.epochs.value_or(usual.epochs);
-  options.batch_size = options.batch_size.value_or(usual.batch_size);
-  options.schedule.kind = options.schedule.kind.value_or(ScheduleOptions::Kind::kOneCycle);
-  ModelSource source = {.name = options.model};
-  *source.saved.mutable_graph() = model.graph();
+  ModelSource source = SizedSource(kTcn, model, TcnWeights(model, options.seed),
+                                   TcnRecipeFor(census.windows()), options);
   source.saved.mutable_schema()->add_inputs()->set_name("input");
   RememberWindows(census.windowing(), source.saved);
-  source.saved.set_weights(SerializeSafetensors(model, TcnWeights(model, options.seed)));
-  proto::Recipe& recipe = *source.saved.mutable_recipe();
-  recipe.mutable_normalization()->set_kind(proto::Normalization::NONE);
-  recipe.mutable_optimizer()->set_kind(proto::OptimizerSpec::ADAMW);
-  recipe.mutable_optimizer()->set_learning_rate(usual.learning_rate);
-  recipe.mutable_optimizer()->set_weight_decay(usual.weight_decay);
   return source;
 }
 

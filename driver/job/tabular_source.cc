@@ -11,9 +11,25 @@
 #include "common/text/quoted.h"
 #include "data/tables/fit.h"
 #include "models/files/safetensors.h"
-#include "models/graph/weights.h"
 
 namespace podring {
+
+ModelSource SizedSource(std::string_view name, const Model& model, const Weights& weights,
+                        const AdamWRecipe& usual, FitOptions& options) {
+  options.model = name;
+  options.epochs = options.epochs.value_or(usual.epochs);
+  options.batch_size = options.batch_size.value_or(usual.batch_size);
+  options.schedule.kind = options.schedule.kind.value_or(ScheduleOptions::Kind::kOneCycle);
+  ModelSource source = {.name = options.model};
+  *source.saved.mutable_graph() = model.graph();
+  source.saved.set_weights(SerializeSafetensors(model, weights));
+  proto::Recipe& recipe = *source.saved.mutable_recipe();
+  recipe.mutable_normalization()->set_kind(proto::Normalization::NONE);
+  recipe.mutable_optimizer()->set_kind(proto::OptimizerSpec::ADAMW);
+  recipe.mutable_optimizer()->set_learning_rate(usual.learning_rate);
+  recipe.mutable_optimizer()->set_weight_decay(usual.weight_decay);
+  return source;
+}
 
 absl::StatusOr<ModelSource> TabularSource(const proto::TableCensus& census, FitOptions& options) {
   using Kind = LossOptions::Kind;
@@ -52,24 +68,14 @@ absl::StatusOr<ModelSource> TabularSource(const proto::TableCensus& census, FitO
   if (logits && fit.classifies && fit.sizes.outputs == 2) fit.sizes.outputs = 1;
   ABSL_ASSIGN_OR_RETURN(const Model model, TabularModel(fit.sizes));
 
-  const TabularRecipe usual = TabularRecipeFor(census.rows());
-  options.model = kTabular;
-  options.epochs = options.epochs.value_or(usual.epochs);
-  options.batch_size = options.batch_size.value_or(usual.batch_size);
-  options.schedule.kind = options.schedule.kind.value_or(ScheduleOptions::Kind::kOneCycle);
-  ModelSource source = {.name = options.model};
-  *source.saved.mutable_graph() = model.graph();
+  ModelSource source = SizedSource(kTabular, model, InitialWeights(model, options.seed),
+                                   TabularRecipeFor(census.rows()), options);
   *source.saved.mutable_schema() = std::move(fit.schema);
-  source.saved.set_weights(SerializeSafetensors(model, InitialWeights(model, options.seed)));
   proto::Recipe& recipe = *source.saved.mutable_recipe();
   recipe.mutable_loss()->set_kind(static_cast<proto::LossSpec::Kind>(
       loss.kind.value_or(fit.classifies ? Kind::kCrossEntropy : Kind::kMse)));
   recipe.mutable_loss()->set_target(fit.classifies ? proto::LossSpec::CLASS
                                                    : proto::LossSpec::NUMBERS);
-  recipe.mutable_normalization()->set_kind(proto::Normalization::NONE);
-  recipe.mutable_optimizer()->set_kind(proto::OptimizerSpec::ADAMW);
-  recipe.mutable_optimizer()->set_learning_rate(usual.learning_rate);
-  recipe.mutable_optimizer()->set_weight_decay(usual.weight_decay);
   return source;
 }
 

@@ -38,7 +38,7 @@ absl::StatusOr<Model> TabularModel(const TabularSizes& sizes) {
 }
 
 // A small table needs enough steps, and a large one learns its rare ids by heart in a few passes.
-TabularRecipe TabularRecipeFor(int64_t rows) {
+AdamWRecipe TabularRecipeFor(int64_t rows) {
   constexpr int64_t kSteps = 600;
   const int64_t batch =
       rows >= 2'000'000 ? 1024 : std::clamp<int64_t>(std::bit_floor<uint64_t>(rows / 16), 16, 256);

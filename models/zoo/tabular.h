@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "models/graph/model.h"
+#include "models/zoo/recipe.h"
 
 namespace podring {
 
@@ -34,14 +35,6 @@ struct TabularSizes {
 
 absl::StatusOr<Model> TabularModel(const TabularSizes& sizes);
 
-// It trains with AdamW on a one-cycle schedule.
-struct TabularRecipe {
-  int epochs = 1;
-  int batch_size = 1;
-  double learning_rate = 0;
-  double weight_decay = 0;
-};
-
-TabularRecipe TabularRecipeFor(int64_t rows);
+AdamWRecipe TabularRecipeFor(int64_t rows);
 
 }  // namespace podring

@@ -111,7 +111,7 @@ Weights TcnWeights(const Model& model, uint64_t seed) {
 }
 
 // Neighbouring windows are much alike, so a long series needs few passes.
-TcnRecipe TcnRecipeFor(int64_t windows) {
+AdamWRecipe TcnRecipeFor(int64_t windows) {
   constexpr int64_t kSteps = 800;
   windows = std::max<int64_t>(windows, 1);
   const int64_t batch = std::clamp<int64_t>(std::bit_floor<uint64_t>(windows / 256), 32, 256);

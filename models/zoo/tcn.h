@@ -8,6 +8,7 @@
 
 #include "models/graph/model.h"
 #include "models/graph/weights.h"
+#include "models/zoo/recipe.h"
 #include "proto/schema.pb.h"
 
 namespace podring {
@@ -20,13 +21,6 @@ absl::StatusOr<Model> TcnModel(const proto::Windowing& windowing);
 // Its last layers start at zero, so its first forecast is each window's mean.
 Weights TcnWeights(const Model& model, uint64_t seed);
 
-struct TcnRecipe {
-  int epochs = 0;
-  int batch_size = 0;
-  double learning_rate = 0;
-  double weight_decay = 0;
-};
-
-TcnRecipe TcnRecipeFor(int64_t windows);
+AdamWRecipe TcnRecipeFor(int64_t windows);
 
 }  // namespace podring

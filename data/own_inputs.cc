@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -98,32 +99,45 @@ std::map<std::string, std::string> InputsNear(const std::string& output, const O
   return places;
 }
 
+// What replacing `old` would change.
+absl::StatusOr<std::vector<storage::Entry>> AtRisk(const storage::Entry& old) {
+  std::vector<storage::Entry> at_risk = {old};
+  if (old.folder) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> listing, storage::List(old.uri));
+    at_risk.insert(at_risk.end(), listing.begin(), listing.end());
+  } else if (!IsAside(old)) {
+    // A dataset lists its folders of images, and not each image.
+    for (std::string& folder : FoldersAbove(old.uri)) {
+      at_risk.push_back({.uri = std::move(folder), .folder = true});
+    }
+  }
+  return at_risk;
+}
+
 }  // namespace
 
 absl::Status CheckSparesInputs(std::string_view flag, const std::string& output,
                                const OwnInputs& inputs) {
-  const absl::StatusOr<storage::Entry> old = storage::Stat(output);
-  if (absl::IsInternal(old.status())) return old.status();
-  if (!old.ok()) return absl::OkStatus();
+  return CheckSparesInputs(flag, std::span(&output, 1), inputs);
+}
 
-  std::vector<storage::Entry> at_risk = {*old};
-  if (old->folder) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> listing, storage::List(output));
-    at_risk.insert(at_risk.end(), listing.begin(), listing.end());
-  } else if (!IsAside(*old)) {
-    // A dataset lists its folders of images, and not each image.
-    for (std::string& folder : FoldersAbove(output)) {
-      at_risk.push_back({.uri = std::move(folder), .folder = true});
+absl::Status CheckSparesInputs(std::string_view flag, std::span<const std::string> outputs,
+                               const OwnInputs& inputs) {
+  std::optional<std::map<std::string, std::string>> places;
+  for (const std::string& output : outputs) {
+    const absl::StatusOr<storage::Entry> old = storage::Stat(output);
+    if (absl::IsInternal(old.status())) return old.status();
+    if (!old.ok()) continue;
+    ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> at_risk, AtRisk(*old));
+    if (!places) places = InputsNear(output, inputs);
+    for (const storage::Entry& entry : at_risk) {
+      const auto input = places->find(PlaceOf(entry));
+      if (input == places->end()) continue;
+      const std::string_view part = entry.folder && !old->folder ? "a part of " : "";
+      return storage::BadFile(
+          output, absl::StrCat("writing here would destroy ", part, "this command's own input, ",
+                               input->second, "; choose another ", flag));
     }
-  }
-  const std::map<std::string, std::string> places = InputsNear(output, inputs);
-  for (const storage::Entry& entry : at_risk) {
-    const auto input = places.find(PlaceOf(entry));
-    if (input == places.end()) continue;
-    const std::string_view part = entry.folder && !old->folder ? "a part of " : "";
-    return storage::BadFile(
-        output, absl::StrCat("writing here would destroy ", part, "this command's own input, ",
-                             input->second, "; choose another ", flag));
   }
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,9 @@ struct OwnInputs {
 // `output` is a file that is to be replaced, or a folder whose files are. INVALID_ARGUMENT, which
 // names `flag`, if that would destroy an input, under whatever name or through whatever link.
 absl::Status CheckSparesInputs(std::string_view flag, const std::string& output,
+                               const OwnInputs& inputs);
+// Likewise, for many that are on one kind of storage.
+absl::Status CheckSparesInputs(std::string_view flag, std::span<const std::string> outputs,
                                const OwnInputs& inputs);
 
 }  // namespace podring

@@ -4,7 +4,8 @@ add_subdirectory(watch)
 add_library(podring_driver STATIC
   clusters/cluster_spec.cc clusters/kubernetes_cluster.cc clusters/launcher.cc
   clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
-  job/binding.cc job/carried_recipe.cc job/data_glance.cc job/importer.cc job/job_spec.cc
+  job/binding.cc job/carried_recipe.cc job/data_glance.cc job/image_options.cc job/importer.cc
+  job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
   job/requested_fields.cc job/resume.cc job/schema_file.cc job/settings.cc job/table_survey.cc
   job/padded_lists.cc job/series_source.cc job/tabular_source.cc
@@ -53,7 +54,7 @@ add_executable(podring
   cli/command_line.cc cli/job.cc cli/main.cc cli/submit.cc
   cli/commands/apply.cc cli/commands/bench.cc cli/commands/doctor.cc cli/commands/explain.cc
   cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc
-  cli/commands/inspect_table.cc cli/commands/job_output.cc
+  cli/commands/inspect_table.cc cli/commands/job_output.cc cli/commands/mask_folder.cc
   cli/commands/manage.cc cli/commands/prediction_file.cc cli/commands/prepare.cc
   cli/commands/scale.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc

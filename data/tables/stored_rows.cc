@@ -6,11 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "common/os/parallel.h"
 #include "common/os/spool.h"
 #include "data/dataset.h"
 #include "data/encodings/encoded_source.h"
 #include "data/formats/columns.h"
 #include "data/formats/record_parts.h"
+#include "data/photos/probe.h"
 #include "data/series/load_series.h"
 #include "data/tables/typed_columns.h"
 
@@ -23,6 +25,38 @@ void AppendStoredRows(const RawBatch& batch, Spool& spool) {
   AppendNumber(static_cast<uint32_t>(bytes.size()), size);
   spool.Append(size);
   spool.Append(bytes);
+}
+
+absl::StatusOr<absl::Cord> ReadFileNames(const proto::DataSpec& spec, bool with_sizes) {
+  constexpr int64_t kRowsAtOnce = 1 << 12;
+  constexpr int kThreads = 4;
+  ABSL_ASSIGN_OR_RETURN(const Dataset dataset, OpenDataset(spec));
+  const Source& source = dataset.train().source();
+  const int64_t samples = source.description().samples.value_or(0);
+  if (samples == 0 || source.ImageName(0).empty()) return absl::Cord();
+  Spool spool;
+  for (int64_t first = 0; first < samples; first += kRowsAtOnce) {
+    RawBatch rows = {.size = std::min(kRowsAtOnce, samples - first), .columns = {{.name = "file"}}};
+    for (int64_t row = 0; row < rows.size; ++row)
+      rows.columns.front().AddText(source.ImageName(first + row));
+    if (with_sizes) {
+      RawColumn heights = {.name = "height",
+                           .type = RawColumn::Type::kInteger,
+                           .integers = std::vector<int64_t>(rows.size),
+                           .missing = std::vector<uint8_t>(rows.size)};
+      RawColumn widths = heights;
+      widths.name = "width";
+      ABSL_RETURN_IF_ERROR(ParallelFor(rows.size, kThreads, [&](int64_t row) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(const ImageSize size, ImageSizeOf(source, first + row));
+        heights.integers[row] = size.height;
+        widths.integers[row] = size.width;
+        return absl::OkStatus();
+      }));
+      rows.columns.insert(rows.columns.end(), {heights, widths});
+    }
+    AppendStoredRows(rows, spool);
+  }
+  return spool.Finish();
 }
 
 absl::StatusOr<absl::Cord> ReadNextHorizons(const proto::ReadColumns& command) {
@@ -73,6 +107,7 @@ RawBatch RowsFromProto(const proto::StoredRows& rows) {
 
 absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command) {
   if (command.spec().schema().has_windowing()) return ReadNextHorizons(command);
+  if (command.columns().empty()) return ReadFileNames(command.spec(), command.typed());
   std::vector<storage::Entry> files;
   ABSL_ASSIGN_OR_RETURN(StoredSplit split, OpenStored(command.spec(), files));
   ABSL_RETURN_IF_ERROR(NameByPosition(command.spec().schema(), split.description));

@@ -16,6 +16,9 @@ proto::StoredRows RowsToProto(const RawBatch& batch);
 RawBatch RowsFromProto(const proto::StoredRows& rows);
 
 // As Report.columns has them. Text that stands for numbers is parsed if the command is `typed`.
+//
+// A command that names no column gets each sample's `file`, and if it is `typed` also the photo's
+// `height` and `width`. It gets nothing if the samples are no image files.
 absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command);
 
 // Deals out what ReadColumns gave.
@@ -23,6 +26,7 @@ class StoredRowsReader {
  public:
   explicit StoredRowsReader(absl::Cord bytes) : rest_(std::move(bytes)) {}
 
+  bool done() const { return taken_ == batch_.size && rest_.empty(); }
   // DATA_LOSS if there are fewer.
   absl::StatusOr<RawBatch> Take(int64_t rows);
 

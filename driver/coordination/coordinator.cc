@@ -182,16 +182,19 @@ absl::StatusOr<absl::Cord> Coordinator::ReadColumns(const proto::ReadColumns& re
   return answers.front().columns();
 }
 
-absl::StatusOr<std::string> Coordinator::Predict(proto::Predict predict) {
+absl::StatusOr<proto::Predicted> Coordinator::Predict(proto::Predict predict) {
   const int replicas = predict.model().training().replicas();
   proto::Command command;
   command.set_isa(PinIsa());
   *command.mutable_predict() = std::move(predict);
   ABSL_ASSIGN_OR_RETURN(const Reports answers, Ask(command, {.answer = proto::Report::kPredicted,
                                                              .most_executors = replicas}));
-  std::string values;
-  for (const proto::Report& answer : answers) values += answer.predicted().values();
-  return values;
+  proto::Predicted all;
+  for (const proto::Report& answer : answers) {
+    all.mutable_values()->append(answer.predicted().values());
+    all.mutable_masks()->MergeFrom(answer.predicted().masks());
+  }
+  return all;
 }
 
 absl::StatusOr<proto::Explained> Coordinator::Explain(proto::Explain explain) {

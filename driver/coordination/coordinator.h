@@ -76,8 +76,8 @@ class Coordinator {
   // As Report.columns has them.
   absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& read);
 
-  // The values for the whole run.
-  absl::StatusOr<std::string> Predict(proto::Predict predict);
+  // The values or the masks for the whole run.
+  absl::StatusOr<proto::Predicted> Predict(proto::Predict predict);
 
   absl::StatusOr<proto::Explained> Explain(proto::Explain explain);
 

@@ -11,6 +11,7 @@
 #include "data/transforms/augmentation.h"
 #include "data/transforms/label_maps.h"
 #include "models/graph/calls.h"
+#include "models/metrics/scoring.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -84,12 +85,40 @@ absl::Status CheckLossFits(const LossSpec& loss, const ModelSource& source) {
                       !NeedsClasses(loss), "--loss mse, bce, bce-with-logits or model");
 }
 
+// A supplied loss is part of the graph, so only tracing can change it.
+absl::Status CheckKeepsSuppliedLoss(const LossSpec& loss, const ModelSource& source) {
+  const LossSpec& own = source.saved.recipe().loss();
+  if (!own.supplied()) return absl::OkStatus();
+  const bool same_ignored = loss.has_ignore_index() == own.has_ignore_index() &&
+                            loss.ignore_index() == own.ignore_index();
+  const std::string_view changed =
+      !same_ignored                                                    ? "--ignore-index"
+      : loss.label_smoothing() != own.label_smoothing()                ? "--label-smoothing"
+      : !std::ranges::equal(loss.class_weights(), own.class_weights()) ? "--class-weights"
+                                                                       : "";
+  if (changed.empty()) return absl::OkStatus();
+  return storage::BadFile(source.name,
+                          absl::StrCat("was made with another ", changed,
+                                       "; leave it out, or pass the model.py with these weights"));
+}
+
+absl::Status TakeIgnoreIndex(const LossOptions& options, const proto::Graph& graph,
+                             LossSpec& loss) {
+  if (!options.ignore_index) return absl::OkStatus();
+  const Scoring scoring = graph.has_scoring() ? ScoringOf(loss, graph) : Scoring();
+  loss.set_ignore_index(*options.ignore_index);
+  return CheckApplies("--ignore-index", /*given=*/true,
+                      scoring.has_probabilities() && scoring.positions > 1,
+                      "masks, under cross-entropy or a loss of the model's own");
+}
+
 absl::Status TakeLossSettings(const LossOptions& options, LossSpec& loss) {
   ABSL_RETURN_IF_ERROR(CheckApplies("--label-smoothing", options.label_smoothing.has_value(),
-                                    loss.kind() == LossSpec::CROSS_ENTROPY,
+                                    loss.kind() == LossSpec::CROSS_ENTROPY || loss.supplied(),
                                     "--loss cross-entropy"));
   ABSL_RETURN_IF_ERROR(CheckApplies("--class-weights", !options.class_weights.empty(),
-                                    NeedsClasses(loss), "--loss cross-entropy or nll"));
+                                    NeedsClasses(loss) || loss.supplied(),
+                                    "--loss cross-entropy or nll"));
   if (options.label_smoothing) loss.set_label_smoothing(*options.label_smoothing);
   if (!options.class_weights.empty()) {
     loss.mutable_class_weights()->Assign(options.class_weights.begin(),
@@ -111,7 +140,8 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
   const proto::Graph& graph = source.saved.graph();
   LossSpec loss = source.saved.recipe().loss();
   if (graph.has_scoring()) loss.set_kind(LossSpec::MODEL);
-  if (options.kind && static_cast<LossSpec::Kind>(*options.kind) != loss.kind()) {
+  const bool as_supplied = loss.supplied() && options.kind == LossOptions::Kind::kCrossEntropy;
+  if (options.kind && static_cast<LossSpec::Kind>(*options.kind) != loss.kind() && !as_supplied) {
     loss.Clear();
     loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
     loss.set_target(LikelyTarget(loss, source));
@@ -124,6 +154,8 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
   if (options.target) loss.set_target(TargetSpec(*options.target));
   ABSL_RETURN_IF_ERROR(CheckLossFits(loss, source));
   ABSL_RETURN_IF_ERROR(TakeLossSettings(options, loss));
+  ABSL_RETURN_IF_ERROR(TakeIgnoreIndex(options, graph, loss));
+  ABSL_RETURN_IF_ERROR(CheckKeepsSuppliedLoss(loss, source));
   return loss;
 }
 
@@ -165,6 +197,11 @@ bool Classifies(const LossSpec& loss, const proto::Graph& graph, int classes) {
 std::string TargetNote(const LossSpec& loss, const ModelSource& source,
                        const proto::DataInfo& data) {
   if (loss.target() == LossSpec::CLASS) return "the target is the label, as a class";
+  if (loss.supplied()) {
+    return absl::StrCat(
+        "the target is the label, as a class for each pixel, under cross-entropy",
+        loss.has_ignore_index() ? absl::StrCat(" that ignores ", loss.ignore_index()) : "");
+  }
   if (loss.target() == LossSpec::NUMBERS) {
     return absl::StrCat("the target is the label, as ",
                         Counted(TargetSize(data.schema()), "number"));

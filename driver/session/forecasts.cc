@@ -22,13 +22,17 @@ absl::StatusOr<std::vector<Evaluation::Forecast>> ForecastExamples(Coordinator& 
     return forecasts;
   proto::Predict command;
   *command.mutable_model() = model;
-  command.set_samples(1);
+  command.set_samples(data.window_examples_size());
+  for (const proto::WindowExample& example : data.window_examples())
+    command.add_indices(example.sample());
+  ABSL_ASSIGN_OR_RETURN(const proto::Predicted predicted, coordinator.Predict(command));
+  // A sample's other outputs follow its forecast.
+  const size_t stride = predicted.values().size() / command.samples();
+  if (stride < values.size() * sizeof(float))
+    return absl::InternalError("the executors returned a forecast of the wrong size");
   for (const proto::WindowExample& example : data.window_examples()) {
-    command.set_first(example.sample());
-    ABSL_ASSIGN_OR_RETURN(const std::string bytes, coordinator.Predict(command));
-    if (bytes.size() < values.size() * sizeof(float))
-      return absl::InternalError("the executors returned a forecast of the wrong size");
-    std::memcpy(values.data(), bytes.data(), values.size() * sizeof(float));
+    std::memcpy(values.data(), &predicted.values()[forecasts.size() * stride],
+                values.size() * sizeof(float));
     forecasts.push_back(
         {.column = windowing.features(windowing.labels(example.label())).rule().name(),
          .series = example.series(),

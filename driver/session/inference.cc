@@ -11,12 +11,14 @@
 #include <utility>
 
 #include "common/text/flag_checks.h"
+#include "data/transforms/label_maps.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/requested_fields.h"
 #include "driver/session/forecasts.h"
 #include "driver/session/scores.h"
 #include "models/graph/calls.h"
+#include "models/graph/pass_size.h"
 
 namespace podring {
 namespace {
@@ -25,6 +27,7 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr int kInferenceBatchSize = 128;
 // Bounds the memory of the driver and the size of a message.
 constexpr int64_t kFloatsInARun = 8 << 20;
+constexpr int64_t kPixelsInARun = kFloatsInARun * sizeof(float);
 
 absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
                                             proto::DataSpec::Labels labels) {
@@ -77,6 +80,12 @@ absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOption
         model.source.name, " has no weights; pass --weights, or an output folder as --model"));
   }
   model.training.set_batch_size(kInferenceBatchSize);
+  // Where memory matters, the slices that training took are known to fit.
+  if (const proto::SavedModel& saved = model.source.saved;
+      saved.recipe().batch_size() > 0 && SamplesInPass(saved.graph()) < kMostSamplesInPass) {
+    model.training.set_batch_size(saved.recipe().batch_size());
+    model.training.set_replicas(saved.recipe().replicas());
+  }
   ABSL_ASSIGN_OR_RETURN(*model.training.mutable_loss(), MakeLossSpec(options.loss, model.source));
   ABSL_RETURN_IF_ERROR(SetNormalization(options.normalization, model.source, model.training));
   return model;
@@ -128,9 +137,12 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
   proto::Schema names = data.schema();
   if (const auto& known = model.source.saved.schema().class_names(); !known.empty())
     *names.mutable_class_names() = known;
-  Evaluation evaluation = EvaluationOf(
-      SummarizeTally(scoring, metrics, tally),
-      Classifies(task.training.loss(), bound.model.graph(), data.classes()), names, data.classes());
+  const bool by_position = scoring.has_probabilities() && scoring.positions > 1;
+  Evaluation evaluation =
+      EvaluationOf(SummarizeTally(scoring, metrics, tally),
+                   Classifies(task.training.loss(), bound.model.graph(), data.classes()), names,
+                   by_position ? static_cast<int>(scoring.width) : data.classes());
+  evaluation.counts_positions = by_position;
   if (!data.window_examples().empty()) {
     ABSL_ASSIGN_OR_RETURN(evaluation.forecasts,
                           ForecastExamples(coordinator, ModelToRun(model, bound, task), data));
@@ -158,7 +170,8 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
   for (int64_t first = 0; first < run.samples; first += at_once) {
     command.set_first(first);
     command.set_samples(std::min(at_once, run.samples - first));
-    ABSL_ASSIGN_OR_RETURN(const std::string values, coordinator.Predict(command));
+    ABSL_ASSIGN_OR_RETURN(const proto::Predicted predicted, coordinator.Predict(command));
+    const std::string& values = predicted.values();
     run.values.resize(command.samples() * CountOf(dims));
     if (values.size() != run.values.size() * sizeof(float)) {
       return absl::InternalError("the executors returned predictions of the wrong size");
@@ -166,6 +179,35 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
     std::memcpy(run.values.data(), values.data(), values.size());
     if (first == 0) LogOnce(model, task, data);
     ABSL_RETURN_IF_ERROR(sink(run));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunMaskPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
+                               std::span<const proto::Shape> photo_sizes, MaskSink sink) {
+  ABSL_ASSIGN_OR_RETURN(const proto::DataInfo data, LoadDataFor(coordinator, model, task));
+  ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Bind(model.source, task, data));
+  const int64_t samples = data.test_samples();
+  if (!photo_sizes.empty() && std::ssize(photo_sizes) != samples)
+    return absl::DataLossError("the data changed while it was read; run the job again");
+  const int64_t input_pixels = AugmentedShape(data.schema()).plane();
+
+  proto::Predict command;
+  *command.mutable_model() = ModelToRun(model, bound, task);
+  for (int64_t next = 0; next < samples;) {
+    command.set_first(next);
+    command.clear_photo_sizes();
+    for (int64_t pixels = 0; next < samples && pixels < kPixelsInARun; ++next) {
+      const proto::Shape& size = *command.add_photo_sizes() =
+          photo_sizes.empty() ? proto::Shape() : photo_sizes[next];
+      pixels += std::max(int64_t{size.height()} * size.width(), input_pixels);
+    }
+    command.set_samples(command.photo_sizes_size());
+    ABSL_ASSIGN_OR_RETURN(const proto::Predicted predicted, coordinator.Predict(command));
+    if (predicted.masks_size() != command.samples())
+      return absl::InternalError("the executors returned the wrong number of masks");
+    if (command.first() == 0) LogOnce(model, task, data);
+    for (const std::string& png : predicted.masks()) ABSL_RETURN_IF_ERROR(sink(png, samples));
   }
   return absl::OkStatus();
 }

@@ -5,6 +5,8 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "driver/clusters/launcher.h"
@@ -39,6 +41,13 @@ using PredictionSink = absl::FunctionRef<absl::Status(const Predictions& run)>;
 
 absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
                            PredictionSink sink);
+
+// Takes the next sample's mask as a PNG file. `samples` counts all.
+using MaskSink = absl::FunctionRef<absl::Status(std::string_view png, int64_t samples)>;
+
+// For a model that PredictsMasks. Without `photo_sizes`, a mask has the size of the model's input.
+absl::Status RunMaskPrediction(Coordinator& coordinator, const ReadyModel& model, const Task& task,
+                               std::span<const proto::Shape> photo_sizes, MaskSink sink);
 
 // Those of the model's import, and of reading the data.
 void LogWarningsAndNotes(const ModelSource& source, const proto::DataInfo& data);

@@ -51,6 +51,19 @@ OrderedJson StepJson(const proto::StepTimes& times) {
   return parts;
 }
 
+OrderedJson ClassesJson(const Evaluation& evaluation) {
+  OrderedJson classes = OrderedJson::array();
+  for (const Evaluation::Class& one : evaluation.classes) {
+    classes.push_back({{"name", one.name},
+                       {"samples", one.samples},
+                       {"precision", one.precision},
+                       {"recall", one.recall},
+                       {"f1", one.f1},
+                       {"iou", one.iou}});
+  }
+  return classes;
+}
+
 // A line of type "step" for each report, and one of type "epoch" for each finished epoch.
 std::string MetricsJsonl(std::span<const Progress> history) {
   std::string lines;
@@ -115,6 +128,8 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"threads", fit.threads},
       {"kept_epoch", fit.kept_epoch},
       {"stopped_early", fit.stopped_early}};
+  if (test.metrics.contains("iou") && test.classes.size() <= kMostConfusionClasses)
+    summary["test_classes"] = ClassesJson(test);
   summary.update(ValidationJson(fit.validation));
   summary["lineage"] = record.lineage;
   summary["weights_crc32c"] = record.has_weights()
@@ -175,14 +190,6 @@ Authorship AuthorshipOf(std::string_view summary) {
 }
 
 std::string EvaluationJson(const Evaluation& evaluation) {
-  OrderedJson classes = OrderedJson::array();
-  for (const Evaluation::Class& one : evaluation.classes) {
-    classes.push_back({{"name", one.name},
-                       {"samples", one.samples},
-                       {"precision", one.precision},
-                       {"recall", one.recall},
-                       {"f1", one.f1}});
-  }
   OrderedJson confusion;
   if (const size_t count = evaluation.classes.size(); count <= kMostConfusionClasses) {
     std::vector rows(count, std::vector<int64_t>(count));
@@ -194,7 +201,7 @@ std::string EvaluationJson(const Evaluation& evaluation) {
                         {"samples", evaluation.samples},
                         {"loss", evaluation.loss},
                         {"accuracy", evaluation.accuracy},
-                        {"classes", classes},
+                        {"classes", ClassesJson(evaluation)},
                         {"confusion", confusion},
                         {"metrics", evaluation.metrics}};
   for (const auto& [name, metrics] : evaluation.columns) report["columns"][name] = metrics;

@@ -34,6 +34,8 @@ std::vector<Evaluation::Class> ScoreClasses(const Evaluation& evaluation,
     one.precision = correct[label] / predicted[label];
     one.recall = correct[label] / one.samples;
     one.f1 = 2 * correct[label] / (predicted[label] + one.samples);
+    one.iou =
+        correct[label] / (static_cast<double>(predicted[label] + one.samples) - correct[label]);
   }
   return classes;
 }

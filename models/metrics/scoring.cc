@@ -107,9 +107,32 @@ int32_t Scoring::ClassOf(std::span<const double> outputs) const {
   return outputs[0] > (link == Link::kSigmoid ? 0 : 0.5) ? 1 : 0;
 }
 
+std::optional<int> IgnoredByLoss(const proto::Graph& graph) {
+  for (const proto::Call& call : graph.scoring().calls()) {
+    if (const auto ignored = IntegerOf(ArgumentOf(call, "ignore_index")))
+      return static_cast<int>(*ignored);
+  }
+  return std::nullopt;
+}
+
+bool PredictsMasks(const proto::Graph& graph) {
+  if (graph.prediction().outputs().empty()) return false;
+  const size_t rank = PredictionDims(graph).size();
+  return (rank == 2 || rank == 3) &&
+         std::ranges::any_of(graph.inputs(), [](const proto::Value& input) {
+           return DimsOfSample(input).size() == 3;
+         });
+}
+
 Scoring ScoringOf(const LossSpec& loss, const proto::Graph& graph, int classes) {
   using enum Scoring::Task;
-  if (graph.has_scoring()) return OfOwnLoss(loss, graph, classes);
+  if (graph.has_scoring()) {
+    Scoring scoring = OfOwnLoss(loss, graph, classes);
+    if (!scoring.has_probabilities() || scoring.positions == 1) return scoring;
+    if (PredictsMasks(graph)) scoring.ignored = IgnoredByLoss(graph);
+    if (loss.has_ignore_index()) scoring.ignored = loss.ignore_index();
+    return scoring;
+  }
   const Link link = loss.kind() == LossSpec::CROSS_ENTROPY     ? Link::kSoftmax
                     : loss.kind() == LossSpec::NLL             ? Link::kExp
                     : loss.kind() == LossSpec::BCE_WITH_LOGITS ? Link::kSigmoid

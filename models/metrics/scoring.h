@@ -29,8 +29,9 @@ struct Scoring {
   Task task = Task::kNone;
   Link link = Link::kIdentity;
   int64_t width = 1;  // The classes, or the label columns. 1 for the positive one of two classes.
-  int64_t positions = 1;     // Above 1 for a map, such as a mask. Outputs are [width][position].
-  bool interleaved = false;  // Or else they are [position][width], as a forecast is.
+  int64_t positions = 1;       // Above 1 for a map, such as a mask. Outputs are [width][position].
+  bool interleaved = false;    // Or else they are [position][width], as a forecast is.
+  std::optional<int> ignored;  // The target of the positions that count for nothing.
 
   bool binary() const {
     return task == Task::kClasses ? width <= 2 : task == Task::kFlags && width == 1;
@@ -43,6 +44,12 @@ struct Scoring {
   // The highest output, or the side that a single one is on.
   int32_t ClassOf(std::span<const double> outputs) const;
 };
+
+// The ignore_index of the cross-entropy or NLL in a model's own loss, if that has one.
+std::optional<int> IgnoredByLoss(const proto::Graph& graph);
+
+// Whether the first output is an image of scores: one for each class and pixel, or for each pixel.
+bool PredictsMasks(const proto::Graph& graph);
 
 // `classes` is the data's, if known.
 Scoring ScoringOf(const proto::LossSpec& loss, const proto::Graph& graph, int classes = 0);

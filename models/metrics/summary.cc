@@ -42,6 +42,7 @@ std::map<int, Outcomes> OutcomesOf(const Scoring& scoring, const proto::Tally& t
     count(cell.label(), cell.label() == cell.predicted() ? &Outcomes::hits : &Outcomes::misses);
     if (cell.label() != cell.predicted()) count(cell.predicted(), &Outcomes::false_alarms);
   }
+  if (by_class && scoring.ignored) outcomes.erase(*scoring.ignored);
   return outcomes;
 }
 
@@ -126,7 +127,8 @@ class Summarizer {
   Summarizer(const Scoring& scoring, const proto::Tally& tally) : scoring_(scoring), tally_(tally) {
     for (const proto::Tally::Share& share : tally.shares()) Add(share);
     points_ = static_cast<double>(sums_.samples * scoring.positions);
-    if (scoring.task == Scoring::Task::kClasses) {
+    if (scoring.task == Scoring::Task::kClasses ||
+        (scoring.ignored && scoring.binary() && !tally.confusion().empty())) {
       points_ = 0;
       for (const auto& cell : tally.confusion()) points_ += static_cast<double>(cell.samples());
     }

@@ -110,6 +110,7 @@ void Tallier::Add(std::span<const float> outputs, std::span<const float> targets
     const auto place = [&](int64_t i) {
       return scoring_.interleaved ? position * scoring_.width + i : i * positions + position;
     };
+    if (scoring_.ignored && targets[position] == static_cast<float>(*scoring_.ignored)) continue;
     for (int64_t i = 0; i < scoring_.width; ++i) outputs_[i] = outputs[place(i)];
     if (scoring_.task == Scoring::Task::kClasses) {
       // A map's other labels mark pixels that the loss ignores.

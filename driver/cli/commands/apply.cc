@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <spdlog/spdlog.h>
 
@@ -13,6 +14,7 @@
 #include "common/text/flag_checks.h"
 #include "data/encodings/encoder.h"
 #include "data/own_inputs.h"
+#include "driver/cli/commands/mask_folder.h"
 #include "driver/cli/commands/prediction_file.h"
 #include "driver/cli/console/progress_display.h"
 #include "driver/cli/console/text_table.h"
@@ -20,6 +22,7 @@
 #include "driver/session/reports.h"
 #include "driver/session/session.h"
 #include "models/files/output_folder.h"
+#include "models/graph/calls.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -69,13 +72,17 @@ void PrintEvaluation(const Evaluation& scores) {
   const int count = std::ssize(scores.classes);
   if (count == 0) return;
 
-  TextRows rows = {{"class", "samples", "precision", "recall", "f1"}};
+  const bool with_iou = scores.counts_positions || scores.metrics.contains("iou");
+  TextRows rows = {
+      {"class", scores.counts_positions ? "positions" : "samples", "precision", "recall", "f1"}};
+  if (with_iou) rows.back().emplace_back("iou");
   for (int label = 0; label < std::min(count, kMostPrintedClasses); ++label) {
     const Evaluation::Class& one = scores.classes[label];
     std::string title = absl::StrCat(label);
     if (one.name != title) absl::StrAppend(&title, " ", absl::Utf8SafeCEscape(one.name));
     rows.push_back({title, absl::StrCat(one.samples), Figure(one.precision), Figure(one.recall),
                     Figure(one.f1)});
+    if (with_iou) rows.back().push_back(Figure(one.iou));
   }
   absl::PrintF("\n");
   PrintTable(rows);
@@ -90,6 +97,14 @@ absl::Status ScoreAndReport(Session& session, const ApplyRequest& request,
   session.EndExecutors();
   PrintEvaluation(scores);
   return output.empty() ? absl::OkStatus() : storage::WriteFile(output, EvaluationJson(scores));
+}
+
+// Empty if the samples are no image files.
+absl::StatusOr<absl::Cord> ReadFileNames(Session& session, const Task& task, bool with_sizes) {
+  proto::ReadColumns read;
+  *read.mutable_spec() = task.data;
+  read.set_typed(with_sizes);
+  return session.Run(&Coordinator::ReadColumns, read);
 }
 
 absl::Status PredictToFile(Session& session, const ApplyRequest& request,
@@ -110,6 +125,10 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
     read.mutable_columns()->Assign(command.keep_columns.begin(), command.keep_columns.end());
     read.set_typed(PredictionFile::HasTypes(command.output));
     ABSL_ASSIGN_OR_RETURN(options.kept, session.Run(&Coordinator::ReadColumns, read));
+  } else if (PredictionFile::IsTable(command.output)) {
+    ABSL_ASSIGN_OR_RETURN(absl::Cord names,
+                          ReadFileNames(session, request.task, /*with_sizes=*/false));
+    if (!names.empty()) options.kept = std::move(names);
   }
   for (const int label : windowing.labels())
     options.label_columns.push_back(windowing.features(label).rule().name());
@@ -132,19 +151,65 @@ absl::Status PredictToFile(Session& session, const ApplyRequest& request,
   return absl::OkStatus();
 }
 
+absl::Status PredictMasks(Session& session, const ApplyRequest& request, const std::string& output,
+                          const OwnInputs& inputs) {
+  ABSL_ASSIGN_OR_RETURN(absl::Cord photos,
+                        ReadFileNames(session, request.task, /*with_sizes=*/true));
+  ABSL_ASSIGN_OR_RETURN(MaskFolder folder, MaskFolder::Create(output, std::move(photos), inputs));
+  PhaseDisplay display("predicting");
+  const auto write = [&](std::string_view png, int64_t samples) {
+    display.Advance(1.0 / static_cast<double>(samples));
+    return folder.Append(png, samples);
+  };
+  ABSL_RETURN_IF_ERROR(
+      session.Run(RunMaskPrediction, request.model, request.task, folder.photo_sizes(), write));
+  display.Clear();
+  session.EndExecutors();
+  spdlog::info("wrote {} to {}", Counted(folder.written(), "mask"), output);
+  return absl::OkStatus();
+}
+
+// A folder is told from a file of an unknown format by a final slash, or a name without a dot.
+bool AsksForMasks(const ApplyCommand& command) {
+  return command.purpose == Model::Purpose::kPrediction &&
+         (command.output.ends_with('/') || !absl::StrContains(storage::Name(command.output), '.'));
+}
+
+absl::Status CheckGivesMasks(const ModelSource& source, const ApplyCommand& command) {
+  constexpr int64_t kMostClasses = 256;
+  const proto::Graph& graph = source.saved.graph();
+  if (!PredictsMasks(graph)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--output ", command.output, " names no format, and ", source.name,
+                     " gives no masks to fill a folder; end it with .csv, .parquet or .npy"));
+  }
+  if (const std::vector<int64_t> dims = PredictionDims(graph);
+      dims.size() == 3 && dims[0] > kMostClasses) {
+    return storage::BadFile(source.name,
+                            absl::StrCat("has ", dims[0], " classes, past the ", kMostClasses,
+                                         " of a palette; end --output with .npy"));
+  }
+  return CheckApplies(command.probabilities ? "--probabilities" : "--keep-columns",
+                      command.probabilities || !command.keep_columns.empty(), /*applies=*/false,
+                      "an --output that is a file");
+}
+
 absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
+  const bool masks = AsksForMasks(command);
   if (!command.output.empty()) {
-    ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
+    ABSL_RETURN_IF_ERROR(masks ? CheckOutputFolder(command.output, command.overwrite)
+                               : CheckOutputFile(command.output, command.overwrite));
   }
   ABSL_ASSIGN_OR_RETURN(const ApplyRequest request, MakeApplyRequest(launcher, command));
+  OwnInputs inputs = {.data = request.task.data,
+                      .models = {command.model.model},
+                      .files = command.model.tracing.py_files};
+  inputs.files.push_back(command.model.weights);
   if (!command.output.empty()) {
-    OwnInputs inputs = {.data = request.task.data,
-                        .models = {command.model.model},
-                        .files = command.model.tracing.py_files};
-    inputs.files.push_back(command.model.weights);
     ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", command.output, inputs));
   }
   Session session(std::move(launcher));
+  if (masks) return PredictMasks(session, request, command.output, inputs);
   return command.purpose == Model::Purpose::kScoring
              ? ScoreAndReport(session, request, command.output)
              : PredictToFile(session, request, command);
@@ -154,13 +219,16 @@ absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
 
 absl::StatusOr<ApplyRequest> MakeApplyRequest(const Launcher& launcher,
                                               const ApplyCommand& command) {
-  if (command.purpose == Model::Purpose::kPrediction) {
+  if (command.purpose == Model::Purpose::kPrediction && !AsksForMasks(command)) {
     ABSL_RETURN_IF_ERROR(PredictionFile::CheckName(command.output, !command.keep_columns.empty()));
   }
   ApplyRequest request;
   ABSL_ASSIGN_OR_RETURN(request.model, LoadModel(launcher, command.model, command.run));
   ABSL_ASSIGN_OR_RETURN(request.task,
                         MakeInferenceTask(launcher, request.model, command.run, command.purpose));
+  if (AsksForMasks(command)) {
+    ABSL_RETURN_IF_ERROR(CheckGivesMasks(request.model.source, command));
+  }
   const proto::SavedModel& saved = request.model.source.saved;
   ABSL_RETURN_IF_ERROR(
       CheckApplies("--probabilities", command.probabilities,

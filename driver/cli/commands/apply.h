@@ -17,7 +17,7 @@ struct ApplyCommand {
   Model::Purpose purpose = Model::Purpose::kScoring;  // Or kPrediction.
   ModelOptions model;
   EvaluateOptions run;
-  std::string output;  // A file, which the driver writes.
+  std::string output;  // A file, or a folder of masks. The driver writes it.
   bool overwrite = false;
   std::vector<std::string> keep_columns;  // For prediction, like the next.
   bool probabilities = false;

@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <utf8_validity.h>
 
 #include <algorithm>
 #include <array>
@@ -47,15 +48,31 @@ RawColumn& AddColumn(std::string name, RawColumn::Type type, size_t kept, RawBat
   return table.columns.emplace_back(RawColumn{.name = std::move(name), .type = type});
 }
 
+// Parquet's text is UTF-8, which a file's name need not be.
+void EscapeIfNotUtf8(RawColumn& column) {
+  if (column.type != RawColumn::Type::kText || column.has_lists()) return;
+  RawColumn escaped = column.Like();
+  for (int64_t i = 0; i < column.size(); ++i) {
+    utf8_range::IsStructurallyValid(column.text(i))
+        ? escaped.AddValue(column, i)
+        : escaped.AddText(absl::CHexEscape(column.text(i)));
+  }
+  column = std::move(escaped);
+}
+
 }  // namespace
 
 absl::Status PredictionFile::CheckName(const std::string& uri, bool keeps_columns) {
-  if (HasExtension(uri, ".csv") || HasTypes(uri) || (HasExtension(uri, ".npy") && !keeps_columns))
-    return absl::OkStatus();
+  if (IsTable(uri) || (HasExtension(uri, ".npy") && !keeps_columns)) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("--output ", uri,
                    keeps_columns ? " cannot keep columns; end it with .csv or .parquet"
-                                 : " names no format; end it with .csv, .parquet or .npy"));
+                                 : " names no format; end it with .csv, .parquet or .npy, or for a "
+                                   "folder of masks with /"));
+}
+
+bool PredictionFile::IsTable(const std::string& uri) {
+  return HasExtension(uri, ".csv") || HasTypes(uri);
 }
 
 bool PredictionFile::HasTypes(const std::string& uri) { return HasExtension(uri, ".parquet"); }
@@ -153,6 +170,7 @@ absl::Status PredictionFile::AppendRows(std::span<const float> scores,
     RawColumn& index = AddColumn("index", RawColumn::Type::kInteger, 0, table);
     for (int64_t row = 0; row < table.size; ++row) index.AddInteger(samples_ + row);
   }
+  if (HasTypes(options_.uri)) EscapeIfNotUtf8(table.columns.front());
   const size_t kept = table.columns.size();
   if (options_.classifies) AddClasses(scores, table);
   for (size_t i = 0; i < names_.size(); ++i) {

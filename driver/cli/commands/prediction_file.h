@@ -27,13 +27,14 @@ class PredictionFile {
     Scoring scoring;
     bool classifies = false;
     std::vector<std::string> class_names;  // Those that are known.
-    std::optional<absl::Cord> kept;        // From ReadColumns.
+    std::optional<absl::Cord> kept;        // From ReadColumns. Rows are otherwise numbered.
     // Of a forecast. A table then has a row for each step of a horizon, and these columns.
     std::vector<std::string> label_columns;
     int horizon = 0;
   };
 
   static absl::Status CheckName(const std::string& uri, bool keeps_columns);
+  static bool IsTable(const std::string& uri);
   static bool HasTypes(const std::string& uri);
 
   explicit PredictionFile(Options options);

@@ -1,0 +1,3 @@
+from tests.fields.conftest import dice, podring
+
+__all__ = ["dice", "podring"]

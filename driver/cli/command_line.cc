@@ -49,6 +49,7 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
   // These two are for python/podring.
   app.add_flag("--catalog", inspect.catalog)->group("");
   app.add_option("--validation-data", inspect.reading.validation_data)->group("");
+  AddSeriesFlags(app, inspect.reading);
 }
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {

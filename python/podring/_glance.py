@@ -18,7 +18,8 @@ from podring._tracing.padding import made_dtype
 
 SUMMARIZED_NUMBERS = 1 << 22
 # The flags that decide what a dataset offers.
-CHOOSING = ("label_column", "shape", "input", "ignore_columns", "categorical", "schema")
+WINDOWS = ("time_column", "series_column", "window", "horizon")
+CHOOSING = ("label_column", "shape", "input", "ignore_columns", "categorical", "schema", *WINDOWS)
 
 
 def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:

@@ -18,7 +18,7 @@ from podring._checkpoint import Checkpoint
 from podring._context import current_context
 from podring._data import Stored, store
 from podring._errors import PodringError
-from podring._glance import catalog_at, catalog_of, catalog_of_schema
+from podring._glance import WINDOWS, catalog_at, catalog_of, catalog_of_schema
 from podring._job import Job
 from podring._options import DataOptions
 from podring._padding import pad, padded_columns, schema_after
@@ -90,6 +90,8 @@ class Sources:
             )
             if "label_column" in reading and "schema" not in reading:
                 wanted = [*features, *listed(reading["label_column"]), *keep_cols]
+        if reading.keys() & set(WINDOWS) or (self.schema or {}).get("windowing"):
+            wanted = None  # The columns of the time and the id are needed too.
         if reading.get("target", "") not in ("", "class", "numbers", "input"):
             raise PodringError(
                 f"target must be 'class', 'numbers' or 'input', not {reading['target']!r}"
@@ -239,8 +241,10 @@ class Sources:
         # The pods' server may take long to prove out of reach from here.
         if not needed and current_context().launch.on_kubernetes and "://" in uri:
             return given or Catalog()
+        windowing = (self.schema or {}).get("windowing") or {}
+        trained = {key: windowing.get(key) or None for key in WINDOWS}
         try:
-            return catalog_at(uri, {"label_column": ",".join(labels) or None} | reading)
+            return catalog_at(uri, {"label_column": ",".join(labels) or None} | trained | reading)
         except PodringError as error:
             if needed:
                 raise PodringError(f"{error}; or give its shape, as in shape='1x28x28'") from None

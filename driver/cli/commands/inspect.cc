@@ -12,15 +12,18 @@
 #include <vector>
 
 #include "common/text/counted.h"
+#include "common/text/flag_checks.h"
 #include "data/dataset.h"
 #include "data/inspect/contact_sheet.h"
 #include "data/inspect/statistics.h"
 #include "data/own_inputs.h"
+#include "data/series/calendar.h"
 #include "data/tables/fit.h"
 #include "driver/cli/commands/inspect_table.h"
 #include "driver/cli/console/text_table.h"
 #include "driver/job/importer.h"
 #include "driver/job/job_spec.h"
+#include "driver/job/series_source.h"
 #include "driver/job/table_survey.h"
 #include "storage/storage.h"
 
@@ -136,9 +139,36 @@ void PrintBrief(const proto::Catalog& catalog) {
   }
 }
 
+absl::Status PrintWindows(const InspectCommand& command, const proto::DataSpec& spec) {
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies(command.schema_file.empty() ? "--contact-sheet" : "--write-schema",
+                   !command.schema_file.empty() || !command.contact_sheet.empty(),
+                   /*applies=*/false, "data without --window"));
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveyWindows(TableSurveyor(), spec));
+  const proto::Windowing& windowing = census.windowing();
+  if (command.catalog) {
+    ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, CatalogOfWindows(windowing));
+    absl::PrintF("%s\n", CatalogJson(catalog));
+    return absl::OkStatus();
+  }
+  absl::PrintF("step     %s\nshape    %dx%d\nlabels   %dx%d\nsamples  %d\n\n",
+               StepText(windowing.calendar()), windowing.window(), windowing.features_size(),
+               windowing.horizon(), windowing.labels_size(), census.windows());
+  TextRows rows = {{"column", "use", "mean", "deviation"}};
+  for (int i = 0; const proto::Windowing::Feature& feature : windowing.features()) {
+    const bool label = std::ranges::count(windowing.labels(), i++) > 0;
+    rows.push_back({absl::Utf8SafeCEscape(feature.rule().name()), label ? "label" : "feature",
+                    absl::StrFormat("%.6g", feature.mean()),
+                    absl::StrFormat("%.6g", feature.deviation())});
+  }
+  PrintTable(rows, /*text_columns=*/2);
+  return absl::OkStatus();
+}
+
 absl::Status GlanceAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec, MakeDataSpec("--data", command.data, command.reading,
                                                            proto::DataSpec::UNUSED));
+  if (spec.has_windowing()) return PrintWindows(command, spec);
   ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
                         TableSurveyor().Survey(spec, command.catalog ? proto::SurveyTable::OWN
                                                                      : proto::SurveyTable::ZOO));
@@ -209,6 +239,7 @@ absl::Status PrintSamples(const InspectCommand& command, proto::DataSpec spec) {
 absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
+  if (spec.has_windowing()) return PrintWindows(command, spec);
   const bool writes = !command.schema_file.empty();
   if (writes) {
     ABSL_RETURN_IF_ERROR(

@@ -57,6 +57,7 @@ dependencies:
   - pyarrow-core=25.0.0
   - pandas=3.0.6
   - scikit-learn=1.9.1
+  - scipy=1.17.1
   - pillow=12.3.0
   - protobuf=7.35.1
   - onnx=1.22.0

@@ -32,6 +32,9 @@ class DataOptions(TypedDict, total=False):
     inputs: Mapping[str, str | Sequence[str]]
     ignore_columns: str | Sequence[str]
     class_order: str
+    resize: int | str | tuple[int, int]
+    center_crop: int | str | tuple[int, int]
+    image_folder: str
     normalize: str
     target: str
     time_column: str
@@ -60,6 +63,9 @@ class FitOptions(DataOptions, total=False):
     crop: int
     flip: bool
     erase: float
+    random_resized_crop: int
+    min_crop_area: float
+    color_jitter: float | Sequence[float]
     validation_split: float
     keep_best: bool
     patience: int
@@ -83,4 +89,8 @@ def checked(options: Mapping[str, object], known: Collection[str]) -> dict[str, 
         elif name not in known:
             others = f"; it takes {', '.join(known)}" if known else ""
             raise PodringError(f"{name} is no option of this method{others}")
-    return {name: value for name, value in options.items() if name in known and value is not None}
+    given = {name: value for name, value in options.items() if name in known and value is not None}
+    for name, separator in (("resize", "x"), ("center_crop", "x"), ("color_jitter", ",")):
+        if isinstance(numbers := given.get(name), list | tuple):
+            given[name] = separator.join(map(str, numbers))
+    return given

@@ -7,3 +7,7 @@ podring_test(data_test
             Threads::Threads ZLIB::ZLIB)
 # See formats/CMakeLists.txt.
 set_tests_properties(data_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)
+
+add_executable(batch_probe batch_probe.cc)
+target_compile_options(batch_probe PRIVATE -O0)
+target_link_libraries(batch_probe PRIVATE podring_data)

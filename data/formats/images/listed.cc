@@ -118,7 +118,8 @@ class ListedImages {
     std::vector<Column>& columns = description_.columns;
     const bool has_masks = paths.size() > 1;
     for (size_t i = 0; i < (has_masks ? 2 : 1); ++i) {
-      ABSL_ASSIGN_OR_RETURN(i == 0 ? samples_.images.files : samples_.masks, FindFiles(paths[i]));
+      std::vector<ImageFile>& files = i == 0 ? samples_.images.files : samples_.masks;
+      ABSL_ASSIGN_OR_RETURN(files, FindFiles(paths[i]));
       columns[paths[i]] = {.name = columns[paths[i]].name,
                            .role = i == 0 ? Column::Role::kSamples : Column::Role::kLabel,
                            .mask = i > 0,

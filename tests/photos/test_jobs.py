@@ -1,0 +1,62 @@
+"""Whole jobs on photos of mixed sizes."""
+
+import json
+
+import pytest
+
+from tests.e2e.results import assert_refused, summary, weights_hash
+from tests.photos.images import mixed_folder
+
+JOB = ["--model", "mlp", "--batch-size", 6, "--epochs", 2, "--replicas", 3]
+CHANGES = ["--random-resized-crop", 14, "--color-jitter", "0.4,0.4,0.4,0.1", "--flip"]
+SAVED = {"shorter_side": 16, "crop_height": 14, "crop_width": 14}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for split in ("train", "test"):
+        mixed_folder(folder / split, ".jpg")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(train, photos):
+    return train("--data", photos, *JOB, *CHANGES, "--num-executors", 1)
+
+
+def resizing(output):
+    return {key: size for key, size in summary(output)["schema"]["resizing"].items() if size}
+
+
+def test_executors_change_no_byte(train, photos, trained):
+    spread = train("--data", photos, *JOB, *CHANGES, "--num-executors", 3)
+    assert weights_hash(spread) == weights_hash(trained)
+
+
+def test_a_model_remembers_its_resizing(podring, train, photos, trained, tmp_path):
+    assert resizing(trained) == SAVED
+    alone = ["--data", photos, "--num-executors", 1]
+    result = podring("evaluate", "--model", trained, *alone, "--output", "scores.json")
+    assert result.returncode == 0, result.stderr
+    loss = json.loads((tmp_path / "scores.json").read_text())["loss"]
+    assert loss == pytest.approx(summary(trained)["test_loss"], rel=1e-5)
+    assert resizing(train("--model", trained, *alone)) == SAVED
+    weights = trained / "model.safetensors"
+    assert resizing(train("--model", "mlp", "--init-weights", weights, *alone)) == SAVED
+
+
+@pytest.mark.parametrize(
+    ("flags", "causes"),
+    [
+        ([], ["cat/1.jpg", "30 pixels wide", "--resize"]),
+        (["--resize", "0"], ["--resize needs"]),
+        (["--center-crop", "8x8x8"], ["--center-crop needs"]),
+        (["--resize", "4096x4096"], ["past the limit"]),
+        (["--random-resized-crop", 8, "--center-crop", 9], ["the same size"]),
+        (["--min-crop-area", 0.5], ["--random-resized-crop"]),
+        (["--color-jitter", "0,0,0,0.6"], ["hue"]),
+    ],
+)
+def test_refusals(podring, photos, flags, causes):
+    assert_refused(podring("train", "--data", photos, "--num-executors", 1, *flags), *causes)

@@ -21,10 +21,12 @@ add_library(podring_strided OBJECT
   strided/lowering/attention.cc strided/lowering/builder.cc strided/lowering/elementwise_rules.cc
   strided/lowering/layer_rules.cc strided/lowering/layers.cc strided/lowering/lowering.cc
   strided/lowering/reduction_rules.cc strided/lowering/rule.cc strided/lowering/shape_rules.cc
-  strided/lowering/images.cc strided/lowering/window_rules.cc
-  strided/ops/attention.cc strided/ops/bf16_linear.cc strided/ops/conv1d.cc strided/ops/imports.cc
-  strided/ops/linear.cc strided/ops/map.cc strided/ops/matmul.cc strided/ops/recurrence.cc
-  strided/ops/rows.cc strided/ops/windows.cc strided/ops/winograd.cc)
+  strided/lowering/channels.cc strided/lowering/images.cc strided/lowering/resampling_rules.cc
+  strided/lowering/window_rules.cc
+  strided/ops/attention.cc strided/ops/bf16_linear.cc strided/ops/conv1d.cc strided/ops/conv2d.cc
+  strided/ops/imports.cc strided/ops/linear.cc strided/ops/map.cc strided/ops/matmul.cc
+  strided/ops/recurrence.cc strided/ops/resample.cc strided/ops/rows.cc strided/ops/windows.cc
+  strided/ops/winograd.cc)
 target_compile_options(podring_strided PRIVATE -fopenmp-simd)
 target_link_libraries(podring_strided PRIVATE podring_models DNNL::dnnl)
 

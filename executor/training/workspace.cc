@@ -29,6 +29,7 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph&
   }
   std::unique_ptr<Workspace> workspace(new Workspace(std::move(model), training, data, resources));
   ABSL_ASSIGN_OR_RETURN(workspace->label_maps_, LabelMaps(graph, training, data.schema));
+  ABSL_RETURN_IF_ERROR(CheckJitter(training.augmentation(), data));
   ABSL_RETURN_IF_ERROR(workspace->ResolveNormalizations());
   return workspace;
 }
@@ -65,7 +66,8 @@ Batcher Workspace::InputBatcher(int input, DType wanted) const {
            wanted == DType::kFloat32 ? std::optional(normalizations_[input]) : std::nullopt,
        .augmentation = training_.augmentation(),
        .image = image.plane() > 1 && data_.types[input].shape() == image ? image : Shape(),
-       .has_label_map = std::ranges::any_of(label_maps_, &std::optional<ImageMap>::has_value)});
+       .has_label_map = std::ranges::any_of(
+           label_maps_, [](const std::optional<ImageMap>& map) { return map && !map->padding; })});
 }
 
 // Images that are stored as HxWxC reach the model as CxHxW. Labels that are stored so follow them

@@ -176,9 +176,9 @@ Term Filters(Net& t, const Net::Dims& dims) { return t("clone", {t.Parameter(dim
 TEST(StridedStage, Conv2d) {
   CheckStrided({60, "conv1d"}, [](Net& t) {
     const int kind = t.Between(0, 3);
-    const int groups = kind > 1 ? 1 : kind == 0 ? t.Between(2, 80) : 2;
-    const int in = kind == 0 ? 1 : t.Between(1, 20);
-    const int out = groups * (kind == 0 ? 1 : t.Between(1, 40));
+    const int groups = kind > 1 ? 1 : kind == 0 ? t.Between(2, 80) : t.Between(2, 8);
+    const int in = kind == 0 ? 1 : t.Between(1, 20 / groups);
+    const int out = groups * (kind == 0 ? 1 : t.Between(1, 40 / groups));
     const auto pair = [&](int low, int high) {
       return List({t.Between(low, high), t.Between(low, high)});
     };
@@ -188,18 +188,72 @@ TEST(StridedStage, Conv2d) {
   });
 }
 
+TEST(StridedStage, DepthwiseConvolutionOfTheUsualWindows) {
+  CheckStrided({20, "depthwise"}, [](Net& t) {
+    const int channels = t.Between(2, 40);
+    const int side = 1 + 2 * t.Between(1, 3);
+    const Term x = Image(t, channels, t.Between(side, 12), t.Between(side, 33));
+    const Term weight = Filters(t, {channels, 1, side, side});
+    return t("conv2d", {x, weight, {}, t.Between(1, 2), t.Between(0, side / 2), 1, channels});
+  });
+}
+
+TEST(StridedStage, TransposedConvolution) {
+  CheckStrided({20, "transposed"}, [](Net& t) {
+    const int groups = t.Toss() ? 1 : t.Between(2, 4);
+    const int in = groups * t.Between(1, 12);
+    const int out = t.Between(1, 20);
+    const int stride = t.Between(1, 3);
+    const Term x = Image(t, in, t.Between(5, 20), t.Between(5, 20));
+    const Term weight = Filters(t, {in, out, t.Between(1, 4), t.Between(1, 4)});
+    return t("conv_transpose2d.input", {x, weight, t.Bias(groups * out), stride, t.Between(0, 2),
+                                        t.Between(0, stride - 1), groups, t.Between(1, 2)});
+  });
+}
+
 TEST(StridedStage, WinogradConvolution) {
-  CheckStrided({8, "Winograd"}, [](Net& t) {
-    const int in = t.Between(40, 70);
-    const int out = t.Between(40, 70);
-    const Term x = Image(t, in, t.Between(19, 30), t.Between(19, 30));
+  CheckStrided({16, "Winograd"}, [](Net& t) {
+    const int kind = t.Between(0, 3);
+    const int groups = kind == 0 ? 4 * t.Between(1, 2) : kind == 1 ? 2 : 1;
+    const int in = kind == 0 ? 4 : t.Between(16, 140 / groups);
+    const int out = groups * (kind == 0 ? 4 : t.Between(16, 140 / groups));
+    const Term x = Image(t, in * groups, t.Between(13, 30), t.Between(13, 30));
     const Term weight = Filters(t, {out, in, 3, 3});
-    return t("conv2d", {x, weight, t.Bias(out), 1, List({t.Between(0, 2), t.Between(0, 2)})});
+    const Term padding = List({t.Between(0, 2), t.Between(0, 2)});
+    return t("conv2d", {x, weight, t.Bias(out), 1, padding, 1, groups});
+  });
+}
+
+// With the gates, residuals and activations that follow a norm in ResNets and EfficientNets.
+TEST(StridedStage, BatchNormOfImages) {
+  CheckStrided({40, "moments"}, [](Net& t) {
+    const int channels = t.Between(2, 40);
+    const int height = t.Between(2, 9);
+    const int width = t.Between(2, 9);
+    const auto normalized = [&](const Term& x) {
+      return t("batch_norm",
+               {x, t.Bias(channels), t.Bias(channels), {}, {}, true, 0.1, 1e-2, false});
+    };
+    const Term x = Image(t, channels, height, width);
+    std::vector<Term> values = {x, normalized(Image(t, channels, height, width))};
+    for (int steps = t.Between(1, 4); steps > 0; --steps) {
+      const Term y = values.back();
+      const Term other = values[t.Between(0, static_cast<int>(values.size()) - 1)];
+      const std::vector<std::function<Term()>> choices = {
+          [&] { return t("add.Tensor", {y, other}); },
+          [&] { return t("add.Tensor", {normalized(x), y}); },
+          [&] { return t(t.Toss() ? "silu" : "tanh", {y}); },
+          [&] { return t("mul.Tensor", {t("adaptive_avg_pool2d", {other, List({1, 1})}), y}); },
+          [&] { return t("mul.Tensor", {y, t("mean.dim", {x, List({1, 2, 3}), true})}); },
+          [&] { return t("mul.Tensor", {y, t.Parameter({1, channels, 1, 1})}); }};
+      values.push_back(choices[t.Between(0, static_cast<int>(choices.size()) - 1)]());
+    }
+    return values.back();
   });
 }
 
 TEST(StridedStage, LayersOfImages) {
-  CheckStrided({70, "conv1d"}, [](Net& t) {
+  CheckStrided({110, "conv1d"}, [](Net& t) {
     const int channels = 2 * t.Between(1, 40);
     const Term x = Image(t, channels, 2 * t.Between(2, 5), 3 * t.Between(2, 4));
     const auto pair = [&](int low, int high) {
@@ -210,15 +264,21 @@ TEST(StridedStage, LayersOfImages) {
         [&] {
           return t("max_pool1d", {t("flatten.using_ints", {x, 2}), 3, 2, 1, t.Between(1, 2)});
         },
-        [&] { return t("avg_pool2d", {x, pair(2, 3), pair(1, 3), pair(0, 1)}); },
-        [&] { return t("adaptive_avg_pool2d", {x, List({t.Between(1, 2), t.Toss() ? 1 : 3})}); },
-        [&] { return t("upsample_nearest2d.vec", {x, {}, List({2.0, t.Toss() ? 1.0 : 3.0})}); },
+        [&] {
+          return t("avg_pool2d", {x, pair(2, 3), pair(1, 3), pair(0, 1), t.Toss(), t.Toss()});
+        },
+        [&] { return t("adaptive_avg_pool2d", {x, pair(1, 7)}); },
+        [&] { return t("upsample_nearest2d.vec", {x, {}, List({2.0, t.Between(2, 9) / 3.0})}); },
+        [&] { return t("_upsample_nearest_exact2d", {x, pair(1, 25)}); },
+        [&] { return t("upsample_bilinear2d", {x, pair(1, 25), t.Toss()}); },
+        [&] { return t("upsample_bilinear2d.vec", {x, {}, t.Toss(), List({1.7, 2.0})}); },
+        [&] { return t("pad", {x, List({3, t.Between(0, 2), t.Between(0, 3), 1}), "reflect"}); },
         [&] {
           return t("group_norm", {x, t.Toss() ? 2 : channels / 2, t.Bias(channels), {}, 1e-2});
         },
         [&] {
-          const Term weight = Filters(t, {channels, 5, 2, 3});
-          return t("conv_transpose2d.input", {x, weight, t.Bias(5), List({2, 3})});
+          const Term weight = Filters(t, {channels, 5, 4});
+          return t("conv_transpose1d", {t("flatten.using_ints", {x, 2}), weight, t.Bias(5), 2, 1});
         },
         [&] {
           const Term kept =

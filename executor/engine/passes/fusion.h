@@ -13,7 +13,7 @@ namespace podring {
 struct FusionOptions {
   std::optional<Target> target;  // None to leave every call to LibTorch.
   bool several_cores = false;    // If so, calls that mix samples are kept apart from the others.
-  bool lanes_idle = false;       // Whether a full batch leaves many of the vector lanes empty.
+  bool lanes_idle = false;       // Whether a full batch leaves half of the vector lanes empty.
 };
 
 // In the order in which they run. Ops take what they can, unless that would only move batches in

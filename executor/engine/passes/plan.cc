@@ -107,7 +107,7 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, const PlanOptions& options
   const Layout lanes = {.lanes = kernels.lanes,
                         .blocks = static_cast<int>(CeilDiv(options.capacity, kernels.lanes))};
   FusionOptions fusion = {.several_cores = workers.parts() > 1,
-                          .lanes_idle = 4 * options.capacity <= 3 * lanes.capacity()};
+                          .lanes_idle = 2 * options.capacity <= lanes.capacity()};
   if (options.engine != proto::TrainingSpec::TORCH) fusion.target = {.lanes = lanes};
   ABSL_ASSIGN_OR_RETURN(const std::vector<Group> groups, Fuse(model, fusion));
   const Schedule schedule = AssignLayouts(model, groups, {.blocks = options.capacity}, lanes);

@@ -21,16 +21,18 @@ struct Piece {
   bool flat = false;      // Whether each sample's part of its result is one row.
 };
 
-// Smaller maps have too few rows for a product, and are always faster in the lanes.
-bool ConvolvesLargeMap(const Model& model, const proto::Call& call) {
-  constexpr int64_t kLargeMap = 96 * 96;
+// Smaller maps have too few rows for a product, and are faster in the lanes. On larger ones the two
+// are level with full lanes, and strided stages need less memory.
+bool ConvolvesLargeMap(const Model& model, const proto::Call& call, bool lanes_idle) {
+  const int64_t side = lanes_idle ? 48 : 96;
   if (!IsOneOf(call, {"conv2d"}) || !call.arguments(0).has_value()) return false;
-  return ShapeOfDims(DimsOfSample(model.value(call.arguments(0).value()))).plane() >= kLargeMap;
+  return ShapeOfDims(DimsOfSample(model.value(call.arguments(0).value()))).plane() >= side * side;
 }
 
 std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups, bool lanes_idle) {
-  const bool has_photos = std::ranges::any_of(
-      model.function().calls(), [&](const auto& call) { return ConvolvesLargeMap(model, call); });
+  const bool has_photos = std::ranges::any_of(model.function().calls(), [&](const auto& call) {
+    return ConvolvesLargeMap(model, call, lanes_idle);
+  });
   std::vector<Piece> pieces;
   for (Group& group : groups) {
     if (pieces.empty() || !model.call(group.calls.front()).joined()) pieces.emplace_back();
@@ -42,8 +44,8 @@ std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups, bool 
     const auto& results = model.call(piece.calls.back()).results();
     piece.flat = results.empty() || results[0].dims_size() <= 2;
     const bool convolves = BaseName(model.call(piece.calls.front())).starts_with("conv");
-    piece.in_lanes = convolves ? match && (!has_photos || !lanes_idle)
-                               : match || tuned::CanFuse(model, piece.calls.front());
+    piece.in_lanes =
+        convolves ? match && !has_photos : match || tuned::CanFuse(model, piece.calls.front());
     const bool stays = match && match->heavy && (convolves ? !has_photos : piece.flat);
     if (!stays) piece.fit = strided::FitOf(model, piece.calls);
   }

@@ -89,8 +89,7 @@ class Placer {
  private:
   void Note(const Task& task, int stage, std::optional<int> index) {
     for (int i = 0; const Operand& operand : task.op->operands) {
-      const bool needed = (task.has_backward && task.op->NeedsValues(i)) ||
-                          (task.op->serves_next && operand.read() && NextNeedsValues(stage));
+      const bool needed = task.has_backward && task.op->NeedsValues(i);
       ++i;
       if (!operand.view.present()) continue;
       Facts& facts = facts_[operand.view.buffer];
@@ -99,11 +98,6 @@ class Placer {
       facts.has_gradient = facts.has_gradient || operand.has_gradient;
       facts.needed = facts.needed || needed;
     }
-  }
-
-  bool NextNeedsValues(int stage) const {
-    const auto heavy = std::ranges::find_if(stages_[stage].body, &Op::heavy, &Task::op);
-    return heavy != stages_[stage].body.end() && heavy->has_backward && heavy->op->NeedsValues(1);
   }
 
   int64_t TileOf(const StagePlan& stage) const {

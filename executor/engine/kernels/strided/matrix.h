@@ -18,6 +18,14 @@ inline Matrix Shifted(Matrix m, int64_t i, int64_t j) {
 }
 inline float* RowOf(Matrix m, int64_t i) { return Shifted(m, i, 0).data; }
 
+inline Vec ReadOr(const float* array, Stretch s, float absent) {
+  return array != nullptr ? s.Read(array) : Splat(absent);
+}
+
+inline void EmitRow(float* row, bool accumulate, Stretch s, Vec v) {
+  if (row != nullptr) EmitFirst({.data = row, .accumulate = accumulate}, s.first, v, s.count);
+}
+
 inline Vec Max(Vec a, Vec b) { return a > b ? a : b; }
 
 // The factors by which dropout multiplies the units `first`, `first + step` and so on.

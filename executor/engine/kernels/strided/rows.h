@@ -27,14 +27,6 @@ class NormalizedRow {
   float scale_;
 };
 
-inline Vec ReadOr(const float* array, Stretch s, float absent) {
-  return array != nullptr ? s.Read(array) : Splat(absent);
-}
-
-inline void EmitRow(float* row, bool accumulate, Stretch s, Vec v) {
-  if (row != nullptr) EmitFirst({.data = row, .accumulate = accumulate}, s.first, v, s.count);
-}
-
 inline void Normalize(const RowArgs& args, const NormArgs& settings) {
   const NormArgs norm = settings;
   for (int64_t i = 0; i < args.rows; ++i) {
@@ -65,49 +57,6 @@ inline void NormalizeBackward(const RowArgs& args, const NormArgs& settings) {
       EmitRow(norm.bias_gradient, /*accumulate=*/true, s, g);
     });
   }
-}
-
-// Calls visit(first row, end, stretch) for blocks that stay in the first-level cache, so that what
-// belongs to a column stays in a register.
-template <typename F>
-[[gnu::always_inline]] inline void ForEachColumnBlock(const RowArgs& args, const F& visit) {
-  const int64_t height = args.columns > 256 ? 4 : 8;
-  for (int64_t i = 0; i < args.rows; i += height) {
-    ForEachStretch(args.columns, [&](Stretch s) { visit(i, Min(i + height, args.rows), s); });
-  }
-}
-
-inline void ScaleShift(const RowArgs& rows, const ScaleShiftArgs& settings) {
-  WithActivation(settings.activation, [args = rows, by = settings](auto value, auto /*slope*/) {
-    ForEachColumnBlock(args, [&](int64_t first, int64_t end, Stretch s) {
-      const Vec scale = s.Read(by.scale);
-      const Vec shift = s.Read(by.shift);
-      for (int64_t i = first; i < end; ++i) {
-        s.Write(args.y.data + i * args.y.row,
-                value(MulAdd(s.Read(args.x.data + i * args.x.row), scale, shift)));
-      }
-    });
-  });
-}
-
-inline void ScaleShiftBackward(const RowArgs& rows, const ScaleShiftArgs& settings) {
-  WithActivation(settings.activation, [args = rows, by = settings](auto /*value*/, auto slope) {
-    ForEachColumnBlock(args, [&](int64_t first, int64_t end, Stretch s) {
-      const Vec scale = s.Read(by.scale);
-      const Vec shift = s.Read(by.shift);
-      Vec of_scale{};
-      Vec of_shift{};
-      for (int64_t i = first; i < end; ++i) {
-        const Vec x = s.Read(args.x.data + i * args.x.row);
-        const Vec g = slope(MulAdd(x, scale, shift), s.Read(args.dy.data + i * args.dy.row));
-        EmitRow(RowOf(args.dx, i), args.accumulate, s, g * scale);
-        of_scale = MulAdd(g, x, of_scale);
-        of_shift += g;
-      }
-      EmitRow(by.scale_gradient, /*accumulate=*/true, s, of_scale);
-      EmitRow(by.shift_gradient, /*accumulate=*/true, s, of_shift);
-    });
-  });
 }
 
 inline float MaxOfRow(const float* x, int64_t n) {

@@ -2,6 +2,8 @@
 
 #include "executor/engine/kernels/strided/attention.h"
 #include "executor/engine/kernels/strided/cells.h"
+#include "executor/engine/kernels/strided/channels.h"
+#include "executor/engine/kernels/strided/depthwise.h"
 #include "executor/engine/kernels/strided/gemm.h"
 #include "executor/engine/kernels/strided/map.h"
 #include "executor/engine/kernels/strided/rows.h"
@@ -11,6 +13,8 @@
 namespace podring::kernels::PODRING_ISA {
 
 constinit const StridedTable kStridedTable = {
+    .lanes = kLanes,
+    .panel = kPanel,
     .packed_floats = PackedFloats,
     .pack = Pack,
     .gemm = Gemm,
@@ -20,6 +24,8 @@ constinit const StridedTable kStridedTable = {
     .normalize_backward = NormalizeBackward,
     .scale_shift = ScaleShift,
     .scale_shift_backward = ScaleShiftBackward,
+    .moments = Moments,
+    .moments_backward = MomentsBackward,
     .softmax = Softmax,
     .softmax_backward = SoftmaxBackward,
     .cross_entropy = CrossEntropy,
@@ -28,10 +34,12 @@ constinit const StridedTable kStridedTable = {
     .attend_backward = AttendBackward,
     .cell = Cell<false>,
     .cell_backward = Cell<true>,
-    .depthwise = DepthwiseWindows,
-    .depthwise_backward = DepthwiseWindowsBackward,
+    .depthwise = DepthwiseWindows<false>,
+    .depthwise_backward = DepthwiseWindows<true>,
     .max_pool = MaxOfWindows<false>,
     .max_pool_backward = MaxOfWindows<true>,
+    .gather_patches = GatherPatches,
+    .add_patches = AddPatches,
     .tiles = kTileKernels,
 };
 

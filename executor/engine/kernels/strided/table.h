@@ -106,13 +106,25 @@ struct NormArgs {
   float* bias_gradient;
 };
 
-// y = activation(x * scale + shift), by column. Backward adds to those gradients that are not null.
+// y = activation(x * scale + shift + residual), where `scale` and `shift` go by column. All but
+// `scale` may be null, and so may `residual` in backward if there is no activation.
 struct ScaleShiftArgs {
   Activation activation;
   const float* scale;
   const float* shift;
-  float* scale_gradient;
+  float* scale_gradient;  // Both are added to.
   float* shift_gradient;
+  Matrix residual;
+  Matrix residual_gradient;
+  bool accumulate_residual;
+};
+
+// Of each column. A gradient may be null.
+struct MomentArgs {
+  float* mean;
+  float* variance;
+  const float* mean_gradient;
+  const float* variance_gradient;
 };
 
 // Of rows of logits `x`, with one value of `y` for each. A target is a class, held as a float.
@@ -195,6 +207,19 @@ struct WindowArgs {
   float* weight_gradient;
 };
 
+// Some of the places of a window over an image, which are numbered by rows. Each has a patch of
+// [tap][channel], with a vector's room after it.
+struct PatchArgs {
+  Slide down;
+  Slide across;
+  Image image;
+  int64_t channels;
+  int64_t width;  // Places in a row.
+  int64_t first;
+  int64_t count;
+  Matrix patches;
+};
+
 // Some of an image's tiles, which are numbered by rows, and their terms as [term][tile][channel].
 inline constexpr int kWinogradTile = 4;
 inline constexpr int kWinogradTerms = 36;
@@ -205,14 +230,22 @@ struct TileArgs {
   int64_t across;  // Tiles in a row.
   int64_t first;
   int64_t count;
-  float* terms;
+  Matrix terms;  // The first of each tile.
   int64_t term_stride;
   const float* bias;  // For `output`. May be null.
 };
+// A block of k by n filters, each with its nine taps together, and their terms as [term][k][n]. The
+// rows of those are whole vectors. Along one of the block's axes, the filters follow each other.
+struct FilterArgs {
+  Matrix filters;
+  int64_t k;
+  int64_t n;
+  Matrix terms;  // The first of each filter.
+  int64_t term_stride;
+};
 struct TileKernels {
-  // Between [tap][filter] and [term][filter].
-  void (*filters)(const float* taps, int64_t filters, Sink terms);
-  void (*filters_adjoint)(const float* terms, int64_t filters, Sink taps);
+  void (*filters)(const FilterArgs&);
+  void (*filters_adjoint)(const FilterArgs&);  // It adds to the filters.
   void (*input)(const TileArgs&);
   void (*input_adjoint)(const TileArgs&);  // It adds to the image.
   void (*output)(const TileArgs&);
@@ -220,6 +253,8 @@ struct TileKernels {
 };
 
 struct StridedTable {
+  int64_t lanes;
+  int64_t panel;  // The most columns of `b` that are packed together.
   int64_t (*packed_floats)(int64_t k, int64_t n);
   // Lays out one of `parts` shares of b[k][n] as `gemm` reads it fastest.
   void (*pack)(Matrix b, int64_t k, int64_t n, float* packed, int part, int parts);
@@ -232,6 +267,8 @@ struct StridedTable {
   void (*normalize_backward)(const RowArgs&, const NormArgs&);
   void (*scale_shift)(const RowArgs&, const ScaleShiftArgs&);
   void (*scale_shift_backward)(const RowArgs&, const ScaleShiftArgs&);
+  void (*moments)(const RowArgs&, const MomentArgs&);
+  void (*moments_backward)(const RowArgs&, const MomentArgs&);
   void (*softmax)(const RowArgs&, bool logarithm);
   void (*softmax_backward)(const RowArgs&, bool logarithm);
   void (*cross_entropy)(const RowArgs&, const CrossEntropyArgs&);
@@ -249,6 +286,8 @@ struct StridedTable {
   void (*depthwise_backward)(const WindowArgs&);
   void (*max_pool)(const WindowArgs&);
   void (*max_pool_backward)(const WindowArgs&);
+  void (*gather_patches)(const PatchArgs&);
+  void (*add_patches)(const PatchArgs&);  // To the image.
   TileKernels tiles;
 };
 

@@ -1,4 +1,4 @@
-// Depthwise convolution and max pooling, a few vectors of channels at a time.
+// Windows over an image: their maxima, and their patches as rows of a matrix.
 #pragma once
 
 #include "executor/engine/kernels/strided/matrix.h"
@@ -50,44 +50,6 @@ template <int kMostVectors, typename F>
   }
 }
 
-[[gnu::flatten]] inline void DepthwiseWindows(const WindowArgs& args) {
-  const float* x = args.x.data;
-  const float* weights = args.weights;
-  const int64_t channels = args.channels;
-  ForEachWindow<4>(args, [&]<int kVectors>(int64_t pixel, Stretch s, const auto& for_each_tap) {
-    Vec sums[kVectors] = {};
-    for_each_tap([&](int64_t at, int64_t tap) {
-      for (int v = 0; v < kVectors; ++v) {
-        sums[v] = MulAdd(s.Read(x + at + v * kLanes), s.Read(weights + tap * channels + v * kLanes),
-                         sums[v]);
-      }
-    });
-    for (int v = 0; v < kVectors; ++v) s.Write(args.y.data + pixel + v * kLanes, sums[v]);
-  });
-}
-
-[[gnu::flatten]] inline void DepthwiseWindowsBackward(const WindowArgs& args) {
-  const float* x = args.x.data;
-  const float* weights = args.weights;
-  float* dx = args.x_gradient;
-  float* dw = args.weight_gradient;
-  const int64_t channels = args.channels;
-  ForEachWindow<4>(args, [&]<int kVectors>(int64_t pixel, Stretch s, const auto& for_each_tap) {
-    Vec dy[kVectors];
-    for (int v = 0; v < kVectors; ++v) dy[v] = s.Read(args.y_gradient + pixel + v * kLanes);
-    const auto add = [&](float* to, const float* factors) {
-      for (int v = 0; v < kVectors; ++v) {
-        s.Write(to + v * kLanes,
-                MulAdd(dy[v], s.Read(factors + v * kLanes), s.Read(to + v * kLanes)));
-      }
-    };
-    for_each_tap([&](int64_t at, int64_t tap) {
-      if (dx != nullptr) add(dx + at, weights + tap * channels);
-      if (dw != nullptr) add(dw + tap * channels, x + at);
-    });
-  });
-}
-
 // As in PyTorch, the first of equal values wins, and NaN wins over all.
 template <bool kBackward>
 [[gnu::flatten]] void MaxOfWindows(const WindowArgs& args) {
@@ -117,6 +79,59 @@ template <bool kBackward>
         s.Write(to, s.Read(to) + (winners[v] == static_cast<int>(tap) ? most[v] : Vec{}));
       }
     });
+  });
+}
+
+// Calls visit(pixels, values of the patch, floats) for each run of a patch, in order. The pixels
+// are null for padding.
+template <typename F>
+[[gnu::always_inline]] inline void ForEachPatchRun(const PatchArgs& given, const F& visit) {
+  const PatchArgs args = given;
+  const int64_t step = args.across.dilation * args.image.pixel;
+  const int64_t patch_row = args.across.size * args.channels;
+  int64_t i = args.first / args.width;
+  int64_t j = args.first % args.width;
+  for (int64_t place = 0; place < args.count; ++place) {
+    const TapRange rows(args.down, i, args.image.height);
+    const TapRange columns(args.across, j, args.image.width);
+    const int64_t taps = step == args.channels ? columns.end - columns.first : 1;  // Of a run.
+    float* patch = args.patches.data + place * args.patches.row;
+    for (int64_t r = 0; r < args.down.size; ++r, patch += patch_row) {
+      const int64_t corner = (rows.origin + r * args.down.dilation) * args.image.row +
+                             columns.origin * args.image.pixel;
+      if (r < rows.first || r >= rows.end) {
+        visit(nullptr, patch, patch_row);
+        continue;
+      }
+      if (taps == args.across.size && columns.end - columns.first == taps) {
+        visit(args.image.data + corner, patch, patch_row);
+        continue;
+      }
+      visit(nullptr, patch, columns.first * args.channels);
+      for (int64_t c = columns.first; c < columns.end; c += taps) {
+        visit(args.image.data + corner + c * step, patch + c * args.channels, taps * args.channels);
+      }
+      visit(nullptr, patch + columns.end * args.channels, patch_row - columns.end * args.channels);
+    }
+    if (++j == args.width) j = 0, ++i;
+  }
+}
+
+// It stores whole vectors, since the next run overwrites what is too much.
+[[gnu::flatten]] inline void GatherPatches(const PatchArgs& args) {
+  ForEachPatchRun(args, [](const float* pixels, float* patch, int64_t floats) {
+    if (pixels == nullptr) {
+      ForEachStretch(floats, [&](Stretch s) { Store(patch + s.first, Vec{}); });
+    } else {
+      ForEachStretch(floats, [&](Stretch s) { Store(patch + s.first, s.Read(pixels)); });
+    }
+  });
+}
+
+[[gnu::flatten]] inline void AddPatches(const PatchArgs& args) {
+  ForEachPatchRun(args, [](float* pixels, const float* patch, int64_t floats) {
+    if (pixels == nullptr) return;
+    ForEachStretch(floats, [&](Stretch s) { s.Write(pixels, s.Read(pixels) + s.Read(patch)); });
   });
 }
 

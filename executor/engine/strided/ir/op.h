@@ -132,8 +132,7 @@ class Op {
 
   std::vector<Operand> operands;  // Its result comes first, and then its main input.
   std::string layer;              // The module that it comes from.
-  // Whether it only spreads out the input of the next heavy op. It then belongs to that op's stage,
-  // and backward runs it again.
+  // Whether it belongs to the stage of the next heavy op, whose backward then runs it again.
   bool serves_next = false;
 
  protected:

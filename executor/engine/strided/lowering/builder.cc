@@ -212,6 +212,12 @@ View Builder::Affine(const View& x, double scale, double shift) {
 
 View Builder::Add(const View& x, const View& y, double y_scale) {
   if (y.rank() == 0 && ConstantIn(y)) return Affine(x, 1, y_scale * *ConstantIn(y));
+  if (y_scale == 1) {
+    // The later one's sources are the likelier to be in the cache.
+    const auto [earlier, later] = std::minmax(x, y);
+    if (const std::optional<View> fused = AddToScaled(later, earlier)) return *fused;
+    if (const std::optional<View> fused = AddToScaled(earlier, later)) return *fused;
+  }
   const View result = Map({.code = Function::kAdd, .scale = static_cast<float>(y_scale)}, x, y);
   if (y_scale == 1) {
     NoteBias(y, x, result);
@@ -222,6 +228,8 @@ View Builder::Add(const View& x, const View& y, double y_scale) {
 
 View Builder::Multiply(const View& x, const View& y) {
   if (y.rank() == 0 && ConstantIn(y)) return Affine(x, *ConstantIn(y));
+  if (const std::optional<View> gated = GateChannels(x, y)) return *gated;
+  if (const std::optional<View> gated = GateChannels(y, x)) return *gated;
   return Map({.code = Function::kMultiply}, x, y);
 }
 
@@ -232,11 +240,8 @@ View Builder::Divide(const View& x, const View& y) {
 
 View Builder::Unary(kernels::Instruction::Code code, const View& x,
                     kernels::Activation activation) {
-  const auto found = scalings_.find(x.buffer);
-  if (code == kernels::Instruction::kActivation && found != scalings_.end() &&
-      found->second.result == x) {
-    const Scaling scaling = found->second;
-    return ScaleChannels(scaling.x, scaling.scale, scaling.shift, activation);
+  if (code == kernels::Instruction::kActivation) {
+    if (const std::optional<View> fused = ActivateScaled(x, activation)) return *fused;
   }
   return Map({.code = Function::kUnary, .unary = {.code = code, .activation = activation}}, x);
 }
@@ -281,19 +286,7 @@ View Builder::Reduce(const Function& function, View a, View b, std::span<const i
 }
 
 View Builder::Sum(const View& x, std::span<const int> axes, double scale) {
-  return Reduce({.scale = static_cast<float>(scale)}, x, {}, axes, /*batch=*/false);
-}
-
-// The deviations add up to 0, and so does the gradient that they would give the mean.
-View Builder::SumOfDeviations(const View& x, const View& mean, std::span<const int> axes,
-                              double scale) {
-  View spread = Detached(mean);
-  for (const int axis : axes) {
-    const Dim own = std::exchange(spread.dims[axis], Unordered(x).dims[axis]);
-    std::ranges::replace_if(spread.dims[axis], &Factor::batch, own.empty() ? Factor() : own[0]);
-  }
-  return Reduce({.code = Function::kDeviation, .scale = static_cast<float>(scale)}, x, spread, axes,
-                /*batch=*/false);
+  return Affine(Reduce({}, x, {}, axes, /*batch=*/false), scale);
 }
 
 View Builder::BatchMean(const Function& function, const View& a, const View& b) {

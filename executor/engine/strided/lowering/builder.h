@@ -55,13 +55,16 @@ class Builder {
   View Fill(const View& x, const View& mask, double value);
   View Dropout(const View& x, const DropoutSpec& dropout);
 
-  // activation(x * scale + shift), where the last two vary only by sample and by channel.
-  View ScaleChannels(const View& x, const View& scale, const View& shift,
-                     kernels::Activation activation = {});
+  // x * scale + shift, where the last two vary only by sample and by channel.
+  View ScaleChannels(const View& x, const View& scale, const View& shift);
 
   // These keep the axes, with a length of 1. Of one that has the batch, that remains.
   View Sum(const View& x, std::span<const int> axes, double scale = 1);
-  View SumOfDeviations(const View& x, const View& mean, std::span<const int> axes, double scale);
+  struct Moments {
+    View mean;
+    View variance;
+  };
+  Moments MomentsOf(const View& x, std::span<const int> axes);
   // The mean over all samples of function(a, b), which ends a stage.
   View BatchMean(const Function& function, const View& a, const View& b = {});
 
@@ -75,12 +78,11 @@ class Builder {
   View Matmul(const View& a, const View& b);  // Of two or more dimensions each.
   View Conv1d(const View& x, const View& weight, const View& bias, kernels::Slide window,
               int64_t length);
-  View Conv2d(const View& x, const View& weight, const View& bias, Window2d window, int64_t height,
+  View Conv2d(const View& x, View weight, const View& bias, Conv2dSpec spec, int64_t height,
               int64_t width);
   // Depthwise convolution, or max pooling if the weight is absent.
   View Windows(const View& x, const View& weight, Window2d window, int64_t height, int64_t width);
-  // Of an image with zeros around it, as [image, height, width, channel, down, across].
-  View Patches(const View& x, Window2d window, int64_t height, int64_t width);
+  View Resample(const View& x, int axis, Resampling outputs);
   View Attention(Scores scores, const View& value);
 
   // One direction of one layer. The input is [sequence, time, feature], and a state
@@ -115,9 +117,7 @@ class Builder {
   };
   struct Scaling {
     View result;
-    View x;
-    View scale;
-    View shift;
+    ScaleShift terms;
   };
   struct PartialAttention {
     View result;
@@ -130,9 +130,18 @@ class Builder {
   View Apply(const MapSpec& spec, View a, View b = {}, View c = {});
   View Reduce(const Function& function, View a, View b, std::span<const int> axes, bool batch);
   View AsPixels(const View& x);
+  View MergeGroups(const View& weight, int64_t& groups);
   View AllocatePixels(const View& like, int64_t height, int64_t width, int64_t channels);
   View AsMatrix(const View& x);
   View AsVector(const View& x, int64_t size);
+
+  // In channels.cc. The last three give nothing unless that saves a pass over a channels-last `x`.
+  bool IsChannelsLast(const View& x) const;
+  const ScaleShift* ScalingBehind(const View& x) const;
+  View EmitScaleShift(ScaleShift terms);
+  std::optional<View> ActivateScaled(const View& x, kernels::Activation activation);
+  std::optional<View> AddToScaled(const View& x, const View& residual);
+  std::optional<View> GateChannels(const View& x, const View& gate);
 
   // In attention.cc. Each of the first five notes that `result` is a further step from scores `x`.
   void NoteScale(const View& x, double scale, const View& result);

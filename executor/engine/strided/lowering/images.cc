@@ -1,6 +1,8 @@
 // Builder's ops on images, which it keeps channels-last.
 #include <algorithm>
 #include <array>
+#include <ranges>
+#include <utility>
 
 #include "executor/engine/strided/lowering/builder.h"
 
@@ -11,21 +13,24 @@ constexpr std::array kChannelsLast = {0, 2, 3, 1};
 constexpr std::array kChannelsFirst = {0, 3, 1, 2};
 
 // In the time of one multiplication, for one pair of channels and all three products.
-bool WinogradPays(const View& x, const View& weight, Window2d window, int64_t height, int64_t width,
+bool WinogradPays(const Conv2dSpec& spec, const View& weight, int64_t height, int64_t width,
                   int64_t samples) {
-  constexpr double kFilterTime = 5000;   // For its terms to pass through memory in each step.
-  constexpr double kChannelTime = 2500;  // For a tile's transforms, on either side.
+  constexpr double kFilterTime = 600;    // For its transforms.
+  constexpr double kChannelTime = 1000;  // For a tile's transforms, on either side.
+  constexpr double kPatchTime = 100;     // To move an input channel's part of a pixel's patch.
   const auto is_plain = [](kernels::Slide s) {
     return s.size == 3 && s.stride == 1 && s.dilation == 1;
   };
-  if (!is_plain(window.down) || !is_plain(window.across) || x.dim(0).size() != 1 || !x.HasBatch()) {
+  const int64_t in = weight.size(1);
+  const int64_t out = weight.size(0) / spec.groups;
+  if (spec.transposed || !is_plain(spec.window.down) || !is_plain(spec.window.across) ||
+      std::min(in, out) < 8) {
     return false;
   }
   const int64_t tiles =
       CeilDiv(height, kernels::kWinogradTile) * CeilDiv(width, kernels::kWinogradTile);
-  const double each =
-      3 * kernels::kWinogradTerms + kChannelTime / weight.size(0) + kChannelTime / weight.size(1);
-  return each * tiles + kFilterTime / samples < 3.0 * 9 * height * width;
+  const double each = 3 * kernels::kWinogradTerms + kChannelTime / out + kChannelTime / in;
+  return each * tiles + kFilterTime / samples < (3 * 9 + kPatchTime / out) * height * width;
 }
 
 }  // namespace
@@ -42,61 +47,50 @@ View Builder::AllocatePixels(const View& like, int64_t height, int64_t width, in
   return Allocate(shape);
 }
 
-View Builder::Patches(const View& x, Window2d window, int64_t height, int64_t width) {
-  View patches = AsPixels(x);
-  const auto after = [&](int axis, kernels::Slide slide, int64_t places) {
-    const int64_t read = (places - 1) * slide.stride + (slide.size - 1) * slide.dilation + 1;
-    return read - slide.padding - patches.size(axis);
-  };
-  const std::array<int64_t, 2> ends = {after(1, window.down, height),
-                                       after(2, window.across, width)};
-  if (window.down.padding > 0 || window.across.padding > 0 || std::ranges::max(ends) > 0) {
-    const View framed = AllocatePixels(
-        patches, window.down.padding + patches.size(1) + std::max<int64_t>(ends[0], 0),
-        window.across.padding + patches.size(2) + std::max<int64_t>(ends[1], 0), patches.size(3));
-    View rest = framed;
-    for (const int axis : {1, 2}) {
-      const int64_t before = (axis == 1 ? window.down : window.across).padding;
-      const int64_t end = before + patches.size(axis);
-      if (before > 0) Copy(Constant(0), Sliced(rest, axis, 0, before));
-      if (end < rest.size(axis)) Copy(Constant(0), Sliced(rest, axis, end, rest.size(axis) - end));
-      rest = Sliced(rest, axis, before, patches.size(axis));
-    }
-    Copy(patches, rest);
-    patches = framed;
-  }
-  patches = Unfold(patches, 1, window.down.size, window.down.stride, window.down.dilation);
-  patches = Unfold(patches, 2, window.across.size, window.across.stride, window.across.dilation);
-  return Sliced(Sliced(patches, 1, 0, height), 2, 0, width);
+// Narrow groups would leave lanes idle, so neighbours become one, with zeros off its diagonal.
+View Builder::MergeGroups(const View& weight, int64_t& groups) {
+  constexpr int64_t kWide = 16;
+  const int64_t out = weight.size(0) / groups;
+  const int64_t in = weight.size(1);
+  int64_t merged = 1;
+  while (2 * merged * std::max(in, out) <= kWide && groups % (2 * merged) == 0) merged *= 2;
+  if (merged == 1) return weight;
+  groups /= merged;
+  const int64_t taps = weight.size(2) * weight.size(3);
+  const View wide = AddBuffer({}, {{groups}, {merged}, {out}, {merged}, {in * taps}});
+  Copy(Constant(0), wide);
+  View diagonal = Selected(wide, 3, 0);
+  diagonal.dims[1] = DimOf(merged, wide.stride(1) + wide.stride(3));
+  Copy(Reshape(weight, diagonal.extents()), diagonal);
+  return Reshape(wide, {{weight.size(0)}, {merged * in}, {weight.size(2)}, {weight.size(3)}});
 }
 
-View Builder::Conv2d(const View& x, const View& weight, const View& bias, Window2d window,
-                     int64_t height, int64_t width) {
-  Require(weight.rank() == 4 && !weight.HasBatch() && x.size(1) == weight.size(1));
-  const int64_t out = weight.size(0);
-  if (WinogradPays(x, weight, window, height, width, options_.capacity)) {
-    const View pixels = AsPixels(x);
-    const View taps = DenseCopy(Permuted(weight, std::array{2, 3, 0, 1}));
-    const View terms = AddBuffer({}, {{kernels::kWinogradTerms}, {out}, {weight.size(1)}});
-    Emit(MakeFilterTerms(taps, terms));
-    const View y = AllocatePixels(pixels, height, width, out);
-    Emit(MakeWinograd(window, pixels, terms, AsVector(bias, out), y));
-    return Permuted(y, kChannelsFirst);
+View Builder::Conv2d(const View& x, View weight, const View& bias, Conv2dSpec spec, int64_t height,
+                     int64_t width) {
+  Require(weight.rank() == 4 && !weight.HasBatch() && spec.groups >= 1 &&
+          weight.size(0) % spec.groups == 0);
+  // The window moves over the channels of the weight's second axis.
+  const int64_t filters = weight.size(0);
+  const int64_t channels = weight.size(1) * spec.groups;
+  const int64_t out = spec.transposed ? channels : filters;
+  Require(x.size(1) == (spec.transposed ? filters : channels));
+  const View pixels = spec.transposed ? Dense(AsPixels(x)) : AsPixels(x);
+  const auto is_point = [](kernels::Slide s) { return s.size * s.stride == 1 && s.padding == 0; };
+  if (is_point(spec.window.down) && is_point(spec.window.across) && spec.groups == 1 &&
+      !spec.transposed) {
+    return Permuted(Linear(pixels, Reshape(weight, {{out}, {channels}}), bias), kChannelsFirst);
   }
 
-  // A linear layer on the patches. Either they or the weights are reordered, whichever are fewer.
-  const bool by_tap = height * width * options_.capacity > out;
-  const int64_t size = weight.SampleSize() / out;
-  const View matrix = Reshape(by_tap ? Permuted(weight, kChannelsLast) : weight, {{out}, {size}});
-  AsPixels(x);  // Any change of layout comes before the ops that backward runs again.
-  const size_t first_op = program_.ops.size();
-  View patches = Patches(x, window, height, width);
-  if (by_tap) patches = MovedLast(patches, 3);
-  if (window.down.stride > 1 || size > weight.size(1)) patches = DenseCopy(patches);
-  for (size_t i = first_op; i < program_.ops.size(); ++i) program_.ops[i]->serves_next = true;
-  Extents rows = Leading(patches, 3).extents();
-  rows.push_back({size});
-  return Permuted(Linear(Reshape(patches, rows), matrix, bias), kChannelsFirst);
+  weight = MergeGroups(weight, spec.groups);
+  const View y = AllocatePixels(pixels, height, width, out);
+  if (WinogradPays(spec, weight, height, width, options_.capacity)) {
+    Emit(MakeWinograd(spec.window, pixels, Dense(weight), AsVector(bias, out), y));
+  } else {
+    const View by_tap = DenseCopy(Permuted(weight, std::array{2, 3, 1, 0}));
+    const View matrix = Reshape(by_tap, {{weight.SampleSize() / filters}, {filters}});
+    Emit(MakeConv2d(spec, pixels, matrix, AsVector(bias, out), y));
+  }
+  return Simplified(Permuted(y, kChannelsFirst));
 }
 
 View Builder::Windows(const View& x, const View& weight, Window2d window, int64_t height,
@@ -106,6 +100,23 @@ View Builder::Windows(const View& x, const View& weight, Window2d window, int64_
   const View y = AllocatePixels(pixels, height, width, pixels.size(3));
   Emit(MakeWindows(window, pixels, taps, y));
   return Simplified(Permuted(y, kChannelsFirst));
+}
+
+View Builder::Resample(const View& x, int axis, Resampling outputs) {
+  const auto is_identity = [&](int64_t i) {
+    return outputs[i].size() == 1 && outputs[i][0].index == i && outputs[i][0].weight == 1;
+  };
+  if (std::ssize(outputs) == x.size(axis) &&
+      std::ranges::all_of(std::views::iota(int64_t{0}, x.size(axis)), is_identity)) {
+    return x;
+  }
+  Require(axis >= 2 || x.rank() < 3);
+  const View source = Plain(x.rank() >= 3 ? Contiguous(x, 1) : x, axis);
+  View shape = source;
+  shape.dims[axis] = DimOf(std::ssize(outputs), source.size(axis) > 1 ? source.stride(axis) : 0);
+  const View y = Allocate(shape);
+  Emit(MakeResample(std::move(outputs), MovedLast(source, axis), MovedLast(y, axis)));
+  return Simplified(y);
 }
 
 }  // namespace podring::strided

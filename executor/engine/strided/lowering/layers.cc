@@ -51,26 +51,6 @@ View Builder::Norm(bool centers, double epsilon, const View& x, const View& weig
   return Simplified(y);
 }
 
-View Builder::ScaleChannels(const View& x, const View& scale, const View& shift,
-                            kernels::Activation activation) {
-  const bool has_rows = x.SampleSize() > x.size(0) * x.size(1);
-  if (!has_rows || !IsPlain(x.dim(1)) || x.size(1) == 1 || x.stride(1) != 1 ||
-      !IsDense(MovedLast(x, 1))) {
-    return Map({.code = Function::kMultiplyAdd}, x, scale, shift);
-  }
-  View rows = MovedLast(x, 1);
-  View factors = Contiguous(MovedLast(scale, 1), -1);
-  View terms = Contiguous(MovedLast(shift, 1), -1);
-  Align(std::array{&rows, &factors, &terms}, /*own=*/1);
-  const View y = AllocateRows(rows, x.size(1));
-  Emit(MakeScaleShift(activation, rows, factors, terms, y));
-  View result = Leading(Simplified(y), 1);
-  result.dims.insert(result.dims.begin() + 1, y.dims.back());
-  if (activation.kind == kernels::Activation::kIdentity)
-    scalings_[result.buffer] = {result, x, scale, shift};
-  return result;
-}
-
 View Builder::Softmax(const View& x, bool logarithm) {
   const View rows = Contiguous(x, -1);
   const View y = AllocateRows(rows, rows.size(-1));

@@ -16,8 +16,8 @@ namespace {
 const Rule& RuleFor(const proto::Call& call) {
   static const auto rules = [] {
     std::map<std::string_view, const Rule*> by_name;
-    for (const auto family :
-         {ShapeRules(), ElementwiseRules(), ReductionRules(), LayerRules(), WindowRules()}) {
+    for (const auto family : {ShapeRules(), ElementwiseRules(), ReductionRules(), LayerRules(),
+                              WindowRules(), ResamplingRules()}) {
       for (const Rule& rule : family) {
         for (const std::string_view name : absl::StrSplit(rule.names, ' ')) by_name[name] = &rule;
       }

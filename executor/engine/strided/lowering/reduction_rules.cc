@@ -8,6 +8,7 @@ namespace podring::strided {
 namespace {
 
 using Code = kernels::Instruction::Code;
+using Moments = Builder::Moments;
 using Axes = std::vector<int>;
 
 Axes AllBut(const View& x, std::initializer_list<int> kept) {
@@ -29,18 +30,6 @@ void RequireWithinSample(const View& x, const Axes& axes) {
   for (const int axis : axes) Require(!ExtentOf(x.dim(axis)).batch);
 }
 
-struct Moments {
-  View mean;
-  View variance;
-};
-
-Moments MomentsOf(Builder& b, const View& x, const Axes& axes, double correction = 0) {
-  const double count = CountAlong(x, axes);
-  Require(count > correction);
-  const View mean = b.Sum(x, axes, 1 / count);
-  return {mean, b.SumOfDeviations(x, mean, axes, 1 / (count - correction))};
-}
-
 Views Sum(Builder& b, const Call& c) {
   const View x = c.Self();
   const Axes axes = c.Axes("dim", x.rank());
@@ -55,7 +44,10 @@ Views Spread(Builder& b, const Call& c) {
   const double correction = c.Has("unbiased")     ? c.Number("unbiased")
                             : c.Has("correction") ? c.Number("correction")
                                                   : 1;
-  const View variance = b.Reshape(MomentsOf(b, x, axes, correction).variance, c.Result());
+  const double count = CountAlong(x, axes);
+  Require(count > correction);
+  const View variance =
+      b.Reshape(b.Affine(b.MomentsOf(x, axes).variance, count / (count - correction)), c.Result());
   return {c.Is({"var"}) ? variance : b.Unary(Code::kNorm, variance)};
 }
 
@@ -100,7 +92,7 @@ Views InstanceNorm(Builder& b, const Call& c) {
   const View x = c.Self();
   Require(!c.Has("running_mean"));
   RequireWithinSample(x, AllBut(x, {0}));
-  return {Standardize(b, c, x, MomentsOf(b, x, AllBut(x, {0, 1})))};
+  return {Standardize(b, c, x, b.MomentsOf(x, AllBut(x, {0, 1})))};
 }
 
 Views GroupNorm(Builder& b, const Call& c) {
@@ -112,9 +104,9 @@ Views GroupNorm(Builder& b, const Call& c) {
   split.at(1).size /= groups.size;
   split.insert(split.begin() + 1, groups);
   // Each channel's moments come first, since those are sums of whole vectors.
-  const Moments each = MomentsOf(b, x, AllBut(x, {0, 1}));
+  const Moments each = b.MomentsOf(x, AllBut(x, {0, 1}));
   const Extents by_channel(split.begin(), split.begin() + 3);
-  const Moments between = MomentsOf(b, b.Reshape(each.mean, by_channel), {2});
+  const Moments between = b.MomentsOf(b.Reshape(each.mean, by_channel), Axes{2});
   const View within = b.Sum(b.Reshape(each.variance, by_channel), Axes{2},
                             1.0 / static_cast<double>(split[2].size));
   const auto spread = [&](const View& v) {
@@ -133,7 +125,7 @@ Views BatchNorm(Builder& b, const Call& c) {
   }
   Require(x.HasBatch());
   const Axes axes = AllBut(x, {1});
-  const Moments each = MomentsOf(b, x, axes);
+  const Moments each = b.MomentsOf(x, axes);
   const View mean = b.BatchMean({}, each.mean);
   const View between =
       b.BatchMean({.code = kernels::Function::kDeviation}, each.mean, Detached(mean));

@@ -15,6 +15,15 @@ Extents ExtentsOf(const proto::Value& value) {
   return extents;
 }
 
+std::vector<WeightedInput> MeanOf(Range inputs, int64_t divisor) {
+  Require(!inputs.empty());
+  std::vector<WeightedInput> terms;
+  for (int64_t i = inputs.begin; i < inputs.end; ++i) {
+    terms.push_back({.index = i, .weight = 1 / static_cast<float>(divisor)});
+  }
+  return terms;
+}
+
 Views Call::Tensors(std::string_view name) const {
   if (!Arg(name).has_list()) return {Tensor(name)};
   Views views;

@@ -19,6 +19,9 @@ using Views = std::vector<View>;
 // Throws Unsupported unless each dimension is fixed, or a multiple of the batch.
 Extents ExtentsOf(const proto::Value& value);
 
+// The sum of some neighbouring inputs, over `divisor`.
+std::vector<WeightedInput> MeanOf(Range inputs, int64_t divisor);
+
 // A call, as a rule sees it. Arguments go by the names in its schema. A method throws Unsupported
 // if one is not of the kind that it reads.
 class Call {
@@ -84,5 +87,6 @@ std::span<const Rule> ElementwiseRules();
 std::span<const Rule> ReductionRules();
 std::span<const Rule> LayerRules();
 std::span<const Rule> WindowRules();
+std::span<const Rule> ResamplingRules();
 
 }  // namespace podring::strided

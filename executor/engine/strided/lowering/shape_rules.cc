@@ -114,16 +114,27 @@ View PadWithItself(Builder& b, const View& x, int axis, int64_t before, int64_t 
   return b.Join(parts, axis);
 }
 
+View Reflect(Builder& b, const View& x, int axis, int64_t before, int64_t after) {
+  const int64_t last = x.size(axis) - 1;
+  Require(std::min(before, after) >= 0 && std::max(before, after) <= last);
+  Resampling outputs;
+  for (int64_t i = -before; i <= last + after; ++i) {
+    outputs.push_back({{.index = i > last ? 2 * last - i : std::abs(i)}});
+  }
+  return b.Resample(x, axis, std::move(outputs));
+}
+
 Views Pad(Builder& b, const Call& c) {
   const std::vector<int64_t> sizes = c.Integers("pad");
   const std::string mode = c.Has("mode") ? c.Arg("mode").text() : "constant";
   const auto value = static_cast<float>(c.Has("value") ? c.Number("value") : 0);
   View x = c.Self();
-  Require(std::ssize(sizes) <= 2 * x.rank() && mode != "reflect");
+  Require(std::ssize(sizes) <= 2 * x.rank());
   for (int i = 0; i + 1 < std::ssize(sizes); i += 2) {
     const int axis = x.rank() - 1 - i / 2;
-    x = mode == "constant" ? b.Pad(x, axis, sizes[i], sizes[i + 1], value)
-                           : PadWithItself(b, x, axis, sizes[i], sizes[i + 1], mode == "circular");
+    x = mode == "constant"  ? b.Pad(x, axis, sizes[i], sizes[i + 1], value)
+        : mode == "reflect" ? Reflect(b, x, axis, sizes[i], sizes[i + 1])
+                            : PadWithItself(b, x, axis, sizes[i], sizes[i + 1], mode == "circular");
   }
   return {x};
 }

@@ -57,11 +57,26 @@ struct Window2d {
 // The next three take images as [image, height, width, channel], with contiguous channels.
 // Depthwise convolution by the dense weight[tap..., channel], or max pooling if that is absent.
 OpPointer MakeWindows(Window2d window, const View& x, const View& weight, const View& y);
-// From the dense taps[3, 3, n, k] to terms[term, n, k].
-OpPointer MakeFilterTerms(const View& taps, const View& terms);
-// A 3x3 convolution with one image in each sample, into a dense `y`.
-OpPointer MakeWinograd(Window2d window, const View& x, const View& terms, const View& bias,
+// A 3x3 convolution by the dense weight[n, k, 3, 3], which tells the groups, into a dense `y`.
+OpPointer MakeWinograd(Window2d window, const View& x, const View& weight, const View& bias,
                        const View& y);
+struct Conv2dSpec {
+  Window2d window;
+  int64_t groups = 1;
+  bool transposed = false;  // The window then moves over `y`, and `x` is dense.
+};
+// Into a dense `y`. The weight is [tap * channel of a group, filter], with contiguous filters.
+OpPointer MakeConv2d(const Conv2dSpec& spec, const View& x, const View& weight, const View& bias,
+                     const View& y);
+
+struct WeightedInput {
+  int64_t index = 0;
+  float weight = 1;
+};
+// For each output, the inputs that it sums: at least one.
+using Resampling = std::vector<std::vector<WeightedInput>>;
+// Along the last dimension, which is plain. The others are aligned.
+OpPointer MakeResample(Resampling outputs, const View& x, const View& y);
 
 // Of the last two dimensions, one of which is contiguous in each view. The others are aligned.
 OpPointer MakeMatmul(const View& a, const View& b, const View& c);
@@ -69,9 +84,19 @@ OpPointer MakeMatmul(const View& a, const View& b, const View& c);
 // These work along the last dimension, which is contiguous.
 OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weight, const View& bias,
                    const View& y);
-// All four are aligned, and `scale` and `shift` repeat along the innermost run of rows.
-OpPointer MakeScaleShift(kernels::Activation activation, const View& x, const View& scale,
-                         const View& shift, const View& y);
+// activation(x * scale + shift + residual), where `scale` and `shift` repeat along the innermost
+// run of rows. `shift` and `residual` may be absent.
+struct ScaleShift {
+  View x;
+  View scale;
+  View shift;
+  View residual;
+  kernels::Activation activation;
+};
+// All views are aligned, like the next op's.
+OpPointer MakeScaleShift(const ScaleShift& terms, const View& y);
+// Over the innermost run of rows, along which `mean` and `variance` repeat.
+OpPointer MakeMoments(const View& x, const View& mean, const View& variance);
 OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y);
 // The last three have a length of 1 there.
 OpPointer MakeCrossEntropy(int64_t ignored, float smoothing, const View& x, const View& targets,

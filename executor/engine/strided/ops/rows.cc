@@ -71,37 +71,72 @@ class Norm final : public RowOp {
   float epsilon_;
 };
 
-class ScaleShift final : public RowOp {
+class ScaleShiftOp final : public RowOp {
  public:
-  ScaleShift(kernels::Activation activation, const View& x, const View& scale, const View& shift,
-             const View& y)
+  ScaleShiftOp(const ScaleShift& terms, const View& y)
       : RowOp({{y, Operand::kOutput},
-               {x},
-               {scale, Operand::kAddedInput},
-               {shift, Operand::kAddedInput}},
-              /*aligned=*/4),
-        activation_(activation) {}
+               {terms.x},
+               {terms.scale, Operand::kAddedInput},
+               {terms.shift, Operand::kAddedInput},
+               {terms.residual}},
+              /*aligned=*/5),
+        activation_(terms.activation) {}
 
-  std::string name() const override { return "norm"; }
-  bool NeedsValues(int operand) const override { return operand != kY; }
+  std::string name() const override { return view(kShift).present() ? "norm" : "gate"; }
+  bool NeedsValues(int operand) const override {
+    if (operand != kResidual) return operand != kY;
+    return activation_.kind != kernels::Activation::kIdentity;
+  }
 
-  void Forward(const Frame& frame) override { Run(frame, frame.kernels.scale_shift); }
-  void Backward(const Frame& frame) override { Run(frame, frame.kernels.scale_shift_backward); }
+  void Forward(const Frame& frame) override { Run(frame, frame.kernels.scale_shift, true); }
+  void Backward(const Frame& frame) override {
+    Run(frame, frame.kernels.scale_shift_backward, NeedsValues(kResidual));
+  }
 
  private:
-  enum { kScale = 2, kShift };
+  enum { kScale = 2, kShift, kResidual };
 
-  void Run(const Frame& frame, decltype(kernels::StridedTable::scale_shift) kernel) {
+  void Run(const Frame& frame, decltype(kernels::StridedTable::scale_shift) kernel,
+           bool reads_residual) {
+    const Operand& residual = operands[kResidual];
     ForEachBlock(frame, [&](const kernels::RowArgs& rows, const Loops::Block& block) {
       kernel(rows, {.activation = activation_,
                     .scale = block.At(kScale, frame.Values(operands[kScale])),
                     .shift = block.At(kShift, frame.Values(operands[kShift])),
                     .scale_gradient = block.At(kScale, frame.Gradient(operands[kScale])),
-                    .shift_gradient = block.At(kShift, frame.Gradient(operands[kShift]))});
+                    .shift_gradient = block.At(kShift, frame.Gradient(operands[kShift])),
+                    .residual =
+                        block.RowsOf(kResidual, reads_residual ? frame.Values(residual) : nullptr),
+                    .residual_gradient = block.RowsOf(kResidual, frame.Gradient(residual)),
+                    .accumulate_residual = residual.accumulate});
     });
   }
 
   kernels::Activation activation_;
+};
+
+class MomentsOp final : public RowOp {
+ public:
+  MomentsOp(const View& x, const View& mean, const View& variance)
+      : RowOp({{mean, Operand::kOutput}, {x}, {variance, Operand::kOutput}}, /*aligned=*/3) {}
+
+  std::string name() const override { return "moments"; }
+  bool NeedsValues(int operand) const override { return operand != kVariance; }
+
+  void Forward(const Frame& frame) override { Run(frame, frame.kernels.moments); }
+  void Backward(const Frame& frame) override { Run(frame, frame.kernels.moments_backward); }
+
+ private:
+  enum { kVariance = 2 };
+
+  void Run(const Frame& frame, decltype(kernels::StridedTable::moments) kernel) {
+    ForEachBlock(frame, [&](const kernels::RowArgs& rows, const Loops::Block& block) {
+      kernel(rows, {.mean = rows.y.data,
+                    .variance = block.At(kVariance, frame.Values(operands[kVariance])),
+                    .mean_gradient = rows.dy.data,
+                    .variance_gradient = block.At(kVariance, frame.Gradient(operands[kVariance]))});
+    });
+  }
 };
 
 class Softmax final : public RowOp {
@@ -178,9 +213,12 @@ OpPointer MakeNorm(bool centers, float epsilon, const View& x, const View& weigh
   return std::make_unique<Norm>(centers, epsilon, x, weight, bias, y);
 }
 
-OpPointer MakeScaleShift(kernels::Activation activation, const View& x, const View& scale,
-                         const View& shift, const View& y) {
-  return std::make_unique<ScaleShift>(activation, x, scale, shift, y);
+OpPointer MakeScaleShift(const ScaleShift& terms, const View& y) {
+  return std::make_unique<ScaleShiftOp>(terms, y);
+}
+
+OpPointer MakeMoments(const View& x, const View& mean, const View& variance) {
+  return std::make_unique<MomentsOp>(x, mean, variance);
 }
 
 OpPointer MakeSoftmax(bool logarithm, const View& x, const View& y) {

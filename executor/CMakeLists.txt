@@ -20,10 +20,12 @@ target_link_libraries(podring_recovery
 add_library(podring_executor STATIC
   data_cache.cc driver_stream.cc executor.cc host_share.cc preparer.cc working_folder.cc
   training/batch_totals.cc training/compiled_model.cc training/evaluate.cc training/explain.cc
+  training/mask_painter.cc
   training/model_trainer.cc training/scorer.cc training/step_trace.cc training/tiling.cc 
   training/train_step.cc training/workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_recovery
-                                              absl::synchronization)
+                                              absl::synchronization
+                                       PRIVATE podring_image_codec)
 target_compile_options(podring_executor PRIVATE -fopenmp-simd)
 
 add_executable(podring-executor import_command.cc main.cc)

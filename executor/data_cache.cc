@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/time/clock.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <utility>
@@ -14,6 +15,8 @@ namespace podring {
 absl::StatusOr<proto::DataInfo> DataCache::Load(const proto::LoadData& command,
                                                 const LoadOptions& options) {
   ABSL_RETURN_IF_ERROR(Refresh(command, options));
+  command_ = command;
+  options_ = options;
   if (validates_on_test_ != command.validates_on_test()) {
     validates_on_test_ = command.validates_on_test();
     std::swap(data_->validation, data_->test);
@@ -26,6 +29,18 @@ absl::StatusOr<proto::DataInfo> DataCache::Load(const proto::LoadData& command,
     info.add_notes(std::move(note));
   }
   return info;
+}
+
+bool DataCache::MakeRoom() {
+  constexpr int64_t kLeastGain = 16 << 20;
+  if (!data_ || data_->held_bytes < kLeastGain) return false;
+  // A loader leaves part of its bytes to the model, so with these it streams what it can.
+  options_.max_bytes = data_->held_bytes;
+  const std::string version = version_;
+  Clear();
+  malloc_trim(0);
+  if (!Load(command_, options_).ok() || version_ != version) Clear();
+  return data_ && data_->held_bytes < options_.max_bytes;
 }
 
 absl::Status DataCache::Refresh(const proto::LoadData& command, const LoadOptions& options) {

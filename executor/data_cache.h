@@ -14,6 +14,9 @@ namespace podring {
 class DataCache {
  public:
   absl::StatusOr<proto::DataInfo> Load(const proto::LoadData& command, const LoadOptions& options);
+  // Opens a large dataset again, to stream what it can instead of holding it, and returns whether
+  // it now holds less. If that fails, or the files have changed, no dataset is kept.
+  bool MakeRoom();
   void Clear() { data_.reset(); }
 
   // Null unless the last Load succeeded.
@@ -24,6 +27,8 @@ class DataCache {
   void Keep(LoadedData data, const proto::DataSpec& spec);
 
   std::optional<LoadedData> data_;
+  proto::LoadData command_;  // The last Load's, like the next.
+  LoadOptions options_;
   std::string spec_;     // Serialized.
   std::string version_;  // Of its files.
   proto::DataInfo info_;

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <new>
 #include <utility>
 
@@ -65,6 +66,12 @@ void Executor::Send(proto::Report report) {
   driver_.Send(std::move(report));
 }
 
+void Executor::Warn(const std::string& warning) {
+  proto::Report report;
+  report.set_warning(warning);
+  Send(std::move(report));
+}
+
 absl::StatusOr<std::unique_ptr<Port>> Executor::OpenPort(int64_t generation, bool shared_memory) {
   if (shared_memory) return SharedMemoryLink::Create(generation);
   return OpenGrpcPort({.host = options_.host,
@@ -107,6 +114,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   if (command.has_setup()) {
     if (!host_share_) host_share_.emplace(command.setup(), /*shares_host=*/!host_id_.empty());
     timeout_ = absl::Seconds(command.setup().cluster().executor_timeout_seconds());
+    first_executors_ = command.setup().cluster().num_executors();
     answer.mutable_settled()->set_threads(host_share_->budget().threads);
     return answer;
   }
@@ -188,7 +196,7 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
   } else if (command.measure().has_peak()) {
     answer.mutable_measured()->set_peak_flops(PeakFlops(*isa_));
   } else if (command.has_fit() && data != nullptr) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit(), *data));
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit()));
   } else if (command.has_evaluate() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_tally(),
                           Evaluate(command.evaluate(), *data, resources(),
@@ -203,23 +211,34 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
   return answer;
 }
 
-absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit, const LoadedData& data) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Trainer> trainer, NewModelTrainer(fit, data, resources()));
+absl::StatusOr<std::unique_ptr<Trainer>> Executor::NewTrainer(const proto::Fit& fit) {
+  // One that joins later need not take a full share.
+  const auto hosted = static_cast<int>(
+      options_.id < first_executors_ ? CeilDiv(fit.training().replicas(), first_executors_) : 1);
+  for (bool made_room = false;; made_room = true) {
+    absl::StatusOr<std::unique_ptr<Trainer>> trainer =
+        NewModelTrainer(fit, *cache_.get(), resources(), hosted);
+    if (trainer.ok() && made_room && options_.id == 0) {
+      Warn("less of the dataset is held, to leave room for the model; raise --executor-memory");
+    }
+    // The data was loaded before the model's size was known.
+    if (!LacksMemory(trainer.status()) || !cache_.MakeRoom()) return trainer;
+  }
+}
+
+absl::StatusOr<proto::Prepared> Executor::Prepare(const proto::Fit& fit) {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Trainer> trainer, NewTrainer(fit));
   proto::Prepared prepared;
   prepared.set_most_replicas(trainer->most_replicas());
-  const auto warn = [this](const std::string& warning) {
-    proto::Report report;
-    report.set_warning(warning);
-    Send(std::move(report));
-  };
   // One executor speaks for all, since the driver warns if their CPUs differ.
   if (options_.id == 0 && fit.training().precision() == proto::TrainingSpec::BF16 &&
       !MultipliesBf16()) {
-    warn("without AMX or AVX-512 BF16, --precision bf16 cannot be faster; training in float32");
+    Warn("without AMX or AVX-512 BF16, --precision bf16 cannot be faster; training in float32");
   }
   std::unique_ptr<CheckpointStore> store;
   if (fit.writes_checkpoints()) {
-    store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(), warn);
+    store = std::make_unique<CheckpointFolder>(fit.checkpoints(), fit.header().lineage(),
+                                               std::bind_front(&Executor::Warn, this));
   }
   member_.Hold(std::make_unique<TrainingLoop>(fit, options_.id, std::move(trainer),
                                               std::move(store), static_cast<ExecutorEnv&>(*this)));

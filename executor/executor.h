@@ -42,10 +42,12 @@ class Executor final : ExecutorEnv {
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation, bool shared_memory) override;
   bool TakeHostShare(int rank, int executors) override;
 
+  void Warn(const std::string& warning);
   absl::StatusOr<proto::Report> Answer(const proto::Command& command);
   absl::StatusOr<proto::Report> Compute(const proto::Command& command);
   absl::StatusOr<proto::Measured> Measure(const proto::Measure& command);
-  absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit, const LoadedData& data);
+  absl::StatusOr<std::unique_ptr<Trainer>> NewTrainer(const proto::Fit& fit);
+  absl::StatusOr<proto::Prepared> Prepare(const proto::Fit& fit);
   Resources resources();
 
   const Options options_;
@@ -53,8 +55,9 @@ class Executor final : ExecutorEnv {
   DriverStream& driver_;
   std::atomic<int64_t> serial_ = 0;  // Of the command in hand.
 
-  std::optional<HostShare> host_share_;  // From Setup on, like timeout_.
+  std::optional<HostShare> host_share_;  // From Setup on, like the next two.
   absl::Duration timeout_;
+  int first_executors_ = 1;  // How many the job began with.
   std::optional<proto::Isa> isa_;
   std::optional<Preparer> preparer_;
   ReadTimer read_timer_;

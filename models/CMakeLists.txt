@@ -1,13 +1,15 @@
 add_subdirectory(import)
 
 add_library(podring_models STATIC
-  files/safetensors.cc files/safetensors_format.cc files/saved_model.cc files/version1.cc
-  graph/batch_totals.cc graph/builder.cc graph/calls.cc graph/index_inputs.cc graph/lookups.cc
-  graph/model.cc graph/operations.cc graph/parameter_groups.cc graph/weights.cc
+  files/new_head.cc files/pickle.cc files/safetensors.cc files/safetensors_format.cc
+  files/saved_model.cc files/torch_weights.cc files/version1.cc files/zip.cc
+  graph/batch_totals.cc graph/builder.cc graph/calls.cc graph/freeze.cc graph/index_inputs.cc
+  graph/lookups.cc graph/model.cc graph/operations.cc graph/parameter_groups.cc graph/pass_size.cc
+  graph/weights.cc
   metrics/scoring.cc metrics/summary.cc metrics/tally.cc
   zoo/tabular.cc zoo/tcn.cc zoo/zoo.cc)
 target_link_libraries(podring_models PUBLIC podring_common absl::flat_hash_map
-                                     PRIVATE absl::flat_hash_set Crc32c::crc32c
+                                     PRIVATE absl::flat_hash_set Crc32c::crc32c LibArchive::LibArchive
                                              nlohmann_json::nlohmann_json)
 
 add_library(podring_checkpoints STATIC files/checkpoint.cc files/checkpoint_folder.cc)

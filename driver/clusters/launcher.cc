@@ -5,8 +5,10 @@
 #include <absl/strings/strip.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "common/os/limits.h"
 #include "driver/clusters/cluster_spec.h"
 #include "driver/clusters/job_files.h"
 #include "driver/clusters/kubernetes_cluster.h"
@@ -63,6 +65,15 @@ absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
   return launcher;
 }
 
+int64_t Launcher::executor_memory_bytes() const {
+  const ContextOptions& context = options_.context;
+  const std::optional<int64_t> given = context.executor_memory_bytes;
+  if (!on_kubernetes()) return given.value_or(ProcessLimits().memory_bytes / context.num_executors);
+  const std::optional<int64_t> limit = k8s::MemoryLimit(
+      executor_template_, {.memory_bytes = given.value_or(k8s::PodSize().memory_bytes)});
+  return limit ? std::min(*limit, given.value_or(*limit)) : given.value_or(0);
+}
+
 bool Launcher::ExecutorsSee(const std::string& uri) const {
   return on_kubernetes() && PodSees(uri, mounts_);
 }
@@ -76,10 +87,13 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
         timeout, context.stop);
   }
   ABSL_ASSIGN_OR_RETURN(proto::PlaceFiles files, ReadJobFiles(options_.files, options_.archives));
+  // A sandbox may hide a pod's cgroup from it.
+  proto::ClusterSpec spec = spec_;
+  spec.set_executor_memory_bytes(executor_memory_bytes());
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Coordinator> coordinator,
       Coordinator::Start(NewKubernetesCluster(context, options_.deployment, executor_template_),
-                         spec_, timeout, context.stop));
+                         spec, timeout, context.stop));
   if (!files.files().empty()) {
     ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
   }

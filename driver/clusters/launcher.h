@@ -26,6 +26,8 @@ class Launcher {
   bool on_kubernetes() const { return !executor_template_.is_null(); }
   const k8s::Json& executor_template() const { return executor_template_; }
   const k8s::Json& driver_template() const { return driver_template_; }  // In cluster mode.
+  // What each executor may use. 0 for a pod whose template requests memory and sets no limit.
+  int64_t executor_memory_bytes() const;
   // Where executors have volumes that outlive them.
   const std::vector<std::string>& mounts() const { return mounts_; }
   // Whether `uri` is on one of those or on a server, so that pods may see it and the driver not.

@@ -17,9 +17,11 @@
 #include "driver/job/loss_spec.h"
 #include "driver/job/padded_lists.h"
 #include "driver/job/series_source.h"
+#include "models/files/new_head.h"
 #include "models/files/safetensors.h"
 #include "models/files/safetensors_format.h"
 #include "models/graph/calls.h"
+#include "models/graph/freeze.h"
 #include "models/metrics/scoring.h"
 #include "storage/uri.h"
 
@@ -141,9 +143,14 @@ absl::Status CheckCanLearn(const std::string& name, const Model& model,
   return absl::OkStatus();
 }
 
-absl::Status CheckSyncBatchNorm(const ModelSource& source, const proto::TrainingSpec& training) {
+absl::Status CheckSyncBatchNorm(const ModelSource& source, const Model& model,
+                                const proto::TrainingSpec& training) {
+  const auto measures = [](const proto::Call& call) {
+    return BaseName(call).ends_with("batch_norm") && ArgumentOf(call, "training").flag();
+  };
   const std::string& layer = source.saved.recipe().sync_batch_norm();
-  if (!layer.empty() && training.replicas() > 1) {
+  if (!layer.empty() && training.replicas() > 1 &&
+      std::ranges::any_of(model.function().calls(), measures)) {
     return Misfit(
         "%s has the SyncBatchNorm %s, but each of the %d replicas would normalize its own slice; "
         "pass --num-executors 1 --replicas 1, or use BatchNorm",
@@ -169,7 +176,7 @@ absl::Status CheckFit(const ModelSource& source, const Model& model, const Task&
   if (task.purpose == Purpose::kTraining) {
     ABSL_RETURN_IF_ERROR(LabelMaps(model.graph(), task.training, data.schema()).status());
     ABSL_RETURN_IF_ERROR(CheckCanLearn(source.name, model, task.training));
-    ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, task.training));
+    ABSL_RETURN_IF_ERROR(CheckSyncBatchNorm(source, model, task.training));
   }
   const proto::LossSpec& loss = task.training.loss();
   const bool own = model.has_own_loss();
@@ -230,13 +237,62 @@ absl::StatusOr<Model> ModelFor(const ModelSource& source, const Task& task,
   return source.build(shape, static_cast<int>(std::clamp<int64_t>(outputs, 1, kMaxValueFloats)));
 }
 
-absl::StatusOr<Weights> WeightsFor(const ModelSource& source, const Model& model, uint64_t seed) {
-  if (source.build && !source.weights) return InitialWeights(model, seed);
-  absl::StatusOr<Weights> weights =
-      ParseSafetensors(source.weights ? source.weights->contents : source.saved.weights(), model);
+absl::StatusOr<Weights> OwnWeights(const ModelSource& source, const Model& model, uint64_t seed) {
+  if (source.build) return InitialWeights(model, seed);
+  absl::StatusOr<Weights> weights = ParseSafetensors(source.saved.weights(), model);
   if (weights.ok()) return weights;
-  return storage::BadFile(source.weights ? source.weights->name : "the weights of " + source.name,
-                          weights.status().message());
+  return storage::BadFile("the weights of " + source.name, weights.status().message());
+}
+
+std::string Listed(const std::vector<std::string>& modules) {
+  return absl::StrJoin(modules, ", ",
+                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
+}
+
+// Takes the weights file but for its head.
+absl::Status TakeBody(const ModelSource& source, uint64_t seed, BoundModel& bound) {
+  ABSL_ASSIGN_OR_RETURN(const Weights own, OwnWeights(source, bound.model, seed));
+  ABSL_ASSIGN_OR_RETURN(const NewHead head,
+                        ReplaceHead(source.weights->contents, bound.model, own));
+  ABSL_ASSIGN_OR_RETURN(bound.weights, ParseSafetensors(head.weights, bound.model));
+  std::string& note = bound.notes.emplace_back(absl::StrCat(
+      "new head ", Listed(head.fresh), "; all other layers are from ", source.weights->name));
+  if (!head.dropped.empty()) absl::StrAppend(&note, ", less its ", Listed(head.dropped));
+  return absl::OkStatus();
+}
+
+absl::Status TakeWeights(const ModelSource& source, const Task& task, BoundModel& bound) {
+  const uint64_t seed = task.training.seed();
+  if (!source.weights) {
+    ABSL_ASSIGN_OR_RETURN(bound.weights, OwnWeights(source, bound.model, seed));
+    return absl::OkStatus();
+  }
+  const ModelSource::WeightsFile& file = *source.weights;
+  if (file.new_head) {
+    const absl::Status taken = TakeBody(source, seed, bound);
+    return taken.ok() ? taken : storage::BadFile(file.name, taken.message());
+  }
+  absl::StatusOr<Weights> weights = ParseSafetensors(file.contents, bound.model);
+  if (weights.ok()) {
+    bound.weights = *std::move(weights);
+    return absl::OkStatus();
+  }
+  const bool only_head = task.purpose == Purpose::kTraining && TakeBody(source, seed, bound).ok();
+  return storage::BadFile(
+      file.name, absl::StrCat(weights.status().message(),
+                              only_head ? ", or pass --new-head to start the head afresh" : ""));
+}
+
+// Freezes the model as the task says, and gives it its weights.
+absl::StatusOr<BoundModel> Assemble(const ModelSource& source, const Task& task, Model model) {
+  BoundModel bound = {.model = std::move(model)};
+  if (task.purpose == Purpose::kTraining && !task.training.freeze().empty()) {
+    bound.unfrozen = bound.model.graph();
+    ABSL_ASSIGN_OR_RETURN(proto::Graph frozen, Freeze(*bound.unfrozen, task.training.freeze()));
+    ABSL_ASSIGN_OR_RETURN(bound.model, Model::Create(std::move(frozen)));
+  }
+  ABSL_RETURN_IF_ERROR(TakeWeights(source, task, bound));
+  return bound;
 }
 
 }  // namespace
@@ -244,9 +300,9 @@ absl::StatusOr<Weights> WeightsFor(const ModelSource& source, const Model& model
 absl::StatusOr<BoundModel> Bind(const ModelSource& source, const Task& task,
                                 const proto::DataInfo& data) {
   ABSL_ASSIGN_OR_RETURN(Model model, ModelFor(source, task, data));
-  ABSL_ASSIGN_OR_RETURN(Weights weights, WeightsFor(source, model, task.training.seed()));
-  ABSL_RETURN_IF_ERROR(CheckFit(source, model, task, data));
-  return BoundModel{.model = std::move(model), .weights = std::move(weights)};
+  ABSL_ASSIGN_OR_RETURN(BoundModel bound, Assemble(source, task, std::move(model)));
+  ABSL_RETURN_IF_ERROR(CheckFit(source, bound.model, task, data));
+  return bound;
 }
 
 absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source,
@@ -266,8 +322,9 @@ absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source
     }
     return input ? source.build(ShapeOf(*input), 1).status() : absl::OkStatus();
   }
-  ABSL_ASSIGN_OR_RETURN(const Model model, Model::Create(source.saved.graph()));
-  ABSL_RETURN_IF_ERROR(WeightsFor(source, model, 0).status());
+  ABSL_ASSIGN_OR_RETURN(Model own, Model::Create(source.saved.graph()));
+  ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Assemble(source, task, std::move(own)));
+  const Model& model = bound.model;
   if (near) {
     const absl::StatusOr<proto::DataInfo> data = GlanceAtData(task.data);
     if (data.ok()) return CheckFit(source, model, task, *data);

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct Task {
 struct BoundModel {
   Model model;
   Weights weights;
+  // The graph before --freeze, if that was given. It is the one to save.
+  std::optional<proto::Graph> unfrozen;
+  std::vector<std::string> notes;  // For the log.
 };
 
 absl::StatusOr<BoundModel> Bind(const ModelSource& source, const Task& task,

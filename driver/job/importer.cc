@@ -60,6 +60,19 @@ std::string TailOf(const fs::path& path) {
 
 std::string LastLineOf(const fs::path& path) { return std::string(LastLine(TailOf(path))); }
 
+// What the flags say of the cross-entropy that a model of masks gets, or null if they rule it out.
+nlohmann::json MaskLossJson(const LossOptions& loss) {
+  if (loss.kind.value_or(LossOptions::Kind::kCrossEntropy) != LossOptions::Kind::kCrossEntropy ||
+      loss.target.value_or(LossOptions::Target::kNumbers) != LossOptions::Target::kNumbers)
+    return nullptr;
+  // MakeLossSpec refuses a smoothing that is out of range.
+  const double smoothing = loss.label_smoothing.value_or(0);
+  nlohmann::json flags = {{"label_smoothing", smoothing >= 0 && smoothing <= 1 ? smoothing : 0},
+                          {"class_weights", loss.class_weights}};
+  if (loss.ignore_index) flags["ignore_index"] = *loss.ignore_index;
+  return flags;
+}
+
 // One import, with a private folder that ends with it.
 class Import {
  public:
@@ -111,6 +124,7 @@ class Import {
         {"catalog", nlohmann::json::parse(CatalogJson(catalog))},
         {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
         {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
+        {"mask_loss", MaskLossJson(loss)},
         {"epochs", traced.epochs},
         {"steps", traced.steps},
         {"executor_bytes", traced.executor_bytes},

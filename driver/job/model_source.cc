@@ -9,7 +9,6 @@
 #include <span>
 #include <utility>
 
-#include "common/os/limits.h"
 #include "common/text/flag_checks.h"
 #include "data/dataset.h"
 #include "data/encodings/encoder.h"
@@ -25,6 +24,7 @@
 #include "driver/job/series_source.h"
 #include "driver/job/tabular_source.h"
 #include "models/files/saved_model.h"
+#include "models/files/torch_weights.h"
 #include "models/files/trained_model.h"
 #include "models/graph/calls.h"
 #include "models/zoo/tcn.h"
@@ -71,11 +71,19 @@ absl::StatusOr<proto::Catalog> FindCatalog(const Launcher& launcher, const std::
                                               "; pass --shape, such as --shape 1x28x28"));
 }
 
-// Or 0 if a pod's template may decide that.
-int64_t ExecutorBytes(const Launcher& launcher) {
-  const ContextOptions& context = launcher.options().context;
-  return context.executor_memory_bytes.value_or(
-      launcher.on_kubernetes() ? 0 : ProcessLimits().memory_bytes / context.num_executors);
+absl::StatusOr<ModelSource::WeightsFile> ReadWeights(std::string_view flag,
+                                                     const std::string& uri) {
+  absl::StatusOr<absl::Cord> bytes = storage::ReadLargeFile(uri);
+  if (!bytes.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", bytes.status().message()));
+  }
+  ModelSource::WeightsFile file = {.name = absl::StrCat(flag, " ", uri),
+                                   .contents = *std::move(bytes)};
+  if (!IsTorchFile(file.contents)) return file;
+  absl::StatusOr<safetensors::Tensors> tensors = ParseTorchWeights(file.contents);
+  if (!tensors.ok()) return storage::BadFile(file.name, tensors.status().message());
+  file.contents = safetensors::Serialize({.tensors = *std::move(tensors)});
+  return file;
 }
 
 absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
@@ -86,11 +94,13 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   return IsSavedModel(head);
 }
 
-// Weights go with the vocabularies and the windows that they were trained with.
+// Weights go with the vocabularies, the windows and the resizing that they were trained with.
 absl::Status AddEncodings(const ModelOptions& options, const ModelUse& use, bool takes_categories,
                           proto::Schema& schema) {
   ABSL_ASSIGN_OR_RETURN(const std::optional<proto::SavedModel> trained,
                         ModelBeside(options.weights));
+  if (trained && trained->schema().has_resizing() && !schema.has_resizing())
+    *schema.mutable_resizing() = trained->schema().resizing();
   if (trained && trained->schema().has_windowing() && !schema.has_windowing())
     *schema.mutable_windowing() = trained->schema().windowing();
   if (schema.has_windowing()) return absl::OkStatus();
@@ -146,6 +156,8 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
       ABSL_RETURN_IF_ERROR(AddOptimizerFromSummary(uri, *saved.mutable_recipe()));
     }
     TakeEncodings(saved.schema(), *use.data.mutable_schema(), /*all=*/true);
+    if (saved.schema().has_resizing())
+      *use.data.mutable_schema()->mutable_resizing() = saved.schema().resizing();
     if (saved.schema().has_windowing())
       *use.data.mutable_schema()->mutable_windowing() = saved.schema().windowing();
     ABSL_RETURN_IF_ERROR(
@@ -206,13 +218,7 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   ABSL_RETURN_IF_ERROR(CheckTracingFlags(options));
   ModelSource source = {.name = options.model.empty() ? "the network" : options.model};
   if (!options.weights.empty()) {
-    absl::StatusOr<absl::Cord> bytes = storage::ReadLargeFile(options.weights);
-    if (!bytes.ok()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(use.weights_flag, ": ", bytes.status().message()));
-    }
-    source.weights = {.name = absl::StrCat(use.weights_flag, " ", options.weights),
-                      .contents = *std::move(bytes)};
+    ABSL_ASSIGN_OR_RETURN(source.weights, ReadWeights(use.weights_flag, options.weights));
   }
 
   if (options.network) {
@@ -241,6 +247,8 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
   }
   if (use.data.schema().table_width() > 0)
     TakeEncodings(use.data.schema(), *source.saved.mutable_schema(), /*all=*/true);
+  if (use.data.schema().has_resizing())
+    *source.saved.mutable_schema()->mutable_resizing() = use.data.schema().resizing();
   if (use.data.schema().has_windowing())
     RememberWindows(use.data.schema().windowing(), source.saved);
   if (options.loss.target == LossOptions::Target::kInput) {
@@ -283,9 +291,11 @@ absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOption
       .data = data,
       .job = {.epochs = options.epochs.value_or(1),
               .steps = options.max_steps.value_or(0),
-              .executor_bytes = surveyor.on_executors ? ExecutorBytes(launcher) : 0},
+              .executor_bytes = surveyor.on_executors ? launcher.executor_memory_bytes() : 0},
       .surveyor = &surveyor};
-  return ReadModelSource(launcher, model, use);
+  ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelSource(launcher, model, use));
+  if (source.weights) source.weights->new_head = options.new_head;
+  return source;
 }
 
 }  // namespace podring

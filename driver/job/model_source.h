@@ -20,10 +20,11 @@ namespace podring {
 
 struct ModelSource {
   struct WeightsFile {
-    std::string name;  // With its flag.
-    absl::Cord contents;
+    std::string name;     // With its flag.
+    absl::Cord contents;  // As a safetensors file, whatever it was.
     bool from_podring = false;
     bool needs_folder = false;  // Whether only the files beside it tell its normalization.
+    bool new_head = false;      // Whether the model keeps its own last layers.
   };
 
   std::string name;

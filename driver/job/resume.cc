@@ -14,6 +14,7 @@
 #include "common/split_checksums.h"
 #include "common/text/quoted.h"
 #include "data/arrangement.h"
+#include "data/photos/view.h"
 #include "data/sampling/sampler.h"
 #include "data/schema.h"
 #include "driver/job/settings.h"
@@ -43,6 +44,8 @@ std::vector<SettingValue> SettingsOf(const proto::JobIdentity& job) {
   for (const auto& tensor : job.tensors())
     tensors.insert(StrCat(tensor.name(), " ", tensor.size()));
   std::vector<SettingValue> settings = {
+      {"the resizing",
+       job.schema().has_resizing() ? ResizingText(job.schema().resizing()) : "none"},
       {"the data's shape", job.data().shape()},
       {"the number of classes", StrCat(job.data().classes())},
       {"the number of validation samples", StrCat(job.data().validation_samples())},

@@ -17,6 +17,7 @@
 #include "driver/session/progress_tracker.h"
 #include "models/files/checkpoint_folder.h"
 #include "models/files/safetensors.h"
+#include "models/metrics/scoring.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -96,7 +97,9 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
                        .data = spec.data(),
                        .metrics = {spec.metrics().begin(), spec.metrics().end()}};
   proto::SavedModel& saved = result.source.saved;
-  *saved.mutable_graph() = bound.model.graph();
+  *saved.mutable_graph() = bound.unfrozen ? *bound.unfrozen : bound.model.graph();
+  saved.mutable_recipe()->set_batch_size(spec.training().batch_size());
+  saved.mutable_recipe()->set_replicas(spec.training().replicas());
   if (spec.training().loss().target() == proto::LossSpec::INPUT) {
     saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
   }
@@ -142,6 +145,12 @@ absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& requ
   ABSL_ASSIGN_OR_RETURN(proto::DataInfo data,
                         coordinator.LoadData(spec.data(), spec.training().normalization()));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
+  if (const proto::Selection& selection = spec.training().selection();
+      MonitoredBy(selection) && data.validation_samples() == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(selection.keep_best() ? "--keep-best" : "--patience",
+                     " needs scores to go by; pass --validation-split or --validation-data"));
+  }
   if (spec.training().drop_last() && data.train_samples() < spec.training().batch_size()) {
     return absl::InvalidArgumentError(absl::StrCat("--drop-last would leave none of the ",
                                                    data.train_samples(),
@@ -229,7 +238,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
       if (request.logs_recipe) {
         for (const std::string& line : RecipeLines(settings, bound.model)) spdlog::info("{}", line);
       }
-      LogNotes(request, bound.model, record.data);
+      LogNotes(request, bound, record.data);
     }
     if (request.on_progress) request.on_progress(record.history.back());
   };

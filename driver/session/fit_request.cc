@@ -4,6 +4,7 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include "common/text/flag_checks.h"
 #include "data/schema.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
@@ -11,6 +12,7 @@
 #include "driver/session/inference.h"
 #include "models/files/checkpoint_folder.h"
 #include "models/graph/calls.h"
+#include "models/graph/freeze.h"
 
 namespace podring {
 namespace {
@@ -37,6 +39,9 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitO
   ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
   if (!request.source.build) {
     ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
+    if (const std::string& patterns = request.spec.training().freeze(); !patterns.empty()) {
+      ABSL_RETURN_IF_ERROR(Freeze(request.source.saved.graph(), patterns).status());
+    }
   }
   ABSL_RETURN_IF_ERROR(CheckBeforePods(launcher, request.source, TrainingTask(request.spec)));
   return request;
@@ -45,6 +50,8 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitO
 absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options,
                                           const TableSurveyor::Round& on_executors) {
   if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
+  ABSL_RETURN_IF_ERROR(CheckApplies("--new-head", options.new_head, !options.init_weights.empty(),
+                                    "a job with --init-weights"));
   ABSL_ASSIGN_OR_RETURN(FitRequest request,
                         MakeRequestWithoutData(launcher, options, on_executors));
   const std::string& dir = options.checkpoints.dir;
@@ -70,9 +77,11 @@ proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& traini
   return fit;
 }
 
-void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data) {
+void LogNotes(const FitRequest& request, const BoundModel& bound, const proto::DataInfo& data) {
+  const Model& model = bound.model;
   LogWarningsAndNotes(request.source, data);
   for (const std::string& note : request.notes) spdlog::info("{}", note);
+  for (const std::string& note : bound.notes) spdlog::info("{}", note);
   if (request.logs_recipe) {
     for (const std::string& line : SchemaLines(data.schema())) spdlog::info("{}", line);
     spdlog::info("{}", TargetNote(request.spec.training().loss(), request.source, data));

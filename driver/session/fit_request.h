@@ -45,6 +45,6 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(
 
 absl::StatusOr<BoundModel> BindForTraining(const FitRequest& request, const proto::DataInfo& data);
 proto::Fit FitCommand(const BoundModel& bound, const proto::TrainingSpec& training);
-void LogNotes(const FitRequest& request, const Model& model, const proto::DataInfo& data);
+void LogNotes(const FitRequest& request, const BoundModel& bound, const proto::DataInfo& data);
 
 }  // namespace podring

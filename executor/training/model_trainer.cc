@@ -2,9 +2,11 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -16,6 +18,8 @@
 
 namespace podring {
 namespace {
+
+constexpr std::string_view kLacksMemory = "podring/lacks-memory";
 
 // Constants and buffers may be infinite by design, as a mask is.
 bool ParametersAreFinite(const Model& model, std::span<const float> state) {
@@ -54,8 +58,9 @@ absl::Status CheckMonitored(const proto::Selection& selection, const proto::Tota
 
 class ModelTrainer final : public Trainer {
  public:
-  absl::Status Build(const proto::Fit& command, const LoadedData& data,
-                     const Resources& resources) {
+  // Sets memory aside without touching it.
+  absl::Status Compile(const proto::Fit& command, const LoadedData& data,
+                       const Resources& resources) {
     ABSL_ASSIGN_OR_RETURN(workspace_,
                           Workspace::Create(command.graph(), command.training(), data, resources));
     ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_, command.metrics()));
@@ -73,10 +78,18 @@ class ModelTrainer final : public Trainer {
     }
     // Room for a checkpoint that is being written, and for the next.
     workspace_->arena().Reserve(2 * std::min(BytesIn(arrays_), kMostUnspooledBytes));
-    ABSL_RETURN_IF_ERROR(workspace_->Load(
-        command.state(), train_step_->bytes_per_replica() + train_step_->bytes_for_rows()));
+    return absl::OkStatus();
+  }
+
+  int64_t BytesToHost(int replicas) const {
+    return workspace_->arena().allocated_bytes() + train_step_->bytes_for_rows() +
+           replicas * train_step_->bytes_per_replica();
+  }
+
+  absl::Status Start(const absl::Cord& state) {
+    ABSL_RETURN_IF_ERROR(workspace_->Load(state));
     workspace_->arena().Touch();
-    optimizer.Reset();
+    train_step_->optimizer().Reset();
     tables().Seek(0, /*has_stamps=*/false);
     return absl::OkStatus();
   }
@@ -190,14 +203,58 @@ class ModelTrainer final : public Trainer {
   Ring ring_;
 };
 
+// By bisection, among the multiples of the replicas below the job's batch size. 0 if none fits.
+int64_t BatchThatFits(proto::Fit command, const LoadedData& data, const Resources& resources,
+                      int hosted) {
+  const int replicas = command.training().replicas();
+  const int64_t batch = std::min<int64_t>(command.training().batch_size(), data.train->size());
+  // Samples in a replica's slice.
+  int64_t fitting = 0;
+  int64_t too_many = CeilDiv(batch, replicas);
+  while (too_many - fitting > 1) {
+    const int64_t slice = std::midpoint(fitting, too_many);
+    command.mutable_training()->set_batch_size(static_cast<int>(slice * replicas));
+    ModelTrainer trial;
+    const bool fits = trial.Compile(command, data, resources).ok() &&
+                      trial.BytesToHost(hosted) <= resources.memory_bytes;
+    (fits ? fitting : too_many) = slice;
+  }
+  return fitting * replicas;
+}
+
+absl::Status MemoryRefusal(const ModelTrainer& trainer, const proto::Fit& command,
+                           const LoadedData& data, const Resources& resources, int hosted) {
+  const int room = trainer.most_replicas();
+  const std::string cause =
+      room > 0 ? absl::StrFormat("an executor has memory for %d of the %d replicas", room,
+                                 command.training().replicas())
+               : absl::StrFormat(
+                     "the model needs %d MiB on an executor that has %d MiB left after the data",
+                     CeilDiv(trainer.BytesToHost(1), 1 << 20), resources.memory_bytes >> 20);
+  const std::string_view raise =
+      room > 0 ? "raise --executor-memory or --num-executors" : "raise --executor-memory";
+  const int64_t batch = BatchThatFits(command, data, resources, hosted);
+  absl::Status refusal = absl::InvalidArgumentError(
+      batch > 0 ? absl::StrCat(cause, "; --batch-size ", batch, " would fit, or else ", raise)
+                : absl::StrCat(cause, "; no --batch-size would fit, so ", raise));
+  refusal.SetPayload(kLacksMemory, absl::Cord());
+  return refusal;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> NewModelTrainer(const proto::Fit& command,
                                                          const LoadedData& data,
-                                                         const Resources& resources) {
+                                                         const Resources& resources, int hosted) {
   auto trainer = std::make_unique<ModelTrainer>();
-  ABSL_RETURN_IF_ERROR(trainer->Build(command, data, resources));
+  ABSL_RETURN_IF_ERROR(trainer->Compile(command, data, resources));
+  if (trainer->BytesToHost(hosted) > resources.memory_bytes) {
+    return MemoryRefusal(*trainer, command, data, resources, hosted);
+  }
+  ABSL_RETURN_IF_ERROR(trainer->Start(command.state()));
   return trainer;
 }
+
+bool LacksMemory(const absl::Status& status) { return status.GetPayload(kLacksMemory).has_value(); }
 
 }  // namespace podring

@@ -10,6 +10,7 @@
 
 #include "data/sampling/sampler.h"
 #include "models/graph/calls.h"
+#include "models/graph/pass_size.h"
 
 namespace podring {
 namespace {
@@ -22,7 +23,6 @@ bool NormalizesByTheBatch(const proto::Call& call) {
 }  // namespace
 
 int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices) {
-  constexpr int64_t kMostSamples = 64;  // More gain no speed.
   const proto::Graph& graph = workspace.model().graph();
   const int batch = workspace.training().batch_size();
   const bool own_loss = purpose == Model::Purpose::kScoring && graph.has_scoring();
@@ -36,8 +36,8 @@ int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int s
   const bool size_shows = std::ranges::any_of(prediction, &proto::Call::random) ||
                           std::ranges::any_of(scoring, &proto::Call::random) ||
                           (own_loss && graph.loss_scope() == proto::Graph::UNEXAMINED);
-  return static_cast<int>(
-      std::min(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)), kMostSamples));
+  return static_cast<int>(std::min<int64_t>(CeilDiv(batch, size_shows ? 1 : std::max(slices, 1)),
+                                            SamplesInPass(graph)));
 }
 
 Range ShareOfBatches(Range run, int capacity, int64_t part, int64_t parts) {

@@ -17,7 +17,8 @@
 namespace podring {
 
 // The samples that a pass has outside training. Where that cannot change a result, it is at most
-// one of `slices` of the batch, which is known to fit if training had that many replicas.
+// SamplesInPass, and one of `slices` of the batch, which is known to fit if training had that many
+// replicas.
 int EvaluationCapacity(const Workspace& workspace, Model::Purpose purpose, int slices);
 
 // One of `parts` contiguous shares of a run, cut only between batches. The batches are therefore

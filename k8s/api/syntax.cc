@@ -7,7 +7,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <vector>
 
 #include "common/text/quoted.h"
@@ -83,13 +83,27 @@ absl::Status CheckSecretKey(std::string_view what, std::string_view text) {
 }
 
 absl::Status CheckQuantity(std::string_view what, std::string_view text) {
-  constexpr auto kUnits = std::to_array<std::string_view>(
-      {"", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"});
-  const size_t unit = std::min(text.find_first_not_of("0123456789."), text.size());
+  return Require(ParseQuantity(text).has_value(), what, text,
+                 "a Kubernetes quantity such as 2, 500m or 4Gi");
+}
+
+std::optional<double> ParseQuantity(std::string_view text) {
+  constexpr std::string_view kPrefixes = "kMGTPE";
+  constexpr std::string_view kBinaryPrefixes = "KMGTPE";
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const std::string_view unit = text.substr(digits);
   double number = 0;
-  return Require(absl::SimpleAtod(text.substr(0, unit), &number) &&
-                     std::ranges::find(kUnits, text.substr(unit)) != kUnits.end(),
-                 what, text, "a Kubernetes quantity such as 2, 500m or 4Gi");
+  if (!absl::SimpleAtod(text.substr(0, digits), &number)) return std::nullopt;
+  if (unit.empty()) return number;
+  if (unit == "m") return number / 1000;
+  // An exponent, as in 129e6.
+  if (int exponent = 0;
+      absl::ascii_tolower(unit[0]) == 'e' && absl::SimpleAtoi(unit.substr(1), &exponent))
+    return number * std::pow(10.0, exponent);
+  const bool binary = unit.substr(1) == "i";
+  const size_t power = (binary ? kBinaryPrefixes : kPrefixes).find(unit[0]);
+  if (power == std::string_view::npos || (!binary && unit.size() > 1)) return std::nullopt;
+  return number * std::pow(binary ? 1024.0 : 1000.0, power + 1);
 }
 
 }  // namespace podring::k8s

@@ -4,6 +4,7 @@
 
 #include <absl/status/status.h>
 
+#include <optional>
 #include <string_view>
 
 namespace podring::k8s {
@@ -16,5 +17,8 @@ absl::Status CheckLabelValue(std::string_view what, std::string_view text);
 absl::Status CheckVariableName(std::string_view what, std::string_view text);
 absl::Status CheckSecretKey(std::string_view what, std::string_view text);
 absl::Status CheckQuantity(std::string_view what, std::string_view text);
+
+// The number that a quantity stands for, as 1024 for 1Ki.
+std::optional<double> ParseQuantity(std::string_view text);
 
 }  // namespace podring::k8s

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "common/rpc/rpc.h"
+#include "k8s/api/syntax.h"
 #include "k8s/objects/pod_template.h"
 
 namespace podring::k8s {
@@ -174,6 +175,17 @@ Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_
     metadata["annotations"]["kueue.x-k8s.io/retriable-in-group"] = "false";
   }
   return pod;
+}
+
+std::optional<int64_t> MemoryLimit(const Json& pod_template, PodSize size) {
+  constexpr double kMostBytes = 0x1p62;
+  Json pod = pod_template;
+  Size(OwnContainer(pod), size);
+  const Json& limit = At(OwnContainer(pod), {"resources", "limits", "memory"});
+  const std::optional<double> bytes =
+      ParseQuantity(limit.is_string() ? limit.get<std::string>() : limit.dump());
+  if (!bytes || *bytes < 1) return std::nullopt;
+  return static_cast<int64_t>(std::min(*bytes, kMostBytes));
 }
 
 Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,6 +39,9 @@ struct ExecutorGroup {
 
 // `pod_group` is the name that Kueue knows its group by, and matters only with a queue.
 Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_group);
+
+// In bytes, of podring's container in a pod that is made of these. None if it has no limit.
+std::optional<int64_t> MemoryLimit(const Json& pod_template, PodSize size);
 
 // A Job whose one pod runs `podring` with these arguments, once.
 Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,

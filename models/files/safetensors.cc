@@ -5,7 +5,12 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <ranges>
 #include <span>
 
 #include "common/os/spool.h"
@@ -39,13 +44,54 @@ absl::Status CheckVersion(const safetensors::File& file) {
                                                  "; use a newer podring"));
 }
 
-// What wrappers of the PyTorch module put before every name: whatever precedes the model's first.
-std::string WrapperPrefix(const Tensors& tensors, const Model& model) {
-  if (model.variables().empty() || tensors.contains(model.variables().front().name)) return "";
-  for (const char* prefix : {"module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."}) {
-    if (tensors.contains(prefix + model.variables().front().name)) return prefix;
+float FromHalf(uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  float magnitude = exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
+                                  : std::ldexp(static_cast<float>(fraction + 1024), exponent - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+  return bits >> 15 == 0 ? magnitude : -magnitude;
+}
+
+template <typename Stored, typename Convert>
+std::vector<float> Converted(const absl::Cord& bytes, Convert convert) {
+  std::vector<Stored> stored(bytes.size() / sizeof(Stored));
+  CopyBytes(bytes, stored.data());
+  std::vector<float> values(stored.size());
+  std::ranges::transform(stored, values.begin(), convert);
+  return values;
+}
+
+// None unless it holds real numbers.
+std::optional<std::vector<float>> AsFloats(const Tensor& tensor) {
+  switch (ParseDType(tensor.dtype)) {
+    case DType::kFloat16:
+      return Converted<uint16_t>(tensor.data, FromHalf);
+    case DType::kBFloat16:
+      return Converted<uint16_t>(tensor.data,
+                                 [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    case DType::kFloat32:
+      return Converted<float>(tensor.data, std::identity());
+    case DType::kFloat64:
+      return Converted<double>(tensor.data, [](double x) { return static_cast<float>(x); });
+    default:
+      return std::nullopt;
   }
-  return "";
+}
+
+// The bytes of real numbers in another dtype, as load_state_dict would copy them to the variable.
+std::optional<absl::Cord> Cast(const Tensor& tensor, const proto::Variable& like) {
+  const std::optional<std::vector<float>> values = AsFloats(tensor);
+  if (values && like.dtype() == kFloat32) {
+    return absl::Cord(std::string_view(reinterpret_cast<const char*>(values->data()),
+                                       values->size() * sizeof(float)));
+  }
+  if (!values || like.kind() != proto::Variable::COUNTER) return std::nullopt;
+  // A half cannot hold the steps of a long training.
+  constexpr float kMostSteps = 1e18F;
+  const auto steps =
+      static_cast<int64_t>(std::abs(values->front()) < kMostSteps ? values->front() : 0);
+  return absl::Cord(std::string_view(reinterpret_cast<const char*>(&steps), sizeof steps));
 }
 
 // Removes a tensor from `tensors`, and returns its bytes.
@@ -53,7 +99,6 @@ absl::StatusOr<absl::Cord> Take(Tensors& tensors, const std::string& name,
                                 const proto::Variable& like) {
   const std::vector<int64_t> shape(like.dims().begin(), like.dims().end());
   const std::string& dtype = like.dtype();
-  const auto bytes = static_cast<size_t>(WeightsIn(shape) * DtypeBytes(dtype));
   const auto entry = tensors.extract(name);
   if (entry.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("has no tensor ", Quote(name), kWrongModel));
@@ -64,28 +109,27 @@ absl::StatusOr<absl::Cord> Take(Tensors& tensors, const std::string& name,
                                                    absl::StrJoin(tensor.shape, ", "), "], not [",
                                                    absl::StrJoin(shape, ", "), "]", kWrongModel));
   }
-  if (tensor.dtype != dtype) {
-    return absl::InvalidArgumentError(absl::StrCat("tensor ", Quote(name), " has dtype ",
-                                                   Quote(tensor.dtype), "; convert it to ", dtype,
-                                                   " before saving"));
-  }
-  if (tensor.data.size() != bytes) {
+  const auto bytes = static_cast<size_t>(WeightsIn(shape) * DtypeBytes(tensor.dtype));
+  if (DtypeBytes(tensor.dtype) > 0 && tensor.data.size() != bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("tensor ", Quote(name), " has ", tensor.data.size(),
                      " bytes where its shape needs ", bytes, "; save the file again"));
   }
-  return tensor.data;
+  if (tensor.dtype == dtype) return tensor.data;
+  if (std::optional<absl::Cord> cast = Cast(tensor, like)) return *std::move(cast);
+  return absl::InvalidArgumentError(absl::StrCat("tensor ", Quote(name), " has dtype ",
+                                                 Quote(tensor.dtype), "; convert it to ", dtype,
+                                                 " before saving"));
 }
 
 // A shared tensor may come under any of its names, as safetensors' save_model keeps only one.
 // Returns nothing for an absent counter.
-absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const std::string& prefix,
-                                         const proto::Variable& variable) {
-  std::vector<std::string> names = {prefix + variable.name()};
-  for (const std::string& alias : variable.aliases()) names.push_back(prefix + alias);
+absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const proto::Variable& variable) {
+  std::vector<std::string> names = {variable.name()};
+  for (const std::string& alias : variable.aliases()) names.push_back(alias);
   std::erase_if(names, [&](const std::string& name) { return !tensors.contains(name); });
   if (names.empty() && variable.kind() == proto::Variable::COUNTER) return absl::Cord();
-  if (names.empty()) names.push_back(prefix + variable.name());
+  if (names.empty()) names.push_back(variable.name());
 
   ABSL_ASSIGN_OR_RETURN(absl::Cord bytes, Take(tensors, names.front(), variable));
   for (const std::string& name : std::span(names).subspan(1)) {
@@ -100,10 +144,22 @@ absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const std::string& pr
 
 }  // namespace
 
+void StripWrapperPrefix(Tensors& tensors, const Model& model) {
+  const auto known = [&](const std::string& name) { return model.Find(name) != nullptr; };
+  for (const std::string_view prefix : {"module.", "_orig_mod.", "module."}) {
+    const auto names = std::views::keys(tensors);
+    const auto has_prefix = [&](const std::string& name) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(names, known) || !std::ranges::all_of(names, has_prefix)) continue;
+    Tensors stripped;
+    for (auto& [name, tensor] : tensors) stripped[name.substr(prefix.size())] = std::move(tensor);
+    tensors = std::move(stripped);
+  }
+}
+
 absl::StatusOr<Weights> ParseSafetensors(const absl::Cord& bytes, const Model& model) {
   ABSL_ASSIGN_OR_RETURN(safetensors::File file, safetensors::Parse(bytes));
   ABSL_RETURN_IF_ERROR(CheckVersion(file));
-  const std::string prefix = WrapperPrefix(file.tensors, model);
+  StripWrapperPrefix(file.tensors, model);
 
   std::map<std::string, absl::Cord> values;
   for (const Variable& variable : model.variables()) {
@@ -113,7 +169,7 @@ absl::StatusOr<Weights> ParseSafetensors(const absl::Cord& bytes, const Model& m
       data = declared.data();
       continue;
     }
-    ABSL_ASSIGN_OR_RETURN(data, TakeByAnyName(file.tensors, prefix, declared));
+    ABSL_ASSIGN_OR_RETURN(data, TakeByAnyName(file.tensors, declared));
     if (!variable.in_state && variable.kind != proto::Variable::COUNTER &&
         data != declared.data()) {
       return absl::InvalidArgumentError(absl::StrCat(

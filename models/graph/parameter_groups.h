@@ -12,6 +12,11 @@ namespace podring {
 // run of characters and ? for any one.
 bool Matches(std::string_view pattern, const proto::Variable& variable);
 
+// "layer1.conv" for "layer1.conv.weight". A variable of the outermost module stands for itself.
+inline std::string_view ModuleOf(std::string_view variable) {
+  return variable.substr(0, variable.rfind('.'));
+}
+
 // The index of the first group that matches the variable, or -1.
 int GroupOf(const proto::OptimizerSpec& optimizer, const proto::Variable& variable);
 

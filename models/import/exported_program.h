@@ -2,7 +2,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "models/import/zip.h"
+#include "models/files/zip.h"
 #include "proto/model.pb.h"
 
 namespace podring {

@@ -6,9 +6,9 @@
 #include <exception>
 
 #include "common/os/spool.h"
+#include "models/files/zip.h"
 #include "models/import/convert.h"
 #include "models/import/exported_program.h"
-#include "models/import/zip.h"
 
 namespace podring {
 namespace {

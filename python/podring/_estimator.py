@@ -192,6 +192,7 @@ class Estimator:
                     f"the data is read once, so all epochs would get the first one's draws, as "
                     f"{source.stored.redrawn}, or call fit for one epoch at a time"
                 )
+            given["freeze"] = listed(given.get("freeze", ()))
             given["no_shuffle"] = not given.pop("shuffle", True)
             given.setdefault("seed", self._epochs)  # So that a later fit draws anew.
             if self._workers_per_node != 1:

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <random>
 #include <string>
 #include <vector>
@@ -96,9 +97,15 @@ std::vector<std::string> SoundInputs() {
   add(Target::kIdxImages, images);
   add(Target::kIdxImages, Gzipped(images));
   add(Target::kIdxLabels, "\0\0\x0b\x01\0\0\0\x02\0\x01\0\0"sv);
+  add(Target::kIdxLabels, "\0\0\x0c\x02\0\0\0\x02\0\0\0\x08"s + std::string(64, '\0'));
+  add(Target::kCifar, absl::StrCat("ant\nbee\n", kExampleSeparator, std::string(2 * 3073, '\1')));
   add(Target::kNpy, Npy("|u1", "False", "\0x\1y"sv), 1);
   add(Target::kNpy, Npy(">i2", "True", "\0\0\0\1wxyz"sv), 1 | kGzipFlag);
   add(Target::kNpy, Npy("<f4", "False", "wxyz\0\0\0\0stuv\0\0\x80\x3f"sv), 2);
+  for (const char* name : {"zip.pth", "legacy.pth"}) {
+    std::ifstream file(std::filesystem::path(FIXTURES) / name, std::ios::binary);
+    add(Target::kTorchWeights, std::string(std::istreambuf_iterator(file), {}));
+  }
   return inputs;
 }
 

@@ -16,6 +16,7 @@
 #include <string>
 
 #include "data/encodings/encoded_source.h"
+#include "data/formats/cifar/cifar.h"
 #include "data/formats/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/idx/idx.h"
@@ -28,6 +29,8 @@
 #include "data/tables/census.h"
 #include "data/tables/fit.h"
 #include "data/tables/rules.h"
+#include "models/files/torch_weights.h"
+#include "storage/uri.h"
 #include "tests/data/formats/record_bytes.h"
 
 namespace podring::fuzz {
@@ -198,6 +201,16 @@ absl::Status ReadSeries(const std::string& uri) {
   return NextHorizons(spec, /*typed=*/true).status();
 }
 
+absl::Status ReadTorchWeights(const std::string& uri, const std::string& contents) {
+  const absl::StatusOr<safetensors::Tensors> tensors = ParseTorchWeights(absl::Cord(contents));
+  if (!tensors.ok()) return storage::BadFile(uri, tensors.status().message());
+  for (const auto& [name, tensor] : *tensors) {
+    Require(std::ssize(tensor.data) == CountOf(tensor.shape) * SizeOf(ParseDType(tensor.dtype)),
+            "a tensor has the bytes that its shape needs");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
   constexpr std::array<const char*, 4> kLabels = {"", "first", "last", "2"};
   const ReadOptions options{.label_column = kLabels[flags % kLabels.size()]};
@@ -229,6 +242,14 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
       const bool images = target == Target::kIdxImages;
       write("train-labels-idx1-ubyte", images ? kIdxLabels : contents);
       return ReadAll(OpenIdx(write("train-images-idx3-ubyte", images ? contents : kIdxImages)));
+    }
+    case Target::kTorchWeights:
+      return ReadTorchWeights(write("weights.pth", "").uri, contents);
+    case Target::kCifar: {
+      const std::pair<std::string, std::string> files =
+          absl::StrSplit(contents, absl::MaxSplits(kExampleSeparator, 1));
+      scratch.Write("batches.meta.txt", files.first);
+      return ReadAll(OpenCifar({scratch.Write("data_batch_1.bin", files.second)}, {}));
     }
     case Target::kNpy:
       return ReadAll(OpenNpy(write("data.npy", contents), options), options);

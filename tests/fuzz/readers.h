@@ -1,4 +1,4 @@
-// Runs the readers of dataset files on any bytes, and aborts if one breaks its contract.
+// Runs the readers of datasets and weights on any bytes, and aborts if one breaks its contract.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,8 @@ enum class Target : uint8_t {
   kNpz,
   kTable,   // A CSV file with text, through its census and its encodings.
   kSeries,  // A CSV file of an id, a time and numbers, as windows.
+  kTorchWeights,
+  kCifar,  // The names of its classes, kExampleSeparator, and a batch.
   kCount,
 };
 

@@ -30,6 +30,20 @@ TEST(JobName, IsADnsLabelForAnyText) {
   EXPECT_THAT(JobName::New("3d").id, testing::StartsWith("podring-3d-"));
 }
 
+TEST(MemoryLimit, IsTheTemplatesOrElseThePodsSize) {
+  const auto limit = [](const char* resources) {
+    Json pod;
+    pod["spec"]["containers"][0]["resources"] = Json::parse(resources);
+    return MemoryLimit(pod, {});
+  };
+  EXPECT_EQ(limit("{}"), 1 << 30);
+  EXPECT_EQ(limit(R"({"limits": {"memory": "1.5Gi"}})"), 3 << 29);
+  EXPECT_EQ(limit(R"({"limits": {"memory": "500M"}})"), 500'000'000);
+  EXPECT_EQ(limit(R"({"limits": {"memory": "129e6"}})"), 129'000'000);
+  EXPECT_EQ(limit(R"({"limits": {"memory": 4096}})"), 4096);
+  EXPECT_EQ(limit(R"({"requests": {"memory": "1Gi"}})"), std::nullopt);
+}
+
 // An executor, with a sidecar that a webhook has put first.
 Json PodWith(const char* status) {
   Json pod = ExecutorPod(

@@ -64,7 +64,7 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
   *explain.mutable_fit() = FitCommand(bound, request.spec.training());
 
   ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
-  LogNotes(request, bound.model, data);
+  LogNotes(request, bound, data);
   return Explanation{.model = std::move(bound.model),
                      .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
                      .timings = std::move(timings)};

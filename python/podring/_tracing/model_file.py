@@ -20,6 +20,7 @@ from .binding import bind
 from .catalog import Catalog
 from .errors import TraceError, describe
 from .graph import Json
+from .masks import mask_loss
 from .optimizer import optimizers_in
 from .schedule import DEFAULT_STEPS
 from .size import created_if_fits
@@ -66,6 +67,8 @@ def trace_file(request: Json) -> None:
     catalog = Catalog.of_message(request["catalog"])
     loss = create("loss") if request["with_loss"] else None
     signature = bind(model, catalog, has_loss=loss is not None or not request["with_loss"])
+    if loss is None and request["mask_loss"] is not None:
+        loss = mask_loss(model, signature, catalog.labels, request["mask_loss"])
     optimizer = create("optimizer", model)
     if optimizer is None and hasattr(module, "scheduler_creator"):
         raise TraceError("scheduler_creator needs an optimizer_creator(model, config); add one")

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from .errors import TraceError
 from .graph import LOSS, Json
 from .labels import WHOLE_NUMBER
+from .masks import MaskCrossEntropy
 from .outputs import parts_of, tensors_of
 from .padding import IGNORED_LABEL
 from .parameters import Parameters
@@ -164,6 +165,8 @@ class LossPlan:
     def add_to(self, trace: Json) -> None:
         """Completes a trace that has its functions and its recipe."""
         spec = {"kind": "MODEL"} if "loss" in trace["training"] else self.built_in
+        if isinstance(self.objective.loss, MaskCrossEntropy):
+            spec = {"kind": "MODEL", **self.objective.loss.spec}
         if spec:
             trace["recipe"]["loss"] = {**spec, "target": self.aim}
         if spec and self.aim == "INPUT":

@@ -37,6 +37,7 @@ dependencies:
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libwebp-base=1.6.0
+  - giflib=6.1.3
   - zimg=3.0.6
   - libcrc32c=1.1.2
   - fast_float=8.1.0

@@ -28,11 +28,12 @@ bool IsEncoded(const proto::DataSpec& spec) {
 
 ImageTable ImageTableOf(const proto::DataSpec& spec) {
   const proto::Schema& schema = spec.schema();
-  if (schema.table_width() > 0 || spec.has_windowing()) return ImageTable::kNo;
   const bool wants_images = spec.has_resizing() || spec.has_random_crop() ||
                             schema.has_resizing() || !spec.image_folder().empty() ||
                             std::ranges::any_of(schema.inputs(), &proto::Field::pixels);
-  return wants_images ? ImageTable::kYes : ImageTable::kIfNothingElse;
+  if (wants_images) return ImageTable::kYes;
+  return schema.table_width() > 0 || spec.has_windowing() ? ImageTable::kNo
+                                                          : ImageTable::kIfNothingElse;
 }
 
 ReadOptions OptionsOf(const proto::DataSpec& spec) {
@@ -103,7 +104,8 @@ absl::StatusOr<StoredSplit> AsStored(FoundSplit found) {
 // Through the schema's encodings, if it has any.
 absl::StatusOr<StoredSplit> AsNumbers(FoundSplit found, const proto::DataSpec& spec) {
   ABSL_ASSIGN_OR_RETURN(StoredSplit split, AsStored(std::move(found)));
-  if (!IsEncoded(spec)) return split;
+  // Image files number their own classes.
+  if (!IsEncoded(spec) || split.description.file_sizes_crc32c) return split;
   ABSL_ASSIGN_OR_RETURN(split.source, Encoded(std::move(split.source), spec, split.description));
   return split;
 }

@@ -205,7 +205,9 @@ class FieldChooser {
     // Spark's VectorAssembler, for one, leaves its input beside its output.
     Indices usual = wide;
     std::erase_if(usual, [&](int column) {
-      return columns_[column].role != Role::kSamples && !IsFeaturesName(columns_[column].name);
+      const Column& stored = columns_[column];
+      return stored.role != Role::kSamples && !IsFeaturesName(stored.name) &&
+             !(stored.encoded && wide.size() == 1);
     });
     if (usual.size() == 1) {
       std::erase(rest, usual.front());

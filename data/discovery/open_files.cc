@@ -2,6 +2,8 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +14,7 @@
 #include "data/formats/csv/csv.h"
 #include "data/formats/csv/fields.h"
 #include "data/formats/idx/idx.h"
+#include "data/formats/images/files.h"
 #include "data/formats/images/listed.h"
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/packed/packed.h"
@@ -76,9 +79,15 @@ absl::StatusOr<Splits> OpenText(std::string_view head, std::vector<storage::Entr
     return absl::StrContainsIgnoreCase(head, word);
   };
   if (!options.image_folder.empty() ||
-      std::ranges::any_of(std::array{".jp", ".png", ".webp"}, mentions)) {
+      std::ranges::any_of(std::array{".jp", ".png", ".webp", ".bmp", ".gif"}, mentions)) {
     ReadOptions as_table = options;
     as_table.as_table = as_table.all_features = true;
+    // A table to predict on may have only the one column, whose header has to be expected.
+    std::string_view header = head.substr(0, head.find_first_of("\r\n"));
+    absl::ConsumePrefix(&header, "\xef\xbb\xbf");
+    if (const std::string name = absl::StrReplaceAll(header, {{"\"", ""}});
+        !options.labelled && !IsImageName(name))
+      as_table.known_names.push_back(name);
     if (const auto table = OpenCsv(files, as_table); table.ok()) {
       ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Source> images, OpenListedImages(**table, options));
       if (images != nullptr) return Splits{.train = std::move(images)};

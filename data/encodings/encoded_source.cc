@@ -98,8 +98,14 @@ class EncodedSource final : public Source {
   absl::Status EncodeField(const RawBatch& raw, const Selected& field,
                            std::map<int, Reading>& readings, Values& into) const {
     if (const Recipe& recipe = recipes_[field.columns.front()];
-        field.columns.size() == 1 && columns_[recipe.source].encoded) {
+        field.columns.size() == 1 && columns_[recipe.source].encoded &&
+        raw.columns[readings.at(recipe.source).slot].type == RawColumn::Type::kText) {
       return TakeImages(raw, readings.at(recipe.source).slot, field, into);
+    }
+    if (field.encoded) {
+      return raw.blame(0,
+                       " has an image that cannot be resized beside columns that a schema maps; "
+                       "store the images as Parquet, or in class folders");
     }
     std::deque<RawColumn> encoded;
     std::vector<Cells> cells;

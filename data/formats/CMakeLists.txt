@@ -2,11 +2,11 @@ add_library(podring_source STATIC batch.cc cells.cc columns.cc source.cc)
 target_link_libraries(podring_source PUBLIC podring_common PRIVATE podring_storage)
 
 add_library(podring_image_codec STATIC
-  images/blobs.cc images/codec.cc images/jpeg.cc images/orientation.cc images/png.cc
-  images/raw_bytes.cc images/webp.cc)
+  images/blobs.cc images/bmp.cc images/codec.cc images/gif.cc images/jpeg.cc
+  images/orientation.cc images/png.cc images/raw_bytes.cc images/webp.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
-                                          PRIVATE PNG::PNG libjpeg-turbo::jpeg WebP::webp
-                                                  WebP::webpdemux)
+                                          PRIVATE GIF::GIF PNG::PNG libjpeg-turbo::jpeg
+                                                  WebP::webp WebP::webpdemux)
 
 add_library(podring_record_formats STATIC
   csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/records.cc csv/rows.cc

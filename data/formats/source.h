@@ -147,6 +147,8 @@ class Source {
 
   // The path within the split of the image file that is this sample. Empty if samples are no files.
   virtual std::string ImageName(int64_t /*sample*/) const { return ""; }
+  // The URIs of the images and masks that a table names.
+  virtual std::vector<std::string> ListedFiles() const { return {}; }
 
   // Null unless any range of samples can be read without decoding those before it.
   virtual const RandomAccessSource* random_access() const { return nullptr; }

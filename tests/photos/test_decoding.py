@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from tests.photos.images import encoded, exif, photo, planes, save
 
 PHOTO = photo(24, 24)
+KINDS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 WHOLE = {"crop_height": 24, "crop_width": 24}
 
 
@@ -33,9 +34,13 @@ def test_every_kind_gives_pillows_pixels(probe, tmp_path, resizing):
         *[encoded(PHOTO.convert(mode), "JPEG", progressive=True) for mode in ("L", "RGB", "CMYK")],
         *[encoded(PHOTO.convert(mode)) for mode in ("1", "L", "LA", "P")],
         *[encoded(translucent, "WEBP", lossless=lossless) for lossless in (False, True)],
-        encoded(translucent),
-        encoded(PHOTO, "WEBP", save_all=True, append_images=[photo(24, 24, seed=1)]),
-        encoded(PHOTO, "MPO", save_all=True, append_images=[photo(24, 24, seed=1)]),
+        *[encoded(translucent, kind) for kind in ("PNG", "BMP")],
+        *[encoded(PHOTO.convert(mode), "BMP") for mode in ("1", "L", "P", "RGB")],
+        *[encoded(PHOTO, "GIF", interlace=interlace, transparency=3) for interlace in (0, 1)],
+        *[
+            encoded(PHOTO, kind, save_all=True, append_images=[photo(24, 24, seed=1)])
+            for kind in ("WEBP", "MPO", "GIF", "PNG")
+        ],
         encoded(PHOTO, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0\0\0"),
         jpeg.replace(b"\xff\xdb", b"stray\xff\xdb", 1),
         jpeg[:-2] + b"stray" + jpeg[-2:],
@@ -83,12 +88,12 @@ def bomb():
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        *[(encoded(PHOTO, kind)[:-40], "truncated") for kind in ("JPEG", "PNG", "WEBP")],
+        *[(encoded(PHOTO, kind)[:-40], "truncated") for kind in KINDS],
         (encoded(PHOTO, "JPEG", progressive=True)[:-40], "truncated"),
         (bomb(), "decompression bomb"),
         (b"<html>", "not a PNG"),
     ],
-    ids=["jpeg", "png", "webp", "progressive", "bomb", "html"],
+    ids=[*KINDS, "progressive", "bomb", "html"],
 )
 def test_a_bad_image_is_named_before_training(probe, tmp_path, contents, cause):
     for split in ("train", "test"):

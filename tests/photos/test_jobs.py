@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 from tests.e2e.results import assert_refused, summary, weights_hash
@@ -44,6 +45,26 @@ def test_a_model_remembers_its_resizing(podring, train, photos, trained, tmp_pat
     assert resizing(train("--model", trained, *alone)) == SAVED
     weights = trained / "model.safetensors"
     assert resizing(train("--model", "mlp", "--init-weights", weights, *alone)) == SAVED
+
+
+def test_parquet_with_words_for_labels_then_a_list_of_files(podring, train, photos, tmp_path):
+    paths = sorted((photos / "train").glob("*/*"))
+    rows = [{"path": str(p), "content": p.read_bytes(), "label": p.parent.name} for p in paths]
+    pd.DataFrame(rows).to_parquet(tmp_path / "a.parquet")
+    alone = ["--num-executors", 1]
+    outputs = [
+        train("--data", data, *JOB, *CHANGES, *alone)
+        for data in (tmp_path / "a.parquet", photos / "train")
+    ]
+    assert weights_hash(outputs[0]) == weights_hash(outputs[1])
+
+    pd.DataFrame({"image": paths}).to_csv(tmp_path / "files.csv", index=False)
+    for data, name in (("files.csv", "listed.csv"), (photos / "train", "found.csv")):
+        result = podring("predict", "--model", outputs[0], "--data", data, "--output", name, *alone)
+        assert result.returncode == 0, result.stderr
+    listed, found = (pd.read_csv(tmp_path / name) for name in ("listed.csv", "found.csv"))
+    assert listed.pop("file").tolist() == [str(path) for path in paths]
+    assert listed.equals(found.drop(columns="file"))
 
 
 @pytest.mark.parametrize(

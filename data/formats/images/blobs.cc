@@ -20,8 +20,7 @@ bool DescribeBlob(std::string_view blob, Column& column) {
     return column.dims.back() == 1;
   }
   if (!first) return false;
-  constexpr std::string_view kFix =
-      "; write a list, a PNG, JPEG or WebP file, or a byte for each value";
+  constexpr std::string_view kFix = "; write a list, an image file or a byte for each value";
   column.dims = {std::ssize(blob)};
   column.bytes = true;
   if (blob.empty() || std::ssize(blob) > kMaxFeatures) {

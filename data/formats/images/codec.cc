@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "data/formats/images/bmp.h"
+#include "data/formats/images/gif.h"
 #include "data/formats/images/jpeg.h"
 #include "data/formats/images/orientation.h"
 #include "data/formats/images/png.h"
@@ -23,6 +25,9 @@ std::optional<Codec> CodecOf(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1a\n")) return Codec{ReadPngHeader, DecodePng};
   if (bytes.size() >= 12 && bytes.starts_with("RIFF") && bytes.substr(8).starts_with("WEBP"))
     return Codec{ReadWebpHeader, DecodeWebp};
+  if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a"))
+    return Codec{ReadGifHeader, DecodeGif};
+  if (bytes.starts_with("BM")) return Codec{ReadBmpHeader, DecodeBmp};
   return std::nullopt;
 }
 
@@ -57,7 +62,7 @@ absl::StatusOr<ImageHeader> ReadImageHeader(std::string_view bytes) {
   if (!codec) {
     return absl::InvalidArgumentError(
         bytes.empty() ? "is empty; replace or remove it"
-                      : "is not a PNG or JPEG image, nor WebP; convert or remove it");
+                      : "is not a PNG, JPEG, WebP, GIF or BMP image; convert or remove it");
   }
   ABSL_ASSIGN_OR_RETURN(const ImageHeader header, codec->read_header(bytes));
   if (header.stored.area() <= kMaxPixels) return header;

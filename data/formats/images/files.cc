@@ -22,10 +22,10 @@ using storage::BadFile;
 using storage::Entry;
 
 constexpr auto kExtensions =
-    std::to_array<std::string_view>({"png", "jpg", "jpeg", "jpe", "jfif", "webp"});
+    std::to_array<std::string_view>({"png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "bmp"});
 constexpr auto kOtherImageExtensions =
-    std::to_array<std::string_view>({"avif", "bmp", "dcm", "gif", "heic", "heif", "jp2", "jxl",
-                                     "pbm", "pgm", "pnm", "ppm", "tga", "tif", "tiff"});
+    std::to_array<std::string_view>({"avif", "dcm", "heic", "heif", "jp2", "jxl", "pbm", "pgm",
+                                     "pnm", "ppm", "tga", "tif", "tiff"});
 constexpr int kMaxDepth = 16;
 constexpr int64_t kMaxFileBytes = 256 << 20;
 
@@ -136,6 +136,15 @@ class ImageFileSource final : public RandomAccessSource {
     return samples_.images.files[sample].name;
   }
 
+  std::vector<std::string> ListedFiles() const override {
+    std::vector<std::string> uris;
+    if (samples_.table.columns.empty()) return uris;
+    for (const std::vector<ImageFile>* files : {&samples_.images.files, &samples_.masks}) {
+      for (const ImageFile& file : *files) uris.push_back(file.entry.uri);
+    }
+    return uris;
+  }
+
  private:
   absl::Status BadRow(int64_t sample, std::string_view complaint) const {
     return BadFile(description().uri,
@@ -223,9 +232,8 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFiles(Description description,
   description.columns_apart = true;
   SumListing(samples, description);
   if (samples.images.other_files > 0) {
-    description.assumptions.push_back(
-        absl::StrCat("files not named .png, .jpg or .webp are not samples (",
-                     samples.images.other_files, " skipped)"));
+    description.assumptions.push_back(absl::StrCat("files not named as images are not samples (",
+                                                   samples.images.other_files, " skipped)"));
   }
   const auto samples_of = [](auto& columns) -> auto& {
     return *std::ranges::find(columns, Column::Role::kSamples, &Column::role);

@@ -98,9 +98,10 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFolder(const std::vector<Entry>
     ABSL_RETURN_IF_ERROR(samples.images.AddFolder(folder, folder.name() + "/"));
     ends.push_back(files.size());
     if (files.size() > begin || inherits || !options.labelled) continue;
-    return BadFile(folder.uri,
-                   "has no .png, .jpg or .webp file, so cannot be a class; add some, or remove the "
-                   "folder");
+    return BadFile(
+        folder.uri,
+        "has no .png, .jpg or other image, so cannot be a class; add some, or remove the "
+        "folder");
   }
   if (files.empty())
     return BadFile(description.uri, "has no images; put them in a folder for each class");

@@ -97,7 +97,7 @@ TEST_F(TfRecordTest, NeverTakesOtherBytesForPixels) {
   const std::string png = "\x89PNG\r\n\x1a\nxxxxxxxx";
   EXPECT_THAT(Read(image(png)), IsRefused("'image'", "corrupt PNG"));
   EXPECT_THAT(Read(image(std::string(16, 1)) + image(png)), IsRefused("record 2", "encoded"));
-  EXPECT_THAT(Read(image("GIF89axxxxxxxxxx")), IsRefused("'image'", "encoded GIF"));
+  EXPECT_THAT(Read(image("GIF89axxxxxxxxxx")), IsRefused("'image'", "corrupt GIF"));
   Floats floats;
   for (int i = 0; i < 64; ++i) floats.push_back(i / 255.0F);
   EXPECT_THAT(Read(image({reinterpret_cast<const char*>(floats.data()), 256})),

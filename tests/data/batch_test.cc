@@ -272,5 +272,24 @@ TEST_F(BatchTest, RefusesAnAugmentationThatDoesNotSuitTheSamples) {
               IsRefused("--flip", "flat"));
 }
 
+TEST(AugmentationTest, AMaskIsIgnoredWhereItsImageIsPadding) {
+  constexpr float kIgnored = 255;
+  const Shape shape = {.channels = 1, .height = 5, .width = 7};
+  const proto::Augmentation augmentation = Augmenting(3, /*flip=*/true, 0);
+  int64_t padded = 0;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    const RandomKey key(seed, RandomUse::kAugmentation);
+    std::vector<float> image(shape.size());
+    std::iota(image.begin(), image.end(), 1.0F);
+    std::vector<float> mask = image;
+    Augment(augmentation, shape, std::vector{0.0F}, key, image.data());
+    MoveMap(augmentation, shape, {.height = 5, .width = 7, .padding = kIgnored}, key, mask.data());
+    padded += std::ranges::count(image, 0.0F);
+    std::ranges::replace(image, 0.0F, kIgnored);
+    EXPECT_EQ(mask, image);
+  }
+  EXPECT_GT(padded, 0);
+}
+
 }  // namespace
 }  // namespace podring

@@ -4,7 +4,9 @@ import json
 
 import pandas as pd
 import pytest
+from torch import nn
 
+import podring as package
 from tests.e2e.results import assert_refused, summary, weights_hash
 from tests.photos.images import mixed_folder
 
@@ -65,6 +67,20 @@ def test_parquet_with_words_for_labels_then_a_list_of_files(podring, train, phot
     listed, found = (pd.read_csv(tmp_path / name) for name in ("listed.csv", "found.csv"))
     assert listed.pop("file").tolist() == [str(path) for path in paths]
     assert listed.equals(found.drop(columns="file"))
+
+
+def test_keywords_in_python(bin_dir, photos, monkeypatch):
+    monkeypatch.setenv("PODRING_BIN_DIR", str(bin_dir))
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 14 * 14, 2))
+    package.init_context(num_nodes=1)
+    try:
+        estimator = package.Estimator.from_torch(model=model, loss=nn.CrossEntropyLoss())
+        estimator.fit(str(photos), random_resized_crop=14, color_jitter=(0.4, 0.4, 0.4, 0.1))
+        remembered = estimator.predict(str(photos))
+        assert (estimator.predict(str(photos), resize=16, center_crop=14) == remembered).all()
+        assert (estimator.predict(str(photos), resize=(14, 14)) != remembered).any()
+    finally:
+        package.stop_context()
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,7 @@ void AddPlainSettings(CLI::App& app, std::map<std::string, std::string>& setting
 void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& selection) {
   app.option_defaults()->group("VALIDATION");
   AddFlag(app, "--validation-data", reading.validation_data, Text("URI"),
-          "Score this after each epoch");
+          "Score this after each epoch, or none (default: the one beside the other two splits)");
   const auto take_split = [&reading](const std::string& text) -> absl::Status {
     constexpr std::string_view kLast = "last:";
     reading.validation_last = absl::StartsWithIgnoreCase(text, kLast);

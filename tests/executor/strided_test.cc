@@ -227,9 +227,9 @@ TEST(StridedStage, WinogradConvolution) {
 // With the gates, residuals and activations that follow a norm in ResNets and EfficientNets.
 TEST(StridedStage, BatchNormOfImages) {
   CheckStrided({40, "moments"}, [](Net& t) {
-    const int channels = t.Between(2, 40);
-    const int height = t.Between(2, 9);
-    const int width = t.Between(2, 9);
+    const int channels = t.Between(0, 9) > 0 ? t.Between(2, 40) : 270;
+    const int height = t.Between(2, 16);
+    const int width = t.Between(2, 16);
     const auto normalized = [&](const Term& x) {
       return t("batch_norm",
                {x, t.Bias(channels), t.Bias(channels), {}, {}, true, 0.1, 1e-2, false});

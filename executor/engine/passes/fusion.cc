@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "executor/engine/invariants.h"
 #include "executor/engine/ops/fused/stage.h"
 #include "executor/engine/passes/strided_runs.h"
 
@@ -108,17 +109,13 @@ std::vector<Group> MergeLibTorchCalls(const Model& model, std::vector<Group> gro
 
 // Gives a run of calls its inputs, and the invariant calls that it needs.
 void GatherInputs(const Model& model, Group& group) {
-  std::set<int> calls(group.calls.begin(), group.calls.end());
+  group.calls = WithInvariants(model, {group.calls.begin(), group.calls.end()});
   std::set<int> inputs;
-  // From the last, so that the calls that are added on the way are visited too.
-  for (auto index = calls.rbegin(); index != calls.rend(); ++index) {
-    for (const int id : ValuesRead(model.call(*index))) {
-      const int writer = model.writer(id);
-      if (writer >= 0 && model.call(writer).invariant()) calls.insert(writer);
-      if (!calls.contains(writer)) inputs.insert(id);
+  for (const int index : group.calls) {
+    for (const int id : ValuesRead(model.call(index))) {
+      if (!std::ranges::binary_search(group.calls, model.writer(id))) inputs.insert(id);
     }
   }
-  group.calls.assign(calls.begin(), calls.end());
   group.inputs.assign(inputs.begin(), inputs.end());
 }
 

@@ -1,4 +1,4 @@
-// Strided stages: for sequences, whose features fill the vector lanes.
+// Strided stages: for sequences and photos, whose features fill the vector lanes.
 //
 //   calls > lowering/: a program of ops on views > schedule.h: stages > places.h: memory
 #pragma once

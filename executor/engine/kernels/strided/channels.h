@@ -53,32 +53,57 @@ inline void ScaleShiftBackward(const RowArgs& rows, const ScaleShiftArgs& settin
   });
 }
 
-// In one pass. Each block's moments are exact, and are merged by the formula of Chan et al.
-[[gnu::flatten]] inline void Moments(const RowArgs& rows, const MomentArgs& given) {
+// Takes kRows more rows into the means and squared deviations of the `seen` rows before them, by
+// the formula of Chan et al.
+template <int kRows>
+[[gnu::always_inline]] inline void MergeRows(Matrix rows, int64_t seen, int64_t columns,
+                                             float* means, float* squares) {
+  const float share = static_cast<float>(kRows) / static_cast<float>(seen + kRows);
+  const float weight = share * static_cast<float>(seen);
+  ForEachStretch(columns, [&](Stretch s) {
+    Vec x[kRows];
+    Vec mean{};
+    for (int i = 0; i < kRows; ++i) mean += x[i] = s.Read(rows.data + (seen + i) * rows.row);
+    mean *= 1.0F / kRows;
+    const Vec before = Load(means + s.first);
+    const Vec gap = mean - before;
+    Vec sum = gap * weight * gap;
+    for (int i = 0; i < kRows; ++i) sum = MulAdd(x[i] - mean, x[i] - mean, sum);
+    Store(means + s.first, MulAdd(gap, Splat(share), before));
+    Store(squares + s.first, Load(squares + s.first) + sum);
+  });
+}
+
+// In one pass. Short spans of rows are merged as doubles, so that rounding does not build up.
+[[gnu::flatten]] inline void Moments(const RowArgs& args, const MomentArgs& out) {
   constexpr int kBlock = 8;
-  const RowArgs args = rows;
-  const MomentArgs out = given;
-  const auto merge = [&]<int kRows>(int64_t first) {
-    const float share = static_cast<float>(kRows) / static_cast<float>(first + kRows);
-    const float weight = share * static_cast<float>(first);
-    ForEachStretch(args.columns, [&](Stretch s) {
-      Vec x[kRows];
-      Vec mean{};
-      for (int i = 0; i < kRows; ++i) mean += x[i] = s.Read(args.x.data + (first + i) * args.x.row);
-      mean *= 1.0F / kRows;
-      const Vec before = s.Read(out.mean);
-      const Vec gap = mean - before;
-      Vec squares = gap * weight * gap;
-      for (int i = 0; i < kRows; ++i) squares = MulAdd(x[i] - mean, x[i] - mean, squares);
-      s.Write(out.mean, MulAdd(gap, Splat(share), before));
-      s.Write(out.variance, s.Read(out.variance) + squares);
-    });
-  };
-  for (int64_t j = 0; j < args.columns; ++j) out.mean[j] = out.variance[j] = 0;
-  int64_t i = 0;
-  for (; i + kBlock <= args.rows; i += kBlock) merge.operator()<kBlock>(i);
-  for (; i < args.rows; ++i) merge.operator()<1>(i);
-  for (int64_t j = 0; j < args.columns; ++j) out.variance[j] /= static_cast<float>(args.rows);
+  constexpr int64_t kSpan = 16 * kBlock;
+  constexpr int64_t kWidth = 256;
+  for (int64_t left = 0; left < args.columns; left += kWidth) {
+    const int64_t width = Min(kWidth, args.columns - left);
+    double means[kWidth] = {};
+    double squares[kWidth] = {};
+    for (int64_t top = 0; top < args.rows; top += kSpan) {
+      const Matrix span = Shifted(args.x, top, left);
+      const int64_t rows = Min(kSpan, args.rows - top);
+      float own_means[kWidth] = {};
+      float own_squares[kWidth] = {};
+      int64_t i = 0;
+      for (; i + kBlock <= rows; i += kBlock)
+        MergeRows<kBlock>(span, i, width, own_means, own_squares);
+      for (; i < rows; ++i) MergeRows<1>(span, i, width, own_means, own_squares);
+      const double share = static_cast<double>(rows) / static_cast<double>(top + rows);
+      for (int64_t j = 0; j < width; ++j) {
+        const double gap = own_means[j] - means[j];
+        means[j] += gap * share;
+        squares[j] += own_squares[j] + gap * gap * share * static_cast<double>(top);
+      }
+    }
+    for (int64_t j = 0; j < width; ++j) {
+      out.mean[left + j] = static_cast<float>(means[j]);
+      out.variance[left + j] = static_cast<float>(squares[j] / static_cast<double>(args.rows));
+    }
+  }
 }
 
 [[gnu::flatten]] inline void MomentsBackward(const RowArgs& rows, const MomentArgs& given) {

@@ -1,6 +1,7 @@
 // Elementwise functions, with broadcasting, transposition and sums along either axis.
 #pragma once
 
+#include "common/bf16.h"
 #include "executor/engine/kernels/activation.h"
 #include "executor/engine/kernels/layout.h"
 #include "executor/engine/kernels/strided/matrix.h"
@@ -154,12 +155,10 @@ inline void Map(const Function& f, const MapArgs& args) {
   }
 }
 
-// To the nearest, and ties to even. The compiler vectorizes it.
-inline void RoundToBf16(const float* from, int64_t count, uint16_t* to) {
+// The compiler vectorizes it.
+inline void StoreBf16(const float* from, int64_t count, uint16_t* to) {
   for (int64_t i = 0; i < count; ++i) {
-    const auto bits = __builtin_bit_cast(uint32_t, from[i]);
-    const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
-    to[i] = (is_nan ? 0x7FC00000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    to[i] = __builtin_bit_cast(uint32_t, RoundToBf16(from[i])) >> 16;
   }
 }
 

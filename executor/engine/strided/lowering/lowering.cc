@@ -8,6 +8,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "executor/engine/invariants.h"
 #include "executor/engine/strided/lowering/rule.h"
 
 namespace podring::strided {
@@ -204,12 +205,7 @@ class Lowering {
     } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch): LibTorch takes it below.
     }
     if (values_.contains(id)) return values_.at(id);
-    std::set<int> behind = {model_.writer(id)};
-    // From the last, so that the calls that are added on the way are visited too.
-    for (auto index = behind.rbegin(); index != behind.rend(); ++index) {
-      for (const int read : ValuesRead(model_.call(*index))) behind.insert(model_.writer(read));
-    }
-    Delegate({.calls = {behind.begin(), behind.end()},
+    Delegate({.calls = WithInvariants(model_, {model_.writer(id)}),
               .outputs = {{id, Declare(value, {.pinned = true})}}});
     return values_.at(id);
   }

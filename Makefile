@@ -14,6 +14,7 @@
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch and Horovod; pass options in BENCH_FLAGS
 #   make bench-accuracy  measure the time to 90% beside PyTorch DDP, likewise
+#   make bench-photos  measure nets on photos beside PyTorch, likewise
 #   make bench-sequences  measure forecasting and text models beside PyTorch, likewise
 #   make bench-tables  measure recommenders and tabular beside PyTorch, likewise
 #   make bench-all-reduce  measure the all-reduce beside Gloo and Open MPI, likewise, as root
@@ -43,8 +44,8 @@ CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
     bench-accuracy bench-all-reduce bench-scaling bench-startup bench-data bench-recovery \
-    bench-saving bench-sequences bench-tables bench-watching lint format clean configure environment cluster-environment \
-    oldest-environment peers-environment
+    bench-saving bench-photos bench-sequences bench-tables bench-watching lint format clean \
+    configure environment cluster-environment oldest-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -93,6 +94,9 @@ bench-accuracy: programs
 
 bench-all-reduce: programs peers-environment
 	.env/bin/python -m benchmarks.all_reduce $(BENCH_FLAGS)
+
+bench-photos: programs
+	.env/bin/python -m benchmarks.photos $(BENCH_FLAGS)
 
 bench-sequences: programs
 	.env/bin/python -m benchmarks.sequences $(BENCH_FLAGS)

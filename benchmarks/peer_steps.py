@@ -1,10 +1,10 @@
-"""What a process of PyTorch does in a duel: it trains on tensors in memory, and writes its rate."""
+"""What a process of PyTorch does in a duel: it trains, and writes its rate."""
 
 import argparse
 import itertools
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,11 @@ from benchmarks.scheduling import tune_scheduling
 WARM_UP_STEPS = 2
 # Of the model as the style runs it, and of a batch of each column.
 LossOf = Callable[[Callable[..., Any], list[Tensor]], Tensor]
+# Endless ones of a size.
+Batches = Callable[[int], Iterator[list[Tensor]]]
 
 
-def parse_arguments(works: Collection[str]) -> argparse.Namespace:
+def parse_arguments(works: Collection[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("style", choices=[*STYLES, "autocast"])
     parser.add_argument("work", choices=works)
@@ -32,12 +34,21 @@ def parse_arguments(works: Collection[str]) -> argparse.Namespace:
     return parser.parse_args()
 
 
+def in_memory(columns: Sequence[Tensor]) -> Batches:
+    def batches(size: int) -> Iterator[list[Tensor]]:
+        order = torch.randperm(len(columns[0]))
+        for batch in itertools.cycle(order[: len(order) // size * size].view(-1, size).unbind()):
+            yield [column.index_select(0, batch) for column in columns]
+
+    return batches
+
+
 def train_and_exit(
     args: argparse.Namespace,
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
     loss_of: LossOf,
-    columns: Sequence[Tensor],
+    batches_of: Batches,
     batch_size: int,
 ) -> None:
     torch.set_flush_denormal(True)
@@ -49,9 +60,7 @@ def train_and_exit(
         )
         model = DistributedDataParallel(model, gradient_as_bucket_view=True)
     forward = torch.compile(model, dynamic=False) if args.style == "compiled" else model
-    share = batch_size // ranks
-    order = torch.randperm(len(columns[0]))
-    batches = itertools.cycle(order[: len(order) // share * share].view(-1, share).unbind())
+    batches = batches_of(batch_size // ranks)
     autocast = torch.autocast("cpu", torch.bfloat16)
     loss_of = autocast(loss_of) if args.style == "autocast" else loss_of
 
@@ -59,12 +68,12 @@ def train_and_exit(
         start = time.perf_counter()
         for batch in itertools.islice(batches, steps):
             optimizer.zero_grad()
-            loss_of(forward, [column.index_select(0, batch) for column in columns]).backward()
+            loss_of(forward, batch).backward()
             optimizer.step()
         return (time.perf_counter() - start) / steps
 
     seconds_a_step(WARM_UP_STEPS)
-    steps = torch.tensor(int(args.seconds / seconds_a_step(WARM_UP_STEPS)) + 1)
+    steps = torch.tensor(int(args.seconds / seconds_a_step(1)) + 1)
     if ranks > 1:
         dist.broadcast(steps, 0)
     (args.scratch / f"rate-{args.rank}").write_text(str(batch_size / seconds_a_step(int(steps))))

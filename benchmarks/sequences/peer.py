@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.peer_steps import parse_arguments, train_and_exit
+from benchmarks.peer_steps import in_memory, parse_arguments, train_and_exit
 from benchmarks.sequences.model import model_creator, optimizer_creator
 from benchmarks.sequences.works import BATCH_SIZE, WORKS, write_data
 
@@ -49,7 +49,7 @@ def main() -> None:
     args = parse_arguments(WORKS)
     model = model_creator({"net": args.work})
     optimizer = optimizer_creator(model, {})
-    train_and_exit(args, model, optimizer, loss_of, columns_in(args.data), BATCH_SIZE)
+    train_and_exit(args, model, optimizer, loss_of, in_memory(columns_in(args.data)), BATCH_SIZE)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.peer_steps import parse_arguments, train_and_exit
+from benchmarks.peer_steps import in_memory, parse_arguments, train_and_exit
 from benchmarks.tables.model import loss_creator, model_creator, optimizer_creator
 from benchmarks.tables.nets import Tabular
 from benchmarks.tables.works import WORKS
@@ -52,7 +52,7 @@ def main() -> None:
         value: Tensor = loss(forward(*batch[:-1]), batch[-1])
         return value
 
-    train_and_exit(args, model, optimizer, loss_of, columns, work.batch_size)
+    train_and_exit(args, model, optimizer, loss_of, in_memory(columns), work.batch_size)
 
 
 if __name__ == "__main__":

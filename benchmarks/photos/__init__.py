@@ -1,0 +1,1 @@
+"""Nets on photos of 224x224."""

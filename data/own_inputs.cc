@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <system_error>
@@ -14,6 +15,7 @@
 
 #include "data/dataset.h"
 #include "data/discovery/split_names.h"
+#include "data/formats/images/files.h"
 #include "models/files/output_folder.h"
 #include "storage/location.h"
 #include "storage/storage.h"
@@ -62,6 +64,13 @@ std::vector<std::string> FoldersAbove(const std::string& file) {
   return folders;
 }
 
+std::vector<std::string> ImagesInTables(const Dataset& dataset) {
+  std::vector<std::string> uris;
+  for (const Reader& split : dataset.splits)
+    std::ranges::move(split.source().ListedFiles(), std::back_inserter(uris));
+  return uris;
+}
+
 // The URIs of the inputs that `output` could be, by their PlaceOf. An input that cannot be opened
 // is for the command itself to report.
 std::map<std::string, std::string> InputsNear(const std::string& output, const OwnInputs& inputs) {
@@ -82,6 +91,9 @@ std::map<std::string, std::string> InputsNear(const std::string& output, const O
   if (std::ranges::any_of(splits, near)) {
     if (absl::StatusOr<Dataset> dataset = OpenDataset(inputs.data); dataset.ok()) {
       entries = std::move(dataset->files);
+      // A table may name images in any folder.
+      if (IsImageName(output))
+        std::ranges::move(ImagesInTables(*dataset), std::back_inserter(named));
     } else if (inputs.data.has_windowing() || inputs.data.schema().has_windowing()) {
       OpenStored(inputs.data, entries).IgnoreError();
     }

@@ -64,23 +64,16 @@ absl::StatusOr<bool> HoldsImages(const Entry& folder) {
   return std::ranges::any_of(listing, IsImageName, &Entry::name);
 }
 
-// A split may be published twice, as train/ and train.csv. A folder of loose images then needs the
-// table for its labels, and any other folder needs no list of what it holds.
-absl::Status ChooseFolderOrTable(Entries& split) {
-  const Entries folders = Where(split, std::mem_fn(&Entry::folder));
-  if (folders.size() != 1 || split.size() == 1) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::ListIfAny(folders.front().uri));
-  if (std::ranges::any_of(listing, IsImageName, &Entry::name)) {
-    std::erase_if(split, std::mem_fn(&Entry::folder));
-    return absl::OkStatus();
-  }
-  for (const Entry& entry : listing) {
-    if (!entry.folder || IsAside(entry)) continue;
-    ABSL_ASSIGN_OR_RETURN(const bool is_class, HoldsImages(entry));
-    if (is_class) split = folders;
-    break;
-  }
-  return absl::OkStatus();
+bool IsTableName(std::string_view name) {
+  return name.ends_with(".csv") || name.ends_with(".parquet");
+}
+
+// Going by the first folder within it.
+absl::StatusOr<bool> HoldsClasses(const Entry& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Entries listing, storage::List(folder.uri));
+  const auto first = std::ranges::find_if(
+      listing, [](const Entry& entry) { return entry.folder && !IsAside(entry); });
+  return first == listing.end() ? false : HoldsImages(*first);
 }
 
 // Whether it is what `data prepare` has written, or is about to write, within its input.
@@ -151,12 +144,27 @@ struct Search {
     return found;
   }
 
+  // A split may be both a folder and a table, as train/ and train.csv. Loose images need the table
+  // for their labels, and class folders need no list of what they hold.
+  absl::StatusOr<Found> OpenEitherForm(const Entries& split) const {
+    const Entries folders = Where(split, std::mem_fn(&Entry::folder));
+    if (folders.size() != 1 || split.size() == 1) return Open(split);
+    ABSL_ASSIGN_OR_RETURN(const bool loose, HoldsImages(folders.front()));
+    if (loose) {
+      Search search = *this;
+      if (options.image_folder.empty()) search.options.image_folder = folders.front().uri;
+      return search.Open(Where(split, std::not_fn(&Entry::folder)));
+    }
+    ABSL_ASSIGN_OR_RETURN(const bool by_class, HoldsClasses(folders.front()));
+    return Open(by_class ? folders : split);
+  }
+
   absl::StatusOr<FoundSplit> OpenTest(const Entries& entries, const Description* of,
                                       bool by_name) const {
     Search search = {
         .options = options, .training = of, .guessed = by_name, .depth = depth, .files = files};
     search.options.split = WantedSplit::kTest;
-    ABSL_ASSIGN_OR_RETURN(Found found, search.Open(entries));
+    ABSL_ASSIGN_OR_RETURN(Found found, search.OpenEitherForm(entries));
     return std::move(found.test.source != nullptr ? found.test : found.train);
   }
 
@@ -192,12 +200,13 @@ struct Search {
   // class folders need one.
   std::optional<Entry> FolderOfNoClass(const Entries& listing) const {
     const Entries folders = Where(listing, std::mem_fn(&Entry::folder));
-    if (!guessed || training == nullptr || folders.size() != 1 ||
-        (training->class_names.empty() && !training->columns.back().mask))
+    if (!guessed || folders.size() != 1 || (options.labelled && training == nullptr))
       return std::nullopt;
     const std::string name = folders.front().name();
-    const bool no_class = IsNamed(name, {"images", "unknown", "unlabeled", "unlabelled"}) &&
-                          std::ranges::count(training->class_names, name) == 0;
+    const bool no_class =
+        IsNamed(name, {"images", "unknown", "unlabeled", "unlabelled"}) &&
+        (training == nullptr || std::ranges::count(training->class_names, name) == 0) &&
+        std::ranges::none_of(listing, IsTableName, &Entry::uri);
     return no_class ? std::optional(folders.front()) : std::nullopt;
   }
 
@@ -232,6 +241,12 @@ struct Search {
       if (is_class) return OpenContents(listing);
     }
     if (named.train.empty()) named.train = named.others;
+    // The labels of loose images to train on need not say that they are for training.
+    const auto labels = std::ranges::find(named.others, "labels.csv", &Entry::name);
+    if (named.train.size() == 1 && named.train.front().folder && labels != named.others.end()) {
+      ABSL_ASSIGN_OR_RETURN(const bool loose, HoldsImages(named.train.front()));
+      if (loose) named.train.push_back(*labels);
+    }
     return OpenNamed(std::move(named));
   }
 
@@ -259,9 +274,8 @@ struct Search {
 
   // As labels.csv beside images/. Nothing if the one file there names no image.
   absl::StatusOr<Found> OpenTableBeside(const Entries& entries) const {
-    const Entries tables = Where(entries, [](const Entry& entry) {
-      return !entry.folder && (entry.uri.ends_with(".csv") || entry.uri.ends_with(".parquet"));
-    });
+    const Entries tables =
+        Where(entries, [](const Entry& entry) { return !entry.folder && IsTableName(entry.uri); });
     if (tables.size() != 1) return Found{};
     ABSL_ASSIGN_OR_RETURN(Found found, OpenParts(tables));
     const bool of_images =
@@ -277,13 +291,10 @@ struct Search {
   }
 
   absl::StatusOr<Found> OpenNamed(NamedSplits named) const {
-    for (Entries* split : {&named.train, &named.test, &named.validation}) {
-      Note(*split);
-      ABSL_RETURN_IF_ERROR(ChooseFolderOrTable(*split));
-    }
+    for (const Entries* split : {&named.train, &named.test, &named.validation}) Note(*split);
     const Entries& train = named.train;
     const Entries& test = named.test;
-    if (train.empty() || (training != nullptr && !test.empty())) return Open(test);
+    if (train.empty() || (training != nullptr && !test.empty())) return OpenEitherForm(test);
     const bool only_tests = options.split == WantedSplit::kTest && !test.empty();
     // Only a folder has classes that number those of the test split.
     if (only_tests && !(train.front().folder && options.labelled)) {
@@ -292,7 +303,7 @@ struct Search {
       return search.WithTest({}, named);
     }
 
-    ABSL_ASSIGN_OR_RETURN(Found found, Open(train));
+    ABSL_ASSIGN_OR_RETURN(Found found, OpenEitherForm(train));
     // A folder such as seg_train/seg_train has been named already.
     constexpr std::string_view kIs = "the training split is ";
     const auto names_it = [&](const std::string& note) { return note.starts_with(kIs); };

@@ -20,12 +20,28 @@ SUMMARIZED_NUMBERS = 1 << 22
 # The flags that decide what a dataset offers.
 WINDOWS = ("time_column", "series_column", "window", "horizon")
 CHOOSING = ("label_column", "shape", "input", "ignore_columns", "categorical", "schema", *WINDOWS)
+IMAGES = ("resize", "center_crop", "image_folder")
 
 
 def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:
     """The output of `podring data inspect`."""
-    arguments = flags(data=uri, **{key: reading.get(key) for key in CHOOSING})
+    chosen = {key: reading.get(key) for key in (*CHOOSING, *IMAGES)}
+    # A random crop gives samples of the size that a centre crop does.
+    chosen["center_crop"] = chosen["center_crop"] or reading.get("random_resized_crop")
+    arguments = flags(data=uri, **chosen)
     return run(["data", "inspect", *arguments, *more], current_context().launch.environment())
+
+
+def resizing_flags(resizing: Mapping[str, int]) -> dict[str, object]:
+    """Of a Resizing of proto/schema.proto."""
+
+    def size(height: str, width: str) -> str | None:
+        return f"{resizing[height]}x{resizing[width]}" if resizing.get(height) else None
+
+    return {
+        "resize": resizing.get("shorter_side") or size("height", "width"),
+        "center_crop": size("crop_height", "crop_width"),
+    }
 
 
 def catalog_at(uri: str, reading: Mapping[str, Any]) -> Catalog:

@@ -18,7 +18,7 @@ from podring._checkpoint import Checkpoint
 from podring._context import current_context
 from podring._data import Stored, store
 from podring._errors import PodringError
-from podring._glance import WINDOWS, catalog_at, catalog_of, catalog_of_schema
+from podring._glance import WINDOWS, catalog_at, catalog_of, catalog_of_schema, resizing_flags
 from podring._job import Job
 from podring._options import DataOptions
 from podring._padding import pad, padded_columns, schema_after
@@ -26,6 +26,8 @@ from podring._preprocessing import Normalization
 from podring._tables import inputs_of, is_table, listed, require_columns, write_table
 from podring._tracing import Catalog, Column, Labels, Signature
 from podring._tracing.catalog import FEATURES
+
+SIZES = {"resize", "center_crop", "random_resized_crop"}
 
 Schema = dict[str, Any]  # That of proto/schema.proto, as JSON.
 
@@ -101,6 +103,8 @@ class Sources:
             delivered, uri = self._locate(job, data, wanted)
             validation, here = self._locate(job, validation_data, None)
             reading["validation_data"] = here or None
+            if "random_resized_crop" in options:
+                reading["random_resized_crop"] = options.pop("random_resized_crop")
         else:
             splits = [self._store(job, data, batch_size, training=training, labelled=labelled)]
             if validation_data is not None:
@@ -207,12 +211,13 @@ class Sources:
 
     def _at(self, uri: str, reading: dict[str, Any]) -> Source:
         last, schema = self._last, self.schema
-        if "shape" in reading and schema:
+        reshaped = bool(reading.keys() & {"shape", *SIZES})
+        if reshaped and schema:
             schema = schema | {"inputs": [field | {"dims": None} for field in schema["inputs"]]}
         trained = [field["name"] for field in schema["inputs"]] if schema else None
         # Arrays may have given the inputs other names than training did.
         is_stale = trained and last and list(last.signature.inputs) != trained
-        anew = "shape" in reading or (not schema and reading.keys() & {"input", "ignore_columns"})
+        anew = reshaped or (not schema and reading.keys() & {"input", "ignore_columns"})
         # Lists are padded as in training, or else as these need, whatever the last data held.
         is_padded = last and (last.signature.encodings or (last.stored and last.stored.pads))
         last = None if anew or is_stale or is_padded else last
@@ -243,6 +248,8 @@ class Sources:
             return given or Catalog()
         windowing = (self.schema or {}).get("windowing") or {}
         trained = {key: windowing.get(key) or None for key in WINDOWS}
+        if not reading.keys() & SIZES:
+            trained |= resizing_flags((self.schema or {}).get("resizing") or {})
         try:
             return catalog_at(uri, {"label_column": ",".join(labels) or None} | trained | reading)
         except PodringError as error:

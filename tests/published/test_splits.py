@@ -133,6 +133,26 @@ def test_a_competitions_table(podring, dice):
     assert list(pd.read_csv("classes.csv")["class"]) == list(table.Survived[:7])
 
 
+@pytest.mark.parametrize("table", ["train.csv", "trainLabels.csv", "labels.csv"])
+def test_a_competitions_loose_images_have_their_labels_in_a_table(podring, table):
+    write_layout({"d/train/": 4, "d/test/": 5})
+    pd.DataFrame({"id": [3, 1, 2], "breed": ["pug", "pug", "lab"]}).to_csv(
+        f"d/{table}", index=False
+    )
+    Path("d/sample_submission.csv").write_text("id,breed\n0,pug\n")
+    podring("train", "--data", "d", *SHORT, "--output", "out")
+    assert summary()["schema"]["class_names"] == ["lab", "pug"]
+    podring("predict", "--model", "out", "--data", "d", "--output", "classes.csv")
+    assert list(pd.read_csv("classes.csv").file) == [f"{number}.png" for number in range(5)]
+
+
+def test_no_output_replaces_an_image_that_a_table_names(podring):
+    write_layout({"pictures/": 2})
+    Path("list.csv").write_text("path,label\npictures/0.png,0\npictures/1.png,1\n")
+    sheet = ("--contact-sheet", "pictures/1.png", "--overwrite")
+    assert_refused(podring("data", "inspect", "list.csv", *sheet, succeeds=False), "own input")
+
+
 def test_predict_names_each_file(podring):
     write_layout({"d/train/*": 4, "d/test/*": 2})
     Path("d/test/cat/0.png").rename("d/test/cat/b,\udcff.png")

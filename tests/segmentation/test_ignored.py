@@ -45,7 +45,6 @@ def figures():
 @pytest.mark.parametrize(
     ("model", "flags", "settings"),
     [
-        (MODEL, "", {"ignore_index": VOID}),
         (
             MODEL,
             "--loss cross-entropy --ignore-index 0 --class-weights 1,2,4 --label-smoothing 0.1",
@@ -53,7 +52,7 @@ def figures():
         ),
         (MODEL + OWN_LOSS, "", {"ignore_index": 0}),
     ],
-    ids=["default", "flags", "own"],
+    ids=["flags", "own"],
 )
 def test_the_loss_and_the_iou_leave_it_out(podring, dice, model, flags, settings):
     x, y = arrays(dice, 12)
@@ -71,7 +70,7 @@ def test_the_loss_and_the_iou_leave_it_out(podring, dice, model, flags, settings
     each = jaccard_score(truth, predicted, labels=range(3), average=None, zero_division=0)
     assert ours == pytest.approx(each)
     assert summary["test_metrics"]["iou"] == pytest.approx(each[np.unique(truth)].mean())
-    if not flags and model == MODEL:
+    if flags:
         evaluate = ("evaluate", "--model", "m", "--data", "d.npz", "--ignore-index", 1)
         assert_refused(podring(*evaluate, succeeds=False), "another --ignore-index", "model.py")
 

@@ -8,8 +8,13 @@
 namespace podring {
 namespace {
 
-// What the program, its libraries and its buffers for reading take.
-constexpr int64_t kOwnBytes = 64 << 20;
+// What the program, its libraries, and its buffers for reading and sending take. A larger job has
+// larger ones.
+int64_t OwnBytes(int64_t memory_bytes) {
+  constexpr int64_t kLeast = 64 << 20;
+  constexpr int64_t kMost = 256 << 20;
+  return std::min(std::clamp(memory_bytes / 6, kLeast, kMost), memory_bytes / 2);
+}
 
 }  // namespace
 
@@ -21,7 +26,7 @@ HostShare::HostShare(const proto::Setup& setup, bool shares_host)
   if (const int64_t given = setup.cluster().executor_memory_bytes(); given > 0) {
     memory_bytes_ = std::min(memory_bytes_, given);
   }
-  memory_bytes_ -= std::min(kOwnBytes, memory_bytes_ / 2);
+  memory_bytes_ -= OwnBytes(memory_bytes_);
   Move(setup.slot(), setup.slots());
 }
 

@@ -320,7 +320,11 @@ absl::Status CheckBeforePods(const Launcher& launcher, const ModelSource& source
       if (const auto found = GlanceAtData(unlabelled); found.ok())
         input = found->schema().inputs(0);
     }
-    return input ? source.build(ShapeOf(*input), 1).status() : absl::OkStatus();
+    if (!input) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const Model model, source.build(ShapeOf(*input), 1));
+    if (task.purpose != Purpose::kTraining || task.training.freeze().empty())
+      return absl::OkStatus();
+    return Freeze(model.graph(), task.training.freeze()).status();
   }
   ABSL_ASSIGN_OR_RETURN(Model own, Model::Create(source.saved.graph()));
   ABSL_ASSIGN_OR_RETURN(const BoundModel bound, Assemble(source, task, std::move(own)));

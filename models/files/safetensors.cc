@@ -110,16 +110,20 @@ absl::StatusOr<absl::Cord> Take(Tensors& tensors, const std::string& name,
                                                    absl::StrJoin(shape, ", "), "]", kWrongModel));
   }
   const auto bytes = static_cast<size_t>(WeightsIn(shape) * DtypeBytes(tensor.dtype));
-  if (DtypeBytes(tensor.dtype) > 0 && tensor.data.size() != bytes) {
+  if (tensor.dtype != dtype) {
+    std::optional<absl::Cord> cast =
+        tensor.data.size() == bytes ? Cast(tensor, like) : std::nullopt;
+    if (cast) return *std::move(cast);
+    return absl::InvalidArgumentError(absl::StrCat("tensor ", Quote(name), " has dtype ",
+                                                   Quote(tensor.dtype), "; convert it to ", dtype,
+                                                   " before saving"));
+  }
+  if (tensor.data.size() != bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("tensor ", Quote(name), " has ", tensor.data.size(),
                      " bytes where its shape needs ", bytes, "; save the file again"));
   }
-  if (tensor.dtype == dtype) return tensor.data;
-  if (std::optional<absl::Cord> cast = Cast(tensor, like)) return *std::move(cast);
-  return absl::InvalidArgumentError(absl::StrCat("tensor ", Quote(name), " has dtype ",
-                                                 Quote(tensor.dtype), "; convert it to ", dtype,
-                                                 " before saving"));
+  return tensor.data;
 }
 
 // A shared tensor may come under any of its names, as safetensors' save_model keeps only one.

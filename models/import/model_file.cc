@@ -57,8 +57,8 @@ absl::StatusOr<proto::Trace> ReadTrace(absl::Cord file,
   if (!members.contains("data.pkl")) return NotAModel(bytes);
   if (!members.contains("constants.pkl")) {
     return absl::InvalidArgumentError(
-        "it is from torch.save, which leaves out the model's code; pass the model.py, or write it "
-        "with torch.export.save or torch.jit.save");
+        "it is from torch.save, which leaves out the model's code; pass the model.py with this as "
+        "--init-weights, or write it with torch.export.save or torch.jit.save");
   }
   if (catalog) return analyzer.RecordScript(bytes, *catalog);
   return absl::FailedPreconditionError("TorchScript does not say its input's shape; pass --shape");

@@ -106,6 +106,11 @@ std::vector<std::string> SoundInputs() {
     std::ifstream file(std::filesystem::path(FIXTURES) / name, std::ios::binary);
     add(Target::kTorchWeights, std::string(std::istreambuf_iterator(file), {}));
   }
+  for (const char* name : {"turned.jpg", "turned.png", "turned.webp", "a.gif", "a.bmp"}) {
+    std::ifstream file(std::filesystem::path(IMAGES) / name, std::ios::binary);
+    add(Target::kImage, std::string(std::istreambuf_iterator(file), {}));
+  }
+  add(Target::kImageTable, "id,file,label\n1,a.gif,cat\n2,\"b.gif\",dog\n3,a,cat\n");
   return inputs;
 }
 

@@ -20,11 +20,13 @@
 #include "data/formats/columns.h"
 #include "data/formats/csv/csv.h"
 #include "data/formats/idx/idx.h"
+#include "data/formats/images/codec.h"
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/packed/packed.h"
 #include "data/formats/record_parts.h"
 #include "data/formats/tfrecord/framing.h"
 #include "data/formats/tfrecord/tfrecord.h"
+#include "data/sampling/load.h"
 #include "data/series/load_series.h"
 #include "data/tables/census.h"
 #include "data/tables/fit.h"
@@ -211,6 +213,37 @@ absl::Status ReadTorchWeights(const std::string& uri, const std::string& content
   return absl::OkStatus();
 }
 
+absl::Status ReadImages(const std::string& uri, proto::DataSpec::Labels labels) {
+  proto::DataSpec spec;
+  spec.set_uri(uri);
+  spec.set_labels(labels);
+  spec.mutable_random_crop()->set_side(4);
+  ABSL_ASSIGN_OR_RETURN(const LoadedData data, LoadData(spec, {.max_bytes = 1 << 30}));
+  Fetched fetched;
+  ABSL_RETURN_IF_ERROR(data.train->Fetch(std::array{int64_t{0}}, fetched));
+  fetched.keys.emplace_back(0, RandomUse::kAugmentation);
+  return data.train->Fetch(std::array{int64_t{0}}, fetched);
+}
+
+absl::Status ReadImage(std::string_view contents, const Scratch& scratch) {
+  // A few bytes may rightly stand for millions of pixels, which take long.
+  if (const auto header = ReadImageHeader(contents); header.ok() && header->stored.area() > 1 << 18)
+    return storage::BadFile(scratch.path(), "is skipped");
+  for (const char* folder : {"images", "masks"}) {
+    std::filesystem::create_directory(storage::Join(scratch.path(), folder));
+    scratch.Write(storage::Join(folder, "a.png"), contents);
+  }
+  // One in colour is no mask.
+  if (ReadImages(scratch.path(), proto::DataSpec::NUMBERS).ok()) return absl::OkStatus();
+  return ReadImages(storage::Join(scratch.path(), "images"), proto::DataSpec::UNUSED);
+}
+
+absl::Status ReadImageTable(std::string_view contents, const Scratch& scratch) {
+  constexpr std::string_view kPixel = "GIF87a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2\x44\1\0;"sv;
+  for (const char* name : {"a.gif", "b.gif"}) scratch.Write(name, kPixel);
+  return ReadImages(scratch.Write("table.csv", contents).uri, proto::DataSpec::CLASSES);
+}
+
 absl::Status Read(Target target, uint8_t flags, std::string contents, const Scratch& scratch) {
   constexpr std::array<const char*, 4> kLabels = {"", "first", "last", "2"};
   const ReadOptions options{.label_column = kLabels[flags % kLabels.size()]};
@@ -251,6 +284,10 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
       scratch.Write("batches.meta.txt", files.first);
       return ReadAll(OpenCifar({scratch.Write("data_batch_1.bin", files.second)}, {}));
     }
+    case Target::kImage:
+      return ReadImage(contents, scratch);
+    case Target::kImageTable:
+      return ReadImageTable(contents, scratch);
     case Target::kNpy:
       return ReadAll(OpenNpy(write("data.npy", contents), options), options);
     default:

@@ -20,7 +20,9 @@ enum class Target : uint8_t {
   kTable,   // A CSV file with text, through its census and its encodings.
   kSeries,  // A CSV file of an id, a time and numbers, as windows.
   kTorchWeights,
-  kCifar,  // The names of its classes, kExampleSeparator, and a batch.
+  kCifar,       // The names of its classes, kExampleSeparator, and a batch.
+  kImage,       // With its own mask, resized and cropped.
+  kImageTable,  // A CSV file that names a.gif and b.gif.
   kCount,
 };
 

@@ -128,8 +128,8 @@ TEST_F(SafetensorsTest, RefusesAnotherModelsTensors) {
   safetensors::Tensor& weight = edited_.tensors["fc.weight"];
   weight.data.RemoveSuffix(4);
   EXPECT_THAT(ParseEdited(), RefusedWithAFix("'fc.weight' has 44 bytes where its shape needs 48"));
-  weight.dtype = "I32";
-  EXPECT_THAT(ParseEdited(), RefusedWithAFix("'I32'; convert it to F32"));
+  weight.dtype = "BF16";
+  EXPECT_THAT(ParseEdited(), RefusedWithAFix("'BF16'; convert it to F32"));
   weight.shape = {4, 3};
   EXPECT_THAT(ParseEdited(), RefusedWithAFix("shape [4, 3], not [3, 4]"));
   edited_.tensors.erase("fc.weight");

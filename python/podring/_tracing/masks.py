@@ -56,7 +56,8 @@ def mask_loss(
     if classes < 2 or height * width != label.size:
         return None
 
-    spec = {"supplied": True} | ({"ignore_index": VOID} if classes <= VOID else {}) | flags
+    spec: dict[str, Any] = {"supplied": True}
+    spec |= ({"ignore_index": VOID} if classes <= VOID else {}) | flags
     for value in (label.least, label.most):
         if not 0 <= value < classes and value != spec.get("ignore_index", IGNORED_LABEL):
             raise TraceError(

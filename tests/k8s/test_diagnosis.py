@@ -1,5 +1,6 @@
 """What goes wrong on a cluster ends in one message with the pod, the cause and the fix."""
 
+import json
 import re
 
 import pytest
@@ -132,6 +133,14 @@ def test_out_of_memory(space):
     assert_diagnosis(
         space, job, 1, EXECUTOR, "OOMKilled at its limit of 64Mi", "raise --executor-memory"
     )
+
+
+def test_a_job_that_exceeds_the_templates_memory(space):
+    container = {"name": "main", "resources": {"limits": {"memory": "160Mi"}}}
+    template = json.dumps({"spec": {"containers": [container]}})
+    job = ("train", *space.flags(), *BRIEF, "--model", "resnet20", "--pod-template", template)
+    job += ("--num-executors", 1, "--batch-size", 256)
+    assert_diagnosis(space, job, 2, "has 9[56] MiB left", r"--batch-size \d+ would fit")
 
 
 def test_data_missing_on_the_mount(space):

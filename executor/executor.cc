@@ -219,7 +219,10 @@ absl::StatusOr<std::unique_ptr<Trainer>> Executor::NewTrainer(const proto::Fit& 
     absl::StatusOr<std::unique_ptr<Trainer>> trainer =
         NewModelTrainer(fit, *cache_.get(), resources(), hosted);
     if (trainer.ok() && made_room && options_.id == 0) {
-      Warn("less of the dataset is held, to leave room for the model; raise --executor-memory");
+      Warn(
+          "the data is read again as it is needed, to leave room for the model; more "
+          "--executor-memory "
+          "would be faster");
     }
     // The data was loaded before the model's size was known.
     if (!LacksMemory(trainer.status()) || !cache_.MakeRoom()) return trainer;

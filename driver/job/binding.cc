@@ -66,6 +66,16 @@ absl::Status CheckShape(const std::string& name, const Model& model, int index, 
                 task.data.uri().empty() ? "--shape" : task.data.uri(), shape, fix);
 }
 
+absl::Status CheckInputs(const std::string& name, const Model& model, const Task& task,
+                         const proto::Schema& schema) {
+  if (schema.has_windowing())
+    return CheckFitsWindows(name, model, schema.windowing(), task.training);
+  for (int i = 0; i < std::min(model.graph().inputs_size(), schema.inputs_size()); ++i) {
+    ABSL_RETURN_IF_ERROR(CheckShape(name, model, i, task, ShapeOf(schema.inputs(i))));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckClasses(const ModelSource& source, const Model& model, const Task& task,
                           const proto::DataInfo& data) {
   const int64_t outputs = CountOf(PredictionDims(model.graph()));
@@ -77,10 +87,13 @@ absl::Status CheckClasses(const ModelSource& source, const Model& model, const T
   }
   const bool binary = outputs == 1 && !NeedsClasses(task.training.loss());
   if ((binary ? 2 : outputs) < data.classes()) {
+    std::string fix = outputs == 1 && !binary ? "give it one for each, or choose another --loss"
+                                              : "give its last layer one for each class";
+    if (task.purpose == Purpose::kTraining && source.saved.recipe().batch_size() > 0) {
+      fix += ", with --new-head and this one's model.safetensors as --init-weights";
+    }
     return Misfit("%s has %s, but %s has %d classes; %s", source.name, Counted(outputs, "output"),
-                  task.data.uri(), data.classes(),
-                  outputs == 1 && !binary ? "give it one for each, or choose another --loss"
-                                          : "give its last layer one for each class");
+                  task.data.uri(), data.classes(), fix);
   }
   const int weights = task.training.loss().class_weights_size();
   if (weights != 0 && weights != outputs) {
@@ -161,14 +174,7 @@ absl::Status CheckSyncBatchNorm(const ModelSource& source, const Model& model,
 
 absl::Status CheckFit(const ModelSource& source, const Model& model, const Task& task,
                       const proto::DataInfo& data) {
-  if (data.schema().has_windowing()) {
-    ABSL_RETURN_IF_ERROR(
-        CheckFitsWindows(source.name, model, data.schema().windowing(), task.training));
-  }
-  for (int i = 0; i < std::min(model.graph().inputs_size(), data.schema().inputs_size()); ++i) {
-    if (data.schema().has_windowing()) break;
-    ABSL_RETURN_IF_ERROR(CheckShape(source.name, model, i, task, ShapeOf(data.schema().inputs(i))));
-  }
+  ABSL_RETURN_IF_ERROR(CheckInputs(source.name, model, task, data.schema()));
   if (task.purpose == Purpose::kPrediction) {
     if (model.predicts()) return absl::OkStatus();
     return Misfit("%s returns only a loss; have its forward return a prediction too", source.name);

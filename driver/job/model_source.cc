@@ -73,6 +73,11 @@ absl::StatusOr<proto::Catalog> FindCatalog(const Launcher& launcher, const std::
 
 absl::StatusOr<ModelSource::WeightsFile> ReadWeights(std::string_view flag,
                                                      const std::string& uri) {
+  if (const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
+      entry.ok() && entry->folder) {
+    return storage::BadFile(absl::StrCat(flag, " ", uri),
+                            "is a folder; name the file in it, such as model.safetensors");
+  }
   absl::StatusOr<absl::Cord> bytes = storage::ReadLargeFile(uri);
   if (!bytes.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(flag, ": ", bytes.status().message()));
@@ -92,6 +97,12 @@ absl::StatusOr<bool> IsOwnFormat(const storage::Entry& entry) {
   ABSL_RETURN_IF_ERROR(
       storage::ReadAt(entry, 0, std::span(reinterpret_cast<uint8_t*>(head.data()), head.size())));
   return IsSavedModel(head);
+}
+
+void TakeTransforms(const proto::Schema& from, proto::Schema& schema) {
+  TakeEncodings(from, schema, /*all=*/true);
+  if (from.has_resizing()) *schema.mutable_resizing() = from.resizing();
+  if (from.has_windowing()) *schema.mutable_windowing() = from.windowing();
 }
 
 // Weights go with the vocabularies, the windows and the resizing that they were trained with.
@@ -155,11 +166,7 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
     if (entry->folder) {
       ABSL_RETURN_IF_ERROR(AddOptimizerFromSummary(uri, *saved.mutable_recipe()));
     }
-    TakeEncodings(saved.schema(), *use.data.mutable_schema(), /*all=*/true);
-    if (saved.schema().has_resizing())
-      *use.data.mutable_schema()->mutable_resizing() = saved.schema().resizing();
-    if (saved.schema().has_windowing())
-      *use.data.mutable_schema()->mutable_windowing() = saved.schema().windowing();
+    TakeTransforms(saved.schema(), *use.data.mutable_schema());
     ABSL_RETURN_IF_ERROR(
         AddEncodings(options, use, /*takes_categories=*/true, *use.data.mutable_schema()));
     return saved;

@@ -31,12 +31,6 @@ absl::Status WrongFile(const Words&... cause) {
       cause..., "; --new-head replaces only the last layers, so use weights of the same model"));
 }
 
-std::vector<std::string> NamesOf(const proto::Variable& variable) {
-  std::vector<std::string> names = {variable.name()};
-  names.insert(names.end(), variable.aliases().begin(), variable.aliases().end());
-  return names;
-}
-
 bool Contains(std::string_view module, std::string_view name) {
   return absl::ConsumePrefix(&name, module) && (name.empty() || name.starts_with('.'));
 }
@@ -49,16 +43,17 @@ struct Layer {
   std::string name;
   std::vector<const proto::Variable*> variables;
   int first_reader = -1;  // Among the calls of evaluation. -1 for one such as an auxiliary head.
+  int last_reader = -1;
 };
 
 // In the order in which evaluation reaches them.
 std::vector<Layer> LayersOf(const proto::Graph& graph) {
   const proto::Function& function =
       graph.prediction().calls().empty() ? graph.scoring() : graph.prediction();
-  std::map<std::string, int> first_readers;
+  std::map<std::string, std::vector<int>> readers;
   for (int index = 0; index < function.calls_size(); ++index) {
     for (const std::string& name : VariablesRead(function.calls(index)))
-      first_readers.emplace(ModuleOf(name), index);
+      readers[std::string(ModuleOf(name))].push_back(index);
   }
   std::vector<Layer> layers;
   for (const proto::Variable& variable : graph.variables()) {
@@ -67,7 +62,9 @@ std::vector<Layer> LayersOf(const proto::Graph& graph) {
     auto layer = std::ranges::find(layers, name, &Layer::name);
     if (layer == layers.end()) layer = layers.insert(layer, {.name = name});
     layer->variables.push_back(&variable);
-    if (first_readers.contains(name)) layer->first_reader = first_readers.at(name);
+    if (!readers.contains(name)) continue;
+    layer->first_reader = readers.at(name).front();
+    layer->last_reader = readers.at(name).back();
   }
   std::ranges::stable_sort(layers, {}, &Layer::first_reader);
   return layers;
@@ -106,8 +103,8 @@ absl::StatusOr<std::vector<Layer>> FindHead(std::span<const Layer> layers, const
   const std::span<const Layer> run(std::ranges::find_if(layers, is_run), layers.end());
   // Norms and scales after the last matrix go with it.
   auto start = run.end();
-  while (start != run.begin() && (--start)->matrices() == 0) {
-  }
+  while (start != run.begin() && (start - 1)->matrices() == 0) --start;
+  if (start != run.begin()) --start;
   while (start != run.begin() && differs(*(start - 1))) --start;
   const std::span<const Layer> body(run.begin(), start);
   std::vector<Layer> head(start, run.end());
@@ -118,6 +115,12 @@ absl::StatusOr<std::vector<Layer>> FindHead(std::span<const Layer> layers, const
   if (MatricesIn(head) > std::min(kMostHeadMatrices, MatricesIn(body)) || head.empty()) {
     const auto cause = head.empty() ? std::nullopt : Difference(head.front(), tensors);
     return WrongFile(cause.value_or("has nothing for the model but a head"));
+  }
+  for (const Layer& layer : body) {
+    if (layer.matrices() == 0 || layer.last_reader <= head.back().last_reader) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model's last layer shares its weights with ", Quote(layer.name),
+                     ", so --new-head has nothing to replace; leave it out"));
   }
   if (const auto cause = Difference(head.front(), tensors, /*any_outputs=*/true)) {
     return WrongFile(*cause);
@@ -148,7 +151,11 @@ absl::StatusOr<std::vector<std::string>> DropOldHead(Tensors& tensors,
     }
   }
   std::set<std::string> modules;
-  int matrices = 0;
+  int matrices = 0;  // Those that the new head overwrites count too.
+  for (const Layer& layer : head) {
+    const bool in_file = tensors.contains(layer.variables.front()->name());
+    if (layer.first_reader >= 0 && in_file) matrices += layer.matrices();
+  }
   for (const auto& [name, tensor] : extra) {
     matrices += tensor.shape.size() > 1 ? 1 : 0;
     if (matrices > kMostHeadMatrices || !IsBesideHead(name, layers, head)) {

@@ -88,7 +88,7 @@ class Reader::Machine {
       : owner_(owner), bytes_(bytes), check_(check) {}
 
   absl::StatusOr<const Object*> Run() {
-    for (int count = 0; count < kMaxOpcodes; ++count) {
+    while (owner_.opcodes_++ < kMaxOpcodes) {
       ABSL_ASSIGN_OR_RETURN(const uint64_t opcode, TakeNumber(1));
       if (opcode == kStop) return Pop();
       ABSL_RETURN_IF_ERROR(Execute(static_cast<Opcode>(opcode)));

@@ -52,6 +52,7 @@ class Reader {
 
   std::deque<Object> objects_;
   std::deque<std::string> global_names_;
+  int opcodes_ = 0;  // Of all pickles, since their objects stay.
 };
 
 }  // namespace podring::pickle

@@ -129,8 +129,7 @@ absl::StatusOr<absl::Cord> Take(Tensors& tensors, const std::string& name,
 // A shared tensor may come under any of its names, as safetensors' save_model keeps only one.
 // Returns nothing for an absent counter.
 absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const proto::Variable& variable) {
-  std::vector<std::string> names = {variable.name()};
-  for (const std::string& alias : variable.aliases()) names.push_back(alias);
+  std::vector<std::string> names = NamesOf(variable);
   std::erase_if(names, [&](const std::string& name) { return !tensors.contains(name); });
   if (names.empty() && variable.kind() == proto::Variable::COUNTER) return absl::Cord();
   if (names.empty()) names.push_back(variable.name());
@@ -148,8 +147,15 @@ absl::StatusOr<absl::Cord> TakeByAnyName(Tensors& tensors, const proto::Variable
 
 }  // namespace
 
+std::vector<std::string> NamesOf(const proto::Variable& variable) {
+  std::vector<std::string> names = {variable.name()};
+  names.insert(names.end(), variable.aliases().begin(), variable.aliases().end());
+  return names;
+}
+
 void StripWrapperPrefix(Tensors& tensors, const Model& model) {
   const auto known = [&](const std::string& name) { return model.Find(name) != nullptr; };
+  // They wrap each other in either order.
   for (const std::string_view prefix : {"module.", "_orig_mod.", "module."}) {
     const auto names = std::views::keys(tensors);
     const auto has_prefix = [&](const std::string& name) { return name.starts_with(prefix); };

@@ -224,6 +224,15 @@ TEST(StridedStage, WinogradConvolution) {
   });
 }
 
+TEST(StridedStage, ConvolutionOfAnImageThatAllSamplesShare) {
+  CheckStrided({6, "convolution"}, [](Net& t) {
+    const int side = t.Toss() ? 3 : 5;
+    const Term shared = t("conv2d", {t.Weight({1, 32, 16, 16}), t.Weight({32, 32, side, side}),
+                                     t.Weight({32}), 1, side / 2});
+    return t("add.Tensor", {Image(t, 32, 16, 16), shared});
+  });
+}
+
 // With the gates, residuals and activations that follow a norm in ResNets and EfficientNets.
 TEST(StridedStage, BatchNormOfImages) {
   CheckStrided({40, "moments"}, [](Net& t) {

@@ -3,6 +3,7 @@
 import argparse
 import os
 import pickle
+import runpy
 import zipfile
 from pathlib import Path
 
@@ -154,3 +155,28 @@ def test_a_new_head_does_not_hide_a_wrong_file(podring, change, cause):
     torch.save(change(state(classes=10)), "w.pth")
     assert cause in refusal(podring, "--new-head")
     assert "--new-head" not in refusal(podring)
+
+
+LANGUAGE_MODEL = """
+from torch import nn
+
+def model_creator(config):
+    layers = [nn.Embedding(3, 8), *(nn.Linear(8, 8) for _ in range(config["depth"]))]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 3, bias=False))
+    if config["tied"]:
+        model[-1].weight = model[0].weight
+    return model
+"""
+
+
+@pytest.mark.parametrize(
+    ("tied", "depth", "cause"), [(True, 3, "shares its weights"), (False, 8, "unexpected tensor")]
+)
+def test_a_new_head_refuses_a_tied_one_and_a_deeper_file(podring, tied, depth, cause):
+    Path("model.py").write_text(LANGUAGE_MODEL)
+    creator = runpy.run_path("model.py")["model_creator"]
+    torch.save(creator({"depth": depth, "tied": tied}).state_dict(), "w.pth")
+    np.savez("ids.npz", x=np.arange(6).reshape(6, 1) % 3, y=np.arange(6) % 3)
+    job = ("--model", "model.py", "--config", "depth=3", "--config", f"tied={int(tied)}")
+    job += ("--data", "ids.npz", "--init-weights", "w.pth", "--new-head")
+    assert cause in podring("train", *job, succeeds=False).stderr

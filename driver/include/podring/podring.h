@@ -335,8 +335,8 @@ class TrainedModel {
 struct EvaluateOptions {
   std::string data;     // Default: the test split of the dataset that Fit read, if it has one.
   DataOptions reading;  // Of `data`.
-  // The default of each is what Fit used. After Load it is 128, num_executors and kAuto. Without
-  // a batch size, large samples are taken fewer at a time, and in no more memory than in training.
+  // The default of each is what Fit used. After Load it is 128, num_executors and kAuto, but
+  // a saved model of large samples keeps the batch size and replicas of its training.
   std::optional<int> batch_size;
   std::optional<int> replicas;
   std::optional<FitOptions::Engine> engine;

@@ -79,7 +79,7 @@ std::optional<View> Builder::GateChannels(const View& x, const View& gate) {
     const View scale = Multiply(own.scale, gate);
     return EmitScaleShift({own.x, scale, own.shift.present() ? Multiply(own.shift, gate) : View()});
   }
-  const View result = EmitScaleShift({.x = x, .scale = gate});
+  View result = EmitScaleShift({.x = x, .scale = gate});
   program_.ops.back()->serves_next = true;
   return result;
 }
@@ -87,6 +87,7 @@ std::optional<View> Builder::GateChannels(const View& x, const View& gate) {
 Builder::Moments Builder::MomentsOf(const View& x, std::span<const int> axes) {
   int64_t count = 1;
   for (const int axis : axes) count *= x.size(axis);
+  // Whether the axes are an image's pixels, and axis 0 only where that is just the batch.
   const bool by_image = std::ranges::count(axes, 1) == 0 && x.rank() > 2 &&
                         std::ranges::count(axes, 0) == std::ssize(axes) - (x.rank() - 2) &&
                         count * x.size(0) * x.size(1) == x.SampleSize();

@@ -70,7 +70,7 @@ class Conv2d final : public Op {
     float* dy = frame.Gradient(operands[kY]);
     const int64_t channels = view(kY).size(-1);
     frame.AddTo({.data = frame.Gradient(operands[kBias]), .column = 1}, {dy, channels, 1},
-                PixelsOfY(frame), channels);
+                PixelsOf(view(kY), frame), channels);
     ForEachGroup(frame, [&](const ImageRun& run, int64_t group) {
       if (spec_.transposed || HasGradient(kWeight)) {
         MovePatches(frame, run, group, frame.kernels.gather_patches, spec_.transposed ? dy : x);
@@ -87,9 +87,6 @@ class Conv2d final : public Op {
   static constexpr int64_t kRunFloats = 24 * 1024;  // Of the patches, which stay in the cache.
   static constexpr int64_t kFewestRows = 192;  // Each run reads the weights and their gradient.
 
-  int64_t PixelsOfY(const Frame& frame) const {
-    return (view(kY).HasBatch() ? frame.samples.size() : 1) * Leading(view(kY), 1).SampleSize();
-  }
   kernels::Matrix Patches(const Frame& frame) const { return {frame.scratch, patch_stride_, 1}; }
   kernels::Matrix Weights(float* data, int64_t group) const {
     return MatrixOf(view(kWeight), data + group * filters_);
@@ -110,8 +107,10 @@ class Conv2d final : public Op {
     float zero = 0;
     const int64_t channels = view(kY).size(-1);
     const kernels::Matrix each = {bias != nullptr ? bias : &zero, 0, bias != nullptr ? 1 : 0};
-    frame.kernels.map(
-        {}, {.rows = PixelsOfY(frame), .columns = channels, .a = each, .out = {y, channels, 1}});
+    frame.kernels.map({}, {.rows = PixelsOf(view(kY), frame),
+                           .columns = channels,
+                           .a = each,
+                           .out = {y, channels, 1}});
   }
 
   void MovePatches(const Frame& frame, const ImageRun& run, int64_t group,

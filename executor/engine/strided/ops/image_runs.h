@@ -8,6 +8,7 @@
 
 #include "common/range.h"
 #include "executor/engine/strided/ir/loops.h"
+#include "executor/engine/strided/ir/op.h"
 #include "models/graph/model.h"
 
 namespace podring::strided {
@@ -38,6 +39,11 @@ inline void ForEachRun(const Loops& loops, int64_t samples, int64_t per_image, i
     const int64_t runs = CeilDiv(all.size(), most);
     for (int64_t run = 0; run < runs; ++run) visit({images, per_image, all.Part(run, runs)});
   });
+}
+
+// Of a channels-last view, in all of the frame's images.
+inline int64_t PixelsOf(const View& images, const Frame& frame) {
+  return (images.HasBatch() ? frame.samples.size() : 1) * Leading(images, 1).SampleSize();
 }
 
 // Room for so many floats in an odd number of cache lines, so that such rows share no cache set.

@@ -87,7 +87,7 @@ class Winograd final : public Op {
     const kernels::TileKernels& transforms = frame.kernels.tiles;
     float* dy = frame.Gradient(operands[kY]);
     frame.AddTo({.data = frame.Gradient(operands[kBias]), .column = 1}, {dy, groups_ * out_, 1},
-                frame.samples.size() * view(kY).SampleSize() / (groups_ * out_), groups_ * out_);
+                PixelsOf(view(kY), frame), groups_ * out_);
     if (!HasGradient(kX) && !HasGradient(kWeight)) return;
     ForEachGroup(frame, [&](const ImageRun& run, Range in, Range out) {
       Transform(frame, run, transforms.output_adjoint, kY, dy, out, sources_);

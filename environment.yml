@@ -38,6 +38,7 @@ dependencies:
   - libjpeg-turbo=3.2.0
   - libwebp-base=1.6.0
   - giflib=6.1.3
+  - libtiff=4.7.2
   - zimg=3.0.6
   - libcrc32c=1.1.2
   - fast_float=8.1.0

@@ -101,11 +101,34 @@ absl::StatusOr<StoredSplit> AsStored(FoundSplit found) {
   return split;
 }
 
+// Classes that were named by folders have no encoding, which a label of text needs.
+std::optional<proto::Encoding> EncodingOfClassNames(const StoredSplit& split,
+                                                    const proto::DataSpec& spec) {
+  const proto::Schema& schema = spec.schema();
+  if (schema.class_names().empty() || !schema.encodings().empty() ||
+      spec.labels() == proto::DataSpec::UNUSED)
+    return std::nullopt;
+  const absl::StatusOr<ColumnUses> uses =
+      FindColumnUses(*split.source, split.description, spec, /*needs_label=*/true);
+  if (!uses.ok() || uses->labels.size() != 1) return std::nullopt;
+  const Column& label = split.description.columns[uses->labels.front()];
+  if (label.kind != Column::Kind::kText) return std::nullopt;
+  proto::Encoding encoding;
+  encoding.mutable_source()->set_name(label.name);
+  *encoding.mutable_classes()->mutable_values() = schema.class_names();
+  return encoding;
+}
+
 // Through the schema's encodings, if it has any.
-absl::StatusOr<StoredSplit> AsNumbers(FoundSplit found, const proto::DataSpec& spec) {
+absl::StatusOr<StoredSplit> AsNumbers(FoundSplit found, proto::DataSpec spec) {
   ABSL_ASSIGN_OR_RETURN(StoredSplit split, AsStored(std::move(found)));
   // Image files number their own classes.
-  if (!IsEncoded(spec) || split.description.file_sizes_crc32c) return split;
+  if (split.description.file_sizes_crc32c) return split;
+  if (std::optional<proto::Encoding> classes = EncodingOfClassNames(split, spec)) {
+    *spec.mutable_schema()->add_encodings() = *std::move(classes);
+  } else if (!IsEncoded(spec)) {
+    return split;
+  }
   ABSL_ASSIGN_OR_RETURN(split.source, Encoded(std::move(split.source), spec, split.description));
   return split;
 }
@@ -241,18 +264,29 @@ bool Reader::holds_bytes(int field) const {
                              [&](int column) { return description_.columns[column].bytes; });
 }
 
+// A class that the names lack takes the place of one that the data lacks, or else a new one.
 void Reader::NumberClassesAs(const google::protobuf::RepeatedPtrField<std::string>& names) {
   std::unordered_map<std::string_view, int32_t> known;
   for (const std::string& name : names) known.emplace(name, known.size());
-  std::vector<int32_t> numbers;
-  for (const std::string& name : schema().class_names()) {
-    if (!known.contains(name)) return;
-    numbers.push_back(known[name]);
+  const auto& own = schema().class_names();
+  std::vector<bool> taken(names.size());
+  for (const std::string& name : own) {
+    if (known.contains(name)) taken[known[name]] = true;
   }
-  if (numbers.empty()) return;
-  class_numbers_ = std::move(numbers);
-  description_.classes = names.size();
-  *fields_.schema.mutable_class_names() = names;
+  if (std::ranges::count(taken, true) == 0) return;
+  google::protobuf::RepeatedPtrField<std::string> merged = names;
+  class_numbers_.clear();
+  for (int32_t vacant = 0; const std::string& name : own) {
+    if (known.contains(name)) {
+      class_numbers_.push_back(known[name]);
+      continue;
+    }
+    while (vacant < names.size() && taken[vacant]) ++vacant;
+    (vacant < names.size() ? merged[vacant] : *merged.Add()) = name;
+    class_numbers_.push_back(vacant++);
+  }
+  description_.classes = merged.size();
+  *fields_.schema.mutable_class_names() = std::move(merged);
 }
 
 absl::Status Reader::Scan(int64_t piece, Source::Sink sink, int first_field) const {

@@ -79,7 +79,9 @@ absl::StatusOr<Splits> OpenText(std::string_view head, std::vector<storage::Entr
     return absl::StrContainsIgnoreCase(head, word);
   };
   if (!options.image_folder.empty() ||
-      std::ranges::any_of(std::array{".jp", ".png", ".webp", ".bmp", ".gif"}, mentions)) {
+      std::ranges::any_of(
+          std::array{".jp", ".png", ".webp", ".bmp", ".gif", ".tif", ".ppm", ".pgm", ".pnm"},
+          mentions)) {
     ReadOptions as_table = options;
     as_table.as_table = as_table.all_features = true;
     // A table to predict on may have only the one column, whose header has to be expected.

@@ -3,10 +3,11 @@ target_link_libraries(podring_source PUBLIC podring_common PRIVATE podring_stora
 
 add_library(podring_image_codec STATIC
   images/blobs.cc images/bmp.cc images/codec.cc images/gif.cc images/jpeg.cc
-  images/orientation.cc images/png.cc images/raw_bytes.cc images/webp.cc)
+  images/orientation.cc images/png.cc images/pnm.cc images/raw_bytes.cc images/tiff.cc
+  images/webp.cc)
 target_link_libraries(podring_image_codec PUBLIC podring_source
                                           PRIVATE GIF::GIF PNG::PNG libjpeg-turbo::jpeg
-                                                  WebP::webp WebP::webpdemux)
+                                                  TIFF::TIFF WebP::webp WebP::webpdemux)
 
 add_library(podring_record_formats STATIC
   csv/csv.cc csv/fields.cc csv/label.cc csv/layout.cc csv/lines.cc csv/records.cc csv/rows.cc

@@ -62,7 +62,9 @@ ProbedMasks ProbeMasks(const Source& source, int column) {
       largest = std::max(largest, value == kWhite ? 0 : value);
     }
   });
-  if (lossy || (white && largest == 0)) return {.binary = true, .largest = 1};
+  // A JPEG has greys at the edges of its white. With nothing but dark greys, they number classes.
+  const bool binary = lossy ? white || largest == 0 || largest > kWhite / 2 : white && largest == 0;
+  if (binary) return {.binary = true, .largest = 1};
   return {.largest = largest};
 }
 

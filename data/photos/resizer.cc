@@ -23,15 +23,15 @@ void ChangeDepth(Image& image, int bits) {
 
 // A JPEG blurs the edges between black and white. In any other file, a grey is a class.
 absl::Status MakeBinary(Image& mask, bool lossy) {
-  ChangeDepth(mask, 8);
-  for (uint8_t& value : mask.pixels) {
+  for (int64_t i = 0; i < mask.size().area(); ++i) {
+    const int value = mask.value(i);
     if (!lossy && value != 0 && value != 255) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "has the value %d, but the training masks are black and white; use only 0 and 255 in all "
           "masks, or number the classes from 0 in all",
           value));
     }
-    value /= 128;
+    mask.set_value(i, value / 128);
   }
   return absl::OkStatus();
 }
@@ -128,6 +128,11 @@ absl::StatusOr<Photo> Resizer::DecodeFile(const ImageField& field, std::string_v
   ABSL_ASSIGN_OR_RETURN(const ImageHeader header, ReadImageHeader(bytes));
   Photo photo = {.size = header.upright()};
   if (field.mask) {
+    if (header.jpeg && !field.binary) {
+      return absl::InvalidArgumentError(
+          "is a JPEG, which blurs the numbers of classes, and the masks are not black and white; "
+          "make the masks again as PNG");
+    }
     ABSL_ASSIGN_OR_RETURN(photo.image, DecodeMask(bytes));
     if (field.binary) {
       ABSL_RETURN_IF_ERROR(MakeBinary(photo.image, header.jpeg));

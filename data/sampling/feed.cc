@@ -10,6 +10,8 @@ namespace {
 
 // The other changes to an image draw from the children that are steps.
 constexpr uint64_t kCropKeys = uint64_t{1} << 63;
+// For two windows of resized images. Each is decoded only once, however short the windows are.
+constexpr int64_t kMostResizedBytes = 64 << 20;
 
 }  // namespace
 
@@ -29,6 +31,7 @@ Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range re
         std::max<int64_t>(per_step, 1) * (data.bytes_with_labels() + kStreamedSampleOverhead);
     // Beside the two windows, reading by pieces takes the order and a decoded piece.
     if (!data.piece_ends.empty()) max_bytes /= 2;
+    if (resized_) max_bytes = std::min(max_bytes, kMostResizedBytes);
     // Equal shares of a window, because each reads its blocks anew.
     const int64_t window = sampler_.WindowOf(0).size();
     most_steps_ =

@@ -1,6 +1,7 @@
 #include "data/sampling/resized_split.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <memory>
@@ -176,6 +177,22 @@ class ResizedSplit final : public Split {
   mutable int64_t room_ = 0;
 };
 
+// Arrow holds several copies of a page, and pyarrow ends a page only after this many rows.
+void NoteLargePages(const Reader& reader, std::vector<std::string>& notes) {
+  constexpr int64_t kPageRows = 1024;
+  constexpr int64_t kCopies = 5;
+  constexpr int64_t kNoteworthyBytes = 128 << 20;
+  const std::vector<int64_t>& groups = reader.description().piece_samples;
+  if (groups.empty()) return;
+  const int64_t bytes =
+      kCopies * std::min(std::ranges::max(groups), kPageRows) * reader.encoded_bytes();
+  if (bytes < kNoteworthyBytes) return;
+  notes.push_back(absl::StrFormat(
+      "%s has large row groups, and reading them may take %d MiB of each executor's memory; if "
+      "that runs short, write it with row_group_size=100, or raise --executor-memory",
+      reader.description().uri, bytes >> 20));
+}
+
 }  // namespace
 
 absl::Status ResizeOnFetch(const Dataset& dataset, const proto::DataSpec& spec,
@@ -190,6 +207,7 @@ absl::Status ResizeOnFetch(const Dataset& dataset, const proto::DataSpec& spec,
 
   const auto resize = [&](const Reader& reader, std::unique_ptr<Split>& split) -> absl::Status {
     if (split->size() == 0) return absl::OkStatus();
+    if (!split->held()) NoteLargePages(reader, data.notes);
     const bool crops = &split == &data.train && spec.has_random_crop();
     auto resized = std::make_unique<ResizedSplit>(
         std::move(split), reader, data.types,

@@ -132,6 +132,8 @@ class Streamed final : public Split {
   // Reading through a gap this small costs less than another request.
   static constexpr int64_t kMaxGapBytes = 32 << 10;
   static constexpr int64_t kMostKeptBytes = 192 << 20;
+  // Reading photos again costs little beside decoding them, and their models need the memory.
+  static constexpr int64_t kMostKeptImageBytes = 32 << 20;
 
   struct Want {
     int64_t index = 0;
@@ -185,7 +187,8 @@ class Streamed final : public Split {
                          absl::FunctionRef<absl::Status(const Batch&, int64_t)> take) const {
     const int64_t piece =
         std::ranges::upper_bound(piece_ends_, wants.front().index) - piece_ends_.begin();
-    const int64_t most = kMostKeptBytes / sample_bytes_;
+    const int64_t most =
+        (reader_.encoded_bytes() > 0 ? kMostKeptImageBytes : kMostKeptBytes) / sample_bytes_;
     const int64_t end = piece_ends_[piece];
     int64_t first = end - reader_.description().piece_samples[piece];
     const int64_t last_want =

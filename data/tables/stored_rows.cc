@@ -110,6 +110,10 @@ absl::StatusOr<absl::Cord> ReadColumns(const proto::ReadColumns& command) {
   if (command.columns().empty()) return ReadFileNames(command.spec(), command.typed());
   std::vector<storage::Entry> files;
   ABSL_ASSIGN_OR_RETURN(StoredSplit split, OpenStored(command.spec(), files));
+  if (command.columns_size() == 1 && command.columns(0) == "file" &&
+      !split.source->ImageName(0).empty()) {
+    return ReadFileNames(command.spec(), /*with_sizes=*/false);
+  }
   ABSL_RETURN_IF_ERROR(NameByPosition(command.spec().schema(), split.description));
   const ColumnFinder finder(split.description);
   std::vector<int> places;

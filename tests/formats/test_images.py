@@ -100,7 +100,7 @@ def test_numbered_folders_are_their_own_labels(reader, tmp_path):
         ("2.jpg", lambda path: path.write_text("<html>"), ["not a PNG, JPEG"]),
         ("2.jpg", lambda path: path.write_text(""), ["empty"]),
         ("2.png", lambda path: NOISE.resize((11, 19)).save(path), ["a/1.png", "11 pixels wide"]),
-        ("2.tif", lambda path: None, ["convert it"]),
+        ("2.tga", lambda path: None, ["convert it"]),
     ],
 )
 def test_bad_image(reader, tmp_path, name, damage, causes):

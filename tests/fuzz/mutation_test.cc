@@ -106,7 +106,8 @@ std::vector<std::string> SoundInputs() {
     std::ifstream file(std::filesystem::path(FIXTURES) / name, std::ios::binary);
     add(Target::kTorchWeights, std::string(std::istreambuf_iterator(file), {}));
   }
-  for (const char* name : {"turned.jpg", "turned.png", "turned.webp", "a.gif", "a.bmp"}) {
+  for (const char* name : {"turned.jpg", "turned.png", "turned.webp", "a.gif", "a.bmp", "a.tif",
+                           "a.ppm", "text.pgm"}) {
     std::ifstream file(std::filesystem::path(IMAGES) / name, std::ios::binary);
     add(Target::kImage, std::string(std::istreambuf_iterator(file), {}));
   }

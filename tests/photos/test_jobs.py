@@ -1,6 +1,7 @@
 """Whole jobs on photos of mixed sizes."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -67,6 +68,37 @@ def test_parquet_with_words_for_labels_then_a_list_of_files(podring, train, phot
     listed, found = (pd.read_csv(tmp_path / name) for name in ("listed.csv", "found.csv"))
     assert listed.pop("file").tolist() == [str(path) for path in paths]
     assert listed.equals(found.drop(columns="file"))
+
+
+def test_words_in_parquet_are_the_classes_of_folders(podring, photos, trained, tmp_path):
+    def evaluate(data):
+        flags = ["--output", "scores.json", "--overwrite", "--num-executors", 1]
+        return podring("evaluate", "--model", trained, "--data", data, *flags)
+
+    # Alone, the second class would be numbered 0.
+    dogs = sorted((photos / "test/dog").iterdir())
+    table = pd.DataFrame({"image": [path.read_bytes() for path in dogs], "label": "dog"})
+    table.to_parquet(tmp_path / "a.parquet")
+    shutil.copytree(photos / "test/dog", tmp_path / "folders/dog")
+    scores = []
+    for data in ("a.parquet", "folders"):
+        result = evaluate(data)
+        assert result.returncode == 0, result.stderr
+        scores.append(json.loads((tmp_path / "scores.json").read_text()))
+    assert scores[0]["loss"] == scores[1]["loss"]
+    assert scores[0]["classes"] == scores[1]["classes"]
+    table.assign(label="fox").to_parquet(tmp_path / "a.parquet")
+    assert_refused(evaluate("a.parquet"), "a.parquet", "fox")
+
+
+def test_inspect_shows_mixed_sizes_and_names_a_skipped_file(podring, tmp_path):
+    mixed_folder(tmp_path / "d")
+    for name in ("Thumbs.db", "notes.txt"):
+        (tmp_path / "d/cat" / name).write_text("x")
+    result = podring("data", "inspect", "d")
+    assert result.returncode == 0, result.stderr
+    assert "12 to 97 wide and 17 to 48 high" in result.stdout
+    assert "(1 skipped), such as 'd/cat/notes.txt'" in result.stderr
 
 
 def test_keywords_in_python(bin_dir, photos, monkeypatch):

@@ -86,12 +86,21 @@ def test_padding_is_ignored(probe, tmp_path):
     np.testing.assert_array_equal(seen.labels[0], expected)
 
 
-@pytest.mark.parametrize(("name", "mode"), [("a.png", "L"), ("a.png", "1"), ("a.jpg", "RGB")])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.png", "L"), ("a.png", "1"), ("a.png", "I;16"), ("a.tif", "1"), ("a.jpg", "RGB")],
+)
 def test_black_and_white_are_two_classes(probe, tmp_path, name, mode):
     classes = np.tri(6, 8, dtype=np.uint8)
     save(tmp_path / "images/a.png", photo(8, 6))
     save(tmp_path / "masks" / name, Image.fromarray(255 * classes).convert(mode))
     np.testing.assert_array_equal(probe(tmp_path, **MASKS).labels, [classes])
+
+
+def test_numbered_classes_in_a_jpeg_are_not_taken_for_black(probe, tmp_path):
+    save(tmp_path / "images/a.png", photo(8, 6))
+    path = save(tmp_path / "masks/a.jpg", Image.fromarray(2 * np.tri(6, 8, dtype=np.uint8)))
+    probe.refuses(tmp_path, path, "JPEG", "PNG", **MASKS)
 
 
 def test_a_mask_lies_over_the_upright_image(probe, tmp_path):

@@ -65,10 +65,7 @@ absl::StatusOr<ImageHeader> ReadBmpHeader(std::string_view bytes) {
 absl::StatusOr<Image> DecodeBmp(std::string_view bytes, const DecodeOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Bitmap bitmap, ParseBitmap(bytes));
   const int bits = bitmap.bits;
-  Image image = {.height = bitmap.size.height,
-                 .width = bitmap.size.width,
-                 .channels = bits <= 8 && options.indices ? 1 : 3};
-  image.pixels.resize(image.channels * bitmap.size.area());
+  Image image = Image::Black(bitmap.size, bits <= 8 && options.indices ? 1 : 3, 8);
   uint8_t* into = image.pixels.data();
   for (int64_t y = 0; y < image.height; ++y) {
     const char* row = &bitmap.rows[(bitmap.top_down ? y : image.height - 1 - y) * bitmap.row_bytes];

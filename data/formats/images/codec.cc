@@ -10,6 +10,8 @@
 #include "data/formats/images/jpeg.h"
 #include "data/formats/images/orientation.h"
 #include "data/formats/images/png.h"
+#include "data/formats/images/pnm.h"
+#include "data/formats/images/tiff.h"
 #include "data/formats/images/webp.h"
 
 namespace podring {
@@ -28,6 +30,8 @@ std::optional<Codec> CodecOf(std::string_view bytes) {
   if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a"))
     return Codec{ReadGifHeader, DecodeGif};
   if (bytes.starts_with("BM")) return Codec{ReadBmpHeader, DecodeBmp};
+  if (IsTiff(bytes)) return Codec{ReadTiffHeader, DecodeTiff};
+  if (IsPnm(bytes)) return Codec{ReadPnmHeader, DecodePnm};
   return std::nullopt;
 }
 
@@ -61,8 +65,9 @@ absl::StatusOr<ImageHeader> ReadImageHeader(std::string_view bytes) {
   const std::optional<Codec> codec = CodecOf(bytes);
   if (!codec) {
     return absl::InvalidArgumentError(
-        bytes.empty() ? "is empty; replace or remove it"
-                      : "is not a PNG, JPEG, WebP, GIF or BMP image; convert or remove it");
+        bytes.empty()
+            ? "is empty; replace or remove it"
+            : "is not a PNG, JPEG, WebP, GIF, BMP, TIFF, PPM or PGM image; convert or remove it");
   }
   ABSL_ASSIGN_OR_RETURN(const ImageHeader header, codec->read_header(bytes));
   if (header.stored.area() <= kMaxPixels) return header;

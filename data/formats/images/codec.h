@@ -1,4 +1,4 @@
-// JPEG, PNG, WebP, GIF and BMP, told apart by their contents. Errors are as image.h describes them.
+// Image files of all formats, told apart by their contents. Errors are as image.h describes them.
 #pragma once
 
 #include <optional>

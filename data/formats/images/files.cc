@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <crc32c/crc32c.h>
 
@@ -22,16 +23,20 @@ using storage::BadFile;
 using storage::Entry;
 
 constexpr auto kExtensions =
-    std::to_array<std::string_view>({"png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "bmp"});
+    std::to_array<std::string_view>({"png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "bmp",
+                                     "tif", "tiff", "ppm", "pgm", "pnm"});
 constexpr auto kOtherImageExtensions =
-    std::to_array<std::string_view>({"avif", "dcm", "heic", "heif", "jp2", "jxl", "pbm", "pgm",
-                                     "pnm", "ppm", "tga", "tif", "tiff"});
+    std::to_array<std::string_view>({"avif", "dcm", "heic", "heif", "jp2", "jxl", "pbm", "tga"});
 constexpr int kMaxDepth = 16;
 constexpr int64_t kMaxFileBytes = 256 << 20;
 
 std::string Extension(std::string_view name) {
   const size_t dot = name.rfind('.');
   return dot == name.npos ? "" : absl::AsciiStrToLower(name.substr(dot + 1));
+}
+
+bool IsLeftByWindows(std::string_view name) {
+  return absl::EqualsIgnoreCase(name, "Thumbs.db") || absl::EqualsIgnoreCase(name, "desktop.ini");
 }
 
 // Visits each file with the path of its folder, such as "/a/b", until `visit` returns an error.
@@ -198,8 +203,8 @@ absl::Status ImageListing::Add(const std::vector<Entry>& entries, const std::str
     } else if (IsImageName(file.name())) {
       return BadFile(file.uri,
                      "is a kind of image that cannot be read; convert it to PNG, JPEG or WebP");
-    } else {
-      ++other_files;
+    } else if (!IsLeftByWindows(file.name()) && other_files++ == 0) {
+      first_other_file = file.uri;
     }
     return absl::OkStatus();
   }));
@@ -232,8 +237,9 @@ absl::StatusOr<std::unique_ptr<Source>> OpenImageFiles(Description description,
   description.columns_apart = true;
   SumListing(samples, description);
   if (samples.images.other_files > 0) {
-    description.assumptions.push_back(absl::StrCat("files not named as images are not samples (",
-                                                   samples.images.other_files, " skipped)"));
+    description.assumptions.push_back(
+        absl::StrCat("files not named as images are not samples (", samples.images.other_files,
+                     " skipped), such as ", Quoted(samples.images.first_other_file)));
   }
   const auto samples_of = [](auto& columns) -> auto& {
     return *std::ranges::find(columns, Column::Role::kSamples, &Column::role);

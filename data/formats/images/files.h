@@ -24,6 +24,7 @@ struct ImageFile {
 struct ImageListing {
   std::vector<ImageFile> files;
   int64_t other_files = 0;
+  std::string first_other_file;
 
   // Adds the images among the entries and in all folders below, in the order of torchvision's
   // ImageFolder. Their names begin with `prefix`.

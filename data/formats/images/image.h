@@ -36,10 +36,22 @@ struct Image {
   std::vector<uint8_t> pixels;  // [y][x][channel]. A value of 16 bits has its upper byte first.
   int bits = 8;                 // Or 16.
 
+  static Image Black(ImageSize size, int channels, int bits) {
+    return {.height = size.height,
+            .width = size.width,
+            .channels = channels,
+            .pixels = std::vector<uint8_t>(size.area() * channels * bits / 8),
+            .bits = bits};
+  }
+
   ImageSize size() const { return {.height = height, .width = width}; }
   std::vector<int64_t> dims() const { return {height, width, channels}; }
   int value(int64_t i) const {
     return bits == 8 ? pixels[i] : pixels[2 * i] << 8 | pixels[2 * i + 1];
+  }
+  void set_value(int64_t i, int value) {
+    if (bits == 16) pixels[2 * i] = value >> 8;
+    pixels[bits == 8 ? i : 2 * i + 1] = value & 0xff;
   }
 };
 

@@ -59,12 +59,7 @@ Orientation ReadOrientation(std::string_view exif) {
 
 Image TurnUpright(Image image, Orientation orientation) {
   if (!orientation.transposes && !orientation.mirrors_x && !orientation.mirrors_y) return image;
-  const ImageSize size = orientation.Of(image.size());
-  Image upright = {.height = size.height,
-                   .width = size.width,
-                   .channels = image.channels,
-                   .pixels = std::vector<uint8_t>(image.pixels.size()),
-                   .bits = image.bits};
+  Image upright = Image::Black(orientation.Of(image.size()), image.channels, image.bits);
   const auto move = image.bits == 8 ? (image.channels == 1 ? MovePixels<1> : MovePixels<3>)
                                     : (image.channels == 1 ? MovePixels<2> : MovePixels<6>);
   move(image, orientation, upright);

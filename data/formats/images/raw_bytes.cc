@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "data/formats/images/pnm.h"
+#include "data/formats/images/tiff.h"
 #include "data/formats/record_parts.h"
 
 namespace podring {
@@ -16,6 +18,8 @@ std::string_view FindEncoding(std::string_view bytes) {
   if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a")) return "GIF";
   if (bytes.starts_with("RIFF") && bytes.substr(8).starts_with("WEBP")) return "WebP";
   if (bytes.starts_with("BM") && LoadNumber<uint32_t>(&bytes[2]) == bytes.size()) return "BMP";
+  if (IsTiff(bytes)) return "TIFF";
+  if (IsPnm(bytes) && ReadPnmHeader(bytes).ok()) return "PPM";
   if (bytes.starts_with("\x93NUMPY")) return "NumPy array";
   // As from tf.io.serialize_tensor: a type, a shape, and the first size within it.
   if (bytes[0] == 0x08 && bytes[2] == 0x12 && bytes[4] == 0x12 && bytes[5] >= 2 && bytes[5] <= 5 &&

@@ -43,10 +43,7 @@ absl::StatusOr<Image> DecodeWebp(std::string_view bytes, const DecodeOptions& /*
   if (WebPDemuxGetFrame(demuxer.get(), 1, &frame) == 0)
     return CorruptImage("WebP", "it has no frame");
   const ImageSize canvas = CanvasOf(demuxer);
-  Image image = {.height = canvas.height,
-                 .width = canvas.width,
-                 .channels = 3,
-                 .pixels = std::vector<uint8_t>(3 * canvas.area())};
+  Image image = Image::Black(canvas, 3, 8);
   const size_t corner = 3 * (int64_t{frame.y_offset} * canvas.width + frame.x_offset);
   if (WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, &image.pixels[corner],
                         image.pixels.size() - corner, 3 * canvas.width) == nullptr) {

@@ -17,6 +17,7 @@
 #include "data/inspect/contact_sheet.h"
 #include "data/inspect/statistics.h"
 #include "data/own_inputs.h"
+#include "data/photos/probe.h"
 #include "data/series/calendar.h"
 #include "data/tables/fit.h"
 #include "driver/cli/commands/inspect_table.h"
@@ -236,6 +237,33 @@ absl::Status PrintSamples(const InspectCommand& command, proto::DataSpec spec) {
   return storage::WriteFile(command.contact_sheet, png);
 }
 
+// Photos of mixed sizes are measured at one size, so that a user can learn theirs.
+absl::Status PrintSamplesOfAnySize(const InspectCommand& command, proto::DataSpec spec) {
+  constexpr int kSide = 224;
+  const absl::Status as_stored = PrintSamples(command, spec);
+  if (!absl::IsInvalidArgument(as_stored) || spec.has_resizing()) return as_stored;
+  spec.mutable_resizing()->set_height(kSide);
+  spec.mutable_resizing()->set_width(kSide);
+  proto::DataSpec settled = spec;
+  SettleFields(command, settled);
+  const absl::StatusOr<Dataset> dataset = OpenDataset(settled);
+  if (!dataset.ok() || !dataset->train().selection().front().encoded) return as_stored;
+  const Reader& train = dataset->train();
+  const std::vector<ProbedImage> probed =
+      ProbeImages(train.source(), train.selection().front().columns.front());
+  const auto differ = [](const ProbedImage& a, const ProbedImage& b) { return a.size != b.size; };
+  if (std::ranges::adjacent_find(probed, differ) == probed.end()) return as_stored;
+
+  const auto span = [&](int ImageSize::* side) {
+    const auto [least, most] =
+        std::ranges::minmax(probed, {}, [&](const ProbedImage& image) { return image.size.*side; });
+    return absl::StrCat(least.size.*side, " to ", most.size.*side);
+  };
+  absl::PrintF("sizes    %s wide and %s high, going by %d photos; below as with --resize %dx%d\n",
+               span(&ImageSize::width), span(&ImageSize::height), probed.size(), kSide, kSide);
+  return PrintSamples(command, spec);
+}
+
 absl::Status ReadAndPrint(const InspectCommand& command) {
   ABSL_ASSIGN_OR_RETURN(const proto::DataSpec spec,
                         MakeDataSpec("--data", command.data, command.reading));
@@ -253,7 +281,7 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
   const bool plain = !census.only_raw() && spec.rules().empty() &&
                      std::ranges::none_of(census.columns(), has_gaps);
   if ((plain && !writes) || census.columns().empty()) {
-    ABSL_RETURN_IF_ERROR(PrintSamples(command, spec));
+    ABSL_RETURN_IF_ERROR(PrintSamplesOfAnySize(command, spec));
     if (writes)
       return storage::BadFile(
           command.data, "is no table, so it has no schema to write; leave out --write-schema");

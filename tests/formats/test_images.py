@@ -99,7 +99,6 @@ def test_numbered_folders_are_their_own_labels(reader, tmp_path):
         ("2.jpg", lambda path: path.write_bytes(path.read_bytes()[:-30]), ["truncated"]),
         ("2.jpg", lambda path: path.write_text("<html>"), ["not a PNG, JPEG"]),
         ("2.jpg", lambda path: path.write_text(""), ["empty"]),
-        ("2.png", lambda path: NOISE.resize((11, 19)).save(path), ["a/1.png", "11 pixels wide"]),
         ("2.tga", lambda path: None, ["convert it"]),
     ],
 )

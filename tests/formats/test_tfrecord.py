@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.e2e.results import assert_refused
 from tests.formats import tfrecords
 from tests.formats.arrays import LABELS, Reader, floats, pixels
 
@@ -80,7 +81,9 @@ def test_scalars_are_named_columns_without_the_index(reader, tmp_path):
 def test_an_image_of_another_size_is_refused(reader, tmp_path):
     files = [encoded(image, "PNG") for image in pixels(8, 9)]
     files[4] = encoded(pixels(9, 8)[0], "PNG")
-    reader.refuses(write(tmp_path, examples(files)), "data.tfrecord", "record 5")
+    path = write(tmp_path, examples(files))
+    result = reader.run("prepare", "--input", path, "--output", tmp_path / "out")
+    assert_refused(result, "data.tfrecord", "record 5", "--resize")
 
 
 def test_raw_floats_are_not_taken_for_pixels(reader, tmp_path):

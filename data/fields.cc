@@ -416,7 +416,7 @@ class FieldChooser {
         labels_, "; number the classes from 0, or choose another with --label-column"));
     if (classes && images_.IsMask(labels_.front())) {
       return columns_.Fault(
-          "has a mask for each image, not a class; pass a --model that scores each class at each "
+          "has a mask for each image, not a class; train a model that scores each class at each "
           "pixel, such as a U-Net");
     }
     if (const Column& label = columns_[labels_.front()]; classes && label.dims.size() > 1) {

@@ -80,8 +80,8 @@ def checked(options: Mapping[str, object], known: Collection[str]) -> dict[str, 
     for name, value in options.items():
         if name == "callbacks":
             if value:
-                given = value if isinstance(value, list | tuple) else [value]
-                names = ", ".join(type(callback).__name__ for callback in given)
+                callbacks = value if isinstance(value, list | tuple) else [value]
+                names = ", ".join(type(callback).__name__ for callback in callbacks)
                 raise PodringError(f"podring cannot honour {names}: {NO_CALLBACKS}")
         elif name in ORCA_DEFAULTS:
             if value is not ORCA_DEFAULTS[name]:

@@ -207,7 +207,7 @@ class FieldChooser {
     std::erase_if(usual, [&](int column) {
       const Column& stored = columns_[column];
       return stored.role != Role::kSamples && !IsFeaturesName(stored.name) &&
-             !(stored.encoded && wide.size() == 1);
+             (!stored.encoded || wide.size() != 1);
     });
     if (usual.size() == 1) {
       std::erase(rest, usual.front());

@@ -221,8 +221,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Executor::NewTrainer(const proto::Fit& 
     if (trainer.ok() && made_room && options_.id == 0) {
       Warn(
           "the data is read again as it is needed, to leave room for the model; more "
-          "--executor-memory "
-          "would be faster");
+          "--executor-memory would be faster");
     }
     // The data was loaded before the model's size was known.
     if (!LacksMemory(trainer.status()) || !cache_.MakeRoom()) return trainer;

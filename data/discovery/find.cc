@@ -259,7 +259,7 @@ struct Search {
     };
     Found found;
     if (splits.validation) found.open_validation = std::bind_front(open, *splits.validation);
-    if (splits.train && !(splits.test && options.split == WantedSplit::kTest)) {
+    if (splits.train && (!splits.test || options.split != WantedSplit::kTest)) {
       ABSL_ASSIGN_OR_RETURN(found.train, open(*splits.train));
     }
     if (!splits.test || (!want_test && splits.train && found.train.source != nullptr)) return found;

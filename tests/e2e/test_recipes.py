@@ -77,6 +77,7 @@ def test_every_flag_reaches_the_spec(with_flags):
             "target": "CLASS",
             "label_smoothing": 0.1,
             "class_weights": [1, 2, *[1] * 8],
+            "supplied": False,
         },
         "schedule": {"kind": "STEP", "warmup_epochs": 0.5, "step_epochs": 1, "gamma": 0.5},
         "max_gradient_norm": 2,

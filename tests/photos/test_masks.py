@@ -127,4 +127,4 @@ def test_a_bad_mask_is_named(probe, tmp_path, damage, causes):
 
 def test_masks_are_no_classes(probe, tmp_path):
     pairs(tmp_path / "images", tmp_path / "masks")
-    probe.refuses(tmp_path, "a mask for each image", "--model")
+    probe.refuses(tmp_path, "a mask for each image", "train a model that scores")

@@ -32,17 +32,26 @@ def write_inputs(dice, photos_per_class):
     torch.save(resnet18().state_dict(), "resnet18.pth", _use_new_zipfile_serialization=False)
 
 
-def test_from_mixed_photos_to_named_predictions_and_onnx(podring, dice, pytestconfig):
-    write_inputs(dice, photos_per_class=2)
-    Path("examples").symlink_to(pytestconfig.rootpath / "examples")
-    guide = (pytestconfig.rootpath / "docs/fine-tuning.md").read_text().split("\n## ")[1]
-    served = {}
+def run_guide(root, run):
+    """Calls run(*words) for each command. Returns the variables that its Python leaves."""
+    Path("examples").symlink_to(root / "examples")
+    guide = (root / "docs/fine-tuning.md").read_text().split("\n## ")[1]
+    variables = {}
     for language, text in re.findall(r"```(\w*)\n(.*?)```", guide, re.DOTALL):
         if language == "python":
-            exec(text, served)
+            exec(text, variables)
         for line in text.replace("\\\n", "").splitlines() if language == "sh" else ():
-            words = shlex.split(line)[1:]
-            podring(*words, *([] if words[0] == "export" else ["--executor-memory", "1g"]))
+            run(*shlex.split(line)[1:])
+    return variables
+
+
+def test_from_mixed_photos_to_named_predictions_and_onnx(podring, dice, pytestconfig):
+    write_inputs(dice, photos_per_class=2)
+
+    def run(*words):
+        podring(*words, *([] if words[0] == "export" else ["--executor-memory", "1g"]))
+
+    served = run_guide(pytestconfig.rootpath, run)
 
     start = torch.load("resnet18.pth")
     head, whole = (load_file(f"runs/{stage}/model.safetensors") for stage in ("head", "whole"))

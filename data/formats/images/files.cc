@@ -223,7 +223,7 @@ absl::Status ImageListing::AddFolder(const Entry& folder, const std::string& pre
 }
 
 absl::StatusOr<bool> HasImages(const Entry& folder) {
-  const absl::Status walked = Walk({folder}, "", [](const Entry& file, const std::string&) {
+  absl::Status walked = Walk({folder}, "", [](const Entry& file, const std::string&) {
     return IsImageName(file.name()) ? absl::CancelledError() : absl::OkStatus();
   });
   if (walked.ok() || absl::IsCancelled(walked)) return !walked.ok();

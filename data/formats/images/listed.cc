@@ -78,8 +78,8 @@ absl::StatusOr<RawBatch> ReadRows(const Source& table, bool only_first) {
     rows.AddRows(batch, {.end = only_first ? std::min<int64_t>(batch.size, 1) : batch.size});
     return only_first && rows.size > 0 ? absl::CancelledError() : absl::OkStatus();
   };
-  for (int64_t piece = 0; piece < table.pieces() && !(only_first && rows.size > 0); ++piece) {
-    const absl::Status scanned = table.ScanRaw(piece, readable, take);
+  for (int64_t piece = 0; piece < table.pieces() && (!only_first || rows.size <= 0); ++piece) {
+    absl::Status scanned = table.ScanRaw(piece, readable, take);
     if (!scanned.ok() && !absl::IsCancelled(scanned)) return scanned;
   }
   RawBatch all = {.size = rows.size, .columns = std::vector<RawColumn>(columns.size())};

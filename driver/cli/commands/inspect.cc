@@ -240,7 +240,7 @@ absl::Status PrintSamples(const InspectCommand& command, proto::DataSpec spec) {
 // Photos of mixed sizes are measured at one size, so that a user can learn theirs.
 absl::Status PrintSamplesOfAnySize(const InspectCommand& command, proto::DataSpec spec) {
   constexpr int kSide = 224;
-  const absl::Status as_stored = PrintSamples(command, spec);
+  absl::Status as_stored = PrintSamples(command, spec);
   if (!absl::IsInvalidArgument(as_stored) || spec.has_resizing()) return as_stored;
   spec.mutable_resizing()->set_height(kSide);
   spec.mutable_resizing()->set_width(kSide);

@@ -1,0 +1,30 @@
+"""The guide to fine-tuning, in pods of the default size, which the node kills if they pass it."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.tuning.test_guide import run_guide, write_inputs
+
+
+@pytest.mark.long
+def test_the_guide_fits_default_pods(space, monkeypatch, pytestconfig):
+    monkeypatch.chdir(space.folder)
+    write_inputs(np.random.default_rng(0), photos_per_class=14)  # A whole batch, once split.
+    for name in ("flowers", "new"):
+        shutil.copytree(name, space.export / name)
+
+    def run(command, *words):
+        words = [f"/data/{word}" if word in ("flowers", "new") else word for word in words]
+        flags = [] if command == "export" else space.flags()
+        space.succeed(command, *words, *flags, env={"PODRING_PYTHON": sys.executable})
+
+    run_guide(pytestconfig.rootpath, run)
+    for stage in ("head", "whole"):
+        assert json.loads(Path(f"runs/{stage}/summary.json").read_text())["recoveries"] == 0
+    assert len(pd.read_csv("predictions.csv").name) == 3

@@ -22,6 +22,7 @@ def test_the_guide_fits_default_pods(space, monkeypatch, pytestconfig):
     def run(command, *words):
         words = [f"/data/{word}" if word in ("flowers", "new") else word for word in words]
         flags = [] if command == "export" else space.flags()
+        flags += ["--shape", "3x224x224"] if "--new-head" in words else []
         space.succeed(command, *words, *flags, env={"PODRING_PYTHON": sys.executable})
 
     run_guide(pytestconfig.rootpath, run)

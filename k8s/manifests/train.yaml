@@ -32,6 +32,8 @@ spec:
         - name: data
           persistentVolumeClaim:
             claimName: podring-data
+        - name: tmp  # A large state passes through a file.
+          emptyDir: {}
       containers:
         - name: podring
           image: podring
@@ -69,6 +71,8 @@ spec:
           volumeMounts:
             - name: data
               mountPath: /data
+            - name: tmp
+              mountPath: /tmp
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {cpu: "1", memory: 512Mi}

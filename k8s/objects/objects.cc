@@ -97,6 +97,7 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
   // Files are placed there.
   Default(OwnContainer(pod), "workingDir", kWorkingFolder);
   MakeWritable(pod, "podring-work", TextAt(OwnContainer(pod), {"workingDir"}));
+  MakeWritable(pod, "podring-tmp", "/tmp");  // A large state passes through a file there.
 
   Json& container = OwnContainer(pod);
   pod["metadata"]["annotations"][kContainerAnnotation] = container["name"];
@@ -194,7 +195,6 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
   std::ranges::transform(arguments, literals.begin(), Literal);
   Json pod = Pod(name, "driver", pod_template, size, "podring", literals);
   pod["spec"]["automountServiceAccountToken"] = true;
-  MakeWritable(pod, "podring-tmp", "/tmp");
   EndSidecarsWithPod(pod["spec"]);
   return Job(name, "driver", name.driver(),
              {{"backoffLimit", 0},

@@ -1,4 +1,4 @@
-"""The guide to fine-tuning, in pods of the default size, which the node kills if they pass it."""
+"""Large models in pods of the default size, which the node kills if they pass it."""
 
 import json
 import shutil
@@ -10,6 +10,15 @@ import pandas as pd
 import pytest
 
 from tests.tuning.test_guide import run_guide, write_inputs
+
+
+def test_a_state_that_passes_through_a_file(space):
+    """Its first layer is past the 16 MiB that stay in memory."""
+    x = np.random.default_rng(0).integers(0, 256, (4, 3, 96, 96), np.uint8)
+    np.savez(space.export / "wide.npz", x=x, y=np.arange(4) % 2)
+    job = ("--model", "mlp", "--data", "/data/wide.npz", "--output", "out")
+    space.succeed("train", *space.flags(), *job)
+    assert (space.folder / "out/model.safetensors").stat().st_size > 16 << 20
 
 
 @pytest.mark.long

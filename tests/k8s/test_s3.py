@@ -192,7 +192,7 @@ def test_a_job_with_its_keys_in_a_secret_fetches_an_archive(
     line += ["--max_steps", "3", "--output", "s3a://common/job"]
     (job,) = manifest("train.yaml", space.namespace)
     pod = job["spec"]["template"]["spec"]
-    pod["volumes"] = [{"name": "data", "secret": {"secretName": "spark"}}]
+    pod["volumes"][0] = {"name": "data", "secret": {"secretName": "spark"}}
     pod["containers"][0].update(
         image=space.cluster.image,
         command=["podring"],

@@ -36,6 +36,57 @@ namespace podring::kernels::PODRING_ISA {
   }
 }
 
+// A run of 3x3 filters is transposed with whole vectors, since partial stores that overlap stall.
+// Nine has no factor in common with the lanes, so of nine such vectors exactly one has a given tap
+// in each lane. Blends collect those, and one shuffle puts them in order.
+inline constexpr int kTaps3x3 = 9;
+
+template <int kFirst, int kStep>
+[[gnu::always_inline]] inline Vec EveryNthLane(Vec v) {
+  return [&]<int... kI>(std::integer_sequence<int, kI...>) {
+    return __builtin_shufflevector(v, v, ((kFirst + kI * kStep) & (kLanes - 1))...);
+  }(LaneIndices{});
+}
+
+template <typename F>
+[[gnu::always_inline]] inline void ForEachTap(const F& visit) {
+  [&]<int... kTap>(std::integer_sequence<int, kTap...>) {
+    (visit.template operator()<kTap>(), ...);
+  }(std::make_integer_sequence<int, kTaps3x3>{});
+}
+
+// The lanes of a run's kVector-th vector that hold kTap come from `chosen`.
+template <int kVector, int kTap>
+[[gnu::always_inline]] inline Vec BlendTap(Vec chosen, Vec others) {
+  return [&]<int... kI>(std::integer_sequence<int, kI...>) {
+    return __builtin_shufflevector(
+        chosen, others, ((kVector * kLanes + kI) % kTaps3x3 == kTap ? kI : kLanes + kI)...);
+  }(LaneIndices{});
+}
+
+[[gnu::flatten]] inline void SplitTaps(const float* filters, Sink taps, int64_t tap_stride) {
+  Vec run[kTaps3x3];
+  ForEachTap([&]<int kVector> { run[kVector] = Load(filters + kVector * kLanes); });
+  ForEachTap([&]<int kTap> {
+    Vec mixed = run[0];
+    ForEachTap([&]<int kVector> { mixed = BlendTap<kVector, kTap>(run[kVector], mixed); });
+    Emit(taps, kTap * tap_stride, EveryNthLane<kTap, kTaps3x3>(mixed));
+  });
+}
+
+[[gnu::flatten]] inline void JoinTaps(const float* taps, int64_t tap_stride, Sink filters) {
+  static_assert(kTaps3x3 * kTaps3x3 % kLanes == 1, "The shuffle must undo that of SplitTaps.");
+  Vec mixed[kTaps3x3];
+  ForEachTap([&]<int kTap> {
+    mixed[kTap] = EveryNthLane<-kTap * kTaps3x3, kTaps3x3>(Load(taps + kTap * tap_stride));
+  });
+  ForEachTap([&]<int kVector> {
+    Vec v = mixed[0];
+    ForEachTap([&]<int kTap> { v = BlendTap<kVector, kTap>(mixed[kTap], v); });
+    Emit(filters, kVector * kLanes, v);
+  });
+}
+
 inline void TransposeEdge(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
                           Sink target, int64_t target_stride) {
   // Only AVX-512 stores part of a vector quickly.
@@ -52,6 +103,16 @@ inline void TransposeEdge(const float* source, int64_t source_stride, int64_t ro
 
 [[gnu::noinline]] inline void Transpose(const float* source, int64_t source_stride, int64_t rows,
                                         int64_t columns, Sink target, int64_t target_stride) {
+  for (; columns == kTaps3x3 && source_stride == kTaps3x3 && rows >= kLanes; rows -= kLanes) {
+    SplitTaps(source, target, target_stride);
+    source += kLanes * kTaps3x3;
+    target.data += kLanes;
+  }
+  for (; rows == kTaps3x3 && target_stride == kTaps3x3 && columns >= kLanes; columns -= kLanes) {
+    JoinTaps(source, source_stride, target);
+    source += kLanes;
+    target.data += kLanes * kTaps3x3;
+  }
   for (int64_t top = 0; top < rows; top += kLanes) {
     for (int64_t left = 0; left < columns; left += kLanes) {
       const float* from = source + top * source_stride + left;

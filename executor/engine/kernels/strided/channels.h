@@ -16,12 +16,21 @@ template <typename F>
   }
 }
 
+// The hardware's prefetcher cannot follow that walk. So each of its steps fetches one vector of a
+// later block, in the order of the addresses.
+inline void FetchAhead(Matrix m, int64_t first, int64_t end, int64_t i, Stretch s) {
+  constexpr int64_t kLead = 512;
+  if (m.data == nullptr) return;
+  __builtin_prefetch(RowOf(m, end) + kLead + s.first * (end - first) + (i - first) * kLanes);
+}
+
 inline void ScaleShift(const RowArgs& rows, const ScaleShiftArgs& settings) {
   WithActivation(settings.activation, [args = rows, by = settings](auto value, auto /*slope*/) {
     ForEachColumnBlock(args, [&](int64_t first, int64_t end, Stretch s) {
       const Vec scale = s.Read(by.scale);
       const Vec shift = ReadOr(by.shift, s, 0);
       for (int64_t i = first; i < end; ++i) {
+        FetchAhead(args.x, first, end, i, s);
         Vec sum = MulAdd(s.Read(args.x.data + i * args.x.row), scale, shift);
         if (by.residual.data != nullptr) sum += s.Read(RowOf(by.residual, i));
         s.Write(args.y.data + i * args.y.row, value(sum));
@@ -38,6 +47,8 @@ inline void ScaleShiftBackward(const RowArgs& rows, const ScaleShiftArgs& settin
       Vec of_scale{};
       Vec of_shift{};
       for (int64_t i = first; i < end; ++i) {
+        FetchAhead(args.x, first, end, i, s);
+        FetchAhead(args.dx, first, end, i, s);
         const Vec x = s.Read(args.x.data + i * args.x.row);
         Vec sum = MulAdd(x, scale, shift);
         if (by.residual.data != nullptr) sum += s.Read(RowOf(by.residual, i));
@@ -115,6 +126,8 @@ template <int kRows>
     const Vec level = ReadOr(of.mean_gradient, s, 0) * share;
     const Vec slope = ReadOr(of.variance_gradient, s, 0) * (2 * share);
     for (int64_t i = first; i < end; ++i) {
+      FetchAhead(args.x, first, end, i, s);
+      FetchAhead(args.dx, first, end, i, s);
       const Vec g = MulAdd(s.Read(args.x.data + i * args.x.row) - mean, slope, level);
       EmitFirst({args.dx.data, args.accumulate}, i * args.dx.row + s.first, g, s.count);
     }

@@ -7,6 +7,9 @@
 
 namespace podring::kernels::PODRING_ISA {
 
+// A tile's rows are too many streams for the hardware's prefetcher.
+inline constexpr int kPixelsAhead = 3 * kWinogradTile;
+
 // Calls visit(offset of the tile's corner, exists, its terms, stretch of channels). exists(y, x)
 // tells whether a pixel of the tile is within the image, which costs nothing away from the edges.
 template <int kSide, typename F>
@@ -41,8 +44,9 @@ template <int kSide, Line<6> (*kTransform)(Line<kSide>)>
   ForEachTile<kSide>(args, [&](int64_t corner, const auto& exists, float* terms, Stretch s) {
     TransformSquare<kSide, 6, kTransform>(
         [&](int y, int x) {
-          return exists(y, x) ? s.Read(image.data + corner + y * image.row + x * image.pixel)
-                              : Vec{};
+          const float* pixel = image.data + corner + y * image.row + x * image.pixel;
+          if (x < kWinogradTile) __builtin_prefetch(pixel + s.first + kPixelsAhead * image.pixel);
+          return exists(y, x) ? s.Read(pixel) : Vec{};
         },
         [&](int y, int x, Vec v) { Store(terms + (y * 6 + x) * args.term_stride + s.first, v); });
   });
@@ -57,9 +61,9 @@ template <int kSide, Line<kSide> (*kTransform)(Line<6>), bool kAdds>
     TransformSquare<6, kSide, kTransform>(
         [&](int y, int x) { return s.Read(terms + (y * 6 + x) * args.term_stride); },
         [&](int y, int x, Vec v) {
-          if (!exists(y, x)) return;
-          EmitFirst({image.data, kAdds}, corner + y * image.row + x * image.pixel + s.first,
-                    kAdds ? v : v + bias, s.count);
+          const int64_t at = corner + y * image.row + x * image.pixel + s.first;
+          if (x < kWinogradTile) __builtin_prefetch(image.data + at + kPixelsAhead * image.pixel);
+          if (exists(y, x)) EmitFirst({image.data, kAdds}, at, kAdds ? v : v + bias, s.count);
         });
   });
 }

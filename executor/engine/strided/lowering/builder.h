@@ -131,6 +131,7 @@ class Builder {
   View Reduce(const Function& function, View a, View b, std::span<const int> axes, bool batch);
   View AsPixels(const View& x);
   View MergeGroups(const View& weight, int64_t& groups);
+  View AsPatchWeights(const View& weight);
   View AllocatePixels(const View& like, int64_t height, int64_t width, int64_t channels);
   View AsMatrix(const View& x);
   View AsVector(const View& x, int64_t size);

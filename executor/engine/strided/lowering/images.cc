@@ -65,6 +65,17 @@ View Builder::MergeGroups(const View& weight, int64_t& groups) {
   return Reshape(wide, {{weight.size(0)}, {merged * in}, {weight.size(2)}, {weight.size(3)}});
 }
 
+// Reordering within each filter is cheapest. But the gradient's product then has a patch in the
+// lanes, which must be whole vectors.
+View Builder::AsPatchWeights(const View& weight) {
+  const int64_t filters = weight.size(0);
+  const int64_t patch = weight.SampleSize() / filters;
+  if (patch % kStateAlignment != 0) {
+    return Reshape(DenseCopy(Permuted(weight, std::array{2, 3, 1, 0})), {{patch}, {filters}});
+  }
+  return Transposed(Reshape(Dense(Permuted(weight, kChannelsLast)), {{filters}, {patch}}), 0, 1);
+}
+
 View Builder::Conv2d(const View& x, View weight, const View& bias, Conv2dSpec spec, int64_t height,
                      int64_t width) {
   Require(weight.rank() == 4 && !weight.HasBatch() && spec.groups >= 1 &&
@@ -86,9 +97,7 @@ View Builder::Conv2d(const View& x, View weight, const View& bias, Conv2dSpec sp
   if (WinogradPays(spec, weight, height, width, options_.capacity)) {
     Emit(MakeWinograd(spec.window, pixels, Dense(weight), AsVector(bias, out), y));
   } else {
-    const View by_tap = DenseCopy(Permuted(weight, std::array{2, 3, 1, 0}));
-    const View matrix = Reshape(by_tap, {{weight.SampleSize() / filters}, {filters}});
-    Emit(MakeConv2d(spec, pixels, matrix, AsVector(bias, out), y));
+    Emit(MakeConv2d(spec, pixels, AsPatchWeights(weight), AsVector(bias, out), y));
   }
   return Simplified(Permuted(y, kChannelsFirst));
 }

@@ -89,7 +89,7 @@ class Conv2d final : public Op {
 
   kernels::Matrix Patches(const Frame& frame) const { return {frame.scratch, patch_stride_, 1}; }
   kernels::Matrix Weights(float* data, int64_t group) const {
-    return MatrixOf(view(kWeight), data + group * filters_);
+    return MatrixOf(view(kWeight), data + group * filters_ * view(kWeight).stride(1));
   }
   kernels::Matrix Rows(const ImageRun& run, int64_t group, float* data) const {
     const int64_t stride = spec_.groups * filters_;

@@ -65,7 +65,7 @@ struct Conv2dSpec {
   int64_t groups = 1;
   bool transposed = false;  // The window then moves over `y`, and `x` is dense.
 };
-// Into a dense `y`. The weight is [tap * channel of a group, filter], with contiguous filters.
+// Into a dense `y`. The weight is [tap * channel of a group, filter], contiguous in either.
 OpPointer MakeConv2d(const Conv2dSpec& spec, const View& x, const View& weight, const View& bias,
                      const View& y);
 

@@ -188,6 +188,18 @@ TEST(StridedStage, Conv2d) {
   });
 }
 
+// Their weights have another layout, and 3x3 ones get there by whole vectors.
+TEST(StridedStage, Conv2dWithPatchesOfWholeVectors) {
+  CheckStrided({12, "convolution"}, [](Net& t) {
+    const int groups = t.Between(1, 2);
+    const int in = 16 * t.Between(1, 10);
+    const int out = groups * t.Between(1, 20);
+    const int side = t.Between(0, 3) == 0 ? 1 : 3;
+    const Term x = Image(t, in * groups, t.Between(4, 8), t.Between(4, 8));
+    return t("conv2d", {x, Filters(t, {out, in, side, side}), t.Bias(out), 2, 1, 1, groups});
+  });
+}
+
 TEST(StridedStage, DepthwiseConvolutionOfTheUsualWindows) {
   CheckStrided({20, "depthwise"}, [](Net& t) {
     const int channels = t.Between(2, 40);

@@ -22,11 +22,15 @@ struct Piece {
 };
 
 // Smaller maps have too few rows for a product, and are faster in the lanes. On larger ones the two
-// are level with full lanes, and strided stages need less memory.
+// are level with full lanes, and strided stages need less memory. That is what bounds a net with
+// depthwise convolutions, so it gains sooner.
 bool ConvolvesLargeMap(const Model& model, const proto::Call& call, bool lanes_idle) {
-  const int64_t side = lanes_idle ? 48 : 96;
   if (!IsOneOf(call, {"conv2d"}) || !call.arguments(0).has_value()) return false;
-  return ShapeOfDims(DimsOfSample(model.value(call.arguments(0).value()))).plane() >= side * side;
+  const auto map = ShapeOfDims(DimsOfSample(model.value(call.arguments(0).value())));
+  const bool depthwise =
+      map.channels >= 16 && IntegerOf(ArgumentOf(call, "groups")) == map.channels;
+  const int64_t side = depthwise ? 16 : lanes_idle ? 48 : 96;
+  return map.plane() >= side * side;
 }
 
 std::vector<Piece> PiecesOf(const Model& model, std::vector<Group> groups, bool lanes_idle) {

@@ -82,36 +82,54 @@ template <bool kBackward>
   });
 }
 
-// Calls visit(pixels, values of the patch, floats) for each run of a patch, in order. The pixels
-// are null for padding.
+// Calls visit(pixels, values of the patch, floats) for each run of the patch at (i, j), in order.
+// The pixels are null for padding.
+template <typename F>
+[[gnu::always_inline]] inline void ForEachRunAt(const PatchArgs& args, int64_t i, int64_t j,
+                                                float* patch, const F& visit) {
+  const int64_t step = args.across.dilation * args.image.pixel;
+  const int64_t patch_row = args.across.size * args.channels;
+  const TapRange rows(args.down, i, args.image.height);
+  const TapRange columns(args.across, j, args.image.width);
+  const int64_t taps = step == args.channels ? columns.end - columns.first : 1;  // Of a run.
+  for (int64_t r = 0; r < args.down.size; ++r, patch += patch_row) {
+    if (r < rows.first || r >= rows.end) {
+      visit(nullptr, patch, patch_row);
+      continue;
+    }
+    const int64_t corner =
+        (rows.origin + r * args.down.dilation) * args.image.row + columns.origin * args.image.pixel;
+    visit(nullptr, patch, columns.first * args.channels);
+    for (int64_t c = columns.first; c < columns.end; c += taps) {
+      visit(args.image.data + corner + c * step, patch + c * args.channels, taps * args.channels);
+    }
+    visit(nullptr, patch + columns.end * args.channels, patch_row - columns.end * args.channels);
+  }
+}
+
+// Likewise for all patches. Away from the edges each row of a patch is usually one run, and with
+// few channels finding any others would cost more than the copy.
 template <typename F>
 [[gnu::always_inline]] inline void ForEachPatchRun(const PatchArgs& given, const F& visit) {
   const PatchArgs args = given;
-  const int64_t step = args.across.dilation * args.image.pixel;
+  const bool whole_rows = args.across.dilation * args.image.pixel == args.channels;
   const int64_t patch_row = args.across.size * args.channels;
+  const int64_t row_step = args.down.dilation * args.image.row;
+  const int64_t last_top = args.image.height - 1 - (args.down.size - 1) * args.down.dilation;
+  const int64_t last_left = args.image.width - 1 - (args.across.size - 1) * args.across.dilation;
   int64_t i = args.first / args.width;
   int64_t j = args.first % args.width;
   for (int64_t place = 0; place < args.count; ++place) {
-    const TapRange rows(args.down, i, args.image.height);
-    const TapRange columns(args.across, j, args.image.width);
-    const int64_t taps = step == args.channels ? columns.end - columns.first : 1;  // Of a run.
     float* patch = args.patches.data + place * args.patches.row;
-    for (int64_t r = 0; r < args.down.size; ++r, patch += patch_row) {
-      const int64_t corner = (rows.origin + r * args.down.dilation) * args.image.row +
-                             columns.origin * args.image.pixel;
-      if (r < rows.first || r >= rows.end) {
-        visit(nullptr, patch, patch_row);
-        continue;
+    const int64_t top = i * args.down.stride - args.down.padding;
+    const int64_t left = j * args.across.stride - args.across.padding;
+    if (whole_rows && top >= 0 && top <= last_top && left >= 0 && left <= last_left) {
+      float* corner = args.image.data + top * args.image.row + left * args.image.pixel;
+      for (int64_t r = 0; r < args.down.size; ++r) {
+        visit(corner + r * row_step, patch + r * patch_row, patch_row);
       }
-      if (taps == args.across.size && columns.end - columns.first == taps) {
-        visit(args.image.data + corner, patch, patch_row);
-        continue;
-      }
-      visit(nullptr, patch, columns.first * args.channels);
-      for (int64_t c = columns.first; c < columns.end; c += taps) {
-        visit(args.image.data + corner + c * step, patch + c * args.channels, taps * args.channels);
-      }
-      visit(nullptr, patch + columns.end * args.channels, patch_row - columns.end * args.channels);
+    } else {
+      ForEachRunAt(args, i, j, patch, visit);
     }
     if (++j == args.width) j = 0, ++i;
   }

@@ -1,6 +1,7 @@
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <gtest/gtest.h>
+#include <netinet/tcp.h>
 
 #include <deque>
 #include <numeric>
@@ -165,6 +166,14 @@ TEST(GrpcLink, RefusesAMessageThatIsNoFrame) {
     const std::jthread client = StreamFromLibrary(ours.port->address(), {bad});
     EXPECT_FALSE(Receive(*ours.port).ok()) << bad.size();
   }
+}
+
+TEST(Socket, SendsWithoutBbr) {
+  const Socket caller = Socket::Dial(OpenPort()->address());
+  std::array<char, 16> name{};
+  socklen_t size = name.size() - 1;
+  ASSERT_EQ(getsockopt(caller.file(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size), 0);
+  EXPECT_THAT(name.data(), testing::Not(testing::StartsWith("bbr")));
 }
 
 TEST(GrpcLink, ReportsALostNeighbour) {

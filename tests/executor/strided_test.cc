@@ -273,6 +273,23 @@ TEST(StridedStage, BatchNormOfImages) {
   });
 }
 
+// The kernels take such a map in parts, along both its pixels and its channels.
+TEST(StridedStage, BatchNormOfALargeAndWideMap) {
+  CheckStrided({2, "moments"}, [](Net& t) {
+    const int channels = t.Between(1025, 1050);
+    const Term y = t("batch_norm", {Image(t, channels, 17, 16),
+                                    t.Bias(channels),
+                                    t.Bias(channels),
+                                    {},
+                                    {},
+                                    true,
+                                    0.1,
+                                    1e-2,
+                                    false});
+    return t("tanh", {t("add.Tensor", {y, Image(t, channels, 17, 16)})});
+  });
+}
+
 TEST(StridedStage, LayersOfImages) {
   CheckStrided({110, "conv1d"}, [](Net& t) {
     const int channels = 2 * t.Between(1, 40);

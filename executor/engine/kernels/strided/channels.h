@@ -39,7 +39,7 @@ inline void ScaleShift(const RowArgs& rows, const ScaleShiftArgs& settings) {
   });
 }
 
-inline void ScaleShiftBackward(const RowArgs& rows, const ScaleShiftArgs& settings) {
+inline void ScaleShiftSpanBackward(const RowArgs& rows, const ScaleShiftArgs& settings) {
   WithActivation(settings.activation, [args = rows, by = settings](auto /*value*/, auto slope) {
     ForEachColumnBlock(args, [&](int64_t first, int64_t end, Stretch s) {
       const Vec scale = s.Read(by.scale);
@@ -62,6 +62,47 @@ inline void ScaleShiftBackward(const RowArgs& rows, const ScaleShiftArgs& settin
       EmitRow(by.shift_gradient, /*accumulate=*/true, s, of_shift);
     });
   });
+}
+
+// The sums over short spans of rows are added as doubles. Batch norm takes the difference of the
+// two sums, which would magnify any rounding that had built up.
+inline void ScaleShiftBackward(const RowArgs& args, const ScaleShiftArgs& by) {
+  constexpr int64_t kSpan = 256;
+  constexpr int64_t kWidth = 1024;
+  if (args.rows <= kSpan) return ScaleShiftSpanBackward(args, by);
+  for (int64_t left = 0; left < args.columns; left += kWidth) {
+    const int64_t width = Min(kWidth, args.columns - left);
+    double totals[2][kWidth] = {};
+    float sums[2][kWidth] = {};
+    for (int64_t top = 0; top < args.rows; top += kSpan) {
+      ScaleShiftSpanBackward({.rows = Min(kSpan, args.rows - top),
+                              .columns = width,
+                              .x = Shifted(args.x, top, left),
+                              .y = {},
+                              .dy = Shifted(args.dy, top, left),
+                              .dx = Shifted(args.dx, top, left),
+                              .accumulate = args.accumulate},
+                             {.activation = by.activation,
+                              .scale = by.scale + left,
+                              .shift = by.shift != nullptr ? by.shift + left : nullptr,
+                              .scale_gradient = sums[0],
+                              .shift_gradient = sums[1],
+                              .residual = Shifted(by.residual, top, left),
+                              .residual_gradient = Shifted(by.residual_gradient, top, left),
+                              .accumulate_residual = by.accumulate_residual});
+      for (int64_t j = 0; j < width; ++j) {
+        totals[0][j] += sums[0][j];
+        totals[1][j] += sums[1][j];
+        sums[0][j] = sums[1][j] = 0;
+      }
+    }
+    const auto emit = [&](float* gradient, const double* total) {
+      if (gradient == nullptr) return;
+      for (int64_t j = 0; j < width; ++j) gradient[left + j] += static_cast<float>(total[j]);
+    };
+    emit(by.scale_gradient, totals[0]);
+    emit(by.shift_gradient, totals[1]);
+  }
 }
 
 // Takes kRows more rows into the means and squared deviations of the `seen` rows before them, by

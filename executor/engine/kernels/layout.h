@@ -87,8 +87,17 @@ template <int kVector, int kTap>
   });
 }
 
-inline void TransposeEdge(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
-                          Sink target, int64_t target_stride) {
+// This and the next are never inlined into Transpose's loops. There the compiler would step the
+// address of every row in a variable of its own, on the stack, which takes longer than the work.
+[[gnu::noinline, gnu::flatten]] inline void TransposeWhole(const float* source,
+                                                           int64_t source_stride, Sink target,
+                                                           int64_t target_stride) {
+  TransposePiece(source, source_stride, kLanes, kLanes, target, target_stride);
+}
+
+[[gnu::noinline]] inline void TransposeEdge(const float* source, int64_t source_stride,
+                                            int64_t rows, int64_t columns, Sink target,
+                                            int64_t target_stride) {
   // Only AVX-512 stores part of a vector quickly.
   if (kLanes == 16 && rows * columns > 4 * kLanes) {
     return TransposePiece(source, source_stride, rows, columns, target, target_stride);
@@ -119,7 +128,7 @@ inline void TransposeEdge(const float* source, int64_t source_stride, int64_t ro
       const Sink to = {.data = target.data + left * target_stride + top,
                        .accumulate = target.accumulate};
       if (top + kLanes <= rows && left + kLanes <= columns) {
-        TransposePiece(from, source_stride, kLanes, kLanes, to, target_stride);
+        TransposeWhole(from, source_stride, to, target_stride);
       } else {
         TransposeEdge(from, source_stride, Min(kLanes, rows - top), Min(kLanes, columns - left), to,
                       target_stride);

@@ -17,7 +17,7 @@ from benchmarks.processes import RunError
 from benchmarks.race import Cell, race
 from benchmarks.setting import duration, positive
 from benchmarks.throughput_tables import ALONE, GRPC, heat_table, ratio_table
-from benchmarks.workload import BUILT_IN, HELD_OUT, MODELS, Workload
+from benchmarks.workload import BUILT_IN, MODELS, USUAL, Workload
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = setting.new_parser("benchmarks", __doc__)
     setting.add_data(parser)
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=BUILT_IN + HELD_OUT, help="%(default)s")
+    add("--models", nargs="+", choices=MODELS, default=USUAL, help="%(default)s")
     add("--batch-sizes", nargs="+", type=positive, default=[32, 256], help="global: %(default)s")
     add("--peers", nargs="*", choices=PEERS, default=peers, help="%(default)s")
     add("--imported", action="store_true", help="also import the zoo's models from PyTorch")

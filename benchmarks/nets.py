@@ -119,8 +119,51 @@ class Medley(nn.Module):
         return logits
 
 
+def conv_unit(inputs: int, outputs: int, size: int) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def pooled_head(channels: int, classes: int) -> nn.Sequential:
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        wide = 4 * inputs
+        self.has_shortcut = stride == 1 and inputs == outputs
+        self.layers = nn.Sequential(
+            nn.Conv2d(inputs, wide, 1, bias=False),
+            nn.BatchNorm2d(wide),
+            nn.ReLU6(inplace=True),
+            nn.Conv2d(wide, wide, 3, stride, padding=1, groups=wide, bias=False),
+            nn.BatchNorm2d(wide),
+            nn.ReLU6(inplace=True),
+            nn.Conv2d(wide, outputs, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.layers(x)
+        return x + y if self.has_shortcut else y
+
+
+def mobilenet_v2(shape: Shape, classes: int) -> nn.Module:
+    return nn.Sequential(
+        conv_unit(shape[0], 16, 3),
+        InvertedResidual(16, 24, stride=2),
+        InvertedResidual(24, 24, stride=1),
+        InvertedResidual(24, 32, stride=2),
+        InvertedResidual(32, 32, stride=1),
+        conv_unit(32, 128, 1),
+        pooled_head(128, classes),
+    )
+
+
 NETS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "resnet18": resnet18,
+    "mobilenet_v2": mobilenet_v2,
     "mobilenet_v3_small": mobilenet_v3_small,
     "vit": VisionTransformer,
     "lstm": LstmClassifier,

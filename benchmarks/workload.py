@@ -7,9 +7,10 @@ LEARNING_RATE = 0.01
 MOMENTUM = 0.9
 
 BUILT_IN = ["lenet", "mlp", "cnn", "resnet20"]
-HELD_OUT = ["vgg", "inception", "mobilenet_v2"]
+HELD_OUT = ["vgg", "inception"]
+USUAL = [*BUILT_IN, *HELD_OUT, "mobilenet_v2"]
 FROM_TORCHVISION = ["resnet18", "mobilenet_v3_small"]
-MODELS = [*BUILT_IN, *HELD_OUT, *FROM_TORCHVISION, "vit", "lstm", "autoencoder", "medley"]
+MODELS = [*USUAL, *FROM_TORCHVISION, "vit", "lstm", "autoencoder", "medley"]
 
 
 @dataclass(frozen=True)

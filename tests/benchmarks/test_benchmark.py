@@ -138,7 +138,7 @@ def test_ratios_are_taken_within_a_round_against_the_fastest_peer():
 
 
 def test_the_held_out_nets_get_a_geometric_mean():
-    rates = dict(zip(HELD_OUT, [1, 2, 32], strict=True)) | {"lenet": 1000}
+    rates = dict(zip(HELD_OUT, [2, 8], strict=True)) | {"lenet": 1000}
     cells = [Cell(m, 32, {}, {AUTO: [rate], "ddp-eager": [1]}) for m, rate in rates.items()]
     table = ratio_table(cells, dict.fromkeys(rates, 1), peak_flops=1)
     assert table.splitlines()[-1] == "| held-out nets, geometric mean | 32 |  |  | 4.00x |  |"

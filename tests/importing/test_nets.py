@@ -22,6 +22,8 @@ from tests.tracing import write_trace
 SHAPE = (1, 28, 28)
 # A whole vector of samples, one with a remainder on two cores, and less than one on LibTorch alone.
 STEPS = [(16, ()), (19, ("--executor-cores", 2)), (12, ("--engine", "torch"))]
+# The next norm undoes these parameters, so they have almost no gradient.
+UNDONE = {"mobilenet_v2": (".layers.1.weight", ".layers.7.bias")}
 
 
 @pytest.fixture(params=NETS)
@@ -76,13 +78,13 @@ def test_each_step_is_as_accurate_as_pytorchs(
     assert {key: ratio for key, ratio in ratios.items() if ratio > FACTOR} == {}
 
 
-def test_randomness_does_not_depend_on_the_executors(model, convert, train, tmp_path):
+def test_randomness_does_not_depend_on_the_executors(name, model, convert, train, tmp_path):
     common = ["--model", convert(model), "--data", save_batch(tmp_path / "data.npz", *batch(60))]
     common += ["--replicas", 2, "--batch-size", 24, "--crop", 2, "--flip"]
     one, two = (train(*common, "--num-executors", n) / "model.safetensors" for n in (1, 2))
     assert one.read_bytes() == two.read_bytes()
 
-    # A norm's scale has almost no gradient if the next norm undoes it, so only matrices must move.
-    initial = {key: value.clone() for key, value in model.named_parameters() if value.dim() > 1}
+    initial = {key: value.clone() for key, value in model.named_parameters()}
     model.load_state_dict(load_file(one))
-    assert not any(torch.equal(model.get_parameter(key), value) for key, value in initial.items())
+    unmoved = [key for key, value in model.named_parameters() if torch.equal(value, initial[key])]
+    assert [key for key in unmoved if not key.endswith(UNDONE.get(name, ()))] == []

@@ -50,6 +50,9 @@ dependencies:
   - transformers=5.17.0
   - numpy=2.4.6
   - safetensors=0.8.0
+  - keras=3.15.1
+  - optuna=4.8.0
+  - tqdm=4.70.1
   - pip=26.2.1
   - setuptools=81.0.0
   - pytest=9.1.1

@@ -4,19 +4,20 @@ add_subdirectory(watch)
 add_library(podring_driver STATIC
   clusters/cluster_spec.cc clusters/kubernetes_cluster.cc clusters/launcher.cc
   clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
-  job/binding.cc job/carried_recipe.cc job/data_glance.cc job/image_options.cc job/importer.cc
-  job/job_spec.cc
+  job/binding.cc job/carried_recipe.cc job/continuation.cc job/data_glance.cc job/image_options.cc
+  job/import_cache.cc job/importer.cc job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
   job/requested_fields.cc job/resume.cc job/schema_file.cc job/settings.cc job/table_survey.cc
   job/padded_lists.cc job/series_source.cc job/tabular_source.cc
   session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
-  session/forecasts.cc session/scores.cc session/session.cc)
+  session/forecasts.cc session/predict_to_file.cc session/prediction_file.cc session/scores.cc
+  session/session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
                       PRIVATE podring_coordinator podring_data podring_job_files podring_k8s
                               podring_models podring_output_folder podring_watch
-                              absl::cleanup absl::time
+                              absl::cleanup absl::flat_hash_set absl::time
                               nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 # The tracer travels inside the program, so that a user's Python needs nothing but torch.
@@ -55,14 +56,15 @@ add_executable(podring
   cli/commands/apply.cc cli/commands/bench.cc cli/commands/doctor.cc cli/commands/explain.cc
   cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc
   cli/commands/inspect_table.cc cli/commands/job_output.cc cli/commands/mask_folder.cc
-  cli/commands/manage.cc cli/commands/prediction_file.cc cli/commands/prepare.cc
-  cli/commands/scale.cc cli/commands/train.cc cli/commands/version.cc
+  cli/commands/manage.cc cli/commands/prepare.cc cli/commands/scale.cc
+  cli/commands/session.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc
   cli/console/text_table.cc
   cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc
   cli/flags/job_file.cc cli/flags/launch_flags.cc cli/flags/model_flags.cc cli/flags/watch_flags.cc
   cli/submission/cluster_mode.cc cli/submission/inherited_launch.cc cli/submission/model_command.cc
-  cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/submission.cc)
+  cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/submission.cc
+  live/channel.cc live/fit_call.cc live/folders.cc live/messages.cc live/server.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report
                                       CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)

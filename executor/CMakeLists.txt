@@ -12,7 +12,7 @@ target_link_libraries(podring_collective PUBLIC podring_common absl::cord
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.
 add_library(podring_recovery STATIC
-  recovery/group_member.cc recovery/step_log.cc recovery/training_loop.cc)
+  recovery/group_member.cc recovery/plateau.cc recovery/step_log.cc recovery/training_loop.cc)
 target_link_libraries(podring_recovery
                       PUBLIC podring_checkpoints podring_collective podring_sampler
                       PRIVATE podring_models)
@@ -20,7 +20,7 @@ target_link_libraries(podring_recovery
 add_library(podring_executor STATIC
   data_cache.cc driver_stream.cc executor.cc host_share.cc preparer.cc working_folder.cc
   training/batch_totals.cc training/compiled_model.cc training/evaluate.cc training/explain.cc
-  training/mask_painter.cc
+  training/mask_painter.cc training/moments.cc
   training/model_trainer.cc training/scorer.cc training/step_trace.cc training/tiling.cc 
   training/train_step.cc training/workspace.cc)
 target_link_libraries(podring_executor PUBLIC podring_data podring_engine podring_recovery

@@ -123,7 +123,19 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   if (GroupMember::Handles(command)) return member_.Answer(command);
 
   member_.Hold(nullptr);
-  if (command.has_isa()) return Compute(command);
+  if (command.has_rest()) return answer;
+  if (command.has_hold_weights() || command.has_fit()) weights_ = command.hold_weights();
+  if (command.has_hold_weights()) return answer;
+  if (command.has_isa()) {
+    const absl::StatusOr<proto::Report> computed = Compute(command);
+    const bool cramped =
+        LacksMemory(computed.status()) ||
+        (computed.ok() && computed->has_prepared() &&
+         computed->prepared().most_replicas() < command.fit().training().replicas());
+    if (!cramped || !cache_.DropIdle()) return computed;
+    member_.Hold(nullptr);
+    return Compute(command);
+  }
   const Share share = {.rank = command.rank(),
                        .executors = command.executors(),
                        .threads = host_share_->budget().threads};
@@ -148,7 +160,6 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     const proto::WriteFile& write = command.write_file();
     ABSL_RETURN_IF_ERROR(storage::WriteFile(write.uri(), write.contents()));
   } else if (command.has_place_files()) {
-    cache_.Clear();  // They may replace it.
     ABSL_RETURN_IF_ERROR(PlaceFiles(command.place_files(), "."));
   } else if (command.has_check_output()) {
     const proto::CheckOutput& check = command.check_output();
@@ -160,14 +171,16 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
     ABSL_RETURN_IF_ERROR(RemoveUnfinished(command.remove_unfinished()));
   } else if (command.has_write_output()) {
     const proto::WriteOutput& write = command.write_output();
-    ABSL_RETURN_IF_ERROR(WriteOutputFolder(write.uri(), /*overwrite=*/true,
-                                           {.model = write.model(),
-                                            .metrics = absl::Cord(write.metrics()),
-                                            .summary = absl::Cord(write.summary()),
-                                            .graph = absl::Cord(write.graph()),
-                                            .page = absl::Cord(write.page()),
-                                            .events = absl::Cord(write.events()),
-                                            .trace = absl::Cord(write.trace())}));
+    ABSL_RETURN_IF_ERROR(WriteOutputFolder(
+        write.uri(), /*overwrite=*/true,
+        {.model = write.tensors().Subcord(0, write.model_bytes()),
+         .optimizer = write.tensors().Subcord(write.model_bytes(), write.tensors().size()),
+         .metrics = absl::Cord(write.metrics()),
+         .summary = absl::Cord(write.summary()),
+         .graph = absl::Cord(write.graph()),
+         .page = absl::Cord(write.page()),
+         .events = absl::Cord(write.events()),
+         .trace = absl::Cord(write.trace())}));
   } else if (command.has_claim_destination()) {
     ABSL_RETURN_IF_ERROR(ClaimDestination(command.claim_destination()));
   } else if (command.has_survey()) {
@@ -199,11 +212,11 @@ absl::StatusOr<proto::Report> Executor::Compute(const proto::Command& command) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_prepared(), Prepare(command.fit()));
   } else if (command.has_evaluate() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_tally(),
-                          Evaluate(command.evaluate(), *data, resources(),
+                          Evaluate(command.evaluate(), weights_, *data, resources(),
                                    HostedIn(command, command.evaluate().training())));
   } else if (command.has_predict() && data != nullptr) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_predicted(),
-                          Predict(command.predict(), *data, resources(),
+                          Predict(command.predict(), weights_, *data, resources(),
                                   HostedIn(command, command.predict().model().training())));
   } else {
     return OutOfOrder();
@@ -264,10 +277,9 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
 }
 
 Resources Executor::resources() {
-  const int64_t held_bytes = cache_.get() != nullptr ? cache_.get()->held_bytes : 0;
   return {.workers = host_share_->workers(),
           .isa = *isa_,
-          .memory_bytes = host_share_->memory_bytes() - held_bytes};
+          .memory_bytes = host_share_->memory_bytes() - cache_.held_bytes()};
 }
 
 }  // namespace podring

@@ -62,6 +62,7 @@ class Executor final : ExecutorEnv {
   std::optional<Preparer> preparer_;
   ReadTimer read_timer_;
   DataCache cache_;
+  absl::Cord weights_;  // For evaluation and prediction.
   GroupMember member_{*this};
 };
 

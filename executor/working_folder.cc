@@ -60,6 +60,11 @@ absl::Status PlaceFiles(const proto::PlaceFiles& command, const fs::path& folder
   const fs::path root = fs::canonical(folder, error);
   if (error) return CannotPlace(folder, error);
   for (const auto& file : command.files()) ABSL_RETURN_IF_ERROR(CheckWithin(root, file.path()));
+  if (!command.replaces().empty()) {
+    ABSL_RETURN_IF_ERROR(CheckWithin(root, command.replaces()));
+    fs::remove_all(root / command.replaces(), error);
+    if (error) return CannotPlace(root / command.replaces(), error);
+  }
   for (const auto& file : command.files()) {
     error = Write(root / file.path(), file);
     if (error) return CannotPlace(root / file.path(), error);

@@ -1,7 +1,8 @@
 add_subdirectory(import)
 
 add_library(podring_models STATIC
-  files/new_head.cc files/pickle.cc files/safetensors.cc files/safetensors_format.cc
+  files/new_head.cc files/optimizer_state.cc files/pickle.cc files/safetensors.cc
+  files/safetensors_format.cc
   files/saved_model.cc files/torch_weights.cc files/version1.cc files/zip.cc
   graph/batch_totals.cc graph/builder.cc graph/calls.cc graph/freeze.cc graph/index_inputs.cc
   graph/lookups.cc graph/model.cc graph/operations.cc graph/parameter_groups.cc graph/pass_size.cc

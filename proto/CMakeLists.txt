@@ -2,7 +2,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(schemas checkpoint control data event example graph job model schema table version1)
+set(schemas checkpoint control data event example graph job model schema session table version1)
 list(TRANSFORM schemas REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.proto" OUTPUT_VARIABLE inputs)
 list(TRANSFORM schemas REPLACE ".+" "${generated}/proto/\\0.pb.cc" OUTPUT_VARIABLE messages)
 set(services ${generated}/proto/control.grpc.pb.cc)

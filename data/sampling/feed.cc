@@ -23,6 +23,7 @@ Feed::Feed(const LoadedData& data, const proto::TrainingSpec& training, Range re
                data.piece_ends),
       resized_(data.resized),
       crops_(RandomKey(training.seed(), RandomUse::kAugmentation).Child(kCropKeys)),
+      earlier_steps_(training.origin().steps()),
       all_replicas_(training.replicas()),
       replicas_(replicas) {
   const int64_t per_step = SamplesBefore(0, replicas_.end);
@@ -94,7 +95,7 @@ void Feed::Plan(int64_t step, Window& window) {
       const std::span<const int64_t> slice = sampler_.Samples(step, replica);
       window.indices.insert(window.indices.end(), slice.begin(), slice.end());
       for (size_t i = 0; resized_ && i < slice.size(); ++i)
-        window.fetched.keys.push_back(crops_.Child(step).Child(slice[i]));
+        window.fetched.keys.push_back(crops_.Child(earlier_steps_ + step).Child(slice[i]));
     }
   }
 }

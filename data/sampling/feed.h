@@ -45,6 +45,7 @@ class Feed {
   Sampler sampler_;
   bool resized_;
   RandomKey crops_;
+  int64_t earlier_steps_;
   int all_replicas_;
   Range replicas_;
   int64_t most_steps_ = 1;

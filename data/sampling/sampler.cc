@@ -47,6 +47,7 @@ Sampler::Sampler(const proto::TrainingSpec& training, int64_t samples, int64_t s
       replicas_(training.replicas()),
       shuffle_(training.shuffle()),
       seed_(training.seed()),
+      earlier_epochs_(training.origin().epochs()),
       in_blocks_(shuffle_ && ShufflesInBlocks(samples, sample_bytes)),
       piece_ends_(in_blocks_ ? std::move(piece_ends) : std::vector<int64_t>()),
       block_samples_(CeilDiv(kBlockBytes, sample_bytes + kStreamedSampleOverhead)),
@@ -83,7 +84,7 @@ std::span<const int64_t> Sampler::Samples(int64_t step, int replica) {
 }
 
 RandomKey Sampler::KeyOf(int64_t step) const {
-  return RandomKey(seed_, RandomUse::kShuffle).Child(epoch_plan_.epoch(step));
+  return RandomKey(seed_, RandomUse::kShuffle).Child(earlier_epochs_ + epoch_plan_.epoch(step));
 }
 
 void Sampler::OrderEpoch(int64_t step) {

@@ -72,6 +72,7 @@ class Sampler {
   int replicas_;
   bool shuffle_;
   uint64_t seed_;
+  int64_t earlier_epochs_;
   bool in_blocks_;
   std::vector<int64_t> piece_ends_;  // Empty unless pieces are the blocks.
   int64_t block_samples_;

@@ -46,9 +46,6 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
           "What the labels are (default: numbers, unless they can be classes)");
   app.add_flag("--brief", inspect.brief, "Give only the shape and the labels of the first samples")
       ->excludes("--contact-sheet", "--write-schema");
-  // These two are for python/podring.
-  app.add_flag("--catalog", inspect.catalog)->group("");
-  app.add_option("--validation-data", inspect.reading.validation_data)->group("");
   AddSeriesFlags(app, inspect.reading);
 }
 
@@ -94,9 +91,11 @@ std::string WithOrigin(const std::string& cause, const JobFile& file) {
 void AddExportFlags(CLI::App& app, ExportCommand& command) {
   AddFlag(app, "--model", command.model, Text("URI"), "An output folder or a .podring file")
       ->required();
-  AddFlag(app, "--output", command.output, Text("FILE"), "The ONNX file to write")->required();
+  AddFlag(app, "--output", command.output, Text("FILE"),
+          "The ONNX file to write, or a .keras file for a model that came from Keras")
+      ->required();
   app.add_flag("--raw-input", command.raw_input,
-               "Take the dataset's own values, and normalize them within the ONNX model");
+               "Take the dataset's own values, and normalize them within the model");
   app.add_flag("--overwrite", command.overwrite, "Replace an earlier output");
 }
 
@@ -166,7 +165,7 @@ CommandLine::CommandLine(const LaunchOptions& defaults) : defaults_(defaults) {
     job->callback([this, job] { CheckLaunchFlags(*job, launch_); });
   }
   AddImportFlags(Add("import", "Write a PyTorch model as a file that needs no Python"), import_);
-  AddExportFlags(Add("export", "Write a trained model as ONNX"), export_);
+  AddExportFlags(Add("export", "Write a trained model as ONNX, or back to Keras"), export_);
   Add("submit", "Take spark-submit's options, and then a podring command");
 
   using Verb = ManageCommand::Verb;

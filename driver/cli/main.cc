@@ -7,6 +7,7 @@
 #include "common/logging.h"
 #include "data/fetch/fetch.h"
 #include "driver/cli/command_line.h"
+#include "driver/cli/commands/session.h"
 #include "driver/cli/console/interrupts.h"
 #include "driver/cli/console/outcome.h"
 #include "driver/cli/submit.h"
@@ -53,6 +54,7 @@ int Run(const FetchOptions& options) {
 int main(int argc, char** argv) try {
   podring::InitLogging("podring");
   const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (argc == 2 && arguments.front() == podring::kSessionCommand) return podring::RunSession();
   const absl::StatusOr<podring::CliCommand> command = podring::ParseArguments(arguments);
   if (!command.ok()) return podring::RefuseOrFail(command.status());
   return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);

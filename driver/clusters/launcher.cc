@@ -78,8 +78,9 @@ bool Launcher::ExecutorsSee(const std::string& uri) const {
   return on_kubernetes() && PodSees(uri, mounts_);
 }
 
-absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start() const {
-  const ContextOptions& context = options_.context;
+absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start(std::stop_token stop) const {
+  ContextOptions context = options_.context;
+  context.stop = std::move(stop);
   const absl::Duration timeout = absl::FromChrono(context.startup_timeout);
   if (!on_kubernetes()) {
     return Coordinator::Start(

@@ -33,7 +33,10 @@ class Launcher {
   // Whether `uri` is on one of those or on a server, so that pods may see it and the driver not.
   bool ExecutorsSee(const std::string& uri) const;
 
-  absl::StatusOr<std::unique_ptr<Coordinator>> Start() const;
+  absl::StatusOr<std::unique_ptr<Coordinator>> Start() const {
+    return Start(options_.context.stop);
+  }
+  absl::StatusOr<std::unique_ptr<Coordinator>> Start(std::stop_token stop) const;
 
  private:
   Launcher() = default;

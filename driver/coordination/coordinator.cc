@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/logging.h"
+#include "common/os/spool.h"
 #include "common/rpc/credentials.h"
 #include "common/rpc/rpc.h"
 #include "common/split_checksums.h"
@@ -16,6 +17,8 @@
 namespace podring {
 namespace {
 
+// After this, new executors are likely to be ready sooner than the busy ones.
+constexpr absl::Duration kRecoveryTime = absl::Seconds(3);
 constexpr int kEveryExecutor = std::numeric_limits<int>::max();
 
 bool SameData(const proto::DataInfo& a, const proto::DataInfo& b) {
@@ -41,9 +44,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(std::unique_ptr<
       self->server_,
       ControlServer::Start(endpoint, credentials, absl::Seconds(spec.executor_timeout_seconds())));
   ControlServer& server = *self->server_;
-  self->on_stop_.emplace(stop, [&server] {
-    server.Post({.what = Event::Abort{absl::CancelledError("the job was cancelled")}});
-  });
+  self->on_stop_.emplace(stop, [&coordinator = *self] { coordinator.Interrupt(); });
   Cluster::AttachInfo attach_info = {.driver_address = server.address(),
                                      .credentials = credentials};
   // An executor must not give up on the driver sooner than the driver on it.
@@ -80,6 +81,32 @@ void Coordinator::Kill(int executor) {
   proto::Command command;
   command.mutable_die();
   pool_->Broadcast({&executor, 1}, command);
+}
+
+void Coordinator::Interrupt() {
+  server_->Post({.what = Event::Abort{absl::CancelledError("the job was cancelled")}});
+}
+
+// An executor that has answered Rest has no report of earlier work on its way.
+absl::Status Coordinator::Recover() {
+  const int all = pool_->spec().num_executors();
+  const absl::Time deadline = pool_->Now() + kRecoveryTime;
+  Rest();
+  pool_->SetBounds({.least = pool_->spec().min_executors(), .most = all});
+  while (pool_->AnyBusy() && pool_->Now() < deadline) {
+    absl::Status status = pool_->Await(deadline).status();
+    if (!status.ok() && !absl::IsCancelled(status)) return status;
+  }
+  if (pool_->AnyBusy() || pool_->frozen() || pool_->usable_slots() < all)
+    return absl::UnavailableError("the executors are unfit for further work");
+  return Tend();
+}
+
+// In place of the data, which a replacement might no longer find.
+void Coordinator::Rest() {
+  proto::Command command;
+  command.mutable_rest();
+  pool_->SetSetupCommand(ExecutorPool::kData, command);
 }
 
 absl::Status Coordinator::AwaitAll() {
@@ -140,10 +167,20 @@ absl::StatusOr<proto::Checkpoints> Coordinator::FindCheckpoints(const std::strin
 
 absl::StatusOr<Trained> Coordinator::Fit(Training training) {
   training.fit.set_isa(PinIsa());
+  held_weights_.reset();
+  pool_->ClearSetupCommand(ExecutorPool::kWeights);
   ABSL_ASSIGN_OR_RETURN(Trained trained, Supervise(*pool_, training));
   // The rest of a job does not need the memory of several executors.
   AllowScalingFor(training.fit.fit().training().replicas());
   return trained;
+}
+
+void Coordinator::HoldWeights(const absl::Cord& state) {
+  if (held_weights_ && SameBytes(*held_weights_, state)) return;
+  held_weights_ = state;
+  proto::Command command;
+  command.set_hold_weights(state);
+  pool_->SetSetupCommand(ExecutorPool::kWeights, command);
 }
 
 absl::StatusOr<proto::Tally> Coordinator::Evaluate(proto::Evaluate evaluate) {
@@ -223,6 +260,16 @@ absl::Status Coordinator::PlaceFiles(proto::PlaceFiles files) {
   return pool_->AwaitQuorum();
 }
 
+absl::Status Coordinator::Upload(int slot, proto::PlaceFiles files) {
+  const auto step = static_cast<ExecutorPool::SetupStep>(ExecutorPool::kUpload + slot);
+  proto::Command command;
+  *command.mutable_place_files() = std::move(files);
+  pool_->SetSetupCommand(step, command);
+  absl::Status status = pool_->AwaitQuorum();
+  if (!status.ok()) pool_->ClearSetupCommand(step);
+  return status;
+}
+
 absl::Status Coordinator::CheckOutput(const std::string& uri, bool overwrite, bool shared) {
   proto::Command command;
   command.mutable_check_output()->set_uri(uri);
@@ -240,7 +287,10 @@ absl::Status Coordinator::WriteOutput(const std::string& uri, bool overwrite,
   proto::Command command;
   proto::WriteOutput& write = *command.mutable_write_output();
   write.set_uri(uri);
-  write.set_model(files.model);
+  absl::Cord tensors = files.model;
+  tensors.Append(files.optimizer);
+  write.set_tensors(tensors);
+  write.set_model_bytes(static_cast<int64_t>(files.model.size()));
   write.set_metrics(std::string(files.metrics));
   write.set_summary(std::string(files.summary));
   write.set_graph(std::string(files.graph));

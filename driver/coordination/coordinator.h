@@ -30,8 +30,8 @@ struct LoadChoices {
 
 // Makes a group of executors look like one that does not fail: each method has them do a piece of
 // work, with any that are lost on the way made up for, and merges their answers. An error is the
-// failure's root cause. After one, the coordinator is good only for WindDown and for destruction,
-// which ends the executors.
+// failure's root cause. After one, the coordinator is good only for Recover, for WindDown and for
+// destruction, which ends the executors.
 class Coordinator {
  public:
   using ProgressHandler = absl::FunctionRef<void(const proto::Progress&)>;
@@ -51,6 +51,16 @@ class Coordinator {
   std::set<std::string> cpus() const;
   bool shares_memory() const { return pool_->ShareMemory(pool_->Ready()); }
 
+  // From any thread: cancels the method in hand, or else the next.
+  void Interrupt();
+  // Makes it fit for new work after an error or an interrupt. It fails if an executor stays busy
+  // with the old work, or the job can no longer have all of its executors.
+  absl::Status Recover();
+  // Between two pieces of work: the first frees what only the last one needed, and the second
+  // replaces executors that have been lost.
+  void Rest();
+  absl::Status Tend() { return pool_->Tend(); }
+
   // Waits until all that were lost have been replaced.
   absl::Status AwaitAll();
 
@@ -60,13 +70,16 @@ class Coordinator {
   // Lets `podring scale` ask for as many executors as that.
   void AllowScalingFor(int replicas);
 
-  // Reads nothing if it is the dataset that the executors hold, and its files have not changed.
+  // Reads nothing if it is a dataset that the executors hold, and its files have not changed.
   absl::StatusOr<proto::DataInfo> LoadData(const proto::DataSpec& spec,
                                            const proto::Normalization& normalization,
                                            const LoadChoices& choices = {});
 
   absl::StatusOr<proto::Checkpoints> FindCheckpoints(const std::string& dir);
   absl::StatusOr<Trained> Fit(Training training);
+
+  // For Evaluate and Predict. It sends nothing if they are the ones that the executors hold.
+  void HoldWeights(const absl::Cord& state);
 
   // All answers as one, with the replicas in order. A pair may occur more than once.
   absl::StatusOr<proto::Tally> Evaluate(proto::Evaluate evaluate);
@@ -86,6 +99,8 @@ class Coordinator {
 
   // Writes the files under every executor's working folder. Call it at most once, before LoadData.
   absl::Status PlaceFiles(proto::PlaceFiles files);
+  // The same at any time, for one of ExecutorPool::kUploads sets of files.
+  absl::Status Upload(int slot, proto::PlaceFiles files);
 
   // What models/files/output_folder.h does, in an executor's file system. The coordinator survives
   // their faults.
@@ -133,6 +148,7 @@ class Coordinator {
   std::optional<ExecutorPool> pool_;
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
   bool winding_down_ = false;
+  std::optional<absl::Cord> held_weights_;
 };
 
 }  // namespace podring

@@ -111,6 +111,12 @@ bool ExecutorPool::ExpectsMore() const {
   });
 }
 
+bool ExecutorPool::AnyBusy() const {
+  return std::ranges::any_of(std::views::values(executors_), [](const Executor& executor) {
+    return executor.state == Executor::State::kAttached && executor.awaited && executor.pending;
+  });
+}
+
 bool ExecutorPool::ShareMemory(std::span<const int> executors) const {
   const auto host = [&](int id) { return executors_.at(id).hello.host_id(); };
   return spec_.transport() == proto::ClusterSpec::AUTO &&
@@ -133,6 +139,14 @@ absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::Await(absl::
   if (event) return Handle(*std::move(event));
   ABSL_RETURN_IF_ERROR(FireTimers());
   return std::nullopt;
+}
+
+absl::Status ExecutorPool::Tend() {
+  while (std::optional<Event> event = channel_.Await(Now())) {
+    absl::Status status = Handle(*std::move(event)).status();
+    if (!status.ok() && !absl::IsCancelled(status)) return status;
+  }
+  return FireTimers();
 }
 
 // Looking at every executor after every event would take quadratic time.
@@ -355,7 +369,10 @@ absl::Status ExecutorPool::OnSetupReply(const Received& received) {
       fault = setup_command.check(received);
     }
     if (!fault.ok()) {
-      if (!setup_command.accepted || executor.awaited) return fault;
+      if (!setup_command.accepted || executor.awaited) {
+        executor.pending.reset();  // It may serve other work.
+        return fault;
+      }
       // A latecomer fails where others did not: through its node, or a server that is away for now.
       return OnExit(
           received.executor,

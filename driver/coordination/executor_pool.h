@@ -31,8 +31,17 @@ namespace podring {
 // job's, with its root cause.
 class ExecutorPool {
  public:
-  // In the order in which they are given.
-  enum SetupStep { kSetup, kFiles, kData, kModel, kSetupSteps };
+  static constexpr int kUploads = 8;
+  // In the order in which they are given. kUpload is the first of kUploads.
+  enum SetupStep {
+    kSetup,
+    kFiles,
+    kUpload,
+    kWeights = kUpload + kUploads,
+    kData,
+    kModel,
+    kSetupSteps
+  };
 
   struct Received {
     int executor = 0;
@@ -63,6 +72,7 @@ class ExecutorPool {
 
   // For work that only the present executors can finish: from now on, a loss is an error.
   void Freeze() { frozen_ = true; }
+  bool frozen() const { return frozen_; }
   // The job fails once it can no longer have `least`.
   void SetBounds(Cluster::Bounds bounds);
   Cluster::Bounds bounds() const { return bounds_; }
@@ -81,6 +91,8 @@ class ExecutorPool {
   // Whether it left on `podring scale`.
   bool WasScaledAway(int executor) const { return scaled_away_.contains(executor); }
   bool ExpectsMore() const;
+  // Whether an executor that has been ready has yet to answer a setup command.
+  bool AnyBusy() const;
   bool ShareMemory(std::span<const int> executors) const;
   // With those of each node next to each other, as in ring_order.h.
   std::vector<int> InRingOrder(std::span<const int> executors) const;
@@ -90,6 +102,10 @@ class ExecutorPool {
 
   // Handles at most one event. Returns it if it is a report from a ready executor.
   absl::StatusOr<std::optional<Received>> Await(absl::Time deadline);
+
+  // Handles the events that have come, without waiting. It passes over reports, and over a
+  // cancellation, which is of work that has ended.
+  absl::Status Tend();
 
   // Waits for the fewest executors that the job may have, and for all that were launched at its
   // start or have been ready before, unless they are lost.

@@ -78,21 +78,25 @@ class Supervisor {
     ABSL_RETURN_IF_ERROR(RaiseLeast());
     absl::Status status;
     while (status.ok() && !finished_) {
-      status = Regroup();
-      if (status.ok()) status = Watch();
+      status = Advance();
+      if (status.ok() && !finished_) status = Decide();
     }
     // The other ranks' traces may still be on their way, and come before any answer.
     if (status.ok() && training_.fit.fit().trace_end() > 0) status = HaltAll().status();
     if (status.ok()) return std::move(result_);
     // A state that differs between executors is not worth keeping.
-    if (has_checkpoints() && !absl::IsDataLoss(status)) {
+    if ((keeps_checkpoints() || training_.on_salvage) && !absl::IsDataLoss(status)) {
       Salvage(/*diverged=*/absl::IsAborted(status)).IgnoreError();
     }
     return status;
   }
 
  private:
-  bool has_checkpoints() const { return !training_.fit.fit().checkpoints().dir().empty(); }
+  bool keeps_checkpoints() const {
+    const proto::CheckpointSpec& checkpoints = training_.fit.fit().checkpoints();
+    return !checkpoints.dir().empty() && !checkpoints.provisional();
+  }
+  bool AllPaused() const { return !ring_.empty() && paused_.size() == ring_.size(); }
   bool Stays(int id) const { return pool_.IsReady(id) && !pool_.IsLeaving(id); }
   int Room(int id) const {
     return pool_.AnswerTo(ExecutorPool::kModel, id).prepared().most_replicas();
@@ -116,8 +120,60 @@ class Supervisor {
     return absl::OkStatus();
   }
 
+  // Until training has finished, or waits for a decision.
+  absl::Status Advance() {
+    while (!finished_ && !AllPaused()) {
+      if (!std::exchange(resumed_, false)) {
+        ABSL_RETURN_IF_ERROR(Regroup());
+      }
+      ABSL_RETURN_IF_ERROR(Watch());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Decide() {
+    const proto::Paused pause = pause_;
+    const absl::StatusOr<proto::Decisions> decided =
+        training_.on_pause(pause, [this] { return Peek(); });
+    if (!decided.ok()) {
+      pool_.Tend().IgnoreError();  // The same cancellation must not cut the salvage short.
+      return decided.status();
+    }
+    proto::Command command;
+    proto::Decisions& decision = *command.mutable_resume()->mutable_decisions() = *decided;
+    decision.set_through_steps(pause.progress().steps());
+    decisions_.MergeFrom(decision);
+    reported_at_ = std::max(reported_at_, pool_.Now());
+    pool_.Credit(ring_);
+    ForgetPause();
+    resumed_ = std::ranges::all_of(ring_, [&](int id) { return pool_.IsReady(id); });
+    if (resumed_) join_serial_ = pool_.Broadcast(ring_, command);
+    return absl::OkStatus();
+  }
+
+  // A new ring follows the decisions so far, and so comes to the same pause.
+  absl::StatusOr<proto::Fitted> Peek() {
+    proto::Command command;
+    command.mutable_peek();
+    while (true) {
+      if (const int id = ring_.front(); pool_.IsReady(id)) {
+        ABSL_ASSIGN_OR_RETURN(ExecutorPool::Answers answers,
+                              Ask({id}, command, proto::Report::kFitted, pool_.startup_timeout()));
+        if (!answers.empty()) return std::move(*answers.at(id).mutable_fitted());
+      }
+      ForgetPause();
+      ABSL_RETURN_IF_ERROR(Advance());
+    }
+  }
+
+  void ForgetPause() {
+    paused_.clear();
+    pause_deadline_ = absl::InfiniteFuture();
+  }
+
   absl::Status Regroup() {
     const std::vector<int> before = std::exchange(ring_, {});
+    ForgetPause();
     join_serial_ = 0;
     regroup_at_ = absl::InfiniteFuture();
     ABSL_ASSIGN_OR_RETURN(States states, HaltAll());
@@ -299,7 +355,8 @@ class Supervisor {
       ABSL_RETURN_IF_ERROR(AskToRestore(id, /*rewind=*/true, states));
     }
     states = Only(std::move(states), [&](int other) { return other == id; });
-    if (pool_.IsReady(id) && NewestSteps(states) > training_.resumed.steps()) {
+    if (keeps_checkpoints() && pool_.IsReady(id) &&
+        NewestSteps(states) > training_.resumed.steps()) {
       ABSL_ASSIGN_OR_RETURN(const bool saved, Save(states));
       if (saved && !diverged) {
         spdlog::info("saved a checkpoint at step {}; the same command goes on from there",
@@ -381,6 +438,7 @@ class Supervisor {
     join.set_seconds(std::max(reported_.seconds(), training_.resumed.seconds()) +
                      absl::ToDoubleSeconds(unreported));
     join.set_reported_steps(reported_.steps());
+    *join.mutable_decisions() = decisions_;
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
     join_serial_ = pool_.Broadcast(ring_, command, [&](int rank, proto::Command& own) {
@@ -430,10 +488,10 @@ class Supervisor {
     return ring_[(rank + std::ssize(ring_) + step) % std::ssize(ring_)];
   }
 
-  // Until training has finished, or it is time to regroup.
+  // Until training has finished or paused, or it is time to regroup.
   absl::Status Watch() {
     ShowExecutors();
-    while (!finished_) {
+    while (!finished_ && !AllPaused()) {
       if (ring_.empty()) ShowExecutors();  // No audit comes to prompt it.
       const std::vector<int> ready = pool_.Ready();
       const auto is_host = [&](int id) {
@@ -450,9 +508,9 @@ class Supervisor {
         if (ring_.empty() || !pool_.ExpectsMore()) break;
         RegroupSoon();
       }
-      if (pool_.Now() >= regroup_at_) break;
-      ABSL_ASSIGN_OR_RETURN(std::optional<ExecutorPool::Received> received,
-                            pool_.Await(regroup_at_));
+      const absl::Time deadline = std::min(regroup_at_, pause_deadline_);
+      if (pool_.Now() >= deadline) break;
+      ABSL_ASSIGN_OR_RETURN(std::optional<ExecutorPool::Received> received, pool_.Await(deadline));
       if (received) {
         ABSL_RETURN_IF_ERROR(Take(*received));
       }
@@ -479,6 +537,12 @@ class Supervisor {
       result_.traces.push_back(report.step_trace());
     } else if (report.has_broken() && current) {
       TakeLinkFailure(received.executor, report.broken());
+    } else if (report.has_paused() && current) {
+      // Those that have paused no longer notice one that is stuck.
+      if (paused_.empty()) pause_deadline_ = pool_.Now() + patience_ + LongestPass();
+      paused_.insert(received.executor);
+      pause_ = report.paused();
+      known_steps_ = std::max(known_steps_, pause_.progress().steps());
     } else if (report.has_fitted() && current) {
       result_.fitted = report.fitted();
       finished_ = true;
@@ -562,6 +626,12 @@ class Supervisor {
   absl::Time regroup_at_;
   bool broken_ = false;
   bool stood_still_ = false;
+
+  proto::Decisions decisions_ = training_.decided;
+  proto::Paused pause_;
+  std::set<int> paused_;  // Of the present ring.
+  absl::Time pause_deadline_ = absl::InfiniteFuture();
+  bool resumed_ = false;  // Whether that ring has just been told to go on.
 
   Balancer balancer_;
   LinkFailures link_failures_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <cstdint>
@@ -31,9 +32,16 @@ struct Training {
   CheckpointStore* store = nullptr;
   // Hears of each progress report at most once and in order, and of every epoch's end.
   std::function<void(const proto::ProgressReport&)> on_progress_report;
-  // If a job with checkpoints fails, this gets its last good weights, where there are any.
+  // If the job fails, this gets its last good state, where there is any.
   std::function<void(const Trained&)> on_salvage;
   Observer* observer = nullptr;
+
+  // Gives the paused state, even if that has to be computed again.
+  using Peek = absl::FunctionRef<absl::StatusOr<proto::Fitted>()>;
+  // Decides once for each of the command's pauses, and training waits for it. An error is the
+  // job's.
+  std::function<absl::StatusOr<proto::Decisions>(const proto::Paused&, Peek)> on_pause;
+  proto::Decisions decided;  // Those of the checkpoint.
 };
 
 // Sees training through to its end, in one ring after another.

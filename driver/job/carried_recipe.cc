@@ -25,6 +25,7 @@ proto::OptimizerSpec WithoutSchedule(proto::OptimizerSpec optimizer) {
     group.clear_momenta();
     group.clear_rate_curve();
     group.clear_momentum_curve();
+    group.clear_least_rate();
   }
   return optimizer;
 }

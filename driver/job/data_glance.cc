@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/tables/fit.h"
+#include "driver/job/series_source.h"
 
 namespace podring {
 namespace {
@@ -40,6 +42,18 @@ absl::StatusOr<std::optional<proto::Field>> GivenInput(const proto::DataSpec& sp
   field.mutable_dims()->Assign(arrangement.dims.begin(), arrangement.dims.end());
   field.set_pixels(arrangement.dims.size() == 3);
   return field;
+}
+
+absl::StatusOr<proto::Catalog> CatalogOfData(proto::DataSpec spec, const TableSurveyor& surveyor,
+                                             proto::SurveyTable::Model model) {
+  if (spec.has_windowing()) {
+    ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveyWindows(surveyor, spec));
+    return CatalogOfWindows(census.windowing());
+  }
+  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, surveyor.Survey(spec, model));
+  TakeEncodings(FitAsStored(census, /*takes_categories=*/true), *spec.mutable_schema(),
+                /*all=*/true);
+  return ReadCatalog(spec);
 }
 
 absl::StatusOr<proto::DataInfo> GlanceAtData(const proto::DataSpec& spec) {

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "driver/job/table_survey.h"
 #include "proto/control.pb.h"
 
 namespace podring {
@@ -14,5 +15,10 @@ absl::StatusOr<std::optional<proto::Field>> GivenInput(const proto::DataSpec& sp
 
 // The schema and what else headers say. `classes` is only a lower bound, from the first samples.
 absl::StatusOr<proto::DataInfo> GlanceAtData(const proto::DataSpec& spec);
+
+// What the data offers a model of the user's own. With ZOO, it leaves categories out.
+absl::StatusOr<proto::Catalog> CatalogOfData(
+    proto::DataSpec spec, const TableSurveyor& surveyor,
+    proto::SurveyTable::Model model = proto::SurveyTable::OWN);
 
 }  // namespace podring

@@ -23,6 +23,7 @@
 #include "models/files/output_folder.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
+#include "models/graph/model.h"
 #include "storage/location.h"
 #include "storage/storage.h"
 
@@ -39,7 +40,6 @@ struct EmbeddedFile {
 // The modules of python/podring/_tracing.
 constexpr EmbeddedFile kTracerModules[] = {
 #include "_tracing.inc"
-#include "models/graph/model.h"
 };
 
 // The package gets a name that none of the user's modules has, not even an installed podring.
@@ -71,6 +71,38 @@ nlohmann::json MaskLossJson(const LossOptions& loss) {
                           {"class_weights", loss.class_weights}};
   if (loss.ignore_index) flags["ignore_index"] = *loss.ignore_index;
   return flags;
+}
+
+nlohmann::json JsonOf(const google::protobuf::Message& message) {
+  std::string text;
+  const absl::Status written =
+      google::protobuf::json::MessageToJsonString(message, &text,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true});
+  return nlohmann::json::parse(written.ok() ? text : "{}");
+}
+
+std::string TextOf(const nlohmann::json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+// All that the tracer is told but the places of files.
+nlohmann::json TraceRequest(const ModelOptions& options, const proto::Catalog& catalog,
+                            const TracedJob& traced) {
+  const LossOptions& loss = options.loss;
+  return {{"config", options.tracing.config},
+          {"seed", options.seed},
+          {"catalog", JsonOf(catalog)},
+          {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
+          {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
+          {"mask_loss", MaskLossJson(loss)},
+          {"epochs", traced.epochs},
+          {"steps", traced.steps},
+          {"earlier_epochs", traced.earlier_epochs},
+          {"earlier_steps", traced.earlier_steps},
+          {"executor_bytes", traced.executor_bytes},
+          {"most_weights", kMaxStateFloats}};
 }
 
 // One import, with a private folder that ends with it.
@@ -109,46 +141,30 @@ class Import {
   }
 
   // Returns the trace's path.
-  absl::StatusOr<fs::path> Trace(const ModelOptions& options, const proto::Catalog& catalog,
-                                 const TracedJob& traced) const {
+  absl::StatusOr<fs::path> Trace(const TracingOptions& tracing, nlohmann::json request) const {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, PathOf(model_));
-    ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> path, ImportPath(options.tracing));
-    const LossOptions& loss = options.loss;
-    fs::path trace = folder_ / "trace";
-    const fs::path fault = folder_ / "fault.txt";
-    const nlohmann::json request = {
-        {"model", file.string()},
-        {"py_files", path},
-        {"config", options.tracing.config},
-        {"seed", options.seed},
-        {"catalog", nlohmann::json::parse(CatalogJson(catalog))},
-        {"with_loss", !loss.kind || loss.kind == LossOptions::Kind::kModel},
-        {"target", loss.target ? proto::LossSpec::Target_Name(TargetSpec(*loss.target)) : ""},
-        {"mask_loss", MaskLossJson(loss)},
-        {"epochs", traced.epochs},
-        {"steps", traced.steps},
-        {"executor_bytes", traced.executor_bytes},
-        {"most_weights", kMaxStateFloats},
-        {"output", trace.string()},
-        {"fault", fault.string()}};
-    ABSL_ASSIGN_OR_RETURN(const std::string tracer, WriteTracer());
-    const std::string request_file = folder_ / "request.json";
-    ABSL_RETURN_IF_ERROR(storage::WriteFile(
-        request_file, request.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
+    request["model"] = file.string();
+    ABSL_ASSIGN_OR_RETURN(request["py_files"], ImportPath(tracing));
+    request["opened"] = (folder_ / "opened").string();
+    return RunPython("model_file", "was not traced", std::move(request));
+  }
 
-    const char* chosen = std::getenv("PODRING_PYTHON");
-    const std::string python = chosen == nullptr || *chosen == '\0' ? "python3" : chosen;
-    constexpr std::string_view kFix = "; set PODRING_PYTHON to a Python that has torch";
-    const absl::StatusOr<pid_t> pid = Spawn({python, "-B", tracer, request_file}, {.log = log()});
-    if (!pid.ok()) return Refuse(absl::StrCat(pid.status().message(), kFix));
-    ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
-    if (const std::string cause = TailOf(fault); !cause.empty()) return Refuse(cause);
-    if (ending.status != 0 || !storage::Stat(trace.string()).ok()) {
-      return Refuse(absl::StrCat("was not traced, as ", python, " ", Described(ending),
-                                 ending.status ? kFix : "; try to run it by itself"));
-    }
-    std::fputs(TailOf(log()).c_str(), stderr);  // What the user's code printed.
-    return trace;
+  // The user's files that the last Trace has read.
+  std::vector<std::string> OpenedFiles() const {
+    std::ifstream list(folder_ / "opened");
+    std::vector<std::string> files;
+    for (std::string file; std::getline(list, file, '\0');) files.push_back(file);
+    return files;
+  }
+
+  absl::StatusOr<fs::path> WriteKeras(const proto::SavedModel& saved, bool raw_input) const {
+    const std::string weights = folder_ / kWeightsFile;
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(weights, saved.weights()));
+    const nlohmann::json request = {
+        {"config", saved.keras_config()},
+        {"weights", weights},
+        {"normalization", raw_input ? JsonOf(saved.recipe().normalization()) : nlohmann::json()}};
+    return RunPython("keras_export", "was not exported", request);
   }
 
   // Nothing if it needs a catalog.
@@ -186,8 +202,34 @@ class Import {
  private:
   fs::path log() const { return folder_ / "log.txt"; }
 
-  // Returns the script that runs the tracer.
-  absl::StatusOr<std::string> WriteTracer() const {
+  // Runs a module of the tracer on the request, and returns the file that it has written.
+  absl::StatusOr<fs::path> RunPython(std::string_view module, std::string_view undone,
+                                     nlohmann::json request) const {
+    fs::path output = folder_ / "output";
+    const fs::path fault = folder_ / "fault.txt";
+    request["output"] = output.string();
+    request["fault"] = fault.string();
+    ABSL_ASSIGN_OR_RETURN(const std::string script, WriteTracer(module));
+    const std::string request_file = folder_ / "request.json";
+    ABSL_RETURN_IF_ERROR(storage::WriteFile(request_file, TextOf(request)));
+
+    const char* chosen = std::getenv("PODRING_PYTHON");
+    const std::string python = chosen == nullptr || *chosen == '\0' ? "python3" : chosen;
+    constexpr std::string_view kFix = "; set PODRING_PYTHON to a Python that has torch";
+    const absl::StatusOr<pid_t> pid = Spawn({python, "-B", script, request_file}, {.log = log()});
+    if (!pid.ok()) return Refuse(absl::StrCat(pid.status().message(), kFix));
+    ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
+    if (const std::string cause = TailOf(fault); !cause.empty()) return Refuse(cause);
+    if (ending.status != 0 || !storage::Stat(output.string()).ok()) {
+      return Refuse(absl::StrCat(undone, ", as ", python, " ", Described(ending),
+                                 ending.status ? kFix : "; try to run it by itself"));
+    }
+    std::fputs(TailOf(log()).c_str(), stderr);  // What the user's code printed.
+    return output;
+  }
+
+  // Returns the script that runs the module.
+  absl::StatusOr<std::string> WriteTracer(std::string_view module) const {
     for (const auto& [name, text] : kTracerModules) {
       ABSL_RETURN_IF_ERROR(storage::WriteFile((folder_ / kTracerPackage / name).string(), text));
     }
@@ -196,9 +238,9 @@ class Import {
     constexpr std::string_view kFindPackage =
         "import gc, os, sys\ngc.disable()\nsys.path.insert(0, os.path.dirname(__file__))\n";
     std::string script = folder_ / "podring_tracer.py";
-    ABSL_RETURN_IF_ERROR(storage::WriteFile(
-        script,
-        absl::StrCat(kFindPackage, "from ", kTracerPackage, ".model_file import main\nmain()\n")));
+    ABSL_RETURN_IF_ERROR(
+        storage::WriteFile(script, absl::StrCat(kFindPackage, "from ", kTracerPackage, ".", module,
+                                                " import main\nmain()\n")));
     return script;
   }
 
@@ -236,36 +278,69 @@ class Import {
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options,
                                                  const proto::Catalog& catalog,
-                                                 const TracedJob& traced) {
+                                                 const TracedJob& traced, ImportCache* cache) {
+  const nlohmann::json request = TraceRequest(options, catalog, traced);
+  std::vector<std::string> files = options.tracing.py_files;
+  files.push_back(options.model);
+  std::error_code ignored;
+  const std::string key =
+      TextOf({request, files, OwnEnvironment(), fs::current_path(ignored).string()});
+  if (const proto::SavedModel* known = cache != nullptr ? cache->Find(key) : nullptr) return *known;
+
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options, catalog, traced));
+  ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options.tracing, request));
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, &catalog));
+  std::ranges::move(job.OpenedFiles(), std::back_inserter(files));
+  if (cache != nullptr) cache->Put(key, std::move(files), *saved);
   return *std::move(saved);
 }
 
 absl::StatusOr<proto::SavedModel> ImportModelFile(
     const ContextOptions& context, const std::string& uri,
-    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog) {
+    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog, ImportCache* cache) {
   Import job(context, uri);
-  ABSL_RETURN_IF_ERROR(job.MakeFolder());
-  ABSL_ASSIGN_OR_RETURN(const fs::path file, job.PathOf(uri));
-  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(file));
+  std::optional<fs::path> file;
+  const auto convert =
+      [&](const proto::Catalog* catalog) -> absl::StatusOr<std::optional<proto::SavedModel>> {
+    const std::string key = TextOf({uri, catalog != nullptr ? JsonOf(*catalog) : nlohmann::json()});
+    // An entry without a graph stands for a file that needs a catalog.
+    if (const proto::SavedModel* known = cache != nullptr ? cache->Find(key) : nullptr)
+      return known->has_graph() ? std::optional(*known) : std::nullopt;
+    if (!file) {
+      ABSL_RETURN_IF_ERROR(job.MakeFolder());
+      ABSL_ASSIGN_OR_RETURN(file, job.PathOf(uri));
+    }
+    ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(*file, catalog));
+    if (cache != nullptr) cache->Put(key, {uri}, saved.value_or(proto::SavedModel()));
+    return saved;
+  };
+  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, convert(nullptr));
   if (!saved) {
     ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, find_catalog());
-    ABSL_ASSIGN_OR_RETURN(saved, job.Convert(file, &catalog));
+    ABSL_ASSIGN_OR_RETURN(saved, convert(&catalog));
   }
   return *std::move(saved);
 }
 
-std::string CatalogJson(const proto::Catalog& catalog) {
-  std::string text;
-  const absl::Status written =
-      google::protobuf::json::MessageToJsonString(catalog, &text,
-                                                  {.always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true,
-                                                   .unquote_int64_if_possible = true});
-  return written.ok() ? text : "{}";
+absl::StatusOr<proto::SavedModel> ImportTrace(const ContextOptions& context,
+                                              const std::string& file, const std::string& name) {
+  Import job(context, name);
+  ABSL_RETURN_IF_ERROR(job.MakeFolder());
+  const proto::Catalog unused;
+  ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(file, &unused));
+  return *std::move(saved);
+}
+
+absl::StatusOr<absl::Cord> ExportKeras(const std::string& name, const proto::SavedModel& saved,
+                                       bool raw_input) {
+  if (saved.keras_config().empty())
+    return storage::BadFile(name, "is no Keras model; end --output with .onnx");
+  const ContextOptions context;
+  Import job(context, name);
+  ABSL_RETURN_IF_ERROR(job.MakeFolder());
+  ABSL_ASSIGN_OR_RETURN(const fs::path file, job.WriteKeras(saved, raw_input));
+  return MapFile(file);
 }
 
 }  // namespace podring

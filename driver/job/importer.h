@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "driver/job/import_cache.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
 
@@ -18,23 +19,33 @@ namespace podring {
 struct TracedJob {
   int epochs = 1;
   int64_t steps = 0;
-  int64_t executor_bytes =
-      0;  // The memory for its weights and optimizer, or 0 if that is not known.
+  // The memory for its weights and optimizer, or 0 if that is not known.
+  int64_t executor_bytes = 0;
+  // How far earlier jobs have taken its scheduler.
+  int earlier_epochs = 0;
+  int64_t earlier_steps = 0;
 };
 
-// Runs the creator functions of the model.py that `options` names, and imports their trace. Any
+// Traces the model.py or the .keras file that `options` names, and imports the trace. Any
 // scheduler is followed for `epochs`, or if it steps after each batch, for at least `steps`.
 absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
                                                  const ModelOptions& options,
                                                  const proto::Catalog& catalog,
-                                                 const TracedJob& traced);
+                                                 const TracedJob& traced,
+                                                 ImportCache* cache = nullptr);
 
 // A .pt2, TorchScript or trace file. `find_catalog` is asked only if it does not hold its inputs.
 absl::StatusOr<proto::SavedModel> ImportModelFile(
     const ContextOptions& context, const std::string& uri,
-    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog);
+    absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog, ImportCache* cache = nullptr);
 
-// As the tracer reads it.
-std::string CatalogJson(const proto::Catalog& catalog);
+// A trace that the Python package has written. Messages call it `name`.
+absl::StatusOr<proto::SavedModel> ImportTrace(const ContextOptions& context,
+                                              const std::string& file, const std::string& name);
+
+// Has Keras build the model, and write it with these weights as a .keras file. With `raw_input` it
+// begins with the model's normalization.
+absl::StatusOr<absl::Cord> ExportKeras(const std::string& name, const proto::SavedModel& saved,
+                                       bool raw_input);
 
 }  // namespace podring

@@ -106,14 +106,6 @@ absl::StatusOr<proto::CheckpointSpec> MakeCheckpointSpec(const CheckpointOptions
   return spec;
 }
 
-absl::Status CheckSelection(const FitOptions& options) {
-  const SelectionOptions& given = options.selection;
-  const bool selects = given.keep_best || given.patience.has_value();
-  ABSL_RETURN_IF_ERROR(
-      CheckApplies("--monitor", given.monitor.has_value(), selects, "--keep-best or --patience"));
-  return CheckRange("--patience", given.patience.value_or(1), 1, kMaxEpochs);
-}
-
 proto::Selection MakeSelection(const SelectionOptions& options, bool classifies) {
   proto::Selection spec;
   spec.set_monitor(
@@ -147,7 +139,8 @@ absl::Status AddRules(const DataOptions& options, proto::DataSpec& spec) {
 
 absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const FitOptions& fit) {
   ABSL_RETURN_IF_ERROR(CheckUtf8("--init-weights", fit.init_weights));
-  ABSL_RETURN_IF_ERROR(CheckSelection(fit));
+  ABSL_RETURN_IF_ERROR(CheckUtf8("--continue-from", fit.continue_from));
+  ABSL_RETURN_IF_ERROR(CheckRange("--patience", fit.selection.patience.value_or(1), 1, kMaxEpochs));
 
   proto::JobSpec spec;
   spec.set_name(context.name);
@@ -161,6 +154,7 @@ absl::StatusOr<proto::JobSpec> MakeJobSpec(const ContextOptions& context, const 
   ABSL_RETURN_IF_ERROR(CheckUtf8("--model", fit.model));
   spec.set_model(fit.model);
   spec.set_init_weights(fit.init_weights);
+  spec.set_continue_from(fit.continue_from);
   if (fit.new_head) spec.set_new_head(true);
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_cluster(), MakeClusterSpec(context));
   ABSL_ASSIGN_OR_RETURN(*spec.mutable_training(), MakeTrainingSpec(fit, context));
@@ -181,6 +175,12 @@ absl::StatusOr<std::vector<std::string>> CompleteJobSpec(const FitOptions& fit,
   ABSL_RETURN_IF_ERROR(SetNormalization(fit.normalization, source, training));
   *training.mutable_selection() =
       MakeSelection(fit.selection, Classifies(training.loss(), source.saved.graph()));
+  if (const proto::Recipe& recipe = source.saved.recipe();
+      recipe.has_plateau() && !fit.schedule.kind) {
+    training.mutable_schedule()->set_kind(proto::ScheduleSpec::PLATEAU);
+    *training.mutable_schedule()->mutable_plateau() = recipe.plateau();
+  }
+  ABSL_RETURN_IF_ERROR(SettlePlateau(fit, training));
   for (const Metric metric : fit.metrics) spec.add_metrics(MetricSpec(metric));
   spec.mutable_data()->set_labels(LabelsFor(training.loss()));
   spec.mutable_data()->set_measures_labels(TargetsInputByDefault(training.loss(), source));

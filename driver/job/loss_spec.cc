@@ -142,6 +142,8 @@ absl::StatusOr<LossSpec> MakeLossSpec(const LossOptions& options, const ModelSou
   if (graph.has_scoring()) loss.set_kind(LossSpec::MODEL);
   const bool as_supplied = loss.supplied() && options.kind == LossOptions::Kind::kCrossEntropy;
   if (options.kind && static_cast<LossSpec::Kind>(*options.kind) != loss.kind() && !as_supplied) {
+    if (loss.predicts_probabilities())
+      return storage::BadFile(source.name, "was made for its own loss; leave --loss out");
     loss.Clear();
     loss.set_kind(static_cast<LossSpec::Kind>(*options.kind));
     loss.set_target(LikelyTarget(loss, source));

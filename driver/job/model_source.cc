@@ -118,16 +118,17 @@ absl::Status AddEncodings(const ModelOptions& options, const ModelUse& use, bool
   if (use.data.has_windowing()) {
     ABSL_ASSIGN_OR_RETURN(
         const proto::TableCensus census,
-        SurveyWindows(use.surveyor != nullptr ? *use.surveyor : TableSurveyor(), use.data));
+        SurveyWindows(use.fits_encodings ? use.aids.surveyor : TableSurveyor(), use.data));
     *schema.mutable_windowing() = census.windowing();
     return absl::OkStatus();
   }
   if (trained && trained->schema().table_width() > 0)
     TakeEncodings(trained->schema(), schema, /*all=*/true);
-  if (schema.table_width() > 0 || use.surveyor == nullptr) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
-                        use.surveyor->Survey(use.data, takes_categories ? proto::SurveyTable::OWN
-                                                                        : proto::SurveyTable::ZOO));
+  if (schema.table_width() > 0 || !use.fits_encodings) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::TableCensus census,
+      use.aids.surveyor.Survey(
+          use.data, takes_categories ? proto::SurveyTable::OWN : proto::SurveyTable::ZOO));
   TakeEncodings(FitAsStored(census, takes_categories), schema, /*all=*/true);
   return absl::OkStatus();
 }
@@ -152,6 +153,11 @@ void KeepTrainedEncodings(const proto::Schema& model, proto::Schema& data) {
 absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
                                                const ModelOptions& options, ModelUse& use,
                                                proto::Catalog& catalog) {
+  if (use.aids.imported != nullptr) {
+    ABSL_RETURN_IF_ERROR(
+        AddEncodings(options, use, /*takes_categories=*/true, *use.data.mutable_schema()));
+    return *use.aids.imported;
+  }
   const std::string& uri = options.model;
   const absl::StatusOr<storage::Entry> entry = storage::Stat(uri);
   if (absl::IsNotFound(entry.status()) && uri.find_first_of("./") == uri.npos) {
@@ -177,21 +183,23 @@ absl::StatusOr<proto::SavedModel> ReadOrImport(const Launcher& launcher,
 
   const ContextOptions& context = launcher.options().context;
   const auto find_catalog = [&] { return FindCatalog(launcher, uri, use.data); };
-  if (!IsPythonModel(uri)) return ImportModelFile(context, uri, find_catalog);
-  if (use.surveyor == nullptr) AddListPadding(launcher.on_kubernetes(), use.data);
+  if (!IsPythonModel(uri)) return ImportModelFile(context, uri, find_catalog, use.aids.imports);
+  if (!use.fits_encodings) AddListPadding(launcher.on_kubernetes(), use.data);
   ABSL_ASSIGN_OR_RETURN(catalog, find_catalog());
   // A fault in the data is no fault of the model's.
   if (catalog.columns().empty() && !catalog.features().fault().empty()) {
     return absl::InvalidArgumentError(catalog.features().fault());
   }
-  return TraceModelFile(context, options, catalog, use.job);
+  return TraceModelFile(context, options, catalog, use.job, use.aids.imports);
 }
 
 }  // namespace
 
 bool IsZooModel(std::string_view model) {
-  return model == kTabular || model == kTcn || CheckZooName(model).ok();
+  return IsSizedByTable(model) || CheckZooName(model).ok();
 }
+
+bool IsSizedByTable(std::string_view model) { return model == kTabular || model == kTcn; }
 
 std::optional<std::string> ZooNameOf(std::string_view model, const std::string& path) {
   std::string name = absl::AsciiStrToLower(model);
@@ -207,12 +215,13 @@ absl::Status UnknownModel(std::string_view model) {
 }
 
 bool IsPythonModel(std::string_view model) {
-  return absl::EndsWithIgnoreCase(storage::Name(model), ".py");
+  const std::string name = storage::Name(model);
+  return absl::EndsWithIgnoreCase(name, ".py") || absl::EndsWithIgnoreCase(name, ".keras");
 }
 
 absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const ModelOptions& options,
                                             ModelUse use) {
-  if ((options.model == kTabular || options.model == kTcn) && !options.network) {
+  if (IsSizedByTable(options.model) && !options.network) {
     return absl::InvalidArgumentError(
         options.model +
         " takes its sizes from a table as it trains; pass --data, or an output folder as --model");
@@ -241,8 +250,9 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
 
     if (IsPythonModel(options.model)) {
       source.trace = [context = launcher.options().context, options, catalog = source.catalog,
-                      epochs = use.job.epochs](int64_t steps) {
-        return TraceModelFile(context, options, catalog, {.epochs = epochs, .steps = steps});
+                      job = use.job, imports = use.aids.imports](int64_t steps) mutable {
+        job.steps = steps;
+        return TraceModelFile(context, options, catalog, job, imports);
       };
     } else if (TargetDependsOnLabels(options.loss, source)) {
       source.catalog = FindCatalog(launcher, options.model, use.data).value_or(proto::Catalog());
@@ -268,8 +278,10 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
 }
 
 absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOptions& options,
-                                             const proto::DataSpec& data,
-                                             const TableSurveyor& surveyor) {
+                                             const proto::DataSpec& data, SessionAids aids,
+                                             const proto::Continuation& earlier) {
+  aids.surveyor.on_kubernetes = launcher.on_kubernetes();
+  const TableSurveyor& surveyor = aids.surveyor;
   if (data.has_windowing() && options.model == kTabular && !options.network)
     return absl::InvalidArgumentError("tabular takes rows, not windows; use --model tcn");
   if (!options.network && (options.model.empty() ? data.has_windowing() : options.model == kTcn)) {
@@ -298,8 +310,11 @@ absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOption
       .data = data,
       .job = {.epochs = options.epochs.value_or(1),
               .steps = options.max_steps.value_or(0),
-              .executor_bytes = surveyor.on_executors ? launcher.executor_memory_bytes() : 0},
-      .surveyor = &surveyor};
+              .executor_bytes = surveyor.on_executors ? launcher.executor_memory_bytes() : 0,
+              .earlier_epochs = earlier.epochs(),
+              .earlier_steps = earlier.steps()},
+      .aids = aids,
+      .fits_encodings = true};
   ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelSource(launcher, model, use));
   if (source.weights) source.weights->new_head = options.new_head;
   return source;

@@ -37,15 +37,25 @@ struct ModelSource {
   std::function<absl::StatusOr<proto::SavedModel>(int64_t steps)> trace;
 };
 
+// What a session lends to the reading of a model. Each part may be missing.
+struct SessionAids {
+  TableSurveyor surveyor;  // Its on_kubernetes is left to the callee.
+  ImportCache* imports = nullptr;
+  // The model itself, if the caller has imported it. --model is then only its name.
+  const proto::SavedModel* imported = nullptr;
+};
+
 // What reading a model may need to know of its job.
 struct ModelUse {
   std::string_view weights_flag;
   proto::DataSpec data;  // For its catalog. Any field may be empty.
   TracedJob job;
-  const TableSurveyor* surveyor = nullptr;  // If a model that has no encodings is to get some.
+  SessionAids aids;
+  bool fits_encodings = false;  // Whether a model that has none is to get some.
 };
 
 bool IsZooModel(std::string_view model);
+bool IsSizedByTable(std::string_view model);  // As tabular and tcn are.
 
 // The zoo's own spelling of `model`, if that names one of its models in any letter case. A file or
 // folder at `path`, which is where `model` leads as a path, outranks all other spellings.
@@ -54,6 +64,7 @@ std::optional<std::string> ZooNameOf(std::string_view model, const std::string& 
 // The refusal of a bare name that is neither the zoo's nor a file's.
 absl::Status UnknownModel(std::string_view model);
 
+// Whether it takes Python to read: a model.py or a .keras file.
 bool IsPythonModel(std::string_view model);
 
 // Traces and imports it if need be.
@@ -63,7 +74,7 @@ absl::StatusOr<ModelSource> ReadModelSource(const Launcher& launcher, const Mode
 // The same, for the model of a training job, whose table it surveys. Fills in what `options` leave
 // to the data.
 absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOptions& options,
-                                             const proto::DataSpec& data,
-                                             const TableSurveyor& surveyor);
+                                             const proto::DataSpec& data, SessionAids aids = {},
+                                             const proto::Continuation& earlier = {});
 
 }  // namespace podring

@@ -16,6 +16,7 @@
 #include "common/text/spelling.h"
 #include "data/sampling/sampler.h"
 #include "models/graph/parameter_groups.h"
+#include "models/metrics/scoring.h"
 #include "storage/uri.h"
 
 namespace podring {
@@ -24,8 +25,7 @@ namespace {
 using proto::OptimizerSpec;
 
 static_assert(static_cast<int>(FitOptions::Optimizer::kRmsProp) == OptimizerSpec::RMSPROP &&
-                  static_cast<int>(ScheduleOptions::Kind::kOneCycle) ==
-                      proto::ScheduleSpec::ONE_CYCLE,
+                  static_cast<int>(ScheduleOptions::Kind::kPlateau) == proto::ScheduleSpec::PLATEAU,
               "the public enums are in the order of the spec's");
 
 OptimizerSpec::Kind KindSpec(FitOptions::Optimizer optimizer) {
@@ -145,6 +145,7 @@ absl::Status TrimSchedule(const FitOptions& options, const ModelSource& source,
     if (replaced) {
       group.clear_rate_factors();
       group.clear_rate_curve();
+      group.clear_least_rate();
     }
     if (replaced || options.momentum || options.betas) {
       group.clear_momenta();
@@ -261,7 +262,47 @@ absl::Status CheckSettings(const OptimizerSpec& spec, std::string_view whose) {
   return absl::OkStatus();
 }
 
+// With ReduceLROnPlateau's defaults.
+absl::StatusOr<proto::Plateau> PlateauFromFlags(const FitOptions& options) {
+  const ScheduleOptions& given = options.schedule;
+  proto::Plateau plateau;
+  const std::optional<Metric> monitor = options.selection.monitor;
+  plateau.set_maximizes(monitor && HigherIsBetter(static_cast<MetricKind>(*monitor)));
+  plateau.set_factor(given.gamma.value_or(0.1));
+  plateau.set_patience(given.plateau_patience.value_or(10));
+  plateau.set_threshold(1e-4);
+  plateau.set_least_rate(given.min_lr.value_or(0));
+  plateau.set_least_change(1e-8);
+  if (!(plateau.factor() > 0 && plateau.factor() < 1)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--gamma must be above 0 and below 1 for a plateau, not ", plateau.factor()));
+  }
+  ABSL_RETURN_IF_ERROR(CheckRange("--plateau-patience", plateau.patience(), 0, 1'000'000));
+  ABSL_RETURN_IF_ERROR(CheckRange("--min-lr", plateau.least_rate(), 0.0, kMaxFloat));
+  return plateau;
+}
+
 }  // namespace
+
+absl::Status SettlePlateau(const FitOptions& options, proto::TrainingSpec& training) {
+  const std::optional<Metric> asked = options.selection.monitor;
+  proto::Selection& selection = *training.mutable_selection();
+  const bool selects = MonitoredBy(selection).has_value();
+  if (!training.schedule().has_plateau()) {
+    return CheckApplies("--monitor", asked.has_value(), selects,
+                        "--keep-best, --patience or --schedule plateau");
+  }
+  proto::Plateau& plateau = *training.mutable_schedule()->mutable_plateau();
+  const bool agrees = HigherIsBetter(selection.monitor()) == plateau.maximizes();
+  if (!agrees && (plateau.maximizes() || (asked && !selects))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "ReduceLROnPlateau has mode='", plateau.maximizes() ? "max" : "min", "', which is not for ",
+        MetricName(selection.monitor()), "; change its mode, or choose another --monitor"));
+  }
+  plateau.set_monitors(agrees && selection.monitor() != proto::Metric::LOSS);
+  selection.set_schedules(plateau.monitors());
+  return absl::OkStatus();
+}
 
 absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
                                                 const ModelSource& source,
@@ -290,7 +331,7 @@ absl::StatusOr<OptimizerSpec> MakeOptimizerSpec(const FitOptions& options,
   ABSL_RETURN_IF_ERROR(TrimSchedule(options, source, spec));
   const auto says_nothing = [](const proto::ParameterGroup& group) {
     return group.settings().ByteSizeLong() == 0 && group.rate_factors().empty() &&
-           group.momenta().empty() && !group.has_rate_curve();
+           group.momenta().empty() && !group.has_rate_curve() && !group.has_least_rate();
   };
   if (std::ranges::all_of(spec.groups(), says_nothing)) spec.clear_groups();
 
@@ -349,15 +390,23 @@ absl::StatusOr<proto::ScheduleSpec> MakeScheduleSpec(const FitOptions& options) 
   using Kind = ScheduleOptions::Kind;
   const ScheduleOptions& given = options.schedule;
   const bool steps = given.kind == Kind::kStep;
-  constexpr std::string_view kStep = "--schedule step";
-  ABSL_RETURN_IF_ERROR(CheckApplies("--step-epochs", given.step_epochs.has_value(), steps, kStep));
-  ABSL_RETURN_IF_ERROR(CheckApplies("--gamma", given.gamma.has_value(), steps, kStep));
+  const bool plateau = given.kind == Kind::kPlateau;
+  ABSL_RETURN_IF_ERROR(
+      CheckApplies("--step-epochs", given.step_epochs.has_value(), steps, "--schedule step"));
+  ABSL_RETURN_IF_ERROR(CheckApplies("--gamma", given.gamma.has_value(), steps || plateau,
+                                    "--schedule step or plateau"));
+  ABSL_RETURN_IF_ERROR(CheckApplies(given.min_lr ? "--min-lr" : "--plateau-patience",
+                                    given.min_lr || given.plateau_patience, plateau,
+                                    "--schedule plateau"));
   ABSL_RETURN_IF_ERROR(
       CheckRange<double>("--warmup-epochs", given.warmup_epochs, 0, options.epochs.value_or(1)));
 
   proto::ScheduleSpec spec;
   spec.set_kind(static_cast<proto::ScheduleSpec::Kind>(given.kind.value_or(Kind::kConstant)));
   spec.set_warmup_epochs(given.warmup_epochs);
+  if (plateau) {
+    ABSL_ASSIGN_OR_RETURN(*spec.mutable_plateau(), PlateauFromFlags(options));
+  }
   if (!steps) return spec;
   if (given.step_epochs.value_or(0) < 1) {
     return absl::InvalidArgumentError(

@@ -25,6 +25,10 @@ absl::Status FitCurvesToData(const ModelSource& source, const proto::DataInfo& d
 
 absl::StatusOr<proto::ScheduleSpec> MakeScheduleSpec(const FitOptions& options);
 
+// Settles what a plateau schedule goes by: --monitor if that runs its way, and otherwise the loss.
+// `training` has its schedule and its selection.
+absl::Status SettlePlateau(const FitOptions& options, proto::TrainingSpec& training);
+
 // Whether each pattern of the --param-group flags has a trained parameter to act on.
 absl::Status CheckParameterGroups(const std::vector<ParameterGroup>& groups,
                                   const proto::Graph& graph);

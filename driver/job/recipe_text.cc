@@ -10,6 +10,7 @@
 
 #include "common/text/counted.h"
 #include "models/graph/calls.h"
+#include "models/graph/parameter_groups.h"
 
 namespace podring {
 namespace {
@@ -21,7 +22,8 @@ std::string FlagSpelling(std::string_view enum_name) {
 std::string OptimizerText(const proto::TrainingSpec& training) {
   const proto::OptimizerSpec& spec = training.optimizer();
   std::string text = absl::StrCat(FlagSpelling(proto::OptimizerSpec::Kind_Name(spec.kind())),
-                                  ", lr ", spec.learning_rate());
+                                  ", lr ", FirstRates(training).front());
+  if (spec.keras()) text.insert(0, "Keras's ");
   if (spec.momentum() != 0) absl::StrAppend(&text, ", momentum ", spec.momentum());
   if (spec.nesterov()) text += ", nesterov";
   if (spec.weight_decay() != 0) absl::StrAppend(&text, ", weight decay ", spec.weight_decay());

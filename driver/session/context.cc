@@ -46,7 +46,7 @@ Context::~Context() = default;
 
 absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
   ABSL_ASSIGN_OR_RETURN(FitRequest request,
-                        MakeFitRequest(impl_->launcher(), options, impl_->Surveying()));
+                        MakeFitRequest(impl_->launcher(), options, impl_->Aids()));
   request.logs_recipe = false;  // The log is the calling program's standard output.
   auto model = std::make_shared<TrainedModel::Impl>();
   ABSL_ASSIGN_OR_RETURN(model->record, impl_->Run(RunFit, request));
@@ -55,7 +55,8 @@ absl::StatusOr<TrainedModel> Context::Fit(const FitOptions& options) {
 
 absl::StatusOr<TrainedModel> Context::Load(const ModelOptions& options) {
   auto model = std::make_shared<TrainedModel::Impl>();
-  ABSL_ASSIGN_OR_RETURN(model->record.result, LoadModel(impl_->launcher(), options));
+  ABSL_ASSIGN_OR_RETURN(model->record.result,
+                        LoadModel(impl_->launcher(), options, {}, impl_->Aids()));
   return TrainedModel(std::move(model));
 }
 

@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "common/isa_name.h"
+#include "common/text/quoted.h"
 #include "driver/job/carried_recipe.h"
+#include "driver/job/continuation.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
 #include "driver/job/recipe_text.h"
@@ -54,6 +56,7 @@ absl::Status ResumeIfAny(Coordinator& coordinator, const FitRequest& request,
       earlier.training().normalization().otherwise());
   start.set_lineage(chosen->lineage());
   *start.mutable_train_state() = chosen->train_state();
+  plan.decided = chosen->decisions();
   if (chosen->has_replaceable_crc32c()) start.set_replaceable_crc32c(chosen->replaceable_crc32c());
   return absl::OkStatus();
 }
@@ -103,6 +106,7 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
   if (spec.training().loss().target() == proto::LossSpec::INPUT) {
     saved.mutable_recipe()->set_input_asked_for(!spec.data().measures_labels());
   }
+  saved.set_keras_config(source.saved.keras_config());
   *saved.mutable_schema() = data.schema();
   for (int i = 0; i < spec.training().input_normalizations_size(); ++i) {
     *saved.mutable_schema()->mutable_inputs(i)->mutable_normalization() =
@@ -113,14 +117,19 @@ absl::StatusOr<ReadyModel> ResultOf(const ModelSource& source, const proto::JobS
   return result;
 }
 
-absl::Status TakeResult(const ModelSource& source, const Trained& trained, BoundModel bound,
+absl::Status TakeResult(const FitRequest& request, const proto::Fitted& fitted, BoundModel bound,
                         FitRecord& record) {
-  const proto::Fitted& fitted = trained.fitted;
-  if (fitted.state().size() != bound.weights.state.size() ||
+  const size_t weights_bytes = bound.weights.state.size();
+  if (fitted.state().size() < weights_bytes ||
       fitted.normalizations_size() != record.data.schema().inputs_size()) {
     return absl::InternalError("the executors returned weights of the wrong size");
   }
-  bound.weights.state = fitted.state();
+  ABSL_ASSIGN_OR_RETURN(record.optimizer, OptimizerState::Parse(fitted.state().Subcord(
+                                              weights_bytes, fitted.state().size())));
+  record.optimizer.KeepRestOf(request.earlier);
+  record.optimizer.continuation() =
+      ContinuationAfter(record.spec.training(), record.data.train_samples(), fitted);
+  bound.weights.state = fitted.state().Subcord(0, weights_bytes);
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
   proto::TrainingSpec& training = *record.spec.mutable_training();
   if (fitted.normalizations_size() == 1) {
@@ -128,12 +137,22 @@ absl::Status TakeResult(const ModelSource& source, const Trained& trained, Bound
   } else {
     *training.mutable_input_normalizations() = fitted.normalizations();
   }
-  ABSL_ASSIGN_OR_RETURN(record.result, ResultOf(source, record.spec, bound, record.data));
+  ABSL_ASSIGN_OR_RETURN(record.result, ResultOf(request.source, record.spec, bound, record.data));
   record.result_steps = fitted.state_steps();
-  record.ring.shared_memory = trained.shared_memory;
-  record.ring.threads = trained.threads;
-  record.times = trained.times;
-  record.traces = trained.traces;
+  return absl::OkStatus();
+}
+
+// The outputs of a trained model stand for its classes, whichever of them today's data has.
+absl::Status CheckSameClasses(const FitRequest& request, const proto::DataInfo& data) {
+  const auto& known = request.source.saved.schema().class_names();
+  if (request.spec.continue_from().empty() || known.empty()) return absl::OkStatus();
+  for (const std::string& name : data.schema().class_names()) {
+    if (std::ranges::count(known, name) > 0) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        request.spec.data().uri(), " has the class ", Quoted(name), ", which ",
+        request.spec.continue_from(),
+        " has no output for; leave that class out, or start from --init-weights with --new-head"));
+  }
   return absl::OkStatus();
 }
 
@@ -144,11 +163,14 @@ absl::StatusOr<FitPlan> PlanFit(Coordinator& coordinator, const FitRequest& requ
   coordinator.AllowScalingFor(spec.training().replicas());
   ABSL_ASSIGN_OR_RETURN(proto::DataInfo data,
                         coordinator.LoadData(spec.data(), spec.training().normalization()));
+  ABSL_RETURN_IF_ERROR(CheckSameClasses(request, data));
   ABSL_ASSIGN_OR_RETURN(BoundModel bound, BindForTraining(request, data));
   if (const proto::Selection& selection = spec.training().selection();
       MonitoredBy(selection) && data.validation_samples() == 0) {
     return absl::InvalidArgumentError(
-        absl::StrCat(selection.keep_best() ? "--keep-best" : "--patience",
+        absl::StrCat(selection.keep_best()      ? "--keep-best"
+                     : selection.patience() > 0 ? "--patience"
+                                                : "the plateau schedule",
                      " needs scores to go by; pass --validation-split or --validation-data"));
   }
   if (spec.training().drop_last() && data.train_samples() < spec.training().batch_size()) {
@@ -205,6 +227,12 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   Training training = {.resumed = start.train_state().latest(), .observer = journal.get()};
   const proto::ProgressReport resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
+  if (!request.earlier.empty()) {
+    absl::Cord state = fit.state();
+    state.Append(request.earlier.SerializeTensors());
+    fit.set_state(state);
+  }
+  *fit.mutable_pauses() = request.pauses;
   *fit.mutable_checkpoints() = record.spec.checkpoints();
   *fit.mutable_metrics() = record.spec.metrics();
   if (record.spec.cluster().master() == "local" && request.checkpoints) {
@@ -242,6 +270,19 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
     }
     if (request.on_progress) request.on_progress(record.history.back());
   };
+  training.decided = std::move(plan.decided);
+  training.on_pause = [&](const proto::Paused& paused, Training::Peek peek) {
+    const auto peek_record = [&]() -> absl::StatusOr<FitRecord> {
+      ABSL_ASSIGN_OR_RETURN(const proto::Fitted fitted, peek());
+      FitRecord now;
+      now.spec = record.spec;
+      now.data = record.data;
+      ABSL_RETURN_IF_ERROR(TakeResult(request, fitted, bound, now));
+      return now;
+    };
+    return request.on_pause(
+        {.progress = tracker.AtPause(paused.progress()), .executors = paused, .peek = peek_record});
+  };
   Trained trained;
   if (request.salvages) training.on_salvage = [&](const Trained& partly) { trained = partly; };
   absl::StatusOr<Trained> outcome = coordinator.Fit(std::move(training));
@@ -260,7 +301,11 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   record.summary.stopped_early &= status.ok();
   record.summary.resumed_step = resumed.steps();
   if (status.ok() || trained.fitted.state_steps() > 0) {
-    ABSL_RETURN_IF_ERROR(TakeResult(request.source, trained, std::move(bound), record));
+    ABSL_RETURN_IF_ERROR(TakeResult(request, trained.fitted, std::move(bound), record));
+    record.ring.shared_memory = trained.shared_memory;
+    record.ring.threads = trained.threads;
+    record.times = trained.times;
+    record.traces = trained.traces;
   }
   return status;
 }

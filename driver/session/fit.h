@@ -31,6 +31,7 @@ struct FitPlan {
   proto::DataInfo data;
   BoundModel bound;
   proto::CheckpointHeader start;  // With the TrainState of the checkpoint to go on from, if any.
+  proto::Decisions decided;       // That checkpoint's.
   // If the checkpoints that there are belong to another job: the difference.
   std::string obstacle;
   std::vector<std::string> warnings;
@@ -47,6 +48,7 @@ struct FitRecord {
   proto::DataInfo data;
   ReadyModel result;
   int64_t result_steps = 0;  // Those behind its weights.
+  OptimizerState optimizer;  // With what else a later job needs to go on.
   FitSummary summary;
   proto::StepTimes times;
   std::vector<Progress> history;

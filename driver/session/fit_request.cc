@@ -4,8 +4,13 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
 #include "common/text/flag_checks.h"
 #include "data/schema.h"
+#include "driver/job/continuation.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/loss_spec.h"
 #include "driver/job/optimizer_spec.h"
@@ -26,17 +31,40 @@ Task TrainingTask(const proto::JobSpec& spec) {
 }  // namespace
 
 absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitOptions options,
-                                                  const TableSurveyor::Round& on_executors) {
+                                                  const SessionAids& aids, OptimizerState earlier) {
+  const ContextOptions& context = launcher.options().context;
   FitRequest request{.groups = options.parameter_groups,
                      .on_progress = options.on_progress,
                      .made = absl::Now(),
-                     .replicas_given = options.replicas.has_value()};
-  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
-  ABSL_ASSIGN_OR_RETURN(request.source, ReadModelToTrain(launcher, options, request.spec.data(),
-                                                         {launcher.on_kubernetes(), on_executors}));
+                     .replicas_given = options.replicas.has_value(),
+                     .earlier = std::move(earlier)};
+  const bool continues = !options.continue_from.empty();
+  if (continues) {
+    ABSL_ASSIGN_OR_RETURN(
+        request.earlier,
+        ReadEarlierTraining(options, context.max_executors.value_or(context.num_executors),
+                            request.notes));
+  }
+  const proto::Continuation& record = request.earlier.continuation();
+  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(context, options));
+  ABSL_ASSIGN_OR_RETURN(request.source,
+                        ReadModelToTrain(launcher, options, request.spec.data(), aids, record));
   // The data may have settled more of the options.
-  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(launcher.options().context, options));
-  ABSL_ASSIGN_OR_RETURN(request.notes, CompleteJobSpec(options, request.source, request.spec));
+  ABSL_ASSIGN_OR_RETURN(request.spec, MakeJobSpec(context, options));
+  proto::TrainingSpec& training = *request.spec.mutable_training();
+  if (continues) {
+    ABSL_RETURN_IF_ERROR(CarryOver(options, record, request.source, training));
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> notes,
+                        CompleteJobSpec(options, request.source, request.spec));
+  std::ranges::copy(notes, std::back_inserter(request.notes));
+  SetOrigin(request.earlier, training, request.notes);
+  if (continues || training.has_origin()) {
+    TableSurveyor surveyor = aids.surveyor;
+    surveyor.on_kubernetes = launcher.on_kubernetes();
+    std::ranges::move(NewCategoryNotes(request.spec.data(), surveyor),
+                      std::back_inserter(request.notes));
+  }
   if (!request.source.build) {
     ABSL_RETURN_IF_ERROR(CheckParameterGroups(request.groups, request.source.saved.graph()));
     if (const std::string& patterns = request.spec.training().freeze(); !patterns.empty()) {
@@ -48,12 +76,12 @@ absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitO
 }
 
 absl::StatusOr<FitRequest> MakeFitRequest(const Launcher& launcher, const FitOptions& options,
-                                          const TableSurveyor::Round& on_executors) {
+                                          const SessionAids& aids, OptimizerState earlier) {
   if (options.data.empty()) return MakeDataSpec("--data", options.data, options.reading).status();
   ABSL_RETURN_IF_ERROR(CheckApplies("--new-head", options.new_head, !options.init_weights.empty(),
                                     "a job with --init-weights"));
   ABSL_ASSIGN_OR_RETURN(FitRequest request,
-                        MakeRequestWithoutData(launcher, options, on_executors));
+                        MakeRequestWithoutData(launcher, options, aids, std::move(earlier)));
   const std::string& dir = options.checkpoints.dir;
   if (dir.empty()) return request;
   request.executors_write_checkpoints = !launcher.on_kubernetes() || launcher.ExecutorsSee(dir);

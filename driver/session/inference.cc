@@ -42,10 +42,12 @@ absl::StatusOr<proto::DataSpec> TestSplitOf(const EvaluateOptions& options,
   return spec;
 }
 
-proto::Evaluate ModelToRun(const ReadyModel& model, const BoundModel& bound, const Task& task) {
+// Has the executors hold its weights.
+proto::Evaluate ModelToRun(Coordinator& coordinator, const ReadyModel& model,
+                           const BoundModel& bound, const Task& task) {
+  coordinator.HoldWeights(bound.weights.state);
   proto::Evaluate command;
   *command.mutable_graph() = bound.model.graph();
-  command.set_state(bound.weights.state);
   *command.mutable_training() = task.training;
   // Not the task's replicas, which follow the executors.
   command.set_slices(model.training.replicas());
@@ -61,14 +63,14 @@ absl::StatusOr<proto::DataInfo> LoadDataFor(Coordinator& coordinator, const Read
 
 // Training has already said all this of its own data.
 void LogOnce(const ReadyModel& model, const Task& task, const proto::DataInfo& data) {
-  if (task.data.uri() != model.data.uri()) LogWarningsAndNotes(model.source, data);
+  if (task.data.uri() != model.data.uri() && !model.quiet) LogWarningsAndNotes(model.source, data);
 }
 
 }  // namespace
 
 absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOptions& options,
-                                     const EvaluateOptions& for_run) {
-  ModelUse use = {.weights_flag = "--weights"};
+                                     const EvaluateOptions& for_run, const SessionAids& aids) {
+  ModelUse use = {.weights_flag = "--weights", .aids = aids};
   if (!for_run.data.empty()) {
     ABSL_ASSIGN_OR_RETURN(use.data, TestSplitOf(for_run, proto::DataSpec::UNUSED));
   }
@@ -126,11 +128,11 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
       ScoringOf(task.training.loss(), bound.model.graph(), data.classes()), data.schema());
   ABSL_ASSIGN_OR_RETURN(const std::vector<MetricKind> metrics,
                         MetricsFor(scoring, task.metrics, MonitoredBy(task.training.selection())));
-  proto::Evaluate command = ModelToRun(model, bound, task);
+  proto::Evaluate command = ModelToRun(coordinator, model, bound, task);
   for (const MetricKind kind : metrics) command.add_metrics(kind);
   ABSL_ASSIGN_OR_RETURN(const proto::Tally tally, coordinator.Evaluate(std::move(command)));
   LogOnce(model, task, data);
-  if (task.data.uri() != model.data.uri()) {
+  if (task.data.uri() != model.data.uri() && !model.quiet) {
     spdlog::info("{}", TargetNote(task.training.loss(), model.source, data));
   }
 
@@ -144,8 +146,9 @@ absl::StatusOr<Evaluation> RunEvaluation(Coordinator& coordinator, const ReadyMo
                    by_position ? static_cast<int>(scoring.width) : data.classes());
   evaluation.counts_positions = by_position;
   if (!data.window_examples().empty()) {
-    ABSL_ASSIGN_OR_RETURN(evaluation.forecasts,
-                          ForecastExamples(coordinator, ModelToRun(model, bound, task), data));
+    ABSL_ASSIGN_OR_RETURN(
+        evaluation.forecasts,
+        ForecastExamples(coordinator, ModelToRun(coordinator, model, bound, task), data));
   }
   evaluation.seconds = absl::ToDoubleSeconds(absl::Now() - start);
   return evaluation;
@@ -165,7 +168,7 @@ absl::Status RunPrediction(Coordinator& coordinator, const ReadyModel& model, co
   const std::vector<int64_t>& dims = run.dims;
 
   proto::Predict command;
-  *command.mutable_model() = ModelToRun(model, bound, task);
+  *command.mutable_model() = ModelToRun(coordinator, model, bound, task);
   const int64_t at_once = CeilDiv(kFloatsInARun, CountOf(dims));
   for (int64_t first = 0; first < run.samples; first += at_once) {
     command.set_first(first);
@@ -193,7 +196,7 @@ absl::Status RunMaskPrediction(Coordinator& coordinator, const ReadyModel& model
   const int64_t input_pixels = AugmentedShape(data.schema()).plane();
 
   proto::Predict command;
-  *command.mutable_model() = ModelToRun(model, bound, task);
+  *command.mutable_model() = ModelToRun(coordinator, model, bound, task);
   for (int64_t next = 0; next < samples;) {
     command.set_first(next);
     command.clear_photo_sizes();

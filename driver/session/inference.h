@@ -23,11 +23,13 @@ struct ReadyModel {
   proto::TrainingSpec training;  // What proto::Evaluate needs of one.
   proto::DataSpec data;          // What it was just trained on. It has no URI if it was loaded.
   std::vector<int> metrics;      // As that job asked for them.
+  bool quiet = false;            // Whether running it leaves out what training has logged.
 };
 
 // The data that it is `for_run` on may give the shape that its file lacks.
 absl::StatusOr<ReadyModel> LoadModel(const Launcher& launcher, const ModelOptions& options,
-                                     const EvaluateOptions& for_run = {});
+                                     const EvaluateOptions& for_run = {},
+                                     const SessionAids& aids = {});
 
 // With what the driver can check before any executor starts.
 absl::StatusOr<Task> MakeInferenceTask(const Launcher& launcher, const ReadyModel& model,

@@ -74,6 +74,7 @@ std::string MetricsJsonl(std::span<const Progress> history) {
                           {"epoch", progress.epoch},
                           {"train_samples", progress.samples},
                           {"train_loss", loss},
+                          {"learning_rate", progress.learning_rate},
                           {"seconds", progress.seconds}};
       // A job that ends within an epoch has only a step's line for its last scores.
       if (progress.validation.samples > 0 && (type == "epoch" || !progress.epoch_ended)) {
@@ -108,6 +109,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
       {"podring_version", PODRING_VERSION},
       {"error", ending.ok() ? OrderedJson() : OrderedJson(ending.message())},
       {"steps", fit.steps},
+      {"total_steps", record.spec.training().origin().steps() + fit.steps},
       {"train_samples", fit.samples},
       {"test_samples", test.samples},
       {"train_loss", fit.loss},
@@ -170,6 +172,7 @@ absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
   if (record.has_weights()) {
     proto::SavedModel saved = record.result.source.saved;
     files.model = saved.weights();
+    files.optimizer = record.optimizer.Serialize();
     saved.clear_weights();
     files.graph = SerializeSavedModel(std::move(saved));
   }

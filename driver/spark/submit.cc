@@ -224,13 +224,8 @@ absl::StatusOr<Application> JobRequest(const Options& options, k8s::Access& acce
   return Application{.words = {command, name}, .starts_job = false};
 }
 
-}  // namespace
-
-absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
-                                       const std::set<std::string>& switches) {
-  ABSL_ASSIGN_OR_RETURN(const Options options, ParseOptions(arguments));
-  if (options.help) return Submission{.help = Help()};
-  if (options.version) return Submission{.application = {"--version"}};
+absl::StatusOr<Submission> Translate(const Options& options,
+                                     const std::set<std::string>& switches) {
   ABSL_ASSIGN_OR_RETURN(Configuration configuration, Configuration::Load(options));
 
   Submission submission{.launch = {.detach = options.detach, .dry_run = options.dry_run}};
@@ -273,6 +268,21 @@ absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
     submission.warnings.push_back(std::move(warning));
   }
   return submission;
+}
+
+}  // namespace
+
+absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
+                                       const std::set<std::string>& switches) {
+  ABSL_ASSIGN_OR_RETURN(const Options options, ParseOptions(arguments));
+  if (options.help) return Submission{.help = Help()};
+  if (options.version) return Submission{.application = {"--version"}};
+  return Translate(options, switches);
+}
+
+absl::StatusOr<Submission> ConfigureScript(Options options) {
+  options.application = {"script.py"};
+  return Translate(options, {});
 }
 
 }  // namespace podring::spark

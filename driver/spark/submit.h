@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/clusters/launch_options.h"
+#include "driver/spark/options.h"
 
 namespace podring::spark {
 
@@ -27,5 +28,8 @@ struct Submission {
 // Also reads the environment and properties files.
 absl::StatusOr<Submission> ParseSubmit(std::span<const std::string> arguments,
                                        const std::set<std::string>& switches);
+
+// What a running script asks for with these options, which name no application.
+absl::StatusOr<Submission> ConfigureScript(Options options);
 
 }  // namespace podring::spark

@@ -37,6 +37,13 @@ JobView::Phase Journal::phase() const {
   return view_.phase;
 }
 
+void Journal::Restart(std::string model, std::string data) {
+  const absl::MutexLock lock(mutex_);
+  view_ = Journal(view_.name, std::move(model), std::move(data)).View();
+  stride_ = 1;
+  reports_ = 0;
+}
+
 void Journal::NameModel(std::string model) {
   const absl::MutexLock lock(mutex_);
   view_.model = std::move(model);
@@ -92,6 +99,12 @@ void Journal::OnEvaluated(const Evaluation& evaluation) {
   const absl::MutexLock lock(mutex_);
   view_.phase = JobView::Phase::kFinished;
   view_.evaluation = evaluation;
+}
+
+void Journal::OnEnded(const absl::Status& ending) {
+  const absl::MutexLock lock(mutex_);
+  view_.phase = ending.ok() ? JobView::Phase::kFinished : JobView::Phase::kUnfinished;
+  view_.error = ending.message();
 }
 
 }  // namespace podring::watch

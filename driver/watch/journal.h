@@ -64,13 +64,15 @@ class Journal final : public Observer {
   JobView View() const;
   JobView::Phase phase() const;
 
-  void NameModel(std::string model);  // If the data had to decide it.
+  void Restart(std::string model, std::string data);  // For the session's next job.
+  void NameModel(std::string model);                  // If the data had to decide it.
   void OnProgress(const Progress& progress);
   void OnExecutors(std::vector<ExecutorView> executors) override;
   void OnIncident(Incident kind, std::string text) override;
   void OnStepTimes(const proto::StepTimes& times) override;
   void OnTrained();
   void OnEvaluated(const Evaluation& evaluation);
+  void OnEnded(const absl::Status& ending);
 
  private:
   mutable absl::Mutex mutex_;

@@ -23,7 +23,8 @@ constexpr absl::Duration kPollPatience = absl::Milliseconds(1500);
 
 class HttpServer final : public Server {
  public:
-  explicit HttpServer(const Journal& journal) : journal_(journal) {
+  HttpServer(const Journal& journal, const std::string& secret)
+      : journal_(journal), root_(secret.empty() ? "" : "/" + secret) {
     http_.new_task_queue = [] {
       return new httplib::ThreadPool(kServerThreads, kServerThreads, kMostWaitingRequests);
     };
@@ -54,7 +55,7 @@ class HttpServer final : public Server {
       port = -1;
     }
     if (port < 0) return false;
-    url_ = "http://" + JoinHostPort(host, port);
+    url_ = absl::StrCat("http://", JoinHostPort(host, port), root_, root_.empty() ? "" : "/");
     thread_ = std::jthread([this] { http_.listen_after_bind(); });
     http_.wait_until_ready();  // Until then, stop would do nothing.
     return true;
@@ -73,19 +74,19 @@ class HttpServer final : public Server {
   using Response = httplib::Response;
 
   void AddRoutes() {
-    http_.Get("/", [this](const Request& /*request*/, Response& response) {
+    http_.Get(root_ + "/", [this](const Request& /*request*/, Response& response) {
       response.set_content(PageHtml(Poll()), "text/html; charset=utf-8");
     });
-    http_.Get("/state.json", [this](const Request& /*request*/, Response& response) {
+    http_.Get(root_ + "/state.json", [this](const Request& /*request*/, Response& response) {
       response.set_content(StateJson(Poll()), "application/json");
     });
-    http_.Get("/metrics", [this](const Request& /*request*/, Response& response) {
+    http_.Get(root_ + "/metrics", [this](const Request& /*request*/, Response& response) {
       response.set_content(PrometheusText(journal_.View()), "text/plain; version=0.0.4");
     });
-    http_.Get("/healthz", [](const Request& /*request*/, Response& response) {
+    http_.Get(root_ + "/healthz", [](const Request& /*request*/, Response& response) {
       response.set_content("ok\n", "text/plain");
     });
-    http_.Get("/readyz", [this](const Request& /*request*/, Response& response) {
+    http_.Get(root_ + "/readyz", [this](const Request& /*request*/, Response& response) {
       const JobView::Phase phase = journal_.phase();
       const bool ready = phase != JobView::Phase::kStarting && phase != JobView::Phase::kWaiting;
       if (!ready) response.status = httplib::ServiceUnavailable_503;
@@ -102,6 +103,7 @@ class HttpServer final : public Server {
   }
 
   const Journal& journal_;
+  std::string root_;
   std::string url_;
   absl::Mutex mutex_;
   absl::Time last_poll_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
@@ -116,7 +118,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                                       const Journal& journal) {
   const int tries = options.port ? 1 : kUsualPorts + 1;
   for (int i = 0; i < tries; ++i) {
-    auto server = std::make_unique<HttpServer>(journal);
+    auto server = std::make_unique<HttpServer>(journal, options.secret);
     const int port = options.port.value_or(i < kUsualPorts ? ServerOptions::kUsualPort + i : 0);
     if (server->Listen(options.host, port)) return server;
   }

@@ -15,6 +15,7 @@ struct ServerOptions {
 
   std::string host = "127.0.0.1";
   std::optional<int> port;  // 0 for any. Default: the first free one from kUsualPort on.
+  std::string secret;       // Letters and digits. If set, every path begins with it.
 };
 
 // Serves a job's page, its metrics and its health over HTTP. No request changes anything.

@@ -13,6 +13,15 @@ namespace {
 
 using proto::LossSpec;
 
+// Of a softmax's or a sigmoid's outputs. Keras's bound keeps them finite.
+void TakeLogits(LossSpec::Kind kind, std::vector<double>& probabilities) {
+  constexpr double kLeast = 1e-7;
+  for (double& p : probabilities) {
+    p = std::clamp(p, kLeast, 1 - kLeast);
+    p = std::log(kind == LossSpec::CROSS_ENTROPY ? p : p / (1 - p));
+  }
+}
+
 // Of one output and its target.
 struct LossTerm {
   double loss;
@@ -48,8 +57,9 @@ Loss::Loss(LossSpec spec, const Tensor& output, proto::Isa isa)
     : spec_(std::move(spec)), output_(output), kernels_(&StridedKernels(isa)) {
   constexpr int64_t kManyClasses = 512;
   const int64_t size = output.shape.size();
-  const bool wide = spec_.kind() == LossSpec::CROSS_ENTROPY && spec_.class_weights().empty() &&
-                    size >= kManyClasses && size < 1 << 24;
+  const bool of_probabilities = spec_.predicts_probabilities() && output_.gradient == nullptr;
+  const bool wide = !of_probabilities && spec_.kind() == LossSpec::CROSS_ENTROPY &&
+                    spec_.class_weights().empty() && size >= kManyClasses && size < 1 << 24;
   wide ? wide_row_.resize(size) : row_.resize(size);
 }
 
@@ -74,6 +84,7 @@ absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
     }
     const int64_t first = output_.layout.Offset(output_.shape, sample);
     for (int64_t i = 0; i < size; ++i) row_[i] = output_.values()[first + i * output_.layout.lanes];
+    if (spec_.predicts_probabilities() && !pass.training()) TakeLogits(spec_.kind(), row_);
     if (spec_.kind() == LossSpec::CROSS_ENTROPY || spec_.kind() == LossSpec::NLL) {
       total.correct +=
           std::ranges::max_element(row_) - row_.begin() == targets.classes[sample] ? 1 : 0;

@@ -20,6 +20,19 @@ proto::Broken BrokenBy(const absl::Status& failure) {
   return broken;
 }
 
+// The port stays open after a failure, or the neighbours would take this executor for the cause.
+absl::StatusOr<proto::Report> AnswerAfter(absl::StatusOr<proto::Report> training) {
+  proto::Report answer;
+  if (absl::IsUnavailable(training.status())) {
+    *answer.mutable_broken() = BrokenBy(training.status());
+  } else if (absl::IsCancelled(training.status())) {
+    answer.mutable_done();
+  } else {
+    return training;
+  }
+  return answer;
+}
+
 }  // namespace
 
 proto::Report ReportOf(absl::StatusOr<proto::Report> answer) {
@@ -32,7 +45,7 @@ proto::Report ReportOf(absl::StatusOr<proto::Report> answer) {
 
 bool GroupMember::Handles(const proto::Command& command) {
   return command.has_halt() || command.has_restore() || command.has_save() ||
-         command.has_salvage() || command.has_join();
+         command.has_salvage() || command.has_join() || command.has_peek() || command.has_resume();
 }
 
 absl::StatusOr<proto::Report> GroupMember::Answer(const proto::Command& command) {
@@ -50,16 +63,12 @@ absl::StatusOr<proto::Report> GroupMember::Answer(const proto::Command& command)
     answer.set_saved(loop_->Save());
   } else if (command.has_salvage() && loop_) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), loop_->Salvage());
+  } else if (command.has_peek() && loop_) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), loop_->Peek());
   } else if (command.has_join() && port_) {
-    absl::StatusOr<std::optional<proto::Fitted>> result = Join(command.join());
-    if (absl::IsUnavailable(result.status())) {
-      // The port stays open, or the neighbours would take this executor for the cause.
-      *answer.mutable_broken() = BrokenBy(result.status());
-    } else if (!result.ok() && !absl::IsCancelled(result.status())) {
-      return result.status();
-    } else if (result.ok() && result->has_value()) {
-      *answer.mutable_fitted() = **std::move(result);
-    }
+    return AnswerAfter(Join(command.join()));
+  } else if (command.has_resume() && ring_ && loop_) {
+    return AnswerAfter(loop_->Resume(command.resume(), *ring_));
   } else {
     return OutOfOrder();
   }
@@ -72,7 +81,7 @@ proto::Halted GroupMember::Describe() const {
   return halted;
 }
 
-absl::StatusOr<std::optional<proto::Fitted>> GroupMember::Join(const proto::Join& join) {
+absl::StatusOr<proto::Report> GroupMember::Join(const proto::Join& join) {
   if (ring_) return absl::UnavailableError("its port has served a ring already");
   if (join.rank() < 0 || join.rank() >= join.replicas_size() ||
       std::ranges::min(join.replicas()) < 1) {
@@ -90,7 +99,9 @@ absl::StatusOr<std::optional<proto::Fitted>> GroupMember::Join(const proto::Join
   }
   if (loop_) return loop_->Continue(join, ring);
   ABSL_RETURN_IF_ERROR(GatherFromEach(ring, join.rank()).status());
-  return std::nullopt;
+  proto::Report answer;
+  answer.mutable_done();
+  return answer;
 }
 
 }  // namespace podring

@@ -17,8 +17,8 @@ inline absl::Status OutOfOrder() {
   return absl::InternalError("the driver sent a command out of order");
 }
 
-// An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage and
-// Join, as proto/control.proto describes them.
+// An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage, Join,
+// Peek and Resume, as proto/control.proto describes them.
 class GroupMember {
  public:
   explicit GroupMember(ExecutorEnv& env) : env_(env) {}
@@ -35,7 +35,7 @@ class GroupMember {
 
  private:
   proto::Halted Describe() const;
-  absl::StatusOr<std::optional<proto::Fitted>> Join(const proto::Join& join);
+  absl::StatusOr<proto::Report> Join(const proto::Join& join);
 
   ExecutorEnv& env_;
   std::unique_ptr<Port> port_;

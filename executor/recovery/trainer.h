@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
+#include "common/rate_changes.h"
 #include "data/sampling/sampler.h"
 #include "executor/collective/ring.h"
 #include "executor/recovery/barrier.h"
@@ -39,7 +41,11 @@ class Trainer {
 
   // All that later steps and the result depend on, in the order of a checkpoint.
   virtual FloatArrays arrays() = 0;
-  // Takes them from a checkpoint of `job`. One that fails leaves them as they were.
+  // Those of the steps that have been taken count as part of the state, so set them before Adopt.
+  virtual RateChanges& rates() = 0;
+  // What the schedules make of each of those rates.
+  virtual std::vector<double> RateFactorsAt(int64_t step) const = 0;
+  // Takes the arrays from a checkpoint of `job`. One that fails leaves them as they were.
   virtual absl::Status Adopt(const Checkpoint& checkpoint, const proto::JobIdentity& job) {
     return checkpoint.CopyTo(arrays(), job);
   }
@@ -59,7 +65,7 @@ class Trainer {
   // Copies the weights into an array of their own. Only for a job that keeps the best.
   virtual void KeepAsBest() = 0;
 
-  // With the present weights or the kept ones, which have `steps` behind them.
+  // The state after `steps`, with the present weights or the kept ones.
   virtual absl::StatusOr<proto::Fitted> Result(bool kept, int64_t steps) = 0;
 };
 

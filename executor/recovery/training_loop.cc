@@ -8,7 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/metric_sums.h"
 #include "executor/collective/all_gather.h"
+#include "executor/recovery/plateau.h"
+#include "models/graph/parameter_groups.h"
 #include "models/metrics/scoring.h"
 
 namespace podring {
@@ -32,12 +35,21 @@ std::pair<int64_t, int> PositionOf(const proto::TrainState& train_state) {
   return {train_state.latest().steps(), train_state.epochs_size()};
 }
 
+void AddRates(const google::protobuf::RepeatedPtrField<proto::RateChange>& changes,
+              RateChanges& rates) {
+  for (const proto::RateChange& change : changes) {
+    if (std::ssize(RatesAt(rates, 0)) == change.rates_size())
+      rates[change.step()].assign(change.rates().begin(), change.rates().end());
+  }
+}
+
 }  // namespace
 
 TrainingLoop::TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<Trainer> trainer,
                            std::unique_ptr<CheckpointStore> store, ExecutorEnv& env)
     : executor_(executor),
-      selection_(fit.training().selection()),
+      training_(fit.training()),
+      pauses_(fit.pauses()),
       checkpoints_(fit.checkpoints()),
       header_(fit.header()),
       trainer_(std::move(trainer)),
@@ -45,7 +57,10 @@ TrainingLoop::TrainingLoop(const proto::Fit& fit, int executor, std::unique_ptr<
       state_bytes_(BytesIn(trainer_->arrays())),
       env_(env),
       last_audit_(env.Now()),
-      last_checkpoint_(last_audit_) {}
+      last_checkpoint_(last_audit_) {
+  if (training_.origin().has_plateau())
+    *train_state_.mutable_plateau() = training_.origin().plateau();
+}
 
 proto::Halted TrainingLoop::Describe() {
   proto::Halted halted;
@@ -88,14 +103,16 @@ bool TrainingLoop::Save() {
 
 absl::StatusOr<proto::Fitted> TrainingLoop::Salvage() {
   proto::Report report;
-  *report.mutable_progress_report() = train_state_.latest();
+  *report.mutable_progress_report() = WithRate(train_state_.latest());
   env_.Send(std::move(report));
   return Result(HasBestWeights());
 }
 
-absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto::Join& join,
-                                                                    const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Continue(const proto::Join& join, const Ring& ring) {
   const absl::Time joined = env_.Now();
+  paused_at_.reset();
+  if (join.decisions().through_steps() >= decisions_.through_steps()) decisions_ = join.decisions();
+  SetRates(train_state_);
   trainer_->Place(ring);
   ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
   for (const proto::ProgressReport& epoch : train_state_.epochs()) {
@@ -108,10 +125,35 @@ absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Continue(const proto:
   next_report_ = env_.Now();
   // The clock starts with the first step, and from then on runs through every pause.
   origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
-  while (OwesValidation() || !Finished()) {
-    ABSL_RETURN_IF_ERROR(OwesValidation() ? EndEpoch(ring) : Step(ring));
+  return Train(ring);
+}
+
+absl::StatusOr<proto::Report> TrainingLoop::Resume(const proto::Resume& resume, const Ring& ring) {
+  if (!paused_at_ || resume.decisions().through_steps() != steps())
+    return absl::UnavailableError("it is not waiting for that decision");
+  origin_ += env_.Now() - *std::exchange(paused_at_, std::nullopt);
+  decisions_.MergeFrom(resume.decisions());
+  AddRates(resume.decisions().rate_changes(), trainer_->rates());
+  return Train(ring);
+}
+
+absl::StatusOr<proto::Report> TrainingLoop::Train(const Ring& ring) {
+  while (true) {
+    if (OwesValidation()) {
+      ABSL_RETURN_IF_ERROR(EndEpoch(ring));
+    }
+    if (OwesDecision()) return Pause();
+    if (Finished()) return Finish(ring);
+    ABSL_RETURN_IF_ERROR(Step(ring));
   }
-  return Finish(ring);
+}
+
+bool TrainingLoop::OwesDecision() const {
+  if (steps() <= decisions_.through_steps()) return false;
+  const int64_t in_all = training_.origin().steps() + steps();
+  return (pauses_.epochs() && trainer_->epoch_plan().EndsEpoch(steps() - 1)) ||
+         std::ranges::any_of(pauses_.periods(),
+                             [&](int64_t period) { return period > 0 && in_all % period == 0; });
 }
 
 bool TrainingLoop::OwesValidation() const {
@@ -121,6 +163,7 @@ bool TrainingLoop::OwesValidation() const {
 bool TrainingLoop::Finished() const {
   const int patience = selection_.patience();
   return steps() == trainer_->epoch_plan().steps() ||
+         (decisions_.has_stop_steps() && steps() >= decisions_.stop_steps()) ||
          (patience > 0 && train_state_.epochs_size() - train_state_.best().epoch() >= patience);
 }
 
@@ -149,6 +192,8 @@ TrainingLoop::Action TrainingLoop::DueAction() {
   const absl::Duration period = checkpoints_.every_seconds() > 0
                                     ? absl::Seconds(checkpoints_.every_seconds())
                                     : SnapshotPeriod(state_bytes_);
+  // So that a job which resumes does not run its callbacks a second time.
+  if (KeepsCheckpoints() && decisions_.through_steps() > saved_decisions_) return kCheckpoint;
   const int64_t every = checkpoints_.every_steps();
   if (every > 0 ? (steps() + 1) % every == 0 : now - last_checkpoint_ >= period) return kCheckpoint;
   return now - last_audit_ >= AuditPeriod(state_bytes_) ? kAudit : kNone;
@@ -157,14 +202,25 @@ TrainingLoop::Action TrainingLoop::DueAction() {
 absl::Cord TrainingLoop::Snapshot(uint32_t crc32c) {
   proto::CheckpointHeader header = header_;
   *header.mutable_train_state() = train_state_;
+  if (decisions_.ByteSizeLong() > 0) *header.mutable_decisions() = decisions_;
   header.set_arrays_crc32c(crc32c);
   return EncodeCheckpoint(std::move(header), trainer_->arrays());
 }
 
 absl::Status TrainingLoop::Adopt(const Checkpoint& checkpoint) {
+  if (checkpoint.header.decisions().through_steps() >= decisions_.through_steps())
+    decisions_ = checkpoint.header.decisions();
+  SetRates(checkpoint.header.train_state());
   ABSL_RETURN_IF_ERROR(trainer_->Adopt(checkpoint, header_.job()));
   train_state_ = checkpoint.header.train_state();
   return absl::OkStatus();
+}
+
+// After one step, a callback has the last word.
+void TrainingLoop::SetRates(const proto::TrainState& train_state) {
+  RateChanges& rates = trainer_->rates() = {{0, FirstRates(training_)}};
+  AddRates(train_state.rate_changes(), rates);
+  AddRates(decisions_.rate_changes(), rates);
 }
 
 // A state that holds no usable model must not displace the checkpoint before it.
@@ -235,8 +291,9 @@ absl::Status TrainingLoop::Step(const Ring& ring) {
     env_.Send(std::move(report));
   }
 
-  // The others are reported once they have their scores.
-  if (now >= next_report_ && !OwesValidation() && !Finished()) Report(ring, latest);
+  // The others are reported once they have their scores. A callback may make any step the last.
+  if (now >= next_report_ && !OwesValidation() && !OwesDecision() && !Finished())
+    Report(ring, latest);
   return action == kNone ? absl::OkStatus() : Audit(ring, action);
 }
 
@@ -271,6 +328,7 @@ absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
   last_audit_ = env_.Now();
   if (action == kCheckpoint) {
     last_checkpoint_ = last_audit_;
+    saved_decisions_ = decisions_.through_steps();
     if (ring.placement.rank == 0) Keep(own.crc32c);
   }
   return absl::OkStatus();
@@ -289,13 +347,45 @@ absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
       if (selection_.keep_best()) trainer_->KeepAsBest();
     }
   }
+  if (training_.schedule().has_plateau()) FollowPlateau(epoch);
   Report(ring, epoch);
   *train_state_.add_epochs() = std::move(epoch);
   return absl::OkStatus();
 }
 
+void TrainingLoop::FollowPlateau(const proto::ProgressReport& epoch) {
+  const proto::Totals& totals = epoch.validation();
+  double score = epoch.has_validation() ? MetricSums::FromProto(totals).loss()
+                                        : epoch.epoch_loss_sum() / epoch.epoch_samples();
+  const auto metric =
+      std::ranges::find(totals.metrics(), selection_.monitor(), &proto::Metric::kind);
+  if (training_.schedule().plateau().monitors() && metric != totals.metrics().end())
+    score = metric->value();
+  const std::optional<std::vector<double>> lowered = StepPlateau(
+      training_, score, RatesAt(trainer_->rates(), steps() - 1), *train_state_.mutable_plateau());
+  if (!lowered) return;
+  proto::RateChange& change = *train_state_.add_rate_changes();
+  change.set_step(steps());
+  change.mutable_rates()->Assign(lowered->begin(), lowered->end());
+  SetRates(train_state_);
+}
+
+proto::Report TrainingLoop::Pause() {
+  paused_at_ = env_.Now();
+  proto::Report report;
+  proto::Paused& paused = *report.mutable_paused();
+  *paused.mutable_progress() =
+      WithRate(trainer_->epoch_plan().EndsEpoch(steps() - 1) ? *train_state_.epochs().rbegin()
+                                                             : train_state_.latest());
+  const std::vector<double>& rates = RatesAt(trainer_->rates(), steps());
+  paused.mutable_rates()->Assign(rates.begin(), rates.end());
+  for (const double factor : trainer_->RateFactorsAt(steps())) paused.add_rate_factors(factor);
+  if (train_state_.has_plateau()) *paused.mutable_plateau() = train_state_.plateau();
+  return report;
+}
+
 // It changes nothing, so a longer job can go on from the last checkpoint.
-absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Finish(const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Finish(const Ring& ring) {
   bool kept = HasBestWeights();
   const bool cut_short = !trainer_->epoch_plan().EndsEpoch(steps() - 1);
   proto::ProgressReport last = train_state_.latest();
@@ -304,22 +394,39 @@ absl::StatusOr<std::optional<proto::Fitted>> TrainingLoop::Finish(const Ring& ri
     ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), trainer_->Validate({ring, env_}));
     if (IsBest(last.validation())) kept = false;
   }
-  ABSL_RETURN_IF_ERROR(Audit(ring, checkpoints_.dir().empty() ? kAudit : kCheckpoint));
+  ABSL_RETURN_IF_ERROR(Audit(ring, KeepsCheckpoints() ? kCheckpoint : kAudit));
   if (cut_short) Report(ring, last);
-  if (ring.placement.rank > 0) return std::nullopt;
+  proto::Report answer;
+  answer.mutable_done();
+  if (ring.placement.rank > 0) return answer;
   if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
-  return Result(kept);
+  ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Result(kept));
+  return answer;
 }
 
 absl::StatusOr<proto::Fitted> TrainingLoop::Result(bool best) {
-  return trainer_->Result(best, best ? train_state_.best().steps() : steps());
+  ABSL_ASSIGN_OR_RETURN(proto::Fitted fitted, trainer_->Result(best, steps()));
+  fitted.set_state_steps(best ? train_state_.best().steps() : steps());
+  fitted.set_steps(steps());
+  const std::vector<double>& rates = RatesAt(trainer_->rates(), steps());
+  fitted.mutable_rates()->Assign(rates.begin(), rates.end());
+  if (train_state_.has_plateau()) *fitted.mutable_plateau() = train_state_.plateau();
+  return fitted;
+}
+
+proto::ProgressReport TrainingLoop::WithRate(proto::ProgressReport progress_report) {
+  const int64_t step = std::max<int64_t>(progress_report.steps() - 1, 0);
+  const int group = training_.optimizer().groups().empty() ? 0 : 1;
+  progress_report.set_rate(RatesAt(trainer_->rates(), step)[group] *
+                           trainer_->RateFactorsAt(step)[group]);
+  return progress_report;
 }
 
 void TrainingLoop::Report(const Ring& ring, const proto::ProgressReport& progress_report) {
   next_report_ = env_.Now() + kReportPeriod;
   if (ring.placement.rank > 0) return;
   proto::Report report;
-  *report.mutable_progress_report() = progress_report;
+  *report.mutable_progress_report() = WithRate(progress_report);
   env_.Send(std::move(report));
 }
 

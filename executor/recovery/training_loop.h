@@ -33,8 +33,11 @@ class TrainingLoop {
   bool Save();  // Whether it has written a checkpoint, or sent one for want of a store.
   absl::StatusOr<proto::Fitted> Salvage();
 
-  // Trains to the end. Rank 0 then gets the result.
-  absl::StatusOr<std::optional<proto::Fitted>> Continue(const proto::Join& join, const Ring& ring);
+  absl::StatusOr<proto::Fitted> Peek() { return Result(/*best=*/false); }
+
+  // These train until the end or a pause, and give the command's answer.
+  absl::StatusOr<proto::Report> Continue(const proto::Join& join, const Ring& ring);
+  absl::StatusOr<proto::Report> Resume(const proto::Resume& resume, const Ring& ring);
 
  private:
   // What rank 0, whose clock decides, has all executors do after a step.
@@ -42,7 +45,11 @@ class TrainingLoop {
 
   int64_t steps() const { return train_state_.latest().steps(); }
   bool HasBestWeights() const { return selection_.keep_best() && train_state_.has_best(); }
+  bool KeepsCheckpoints() const {
+    return !checkpoints_.dir().empty() && !checkpoints_.provisional();
+  }
   bool OwesValidation() const;
+  bool OwesDecision() const;
   bool Finished() const;
   double ScoreOf(const proto::Totals& validation) const;
   bool IsBest(const proto::Totals& validation) const;
@@ -50,19 +57,26 @@ class TrainingLoop {
 
   absl::Cord Snapshot(uint32_t crc32c);  // A view of the arrays.
   absl::Status Adopt(const Checkpoint& checkpoint);
+  void SetRates(const proto::TrainState& train_state);
   bool Keep(uint32_t crc32c);
   bool SendSnapshot(uint32_t crc32c);
 
   absl::Status CatchUp(const proto::Join& join, const Ring& ring);
+  absl::StatusOr<proto::Report> Train(const Ring& ring);
   absl::Status Step(const Ring& ring);
   absl::Status Audit(const Ring& ring, Action action);
   absl::Status EndEpoch(const Ring& ring);
-  absl::StatusOr<std::optional<proto::Fitted>> Finish(const Ring& ring);
+  void FollowPlateau(const proto::ProgressReport& epoch);
+  proto::Report Pause();
+  absl::StatusOr<proto::Report> Finish(const Ring& ring);
   absl::StatusOr<proto::Fitted> Result(bool best);
+  proto::ProgressReport WithRate(proto::ProgressReport progress_report);
   void Report(const Ring& ring, const proto::ProgressReport& progress_report);
 
   const int executor_;
-  const proto::Selection selection_;
+  const proto::TrainingSpec training_;
+  const proto::Selection& selection_ = training_.selection();
+  const proto::Fit::Pauses pauses_;
   const proto::CheckpointSpec checkpoints_;
   const proto::CheckpointHeader header_;
   const std::unique_ptr<Trainer> trainer_;
@@ -70,6 +84,9 @@ class TrainingLoop {
   const int64_t state_bytes_;
   ExecutorEnv& env_;
   proto::TrainState train_state_;
+  proto::Decisions decisions_;
+  int64_t saved_decisions_ = 0;          // The steps through which a checkpoint has them.
+  std::optional<absl::Time> paused_at_;  // While it waits for one, in a ring that stands.
 
   int64_t joined_steps_ = 0;  // When the present ring formed.
   absl::Time origin_;         // Of ProgressReport::seconds.

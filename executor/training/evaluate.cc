@@ -23,13 +23,14 @@ bool FitsSplit(const proto::Predict& command, int64_t size) {
 
 }  // namespace
 
-absl::StatusOr<proto::Tally> Evaluate(const proto::Evaluate& command, const LoadedData& data,
-                                      const Resources& resources, Range hosted) {
+absl::StatusOr<proto::Tally> Evaluate(const proto::Evaluate& command, const absl::Cord& weights,
+                                      const LoadedData& data, const Resources& resources,
+                                      Range hosted) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Workspace> workspace,
                         Workspace::Create(command.graph(), command.training(), data, resources));
   ABSL_ASSIGN_OR_RETURN(Scorer scorer,
                         Scorer::Create(*workspace, command.slices(), command.metrics()));
-  ABSL_RETURN_IF_ERROR(workspace->Load(command.state()));
+  ABSL_RETURN_IF_ERROR(workspace->Load(weights));
   ABSL_RETURN_IF_ERROR(scorer.Prepare(*data.test));
 
   // The driver adds up the same shares for any number of replicas, so it even rounds alike.
@@ -41,8 +42,9 @@ absl::StatusOr<proto::Tally> Evaluate(const proto::Evaluate& command, const Load
                     {.begin = first_share(hosted.begin), .end = first_share(hosted.end)}, kShares);
 }
 
-absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const LoadedData& data,
-                                         const Resources& resources, Range hosted) {
+absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const absl::Cord& weights,
+                                         const LoadedData& data, const Resources& resources,
+                                         Range hosted) {
   const Range run = {.begin = command.first(), .end = command.first() + command.samples()};
   if (!FitsSplit(command, data.test->size())) {
     return absl::InternalError("the driver asked for samples that the data does not have");
@@ -54,7 +56,7 @@ absl::StatusOr<proto::Predicted> Predict(const proto::Predict& command, const Lo
       EvaluationCapacity(*workspace, Model::Purpose::kPrediction, command.model().slices());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<CompiledModel> compiled,
                         CompiledModel::Create(*workspace, Model::Purpose::kPrediction, capacity));
-  ABSL_RETURN_IF_ERROR(workspace->Load(command.model().state()));
+  ABSL_RETURN_IF_ERROR(workspace->Load(weights));
 
   std::optional<MaskPainter> painter;
   if (!command.photo_sizes().empty())

@@ -12,14 +12,13 @@
 #include <vector>
 
 #include "executor/collective/all_gather.h"
+#include "executor/training/moments.h"
 #include "executor/training/scorer.h"
 #include "executor/training/step_trace.h"
 #include "executor/training/train_step.h"
 
 namespace podring {
 namespace {
-
-constexpr std::string_view kLacksMemory = "podring/lacks-memory";
 
 // Constants and buffers may be infinite by design, as a mask is.
 bool ParametersAreFinite(const Model& model, std::span<const float> state) {
@@ -37,7 +36,7 @@ absl::StatusOr<std::optional<Scorer>> ValidationScorer(Workspace& workspace,
   if (workspace.data().validation->size() == 0) {
     if (!MonitoredBy(selection)) return std::nullopt;
     return absl::InvalidArgumentError(
-        "--keep-best and --patience need --validation-split or --validation-data; add one");
+        "--monitor needs --validation-split or --validation-data; add one");
   }
   return Scorer::Create(workspace, workspace.training().replicas(), metrics,
                         MonitoredBy(selection));
@@ -64,7 +63,8 @@ class ModelTrainer final : public Trainer {
     ABSL_ASSIGN_OR_RETURN(workspace_,
                           Workspace::Create(command.graph(), command.training(), data, resources));
     ABSL_ASSIGN_OR_RETURN(scorer_, ValidationScorer(*workspace_, command.metrics()));
-    ABSL_ASSIGN_OR_RETURN(train_step_, TrainStep::Create(*workspace_));
+    ABSL_ASSIGN_OR_RETURN(const OptimizerState earlier, OptimizerStateIn(command));
+    ABSL_ASSIGN_OR_RETURN(train_step_, TrainStep::Create(*workspace_, earlier.Steps()));
     traced_ = {.begin = command.trace_begin(), .end = command.trace_end()};
     Optimizer& optimizer = train_step_->optimizer();
     // What follows the parameters is fixed.
@@ -86,12 +86,14 @@ class ModelTrainer final : public Trainer {
            replicas * train_step_->bytes_per_replica();
   }
 
-  absl::Status Start(const absl::Cord& state) {
-    ABSL_RETURN_IF_ERROR(workspace_->Load(state));
+  absl::Status Start(const proto::Fit& command) {
+    ABSL_RETURN_IF_ERROR(
+        workspace_->Load(command.state().Subcord(0, workspace_->state().size_bytes())));
     workspace_->arena().Touch();
     train_step_->optimizer().Reset();
     tables().Seek(0, /*has_stamps=*/false);
-    return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const OptimizerState earlier, OptimizerStateIn(command));
+    return LoadMoments(earlier, workspace_->model(), train_step_->optimizer());
   }
 
   const EpochPlan& epoch_plan() const override { return train_step_->epoch_plan(); }
@@ -103,6 +105,10 @@ class ModelTrainer final : public Trainer {
                           workspace_->training().replicas()));
   }
   FloatArrays arrays() override { return arrays_; }
+  RateChanges& rates() override { return train_step_->optimizer().rates(); }
+  std::vector<double> RateFactorsAt(int64_t step) const override {
+    return train_step_->optimizer().FactorsAt(step);
+  }
 
   absl::Status Adopt(const Checkpoint& checkpoint, const proto::JobIdentity& job) override {
     const bool stamped = !tables().stamps().empty();
@@ -161,9 +167,14 @@ class ModelTrainer final : public Trainer {
           absl::StrCat("the weights became NaN or infinite by step ", steps, "; try a lower --lr"));
     }
     proto::Fitted fitted;
-    ABSL_ASSIGN_OR_RETURN(const absl::Cord state, FinalState(kept ? best_ : std::span<float>()));
+    ABSL_ASSIGN_OR_RETURN(absl::Cord state, FinalState(kept ? best_ : std::span<float>()));
+    // The best weights may have outlived a divergence, which the moments have not.
+    if (WeightsAreFinite()) {
+      ABSL_ASSIGN_OR_RETURN(const OptimizerState moments,
+                            CopyMoments(workspace_->model(), train_step_->optimizer(), steps));
+      state.Append(moments.SerializeTensors());
+    }
     fitted.set_state(state);
-    fitted.set_state_steps(steps);
     fitted.mutable_normalizations()->Assign(workspace_->normalizations().begin(),
                                             workspace_->normalizations().end());
     return fitted;
@@ -171,6 +182,11 @@ class ModelTrainer final : public Trainer {
 
  private:
   TableOptimizer& tables() const { return train_step_->optimizer().tables(); }
+
+  absl::StatusOr<OptimizerState> OptimizerStateIn(const proto::Fit& command) const {
+    return OptimizerState::Parse(
+        command.state().Subcord(workspace_->state().size_bytes(), command.state().size()));
+  }
 
   void CopyCurrent(Range range, float* into) const {
     std::copy_n(workspace_->state().begin() + range.begin, range.size(), into);
@@ -234,11 +250,9 @@ absl::Status MemoryRefusal(const ModelTrainer& trainer, const proto::Fit& comman
   const std::string_view raise =
       room > 0 ? "raise --executor-memory or --num-executors" : "raise --executor-memory";
   const int64_t batch = BatchThatFits(command, data, resources, hosted);
-  absl::Status refusal = absl::InvalidArgumentError(
+  return MemoryShortage(
       batch > 0 ? absl::StrCat(cause, "; --batch-size ", batch, " would fit, or else ", raise)
                 : absl::StrCat(cause, "; no --batch-size would fit, so ", raise));
-  refusal.SetPayload(kLacksMemory, absl::Cord());
-  return refusal;
 }
 
 }  // namespace
@@ -251,10 +265,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> NewModelTrainer(const proto::Fit& comma
   if (trainer->BytesToHost(hosted) > resources.memory_bytes) {
     return MemoryRefusal(*trainer, command, data, resources, hosted);
   }
-  ABSL_RETURN_IF_ERROR(trainer->Start(command.state()));
+  ABSL_RETURN_IF_ERROR(trainer->Start(command));
   return trainer;
 }
-
-bool LacksMemory(const absl::Status& status) { return status.GetPayload(kLacksMemory).has_value(); }
 
 }  // namespace podring

@@ -11,14 +11,11 @@
 namespace podring {
 
 // Trains the command's model on the engine. `data` and the workers must outlive it.
-// If the memory does not hold `hosted` replicas, INVALID_ARGUMENT names a batch size that would
+// If the memory does not hold `hosted` replicas, a MemoryShortage names a batch size that would
 // fit.
 absl::StatusOr<std::unique_ptr<Trainer>> NewModelTrainer(const proto::Fit& command,
                                                          const LoadedData& data,
                                                          const Resources& resources,
                                                          int hosted = 1);
-
-// Whether that is why NewModelTrainer failed.
-bool LacksMemory(const absl::Status& status);
 
 }  // namespace podring

@@ -26,7 +26,8 @@ constexpr uint64_t kTileKeys = uint64_t{1} << 40;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspace) {
+absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(
+    Workspace& workspace, const Optimizer::EarlierSteps& earlier_steps) {
   const proto::TrainingSpec& training = workspace.training();
   const EpochPlan epoch_plan(training, workspace.data().train->size());
   const auto capacity = static_cast<int>(epoch_plan.Batch(0).Part(0, training.replicas()).size());
@@ -39,16 +40,18 @@ absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(Workspace& workspac
     return absl::InvalidArgumentError(
         "a step would touch more than 8 GiB of embeddings; lower --batch-size");
   }
-  return std::unique_ptr<TrainStep>(
-      new TrainStep(workspace, epoch_plan, std::move(compiled), tile, tile < capacity));
+  return std::unique_ptr<TrainStep>(new TrainStep(workspace, epoch_plan, std::move(compiled), tile,
+                                                  tile < capacity, earlier_steps));
 }
 
 TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
-                     std::unique_ptr<CompiledModel> compiled, int tile, bool tiled)
+                     std::unique_ptr<CompiledModel> compiled, int tile, bool tiled,
+                     const Optimizer::EarlierSteps& earlier_steps)
     : workspace_(workspace),
       epoch_plan_(epoch_plan),
       compiled_(std::move(compiled)),
       totals_(compiled_->totals_plan()),
+      earlier_steps_(workspace.training().origin().steps()),
       dropout_(workspace.training().seed(), RandomUse::kDropout),
       augmentation_(workspace.training().seed(), RandomUse::kAugmentation),
       contribution_floats_(kUpdateOffset + DenseEnd(workspace.model(), workspace.training())),
@@ -56,7 +59,7 @@ TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
       tile_update_(workspace.arena().Allocate(tiled ? contribution_floats_ - kUpdateOffset : 0)),
       optimizer_(workspace.training(), workspace.model(), epoch_plan.steps_per_epoch(),
                  workspace.resources().isa, workspace.state().data(), workspace.arena(),
-                 workspace.resources().workers),
+                 workspace.resources().workers, earlier_steps),
       row_sum_(compiled_->plan().rows(), workspace.training().replicas(), workspace.arena()) {
   for (const std::span<float> moment : optimizer_.moments())
     updated_arrays_.push_back(moment.data());
@@ -161,11 +164,11 @@ Pass TrainStep::PassOf(int64_t step, int replica) {
           .loss_scale = 1 / static_cast<float>(batch),
           .whole_batch = batch,
           .totals = totals_.values(),
-          .dropout = dropout_.Child(step).Child(replica)};
+          .dropout = dropout_.Child(earlier_steps_ + step).Child(replica)};
 }
 
 RandomKey TrainStep::AugmentationOf(int64_t step, int replica) const {
-  return augmentation_.Child(step).Child(replica);
+  return augmentation_.Child(earlier_steps_ + step).Child(replica);
 }
 
 // A measuring pass has the same draws as the real one, so it sees the same masks.

@@ -22,7 +22,8 @@ namespace podring {
 class TrainStep {
  public:
   // `workspace` must outlive it.
-  static absl::StatusOr<std::unique_ptr<TrainStep>> Create(Workspace& workspace);
+  static absl::StatusOr<std::unique_ptr<TrainStep>> Create(
+      Workspace& workspace, const Optimizer::EarlierSteps& earlier_steps = {});
 
   const EpochPlan& epoch_plan() const { return epoch_plan_; }
   CompiledModel& compiled() { return *compiled_; }
@@ -53,7 +54,8 @@ class TrainStep {
   };
 
   TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
-            std::unique_ptr<CompiledModel> compiled, int tile, bool tiled);
+            std::unique_ptr<CompiledModel> compiled, int tile, bool tiled,
+            const Optimizer::EarlierSteps& earlier_steps);
 
   // In the first contribution.
   Range RowsOf(int replica) const;
@@ -74,6 +76,7 @@ class TrainStep {
   EpochPlan epoch_plan_;
   std::unique_ptr<CompiledModel> compiled_;
   BatchTotals totals_;
+  int64_t earlier_steps_;  // The draws go on from those of earlier jobs.
   RandomKey dropout_;
   RandomKey augmentation_;
   int64_t contribution_floats_;

@@ -11,6 +11,19 @@
 #include "data/transforms/normalization.h"
 
 namespace podring {
+namespace {
+
+constexpr std::string_view kLacksMemory = "podring/lacks-memory";
+
+}  // namespace
+
+absl::Status MemoryShortage(std::string_view message) {
+  absl::Status refusal = absl::InvalidArgumentError(message);
+  refusal.SetPayload(kLacksMemory, absl::Cord());
+  return refusal;
+}
+
+bool LacksMemory(const absl::Status& status) { return status.GetPayload(kLacksMemory).has_value(); }
 
 absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const proto::Graph& graph,
                                                              const proto::TrainingSpec& training,
@@ -88,7 +101,7 @@ Batcher Workspace::LabelBatcher(int label, const TensorType& wanted) const {
 
 absl::Status Workspace::Load(const absl::Cord& state, int64_t more_bytes) {
   if (spare_bytes() < more_bytes) {
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return MemoryShortage(absl::StrFormat(
         "the model needs %d MiB on an executor that has %d MiB left after the data; lower "
         "--batch-size or raise --executor-memory",
         CeilDiv(arena_.allocated_bytes() + more_bytes, 1 << 20), resources_.memory_bytes >> 20));

@@ -23,6 +23,10 @@ struct Resources {
   int64_t memory_bytes = 0;  // Left after the dataset.
 };
 
+// An INVALID_ARGUMENT that holding less data might avoid, and the test for one.
+absl::Status MemoryShortage(std::string_view message);
+bool LacksMemory(const absl::Status& status);
+
 // What the compiled models of one command share: a model's state, its data and the executor's
 // memory.
 class Workspace {

@@ -18,7 +18,7 @@ from k8s.image.root import PREFIX, ImageError, Layers, add_libraries, copy
 SUFFIX = "-python"  # `podring submit` finds the image by it.
 PACKAGE = Path(__file__).resolve().parents[2] / "python/podring"
 # With all that they require. pip is for images that are built on this one.
-DISTRIBUTIONS = ("numpy", "pip", "safetensors", "torch", "torchvision")
+DISTRIBUTIONS = ("numpy", "pip", "protobuf", "safetensors", "torch", "torchvision", "tqdm")
 # A DataLoader's workers share tensors through it.
 PROGRAMS = ("bin/torch_shm_manager",)
 UNUSED = ("_test*", "_tkinter*", "config-3*", "ensurepip", "idlelib", "test", "tkinter", "turtle*")

@@ -27,8 +27,9 @@ struct OutputFile {
 };
 
 // The summary is last, so that whoever waits for it finds the rest.
-constexpr std::array<OutputFile, 7> kFiles = {{
+constexpr std::array<OutputFile, 8> kFiles = {{
     {.name = kWeightsFile, .contents = &OutputFiles::model},
+    {.name = kOptimizerFile, .contents = &OutputFiles::optimizer},
     {.name = kGraphFile, .contents = &OutputFiles::graph},
     {.name = "metrics.jsonl", .contents = &OutputFiles::metrics},
     {.name = "report.html", .contents = &OutputFiles::page},

@@ -15,11 +15,13 @@ namespace podring {
 
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kGraphFile = "model.podring";
+inline constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 // The subfolder for a job's checkpoints, and for its files if it fails.
 inline constexpr std::string_view kUnfinishedFolder = "unfinished";
 
 struct OutputFiles {
-  absl::Cord model;  // Empty, like `graph`, if a failed job has none.
+  absl::Cord model;  // Empty, like `optimizer` and `graph`, if a failed job has none.
+  absl::Cord optimizer;
   absl::Cord metrics;
   absl::Cord summary;
   absl::Cord graph;

@@ -36,6 +36,22 @@ proto::OptimizerSpec SettingsOf(const proto::OptimizerSpec& optimizer,
   return settings;
 }
 
+std::vector<double> GivenRates(const proto::OptimizerSpec& optimizer) {
+  std::vector<double> rates = {optimizer.learning_rate()};
+  for (const proto::ParameterGroup& group : optimizer.groups()) {
+    rates.push_back(group.settings().has_learning_rate() ? group.settings().learning_rate()
+                                                         : optimizer.learning_rate());
+  }
+  return rates;
+}
+
+std::vector<double> FirstRates(const proto::TrainingSpec& training) {
+  const auto& changed = training.origin().rates();
+  return changed.size() == training.optimizer().groups_size() + 1
+             ? std::vector(changed.begin(), changed.end())
+             : GivenRates(training.optimizer());
+}
+
 proto::OptimizerSpec::Kind KindFor(const proto::OptimizerSpec& optimizer,
                                    const proto::Variable& variable) {
   const int group = GroupOf(optimizer, variable);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "proto/graph.pb.h"
 #include "proto/job.pb.h"
@@ -23,6 +24,11 @@ int GroupOf(const proto::OptimizerSpec& optimizer, const proto::Variable& variab
 // The group's own, over those of the optimizer if that is of its kind.
 proto::OptimizerSpec SettingsOf(const proto::OptimizerSpec& optimizer,
                                 const proto::ParameterGroup& group);
+
+// The learning rates that it is given, in the order of a RateChange.
+std::vector<double> GivenRates(const proto::OptimizerSpec& optimizer);
+// Those that a job starts with.
+std::vector<double> FirstRates(const proto::TrainingSpec& training);
 
 // The kind of optimizer that updates the variable.
 proto::OptimizerSpec::Kind KindFor(const proto::OptimizerSpec& optimizer,

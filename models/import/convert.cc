@@ -148,6 +148,7 @@ class Conversion {
     ABSL_RETURN_IF_ERROR(CheckTrace(trace_));
     *saved_.mutable_recipe() = trace_.recipe();
     *saved_.mutable_warnings() = trace_.warnings();
+    saved_.set_keras_config(trace_.keras_config());
     ABSL_RETURN_IF_ERROR(PrepareFunctions());
     for (auto* given : {trace_.mutable_inputs(), trace_.mutable_labels()}) {
       for (proto::Value& input : *given) input.set_dtype(std::string(FedDtype(input)));

@@ -133,7 +133,8 @@ Scoring ScoringOf(const LossSpec& loss, const proto::Graph& graph, int classes) 
     if (loss.has_ignore_index()) scoring.ignored = loss.ignore_index();
     return scoring;
   }
-  const Link link = loss.kind() == LossSpec::CROSS_ENTROPY     ? Link::kSoftmax
+  const Link link = loss.predicts_probabilities()              ? Link::kIdentity
+                    : loss.kind() == LossSpec::CROSS_ENTROPY   ? Link::kSoftmax
                     : loss.kind() == LossSpec::NLL             ? Link::kExp
                     : loss.kind() == LossSpec::BCE_WITH_LOGITS ? Link::kSigmoid
                                                                : Link::kIdentity;
@@ -157,7 +158,8 @@ Scoring ByLabelColumn(Scoring scoring, const proto::Schema& schema) {
 }
 
 std::optional<MetricKind> MonitoredBy(const proto::Selection& selection) {
-  if (!selection.keep_best() && selection.patience() == 0) return std::nullopt;
+  if (!selection.keep_best() && selection.patience() == 0 && !selection.schedules())
+    return std::nullopt;
   return selection.monitor();
 }
 

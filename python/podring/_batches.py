@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from podring._errors import PodringError
+from podring._errors import InputError
 from podring._lists import Lists, with_arrays
 from podring._tracing import Parameters
 from podring._tracing.catalog import FEATURES
@@ -55,9 +55,9 @@ class Splitter:
         shapes = [list(part.shape) for part in found.fields.values()]
         if not inputs or [] in shapes or len({shape[0] for shape in shapes}) > 1:
             listed = " and ".join(map(str, shapes))
-            raise PodringError(f"a batch has the shapes {listed}; each must start with its samples")
+            raise InputError(f"a batch has the shapes {listed}; each must start with its samples")
         if shared := found.inputs.keys() & found.labels.keys():
-            raise PodringError(f"{min(shared)!r} names an input and a label; rename one")
+            raise InputError(f"{min(shared)!r} names an input and a label; rename one")
         return found
 
     def _with_arrays(self, batch: object) -> object:
@@ -105,7 +105,7 @@ class Splitter:
             return parts
         count = min(parts - 1, max(most, 1))
         if count > least and self.loss is not None and loss_arity(self.loss) not in (2, None):
-            raise PodringError(
+            raise InputError(
                 f"a batch has {parts} parts, and which of them are labels is unclear; give each "
                 "batch as ([inputs], [labels])"
             )
@@ -125,11 +125,11 @@ def _named(parts: Any, lone: str, name_positions: Any) -> dict[str, Any]:
         named = {lone: parts}
     if not all(map(_is_array, named.values())):
         if texts := [name for name, part in named.items() if _is_text(part)]:
-            raise PodringError(
+            raise InputError(
                 f"{texts[0]!r} holds text; tokenize an input, and number a label or pass a table"
             )
         found = ", ".join(type(part).__name__ for part in list(named.values())[:4])
-        raise PodringError(
+        raise InputError(
             "data must be a URI, a DataLoader or its creator, or arrays, and each input and label "
             f"of a batch an array or a tensor, not ({found})"
         )
@@ -146,6 +146,6 @@ def _as_tensor(array: Any) -> Tensor:
     if isinstance(array, Tensor):
         return array.detach().cpu()
     if array.dtype.kind not in "biuf":
-        raise PodringError(f"the data has values of type {array.dtype}; turn them into numbers")
+        raise InputError(f"the data has values of type {array.dtype}; turn them into numbers")
     # torch takes neither negative strides, nor foreign byte orders, nor read-only arrays.
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from podring._errors import PodringError
+from podring._errors import InputError
 from podring._preprocessing import Normalization
 
 FORMAT_VERSION = 2
 VERSION_KEY = "podring_format_version"
 NORMALIZATION_KEY = "podring_normalization"
+TRAINING_KEYS = ("optimizers", "schedulers", "epoch", "steps", "seed", "plateau")
 # Beside a pickled module, so that loading it runs none of the file's code.
 STATE_MEMBER = "archive/podring_state.pt"
 
@@ -24,20 +25,19 @@ STATE_MEMBER = "archive/podring_state.pt"
 @dataclass(frozen=True)
 class Checkpoint:
     weights: dict[str, Any]
-    epochs: int = 0
     normalization: Normalization | None = None  # If training resolved it.
-    steps: int = 0
-    class_order: str | None = None  # For --class-order, if it was trained on a URI.
+    class_order: str | None = None  # If it was trained on a URI.
     schema: dict[str, Any] | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # As Optimizing.state_dict gives it.
+    moments: dict[str, Any] = field(default_factory=dict)  # An output folder's, in place of those.
 
 
 def state_of(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         VERSION_KEY: FORMAT_VERSION,
         "models": [checkpoint.weights],
-        "epoch": checkpoint.epochs,
+        **checkpoint.training,
         "normalization": checkpoint.normalization,
-        "steps": checkpoint.steps,
         "class_order": checkpoint.class_order,
         "schema": checkpoint.schema,
     }
@@ -77,32 +77,31 @@ def read_checkpoint(path: Path) -> Checkpoint:
         is_safetensors = path.suffix == ".safetensors" and not _is_zip(path)
         contents = _load_safetensors(path) if is_safetensors else _load_weights_only(path)
     except OSError as error:
-        raise PodringError(f"cannot read {path}: {error.strerror}") from error
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:
-        raise PodringError(f"{path} is damaged, or holds more than weights") from error
+        raise InputError(f"{path} is damaged, or holds more than weights") from error
     if not isinstance(contents, dict):
-        raise PodringError(f"{path} holds no state_dict")
+        raise InputError(f"{path} holds no state_dict")
     check_version(
         path, contents.pop(VERSION_KEY, 1), newest=1 if is_safetensors else FORMAT_VERSION
     )
     if not isinstance(contents.get("models"), list):
         return Checkpoint(contents)
     if len(contents["models"]) != 1:
-        raise PodringError(f"{path} holds {len(contents['models'])} models, not one")
+        raise InputError(f"{path} holds {len(contents['models'])} models, not one")
     contents = _from_version_1(contents) if contents.get("normalize") else contents
     return Checkpoint(
         contents["models"][0],
-        contents.get("epoch", 0),
         contents.get("normalization"),
-        contents.get("steps", 0),
         contents.get("class_order"),
         contents.get("schema"),
+        {key: contents[key] for key in TRAINING_KEYS if key in contents},
     )
 
 
 def check_version(path: Path, version: object, newest: int) -> None:
     if str(version) not in map(str, range(1, newest + 1)):
-        raise PodringError(f"{path} was saved by a newer podring; upgrade this one")
+        raise InputError(f"{path} was saved by a newer podring; upgrade this one")
 
 
 def _from_version_1(contents: dict[str, Any]) -> dict[str, Any]:

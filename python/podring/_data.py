@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,10 +19,12 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     SequentialSampler,
+    TensorDataset,
+    default_collate,
 )
 
 from podring._batches import Batch, Splitter
-from podring._errors import PodringError, warn
+from podring._errors import InputError, warn
 from podring._lists import Collator
 from podring._tracing.catalog import FEATURES
 
@@ -72,7 +74,7 @@ class Stored:
 
     @property
     def shape(self) -> str | None:
-        """For --shape, which would reorder the values of what looks like HxWxC."""
+        """For the option `shape`, which would reorder the values of what looks like HxWxC."""
         dims, *others = (sample.shape for sample in self.inputs.values())
         looks_interleaved = len(dims) == 3 and dims[0] > 1 and dims[2] <= MOST_COLOURS
         flat = not 1 <= len(dims) <= 3 or looks_interleaved
@@ -80,7 +82,7 @@ class Stored:
 
     @property
     def label_column(self) -> str | None:
-        """For --label-column. None if the files' names tell."""
+        """For `label_column`. None if the files' names tell."""
         if list(self.inputs) == [FEATURES] and self.labels.keys() <= {"y"}:
             return None
         return ",".join(map(self.column_of, self.labels)) or "none"
@@ -94,7 +96,7 @@ class Stored:
 
     def file_of(self, name: str) -> Path:
         if not FILE_NAME.fullmatch(name):
-            raise PodringError(f"a batch has the key {name!r}; use letters, digits and underscores")
+            raise InputError(f"a batch has the key {name!r}; use letters, digits and underscores")
         return self.folder / f"{self.column_of(name)}.npy"
 
     def blocks_of(self, name: str) -> Iterator[tuple[Tensor, Tensor | None]]:
@@ -111,8 +113,28 @@ class Stored:
         return torch.from_numpy(np.load(self.file_of(next(iter(self.labels)))))
 
 
+def contents_of(data: object) -> object:
+    """All that decides what `store` makes of arrays. None if it has to read the data to tell."""
+    if type(data) is TensorDataset:
+        return "dataset", data.tensors
+    if isinstance(data, DataLoader):
+        if not _reads_plain_tensors(data):
+            return None
+        return contents_of(data.dataset), data.batch_size, data.drop_last
+    if isinstance(data, Mapping | list | tuple):
+        parts = data.values() if isinstance(data, Mapping) else data
+        return data if all(contents_of(part) is not None for part in parts) else None
+    return data if isinstance(data, np.ndarray | Tensor) else None
+
+
 def store(data: object, folder: Path, split: Splitter, *, training: bool = False) -> Stored:
     """If a part's length varies, its file can be read only after _padding.pad."""
+    folder.mkdir(exist_ok=True)
+    if type(data) is TensorDataset:  # Slices are a hundred times as fast as single samples.
+        return _write(_slices(split(list(data.tensors))), folder)
+    if isinstance(data, DataLoader) and training and _reads_plain_tensors(data):
+        stored = store(data.dataset, folder, split)
+        return replace(stored, batch_size=data.batch_size, drop_last=data.drop_last)
     if isinstance(data, Dataset):
         collate = Collator(expects_lists=split.expects_lists)
         loader = DataLoader(data, batch_size=SAMPLES_AT_ONCE, collate_fn=collate)
@@ -124,12 +146,24 @@ def store(data: object, folder: Path, split: Splitter, *, training: bool = False
     return _write(map(split, data) if isinstance(data, Iterator) else _slices(split(data)), folder)
 
 
+def _reads_plain_tensors(loader: DataLoader[Any]) -> bool:
+    sampler: Any = loader.sampler
+    return (
+        type(loader) is DataLoader
+        and type(loader.dataset) is TensorDataset
+        and loader.collate_fn is default_collate
+        and loader.batch_size is not None
+        and (type(sampler) is SequentialSampler or _shuffles(sampler))
+        and sampler.data_source is loader.dataset
+    )
+
+
 def _store_for_training(loader: DataLoader[Any], folder: Path, split: Splitter) -> Stored:
     batching = loader.batch_sampler
     if batching is None:  # The dataset gives whole batches.
         return store(iter(loader), folder, split)
     if type(batching) is not BatchSampler:
-        raise PodringError(
+        raise InputError(
             f"podring forms its own batches, so it cannot honour {type(batching).__name__}; give "
             "the loader a batch_size, or pass iter(loader) to train on the samples of one pass"
         )
@@ -244,7 +278,7 @@ def _write(batches: Iterable[Batch], folder: Path) -> Stored:
             for name, y in labels.items():
                 files[name].append(y)
     if stored is None:
-        raise PodringError("the data has no samples")
+        raise InputError("the data has no samples")
     return replace(stored, samples=samples, whole=whole and bool(beyond_one))
 
 
@@ -262,7 +296,7 @@ def _as_label(batch: Tensor) -> Tensor:
 def _check_like(batch: dict[str, Tensor], first: dict[str, Tensor], what: str) -> None:
     if batch.keys() != first.keys():
         name = what if not (batch and first) else repr(min(batch.keys() ^ first.keys()))
-        raise PodringError(f"only some batches have {name}; give them to all")
+        raise InputError(f"only some batches have {name}; give them to all")
     for name, part in batch.items():
         # A sample's first size may differ, as a sequence's length does.
         sample = first[name]
@@ -271,7 +305,7 @@ def _check_like(batch: dict[str, Tensor], first: dict[str, Tensor], what: str) -
             sample.shape[1:],
             sample.dtype,
         ):
-            raise PodringError(
+            raise InputError(
                 f"the {what if len(batch) == 1 else f'values of {name!r}'} are {first[name].dtype} "
                 f"{list(first[name].shape)} at first, and then {part.dtype} "
                 f"{list(part.shape[1:])}; resize or pad all to one shape and type"

@@ -10,6 +10,26 @@ class PodringError(Exception):
     """A refusal or a failed job. Its one line gives the cause and the fix."""
 
 
+class InputError(PodringError, ValueError):
+    """An argument, the model or the data is at fault."""
+
+
+class MissingFileError(PodringError, FileNotFoundError):
+    pass
+
+
+class ExistingFileError(PodringError, FileExistsError):
+    pass
+
+
+class AccessError(PodringError, PermissionError):
+    pass
+
+
+class DivergenceError(PodringError, FloatingPointError):
+    """The loss or the weights have become NaN or infinite."""
+
+
 class PodringWarning(UserWarning):
     """The work goes on, but not quite as it was asked for."""
 
@@ -26,5 +46,5 @@ def local_path(name: str, path: str | os.PathLike[str]) -> Path:
     """The path that the argument `name` gives, which must not be on a server."""
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
-        raise PodringError(f"{name} must be a path on this machine or on a volume, not a URI")
+        raise InputError(f"{name} must be a path on this machine or on a volume, not a URI")
     return Path(text).absolute()

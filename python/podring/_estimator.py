@@ -1,26 +1,26 @@
-"""Trains, evaluates and runs a torch.nn.Module through podring's commands."""
+"""Trains, evaluates and runs a torch.nn.Module in the context's live session."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import json
 import math
 import os
-import re
+import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from pickle import PicklingError
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import torch
+from google.protobuf import json_format
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from podring import _output, _tracing
+from podring import _output, _spark, _tracing
 from podring._checkpoint import (
     Checkpoint,
     holds_other_contents,
@@ -28,19 +28,22 @@ from podring._checkpoint import (
     state_of,
     write_state,
 )
-from podring._context import current_context
+from podring._context import Context, current_context, in_drivers_pod
 from podring._data import Stored
-from podring._errors import PodringError, local_path, warn
-from podring._glance import inspect_uri
-from podring._job import Job
-from podring._launch import Launch
-from podring._options import DataOptions, FitOptions, checked
-from podring._output import Figures
+from podring._errors import ExistingFileError, InputError, PodringError, local_path, warn
+from podring._graphs import TensorFile, Tracer
+from podring._optimizing import Optimizing
+from podring._options import DataOptions, FitOptions, checked, fill, listed
 from podring._preprocessing import Normalizing, by_input
-from podring._sources import Source, Sources, is_uri_or_table
-from podring._tables import Table, listed, read_predictions
-from podring._tracing.optimizer import optimizers_in
+from podring._protocol import Json, Message, as_json
+from podring._sources import Call, Source, Sources, anchored, is_uri_or_table
+from podring._tables import Table, is_spark, read_predictions
+from podring._training import Figures, Training, defined, state_files
+from podring.callbacks import Callback
 from podring.metrics import Accuracy, counted_as, measure
+
+if TYPE_CHECKING:
+    from podring._keras import KerasEstimator
 
 AnyMetric = Callable[[Tensor, Tensor], Any] | str
 Predictions = NDArray[np.float32] | list[NDArray[np.float32]] | dict[str, NDArray[np.float32]]
@@ -51,30 +54,36 @@ DEFAULT_BATCH_SIZE = 32
 
 
 class Estimator:
-    """Holds the user's own module. Each call traces it as it then is, and starts executors.
+    """Holds the user's own module, optimizer and scheduler, and updates all three in place.
 
-    Data is a URI, a table of pandas or Arrow, arrays as (*inputs, label) or by name, a Dataset, a
-    DataLoader, or a function of (config, batch_size) that returns one of the last three. Each call
-    runs such a function, and stores one pass of it: for random transforms, use fit's `crop`, `flip`
-    and `erase`.
+    Data is a URI, a table of pandas, Arrow or Spark, arrays as (*inputs, label) or by name, a
+    Dataset, a DataLoader, or a function of (config, batch_size) that returns one of the last three.
+    Each call runs such a function, and stores one pass of it: for random transforms, use fit's
+    `crop`, `flip` and `erase`.
     """
 
-    _model: nn.Module
-    _optimizer: Any  # One, several or None.
-    _scheduler: Any
-    _scheduler_step_freq: str | None
-    _loss: Any
-    _metrics: list[AnyMetric]
-    _sources: Sources
-    _model_dir: Path | None
-    _overwrite: bool
-    _workers_per_node: int
+    _optimizing: Optimizing
+    _sources: Sources  # With the model and the loss.
 
     def __init__(self) -> None:
-        """Use from_torch."""
-        self._epochs = 0
-        self._steps = 0
+        """Use from_torch or from_keras."""
+        self._metrics: list[AnyMetric] = []
+        self._model_dir: Path | None = None
+        self._overwrite = False
+        self._workers_per_node = 1
         self._own_output: dict[str, int] = {}  # Of the folder that it last wrote or loaded.
+        self._schema: tuple[object, Message] = (None, None)  # The last one, also as a message.
+        self._weights = TensorFile()
+        self._moments = TensorFile()
+        for file in (self._weights, self._moments):
+            weakref.finalize(self, file.remove).atexit = False
+
+    @staticmethod
+    def from_keras(model: Any, **options: Any) -> KerasEstimator:
+        """Takes a compiled Keras 3 model, or its creator. KerasEstimator.create has the options."""
+        from podring._keras import KerasEstimator
+
+        return KerasEstimator.create(model, **options)
 
     @classmethod
     def from_torch(
@@ -107,32 +116,28 @@ class Estimator:
         """
         checked(orca_options, ())
         if scheduler_step_freq not in (None, "batch", "epoch"):
-            raise PodringError(
+            raise InputError(
                 f"scheduler_step_freq must be 'batch' or 'epoch', not {scheduler_step_freq!r}"
             )
         if scheduler_creator and optimizer is None:
-            raise PodringError("scheduler_creator needs an optimizer; give one")
+            raise InputError("scheduler_creator needs an optimizer; give one")
         self = cls()
         config = {} if config is None else config
-        self._model = _made("model", nn.Module, model, config)
-        self._optimizer = (
-            None
-            if optimizer is None
-            else _made("optimizer", torch.optim.Optimizer, optimizer, self._model, config)
-        )
-        self._scheduler = scheduler_creator(self._optimizer, config) if scheduler_creator else None
-        self._scheduler_step_freq = scheduler_step_freq
-        self._loss = _made_loss(loss, config)
-        self._sources = Sources(self._model, self._loss, config)
+        module = _made("model", nn.Module, model, config)
+        if type(module).__module__.startswith("keras.") or hasattr(module, "compiled"):
+            raise InputError("this is a Keras model; pass it to from_keras")
+        if optimizer is not None:
+            optimizer = _made("optimizer", torch.optim.Optimizer, optimizer, module, config)
+        scheduler = scheduler_creator(optimizer, config) if scheduler_creator else None
+        self._optimizing = Optimizing(module, optimizer, scheduler, scheduler_step_freq)
+        self._sources = Sources(module, _made_loss(loss, config), config)
         self._metrics = (
             [metrics] if callable(metrics) or isinstance(metrics, str) else list(metrics or ())
         )
         for metric in self._metrics:
             if isinstance(metric, type) or not (callable(metric) or isinstance(metric, str)):
-                raise PodringError(f"{metric!r} is no metric; give one such as Accuracy()")
-        self._overwrite = overwrite
-        self._model_dir = None if model_dir is None else local_path("model_dir", model_dir)
-        self._workers_per_node = workers_per_node
+                raise InputError(f"{metric!r} is no metric; give one such as Accuracy()")
+        self._place(model_dir, overwrite, workers_per_node)
         return self
 
     def fit(
@@ -142,121 +147,42 @@ class Estimator:
         batch_size: int | None = None,
         *,
         validation_data: object = None,
+        callbacks: Sequence[object] | None = None,
         **options: Unpack[FitOptions],
     ) -> list[Figures]:
-        """Trains the module in place, and returns each epoch's figures.
+        """Goes on training the module, and returns each epoch's figures.
 
         The batch size is global: by default a DataLoader's own, or else 32. Training ends after
-        `epochs` or `max_steps`, whichever comes first.
+        `epochs` or `max_steps`, whichever comes first. If it fails or is interrupted, the module
+        and its optimizer are left at the last good step.
         """
-        return self._fit(data, epochs, batch_size, validation_data, options)
-
-    def _fit(
-        self,
-        data: object,
-        epochs: int | None,
-        batch_size: int | None,
-        validation_data: object,
-        options: Mapping[str, object],
-    ) -> list[Figures]:
-        """With None for `epochs`, it takes as many as `max_steps` needs."""
-        given = checked(options, FitOptions.__annotations__)
-        validates = validation_data is not None or "validation_split" in given
-        if validation_data is not None and is_uri_or_table(validation_data) != is_uri_or_table(
-            data
-        ):
-            raise PodringError("data and validation_data must both be URIs or tables, or neither")
-        self._warn_before_fit(validates)
-        if self._model_dir is not None:
-            _prepare_folder("model_dir", self._model_dir)
-            if not self._overwrite and _output.stamp(self._model_dir) not in ({}, self._own_output):
-                raise PodringError(
-                    f"model_dir {self._model_dir} holds another job's output; pass from_torch "
-                    "overwrite=True, load that folder to go on from it, or choose another"
-                )
-
-        launch = current_context().launch
-        with Job(launch) as job:
-            source = self._sources.open(
-                job,
-                data,
-                batch_size or DEFAULT_BATCH_SIZE,
-                given,
-                training=True,
-                validation_data=validation_data,
-            )
-            batch_size = _batching(source.stored, batch_size, given)
-            epochs, span = self._span(source, epochs, batch_size, given)
-            if epochs > 1 and source.stored is not None and source.stored.redrawn:
-                raise PodringError(
-                    f"the data is read once, so all epochs would get the first one's draws, as "
-                    f"{source.stored.redrawn}, or call fit for one epoch at a time"
-                )
-            given["freeze"] = listed(given.get("freeze", ()))
-            given["no_shuffle"] = not given.pop("shuffle", True)
-            given.setdefault("seed", self._epochs)  # So that a later fit draws anew.
-            if self._workers_per_node != 1:
-                nodes = launch.settings["num_executors"]
-                given.setdefault("replicas", nodes * self._workers_per_node)
-            model = self._trace(
-                job,
-                source,
-                optimizer=self._optimizer,
-                scheduler=self._scheduler,
-                scheduler_step_freq=self._scheduler_step_freq,
-                epochs=epochs,
-                first_epoch=self._epochs,
-                **span,
-            )
-            output = job.folder / "output"
-            given |= source.flags | {"epochs": epochs, "batch_size": batch_size}
-            with _output.keeping_unfinished(output, self._model_dir):
-                self._run_counting(
-                    job, "train", given | {"model": model, "output": output}, counts=validates
-                )
-
-            trained = _output.read_trained(output)
-            self._model.load_state_dict(trained.weights)
-            self._sources.learn(source, trained)
-            figures = _output.read_epochs(output, self._epochs)
-            self._epochs += len(figures)
-            self._steps = span.get("first_step", self._steps)
-            self._steps += sum(epoch["batch_count"] for epoch in figures)
-            if self._model_dir is not None:
-                _output.copy(output, self._model_dir)
-                self._own_output = _output.stamp(self._model_dir)
-        return figures
+        return self._fit(data, epochs, batch_size, validation_data, callbacks, options)
 
     def evaluate(
         self, data: object, batch_size: int = DEFAULT_BATCH_SIZE, **options: Unpack[DataOptions]
     ) -> Figures:
         """Returns num_samples, val_loss, and each metric under its name."""
         given = checked(options, DataOptions.__annotations__)
-        with Job(current_context().launch) as job:
-            source = self._sources.open(job, data, batch_size, given)
-            given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
-            output = {"output": job.folder / "scores.json"}
-            self._run_counting(job, "evaluate", given | output, counts=source.stored is None)
-            scores = json.loads((job.folder / "scores.json").read_text())
-            figures = {"num_samples": scores["samples"], "val_loss": scores["loss"]}
-            counted = scores["metrics"] | scores
+        with self._calling() as context:
+            source, call = self._prepare_to_apply(context, data, batch_size, given)
+            stored = source.stored
+            metrics = self._counted_metrics(context, counts=stored is None)
+            scores = context.session.call("evaluate", call | {"metrics": metrics}).scores
+            figures: Figures = {"num_samples": scores.samples, "val_loss": scores.loss}
             predictions = None
             for metric in self._metrics:
-                name = _name_of(metric)
-                if _is_counted(metric) and scores["accuracy"] is not None:
-                    figures[name] = scores["accuracy"]
-                elif isinstance(metric, str) or (
-                    source.stored is None and counted_as(metric) in counted
-                ):
-                    figures[name] = counted.get(counted_as(metric))
-                elif source.stored is None or not source.stored.labels:
+                name, counted = self._name_of(metric), counted_as(metric)
+                if _is_counted(metric) and not math.isnan(scores.accuracy):
+                    figures[name] = scores.accuracy
+                elif isinstance(metric, str) or (stored is None and counted in scores.metrics):
+                    figures[name] = defined(scores.metrics.get(counted, math.nan))
+                elif stored is None or not stored.labels:
                     warn(f"{name} is left out: it needs the targets as arrays or from a loader")
                 else:
                     if predictions is None:
-                        predictions = torch.from_numpy(next(iter(_predict(job, given).values())))
-                    figures[name] = measure(
-                        metric, predictions, source.stored.first_labels(), self._loss
-                    )
+                        predictions = torch.from_numpy(next(iter(_predict(context, call).values())))
+                    loss = self._sources.loss
+                    figures[name] = measure(metric, predictions, stored.first_labels(), loss)
         return figures
 
     def predict(
@@ -271,63 +197,64 @@ class Estimator:
         """Returns the module's output for each sample, in their order. They need no targets.
 
         Several outputs come as a list, or as a dictionary if forward names them. With `keep_cols`
-        it returns a table: those columns of the data, and then those of `podring predict`.
+        it returns a table: those columns of the data, and then those of `podring predict`. A Spark
+        DataFrame comes back with a column "prediction".
         """
         given = checked(options, DataOptions.__annotations__)
-        with Job(current_context().launch) as job:
-            kept = listed(keep_cols or ())
-            if keep_cols is not None and not (kept and is_uri_or_table(data)):
-                raise PodringError("keep_cols needs some columns of a table or a URI")
-            source = self._sources.open(
-                job, data, batch_size, given, labelled=False, keep_cols=kept
-            )
-            given = source.flags | {"model": self._trace(job, source), "batch_size": batch_size}
-            given["probabilities"] = probabilities or None
-            if kept:
-                file = job.folder / "predictions.parquet"
-                job.run("predict", output=file, keep_columns=",".join(kept), **given)
-                return read_predictions(file, data, kept)
-            outputs = _predict(job, given)
+        kept = listed(keep_cols or ())
+        if keep_cols is not None and not (kept and is_uri_or_table(data)):
+            raise InputError("keep_cols needs some columns of a table or a URI")
+        with self._calling() as context:
+            folder, rows = _spark.pinned(data, context.session) if is_spark(data) else (None, data)
+            _, call = self._prepare_to_apply(context, rows, batch_size, given, keep_cols=kept)
+            call["probabilities"] = probabilities
+            if kept and folder is None:
+                with _predicted(context, call | {"keep_columns": kept}, "parquet") as file:
+                    return read_predictions(file, data, kept)
+            outputs = _predict(context, call)
+        if folder is not None:
+            return _spark.with_predictions(data, folder, list(outputs.values()), kept)
         if len(outputs) == 1:
             return outputs.popitem()[1]
         return list(outputs.values()) if "output_0" in outputs else outputs
 
-    def get_model(self, *, raw_input: bool = False) -> nn.Module:
-        """The module itself, not a copy. With `raw_input`, inside one that normalizes for it."""
+    def get_model(self, *, raw_input: bool | None = False) -> Any:
+        """The module itself, not a copy. With `raw_input`, inside one that normalizes for it.
+
+        With None it does not warn that the module takes normalized values.
+        """
+        model = self._sources.model
         normalizations = by_input(self._sources.normalization, self._sources.schema)
-        if not normalizations:
-            return self._model
+        if not normalizations or raw_input is None:
+            return model
         if not raw_input:
             warn("the module takes normalized values; get_model(raw_input=True) takes the data's")
-            return self._model
+            return model
         if not all(each.get("divisor") for each in normalizations.values()):
             raise PodringError("the loaded file lacks the normalization's numbers; call fit first")
-        return Normalizing(self._model, normalizations)
+        return Normalizing(model, normalizations)
 
     def get_state_dict(self) -> dict[str, Any]:
-        """What `save` writes, in Orca's layout: "models" holds the module's state_dict."""
-        of = self._sources
-        weights = self._model.state_dict()
+        """What `save` writes. "models", "optimizers" and "schedulers" list their state_dicts."""
+        of, training = self._sources, self._optimizing.state_dict()
         return state_of(
-            Checkpoint(
-                weights, self._epochs, of.normalization, self._steps, of.class_order, of.schema
-            )
+            Checkpoint(of.model.state_dict(), of.normalization, of.class_order, of.schema, training)
         )
 
     def save(self, model_path: StrPath, entire: bool = False, *, overwrite: bool = False) -> str:
-        """Writes the weights and the count of epochs to a file for `load`, and returns its path.
+        """Writes all that training goes on from to a file for `load`, and returns its path.
 
         With `entire`, torch.load gives the module itself. It replaces an earlier file of `save`,
         and any other file only with `overwrite`.
         """
         path = local_path("model_path", model_path)
         if not overwrite and holds_other_contents(path):
-            raise PodringError(
+            raise ExistingFileError(
                 f"{path} exists, and save did not write it; pass overwrite=True, or another path"
             )
-        _prepare_folder("model_path", path.parent)
+        prepare_folder("model_path", path.parent)
         try:
-            write_state(self.get_state_dict(), path, self._model if entire else None)
+            write_state(self.get_state_dict(), path, self._sources.model if entire else None)
         except (AttributeError, PicklingError, RuntimeError, TypeError) as error:
             fix = "; try it without entire=True" if entire else ""
             raise PodringError(f"cannot save {path}: {_tracing.describe(error)}{fix}") from error
@@ -340,7 +267,8 @@ class Estimator:
             path = path.parent  # The folder knows the normalization.
         saved = _output.read_trained(path) if path.is_dir() else read_checkpoint(path)
         weights = dict(saved.weights)
-        own = self._model.state_dict()
+        model = self._sources.model
+        own = model.state_dict()
         if weights.keys() != own.keys():
             nn.modules.utils.consume_prefix_in_state_dict_if_present(weights, "module.")
         # Beforehand, because load_state_dict would stop halfway.
@@ -350,9 +278,9 @@ class Estimator:
             shapes = [getattr(of.get(name), "shape", None) for of in (weights, own)]
             if shapes[0] != shapes[1]:
                 there, here = ("absent" if shape is None else list(shape) for shape in shapes)
-                raise PodringError(f"{path} is of another model: {name} is {there}, not {here}")
-        self._model.load_state_dict(weights)
-        self._epochs, self._steps = saved.epochs, saved.steps
+                raise InputError(f"{path} is of another model: {name} is {there}, not {here}")
+        model.load_state_dict(weights)
+        self._optimizing.load(saved.training, saved.moments)
         self._sources.restore(saved)
         if path.is_dir() and self._model_dir and path.resolve() == self._model_dir.resolve():
             self._own_output = _output.stamp(path)
@@ -361,79 +289,229 @@ class Estimator:
     load_checkpoint = load
 
     def shutdown(self) -> None:
-        """For scripts that call it. No executor or stored data outlasts a call."""
+        """Removes its files from the session. The executors last until stop_context."""
+        self._weights.remove()
+        self._moments.remove()
 
-    def _span(
-        self, source: Source, epochs: int | None, batch_size: int, options: dict[str, Any]
-    ) -> tuple[int, dict[str, int]]:
-        """The epochs of a fit, and which steps it takes if the scheduler needs to know."""
-        per_epoch = functools.cache(lambda: _steps_per_epoch(source, batch_size, options))
-        if epochs is None:
-            epochs = math.ceil(options["max_steps"] / per_epoch())
-        span = {}
-        # Tracing reports a scheduler's fault, and the driver one that is followed too briefly.
-        with contextlib.suppress(_tracing.TraceError, PodringError):
-            if self._scheduler is not None and _tracing.steps_per_batch(
-                self._scheduler, self._scheduler_step_freq, self._epochs + epochs
-            ):
-                # Not just max_steps, so that the job can be resumed with more.
-                most = max(options.get("max_steps", 0), _tracing.DEFAULT_STEPS)
-                span = {"first_step": self._steps, "steps": most}
-                steps = epochs * per_epoch()
-                span["steps"] = min(steps, most) if "max_steps" in options else steps
-                # Files of Orca and of older releases count only epochs.
-                span["first_step"] = self._steps or self._epochs * per_epoch()
-        return epochs, span
+    def fingerprint_parts(self) -> object:
+        """A model's code may name its estimator, whose state is no part of the model."""
+        return id(self)
 
-    def _warn_before_fit(self, validates: bool) -> None:
-        stateless = self._optimizer is not None and all(
-            type(one) is torch.optim.SGD
-            and not any(group["momentum"] for group in one.param_groups)
-            for one in optimizers_in(self._optimizer)
-        )
-        if not stateless and self._epochs > 0:
-            warn(
-                "this fit goes on from the weights, but the optimizer's state (momentum and "
-                "moments) starts afresh; to keep it, train all epochs in one fit"
-            )
-        later = [_name_of(metric) for metric in self._metrics if not counted_as(metric)]
+    def _place(self, model_dir: StrPath | None, overwrite: bool, workers_per_node: int) -> None:
+        self._model_dir = None if model_dir is None else local_path("model_dir", model_dir)
+        self._overwrite = overwrite
+        self._workers_per_node = workers_per_node
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[Context]:
+        context = current_context()
+        with context.lock:
+            context.session.refuse_nested_call()
+            yield context.ready()
+
+    def _fit(
+        self,
+        data: object,
+        epochs: int | None,
+        batch_size: int | None,
+        validation_data: object,
+        callbacks: Sequence[object] | None,
+        options: Mapping[str, object],
+        check_steps: Callable[[int], None] | None = None,
+    ) -> list[Figures]:
+        """With None for `epochs`, it takes as many as `max_steps` needs."""
+        hooks = [self._as_callback(each) for each in _as_list(callbacks)]
+        given = checked(options, FitOptions.__annotations__)
+        for callback in hooks:
+            given = callback.fit_options() | given
+        validates = validation_data is not None or "validation_split" in given
+        if validation_data is not None and is_uri_or_table(validation_data) != is_uri_or_table(data):
+            raise InputError("data and validation_data must both be URIs or tables, or neither")
+        later = [self._name_of(metric) for metric in self._metrics if not counted_as(metric)]
         if validates and later:
             warn(f"fit validates by podring's own metrics; only evaluate gives {', '.join(later)}")
+        self._check_model_dir()
 
-    def _run_counting(
-        self, job: Job, command: str, options: dict[str, Any], *, counts: bool
-    ) -> None:
-        """Has the executors count the named metrics, and if `counts` all that they can."""
-        named = [metric for metric in self._metrics if isinstance(metric, str)]
-        known = [
-            counted_as(metric)
-            for metric in self._metrics
-            if counts and counted_as(metric) not in ("", "roc")
-        ]
-        try:
-            job.run(command, metrics=",".join(named + known) or None, **options)
-        except PodringError as error:
-            # They cannot read every loss, where evaluate can still go by the predictions.
-            if not known or "choose another for --metrics" not in str(error):
-                raise
-            job.run(command, metrics=",".join(named) or None, **options)
-
-    def _trace(self, job: Job, source: Source, **training: Any) -> Path:
-        path = job.folder / f"{type(self._model).__name__}.trace"
-        try:
-            with _tracing.preserved(self._model, large_weights=True):
-                _tracing.write_trace(
-                    path,
-                    self._model,
-                    source.signature,
-                    schema=source.schema,
-                    normalization=source.normalization,
-                    loss=self._loss,
-                    **training,
+        with self._calling() as context, _scratch(context) as scratch:
+            session, optimizing = context.session, self._optimizing
+            with Tracer(context.models, self._sources.model, self._sources.loss) as tracer:
+                source = self._sources.open(
+                    Call(context, tracer, training=True),
+                    data,
+                    batch_size or DEFAULT_BATCH_SIZE,
+                    given,
+                    validation_data=validation_data,
                 )
-        except _tracing.TraceError as error:
-            raise PodringError(str(error)) from error
-        return path
+                graph = tracer.graph(source.signature, optimizing.trained(), self._model_name)
+            settings = {"seed": optimizing.seed, "shuffle": True} | self._own_settings() | given
+            settings |= {"epochs": 1 if epochs is None else epochs}
+            settings["batch_size"] = _batching(source.stored, batch_size, settings)
+            if self._workers_per_node != 1:
+                settings.setdefault("replicas", session.opened.executors * self._workers_per_node)
+            if "checkpoint_dir" in settings:
+                settings["checkpoint_dir"] = anchored(context, settings["checkpoint_dir"])
+            reading = source.options | {"validation_split": settings.pop("validation_split", None)}
+            call = {
+                "model": self._model_of(context, graph, source),
+                "data": fill(session.message("session.Data", {}), reading),
+                "training": fill(session.message("session.Training", {}), settings),
+                "metrics": self._counted_metrics(context, counts=validates),
+                "provisional_checkpoints": os.fsencode(scratch),
+            }
+            recipe = self._plan(context, call, epochs, check_steps, pauses=bool(hooks))
+            if call["training"].epochs > 1 and source.stored is not None and source.stored.redrawn:
+                raise InputError(
+                    f"the data is read once, so all epochs would get the first one's draws, as "
+                    f"{source.stored.redrawn}, or call fit for one epoch at a time"
+                )
+            start = optimizing.position
+            call["earlier"] = {**vars(start), "plateau": optimizing.plateau_state()}
+            if moments := optimizing.moments():
+                call["optimizer_state"] = self._moments.path_for(moments, session)
+            if self._model_dir is not None:
+                call["output"] = os.fsencode(self._model_dir)
+
+            def take_state(state: Message) -> None:
+                optimizing.seed = call["training"].seed
+                self._take_state(state, source)
+
+            params = settings | {"epochs": call["training"].epochs}
+            training = Training(self, context, hooks, params=params, take_state=take_state)
+            try:
+                figures = training.run(call, recipe)
+            except BaseException as error:
+                self._explain_stop(error, optimizing.position.steps - start.steps, scratch)
+                raise
+            if self._model_dir is not None:
+                self._own_output = _output.stamp(self._model_dir)
+        return figures
+
+    def _plan(
+        self,
+        context: Context,
+        call: Json,
+        epochs: int | None,
+        check_steps: Callable[[int], None] | None,
+        *,
+        pauses: bool,
+    ) -> Json:
+        """Settles the call's epochs and the optimizer's part of its recipe, which it returns."""
+        training, optimizing = call["training"], self._optimizing
+        is_replaced = training.HasField("schedule")
+        per_epoch = 1
+        if epochs is None or check_steps or (not is_replaced and optimizing.decide_paces(epochs)):
+            per_epoch = context.session.call("count_steps", call).steps_per_epoch
+        if check_steps is not None:
+            check_steps(per_epoch)
+        if epochs is None:
+            training.epochs = math.ceil(training.max_steps / per_epoch)
+        steps = training.epochs * per_epoch
+        if training.HasField("max_steps"):
+            # Not just max_steps, so that the job can be resumed with more.
+            steps = min(steps, max(training.max_steps, _tracing.DEFAULT_STEPS))
+        recipe = optimizing.recipe(training.epochs, steps, per_epoch, scheduled=not is_replaced)
+        spec = recipe.get("optimizer", {})
+        # The driver drops groups that have no settings, and a callback may yet give them some.
+        for group in spec.get("groups", ()) if pauses else ():
+            group.setdefault("settings", {}).setdefault("learning_rate", spec.get("learning_rate", 0))
+        call["model"]["recipe"].MergeFrom(context.session.message("Recipe", recipe))
+        return recipe
+
+    def _prepare_to_apply(
+        self,
+        context: Context,
+        data: object,
+        batch_size: int,
+        options: dict[str, Any],
+        keep_cols: Sequence[str] | None = None,
+    ) -> tuple[Source, Json]:
+        """Returns the fields of an Apply too. It is for prediction if there are `keep_cols`."""
+        session = context.session
+        with Tracer(context.models, self._sources.model, self._sources.loss) as tracer:
+            call = Call(context, tracer, labelled=keep_cols is None)
+            source = self._sources.open(call, data, batch_size, options, keep_cols=keep_cols or ())
+            graph = tracer.graph(source.signature, self._optimizing.trained(), self._model_name)
+        size = fill(session.message("session.Training", {}), {"batch_size": batch_size}).batch_size
+        reading = fill(session.message("session.Data", {}), source.options)
+        return source, {"model": self._model_of(context, graph, source), "data": reading, "batch_size": size}
+
+    def _model_of(self, context: Context, graph: int, source: Source) -> Json:
+        """The fields of a Model, without the optimizer."""
+        session = context.session
+        schema = _tracing.schema_of(source.signature, source.schema)
+        # Vocabularies take long to convert.
+        if schema is not self._schema[0]:
+            self._schema = schema, json_format.ParseDict(schema, session.message("Schema", {}))
+        normalization = source.normalization or self._usual_normalization
+        recipe = json_format.ParseDict({"normalization": normalization}, session.message("Recipe", {}))
+        weights = self._weights.path_for(self._sources.model.state_dict(), session)
+        return {"graph": graph, "weights": weights, "recipe": recipe, "schema": self._schema[1]}
+
+    def _take_state(self, state: Message, source: Source) -> None:
+        weights, moments = state_files(state)
+        self._sources.model.load_state_dict(self._weights.take(weights))
+        self._optimizing.take_moments(self._moments.take(moments))
+        self._sources.learn(source, as_json(state.normalization), as_json(state.schema))
+
+    def _has_trained_weights(self) -> bool:
+        """Whether the model's are still those that the executors last gave it."""
+        return self._weights.holds(self._sources.model.state_dict())
+
+    def _explain_stop(self, error: BaseException, steps: int, checkpoints: Path) -> None:
+        if steps > 0 and self._has_trained_weights():
+            error.add_note(f"The model is as it was after step {steps} of this fit, and can go on.")
+        elif any(checkpoints.glob("*.checkpoint")):
+            kept = tempfile.mkdtemp(prefix="podring-unfinished-", dir=self._model_dir)
+            for file in checkpoints.glob("*.checkpoint"):
+                shutil.move(file, kept)
+            error.add_note(f"To go on, call fit as before, with checkpoint_dir={kept!r}.")
+
+    def _check_model_dir(self) -> None:
+        if self._model_dir is None:
+            return
+        prepare_folder("model_dir", self._model_dir)
+        if not self._overwrite and _output.stamp(self._model_dir) not in ({}, self._own_output):
+            raise ExistingFileError(
+                f"model_dir {self._model_dir} holds another job's output; pass overwrite=True "
+                "beside it, load that folder to go on from it, or choose another"
+            )
+
+    def _counted_metrics(self, context: Context, *, counts: bool) -> Message:
+        """The executors count the named metrics, and if `counts` all others that they can."""
+        named = [metric for metric in self._metrics if isinstance(metric, str)]
+        known = [counted_as(metric) for metric in self._metrics if counts]
+        metrics = context.session.message("session.Metrics", {})
+        kinds = metrics.DESCRIPTOR.fields_by_name["required"].enum_type.values_by_name
+        for name in named:
+            if name.upper() not in kinds:
+                raise InputError(f"{name!r} is no metric; choose among {', '.join(kinds).lower()}")
+        metrics.required.extend(kinds[name.upper()].number for name in named)
+        metrics.wanted.extend(kinds[name.upper()].number for name in known if name.upper() in kinds)
+        return metrics
+
+    # A Keras model differs in these.
+
+    _usual_normalization: Json | None = None
+
+    @property
+    def _model_name(self) -> str:
+        return f"model {type(self._sources.model).__name__}"
+
+    def _own_settings(self) -> Json:
+        return {}
+
+    def _name_of(self, metric: AnyMetric) -> str:
+        return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+
+    def _as_callback(self, given: object) -> Callback:
+        if not isinstance(given, Callback):
+            raise InputError(
+                f"podring cannot honour {type(given).__name__}; derive it from "
+                "podring.callbacks.Callback"
+            )
+        if given.every_steps is not None and not (isinstance(given.every_steps, int) and given.every_steps > 0):
+            raise InputError(f"{given.name}.every_steps must be at least 1, not {given.every_steps!r}")
+        return given
 
 
 def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:
@@ -442,13 +520,13 @@ def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:
     except KeyError as error:
         if error.args != ("vocabulary_sizes",):
             raise
-        raise PodringError(
+        raise InputError(
             "from_torch makes the model before it sees data, so give vocabulary_sizes in config; "
             "a column needs table[column].nunique() + 1 rows"
         ) from error
     several = kind is torch.optim.Optimizer and isinstance(made, list | tuple) and made
     if not all(isinstance(one, kind) for one in (made if several else [made])):
-        raise PodringError(
+        raise InputError(
             f"{name} must be one torch {kind.__name__} or its creator, not {type(made).__name__}"
         )
     return made
@@ -460,7 +538,7 @@ def _made_loss(loss: Any, config: object) -> Any:
     if isinstance(loss, type):
         return loss()
     if not callable(loss):
-        raise PodringError(f"loss must be such as nn.CrossEntropyLoss(), not {loss!r}")
+        raise InputError(f"loss must be such as nn.CrossEntropyLoss(), not {loss!r}")
     try:
         inspect.signature(loss).bind(config)
     except (TypeError, ValueError):
@@ -478,38 +556,43 @@ def _batching(stored: Stored | None, batch_size: int | None, options: dict[str, 
     return stored.batch_size if batch_size is None else batch_size
 
 
-def _steps_per_epoch(source: Source, batch_size: int, options: dict[str, Any]) -> int:
-    if source.stored is not None:
-        samples = source.stored.samples
-    else:
-        facts = inspect_uri(source.uri, source.flags)
-        samples = int(re.findall(r"^(?:samples +|(?=\d+ rows? of))(\d+)", facts, re.MULTILINE)[0])
-    samples -= math.floor(options.get("validation_split", 0) * samples + 0.5)
-    batches: float = samples / max(batch_size, 1)
-    return max(math.floor(batches) if options.get("drop_last") else math.ceil(batches), 1)
-
-
 def _is_counted(metric: AnyMetric) -> bool:
     """Whether it is the accuracy that executors always count."""
     return isinstance(metric, Accuracy) and counted_as(metric) == "accuracy"
 
 
-def _name_of(metric: AnyMetric) -> str:
-    return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+def _as_list(given: object) -> list[object]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _predict(job: Job, options: dict[str, Any]) -> dict[str, NDArray[np.float32]]:
-    job.run("predict", output=job.folder / "predictions.npy", **options)
-    rows = np.load(job.folder / "predictions.npy")
+@contextlib.contextmanager
+def _scratch(context: Context) -> Iterator[Path]:
+    folder = context.session.new_folder()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _predicted(context: Context, call: Json, suffix: str) -> Iterator[Path]:
+    with _scratch(context) as folder:
+        file = folder / f"predictions.{suffix}"
+        context.session.call("predict", call | {"output": os.fsencode(file)})
+        yield file
+
+
+def _predict(context: Context, call: Json) -> dict[str, NDArray[np.float32]]:
+    with _predicted(context, call, "npy") as file:
+        rows = np.load(file)
     return {name: rows[name].copy() for name in rows.dtype.names or ()} or {"output": rows}
 
 
-def _prepare_folder(name: str, folder: Path) -> None:
+def prepare_folder(name: str, folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise PodringError(f"{name}: cannot write in {folder}: {error.strerror}") from error
-    launch = Launch.inherited()
-    if launch and launch.in_pod and any(map(folder.is_relative_to, ("/work", "/tmp"))):
+    if in_drivers_pod() and any(map(folder.is_relative_to, ("/work", "/tmp"))):
         warn(f"{name} is in {folder}, which ends with the driver's pod; put it on a volume")

@@ -1,6 +1,5 @@
 """What the tracer needs to know of data before any executor reads it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,46 +7,42 @@ from typing import Any
 import numpy as np
 import torch
 
-from podring._context import current_context
 from podring._data import Stored
+from podring._options import fill
 from podring._padding import padded_columns
-from podring._program import flags, run
+from podring._protocol import as_json
+from podring._session import Session
 from podring._tracing import Catalog, Column, Labels
 from podring._tracing.catalog import FEATURES
 from podring._tracing.padding import made_dtype
 
 SUMMARIZED_NUMBERS = 1 << 22
-# The flags that decide what a dataset offers.
+# The options that decide what a dataset offers.
 WINDOWS = ("time_column", "series_column", "window", "horizon")
-CHOOSING = ("label_column", "shape", "input", "ignore_columns", "categorical", "schema", *WINDOWS)
+CHOOSING = ("label_column", "shape", "inputs", "ignore_columns", "categorical", "schema", *WINDOWS)
 IMAGES = ("resize", "center_crop", "image_folder")
 
 
-def inspect_uri(uri: str, reading: Mapping[str, Any], *more: str) -> str:
-    """The output of `podring data inspect`."""
-    chosen = {key: reading.get(key) for key in (*CHOOSING, *IMAGES)}
-    # A random crop gives samples of the size that a centre crop does.
-    chosen["center_crop"] = chosen["center_crop"] or reading.get("random_resized_crop")
-    arguments = flags(data=uri, **chosen)
-    return run(["data", "inspect", *arguments, *more], current_context().launch.environment())
-
-
-def resizing_flags(resizing: Mapping[str, int]) -> dict[str, object]:
+def resizing_options(resizing: Mapping[str, int]) -> dict[str, object]:
     """Of a Resizing of proto/schema.proto."""
 
     def size(height: str, width: str) -> str | None:
         return f"{resizing[height]}x{resizing[width]}" if resizing.get(height) else None
 
     return {
-        "resize": resizing.get("shorter_side") or size("height", "width"),
+        "resize": str(side) if (side := resizing.get("shorter_side")) else size("height", "width"),
         "center_crop": size("crop_height", "crop_width"),
     }
 
 
-def catalog_at(uri: str, reading: Mapping[str, Any]) -> Catalog:
+def catalog_at(session: Session, uri: str, reading: Mapping[str, Any]) -> Catalog:
     """Lists are padded to a length that has room for those of any validation_data."""
-    more = flags(validation_data=reading.get("validation_data"))
-    return Catalog.of_message(json.loads(inspect_uri(uri, reading, "--catalog", *more)))
+    chosen = {key: reading.get(key) for key in (*CHOOSING, *IMAGES, "validation_data")}
+    # A random crop gives samples of the size that a centre crop does.
+    if side := reading.get("random_resized_crop"):
+        chosen["center_crop"] = chosen["center_crop"] or str(side)
+    data = fill(session.message("session.Data", {}), {"uri": uri, **chosen})
+    return Catalog.of_message(as_json(session.call("describe", data).catalog))
 
 
 def catalog_of(stored: Stored, trained: Mapping[str, Mapping[str, Any]]) -> Catalog:

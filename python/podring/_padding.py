@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from podring._data import ArrayFile, Stored
-from podring._errors import PodringError
+from podring._errors import InputError
 from podring._tracing import Parameters, TraceError
 from podring._tracing.catalog import FEATURES
 from podring._tracing.padding import (
@@ -51,7 +51,7 @@ def pad(splits: Sequence[Stored], model: nn.Module, schema: Json | None) -> list
     if any(split.extents.keys() != first.extents.keys() for split in splits):
         if not any(extent.varies for split in splits for extent in split.extents.values()):
             return list(splits)
-        raise PodringError("data and validation_data have different parts; give both the same")
+        raise InputError("data and validation_data have different parts; give both the same")
     wanted = lacking(parameters, first.inputs)
     masked = bool(wanted) or any(name in MADE or name.endswith("mask") for name in first.inputs)
     trained = _trained_lists(first, schema)
@@ -77,7 +77,7 @@ def pad(splits: Sequence[Stored], model: nn.Module, schema: Json | None) -> list
     try:
         lead = leading(inputs, wanted[0]) if wanted and inputs else next(iter(inputs), "")
     except TraceError as error:
-        raise PodringError(str(error).partition(", or pass")[0]) from error
+        raise InputError(str(error).partition(", or pass")[0]) from error
     for name, extent in first.extents.items() if lead else ():
         if (name in lengths or MADE.get(name) == "mask") and extent.blocks == first.extents[
             lead
@@ -110,12 +110,12 @@ def _trained_lists(stored: Stored, schema: Json | None) -> dict[str, Json]:
 def _check_needs_no_mask(name: str, sample: Tensor, longest: int, known: int) -> None:
     """Without a mask, a model's results depend on how much padding there is."""
     if sample.is_floating_point():
-        raise PodringError(
+        raise InputError(
             f"the samples of {name!r} differ in length; resize or pad all to one shape, or give "
             "forward a parameter `mask` or `lengths`"
         )
     if 0 < known < longest:
-        raise PodringError(
+        raise InputError(
             f"{name!r} has a list of {longest} items, but the model was trained on lists padded to "
             f"{known}; truncate it, or give forward a parameter `mask` or `lengths`"
         )
@@ -176,7 +176,7 @@ class _Padder:
     def _extended(self, stored: Stored, name: str, pad: float) -> Iterator[Tensor]:
         for block, lengths in stored.blocks_of(name):
             if name in stored.labels and not torch.equal(block, block.trunc()):
-                raise PodringError(
+                raise InputError(
                     f"the labels {name!r} are fractions whose number differs by sample; pad all to "
                     "one shape, with a value that the loss leaves out"
                 )
@@ -207,13 +207,13 @@ def _lengths_of(stored: Stored, lead: str, pad: float, padder: _Padder) -> Itera
         inside = bool((present[:, 1:] & ~present[:, :-1]).any())
         changes = padder.made or width < padder.lengths[lead]
         if changes and on_left and (mask or _is_only_leading(present)):
-            raise PodringError(
+            raise InputError(
                 f"{lead!r} is padded on the left, or its mask is true for padding, so podring "
                 "cannot pad it further; pad on the right with a mask that is true for tokens, or "
                 "pad every batch to one length"
             )
         if padder.made and inside and not mask and not present[:, -1].all():
-            raise PodringError(
+            raise InputError(
                 f"podring cannot make {padder.made[0]!r}, since {pad:g} is both among the items of "
                 f"{lead!r} and at their end; put it in each batch, or give lists without padding"
             )

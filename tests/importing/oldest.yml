@@ -9,6 +9,8 @@ dependencies:
   - torchvision=0.21.0
   - numpy=2.4.6
   - safetensors=0.8.0
+  - protobuf
+  - tqdm=4.70.1
   - pytest=9.1.1
   - pytest-xdist=3.8.0
   - psutil=7.2.2

@@ -4,9 +4,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
-#include "driver/coordination/supervisor.h"
 #include "executor/recovery/group_member.h"
 #include "tests/simulation/toy_trainer.h"
 
@@ -123,10 +123,14 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
   *fit.mutable_checkpoints() = scenario.checkpoints;
   fit.set_writes_checkpoints(scenario.executors_write);
   if (!world_.checkpoints.empty()) {
-    training.resumed = DecodeCheckpoint(absl::Cord(world_.checkpoints.rbegin()->second))
-                           ->header.train_state()
-                           .latest();
+    const proto::CheckpointHeader header =
+        DecodeCheckpoint(absl::Cord(world_.checkpoints.rbegin()->second))->header;
+    training.resumed = header.train_state().latest();
+    training.decided = header.decisions();
   }
+  *fit.mutable_pauses() = scenario.pauses;
+  decided_steps_ = training.decided.through_steps();
+  training.on_pause = std::bind_front(&Attempt::Decide, this);
   const std::unique_ptr<CheckpointStore> store = NewSimulatedStore(
       world_, [this] { return !driver_dead_; },
       [this](absl::Duration time) {
@@ -150,6 +154,28 @@ absl::StatusOr<proto::Fitted> Attempt::Drive(Scheduler::Task& task) {
   ABSL_ASSIGN_OR_RETURN(const Trained trained, Supervise(pool, training));
   world_.history.recoveries += trained.recoveries;
   return trained.fitted;
+}
+
+// A callback whose decisions follow from the weights, so that any other weights change the result.
+absl::StatusOr<proto::Decisions> Attempt::Decide(const proto::Paused& paused, Training::Peek peek) {
+  const int64_t steps = paused.progress().steps();
+  if (steps <= std::exchange(decided_steps_, steps))
+    world_.Violate(absl::StrCat("the callback runs again for step ", steps));
+  ring_.clear();  // It stands still, so a loss can wait.
+  progressed_ = true;
+  for (const absl::Time end = Now() + world_.dice.Seconds(1e-3, 10); Now() < end;)
+    world_.scheduler.Wait(end);
+  ABSL_ASSIGN_OR_RETURN(const proto::Fitted state, peek());
+  ring_.clear();
+  Dice dice(Crc32cOf(state.state()));
+  proto::Decisions decided;
+  if (dice.Chance(0.5)) {
+    proto::RateChange& change = *decided.add_rate_changes();
+    change.set_step(steps);
+    change.add_rates(paused.rates(0) * dice.Spread(0.5, 1.5));
+  }
+  if (dice.Chance(0.05)) decided.set_stop_steps(steps);
+  return decided;
 }
 
 void Attempt::Abandon() {
@@ -184,7 +210,8 @@ void Attempt::Send(int executor, const OutgoingCommand& outgoing) {
     ring_.insert(executor);
     CheckRoute(command.join().rank(), process.node);
   }
-  if (command.has_halt()) ring_.clear();
+  if (command.has_resume()) ring_.insert(executor);
+  if (command.has_halt() || command.has_peek()) ring_.clear();
   if (driver_dead_ || !process.connected) return;
   Record(bytes);
   Deliver(process, command);

@@ -9,6 +9,7 @@
 
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/control_channel.h"
+#include "driver/coordination/supervisor.h"
 #include "models/files/checkpoint.h"
 #include "tests/simulation/process.h"
 #include "tests/simulation/world.h"
@@ -73,6 +74,8 @@ class Attempt final : public ControlChannel, public Cluster {
   void End(Process& process);
   void Record(std::string_view message);
 
+  absl::StatusOr<proto::Decisions> Decide(const proto::Paused& paused, Training::Peek peek);
+
   void PassPoint(Process& process, Point point);
   bool Strike(Process& process, Fault fault);
   void MakeUnreachable(Process& process, absl::Duration length);
@@ -86,6 +89,7 @@ class Attempt final : public ControlChannel, public Cluster {
   std::deque<Event> events_;
   std::set<int> ring_;
   std::vector<int> route_;  // The nodes of the last ring, by rank.
+  int64_t decided_steps_ = 0;
   bool ring_has_a_gap_ = false;
   bool progressed_ = false;
   bool interrupted_ = false;

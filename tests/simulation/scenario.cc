@@ -61,6 +61,17 @@ void DrawFaults(Dice& dice, Scenario& scenario) {
   scenario.rates[kStore] *= executors;
 }
 
+void DrawSchedule(Dice& dice, Scenario& scenario) {
+  scenario.training.mutable_optimizer()->set_learning_rate(0.125);
+  if (dice.Chance(0.3)) {
+    proto::Plateau& plateau = *scenario.training.mutable_schedule()->mutable_plateau();
+    plateau.set_factor(0.5);
+    plateau.set_patience(dice.Between(0, 1));
+  }
+  scenario.pauses.set_epochs(dice.Chance(0.3));
+  if (dice.Chance(0.2)) scenario.pauses.add_periods(dice.Between(1, 7));
+}
+
 }  // namespace
 
 Scenario Scenario::OfSeed(uint64_t seed) {
@@ -74,6 +85,7 @@ Scenario Scenario::OfSeed(uint64_t seed) {
   scenario.duplicated_reports = dice.Chance(0.3) ? 0.2 : 0;
   DrawFaults(dice, scenario);
   scenario.nodes = dice.Between(1, 5);
+  DrawSchedule(dice, scenario);
   return scenario;
 }
 

@@ -9,7 +9,7 @@
 #include <random>
 #include <vector>
 
-#include "proto/job.pb.h"
+#include "proto/control.pb.h"
 
 namespace podring::simulation {
 
@@ -67,6 +67,7 @@ struct Scenario {
   proto::TrainingSpec training;
   proto::ClusterSpec cluster;
   proto::CheckpointSpec checkpoints;
+  proto::Fit::Pauses pauses;
   bool executors_write = false;
   int64_t samples = 0;
   bool validates = false;

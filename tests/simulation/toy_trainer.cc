@@ -51,7 +51,7 @@ absl::StatusOr<Trainer::Outcome> ToyTrainer::Step(int64_t step, int signal) {
   const auto& sum = contributions_.front();
   for (int i = 0; i < kWeights; ++i) {
     momentum_[i] = momentum_[i] / 2 + sum[kFigures + i];
-    weights_[i] -= momentum_[i] / 8;
+    weights_[i] -= momentum_[i] * static_cast<float>(RatesAt(rates_, step).front());
   }
   hooks_.committed(step + 1, Crc32cOf(FloatArrays(arrays_).first(2)));
   outcome.loss_sum = sum[0];
@@ -79,10 +79,9 @@ absl::StatusOr<proto::Totals> ToyTrainer::Validate(Barrier barrier) {
   return totals;
 }
 
-absl::StatusOr<proto::Fitted> ToyTrainer::Result(bool kept, int64_t steps) {
+absl::StatusOr<proto::Fitted> ToyTrainer::Result(bool kept, int64_t /*steps*/) {
   proto::Fitted fitted;
   fitted.set_state(CordOf(kept ? best_ : weights_));
-  fitted.set_state_steps(steps);
   return fitted;
 }
 

@@ -29,6 +29,8 @@ class ToyTrainer final : public Trainer {
   bool validates() const override { return scenario_.validates; }
   int most_replicas() const override { return scenario_.training.replicas(); }
   FloatArrays arrays() override { return arrays_; }
+  RateChanges& rates() override { return rates_; }
+  std::vector<double> RateFactorsAt(int64_t /*step*/) const override { return {1}; }
 
   void Place(const Ring& ring) override;
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override;
@@ -44,6 +46,7 @@ class ToyTrainer final : public Trainer {
   const Scenario& scenario_;
   const Hooks hooks_;
   const EpochPlan epoch_plan_;
+  RateChanges rates_ = {{0, {scenario_.training.optimizer().learning_rate()}}};
   Array weights_{};
   Array momentum_{};
   Array best_{};

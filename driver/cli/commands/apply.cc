@@ -12,13 +12,12 @@
 
 #include "common/text/counted.h"
 #include "common/text/flag_checks.h"
-#include "data/encodings/encoder.h"
 #include "data/own_inputs.h"
 #include "driver/cli/commands/mask_folder.h"
-#include "driver/cli/commands/prediction_file.h"
 #include "driver/cli/console/progress_display.h"
 #include "driver/cli/console/text_table.h"
-#include "driver/job/loss_spec.h"
+#include "driver/session/predict_to_file.h"
+#include "driver/session/prediction_file.h"
 #include "driver/session/reports.h"
 #include "driver/session/session.h"
 #include "models/files/output_folder.h"
@@ -99,54 +98,24 @@ absl::Status ScoreAndReport(Session& session, const ApplyRequest& request,
   return output.empty() ? absl::OkStatus() : storage::WriteFile(output, EvaluationJson(scores));
 }
 
-// Empty if the samples are no image files.
-absl::StatusOr<absl::Cord> ReadFileNames(Session& session, const Task& task, bool with_sizes) {
-  proto::ReadColumns read;
-  *read.mutable_spec() = task.data;
-  read.set_typed(with_sizes);
-  return session.Run(&Coordinator::ReadColumns, read);
+PredictionOutput OutputOf(const ApplyCommand& command) {
+  return {.uri = command.output,
+          .keep_columns = command.keep_columns,
+          .probabilities = command.probabilities};
 }
 
-absl::Status PredictToFile(Session& session, const ApplyRequest& request,
-                           const ApplyCommand& command) {
-  const proto::SavedModel& saved = request.model.source.saved;
-  const proto::LossSpec& loss = request.task.training.loss();
-  PredictionFile::Options options = {
-      .uri = command.output,
-      .probabilities = command.probabilities,
-      .scoring = ScoringOf(loss, saved.graph(), saved.schema().class_names_size()),
-      .classifies = Classifies(loss, saved.graph()),
-      .class_names = ClassNamesOf(saved.schema())};
-  const proto::Windowing& windowing = saved.schema().windowing();
-  options.horizon = windowing.horizon();
-  if (!command.keep_columns.empty() || options.horizon > 0) {
-    proto::ReadColumns read;
-    *read.mutable_spec() = request.task.data;
-    read.mutable_columns()->Assign(command.keep_columns.begin(), command.keep_columns.end());
-    read.set_typed(PredictionFile::HasTypes(command.output));
-    ABSL_ASSIGN_OR_RETURN(options.kept, session.Run(&Coordinator::ReadColumns, read));
-  } else if (PredictionFile::IsTable(command.output)) {
-    ABSL_ASSIGN_OR_RETURN(absl::Cord names,
-                          ReadFileNames(session, request.task, /*with_sizes=*/false));
-    if (!names.empty()) options.kept = std::move(names);
-  }
-  for (const int label : windowing.labels())
-    options.label_columns.push_back(windowing.features(label).rule().name());
-  PredictionFile file(std::move(options));
+absl::Status PredictAndReport(Session& session, const ApplyRequest& request,
+                              const ApplyCommand& command) {
   PhaseDisplay display("predicting");
-  const auto write = [&](const Predictions& run) -> absl::Status {
-    const int64_t before = file.samples();
-    ABSL_RETURN_IF_ERROR(file.Append(run));
-    display.Advance(static_cast<double>(file.samples() - before) / run.samples);
-    return absl::OkStatus();
-  };
-  ABSL_RETURN_IF_ERROR(session.Run(RunPrediction, request.model, request.task, write));
+  ABSL_ASSIGN_OR_RETURN(const int64_t samples,
+                        PredictToFile(session, request.model, request.task, OutputOf(command),
+                                      [&](double share) { display.Advance(share); }));
   display.Clear();
   session.EndExecutors();
-  ABSL_RETURN_IF_ERROR(file.Commit());
   spdlog::info("wrote the predictions for {} to {}",
-               saved.schema().has_windowing() ? absl::StrCat(file.samples(), " series")
-                                              : Counted(file.samples(), "sample"),
+               request.model.source.saved.schema().has_windowing()
+                   ? absl::StrCat(samples, " series")
+                   : Counted(samples, "sample"),
                command.output);
   return absl::OkStatus();
 }
@@ -208,11 +177,11 @@ absl::Status CheckAndApply(Launcher launcher, const ApplyCommand& command) {
   if (!command.output.empty()) {
     ABSL_RETURN_IF_ERROR(CheckSparesInputs("--output", command.output, inputs));
   }
-  Session session(std::move(launcher));
+  Session session(std::move(launcher), Session::OnError::kWindDown);
   if (masks) return PredictMasks(session, request, command.output, inputs);
   return command.purpose == Model::Purpose::kScoring
              ? ScoreAndReport(session, request, command.output)
-             : PredictToFile(session, request, command);
+             : PredictAndReport(session, request, command);
 }
 
 }  // namespace
@@ -229,14 +198,7 @@ absl::StatusOr<ApplyRequest> MakeApplyRequest(const Launcher& launcher,
   if (AsksForMasks(command)) {
     ABSL_RETURN_IF_ERROR(CheckGivesMasks(request.model.source, command));
   }
-  const proto::SavedModel& saved = request.model.source.saved;
-  ABSL_RETURN_IF_ERROR(
-      CheckApplies("--probabilities", command.probabilities,
-                   ScoringOf(request.task.training.loss(), saved.graph()).has_probabilities(),
-                   "a model that predicts classes"));
-  ABSL_RETURN_IF_ERROR(CheckApplies(command.probabilities ? "--probabilities" : "--keep-columns",
-                                    command.probabilities || !command.keep_columns.empty(),
-                                    !saved.schema().has_windowing(), "a model without windows"));
+  ABSL_RETURN_IF_ERROR(CheckPredictionOutput(request.model, request.task, OutputOf(command)));
   return request;
 }
 

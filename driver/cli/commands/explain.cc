@@ -118,7 +118,7 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
 ExitCode Explain(Launcher launcher, const ExplainCommand& command) {
   Session session(std::move(launcher));
   const absl::StatusOr<FitRequest> request =
-      MakeRequestWithoutData(session.launcher(), SavingByDefault(command.job), session.Surveying());
+      MakeRequestWithoutData(session.launcher(), SavingByDefault(command.job), session.Aids());
   if (!request.ok()) return RefuseOrFail(request.status());
   const absl::StatusOr<Explanation> explanation = session.Run(RunExplain, *request);
   session.EndExecutors();

@@ -13,7 +13,7 @@ struct ExportCommand {
   bool overwrite = false;
 };
 
-// Writes a trained model as an ONNX file, in this process.
+// Writes a trained model as an ONNX file, or one that came from Keras as a .keras file.
 ExitCode Export(const ExportCommand& command);
 
 }  // namespace podring

@@ -61,7 +61,7 @@ absl::Status WriteImported(const ImportCommand& command) {
       {.data = spec.data(), .models = {job.model}, .files = job.tracing.py_files}));
   ABSL_RETURN_IF_ERROR(CheckOutputFile(command.output, command.overwrite));
 
-  ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data(), {}));
+  ABSL_ASSIGN_OR_RETURN(ModelSource source, ReadModelToTrain(launcher, job, spec.data()));
   ABSL_RETURN_IF_ERROR(CheckTarget(job, source));
   LogWarningsAndNotes(source, /*data=*/{});
   WarnOfFaults(source);

@@ -19,10 +19,9 @@
 #include "data/own_inputs.h"
 #include "data/photos/probe.h"
 #include "data/series/calendar.h"
-#include "data/tables/fit.h"
 #include "driver/cli/commands/inspect_table.h"
 #include "driver/cli/console/text_table.h"
-#include "driver/job/importer.h"
+#include "driver/job/data_glance.h"
 #include "driver/job/job_spec.h"
 #include "driver/job/series_source.h"
 #include "driver/job/table_survey.h"
@@ -147,11 +146,6 @@ absl::Status PrintWindows(const InspectCommand& command, const proto::DataSpec& 
                    /*applies=*/false, "data without --window"));
   ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census, SurveyWindows(TableSurveyor(), spec));
   const proto::Windowing& windowing = census.windowing();
-  if (command.catalog) {
-    ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, CatalogOfWindows(windowing));
-    absl::PrintF("%s\n", CatalogJson(catalog));
-    return absl::OkStatus();
-  }
   absl::PrintF("step     %s\nshape    %dx%d\nlabels   %dx%d\nsamples  %d\n\n",
                StepText(windowing.calendar()), windowing.window(), windowing.features_size(),
                windowing.horizon(), windowing.labels_size(), census.windows());
@@ -167,20 +161,13 @@ absl::Status PrintWindows(const InspectCommand& command, const proto::DataSpec& 
 }
 
 absl::Status GlanceAndPrint(const InspectCommand& command) {
-  ABSL_ASSIGN_OR_RETURN(proto::DataSpec spec, MakeDataSpec("--data", command.data, command.reading,
-                                                           proto::DataSpec::UNUSED));
+  ABSL_ASSIGN_OR_RETURN(
+      const proto::DataSpec spec,
+      MakeDataSpec("--data", command.data, command.reading, proto::DataSpec::UNUSED));
   if (spec.has_windowing()) return PrintWindows(command, spec);
-  ABSL_ASSIGN_OR_RETURN(const proto::TableCensus census,
-                        TableSurveyor().Survey(spec, command.catalog ? proto::SurveyTable::OWN
-                                                                     : proto::SurveyTable::ZOO));
-  TakeEncodings(FitAsStored(census, /*takes_categories=*/true), *spec.mutable_schema(),
-                /*all=*/true);
-  ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog, ReadCatalog(spec));
-  if (command.catalog) {
-    absl::PrintF("%s\n", CatalogJson(catalog));
-  } else {
-    PrintBrief(catalog);
-  }
+  ABSL_ASSIGN_OR_RETURN(const proto::Catalog catalog,
+                        CatalogOfData(spec, TableSurveyor(), proto::SurveyTable::ZOO));
+  PrintBrief(catalog);
   return absl::OkStatus();
 }
 
@@ -302,8 +289,7 @@ absl::Status ReadAndPrint(const InspectCommand& command) {
 }  // namespace
 
 ExitCode Inspect(const InspectCommand& command) {
-  const absl::Status status =
-      command.brief || command.catalog ? GlanceAndPrint(command) : ReadAndPrint(command);
+  const absl::Status status = command.brief ? GlanceAndPrint(command) : ReadAndPrint(command);
   return status.ok() ? kSucceeded : RefuseOrFail(status);
 }
 

@@ -17,7 +17,6 @@ struct InspectCommand {
   bool overwrite = false;
   std::optional<proto::DataSpec::Labels> labels;  // By default, whichever they look like.
   bool brief = false;
-  bool catalog = false;
 };
 
 // Reads the dataset in this process, and describes it on standard output.

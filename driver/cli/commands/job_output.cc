@@ -32,11 +32,11 @@ absl::Status CheckNothingNeeds(const std::string& unfinished, const FitOptions& 
   }
   // On a server it is not looked for, as the driver may be unable to reach that.
   if (storage::IsRemote(unfinished) && !LiesIn(fit.model, unfinished) &&
-      !LiesIn(fit.init_weights, unfinished)) {
+      !LiesIn(fit.init_weights, unfinished) && !LiesIn(fit.continue_from, unfinished)) {
     return absl::OkStatus();
   }
   return CheckSparesInputs("--output", unfinished,
-                           {.models = {fit.model}, .files = {fit.init_weights}});
+                           {.models = {fit.model, fit.continue_from}, .files = {fit.init_weights}});
 }
 
 // The most lasting first.

@@ -111,7 +111,7 @@ class TrainJob {
     }
     ABSL_ASSIGN_OR_RETURN(
         FitRequest request,
-        MakeFitRequest(session_.launcher(), SavingByDefault(command_), session_.Surveying()));
+        MakeFitRequest(session_.launcher(), SavingByDefault(command_), session_.Aids()));
     audience_.journal->NameModel(request.spec.model());
     if (output_ && needs_pods) {
       ABSL_RETURN_IF_ERROR(output_->Check());

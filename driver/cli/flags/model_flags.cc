@@ -107,9 +107,9 @@ void AddMetricsFlag(CLI::App& app, std::vector<Metric>& metrics) {
 void AddModelFlags(CLI::App& app, std::string& model, TracingOptions& tracing,
                    const std::string& fallback = "") {
   app.option_defaults()->group("MODEL");
-  const std::string kinds =
-      absl::StrCat(absl::StrJoin(ZooNames(), ", "),
-                   ", an output folder, a model.py, or a .pt2, TorchScript or .podring file");
+  const std::string kinds = absl::StrCat(
+      absl::StrJoin(ZooNames(), ", "),
+      ", an output folder, a model.py, or a .keras, .pt2, TorchScript or .podring file");
   const auto take_model = [&model](const std::string& text) {
     model = ZooNameOf(text, text).value_or(text);
   };
@@ -218,10 +218,15 @@ void AddOptimizerFlags(CLI::App& app, FitOptions& fit) {
           OneOf<Kind>({{"constant", Kind::kConstant},
                        {"step", Kind::kStep},
                        {"cosine", Kind::kCosine},
-                       {"one-cycle", Kind::kOneCycle}}),
+                       {"one-cycle", Kind::kOneCycle},
+                       {"plateau", Kind::kPlateau}}),
           "Of the learning rate (default: constant)");
   AddFlag(app, "--step-epochs", schedule.step_epochs, Whole<int>(), "For step: between two drops");
-  AddFlag(app, "--gamma", schedule.gamma, Real(), "For step: a drop's factor (default: 0.1)");
+  AddFlag(app, "--gamma", schedule.gamma, Real(),
+          "For step and plateau: a drop's factor (default: 0.1)");
+  AddFlag(app, "--plateau-patience", schedule.plateau_patience, Whole<int>(),
+          "For plateau: the epochs without a better score that it allows (default: 10)");
+  AddFlag(app, "--min-lr", schedule.min_lr, Real(), "For plateau: the least rate (default: 0)");
   AddFlag(app, "--warmup-epochs", schedule.warmup_epochs, Real(), "Raise the rate over this many");
 }
 
@@ -255,7 +260,8 @@ void AddValidationFlags(CLI::App& app, DataOptions& reading, SelectionOptions& s
   AddFlag(app, "--patience", selection.patience, Whole<int>(),
           "Stop after this many epochs without a better score");
   AddFlag(app, "--monitor", selection.monitor, OneMetric(),
-          "The loss or a metric, for those two (default: accuracy, if the targets are classes)");
+          "The loss or a metric, for those two (default: accuracy, if the targets are classes) "
+          "and for --schedule plateau (default: loss)");
 }
 
 void AddCheckpointFlags(CLI::App& app, CheckpointOptions& checkpoints) {
@@ -362,6 +368,8 @@ CLI::Option* AddTrainFlags(CLI::App& app, TrainCommand& train) {
   AddModelFlags(app, fit.model, fit.tracing, "lenet, tabular for a table, or tcn with --window");
   AddFlag(app, "--init-weights", fit.init_weights, Text("FILE"),
           "Start from this safetensors file, or this state dict from torch.save");
+  AddFlag(app, "--continue-from", fit.continue_from, Text("URI"),
+          "An output folder: go on with its weights, optimizer, schema and count of steps");
   app.add_flag("--new-head", fit.new_head, "Take all but the last layer from --init-weights");
   const auto freeze = [&fit](const std::string& patterns) { fit.freeze.push_back(patterns); };
   Repeatable(
@@ -425,7 +433,8 @@ void AddImportFlags(CLI::App& app, ImportCommand& command) {
       ->description("A dataset like the one to train on, for the form of its samples and labels");
   AddSeriesFlags(app, job.reading);
   AddModelFlags(app, job.model, job.tracing);
-  app.get_option("--model")->description("A model.py, .pt2, TorchScript file or output folder");
+  app.get_option("--model")->description(
+      "A model.py, a .keras, .pt2 or TorchScript file, or an output folder");
   AddTargetFlag(app, job.loss);
   AddFlag(app, "--seed", job.seed, Whole<uint64_t>(),
           WithDefault("Decides a model.py's initial weights", job.seed));

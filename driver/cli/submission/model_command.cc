@@ -10,8 +10,6 @@
 #include "driver/session/fit_request.h"
 #include "k8s/objects/objects.h"
 #include "models/files/saved_model.h"
-#include "models/zoo/tabular.h"
-#include "models/zoo/tcn.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -62,19 +60,27 @@ absl::Status PackWeights(const Launcher& launcher, const std::string& flag,
 
 absl::Status AddTraining(const Launcher& launcher, FitOptions fit, DriverCommand& driver_command) {
   CarryFile("--schema", fit.reading.schema, driver_command);
+  if (!fit.continue_from.empty()) {
+    if (!DriverPodSees(launcher, fit.continue_from)) {
+      return storage::BadFile(
+          "--continue-from " + fit.continue_from,
+          "is out of the driver's reach; put it on a --volume, s3:// or nfs://");
+    }
+    if (fit.model.empty() || IsZooModel(fit.model)) return absl::OkStatus();
+  }
   proto::SurveyTable survey;
   ABSL_ASSIGN_OR_RETURN(const proto::JobSpec spec, MakeJobSpec(launcher.options().context, fit));
   *survey.mutable_spec() = spec.data();
   survey.set_model(proto::SurveyTable::DEFAULT);
   // The driver's pod has its executors count the table, and makes the model then.
-  if (fit.model == kTabular || fit.model == kTcn ||
-      (fit.model.empty() && spec.data().has_windowing()) ||
+  if (IsSizedByTable(fit.model) || (fit.model.empty() && spec.data().has_windowing()) ||
       (fit.model.empty() && IsHere(fit.data) && BytesToSurvey(survey).value_or(0) > 0))
     return absl::OkStatus();
   CarryFile("--init-weights", fit.init_weights, driver_command);
   if (!fit.model.empty() && LeftToThePod(launcher, fit.model)) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const FitRequest request, MakeRequestWithoutData(launcher, fit));
   PackModel(launcher, request.source, driver_command);
+  if (!fit.continue_from.empty()) return absl::OkStatus();
   return PackWeights(launcher, "--init-weights", request.source, driver_command);
 }
 

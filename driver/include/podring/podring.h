@@ -137,6 +137,8 @@ struct Progress {
   double epoch_loss = 0;       // The mean over this epoch's samples so far.
   Validation validation;       // At the end of an epoch.
   double recent_accuracy = 0;  // Like recent_loss. NaN unless the loss is cross-entropy or NLL.
+  double epoch_accuracy = 0;   // Likewise, over this epoch's samples so far.
+  double learning_rate = 0;    // In the last step, of the first parameter group.
 };
 
 // How to read a dataset, where its files do not say.
@@ -199,12 +201,14 @@ struct ParameterGroup {
 };
 
 struct ScheduleOptions {
-  enum class Kind { kConstant, kStep, kCosine, kOneCycle };
+  enum class Kind { kConstant, kStep, kCosine, kOneCycle, kPlateau };
 
   std::optional<Kind> kind;  // Default: the model's scheduler, or else constant.
   std::optional<int> step_epochs;
   std::optional<double> gamma;
   double warmup_epochs = 0;
+  std::optional<int> plateau_patience;  // Default: 10.
+  std::optional<double> min_lr;
 };
 
 struct AugmentationOptions {
@@ -290,6 +294,8 @@ struct FitOptions {
   // Modules or parameters to keep as they are, with their batch norms: names, or patterns with *
   // and ?. One that starts with ! is an exception, so {"*", "!fc"} trains only fc.
   std::vector<std::string> freeze;
+  // An output folder, whose weights, optimizer, schema and count of steps training goes on from.
+  std::string continue_from;
 };
 
 struct FitSummary {
@@ -413,10 +419,10 @@ struct SaveOptions {
   std::optional<Evaluation> evaluation;  // The test figures, as Evaluate returned them.
 };
 
-// Owns a group of executors. They start with the first call that needs them, keep the dataset that
-// they read last until its files change, and end with the context. One that is lost is replaced. A
-// call that fails on them ends them too, and the next call starts new ones. Use a context from one
-// thread at a time.
+// Owns a group of executors. They start with the first call that needs them, keep the datasets that
+// they have read until the files change, and end with the context. One that is lost is replaced,
+// and a call that fails leaves the context usable. A model's file is traced or imported again only
+// if it, or a file that it opened, has changed. Use a context from one thread at a time.
 class Context {
  public:
   static absl::StatusOr<Context> Create(ContextOptions options = {});
@@ -441,10 +447,10 @@ class Context {
   // written, and without `overwrite` one that is not empty. It leaves nothing behind.
   absl::Status CheckOutput(const SaveOptions& options);
 
-  // Writes what Fit gave as model.safetensors, model.podring, metrics.jsonl, summary.json,
-  // report.html and events.out.tfevents.podring. Files of these names are replaced only with
-  // `overwrite`, and only once all are written. An earlier job's trace.json is then removed. Other
-  // files are left alone.
+  // Writes what Fit gave as model.safetensors, optimizer.safetensors, model.podring, metrics.jsonl,
+  // summary.json, report.html and events.out.tfevents.podring. Files of these names are replaced
+  // only with `overwrite`, and only once all are written. An earlier job's trace.json is then
+  // removed. Other files are left alone.
   absl::Status Save(const TrainedModel& model, const SaveOptions& options);
 
  private:

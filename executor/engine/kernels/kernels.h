@@ -275,6 +275,9 @@ struct RmsPropArgs {
   float alpha;
   float one_minus_alpha;
   float epsilon;
+  // Keras has epsilon under the root, and the learning rate within the momentum.
+  float inner_epsilon;
+  float inner_rate;
 };
 
 struct AdamArgs {

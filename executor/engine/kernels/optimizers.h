@@ -45,7 +45,7 @@ struct Moving {
 [[gnu::always_inline]] inline Moving Stepped(const RmsPropArgs& args, Moving x, Vec gradient) {
   const Vec g = MulAdd(Splat(args.weight_decay), x.weight, gradient * args.gradient_scale);
   x.square = MulAdd(args.one_minus_alpha * g, g, x.square * args.alpha);
-  Vec step = g / (Sqrt(x.square) + args.epsilon);
+  Vec step = args.inner_rate * g / (Sqrt(x.square + args.inner_epsilon) + args.epsilon);
   if (args.momentum != 0) x.mean = step += args.momentum * x.mean;
   x.weight = MulAdd(Splat(-args.learning_rate), step, x.weight);
   return x;

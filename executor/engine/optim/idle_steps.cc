@@ -49,7 +49,7 @@ void IdleWindow::Seek(int64_t steps) {
     runs_[0] = {};
     Publish(0, /*with_series=*/true);
   }
-  for (int64_t step = steps - steps % length(); step < steps; ++step) {
+  for (int64_t step = steps - steps % source_.steps_per_epoch() % length(); step < steps; ++step) {
     Begin(source_.ArgsAt(step, 1, /*for_table=*/true));
     End();
   }

@@ -19,7 +19,8 @@
 namespace podring {
 
 // The steps of one parameter group since the start of a window. All rows catch up at its end, which
-// bounds the work for one row, and the memory here.
+// bounds the work for one row, and the memory here. No window spans two epochs, so a job that ends
+// after an epoch hands on just the state that a longer one has there.
 class IdleWindow {
  public:
   explicit IdleWindow(const UpdateRule& rule);

@@ -5,22 +5,32 @@
 #include <map>
 
 #include "executor/engine/kernels/dispatch.h"
+#include "models/graph/parameter_groups.h"
 
 namespace podring {
 
 Optimizer::Optimizer(const proto::TrainingSpec& training, const Model& model,
                      int64_t steps_per_epoch, proto::Isa isa, float* state, Arena& arena,
-                     Workers& workers)
+                     Workers& workers, const EarlierSteps& earlier_steps)
     : kernels_(WidestKernels(isa)),
       max_norm_(training.max_gradient_norm()),
-      rules_(UpdateRules(training, steps_per_epoch)),
-      args_(rules_.size()),
+      rates_{{0, FirstRates(training)}},
       state_(state) {
+  const auto rule_for = [&](UpdateRule::Key key) {
+    const auto index = std::ranges::find(rules_, key, &UpdateRule::key) - rules_.begin();
+    if (index == std::ssize(rules_)) rules_.emplace_back(training, key, steps_per_epoch, rates_);
+    return static_cast<int>(index);
+  };
+  for (int group = 0; group <= training.optimizer().groups_size(); ++group) rule_for({group});
   std::map<int64_t, int> rule_by_end;
   for (const Variable& variable : model.variables()) {
     if (!variable.trained() || variable.range.empty()) continue;
-    rule_by_end[RoundUp(variable.range.end, kStateAlignment)] = RuleOf(training, model, variable);
+    const auto earlier = earlier_steps.find(variable.name);
+    rule_by_end[RoundUp(variable.range.end, kStateAlignment)] =
+        rule_for({.group = GroupOf(training.optimizer(), model.declaration(variable)) + 1,
+                  .earlier_steps = earlier == earlier_steps.end() ? 0 : earlier->second});
   }
+  args_.resize(rules_.size());
   for (const auto [end, rule] : rule_by_end) {
     if (!runs_.empty() && runs_.back().rule == rule) runs_.pop_back();
     runs_.push_back({.end = end, .rule = rule});
@@ -33,7 +43,7 @@ Optimizer::Optimizer(const proto::TrainingSpec& training, const Model& model,
   std::vector<TableOptimizer::Table> tables;
   for (const Variable* table : model.tables()) {
     if (table->range.begin < dense_end) continue;
-    const UpdateRule& rule = rules_[RuleOf(training, model, *table)];
+    const UpdateRule& rule = RuleOf(*table);
     tables.push_back(
         {.variable = table, .rule = &rule, .rows = ArraysAt(table->range.begin, rule)});
   }
@@ -51,6 +61,16 @@ std::span<float> Optimizer::AllocateMoment(bool (UpdateRule::*needs)() const, Ar
       floats = run.end;
   }
   return arena.Allocate(floats);
+}
+
+std::vector<double> Optimizer::FactorsAt(int64_t step) const {
+  std::vector<double> factors(RatesAt(rates_, step).size());
+  for (size_t i = 0; i < factors.size(); ++i) factors[i] = rules_[i].FactorAt(step);
+  return factors;
+}
+
+const UpdateRule& Optimizer::RuleOf(const Variable& parameter) const {
+  return rules_[std::ranges::upper_bound(runs_, parameter.range.begin, {}, &Run::end)->rule];
 }
 
 kernels::Optimized Optimizer::ArraysAt(int64_t place, const UpdateRule& rule) const {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/range.h"
@@ -16,8 +18,23 @@ namespace podring {
 // may hand over different ranges at once.
 class Optimizer {
  public:
+  // By parameter: how many steps it has taken in earlier jobs, if any.
+  using EarlierSteps = std::map<std::string, int64_t>;
+
   Optimizer(const proto::TrainingSpec& training, const Model& model, int64_t steps_per_epoch,
-            proto::Isa isa, float* state, Arena& arena, Workers& workers);
+            proto::Isa isa, float* state, Arena& arena, Workers& workers,
+            const EarlierSteps& earlier_steps = {});
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+
+  // Those of steps that have been taken must stay as they were.
+  RateChanges& rates() { return rates_; }
+  // What the schedules make of each of the rates.
+  std::vector<double> FactorsAt(int64_t step) const;
+
+  // Of a trained parameter that is not empty.
+  const UpdateRule& RuleOf(const Variable& parameter) const;
+  kernels::Optimized ArraysAt(int64_t place, const UpdateRule& rule) const;
 
   // Its own arrays, laid out like the state.
   std::vector<std::span<float>> moments() const;
@@ -41,10 +58,11 @@ class Optimizer {
   };
 
   std::span<float> AllocateMoment(bool (UpdateRule::*needs)() const, Arena& arena) const;
-  kernels::Optimized ArraysAt(int64_t place, const UpdateRule& rule) const;
 
   const kernels::Table& kernels_;
   double max_norm_;
+  RateChanges rates_;
+  // One for each rate, and then those for parameters that have been trained before.
   std::vector<UpdateRule> rules_;
   std::vector<kernels::UpdateArgs> args_;  // This step's, by rule.
   std::vector<Run> runs_;

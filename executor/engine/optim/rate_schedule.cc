@@ -26,16 +26,25 @@ double OneCycle(double step, double warmup, double steps) {
 
 }  // namespace
 
-double RateFactor(const proto::ScheduleSpec& schedule, int64_t step, int64_t steps_per_epoch,
-                  int epochs) {
+RateSchedule::RateSchedule(const proto::TrainingSpec& training, int64_t steps_per_epoch)
+    : spec_(training.schedule()),
+      steps_per_epoch_(steps_per_epoch),
+      steps_(steps_per_epoch * training.epochs()),
+      earlier_steps_(spec_.kind() == proto::ScheduleSpec::COSINE ||
+                             spec_.kind() == proto::ScheduleSpec::ONE_CYCLE
+                         ? 0
+                         : steps_per_epoch * training.origin().epochs()) {}
+
+double RateSchedule::FactorAt(int64_t step) const {
+  step += earlier_steps_;
   const auto now = static_cast<double>(step);
-  const auto steps = static_cast<double>(steps_per_epoch * epochs);
-  const double warmup = std::round(schedule.warmup_epochs() * steps_per_epoch);
+  const auto steps = static_cast<double>(steps_);
+  const double warmup = std::round(spec_.warmup_epochs() * steps_per_epoch_);
   const double ramp = now < warmup ? (now + 1) / warmup : 1;
-  switch (schedule.kind()) {
+  switch (spec_.kind()) {
     case proto::ScheduleSpec::STEP: {
-      const int64_t decays = step / steps_per_epoch / std::max(schedule.step_epochs(), 1);
-      return ramp * std::pow(schedule.gamma(), decays);
+      const int64_t decays = step / steps_per_epoch_ / std::max(spec_.step_epochs(), 1);
+      return ramp * std::pow(spec_.gamma(), decays);
     }
     case proto::ScheduleSpec::COSINE:
       return ramp * Anneal(1, 0, now - warmup, steps - warmup);

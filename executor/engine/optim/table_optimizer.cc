@@ -56,7 +56,8 @@ void TableOptimizer::Step(int64_t step, float scale, SummedRows rows) {
   });
   for (auto& [rule, window] : windows_) {
     window.End();
-    if (window.rule().steps < window.length()) continue;
+    if (window.rule().steps < window.length() && (step + 1) % rule->steps_per_epoch() != 0)
+      continue;
     for (size_t i = 0; i < tables_.size(); ++i) {
       if (sources_[i].rule == rule && tables_[i].stamps != nullptr) Settle(i);
     }
@@ -85,17 +86,34 @@ void TableOptimizer::Settle(size_t table) {
   });
 }
 
-void TableOptimizer::CatchUpCopy(Range range, float* floats) const {
+// Calls visit(table, stamp, floats, place) for each run of lagging rows in this range of the state.
+// `floats` are within the table, and `place` is where they begin within the range.
+template <typename F>
+void TableOptimizer::ForEachLaggingRun(Range range, const F& visit) const {
   for (size_t i = 0; i < tables_.size(); ++i) {
-    if (tables_[i].stamps == nullptr) continue;
+    if (tables_[i].stamps == nullptr || tables_[i].rule->steps == 0) continue;
     const Range place = sources_[i].variable->range;
     const Range within = {.begin = std::max(range.begin, place.begin) - place.begin,
                           .end = std::min(range.end, place.end) - place.begin};
     ForEachRun(i, within, [&](int stamp, Range run) {
-      kernels_.read_current(tables_[i], stamp, run.begin, run.size(),
-                            floats + (place.begin + run.begin - range.begin));
+      visit(tables_[i], stamp, run, place.begin + run.begin - range.begin);
     });
   }
+}
+
+void TableOptimizer::CatchUpCopy(Range range, float* floats) const {
+  ForEachLaggingRun(range, [&](const kernels::Embeddings& table, int stamp, Range run, int64_t at) {
+    kernels_.read_current(table, stamp, run.begin, run.size(), floats + at);
+  });
+}
+
+void TableOptimizer::CatchUpCopy(Range range, kernels::Optimized copy) const {
+  ForEachLaggingRun(range, [&](kernels::Embeddings table, int stamp, Range run, int64_t at) {
+    table.rows = {.weights = copy.weights + at,
+                  .mean = copy.mean != nullptr ? copy.mean + at : nullptr,
+                  .square = copy.square != nullptr ? copy.square + at : nullptr};
+    kernels_.catch_up(table, stamp, 0, run.size());
+  });
 }
 
 }  // namespace podring

@@ -46,10 +46,14 @@ class TableOptimizer {
 
   // `floats` is a copy of this range of the state, whose lagging rows are now brought up to date.
   void CatchUpCopy(Range range, float* floats) const;
+  // Likewise with the moments. The range is within one parameter.
+  void CatchUpCopy(Range range, kernels::Optimized copy) const;
 
  private:
   template <typename F>
   void ForEachRun(size_t table, Range floats, const F& visit) const;
+  template <typename F>
+  void ForEachLaggingRun(Range range, const F& visit) const;
   void Settle(size_t table);
 
   const kernels::Table& kernels_;

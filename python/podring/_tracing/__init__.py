@@ -15,7 +15,7 @@ from .schedule import DEFAULT_STEPS, steps_per_batch
 from .signature import Signature
 from .snapshot import preserved
 from .target import with_targets
-from .trace import write_trace
+from .trace import schema_of, write_trace
 
 __all__ = [
     "DEFAULT_STEPS",
@@ -28,6 +28,7 @@ __all__ = [
     "bind",
     "describe",
     "preserved",
+    "schema_of",
     "steps_per_batch",
     "with_targets",
     "write_trace",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
+import contextlib
 import gc
 import importlib.util
 import json
@@ -22,6 +22,7 @@ from .errors import TraceError, describe
 from .graph import Json
 from .masks import mask_loss
 from .optimizer import optimizers_in
+from .request import answer_request
 from .schedule import DEFAULT_STEPS
 from .size import created_if_fits
 from .target import with_targets
@@ -83,6 +84,8 @@ def trace_file(request: Json) -> None:
         scheduler=create("scheduler", optimizer),
         scheduler_step_freq=getattr(module, "scheduler_step_freq", None),
         epochs=request["epochs"],
+        first_epoch=request["earlier_epochs"],
+        first_step=request["earlier_steps"],
         steps=max(request["steps"], DEFAULT_STEPS),
         may_fork=torch.get_num_threads() == threading.active_count() == 1,
     )
@@ -95,22 +98,43 @@ def config_value(text: str) -> object:
         return text
 
 
+def note_opened_files(request: Json) -> set[str]:
+    """Returns those of the user's that tracing may depend on, and adds those that it opens."""
+    given = [Path(request["model"]).parent, *map(Path, request["py_files"])]
+    # A library of compiled code opens files unseen, and these are its likeliest.
+    files = {str(file) for folder in given for file in folder.glob("*.*") if file.is_file()}
+    files |= {str(value) for value in map(config_value, request["config"].values()) if isinstance(value, str)}
+    others = (sys.prefix, sys.base_prefix, str(Path(request["output"]).parent), "/proc/", "/sys/", "/dev/")
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | os.PathLike):
+            path = os.path.abspath(arguments[0])  # noqa: PTH100
+            if not path.startswith(others) and not arguments[2] & os.O_WRONLY:
+                files.add(path)
+                if path.endswith(".pyc"):
+                    with contextlib.suppress(ValueError):
+                        files.add(importlib.util.source_from_cache(path))
+
+    sys.addaudithook(note)
+    return files
+
+
+def trace_and_list_files(request: Json) -> None:
+    files = note_opened_files(request)
+    trace_file(request)
+    listed = b"".join(os.fsencode(file) + b"\0" for file in sorted(files))
+    Path(request["opened"]).write_bytes(listed)
+
+
 def main() -> None:
-    """The only argument is the path of the request."""
-    request = json.loads(Path(sys.argv[1]).read_text())
-    try:
-        trace_file(request)
-    except (Exception, SystemExit) as error:
-        hints = {
-            ModuleNotFoundError: "; pass it with --py-files, or set PODRING_PYTHON",
-            KeyError: "; pass it as --config KEY=VALUE",
-        }
-        if error.args == ("vocabulary_sizes",):
-            hints[KeyError] = "; no column has a vocabulary, so name some in --categorical"
-        Path(request["fault"]).write_text(describe(error) + hints.get(type(error), ""))
-        sys.exit(2)
-    # Unloading torch takes most of a second.
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
+    answer_request(trace_and_list_files, hint_for)
+
+
+def hint_for(error: BaseException) -> str:
+    if error.args == ("vocabulary_sizes",) and type(error) is KeyError:
+        return "; no column has a vocabulary, so name some in --categorical"
+    hints: dict[type, str] = {
+        ModuleNotFoundError: "; pass it with --py-files, or set PODRING_PYTHON",
+        KeyError: "; pass it as --config KEY=VALUE",
+    }
+    return hints.get(type(error), "")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from torch import optim
+from torch import nn, optim
 
 from .errors import TraceError, describe
 from .graph import Json, Variables
-from .schedule import Span, scheduled_groups
+from .schedule import Span, plateau_of, scheduled_groups
 
 KINDS = {
     optim.SGD: "SGD",
@@ -26,11 +26,20 @@ def optimizers_in(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
+def parameters_of(optimizers: Any, model: nn.Module) -> set[int]:
+    """The ids of those that are trained. Without an optimizer, they are all that are not frozen."""
+    groups = [group for one in optimizers_in(optimizers) for group in one.param_groups]
+    groups = groups or [{"params": model.parameters()}]
+    return {id(p) for group in groups for p in group["params"] if p.requires_grad}
+
+
 def hyperparameters(kind: str, group: Json) -> Json:
-    settings = {
+    settings: Json = {
         "learning_rate": float(group["lr"]),
         "weight_decay": float(group.get("weight_decay", 0)),
     }
+    if group.get("keras"):
+        settings["keras"] = True
     if kind == "SGD":
         return settings | {"momentum": group["momentum"], "nesterov": bool(group["nesterov"])}
     settings["epsilon"] = group["eps"]
@@ -62,7 +71,7 @@ def kind_of(optimizer: Any) -> str:
     return "ADAMW" if decoupled.pop() else "ADAM"
 
 
-def refuse_extras(optimizer: Any) -> None:
+def refuse_extras(optimizer: Any, *, takes_state: bool) -> None:
     """Refuses all that makes an optimizer's step other than that of a new one of its class."""
     everywhere = sys.modules[optim.Optimizer.__module__]
     # A scheduler wraps `step` too, but only to count the calls.
@@ -76,7 +85,7 @@ def refuse_extras(optimizer: Any) -> None:
         "an optimizer whose step method was replaced": step is not None
         and getattr(step, "__wrapped__", None) is not type(optimizer).step,
         "an optimizer that has a parameter twice": len(set(parameters)) < len(parameters),
-        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": any(
+        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": not takes_state and any(
             state and state.get("step", 1) != 0 for state in optimizer.state.values()
         ),
     }
@@ -88,10 +97,10 @@ def refuse_extras(optimizer: Any) -> None:
             raise TraceError(f"podring cannot honour {extra}")
 
 
-def optimizer_spec(optimizer: Any, rates: list[float]) -> Json:
+def optimizer_spec(optimizer: Any, rates: list[float], *, takes_state: bool) -> Json:
     """With a group for each of the optimizer's, which has only the settings that are its own."""
     kind = kind_of(optimizer)
-    refuse_extras(optimizer)
+    refuse_extras(optimizer, takes_state=takes_state)
     defaults = hyperparameters(kind, optimizer.defaults)
     groups = []
     for group, rate in zip(optimizer.param_groups, rates, strict=True):
@@ -119,6 +128,9 @@ def optimizer_recipe(
             recipes[-1]["schedule_fault"] = (
                 "it has several schedulers for one optimizer; use ChainedScheduler"
             )
+        if "plateau" in recipes[-1] and len(optimizers) > 1:
+            del recipes[-1]["plateau"]
+            recipes[-1]["schedule_fault"] = "ReduceLROnPlateau needs a model of one optimizer"
     recipe, *others = recipes
     for other in others:
         spec = other.pop("optimizer")
@@ -144,11 +156,13 @@ def _recipe_of(
     if scheduler is not None:
         try:
             scheduled = scheduled_groups(scheduler, optimizer, step_freq, span)
+            if isinstance(scheduler, optim.lr_scheduler.ReduceLROnPlateau):
+                recipe["plateau"] = plateau_of(scheduler)
         except Exception as fault:
             recipe["schedule_fault"] = describe(fault)
             scheduled = [(group.get("initial_lr", group.get("lr", 0)), {}) for group in groups]
     try:
-        spec = optimizer_spec(optimizer, [rate for rate, _ in scheduled])
+        spec = optimizer_spec(optimizer, [rate for rate, _ in scheduled], takes_state=span.is_live)
     except TraceError as fault:
         recipe["optimizer_fault"] = str(fault)
         spec = {"groups": [{} for _ in groups]}

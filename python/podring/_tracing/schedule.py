@@ -31,6 +31,10 @@ class Span:
     steps: int | None  # At least as many as the job has. None if that is not known yet.
     first_epoch: int  # How many earlier jobs have trained.
     first_step: int
+    # Whether the optimizer and the scheduler have taken those steps themselves.
+    is_live: bool = False
+    # A curve is fitted this many steps at a time, so that it does not depend on where jobs end.
+    block: int = 1000
 
 
 def settings_ahead(scheduler: Any) -> Iterator[list[Json]]:
@@ -81,8 +85,18 @@ def follow(scheduler: Any, first: int, count: int) -> list[tuple[array[float], a
     return tables
 
 
-def curve(values: Sequence[float], ends: bool) -> Json:
-    """Few points such that the straight lines between them pass all the values."""
+def curve(values: Sequence[float], ends: bool, block: int, first: int) -> Json:
+    """Of the values from step `first` on."""
+    steps = [
+        start + step
+        for start in range(0, len(values), block)
+        for step in corners(values[start : start + block])
+    ]
+    return {"points": [{"step": first + step, "value": values[step]} for step in steps], "ends": ends}
+
+
+def corners(values: Sequence[float]) -> list[int]:
+    """Few steps such that the straight lines between them pass all the values."""
     floor = max(map(abs, values)) / 100
     steps = [0]
     low, high = -math.inf, math.inf  # The slopes from the last point that pass all values since.
@@ -95,24 +109,41 @@ def curve(values: Sequence[float], ends: bool) -> Json:
         low, high = max(low, (rise - slack) / run), min(high, (rise + slack) / run)
     if len(values) > 1:
         steps.append(len(values) - 1)
-    return {"points": [{"step": step, "value": values[step]} for step in steps], "ends": ends}
+    return steps
+
+
+def plateau_of(scheduler: Any) -> Json:
+    return {
+        "maximizes": scheduler.mode == "max",
+        "factor": scheduler.factor,
+        "patience": scheduler.patience,
+        "threshold": scheduler.threshold,
+        "absolute_threshold": scheduler.threshold_mode == "abs",
+        "cooldown": scheduler.cooldown,
+        "least_rate": scheduler.min_lrs[0],
+        "least_change": scheduler.eps,
+    }
 
 
 def scheduled_groups(
     scheduler: Any, optimizer: Any, step_freq: object, span: Span
 ) -> list[tuple[float, Json]]:
     """For each group, its base rate and the tables of a ParameterGroup."""
-    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-        raise TraceError("podring cannot honour ReduceLROnPlateau")
     if id(getattr(scheduler, "optimizer", None)) != id(optimizer):
         raise TraceError(f"the {type(scheduler).__name__} is no scheduler of the model's optimizer")
-    steps = span.steps or DEFAULT_STEPS
+    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+        if type(scheduler) is not lr_scheduler.ReduceLROnPlateau or step_freq == "batch":
+            raise TraceError("ReduceLROnPlateau is honoured only as it is, and after each epoch")
+        return [
+            (float(group["lr"]), {} if least == scheduler.min_lrs[0] else {"least_rate": least})
+            for group, least in zip(optimizer.param_groups, scheduler.min_lrs, strict=True)
+        ]
     per_batch = steps_per_batch(scheduler, step_freq, span.first_epoch + span.epochs)
+    before = 0 if span.is_live else span.first_step % span.block
+    steps = math.ceil((before + (span.steps or DEFAULT_STEPS)) / span.block) * span.block
+    first, count = (span.first_step - before, steps) if per_batch else (span.first_epoch, span.epochs)
     with quietly():
-        if per_batch:
-            tables = follow(scheduler, span.first_step, steps)
-        else:
-            tables = follow(scheduler, span.first_epoch, span.epochs)
+        tables = follow(scheduler, 0 if span.is_live else first, count)
     groups = []
     for group, (rates, momenta) in zip(optimizer.param_groups, tables, strict=True):
         # A linear decay may fall below 0 after its end.
@@ -125,11 +156,11 @@ def scheduled_groups(
         own = group["betas"][0] if "betas" in group else group.get("momentum", 0)
         ends = len(rates) < steps
         fields: Json = (
-            {"rate_curve": curve(factors, ends)} if per_batch else {"rate_factors": list(factors)}
+            {"rate_curve": curve(factors, ends, span.block, -before)} if per_batch else {"rate_factors": list(factors)}
         )
         if any(momentum != own for momentum in momenta):
             fields |= (
-                {"momentum_curve": curve(momenta, ends)}
+                {"momentum_curve": curve(momenta, ends, span.block, -before)}
                 if per_batch
                 else {"momenta": list(momenta)}
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from .background import in_background
 from .errors import TraceError, describe
 from .graph import Json, Variables, batch_value, export
 from .objective import Objective, plan_loss
-from .optimizer import optimizer_recipe, optimizers_in
+from .optimizer import optimizer_recipe, parameters_of
 from .probing import EXAMPLE_BATCH, in_mode
 from .refusals import refuse_cumulative_averages, refuse_own_backward, refuse_registered_hooks
 from .schedule import Span
@@ -43,29 +44,27 @@ def write_trace(
     steps: int | None = None,
     first_epoch: int = 0,
     first_step: int = 0,
+    trained: Collection[int] | None = None,
     may_fork: bool = False,
 ) -> None:
     """`schema` and `normalization` are those of the model's earlier training, if it had any.
 
-    From `epochs` to `first_step`, the arguments are those of a Span. The model is left as it was.
+    From `epochs` to `first_step`, the arguments are those of a Span. `trained` is for a trace
+    without an optimizer, as parameters_of gives it. The model is left as it was.
     """
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TraceError(f"the model must be a plain torch.nn.Module, not {type(model).__name__}")
     refuse_registered_hooks(model, loss)
     refuse_cumulative_averages(model)
-    fields = [{"name": name, "columns": signature.columns.get(name)} for name in signature.inputs]
-    trace: Json = {"format_version": FORMAT_VERSION, "schema": schema or {"inputs": fields}}
-    if signature.encodings and "encodings" not in trace["schema"]:
-        lists = {"encodings": signature.encodings, "table_width": len(signature.encodings)}
-        trace["schema"] = trace["schema"] | lists
+    trace: Json = {"format_version": FORMAT_VERSION, "schema": schema_of(signature, schema)}
+    if config := getattr(model, "keras_config", None):
+        trace["keras_config"] = config
     try:
         plan = plan_loss(model, loss, signature)
         objective, inputs = plan.objective, plan.batches()
         with preserved(objective), in_mode(model, training=True):
             refuse_own_backward(objective, inputs)  # It also gives lazy modules their sizes.
-            groups = [group for one in optimizers_in(optimizer) for group in one.param_groups]
-            groups = groups or [{"params": model.parameters()}]
-            optimized = {id(p) for group in groups for p in group["params"] if p.requires_grad}
+            optimized = parameters_of(optimizer, model) if trained is None else trained
             synchronized = [
                 name or type(module).__name__
                 for name, module in model.named_modules()
@@ -79,7 +78,7 @@ def write_trace(
 
     samples = [*signature.inputs.items(), *plan.labels.items()]
     values = [batch_value(number, *sample) for number, sample in enumerate(samples)]
-    trace["inputs"], trace["labels"] = values[: len(fields)], values[len(fields) :]
+    trace["inputs"], trace["labels"] = values[: len(signature.inputs)], values[len(signature.inputs) :]
     trace["recipe"] = {}
     if optimizer is not None:
         span = Span(epochs, steps, first_epoch, first_step)
@@ -101,6 +100,15 @@ def write_trace(
     with Path(path).open("wb") as file:
         file.write(json.dumps(trace).encode() + b"\n")
         variables.write_data(file)
+
+
+def schema_of(signature: Signature, trained: Json | None) -> Json:
+    """That of any earlier training, with the lists that this data pads."""
+    fields = [{"name": name, "columns": list(signature.columns.get(name, ()))} for name in signature.inputs]
+    schema = trained or {"inputs": fields}
+    if signature.encodings and not schema.get("encodings"):
+        return schema | {"encodings": list(signature.encodings), "table_width": len(signature.encodings)}
+    return schema
 
 
 def _functions(

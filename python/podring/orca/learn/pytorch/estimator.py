@@ -7,8 +7,9 @@ from typing import Any
 
 import podring
 from podring._estimator import DEFAULT_BATCH_SIZE, Predictions
-from podring._output import Figures
+from podring._errors import InputError
 from podring._tables import Table
+from podring._training import Figures
 
 __all__ = ["Estimator"]
 
@@ -41,10 +42,9 @@ class Estimator(podring.Estimator):
             "reduce_results": reduce_results,
             "feature_cols": feature_cols,
             "label_cols": label_cols,
-            "callbacks": callbacks,
         }
         return self._fit(
-            data, None if counts_steps else epochs, batch_size, validation_data, options
+            data, None if counts_steps else epochs, batch_size, validation_data, callbacks, options
         )
 
     def evaluate(
@@ -65,8 +65,8 @@ class Estimator(podring.Estimator):
             "reduce_results": reduce_results,
             "feature_cols": feature_cols,
             "label_cols": label_cols,
-            "callbacks": callbacks,
         }
+        refuse_callbacks(callbacks)
         return super().evaluate(data, batch_size, **options)
 
     def predict(
@@ -78,8 +78,14 @@ class Estimator(podring.Estimator):
         callbacks: Sequence[object] | None = None,
         **options: Any,
     ) -> Predictions | Table:
-        options |= {"feature_cols": feature_cols, "profile": profile, "callbacks": callbacks}
+        options |= {"feature_cols": feature_cols, "profile": profile}
+        refuse_callbacks(callbacks)
         return super().predict(data, batch_size, **options)
 
     def shutdown(self, force: bool = False) -> None:
-        """No executor outlasts a call, so there is nothing to force."""
+        super().shutdown()
+
+
+def refuse_callbacks(callbacks: Sequence[object] | None) -> None:
+    if callbacks:
+        raise InputError("only fit runs callbacks; leave them out here")

@@ -1,4 +1,4 @@
-#include "driver/cli/commands/prediction_file.h"
+#include "driver/session/prediction_file.h"
 
 #include <absl/status/status_macros.h>
 #include <absl/strings/escaping.h>

@@ -177,8 +177,12 @@ def _launch(mode: str, given: dict[str, str], conf: Mapping[str, object]) -> dic
     properties |= {key: str(value) for key, value in conf.items()}
     if mode == "k8s-cluster":
         _submit_this_script(properties | {PROPERTIES[name]: given[name] for name in given})
-    arguments = [{"name": name, "property": PROPERTIES[name], "value": given[name]} for name in given]
-    arguments.append({"name": "cluster_mode", "property": "spark.submit.deployMode", "value": "client"})
+    arguments = [
+        {"name": name, "property": PROPERTIES[name], "value": given[name]} for name in given
+    ]
+    arguments.append(
+        {"name": "cluster_mode", "property": "spark.submit.deployMode", "value": "client"}
+    )
     return {"properties": properties, "arguments": arguments}
 
 

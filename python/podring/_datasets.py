@@ -29,7 +29,10 @@ class Datasets:
     def __init__(self, session: Session) -> None:
         self._session = session
         # By whether they are for training, and then by the digest of their files.
-        self._kept: dict[bool, OrderedDict[bytes, Dataset]] = {False: OrderedDict(), True: OrderedDict()}
+        self._kept: dict[bool, OrderedDict[bytes, Dataset]] = {
+            False: OrderedDict(),
+            True: OrderedDict(),
+        }
         self._known: dict[bytes, tuple[bytes, Any]] = {}
 
     def find(self, key: bytes, *, training: bool) -> tuple[Dataset, Any] | None:
@@ -53,7 +56,9 @@ class Datasets:
             ):
                 self._drop(kept)
             first = MOST_OF_A_KIND * training
-            slot = min({*range(first, first + MOST_OF_A_KIND)} - {one.slot for one in kept.values()})
+            slot = min(
+                {*range(first, first + MOST_OF_A_KIND)} - {one.slot for one in kept.values()}
+            )
             uri = str(folder)
             if self._session.opened.on_kubernetes:
                 upload = {"folder": os.fsencode(folder), "slot": slot}

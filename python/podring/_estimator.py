@@ -325,7 +325,9 @@ class Estimator:
         for callback in hooks:
             given = callback.fit_options() | given
         validates = validation_data is not None or "validation_split" in given
-        if validation_data is not None and is_uri_or_table(validation_data) != is_uri_or_table(data):
+        if validation_data is not None and is_uri_or_table(validation_data) != is_uri_or_table(
+            data
+        ):
             raise InputError("data and validation_data must both be URIs or tables, or neither")
         later = [self._name_of(metric) for metric in self._metrics if not counted_as(metric)]
         if validates and later:
@@ -413,7 +415,9 @@ class Estimator:
         spec = recipe.get("optimizer", {})
         # The driver drops groups that have no settings, and a callback may yet give them some.
         for group in spec.get("groups", ()) if pauses else ():
-            group.setdefault("settings", {}).setdefault("learning_rate", spec.get("learning_rate", 0))
+            group.setdefault("settings", {}).setdefault(
+                "learning_rate", spec.get("learning_rate", 0)
+            )
         call["model"]["recipe"].MergeFrom(context.session.message("Recipe", recipe))
         return recipe
 
@@ -433,7 +437,11 @@ class Estimator:
             graph = tracer.graph(source.signature, self._optimizing.trained(), self._model_name)
         size = fill(session.message("session.Training", {}), {"batch_size": batch_size}).batch_size
         reading = fill(session.message("session.Data", {}), source.options)
-        return source, {"model": self._model_of(context, graph, source), "data": reading, "batch_size": size}
+        return source, {
+            "model": self._model_of(context, graph, source),
+            "data": reading,
+            "batch_size": size,
+        }
 
     def _model_of(self, context: Context, graph: int, source: Source) -> Json:
         """The fields of a Model, without the optimizer."""
@@ -443,7 +451,9 @@ class Estimator:
         if schema is not self._schema[0]:
             self._schema = schema, json_format.ParseDict(schema, session.message("Schema", {}))
         normalization = source.normalization or self._usual_normalization
-        recipe = json_format.ParseDict({"normalization": normalization}, session.message("Recipe", {}))
+        recipe = json_format.ParseDict(
+            {"normalization": normalization}, session.message("Recipe", {})
+        )
         weights = self._weights.path_for(self._sources.model.state_dict(), session)
         return {"graph": graph, "weights": weights, "recipe": recipe, "schema": self._schema[1]}
 
@@ -501,7 +511,11 @@ class Estimator:
         return {}
 
     def _name_of(self, metric: AnyMetric) -> str:
-        return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+        return (
+            metric
+            if isinstance(metric, str)
+            else getattr(metric, "__name__", type(metric).__name__)
+        )
 
     def _as_callback(self, given: object) -> Callback:
         if not isinstance(given, Callback):
@@ -509,8 +523,12 @@ class Estimator:
                 f"podring cannot honour {type(given).__name__}; derive it from "
                 "podring.callbacks.Callback"
             )
-        if given.every_steps is not None and not (isinstance(given.every_steps, int) and given.every_steps > 0):
-            raise InputError(f"{given.name}.every_steps must be at least 1, not {given.every_steps!r}")
+        if given.every_steps is not None and not (
+            isinstance(given.every_steps, int) and given.every_steps > 0
+        ):
+            raise InputError(
+                f"{given.name}.every_steps must be at least 1, not {given.every_steps!r}"
+            )
         return given
 
 

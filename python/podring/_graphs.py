@@ -96,7 +96,9 @@ class Tracer:
         except _tracing.TraceError as error:
             raise InputError(str(error)) from error
         state = self._model.state_dict(keep_vars=True)
-        key = fingerprint((signature, [id(t) in trained for t in state.values()], len(trained), name))
+        key = fingerprint(
+            (signature, [id(t) in trained for t in state.values()], len(trained), name)
+        )
         graphs = self._findings.graphs
         if len(graphs) >= MOST_FINDINGS or (key in graphs and not _holds(state, graphs[key][1])):
             self._models.forget(self._findings)
@@ -133,7 +135,9 @@ class TensorFile:
 
     def path_for(self, tensors: Mapping[str, Tensor], session: Session) -> bytes:
         is_here = self._path is not None and self._path.parent == session.folder
-        if not (is_here and tensors.keys() == self._tensors.keys() and _holds(tensors, self._tensors)):
+        if not (
+            is_here and tensors.keys() == self._tensors.keys() and _holds(tensors, self._tensors)
+        ):
             # The driver maps the file, so it gets a new one.
             path = session.folder / f"tensors-{os.urandom(8).hex()}.safetensors"
             safetensors.torch.save_file(_unshared(tensors), path)
@@ -175,6 +179,8 @@ def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     unshared = {}
     for name, tensor in tensors.items():
         memory = tensor.untyped_storage().data_ptr()
-        unshared[name] = (tensor.detach().clone() if memory in seen else tensor.detach()).contiguous()
+        unshared[name] = (
+            tensor.detach().clone() if memory in seen else tensor.detach()
+        ).contiguous()
         seen.add(memory)
     return unshared

@@ -32,7 +32,9 @@ class Position:
 
 
 class Optimizing:
-    def __init__(self, model: nn.Module, optimizers: Any, schedulers: Any, step_freq: str | None) -> None:
+    def __init__(
+        self, model: nn.Module, optimizers: Any, schedulers: Any, step_freq: str | None
+    ) -> None:
         self.position = Position()
         self.seed = 0
         self.plateau: Json | None = None  # The state of fit's schedule="plateau".
@@ -73,9 +75,14 @@ class Optimizing:
         for scheduler in self.schedulers:
             # The recipe reports a scheduler's fault.
             with contextlib.suppress(_tracing.TraceError):
-                if not isinstance(scheduler, ReduceLROnPlateau) and id(scheduler) not in self._per_batch:
+                if (
+                    not isinstance(scheduler, ReduceLROnPlateau)
+                    and id(scheduler) not in self._per_batch
+                ):
                     total = self.position.epochs + epochs
-                    self._per_batch[id(scheduler)] = _tracing.steps_per_batch(scheduler, self._step_freq, total)
+                    self._per_batch[id(scheduler)] = _tracing.steps_per_batch(
+                        scheduler, self._step_freq, total
+                    )
         return any(self._per_batch.values())
 
     def recipe(self, epochs: int, steps: int, steps_per_epoch: int, *, scheduled: bool) -> Json:
@@ -136,7 +143,11 @@ class Optimizing:
             steps = int(state.get("step", 0))
             if "step" in state and steps == 0:
                 continue  # Adagrad's, before any step.
-            tensors |= {f"{name}.{key}": state[key].to_dense() for key in MOMENTS if state.get(key) is not None}
+            tensors |= {
+                f"{name}.{key}": state[key].to_dense()
+                for key in MOMENTS
+                if state.get(key) is not None
+            }
             if steps > 0:
                 tensors[f"{name}.step"] = torch.tensor(steps)
         return tensors
@@ -146,12 +157,18 @@ class Optimizing:
             if f"{name}.step" not in tensors:
                 continue
             steps = int(tensors[f"{name}.step"])
-            state: dict[str, Any] = {key: tensors[f"{name}.{key}"].clone() for key in MOMENTS if f"{name}.{key}" in tensors}
+            state: dict[str, Any] = {
+                key: tensors[f"{name}.{key}"].clone()
+                for key in MOMENTS
+                if f"{name}.{key}" in tensors
+            }
             if isinstance(optimizer, torch.optim.SparseAdam):
                 state["step"] = steps
             elif not isinstance(optimizer, torch.optim.SGD):
                 # A float32 could not count past 16 million.
-                state["step"] = torch.tensor(steps, dtype=torch.float32 if steps < 2**24 else torch.float64)
+                state["step"] = torch.tensor(
+                    steps, dtype=torch.float32 if steps < 2**24 else torch.float64
+                )
             if state:
                 optimizer.state[parameter] = state
 
@@ -160,7 +177,9 @@ class Optimizing:
         schedulers = [scheduler.state_dict() for scheduler in self.schedulers]
         return {
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
-            "schedulers": schedulers if self._owed == Position() and _loads_safely(schedulers) else [],
+            "schedulers": schedulers
+            if self._owed == Position() and _loads_safely(schedulers)
+            else [],
             "epoch": self.position.epochs,
             "steps": self.position.steps,
             "seed": self.seed,
@@ -177,11 +196,17 @@ class Optimizing:
             optimizer.state.clear()
         fits = self._take_output(saved, moments) if "kind" in saved else self._take_states(saved)
         if not fits and self._is_given:
-            warn("the saved optimizer is of another kind, or has other parameters, so this one starts afresh")
+            warn(
+                "the saved optimizer is of another kind, or has other parameters, so this one starts afresh"
+            )
         states = saved.get("schedulers") or ()
-        has_schedulers = fits and len(states) == len(self.schedulers) and all(
-            state.keys() <= scheduler.state_dict().keys() | {"verbose"}
-            for scheduler, state in zip(self.schedulers, states, strict=True)
+        has_schedulers = (
+            fits
+            and len(states) == len(self.schedulers)
+            and all(
+                state.keys() <= scheduler.state_dict().keys() | {"verbose"}
+                for scheduler, state in zip(self.schedulers, states, strict=True)
+            )
         )
         if has_schedulers:
             self._restore_settings((self._settings()[0], states))
@@ -191,19 +216,26 @@ class Optimizing:
 
     def _take_states(self, saved: Mapping[str, Any]) -> bool:
         def outline(groups: list[Json]) -> object:
-            return [(len(g["params"]), g.keys() & {"betas", "alpha", "lr_decay", "nesterov"}) for g in groups]
+            return [
+                (len(g["params"]), g.keys() & {"betas", "alpha", "lr_decay", "nesterov"})
+                for g in groups
+            ]
 
         states = list(filter(None, saved.get("optimizers") or ()))
         if not states:
             return True
-        if [outline(one["param_groups"]) for one in states] != [outline(one.param_groups) for one in self.optimizers]:
+        if [outline(one["param_groups"]) for one in states] != [
+            outline(one.param_groups) for one in self.optimizers
+        ]:
             return False
         for optimizer, state in zip(self.optimizers, states, strict=True):
             optimizer.load_state_dict(state)
         return True
 
     def _take_output(self, saved: Mapping[str, Any], moments: Mapping[str, Tensor]) -> bool:
-        if not self.optimizers or _family(KINDS.get(type(self.optimizers[0]))) != _family(saved["kind"]):
+        if not self.optimizers or _family(KINDS.get(type(self.optimizers[0]))) != _family(
+            saved["kind"]
+        ):
             return False
         self.take_moments(moments)
         given, rates = (of[1:] or of[:1] * len(self.groups) for of in saved["rates"])
@@ -223,7 +255,9 @@ class Optimizing:
 
     def _parameters(self) -> list[tuple[str, Any, Tensor]]:
         """With their first names in the state_dict, and their optimizers."""
-        names = {id(t): name for name, t in reversed(self._model.state_dict(keep_vars=True).items())}
+        names = {
+            id(t): name for name, t in reversed(self._model.state_dict(keep_vars=True).items())
+        }
         return [
             (names[id(parameter)], optimizer, parameter)
             for optimizer in self.optimizers

@@ -127,7 +127,11 @@ def _fields_for(keyword: str, given: Any, descriptor: Any) -> dict[str, object]:
         numbers = given.split(",") if isinstance(given, str) else given
         return {keyword: list(map(float, numbers)) if isinstance(numbers, Sequence) else [numbers]}
     if keyword in ("ignore_columns", "categorical", "freeze"):
-        return {keyword: list(filter(None, given.split(","))) if isinstance(given, str) else listed(given)}
+        return {
+            keyword: list(filter(None, given.split(",")))
+            if isinstance(given, str)
+            else listed(given)
+        }
     field = descriptor.fields_by_name[keyword]
     if field.enum_type is not None:
         return {keyword: given.upper().replace("-", "_")}

@@ -33,7 +33,8 @@ def read_trained(folder: Path) -> Checkpoint:
     spec = summary["spec"]
     return replace(
         saved,
-        normalization=saved.normalization or {"kind": "AUTO", **spec["training"].get("normalization", {})},
+        normalization=saved.normalization
+        or {"kind": "AUTO", **spec["training"].get("normalization", {})},
         class_order="text" if spec["data"].get("class_order") == "TEXT" else "number",
         schema=_whole_schema(folder, summary.get("schema")),
     )

@@ -35,7 +35,9 @@ class Driver:
         self._socket, theirs = socket.socketpair()
         with theirs:
             # In a session of its own, it is spared the signals for this process's group.
-            self.process = subprocess.Popen([program, "session"], stdin=theirs, start_new_session=True)
+            self.process = subprocess.Popen(
+                [program, "session"], stdin=theirs, start_new_session=True
+            )
         self._input = self._socket.makefile("rb")
         self.ended = False
         self._on_idle_event = on_idle_event

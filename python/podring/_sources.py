@@ -250,10 +250,18 @@ class Sources:
             signature, catalog = self._bind(call, known), replace(catalog, labels=known.labels)
         signature = self._aimed(call, reading.get("target", ""), signature, catalog)
         reading.pop("random_resized_crop", None)
-        return Source({"class_order": self.class_order, **reading}, signature, schema, self.normalization)
+        return Source(
+            {"class_order": self.class_order, **reading}, signature, schema, self.normalization
+        )
 
     def _glance(
-        self, call: Call, uri: str, reading: dict[str, Any], labels: list[str], *, needs_inputs: bool
+        self,
+        call: Call,
+        uri: str,
+        reading: dict[str, Any],
+        labels: list[str],
+        *,
+        needs_inputs: bool,
     ) -> Catalog:
         """`labels` are the columns that training took its labels from."""
         given = _catalog_of_shape(reading["shape"]) if "shape" in reading else None
@@ -288,7 +296,9 @@ class Sources:
         if labels or aim or self._last is None:
             return call.tracer.ask(
                 (aim, signature, labels),
-                lambda: _tracing.with_targets(aim.upper(), self.model, self.loss, signature, labels),
+                lambda: _tracing.with_targets(
+                    aim.upper(), self.model, self.loss, signature, labels
+                ),
             )
         last = self._last.signature
         return replace(

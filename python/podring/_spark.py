@@ -70,7 +70,9 @@ def with_predictions(
 ) -> Table:
     """The rows that `pinned` wrote, and as in Orca a column "prediction" with their outputs."""
     arrow = load_arrow()
-    names = [PREDICTION] if len(outputs) == 1 else [f"{PREDICTION}_{i}" for i in range(len(outputs))]
+    names = (
+        [PREDICTION] if len(outputs) == 1 else [f"{PREDICTION}_{i}" for i in range(len(outputs))]
+    )
     if taken := set(names) & set(kept or frame.columns):
         raise InputError(f"the DataFrame has a column {min(taken)!r} already; drop or rename it")
     first = 0
@@ -89,7 +91,9 @@ def with_predictions(
     types: Any = importlib.import_module("pyspark.sql.types")
     schema = types.StructType([frame.schema[name] for name in kept or frame.columns])
     for name, values in zip(names, outputs, strict=True):
-        schema.add(name, types.ArrayType(types.FloatType()) if values.ndim > 1 else types.FloatType())
+        schema.add(
+            name, types.ArrayType(types.FloatType()) if values.ndim > 1 else types.FloatType()
+        )
     return frame.sparkSession.read.schema(schema).parquet(folder.as_uri())
 
 

@@ -105,7 +105,9 @@ class Training:
         for callback in self._callbacks:
             callback.training = self
         try:
-            self._context.session.call("fit", call, on_event=self._on_event, on_reply=self._on_reply)
+            self._context.session.call(
+                "fit", call, on_event=self._on_event, on_reply=self._on_reply
+            )
         except BaseException as error:
             self._tell("on_train_error", error)
             raise
@@ -195,7 +197,9 @@ class Training:
             # After a callback's change, a scheduler may go on from it or return to its own course.
             wanted = [
                 rate / factor
-                if self._has_changed_rates and factor and not math.isclose(rate, base * factor, rel_tol=SAME_RATE)
+                if self._has_changed_rates
+                and factor
+                and not math.isclose(rate, base * factor, rel_tol=SAME_RATE)
                 else base
                 for rate, base, factor in zip(rates, self._base_rates, self._factors, strict=True)
             ]
@@ -265,7 +269,9 @@ def _scores_of(progress: Message) -> Figures:
     figures = {"val_num_samples": scores.samples, "val_loss": scores.loss}
     if not math.isnan(scores.accuracy):
         figures["val_accuracy"] = scores.accuracy
-    return figures | {f"val_{name}": defined(value) for name, value in sorted(scores.metrics.items())}
+    return figures | {
+        f"val_{name}": defined(value) for name, value in sorted(scores.metrics.items())
+    }
 
 
 def defined(value: float) -> float | None:

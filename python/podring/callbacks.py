@@ -108,7 +108,9 @@ class _Monitor(Callback):
 
     def _improves(self, logs: Figures) -> bool:
         score = _figure(logs, self.monitor, self)
-        gain = math.inf if self.best is None else (score - self.best) * (1 if self.maximizes else -1)
+        gain = (
+            math.inf if self.best is None else (score - self.best) * (1 if self.maximizes else -1)
+        )
         improves = gain > self.min_delta and not math.isnan(score)
         self.best, self.wait = (score, 0) if improves else (self.best, self.wait + 1)
         return improves
@@ -329,7 +331,9 @@ def _figure(logs: Figures, name: str, callback: Callback) -> float:
 
 def _lacking(logs: Figures, name: str, callback: Callback) -> InputError:
     fix = "" if "val_loss" in logs else "; the others need validation_data"
-    return InputError(f"{callback.name} needs {name!r}, but fit has {', '.join(_results(logs))}{fix}")
+    return InputError(
+        f"{callback.name} needs {name!r}, but fit has {', '.join(_results(logs))}{fix}"
+    )
 
 
 def _library(module: str, package: str) -> Any:

@@ -103,8 +103,19 @@ def note_opened_files(request: Json) -> set[str]:
     given = [Path(request["model"]).parent, *map(Path, request["py_files"])]
     # A library of compiled code opens files unseen, and these are its likeliest.
     files = {str(file) for folder in given for file in folder.glob("*.*") if file.is_file()}
-    files |= {str(value) for value in map(config_value, request["config"].values()) if isinstance(value, str)}
-    others = (sys.prefix, sys.base_prefix, str(Path(request["output"]).parent), "/proc/", "/sys/", "/dev/")
+    files |= {
+        str(value)
+        for value in map(config_value, request["config"].values())
+        if isinstance(value, str)
+    }
+    others = (
+        sys.prefix,
+        sys.base_prefix,
+        str(Path(request["output"]).parent),
+        "/proc/",
+        "/sys/",
+        "/dev/",
+    )
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):

@@ -85,9 +85,8 @@ def refuse_extras(optimizer: Any, *, takes_state: bool) -> None:
         "an optimizer whose step method was replaced": step is not None
         and getattr(step, "__wrapped__", None) is not type(optimizer).step,
         "an optimizer that has a parameter twice": len(set(parameters)) < len(parameters),
-        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": not takes_state and any(
-            state and state.get("step", 1) != 0 for state in optimizer.state.values()
-        ),
+        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": not takes_state
+        and any(state and state.get("step", 1) != 0 for state in optimizer.state.values()),
     }
     for group in optimizer.param_groups:
         for name in ("maximize", "amsgrad", "centered", "dampening"):

@@ -92,7 +92,10 @@ def curve(values: Sequence[float], ends: bool, block: int, first: int) -> Json:
         for start in range(0, len(values), block)
         for step in corners(values[start : start + block])
     ]
-    return {"points": [{"step": first + step, "value": values[step]} for step in steps], "ends": ends}
+    return {
+        "points": [{"step": first + step, "value": values[step]} for step in steps],
+        "ends": ends,
+    }
 
 
 def corners(values: Sequence[float]) -> list[int]:
@@ -141,7 +144,9 @@ def scheduled_groups(
     per_batch = steps_per_batch(scheduler, step_freq, span.first_epoch + span.epochs)
     before = 0 if span.is_live else span.first_step % span.block
     steps = math.ceil((before + (span.steps or DEFAULT_STEPS)) / span.block) * span.block
-    first, count = (span.first_step - before, steps) if per_batch else (span.first_epoch, span.epochs)
+    first, count = (
+        (span.first_step - before, steps) if per_batch else (span.first_epoch, span.epochs)
+    )
     with quietly():
         tables = follow(scheduler, 0 if span.is_live else first, count)
     groups = []
@@ -156,7 +161,9 @@ def scheduled_groups(
         own = group["betas"][0] if "betas" in group else group.get("momentum", 0)
         ends = len(rates) < steps
         fields: Json = (
-            {"rate_curve": curve(factors, ends, span.block, -before)} if per_batch else {"rate_factors": list(factors)}
+            {"rate_curve": curve(factors, ends, span.block, -before)}
+            if per_batch
+            else {"rate_factors": list(factors)}
         )
         if any(momentum != own for momentum in momenta):
             fields |= (

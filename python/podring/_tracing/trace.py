@@ -78,7 +78,10 @@ def write_trace(
 
     samples = [*signature.inputs.items(), *plan.labels.items()]
     values = [batch_value(number, *sample) for number, sample in enumerate(samples)]
-    trace["inputs"], trace["labels"] = values[: len(signature.inputs)], values[len(signature.inputs) :]
+    trace["inputs"], trace["labels"] = (
+        values[: len(signature.inputs)],
+        values[len(signature.inputs) :],
+    )
     trace["recipe"] = {}
     if optimizer is not None:
         span = Span(epochs, steps, first_epoch, first_step)
@@ -104,10 +107,16 @@ def write_trace(
 
 def schema_of(signature: Signature, trained: Json | None) -> Json:
     """That of any earlier training, with the lists that this data pads."""
-    fields = [{"name": name, "columns": list(signature.columns.get(name, ()))} for name in signature.inputs]
+    fields = [
+        {"name": name, "columns": list(signature.columns.get(name, ()))}
+        for name in signature.inputs
+    ]
     schema = trained or {"inputs": fields}
     if signature.encodings and not schema.get("encodings"):
-        return schema | {"encodings": list(signature.encodings), "table_width": len(signature.encodings)}
+        return schema | {
+            "encodings": list(signature.encodings),
+            "table_width": len(signature.encodings),
+        }
     return schema
 
 

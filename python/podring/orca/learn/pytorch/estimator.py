@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import podring
-from podring._estimator import DEFAULT_BATCH_SIZE, Predictions
 from podring._errors import InputError
+from podring._estimator import DEFAULT_BATCH_SIZE, Predictions
 from podring._tables import Table
 from podring._training import Figures
 

@@ -4,7 +4,8 @@
 #   make all         build the tests too
 #   make run         train lenet on Fashion-MNIST with two executors
 #   make test        build and run the tests; those on Kubernetes and NFS need root
-#   make test-long   10,000 simulated schedules, planted bugs, chaos on pods and a half-hour soak
+#   make test-long   10,000 simulated schedules, planted bugs, chaos on pods, a half-hour soak,
+#                    and the real TensorFlow, Spark and MLflow
 #   make test-node   run jobs on a real kubelet and NFS mount in qemu, as root
 #   make test-sanitized  the protocol's, the engine's and the readers' tests under sanitizers
 #   make image       build the container image, and a second with Python for a script's driver;
@@ -17,6 +18,8 @@
 #   make bench-photos  measure nets on photos beside PyTorch, likewise
 #   make bench-sequences  measure forecasting and text models beside PyTorch, likewise
 #   make bench-tables  measure recommenders and tabular beside PyTorch, likewise
+#   make bench-session  measure a warm session's calls, and an Optuna study beside PyTorch, likewise
+#   make bench-keras  measure Keras models beside TensorFlow, likewise
 #   make bench-all-reduce  measure the all-reduce beside Gloo and Open MPI, likewise, as root
 #   make bench-scaling  measure up to 16 executors on shaped links and predict, likewise, as root
 #   make bench-data  measure loading and streaming, likewise
@@ -44,8 +47,9 @@ CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '
 
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
     bench-accuracy bench-all-reduce bench-scaling bench-startup bench-data bench-recovery \
-    bench-saving bench-photos bench-sequences bench-tables bench-watching lint format clean \
-    configure environment cluster-environment oldest-environment peers-environment
+    bench-saving bench-photos bench-sequences bench-tables bench-watching bench-session \
+    bench-keras lint format clean configure environment cluster-environment \
+    ecosystem-environment oldest-environment peers-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -64,10 +68,12 @@ test: all cluster-environment
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest \
 	    --numprocesses 2 --dist loadgroup
 
-test-long: all cluster-environment oldest-environment
+test-long: all cluster-environment ecosystem-environment oldest-environment
 	.env/bin/python scripts/check_includes.py build
 	PODRING_SIMULATION_SEEDS=0-9999 build/bin/simulation_test
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m long -s
+	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env-ecosystem/bin/python -m pytest \
+	    -m 'not node' tests/ecosystem
 
 test-node: programs cluster-environment
 	data=$$($(DATASET)) && PODRING_FASHION_MNIST="$$data" .env/bin/python -m pytest -m node -v \
@@ -103,6 +109,12 @@ bench-sequences: programs
 
 bench-tables: programs
 	.env/bin/python -m benchmarks.tables $(BENCH_FLAGS)
+
+bench-session: programs
+	.env/bin/python -m benchmarks.session $(BENCH_FLAGS)
+
+bench-keras: programs ecosystem-environment
+	.env/bin/python -m benchmarks.keras_models $(BENCH_FLAGS)
 
 bench-startup: programs
 	.env/bin/python -m benchmarks.startup $(BENCH_FLAGS)
@@ -148,6 +160,9 @@ environment:
 
 cluster-environment:
 	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster
+
+ecosystem-environment:
+	@scripts/create-environment.sh tests/ecosystem/environment.yml .env-ecosystem
 
 oldest-environment:
 	@scripts/create-environment.sh tests/importing/oldest.yml .env-oldest

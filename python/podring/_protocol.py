@@ -162,7 +162,10 @@ def as_json(message: Message) -> Json:
     found = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if not field.has_presence and hasattr(value, "append"):
+        if isinstance(value, Mapping):
+            kind = field.message_type.fields_by_name["value"]
+            found[field.name] = {key: plain(kind, value[key]) for key in sorted(value)}
+        elif not field.has_presence and hasattr(value, "append"):
             found[field.name] = [plain(field, item) for item in value]
         elif not field.has_presence or message.HasField(field.name):
             found[field.name] = plain(field, value)

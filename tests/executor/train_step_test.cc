@@ -91,17 +91,16 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Trainer> trainer,
                           NewModelTrainer(fit_, dataset_, resources));
     TrainingLoop loop(fit_, /*executor=*/0, std::move(trainer), /*store=*/nullptr, *this);
-    ABSL_ASSIGN_OR_RETURN(const std::optional<proto::Fitted> fitted,
+    ABSL_ASSIGN_OR_RETURN(const proto::Report report,
                           loop.Continue({}, {.placement = {.replicas = 2}}));
-    return *fitted;
+    return report.fitted();
   }
   absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
 
-  proto::Evaluate EvaluationOf(const absl::Cord& state) const {
+  proto::Evaluate Evaluation() const {
     proto::Evaluate command;
     *command.mutable_graph() = fit_.graph();
     *command.mutable_training() = fit_.training();
-    command.set_state(state);
     return command;
   }
 
@@ -249,7 +248,7 @@ TEST_F(TrainStepTest, ValidationLeavesTrainingAsItWas) {
   ASSERT_EQ(validations_.size(), 2);
 
   const proto::Tally last =
-      Evaluate(EvaluationOf(without), dataset_, With(workers_), {.end = 2}).value();
+      Evaluate(Evaluation(), without, dataset_, With(workers_), {.end = 2}).value();
   EXPECT_EQ(validations_[1].samples(), 50);
   int64_t correct = 0;
   double loss_sum = 0;
@@ -294,13 +293,14 @@ TEST_F(TrainStepTest, PredictionsAreInOrderAndGiveTheConfusion) {
   UseZoo("mlp");
   training().mutable_optimizer()->set_learning_rate(0.1);
   proto::Predict command;
-  *command.mutable_model() = EvaluationOf(Train().value().state());
+  const absl::Cord weights = Train().value().state();
+  *command.mutable_model() = Evaluation();
   std::string bytes;
   for (const Range run : {Range{0, 1}, Range{1, 50}}) {
     command.set_first(run.begin);
     command.set_samples(run.size());
     for (const Range hosted : {Range{0, 1}, Range{1, 2}}) {
-      bytes += Predict(command, dataset_, With(workers_), hosted).value().values();
+      bytes += Predict(command, weights, dataset_, With(workers_), hosted).value().values();
     }
   }
   std::array<std::array<float, kClasses>, 50> scores{};
@@ -313,7 +313,7 @@ TEST_F(TrainStepTest, PredictionsAreInOrderAndGiveTheConfusion) {
   }
   ASSERT_GT(expected.size(), kClasses) << "the check is too loose";
   const proto::Tally evaluated =
-      Evaluate(command.model(), dataset_, With(workers_), {.end = 2}).value();
+      Evaluate(command.model(), weights, dataset_, With(workers_), {.end = 2}).value();
   decltype(expected) reported;
   for (const auto& cell : evaluated.confusion()) {
     reported[{cell.label(), cell.predicted()}] = cell.samples();

@@ -181,9 +181,7 @@ def test_arrays_train_the_users_own_module_with_a_loss_of_its_own():
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
     np.testing.assert_allclose(estimator.predict(x.numpy()), twin(x).detach(), atol=1e-5)
 
-    with pytest.warns(PodringWarning, match="optimizer's state .* starts afresh") as warned:
-        (partial,) = estimator.fit((x, y), 1, 8, max_steps=2)
-    assert warned[0].filename == __file__
+    (partial,) = estimator.fit((x, y), 1, 8, max_steps=2)
     assert (partial["epoch"], partial["batch_count"], partial["num_samples"]) == (3, 2, 16)
 
 
@@ -309,6 +307,6 @@ def test_orcas_lesser_names_do_their_work(tmp_path):
 
 
 def test_programs_of_another_release_are_refused(monkeypatch):
-    monkeypatch.setattr("podring._context.VERSION", "0.0.1")
+    monkeypatch.setattr("podring._protocol.VERSION", "0.0.1")
     with pytest.raises(PodringError, match="install both from one release"):
         init_context("local")

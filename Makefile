@@ -161,8 +161,10 @@ environment:
 cluster-environment:
 	@scripts/create-environment.sh tests/cluster/environment.yml .env-cluster
 
+# conda-forge's cryptography installs its own tests as a package `tests`, which would hide ours.
 ecosystem-environment:
 	@scripts/create-environment.sh tests/ecosystem/environment.yml .env-ecosystem
+	@rm -rf .env-ecosystem/lib/python3.11/site-packages/tests
 
 oldest-environment:
 	@scripts/create-environment.sh tests/importing/oldest.yml .env-oldest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -25,7 +26,12 @@ def describe(error: BaseException) -> str:
         text = "what it does depends on a tensor's values; use torch.where in place of the `if`"
     elif not isinstance(error, TraceError):
         text = f"{kind}: {text}"
-    libraries = (str(Path(torch.__file__).parent), str(Path(contextlib.__file__).parent), "<")
+    libraries: tuple[str, ...] = (
+        "<",
+        *(str(Path(m.__file__ or "").parent) for m in (torch, contextlib)),
+    )
+    if (keras := sys.modules.get("keras")) is not None:
+        libraries += (str(Path(str(keras.__file__)).parent),)
     tracer = Path(__file__).parent
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).parent != tracer and not frame.filename.startswith(libraries):

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .errors import TraceError, quietly
 from .recurrent import REAL_NAMES, RecurrentStandIns
+from .simplify import simplify
 
 Json = dict[str, Any]
 
@@ -189,12 +190,14 @@ class DetachedForOut(TorchFunctionMode):
 
 
 def export(
-    objective: nn.Module, inputs: tuple[Tensor, ...], variables: Variables
+    objective: nn.Module, inputs: tuple[Tensor, ...], variables: Variables, *, simplified: bool
 ) -> tuple[Json, bool]:
     """The function, and whether its code has fixed the batch size, as len(x) does."""
     shapes = (tuple({0: torch.export.Dim.AUTO} for _ in inputs),)
     with quietly(), DetachedForOut(), RecurrentStandIns():
         program = torch.export.export(objective, inputs, dynamic_shapes=shapes, strict=False)
+    if simplified:
+        simplify(program.graph)
     tensors = {
         **program.constants,
         **dict(objective.named_parameters(remove_duplicate=False)),

@@ -1,4 +1,4 @@
-"""Traces a user's model.py on behalf of driver/job/importer.cc."""
+"""Traces a user's model.py or .keras file on behalf of driver/job/importer.cc."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from .binding import bind
 from .catalog import Catalog
 from .errors import TraceError, describe
 from .graph import Json
+from .keras_file import load_keras_file, training_for_flags
+from .keras_library import is_keras_model
 from .masks import mask_loss
 from .optimizer import optimizers_in
 from .request import answer_request
@@ -45,6 +47,9 @@ def trace_file(request: Json) -> None:
     sys.path[:1] = [str(file.resolve().parent), *request["py_files"]]
     random.seed(request["seed"])
     torch.manual_seed(request["seed"])
+    if file.suffix.lower() == ".keras":
+        trace_keras_model(load_keras_file(file), request)
+        return
     spec: Any = importlib.util.spec_from_file_location(file.stem, file)
     module = sys.modules[file.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -62,6 +67,12 @@ def trace_file(request: Json) -> None:
         return None if creator is None else creator(*arguments, config)
 
     model = created_if_fits(create, request["most_weights"], request["executor_bytes"])
+    if is_keras_model(model):
+        for name in ("loss_creator", "optimizer_creator", "scheduler_creator"):
+            if hasattr(module, name):
+                raise TraceError(f"a Keras model takes no {name}; pass all that to its compile")
+        trace_keras_model(model, request)
+        return
     if not isinstance(model, nn.Module):
         raise TraceError(f"model_creator returns {type(model).__name__}, not a torch.nn.Module")
     model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
@@ -83,12 +94,37 @@ def trace_file(request: Json) -> None:
         optimizer=optimizer,
         scheduler=create("scheduler", optimizer),
         scheduler_step_freq=getattr(module, "scheduler_step_freq", None),
-        epochs=request["epochs"],
-        first_epoch=request["earlier_epochs"],
-        first_step=request["earlier_steps"],
-        steps=max(request["steps"], DEFAULT_STEPS),
-        may_fork=torch.get_num_threads() == threading.active_count() == 1,
+        **job_settings(request),
     )
+
+
+def trace_keras_model(model: Any, request: Json) -> None:
+    training = training_for_flags(model, with_loss=request["with_loss"])
+    catalog = Catalog.of_message(request["catalog"])
+    module, loss = training.module, training.loss
+    signature = bind(module, catalog, has_loss=True)
+    write_trace(
+        request["output"],
+        module,
+        with_targets(request["target"], module, loss, signature, catalog.labels),
+        normalization={"kind": "NONE"},  # As in Keras, the model gets the values that are stored.
+        loss=loss,
+        optimizer=training.optimizer,
+        scheduler=training.scheduler,
+        scheduler_step_freq="batch",
+        **job_settings(request),
+    )
+
+
+def job_settings(request: Json) -> Json:
+    """Those of write_trace's arguments that do not depend on the model."""
+    return {
+        "epochs": request["epochs"],
+        "first_epoch": request["earlier_epochs"],
+        "first_step": request["earlier_steps"],
+        "steps": max(request["steps"], DEFAULT_STEPS),
+        "may_fork": torch.get_num_threads() == threading.active_count() == 1,
+    }
 
 
 def config_value(text: str) -> object:

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .errors import TraceError
 from .graph import LOSS, Json
+from .keras_loss import KerasLoss
 from .labels import WHOLE_NUMBER
 from .masks import MaskCrossEntropy
 from .outputs import parts_of, tensors_of
@@ -42,6 +43,8 @@ class Objective(nn.Module):
         self.takes_target = bool(signature.target_parameters)
         # Whether evaluation calls forward again without its optional target, for the outputs.
         self.predicts_apart = False
+        # What a built-in loss gets in training, if that is not the output itself.
+        self.training_output: Callable[[Any], Any] | None = None
 
     def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
         inputs = tensors[: len(self.signature.inputs)]
@@ -49,9 +52,14 @@ class Objective(nn.Module):
         if (ignored := self.signature.ignore_index) is not None:
             targets = tuple(y.masked_fill(y == IGNORED_LABEL, ignored) for y in targets)
         output = self.signature.call(self.model, inputs, targets)
+        if self.training_output is not None and self.model.training:
+            output = self.training_output(output)
         scalars = {name: tensor for name, tensor in tensors_of(output) if tensor.dim() == 0}
         count = sum(tensor.dim() == 0 for _, tensor in tensors_of(output))
-        if self.loss is not None:
+        if isinstance(self.loss, KerasLoss):
+            names = self.signature.label_names if len(targets) > 1 else ("label",)
+            loss = self.loss(output, dict(zip(names, targets, strict=True)))
+        elif self.loss is not None:
             loss = self.loss(*_loss_arguments(self.loss, output, targets))
             if not isinstance(loss, Tensor) or loss.dim() != 0:
                 raise TraceError("the loss must return one number; end it with .mean()")
@@ -122,6 +130,8 @@ def _loss_arguments(loss: Any, output: Any, targets: Sequence[Tensor]) -> list[A
 
 def built_in_loss(loss: Any) -> Json | None:
     """The settings of podring's own kernel for a loss, if it has one."""
+    if isinstance(loss, KerasLoss):
+        return loss.built_in
     kinds = {
         nn.CrossEntropyLoss: "CROSS_ENTROPY",
         nn.NLLLoss: "NLL",
@@ -185,6 +195,8 @@ def plan_loss(model: nn.Module, loss: Any, signature: Signature) -> LossPlan:
     if loss_spec and (loss_spec["kind"] in ("CROSS_ENTROPY", "NLL")) != (aim == "CLASS"):
         loss_spec, aim = (loss_spec, "NUMBERS") if aim == "CLASS" else (None, aim)
     objective = Objective(model, None if loss_spec else loss, signature)
+    if loss_spec and isinstance(loss, KerasLoss):
+        objective.training_output = loss.training_output
     if aim == "INPUT" or not (objective.takes_target or objective.loss is not None):
         targets = ()
     names = signature.label_names if others else ("label",)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
-from torch import nn, optim
+from torch import Tensor, nn, optim
 
 from .errors import TraceError, describe
 from .graph import Json, Variables
@@ -19,6 +20,14 @@ KINDS = {
     optim.Adagrad: "ADAGRAD",
     optim.SparseAdam: "SPARSE_ADAM",
 }
+
+
+class RefusedOptimizer(optim.SGD):
+    """Stands for one that podring cannot honour, which matters only if training comes to use it."""
+
+    def __init__(self, parameters: Iterable[Tensor], fault: str) -> None:
+        super().__init__(parameters)
+        self.fault = fault
 
 
 def optimizers_in(given: Any) -> list[Any]:
@@ -52,6 +61,8 @@ def hyperparameters(kind: str, group: Json) -> Json:
 
 
 def kind_of(optimizer: Any) -> str:
+    if isinstance(optimizer, RefusedOptimizer):
+        raise TraceError(optimizer.fault)
     kind = KINDS.get(type(optimizer))
     if kind is None:
         base = next((known.__name__ for known in KINDS if isinstance(optimizer, known)), None)

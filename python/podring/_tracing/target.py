@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from .broadcasting import BroadcastWatcher
 from .errors import TraceError, describe
+from .keras_loss import KerasLoss
 from .labels import CLASS, WHOLE_NUMBER, Labels
 from .objective import NoLossError, Objective, built_in_loss, is_torchs, loss_arity
 from .outputs import tensors_of
@@ -34,6 +35,10 @@ def with_targets(
     aim: str, model: nn.Module, loss: Any, signature: Signature, labels: Sequence[Labels]
 ) -> Signature:
     """Gives a signature the targets of the kind that --target names, or else the first that fit."""
+    if isinstance(loss, KerasLoss) and aim != "INPUT":
+        named = loss.targets(aim, _outputs(Objective(model, loss, signature)), labels)
+        names = tuple(label.name for label in labels) or tuple(named)
+        return replace(signature, targets=tuple(named.values()), label_names=names)
     try:
         targets = _targets(aim, Objective(model, loss, signature), labels)
     except TraceError as error:

@@ -15,6 +15,7 @@ from .assignment import assigning_in_place
 from .background import in_background
 from .errors import TraceError, describe
 from .graph import Json, Variables, batch_value, export
+from .keras_model import KerasModule
 from .objective import Objective, plan_loss
 from .optimizer import optimizer_recipe, parameters_of
 from .probing import EXAMPLE_BATCH, in_mode
@@ -129,6 +130,7 @@ def _functions(
     may_fork: bool,
 ) -> Json:
     """Those of training and evaluation, and any batch size that they have fixed."""
+    is_keras = isinstance(objective.model, KerasModule)
 
     def exported(name: str) -> Json:
         with (
@@ -136,7 +138,7 @@ def _functions(
             preserved(objective),
             assigning_in_place(objective, reassigned),
         ):
-            function, is_fixed = export(objective, inputs, variables)
+            function, is_fixed = export(objective, inputs, variables, simplified=is_keras)
         return {name: function} | ({"fixed_batch": EXAMPLE_BATCH} if is_fixed else {})
 
     def evaluation_without_constants() -> Json | None:

@@ -111,10 +111,10 @@ bench-tables: programs
 	.env/bin/python -m benchmarks.tables $(BENCH_FLAGS)
 
 bench-session: programs
-	.env/bin/python -m benchmarks.session $(BENCH_FLAGS)
+	PYTHONPATH=python .env/bin/python -m benchmarks.session $(BENCH_FLAGS)
 
 bench-keras: programs ecosystem-environment
-	.env/bin/python -m benchmarks.keras_models $(BENCH_FLAGS)
+	PYTHONPATH=python .env-ecosystem/bin/python -m benchmarks.keras_nets $(BENCH_FLAGS)
 
 bench-startup: programs
 	.env/bin/python -m benchmarks.startup $(BENCH_FLAGS)

@@ -37,9 +37,8 @@ def write_frame(frame: Table, session: Session, *, as_arrays: bool = True) -> Pa
     folder = Path(tempfile.mkdtemp(prefix="spark-", dir=parent))
     folder.chmod(0o777)
     for field in frame.schema.fields if as_arrays else ():
-        if type(field.dataType).__name__ == "VectorUDT":
-            functions: Any = importlib.import_module("pyspark.ml.functions")
-            frame = frame.withColumn(field.name, functions.vector_to_array(frame[field.name]))
+        if _is_vector(field):
+            frame = frame.withColumn(field.name, _as_array(frame, field.name))
     frame.write.mode("append").parquet(folder.as_uri())
     # Spark's names are random, and equal data is to give equal files.
     for number, part in enumerate(sorted(folder.glob("part-*"))):
@@ -56,19 +55,20 @@ def pinned(frame: Table, session: Session) -> tuple[Path, Table]:
     """
     folder = write_frame(frame, session, as_arrays=False)
     arrow = load_arrow()
-    table = arrow.concat_tables(map(arrow.parquet.read_table, sorted(folder.iterdir())))
+    table = arrow.concat_tables(map(_read_part, sorted(folder.iterdir())))
     for position, field in enumerate(frame.schema.fields):
-        if type(field.dataType).__name__ == "VectorUDT":
-            vectors = map(field.dataType.deserialize, map(_as_row, table[field.name].to_pylist()))
-            lists = arrow.array([vector.toArray() for vector in vectors])
-            table = table.set_column(position, field.name, lists)
+        if _is_vector(field):
+            table = table.set_column(position, field.name, _as_lists(table[field.name], field))
     return folder, table
 
 
 def with_predictions(
     frame: Table, folder: Path, outputs: Sequence[NDArray[np.float32]], kept: Sequence[str]
 ) -> Table:
-    """The rows that `pinned` wrote, and as in Orca a column "prediction" with their outputs."""
+    """The rows that `pinned` wrote, and as in Orca a column "prediction" with their outputs.
+
+    It holds vectors, or numbers if the model's output has no axis but the batch's.
+    """
     arrow = load_arrow()
     names = (
         [PREDICTION] if len(outputs) == 1 else [f"{PREDICTION}_{i}" for i in range(len(outputs))]
@@ -77,7 +77,7 @@ def with_predictions(
         raise InputError(f"the DataFrame has a column {min(taken)!r} already; drop or rename it")
     first = 0
     for part in sorted(folder.iterdir()):
-        table = arrow.parquet.read_table(part).replace_schema_metadata()
+        table = _read_part(part).replace_schema_metadata()
         for name, values in zip(names, outputs, strict=True):
             rows = values[first : first + len(table)]
             column = arrow.array(rows.reshape(-1))
@@ -94,8 +94,34 @@ def with_predictions(
         schema.add(
             name, types.ArrayType(types.FloatType()) if values.ndim > 1 else types.FloatType()
         )
-    return frame.sparkSession.read.schema(schema).parquet(folder.as_uri())
+    predicted = frame.sparkSession.read.schema(schema).parquet(folder.as_uri())
+    for name, values in zip(names, outputs, strict=True):
+        if values.ndim > 1:
+            functions: Any = importlib.import_module("pyspark.ml.functions")
+            predicted = predicted.withColumn(name, functions.array_to_vector(predicted[name]))
+    return predicted
 
 
-def _as_row(vector: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(vector.values())
+def _is_vector(field: Any) -> bool:
+    return type(field.dataType).__name__ == "VectorUDT"
+
+
+def _as_array(frame: Table, name: str) -> Any:
+    functions: Any = importlib.import_module("pyspark.ml.functions")
+    when: Any = importlib.import_module("pyspark.sql.functions").when
+    column = frame["`{}`".format(name.replace("`", "``"))]  # Or a dot would name a struct's field.
+    return when(column.isNotNull(), functions.vector_to_array(column))
+
+
+def _as_lists(vectors: Any, field: Any) -> Any:
+    """Parquet has each as a struct of its type, size, indices and values. Dense ones are type 1."""
+    kinds, _, _, values = vectors.flatten()
+    if set(kinds.unique().to_pylist()) <= {1, None}:
+        return values
+    rows = (row and field.dataType.deserialize(tuple(row.values())) for row in vectors.to_pylist())
+    return load_arrow().array([None if row is None else row.toArray() for row in rows])
+
+
+def _read_part(part: Path) -> Table:
+    """Spark's times are microseconds, and as Arrow's usual nanoseconds some would overflow."""
+    return load_arrow().parquet.read_table(part, coerce_int96_timestamp_unit="us")

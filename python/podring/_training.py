@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import json
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +31,19 @@ Figures = dict[str, Any]
 SAME_RATE = 1e-5
 
 
+@dataclass(frozen=True)
+class _Totals:
+    """Of a fit, up to one of its pauses."""
+
+    steps: int = 0
+    samples: int = 0
+    loss: float = 0  # Summed over the samples.
+
+
+class _StoppedAtOnceError(Exception):
+    """Cancels a fit that a callback has stopped before its first step."""
+
+
 class Training:
     """A fit that is running, as its callbacks see it."""
 
@@ -45,6 +61,7 @@ class Training:
         self.steps_per_epoch = 1
         self.stop_requested = False
         self.figures: list[Figures] = []
+        self.shared: dict[str, Any] = {}  # What callbacks leave for each other.
         self._context = context
         self._callbacks = callbacks
         self._take_state = take_state
@@ -62,6 +79,10 @@ class Training:
         self._sent_state = b""
         self._last_end: Message = None  # The Progress at the end of the last epoch.
         self._paused_step = 0
+        self._totals = _Totals()
+        self._told: dict[int | None, _Totals] = {}  # At the last on_step_end of each period.
+        self._shares: list[float] = []  # Each group's rate over the first's, before that became 0.
+        self._go_back: Callable[[], None] | None = None  # To the step of the model's weights.
         self._display = ProgressDisplay(self._start.epochs)
 
     @property
@@ -88,7 +109,9 @@ class Training:
     def learning_rate(self, rate: float) -> None:
         rates, now = self._optimizing.rates, self.learning_rate
         first = float(rate) * (rates[0] / now if now else 1)
-        self._optimizing.rates = [first * (own / rates[0] if rates[0] else 1) for own in rates]
+        if rates[0]:
+            self._shares = [own / rates[0] for own in rates]
+        self._optimizing.rates = [first * share for share in self._shares or [1] * len(rates)]
 
     def run(self, call: Json, recipe: Json) -> list[Figures]:
         """`call` has the fields of a Fit, whose model has this recipe."""
@@ -102,21 +125,43 @@ class Training:
         if self._callbacks:
             periods = {each.every_steps for each in self._callbacks if each.every_steps}
             call = call | {"pauses": {"epochs": True, "periods": sorted(periods)}}
+            self._mark()
         for callback in self._callbacks:
             callback.training = self
+        try:
+            with contextlib.suppress(_StoppedAtOnceError):
+                self._call(call)
+            last = self.figures[-1] if self.figures else {}
+            # No pause ends an epoch that was cut short.
+            if last and last["batch_count"] < self.steps_per_epoch:
+                self._tell("on_epoch_end", self.epoch, dict(last))
+            self._tell("on_train_end", dict(last))
+        except BaseException as error:
+            self._tell("on_train_error", error)
+            raise
+        return self.figures
+
+    def _call(self, call: Json) -> None:
         try:
             self._context.session.call(
                 "fit", call, on_event=self._on_event, on_reply=self._on_reply
             )
-        except BaseException as error:
-            self._tell("on_train_error", error)
-            raise
         finally:
             self._display.close()
-        if self.figures and self.figures[-1]["batch_count"] < self.steps_per_epoch:
-            self._tell("on_epoch_end", self.epoch, dict(self.figures[-1]))
-        self._tell("on_train_end", dict(self.figures[-1]))
-        return self.figures
+            if self._go_back is not None:
+                self._go_back()
+
+    def _mark(self) -> None:
+        """Pauses move the counts and schedulers on, but a fit may die with its weights."""
+        optimizing = self._optimizing
+        position, rates, plateau = optimizing.position, optimizing.rates, optimizing.plateau
+        settings = copy.deepcopy(optimizing._settings())
+
+        def go_back() -> None:
+            optimizing._restore_settings(settings)
+            optimizing.position, optimizing.rates, optimizing.plateau = position, rates, plateau
+
+        self._go_back = go_back
 
     def _on_event(self, event: Message) -> None:
         if event.HasField("started"):
@@ -133,7 +178,7 @@ class Training:
 
     def _on_started(self, started: Message) -> None:
         self.steps_per_epoch = started.steps_per_epoch
-        if started.page != self._context.shown_page:
+        if started.page and started.page != self._context.shown_page:
             self._context.shown_page = started.page
             show_page(started.page)
         if not self._callbacks:
@@ -142,8 +187,10 @@ class Training:
             self._restore(json.loads(started.callback_state), started.decided_steps)
         before = self._optimizing.rates
         self._tell("on_train_begin")
-        if not started.resumes:
+        if not (started.resumes or self.stop_requested):
             self._tell("on_epoch_begin", self.epoch + 1)
+        if self.stop_requested:
+            raise _StoppedAtOnceError
         self._decide(before)
 
     def _restore(self, saved: Json, steps: int) -> None:
@@ -161,7 +208,7 @@ class Training:
                 callback.load_state_dict(entry[1])
 
     def _on_pause(self, pause: Message) -> None:
-        progress, since = pause.progress, self._paused_step
+        progress = pause.progress
         self._paused_step = progress.step
         self._follow(progress.step)
         self._take_rates(pause)
@@ -173,11 +220,9 @@ class Training:
             state = self._context.session.peek()
             with uninterrupted():
                 self._take_state(state)
+                self._mark()
         before = self._optimizing.rates
-        logs = {"epoch": self.epoch, "train_loss": progress.recent_loss}
-        logs |= {"steps": progress.step - since, "lr": progress.learning_rate}
-        for callback in stepping:
-            callback.on_step_end(self.step, dict(logs))
+        self._end_step(stepping, progress)
         if progress.epoch_ended:
             self._tell("on_epoch_end", self.epoch, dict(self.figures[-1]))
             if progress.step < progress.total_steps and not self.stop_requested:
@@ -185,6 +230,23 @@ class Training:
         if reads and not self.estimator._has_trained_weights():
             raise InputError("a callback has changed the weights, which the executors cannot take")
         self._decide(before)
+        if reads and self._optimizing.rates != before:
+            self._mark()
+
+    def _end_step(self, stepping: Sequence[Callback], progress: Message) -> None:
+        """Each gets the mean loss of its own period, whatever other pauses lay within it."""
+        recent = progress.recent_loss * (progress.samples - self._totals.samples)
+        now = self._totals = _Totals(progress.step, progress.samples, self._totals.loss + recent)
+        for callback in stepping:
+            then = self._told.get(callback.every_steps, _Totals())
+            logs = {
+                "epoch": self.epoch,
+                "train_loss": (now.loss - then.loss) / (now.samples - then.samples),
+                "steps": now.steps - then.steps,
+                "lr": progress.learning_rate,
+            }
+            callback.on_step_end(self.step, logs)
+        self._told |= {callback.every_steps: now for callback in stepping}
 
     def _decide(self, before: list[float]) -> None:
         rates = self._optimizing.rates
@@ -218,7 +280,7 @@ class Training:
     def _on_reply(self, reply: Message) -> None:
         if not reply.HasField("trained"):
             return
-        trained = reply.trained
+        trained, self._go_back = reply.trained, None
         self._follow(trained.state.steps, ends_epoch=not reply.HasField("failure"))
         self._take_rates(trained.state)
         self._take_state(trained.state)

@@ -51,7 +51,7 @@ class Callback:
         """`logs` is what fit returns for the epoch."""
 
     def on_train_end(self, logs: Figures) -> None:
-        pass
+        """`logs` is that of the last epoch, or empty if the fit took no step."""
 
     def on_train_error(self, error: BaseException) -> None:
         """In place of on_train_end, if fit fails or is interrupted."""
@@ -73,7 +73,13 @@ class Callback:
 
     @property
     def model(self) -> Any:
-        return self.training.estimator.get_model(raw_input=None)
+        """The estimator's, unless the callback has assigned another."""
+        own = vars(self).get("model")
+        return self.training.estimator.get_model(raw_input=None) if own is None else own
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        vars(self)["model"] = model
 
     @property
     def learning_rate(self) -> float:
@@ -144,6 +150,9 @@ class EarlyStopping(_Monitor):
     def on_train_end(self, logs: Figures) -> None:
         self.best, self.wait = None, 0
 
+    def on_train_error(self, error: BaseException) -> None:
+        self.best, self.wait = None, 0
+
 
 class ReduceLROnPlateau(_Monitor):
     """Keras's, for any model. PyTorch's own is a scheduler, and needs no callback."""
@@ -209,13 +218,8 @@ class ModelCheckpoint(_Monitor):
         self.save_best_only = save_best_only
 
     def on_epoch_end(self, epoch: int, logs: Figures) -> None:
-        if self.save_best_only and not self._improves(logs):
-            return
-        try:
-            path = self.filepath.format(**logs)
-        except KeyError as error:
-            raise _lacking(logs, error.args[0], self) from None
-        self.training.estimator.save(path)
+        if not self.save_best_only or self._improves(logs):
+            self.training.estimator.save(fill_in(self.filepath, logs, self))
 
 
 class TensorBoard(Callback):
@@ -223,14 +227,18 @@ class TensorBoard(Callback):
 
     reads_weights = False
 
-    def __init__(self, log_dir: str | os.PathLike[str], every_steps: int | None = None) -> None:
+    def __init__(
+        self, log_dir: str | os.PathLike[str], every_steps: int | None = None, **options: Any
+    ) -> None:
+        """`options` go to the SummaryWriter."""
+        self._options = options
         self.log_dir = local_path("log_dir", log_dir)
         self.every_steps = every_steps
         self._library = _library("torch.utils.tensorboard", "tensorboard")
         self._writer: Any = None
 
     def on_train_begin(self) -> None:
-        self._writer = self._library.SummaryWriter(str(self.log_dir))
+        self._writer = self._library.SummaryWriter(str(self.log_dir), **self._options)
 
     def on_step_end(self, step: int, logs: Figures) -> None:
         self._writer.add_scalar("step/train_loss", logs["train_loss"], step)
@@ -316,6 +324,14 @@ class OptunaPruning(Callback):
         self.trial.report(_figure(logs, self.monitor, self), epoch - 1)
         if self.trial.should_prune():
             raise self._optuna.TrialPruned(f"pruned after epoch {epoch}")
+
+
+def fill_in(pattern: str, logs: Figures, callback: Callback) -> str:
+    """Puts figures into a path such as "net-{epoch:02d}.pt"."""
+    try:
+        return pattern.format(**{"loss": logs["train_loss"]} | logs)
+    except KeyError as error:
+        raise _lacking(logs, error.args[0], callback) from None
 
 
 def _results(logs: Mapping[str, Any]) -> dict[str, float]:

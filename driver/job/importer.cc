@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 #include <google/protobuf/json/json.h>
 
 #include <algorithm>
@@ -23,6 +24,7 @@
 #include "models/files/output_folder.h"
 #include "models/files/saved_model.h"
 #include "models/files/trained_model.h"
+#include "models/graph/calls.h"
 #include "models/graph/model.h"
 #include "storage/location.h"
 #include "storage/storage.h"
@@ -105,11 +107,26 @@ nlohmann::json TraceRequest(const ModelOptions& options, const proto::Catalog& c
           {"most_weights", kMaxStateFloats}};
 }
 
+// Each input of a trained model, with the dims of a sample and the normalization that it gets.
+nlohmann::json NormalizedInputs(const proto::SavedModel& saved) {
+  const auto& fields = saved.schema().inputs();
+  nlohmann::json inputs = nlohmann::json::array();
+  for (const proto::Value& input : saved.graph().inputs()) {
+    const auto field = std::ranges::find(fields, input.name(), &proto::Field::name);
+    const bool has_own = fields.size() > 1 && field != fields.end();
+    inputs.push_back({{"name", input.name()},
+                      {"dims", DimsOfSample(input)},
+                      {"normalization",
+                       JsonOf(has_own ? field->normalization() : saved.recipe().normalization())}});
+  }
+  return inputs;
+}
+
 // One import, with a private folder that ends with it.
 class Import {
  public:
-  Import(const ContextOptions& context, const std::string& model)
-      : context_(context), model_(model) {}
+  Import(const ContextOptions& context, const std::string& model, WarmImporter* warm = nullptr)
+      : context_(context), model_(model), warm_(warm) {}
   Import(const Import&) = delete;
   Import& operator=(const Import&) = delete;
   ~Import() {
@@ -163,23 +180,20 @@ class Import {
     const nlohmann::json request = {
         {"config", saved.keras_config()},
         {"weights", weights},
-        {"normalization", raw_input ? JsonOf(saved.recipe().normalization()) : nlohmann::json()}};
+        {"inputs", raw_input ? NormalizedInputs(saved) : nlohmann::json::array()}};
     return RunPython("keras_export", "was not exported", request);
   }
 
   // Nothing if it needs a catalog.
   absl::StatusOr<std::optional<proto::SavedModel>> Convert(
       const fs::path& file, const proto::Catalog* catalog = nullptr) const {
-    const std::string program = ExecutorProgram(context_.executor_program);
     const std::string output = folder_ / "imported.podring";
-    std::vector<std::string> arguments = {program, "import", file, "--output", output};
+    std::vector<std::string> arguments = {file, "--output", output};
     if (catalog != nullptr) {
       arguments.insert(arguments.end(), {"--catalog", folder_ / "catalog"});
       ABSL_RETURN_IF_ERROR(storage::WriteFile(arguments.back(), catalog->SerializeAsString()));
     }
-    const absl::StatusOr<pid_t> pid = Spawn(arguments, {.log = log()});
-    if (!pid.ok()) return NoExecutorProgram(pid.status());
-    ABSL_ASSIGN_OR_RETURN(const Exit ending, Finish(*pid, context_.stop));
+    ABSL_ASSIGN_OR_RETURN(const Exit ending, RunImporter(std::move(arguments)));
     if (ending.status == kNeedsShape && catalog == nullptr)
       return std::optional<proto::SavedModel>();
     if (ending.status == kRefused) return Refuse(LastLineOf(log()));
@@ -201,6 +215,14 @@ class Import {
 
  private:
   fs::path log() const { return folder_ / "log.txt"; }
+
+  absl::StatusOr<Exit> RunImporter(std::vector<std::string> arguments) const {
+    if (warm_ != nullptr && warm_->Start().ok()) return warm_->Run(arguments, log(), context_.stop);
+    arguments.insert(arguments.begin(), {ExecutorProgram(context_.executor_program), "import"});
+    const absl::StatusOr<pid_t> pid = Spawn(arguments, {.log = log()});
+    if (!pid.ok()) return NoExecutorProgram(pid.status());
+    return Finish(*pid, context_.stop);
+  }
 
   // Runs a module of the tracer on the request, and returns the file that it has written.
   absl::StatusOr<fs::path> RunPython(std::string_view module, std::string_view undone,
@@ -270,6 +292,7 @@ class Import {
 
   const ContextOptions& context_;
   const std::string& model_;
+  WarmImporter* warm_;
   fs::path folder_;
 };
 
@@ -287,18 +310,20 @@ absl::StatusOr<proto::SavedModel> TraceModelFile(const ContextOptions& context,
       TextOf({request, files, OwnEnvironment(), fs::current_path(ignored).string()});
   if (const proto::SavedModel* known = cache != nullptr ? cache->Find(key) : nullptr) return *known;
 
+  const absl::Time start = absl::Now();
   Import job(context, options.model);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
   ABSL_ASSIGN_OR_RETURN(const fs::path trace, job.Trace(options.tracing, request));
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(trace, &catalog));
   std::ranges::move(job.OpenedFiles(), std::back_inserter(files));
-  if (cache != nullptr) cache->Put(key, std::move(files), *saved);
+  if (cache != nullptr) cache->Put(key, std::move(files), *saved, start);
   return *std::move(saved);
 }
 
 absl::StatusOr<proto::SavedModel> ImportModelFile(
     const ContextOptions& context, const std::string& uri,
     absl::FunctionRef<absl::StatusOr<proto::Catalog>()> find_catalog, ImportCache* cache) {
+  const absl::Time start = absl::Now();
   Import job(context, uri);
   std::optional<fs::path> file;
   const auto convert =
@@ -312,7 +337,7 @@ absl::StatusOr<proto::SavedModel> ImportModelFile(
       ABSL_ASSIGN_OR_RETURN(file, job.PathOf(uri));
     }
     ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(*file, catalog));
-    if (cache != nullptr) cache->Put(key, {uri}, saved.value_or(proto::SavedModel()));
+    if (cache != nullptr) cache->Put(key, {uri}, saved.value_or(proto::SavedModel()), start);
     return saved;
   };
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, convert(nullptr));
@@ -324,8 +349,9 @@ absl::StatusOr<proto::SavedModel> ImportModelFile(
 }
 
 absl::StatusOr<proto::SavedModel> ImportTrace(const ContextOptions& context,
-                                              const std::string& file, const std::string& name) {
-  Import job(context, name);
+                                              const std::string& file, const std::string& name,
+                                              WarmImporter& importer) {
+  Import job(context, name, &importer);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());
   const proto::Catalog unused;
   ABSL_ASSIGN_OR_RETURN(std::optional<proto::SavedModel> saved, job.Convert(file, &unused));

@@ -9,7 +9,7 @@ import keyword
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from .errors import TraceError, describe
 from .keras_layers import RANDOM_FUNCTIONS, Pass, stand_in_for
 from .keras_library import built_in_name, config_of, on_torch, replaced, torch_keras
+from .keras_recurrent import RECURRENT, inner_loop
 from .keras_refusals import refuse_unsupported, spoken
 from .keras_weights import layers_of, weights_of
 
@@ -133,10 +134,7 @@ class Network:
             stack.enter_context(scope)
             stack.enter_context(replaced(vars(keras.src.backend.random), RANDOM_FUNCTIONS))
             for layer in self.layers:
-                call = _watched_call(keras, run, scope, layer)
-                stack.enter_context(
-                    replaced(vars(layer), {"call": call, "activity_regularizer": None})
-                )
+                stack.enter_context(replaced(vars(layer), _overrides(keras, run, scope, layer)))
             mode = {"training": training} if self.model._call_has_training_arg else {}
             result = self.model(self._packed(keras, inputs), **mode)
             outputs = self._named(keras, result)
@@ -181,8 +179,8 @@ def _value_of(run: Pass, scope: Any, variable: Any) -> Any:
     return run.layouts[key].to_keras(run.stored[key])
 
 
-def _watched_call(keras: Any, run: Pass, scope: Any, layer: Any) -> Callable[..., Any]:
-    """The layer's `call` or its stand-in, with its activity regularizer."""
+def _overrides(keras: Any, run: Pass, scope: Any, layer: Any) -> dict[str, Any]:
+    """The layer's attributes during a run. Its `call` also applies its activity regularizer."""
     own, stand_in, regularizer = layer.call, stand_in_for(layer), layer.activity_regularizer
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -200,7 +198,10 @@ def _watched_call(keras: Any, run: Pass, scope: Any, layer: Any) -> Callable[...
             scope.add_loss(regularizer(x) / x.shape[0] if penalty is None else penalty)
         return result
 
-    return call
+    overrides: dict[str, Any] = {"call": call, "activity_regularizer": None}
+    if built_in_name(layer) in RECURRENT:
+        overrides["inner_loop"] = functools.partial(inner_loop, run, layer)
+    return overrides
 
 
 class KerasModule(nn.Module):

@@ -110,7 +110,8 @@ def _layout_of(layer: Any, variable: Any) -> Layout:
     if kind == "Dense" and (maps := _flattened_maps(layer)):
         rank = len(maps)
         return Layout(shape, (*maps, shape[1]), (rank, rank - 1, *range(rank - 1)), shape[::-1])
-    return Layout.permuted(shape, 1, 0) if kind in ("Dense", "LSTMCell") else Layout.permuted(shape)
+    is_transposed = kind in ("Dense", "LSTMCell", "GRUCell")
+    return Layout.permuted(shape, 1, 0) if is_transposed else Layout.permuted(shape)
 
 
 def _flattened_maps(dense: Any) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import math
@@ -45,19 +46,21 @@ from podring._protocol import Json, Message
 from podring._sources import Source, Sources
 from podring._tracing import Parameters
 from podring._tracing.catalog import FEATURES
+from podring._tracing.keras_loss import BINARY, CATEGORICAL, SPARSE
 from podring._tracing.keras_training import KerasTraining
 from podring._training import Figures
 
-# The metrics that executors count, if they have Keras's default settings.
-COUNTED = {
+# The metrics that executors count, by the kind of output for which they give Keras's figure.
+COUNTED_FOR_ANY = {keras.metrics.MeanAbsoluteError: "mae", keras.metrics.MeanSquaredError: "mse"}
+COUNTED_FOR_ONE_NUMBER = COUNTED_FOR_ANY | {
     keras.metrics.AUC: "auc",
     keras.metrics.BinaryAccuracy: "accuracy",
-    keras.metrics.CategoricalAccuracy: "accuracy",
-    keras.metrics.MeanAbsoluteError: "mae",
-    keras.metrics.MeanSquaredError: "mse",
     keras.metrics.Precision: "precision",
     keras.metrics.Recall: "recall",
     keras.metrics.RootMeanSquaredError: "rmse",
+}
+COUNTED_FOR_CLASSES = {
+    keras.metrics.CategoricalAccuracy: "accuracy",
     keras.metrics.SparseCategoricalAccuracy: "accuracy",
     keras.metrics.SparseTopKCategoricalAccuracy: "top5",
 }
@@ -126,7 +129,7 @@ class KerasEstimator(Estimator):
             source, call = self._prepare_to_apply(context, data, batch_size, given)
             wanted = self._counted_metrics(context, counts=True)
             scores = context.session.call("evaluate", call | {"metrics": wanted}).scores
-            counted = {**scores.metrics, "accuracy": scores.accuracy}
+            counted = {"accuracy": scores.accuracy, **scores.metrics}
             values = {m.name: counted.get(m.counted_as, math.nan) for m in self._compiled_metrics()}
             figures = {name: value for name, value in values.items() if not math.isnan(value)}
             lacking = [name for name in values if name not in figures]
@@ -179,7 +182,7 @@ class KerasEstimator(Estimator):
             # The old one's scheduler would take the loaded steps a second time.
             self._make_mirror()
             return
-        with keras_file(path) as file:
+        with _keras_file(path) as file:
             record = _record_in(file)
             _read_variables(model, file, path)
         self._take_record(record)
@@ -202,19 +205,23 @@ class KerasEstimator(Estimator):
 
     def _follow_model(self) -> KerasTraining:
         """Brings the mirror up to date with whatever the user has done to the model."""
-        mirror, settings = self._mirror, _settings_of(self._required_model())
-        try:
-            if mirror is None or not mirror.is_current() or settings != self._mirrored_settings:
-                mirror = self._make_mirror()
-            steps = mirror.read()
-        except _tracing.TraceError as error:
-            raise InputError(str(error)) from error
-        self._optimizing.position = replace(self._optimizing.position, steps=steps)
+        mirror = self._current_mirror()
+        self._optimizing.position = replace(self._optimizing.position, steps=mirror.read())
         return mirror
+
+    def _current_mirror(self) -> KerasTraining:
+        """A new one, if the model has been compiled again or has other trainable weights."""
+        mirror, settings = self._mirror, _settings_of(self._required_model())
+        if mirror is not None and mirror.is_current() and settings == self._mirrored_settings:
+            return mirror
+        return self._make_mirror()
 
     def _make_mirror(self) -> KerasTraining:
         record = {} if self._mirror is None else self._record()
-        mirror = self._mirror = KerasTraining(self._model)
+        try:
+            mirror = self._mirror = KerasTraining(self._model)
+        except _tracing.TraceError as error:
+            raise InputError(str(error)) from error
         self._mirrored_settings = _settings_of(self._model)
         self._optimizing = Optimizing(mirror.module, mirror.optimizer, mirror.scheduler, "batch")
         self._sources = Sources(mirror.module, mirror.loss, self._config)
@@ -265,6 +272,7 @@ class KerasEstimator(Estimator):
     ) -> list[Figures]:
         """Keras's callbacks count epochs from `initial_epoch`, or else on from earlier fits."""
         self._require_compiled("fit")
+        self._current_mirror()  # The metrics depend on its loss.
         earlier = self._optimizing.position.epochs
         first = earlier if initial_epoch is None else initial_epoch
         given = _as_list(callbacks)
@@ -318,18 +326,27 @@ class KerasEstimator(Estimator):
         if compiled is None:
             return []
         plain, weighted = (
-            [_described(metric) for metric in keras.tree.flatten(given) if metric is not None]
+            [metric for metric in keras.tree.flatten(given) if metric is not None]
             for given in (compiled._user_metrics, compiled._user_weighted_metrics)
         )
-        # Executors count one output's, and Keras gives these other names.
-        has_one_output = len(getattr(self._model, "output_names", None) or [None]) == 1
-        if has_one_output and not (plain and weighted):
-            return plain + weighted
-        return [replace(metric, counted_as="") for metric in plain + weighted]
+        # With both kinds, Keras may rename some.
+        counted = {} if plain and weighted else self._counted_for_output()
+        return [_described(metric, counted) for metric in plain + weighted]
+
+    def _counted_for_output(self) -> dict[Any, str]:
+        loss = self._sources.loss
+        if loss is None or loss.outputs != 1:
+            return {}
+        function, outputs = loss.terms[0].function, getattr(self._model, "outputs", None)
+        if function in (SPARSE, CATEGORICAL):
+            return COUNTED_FOR_CLASSES
+        # A subclass of Model does not tell its output's shape.
+        is_one_number = outputs[0].shape[1:] in ((), (1,)) if outputs else function == BINARY
+        return COUNTED_FOR_ONE_NUMBER if is_one_number else COUNTED_FOR_ANY
 
     def _counted_metrics(self, context: Context, *, counts: bool) -> Message:
         names = {metric.counted_as for metric in self._compiled_metrics() if counts}
-        wanted = sorted(name.upper() for name in names - {"", "accuracy"})
+        wanted = sorted(name.upper() for name in names - {""})
         return context.session.message("session.Metrics", {"wanted": wanted})
 
     def _check_metrics(self, callbacks: Sequence[Any], *, validates: bool) -> None:
@@ -356,9 +373,9 @@ class KerasEstimator(Estimator):
 
     def _logs_of(self, figures: Figures) -> Figures:
         """An epoch's figures under Keras's names."""
+        names = {metric.name: metric.counted_as for metric in self._compiled_metrics()}
         logs = {}
         for prefix, split in (("", "train"), ("val_", "val")):
-            names = {metric.name: metric.counted_as for metric in self._compiled_metrics()}
             for name, counted in sorted((names | {"loss": "loss"}).items()):
                 if (key := f"{split}_{counted}") in figures:
                     logs[prefix + name] = math.nan if figures[key] is None else figures[key]
@@ -366,10 +383,21 @@ class KerasEstimator(Estimator):
 
     def _measure(self, outputs: Mapping[str, Any], stored: Stored) -> Figures:
         """Has Keras compute all of compile's metrics."""
-        labels = [np.load(stored.file_of(name)) for name in stored.labels]
+        labels = {name: np.load(stored.file_of(name)) for name in stored.labels}
+        # Keras gives a model's outputs, and so its metrics, as the model has arranged them.
+        structure = getattr(self._model, "_outputs_struct", None)
+        if structure is None:
+            structure = 0 if len(outputs) == 1 else list(outputs)
+        names = getattr(self._model, "output_names", None) or list(outputs)
+        for order in (list(outputs), names):
+            if labels.keys() == set(order):
+                labels = {name: labels[name] for name in order}
+                break
         targets, predictions = (
-            keras.tree.map_structure(keras.ops.convert_to_tensor, of[0] if len(of) == 1 else of)
-            for of in (labels, list(outputs.values()))
+            keras.tree.pack_sequence_as(
+                structure, list(map(keras.ops.convert_to_tensor, of.values()))
+            )
+            for of in (labels, outputs)
         )
         compiled = self._model._compile_metrics
         compiled.reset_state()
@@ -441,12 +469,18 @@ def _with_input_names(schema: Json | None, names: Sequence[str]) -> Json | None:
     return schema | {"inputs": [f | {"name": n} for f, n in zip(fields, names, strict=True)]}
 
 
-def _described(given: Any) -> CompiledMetric:
+@functools.cache
+def _metric_called(name: str) -> Any:
+    """Once, because each new metric moves Keras's automatic names on, as from auc_1 to auc_2."""
+    return keras.metrics.get(name)
+
+
+def _described(given: Any, known: Mapping[Any, str]) -> CompiledMetric:
     if isinstance(given, str) and given.lower() in ("accuracy", "acc"):
-        return CompiledMetric(given, "accuracy", "up")
-    metric = keras.metrics.get(given)
+        return CompiledMetric(given, "accuracy" if "accuracy" in known.values() else "", "up")
+    metric = _metric_called(given) if isinstance(given, str) else given
     name = given if isinstance(given, str) else getattr(metric, "name", None) or metric.__name__
-    counted = COUNTED.get(type(metric), "")
+    counted = known.get(type(metric), "")
     if counted and metric.get_config() != type(metric)(name=metric.name).get_config():
         counted = ""
     return CompiledMetric(name, counted, getattr(metric, "_direction", None))
@@ -465,6 +499,8 @@ def _write(model: Any, record: Json, path: Path) -> None:
             with zipfile.ZipFile(file, "a") as archive:
                 archive.writestr(RECORD, json.dumps(record))
         else:
+            # Keras's HDF5 has its own account of compile, which loses the metrics' names.
+            record = record | {"compile": model.get_compile_config() if model.compiled else None}
             with _h5py().File(file, "a") as contents:
                 contents.attrs[RECORD] = json.dumps(record)
                 if suffix != ".weights.h5":
@@ -473,8 +509,24 @@ def _write(model: Any, record: Json, path: Path) -> None:
         file.replace(path)
 
 
+def model_in(path: Path, custom_objects: Mapping[str, Any] | None, *, compiled: bool) -> Any:
+    """The model of a file. Its optimizer's state is left for `load`."""
+    with _keras_file(path) as file, keras.saving.custom_object_scope(custom_objects or {}):
+        settings = _record_in(file).get("compile") if compiled else None
+        try:
+            model = keras.saving.load_model(file, compile=compiled and not settings)
+            if settings:
+                model.compile_from_config(settings)
+            elif model.compiled and file.suffix == ".h5":
+                # Keras has built this optimizer for no variables.
+                model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+        except Exception as error:
+            raise InputError(f"Keras cannot load {path}: {_tracing.describe(error)}") from error
+    return model
+
+
 @contextlib.contextmanager
-def keras_file(path: Path) -> Iterator[Path]:
+def _keras_file(path: Path) -> Iterator[Path]:
     """The file under a name by which Keras knows its format."""
     if not path.exists():
         raise MissingFileError(f"{path} does not exist")
@@ -505,7 +557,7 @@ def _record_in(file: Path) -> Json:
 
 
 def _read_variables(model: Any, file: Path, name: Path) -> None:
-    """Sets those of the model and of its optimizer, or none. `file` comes from keras_file."""
+    """Sets those of the model and of its optimizer, or none. `file` comes from _keras_file."""
     slots = _optimizer_variables(model)
     before = [(variable, variable.numpy().copy()) for variable in (*model.weights, *slots)]
     try:

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:Depreca
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(256, size=(256, 8, 8, 3)).astype(np.float32)
 CLASSES = IMAGES.mean(axis=(1, 2)).argmax(1)
+METRICS = ["accuracy", "AUC", "Precision", "Recall"]
 
 
 def convnet(config=None):
@@ -37,7 +38,7 @@ def convnet(config=None):
             layers.Conv2D(4, 3, padding="same", use_bias=False),
             layers.BatchNormalization(momentum=0.8),
             layers.ReLU(),
-            layers.AveragePooling2D(),
+            layers.AveragePooling2D(2),
             layers.Flatten(),
             layers.Dense(3, activation="softmax", kernel_regularizer="l2"),
         ]
@@ -138,8 +139,7 @@ def recommender(config):
     deep = layers.Dense(16, activation="relu")(layers.Concatenate()([*embedded(), age]))
     both = layers.Concatenate()([layers.Multiply()(embedded()), layers.Dropout(0.1)(deep)])
     model = keras.Model([user, item, age], layers.Dense(1, activation="sigmoid")(both))
-    metrics = ["accuracy", "AUC", "Precision", "Recall"]
-    model.compile(keras.optimizers.Adam(0.02), keras.losses.BinaryCrossentropy(), metrics=metrics)
+    model.compile(keras.optimizers.Adam(0.02), keras.losses.BinaryCrossentropy(), metrics=METRICS)
     return model
 
 
@@ -177,6 +177,7 @@ def test_a_recommender_on_a_spark_dataframe(tmp_path, request):
     inputs = [np.array([row[name] for row in predicted]) for name in features]
     labels = np.array([[row.label] for row in predicted])
     model = keras.saving.load_model(tmp_path / "net.h5")
+    model.compile(loss="binary_crossentropy", metrics=METRICS)  # HDF5 loses their names.
     np.testing.assert_allclose([row.prediction for row in predicted], model(inputs), atol=1e-5)
     theirs = model.evaluate(inputs, labels, batch_size=len(labels), verbose=0, return_dict=True)
     # Keras's AUC is an estimate.

@@ -122,6 +122,33 @@ def test_evaluate_gives_keras_metrics_under_keras_names():
         assert last[f"val_{name}"] == pytest.approx(ours[name])
 
 
+def test_metrics_that_podring_would_average_otherwise_are_left_to_keras():
+    model, targets = classifier(), np.eye(3, dtype=np.float32)[CLASSES]
+    model.compile("adam", "categorical_crossentropy", metrics=["Precision", "AUC"])
+    ours = Estimator.from_keras(model).evaluate((X, targets))
+    theirs = model.evaluate(X, targets, verbose=0)
+    assert [ours["val_loss"], ours["Precision"], ours["AUC"]] == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_each_output_has_its_metrics(by_name):
+    inputs = keras.Input((6,))
+    kind = layers.Dense(3, activation="softmax", name="kind")(inputs)
+    amount = layers.Dense(1, name="amount")(inputs)
+
+    def arranged(first, second):
+        return {"kind": first, "amount": second} if by_name else [first, second]
+
+    model = keras.Model(inputs, arranged(kind, amount))
+    losses = arranged("sparse_categorical_crossentropy", "mse")
+    model.compile("adam", losses, metrics=arranged(["accuracy"], ["mae"]))
+    targets = arranged(CLASSES, X[:, :1])
+    ours = Estimator.from_keras(model).evaluate(([X], targets))
+    theirs = model.evaluate(X, targets, batch_size=200, verbose=0, return_dict=True)
+    for name in ("kind_accuracy", "amount_mae"):
+        assert ours[name] == pytest.approx(theirs[name])
+
+
 def test_one_hot_targets_have_an_accuracy():
     model, targets = classifier(), np.eye(3, dtype=np.float32)[CLASSES]
     model.compile("adam", "categorical_crossentropy", metrics=["accuracy"])
@@ -349,7 +376,7 @@ def test_orcas_estimator_trains_saves_and_goes_on_without_a_creator(name, tmp_pa
     steps = {"steps_per_epoch": 7, "validation_data": RATINGS, "validation_steps": 7}
     history = whole.fit(RATINGS, 3, **steps, **COLUMNS)
     assert history.keys() == {
-        *("verbose", "epochs", "steps", "accuracy", "loss", "val_AUC", "val_accuracy", "val_loss")
+        *("verbose", "epochs", "steps", "loss", "val_AUC", "val_accuracy", "val_loss")
     }
     assert history["val_accuracy"][2] == 1
 
@@ -374,6 +401,18 @@ def test_a_new_model_takes_a_saved_tables_columns_whatever_its_inputs_are_called
     second.load(first.save(tmp_path / "net"))
     assert second.get_model().inputs[0].name != first.get_model().inputs[0].name
     assert second.evaluate(RATINGS, **COLUMNS) == first.evaluate(RATINGS, **COLUMNS)
+
+
+def test_orcas_estimator_goes_on_from_an_hdf5_file_that_keras_wrote(tmp_path):
+    model = classifier()
+    model.fit(*DATA, verbose=0)
+    model.save(tmp_path / "net.h5")
+    estimator = tf2.Estimator.from_keras()
+    with pytest.warns(podring.PodringWarning, match="no state for this optimizer"):
+        estimator.load(tmp_path / "net.h5")
+    before = model.evaluate(*DATA, verbose=0)[0]
+    assert estimator.evaluate(DATA)["validation_loss"] == pytest.approx(before, 1e-5)
+    assert estimator.fit(DATA)["loss"][0] < before
 
 
 def test_orcas_steps_may_leave_out_a_short_batch_and_nothing_more():

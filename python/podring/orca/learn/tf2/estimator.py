@@ -14,12 +14,11 @@ from podring._keras import (
     KerasEstimator,
     is_endless,
     is_tf_dataset,
-    keras_file,
     made_model,
+    model_in,
     readable,
 )
 from podring._tables import Table, is_spark, is_table
-from podring._tracing import describe
 from podring._training import Figures
 from podring.orca.learn.pytorch.estimator import refuse_callbacks
 
@@ -121,7 +120,7 @@ class Estimator(KerasEstimator):
         steps = figures[0]["batch_count"] if figures else 0
         return {"verbose": verbose, "epochs": epochs, "steps": steps, **self._model.history.history}
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self,
         data: object,
         batch_size: int = DEFAULT_BATCH_SIZE,
@@ -144,7 +143,7 @@ class Estimator(KerasEstimator):
         figures = {"loss": figures.pop("val_loss"), **figures}
         return {f"validation_{name}": value for name, value in figures.items()}
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         data: object,
         batch_size: int | None = DEFAULT_BATCH_SIZE,
@@ -163,7 +162,7 @@ class Estimator(KerasEstimator):
         data = self._pass(data, batch_size, data_config, "steps", steps).data
         return super().predict(data, batch_size, **options)
 
-    def save(  # type: ignore[override]
+    def save(
         self,
         filepath: StrPath,
         overwrite: bool = True,
@@ -193,15 +192,7 @@ class Estimator(KerasEstimator):
         """Without a model_creator, the model itself comes from the file too."""
         if self._model is None:
             path = local_path("filepath", filepath)
-            with keras_file(path) as file:
-                try:
-                    model = keras.saving.load_model(file, custom_objects, compile=compile)
-                except Exception as error:
-                    raise InputError(f"Keras cannot load {path}: {describe(error)}") from error
-            if model.compiled and file.suffix == ".h5":
-                # Keras leaves such a model with an optimizer that cannot be built again.
-                model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
-            self._adopt(model)
+            self._adopt(model_in(path, custom_objects, compiled=compile))
         super().load(filepath)
 
     def save_weights(

@@ -22,6 +22,7 @@ PYTORCH = {
 PODRING = {
     "podring, 1 executor of 2 cores (the default)": ["--executors=1", "--threads=2"],
     "podring, 2 executors of 1 core": ["--executors=2", "--threads=1"],
+    "podring, 1 executor of 1 core": ["--executors=1", "--threads=1"],
 }
 
 

@@ -5,7 +5,7 @@ add_library(podring_driver STATIC
   clusters/cluster_spec.cc clusters/kubernetes_cluster.cc clusters/launcher.cc
   clusters/local_cluster.cc clusters/s3_environment.cc clusters/scale_socket.cc
   job/binding.cc job/carried_recipe.cc job/continuation.cc job/data_glance.cc job/image_options.cc
-  job/import_cache.cc job/importer.cc job/job_spec.cc
+  job/import_cache.cc job/importer.cc job/warm_importer.cc job/job_spec.cc
   job/loss_spec.cc job/model_source.cc job/network.cc job/optimizer_spec.cc job/recipe_text.cc
   job/requested_fields.cc job/resume.cc job/schema_file.cc job/settings.cc job/table_survey.cc
   job/padded_lists.cc job/series_source.cc job/tabular_source.cc

@@ -147,7 +147,7 @@ void DataCache::Keep(LoadedData data, const proto::DataSpec& spec, std::string v
 }
 
 void DataCache::Trim(int64_t most_bytes) {
-  while (held_bytes() > most_bytes) entries_.pop_back();
+  while (!entries_.empty() && held_bytes() > most_bytes) entries_.pop_back();
   // Counted by kind, so that many small predictions do not push the training data out.
   std::array<size_t, 2> seen = {};
   entries_.remove_if(

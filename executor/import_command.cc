@@ -1,7 +1,18 @@
 #include "executor/import_command.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <climits>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 
@@ -38,13 +49,50 @@ absl::Status Import(const std::string& file, const std::string& catalog_file,
 
 }  // namespace
 
-int RunImport(const std::string& file, const std::string& catalog_file, const std::string& output) {
-  const absl::Status status = Import(file, catalog_file, output);
+int RunImport(std::vector<std::string> arguments) {
+  std::string file;
+  std::string catalog;
+  std::string output;
+  CLI::App app("Converts a PyTorch model. `podring` runs this for --model.",
+               "podring-executor import");
+  app.add_option("file", file, "A torch.export archive, a TorchScript file or a trace")->required();
+  app.add_option("--catalog", catalog, "A file that holds the data's Catalog");
+  app.add_option("--output", output, "The .podring file to write")->required();
+  try {
+    std::ranges::reverse(arguments);  // As CLI11 takes them.
+    app.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kExecutorBadUsage;
+  }
+  // A model's weights pass through several buffers of their size. Pages are slow to get anew.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  const absl::Status status = Import(file, catalog, output);
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';
   constexpr int kNeedsShape = 3;
-  return absl::IsFailedPrecondition(status) && catalog_file.empty() ? kNeedsShape
-                                                                    : kExecutorBadUsage;
+  return absl::IsFailedPrecondition(status) && catalog.empty() ? kNeedsShape : kExecutorBadUsage;
+}
+
+int ServeImports() {
+  MakeTraceAnalyzer().IgnoreError();  // Each import would report the fault.
+  std::string request(8 * size_t{PATH_MAX}, '\0');
+  while (true) {
+    const ssize_t size = TEMP_FAILURE_RETRY(recv(STDOUT_FILENO, request.data(), request.size(), 0));
+    if (size <= 0) return EXIT_SUCCESS;
+    const pid_t child = fork();
+    if (child == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      const std::vector<std::string> words = absl::StrSplit(request.substr(0, size), '\0');
+      const int log = creat(words.front().c_str(), S_IRUSR | S_IWUSR);
+      for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(log, stream);
+      // LibTorch takes long to unload.
+      std::_Exit(RunImport({words.begin() + 1, words.end()}));
+    }
+    int status = 0;
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return EXIT_FAILURE;
+    send(STDOUT_FILENO, &status, sizeof(status), MSG_NOSIGNAL);
+  }
 }
 
 }  // namespace podring

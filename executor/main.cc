@@ -1,7 +1,6 @@
 // podring-executor: one member of a job's ring. The driver starts it.
 
 #include <absl/strings/str_cat.h>
-#include <malloc.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
 
@@ -47,26 +46,6 @@ void LeaveOnSigterm(DriverStream& driver) {
   }).detach();
 }
 
-int ImportMain(int argc, char** argv) {
-  std::string file;
-  std::string catalog;
-  std::string output;
-  CLI::App app("Converts a PyTorch model. `podring` runs this for --model.",
-               "podring-executor import");
-  app.add_option("file", file, "A torch.export archive, a TorchScript file or a trace")->required();
-  app.add_option("--catalog", catalog, "A file that holds the data's Catalog");
-  app.add_option("--output", output, "The .podring file to write")->required();
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? EXIT_SUCCESS : kExecutorBadUsage;
-  }
-  // A model's weights pass through several buffers of their size. Pages are slow to get anew.
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);
-  return RunImport(file, catalog, output);
-}
-
 // For `podring --version`.
 std::string ComputeVersions() {
   const absl::StatusOr<proto::Isa> isa = BestIsa();
@@ -76,7 +55,8 @@ std::string ComputeVersions() {
 }
 
 int Main(int argc, char** argv) {
-  if (argc > 1 && argv[1] == std::string_view("import")) return ImportMain(argc - 1, argv + 1);
+  if (argc > 1 && argv[1] == std::string_view("import")) return RunImport({argv + 2, argv + argc});
+  if (argc == 2 && argv[1] == std::string_view("import-server")) return ServeImports();
   std::string driver;
   int id = 0;
   std::string host = "127.0.0.1";

@@ -22,6 +22,16 @@ std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
 
 }  // namespace
 
+Exit ExitedWith(int status) {
+  return {.status = status, .description = absl::StrCat("exited with status ", status)};
+}
+
+Exit KilledBy(int signal) {
+  return {
+      .signal = signal,
+      .description = absl::StrCat("was killed by signal ", signal, " (", strsignal(signal), ")")};
+}
+
 Environment OwnEnvironment() {
   Environment variables;
   for (char** variable = environ; *variable != nullptr; ++variable) {
@@ -77,13 +87,7 @@ Exit AwaitExit(pid_t pid) {
     // The host program ignores SIGCHLD, or reaped it.
     if (errno != EINTR) return {.status = 0, .description = "exited"};
   }
-  if (info.si_code == CLD_EXITED) {
-    return {.status = info.si_status,
-            .description = absl::StrCat("exited with status ", info.si_status)};
-  }
-  return {.signal = info.si_status,
-          .description = absl::StrCat("was killed by signal ", info.si_status, " (",
-                                      strsignal(info.si_status), ")")};
+  return info.si_code == CLD_EXITED ? ExitedWith(info.si_status) : KilledBy(info.si_status);
 }
 
 absl::StatusOr<Exit> Finish(pid_t pid, const std::stop_token& stop) {

@@ -19,6 +19,9 @@ struct Exit {
   std::string description;  // To follow the process's name: "exited with status 1".
 };
 
+Exit ExitedWith(int status);
+Exit KilledBy(int signal);
+
 // Each is NAME=VALUE.
 using Environment = std::vector<std::string>;
 

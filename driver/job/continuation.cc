@@ -2,7 +2,9 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <map>
@@ -14,9 +16,10 @@
 #include "common/text/quoted.h"
 #include "data/sampling/sampler.h"
 #include "driver/job/carried_recipe.h"
+#include "driver/job/optimizer_spec.h"
+#include "driver/job/settings.h"
 #include "models/files/output_folder.h"
 #include "models/graph/parameter_groups.h"
-#include "models/metrics/scoring.h"
 #include "storage/storage.h"
 
 namespace podring {
@@ -26,9 +29,9 @@ absl::StatusOr<OptimizerState> ReadOptimizerState(const std::string& folder,
                                                   std::vector<std::string>& notes) {
   const absl::Status found = storage::Stat(storage::Join(folder, kGraphFile)).status();
   if (absl::IsNotFound(found) || absl::IsInvalidArgument(found)) {
-    return storage::BadFile(
-        "--continue-from " + folder,
-        absl::StrCat("has no ", kGraphFile, "; give the --output of an earlier `podring train`"));
+    return storage::BadFile("--continue-from " + folder,
+                            absl::StrCat("is no folder with a ", kGraphFile,
+                                         "; give the --output of an earlier `podring train`"));
   }
   ABSL_RETURN_IF_ERROR(found);
   const std::string file = storage::Join(folder, kOptimizerFile);
@@ -45,6 +48,24 @@ absl::StatusOr<OptimizerState> ReadOptimizerState(const std::string& folder,
   return storage::BadFile(file, "was not written by `podring train`; copy it again");
 }
 
+bool KeepSameState(const proto::OptimizerSpec& one, const proto::OptimizerSpec& other) {
+  return one.kind() == other.kind() || (IsAdam(one.kind()) && IsAdam(other.kind()));
+}
+
+// A flag such as --flip has no opposite, so it does not carry over, and may have been forgotten.
+void NoteChanges(proto::TrainingSpec then, const proto::TrainingSpec& now,
+                 std::vector<std::string>& notes) {
+  then.set_epochs(now.epochs());
+  const std::vector<SettingValue> before = SettingValues(then);
+  std::vector<std::string> changes;
+  for (int i = 0; const SettingValue& setting : SettingValues(now)) {
+    const std::string& was = before[i++].value;
+    if (setting.shown && setting.value != was)
+      changes.push_back(absl::StrCat(setting.name, " is ", setting.value, " and was ", was));
+  }
+  if (!changes.empty()) notes.push_back("unlike before, " + absl::StrJoin(changes, "; "));
+}
+
 bool FollowsModelsScheduler(const proto::OptimizerSpec& optimizer) {
   return std::ranges::any_of(optimizer.groups(), [](const proto::ParameterGroup& group) {
     return !group.rate_factors().empty() || group.has_rate_curve() || group.has_least_rate();
@@ -59,8 +80,16 @@ absl::StatusOr<OptimizerState> ReadEarlierTraining(FitOptions& options, int exec
   ABSL_RETURN_IF_ERROR(CheckApplies("--init-weights", !options.init_weights.empty(),
                                     /*applies=*/false, "a job without --continue-from"));
   ABSL_ASSIGN_OR_RETURN(OptimizerState earlier, ReadOptimizerState(folder, notes));
-  // A model that takes its sizes from the data must keep those that it has.
-  if (!options.network && (options.model.empty() || IsSizedByTable(options.model))) {
+  const std::string& zoo_model = earlier.continuation().zoo_model();
+  if (!options.network && IsZooModel(options.model) && !zoo_model.empty() &&
+      options.model != zoo_model) {
+    return storage::BadFile(
+        "--continue-from " + folder,
+        absl::StrCat("holds ", zoo_model, ", not ", options.model, "; leave out --model"));
+  }
+  // The zoo's models take their sizes from the data, and must keep those that they have.
+  if (!options.network &&
+      (options.model.empty() || options.model == zoo_model || IsSizedByTable(options.model))) {
     options.model = folder;
   } else {
     options.init_weights = storage::Join(folder, kWeightsFile);
@@ -68,7 +97,7 @@ absl::StatusOr<OptimizerState> ReadEarlierTraining(FitOptions& options, int exec
   if (!earlier.continuation().has_training()) return earlier;
 
   const proto::TrainingSpec& then = earlier.continuation().training();
-  if (options.seed == 0) options.seed = then.seed();
+  if (!options.seed) options.seed = then.seed();
   if (!options.epochs && !options.max_steps) options.epochs = then.epochs();
   if (!options.batch_size) options.batch_size = then.batch_size();
   if (!options.replicas && then.replicas() >= executors) options.replicas = then.replicas();
@@ -98,7 +127,14 @@ absl::Status CarryOver(const FitOptions& options, const proto::Continuation& ear
   }
   const double warmup = training.schedule().warmup_epochs();
   *training.mutable_schedule() = earlier.training().schedule();
-  if (warmup > 0) training.mutable_schedule()->set_warmup_epochs(warmup);
+  proto::ScheduleSpec& schedule = *training.mutable_schedule();
+  if (warmup > 0) {
+    schedule.set_warmup_epochs(warmup);
+  } else if (SpansJob(schedule) && training.epochs() < earlier.training().epochs()) {
+    // It starts again, so its warm-up keeps its share of a shorter job.
+    schedule.set_warmup_epochs(schedule.warmup_epochs() * training.epochs() /
+                               earlier.training().epochs());
+  }
   return absl::OkStatus();
 }
 
@@ -109,22 +145,26 @@ void SetOrigin(OptimizerState& earlier, proto::TrainingSpec& training,
   proto::Origin& origin = *training.mutable_origin();
   origin.set_steps(record.steps());
   origin.set_epochs(record.epochs());
+  const proto::Continuation::Course& course = record.course();
+  if (!SpansJob(training.schedule()) &&
+      course.schedule().SerializeAsString() == training.schedule().SerializeAsString()) {
+    origin.set_scheduled_epochs(record.epochs() -
+                                std::clamp(course.first_epoch(), 0, record.epochs()));
+  }
   if (record.steps() > 0) {
     notes.push_back(absl::StrCat("going on after ", Counted(record.epochs(), "epoch"), " and ",
                                  Counted(record.steps(), "step")));
   }
+  if (record.has_training()) NoteChanges(record.training(), training, notes);
   if (record.has_training() &&
-      record.training().optimizer().kind() != training.optimizer().kind()) {
+      !KeepSameState(record.training().optimizer(), training.optimizer())) {
     notes.emplace_back("the optimizer is of another kind than before, so it starts afresh");
     earlier.ClearTensors();
     return;
   }
   origin.set_optimizer_crc32c(Crc32cOf(earlier.SerializeTensors()));
-  if (training.schedule().has_plateau() && record.has_plateau() &&
-      (!record.has_training() ||
-       MonitoredBy(record.training().selection()) == MonitoredBy(training.selection()))) {
+  if (training.schedule().has_plateau() && record.has_plateau())
     *origin.mutable_plateau() = record.plateau();
-  }
   // The same --lr as before must not undo what a plateau has made of it.
   if (std::ranges::equal(record.given_rates(), GivenRates(training.optimizer())) &&
       !std::ranges::equal(record.rates(), record.given_rates())) {
@@ -140,7 +180,8 @@ std::vector<std::string> NewCategoryNotes(const proto::DataSpec& data,
   counted.set_labels(proto::DataSpec::UNUSED);
   std::map<std::string, const proto::Encoding*> known;
   for (const proto::Encoding& encoding : data.schema().encodings()) {
-    if (!encoding.has_vocabulary() || !known.emplace(encoding.source().name(), &encoding).second)
+    if (!encoding.has_vocabulary() ||
+        !known.emplace(absl::AsciiStrToLower(encoding.source().name()), &encoding).second)
       continue;
     proto::ColumnRule& rule = *counted.add_rules() = encoding.source();
     rule.set_type(proto::ColumnRule::CATEGORY);
@@ -151,7 +192,7 @@ std::vector<std::string> NewCategoryNotes(const proto::DataSpec& data,
       surveyor.Survey(counted, proto::SurveyTable::ZOO).value_or(proto::TableCensus());
   std::vector<std::string> notes;
   for (const proto::TableCensus::Column& column : census.columns()) {
-    const auto encoding = known.find(column.rule().name());
+    const auto encoding = known.find(absl::AsciiStrToLower(column.rule().name()));
     if (encoding == known.end() || column.counts_size() != column.values_size()) continue;
     const auto& values = encoding->second->vocabulary().values();
     const absl::flat_hash_set<std::string_view> vocabulary(values.begin(), values.end());
@@ -170,9 +211,15 @@ std::vector<std::string> NewCategoryNotes(const proto::DataSpec& data,
   return notes;
 }
 
-proto::Continuation ContinuationAfter(const proto::TrainingSpec& training, int64_t samples,
+proto::Continuation ContinuationAfter(const proto::Continuation& earlier,
+                                      const proto::JobSpec& spec, int64_t samples,
                                       const proto::Fitted& fitted) {
+  const proto::TrainingSpec& training = spec.training();
   proto::Continuation record;
+  record.set_zoo_model(IsZooModel(spec.model()) ? spec.model() : earlier.zoo_model());
+  *record.mutable_course()->mutable_schedule() = training.schedule();
+  record.mutable_course()->set_first_epoch(training.origin().epochs() -
+                                           training.origin().scheduled_epochs());
   record.set_steps(training.origin().steps() + fitted.steps());
   record.set_epochs(
       training.origin().epochs() +

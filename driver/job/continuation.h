@@ -31,7 +31,8 @@ std::vector<std::string> NewCategoryNotes(const proto::DataSpec& data,
                                           const TableSurveyor& surveyor);
 
 // What the next job needs of one that has come this far.
-proto::Continuation ContinuationAfter(const proto::TrainingSpec& training, int64_t samples,
+proto::Continuation ContinuationAfter(const proto::Continuation& earlier,
+                                      const proto::JobSpec& spec, int64_t samples,
                                       const proto::Fitted& fitted);
 
 }  // namespace podring

@@ -25,8 +25,12 @@ const proto::SavedModel* ImportCache::Find(const std::string& request) {
   return entry != nullptr && entry->versions == VersionsOf(entry->files) ? &entry->model : nullptr;
 }
 
-void ImportCache::Put(std::string request, std::vector<std::string> files,
-                      proto::SavedModel model) {
+void ImportCache::Put(std::string request, std::vector<std::string> files, proto::SavedModel model,
+                      absl::Time read_since) {
+  for (const std::string& file : files) {
+    const int64_t changed = storage::Stat(file).value_or(storage::Entry()).ctime_nanoseconds;
+    if (absl::FromUnixNanos(changed) > read_since) return;
+  }
   std::string versions = VersionsOf(files);
   entries_.Put(
       std::move(request),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/time/time.h>
+
 #include <string>
 #include <vector>
 
@@ -13,7 +15,9 @@ class ImportCache {
  public:
   // `request` has all else that decides the result. Null if it has to be imported.
   const proto::SavedModel* Find(const std::string& request);
-  void Put(std::string request, std::vector<std::string> files, proto::SavedModel model);
+  // Keeps nothing if a file has changed since it may have been read.
+  void Put(std::string request, std::vector<std::string> files, proto::SavedModel model,
+           absl::Time read_since);
 
  private:
   struct Entry {

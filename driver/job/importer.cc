@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <google/protobuf/json/json.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -19,6 +20,7 @@
 #include "common/os/spool.h"
 #include "common/os/subprocess.h"
 #include "common/text/lines.h"
+#include "common/text/quoted.h"
 #include "driver/clusters/local_cluster.h"
 #include "driver/job/loss_spec.h"
 #include "models/files/output_folder.h"
@@ -120,6 +122,20 @@ nlohmann::json NormalizedInputs(const proto::SavedModel& saved) {
                        JsonOf(has_own ? field->normalization() : saved.recipe().normalization())}});
   }
   return inputs;
+}
+
+// The first column whose values are not those that the model gets, if there is any.
+const proto::Encoding* FirstEncoded(const proto::Schema& schema) {
+  const auto found = std::ranges::find_if(schema.encodings(), [&](const proto::Encoding& encoding) {
+    const std::string& column =
+        encoding.name().empty() ? encoding.source().name() : encoding.name();
+    const auto reads = [&](const proto::Field& input) {
+      return input.columns().empty() || std::ranges::count(input.columns(), column) > 0;
+    };
+    return encoding.transform_case() > proto::Encoding::kFill && !encoding.source().label() &&
+           std::ranges::any_of(schema.inputs(), reads);
+  });
+  return found == schema.encodings().end() ? nullptr : &*found;
 }
 
 // One import, with a private folder that ends with it.
@@ -362,6 +378,16 @@ absl::StatusOr<absl::Cord> ExportKeras(const std::string& name, const proto::Sav
                                        bool raw_input) {
   if (saved.keras_config().empty())
     return storage::BadFile(name, "is no Keras model; end --output with .onnx");
+  if (const proto::Encoding* encoded = FirstEncoded(saved.schema())) {
+    const std::string note = absl::StrCat("takes ", Quoted(encoded->source().name()),
+                                          " encoded, as an export to a .json file describes");
+    if (raw_input) {
+      return storage::BadFile(name, absl::StrCat(note,
+                                                 "; only ONNX can have that built in, so "
+                                                 "leave --raw-input out"));
+    }
+    spdlog::warn("the model {}", note);
+  }
   const ContextOptions context;
   Import job(context, name);
   ABSL_RETURN_IF_ERROR(job.MakeFolder());

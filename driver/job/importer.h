@@ -10,6 +10,7 @@
 #include <string>
 
 #include "driver/job/import_cache.h"
+#include "driver/job/warm_importer.h"
 #include "podring/podring.h"
 #include "proto/model.pb.h"
 
@@ -41,7 +42,8 @@ absl::StatusOr<proto::SavedModel> ImportModelFile(
 
 // A trace that the Python package has written. Messages call it `name`.
 absl::StatusOr<proto::SavedModel> ImportTrace(const ContextOptions& context,
-                                              const std::string& file, const std::string& name);
+                                              const std::string& file, const std::string& name,
+                                              WarmImporter& importer);
 
 // Has Keras build the model, and write it with these weights as a .keras file. With `raw_input` it
 // begins with the model's normalization.

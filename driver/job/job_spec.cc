@@ -73,7 +73,7 @@ absl::StatusOr<proto::TrainingSpec> MakeTrainingSpec(const FitOptions& options,
 
   spec.set_epochs(options.epochs.value_or(1));
   spec.set_max_steps(options.max_steps.value_or(0));
-  spec.set_seed(options.seed);
+  spec.set_seed(options.seed.value_or(0));
   const std::string frozen = absl::StrJoin(options.freeze, ",");
   ABSL_RETURN_IF_ERROR(CheckUtf8("--freeze", frozen));
   if (!frozen.empty()) spec.set_freeze(frozen);

@@ -301,7 +301,7 @@ absl::StatusOr<ModelSource> ReadModelToTrain(const Launcher& launcher, FitOption
   if (options.model.empty() && !options.network) options.model = "lenet";
   const ModelOptions model = {.model = options.model,
                               .weights = options.init_weights,
-                              .seed = options.seed,
+                              .seed = options.seed.value_or(0),
                               .network = options.network,
                               .tracing = options.tracing,
                               .loss = options.loss};

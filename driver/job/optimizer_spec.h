@@ -33,4 +33,10 @@ absl::Status SettlePlateau(const FitOptions& options, proto::TrainingSpec& train
 absl::Status CheckParameterGroups(const std::vector<ParameterGroup>& groups,
                                   const proto::Graph& graph);
 
+// Whether its rates depend on the job's length, so that each job runs through all of it.
+inline bool SpansJob(const proto::ScheduleSpec& schedule) {
+  return schedule.kind() == proto::ScheduleSpec::COSINE ||
+         schedule.kind() == proto::ScheduleSpec::ONE_CYCLE;
+}
+
 }  // namespace podring

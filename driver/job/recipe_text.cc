@@ -27,8 +27,11 @@ std::string OptimizerText(const proto::TrainingSpec& training) {
   if (spec.momentum() != 0) absl::StrAppend(&text, ", momentum ", spec.momentum());
   if (spec.nesterov()) text += ", nesterov";
   if (spec.weight_decay() != 0) absl::StrAppend(&text, ", weight decay ", spec.weight_decay());
-  const int64_t groups = std::ranges::count_if(
-      spec.groups(), [](const auto& group) { return group.settings().ByteSizeLong() > 0; });
+  const int64_t groups = std::ranges::count_if(spec.groups(), [&](const auto& group) {
+    proto::OptimizerSpec own = group.settings();
+    if (own.learning_rate() == spec.learning_rate()) own.clear_learning_rate();
+    return own.ByteSizeLong() > 0;
+  });
   if (groups > 0) absl::StrAppend(&text, ", other settings for ", Counted(groups, "group"));
 
   if (std::ranges::any_of(spec.groups(), &proto::ParameterGroup::has_rate_curve)) {

@@ -17,6 +17,7 @@
 #include "data/photos/view.h"
 #include "data/sampling/sampler.h"
 #include "data/schema.h"
+#include "driver/job/optimizer_spec.h"
 #include "driver/job/settings.h"
 #include "models/files/checkpoint.h"
 
@@ -26,10 +27,7 @@ namespace {
 // What follows does not depend on where training is to end.
 proto::TrainingSpec WithoutLength(proto::TrainingSpec training) {
   training.clear_max_steps();
-  const proto::ScheduleSpec::Kind kind = training.schedule().kind();
-  if (kind == proto::ScheduleSpec::CONSTANT || kind == proto::ScheduleSpec::STEP) {
-    training.clear_epochs();
-  }
+  if (!SpansJob(training.schedule())) training.clear_epochs();
   return training;
 }
 

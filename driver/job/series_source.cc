@@ -96,7 +96,7 @@ absl::StatusOr<ModelSource> TcnSource(const proto::TableCensus& census, FitOptio
   if (options.loss.kind.value_or(LossOptions::Kind::kMse) != LossOptions::Kind::kMse)
     return absl::InvalidArgumentError("tcn forecasts numbers under mse; leave --loss out");
   ABSL_ASSIGN_OR_RETURN(const Model model, TcnModel(census.windowing()));
-  ModelSource source = SizedSource(kTcn, model, TcnWeights(model, options.seed),
+  ModelSource source = SizedSource(kTcn, model, TcnWeights(model, options.seed.value_or(0)),
                                    TcnRecipeFor(census.windows()), options);
   source.saved.mutable_schema()->add_inputs()->set_name("input");
   RememberWindows(census.windowing(), source.saved);

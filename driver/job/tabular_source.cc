@@ -68,7 +68,7 @@ absl::StatusOr<ModelSource> TabularSource(const proto::TableCensus& census, FitO
   if (logits && fit.classifies && fit.sizes.outputs == 2) fit.sizes.outputs = 1;
   ABSL_ASSIGN_OR_RETURN(const Model model, TabularModel(fit.sizes));
 
-  ModelSource source = SizedSource(kTabular, model, InitialWeights(model, options.seed),
+  ModelSource source = SizedSource(kTabular, model, InitialWeights(model, options.seed.value_or(0)),
                                    TabularRecipeFor(census.rows()), options);
   *source.saved.mutable_schema() = std::move(fit.schema);
   proto::Recipe& recipe = *source.saved.mutable_recipe();

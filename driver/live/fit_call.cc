@@ -2,6 +2,7 @@
 
 #include <absl/status/status_macros.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "common/os/spool.h"
@@ -14,7 +15,8 @@ namespace {
 
 proto::Decisions DecisionsOf(const api::Decision& decision, int64_t steps) {
   proto::Decisions decided;
-  if (decision.stop() && steps > 0) decided.set_stop_steps(steps);
+  // As in Keras, a fit takes at least one step.
+  if (decision.stop()) decided.set_stop_steps(std::max<int64_t>(steps, 1));
   if (decision.has_callback_state()) decided.set_callback_state(decision.callback_state());
   if (decision.rates().empty()) return decided;
   proto::RateChange& change = *decided.add_rate_changes();
@@ -133,6 +135,7 @@ absl::StatusOr<api::State> FitCall::HandOver(const FitRecord& record) const {
   state.set_steps(reached.steps() - call.earlier().steps());
   *state.mutable_rates() = reached.rates();
   if (reached.has_plateau()) *state.mutable_plateau() = reached.plateau();
+  *state.mutable_course() = reached.course();
   *state.mutable_schema() = saved.schema();
   *state.mutable_normalization() = saved.recipe().normalization();
   return state;

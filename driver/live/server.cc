@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "common/os/steady_clock.h"
+#include "driver/clusters/local_cluster.h"
 #include "driver/clusters/s3_environment.h"
 #include "driver/job/data_glance.h"
 #include "driver/job/job_spec.h"
@@ -100,10 +101,12 @@ class Server {
         channel_(channel),
         folders_(folders),
         journal_(std::make_shared<watch::Journal>(launcher.options().context.name, "", "")),
+        importer_(ExecutorProgram(launcher.options().context.executor_program)),
         session_(std::move(launcher)) {}
 
   void Run() {
     // They get ready while the client traces its model. The first call reports any fault.
+    importer_.Start().IgnoreError();
     if (!session_.launcher().on_kubernetes()) session_.Start().IgnoreError();
     for (absl::Time last_call = SteadyNow();;) {
       const std::optional<Channel::Received> received = channel_.Next(kTendingPeriod);
@@ -133,6 +136,7 @@ class Server {
   };
 
   void GiveBackExecutors() {
+    importer_.End();
     if (!session_.has_executors()) return;
     session_.EndExecutors();
     spdlog::info("the executors were ended after {} without work; the next call starts new ones",
@@ -171,7 +175,8 @@ class Server {
     for (const int64_t graph : call.forget()) graphs_.erase(graph);
     ContextOptions context = session_.launcher().options().context;
     context.stop = stop_;
-    ABSL_ASSIGN_OR_RETURN(proto::SavedModel model, ImportTrace(context, call.trace(), call.name()));
+    ABSL_ASSIGN_OR_RETURN(proto::SavedModel model,
+                          ImportTrace(context, call.trace(), call.name(), importer_));
     model.clear_weights();
     api::Imported imported;
     imported.set_graph(++last_graph_);
@@ -287,6 +292,7 @@ class Server {
   int64_t last_graph_ = 0;
   LruCache<proto::Catalog> catalogs_{8};
   std::stop_token stop_;  // Of the call in hand.
+  WarmImporter importer_;
   Session session_;
 };
 

@@ -127,8 +127,8 @@ absl::Status TakeResult(const FitRequest& request, const proto::Fitted& fitted, 
   ABSL_ASSIGN_OR_RETURN(record.optimizer, OptimizerState::Parse(fitted.state().Subcord(
                                               weights_bytes, fitted.state().size())));
   record.optimizer.KeepRestOf(request.earlier);
-  record.optimizer.continuation() =
-      ContinuationAfter(record.spec.training(), record.data.train_samples(), fitted);
+  record.optimizer.continuation() = ContinuationAfter(request.earlier.continuation(), record.spec,
+                                                      record.data.train_samples(), fitted);
   bound.weights.state = fitted.state().Subcord(0, weights_bytes);
   CountSteps(bound.model, fitted.state_steps(), bound.weights);
   proto::TrainingSpec& training = *record.spec.mutable_training();

@@ -77,8 +77,8 @@ struct ForeignPackage {
 
 constexpr std::string_view kInsteadOfOrca = "import the same names from podring.orca";
 constexpr std::string_view kInsteadOfTensorFlow =
-    "put `train --data URI --model MODEL` in the script's place, with a model of the zoo or of "
-    "PyTorch, or `data prepare --input URI --output URI` if it converts data";
+    "put `train --data URI --model MODEL` in the script's place, with a model of Keras, PyTorch "
+    "or the zoo, or `data prepare --input URI --output URI` if it converts data";
 // A script's first match is the one that says most about it.
 constexpr auto kForeignPackages = std::to_array<ForeignPackage>({
     {"tensorflowonspark", kInsteadOfTensorFlow},

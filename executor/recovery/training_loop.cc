@@ -357,12 +357,19 @@ void TrainingLoop::FollowPlateau(const proto::ProgressReport& epoch) {
   const proto::Totals& totals = epoch.validation();
   double score = epoch.has_validation() ? MetricSums::FromProto(totals).loss()
                                         : epoch.epoch_loss_sum() / epoch.epoch_samples();
+  std::string figure = epoch.has_validation() ? "val_loss" : "train_loss";
   const auto metric =
       std::ranges::find(totals.metrics(), selection_.monitor(), &proto::Metric::kind);
-  if (training_.schedule().plateau().monitors() && metric != totals.metrics().end())
+  if (training_.schedule().plateau().monitors() && metric != totals.metrics().end()) {
     score = metric->value();
-  const std::optional<std::vector<double>> lowered = StepPlateau(
-      training_, score, RatesAt(trainer_->rates(), steps() - 1), *train_state_.mutable_plateau());
+    figure = "val_" + MetricName(metric->kind());
+  }
+  proto::Plateau::State& state = *train_state_.mutable_plateau();
+  // An earlier job's best of another figure says nothing of this one.
+  if (!state.figure().empty() && state.figure() != figure) state.Clear();
+  state.set_figure(figure);
+  const std::optional<std::vector<double>> lowered =
+      StepPlateau(training_, score, RatesAt(trainer_->rates(), steps() - 1), state);
   if (!lowered) return;
   proto::RateChange& change = *train_state_.add_rate_changes();
   change.set_step(steps());

@@ -17,7 +17,7 @@ from podring._preprocessing import Normalization
 FORMAT_VERSION = 2
 VERSION_KEY = "podring_format_version"
 NORMALIZATION_KEY = "podring_normalization"
-TRAINING_KEYS = ("optimizers", "schedulers", "epoch", "steps", "seed", "plateau")
+TRAINING_KEYS = ("optimizers", "schedulers", "epoch", "steps", "seed", "plateau", "course")
 # Beside a pickled module, so that loading it runs none of the file's code.
 STATE_MEMBER = "archive/podring_state.pt"
 

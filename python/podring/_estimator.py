@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import inspect
 import math
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,6 +32,7 @@ from podring._checkpoint import (
 )
 from podring._context import Context, current_context, in_drivers_pod
 from podring._data import Stored
+from podring._display import log
 from podring._errors import ExistingFileError, InputError, PodringError, local_path, warn
 from podring._graphs import TensorFile, Tracer
 from podring._optimizing import Optimizing
@@ -51,6 +54,8 @@ Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
 StrPath = str | os.PathLike[str]
 
 DEFAULT_BATCH_SIZE = 32
+# The attribute of a fit's error that saves what the fit had trained.
+RESCUE = "_podring_rescue"
 
 
 class Estimator:
@@ -367,14 +372,18 @@ class Estimator:
                     f"{source.stored.redrawn}, or call fit for one epoch at a time"
                 )
             start = optimizing.position
-            call["earlier"] = {**vars(start), "plateau": optimizing.plateau_state()}
+            call["earlier"] = {
+                **vars(start),
+                "plateau": optimizing.plateau_state(),
+                "course": optimizing.course,
+            }
             if moments := optimizing.moments():
                 call["optimizer_state"] = self._moments.path_for(moments, session)
             if self._model_dir is not None:
                 call["output"] = os.fsencode(self._model_dir)
 
             def take_state(state: Message) -> None:
-                optimizing.seed = call["training"].seed
+                optimizing.seed, optimizing.course = call["training"].seed, as_json(state.course)
                 self._take_state(state, source)
 
             params = settings | {"epochs": call["training"].epochs}
@@ -382,7 +391,8 @@ class Estimator:
             try:
                 figures = training.run(call, recipe)
             except BaseException as error:
-                self._explain_stop(error, optimizing.position.steps - start.steps, scratch)
+                steps = optimizing.position.steps - start.steps
+                self._explain_stop(error, steps, scratch, keeps_best=call["training"].keep_best)
                 raise
             if self._model_dir is not None:
                 self._own_output = _output.stamp(self._model_dir)
@@ -467,14 +477,27 @@ class Estimator:
         """Whether the model's are still those that the executors last gave it."""
         return self._weights.holds(self._sources.model.state_dict())
 
-    def _explain_stop(self, error: BaseException, steps: int, checkpoints: Path) -> None:
+    def _explain_stop(
+        self, error: BaseException, steps: int, checkpoints: Path, *, keeps_best: bool
+    ) -> None:
         if steps > 0 and self._has_trained_weights():
-            error.add_note(f"The model is as it was after step {steps} of this fit, and can go on.")
+            when = "at its best by" if keeps_best else "after"
+            error.add_note(
+                f"The model is as it was {when} step {steps} of this fit, and can go on."
+            )
+            setattr(error, RESCUE, self._rescue)
         elif any(checkpoints.glob("*.checkpoint")):
-            kept = tempfile.mkdtemp(prefix="podring-unfinished-", dir=self._model_dir)
+            kept = self._unfinished_folder()
             for file in checkpoints.glob("*.checkpoint"):
                 shutil.move(file, kept)
             error.add_note(f"To go on, call fit as before, with checkpoint_dir={kept!r}.")
+
+    def _rescue(self) -> None:
+        path = self.save(Path(self._unfinished_folder()) / "saved.pt")
+        log.warning("the training so far is in %s; to go on, pass that to load", path)
+
+    def _unfinished_folder(self) -> str:
+        return tempfile.mkdtemp(prefix="podring-unfinished-", dir=self._model_dir)
 
     def _check_model_dir(self) -> None:
         if self._model_dir is None:
@@ -530,6 +553,13 @@ class Estimator:
                 f"{given.name}.every_steps must be at least 1, not {given.every_steps!r}"
             )
         return given
+
+
+@atexit.register
+def _rescue_from_uncaught_error() -> None:
+    """A script that dies of a fit's error would take the trained model with it."""
+    if rescue := getattr(getattr(sys, "last_value", None), RESCUE, None):
+        rescue()
 
 
 def _made(name: str, kind: type, given: Any, *arguments: object) -> Any:

@@ -37,7 +37,8 @@ class Optimizing:
     ) -> None:
         self.position = Position()
         self.seed = 0
-        self.plateau: Json | None = None  # The state of fit's schedule="plateau".
+        self.plateau: Json | None = None  # The last Plateau.State.
+        self.course: Json | None = None  # The last fit's schedule, and since when it applies.
         self.schedulers = optimizers_in(schedulers)
         self._model = model
         self._optimizers = optimizers_in(optimizers)
@@ -123,12 +124,16 @@ class Optimizing:
             if isinstance(scheduler, ReduceLROnPlateau):
                 best = float(scheduler.best) if math.isfinite(scheduler.best) else None
                 bad, cooldown = scheduler.num_bad_epochs, scheduler.cooldown_counter
-                return {"best": best, "bad_epochs": bad, "cooldown": cooldown}
+                return (self.plateau or {}) | {
+                    "best": best,
+                    "bad_epochs": bad,
+                    "cooldown": cooldown,
+                }
         return self.plateau
 
     def take_plateau(self, state: Json) -> None:
         own: list[Any] = [one for one in self.schedulers if isinstance(one, ReduceLROnPlateau)]
-        self.plateau = None if own else state
+        self.plateau = state
         for scheduler in own:
             scheduler.best = state.get("best", scheduler.best)
             scheduler.num_bad_epochs = state.get("bad_epochs", 0)
@@ -184,6 +189,7 @@ class Optimizing:
             "steps": self.position.steps,
             "seed": self.seed,
             "plateau": self.plateau,
+            "course": self.course,
         }
 
     def load(self, saved: Mapping[str, Any], moments: Mapping[str, Tensor]) -> None:
@@ -192,6 +198,7 @@ class Optimizing:
         fresh = self._settings()
         self.position = Position(saved.get("epoch", 0), saved.get("steps", 0))
         self.seed, self.plateau = saved.get("seed", 0), saved.get("plateau")
+        self.course = saved.get("course")
         for optimizer in self._optimizers:
             optimizer.state.clear()
         fits = self._take_output(saved, moments) if "kind" in saved else self._take_states(saved)

@@ -58,6 +58,7 @@ def _with_optimizer(saved: Checkpoint, folder: Path) -> Checkpoint:
         "steps": int(record.get("steps", 0)),
         "seed": int(record["training"].get("seed", 0)),
         "plateau": record.get("plateau"),
+        "course": record.get("course"),
         "kind": record["training"]["optimizer"].get("kind"),
         "rates": (record.get("given_rates", []), record.get("rates", [])),
     }

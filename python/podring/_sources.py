@@ -66,6 +66,7 @@ class Sources:
         self.loss = loss
         self._config = config
         self._last: Source | None = None
+        self._first_uri: object = None  # Whose usual reading gave it its schema.
 
     def open(
         self,
@@ -135,7 +136,7 @@ class Sources:
 
     def restore(self, saved: Checkpoint) -> None:
         self.normalization, self.schema = saved.normalization, saved.schema
-        self.class_order = saved.class_order
+        self.class_order, self._first_uri = saved.class_order, None
         if saved.schema is not None:
             self._last = None
 
@@ -239,9 +240,14 @@ class Sources:
         if self._last is not None and self._last.options.get("target"):
             reading.setdefault("target", self._last.options["target"])
         labels = [c for label in (schema or {}).get("labels", ()) for c in label.get("columns", ())]
-        catalog = self._glance(
-            call, uri, reading, labels, needs_inputs=bool(anew) or not (last or schema)
-        )
+        needs_inputs = bool(anew) or not (last or schema)
+        if self.schema is None:
+            self._first_uri = None if given.keys() & {"label_column", "class_order"} else uri
+        # Asked for in the same words as then, it need not be read again.
+        as_at_first = uri == self._first_uri
+        catalog = self._glance(call, uri, reading, [] if as_at_first else labels, needs_inputs)
+        if as_at_first and labels not in ([], list(catalog.label_columns)):
+            catalog = self._glance(call, uri, reading, labels, needs_inputs)
         if last is not None:
             signature = last.signature
             schema = schema or last.schema
@@ -250,9 +256,8 @@ class Sources:
             signature, catalog = self._bind(call, known), replace(catalog, labels=known.labels)
         signature = self._aimed(call, reading.get("target", ""), signature, catalog)
         reading.pop("random_resized_crop", None)
-        return Source(
-            {"class_order": self.class_order, **reading}, signature, schema, self.normalization
-        )
+        order = None if as_at_first else self.class_order
+        return Source({"class_order": order, **reading}, signature, schema, self.normalization)
 
     def _glance(
         self,
@@ -260,7 +265,6 @@ class Sources:
         uri: str,
         reading: dict[str, Any],
         labels: list[str],
-        *,
         needs_inputs: bool,
     ) -> Catalog:
         """`labels` are the columns that training took its labels from."""

@@ -107,10 +107,12 @@ TEST_F(RemoteFilesTest, OneExecutorAloneWritesTheOutput) {
   const auto coordinator = Start(2);
   ASSERT_THAT(coordinator->CheckOutput("out", false), IsOk());
   EXPECT_TRUE(fs::is_empty(root_ / "0"));
-  ASSERT_THAT(
-      coordinator->WriteOutput("out", false,
-                               {absl::Cord("model"), absl::Cord("metrics"), absl::Cord("summary")}),
-      IsOk());
+  ASSERT_THAT(coordinator->WriteOutput("out", false,
+                                       {.model = absl::Cord("model"),
+                                        .optimizer = absl::Cord("moments"),
+                                        .metrics = absl::Cord("metrics"),
+                                        .summary = absl::Cord("summary")}),
+              IsOk());
   EXPECT_TRUE(fs::is_empty(root_ / "1"));
 
   const auto occupied = FailsWith(StatusCode::kAlreadyExists, "out", "--overwrite");
@@ -119,6 +121,7 @@ TEST_F(RemoteFilesTest, OneExecutorAloneWritesTheOutput) {
   EXPECT_THAT(coordinator->CheckOutput("out/summary.json/below", false),
               FailsWith(StatusCode::kInvalidArgument, "cannot write", "--output"));
   EXPECT_EQ(Read("0/out/model.safetensors"), "model");
+  EXPECT_EQ(Read("0/out/optimizer.safetensors"), "moments");
   EXPECT_EQ(Read("0/out/metrics.jsonl"), "metrics");
   EXPECT_EQ(Read("0/out/summary.json"), "summary");
 

@@ -21,6 +21,7 @@
 #include "data/formats/numpy/numpy.h"
 #include "data/formats/packed/packed.h"
 #include "data/formats/tfrecord/tfrecord.h"
+#include "models/files/optimizer_state.h"
 #include "tests/data/formats/record_bytes.h"
 #include "tests/fuzz/readers.h"
 
@@ -112,6 +113,12 @@ std::vector<std::string> SoundInputs() {
     add(Target::kImage, std::string(std::istreambuf_iterator(file), {}));
   }
   add(Target::kImageTable, "id,file,label\n1,a.gif,cat\n2,\"b.gif\",dog\n3,a,cat\n");
+  OptimizerState state;
+  state.SetSteps("fc.bias", 3);
+  state.Add("fc.bias", "exp_avg", {.dtype = "F32", .shape = {2}, .data = absl::Cord("stuvwxyz")});
+  state.continuation().set_steps(3);
+  state.continuation().add_rates(0.5);
+  add(Target::kOptimizerState, std::string(state.Serialize()));
   return inputs;
 }
 

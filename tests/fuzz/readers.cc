@@ -31,6 +31,7 @@
 #include "data/tables/census.h"
 #include "data/tables/fit.h"
 #include "data/tables/rules.h"
+#include "models/files/optimizer_state.h"
 #include "models/files/torch_weights.h"
 #include "storage/uri.h"
 #include "tests/data/formats/record_bytes.h"
@@ -213,6 +214,15 @@ absl::Status ReadTorchWeights(const std::string& uri, const std::string& content
   return absl::OkStatus();
 }
 
+absl::Status ReadOptimizerState(const std::string& uri, const std::string& contents) {
+  const absl::StatusOr<OptimizerState> state = OptimizerState::Parse(absl::Cord(contents));
+  if (!state.ok()) return storage::BadFile(uri, state.status().message());
+  for (const auto& [name, steps] : state->Steps()) Require(steps >= 0, "steps are a count");
+  const absl::StatusOr<OptimizerState> again = OptimizerState::Parse(state->Serialize());
+  Require(again.ok() && again->Steps() == state->Steps(), "it can be written and read again");
+  return absl::OkStatus();
+}
+
 absl::Status ReadImages(const std::string& uri, proto::DataSpec::Labels labels) {
   proto::DataSpec spec;
   spec.set_uri(uri);
@@ -278,6 +288,8 @@ absl::Status Read(Target target, uint8_t flags, std::string contents, const Scra
     }
     case Target::kTorchWeights:
       return ReadTorchWeights(write("weights.pth", "").uri, contents);
+    case Target::kOptimizerState:
+      return ReadOptimizerState(write("optimizer.safetensors", "").uri, contents);
     case Target::kCifar: {
       const std::pair<std::string, std::string> files =
           absl::StrSplit(contents, absl::MaxSplits(kExampleSeparator, 1));

@@ -23,6 +23,7 @@ enum class Target : uint8_t {
   kCifar,       // The names of its classes, kExampleSeparator, and a batch.
   kImage,       // With its own mask, resized and cropped.
   kImageTable,  // A CSV file that names a.gif and b.gif.
+  kOptimizerState,
   kCount,
 };
 

@@ -50,8 +50,8 @@ def test_the_example_in_client_mode(space, example, local_example, bin_dir):
     script = ["train.py", "--cluster_mode", "spark-submit", "--data_dir", space.export, *TRAINING]
     result = space.succeed(*spark_line(space, "client"), *script, env=script_variables(bin_dir))
     assert_as_on_this_machine(local_example, result.stdout, space.folder / "lenet.pt")
-    # Two for fit, and two for evaluate.
-    assert images(space, "executor") == [space.cluster.image] * 4
+    # Those of fit evaluate too.
+    assert images(space, "executor") == [space.cluster.image] * 2
 
 
 def test_the_example_in_cluster_mode(space, example, local_example):
@@ -63,7 +63,7 @@ def test_the_example_in_cluster_mode(space, example, local_example):
     assert f"{MOUNT}/podring-upload-" in log
     assert {path.name for path in space.export.iterdir()} == before | {"lenet.pt"}
     assert images(space, "driver") == [f"{space.cluster.image}-python"]
-    assert images(space, "executor") == [space.cluster.image] * 4
+    assert images(space, "executor") == [space.cluster.image] * 2
 
 
 def test_the_example_from_its_job(space, example, local_example):

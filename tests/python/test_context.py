@@ -1,6 +1,5 @@
 """init_context, `podring submit SCRIPT.py`, and installing the package."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -23,19 +22,10 @@ def submit(bin_dir, folder, *arguments):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def test_arguments_and_properties_reach_the_launch_as_they_are():
-    secret = "a =b\\n\n#é😀"
-    conf = {"spark.hadoop.fs.s3a.access.key": "me", "spark.hadoop.fs.s3a.secret.key": secret}
-    conf |= {"spark.kubernetes.namespace": "team", "spark.executor.instances": 9}
-    master = "k8s://https://cluster.example:6443"
-    init_context("k8s-client", master=master, container_image="podring:1", num_nodes=3, conf=conf)
-    settings = current_context().launch.settings
-    assert settings["s3_settings"]["AWS_SECRET_ACCESS_KEY"] == secret
-    assert settings["namespace"] == "team"
-    assert (settings["num_executors"], settings["executor_cores"]) == (3, 2)
-    (container,) = json.loads(settings["pod_template"])["spec"]["containers"]
-    assert container["image"] == "podring:1"
-    assert container["resources"]["limits"]["memory"] == "2432Mi"
+def test_arguments_outrank_properties():
+    init_context("local", num_nodes=3, conf={"spark.executor.instances": 9})
+    opened = current_context().session.opened
+    assert (opened.executors, opened.cores) == (3, 2)
 
 
 @pytest.mark.parametrize(
@@ -54,15 +44,17 @@ def test_mistakes_are_named_at_once(arguments, cause):
         init_orca_context(**arguments)
 
 
-def test_what_has_no_effect_is_named(monkeypatch):
+def test_what_has_no_effect_is_named(bin_dir, tmp_path):
     with pytest.warns(PodringWarning, match="no effect: jars, penv_archive"):
         init_orca_context("local", num_nodes=3, penv_archive="env.tar.gz", jars="a.jar")
-    monkeypatch.setenv("PODRING_LAUNCH", json.dumps(current_context().launch.settings))
-    with pytest.warns(PodringWarning, match="no effect: num_nodes"):
-        init_orca_context("spark-submit", num_nodes=5)
-    assert current_context().launch.settings["num_executors"] == 3
-    with pytest.raises(ImportError, match="no Python to run callbacks"):
-        import podring.orca.learn.pytorch.callbacks.tensorboard  # noqa: F401
+    (tmp_path / "job.py").write_text(
+        "from podring import _context, orca\n"
+        "orca.init_orca_context('spark-submit', num_nodes=5)\n"
+        "print(_context.current_context().session.opened.executors)\n"
+    )
+    result = submit(bin_dir, tmp_path, "--num-executors", "3", "job.py")
+    assert "no effect: num_nodes" in result.stderr
+    assert result.stdout == "3\n"
 
 
 def test_a_script_gets_its_arguments_and_modules_and_gives_its_exit_code(bin_dir, tmp_path):

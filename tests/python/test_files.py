@@ -53,7 +53,7 @@ def test_model_dir_keeps_the_output_of_another_job(tmp_path):
 def test_the_order_of_numbered_folders_is_asked_for_once_and_saved(tmp_path):
     data = write_folders(tmp_path / "d", range(11))
     trained, loaded = estimator(), estimator()
-    with pytest.raises(PodringError, match="class-order text"):
+    with pytest.raises(PodringError, match="class_order='text'"):
         trained.evaluate(data)
     trained.fit(data, epochs=300, class_order="text")
     loaded.load(trained.save(tmp_path / "saved"))

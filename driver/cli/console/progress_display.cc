@@ -89,8 +89,11 @@ void ProgressDisplay::Show(const Progress& progress) {
       (!line_.on_terminal() && progress.seconds >= next_line_seconds_)) {
     Clear();
     const Validation& scores = progress.validation;
-    spdlog::info("epoch {}/{}  step {}/{}  {}{}", progress.epoch, progress.total_epochs,
+    const double rate = progress.learning_rate;
+    const bool rate_changed = std::exchange(shown_rate_, rate).value_or(rate) != rate;
+    spdlog::info("epoch {}/{}  step {}/{}  {}{}{}", progress.epoch, progress.total_epochs,
                  progress.step, progress.total_steps, Figures(progress),
+                 rate_changed ? absl::StrFormat("  lr %.3g", rate) : "",
                  scores.samples == 0
                      ? ""
                      : "  validation " + ScoresText(scores.accuracy, scores.loss, scores.metrics));

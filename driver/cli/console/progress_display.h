@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -45,6 +46,7 @@ class ProgressDisplay {
  private:
   StatusLine line_;
   double next_line_seconds_ = 0;
+  std::optional<double> shown_rate_;
 };
 
 // Shows in the same way how far a phase of some other job has come.

@@ -179,7 +179,7 @@ void AddStepFlags(CLI::App& app, FitOptions& fit) {
   AddFlag(app, "--batch-size", fit.batch_size, Whole<int>(),
           "Samples in a step, over all replicas (default: 32, or tabular's or tcn's own)");
   AddFlag(app, "--seed", fit.seed, Whole<uint64_t>(),
-          WithDefault("Decides initial weights, shuffling, augmentation and dropout", fit.seed));
+          "Decides initial weights, shuffling, augmentation and dropout (default: 0)");
   AddFlag(app, "--replicas", fit.replicas, Whole<int>(),
           "Slices of a batch. Equal replicas give equal weights on any number of executors "
           "(default: the checkpoint's, or --max-executors, or --num-executors)");
@@ -437,7 +437,7 @@ void AddImportFlags(CLI::App& app, ImportCommand& command) {
       "A model.py, a .keras, .pt2 or TorchScript file, or an output folder");
   AddTargetFlag(app, job.loss);
   AddFlag(app, "--seed", job.seed, Whole<uint64_t>(),
-          WithDefault("Decides a model.py's initial weights", job.seed));
+          "Decides a model.py's initial weights (default: 0)");
   AddFlag(app, "--epochs", job.epochs, Whole<int>(),
           "Record a model.py's scheduler for this many (default: 1)");
   AddFlag(app, "--max-steps", job.max_steps, Whole<int64_t>(),

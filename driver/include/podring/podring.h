@@ -255,8 +255,8 @@ struct FitOptions {
   std::optional<int64_t> max_steps;
   std::optional<int> batch_size;  // Over all replicas. Default: 32, or tabular's own.
   bool shuffle = true;
-  bool drop_last = false;  // Leaves out an epoch's last batch if it is short.
-  uint64_t seed = 0;
+  bool drop_last = false;        // Leaves out an epoch's last batch if it is short.
+  std::optional<uint64_t> seed;  // Default: that of `continue_from`, or else 0.
   // The weights depend on this, and not on the number of executors. Default: the checkpoint's, or
   // else max_executors, or else num_executors.
   std::optional<int> replicas;

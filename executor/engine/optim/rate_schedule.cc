@@ -30,10 +30,7 @@ RateSchedule::RateSchedule(const proto::TrainingSpec& training, int64_t steps_pe
     : spec_(training.schedule()),
       steps_per_epoch_(steps_per_epoch),
       steps_(steps_per_epoch * training.epochs()),
-      earlier_steps_(spec_.kind() == proto::ScheduleSpec::COSINE ||
-                             spec_.kind() == proto::ScheduleSpec::ONE_CYCLE
-                         ? 0
-                         : steps_per_epoch * training.origin().epochs()) {}
+      earlier_steps_(steps_per_epoch * training.origin().scheduled_epochs()) {}
 
 double RateSchedule::FactorAt(int64_t step) const {
   step += earlier_steps_;

@@ -68,6 +68,7 @@ class Catalog:
     columns: dict[str, Column] = field(default_factory=dict)
     labels: tuple[Labels, ...] = ()
     padded: dict[str, int] = field(default_factory=dict)  # The length of each list, by column.
+    label_columns: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of_message(cls, message: dict[str, Any]) -> Catalog:
@@ -80,6 +81,11 @@ class Catalog:
             {column.name: column for column in columns if column.name not in derived},
             tuple(map(Labels.of_entry, message.get("labels", ()))),
             padded,
+            tuple(
+                c
+                for one in message.get("labels", ())
+                for c in one.get("field", {}).get("columns", ())
+            ),
         )
 
     def is_list(self, column: Column | None) -> bool:

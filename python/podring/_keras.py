@@ -353,13 +353,13 @@ class KerasEstimator(Estimator):
         """Tells of the metrics that fit lacks, and prepares the callbacks that monitor others."""
         metrics = {metric.name: metric for metric in self._compiled_metrics()}
         later = [name for name, metric in metrics.items() if not metric.counted_as]
+        built_in = (getattr(self._sources.loss, "built_in", None) or {}).get("kind")
         for callback in callbacks:
             monitor = str(getattr(callback, "monitor", ""))
             if (metric := metrics.get(monitor.removeprefix("val_"))) is None:
                 continue
-            if not metric.counted_as or (
-                monitor == metric.name and metric.counted_as != "accuracy"
-            ):
+            is_in_training = metric.counted_as == "accuracy" and built_in == "CROSS_ENTROPY"
+            if not (is_in_training if monitor == metric.name else metric.counted_as):
                 fix = f"val_{metric.name}" if metric.counted_as else "val_loss"
                 raise InputError(
                     f"{type(callback).__name__} monitors {monitor}, which the executors do not "
@@ -494,7 +494,7 @@ def _write(model: Any, record: Json, path: Path) -> None:
         if suffix == ".weights.h5":
             model.save_weights(file)
         else:
-            model.save(file)
+            _save_whole(model, file)
         if suffix == ".keras":
             with zipfile.ZipFile(file, "a") as archive:
                 archive.writestr(RECORD, json.dumps(record))
@@ -507,6 +507,16 @@ def _write(model: Any, record: Json, path: Path) -> None:
                     for number, variable in enumerate(_optimizer_variables(model)):
                         contents[f"{OPTIMIZER_GROUP}/{number}"] = variable.numpy()
         file.replace(path)
+
+
+def _save_whole(model: Any, file: Path) -> None:
+    """To write HDF5, Keras takes the optimizer out of the model's own record of `compile`."""
+    compiled = model._compile_config.config if model.compiled else {}
+    before = dict(compiled)
+    try:
+        model.save(file)
+    finally:
+        compiled.update(before)
 
 
 def model_in(path: Path, custom_objects: Mapping[str, Any] | None, *, compiled: bool) -> Any:

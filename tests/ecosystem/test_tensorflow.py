@@ -29,7 +29,7 @@ CLASSES = IMAGES.mean(axis=(1, 2)).argmax(1)
 METRICS = ["accuracy", "AUC", "Precision", "Recall"]
 
 
-def convnet(config=None):
+def convnet(config=None, regularizer=None):
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
         [
@@ -40,7 +40,7 @@ def convnet(config=None):
             layers.ReLU(),
             layers.AveragePooling2D(2),
             layers.Flatten(),
-            layers.Dense(3, activation="softmax", kernel_regularizer="l2"),
+            layers.Dense(3, activation="softmax", kernel_regularizer=regularizer),
         ]
     )
     optimizer = keras.optimizers.Adam(0.01)
@@ -50,7 +50,7 @@ def convnet(config=None):
 
 def test_an_exported_model_has_the_reported_accuracy(train, bin_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("PODRING_PYTHON", sys.executable)
-    convnet().save(tmp_path / "start.keras")
+    convnet(regularizer="l2").save(tmp_path / "start.keras")
     test = IMAGES[200:], CLASSES[200:]
     splits = {"x_train": IMAGES[:200], "y_train": CLASSES[:200]}
     np.savez(tmp_path / "data.npz", **splits, x_test=test[0], y_test=test[1])

@@ -249,13 +249,13 @@ def test_a_fit_that_resumes_recovers_its_callbacks_state(tmp_path):
 
 
 def test_what_cannot_be_honoured_is_refused(tmp_path):
-    model = binary(["AUC", "hinge"])
+    model = binary(["accuracy", "hinge"])
     estimator = Estimator.from_keras(model)
     zero = callbacks.LambdaCallback(on_epoch_end=lambda *_: model.weights[1].assign([9.0]))
     for callback, message in (
         (callbacks.BackupAndRestore(str(tmp_path)), "pass checkpoint_dir"),
         (callbacks.LambdaCallback(on_test_batch_end=print), "on_test_batch_end"),
-        (callbacks.EarlyStopping("AUC"), "monitor val_AUC"),
+        (callbacks.EarlyStopping("accuracy"), "monitor val_accuracy"),
         (callbacks.EarlyStopping("val_hinge"), "monitor val_loss"),
         (zero, "changed the weights"),
     ):
@@ -317,8 +317,9 @@ def test_training_goes_on_from_an_output_folder(tmp_path):
 def test_files_are_keras_own_and_others_are_left_alone(tmp_path):
     estimator = Estimator.from_keras(model := classifier())
     estimator.fit(DATA)
-    for name in ("net.keras", "net.keras", "net.h5"):
-        assert_close(keras.saving.load_model(estimator.save(tmp_path / name)), model)
+    for name in ("net.keras", "net.h5", "net.keras"):
+        assert_close(loaded := keras.saving.load_model(estimator.save(tmp_path / name)), model)
+    assert state_of(loaded) == state_of(model)
 
     binary([]).save(other := tmp_path / "other.keras")
     before = state_of(model)

@@ -31,7 +31,7 @@ PROPERTIES = {
     "driver_memory": "spark.driver.memory",
     "extra_python_lib": "spark.submit.pyFiles",
 }
-# `podring submit` tells a script its launch in it, as driver/cli/submission/inherited_launch.h says.
+# `podring submit` tells a script its launch in it; see driver/cli/submission/inherited_launch.h.
 LAUNCH_VARIABLE = "PODRING_LAUNCH"
 # The driver and its executors read these when they start.
 SETTINGS = ("AWS_", "KUBECONFIG", "PODRING_MAX_ISA")

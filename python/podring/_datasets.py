@@ -1,4 +1,4 @@
-"""The data that a session has stored for its executors, who read it again only if it has changed."""
+"""The data that a session has stored for its executors, who read it again only if it changes."""
 
 import hashlib
 import os

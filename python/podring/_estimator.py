@@ -81,7 +81,7 @@ class Estimator:
         self._weights = TensorFile()
         self._moments = TensorFile()
         for file in (self._weights, self._moments):
-            weakref.finalize(self, file.remove).atexit = False
+            weakref.finalize(self, file.remove).atexit = False  # type: ignore[misc]
 
     @staticmethod
     def from_keras(model: Any, **options: Any) -> KerasEstimator:

@@ -13,6 +13,7 @@ import sysconfig
 import types
 import weakref
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,7 +58,7 @@ def _is_library(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if file is None:
         return module_name.partition(".")[0] in {*sys.stdlib_module_names, "torch"}
-    parts = file.split(os.sep)
+    parts = Path(file).parts
     return file.startswith(sysconfig.get_path("stdlib")) or any(f in parts for f in LIBRARY_FOLDERS)
 
 

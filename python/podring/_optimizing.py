@@ -142,7 +142,7 @@ class Optimizing:
 
     def moments(self) -> dict[str, Tensor]:
         """As models/files/optimizer_state.h has them."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, optimizer, parameter in self._parameters():
             state = optimizer.state.get(parameter, {})
             steps = int(state.get("step", 0))
@@ -204,7 +204,8 @@ class Optimizing:
         fits = self._take_output(saved, moments) if "kind" in saved else self._take_states(saved)
         if not fits and self._is_given:
             warn(
-                "the saved optimizer is of another kind, or has other parameters, so this one starts afresh"
+                "the saved optimizer is of another kind, or has other parameters, so this one "
+                "starts afresh"
             )
         states = saved.get("schedulers") or ()
         has_schedulers = (

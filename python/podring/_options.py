@@ -1,4 +1,4 @@
-"""The keywords of an estimator's methods, and the messages of proto/session.proto that they fill."""
+"""The keywords of an estimator's methods, and the messages of the session that they fill."""
 
 import contextlib
 import os

@@ -36,7 +36,7 @@ class Driver:
         with theirs:
             # In a session of its own, it is spared the signals for this process's group.
             self.process = subprocess.Popen(
-                [program, "session"], stdin=theirs, start_new_session=True
+                [program, "session"], stdin=theirs.fileno(), start_new_session=True
             )
         self._input = self._socket.makefile("rb")
         self.ended = False
@@ -159,7 +159,7 @@ def as_json(message: Message) -> Json:
             return as_json(value)
         return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
-    found = {}
+    found: Json = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Turns the data of an estimator's call into options for the driver, and a way to call the model."""
+"""Turns an estimator's data into options for the driver, and a way to call the model."""
 
 import math
 import os
@@ -150,7 +150,7 @@ class Sources:
     def _store(
         self, call: Call, data: object, validation_data: object, batch_size: int
     ) -> list[tuple[str, Stored]]:
-        """Each split with its URI. Arrays that the session has stored before are not stored again."""
+        """Each split with its URI. Arrays that the session has already are not stored again."""
         context = call.context
         splits: list[tuple[Any, Splitter]] = []
         for given in (data, validation_data) if validation_data is not None else (data,):

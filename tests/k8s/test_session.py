@@ -15,7 +15,8 @@ NOTEBOOK = f"""
 import os, sys, time, torch, podring
 
 podring.init_context(
-    "k8s-client", container_image=sys.argv[1], num_nodes=2, cores=1, idle_timeout=float(sys.argv[2]),
+    "k8s-client", container_image=sys.argv[1], num_nodes=2, cores=1,
+    idle_timeout=float(sys.argv[2]),
     conf={{"spark.hadoop.fs.s3a.access.key": "me", "spark.hadoop.fs.s3a.secret.key": {SECRET!r}}},
 )
 torch.manual_seed(0)

@@ -16,6 +16,7 @@ from .background import in_background
 from .errors import TraceError, describe
 from .graph import Json, Variables, batch_value, export
 from .keras_model import KerasModule
+from .modes import without_dropout
 from .objective import Objective, plan_loss
 from .optimizer import optimizer_recipe, parameters_of
 from .probing import EXAMPLE_BATCH, in_mode
@@ -148,6 +149,8 @@ def _functions(
         return found if len(variables.entries) == known else None
 
     if not may_fork:
-        return exported("training") | exported("evaluation")
+        found = exported("training")
+        derived = None if reassigned else without_dropout(found["training"], objective, inputs)
+        return found | ({"evaluation": derived} if derived else exported("evaluation"))
     with in_background(evaluation_without_constants) as evaluation:
         return exported("training") | (evaluation() or exported("evaluation"))

@@ -122,3 +122,33 @@ def reader():
     ids = draw.integers(1, 11, size=(SAMPLES, 5))
     ids[::2, 3:] = 0
     return model, ids, draw.normal(size=SAMPLES).astype("f4")
+
+
+def tagger():
+    """Its loss leaves out the steps that are masked."""
+    model = keras.Sequential(
+        [
+            keras.Input((5,)),
+            layers.Embedding(11, 4, mask_zero=True),
+            layers.SimpleRNN(3, return_sequences=True),
+            layers.Dense(1),
+        ]
+    )
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    return model, reader()[1], images((5, 1))[0]
+
+
+class Classifier(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.head = layers.Dense(4, "relu"), layers.Dense(5, "softmax")
+
+    def call(self, x):
+        return self.head(self.hidden(x))
+
+
+def subclass():
+    model, (inputs, classes) = Classifier(), images((6,))
+    model(inputs)
+    model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
+    return model, inputs, classes

@@ -87,6 +87,13 @@ def test_a_creator_with_named_inputs_and_a_schedule(run, tmp_path):
     run("train", "--model", tmp_path / "model.py", *flags)
     assert last_epoch(tmp_path / "out")["train_loss"] < 0.05
 
+    export = ["export", "--model", tmp_path / "out", "--output", tmp_path / "trained.keras"]
+    assert "takes 'city' encoded" in run(*export, "--raw-input", succeeds=False)
+    run(*export)
+    ids = {"city": np.arange(1, 4)[:, None], "price": np.zeros((3, 1))}
+    chances = keras.saving.load_model(tmp_path / "trained.keras").predict(ids, verbose=0)
+    assert sorted(chances.round().ravel()) == [0, 0, 1]
+
 
 def test_a_layer_of_tensorflow_is_refused_by_name(run, photos, tmp_path):
     layer = {"class_name": "StringLookup", "config": {"name": "cities"}}

@@ -65,7 +65,7 @@ def assert_follows_keras(create):
     for mine, own in zip(*map(keras.tree.flatten, (predictions, wanted)), strict=True):
         np.testing.assert_allclose(mine, own, atol=1e-5)
     loss = ours.evaluate(inputs, targets, batch_size=BATCH, verbose=0, return_dict=True)["loss"]
-    scores = estimator.evaluate(tuple(keras.tree.flatten((inputs, targets))))
+    scores = estimator.evaluate(tuple(keras.tree.flatten((inputs, targets))), BATCH)
     assert scores["val_loss"] == pytest.approx(loss, rel=1e-4)
 
 
@@ -76,7 +76,15 @@ def test_optimizers(net, optimizer):
 
 
 @pytest.mark.parametrize(
-    "net", [models.residual_net, models.segmenter, models.two_heads, models.reader]
+    "net",
+    [
+        models.residual_net,
+        models.segmenter,
+        models.two_heads,
+        models.reader,
+        models.tagger,
+        models.subclass,
+    ],
 )
 def test_layers_and_losses(net):
     assert_follows_keras(net)
@@ -94,6 +102,13 @@ def test_noise_is_drawn_anew_in_training_only(noise):
     assert first != second
     assert first == pytest.approx(expected, rel=0.2)
     assert estimator.evaluate(data)["val_loss"] < 1e-10
+
+
+def test_a_layer_that_cannot_be_traced_is_named():
+    turn = layers.RandomRotation(0.1, name="turn")
+    model = keras.Sequential([keras.Input((4, 4, 1)), turn, layers.Flatten(), layers.Dense(5)])
+    with pytest.raises(podring.InputError, match=r"in layer 'turn' \(RandomRotation\)"):
+        podring.Estimator.from_keras(model).predict(models.images((4, 4, 1))[0])
 
 
 def test_images_may_come_with_their_channels_first():

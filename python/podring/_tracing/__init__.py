@@ -1,8 +1,8 @@
-"""Turns a PyTorch model, with its loss, optimizer and scheduler, into a file that podring trains.
+"""Turns a PyTorch or Keras model, with its loss and optimizer, into a file that podring trains.
 
 The file is a Trace of proto/model.proto. The podring program carries a copy of this package and
 runs it, under another name, on a user's model.py. So its modules import only torch, the standard
-library and, by relative imports, each other.
+library and, by relative imports, each other. Keras is imported only once a model needs it.
 """
 
 from . import version  # noqa: F401

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .errors import TraceError
 from .keras_library import built_in_name
 from .keras_weights import Layout, is_plain
 
@@ -225,17 +226,11 @@ STAND_INS: dict[str, StandIn] = {
     "Softmax": _softmax,
     "UpSampling2D": _up_sampling,
     "ZeroPadding2D": _zero_padding,
-} | {
-    name.format(rank): stand_in
-    for rank in (1, 2)
-    for name, stand_in in {
-        "AveragePooling{}D": _pooling,
-        "Conv{}D": _convolution,
-        "Conv{}DTranspose": _transposed_convolution,
-        "DepthwiseConv{}D": _convolution,
-        "MaxPooling{}D": _pooling,
-        "SeparableConv{}D": _separable_convolution,
-    }.items()
+    **dict.fromkeys(("AveragePooling1D", "AveragePooling2D"), _pooling),
+    **dict.fromkeys(("MaxPooling1D", "MaxPooling2D"), _pooling),
+    **dict.fromkeys(("Conv1D", "Conv2D", "DepthwiseConv1D", "DepthwiseConv2D"), _convolution),
+    **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose"), _transposed_convolution),
+    **dict.fromkeys(("SeparableConv1D", "SeparableConv2D"), _separable_convolution),
 }
 
 
@@ -261,5 +256,18 @@ def _uniform(shape: Sequence[int], minval: float = 0, maxval: float = 1, **_: ob
     return torch.rand(shape) * (maxval - minval) + minval
 
 
+def _unseeded(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(*args: Any, seed: object = None, **kwargs: Any) -> Tensor:
+        if isinstance(seed, int):
+            raise TraceError("one seed gives each step the same draw; use a SeedGenerator")
+        return draw(*args, **kwargs)
+
+    return function
+
+
 # For the backend's functions of these names, whose seeds a trace would fix for all steps.
-RANDOM_FUNCTIONS: dict[str, Any] = {"dropout": _dropout, "normal": _normal, "uniform": _uniform}
+RANDOM_FUNCTIONS = {
+    "dropout": _unseeded(_dropout),
+    "normal": _unseeded(_normal),
+    "uniform": _unseeded(_uniform),
+}

@@ -69,9 +69,9 @@ class Term:
             return CLASS if self.setting("ignore_class") is None else WHOLE_NUMBER
         is_one_hot = labels.whole and (labels.least, labels.most) == (0, 1)
         of_classes = self.function == CATEGORICAL and (is_one_hot or labels.size == 0)
-        if len(shape) == 1 and size > 1 and aim != "NUMBERS":
-            if of_classes or (labels.classes and (aim or self.link == "softmax")):
-                return CLASS
+        of_classes |= labels.classes and (aim == "CLASS" or self.link == "softmax")
+        if of_classes and len(shape) == 1 and size > 1 and aim != "NUMBERS":
+            return CLASS
         if labels.size in (0, size) or self.function:
             return torch.zeros(shape)
         return labels.forms(shape, shape)[0]

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from .errors import TraceError, describe
 from .keras_layers import RANDOM_FUNCTIONS, Pass, stand_in_for
@@ -184,11 +185,18 @@ def _overrides(keras: Any, run: Pass, scope: Any, layer: Any) -> dict[str, Any]:
     own, stand_in, regularizer = layer.call, stand_in_for(layer), layer.activity_regularizer
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        batches = [x.shape[0] for x in args if isinstance(x, Tensor) and x.dim() > 0]
+        free = [size for size in batches if not is_concrete_int(size)]
         try:
             result = stand_in(run, layer, *args, **kwargs) if stand_in else None
             result = own(*args, **kwargs) if result is None else result
             if scope.state_mapping.keys() - run.stored.keys():
                 raise TraceError("it advances a seed or a metric, which a trace cannot; remove it")
+            if any(map(is_concrete_int, free)):
+                raise TraceError(
+                    "the batch size gets fixed, which a trace cannot have; remove it (podring's "
+                    "crop, flip and erase can augment images)"
+                )
         except LayerError:
             raise
         except Exception as error:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, optim
 
 from .graph import Json
-from .keras_library import built_in_name, users_keras
+from .keras_library import built_in_name, replaced, users_keras
 from .optimizer import RefusedOptimizer
 
 # By kind: the key in torch's state, the list of Keras's variables, and the factor between them.
@@ -106,7 +106,10 @@ def _settings_of(of: Any) -> tuple[Callable[..., optim.Optimizer], Json]:
 
 def _tabulated(schedule: Any) -> Callable[[int], float]:
     """A schedule is followed for thousands of steps, and most can take many steps in one call."""
-    ops = users_keras().ops
+    ops = users_keras().src.ops
+
+    def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return ops.where(condition, if_true(), if_false())
 
     def at(steps: Any) -> Any:
         return ops.convert_to_numpy(schedule(steps)).tolist()
@@ -115,7 +118,8 @@ def _tabulated(schedule: Any) -> Callable[[int], float]:
     def block(number: int) -> list[float]:
         steps = ops.arange(number * SCHEDULE_BLOCK, (number + 1) * SCHEDULE_BLOCK)
         with contextlib.suppress(Exception):
-            rates = [float(rate) for rate in at(steps)]
+            with replaced(vars(ops), {"cond": cond}):
+                rates = [float(rate) for rate in at(steps)]
             ends = torch.tensor([at(steps[0]), at(steps[-1])])
             if len(rates) == SCHEDULE_BLOCK and ends.allclose(torch.tensor(rates)[[0, -1]], atol=0):
                 return rates

@@ -18,7 +18,7 @@ from torch import nn
 
 from .binding import bind
 from .catalog import Catalog
-from .errors import TraceError, describe
+from .errors import TraceError
 from .graph import Json
 from .keras_file import load_keras_file, training_for_flags
 from .keras_library import is_keras_model

@@ -88,6 +88,7 @@ def refuse_extras(optimizer: Any, *, takes_state: bool) -> None:
     # A scheduler wraps `step` too, but only to count the calls.
     step = vars(optimizer).get("step")
     parameters = [id(p) for group in optimizer.param_groups for p in group["params"]]
+    has_stepped = any(state and state.get("step", 1) != 0 for state in optimizer.state.values())
     extras = {
         "the optimizer's step pre-hook": optimizer._optimizer_step_pre_hooks,
         "the optimizer's step post-hook": optimizer._optimizer_step_post_hooks,
@@ -96,8 +97,9 @@ def refuse_extras(optimizer: Any, *, takes_state: bool) -> None:
         "an optimizer whose step method was replaced": step is not None
         and getattr(step, "__wrapped__", None) is not type(optimizer).step,
         "an optimizer that has a parameter twice": len(set(parameters)) < len(parameters),
-        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": not takes_state
-        and any(state and state.get("step", 1) != 0 for state in optimizer.state.values()),
+        "the optimizer's state from earlier steps (optimizer.state.clear() drops it)": (
+            has_stepped and not takes_state
+        ),
     }
     for group in optimizer.param_groups:
         for name in ("maximize", "amsgrad", "centered", "dampening"):

@@ -17,7 +17,18 @@ aten = torch.ops.aten
 PERMUTES = (aten.permute.default, aten.movedim.int, aten.transpose.int)
 RESHAPES = (aten.reshape.default, aten.view.default, aten.flatten.using_ints)
 CASTS = (aten.to.dtype, aten.to.device, aten.to.dtype_layout)
-JOINS = (aten.cat.default, aten.concat.default, aten.concatenate.default)
+# Keras uses NumPy's names.
+ALIASES = {
+    aten.absolute.default: aten.abs.default,
+    aten.clip.default: aten.clamp.default,
+    aten.concat.default: aten.cat.default,
+    aten.concatenate.default: aten.cat.default,
+    aten.divide.Tensor: aten.div.Tensor,
+    aten.multiply.Tensor: aten.mul.Tensor,
+    aten.negative.default: aten.neg.default,
+    aten.subtract.Tensor: aten.sub.Tensor,
+    aten.true_divide.Tensor: aten.div.Tensor,
+}
 REDUCTIONS = (aten.mean.dim, aten.sum.dim_IntList, aten.amax.default)
 # These lack the tag "pointwise" in some releases of PyTorch.
 ELEMENTWISE = {"dropout", "relu6", "hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "elu"}
@@ -31,6 +42,8 @@ def simplify(graph: fx.Graph) -> None:
     # A write to a computed tensor would reach other views of it than before.
     if any(_writes_to_activation(node) for node in graph.nodes):
         return
+    for node in graph.nodes:
+        node.target = ALIASES.get(node.target, node.target)
     for rules in (
         (_drop_cast, _merge_permutes, _sink_permute, _merge_reshapes),
         (_permute_as_reshape, _merge_reshapes),
@@ -134,7 +147,7 @@ def _merge_permutes(node: fx.Node) -> fx.Node | None:
 
 
 def _sink_permute(node: fx.Node) -> fx.Node | None:
-    if not (_is_pointwise(node) or node.target in (*JOINS, *REDUCTIONS)):
+    if not (_is_pointwise(node) or node.target in (aten.cat.default, *REDUCTIONS)):
         return None
     tensors = [x for x in node.all_input_nodes if isinstance(_value(x), Tensor)]
     rank = max((_value(x).dim() for x in tensors), default=0)
@@ -156,7 +169,7 @@ def _sink_permute(node: fx.Node) -> fx.Node | None:
     if target in REDUCTIONS and not given.get("dim"):
         return None
     given = {name: fx.node.map_arg(value, unpermuted) for name, value in given.items()}
-    if target in JOINS:
+    if target is aten.cat.default:
         given["dim"] = axes[given.get("dim", 0)]
     elif target in REDUCTIONS:
         given["dim"] = [axes[dim] for dim in given["dim"]]

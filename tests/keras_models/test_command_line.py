@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 
+from tests.e2e.results import metrics, summary
 from tests.keras_models import models
 
 TABLE_MODEL = """
@@ -38,10 +39,6 @@ def run(bin_dir):
     return command
 
 
-def last_epoch(output):
-    return json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])
-
-
 @pytest.fixture
 def photos(tmp_path):
     """A file of them, and the same as Keras takes them."""
@@ -66,7 +63,7 @@ def test_a_file_is_trained_and_exported(run, photos, tmp_path):
     run("export", "--model", output, "--raw-input", "--output", tmp_path / "trained.keras")
     trained = keras.saving.load_model(tmp_path / "trained.keras")
     loss = trained.evaluate(pixels, classes, verbose=0)
-    assert loss == pytest.approx(last_epoch(output)["val_loss"], rel=1e-4)
+    assert loss == pytest.approx(summary(output)["test_loss"], rel=1e-4)
     assert not np.allclose(trained.weights[0], keras.saving.load_model(model).weights[0])
 
 
@@ -74,7 +71,8 @@ def test_channels_last_layers_reach_the_tuned_stages(run, photos, tmp_path):
     models.conv_net(dropout=0.2)[0].save(tmp_path / "net.keras")
     plan = run("explain", "--model", tmp_path / "net.keras", "--data", photos[0])
     assert "batch norm + activation + max pool" in plan
-    assert "permute" not in plan
+    assert "LibTorch" not in plan
+    assert "lanes to rows" not in plan
 
 
 def test_a_creator_with_named_inputs_and_a_schedule(run, tmp_path):
@@ -85,7 +83,7 @@ def test_a_creator_with_named_inputs_and_a_schedule(run, tmp_path):
     flags = ["--data", tmp_path / "table.csv", "--categorical", "city", "--epochs", 10]
     flags += ["--batch-size", 16, "--output", tmp_path / "out"]
     run("train", "--model", tmp_path / "model.py", *flags)
-    assert last_epoch(tmp_path / "out")["train_loss"] < 0.05
+    assert metrics(tmp_path / "out")[-1]["train_loss"] < 0.05
 
     export = ["export", "--model", tmp_path / "out", "--output", tmp_path / "trained.keras"]
     assert "takes 'city' encoded" in run(*export, "--raw-input", succeeds=False)

@@ -179,15 +179,18 @@ def _rescaling(_run: Pass, layer: Any, inputs: Tensor) -> Tensor | None:
 def _pooling(_run: Pass, layer: Any, inputs: Tensor) -> Tensor | None:
     x = _channels_first(layer, inputs)
     margins = _margins(layer.padding, x, layer.pool_size, layer.strides)
+    even = [before for before, after in margins if before == after]
+    padding, margins = (even, []) if len(even) == len(margins) else ([0] * len(margins), margins)
     if layer.pool_mode == "max":
         largest = functional.max_pool1d if x.dim() == 3 else functional.max_pool2d
-        x = largest(_padded(x, margins, -math.inf), layer.pool_size, layer.strides)
+        x = largest(_padded(x, margins, -math.inf), layer.pool_size, layer.strides, padding)
         return _channels_back(layer, x)
     average = functional.avg_pool1d if x.dim() == 3 else functional.avg_pool2d
-    pooled = average(_padded(x, margins), layer.pool_size, layer.strides)
-    if any(map(any, margins)):  # The margins do not count.
+    window = (layer.pool_size, layer.strides, padding)
+    pooled = average(_padded(x, margins), *window, count_include_pad=not any(padding))
+    if margins:  # They do not count.
         inside = _padded(torch.ones(1, 1, *x.shape[2:]), margins)
-        pooled = pooled / average(inside, layer.pool_size, layer.strides)
+        pooled = pooled / average(inside, *window)
     return _channels_back(layer, pooled)
 
 

@@ -66,7 +66,7 @@ def test_a_net_from_five_executors_loads_on_tensorflow(space, fashion_mnist, bin
     claim = as_options({f"{volume}.mount.path": "/pvc", f"{volume}.options.claimName": "data"})
     prepare = ["data", "prepare", "--input", "s3a://common/idx", "--output", "s3a://common/mnist"]
     train = ["train", "--model", "model.py", "--images_labels", "s3a://common/mnist/csv/train"]
-    train += ["--batch_size", 200, "--export_dir", "/pvc/mnist_export"]
+    train += ["--shape", "1x28x28", "--batch_size", 200, "--export_dir", "/pvc/mnist_export"]
 
     (tmp_path / "minio").mkdir()
     with Minio(tmp_path / "minio", port=9000, **on_the_machine(space.cluster)) as minio:

@@ -90,6 +90,27 @@ TEST_F(ContextTest, ReadsItsDataAgainOnceTheFilesHaveChanged) {
   EXPECT_EQ(context.Fit(fit_).value().summary().samples, 6);
 }
 
+TEST_F(ContextTest, TracesAModelAgainOnlyOnceItsCodeHasChanged) {
+  // Each run of it leaves a folder in `runs`.
+  Write("model.py", R"(import os, tempfile, torch, widths
+tempfile.mkdtemp(dir=os.path.dirname(__file__) + "/runs")
+def model_creator(config):
+    layers = torch.nn.Linear(4, widths.HIDDEN), torch.nn.Linear(widths.HIDDEN, 2)
+    return torch.nn.Sequential(torch.nn.Flatten(), *layers)
+)");
+  Write("widths.py", "HIDDEN = 3\n");
+  fs::create_directory(root_ / "runs");
+  const auto runs = [&] { return std::distance(fs::directory_iterator(root_ / "runs"), {}); };
+  fit_.model = root_ / "model.py";
+  Context context = Context::Create({.num_executors = 1}).value();
+  const double loss = context.Fit(fit_).value().summary().loss;
+  EXPECT_EQ(context.Fit(fit_).value().summary().loss, loss);
+  EXPECT_EQ(runs(), 1);
+  Write("widths.py", "HIDDEN = 5\n");
+  EXPECT_NE(context.Fit(fit_).value().summary().loss, loss);
+  EXPECT_EQ(runs(), 2);
+}
+
 TEST_F(ContextTest, EvaluatesAModelFromAnotherContextOnOtherData) {
   const TrainedModel model = Context::Create({.num_executors = 1})->Fit(fit_).value();
   EXPECT_EQ(Context::Create()->Evaluate(model, {.data = WriteDataset("other", 7)}).value().samples,

@@ -59,6 +59,22 @@ BUGS = {
     ),
     "an epoch's end goes unreported": (LOOP, "epoch.steps() > join.reported_steps()", "false"),
     "a checkpoint is not agreed on": (LOOP, "if (!agreed) return", "if (false) return"),
+    "a new ring is not told the decisions": (
+        SUPERVISOR,
+        "*join.mutable_decisions() = decisions_;",
+        "",
+    ),
+    "the driver forgets a decision": (SUPERVISOR, "decisions_.MergeFrom(decision);", ""),
+    "a checkpoint lacks the decisions": (
+        LOOP,
+        "*header.mutable_decisions() = decisions_;",
+        "header.clear_decisions();",
+    ),
+    "a joiner misses a plateau's rates": (
+        LOOP,
+        "SetRates(checkpoint.header.train_state());",
+        "SetRates(train_state_);",
+    ),
     "a step commits before its sum is whole": (
         "executor/collective/all_reduce.cc",
         "status_ = ring_.CheckIntact();",

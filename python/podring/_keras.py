@@ -10,7 +10,7 @@ import math
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -124,6 +124,7 @@ class KerasEstimator(Estimator):
     ) -> Figures:
         """Returns num_samples, val_loss, and each of compile's metrics under Keras's name."""
         given = checked(options, DataOptions.__annotations__)
+        _refuse_separate_targets("evaluate", batch_size)
         self._require_compiled("evaluate")
         with self._calling() as context:
             source, call = self._prepare_to_apply(context, data, batch_size, given)
@@ -271,6 +272,7 @@ class KerasEstimator(Estimator):
         initial_epoch: int | None = None,
     ) -> list[Figures]:
         """Keras's callbacks count epochs from `initial_epoch`, or else on from earlier fits."""
+        _refuse_separate_targets("fit", epochs)
         self._require_compiled("fit")
         self._current_mirror()  # The metrics depend on its loss.
         earlier = self._optimizing.position.epochs
@@ -449,6 +451,11 @@ def _without_weights(batch: Any) -> Any:
     if isinstance(batch, tuple) and len(batch) == 3:
         raise InputError("podring cannot honour sample weights; give batches of (inputs, targets)")
     return batch
+
+
+def _refuse_separate_targets(method: str, second_argument: object) -> None:
+    if isinstance(second_argument, Sized):
+        raise InputError(f"{method} takes the inputs with their targets; write {method}((x, y))")
 
 
 def _settings_of(model: Any) -> Json:

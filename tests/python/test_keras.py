@@ -261,6 +261,8 @@ def test_what_cannot_be_honoured_is_refused(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             estimator.fit((X, BINARY), 2, callbacks=[callback])
+    with pytest.raises(InputError, match=r"write fit\(\(x, y\)\)"):
+        estimator.fit(X, BINARY)
     with pytest.raises(InputError, match="loss is no option"):
         Estimator.from_keras(model, loss="mse")
     with pytest.raises(InputError, match="must be a Keras 3 model"):

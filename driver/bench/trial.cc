@@ -69,7 +69,7 @@ absl::StatusOr<TrialRecord> RunTrial(Coordinator& coordinator, const FitRequest&
   TrialRecord record = {.model = std::move(bound.model), .data = data};
   if (scored && (!classifies || data.validation_samples() == 0)) return record;
 
-  ProgressTracker tracker(settings, data.train_samples(), classifies);
+  ProgressTracker tracker(settings, record.model.graph(), data);
   Drill drill(coordinator, trial, record);
   if (trial.drill) training.observer = &drill;
   const absl::Time start = SteadyNow();

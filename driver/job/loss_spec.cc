@@ -196,6 +196,12 @@ bool Classifies(const LossSpec& loss, const proto::Graph& graph, int classes) {
   return !graph.has_scoring() || CountOf(PredictionDims(graph)) >= std::max(classes, 2);
 }
 
+bool CountsCorrect(const LossSpec& loss, const proto::Graph& graph) {
+  if (loss.kind() == LossSpec::BCE || loss.kind() == LossSpec::BCE_WITH_LOGITS)
+    return CountOf(PredictionDims(graph)) == 1;
+  return loss.kind() == LossSpec::CROSS_ENTROPY || loss.kind() == LossSpec::NLL;
+}
+
 std::string TargetNote(const LossSpec& loss, const ModelSource& source,
                        const proto::DataInfo& data) {
   if (loss.target() == LossSpec::CLASS) return "the target is the label, as a class";

@@ -33,6 +33,9 @@ proto::DataSpec::Labels LabelsFor(const proto::LossSpec& loss);
 // Whether the model picks a class, so that there is an accuracy. `classes` is the data's, if known.
 bool Classifies(const proto::LossSpec& loss, const proto::Graph& graph, int classes = 0);
 
+// Whether training itself yields an accuracy.
+bool CountsCorrect(const proto::LossSpec& loss, const proto::Graph& graph);
+
 // Names the target, for the log.
 std::string TargetNote(const proto::LossSpec& loss, const ModelSource& source,
                        const proto::DataInfo& data);

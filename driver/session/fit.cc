@@ -252,8 +252,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
                         [](const std::string& warning) { spdlog::warn("{}", warning); });
   }
 
-  ProgressTracker tracker(settings, record.data.train_samples(),
-                          Classifies(settings.loss(), bound.model.graph(), record.data.classes()));
+  ProgressTracker tracker(settings, bound.model.graph(), record.data);
   bool begun = false;
   training.on_progress_report = [&](const proto::ProgressReport& progress_report) {
     record.history.push_back(tracker.Add(progress_report));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "data/sampling/sampler.h"
+#include "driver/job/loss_spec.h"
 #include "driver/session/scores.h"
 #include "podring/podring.h"
 #include "proto/control.pb.h"
@@ -15,11 +16,11 @@ namespace podring {
 // Turns the running sums that rank 0 reports into means.
 class ProgressTracker {
  public:
-  ProgressTracker(const proto::TrainingSpec& training, int64_t samples, bool classifies)
-      : epoch_plan_(training, samples),
-        classifies_(classifies),
-        counts_correct_(training.loss().kind() == proto::LossSpec::CROSS_ENTROPY ||
-                        training.loss().kind() == proto::LossSpec::NLL) {}
+  ProgressTracker(const proto::TrainingSpec& training, const proto::Graph& graph,
+                  const proto::DataInfo& data)
+      : epoch_plan_(training, data.train_samples()),
+        classifies_(Classifies(training.loss(), graph, data.classes())),
+        counts_correct_(CountsCorrect(training.loss(), graph)) {}
 
   // In order, and with the end of every epoch.
   Progress Add(const proto::ProgressReport& now) { return Since(std::exchange(last_, now), now); }

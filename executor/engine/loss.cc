@@ -89,6 +89,7 @@ absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
       total.correct +=
           std::ranges::max_element(row_) - row_.begin() == targets.classes[sample] ? 1 : 0;
     }
+    if (size == 1 && pass.training()) total.correct += IsOnItsSide(targets, sample) ? 1 : 0;
     ABSL_ASSIGN_OR_RETURN(const MetricSums score, RunRow(targets, sample));
     total += score;
     if (!differentiate) continue;
@@ -98,6 +99,13 @@ absl::StatusOr<MetricSums> Loss::Run(const Pass& pass, const Targets& targets) {
     }
   }
   return total;
+}
+
+bool Loss::IsOnItsSide(const Targets& targets, int sample) const {
+  if (spec_.kind() != LossSpec::BCE && spec_.kind() != LossSpec::BCE_WITH_LOGITS) return false;
+  const bool positive = spec_.target() == LossSpec::CLASS ? targets.classes[sample] == 1
+                                                          : targets.numbers[sample] > 0.5F;
+  return (row_.front() > (spec_.kind() == LossSpec::BCE ? 0.5 : 0)) == positive;
 }
 
 absl::StatusOr<MetricSums> Loss::RunRow(const Targets& targets, int sample) {

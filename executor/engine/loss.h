@@ -26,14 +26,16 @@ class Loss {
   // `spec` has a class weight for each output, or none.
   Loss(proto::LossSpec spec, const Tensor& output, proto::Isa isa);
 
-  // Counts correct samples under cross-entropy and NLL. In training it also writes the gradient of
-  // loss_sum * pass.loss_scale. INVALID_ARGUMENT for values that BCE is not defined on.
+  // Counts correct samples under cross-entropy and NLL, and in training under a BCE of one output.
+  // In training it also writes the gradient of loss_sum * pass.loss_scale. INVALID_ARGUMENT for
+  // values that BCE is not defined on.
   absl::StatusOr<MetricSums> Run(const Pass& pass, const Targets& targets);
 
  private:
   // Each turns one sample's row_ from outputs into their gradient.
   MetricSums CrossEntropy(int32_t label);
   MetricSums Nll(int32_t label);
+  bool IsOnItsSide(const Targets& targets, int sample) const;  // Of a binary output.
   template <typename Term>
   MetricSums MeanOfTerms(const Targets& targets, int sample, Term term);
   absl::StatusOr<MetricSums> RunRow(const Targets& targets, int sample);

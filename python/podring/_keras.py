@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib
-import json
 import math
-import sys
-import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from types import FunctionType
 from typing import Any, Self, Unpack
 
 import keras
@@ -21,11 +15,9 @@ import numpy as np
 from podring import _tracing
 from podring._checkpoint import Checkpoint
 from podring._context import Context
-from podring._data import Stored
 from podring._errors import (
     ExistingFileError,
     InputError,
-    MissingFileError,
     PodringError,
     local_path,
     warn,
@@ -39,6 +31,9 @@ from podring._estimator import (
     prepare_folder,
 )
 from podring._keras_callbacks import KerasCallbacks
+from podring._keras_data import readable
+from podring._keras_files import RECORD_VERSION, keras_file, read_variables, record_in, write_model
+from podring._keras_metrics import CompiledMetric, check_monitors, compiled_metrics, measured
 from podring._optimizing import Optimizing, Position
 from podring._options import DataOptions, checked
 from podring._preprocessing import by_input
@@ -46,36 +41,11 @@ from podring._protocol import Json, Message
 from podring._sources import Source, Sources
 from podring._tracing import Parameters
 from podring._tracing.catalog import FEATURES
-from podring._tracing.keras_loss import BINARY, CATEGORICAL, SPARSE
 from podring._tracing.keras_training import KerasTraining
 from podring._training import Figures
 
-# The metrics that executors count, by the kind of output for which they give Keras's figure.
-COUNTED_FOR_ANY = {keras.metrics.MeanAbsoluteError: "mae", keras.metrics.MeanSquaredError: "mse"}
-COUNTED_FOR_ONE_NUMBER = COUNTED_FOR_ANY | {
-    keras.metrics.AUC: "auc",
-    keras.metrics.BinaryAccuracy: "accuracy",
-    keras.metrics.Precision: "precision",
-    keras.metrics.Recall: "recall",
-    keras.metrics.RootMeanSquaredError: "rmse",
-}
-COUNTED_FOR_CLASSES = {
-    keras.metrics.CategoricalAccuracy: "accuracy",
-    keras.metrics.SparseCategoricalAccuracy: "accuracy",
-    keras.metrics.SparseTopKCategoricalAccuracy: "top5",
-}
-# Beside Keras's own contents, a saved file has what else training goes on from under this name.
-RECORD = "podring.json"
-RECORD_VERSION = 1
-# Keras does not restore an optimizer from an HDF5 file, so its variables are in this group too.
-OPTIMIZER_GROUP = "podring_optimizer"
-
-
-@dataclass(frozen=True)
-class CompiledMetric:
-    name: str  # As in Keras's logs.
-    counted_as: str  # The executors' name for it, if they count it.
-    direction: str | None  # "up" or "down", for a better value.
+# Attributes of a layer or a model that do not change what it computes.
+UNBUILT = ("_", "stop_", "train_function", "test_function", "predict_function")
 
 
 class KerasEstimator(Estimator):
@@ -133,11 +103,16 @@ class KerasEstimator(Estimator):
             counted = {"accuracy": scores.accuracy, **scores.metrics}
             values = {m.name: counted.get(m.counted_as, math.nan) for m in self._compiled_metrics()}
             figures = {name: value for name, value in values.items() if not math.isnan(value)}
-            lacking = [name for name in values if name not in figures]
-            if lacking and source.stored is not None and source.stored.labels:
-                figures = self._measure(_predict(context, call), source.stored) | figures
-            elif lacking:
-                warn(f"{', '.join(lacking)} is left out: it needs the targets as arrays")
+            if figures.keys() != values.keys() and source.stored and source.stored.labels:
+                figures = measured(self._model, _predict(context, call), source.stored) | figures
+            # With several outputs, Keras puts each one's name in front.
+            if lacking := [
+                name for name in values if not any(key.endswith(name) for key in figures)
+            ]:
+                warn(
+                    f"{', '.join(lacking)} is left out: it needs arrays for all targets, "
+                    "and no mask; Keras's own evaluate gives it"
+                )
         return {"num_samples": scores.samples, "val_loss": scores.loss} | figures
 
     def get_model(self, *, raw_input: bool | None = False) -> Any:
@@ -162,13 +137,13 @@ class KerasEstimator(Estimator):
         file of `save`, and any other file only with `overwrite`.
         """
         path, model = local_path("model_path", model_path), self._required_model()
-        if not overwrite and path.is_file() and path.stat().st_size and not _record_in(path):
+        if not overwrite and path.is_file() and path.stat().st_size and not record_in(path):
             raise ExistingFileError(
                 f"{path} exists, and save did not write it; pass overwrite=True, or another path"
             )
         prepare_folder("model_path", path.parent)
         try:
-            _write(model, self._record(), path)
+            write_model(model, self._record(), path)
         except (NotImplementedError, OSError, TypeError, ValueError) as error:
             raise PodringError(f"cannot save {path}: {_tracing.describe(error)}") from error
         return str(model_path)
@@ -183,9 +158,9 @@ class KerasEstimator(Estimator):
             # The old one's scheduler would take the loaded steps a second time.
             self._make_mirror()
             return
-        with _keras_file(path) as file:
-            record = _record_in(file)
-            _read_variables(model, file, path)
+        with keras_file(path) as file:
+            record = record_in(file)
+            read_variables(model, file, path)
         self._take_record(record)
 
     save_checkpoint = save
@@ -281,7 +256,7 @@ class KerasEstimator(Estimator):
         theirs = [each for each in given if isinstance(each, keras.callbacks.Callback)]
         own = [each for each in given if not isinstance(each, keras.callbacks.Callback)]
         validates = validation_data is not None or bool(options.get("validation_split"))
-        self._check_metrics(theirs, validates=validates)
+        check_monitors(self._model, self._sources.loss, theirs, validates=validates)
         adapter = KerasCallbacks(theirs, self._logs_of, first, earlier)
         hooks = [*own, adapter] if theirs else own
         data, validation_data = readable(data), readable(validation_data)
@@ -324,54 +299,12 @@ class KerasEstimator(Estimator):
         return dict(self._mirror.settings)
 
     def _compiled_metrics(self) -> list[CompiledMetric]:
-        compiled = self._model._compile_metrics
-        if compiled is None:
-            return []
-        plain, weighted = (
-            [metric for metric in keras.tree.flatten(given) if metric is not None]
-            for given in (compiled._user_metrics, compiled._user_weighted_metrics)
-        )
-        # With both kinds, Keras may rename some.
-        counted = {} if plain and weighted else self._counted_for_output()
-        return [_described(metric, counted) for metric in plain + weighted]
-
-    def _counted_for_output(self) -> dict[Any, str]:
-        loss = self._sources.loss
-        if loss is None or loss.outputs != 1:
-            return {}
-        function, outputs = loss.terms[0].function, getattr(self._model, "outputs", None)
-        if function in (SPARSE, CATEGORICAL):
-            return COUNTED_FOR_CLASSES
-        # A subclass of Model does not tell its output's shape.
-        is_one_number = outputs[0].shape[1:] in ((), (1,)) if outputs else function == BINARY
-        return COUNTED_FOR_ONE_NUMBER if is_one_number else COUNTED_FOR_ANY
+        return compiled_metrics(self._model, self._sources.loss)
 
     def _counted_metrics(self, context: Context, *, counts: bool) -> Message:
         names = {metric.counted_as for metric in self._compiled_metrics() if counts}
         wanted = sorted(name.upper() for name in names - {""})
         return context.session.message("session.Metrics", {"wanted": wanted})
-
-    def _check_metrics(self, callbacks: Sequence[Any], *, validates: bool) -> None:
-        """Tells of the metrics that fit lacks, and prepares the callbacks that monitor others."""
-        metrics = {metric.name: metric for metric in self._compiled_metrics()}
-        later = [name for name, metric in metrics.items() if not metric.counted_as]
-        built_in = (getattr(self._sources.loss, "built_in", None) or {}).get("kind")
-        for callback in callbacks:
-            monitor = str(getattr(callback, "monitor", ""))
-            if (metric := metrics.get(monitor.removeprefix("val_"))) is None:
-                continue
-            is_in_training = metric.counted_as == "accuracy" and built_in == "CROSS_ENTROPY"
-            if not (is_in_training if monitor == metric.name else metric.counted_as):
-                fix = f"val_{metric.name}" if metric.counted_as else "val_loss"
-                raise InputError(
-                    f"{type(callback).__name__} monitors {monitor}, which the executors do not "
-                    f"count; monitor {fix}"
-                )
-            # Keras finds a metric's direction only after it has run that metric itself.
-            if getattr(callback, "mode", None) == "auto" and metric.direction:
-                callback.mode = "max" if metric.direction == "up" else "min"
-        if validates and later:
-            warn(f"fit validates by podring's own metrics; only evaluate gives {', '.join(later)}")
 
     def _logs_of(self, figures: Figures) -> Figures:
         """An epoch's figures under Keras's names."""
@@ -383,30 +316,6 @@ class KerasEstimator(Estimator):
                     logs[prefix + name] = math.nan if figures[key] is None else figures[key]
         return logs
 
-    def _measure(self, outputs: Mapping[str, Any], stored: Stored) -> Figures:
-        """Has Keras compute all of compile's metrics."""
-        labels = {name: np.load(stored.file_of(name)) for name in stored.labels}
-        # Keras gives a model's outputs, and so its metrics, as the model has arranged them.
-        structure = getattr(self._model, "_outputs_struct", None)
-        if structure is None:
-            structure = 0 if len(outputs) == 1 else list(outputs)
-        names = getattr(self._model, "output_names", None) or list(outputs)
-        for order in (list(outputs), names):
-            if labels.keys() == set(order):
-                labels = {name: labels[name] for name in order}
-                break
-        targets, predictions = (
-            keras.tree.pack_sequence_as(
-                structure, list(map(keras.ops.convert_to_tensor, of.values()))
-            )
-            for of in (labels, outputs)
-        )
-        compiled = self._model._compile_metrics
-        compiled.reset_state()
-        compiled.update_state(targets, predictions)
-        results = compiled.result().items()
-        return {name: keras.ops.convert_to_numpy(value).tolist() for name, value in results}
-
 
 def made_model(given: Any, config: object) -> Any:
     is_creator = callable(given) and not hasattr(given, "layers")
@@ -417,54 +326,26 @@ def made_model(given: Any, config: object) -> Any:
     return model
 
 
-def readable(data: Any) -> Any:
-    """Keras's and TensorFlow's datasets as iterators of batches. Other data stays as it is."""
-    if callable(data):
-        return lambda config, batch_size: readable(data(config, batch_size))
-    if is_tf_dataset(data):
-        if is_endless(data):
-            raise InputError("podring stores one pass of a dataset; leave out its repeat()")
-        if data.element_spec and _is_unbatched(data):
-            raise InputError("the dataset gives single samples; call its batch()")
-        return map(_without_weights, data.as_numpy_iterator())
-    if isinstance(data, keras.utils.PyDataset):
-        if data.num_batches is None:
-            raise InputError("podring stores one pass of a dataset; give it a __len__")
-        return (_without_weights(data[index]) for index in range(data.num_batches))
-    return data
-
-
-def is_tf_dataset(data: object) -> bool:
-    tensorflow = sys.modules.get("tensorflow")
-    return tensorflow is not None and isinstance(data, tensorflow.data.Dataset)
-
-
-def is_endless(dataset: Any) -> bool:
-    return bool(dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY)
-
-
-def _is_unbatched(dataset: Any) -> bool:
-    return any(spec.shape.rank == 0 for spec in keras.tree.flatten(dataset.element_spec))
-
-
-def _without_weights(batch: Any) -> Any:
-    if isinstance(batch, tuple) and len(batch) == 3:
-        raise InputError("podring cannot honour sample weights; give batches of (inputs, targets)")
-    return batch
-
-
 def _refuse_separate_targets(method: str, second_argument: object) -> None:
     if isinstance(second_argument, Sized):
         raise InputError(f"{method} takes the inputs with their targets; write {method}((x, y))")
 
 
 def _settings_of(model: Any) -> Json:
-    """Those of its optimizer that a mirror has built in: a schedule, but no plain rate."""
+    """Those that a mirror has built in: its layers', and its optimizer's but a plain rate."""
     optimizer = getattr(model, "optimizer", None)
     settings: Json = {} if optimizer is None else optimizer.get_config()
     if not isinstance(settings.get("learning_rate"), dict):
         settings.pop("learning_rate", None)
-    return settings
+    layers = [
+        {
+            name: value
+            for name, value in vars(layer).items()
+            if isinstance(value, int | float | str | FunctionType) and not name.startswith(UNBUILT)
+        }
+        for layer in model._flatten_layers()
+    ]
+    return {"optimizer": settings, "layers": layers}
 
 
 def _with_input_names(schema: Json | None, names: Sequence[str]) -> Json | None:
@@ -474,134 +355,3 @@ def _with_input_names(schema: Json | None, names: Sequence[str]) -> Json | None:
     if schema is None or len(fields) != len(names) or saved in ({FEATURES}, set(names)):
         return schema
     return schema | {"inputs": [f | {"name": n} for f, n in zip(fields, names, strict=True)]}
-
-
-@functools.cache
-def _metric_called(name: str) -> Any:
-    """Once, because each new metric moves Keras's automatic names on, as from auc_1 to auc_2."""
-    return keras.metrics.get(name)
-
-
-def _described(given: Any, known: Mapping[Any, str]) -> CompiledMetric:
-    if isinstance(given, str) and given.lower() in ("accuracy", "acc"):
-        return CompiledMetric(given, "accuracy" if "accuracy" in known.values() else "", "up")
-    metric = _metric_called(given) if isinstance(given, str) else given
-    name = given if isinstance(given, str) else getattr(metric, "name", None) or metric.__name__
-    counted = known.get(type(metric), "")
-    if counted and metric.get_config() != type(metric)(name=metric.name).get_config():
-        counted = ""
-    return CompiledMetric(name, counted, getattr(metric, "_direction", None))
-
-
-def _write(model: Any, record: Json, path: Path) -> None:
-    """The file appears whole or not at all."""
-    suffix = next((s for s in (".weights.h5", ".h5", ".hdf5") if path.name.endswith(s)), ".keras")
-    with tempfile.TemporaryDirectory(prefix=".podring-", dir=path.parent) as folder:
-        file = Path(folder, f"model{suffix}")
-        if suffix == ".weights.h5":
-            model.save_weights(file)
-        else:
-            _save_whole(model, file)
-        if suffix == ".keras":
-            with zipfile.ZipFile(file, "a") as archive:
-                archive.writestr(RECORD, json.dumps(record))
-        else:
-            # Keras's HDF5 has its own account of compile, which loses the metrics' names.
-            record = record | {"compile": model.get_compile_config() if model.compiled else None}
-            with _h5py().File(file, "a") as contents:
-                contents.attrs[RECORD] = json.dumps(record)
-                if suffix != ".weights.h5":
-                    for number, variable in enumerate(_optimizer_variables(model)):
-                        contents[f"{OPTIMIZER_GROUP}/{number}"] = variable.numpy()
-        file.replace(path)
-
-
-def _save_whole(model: Any, file: Path) -> None:
-    """To write HDF5, Keras takes the optimizer out of the model's own record of `compile`."""
-    compiled = model._compile_config.config if model.compiled else {}
-    before = dict(compiled)
-    try:
-        model.save(file)
-    finally:
-        compiled.update(before)
-
-
-def model_in(path: Path, custom_objects: Mapping[str, Any] | None, *, compiled: bool) -> Any:
-    """The model of a file. Its optimizer's state is left for `load`."""
-    with _keras_file(path) as file, keras.saving.custom_object_scope(custom_objects or {}):
-        settings = _record_in(file).get("compile") if compiled else None
-        try:
-            model = keras.saving.load_model(file, compile=compiled and not settings)
-            if settings:
-                model.compile_from_config(settings)
-            elif model.compiled and file.suffix == ".h5":
-                # Keras has built this optimizer for no variables.
-                model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
-        except Exception as error:
-            raise InputError(f"Keras cannot load {path}: {_tracing.describe(error)}") from error
-    return model
-
-
-@contextlib.contextmanager
-def _keras_file(path: Path) -> Iterator[Path]:
-    """The file under a name by which Keras knows its format."""
-    if not path.exists():
-        raise MissingFileError(f"{path} does not exist")
-    if path.is_file() and _h5py().is_hdf5(path):
-        with _h5py().File(path) as contents:
-            is_legacy = "model_weights" in contents or "layer_names" in contents.attrs
-        suffix = ".h5" if is_legacy else ".weights.h5"
-    elif zipfile.is_zipfile(path) and zipfile.Path(path, "config.json").exists():
-        suffix = ".keras"
-    else:
-        raise InputError(f"{path} is damaged, or is no .keras or .h5 file")
-    with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder, f"model{suffix}")).symlink_to(path)
-        yield link
-
-
-def _record_in(file: Path) -> Json:
-    text = "{}"
-    if _h5py().is_hdf5(file):
-        with _h5py().File(file) as contents:
-            text = contents.attrs.get(RECORD, text)
-    elif zipfile.is_zipfile(file) and (member := zipfile.Path(file, RECORD)).exists():
-        text = member.read_text()
-    record: Json = json.loads(text)
-    if record.get("version", RECORD_VERSION) > RECORD_VERSION:
-        raise InputError(f"{file.resolve()} was saved by a newer podring; upgrade this one")
-    return record
-
-
-def _read_variables(model: Any, file: Path, name: Path) -> None:
-    """Sets those of the model and of its optimizer, or none. `file` comes from _keras_file."""
-    slots = _optimizer_variables(model)
-    before = [(variable, variable.numpy().copy()) for variable in (*model.weights, *slots)]
-    try:
-        model.load_weights(file)
-    except Exception as error:
-        for variable, value in before:
-            variable.assign(value)
-        raise InputError(f"{name} is of another model: {_tracing.describe(error)}") from error
-    if file.name != "model.h5" or not slots:
-        return
-    with _h5py().File(file) as contents:
-        group = contents.get(OPTIMIZER_GROUP, {})
-        saved = [group[str(number)][()] for number in range(len(group))]
-    if [value.shape for value in saved] == [tuple(slot.shape) for slot in slots]:
-        model.optimizer.set_weights(saved)
-    else:
-        warn(f"{name} has no state for this optimizer, which keeps its own")
-
-
-def _optimizer_variables(model: Any) -> list[Any]:
-    """Keras skips the saved state of an optimizer that is not built, so this builds it."""
-    if (optimizer := getattr(model, "optimizer", None)) is None:
-        return []
-    if not optimizer.built:
-        optimizer.build(model.trainable_variables)
-    return list(optimizer.variables)
-
-
-def _h5py() -> Any:
-    return importlib.import_module("h5py")  # Keras requires it.

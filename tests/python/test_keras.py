@@ -112,7 +112,7 @@ def test_evaluate_gives_keras_metrics_under_keras_names():
     strict = keras.metrics.Precision(thresholds=0.8, name="strict")
     model = binary(["acc", "AUC", keras.metrics.Recall(name="found"), strict, worst_miss])
     estimator = Estimator.from_keras(model)
-    with pytest.warns(podring.PodringWarning, match="only evaluate gives strict, worst_miss"):
+    with pytest.warns(podring.PodringWarning, match="leaves out strict, worst_miss"):
         last = estimator.fit((X, BINARY), 3, validation_data=(X, BINARY))[-1]
     ours = estimator.evaluate((X, BINARY))
     theirs = model.evaluate(X, BINARY, batch_size=200, verbose=0, return_dict=True)
@@ -147,6 +147,70 @@ def test_each_output_has_its_metrics(by_name):
     theirs = model.evaluate(X, targets, batch_size=200, verbose=0, return_dict=True)
     for name in ("kind_accuracy", "amount_mae"):
         assert ours[name] == pytest.approx(theirs[name])
+
+
+def test_a_binary_output_has_its_accuracy_in_training():
+    ours, theirs = binary(["accuracy"]), binary(["accuracy"])
+    Estimator.from_keras(ours).fit((X, BINARY), 2, 20, shuffle=False)
+    history = theirs.fit(X, BINARY, 20, 2, shuffle=False, verbose=0).history
+    assert ours.history.history["accuracy"] == pytest.approx(history["accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss", "metric"),
+    [
+        ("sigmoid", "mse", "accuracy"),
+        (None, keras.losses.BinaryCrossentropy(from_logits=True), "mae"),
+        (None, "hinge", "mae"),
+        (None, "squared_hinge", "mae"),
+    ],
+)
+def test_unusual_pairs_of_loss_and_metric_give_keras_figures(activation, loss, metric):
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(1, activation)])
+    model.compile("adam", loss, metrics=[metric])
+    ours = Estimator.from_keras(model).evaluate((X, BINARY))
+    theirs = model.evaluate(X, BINARY, 200, verbose=0)
+    assert [ours["val_loss"], ours[metric]] == pytest.approx(theirs, rel=1e-5)
+
+
+def test_a_metric_never_counts_padding():
+    embedding = layers.Embedding(9, 4, mask_zero=True)
+    model = keras.Sequential([keras.Input((5,), dtype="int32"), embedding, layers.Dense(1)])
+    model.compile("adam", "mse", metrics=["mae"])
+    tokens = np.tile([3, 2, 1, 0, 0], (8, 1))
+    with pytest.warns(podring.PodringWarning, match="mae is left out"):
+        figures = Estimator.from_keras(model).evaluate((tokens, tokens[..., None] * 1.0))
+    assert "mae" not in figures
+
+
+def test_labels_never_reach_another_output():
+    class Heads(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.heads = {"z": layers.Dense(1), "a": layers.Dense(1)}
+
+        def call(self, x):
+            return {name: head(x) for name, head in self.heads.items()}
+
+    model, targets = Heads(), {"z": X[:, :1] * 40, "a": BINARY}
+    model(X[:2])
+    model.compile("adam", ["mse", "mae"])
+    with pytest.raises(InputError, match="compile it with one of losses"):
+        Estimator.from_keras(model).evaluate((X, targets))
+    model.compile("adam", {"z": "mse", "a": "mae"}, metrics={"z": ["mae"], "a": ["mse"]})
+    with pytest.raises(InputError, match="name each label after its output"):
+        Estimator.from_keras(model).evaluate((X, {"z": targets["z"], "A": BINARY}))
+    ours = Estimator.from_keras(model).evaluate((X, targets))
+    theirs = model.evaluate(X, targets, 200, verbose=0, return_dict=True)
+    assert [ours["val_loss"], ours["z_mae"]] == pytest.approx([theirs["loss"], theirs["z_mae"]])
+
+
+def test_a_changed_setting_of_a_layer_takes_effect():
+    model = keras.Sequential([keras.Input((6,)), scaling := layers.Rescaling(1.0), layers.Dense(2)])
+    estimator = Estimator.from_keras(model)
+    before = estimator.predict(X)
+    scaling.scale = 3.0
+    np.testing.assert_allclose(estimator.predict(X), before * 3, atol=1e-5)
 
 
 def test_one_hot_targets_have_an_accuracy():
@@ -249,13 +313,13 @@ def test_a_fit_that_resumes_recovers_its_callbacks_state(tmp_path):
 
 
 def test_what_cannot_be_honoured_is_refused(tmp_path):
-    model = binary(["accuracy", "hinge"])
+    model = binary([keras.metrics.Recall(name="recall"), "hinge"])
     estimator = Estimator.from_keras(model)
     zero = callbacks.LambdaCallback(on_epoch_end=lambda *_: model.weights[1].assign([9.0]))
     for callback, message in (
         (callbacks.BackupAndRestore(str(tmp_path)), "pass checkpoint_dir"),
         (callbacks.LambdaCallback(on_test_batch_end=print), "on_test_batch_end"),
-        (callbacks.EarlyStopping("accuracy"), "monitor val_accuracy"),
+        (callbacks.EarlyStopping("recall"), "monitor val_recall"),
         (callbacks.EarlyStopping("val_hinge"), "monitor val_loss"),
         (zero, "changed the weights"),
     ):
@@ -379,7 +443,7 @@ def test_orcas_estimator_trains_saves_and_goes_on_without_a_creator(name, tmp_pa
     steps = {"steps_per_epoch": 7, "validation_data": RATINGS, "validation_steps": 7}
     history = whole.fit(RATINGS, 3, **steps, **COLUMNS)
     assert history.keys() == {
-        *("verbose", "epochs", "steps", "loss", "val_AUC", "val_accuracy", "val_loss")
+        *("verbose", "epochs", "steps", "accuracy", "loss", "val_AUC", "val_accuracy", "val_loss")
     }
     assert history["val_accuracy"][2] == 1
 

@@ -24,6 +24,7 @@ CATEGORICAL = "categorical_crossentropy"
 BINARY = "binary_crossentropy"
 SQUARED = "mean_squared_error"
 LINKS = {SPARSE: "softmax", CATEGORICAL: "softmax", BINARY: "sigmoid"}
+HINGE_POWERS = {"hinge": 1, "squared_hinge": 2}
 EPSILON = 1e-7  # By which Keras keeps a probability from 0 and 1.
 
 
@@ -83,7 +84,8 @@ class Term:
         if self.is_usual and mask is None:
             return self._usual(self._logits(outputs) if self.takes_link else output, target)
         with torch_keras() as keras:
-            values: Tensor = self.loss.call(target.float(), output)
+            compute = self._hinge if self.function in HINGE_POWERS else self.loss.call
+            values: Tensor = compute(target.float(), output)
             # A loss that ignores a class marks it so.
             masks = [m for m in (mask, keras.src.backend.get_keras_mask(values)) if m is not None]
         if masks:
@@ -92,6 +94,11 @@ class Term:
             total = (values * kept).sum()
             return total if self.loss.reduction == "sum" else total / kept.sum().clamp(min=1)
         return values.sum() if self.loss.reduction == "sum" else values.mean()
+
+    def _hinge(self, target: Tensor, output: Tensor) -> Tensor:
+        """Keras's own branches on whether the labels are 0 and 1, which a trace cannot."""
+        signs = torch.where(target == 0, -1.0, target)
+        return (1 - signs * output).relu().pow(HINGE_POWERS[self.function]).mean(-1)
 
     def _like(self, output: Tensor, target: Tensor) -> Tensor:
         if target.dim() == 1 and output.shape[1:] != (1,) and not target.is_floating_point():
@@ -178,9 +185,21 @@ class KerasLoss(nn.Module):
     def _terms_for(self, labels: Sequence[str]) -> Sequence[Term]:
         """Labels go to the outputs of their names, or else in order."""
         named = {term.name: term for term in self.terms}
-        return [named[label] for label in labels] if named.keys() == set(labels) else self.terms
+        if named.keys() == set(labels):
+            return [named[label] for label in labels]
+        if any(
+            named.get(label, term) is not term
+            for label, term in zip(labels, self.terms, strict=True)
+        ):
+            raise TraceError(
+                f"the outputs are {', '.join(named)}, but the labels are {', '.join(labels)}; "
+                "name each label after its output"
+            )
+        return self.terms
 
     def forward(self, outputs: KerasOutputs, targets: Mapping[str, Tensor]) -> Tensor:
+        if len(self.terms) > 1 and self.terms[0].name == "output_0" != next(iter(outputs)):
+            raise TraceError("the model returns a dictionary; compile it with one of losses")
         parts = []
         for term, target in zip(self._terms_for(list(targets)), targets.values(), strict=True):
             value = term.value(outputs, target)

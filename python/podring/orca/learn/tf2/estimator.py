@@ -10,14 +10,9 @@ import keras
 
 from podring._errors import InputError, local_path, warn
 from podring._estimator import DEFAULT_BATCH_SIZE, Predictions, StrPath
-from podring._keras import (
-    KerasEstimator,
-    is_endless,
-    is_tf_dataset,
-    made_model,
-    model_in,
-    readable,
-)
+from podring._keras import KerasEstimator, made_model
+from podring._keras_data import is_endless, is_tf_dataset, readable
+from podring._keras_files import model_in
 from podring._tables import Table, is_spark, is_table
 from podring._training import Figures
 from podring.orca.learn.pytorch.estimator import refuse_callbacks

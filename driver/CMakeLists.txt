@@ -57,7 +57,7 @@ add_executable(podring
   cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc
   cli/commands/inspect_table.cc cli/commands/job_output.cc cli/commands/mask_folder.cc
   cli/commands/manage.cc cli/commands/prepare.cc cli/commands/scale.cc
-  cli/commands/session.cc cli/commands/train.cc cli/commands/version.cc
+  cli/submission/session_command.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc
   cli/console/text_table.cc
   cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc

@@ -21,7 +21,7 @@ class Work:
     steps: int  # Of a timed run.
 
 
-WORKS = {"convnet": Work(128, 32_768, 1024), "wide-and-deep": Work(256, 262_144, 8192)}
+WORKS = {"convnet": Work(128, 32_768, 192), "wide-and-deep": Work(256, 262_144, 4096)}
 
 
 def write_data(name: str, folder: Path) -> None:

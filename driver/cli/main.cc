@@ -7,9 +7,9 @@
 #include "common/logging.h"
 #include "data/fetch/fetch.h"
 #include "driver/cli/command_line.h"
-#include "driver/cli/commands/session.h"
 #include "driver/cli/console/interrupts.h"
 #include "driver/cli/console/outcome.h"
+#include "driver/cli/submission/session_command.h"
 #include "driver/cli/submit.h"
 
 namespace podring {

@@ -83,7 +83,7 @@ def test_every_flag_reaches_the_spec(with_flags):
         "max_gradient_norm": 2,
         "normalization": {"kind": "GIVEN", "mean": [0.3], "std": [0.4], "divisor": 255},
         "augmentation": {"crop_padding": 2, "flip": True, "erase_probability": 0.25},
-        "selection": {"monitor": "LOSS", "keep_best": True, "patience": 3},
+        "selection": {"monitor": "LOSS", "keep_best": True, "patience": 3, "schedules": False},
     }
     del training["normalization"]["otherwise"]
     assert {key: training[key] for key in expected} == expected

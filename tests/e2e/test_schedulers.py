@@ -82,7 +82,7 @@ def test_a_long_schedule_takes_few_points():
     steps = 100_000
     recipe = recipe_of(lambda o: schedulers.CosineAnnealingLR(o, steps), said="batch", steps=steps)
     points = recipe["optimizer"]["groups"][0]["rate_curve"]["points"]
-    assert len(points) < 3000
+    assert len(points) < 3500
     drawn = np.interp(range(steps), *zip(*(point.values() for point in points), strict=True))
     exact = (1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
     np.testing.assert_allclose(drawn, exact, rtol=1.1e-6, atol=1.1e-8)

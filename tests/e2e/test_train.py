@@ -19,6 +19,7 @@ from tests.support import write_idx_dataset
 OUTPUT_FILES = {
     "model.safetensors",
     "model.podring",
+    "optimizer.safetensors",
     "metrics.jsonl",
     "summary.json",
     "report.html",
@@ -65,6 +66,7 @@ def test_defaults(train, small_data):
         },
         "model": "lenet",
         "init_weights": "",
+        "continue_from": "",
         "metrics": [],
         "training": {
             "replicas": 2,
@@ -96,7 +98,12 @@ def test_defaults(train, small_data):
             "input_normalizations": [],
             "normalization": {"kind": "AUTO", "mean": [0.5], "std": [0.5], "divisor": 255},
             "augmentation": {"crop_padding": 0, "flip": False, "erase_probability": 0},
-            "selection": {"monitor": "ACCURACY", "keep_best": False, "patience": 0},
+            "selection": {
+                "monitor": "ACCURACY",
+                "keep_best": False,
+                "patience": 0,
+                "schedules": False,
+            },
         },
         "cluster": {
             "master": "local",
@@ -114,6 +121,7 @@ def test_defaults(train, small_data):
             "every_seconds": 0,
             "keep": 1,
             "superseded": [],
+            "provisional": False,
         },
     }
 

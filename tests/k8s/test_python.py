@@ -106,7 +106,7 @@ def test_a_script_submits_itself_and_an_interrupt_ends_all(space, example, bin_d
     (space.folder / "script.py").write_text(SELF_SUBMITTING)
     job = space.start(
         "script.py", space.cluster.image, program=sys.executable, env=script_variables(bin_dir)
-    ).training()
+    ).wait_for_log("podring: epoch ")
     assert "model_path is in /work, which ends with the driver's pod" in job.log
 
     (executor,) = space.names("pods", "executor")

@@ -20,6 +20,7 @@ OUTPUT = [
     "metrics.jsonl",
     "model.podring",
     "model.safetensors",
+    "optimizer.safetensors",
     "report.html",
     "summary.json",
 ]

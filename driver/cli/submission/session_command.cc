@@ -1,4 +1,4 @@
-#include "driver/cli/commands/session.h"
+#include "driver/cli/submission/session_command.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

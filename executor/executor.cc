@@ -127,7 +127,7 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   if (command.has_hold_weights() || command.has_fit()) weights_ = command.hold_weights();
   if (command.has_hold_weights()) return answer;
   if (command.has_isa()) {
-    const absl::StatusOr<proto::Report> computed = Compute(command);
+    absl::StatusOr<proto::Report> computed = Compute(command);
     const bool cramped =
         LacksMemory(computed.status()) ||
         (computed.ok() && computed->has_prepared() &&

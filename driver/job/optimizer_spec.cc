@@ -273,7 +273,7 @@ absl::StatusOr<proto::Plateau> PlateauFromFlags(const FitOptions& options) {
   plateau.set_threshold(1e-4);
   plateau.set_least_rate(given.min_lr.value_or(0));
   plateau.set_least_change(1e-8);
-  if (!(plateau.factor() > 0 && plateau.factor() < 1)) {
+  if (const bool lowers = plateau.factor() > 0 && plateau.factor() < 1; !lowers) {
     return absl::InvalidArgumentError(
         absl::StrCat("--gamma must be above 0 and below 1 for a plateau, not ", plateau.factor()));
   }

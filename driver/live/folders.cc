@@ -99,7 +99,7 @@ fs::path Folders::Within(const fs::path& parent) {
 
 absl::StatusOr<std::string> Folders::Copy(const std::string& folder, int slot,
                                           const fs::path& parent) {
-  const fs::path copy = copies_[slot] = MakeFolderIn(parent, "data-", kPassable | kReadable);
+  fs::path copy = copies_[slot] = MakeFolderIn(parent, "data-", kPassable | kReadable);
   std::error_code error(copy.empty() ? errno : 0, std::generic_category());
   ABSL_ASSIGN_OR_RETURN(const std::vector<storage::Entry> files, storage::List(folder));
   for (const storage::Entry& file : files) {

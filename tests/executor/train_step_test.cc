@@ -93,7 +93,9 @@ class TrainStepTest : public testing::Test, ExecutorEnv {
     TrainingLoop loop(fit_, /*executor=*/0, std::move(trainer), /*store=*/nullptr, *this);
     ABSL_ASSIGN_OR_RETURN(const proto::Report report,
                           loop.Continue({}, {.placement = {.replicas = 2}}));
-    return report.fitted();
+    proto::Fitted fitted = report.fitted();
+    fitted.set_state(fitted.state().Subcord(0, fit_.state().size()));  // Without the optimizer's.
+    return fitted;
   }
   absl::StatusOr<proto::Fitted> Train() { return Train(With(workers_)); }
 

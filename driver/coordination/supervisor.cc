@@ -306,7 +306,8 @@ class Supervisor {
     const std::optional<LinkFailures::Verdict> cut_off =
         link_failures_.FindCulprit([&](int id) { return states.contains(id) && Stays(id); });
     // Before the first step, a network that blocks executors is the likely cause.
-    if (cut_off && reported_.steps() == 0) return absl::UnavailableError(cut_off->message);
+    const bool has_stepped = reported_.steps() > 0 || pause_.progress().steps() > 0;
+    if (cut_off && !has_stepped) return absl::UnavailableError(cut_off->message);
     const States staying =
         Only(states, [&](int id) { return Stays(id) && (!cut_off || cut_off->executor != id); });
     ABSL_RETURN_IF_ERROR(SaveFromAny(states, staying));

@@ -82,6 +82,9 @@ TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
 // All are asked to end, and the first that is asked to save dies.
 TEST(Simulation, ASecondHolderSavesTheState) { Check(8590); }
 
+// An executor is cut off after steps that only pauses have told of.
+TEST(Simulation, APauseCountsAsProgress) { Check(5458); }
+
 // One executor has two replicas to score, so the other waits for it for ten minutes.
 TEST(Simulation, AValidationWaitsForAnExecutorThatMakesProgress) {
   Scenario scenario = {.samples = 12,

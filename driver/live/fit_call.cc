@@ -2,7 +2,6 @@
 
 #include <absl/status/status_macros.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "common/os/spool.h"
@@ -15,8 +14,7 @@ namespace {
 
 proto::Decisions DecisionsOf(const api::Decision& decision, int64_t steps) {
   proto::Decisions decided;
-  // As in Keras, a fit takes at least one step.
-  if (decision.stop()) decided.set_stop_steps(std::max<int64_t>(steps, 1));
+  if (decision.stop()) decided.set_stop_steps(steps);
   if (decision.has_callback_state()) decided.set_callback_state(decision.callback_state());
   if (decision.rates().empty()) return decided;
   proto::RateChange& change = *decided.add_rate_changes();

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,6 +117,17 @@ class Optimizing:
             with quietly(), contextlib.suppress(ValueError):
                 for _ in range(count):
                     scheduler.step()
+
+    def bookmark(self) -> Callable[[], None]:
+        """Returns a function that puts the counts, rates and schedulers back as they are now."""
+        position, rates, plateau = self.position, self.rates, self.plateau
+        settings = copy.deepcopy(self._settings())
+
+        def go_back() -> None:
+            self._restore_settings(settings)
+            self.position, self.rates, self.plateau = position, rates, plateau
+
+        return go_back
 
     def plateau_state(self) -> Json | None:
         """As a Plateau.State."""

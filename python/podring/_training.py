@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import json
 import math
 import os
@@ -153,15 +152,7 @@ class Training:
 
     def _mark(self) -> None:
         """Pauses move the counts and schedulers on, but a fit may die with its weights."""
-        optimizing = self._optimizing
-        position, rates, plateau = optimizing.position, optimizing.rates, optimizing.plateau
-        settings = copy.deepcopy(optimizing._settings())
-
-        def go_back() -> None:
-            optimizing._restore_settings(settings)
-            optimizing.position, optimizing.rates, optimizing.plateau = position, rates, plateau
-
-        self._go_back = go_back
+        self._go_back = self._optimizing.bookmark()
 
     def _on_event(self, event: Message) -> None:
         if event.HasField("started"):

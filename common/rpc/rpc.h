@@ -16,6 +16,9 @@
 
 namespace podring {
 
+// Where an executor in a pod listens for its peers, so that a NetworkPolicy can name it.
+inline constexpr int kExecutorPort = 7079;
+
 // The driver hands the job's credentials to executors in this variable, never in an argument.
 inline constexpr const char* kCredentialsVariable = "PODRING_JOB_CREDENTIALS";
 

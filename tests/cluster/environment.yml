@@ -9,6 +9,7 @@ dependencies:
   - etcd=3.4.16
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
+  - kubernetes-helm=4.2.0
   - bubblewrap=0.11.1
   - minio-server=2025.01.20.14.49.07
   # To read what podring writes for it

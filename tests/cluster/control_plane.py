@@ -7,6 +7,8 @@ from tests.cluster import audit, network
 ETCD = "http://127.0.0.1:2379"
 CONTROLLERS = [
     "clusterrole-aggregation-controller",
+    "cronjob-controller",
+    "disruption-controller",
     "garbage-collector-controller",
     "job-controller",
     "namespace-controller",

@@ -1,4 +1,4 @@
-"""The image's programs with all their libraries but glibc, and what a C++ program builds with."""
+"""The image's programs with all their libraries but glibc, the C++ API, the chart and manifests."""
 
 import json
 import platform
@@ -26,6 +26,8 @@ def build(build_folder: Path, output: Path) -> None:
         _add_api(build_folder, staged)
         _add_licences(prefix)
         shutil.copytree("docs", prefix / "share/doc/podring")
+        for folder in ("chart", "manifests"):
+            shutil.copytree(Path("k8s", folder), prefix / "share/podring" / folder)
         archive = Path(scratch, f"{name}.tar.gz")
         with tarfile.open(archive, "w:gz", compresslevel=3) as tar:
             tar.add(prefix, name, filter=_without_owner)

@@ -13,8 +13,10 @@ PROGRAMS = ("bin/podring", "bin/podring-executor")
 # Modules are opened at run time, from beside the programs.
 PARQUET_MODULE = "lib/libpodring_parquet.so"
 TORCH_MODULE = "lib/libpodring_torch.so"
-# A shell, and what it needs to wait for something.
-TOOLS = (Path("/bin/sh"), Path("/bin/sleep"))
+# What the shipped Jobs run before podring, from the file NAME.sh beside this one.
+SCRIPTS = ("wait-for-data", "train-nightly")
+# A shell, and what those scripts call.
+TOOLS = (Path("/bin/sh"), Path("/bin/sleep"), Path("/bin/date"))
 # libarchive converts the names in an archive through it.
 LOCALE = Path("/usr/lib/locale/C.utf8/LC_CTYPE")
 # The loader looks here by itself, so what comes from here keeps its path.
@@ -70,6 +72,8 @@ def stage(build: Path, root: Path, *, with_torch: bool) -> Layers:
         target = root / PREFIX / name
         copy(build / name, target)
         relocate(target)
+    for name in SCRIPTS:
+        copy(Path(__file__).with_name(f"{name}.sh"), root / "bin" / name)
     layers.end()
     return layers
 

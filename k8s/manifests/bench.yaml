@@ -9,13 +9,14 @@ metadata:
   name: podring-bench
   namespace: podring
   labels:
-    podring/role: driver # For `podring status`, `logs` and `kill`.
+    podring/role: driver # For `podring wait`, `status`, `logs` and `kill`.
 spec:
   backoffLimit: 0
   ttlSecondsAfterFinished: 604800
   template:
     metadata:
       labels:
+        podring/role: driver # For network-policy.yaml.
         sidecar.istio.io/inject: "false" # A proxy would keep the Job from finishing.
     spec:
       serviceAccountName: podring
@@ -51,7 +52,6 @@ spec:
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError

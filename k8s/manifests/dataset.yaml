@@ -39,7 +39,6 @@ spec:
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError

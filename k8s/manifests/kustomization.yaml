@@ -8,6 +8,8 @@ namespace: podring
 resources:
   - namespace.yaml
   - rbac.yaml
+  - network-policy.yaml
+  - disruption-budget.yaml
   - storage.yaml
   - dataset.yaml
   - train.yaml

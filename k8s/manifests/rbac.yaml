@@ -1,4 +1,5 @@
-# All that a driver needs, wherever it runs, and all that `podring status`, `logs`, `scale` and `kill` need.
+# All that a driver needs, wherever it runs, and all that `podring wait`, `status`, `logs`, `scale`
+# and `kill` need.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # Only to submit more than 900 KiB of files in cluster mode, which are streamed to the driver.
+  - apiGroups: [""]
+    resources: [pods/attach]
+    verbs: [create, get]
   # The job's TLS credentials. The cluster deletes them with their owner.
   - apiGroups: [""]
     resources: [secrets]

@@ -5,7 +5,7 @@ metadata:
   name: podring-train
   namespace: podring
   labels:
-    podring/role: driver # For `podring status`, `logs` and `kill`.
+    podring/role: driver # For `podring wait`, `status`, `logs` and `kill`.
 spec:
   # A driver that is killed or evicted is started again, and goes on from the state that it keeps
   # in its output. One that ends by itself has a reason.
@@ -20,6 +20,7 @@ spec:
   template:
     metadata:
       labels:
+        podring/role: driver # For network-policy.yaml.
         sidecar.istio.io/inject: "false" # A proxy would keep the Job from finishing.
     spec:
       serviceAccountName: podring
@@ -32,29 +33,12 @@ spec:
         - name: data
           persistentVolumeClaim:
             claimName: podring-data
-        - name: tmp  # A large state passes through a file.
-          emptyDir: {}
       containers:
         - name: podring
           image: podring
           imagePullPolicy: IfNotPresent
           # Waits for the last file of dataset.yaml. Without that Job, leave this command out.
-          command:
-            - /bin/sh
-            - -c
-            - |
-              trap 'exit 143' TERM
-              seconds_left=600
-              until [ -e /data/fashion-mnist/t10k-labels-idx1-ubyte.gz ]; do
-                seconds_left=$$((seconds_left - 1))
-                if [ "$seconds_left" = 0 ]; then
-                  echo "the dataset has not arrived; see the log of job/podring-dataset" >&2
-                  exit 2
-                fi
-                sleep 1
-              done
-              exec podring "$@"
-            - podring
+          command: [wait-for-data, /data/fashion-mnist/t10k-labels-idx1-ubyte.gz, "600", podring]
           args:
             - train
             - --master=k8s
@@ -62,6 +46,7 @@ spec:
             - --num-executors=2
             - --executor-cores=1
             - --executor-memory=1g
+            - --label=disruption-budget=podring
             - --volume=claim:podring-data:/data
             - --data=/data/fashion-mnist
             - --model=lenet
@@ -71,14 +56,11 @@ spec:
           volumeMounts:
             - name: data
               mountPath: /data
-            - name: tmp
-              mountPath: /tmp
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError

@@ -9,6 +9,8 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.e2e.results import summary
+from tests.k8s.chart import rendered
+from tests.k8s.workspace import MANIFESTS
 
 ENVIRONMENT = ROOT / ".env"
 CMAKE = ENVIRONMENT / "bin/cmake"
@@ -84,6 +86,14 @@ def test_the_tarball_needs_only_glibc(home):
     podring("data", "prepare", "--input", "data", "--output", "ready", "--format", "parquet")
     podring("train", "--data", "ready/parquet", "--engine", "torch", "--max-steps", 3)
     assert "libtorch" in (home / "podring/share/licenses/packages.txt").read_text()
+
+
+def test_the_tarball_carries_the_chart_and_the_manifests(home):
+    shipped = home / "podring/share/podring"
+    values = {"nightly": {"enabled": True}}
+    assert rendered(values, chart=shipped / "chart") == rendered(values)
+    kustomize = (ROOT / ".env-cluster/bin/kubectl", "kustomize")
+    assert run(*kustomize, shipped / "manifests") == run(*kustomize, MANIFESTS)
 
 
 def test_the_systems_compiler_builds_a_program_against_the_tarball(home):

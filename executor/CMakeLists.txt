@@ -27,8 +27,8 @@ target_link_libraries(podring_executor PUBLIC podring_data podring_engine podrin
                                               absl::synchronization
                                        PRIVATE podring_image_codec)
 target_compile_options(podring_executor PRIVATE -fopenmp-simd)
+target_compile_definitions(podring_executor PUBLIC PODRING_TORCH_VERSION="${Torch_VERSION}")
 
 add_executable(podring-executor import_command.cc main.cc)
 target_link_libraries(podring-executor PRIVATE podring_executor podring_import CLI11::CLI11)
-target_compile_definitions(podring-executor PRIVATE PODRING_TORCH_VERSION="${Torch_VERSION}")
 podring_loads_torch(podring-executor)

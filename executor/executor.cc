@@ -56,6 +56,7 @@ Executor::Executor(Options options, DriverStream& driver)
   hello.set_best_isa(options_.best_isa);
   hello.set_host_id(host_id_);
   hello.set_cpu(CpuModel());
+  hello.set_libraries("LibTorch " PODRING_TORCH_VERSION ", oneDNN " + OneDnnVersion());
   driver_.Send(std::move(report));
 }
 

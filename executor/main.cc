@@ -3,11 +3,14 @@
 #include <absl/strings/str_cat.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <thread>
 
@@ -43,6 +46,26 @@ void LeaveOnSigterm(DriverStream& driver) {
     // A large state gets whatever longer grace the pod has. The driver bounds the wait.
     while (driver.saving()) std::this_thread::sleep_for(std::chrono::seconds(1));
     std::_Exit(kTerminated);
+  }).detach();
+}
+
+int64_t ResidentBytes() {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
+// For the job's page. Only changes of over 1% are sent, so a steady or idle executor is silent.
+void ReportMemory(DriverStream& driver) {
+  static constexpr std::chrono::milliseconds kPeriod(200);
+  std::thread([&driver] {
+    for (proto::Report report;; std::this_thread::sleep_for(kPeriod)) {
+      const int64_t bytes = ResidentBytes();
+      if (std::abs(bytes - report.resident_bytes()) <= bytes / 100) continue;
+      report.set_resident_bytes(bytes);
+      driver.Send(report);
+    }
   }).detach();
 }
 
@@ -111,6 +134,7 @@ int Main(int argc, char** argv) {
       {.id = id, .host = host, .credentials = credentials, .in_pod = in_pod, .best_isa = *isa},
       stream);
   LeaveOnSigterm(stream);
+  ReportMemory(stream);
   while (true) executor.Handle(stream.NextCommand());
 }
 

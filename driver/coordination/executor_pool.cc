@@ -59,7 +59,10 @@ std::map<int, ExecutorView> ExecutorPool::Views() const {
     views[id] = {.id = id,
                  .name = Describe(id),
                  .node = cluster_.NodeOf(id),
-                 .health = IsReady(id) ? kStandingBy : kStarting};
+                 .health = IsReady(id) ? kStandingBy : kStarting,
+                 .resident_bytes = executor.resident_bytes,
+                 .cpu = executor.hello.cpu(),
+                 .libraries = executor.hello.libraries()};
   }
   return views;
 }
@@ -314,11 +317,13 @@ absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::Handle(Event
 }
 
 absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::OnReport(Received received) {
-  const Executor& executor = executors_.at(received.executor);
+  Executor& executor = executors_.at(received.executor);
   const proto::Report& report = received.report;
   const bool current = report.serial() == executor.serial;
   if (report.has_hello()) {
     ABSL_RETURN_IF_ERROR(OnHello(received.executor, report.hello()));
+  } else if (report.has_resident_bytes()) {
+    executor.resident_bytes = report.resident_bytes();
   } else if (report.has_warning()) {
     spdlog::warn("{}", report.warning());
   } else if (report.has_leaving()) {

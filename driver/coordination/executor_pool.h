@@ -148,6 +148,7 @@ class ExecutorPool {
     absl::Time deadline;   // To attach, or to exit.
     bool awaited = false;  // By AwaitQuorum.
     proto::Hello hello;
+    int64_t resident_bytes = 0;
     std::array<SetupReply, kSetupSteps> replies;
     std::optional<SetupStep> pending;  // The step whose reply is to come.
     int64_t serial = 0;                // Of its last command.

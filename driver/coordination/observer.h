@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,10 @@ struct ExecutorView {
   std::string name;
   std::string node;  // May be empty.
   Health health = Health::kStarting;
-  Range replicas;  // Empty outside the ring.
+  Range replicas;              // Empty outside the ring.
+  int64_t resident_bytes = 0;  // 0 until it has told, as the next two are empty.
+  std::string cpu;
+  std::string libraries;
 };
 
 // Hears what happens to the executors while they train. It has no say in it.

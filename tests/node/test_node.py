@@ -4,8 +4,10 @@ The tests share one guest, and those without a kubelet come first.
 """
 
 import json
+import random
 import re
 import shutil
+import signal
 import subprocess
 import urllib.request
 
@@ -159,7 +161,7 @@ def train_in_background(plane, client, bin_dir, tmp_path):
 
     yield start
     for job in jobs:
-        job.process.terminate()
+        job.process.send_signal(signal.SIGINT)  # After SIGTERM, cluster mode would go on.
         job.process.wait()
         print(job.log)
 
@@ -171,6 +173,21 @@ def test_client_mode_survives_a_deleted_pod(plane, export, quiet_run, train_in_b
     assert job.process.wait(PATIENCE) == 0, job.log
     assert summary(export / "shaken")["recoveries"] == 1
     assert weights_hash(export / "shaken") == weights_hash(quiet_run)
+
+
+def test_training_goes_on_after_a_plain_drain(plane, export, quiet_run, train_in_background):
+    """The guest is the only node, so all executors go, and their replacements wait for it."""
+    job = train_in_background(*TRAINING, "--output=/data/drained", f"--startup-timeout={PATIENCE}s")
+    evicted = pods(plane, "podring/role=executor")
+    try:
+        report = plane.kubectl("drain", "guest", timeout=PATIENCE)
+        assert all(f"pod/{name} evicted" in report for name in evicted), report
+        assert job.process.poll() is None, job.log
+    finally:
+        plane.kubectl("uncordon", "guest")
+    assert job.process.wait(PATIENCE) == 0, job.log
+    assert summary(export / "drained")["recoveries"] >= 1
+    assert weights_hash(export / "drained") == weights_hash(quiet_run)
 
 
 def test_cluster_mode_shows_its_page_through_a_forwarded_port(plane, train_in_background):
@@ -196,9 +213,11 @@ def test_cluster_mode_with_a_full_template(client, export, tmp_path):
     spec |= {"initContainers": [first], "terminationGracePeriodSeconds": 2}
     (template := tmp_path / "pod.json").write_text(json.dumps({"kind": "Pod", "spec": spec}))
     (data := tmp_path / "rows.csv").write_text("label,a\n" + "0,1\n1,200\n" * 32)
+    # Too large for a Secret, so the files reach the driver through the kubelet's attach.
+    (ballast := tmp_path / "ballast").write_bytes(random.Random(0).randbytes(2**21))
     flags = ["--deploy-mode=cluster", "--name=full", "--driver-memory=512m", "--model=mlp"]
-    flags += [f"--pod-template={template}", f"--files={data}", "--data=rows.csv"]
-    result = client("train", *CLUSTER, *flags, "--output=/data/full")
+    flags += [f"--pod-template={template}", f"--files={data}", f"--files={ballast}"]
+    result = client("train", *CLUSTER, *flags, "--data=rows.csv", "--output=/data/full")
     assert result.returncode == 0, result.stderr
     assert summary(export / "full")["train_samples"] == 64
     wait_until(

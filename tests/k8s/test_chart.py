@@ -117,11 +117,12 @@ def test_each_night_goes_on_from_the_last_good_run(space, nightly, train):
     assert "is already trained" in space.succeed("logs", f"again-{days[2]}").stdout
 
 
-def test_a_run_without_its_data_leaves_the_cause(nightly):
+def test_a_run_without_its_data_leaves_the_cause(space, nightly):
     nightly.deliver("2024-02-29")
     nightly.change(waitFor="/data/{day}.done")
     missing = "/data/2024-02-29.done: no such file"
     assert missing in only_error(nightly.run_by_hand("clicks-nightly-2024-02-29"), 2)
+    assert "has not arrived after 0 s" in space.succeed("logs", "clicks-nightly").stdout
     assert missing in nightly.status()[-1]["error"]
     assert missing in (nightly.runs / "2024-02-29/unfinished/report.html").read_text()
     assert "no real day" in only_error(nightly.run_by_hand("clicks-nightly-2023-02-29"), 2)
@@ -176,11 +177,13 @@ def test_a_job_waits_for_data_and_trains_on_spot_nodes_through_a_drain(cluster, 
         (allowed,) = policy["ingress"][0]["ports"]
         assert any(allowed["port"] in connected_ports(process) for process in processes)
 
+    # Other tests' pods may still be ending on that node.
+    drain = ("drain", spot_nodes[0], "--pod-selector=app.kubernetes.io/instance=once")
     # Without room for a replacement, the budget keeps the last executor.
-    refused = cluster.machine.run("kubectl", "drain", spot_nodes[0], "--timeout=3s")
+    refused = cluster.machine.run("kubectl", *drain, "--timeout=3s")
     assert "would violate the pod's disruption budget" in refused.stderr
     cluster.kubectl("uncordon", spot_nodes[1])
-    cluster.kubectl("drain", spot_nodes[0], "--timeout=60s")
+    cluster.kubectl(*drain, "--timeout=60s")
     epochs = log().count(" epoch ")
     wait_for(lambda: log().count(" epoch ") > epochs + 1, "training to go on")
 

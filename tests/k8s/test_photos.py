@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tuning.test_guide import run_guide, write_inputs
+from examples.playground import write_flowers
+from tests.manual.guide import follow
+from tests.tuning.test_guide import GUIDE
 
 
 def test_a_state_that_passes_through_a_file(space):
@@ -22,9 +24,9 @@ def test_a_state_that_passes_through_a_file(space):
 
 
 @pytest.mark.long
-def test_the_guide_fits_default_pods(space, monkeypatch, pytestconfig):
+def test_the_guide_fits_default_pods(space, monkeypatch):
     monkeypatch.chdir(space.folder)
-    write_inputs(np.random.default_rng(0), photos_per_class=14)  # A whole batch, once split.
+    write_flowers(np.random.default_rng(0), photos_per_class=14)  # A whole batch, once split.
     for name in ("flowers", "new"):
         shutil.copytree(name, space.export / name)
 
@@ -34,7 +36,7 @@ def test_the_guide_fits_default_pods(space, monkeypatch, pytestconfig):
         flags += ["--shape", "3x224x224"] if "--new-head" in words else []
         space.succeed(command, *words, *flags, env={"PODRING_PYTHON": sys.executable})
 
-    run_guide(pytestconfig.rootpath, run)
+    follow(GUIDE, run)
     for stage in ("head", "whole"):
         assert json.loads(Path(f"runs/{stage}/summary.json").read_text())["recoveries"] == 0
     assert len(pd.read_csv("predictions.csv").name) == 3

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 from sklearn.metrics import jaccard_score
 from torch.nn import functional
 
+from examples.playground import VOID
 from tests.e2e.results import assert_refused
-from tests.segmentation.shapes import VOID, arrays
+from tests.segmentation.shapes import arrays
 
 MODEL = """
 from torch import nn

@@ -1,8 +1,6 @@
 """The guide in docs/text.md runs as it is written, and Hugging Face's models get their padding."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +10,9 @@ import torch
 from safetensors.torch import load_file
 from torch.utils.data import DataLoader
 
+from examples.playground import WORDS, write_bert, write_reviews
 from podring import Estimator
-
-WORDS = ["a", "fine", "film", "dull", "plot", "the"]
-
-
-def write_bert():
-    from transformers import BertConfig, BertModel, BertTokenizer
-
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    tokenizer = BertTokenizer(vocab={word: number for number, word in enumerate(words)})
-    tokenizer.save_pretrained("bert")
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    torch.manual_seed(0)
-    # Large weights make the result depend on each token, and so on the mask.
-    config = BertConfig(vocab_size=len(words), num_hidden_layers=1, initializer_range=0.5, **sizes)
-    BertModel(config).save_pretrained("bert")
-    return tokenizer
+from tests.manual.guide import follow, read
 
 
 @torch.no_grad()
@@ -39,22 +23,11 @@ def logits_of(model, tokenizer, texts):
     )
 
 
-def test_fine_tuning_a_text_classifier(podring, dice, pytestconfig):
-    tokenizer = write_bert()
-    texts = [" ".join(dice.choice(WORDS, dice.integers(1, 9))) for _ in range(60)]
-    labels = [int("fine" in text) for text in texts]
-    pd.DataFrame({"text": texts, "label": labels}).to_csv("reviews.csv", index=False)
-    guide = (pytestconfig.rootpath / "docs/text.md").read_text()
-    made = {}
-    for language, text in re.findall(r"```(\w*)\n(.*?)```", guide, re.DOTALL):
-        if language == "sh":
-            for command in text.replace("\\\n", "").splitlines():
-                podring(*shlex.split(command)[1:])
-        elif language == "python":
-            exec(text, made)
-            if "def model_creator" in text:
-                Path("model.py").write_text(text)
+def test_fine_tuning_a_text_classifier(podring, dice):
+    write_reviews(dice)
+    made = follow(read("docs/text.md"), podring)
 
+    tokenizer = made["tokenizer"]
     expected = logits_of(made["model"], tokenizer, ["a fine film", "dull"])
     np.testing.assert_allclose(made["scores"], expected, atol=1e-4)
     model, test = made["model_creator"]({}), made["test"]
@@ -62,7 +35,7 @@ def test_fine_tuning_a_text_classifier(podring, dice, pytestconfig):
     served = logits_of(model, tokenizer, ["a fine film"])
     np.testing.assert_allclose(made["logits"], served, atol=1e-4)
     expected = logits_of(model, tokenizer, test.text)
-    predictions = pd.read_csv("predictions.csv")
+    predictions = pd.read_csv("sentiment.csv")
     np.testing.assert_allclose(predictions.probability_1, expected.softmax(1)[:, 1], atol=1e-4)
     loss = torch.nn.functional.cross_entropy(expected, torch.tensor(list(test.label)))
     assert json.loads(Path("scores.json").read_text())["loss"] == pytest.approx(loss, rel=1e-4)
@@ -71,12 +44,14 @@ def test_fine_tuning_a_text_classifier(podring, dice, pytestconfig):
 @pytest.mark.usefixtures("podring")
 def test_a_causal_language_model_takes_a_collators_batches():
     from transformers import (
+        AutoTokenizer,
         DataCollatorForLanguageModeling,
         GPT2Config,
         GPT2LMHeadModel,
     )
 
-    tokenizer = write_bert()
+    write_bert()
+    tokenizer = AutoTokenizer.from_pretrained("bert")
     samples = [tokenizer(" ".join(WORDS[:count])) for count in (1, 2, 6, 3, 4)]
     collate = DataCollatorForLanguageModeling(tokenizer, mlm=False)
     sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "bos_token_id": 2, "eos_token_id": 3}

@@ -11,7 +11,7 @@ add_library(podring_driver STATIC
   job/padded_lists.cc job/series_source.cc job/tabular_source.cc
   session/context.cc session/fit.cc session/fit_request.cc session/inference.cc session/reports.cc
   session/forecasts.cc session/predict_to_file.cc session/prediction_file.cc session/scores.cc
-  session/session.cc)
+  session/job_facts.cc session/session.cc)
 target_include_directories(podring_driver PUBLIC include)
 target_link_libraries(podring_driver
                       PUBLIC absl::status absl::statusor
@@ -57,13 +57,14 @@ add_executable(podring
   cli/commands/export.cc cli/commands/import.cc cli/commands/inspect.cc
   cli/commands/inspect_table.cc cli/commands/job_output.cc cli/commands/mask_folder.cc
   cli/commands/manage.cc cli/commands/prepare.cc cli/commands/scale.cc
-  cli/submission/session_command.cc cli/commands/train.cc cli/commands/version.cc
+  cli/commands/status_report.cc cli/commands/train.cc cli/commands/version.cc
   cli/console/interrupts.cc cli/console/outcome.cc cli/console/progress_display.cc
   cli/console/text_table.cc
   cli/flags/bench_flags.cc cli/flags/completion.cc cli/flags/flags.cc cli/flags/help.cc
   cli/flags/job_file.cc cli/flags/launch_flags.cc cli/flags/model_flags.cc cli/flags/watch_flags.cc
   cli/submission/cluster_mode.cc cli/submission/inherited_launch.cc cli/submission/model_command.cc
-  cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/submission.cc
+  cli/submission/script.cc cli/submission/script_bundle.cc cli/submission/session_command.cc
+  cli/submission/streamed_files.cc cli/submission/submission.cc
   live/channel.cc live/fit_call.cc live/folders.cc live/messages.cc live/server.cc)
 target_link_libraries(podring PRIVATE podring_driver podring_fetch podring_job_files podring_k8s
                                       podring_models podring_onnx podring_spark podring_bench_report

@@ -1,6 +1,6 @@
 add_library(podring_k8s STATIC
-  diagnosis.cc job_list.cc log_relay.cc own_pod.cc owner_job.cc permissions.cc pod_group.cc
-  pod_watcher.cc
+  diagnosis.cc job_list.cc job_status.cc log_relay.cc own_pod.cc owner_job.cc permissions.cc
+  pod_group.cc pod_watcher.cc
   objects/names.cc objects/objects.cc)
 target_link_libraries(podring_k8s PUBLIC podring_k8s_api podring_pod_template absl::time)
 

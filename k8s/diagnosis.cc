@@ -163,13 +163,14 @@ class Reader {
           "check the node, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
+      state_.last_words = LastLine(TextAt(end, {"message"}));
       const std::string what = StrCat("exited with status ", *state_.exit_code);
       if (code == 128 + SIGKILL) {
         // Its log has no last word. containerd may learn of the exit before it learns of the cause.
         Set(StatusCode::kUnavailable, what, "killed",
             StrCat("if it ran out of memory, raise --", role_, "-memory"));
       } else {
-        Set(StatusCode::kUnavailable, what, LastLine(TextAt(end, {"message"})), "see its log");
+        Set(StatusCode::kUnavailable, what, state_.last_words, "see its log");
       }
     }
   }

@@ -19,18 +19,20 @@ struct FoundJob {
 
   // The Job whose deletion ends it.
   const Json& root() const { return driver.is_null() ? owner_job : driver; }
-  std::string id() const { return TextAt(root(), {"metadata", "name"}); }
+  std::string root_name() const { return TextAt(root(), {"metadata", "name"}); }
+  std::string id() const;
   std::string name() const;
-  bool finished() const { return outcome() != "Running"; }
-  std::string_view outcome() const;  // "Running", "Succeeded" or "Failed".
+  // The condition "Complete" or "Failed" of that Job. Null while it has neither.
+  const Json& ending() const;
+  bool finished() const { return !ending().is_null(); }
 };
 
-// Oldest first. `pattern` is the name that a job was given, its NAME-ID, or the name of its
-// driver's Job or pod. A final * matches any rest.
+// Oldest first. `pattern` is a job's id, the name of its driver's Job or pod, or else the name that
+// it was given or that its CronJob has. A final * matches any rest.
 absl::StatusOr<std::vector<FoundJob>> FindJobs(Client& client, std::string_view pattern,
                                                const std::stop_token& stop);
 
-// Any driver's pod, and then the executors in order.
+// The driver's pods from the oldest, and then the executors in order.
 absl::StatusOr<std::vector<Json>> PodsOf(Client& client, const FoundJob& job,
                                          const std::stop_token& stop);
 

@@ -57,7 +57,7 @@ std::vector<int> PodGroup::Place(const States& pods) {
 }
 
 std::string PodGroup::name() const {
-  return generation_ == 1 ? job_.id : absl::StrCat(job_.id, "-", generation_);
+  return generation_ == 1 ? job_.attempt : absl::StrCat(job_.attempt, "-", generation_);
 }
 
 std::optional<std::string> PodGroup::BlockerOf(int executor, const States& pods) const {

@@ -51,17 +51,22 @@ void AddInspectFlags(CLI::App& app, InspectCommand& inspect) {
 
 void AddManageFlags(CLI::App& app, ManageCommand& manage, ManageCommand::Verb verb) {
   using Verb = ManageCommand::Verb;
-  AddFlag(app, "job", manage.job, Text("NAME"), "Its --name or NAME-ID. A final * matches any rest")
+  AddFlag(app, "job", manage.job, Text("NAME"),
+          "Its id, its --name or its CronJob. A final * matches any rest")
       ->required(verb != Verb::kStatus);
   if (verb == Verb::kLogs) app.add_flag("-f,--follow", manage.follow, "Go on until the job ends");
+  if (verb == Verb::kStatus) app.add_flag("--json", manage.json, "Print JSON");
+  if (verb == Verb::kWait) {
+    AddFlag(app, "--timeout", manage.timeout, Duration(),
+            "Exit with 124 if the job has not ended by then (default: none)");
+  }
   AddAccessFlags(app, manage.launch);
   app.get_option("--master")->description("k8s://https://HOST:PORT (default: the kubeconfig's)");
   app.callback([&manage, verb] { manage.verb = verb; });
 }
 
 void AddScaleFlags(CLI::App& app, ScaleCommand& scale) {
-  AddFlag(app, "job", scale.job, Text("NAME"),
-          "Its --name, its NAME-ID, or a local driver's process id")
+  AddFlag(app, "job", scale.job, Text("NAME"), "Its --name, its id, or a local driver's process id")
       ->required();
   AddFlag(app, "executors", scale.executors, Whole<int>(), "How many it is to have")->required();
   AddAccessFlags(app, scale.launch);
@@ -172,6 +177,7 @@ CommandLine::CommandLine(const LaunchOptions& defaults) : defaults_(defaults) {
   if (defaults.context.master == "local") manage_.launch.context.master = "k8s";
   AddManageFlags(Add("status", "Show jobs on Kubernetes"), manage_, Verb::kStatus);
   AddManageFlags(Add("logs", "Print a job's log"), manage_, Verb::kLogs);
+  AddManageFlags(Add("wait", "Wait for a job, and exit with its code"), manage_, Verb::kWait);
   AddManageFlags(Add("kill", "End a job and delete it"), manage_, Verb::kKill);
   AddScaleFlags(Add("scale", "Change a running job's number of executors"), scale_);
   AddFlag(Add("completion", "Print a shell's completion script"), "shell", completion_script_,

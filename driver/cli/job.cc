@@ -9,8 +9,11 @@
 #include <cstdio>
 #include <utility>
 
+#include "common/logging.h"
 #include "driver/cli/submission/cluster_mode.h"
+#include "driver/cli/submission/inherited_launch.h"
 #include "driver/cli/submission/model_command.h"
+#include "driver/cli/submission/streamed_files.h"
 #include "driver/cli/submission/submission.h"
 #include "driver/clusters/job_files.h"
 #include "driver/clusters/kubernetes_cluster.h"
@@ -72,10 +75,14 @@ absl::StatusOr<std::vector<Json>> Preview(const Launcher& launcher,
   if (!InClusterMode(launch)) {
     const absl::Status readable = CheckLocalJobFiles(launch.files, launch.archives);
     if (!readable.ok()) spdlog::warn("{}", readable.message());
-    return PreviewExecutors(launch.context, launch.deployment, launcher.executor_template());
+    return PreviewExecutors(launch.context, launch.deployment, launcher.executor_template(),
+                            launcher.job_name());
   }
   ABSL_ASSIGN_OR_RETURN(const Submission submission, PlanSubmission(launcher, driver_command));
   for (const absl::Status& fault : submission.bad_paths) spdlog::warn("{}", fault.message());
+  if (!submission.stream.bytes.empty()) {
+    spdlog::warn("this Job cannot be applied as it is, since podring has to stream files to it");
+  }
   std::vector<Json> objects(1, submission.job);
   if (!submission.secret.is_null()) {
     objects.push_back(k8s::OwnedBy(submission.job, k8s::Redacted(submission.secret)));
@@ -94,38 +101,58 @@ ExitCode DryRun(const Launcher& launcher, const DriverCommand& driver_command) {
   return kSucceeded;
 }
 
+int RunWith(const Launcher& launcher, JobCommand command) {
+  if (const LaunchOptions& launch = command.launch; !launch.streamed_files.empty()) {
+    const absl::Status received =
+        ReceiveFiles(launch.streamed_files, absl::FromChrono(launch.context.startup_timeout),
+                     launch.context.stop);
+    if (!received.ok()) return Fail(received);
+  }
+  if (!command.launch.dry_run && !InClusterMode(command.launch)) {
+    if (auto* train = std::get_if<TrainCommand>(&command.work)) {
+      return Train(launcher, std::move(*train));
+    }
+    if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
+      return Apply(launcher, *apply);
+    }
+    if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
+      return Explain(launcher, *explain);
+    }
+    if (const auto* suite = std::get_if<BenchCommand>(&command.work)) {
+      return Bench(launcher, *suite);
+    }
+  }
+  const absl::StatusOr<DriverCommand> driver_command = DriverCommandOf(launcher, command);
+  if (!driver_command.ok()) return RefuseOrFail(driver_command.status());
+
+  if (command.launch.dry_run) return DryRun(launcher, *driver_command);
+  if (InClusterMode(command.launch)) return RunInCluster(launcher, *driver_command);
+  if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
+    return Prepare(launcher, *prepare);
+  }
+  if (const auto* script = std::get_if<ScriptCommand>(&command.work)) {
+    return RunScript(launcher, *script);
+  }
+  return Doctor(launcher);
+}
+
 }  // namespace
 
 int RunJob(JobCommand command) {
   command.launch.uses_s3 = std::ranges::any_of(command.arguments, NamesS3);
-  absl::StatusOr<Launcher> launcher = Launcher::Create(command.launch);
+  const absl::StatusOr<Launcher> launcher = Launcher::Create(command.launch);
   if (!launcher.ok()) return RefuseOrFail(launcher.status());
-  if (!command.launch.dry_run && !InClusterMode(command.launch)) {
-    if (auto* train = std::get_if<TrainCommand>(&command.work)) {
-      return Train(*std::move(launcher), std::move(*train));
-    }
-    if (const auto* apply = std::get_if<ApplyCommand>(&command.work)) {
-      return Apply(*std::move(launcher), *apply);
-    }
-    if (const auto* explain = std::get_if<ExplainCommand>(&command.work)) {
-      return Explain(*std::move(launcher), *explain);
-    }
-    if (const auto* suite = std::get_if<BenchCommand>(&command.work)) {
-      return Bench(*std::move(launcher), *suite);
-    }
-  }
-  const absl::StatusOr<DriverCommand> driver_command = DriverCommandOf(*launcher, command);
-  if (!driver_command.ok()) return RefuseOrFail(driver_command.status());
+  SetLoggedJob(launcher->job_id());
+  const int code = RunWith(*launcher, std::move(command));
 
-  if (command.launch.dry_run) return DryRun(*launcher, *driver_command);
-  if (InClusterMode(command.launch)) return RunInCluster(*launcher, *driver_command);
-  if (const auto* prepare = std::get_if<PrepareCommand>(&command.work)) {
-    return Prepare(*launcher, *prepare);
+  const LaunchOptions& launch = launcher->options();
+  // A driver that was told to stop may yet be replaced.
+  if (launch.context.stop.stop_requested()) return code;
+  if (!launch.streamed_files.empty()) RemoveSpareFiles(launch.streamed_files);
+  if (const auto& job = launcher->own_job(); job && code != kSucceeded && !RunsUnderScript()) {
+    k8s::RecordFailure(launch.deployment.access, *job, code, LastFailure());
   }
-  if (const auto* script = std::get_if<ScriptCommand>(&command.work)) {
-    return RunScript(*launcher, *script);
-  }
-  return Doctor(*launcher);
+  return code;
 }
 
 }  // namespace podring

@@ -1,6 +1,9 @@
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
 #include <utility>
 #include <variant>
 
@@ -9,6 +12,7 @@
 #include "driver/cli/command_line.h"
 #include "driver/cli/console/interrupts.h"
 #include "driver/cli/console/outcome.h"
+#include "driver/cli/submission/inherited_launch.h"
 #include "driver/cli/submission/session_command.h"
 #include "driver/cli/submit.h"
 
@@ -48,6 +52,31 @@ int Run(const FetchOptions& options) {
   return kSucceeded;
 }
 
+void RememberCommandLine(const std::vector<std::string>& arguments, CliCommand& command) {
+  auto* job = std::get_if<JobCommand>(&command);
+  auto* train = job == nullptr ? nullptr : std::get_if<TrainCommand>(&job->work);
+  if (train == nullptr) return;
+  train->command_line = arguments;
+  train->command_line.insert(train->command_line.begin(), "podring");
+}
+
+// In a pod, the cause then shows in the container's status.
+void WriteTerminationMessage() {
+  if (std::getenv("KUBERNETES_SERVICE_HOST") == nullptr || RunsUnderScript()) return;
+  constexpr const char* kPath = "/dev/termination-log";
+  if (access(kPath, W_OK) == 0) std::ofstream(kPath) << LastFailure();
+}
+
+int RunCommandLine(const std::vector<std::string>& arguments) {
+  absl::StatusOr<CliCommand> command = ParseArguments(arguments);
+  if (command.ok()) RememberCommandLine(arguments, *command);
+  const int code = command.ok()
+                       ? std::visit([](const auto& chosen) { return Run(chosen); }, *command)
+                       : RefuseOrFail(command.status());
+  if (code != kSucceeded) WriteTerminationMessage();
+  return code;
+}
+
 }  // namespace
 }  // namespace podring
 
@@ -55,9 +84,7 @@ int main(int argc, char** argv) try {
   podring::InitLogging("podring");
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (argc == 2 && arguments.front() == podring::kSessionCommand) return podring::RunSession();
-  const absl::StatusOr<podring::CliCommand> command = podring::ParseArguments(arguments);
-  if (!command.ok()) return podring::RefuseOrFail(command.status());
-  return std::visit([](const auto& chosen) { return podring::Run(chosen); }, *command);
+  return podring::RunCommandLine(arguments);
 } catch (const std::exception& error) {
   // The standard library's way to say that memory or threads ran out.
   return podring::Fail(absl::InternalError(error.what()));

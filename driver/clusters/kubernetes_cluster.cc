@@ -5,10 +5,14 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <absl/time/clock.h>
+#include <netinet/in.h>
 #include <spdlog/spdlog.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -58,15 +62,17 @@ struct Blueprint {
         owner_job(
             k8s::OwnerJobObject(group.name, group.pod_template, deployment.driver_lost_timeout)) {
     if (options.executor_memory_bytes) group.size.memory_bytes = *options.executor_memory_bytes;
-    k8s::MoveSecretVariables(group.pod_template, group.name.id, secrets);
+    k8s::MoveSecretVariables(group.pod_template, group.name.attempt, secrets);
   }
 
-  absl::Status AttachFiles() { return AttachCaBundle(group.pod_template, group.name.id, secrets); }
+  absl::Status AttachFiles() {
+    return AttachCaBundle(group.pod_template, group.name.attempt, secrets);
+  }
 
   Json Secret(const std::string& credentials) const {
     k8s::SecretData data = secrets;
     data[k8s::kCredentialsKey] = credentials;
-    return k8s::Secret(group.name, group.name.id, data);
+    return k8s::Secret(group.name, group.name.attempt, data);
   }
 
   k8s::ExecutorGroup group;
@@ -74,14 +80,22 @@ struct Blueprint {
   k8s::SecretData secrets;
 };
 
-// The driver of cluster mode goes on under the name that it was submitted with, unless the objects
-// of an earlier attempt may still have that.
-k8s::JobName NameJob(const std::string& given, const Json& own_pod) {
-  const std::string id = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kJobLabel});
-  const bool fresh =
-      id.empty() ||
-      k8s::At(own_pod, {"metadata", "annotations"}).contains(k8s::kRestartableAnnotation);
-  return fresh ? k8s::JobName::New(given) : k8s::JobName{.given = given, .id = id};
+bool IsFreePort(int port) {
+  const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (probe < 0) return true;
+  const int on = 1;
+  setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  const sockaddr_in any = {.sin_family = AF_INET, .sin_port = htons(port)};
+  const bool taken =
+      bind(probe, reinterpret_cast<const sockaddr*>(&any), sizeof(any)) != 0 && errno == EADDRINUSE;
+  close(probe);
+  return !taken;
+}
+
+// 0 for any free one. A second driver in the same pod has to take that too.
+int DefaultDriverPort(const Json& own_pod) {
+  const bool selectable = k8s::TextAt(own_pod, {"metadata", "labels", k8s::kRoleLabel}) == "driver";
+  return selectable && IsFreePort(k8s::kDriverPort) ? k8s::kDriverPort : 0;
 }
 
 Fate FateOf(const k8s::PodState& pod) {
@@ -103,10 +117,12 @@ bool NamesAServer(std::string_view message) {
 
 class KubernetesCluster final : public Cluster {
  public:
-  KubernetesCluster(ContextOptions options, k8s::Deployment deployment, Json pod_template)
+  KubernetesCluster(ContextOptions options, k8s::Deployment deployment, Json pod_template,
+                    k8s::JobName name)
       : options_(std::move(options)),
         deployment_(std::move(deployment)),
-        template_(std::move(pod_template)) {}
+        template_(std::move(pod_template)),
+        name_(std::move(name)) {}
 
   absl::StatusOr<Endpoint> Prepare() override {
     ABSL_ASSIGN_OR_RETURN(client_, k8s::Client::Create(deployment_.access));
@@ -119,7 +135,8 @@ class KubernetesCluster final : public Cluster {
       k8s::InheritImage(own_pod_, template_);
     }
 
-    const int port = deployment_.driver_port;
+    const int port =
+        deployment_.driver_port != 0 ? deployment_.driver_port : DefaultDriverPort(own_pod_);
     // The given host may be a name, a tunnel or a gateway rather than an address of this machine.
     if (!deployment_.driver_host.empty()) {
       return Endpoint{
@@ -138,27 +155,30 @@ class KubernetesCluster final : public Cluster {
     const int logs = std::min(options_.num_executors, k8s::LogRelay::kMostLogs);
     ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(options_.num_executors + kFilesPerLog * logs));
     listener_ = std::move(listener);
-    Blueprint blueprint(options_, deployment_, template_,
-                        NameJob(options_.name, deployment_.one_of_several ? Json() : own_pod_));
+    Blueprint blueprint(options_, deployment_, template_, name_);
     ABSL_RETURN_IF_ERROR(blueprint.AttachFiles());
     blueprint.group.driver_address = attach_info.driver_address;
     blueprint.group.flags = attach_info.flags;
     group_ = blueprint.group;
     if (!group_.queue.empty()) pod_group_.emplace(group_.name, group_.count);
     const auto on_deleted = [this] {
-      Abort(absl::UnavailableError("Job " + group_.name.id + " was deleted; run the job again"));
+      Abort(absl::UnavailableError("Job " + name_.attempt + " was deleted; run the job again"));
     };
     const auto on_scale = [this](int executors) { listener_({.what = Event::Scale{executors}}); };
-    DeleteEarlierAttempts();
+    if (!own_pod_.is_null()) {
+      DeleteEarlierAttempts();
+      blueprint.owner_job = k8s::OwnedBy(own_pod_, blueprint.owner_job);
+    }
     ABSL_RETURN_IF_ERROR(
-        owner_job_.emplace(*client_, InOwnPod(blueprint.owner_job))
+        owner_job_.emplace(*client_, blueprint.owner_job)
             .Create({.on_deleted = on_deleted, .on_scale = on_scale}, options_.stop));
-    const Json secret = k8s::OwnedBy(owner_job_->job(), blueprint.Secret(attach_info.credentials));
-    ABSL_RETURN_IF_ERROR(
-        k8s::Refused("create Secret " + group_.name.id,
-                     client_->Create(k8s::kSecrets, secret, options_.stop).status()));
+    const absl::StatusOr<Json> secret = client_->Create(
+        k8s::kSecrets, k8s::OwnedBy(owner_job_->job(), blueprint.Secret(attach_info.credentials)),
+        options_.stop);
+    if (!secret.ok()) return k8s::Refused("create Secret " + name_.attempt, secret.status());
+    secret_ = *secret;
 
-    watcher_.emplace(*client_, group_.name.executor_selector());
+    watcher_.emplace(*client_, k8s::ExecutorsWith(k8s::kAttemptLabel, name_.attempt));
     logs_.emplace(*client_);
     background_.emplace();
     monitor_ = std::jthread([this](const std::stop_token& stop) { Monitor(stop); });
@@ -177,7 +197,7 @@ class KubernetesCluster final : public Cluster {
       const std::scoped_lock lock(pod_group_mutex_);
       pod_group_->Remove(executor);
     }
-    background_->Add([this, pod = group_.name.executor(executor)](const std::stop_token& stop) {
+    background_->Add([this, pod = name_.executor(executor)](const std::stop_token& stop) {
       const k8s::PodWatcher::States states = watcher_->states();
       if (deployment_.keep_executors && states.contains(pod) && states.at(pod).has_log &&
           !(pod_group_ && states.at(pod).holds_place)) {
@@ -196,13 +216,13 @@ class KubernetesCluster final : public Cluster {
                             {k8s::kMostAnnotation, absl::StrCat(bounds.most)}}}}}};
     if (std::exchange(offered_, patch) == patch) return;
     background_->Add([=, this](const std::stop_token& stop) {
-      client_->MergePatch(k8s::kJobs, group_.name.id, patch, stop).IgnoreError();
+      client_->MergePatch(k8s::kJobs, name_.attempt, patch, stop).IgnoreError();
     });
   }
 
   absl::Status ExplainAbsence(int executor) override {
     if (executor >= attempted_) return ExplainWaitForTurn(executor);
-    const std::string pod = group_.name.executor(executor);
+    const std::string pod = name_.executor(executor);
     const std::optional<k8s::PodState> state =
         watcher_->Stalled(pod, absl::FromChrono(options_.startup_timeout));
     if (!state) return absl::OkStatus();
@@ -212,12 +232,10 @@ class KubernetesCluster final : public Cluster {
 
   absl::Duration exit_latency() const override { return kStatusLatency; }
 
-  std::string Describe(int executor) const override {
-    return "pod " + group_.name.executor(executor);
-  }
+  std::string Describe(int executor) const override { return "pod " + name_.executor(executor); }
 
   std::string NodeOf(int executor) const override {
-    return watcher_->NodeOf(group_.name.executor(executor));
+    return watcher_->NodeOf(name_.executor(executor));
   }
 
   absl::Status Annotate(int executor, absl::Status fault) const override {
@@ -251,23 +269,27 @@ class KubernetesCluster final : public Cluster {
   }
 
  private:
-  Json InOwnPod(Json object) const {
-    if (own_pod_.is_null()) return object;
-    const std::string job = k8s::TextAt(own_pod_, {"metadata", "labels", k8s::kOwnerJobLabel});
-    if (!job.empty()) object["metadata"]["labels"][k8s::kDriverLabel] = job;
-    return k8s::OwnedBy(own_pod_, std::move(object));
+  // The Job controller would disown the pods of the owner Job, so that owns them through its
+  // Secret.
+  Json WithOwner(Json pod) const {
+    if (deployment_.keep_executors) {
+      return own_pod_.is_null() ? pod : k8s::ControlledBy(own_pod_, std::move(pod));
+    }
+    // The UID is unknown if the server's answer was lost, since the Role cannot read Secrets.
+    return k8s::TextAt(secret_, {"metadata", "uid"}).empty()
+               ? k8s::OwnedBy(owner_job_->job(), std::move(pod))
+               : k8s::ControlledBy(secret_, std::move(pod));
   }
 
   void Abort(absl::Status cause) const { listener_({.what = Event::Abort{std::move(cause)}}); }
 
   // A driver's pod that was killed stays as part of its Job, and so does all that it owns.
   void DeleteEarlierAttempts() {
-    const std::string job = k8s::TextAt(own_pod_, {"metadata", "labels", k8s::kOwnerJobLabel});
-    if (job.empty() || deployment_.one_of_several) return;
     const auto name_of = [](const Json& object) {
       return k8s::TextAt(object, {"metadata", "name"});
     };
-    const k8s::Selector owner_jobs = {.labels = absl::StrCat(k8s::kDriverLabel, "=", job)};
+    const k8s::Selector owner_jobs = {
+        .labels = absl::StrCat(k8s::kJobLabel, "=", name_.id, ",", k8s::kRoleLabel, "=anchor")};
     for (const Json& owner_job :
          client_->List(k8s::kJobs, owner_jobs, options_.stop).value_or(std::vector<Json>())) {
       for (const Json& owner : k8s::At(owner_job, {"metadata", "ownerReferences"})) {
@@ -304,9 +326,7 @@ class KubernetesCluster final : public Cluster {
   }
 
   void CreatePod(int executor, const std::string& pod_group, const std::stop_token& stop) {
-    Json pod = k8s::ExecutorPod(group_, executor, pod_group);
-    pod = deployment_.keep_executors ? InOwnPod(std::move(pod))
-                                     : k8s::OwnedBy(owner_job_->job(), std::move(pod));
+    const Json pod = WithOwner(k8s::ExecutorPod(group_, executor, pod_group));
     const absl::StatusOr<Json> created = client_->Create(k8s::kPods, pod, stop);
     attempted_ = executor + 1;
     if (!created.ok()) {
@@ -319,7 +339,7 @@ class KubernetesCluster final : public Cluster {
       spdlog::warn("nothing holds the pods for --queue; check that Kueue's pod integration is on");
     }
     if (executor + 1 == group_.count) {
-      spdlog::info("job {} has asked for {} in namespace {}", group_.name.id,
+      spdlog::info("job {} has asked for {} in namespace {}", name_.id,
                    Counted(group_.count, "executor pod"), client_->name_space());
     }
   }
@@ -335,9 +355,9 @@ class KubernetesCluster final : public Cluster {
         return;
       }
       const k8s::PodWatcher::States states = watcher_->states();
-      const std::string workload = pod_group_ ? FillPodGroup(states) : group_.name.id;
+      const std::string workload = pod_group_ ? FillPodGroup(states) : name_.attempt;
       for (int executor = 0; executor <= attempted_; ++executor) {
-        const auto seen = states.find(group_.name.executor(executor));
+        const auto seen = states.find(name_.executor(executor));
         if (seen == states.end() || reported.contains(executor)) continue;
         const auto& [pod, state] = *seen;
         logs_->Follow(pod, state);
@@ -366,8 +386,10 @@ class KubernetesCluster final : public Cluster {
   ContextOptions options_;
   k8s::Deployment deployment_;
   Json template_;
+  k8s::JobName name_;
   std::unique_ptr<k8s::Client> client_;
   Json own_pod_;
+  Json secret_;
   k8s::ExecutorGroup group_;
   Listener listener_;
   Json offered_;
@@ -390,24 +412,24 @@ absl::Status NoImage() {
 
 std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options,
                                               const k8s::Deployment& deployment,
-                                              const Json& pod_template) {
-  return std::make_unique<KubernetesCluster>(options, deployment, pod_template);
+                                              const Json& pod_template, k8s::JobName name) {
+  return std::make_unique<KubernetesCluster>(options, deployment, pod_template, std::move(name));
 }
 
 absl::StatusOr<std::vector<Json>> PreviewExecutors(const ContextOptions& options,
                                                    const k8s::Deployment& deployment,
-                                                   const Json& pod_template) {
+                                                   const Json& pod_template, k8s::JobName name) {
   if (k8s::ImageOf(pod_template).empty()) return NoImage();
-  Blueprint blueprint(options, deployment, pod_template, k8s::JobName::New(options.name));
+  Blueprint blueprint(options, deployment, pod_template, std::move(name));
   ABSL_RETURN_IF_ERROR(blueprint.AttachFiles());
   blueprint.group.driver_address = absl::StrCat(
       deployment.driver_host.empty() ? "DRIVER_HOST" : deployment.driver_host, ":",
       deployment.driver_port == 0 ? "DRIVER_PORT" : absl::StrCat(deployment.driver_port));
-  std::vector<Json> objects = {
-      blueprint.owner_job, k8s::OwnedBy(blueprint.owner_job, k8s::Redacted(blueprint.Secret("")))};
+  const Json secret = k8s::OwnedBy(blueprint.owner_job, k8s::Redacted(blueprint.Secret("")));
+  std::vector<Json> objects = {blueprint.owner_job, secret};
   for (int executor = 0; executor < options.num_executors; ++executor) {
-    const Json pod = k8s::ExecutorPod(blueprint.group, executor, blueprint.group.name.id);
-    objects.push_back(deployment.keep_executors ? pod : k8s::OwnedBy(blueprint.owner_job, pod));
+    const Json pod = k8s::ExecutorPod(blueprint.group, executor, blueprint.group.name.attempt);
+    objects.push_back(deployment.keep_executors ? pod : k8s::ControlledBy(secret, pod));
   }
   return objects;
 }

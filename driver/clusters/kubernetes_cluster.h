@@ -7,6 +7,7 @@
 #include "driver/coordination/cluster.h"
 #include "k8s/api/json.h"
 #include "k8s/objects/deployment.h"
+#include "k8s/objects/names.h"
 #include "podring/podring.h"
 
 namespace podring {
@@ -15,13 +16,14 @@ namespace podring {
 // of the deployment's executors.
 std::unique_ptr<Cluster> NewKubernetesCluster(const ContextOptions& options,
                                               const k8s::Deployment& deployment,
-                                              const k8s::Json& pod_template);
+                                              const k8s::Json& pod_template, k8s::JobName name);
 
 // What such a cluster would create, with secrets redacted and stand-ins for what only the server
 // knows.
 absl::StatusOr<std::vector<k8s::Json>> PreviewExecutors(const ContextOptions& options,
                                                         const k8s::Deployment& deployment,
-                                                        const k8s::Json& pod_template);
+                                                        const k8s::Json& pod_template,
+                                                        k8s::JobName name);
 
 absl::Status NoImage();
 

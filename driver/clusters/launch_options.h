@@ -16,10 +16,12 @@ struct LaunchOptions {
 
   ContextOptions context;  // Its master is "local", "k8s" or "k8s://https://HOST:PORT".
   k8s::Deployment deployment;
+  std::string job_id;  // Empty until a Launcher has chosen it.
   DeployMode deploy_mode = DeployMode::kClient;
   // For the executors' working folder, each as PATH or PATH#NAME.
   std::vector<std::string> files;
   std::vector<std::string> archives;
+  std::string streamed_files;  // As in driver/cli/submission/streamed_files.h. Usually empty.
   // Variables of storage/s3_variables.h for a driver in this process, and its local executors.
   std::map<std::string, std::string> s3_settings;
   std::set<std::string> settled;  // The flags that `submit` was given, which override a job file.

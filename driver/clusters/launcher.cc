@@ -53,6 +53,8 @@ absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
     if (options.deploy_mode == LaunchOptions::DeployMode::kCluster) {
       ABSL_ASSIGN_OR_RETURN(launcher.driver_template_, k8s::PodTemplate(deployment.driver));
       templates.push_back(&launcher.driver_template_);
+    } else if (!options.dry_run) {
+      launcher.own_job_ = k8s::FindOwnJob(deployment, options.context.stop);
     }
     if (uses_s3) {
       ABSL_RETURN_IF_ERROR(PassS3Settings(templates));
@@ -61,6 +63,9 @@ absl::StatusOr<Launcher> Launcher::Create(LaunchOptions options) {
   if (uses_s3) {
     ABSL_RETURN_IF_ERROR(CheckSessionToken(launcher.executor_template_));
   }
+  if (launcher.own_job_) options.job_id = launcher.own_job_->id;
+  launcher.id_in_use_ = !options.job_id.empty();
+  if (options.job_id.empty()) options.job_id = k8s::JobName::New(options.context.name).id;
   launcher.options_ = std::move(options);
   return launcher;
 }
@@ -84,17 +89,18 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Launcher::Start(std::stop_token sto
   const absl::Duration timeout = absl::FromChrono(context.startup_timeout);
   if (!on_kubernetes()) {
     return Coordinator::Start(
-        NewLocalCluster(context.executor_program, context.name, spec_.num_executors()), spec_,
-        timeout, context.stop);
+        NewLocalCluster(context.executor_program, context.name, spec_.num_executors(), job_id()),
+        spec_, timeout, context.stop);
   }
   ABSL_ASSIGN_OR_RETURN(proto::PlaceFiles files, ReadJobFiles(options_.files, options_.archives));
   // A sandbox may hide a pod's cgroup from it.
   proto::ClusterSpec spec = spec_;
   spec.set_executor_memory_bytes(executor_memory_bytes());
-  ABSL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Coordinator> coordinator,
-      Coordinator::Start(NewKubernetesCluster(context, options_.deployment, executor_template_),
-                         spec, timeout, context.stop));
+  const k8s::JobName name = std::exchange(id_in_use_, true) ? job_name().NewAttempt() : job_name();
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Coordinator> coordinator,
+                        Coordinator::Start(NewKubernetesCluster(context, options_.deployment,
+                                                                executor_template_, name),
+                                           spec, timeout, context.stop));
   if (!files.files().empty()) {
     ABSL_RETURN_IF_ERROR(coordinator->PlaceFiles(std::move(files)));
   }

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "common/exit_codes.h"
+#include "common/logging.h"
 #include "common/os/modules.h"
 #include "common/os/open_files.h"
 #include "common/os/subprocess.h"
@@ -44,13 +45,18 @@ Event::Exited::Fate FateOf(const Exit& exit) {
 
 class LocalCluster final : public Cluster {
  public:
-  LocalCluster(const std::filesystem::path& program, std::string name, int executors)
-      : program_(ExecutorProgram(program)), name_(std::move(name)), first_executors_(executors) {}
+  LocalCluster(const std::filesystem::path& program, std::string name, int executors,
+               std::string job_id)
+      : program_(ExecutorProgram(program)),
+        name_(std::move(name)),
+        first_executors_(executors),
+        job_id_(std::move(job_id)) {}
 
   absl::Status Open(const AttachInfo& attach_info, Listener listener) override {
     ABSL_RETURN_IF_ERROR(CheckOpenFileLimit(first_executors_));
     attach_info_ = attach_info;
-    environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, attach_info.credentials}});
+    environment_ = Overridden(OwnEnvironment(), {{kCredentialsVariable, attach_info.credentials},
+                                                 {kJobIdVariable, job_id_}});
     listener_ = std::move(listener);
     return absl::OkStatus();
   }
@@ -130,6 +136,7 @@ class LocalCluster final : public Cluster {
   std::filesystem::path program_;
   std::string name_;
   int first_executors_;
+  std::string job_id_;
   AttachInfo attach_info_;
   Environment environment_;
   Listener listener_;
@@ -158,8 +165,8 @@ absl::Status NoExecutorProgram(const absl::Status& error) {
 }
 
 std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name,
-                                         int executors) {
-  return std::make_unique<LocalCluster>(program, std::move(name), executors);
+                                         int executors, std::string job_id) {
+  return std::make_unique<LocalCluster>(program, std::move(name), executors, std::move(job_id));
 }
 
 }  // namespace podring

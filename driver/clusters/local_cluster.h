@@ -16,8 +16,8 @@ std::string ExecutorProgram(const std::filesystem::path& program);
 absl::Status NoExecutorProgram(const absl::Status& error);
 
 // Runs executors as child processes. `podring scale` finds the job by its name. `executors` is how
-// many it starts with.
+// many it starts with, and `job_id` is for their logs.
 std::unique_ptr<Cluster> NewLocalCluster(const std::filesystem::path& program, std::string name,
-                                         int executors);
+                                         int executors, std::string job_id = "");
 
 }  // namespace podring

@@ -69,7 +69,6 @@ absl::StatusOr<LaunchOptions> LaunchOf(const api::Open& open, api::Opened& opene
   for (const std::string& warning : submission.warnings) spdlog::warn("{}", warning);
   opened.mutable_python_path()->Assign(submission.py_files.begin(), submission.py_files.end());
   ExportS3Settings(submission.launch);
-  submission.launch.deployment.one_of_several = true;
   return submission.launch;
 }
 

@@ -16,6 +16,7 @@
 #include "driver/job/optimizer_spec.h"
 #include "driver/job/recipe_text.h"
 #include "driver/job/resume.h"
+#include "driver/session/job_facts.h"
 #include "driver/session/progress_tracker.h"
 #include "models/files/checkpoint_folder.h"
 #include "models/files/safetensors.h"
@@ -203,6 +204,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   BoundModel& bound = plan.bound;
   proto::CheckpointHeader& start = plan.start;
   record = FitRecord();
+  record.job_id = request.job_id;
   record.spec = request.spec;
   record.lineage = start.lineage();
   record.ring.isa = start.job().isa();
@@ -224,6 +226,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
           ? request.journal
           : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(),
                                              request.spec.data().uri());
+  journal->OnPlanned(FactsOf(record.spec, bound.model, record.data, record.ring.isa));
   Training training = {.resumed = start.train_state().latest(), .observer = journal.get()};
   const proto::ProgressReport resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);

@@ -42,6 +42,7 @@ struct FitPlan {
 struct FitRecord {
   bool has_weights() const { return !result.source.saved.weights().empty(); }
 
+  std::string job_id;
   proto::JobSpec spec;
   std::string lineage;
   RingInfo ring;

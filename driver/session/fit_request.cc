@@ -33,7 +33,8 @@ Task TrainingTask(const proto::JobSpec& spec) {
 absl::StatusOr<FitRequest> MakeRequestWithoutData(const Launcher& launcher, FitOptions options,
                                                   const SessionAids& aids, OptimizerState earlier) {
   const ContextOptions& context = launcher.options().context;
-  FitRequest request{.groups = options.parameter_groups,
+  FitRequest request{.job_id = launcher.job_id(),
+                     .groups = options.parameter_groups,
                      .on_progress = options.on_progress,
                      .made = absl::Now(),
                      .replicas_given = options.replicas.has_value(),

@@ -33,6 +33,7 @@ struct Pause {
 
 // A job with what the driver can check of it before any executor starts.
 struct FitRequest {
+  std::string job_id;
   proto::JobSpec spec;
   ModelSource source;
   std::vector<ParameterGroup> groups;  // The flags', to check once the model is built.

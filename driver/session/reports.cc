@@ -15,6 +15,7 @@
 #include "driver/watch/tensorboard.h"
 #include "driver/watch/trace.h"
 #include "models/files/checkpoint.h"
+#include "models/files/checkpoint_folder.h"
 #include "models/files/saved_model.h"
 
 namespace podring {
@@ -88,6 +89,11 @@ std::string MetricsJsonl(std::span<const Progress> history) {
   return lines;
 }
 
+// Paths need not be UTF-8.
+std::string SummaryText(const OrderedJson& summary) {
+  return summary.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+}
+
 absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                         const std::optional<Evaluation>& evaluation,
                                         const absl::Status& ending) {
@@ -107,6 +113,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
   OrderedJson summary = {
       {"format_version", kFormatVersion},
       {"podring_version", PODRING_VERSION},
+      {"job", record.job_id},
       {"error", ending.ok() ? OrderedJson() : OrderedJson(ending.message())},
       {"steps", fit.steps},
       {"total_steps", record.spec.training().origin().steps() + fit.steps},
@@ -139,8 +146,7 @@ absl::StatusOr<std::string> SummaryJson(const FitRecord& record,
                                   : OrderedJson();
   summary["spec"] = spec;
   summary["schema"] = schema;
-  // Paths need not be UTF-8.
-  return summary.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+  return SummaryText(summary);
 }
 
 std::string EventsOf(const FitRecord& record, const std::optional<Evaluation>& test) {
@@ -158,11 +164,10 @@ std::string EventsOf(const FitRecord& record, const std::optional<Evaluation>& t
 absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
                                           const std::optional<Evaluation>& evaluation,
                                           const absl::Status& ending) {
-  using Phase = watch::JobView::Phase;
   watch::JobView view = record.view;
-  view.phase = ending.ok() ? Phase::kFinished : Phase::kUnfinished;
+  view.launch.id = record.job_id;
+  view.End(ending);
   view.evaluation = evaluation;
-  view.error = ending.message();
   OutputFiles files;
   files.metrics = MetricsJsonl(record.history);
   files.page = watch::PageHtml(view);
@@ -176,6 +181,19 @@ absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
     saved.clear_weights();
     files.graph = SerializeSavedModel(std::move(saved));
   }
+  return files;
+}
+
+OutputFiles OutputFilesOfRefusal(watch::JobView view, const absl::Status& error) {
+  view.End(error);
+  OutputFiles files;
+  files.page = watch::PageHtml(view);
+  files.summary = SummaryText({{"format_version", kFormatVersion},
+                               {"podring_version", PODRING_VERSION},
+                               {"job", view.launch.id},
+                               {"error", error.message()},
+                               {"steps", 0},
+                               {"lineage", NewLineage()}});
   return files;
 }
 

@@ -20,6 +20,9 @@ absl::StatusOr<OutputFiles> OutputFilesOf(const FitRecord& record,
                                           const std::optional<Evaluation>& evaluation,
                                           const absl::Status& ending = absl::OkStatus());
 
+// Only the summary and the page, for a job that has failed before its first step.
+OutputFiles OutputFilesOfRefusal(watch::JobView view, const absl::Status& error);
+
 // Which job wrote a summary.json, and the weights beside it. Empty where the text does not tell.
 struct Authorship {
   std::string lineage;

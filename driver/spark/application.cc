@@ -33,7 +33,7 @@ absl::Status RefuseApplication(std::string_view word) {
   }
   return absl::InvalidArgumentError(
       absl::StrCat("the application must be train, evaluate, predict, bench, doctor, data, status, "
-                   "logs, kill, a SCRIPT.py or a JOB.yaml, not ",
+                   "logs, wait, kill, a SCRIPT.py or a JOB.yaml, not ",
                    Quoted(word)));
 }
 
@@ -106,7 +106,7 @@ absl::StatusOr<Application> TranslateApplication(std::span<const std::string> wo
   auto next = words.begin();
   if (IsFile(first, {".yaml", ".yml"})) {
     application.words = {"train", "--job", *next++};
-  } else if (IsOneOf(first, {"status", "logs", "kill"})) {
+  } else if (IsOneOf(first, {"status", "logs", "wait", "kill"})) {
     application.starts_job = false;
   } else if (!IsOneOf(first, {"train", "evaluate", "predict", "bench", "doctor", "data"})) {
     return RefuseApplication(first);

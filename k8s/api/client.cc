@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "k8s/api/configuration.h"
+#include "k8s/api/pod_attach.h"
 #include "k8s/api/pod_log.h"
 #include "k8s/api/session.h"
 #include "k8s/api/watch.h"
@@ -134,6 +135,10 @@ class RestClient final : public Client {
   absl::Status ReadLog(const LogRequest& request, absl::FunctionRef<void(std::string_view)> line,
                        const std::stop_token& stop) override {
     return ReadPodLog(session_, request, line, stop);
+  }
+
+  absl::Status Attach(const AttachRequest& request, const std::stop_token& stop) override {
+    return AttachToPod(session_, request, stop);
   }
 
  private:

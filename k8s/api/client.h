@@ -3,6 +3,7 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 #include <absl/time/time.h>
 
 #include <map>
@@ -39,6 +40,13 @@ struct LogRequest {
   std::string pod;
   std::string container;
   bool follow = false;  // Until the container ends.
+};
+
+struct AttachRequest {
+  std::string pod;
+  std::string container;  // It runs, and has `stdin` set.
+  absl::Cord input;
+  std::string receipt;  // What it writes to standard error once it has taken all of that.
 };
 
 // Calls are retried for `patience` while the server is away or overloaded. A stop request cancels
@@ -89,6 +97,10 @@ class Client {
   virtual absl::Status ReadLog(const LogRequest& request,
                                absl::FunctionRef<void(std::string_view)> line,
                                const std::stop_token& stop) = 0;
+
+  // Feeds a container's standard input, as `kubectl attach` does, and waits for its receipt. Once
+  // bytes have been sent it does not try again.
+  virtual absl::Status Attach(const AttachRequest& request, const std::stop_token& stop) = 0;
 };
 
 // The namespace that Create would choose, without needing credentials; else "default".

@@ -84,6 +84,11 @@ class Transfer {
       if (absl::StrContains(url.host, ':')) url.host = absl::StrCat("[", url.host, "]");
       curl_easy_setopt(curl_, CURLOPT_CONNECT_TO, connect_to_.get());
     }
+    if (request_.upgrade) {
+      url.scheme = url.scheme == "https" ? "wss" : "ws";
+      headers_.Add("Sec-WebSocket-Protocol: " + request_.upgrade->protocol);
+      curl_easy_setopt(curl_, CURLOPT_CONNECT_ONLY, 2L);  // Done after the reply's headers.
+    }
     curl_easy_setopt(curl_, CURLOPT_URL, (url.ToString() + request_.target).c_str());
     if (endpoint_.proxy) {
       curl_easy_setopt(curl_, CURLOPT_PROXY, endpoint_.proxy->c_str());
@@ -159,6 +164,7 @@ class Transfer {
         return absl::OkStatus();
       }
       if (const CURLMsg* const done = curl_multi_info_read(multi, &count)) {
+        if (request_.upgrade && code != 0) return Talk(*request_.upgrade, done->data.result, stop);
         finished_ = done->data.result == CURLE_OK;
         return finished_ ? absl::OkStatus() : Explain(done->data.result);
       }
@@ -169,6 +175,14 @@ class Transfer {
       curl_multi_poll(multi, nullptr, 0, absl::ToInt64Milliseconds(left) + 1, nullptr);
     }
     return absl::CancelledError("cancelled");
+  }
+
+  // To libcurl a refusal is an error. Here it is a whole reply.
+  absl::Status Talk(const Upgrade& upgrade, CURLcode handshake, const std::stop_token& stop) {
+    if (reply_.code >= 300) return absl::OkStatus();
+    if (handshake != CURLE_OK) return Explain(handshake);
+    WebSocket socket(curl_, upgrade.silence, stop);
+    return upgrade.talk(socket);
   }
 
   // Not from libcurl's callback, since a reader may throw, or take its time.

@@ -7,14 +7,24 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "k8s/api/configuration.h"
+#include "k8s/api/websocket.h"
 
 namespace podring::k8s {
+
+// Turns a request into a WebSocket.
+struct Upgrade {
+  std::string protocol;
+  absl::Duration silence;  // As in WebSocket.
+  // Its result is the reply's status, and its failure is never one that waiting may cure.
+  std::function<absl::Status(WebSocket&)> talk;
+};
 
 struct Request {
   std::string method = "GET";
@@ -25,6 +35,7 @@ struct Request {
   absl::Duration silence;
   // Takes each whole line of a successful reply as it arrives. False hangs up, which is no error.
   std::function<bool(std::string_view)> on_line;
+  std::optional<Upgrade> upgrade;
 };
 
 // What waiting might do for a failure.

@@ -85,7 +85,7 @@ Reply Session::Send(Request request, const std::stop_token& stop) {
     credentials_.Reject(*identity);
     rejected = *identity;
   }
-  if (reply.code / 100 == 2) {
+  if (reply.code / 100 == 2 || reply.code == 101) {
     contacted_ = true;
   } else if (reply.status.ok()) {
     Interpret(request, reply);

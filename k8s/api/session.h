@@ -23,7 +23,7 @@ class Session {
  public:
   Session(const Configuration& configuration, absl::Duration patience);
 
-  // One attempt, or two if a 401 brings new credentials. Only a code of 2xx is OK.
+  // One attempt, or two if a 401 brings new credentials. Only 2xx or an upgrade is OK.
   Reply Send(Request request, const std::stop_token& stop);
 
   // The object in a reply, or the reply's error.

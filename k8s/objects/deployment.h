@@ -15,14 +15,13 @@ struct Deployment {
   PodSettings executor;
   PodSettings driver;  // For cluster mode.
   std::string queue;   // Kueue's.
-  // Where executors reach the driver. Default: the route to the API server, and a free port.
+  // Where executors reach the driver. Default: the route to the API server, and kDriverPort or a
+  // free one.
   std::string driver_host;
   int driver_port = 0;
   std::string driver_pod;   // The pod that the driver runs in. Default: found by the host name.
   std::string upload_path;  // A folder that the submitter and the driver's pod both see.
   bool keep_executors = false;
-  // Whether the driver's pod runs other jobs too, so that this one cannot take the pod's name.
-  bool one_of_several = false;
   // The cluster deletes a job's objects once it has not heard from the driver for this long.
   absl::Duration driver_lost_timeout = absl::Minutes(10);
 };

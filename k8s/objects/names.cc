@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include <cstdint>
 #include <random>
 
 namespace podring::k8s {
@@ -33,8 +34,19 @@ JobName JobName::New(std::string_view given) {
           .id = absl::StrCat(Stem(given), "-", absl::Hex(std::random_device()(), absl::kZeroPad8))};
 }
 
-std::string JobName::executor_selector() const {
-  return absl::StrCat(kJobLabel, "=", id, ",", kRoleLabel, "=executor");
+JobName JobName::NewAttempt() const {
+  // A Job's name has at most 63 characters, and so has a label such as Kueue's ATTEMPT-2.
+  constexpr size_t kMaxPrefix = 50;
+  std::string prefix = id.substr(0, kMaxPrefix);
+  while (prefix.ends_with('.') || prefix.ends_with('-')) prefix.pop_back();
+  const uint32_t suffix = std::random_device()() % 0x100000;
+  return {.given = given,
+          .id = id,
+          .attempt = absl::StrCat(prefix, "-", absl::Hex(suffix, absl::kZeroPad5))};
+}
+
+std::string ExecutorsWith(std::string_view label, std::string_view value) {
+  return absl::StrCat(label, "=", value, ",", kRoleLabel, "=executor");
 }
 
 }  // namespace podring::k8s

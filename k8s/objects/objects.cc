@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "common/logging.h"
 #include "common/rpc/rpc.h"
 #include "k8s/api/syntax.h"
 #include "k8s/objects/pod_template.h"
@@ -94,17 +95,22 @@ Json Pod(const JobName& name, const char* role, Json pod, PodSize size, const ch
   // Istio's proxy would start too late and never end, and the job has mutual TLS of its own.
   Default(pod["metadata"]["labels"], "sidecar.istio.io/inject", "false");
   Default(pod["metadata"]["annotations"], "karpenter.sh/do-not-disrupt", "true");
-  // Files are placed there.
+  // Files are placed in the working folder, and a large state passes through a file in /tmp. The
+  // image lets anyone write to both. An emptyDir is the last resort, as it stops `kubectl drain`.
   Default(OwnContainer(pod), "workingDir", kWorkingFolder);
-  MakeWritable(pod, "podring-work", TextAt(OwnContainer(pod), {"workingDir"}));
-  MakeWritable(pod, "podring-tmp", "/tmp");  // A large state passes through a file there.
+  const std::string working_folder = TextAt(OwnContainer(pod), {"workingDir"});
+  const bool read_only =
+      At(OwnContainer(pod), {"securityContext", "readOnlyRootFilesystem"}) == true;
+  if (read_only || working_folder != kWorkingFolder) {
+    MakeWritable(pod, "podring-work", working_folder);
+  }
+  if (read_only) MakeWritable(pod, "podring-tmp", "/tmp");
 
   Json& container = OwnContainer(pod);
   pod["metadata"]["annotations"][kContainerAnnotation] = container["name"];
   container["command"] = Json::array({program});
   container["args"] = arguments;
   container["terminationMessagePolicy"] = "FallbackToLogsOnError";
-  Default(container["securityContext"], "readOnlyRootFilesystem", true);
   Size(container, size);
 
   Json& spec = pod["spec"];
@@ -158,14 +164,17 @@ Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_
   pod["apiVersion"] = "v1";
   pod["kind"] = "Pod";
   pod["spec"]["automountServiceAccountToken"] = false;
+  DeclarePort(pod, "peers", kExecutorPort);
   Json& environment = OwnContainer(pod)["env"];
+  environment.push_back({{"name", kJobIdVariable}, {"value", group.name.id}});
   environment.push_back(
       {{"name", "PODRING_POD_IP"}, {"valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}}}});
-  environment.push_back(
-      {{"name", kCredentialsVariable}, {"valueFrom", FromSecret(group.name.id, kCredentialsKey)}});
+  environment.push_back({{"name", kCredentialsVariable},
+                         {"valueFrom", FromSecret(group.name.attempt, kCredentialsKey)}});
 
   Json& metadata = pod["metadata"];
   metadata["name"] = group.name.executor(number);
+  metadata["labels"][kAttemptLabel] = group.name.attempt;
   if (!group.queue.empty()) {
     metadata["labels"]["kueue.x-k8s.io/queue-name"] = group.queue;
     metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = pod_group;
@@ -205,7 +214,6 @@ Json DriverJob(const JobName& name, const Json& pod_template, PodSize size,
 void MakeRestartable(Json& job) {
   constexpr int kRestarts = 6;
   Json& spec = job["spec"];
-  spec["template"]["metadata"]["annotations"][kRestartableAnnotation] = "true";
   spec["backoffLimit"] = kRestarts;
   const Json own_failure = {{"containerName", OwnContainer(spec["template"])["name"]},
                             {"operator", "In"},
@@ -227,7 +235,7 @@ Json OwnerJobObject(const JobName& name, const Json& pod_template, absl::Duratio
       pod["metadata"]["labels"][label.key()] = label.value();
     }
   }
-  return Job(name, "anchor", name.id,
+  return Job(name, "anchor", name.attempt,
              {{"parallelism", 0},
               {"activeDeadlineSeconds", absl::ToInt64Seconds(lifetime)},
               {"ttlSecondsAfterFinished", 0},
@@ -252,7 +260,6 @@ Json Redacted(Json secret) {
   return secret;
 }
 
-// Not as its controller: a Job would then disown pods that its selector does not match.
 Json OwnedBy(const Json& owner, Json object) {
   const std::string uid = TextAt(owner, {"metadata", "uid"});
   object["metadata"]["ownerReferences"].push_back({{"apiVersion", At(owner, {"apiVersion"})},
@@ -260,6 +267,25 @@ Json OwnedBy(const Json& owner, Json object) {
                                                    {"name", At(owner, {"metadata", "name"})},
                                                    {"uid", uid.empty() ? "OWNER_UID" : uid}});
   return object;
+}
+
+Json ControlledBy(const Json& owner, Json pod) {
+  pod = OwnedBy(owner, std::move(pod));
+  pod["metadata"]["ownerReferences"].back()["controller"] = true;
+  return pod;
+}
+
+void OpenStandardInput(Json& pod_template) {
+  OwnContainer(pod_template).update({{"stdin", true}, {"stdinOnce", true}, {"tty", false}});
+}
+
+void DeclarePort(Json& pod_template, const std::string& name, int port) {
+  Json& ports = OwnContainer(pod_template)["ports"];
+  const auto clashes = [&](const Json& other) {
+    return TextAt(other, {"name"}) == name || At(other, {"containerPort"}) == port;
+  };
+  if (std::ranges::none_of(ports, clashes))
+    ports.push_back({{"name", name}, {"containerPort", port}});
 }
 
 void MoveSecretVariables(Json& pod_template, const std::string& secret, SecretData& data) {

@@ -18,8 +18,11 @@ namespace podring::k8s {
 
 using SecretData = std::map<std::string, std::string>;
 
-// The key of the job's credentials in the executors' Secret, whose name is the job's id.
+// The key of the job's credentials in the executors' Secret, whose name is the attempt's.
 inline constexpr const char* kCredentialsKey = "credentials";
+
+// Where a driver's pod listens for its executors by default, so that a NetworkPolicy can name it.
+inline constexpr int kDriverPort = 7078;
 
 // For a pod whose template says nothing of them.
 struct PodSize {
@@ -60,6 +63,15 @@ Json Redacted(Json secret);
 // Makes the cluster delete `object` when `owner` is deleted. An owner that has not been created
 // gets a stand-in for its UID.
 Json OwnedBy(const Json& owner, Json object);
+// The same, with `owner` as the controller, without which `kubectl drain` refuses a pod. It must
+// not be a Job, whose controller disowns the pods that it has not made.
+Json ControlledBy(const Json& owner, Json pod);
+
+// Lets one client attach to it. It ends when that client leaves.
+void OpenStandardInput(Json& pod_template);
+
+// Adds the port to podring's container, unless the template has one of that name or number.
+void DeclarePort(Json& pod_template, const std::string& name, int port);
 
 // Moves the values of variables that are named like secrets out of the template and into `data`,
 // which is to become the Secret `secret`.

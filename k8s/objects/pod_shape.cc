@@ -45,6 +45,8 @@ const Shape kMount{{kName,
                     {"subPath", Type::kText},
                     {"subPathExpr", Type::kText}},
                    "mountPropagation recursiveReadOnly"};
+const Shape kPort{{{"name", Type::kText}, {"containerPort", Type::kWhole}},
+                  "hostIP hostPort protocol"};
 const Shape kResources{{{"requests", Type::kQuantityMap}, {"limits", Type::kQuantityMap}},
                        "claims"};
 const Shape kSecurity{
@@ -65,10 +67,11 @@ const Shape kContainer{
      {"imagePullPolicy", Type::kText},
      {"workingDir", Type::kText},
      {"env", Type::kObjects, &kVariable},
+     {"ports", Type::kObjects, &kPort},
      {"volumeMounts", Type::kObjects, &kMount},
      {"resources", Type::kObject, &kResources},
      {"securityContext", Type::kObject, &kSecurity}},
-    "args command envFrom lifecycle livenessProbe ports readinessProbe resizePolicy restartPolicy "
+    "args command envFrom lifecycle livenessProbe readinessProbe resizePolicy restartPolicy "
     "restartPolicyRules startupProbe stdin stdinOnce terminationMessagePath "
     "terminationMessagePolicy tty volumeDevices"};
 const Shape kClaim{

@@ -12,7 +12,8 @@ PATH = os.pathsep.join(
 )
 FIXES = {
     "run `make cluster-environment`": (
-        "etcd kube-apiserver kube-scheduler kube-controller-manager kubectl bwrap patchelf skopeo"
+        "etcd kube-apiserver kube-scheduler kube-controller-manager kubectl helm "
+        "bwrap patchelf skopeo"
     ),
     "run `make`": "openssl",
     "install iproute2": "ip",

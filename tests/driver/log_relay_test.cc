@@ -52,6 +52,7 @@ class EndlessLogs final : public Client {
                      const std::stop_token&) override {
     return unused_;
   }
+  absl::Status Attach(const AttachRequest&, const std::stop_token&) override { return unused_; }
 
  private:
   const absl::Status unused_ = absl::UnimplementedError("only logs are scripted");

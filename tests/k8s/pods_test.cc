@@ -30,6 +30,15 @@ TEST(JobName, IsADnsLabelForAnyText) {
   EXPECT_THAT(JobName::New("3d").id, testing::StartsWith("podring-3d-"));
 }
 
+TEST(JobName, NamesEachAttemptWithinALabelForAnyJob) {
+  for (const std::string& id :
+       {std::string("a"), std::string(49, 'a') + "." + std::string(13, 'b')}) {
+    const JobName name = JobName{.id = id}.NewAttempt();
+    EXPECT_EQ(name.id, id);
+    EXPECT_THAT(name.attempt, testing::MatchesRegex("a{1,49}-[0-9a-f]{5}"));
+  }
+}
+
 TEST(MemoryLimit, IsTheTemplatesOrElseThePodsSize) {
   const auto limit = [](const char* resources) {
     Json pod;

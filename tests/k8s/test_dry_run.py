@@ -82,6 +82,7 @@ def test_every_pod_flag_reaches_the_executors(podring, tmp_path):
     assert (metadata["name"], metadata["namespace"]) == (f"{job}-exec-2", "team")
     assert metadata["labels"] == {
         "on": "true",
+        "podring/attempt": job,
         "podring/job": job,
         "podring/role": "executor",
         "sidecar.istio.io/inject": "false",
@@ -117,6 +118,47 @@ def test_a_templates_resources_are_kept(podring):
     template = json.dumps({"spec": {"containers": [{"name": "main", "resources": resources}]}})
     *_, pod = objects_of(podring("doctor", *ON_K8S, "--dry-run", "--pod-template", template))
     assert pod["spec"]["containers"][0]["resources"] == resources
+
+
+def test_only_a_read_only_root_needs_the_empty_dirs_that_stop_a_drain(podring):
+    def mounts(*flags):
+        *_, pod = objects_of(podring("doctor", *ON_K8S, "--dry-run", *flags))
+        (container,) = pod["spec"]["containers"]
+        return [mount["mountPath"] for mount in container.get("volumeMounts", [])]
+
+    container = {"name": "main", "securityContext": {"readOnlyRootFilesystem": True}}
+    assert mounts() == []
+    assert mounts("--pod-template", json.dumps({"spec": {"containers": [container]}})) == [
+        "/work",
+        "/tmp",
+    ]
+
+
+def test_each_role_can_have_its_own_template(podring, tmp_path):
+    for name in ("both", "spot"):
+        (tmp_path / f"{name}.yaml").write_text(f"spec: {{priorityClassName: {name}}}")
+    settings = {
+        "executor-pod-template": "spot.yaml",
+        "pod-template": "both.yaml",
+        "driver-node-selector": {"pool": "steady"},
+        "node-selector": {"pool": "any", "arch": "amd64"},
+        "executor-toleration": ["spot"],
+        "namespace": "overridden",
+    }
+    (tmp_path / "job.yaml").write_text(json.dumps(settings))
+    train = ("train", *ON_K8S, *BRIEF, "--job", tmp_path / "job.yaml", "-n", "team", "--dry-run")
+    (job,) = objects_of(podring(*train, "--deploy-mode", "cluster"))
+    driver = job["spec"]["template"]["spec"]
+    executor = json.loads(driver["containers"][0]["args"][-1].removeprefix("--pod-template="))
+    assert [
+        (spec["priorityClassName"], spec["nodeSelector"], len(spec.get("tolerations", [])))
+        for spec in (driver, executor["spec"])
+    ] == [
+        ("both", {"pool": "steady", "arch": "amd64"}, 0),
+        ("spot", {"pool": "any", "arch": "amd64"}, 1),
+    ]
+    assert job["metadata"]["namespace"] == "team"
+    assert "--driver-node-selector needs --deploy-mode cluster" in podring(*train).stderr
 
 
 def test_bad_paths_are_only_warnings(podring):

@@ -38,11 +38,6 @@ def test_ctrl_c_while_pods_are_pending(space):
 
 def test_a_killed_driver_outside_the_cluster(space):
     job = space.start("train", *space.flags(), *ENDLESS, *SHORT_LEASE).training()
-    (anchor,) = space.objects("jobs")
-    for pod in space.objects("pods"):
-        assert [owner["uid"] for owner in pod["metadata"]["ownerReferences"]] == [
-            anchor["metadata"]["uid"]
-        ]
     # It has outlived its first deadline, so renewal works too.
     wait_for(lambda: space.objects("jobs")[0]["spec"]["activeDeadlineSeconds"] > 8, "renewals")
     assert job.process.poll() is None
@@ -126,10 +121,12 @@ def test_detach_status_logs_and_kill(space):
 
     running = space.succeed(*submit, *ENDLESS).stdout.strip()
     wait_for(
-        lambda: f"{running}-exec-0  running" in space.succeed("status", "Twin").stdout,
+        lambda: re.search(
+            rf"{running}-\w+-exec-0  running", space.succeed("status", "Twin").stdout
+        ),
         "an executor",
     )
-    assert re.findall(r"^(\S+)-driver  ", space.succeed("status").stdout, re.MULTILINE) == [
+    assert re.findall(r"^(\S+)  ", space.succeed("status").stdout, re.MULTILINE) == [
         finished,
         running,
     ]

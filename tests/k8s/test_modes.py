@@ -133,14 +133,6 @@ def test_files_and_initial_weights_travel_with_the_job(space, train, small_datas
     ).read_bytes()
 
 
-def test_a_large_file_needs_the_upload_path(space, small_dataset):
-    (space.folder / "large").write_bytes(os.urandom(2 << 20))
-    job = ("train", *space.flags("cluster"), *BRIEF, "--files", "large")
-    assert "--upload-path" in only_error(space.run(*job), 2)
-    space.succeed(*job, "--volume", f"claim:data:{space.export}", "--upload-path", space.export)
-    assert [path.name for path in space.export.iterdir()] == ["small"]
-
-
 AWKWARD = "$(HOME) $$ $(PODRING_POD_IP) \"double\" 'single' \\ #: {{x}}\nsecond line é"
 
 
@@ -164,7 +156,7 @@ def test_names_and_arguments_arrive_intact(space, name):
     )
     spec = json.loads((space.export / output / "summary.json").read_text())["spec"]
     assert (spec["name"], spec["data"]["uri"]) == (name, data)
-    assert "-driver  " in space.succeed("status", name).stdout
+    assert json.loads(space.succeed("status", "--json", name).stdout)["jobs"][0]["name"] == name
 
 
 @pytest.mark.parametrize("mode", ["client", "cluster"])

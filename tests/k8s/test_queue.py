@@ -57,6 +57,9 @@ def end_and_assert_released(space, kueue, job):
 
 def test_a_replacement_takes_its_predecessors_place(space, kueue, start):
     job = start("--name", "queued")
+    for pod in space.objects("pods"):
+        owners = pod["metadata"]["ownerReferences"]
+        assert [owner["kind"] for owner in owners if owner.get("controller")] == ["Secret"]
     for fault in (delete, terminate):
         position = len(job.log)
         wait_for(lambda: len(running_pods(space)) == 2, "both pods")

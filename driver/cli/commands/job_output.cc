@@ -26,6 +26,12 @@ bool LiesIn(const std::string& uri, const std::string& folder) {
 
 bool IsCheckpointName(std::string_view name) { return !CheckpointLineage(name).empty(); }
 
+// Whether they are of a job that left no weights, and so are nothing that anyone could lose.
+bool HoldsOnlyReports(const proto::OutputSurvey::Unfinished& found) {
+  return !AuthorshipOf(found.summary()).lineage.empty() &&
+         std::ranges::count(found.names(), kWeightsFile) == 0;
+}
+
 absl::Status CheckNothingNeeds(const std::string& unfinished, const FitOptions& fit) {
   if (LiesIn(fit.checkpoints.dir, unfinished)) {
     return storage::BadFile(unfinished, "is cleared by the job; choose another --checkpoint-dir");
@@ -116,6 +122,16 @@ std::string JobOutput::KeepUnfinished(const FitRecord& record,
   return written ? folder : Rescue(*files);
 }
 
+// The driver writes them itself, since the executors may be what has failed.
+void JobOutput::KeepRefusal(const watch::JobView& view, const absl::Status& error) const {
+  const absl::StatusOr<proto::OutputSurvey> survey = SurveyOutputFolder(uri_);
+  if (!survey.ok() || !CheckOutputFolder(uri_, command_.save.overwrite, IsShared()).ok()) return;
+  const auto& names = survey->unfinished().names();
+  if (std::ranges::any_of(names, IsOutputName) && !HoldsOnlyReports(survey->unfinished())) return;
+  WriteOutputFolder(UnfinishedFolderOf(uri_), /*overwrite=*/true, OutputFilesOfRefusal(view, error))
+      .IgnoreError();
+}
+
 bool JobOutput::MayResume() const {
   return !command_.fit.checkpoints.dir.empty() ||
          std::ranges::any_of(survey_.unfinished().names(), IsCheckpointName);
@@ -147,7 +163,7 @@ absl::Status JobOutput::ClaimUnfinished(FitPlan& plan) {
   const std::string author = AuthorshipOf(found.summary()).lineage;
   // A driver may have been killed before it wrote the summary.
   const bool own_files = author == lineage || (plan.resumes() && found.summary().empty());
-  const bool only_reports = !author.empty() && std::ranges::count(found.names(), kWeightsFile) == 0;
+  const bool only_reports = HoldsOnlyReports(found);
   // The plan has read those that are here, and found none whole.
   const bool damaged_checkpoints = dir.empty() && !plan.resumes() && plan.obstacle.empty();
 

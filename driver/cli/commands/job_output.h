@@ -35,6 +35,10 @@ class JobOutput {
   std::string KeepUnfinished(const FitRecord& record, const std::optional<Evaluation>& test,
                              const absl::Status& error);
 
+  // For a job that has failed before its first step, with nobody watching: leaves a summary and a
+  // page with the cause, unless they would replace or sit among the files of another.
+  void KeepRefusal(const watch::JobView& view, const absl::Status& error) const;
+
  private:
   bool MayResume() const;
   bool IsShared() const;

@@ -8,11 +8,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <future>
+#include <thread>
+#include <utility>
 #include <vector>
 
+#include "common/os/sleep.h"
+#include "driver/cli/commands/status_report.h"
 #include "driver/clusters/launcher.h"
 #include "k8s/diagnosis.h"
 #include "k8s/job_list.h"
+#include "k8s/job_status.h"
 #include "k8s/objects/names.h"
 #include "k8s/pod_watcher.h"
 
@@ -25,29 +30,53 @@ using k8s::PodState;
 
 std::string NameOf(const Json& object) { return k8s::TextAt(object, {"metadata", "name"}); }
 
-std::string Describe(const PodState& pod) {
-  if (pod.exit_code == 0) return "succeeded";
-  if (!pod.problem.ok()) return std::string(pod.problem.message());
-  if (pod.phase == PodState::Phase::kQueued) return "queued";
-  return pod.phase == PodState::Phase::kRunning ? "running" : "starting";
+absl::Status PrintStatus(k8s::Client& client, const std::vector<FoundJob>& jobs, bool json) {
+  std::vector<ListedJob> listed;
+  for (const FoundJob& job : jobs) {
+    ABSL_ASSIGN_OR_RETURN(k8s::JobStatus status, k8s::ReadJobStatus(client, job, {}));
+    listed.push_back({.job = job, .status = std::move(status)});
+  }
+  absl::PrintF("%s", json ? StatusJson(listed) : StatusText(listed));
+  return absl::OkStatus();
 }
 
-absl::Status PrintStatus(k8s::Client& client, const std::vector<FoundJob>& jobs) {
-  for (const FoundJob& job : jobs) {
-    absl::PrintF("%s  %s  created %s  name %s\n", job.id(), job.outcome(),
-                 k8s::TextAt(job.root(), {"metadata", "creationTimestamp"}),
-                 Json(job.name()).dump());
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Json> pods, k8s::PodsOf(client, job, {}));
-    for (const Json& pod : pods) {
-      absl::PrintF("  %s  %s\n", NameOf(pod), Describe(k8s::ReadPod(pod)));
-    }
+// Returns the exit code of the newest job that has a driver's Job.
+absl::StatusOr<int> Wait(k8s::Client& client, std::vector<FoundJob> jobs, absl::Duration timeout) {
+  constexpr int kTimedOut = 124;  // As from timeout(1).
+  const std::string newest = jobs.back().id();
+  std::erase_if(jobs, [](const FoundJob& job) { return job.driver.is_null(); });
+  if (jobs.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the driver of job ", newest, " is in no Job with the label ", k8s::kRoleLabel,
+        "=driver, so the cluster will not know its exit code; wait for the driver's process, or "
+        "use --deploy-mode cluster"));
   }
-  return absl::OkStatus();
+  const std::string id = jobs.back().id();
+  std::stop_source deadline;
+  std::jthread timer;
+  if (timeout != absl::InfiniteDuration()) {
+    timer = std::jthread([&](const std::stop_token& done) {
+      if (Sleep(timeout, done)) deadline.request_stop();
+    });
+  }
+  const absl::StatusOr<k8s::JobStatus> end =
+      k8s::AwaitJob(client, jobs.back(), deadline.get_token());
+  if (absl::IsCancelled(end.status())) {
+    Fail(absl::DeadlineExceededError(absl::StrCat("job ", id, " has not ended in ",
+                                                  absl::FormatDuration(timeout),
+                                                  ", and goes on; see `podring status`")));
+    return kTimedOut;
+  }
+  ABSL_RETURN_IF_ERROR(end.status());
+  const int code = end->exit_code.value_or(kJobFailed);
+  if (code != kSucceeded) Fail(absl::UnknownError(end->error));
+  LogJobEnd(id, code);
+  return code;
 }
 
 // A job that was just submitted has no log to follow yet.
 absl::Status AwaitDriver(k8s::Client& client, const FoundJob& job, absl::Duration timeout) {
-  k8s::PodWatcher watcher(client, absl::StrCat(k8s::kOwnerJobLabel, "=", job.id()));
+  k8s::PodWatcher watcher(client, absl::StrCat(k8s::kOwnerJobLabel, "=", job.root_name()));
   for (const absl::Time deadline = absl::Now() + timeout; absl::Now() < deadline;) {
     ABSL_RETURN_IF_ERROR(watcher.AwaitChange({}));
     for (const auto& [pod, state] : watcher.states()) {
@@ -98,15 +127,15 @@ absl::Status Kill(k8s::Client& client, std::vector<FoundJob> jobs, const std::st
     }
     if (jobs.size() > 1) {
       const std::string ids = absl::StrJoin(
-          jobs, ", ", [](std::string* out, const FoundJob& job) { out->append(job.id()); });
+          jobs, ", ", [](std::string* out, const FoundJob& job) { out->append(job.root_name()); });
       return absl::InvalidArgumentError(absl::StrCat("several jobs are named '", pattern,
                                                      "'; choose one of ", ids,
                                                      ", or end the name with *"));
     }
   }
   for (const FoundJob& job : jobs) {
-    ABSL_RETURN_IF_ERROR(
-        k8s::Refused("delete Job " + job.id(), client.Delete(k8s::kJobs, job.id(), {})));
+    ABSL_RETURN_IF_ERROR(k8s::Refused("delete Job " + job.root_name(),
+                                      client.Delete(k8s::kJobs, job.root_name(), {})));
     // Executors that are to be kept have no owner.
     ABSL_ASSIGN_OR_RETURN(const std::vector<Json> pods, k8s::PodsOf(client, job, {}));
     for (const Json& pod : pods) {
@@ -114,12 +143,13 @@ absl::Status Kill(k8s::Client& client, std::vector<FoundJob> jobs, const std::st
       ABSL_RETURN_IF_ERROR(
           k8s::Refused("delete pod " + NameOf(pod), client.Delete(k8s::kPods, NameOf(pod), {})));
     }
-    spdlog::info("deleted Job {}", job.id());
+    spdlog::info("deleted Job {}", job.root_name());
   }
   return absl::OkStatus();
 }
 
-absl::Status CarryOut(const ManageCommand& command) {
+absl::StatusOr<int> CarryOut(const ManageCommand& command) {
+  using Verb = ManageCommand::Verb;
   ABSL_ASSIGN_OR_RETURN(const k8s::Access access,
                         AccessFor(command.launch.context.master, command.launch.deployment.access));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<k8s::Client> client, k8s::Client::Create(access));
@@ -128,22 +158,24 @@ absl::Status CarryOut(const ManageCommand& command) {
   if (jobs.empty()) {
     const std::string none =
         absl::StrCat("no job in namespace ", client->name_space(), " matches '", command.job, "'");
-    if (command.must_match && !command.job.ends_with('*')) {
+    if (command.verb == Verb::kWait || (command.must_match && !command.job.ends_with('*'))) {
       return absl::NotFoundError(none + "; `podring status` lists them");
     }
     spdlog::info("{}", none);
-    return absl::OkStatus();
+    if (!command.json) return kSucceeded;
   }
-  if (command.verb == ManageCommand::Verb::kStatus) return PrintStatus(*client, jobs);
-  if (command.verb == ManageCommand::Verb::kLogs) return PrintLogs(*client, jobs.back(), command);
-  return Kill(*client, jobs, command.job);
+  if (command.verb == Verb::kWait) return Wait(*client, jobs, command.timeout);
+  ABSL_RETURN_IF_ERROR(command.verb == Verb::kStatus ? PrintStatus(*client, jobs, command.json)
+                       : command.verb == Verb::kLogs ? PrintLogs(*client, jobs.back(), command)
+                                                     : Kill(*client, jobs, command.job));
+  return kSucceeded;
 }
 
 }  // namespace
 
-ExitCode Manage(const ManageCommand& command) {
-  const absl::Status status = CarryOut(command);
-  return status.ok() ? kSucceeded : RefuseOrFail(status);
+int Manage(const ManageCommand& command) {
+  const absl::StatusOr<int> code = CarryOut(command);
+  return code.ok() ? *code : RefuseOrFail(code.status());
 }
 
 }  // namespace podring

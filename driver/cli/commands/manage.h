@@ -1,5 +1,7 @@
-// `podring status`, `logs` and `kill`.
+// `podring status`, `logs`, `wait` and `kill`.
 #pragma once
+
+#include <absl/time/time.h>
 
 #include <string>
 
@@ -9,15 +11,18 @@
 namespace podring {
 
 struct ManageCommand {
-  enum class Verb { kStatus, kLogs, kKill };
+  enum class Verb { kStatus, kLogs, kWait, kKill };
 
   Verb verb = Verb::kStatus;
   LaunchOptions launch;
   std::string job = "*";
   bool follow = false;
+  bool json = false;
+  absl::Duration timeout = absl::InfiniteDuration();
   bool must_match = true;  // spark-submit's --kill and --status succeed if there is no such job.
 };
 
-ExitCode Manage(const ManageCommand& command);
+// Returns the exit code, which for `wait` is the job's.
+int Manage(const ManageCommand& command);
 
 }  // namespace podring

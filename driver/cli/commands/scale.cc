@@ -54,7 +54,7 @@ absl::Status ScaleOnKubernetes(const ScaleCommand& command) {
   }
   if (jobs.size() > 1) {
     std::vector<std::string> ids(jobs.size());
-    std::ranges::transform(jobs, ids.begin(), &k8s::FoundJob::id);
+    std::ranges::transform(jobs, ids.begin(), &k8s::FoundJob::root_name);
     return SeveralJobs(command.job, ids);
   }
 

@@ -5,14 +5,17 @@
 #include <spdlog/spdlog.h>
 
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 
+#include "common/logging.h"
 #include "common/text/counted.h"
 #include "driver/cli/commands/job_output.h"
 #include "driver/cli/console/progress_display.h"
 #include "driver/session/session.h"
 #include "driver/watch/tensorboard.h"
+#include "k8s/objects/objects.h"
 
 namespace podring {
 namespace {
@@ -50,8 +53,13 @@ void LogEvaluation(const Evaluation& test) {
   if (test.samples == 0) {
     spdlog::warn("no test split was read, so the model was not tested");
   } else {
-    spdlog::info("test {}  on {}", ScoresText(test.accuracy, test.loss, test.metrics),
-                 Counted(test.samples, "sample"));
+    LogWithFields(absl::StrCat("test ", ScoresText(test.accuracy, test.loss, test.metrics), "  on ",
+                               Counted(test.samples, "sample")),
+                  {{"event", "test"},
+                   {"test_samples", test.samples},
+                   {"test_loss", test.loss},
+                   {"test_accuracy", test.accuracy},
+                   {"test_metrics", test.metrics}});
   }
 }
 
@@ -74,6 +82,11 @@ struct Audience {
     if (server != nullptr) server->AwaitLastPoll();
   }
 
+  void ShowFailure(const absl::Status& error) const {
+    journal->OnEnded(error);
+    if (server != nullptr) server->AwaitLastPoll();
+  }
+
   std::shared_ptr<watch::Journal> journal;
   std::unique_ptr<watch::Server> server;
   std::optional<watch::EventFile> events;
@@ -87,6 +100,9 @@ class TrainJob {
         command_(std::move(command)),
         audience_{.journal = std::make_shared<watch::Journal>(context().name, command_.fit.model,
                                                               command_.fit.data)} {
+    audience_.journal->OnLaunched({.id = session_.launcher().job_id(),
+                                   .command = command_.command_line,
+                                   .image = k8s::ImageOf(session_.launcher().executor_template())});
     if (!command_.save.output.empty()) output_.emplace(session_, command_);
   }
 
@@ -95,7 +111,12 @@ class TrainJob {
     const bool trained = status.ok();
     if (trained) status = TestAndSave();
     if (status.ok()) return kSucceeded;
-    if (output_ && !record_.history.empty()) status = KeepUnfinished(status);
+    if (output_ && !record_.history.empty()) {
+      status = KeepUnfinished(status);
+    } else if (output_ && session_.launcher().own_job() && !absl::IsCancelled(status)) {
+      output_->KeepRefusal(audience_.journal->View(), status);
+    }
+    audience_.ShowFailure(status);
     session_.EndExecutors();  // So that their last lines come before the cause.
     return trained ? Fail(status) : RefuseOrFail(status);
   }

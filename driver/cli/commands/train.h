@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/range.h"
 #include "driver/cli/console/outcome.h"
@@ -21,6 +22,7 @@ struct TrainCommand {
   FitOptions fit;
   SaveOptions save;  // Nothing is saved if its output is empty.
   WatchOptions watch;
+  std::vector<std::string> command_line;  // As it was typed, for the job's page.
 };
 
 // With checkpoints in the output's subfolder, if the job has an output and no --checkpoint-dir.

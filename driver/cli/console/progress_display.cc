@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -46,6 +47,23 @@ std::string Figures(const Progress& progress) {
     absl::StrAppend(&text, "  ", TimeLeft(progress.seconds, Done(progress)), " left");
   }
   return text;
+}
+
+// By the names that they have in metrics.jsonl.
+nlohmann::ordered_json ProgressFields(const Progress& progress) {
+  nlohmann::ordered_json fields = {{"event", "progress"},
+                                   {"step", progress.step},
+                                   {"total_steps", progress.total_steps},
+                                   {"epoch", progress.epoch},
+                                   {"train_loss", progress.epoch_loss},
+                                   {"samples_per_second", progress.samples / progress.seconds},
+                                   {"learning_rate", progress.learning_rate}};
+  if (const Validation& scores = progress.validation; scores.samples > 0) {
+    fields["validation_loss"] = scores.loss;
+    fields["validation_accuracy"] = scores.accuracy;
+    fields["validation_metrics"] = scores.metrics;
+  }
+  return fields;
 }
 
 // At most `width` characters: a line that wraps cannot be redrawn. The bar gives way first.
@@ -91,12 +109,14 @@ void ProgressDisplay::Show(const Progress& progress) {
     const Validation& scores = progress.validation;
     const double rate = progress.learning_rate;
     const bool rate_changed = std::exchange(shown_rate_, rate).value_or(rate) != rate;
-    spdlog::info("epoch {}/{}  step {}/{}  {}{}{}", progress.epoch, progress.total_epochs,
-                 progress.step, progress.total_steps, Figures(progress),
-                 rate_changed ? absl::StrFormat("  lr %.3g", rate) : "",
-                 scores.samples == 0
-                     ? ""
-                     : "  validation " + ScoresText(scores.accuracy, scores.loss, scores.metrics));
+    std::string line =
+        absl::StrFormat("epoch %d/%d  step %d/%d  %s", progress.epoch, progress.total_epochs,
+                        progress.step, progress.total_steps, Figures(progress));
+    if (rate_changed) absl::StrAppendFormat(&line, "  lr %.3g", rate);
+    if (scores.samples > 0) {
+      line += "  validation " + ScoresText(scores.accuracy, scores.loss, scores.metrics);
+    }
+    LogWithFields(line, ProgressFields(progress));
     next_line_seconds_ = progress.seconds + kSecondsBetweenLines;
   }
   if (last) return;

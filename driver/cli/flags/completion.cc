@@ -46,6 +46,7 @@ std::vector<std::string> Candidates(const CLI::App& app, const std::string& prev
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
   for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group().empty()) continue;  // Hidden.
     if (option->get_positional() && !word.starts_with('-')) {
       std::ranges::copy(ChoicesOf(*option), std::back_inserter(names));
     }

@@ -41,8 +41,10 @@ podring bench --parts all-reduce --transport grpc)"},
     {"podring data prepare", "podring data prepare --input photos --output packed --format packed"},
     {"podring import", "podring import --model model.py --shape 1x28x28 --output model.podring"},
     {"podring export", "podring export --model runs/cnn --output cnn.onnx"},
-    {"podring status", "podring status --namespace podring"},
+    {"podring status", R"(podring status -n podring
+podring status nightly --json)"},
     {"podring logs", "podring logs nightly --follow"},
+    {"podring wait", "podring wait nightly --timeout 6h"},
     {"podring kill", "podring kill 'nightly*'"},
     {"podring scale", "podring scale nightly 16"},
     {"podring completion", R"(source <(podring completion bash)    # in ~/.bashrc

@@ -31,12 +31,12 @@ constexpr int64_t kMaxJobFileBytes = 1 << 20;
 
 constexpr auto kPathFlags = std::to_array<std::string_view>(
     {"--data", "--test-data", "--validation-data", "--model", "--py-files", "--init-weights",
-     "--weights", "--output", "--files", "--archives", "--kubeconfig", "--pod-template",
-     "--upload-path", "--checkpoint-dir", "--tensorboard"});
+     "--weights", "--output", "--files", "--archives", "--kubeconfig", "--upload-path",
+     "--checkpoint-dir", "--tensorboard"});
 
 bool IsPath(std::string_view flag, std::string_view value) {
   if (flag == "--test-data") return value != "none";
-  if (flag == "--pod-template") return !value.starts_with('{');
+  if (flag.ends_with("-pod-template")) return !value.starts_with('{');
   return std::ranges::find(kPathFlags, flag) != kPathFlags.end();
 }
 
@@ -175,7 +175,7 @@ absl::StatusOr<JobFile> ReadJobFile(const CLI::App& command, std::span<const std
   for (auto word = given.begin(); word != given.end(); ++word) {
     const std::pair<std::string, std::string> sides =
         absl::StrSplit(*word, absl::MaxSplits('=', 1));
-    settled.insert(sides.first);
+    settled.insert(word->starts_with("-n") ? "--namespace" : sides.first);
     if (sides.first != kJobFlag) continue;
     file.uri = *word == kJobFlag && word + 1 != given.end() ? word[1] : sides.second;
   }

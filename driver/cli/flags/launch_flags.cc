@@ -22,10 +22,10 @@ Syntax<T> From(std::string placeholder, absl::StatusOr<T> (*parse)(std::string_v
           }};
 }
 
-// Flags that apply to the executors' pods and the driver's alike.
+// Flags that apply to each of some kinds of pods.
 class PodFlags {
  public:
-  PodFlags(CLI::App& app, k8s::Deployment& deployment) : app_(app), deployment_(deployment) {}
+  PodFlags(CLI::App& app, std::vector<PodSettings*> pods) : app_(app), pods_(std::move(pods)) {}
 
   void Set(const std::string& name, std::string PodSettings::* field, const char* placeholder,
            const std::string& help) {
@@ -55,15 +55,14 @@ class PodFlags {
   template <typename T, typename Apply>
   CLI::Option* Add(const std::string& name, const Syntax<T>& syntax, Apply apply,
                    const std::string& help) {
-    const auto apply_to_both = [&deployment = deployment_, apply](const T& value) {
-      apply(deployment.executor, value);
-      apply(deployment.driver, value);
+    const auto apply_to_each = [pods = pods_, apply](const T& value) {
+      for (PodSettings* pod : pods) apply(*pod, value);
     };
-    return AddAction(app_, name, syntax, apply_to_both, help);
+    return AddAction(app_, name, syntax, apply_to_each, help);
   }
 
   CLI::App& app_;
-  k8s::Deployment& deployment_;
+  std::vector<PodSettings*> pods_;
 };
 
 void AddExecutorFlags(CLI::App& app, LaunchOptions& launch) {
@@ -110,7 +109,7 @@ void AddDeploymentFlags(CLI::App& app, LaunchOptions& launch) {
   AddFlag(app, "--driver-host", deployment.driver_host, Text("HOST"),
           "Where pods reach the driver (default: its address on the way to the API server)");
   AddFlag(app, "--driver-port", deployment.driver_port, Whole<uint32_t>(65535),
-          "The driver's port (default: a free one)");
+          "The driver's port (default: 7078 in a driver's pod, or else a free one)");
   AddAction(
       app, "--driver-cores", Whole<uint32_t>(kMaxExecutorCores),
       [&pod = deployment.driver](int cores) {
@@ -133,14 +132,16 @@ void AddDeploymentFlags(CLI::App& app, LaunchOptions& launch) {
       app, "--archives", Text("PATH[#NAME]"),
       [&launch](const std::string& file) { launch.archives.push_back(file); },
       "Unpack an archive there"));
-  AddFlag(app, "--upload-path", deployment.upload_path, Text("DIR"),
-          "In cluster mode, a folder shared with the driver's pod, for large files");
+  AddFlag(
+      app, "--upload-path", deployment.upload_path, Text("DIR"),
+      "In cluster mode, a folder shared with the driver's pod, in place of streaming large files");
+  AddFlag(app, "--streamed-files", launch.streamed_files, Text("JSON"), "")->group("");  // Hidden.
 }
 
 void AddPodFlags(CLI::App& app, k8s::Deployment& deployment) {
   const Syntax<std::string> any_text = AnyText();
   app.option_defaults()->group(kPodsGroup);
-  PodFlags pods(app, deployment);
+  PodFlags pods(app, {&deployment.executor, &deployment.driver});
   pods.Set("--image", &PodSettings::image, "IMAGE", "podring's image");
   pods.Set("--image-pull-policy", &PodSettings::pull_policy, "POLICY",
            "Always, IfNotPresent or Never");
@@ -164,6 +165,18 @@ void AddPodFlags(CLI::App& app, k8s::Deployment& deployment) {
            "A Pod in YAML or JSON, for all else");
 }
 
+// These must be added after the flags for all pods, since CLI11 applies flags in that order.
+void AddRoleFlags(CLI::App& app, const std::string& role, PodSettings& settings) {
+  PodFlags pod(app, {&settings});
+  const std::string only = absl::StrCat(", for ", role, " pods alone");
+  pod.Set(absl::StrCat("--", role, "-pod-template"), &PodSettings::pod_template, "FILE",
+          "In place of --pod-template" + only);
+  pod.Insert(absl::StrCat("--", role, "-node-selector"), &PodSettings::node_selector, AnyText(),
+             "A --node-selector" + only);
+  pod.Append(absl::StrCat("--", role, "-toleration"), &PodSettings::tolerations,
+             From("KEY[=VALUE][:EFFECT]", k8s::ParseToleration), "A --toleration" + only);
+}
+
 bool NeedsKubernetes(const CLI::Option& flag) {
   return flag.get_group() == kKubernetesGroup || flag.get_group() == kPodsGroup;
 }
@@ -180,7 +193,7 @@ void AddAccessFlags(CLI::App& app, LaunchOptions& launch) {
   AddFlag(app, "--kubeconfig", access.kubeconfig, Text("FILE"),
           "Default: $KUBECONFIG, or ~/.kube/config");
   AddFlag(app, "--context", access.context, Text("NAME"), "Default: the kubeconfig's current one");
-  AddFlag(app, "--namespace", access.name_space, Text("NAME"), "Default: the context's");
+  AddFlag(app, "-n,--namespace", access.name_space, Text("NAME"), "Default: the context's");
 }
 
 void AddLaunchFlags(CLI::App& app, LaunchOptions& launch) {
@@ -188,6 +201,8 @@ void AddLaunchFlags(CLI::App& app, LaunchOptions& launch) {
   AddExecutorFlags(app, launch);
   AddDeploymentFlags(app, launch);
   AddPodFlags(app, launch.deployment);
+  AddRoleFlags(app, "executor", launch.deployment.executor);
+  AddRoleFlags(app, "driver", launch.deployment.driver);
 }
 
 void CheckLaunchFlags(const CLI::App& app, const LaunchOptions& launch) {
@@ -201,8 +216,11 @@ void CheckLaunchFlags(const CLI::App& app, const LaunchOptions& launch) {
       }
     }
   }
-  if (app.count("--detach") > 0 && !in_cluster) {
-    throw CLI::ValidationError("--detach needs --deploy-mode cluster");
+  for (const std::string flag :
+       {"--detach", "--driver-pod-template", "--driver-node-selector", "--driver-toleration"}) {
+    if (app.count(flag) > 0 && !in_cluster) {
+      throw CLI::ValidationError(flag + " needs --deploy-mode cluster");
+    }
   }
   if (app.count("--driver-host") > 0 && in_cluster) {
     throw CLI::ValidationError("--driver-host is for --deploy-mode client");

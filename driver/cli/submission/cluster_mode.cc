@@ -12,12 +12,14 @@
 #include <set>
 #include <utility>
 
+#include "common/range.h"
 #include "driver/cli/console/interrupts.h"
 #include "driver/cli/console/outcome.h"
 #include "k8s/job_list.h"
 #include "k8s/log_relay.h"
 #include "k8s/objects/objects.h"
 #include "k8s/owner_job.h"
+#include "k8s/permissions.h"
 #include "k8s/pod_watcher.h"
 #include "storage/storage.h"
 
@@ -60,10 +62,14 @@ class SubmittedJob {
         submission_(submission),
         name_(submission.name.driver()),
         timeout_(absl::FromChrono(context.startup_timeout)),
-        stop_(context.stop) {}
+        stop_(context.stop),
+        owes_files_(!submission.stream.bytes.empty()) {}
 
   absl::Status Create() {
     ABSL_RETURN_IF_ERROR(client_.LocalAddress(stop_).status());
+    if (owes_files_) {
+      ABSL_RETURN_IF_ERROR(k8s::CheckMayAttach(client_, stop_));
+    }
     const absl::StatusOr<Json> job = client_.Create(k8s::kJobs, submission_.job, stop_);
     may_exist_ = job.ok() || absl::IsCancelled(job.status());
     if (!job.ok()) return k8s::Refused("create Job " + name_, job.status());
@@ -73,8 +79,9 @@ class SubmittedJob {
         client_.Create(k8s::kSecrets, k8s::OwnedBy(*job, submission_.secret), stop_).status());
   }
 
-  // Returns the driver's state once it has run and ended.
-  absl::StatusOr<k8s::PodState> Follow() {
+  // Returns the driver's state once it has run and ended. Or, with `until_delivered`, as soon as
+  // it has its files.
+  absl::StatusOr<k8s::PodState> Follow(bool until_delivered) {
     k8s::PodWatcher watcher(client_, absl::StrCat(k8s::kOwnerJobLabel, "=", name_));
     k8s::LogRelay log(client_);
     std::optional<k8s::PodState> ended;  // Of the last attempt, if there may be another.
@@ -98,6 +105,10 @@ class SubmittedJob {
       if (std::exchange(pod_, pod) != pod) spdlog::info("pod name: {}", pod);
       log.Follow(pod, state);
       started_ |= state.has_log;
+      if (state.phase == k8s::PodState::Phase::kRunning) {
+        ABSL_RETURN_IF_ERROR(DeliverFiles(pod, state));
+        if (until_delivered && !owes_files_) return state;
+      }
       if (state.phase == k8s::PodState::Phase::kEnded) {
         const bool may_restart = k8s::At(submission_.job, {"spec", "backoffLimit"}) != 0 &&
                                  (state.has_log || absl::IsUnavailable(state.problem)) &&
@@ -120,11 +131,36 @@ class SubmittedJob {
   // as when its login expires.
   bool lost_sight() const { return lost_sight_; }
 
+  // Whether the driver cannot do without this process yet.
+  bool owes_files() const { return owes_files_; }
+
   void Delete() const {
     if (may_exist_) k8s::DeleteOnExit(client_, k8s::kJobs, name_);
   }
 
  private:
+  // Each pod gets them once, unless an earlier one has kept a spare copy.
+  absl::Status DeliverFiles(const std::string& pod, const k8s::PodState& state) {
+    const FileStream& stream = submission_.stream;
+    if (stream.bytes.empty() || (!owes_files_ && !stream.spare_folder.empty()) ||
+        std::exchange(fed_pod_, pod) == pod) {
+      return absl::OkStatus();
+    }
+    spdlog::info("sending {} MiB of files to pod {}", CeilDiv(std::ssize(stream.bytes), 1 << 20),
+                 pod);
+    absl::Status sent =
+        k8s::Refused("send the files to pod " + pod, client_.Attach({.pod = pod,
+                                                                     .container = state.container,
+                                                                     .input = stream.bytes,
+                                                                     .receipt = stream.sha256},
+                                                                    stop_));
+    if (sent.ok()) owes_files_ = false;
+    if (!absl::IsUnavailable(sent)) return sent;
+    // The pod may have been evicted. If not, its driver ends for want of the files.
+    spdlog::warn("{}", sent.message());
+    return absl::OkStatus();
+  }
+
   // An API server that is away gets the benefit of the doubt.
   bool IsRunning() {
     const absl::StatusOr<Json> job = client_.Get(k8s::kJobs, name_, stop_);
@@ -158,6 +194,8 @@ class SubmittedJob {
   std::string name_;
   absl::Duration timeout_;
   std::stop_token stop_;
+  bool owes_files_;
+  std::string fed_pod_;
   bool may_exist_ = false;
   bool started_ = false;
   bool lost_sight_ = false;
@@ -171,7 +209,7 @@ int Report(const std::string& job, const k8s::PodState& driver) {
   const int code = driver.exit_code.value_or(kJobFailed);
   // podring's own failures are explained in the log above.
   if (!driver.exit_code || code > kBadInput) Fail(driver.problem);
-  spdlog::info("job {} {}, exit code: {}", job, code == 0 ? "succeeded" : "failed", code);
+  LogJobEnd(job, code);
   return code;
 }
 
@@ -194,19 +232,20 @@ absl::StatusOr<int> Submit(const LaunchOptions& launch, const Submission& submis
     std::move(remove_uploads).Cancel();
   };
   const std::string& id = submission.name.id;
-  if (launch.detach) {
+  absl::StatusOr<k8s::PodState> driver = k8s::PodState();
+  if (!launch.detach || job.owes_files()) driver = job.Follow(/*until_delivered=*/launch.detach);
+  if (launch.detach && !job.owes_files()) {
     std::puts(id.c_str());
     detach();
     return kSucceeded;
   }
-  const absl::StatusOr<k8s::PodState> driver = job.Follow();
   if (driver.ok()) {
     std::move(delete_job).Cancel();
     return Report(id, *driver);
   }
   // A closed terminal or a restarted scheduler says nothing about the job. Only Ctrl-C does.
   const bool told_to_end = ReceivedSignal() == SIGTERM || ReceivedSignal() == SIGHUP;
-  if (!told_to_end && !job.lost_sight()) return driver.status();
+  if (job.owes_files() || (!told_to_end && !job.lost_sight())) return driver.status();
   detach();
   spdlog::info(
       "job {0} goes on; follow it with `podring logs --namespace {1} --follow {0}`, or end it with "

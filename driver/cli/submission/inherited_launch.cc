@@ -60,7 +60,6 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const char* text) try {
   if (json.contains("executor_memory_bytes")) {
     launch.context.executor_memory_bytes = json.at("executor_memory_bytes").get<int64_t>();
   }
-  launch.deployment.one_of_several = true;
   return launch;
 } catch (const k8s::Json::exception&) {
   return ForeignLaunch();
@@ -86,6 +85,8 @@ void ExportLaunch(const Launcher& launcher, std::span<const std::string> python_
   }
   setenv(kLaunchVariable, json.dump().c_str(), /*replace=*/1);
 }
+
+bool RunsUnderScript() { return std::getenv(kLaunchVariable) != nullptr; }
 
 absl::StatusOr<LaunchOptions> InheritLaunch() {
   const char* text = std::getenv(kLaunchVariable);

@@ -24,7 +24,6 @@ using k8s::Json;
 
 constexpr const char* kFilesFolder = "/etc/podring/files";
 constexpr int64_t kSecretBytes = 900 << 10;  // A Secret holds 1 MiB.
-constexpr int64_t kMaxUploadBytes = int64_t{2} << 30;
 
 // Finds a way to the driver's pod for each file.
 class Courier {
@@ -36,28 +35,22 @@ class Courier {
   // These two return the file's URI in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
     if (PodSees(uri, mounts_)) return uri;
-    absl::StatusOr<std::string> contents = storage::ReadFile(uri, kMaxUploadBytes);
-    if (contents.ok()) return CarryContents(StrCat(flag, ": ", uri), *std::move(contents));
+    const absl::StatusOr<absl::Cord> contents = storage::ReadLargeFile(uri);
+    if (contents.ok()) return CarryContents(*contents);
     submission_.bad_paths.push_back(
         absl::InvalidArgumentError(StrCat(flag, ": ", contents.status().message())));
     return uri;
   }
 
-  std::string CarryContents(const std::string& what, std::string contents) {
+  std::string CarryContents(const absl::Cord& contents) {
     const std::string name = StrCat("file-", count_++);
     if (std::ssize(contents) <= room_) {
       room_ -= std::ssize(contents);
-      small_files_[name] = std::move(contents);
+      small_files_[name] = std::string(contents);
       return StrCat(kFilesFolder, "/", name);
     }
-    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) {
-      submission_.bad_paths.push_back(absl::InvalidArgumentError(StrCat(
-          what, " has ", CeilDiv(std::ssize(contents), 1 << 10), " KiB, and only ",
-          kSecretBytes >> 10, " KiB in all can travel with the job; put it on a volume, or pass ",
-          "an --upload-path (spark.kubernetes.file.upload.path) that is on a volume of the driver ",
-          "and is mounted here too")));
-    }
-    return submission_.uploads.emplace(submission_.upload_folder / name, std::move(contents))
+    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) return submission_.stream.Add(contents);
+    return submission_.uploads.emplace(submission_.upload_folder / name, contents)
         .first->first.string();
   }
 
@@ -103,7 +96,7 @@ absl::Status CarryFiles(const LaunchOptions& launch, const DriverCommand& driver
   for (const auto& [flag, contents] : driver_command.payloads) {
     const std::string start = flag + "=";
     std::erase_if(arguments, [&](const std::string& word) { return word.starts_with(start); });
-    arguments.push_back(start + courier.CarryContents(flag, contents));
+    arguments.push_back(start + courier.CarryContents(absl::Cord(contents)));
   }
   for (const auto& [flag, uri] : driver_command.inputs) {
     std::ranges::replace(arguments, StrCat(flag, "=", uri),
@@ -147,9 +140,8 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher,
   Json executor = launcher.executor_template();
   if (k8s::ImageOf(driver).empty()) return NoImage();
 
-  Submission submission = {.name = k8s::JobName::New(launch.context.name)};
+  Submission submission = {.name = launcher.job_name()};
   const storage::Location upload(launch.deployment.upload_path);
-  // A path that is not usable matters only if there is a large file.
   submission.upload_folder =
       fs::path(upload.local() ? upload.path : "") / ("podring-upload-" + submission.name.id);
   const std::vector<std::string> mounts = k8s::LastingMounts(driver);
@@ -172,6 +164,19 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher,
         "an argument is not valid UTF-8, which a pod's must be; use other names");
   }
 
+  // Training keeps its state in the output, unless it has a folder for checkpoints.
+  const bool keeps_state = !driver_command.output.empty() || !driver_command.checkpoints.empty();
+  const bool restartable = driver_command.arguments.front() == "train" && keeps_state;
+  if (!submission.stream.bytes.empty()) {
+    // An output's temporary folders count for nothing, and go when a job next succeeds there.
+    if (restartable && PodSees(driver_command.output, mounts)) {
+      submission.stream.spare_folder =
+          storage::Join(driver_command.output, storage::TemporaryName());
+    }
+    arguments.push_back("--streamed-files=" + submission.stream.Seal());
+    k8s::OpenStandardInput(driver);
+  }
+
   data.insert(courier.small_files().begin(), courier.small_files().end());
   if (!courier.small_files().empty()) k8s::MountSecret(driver, secret, kFilesFolder);
   k8s::MoveSecretVariables(driver, secret, data);
@@ -181,11 +186,10 @@ absl::StatusOr<Submission> PlanSubmission(const Launcher& launcher,
   arguments.push_back("--pod-template=" + executor.dump());
   if (!driver_command.operands.empty()) arguments.emplace_back("--");
   std::ranges::copy(driver_command.operands, std::back_inserter(arguments));
+  const int port = launch.deployment.driver_port;
+  k8s::DeclarePort(driver, "driver", port != 0 ? port : k8s::kDriverPort);
   submission.job = k8s::DriverJob(submission.name, driver, {}, arguments);
-  // Training keeps its state in the output, unless it has a folder for checkpoints.
-  const bool keeps_state = !driver_command.output.empty() || !driver_command.checkpoints.empty();
-  if (driver_command.arguments.front() == "train" && keeps_state)
-    k8s::MakeRestartable(submission.job);
+  if (restartable) k8s::MakeRestartable(submission.job);
   return submission;
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/cli/submission/streamed_files.h"
 #include "driver/clusters/launcher.h"
 #include "k8s/api/json.h"
 #include "k8s/objects/names.h"
@@ -29,9 +30,11 @@ struct Submission {
   k8s::JobName name;
   k8s::Json job;
   k8s::Json secret;  // With small files and secret variables. Null if there are none.
-  // The contents of files too large for that, by their paths within `upload_folder`.
-  std::map<std::filesystem::path, std::string> uploads;
+  // Larger files go to `upload_folder` if the user has named one that the driver's pod sees, and
+  // are otherwise streamed.
+  std::map<std::filesystem::path, absl::Cord> uploads;
   std::filesystem::path upload_folder;
+  FileStream stream;
   // These stop a submission, but not a dry run, which may be meant for another machine.
   std::vector<absl::Status> bad_paths;
 };

@@ -40,11 +40,11 @@ class Agent:
             elif worker := self._workers.pop(event["object"]["metadata"]["uid"], None):
                 worker.stop()
 
-    def find_log(self, namespace, name, container):
+    def find_container(self, namespace, name, container):
         for worker in list(self._workers.values()):
             metadata = worker.pod["metadata"]
             if (metadata["namespace"], metadata["name"]) == (namespace, name):
-                return worker.log(container)
+                return worker.container(container)
         raise LookupError(404, f'pod "{name}" does not exist')
 
     def _observe(self, pod):
@@ -65,7 +65,7 @@ def main():
     credentials = Credentials(layout.credentials)
     api = Api(credentials)
     agent = Agent(api, layout)
-    server = LogServer(credentials, agent.find_log)
+    server = LogServer(credentials, agent.find_container)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     nodes.register(api)
     threading.Thread(target=nodes.renew_leases_forever, args=[api], daemon=True).start()

@@ -29,6 +29,7 @@ class Container:
         self._log = log
         self._on_exit = on_exit
         self._process = None
+        self.stdin = None  # A pipe, if the spec asks for one.
         self._started = now()
         self._message_file = root.path.with_name("termination-log")
         self._message_file.touch()
@@ -41,7 +42,8 @@ class Container:
             log.close()
             self._end(128, "StartError", f"unable to start container process: {problem}")
             return
-        wrapper, pid = _launch(invocation, root, host, spec["terminationMessagePath"])
+        wrapper, pid = _launch(invocation, root, host, spec)
+        self.stdin = wrapper.stdin
         self.id = f"bubblewrap://{host}-{pid}"
         self.state = {"running": {"startedAt": self._started}}
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -104,8 +106,9 @@ def _why_not_runnable(invocation, root):
     return None
 
 
-def _launch(invocation, root, host, message_path):
+def _launch(invocation, root, host, spec):
     """Returns bubblewrap's Popen and the PID of the command, which is 0 if it never came to be."""
+    message_path = spec["terminationMessagePath"]
     options = [
         *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--as-pid-1"),
         *("--cap-drop", "ALL", "--hostname", invocation.hostname),
@@ -135,7 +138,7 @@ def _launch(invocation, root, host, message_path):
                 *("--args", str(file.fileno()), "--info-fd", str(info_writer)),
                 *("--", *invocation.command),
             ],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if spec.get("stdin") else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=[file.fileno(), info_writer, bwrap.fileno()],

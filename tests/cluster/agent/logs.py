@@ -1,4 +1,4 @@
-"""Containers' output, and the kubelet's route by which the API server reads it."""
+"""Containers' output, and the kubelet's routes by which the API server reads it or attaches."""
 
 import contextlib
 import ssl
@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.cluster import network
+from tests.cluster.agent import attach
 
 
 class Log:
@@ -29,8 +30,11 @@ class Log:
             self._closed = True
             self._changed.notify_all()
 
-    def read(self, *, follow=False, timestamps=False, since=None, tail=None):
-        position = 0 if tail is None else max(0, len(self._lines) - tail)
+    def __len__(self):
+        return len(self._lines)
+
+    def read(self, *, follow=False, timestamps=False, since=None, tail=None, start=0):
+        position = start if tail is None else max(0, len(self._lines) - tail)
         while True:
             with self._changed:
                 while follow and not self._closed and position == len(self._lines):
@@ -47,13 +51,13 @@ class Log:
 
 
 class LogServer(ThreadingHTTPServer):
-    """find_log(namespace, pod, container) returns a Log, or raises LookupError(code, message)."""
+    """find(namespace, pod, name) gives a container and its Log, or LookupError(code, message)."""
 
     request_queue_size = 1024
 
-    def __init__(self, credentials, find_log):
+    def __init__(self, credentials, find):
         super().__init__((network.CONTROL_PLANE, network.KUBELET_PORT), _Handler)
-        self.find_log = find_log
+        self.find = find
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(credentials.certificate("server"), credentials.key("server"))
         self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
@@ -71,16 +75,21 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         match url.path.split("/"):
-            case ["", "containerLogs", namespace, pod, container]:
+            case ["", "containerLogs" | "attach" as route, namespace, pod, name]:
                 try:
-                    log = self.server.find_log(namespace, pod, container)
+                    container, log = self.server.find(namespace, pod, name)
                 except LookupError as error:
                     code, message = error.args
                     self._reply(code, [message.encode()])
-                else:
+                    return
+                if route == "containerLogs":
                     self._reply(200, log.read(**_read_options(dict(parse_qsl(url.query)))))
+                elif container.stdin and self.headers["Sec-WebSocket-Protocol"] == attach.PROTOCOL:
+                    attach.serve(self, container, log)
+                else:
+                    self._reply(400, [b"the test agent attaches only to stdin, by WebSocket"])
             case _:
-                self._reply(404, [b"the test agent serves only logs"])
+                self._reply(404, [b"the test agent serves only logs and attach"])
 
     def _reply(self, code, chunks):
         self.send_response(code)

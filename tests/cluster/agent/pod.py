@@ -61,14 +61,15 @@ class PodWorker(threading.Thread):
         self._kill_time = min(self._kill_time, time.monotonic() + max(grace, MINIMUM_GRACE_SECONDS))
         self._wake.set()
 
-    def log(self, container):
+    def container(self, container):
+        """With its log."""
         if container not in self._containers:
             reason = self._waiting[container].get("waiting", {}).get("reason", "terminated")
             name = self.pod["metadata"]["name"]
             raise LookupError(
                 400, f'container "{container}" in pod "{name}" is waiting to start: {reason}'
             )
-        return self._logs[container]
+        return self._containers[container], self._logs[container]
 
     def run(self):
         with self._cleanup:

@@ -1,0 +1,82 @@
+"""Cluster mode takes files that no Secret can hold, with or without storage that both sides see."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.e2e.results import summary, weights_hash
+from tests.k8s.workspace import BRIEF, manifest, only_error
+
+MODEL = """
+from torch import nn
+
+
+def model_creator(config):
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(1024), nn.ReLU(), nn.Linear(1024, 1024),
+                         nn.ReLU(), nn.Linear(1024, 10))
+"""
+
+
+@pytest.fixture
+def large_file(space):
+    (space.folder / "large").write_bytes(os.urandom(2 << 20))
+    return ("--files", "large")
+
+
+def test_a_detached_job_keeps_its_model_through_the_loss_of_its_driver(space, train, small_dataset):
+    (space.folder / "model.py").write_text(MODEL)
+    start = train("--data", small_dataset, "--model", space.folder / "model.py", "--max-steps", 1)
+    assert (start / "model.safetensors").stat().st_size > 4 << 20
+    # The data travels too, so that several files share the stream.
+    shutil.make_archive(space.folder / "set", "tar", small_dataset)
+    with (space.folder / "set.tar").open("ab") as padded:
+        padded.write(bytes(1 << 20))
+    training = ("--model", start, "--max-steps", 20)
+    submit = ("train", *space.flags("cluster"), *training, "--output", "/data/out", "--detach")
+    # The executors cannot start until the first driver has gone.
+    held = ("--executor-node-selector", "turn=second")
+    job = space.succeed(*submit, *held, "--archives", "set.tar#set", "--data", "set").stdout.strip()
+    assert len(json.dumps(space.objects("secrets") + space.objects("jobs"))) < 100_000
+
+    (driver,) = space.names("pods", "driver")
+    space.cluster.kubectl("delete", "pod", "-n", space.namespace, driver)
+    space.cluster.kubectl("label", "node", "node-1", "turn=second")
+    try:
+        space.succeed("wait", job)
+    finally:
+        space.cluster.kubectl("label", "node", "node-1", "turn-")
+    output = space.export / "out"
+    assert weights_hash(output) == weights_hash(train("--data", small_dataset, *training))
+    assert summary(output)["job"] == job
+    assert not list(output.glob(".*"))
+
+
+def test_a_refused_job_leaves_no_copy_in_the_output(space, large_file):
+    output = space.export / "out"
+    output.mkdir()
+    output.chmod(0o777)
+    (output / "notes").touch()
+    job = ("train", *space.flags("cluster"), *BRIEF, *large_file, "--output", "/data/out")
+    assert "already exists" in only_error(space.run(*job), 2)
+    assert [path.name for path in output.iterdir()] == ["notes"]
+
+
+def test_a_driver_that_gets_no_files_says_so(space, large_file):
+    job = ("train", *space.flags("cluster"), *BRIEF, *large_file, "--startup-timeout", "1s")
+    preview = space.succeed(*job, "--dry-run")
+    assert "cannot be applied as it is" in preview.stderr
+    space.cluster.kubectl("apply", "-f", "-", input=preview.stdout)
+    assert "files have not arrived" in only_error(space.run("wait", "podring"), 1)
+
+
+def test_the_upload_path_serves_a_user_who_may_not_attach(space, large_file):
+    _, role, _ = manifest("rbac.yaml", space.namespace)
+    role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["pods/attach"]]
+    space.cluster.apply(space.namespace, role)
+    job = ("train", *space.flags("cluster"), *BRIEF, *large_file)
+    assert "pods/attach" in only_error(space.run(*job), 2)
+    assert space.names("jobs") == []
+    space.succeed(*job, "--volume", f"claim:data:{space.export}", "--upload-path", space.export)
+    assert [path.name for path in space.export.iterdir()] == ["small"]

@@ -15,18 +15,7 @@ namespace podring {
 namespace {
 
 std::string FieldLine(std::string_view role, const proto::Field& field) {
-  const bool one = CountOf(field.dims()) == 1;
-  std::string line = absl::StrCat(role, " ", Quoted(field.name()), ": ");
-  if (field.type() == proto::Field::CLASS) {
-    line += "a class";
-  } else if (field.has_mask()) {
-    absl::StrAppend(&line, "a mask of ", DimsText(field.dims()));
-  } else {
-    const char* kind = field.type() == proto::Field::INTEGERS ? "integer"
-                       : field.pixels()                       ? "pixel"
-                                                              : "number";
-    absl::StrAppend(&line, DimsText(field.dims()), " ", kind, one ? "" : "s");
-  }
+  std::string line = absl::StrCat(role, " ", Quoted(field.name()), ": ", ContentsText(field));
   if (!field.columns().empty()) {
     const std::vector<std::string> columns(field.columns().begin(), field.columns().end());
     absl::StrAppend(&line, ", from ", NameList(columns));
@@ -66,6 +55,15 @@ void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all) {
   schema.set_table_width(from.table_width());
   schema.set_by_position(from.by_position());
   *schema.mutable_label_positions() = from.label_positions();
+}
+
+std::string ContentsText(const proto::Field& field) {
+  if (field.type() == proto::Field::CLASS) return "a class";
+  if (field.has_mask()) return "a mask of " + DimsText(field.dims());
+  const char* kind = field.type() == proto::Field::INTEGERS ? "integer"
+                     : field.pixels()                       ? "pixel"
+                                                            : "number";
+  return absl::StrCat(DimsText(field.dims()), " ", kind, CountOf(field.dims()) == 1 ? "" : "s");
 }
 
 std::string EncodingText(const proto::Encoding& encoding) {

@@ -20,6 +20,9 @@ int64_t TargetSize(const proto::Schema& schema);
 // Takes over how `from` reads its table, as far as the schema's fields need that, or `all`.
 void TakeEncodings(const proto::Schema& from, proto::Schema& schema, bool all = false);
 
+// Such as "1x28x28 pixels".
+std::string ContentsText(const proto::Field& field);
+
 // Such as "hashed". Empty if the values stay as they are.
 std::string EncodingText(const proto::Encoding& encoding);
 

@@ -21,31 +21,10 @@ constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>podring bench</title>
-<style>
-:root {
-  color-scheme: light dark;
-  --paper: #ffffff; --ink: #1c2128; --faint: #59636e; --line: #d8dee4;
-  --series-0: #2a9d76; --series-1: #3b78c3; --series-2: #e08a1e; --series-3: #a3abb5;
-}
-@media (prefers-color-scheme: dark) {
-  :root {
-    --paper: #14181d; --ink: #e3e8ee; --faint: #9aa4af; --line: #333b44;
-    --series-0: #45bd94; --series-1: #5c9ce6; --series-2: #f0a545; --series-3: #69727d;
-  }
-}
-body {
-  max-width: 1120px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word;
-  font: 15px/1.5 system-ui, sans-serif; background: var(--paper); color: var(--ink);
-}
-h2 { font-size: 1.15em; margin: 2em 0 0.5em; }
-section { overflow-x: auto; }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
-th, td { padding: 3px 8px; border-bottom: 1px solid var(--line); text-align: left; }
-.number { text-align: right; white-space: nowrap; }
-.verdict { padding: 0.6em 1em; border-left: 4px solid var(--series-1); font-size: 1.1em; }
-.remark { color: var(--faint); font-size: 13px; }
-figure { margin: 1.5em 0; }
-figcaption { font-size: 13px; font-weight: 600; })";
+<style>)"
+#include "base.css.inc"
+#include "page.css.inc"
+                                   "</style>\n";
 
 std::string Paragraph(std::string_view style, std::string_view text) {
   return text.empty() ? "" : absl::StrFormat("<p class=\"%s\">%s</p>\n", style, Escaped(text));
@@ -132,18 +111,48 @@ std::string PlotsOf(const Results& results, ResultTable::Topic topic) {
   return topic == ResultTable::Topic::kAccuracy ? AccuracyPlot(*results.accuracy) : "";
 }
 
+// page.css lays a card out by these classes.
+std::string_view StyleOf(ResultTable::Topic topic) {
+  using enum ResultTable::Topic;
+  switch (topic) {
+    case kSetting:
+      return "setting";
+    case kAllReduce:
+      return "wide";
+    case kTraining:
+      return "wide training";
+    case kAccuracy:
+    case kRecovery:
+      return "outcome";
+    default:
+      return "";
+  }
+}
+
+std::string Card(const Results& results, const ResultTable& table) {
+  return absl::StrFormat(
+      "<section class=\"%s\"><h2>%s</h2><div class=\"columns\">\n"
+      "<div class=\"scroll\">%s%s</div>\n%s</div></section>\n",
+      StyleOf(table.topic), Escaped(table.title), TableHtml(table),
+      Paragraph("remark", table.remark), PlotsOf(results, table.topic));
+}
+
+std::string Notice(std::string_view tone, std::string_view text) {
+  return text.empty() ? ""
+                      : absl::StrFormat("<p class=\"notice\" data-tone=\"%s\">%s</p>\n", tone,
+                                        Escaped(text));
+}
+
 }  // namespace
 
 std::string ResultsPage(const Results& results) {
-  std::string page = absl::StrCat(kHead, kPlotStyle, "</style>\n<h1>podring bench</h1>\n",
-                                  Paragraph("verdict", Verdict(results)));
-  for (const std::string& note : results.notes) page += Paragraph("remark", note);
-  for (const ResultTable& table : Tables(results)) {
-    absl::StrAppend(&page, "<section>\n<h2>", Escaped(table.title), "</h2>\n", TableHtml(table),
-                    Paragraph("remark", table.remark), PlotsOf(results, table.topic),
-                    "</section>\n");
-  }
-  return page + Paragraph("remark", "podring " PODRING_VERSION) + "</html>\n";
+  std::string page = absl::StrCat(kHead, "<header><h1>podring bench</h1>",
+                                  Paragraph("faint", "podring " PODRING_VERSION), "</header>\n",
+                                  Notice("blue", Verdict(results)));
+  for (const std::string& note : results.notes) page += Notice("amber", note);
+  page += "<main class=\"cards\">\n";
+  for (const ResultTable& table : Tables(results)) page += Card(results, table);
+  return page + "</main>\n</html>\n";
 }
 
 }  // namespace podring::bench

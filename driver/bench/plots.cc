@@ -12,15 +12,11 @@
 namespace podring::bench {
 namespace {
 
-constexpr double kWidth = 720;
-
 class Canvas {
  public:
-  void Text(double x, double y, std::string_view text, std::string_view owner_job = "start",
-            std::string_view style = "") {
-    absl::StrAppendFormat(&shapes_,
-                          R"(<text x="%.1f" y="%.1f" text-anchor="%s" class="%s">%s</text>)", x, y,
-                          owner_job, style, Escaped(text));
+  void Text(double x, double y, std::string_view text, std::string_view anchor) {
+    absl::StrAppendFormat(&shapes_, R"(<text x="%.1f" y="%.1f" text-anchor="%s">%s</text>)", x, y,
+                          anchor, Escaped(text));
   }
 
   void Line(double x1, double y1, double x2, double y2, std::string_view style) {
@@ -28,25 +24,23 @@ class Canvas {
                           x1, y1, x2, y2, style);
   }
 
-  // `y` is its middle.
-  void Box(double x, double y, double width, double height, size_t series) {
-    absl::StrAppendFormat(
-        &shapes_,
-        R"svg(<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" style="fill:var(--series-%d)"/>)svg",
-        x, y - height / 2, width, height, series);
+  void Dot(double x, double y) {
+    absl::StrAppendFormat(&shapes_, R"(<circle cx="%.1f" cy="%.1f" r="2.5"/>)", x, y);
   }
 
-  std::string Finish(std::string_view caption, double height) const {
-    return absl::StrFormat(
-        R"(<figure><figcaption>%1$s</figcaption>)"
-        R"(<svg role="img" aria-label="%1$s" viewBox="0 0 %2$.0f %3$.0f">%4$s</svg></figure>)"
-        "\n",
-        Escaped(caption), kWidth, height, shapes_);
+  std::string Finish(std::string_view label, double width, double height) const {
+    return absl::StrFormat(R"(<svg role="img" aria-label="%s" viewBox="0 0 %.0f %.0f">%s</svg>)",
+                           Escaped(label), width, height, shapes_);
   }
 
  private:
   std::string shapes_;
 };
+
+std::string Captioned(std::string_view caption, std::string_view html) {
+  return absl::StrFormat("<figure><figcaption>%s</figcaption>%s</figure>\n", Escaped(caption),
+                         html);
+}
 
 double ReachOf(const Bar& bar) {
   return std::max(std::reduce(bar.segments.begin(), bar.segments.end()),
@@ -62,35 +56,34 @@ std::string Escaped(std::string_view text) {
 
 std::string BarPlot(std::string_view caption, std::span<const Bar> bars,
                     std::span<const std::string_view> series) {
-  constexpr double kLeft = 220;
-  constexpr double kLength = 420;
-  constexpr double kRow = 20;
-  Canvas canvas;
-  double y = kRow / 2;
-  for (size_t i = 0; i < series.size(); ++i) {
-    const double x = kLeft + 120.0 * i;
-    canvas.Box(x, y, 10, 10, i);
-    canvas.Text(x + 15, y, series[i]);
+  std::string legend;
+  for (const std::string_view name : series) {
+    absl::StrAppendFormat(&legend, R"(<span class="dot" data-tone="%1$s">%1$s</span>)",
+                          Escaped(name));
   }
-  if (!series.empty()) y += kRow;
-
   double longest = 0;
   for (const Bar& bar : bars) longest = std::max(longest, ReachOf(bar));
-  const double scale = longest > 0 ? kLength / longest : 0;
+  const double percent = longest > 0 ? 100 / longest : 0;
+  std::string rows;
   for (const Bar& bar : bars) {
-    canvas.Text(kLeft - 8, y, bar.label, "end");
-    double x = kLeft;
+    std::string boxes;
     for (size_t i = 0; i < bar.segments.size(); ++i) {
-      canvas.Box(x, y, scale * bar.segments[i], kRow - 6, series.empty() ? 1 : i);
-      x += scale * bar.segments[i];
+      absl::StrAppendFormat(&boxes, R"(<span data-tone="%s" style="width:%.1f%%"></span>)",
+                            series.empty() ? "blue" : Escaped(series[i]),
+                            percent * bar.segments[i]);
     }
     if (bar.range) {
-      canvas.Line(kLeft + scale * bar.range->min, y, kLeft + scale * bar.range->max, y, "range");
+      absl::StrAppendFormat(&boxes,
+                            R"(<span class="range" style="left:%.1f%%;width:%.1f%%"></span>)",
+                            percent * bar.range->min, percent * (bar.range->max - bar.range->min));
     }
-    canvas.Text(kLeft + scale * ReachOf(bar) + 6, y, bar.value, "start", "tick");
-    y += kRow;
+    absl::StrAppendFormat(&rows,
+                          R"(<span class="label">%s</span><span class="bar">%s</span>)"
+                          R"(<span class="number">%s</span>)",
+                          Escaped(bar.label), boxes, Escaped(bar.value));
   }
-  return canvas.Finish(caption, y - kRow / 2);
+  if (!legend.empty()) legend = absl::StrCat(R"(<div class="legend">)", legend, "</div>");
+  return Captioned(caption, absl::StrCat(legend, R"(<div class="bars">)", rows, "</div>"));
 }
 
 Axis Axis::Linear(std::string title, double most) {
@@ -122,31 +115,36 @@ double Axis::Place(double value) const {
 
 std::string LinePlot(std::string_view caption, const Axis& x, const Axis& y,
                      std::span<const Point> points) {
-  constexpr double kLeft = 70;
-  constexpr double kRight = kWidth - 30;
-  constexpr double kTop = 30;
-  constexpr double kBottom = 210;
+  constexpr double kWidth = 370;
+  constexpr double kLeft = 56;
+  constexpr double kRight = kWidth - 24;
+  constexpr double kTop = 10;
+  constexpr double kBottom = 190;
+  constexpr double kLabelWidth = 52;
   const auto across = [&](double value) { return std::lerp(kLeft, kRight, x.Place(value)); };
   const auto down = [&](double value) { return std::lerp(kBottom, kTop, y.Place(value)); };
   Canvas canvas;
+  double free_from = 0;
   for (const auto& [value, label] : x.ticks) {
+    if (across(value) < free_from) continue;
+    free_from = across(value) + kLabelWidth;
     canvas.Line(across(value), kTop, across(value), kBottom, "grid");
-    canvas.Text(across(value), kBottom + 14, label, "middle", "tick");
+    canvas.Text(across(value), kBottom + 14, label, "middle");
   }
   for (const auto& [value, label] : y.ticks) {
     canvas.Line(kLeft, down(value), kRight, down(value), "grid");
-    canvas.Text(kLeft - 8, down(value), label, "end", "tick");
+    canvas.Text(kLeft - 8, down(value), label, "end");
   }
-  canvas.Text(kRight, kBottom + 32, x.title, "end", "tick");
-  canvas.Text(kLeft, kTop - 16, y.title, "start", "tick");
+  canvas.Text(std::midpoint(kLeft, kRight), kBottom + 32, x.title, "middle");
   for (size_t i = 0; i < points.size(); ++i) {
     const auto& [at, spread] = points[i];
     const Point& before = points[i == 0 ? 0 : i - 1];
     canvas.Line(across(before.x), down(before.y.median), across(at), down(spread.median), "curve");
-    canvas.Box(across(at) - 3, down(spread.median), 6, 6, 1);
+    canvas.Dot(across(at), down(spread.median));
     canvas.Line(across(at), down(spread.min), across(at), down(spread.max), "range");
   }
-  return canvas.Finish(caption, kBottom + 42);
+  return Captioned(absl::StrCat(caption, ", in ", y.title),
+                   canvas.Finish(caption, kWidth, kBottom + 42));
 }
 
 }  // namespace podring::bench

@@ -1,4 +1,4 @@
-// Figures in SVG, for a page that has kPlotStyle. They escape all text that they are given.
+// Figures for a page that has page.css. They escape all text that they are given.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,6 @@
 
 namespace podring::bench {
 
-// It needs the colours --line, --faint and --series-0 to --series-3.
-inline constexpr std::string_view kPlotStyle = R"(
-svg { width: 100%; max-width: 720px; font-size: 12px; }
-svg text { fill: currentColor; dominant-baseline: middle; }
-svg .grid { stroke: var(--line); }
-svg .range { stroke: currentColor; }
-svg .curve { fill: none; stroke: var(--series-1); stroke-width: 2; }
-svg .tick { fill: var(--faint); }
-)";
-
 // For the content of an element, or an attribute in double quotes.
 std::string Escaped(std::string_view text);
 
@@ -31,7 +21,7 @@ struct Bar {
   std::string value;  // To stand after it.
 };
 
-// `series` is for the legend, which one series alone does not need.
+// `series` names the segments, and so gives them their colours. One series alone needs no name.
 std::string BarPlot(std::string_view caption, std::span<const Bar> bars,
                     std::span<const std::string_view> series = {});
 

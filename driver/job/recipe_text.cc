@@ -1,14 +1,18 @@
 #include "driver/job/recipe_text.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "common/text/counted.h"
+#include "common/text/grouped.h"
+#include "driver/job/settings.h"
 #include "models/graph/calls.h"
 #include "models/graph/parameter_groups.h"
 
@@ -56,23 +60,89 @@ std::string NormalizationText(const proto::Normalization& spec) {
   return absl::StrCat(absl::StrJoin(spec.mean(), ","), "/", absl::StrJoin(spec.std(), ","));
 }
 
-}  // namespace
-
-std::vector<std::string> RecipeLines(const proto::TrainingSpec& training, const Model& model) {
+struct WeightCounts {
   int64_t trained = 0;
   int64_t frozen = 0;
+};
+
+WeightCounts CountWeights(const Model& model) {
+  WeightCounts counts;
   for (const Variable& variable : model.variables()) {
-    if (variable.trained()) trained += WeightsIn(variable.dims);
+    if (variable.trained()) counts.trained += WeightsIn(variable.dims);
     // A graph does not tell a frozen parameter from a buffer that never changes.
     if (variable.kind == proto::Variable::FIXED && variable.in_state &&
         !model.declaration(variable).unsaved()) {
-      frozen += WeightsIn(variable.dims);
+      counts.frozen += WeightsIn(variable.dims);
     }
   }
+  return counts;
+}
+
+// Those with a flag to themselves that differ from a job's without flags.
+std::vector<SettingValue> FurtherSettings(const proto::TrainingSpec& training) {
+  constexpr auto kToldAlready = std::to_array<std::string_view>(
+      {"--replicas", "--batch-size", "--seed", "--optimizer", "--lr", "--momentum", "--nesterov",
+       "--weight-decay", "--betas", "--schedule", "--loss", "--precision"});
+  proto::TrainingSpec plain;
+  plain.set_shuffle(true);
+  const std::vector<SettingValue> defaults = SettingValues(plain);
+  const std::vector<SettingValue> values = SettingValues(training);
+  std::vector<SettingValue> further;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const SettingValue& setting = values[i];
+    if (setting.shown && setting.value != defaults[i].value &&
+        !absl::StrContains(setting.name, ' ') &&
+        std::ranges::count(kToldAlready, setting.name) == 0) {
+      further.push_back(setting);
+    }
+  }
+  return further;
+}
+
+}  // namespace
+
+std::vector<std::string> RecipeLines(const proto::TrainingSpec& training, const Model& model) {
+  const auto [trained, frozen] = CountWeights(model);
   return {absl::StrCat("optimizer ", OptimizerText(training)),
           absl::StrCat("normalization ", NormalizationText(training.normalization()), "; ",
                        Counted(training.replicas(), "replica"), "; ", trained,
                        " weights trained and ", frozen, " frozen")};
+}
+
+std::vector<std::pair<std::string, std::string>> RecipeSettings(const proto::TrainingSpec& training,
+                                                                const Model& model) {
+  const proto::OptimizerSpec& optimizer = training.optimizer();
+  const auto [trained, frozen] = CountWeights(model);
+  std::vector<std::pair<std::string, std::string>> settings = {
+      {"weights", absl::StrCat(Grouped(trained), " trained, ", Grouped(frozen), " frozen")},
+      {"loss", FlagSpelling(proto::LossSpec::Kind_Name(training.loss().kind()))},
+      {"optimizer", OptimizerText(training)},
+      {"epochs", absl::StrCat(training.epochs())},
+      {"batch size", absl::StrCat(training.batch_size())},
+      {"replicas", absl::StrCat(training.replicas())},
+      {"seed", absl::StrCat(training.seed())},
+      {"normalization", NormalizationText(training.normalization())},
+      {"precision", FlagSpelling(proto::TrainingSpec::Precision_Name(training.precision()))}};
+  if (training.max_steps() > 0) settings.emplace_back("max steps", Grouped(training.max_steps()));
+  if (optimizer.has_beta1()) {
+    settings.emplace_back("betas", absl::StrCat(optimizer.beta1(), ", ", optimizer.beta2()));
+  } else if (optimizer.has_beta2()) {
+    settings.emplace_back("alpha", absl::StrCat(optimizer.beta2()));
+  }
+  if (!training.loss().class_weights().empty()) {
+    settings.emplace_back("class weights", absl::StrJoin(training.loss().class_weights(), ", "));
+  }
+  if (training.augmentation().has_color_jitter()) {
+    const proto::ColorJitter& jitter = training.augmentation().color_jitter();
+    settings.emplace_back("color jitter", absl::StrJoin({jitter.brightness(), jitter.contrast(),
+                                                         jitter.saturation(), jitter.hue()},
+                                                        ", "));
+  }
+  for (const SettingValue& setting : FurtherSettings(training)) {
+    settings.emplace_back(absl::StrReplaceAll(setting.name, {{"--", ""}, {"-", " "}}),
+                          setting.value);
+  }
+  return settings;
 }
 
 }  // namespace podring

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "common/text/quoted.h"
+#include "common/text/secrets.h"
 #include "driver/spark/keys.h"
 
 namespace podring::spark {
@@ -44,15 +45,6 @@ std::vector<std::string> PropertiesFiles(const Options& options) {
   }
   if (options.properties_file.has_value()) paths.push_back(*options.properties_file);
   return paths;
-}
-
-// Spark's words, and also the pods' variables and URLs that may carry a password or a signature.
-bool MayBeSecret(std::string_view key, std::string_view value) {
-  const std::string text = absl::AsciiStrToLower(absl::StrCat(key, "=", value));
-  constexpr auto kWords = std::to_array<std::string_view>(
-      {"secret", "passw", "token", "key", "credential", "env.", "javaoptions"});
-  return std::ranges::any_of(kWords, [&](auto word) { return absl::StrContains(text, word); }) ||
-         (absl::StrContains(value, "://") && value.find_first_of("@?") != value.npos);
 }
 
 }  // namespace
@@ -198,9 +190,9 @@ std::vector<std::string> Configuration::Describe() const {
   std::vector<std::string> lines;
   for (const std::string& key : Keys("spark.")) {
     const Entry& entry = entries_.at(key);
-    lines.push_back(
-        absl::StrCat(key, " = ", MayBeSecret(key, entry.value) ? "(redacted)" : Quoted(entry.value),
-                     entry.spelling == key ? "" : absl::StrCat(" from ", entry.spelling)));
+    lines.push_back(absl::StrCat(
+        key, " = ", MayBeSecret(key, entry.value) ? std::string(kRedacted) : Quoted(entry.value),
+        entry.spelling == key ? "" : absl::StrCat(" from ", entry.spelling)));
   }
   return lines;
 }

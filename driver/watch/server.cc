@@ -98,7 +98,7 @@ class HttpServer final : public Server {
     JobView view = journal_.View();
     const absl::MutexLock lock(mutex_);
     last_poll_ = SteadyNow();
-    showed_end_ = view.phase == JobView::Phase::kFinished;
+    showed_end_ = view.has_ended();
     return view;
   }
 

@@ -28,7 +28,7 @@ class Server {
   virtual ~Server() = default;
 
   virtual std::string url() const = 0;
-  // If the page is open somewhere, gives it a moment to fetch the finished job.
+  // If the page is open somewhere, gives it a moment to fetch the job's end.
   virtual void AwaitLastPoll() = 0;
 };
 

@@ -87,7 +87,7 @@ def test_the_whole_suite(bench, small_data, tmp_path):
     assert re.search(r"^resnet20 +16 +2 ", run.stdout, re.MULTILINE)
     page = Page(tmp_path / "out/bench.html")
     assert {str(data), results["verdict"]} <= set(page.texts)
-    assert page.tags.count("svg") == 6
+    assert page.tags.count("figure") == 6
     assert not {"script", "img", "link"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
 

@@ -52,7 +52,7 @@ def test_a_signal_loses_no_step(start, quiet, tmp_path, number):
     assert names_in(out) == {"unfinished"}
     assert summary(out / "unfinished")["error"] == "the job was cancelled"
     assert summary(out / "unfinished")["steps"] == step
-    assert '"phase":"unfinished"' in (out / "unfinished/report.html").read_text()
+    assert '"phase":"cancelled"' in (out / "unfinished/report.html").read_text()
     start("--max-steps", step, output="short").end()
     assert weights_hash(out / "unfinished") == weights_hash(tmp_path / "short")
 

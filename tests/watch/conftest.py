@@ -4,10 +4,11 @@ import urllib.request
 
 import pytest
 
+from tests.e2e.conftest import podring
 from tests.recovery.conftest import start
 from tests.recovery.jobs import LONG
 
-__all__ = ["start"]
+__all__ = ["podring", "start"]
 
 WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -1,11 +1,13 @@
 """The job's page, live and saved, in a real browser."""
 
 import json
+import signal
 import socket
 import subprocess
 
 import numpy as np
 import psutil
+import pytest
 from PIL import Image
 
 from tests.e2e.results import assert_refused, summary
@@ -24,7 +26,7 @@ def listeners(job):
     return {c.laddr for c in job.driver.net_connections() if c.status == psutil.CONN_LISTEN}
 
 
-def test_live_page_shows_progress_the_ring_and_a_failure(watch):
+def test_live_page_shows_progress_the_executors_and_a_failure(watch):
     job = watch("--ui-port", 0)
     job.wait_until(lambda: state(job)["split"])
     send(job.executors()[0], 9)
@@ -33,9 +35,10 @@ def test_live_page_shows_progress_the_ring_and_a_failure(watch):
     page = Page(job.url, seconds=2.5)
     assert page.texts["phase"] == ["training"]
     assert {"time left", "validation accuracy"} < set(page.texts["figures"])
-    assert all("canvas" in page.tags[plot] for plot in ("loss", "accuracy", "rate"))
+    plots = ("loss", "accuracy", "learning_rate", "rate", "memory")
+    assert all("canvas" in page.tags[plot] for plot in plots)
     assert {"data", "compute", "communication", "waiting"} < set(page.texts["split"])
-    assert {"3 executors", "4 replicas"} < set(page.texts["ring"])
+    assert page.texts["census"] == ["3 executors of 1 core", "3 training"]
     assert page.texts["executors"].count("training") == 3
     kinds = [text for text in page.texts["timeline"] if text in ("loss", "join")]
     assert kinds == ["join", "loss", "join"]
@@ -46,6 +49,25 @@ def test_an_open_page_gets_to_see_the_end(watch):
     job = watch("--ui-port", 0, epochs=150)
     assert job.wait_until(lambda: state(job)["test"])["samples"] == 64
     job.end()
+
+
+def test_an_open_page_gets_to_see_a_cancellation(watch):
+    job = watch("--ui-port", 0)
+    state(job)
+    job.driver.terminate()
+    job.wait_until(lambda: state(job)["phase"] == "cancelled")
+    job.end(-signal.SIGTERM)
+
+
+def test_memory_is_each_executors_resident_set(watch):
+    job = watch("--ui-port", 0)
+
+    def agrees():
+        shown = sorted(executor["memory"] for executor in state(job)["executors"])
+        actual = sorted(process.memory_info().rss for process in job.executors())
+        return shown == pytest.approx(actual, rel=0.02)
+
+    job.wait_until(agrees)
 
 
 def test_report_has_the_confusion_matrix_and_shows_names_as_text(train, tmp_path):

@@ -27,6 +27,22 @@ TEST(Journal, KeepsAnEvenCurveOfBoundedSizeWithTheRightMeans) {
   EXPECT_NEAR(view.SamplesPerSecond(), 80, 1e-6);
 }
 
+TEST(Journal, KeepsBriefPeaksOfMemoryInABoundedCurve) {
+  Journal journal("job", "lenet", "data");
+  for (int reading = 0; reading < 3000; ++reading) {
+    journal.OnExecutors({{.replicas = {.end = 1}, .resident_bytes = reading == 777 ? 900 : 100},
+                         {.replicas = {.begin = 1, .end = 2}, .resident_bytes = 300},
+                         {.resident_bytes = 5000}});  // It stands by.
+  }
+  const std::vector<JobView::MemorySample> memory = journal.View().memory;
+  constexpr int kStride = 8;
+  ASSERT_EQ(memory.size(), 3000 / kStride);
+  for (int i = 0; i < std::ssize(memory); ++i) {
+    EXPECT_EQ(memory[i].largest_bytes, i == 777 / kStride ? 900 : 300);
+    EXPECT_EQ(memory[i].mean_bytes, i == 777 / kStride ? 600 : 200);
+  }
+}
+
 TEST(Journal, CountsAllLossesButKeepsOnlyTheLatest) {
   Journal journal("job", "lenet", "data");
   for (int i = 0; i < 2000; ++i) journal.OnIncident(Observer::Incident::kLoss, std::to_string(i));

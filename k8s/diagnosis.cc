@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <csignal>
@@ -53,6 +54,19 @@ const Json& Find(const Json& list, const char* key, std::string_view value) {
   const auto match =
       std::ranges::find_if(list, [&](const Json& item) { return TextAt(item, {key}) == value; });
   return match == list.end() ? none : *match;
+}
+
+// Without a message of its own, a container's is the end of its log. A script's executors write
+// there after the script has failed.
+std::string LastWords(std::string_view message) {
+  constexpr size_t kLogTailBytes = 2048;
+  std::vector<std::string_view> lines = absl::StrSplit(message, '\n', absl::SkipWhitespace());
+  if (message.size() >= kLogTailBytes && lines.size() > 1)
+    lines.erase(lines.begin());  // It is cut.
+  std::erase_if(lines, [](std::string_view line) {
+    return ContainsAny(line, {" info    ", R"("level":"info")"});
+  });
+  return lines.empty() ? "" : std::string(absl::StripAsciiWhitespace(lines.back()));
 }
 
 class Reader {
@@ -163,7 +177,7 @@ class Reader {
           "check the node, and run the job again");
     } else {
       state_.exit_code = code.get<int>();
-      state_.last_words = LastLine(TextAt(end, {"message"}));
+      state_.last_words = LastWords(TextAt(end, {"message"}));
       const std::string what = StrCat("exited with status ", *state_.exit_code);
       if (code == 128 + SIGKILL) {
         // Its log has no last word. containerd may learn of the exit before it learns of the cause.

@@ -20,7 +20,7 @@ struct PodState {
   std::string container;         // podring's. It decides the phase, whatever sidecars do.
   bool has_log = false;          // Whether that container has started.
   std::optional<int> exit_code;  // If it ended by itself, and not by the cluster's doing.
-  std::string last_words;        // The last line of its termination message.
+  std::string last_words;        // Its termination message's last line, but for logged progress.
   // Why the pod has ended or is ending, or what is known to keep it from starting.
   absl::Status problem;
   // How long to wait for that to pass. An autoscaler or a provisioner may need minutes.

@@ -76,6 +76,21 @@ TEST(ReadPod, GoesByItsOwnContainer) {
             "pod j-exec-0 exited with status 127 (no libfoo); see its log");
 }
 
+TEST(ReadPod, TakesNoLineOfProgressForTheCause) {
+  const auto last_words = [](const std::string& message) {
+    Json pod = PodWith(R"({"containerStatuses": [{"name": "main"}]})");
+    pod["status"]["containerStatuses"][0]["state"]["terminated"] = {{"exitCode", 1},
+                                                                    {"message", message}};
+    return ReadPod(pod).last_words;
+  };
+  const std::string progress = "10:47:46 info    executor 1: finished\n";
+  EXPECT_EQ(last_words("Traceback\nValueError: x\n" + progress), "ValueError: x");
+  std::string flood;
+  while (flood.size() < 3000) flood += progress;
+  EXPECT_EQ(last_words(flood.substr(flood.size() - 2048)), "");
+  EXPECT_EQ(last_words(std::string(3000, 'x')).size(), 3000);
+}
+
 TEST(ReadPod, NamesWhatTheClusterDid) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"({"phase": "Failed", "reason": "OutOfcpu", "message": "full"})",

@@ -8,11 +8,21 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.results import summary, weights_hash
-from tests.k8s.workspace import BRIEF, ENDLESS, only_error, wait_for
+from tests.k8s.workspace import BRIEF, ENDLESS, conf, only_error, wait_for
 from tests.recovery.jobs import send
 from tests.watch.browser import Page
 
 MISSING = ("--data", "/data/absent", "--output", "/data/out")
+# Its executors have their last word after the traceback.
+FAILING_SCRIPT = """
+import podring, torch
+
+podring.init_context()
+pairs = torch.utils.data.TensorDataset(torch.randn(64, 4), torch.arange(64) % 2)
+estimator = podring.Estimator.from_torch(model=torch.nn.Linear(4, 2))
+estimator.fit(torch.utils.data.DataLoader(pairs, 32))
+raise ValueError("too few clicks")
+"""
 
 
 def job_spec(space, *flags, **fields):
@@ -155,6 +165,26 @@ def test_a_cronjobs_failed_run_leaves_its_cause_and_no_obstacle(space):
         ("night-1", "night", 2, cause),
         ("night-2", "night", 0, None),
     ]
+
+
+def test_a_job_that_loses_its_executors_for_good_still_writes_its_report(space):
+    create(space, "Job", "mine", job_spec(space, *ENDLESS, "--output=/data/out"))
+    wait_for(lambda: "podring: training " in space.run("logs", "mine").stdout, "training")
+    space.cluster.kubectl("delete", "-n", space.namespace, "jobs", "-l", "podring/role=anchor")
+    cause = only_error(space.run("wait", "mine"), 1)
+    assert cause.startswith(summary(space.export / "out/unfinished")["error"])
+
+
+def test_a_scripts_exception_is_its_cause(space):
+    (space.folder / "script.py").write_text(FAILING_SCRIPT)
+    submit = ("submit", "--master", f"k8s://{space.cluster.server}", "--deploy-mode", "cluster")
+    properties = conf(
+        kubernetes_container_image=space.cluster.image,
+        kubernetes_authenticate_driver_serviceAccountName="podring",
+        kubernetes_submission_waitAppCompletion="false",
+    )
+    job = space.succeed(*submit, *properties, "script.py").stdout.strip()
+    assert only_error(space.run("wait", job), 1) == "ValueError: too few clicks"
 
 
 def test_wait_tells_of_jobs_that_never_train(space):

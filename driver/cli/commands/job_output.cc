@@ -117,7 +117,11 @@ std::string JobOutput::KeepUnfinished(const FitRecord& record,
   std::string folder = UnfinishedFolderOf(uri_);
   // The job may have written no checkpoint yet.
   if (discards_) session_.RemoveUnfinished(superseded_).IgnoreError();
-  const bool written = session_.WriteOutput(folder, /*overwrite=*/true, *files).ok();
+  bool written = session_.WriteOutput(folder, /*overwrite=*/true, *files).ok();
+  // The executors may be what has failed, and a driver in a Job usually has their volumes.
+  if (!written && session_.launcher().own_job()) {
+    written = WriteOutputFolder(folder, /*overwrite=*/true, *files).ok();
+  }
   if (!record.has_weights()) return "";
   return written ? folder : Rescue(*files);
 }

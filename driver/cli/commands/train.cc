@@ -51,7 +51,8 @@ void LogFit(const FitSummary& fit, const SelectionOptions& selection, int execut
 
 void LogEvaluation(const Evaluation& test) {
   if (test.samples == 0) {
-    spdlog::warn("no test split was read, so the model was not tested");
+    spdlog::warn(
+        "no test split was read, so the model was not tested; pass --test-data to test it");
   } else {
     LogWithFields(absl::StrCat("test ", ScoresText(test.accuracy, test.loss, test.metrics), "  on ",
                                Counted(test.samples, "sample")),

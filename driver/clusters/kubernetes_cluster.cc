@@ -269,8 +269,7 @@ class KubernetesCluster final : public Cluster {
   }
 
  private:
-  // The Job controller would disown the pods of the owner Job, so that owns them through its
-  // Secret.
+  // The owner Job owns the pods through its Secret, since a Job cannot be their controller.
   Json WithOwner(Json pod) const {
     if (deployment_.keep_executors) {
       return own_pod_.is_null() ? pod : k8s::ControlledBy(own_pod_, std::move(pod));

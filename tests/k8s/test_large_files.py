@@ -53,6 +53,18 @@ def test_a_detached_job_keeps_its_model_through_the_loss_of_its_driver(space, tr
     assert not list(output.glob(".*"))
 
 
+def test_a_large_model_gives_the_scores_of_a_local_run(space, small_dataset):
+    (space.folder / "model.py").write_text(MODEL)
+    space.succeed("train", "--data", small_dataset, "--model", "model.py", "--output", "trained")
+    evaluate = ("evaluate", "--model", "trained", "--output")
+    space.succeed(*evaluate, "local.json", "--data", small_dataset)
+    remote = space.succeed(
+        *evaluate, "/data/pod.json", "--data=/data/small", *space.flags("cluster")
+    )
+    assert "sending" in remote.stderr
+    assert (space.export / "pod.json").read_text() == (space.folder / "local.json").read_text()
+
+
 def test_a_refused_job_leaves_no_copy_in_the_output(space, large_file):
     output = space.export / "out"
     output.mkdir()

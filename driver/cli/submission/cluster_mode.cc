@@ -155,8 +155,8 @@ class SubmittedJob {
                                                                      .receipt = stream.sha256},
                                                                     stop_));
     if (sent.ok()) owes_files_ = false;
-    if (!absl::IsUnavailable(sent)) return sent;
-    // The pod may have been evicted. If not, its driver ends for want of the files.
+    if (sent.ok() || absl::IsCancelled(sent) || absl::IsPermissionDenied(sent)) return sent;
+    // The pod may have ended or been evicted. If not, its driver ends for want of the files.
     spdlog::warn("{}", sent.message());
     return absl::OkStatus();
   }

@@ -3,6 +3,7 @@
 #include <absl/status/status_macros.h>
 
 #include <string>
+#include <utility>
 
 #include "data/tables/census.h"
 #include "driver/job/carried_recipe.h"
@@ -28,7 +29,14 @@ bool LeftToThePod(const Launcher& launcher, const std::string& model) {
 void PackModel(const Launcher& launcher, const ModelSource& source, DriverCommand& driver_command) {
   const bool in_place = !IsPythonModel(source.name) && DriverPodSees(launcher, source.name);
   if (source.build || in_place) return;
-  driver_command.payloads["--model"] = SerializeSavedModel(source.saved);
+  proto::SavedModel saved = source.saved;
+  // A .podring file holds at most 2 GiB, and its reader keeps it all in memory.
+  constexpr size_t kMostInlineBytes = 1 << 20;
+  if (saved.weights().size() > kMostInlineBytes) {
+    driver_command.model_weights = saved.weights();
+    saved.clear_weights();
+  }
+  driver_command.payloads["--model"] = SerializeSavedModel(std::move(saved));
   std::erase_if(driver_command.arguments, [](const std::string& word) {
     return word.starts_with("--py-files=") || word.starts_with("--config=");
   });

@@ -4,7 +4,6 @@
 #include <absl/status/status_macros.h>
 #include <absl/status/statusor.h>
 #include <absl/strings/escaping.h>
-#include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -15,7 +14,6 @@
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <numeric>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -43,13 +41,19 @@ class StreamDigest {
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_ = {EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
 
-std::string StreamedPath(size_t index) { return absl::StrCat("/tmp/podring-files/file-", index); }
+std::string StreamedPath(const std::string& name) { return "/tmp/podring-files/" + name; }
+
+int64_t StreamedBytes(const FileStream& stream) {
+  int64_t bytes = 0;
+  for (const auto& [name, size] : stream.files) bytes += size;
+  return bytes;
+}
 
 // All but its bytes.
 absl::StatusOr<FileStream> ParseManifest(const std::string& manifest) try {
   const nlohmann::json json = nlohmann::json::parse(manifest);
   FileStream stream;
-  json.at("sizes").get_to(stream.sizes);
+  json.at("files").get_to(stream.files);
   json.at("spare_folder").get_to(stream.spare_folder);
   json.at("sha256").get_to(stream.sha256);
   return stream;
@@ -81,10 +85,10 @@ absl::Status WriteStreamedFiles(const FileStream& stream,
                                 storage::Writer* spare) {
   StreamDigest digest;
   std::vector<uint8_t> piece;
-  for (size_t index = 0; index < stream.sizes.size(); ++index) {
+  for (const auto& [name, size] : stream.files) {
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<storage::Writer> file,
-                          storage::Create(StreamedPath(index)));
-    for (int64_t left = stream.sizes[index]; left > 0; left -= std::ssize(piece)) {
+                          storage::Create(StreamedPath(name)));
+    for (int64_t left = size; left > 0; left -= std::ssize(piece)) {
       piece.resize(std::min(left, kPieceBytes));
       ABSL_RETURN_IF_ERROR(read(piece));
       const std::string_view bytes(reinterpret_cast<const char*>(piece.data()), piece.size());
@@ -108,7 +112,7 @@ absl::Status FetchStreamedFiles(const FileStream& stream, absl::Duration timeout
   if (!stream.spare_folder.empty()) {
     const std::string uri = storage::Join(stream.spare_folder, "files");
     if (const absl::StatusOr<storage::Entry> kept = storage::Stat(uri); kept.ok()) {
-      if (kept->size != std::reduce(stream.sizes.begin(), stream.sizes.end())) {
+      if (kept->size != StreamedBytes(stream)) {
         return storage::BadFile(uri, "is damaged; submit the job again");
       }
       int64_t offset = 0;
@@ -127,10 +131,10 @@ absl::Status FetchStreamedFiles(const FileStream& stream, absl::Duration timeout
 
 }  // namespace
 
-std::string FileStream::Add(const absl::Cord& contents) {
+std::string FileStream::Add(const std::string& name, const absl::Cord& contents) {
   bytes.Append(contents);
-  sizes.push_back(static_cast<int64_t>(contents.size()));
-  return StreamedPath(sizes.size() - 1);
+  files.emplace_back(name, contents.size());
+  return StreamedPath(name);
 }
 
 std::string FileStream::Seal() {
@@ -140,8 +144,11 @@ std::string FileStream::Seal() {
     return absl::OkStatus();
   }).IgnoreError();
   sha256 = std::move(digest).Hex();
-  return nlohmann::json({{"sizes", sizes}, {"spare_folder", spare_folder}, {"sha256", sha256}})
-      .dump();
+  nlohmann::json manifest = {{"spare_folder", spare_folder}, {"sha256", sha256}};
+  for (const auto& [name, size] : files) {
+    manifest["files"].push_back(nlohmann::json::array({name, size}));
+  }
+  return manifest.dump();
 }
 
 absl::Status ReceiveFiles(const std::string& manifest, absl::Duration timeout,
@@ -149,8 +156,7 @@ absl::Status ReceiveFiles(const std::string& manifest, absl::Duration timeout,
   ABSL_ASSIGN_OR_RETURN(const FileStream stream, ParseManifest(manifest));
   ABSL_RETURN_IF_ERROR(FetchStreamedFiles(stream, timeout, stop));
   spdlog::info("the driver has its {} MiB of files, with SHA-256 {}",
-               CeilDiv(std::reduce(stream.sizes.begin(), stream.sizes.end()), 1 << 20),
-               stream.sha256);
+               CeilDiv(StreamedBytes(stream), 1 << 20), stream.sha256);
   return absl::OkStatus();
 }
 

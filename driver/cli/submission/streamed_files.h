@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace podring {
@@ -16,12 +17,12 @@ namespace podring {
 // The submitter's side.
 struct FileStream {
   // Returns the file's path in the pod.
-  std::string Add(const absl::Cord& contents);
+  std::string Add(const std::string& name, const absl::Cord& contents);
   // Call it after the last Add. Returns the value of the driver's --streamed-files.
   std::string Seal();
 
-  absl::Cord bytes;  // One file after the other.
-  std::vector<int64_t> sizes;
+  absl::Cord bytes;                                    // One file after the other.
+  std::vector<std::pair<std::string, int64_t>> files;  // Their names and sizes.
   // Where the driver keeps them for a pod that replaces its own. May be empty.
   std::string spare_folder;
   std::string sha256;  // From Seal on. The driver logs it once it has the files.

@@ -12,6 +12,7 @@
 #include "driver/clusters/kubernetes_cluster.h"
 #include "driver/clusters/s3_environment.h"
 #include "k8s/objects/objects.h"
+#include "models/files/output_folder.h"
 #include "storage/location.h"
 #include "storage/storage.h"
 
@@ -32,7 +33,7 @@ class Courier {
   Courier(Submission& submission, std::vector<std::string> mounts, int64_t taken_bytes)
       : submission_(submission), mounts_(std::move(mounts)), room_(kSecretBytes - taken_bytes) {}
 
-  // These two return the file's URI in the pod.
+  // These three return the file's URI in the pod.
   std::string Carry(const std::string& flag, const std::string& uri) {
     if (PodSees(uri, mounts_)) return uri;
     const absl::StatusOr<absl::Cord> contents = storage::ReadLargeFile(uri);
@@ -43,20 +44,32 @@ class Courier {
   }
 
   std::string CarryContents(const absl::Cord& contents) {
-    const std::string name = StrCat("file-", count_++);
-    if (std::ssize(contents) <= room_) {
-      room_ -= std::ssize(contents);
-      small_files_[name] = std::string(contents);
-      return StrCat(kFilesFolder, "/", name);
-    }
-    if (!k8s::IsUnder(submission_.upload_folder, mounts_)) return submission_.stream.Add(contents);
-    return submission_.uploads.emplace(submission_.upload_folder / name, contents)
-        .first->first.string();
+    const std::string name = NextName();
+    if (std::ssize(contents) > room_) return CarryLarge(name, contents);
+    room_ -= std::ssize(contents);
+    small_files_[name] = std::string(contents);
+    return StrCat(kFilesFolder, "/", name);
+  }
+
+  std::string CarryModel(const absl::Cord& model, const absl::Cord& weights) {
+    if (weights.empty()) return CarryContents(model);
+    CarryLarge(std::string(kWeightsFile), weights);
+    return CarryLarge(NextName(), model);
   }
 
   const k8s::SecretData& small_files() const { return small_files_; }
 
  private:
+  std::string NextName() { return StrCat("file-", count_++); }
+
+  // All such files land in one folder.
+  std::string CarryLarge(const std::string& name, const absl::Cord& contents) {
+    if (!k8s::IsUnder(submission_.upload_folder, mounts_))
+      return submission_.stream.Add(name, contents);
+    return submission_.uploads.emplace(submission_.upload_folder / name, contents)
+        .first->first.string();
+  }
+
   Submission& submission_;
   std::vector<std::string> mounts_;
   k8s::SecretData small_files_;
@@ -96,7 +109,10 @@ absl::Status CarryFiles(const LaunchOptions& launch, const DriverCommand& driver
   for (const auto& [flag, contents] : driver_command.payloads) {
     const std::string start = flag + "=";
     std::erase_if(arguments, [&](const std::string& word) { return word.starts_with(start); });
-    arguments.push_back(start + courier.CarryContents(absl::Cord(contents)));
+    const absl::Cord payload(contents);
+    arguments.push_back(start + (flag == "--model"
+                                     ? courier.CarryModel(payload, driver_command.model_weights)
+                                     : courier.CarryContents(payload)));
   }
   for (const auto& [flag, uri] : driver_command.inputs) {
     std::ranges::replace(arguments, StrCat(flag, "=", uri),

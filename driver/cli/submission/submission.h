@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/cord.h>
 
 #include <filesystem>
 #include <map>
@@ -23,6 +24,7 @@ struct DriverCommand {
   std::string tensorboard;
   // The contents of files that were made here, by flag. Each replaces any such flag in `arguments`.
   std::map<std::string, std::string> payloads;
+  absl::Cord model_weights;           // If the payload of --model lacks them, they go beside it.
   std::vector<std::string> operands;  // These follow all flags, and "--".
 };
 

@@ -137,6 +137,22 @@ def test_the_shells_keys_for_a_server_that_only_pods_know(space, minio, small_mo
     space.assert_clean()
 
 
+def test_streamed_files_are_kept_in_the_bucket_until_the_job_ends(space, minio):
+    (space.folder / "large").write_bytes(bytes(2 << 20))
+    shell = {**minio.environment, "AWS_ENDPOINT_URL": ENDPOINT}
+    job = ("train", *space.flags("cluster", volume=None), *NO_METADATA, "--max-steps", 3)
+    job += ("--data", "s3://common/small", "--output", "s3://common/streamed", "--files", "large")
+    # The executors wait for this label.
+    name = space.succeed(*job, "--executor-node-selector=go=on", "--detach", env=shell).stdout
+    (copy,) = minio.objects("common/streamed")
+    space.cluster.kubectl("label", "node", "node-1", "go=on")
+    try:
+        space.succeed("wait", name.strip())
+    finally:
+        space.cluster.kubectl("label", "node", "node-1", "go-")
+    assert copy not in minio.objects("common/streamed")
+
+
 @pytest.mark.parametrize("mode", ["client", "cluster"])
 def test_the_shells_endpoint_region_and_authority(space, mode):
     credentials = space.cluster.credentials

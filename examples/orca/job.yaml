@@ -6,12 +6,13 @@ metadata:
   name: podring-orca
   namespace: podring
   labels:
-    podring/role: driver # For `podring status`, `logs` and `kill`.
+    podring/role: driver # For `podring wait`, `status`, `logs` and `kill`.
 spec:
   backoffLimit: 0
   template:
     metadata:
       labels:
+        podring/role: driver # For k8s/manifests/network-policy.yaml.
         sidecar.istio.io/inject: "false" # A proxy would keep the Job from finishing.
     spec:
       serviceAccountName: podring
@@ -24,8 +25,6 @@ spec:
         - name: data
           persistentVolumeClaim:
             claimName: podring-data
-        - name: scratch
-          emptyDir: {}
       containers:
         - name: podring
           image: podring:latest-python
@@ -42,14 +41,11 @@ spec:
           volumeMounts:
             - name: data
               mountPath: /data
-            - name: scratch
-              mountPath: /tmp
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError

@@ -36,7 +36,7 @@ JOBS ?= $(shell scripts/count-jobs.sh)
 BUILD = .env/bin/cmake --build --preset release --parallel $(JOBS)
 # Prints the dataset's folder, after getting the dataset if need be.
 DATASET = scripts/get-fashion-mnist.sh
-PROTOCOL_TESTS = coordinator_test ring_test simulation_test
+PROTOCOL_TESTS = coordinator_test collective_test simulation_test
 MEMORY_TESTS = arena_test executor_test stages_test array_formats_test data_test fuzz_test \
     models_test record_formats_test
 # $(call SANITIZED,PRESET,TESTS) builds and runs them. A test may also run once for each ISA.
@@ -140,7 +140,7 @@ lint: configure
 	.env/bin/ruff check
 	.env/bin/mypy
 	.env/bin/shellcheck scripts/*.sh tests/node/guest/*.sh .ci/run
-	$(BUILD) --target podring_proto
+	$(BUILD) --target podring_proto podring_peer_proto
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
 	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'
 

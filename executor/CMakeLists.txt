@@ -2,12 +2,13 @@ add_subdirectory(host)
 add_subdirectory(engine)
 
 add_library(podring_collective STATIC
-  collective/all_gather.cc collective/all_reduce.cc collective/probe.cc
-  collective/shared_memory_link.cc
-  collective/grpc/link.cc collective/grpc/socket.cc collective/grpc/stream.cc
-  collective/grpc/tls_connection.cc)
+  collective/all_gather.cc collective/all_reduce.cc collective/operands.cc collective/probe.cc
+  collective/row_sum.cc collective/schedule.cc collective/shared_memory_port.cc
+  collective/topology.cc
+  collective/grpc/frame_codec.cc collective/grpc/port.cc collective/grpc/socket.cc
+  collective/grpc/stream.cc collective/grpc/tls_connection.cc)
 target_compile_options(podring_collective PRIVATE -fopenmp-simd)
-target_link_libraries(podring_collective PUBLIC podring_common absl::cord
+target_link_libraries(podring_collective PUBLIC podring_host absl::cord
                                          PRIVATE absl::cleanup OpenSSL::SSL nghttp2::nghttp2)
 
 # An executor's part in the protocol of training. It is free of the engine, and can be simulated.

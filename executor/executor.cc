@@ -16,9 +16,9 @@
 #include "data/prepare/publish.h"
 #include "data/tables/census.h"
 #include "data/tables/stored_rows.h"
-#include "executor/collective/grpc/link.h"
+#include "executor/collective/grpc/port.h"
 #include "executor/collective/probe.h"
-#include "executor/collective/shared_memory_link.h"
+#include "executor/collective/shared_memory_port.h"
 #include "executor/engine/isa.h"
 #include "executor/engine/kernels/peak.h"
 #include "executor/training/evaluate.h"
@@ -47,7 +47,7 @@ Range HostedIn(const proto::Command& command, const proto::TrainingSpec& trainin
 // sandbox that makes the id up, or when its namespace has the number of one that has ended.
 Executor::Executor(Options options, DriverStream& driver)
     : options_(std::move(options)),
-      host_id_(options_.in_pod ? "" : SharedMemoryLink::HostId()),
+      host_id_(options_.in_pod ? "" : SharedMemoryHostId()),
       driver_(driver) {
   proto::Report report;
   proto::Hello& hello = *report.mutable_hello();
@@ -74,8 +74,9 @@ void Executor::Warn(const std::string& warning) {
 }
 
 absl::StatusOr<std::unique_ptr<Port>> Executor::OpenPort(int64_t generation, bool shared_memory) {
-  if (shared_memory) return SharedMemoryLink::Create(generation);
+  if (shared_memory) return OpenSharedMemoryPort(generation);
   return OpenGrpcPort({.host = options_.host,
+                       .port = options_.port,
                        .credentials = options_.credentials,
                        .generation = generation,
                        .timeout = timeout_});
@@ -153,8 +154,8 @@ absl::StatusOr<proto::Report> Executor::Answer(const proto::Command& command) {
   } else if (command.has_find_checkpoints()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_checkpoints(),
                           FindCheckpoints(command.find_checkpoints().dir()));
-  } else if (command.has_probe() && member_.ring()) {
-    ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(), Probe(command.probe(), *member_.ring()));
+  } else if (command.has_probe() && member_.group()) {
+    ABSL_ASSIGN_OR_RETURN(*answer.mutable_probed(), Probe(command.probe(), *member_.group()));
   } else if (command.has_measure()) {
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_measured(), Measure(command.measure()));
   } else if (command.has_write_file()) {
@@ -270,8 +271,8 @@ absl::StatusOr<proto::Measured> Executor::Measure(const proto::Measure& command)
     read_timer_.Evict();
   }
   for (const int64_t bytes : command.all_reduces().bytes()) {
-    if (!member_.ring()) return OutOfOrder();
-    ABSL_ASSIGN_OR_RETURN(const double seconds, TimeAllReduce(*member_.ring(), bytes));
+    if (!member_.group()) return OutOfOrder();
+    ABSL_ASSIGN_OR_RETURN(const double seconds, TimeAllReduce(*member_.group(), bytes));
     measured.add_all_reduce_seconds(seconds);
   }
   return measured;

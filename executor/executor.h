@@ -23,7 +23,9 @@ class Executor final : ExecutorEnv {
  public:
   struct Options {
     int id = 0;
-    std::string host;  // Where its end of the ring serves.
+    // Where it listens for its peers. Port 0 is any free one.
+    std::string host;
+    int port = 0;
     std::string credentials;
     bool in_pod = false;
     proto::Isa best_isa = proto::PORTABLE;

@@ -83,12 +83,17 @@ int Main(int argc, char** argv) {
   std::string driver;
   int id = 0;
   std::string host = "127.0.0.1";
+  int port = kExecutorPort;
   int connect_seconds = 30;
   int silence_seconds = kDriverSilenceSeconds;
   CLI::App app("One executor of a podring job. `podring train` starts it.");
   app.add_option("--driver", driver, "The driver's HOST:PORT")->required();
   app.add_option("--id", id, "This executor's number")->required();
-  CLI::Option* pod = app.add_option("--host", host, "In a pod: its IP address, for the ring");
+  CLI::Option* pod = app.add_option("--host", host, "In a pod: its IP address, for its peers");
+  app.add_option("--port", port, "Where a pod listens for its peers; 0 for any free port")
+      ->check(CLI::Range(0, 65'535))
+      ->capture_default_str()
+      ->needs(pod);
   app.add_option("--connect-seconds", connect_seconds, "How long a pod tries to reach the driver")
       ->check(CLI::Range(1, 86'400))
       ->capture_default_str()
@@ -130,9 +135,13 @@ int Main(int argc, char** argv) {
                        .in_pod = in_pod,
                        .connect_timeout = std::chrono::seconds(connect_seconds),
                        .silence = std::chrono::seconds(silence_seconds)});
-  Executor executor(
-      {.id = id, .host = host, .credentials = credentials, .in_pod = in_pod, .best_isa = *isa},
-      stream);
+  Executor executor({.id = id,
+                     .host = host,
+                     .port = in_pod ? port : 0,
+                     .credentials = credentials,
+                     .in_pod = in_pod,
+                     .best_isa = *isa},
+                    stream);
   LeaveOnSigterm(stream);
   ReportMemory(stream);
   while (true) executor.Handle(stream.NextCommand());

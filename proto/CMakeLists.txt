@@ -10,10 +10,11 @@ set(services ${generated}/proto/control.grpc.pb.cc)
 set(headers ${messages} ${services})
 list(TRANSFORM headers REPLACE "cc$" "h")
 
+set(compile protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} --grpc_out ${generated}
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
 add_custom_command(
   OUTPUT ${messages} ${services} ${headers}
-  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} --grpc_out ${generated}
-          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${inputs}
+  COMMAND ${compile} ${inputs}
   DEPENDS ${inputs}
   COMMENT "Generating protocol sources")
 
@@ -23,3 +24,13 @@ target_compile_options(podring_proto PRIVATE -w)
 target_link_libraries(podring_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
 # Generated files reuse their private names.
 set_target_properties(podring_proto PROPERTIES UNITY_BUILD OFF)
+
+# Only tests and benchmarks use it.
+set(peer ${generated}/proto/peer)
+add_custom_command(
+  OUTPUT ${peer}.pb.cc ${peer}.pb.h ${peer}.grpc.pb.cc ${peer}.grpc.pb.h
+  COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/peer.proto
+  DEPENDS peer.proto)
+add_library(podring_peer_proto STATIC EXCLUDE_FROM_ALL ${peer}.pb.cc ${peer}.grpc.pb.cc)
+target_compile_options(podring_peer_proto PRIVATE -w)
+target_link_libraries(podring_peer_proto PUBLIC podring_proto)

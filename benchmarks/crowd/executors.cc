@@ -16,7 +16,7 @@
 #include "common/os/open_files.h"
 #include "common/os/steady_clock.h"
 #include "common/rpc/rpc.h"
-#include "executor/collective/shared_memory_link.h"
+#include "executor/collective/shared_memory_port.h"
 #include "executor/recovery/group_member.h"
 #include "proto/control.grpc.pb.h"
 #include "tests/simulation/toy_trainer.h"
@@ -49,7 +49,7 @@ class LightExecutor final : ExecutorEnv {
     proto::Report report;
     report.mutable_hello()->set_executor_id(id_);
     report.mutable_hello()->set_version(PODRING_VERSION);
-    report.mutable_hello()->set_host_id(SharedMemoryLink::HostId());
+    report.mutable_hello()->set_host_id(SharedMemoryHostId());
     Send(std::move(report));
     const std::jthread reader([this] {
       for (proto::Command command; stream_->Read(&command);) Push(std::exchange(command, {}));
@@ -127,7 +127,7 @@ class LightExecutor final : ExecutorEnv {
 
   absl::StatusOr<std::unique_ptr<Port>> OpenPort(int64_t generation,
                                                  bool /*shared_memory*/) override {
-    return SharedMemoryLink::Create(generation);
+    return OpenSharedMemoryPort(generation);
   }
 
   const int id_;

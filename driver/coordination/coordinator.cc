@@ -418,15 +418,14 @@ absl::Status Coordinator::FormRingOfAll() {
   proto::Join& join = *command.mutable_join();
   join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
   join.set_patience_seconds(absl::ToDoubleSeconds(pool_->startup_timeout()));
-  const std::vector<int> ring = pool_->InRingOrder(all);
-  const auto port_at = [&](size_t rank) {
-    return ports[std::ranges::find(all, ring[rank % ring.size()]) - all.begin()].halted().port();
-  };
-  const int64_t serial = pool_->Broadcast(ring, command, [&](int rank, proto::Command& own) {
-    own.mutable_join()->set_rank(rank);
-    own.mutable_join()->set_predecessor(port_at(rank + ring.size() - 1));
-    own.mutable_join()->set_successor(port_at(rank + 1));
-  });
+  const RankOrder order = pool_->InRankOrder(all);
+  join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
+  for (const int id : order.executors) {
+    join.add_ports(ports[std::ranges::find(all, id) - all.begin()].halted().port());
+  }
+  const int64_t serial =
+      pool_->Broadcast(order.executors, command,
+                       [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
   const auto fail_if_broken = [](const ExecutorPool::Received& received) {
     return received.report.has_broken() ? absl::UnavailableError(received.report.broken().message())
                                         : absl::OkStatus();

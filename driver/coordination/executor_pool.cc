@@ -11,7 +11,6 @@
 
 #include "common/isa_name.h"
 #include "common/rpc/bulk.h"
-#include "driver/coordination/ring_order.h"
 
 namespace podring {
 namespace {
@@ -128,8 +127,8 @@ bool ExecutorPool::ShareMemory(std::span<const int> executors) const {
          });
 }
 
-std::vector<int> ExecutorPool::InRingOrder(std::span<const int> executors) const {
-  return RingOrder(executors, [&](int id) { return cluster_.NodeOf(id); });
+RankOrder ExecutorPool::InRankOrder(std::span<const int> executors) const {
+  return RankOrder::Of(executors, [&](int id) { return cluster_.NodeOf(id); });
 }
 
 const proto::Report& ExecutorPool::AnswerTo(SetupStep step, int executor) const {

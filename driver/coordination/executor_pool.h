@@ -19,6 +19,7 @@
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/control_channel.h"
 #include "driver/coordination/observer.h"
+#include "driver/coordination/rank_order.h"
 #include "driver/coordination/slots.h"
 
 namespace podring {
@@ -94,8 +95,8 @@ class ExecutorPool {
   // Whether an executor that has been ready has yet to answer a setup command.
   bool AnyBusy() const;
   bool ShareMemory(std::span<const int> executors) const;
-  // With those of each node next to each other, as in ring_order.h.
-  std::vector<int> InRingOrder(std::span<const int> executors) const;
+  // With those of each node next to each other, as in rank_order.h.
+  RankOrder InRankOrder(std::span<const int> executors) const;
   // Of a ready executor.
   const proto::Report& AnswerTo(SetupStep step, int executor) const;
   const std::string& CpuOf(int executor) const { return executors_.at(executor).hello.cpu(); }

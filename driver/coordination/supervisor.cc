@@ -427,11 +427,14 @@ class Supervisor {
     const int foremost = Foremost(members);
     result_.threads = pool_.spec().executor_cores();
     const auto ids = std::views::keys(members);
-    ring_ = pool_.InRingOrder(std::vector(ids.begin(), ids.end()));
+    const RankOrder order = pool_.InRankOrder(std::vector(ids.begin(), ids.end()));
+    ring_ = order.executors;
+    join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
     const auto donor = static_cast<int>(std::ranges::find(ring_, foremost) - ring_.begin());
     for (const int id : ring_) {
       if (PositionOf(members.at(id)) != PositionOf(members.at(foremost))) join.set_donor(donor);
       join.add_replicas(ShareOf(id));
+      join.add_ports(members.at(id).port());
       result_.threads =
           std::min(result_.threads, pool_.AnswerTo(ExecutorPool::kSetup, id).settled().threads());
     }
@@ -442,11 +445,8 @@ class Supervisor {
     *join.mutable_decisions() = decisions_;
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
-    join_serial_ = pool_.Broadcast(ring_, command, [&](int rank, proto::Command& own) {
-      own.mutable_join()->set_rank(rank);
-      own.mutable_join()->set_predecessor(members.at(Neighbour(rank, -1)).port());
-      own.mutable_join()->set_successor(members.at(Neighbour(rank, 1)).port());
-    });
+    join_serial_ = pool_.Broadcast(
+        ring_, command, [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
     if (ring_ != before) AnnounceRing(NewestSteps(members));
     previous_.reset();
   }
@@ -483,10 +483,6 @@ class Supervisor {
     }
     std::ranges::move(std::views::values(others), std::back_inserter(views));
     training_.observer->OnExecutors(std::move(views));
-  }
-
-  int Neighbour(int64_t rank, int step) const {
-    return ring_[(rank + std::ssize(ring_) + step) % std::ssize(ring_)];
   }
 
   // Until training has finished or paused, or it is time to regroup.
@@ -603,13 +599,11 @@ class Supervisor {
   void TakeLinkFailure(int id, const proto::Broken& broken) {
     broken_ = true;
     RegroupSoon();
-    if (broken.link() == proto::Broken::NONE) {
+    if (!broken.has_peer()) {
       stood_still_ = true;
       return;
     }
-    const int other = Neighbour(std::ranges::find(ring_, id) - ring_.begin(),
-                                broken.link() == proto::Broken::TO_SUCCESSOR ? 1 : -1);
-    link_failures_.Add(id, other, join_serial_, broken.message());
+    link_failures_.Add(id, ring_.at(broken.peer()), join_serial_, broken.message());
   }
 
   ExecutorPool& pool_;

@@ -4,16 +4,17 @@
 
 namespace podring {
 
-absl::StatusOr<std::vector<std::string>> GatherBytes(const Ring& ring, std::string_view own) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, GatherFromEach(ring, std::ssize(own)));
+absl::StatusOr<std::vector<std::string>> GatherBytes(const ProcessGroup& group,
+                                                     std::string_view own) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, GatherFromEach(group, std::ssize(own)));
   std::vector<int64_t> bounds = {0};
   for (const int64_t size : sizes) bounds.push_back(bounds.back() + CeilDiv(size, sizeof(float)));
   std::vector<float> floats(bounds.back());
   const auto place = [&](int rank) {
     return reinterpret_cast<char*>(floats.data() + bounds[rank]);
   };
-  own.copy(place(ring.placement.rank), own.size());
-  ABSL_RETURN_IF_ERROR(AllGather(ring, std::span(floats), [&](int rank) {
+  own.copy(place(group.placement.rank), own.size());
+  ABSL_RETURN_IF_ERROR(AllGather(group, std::span(floats), [&](int rank) {
     return Range{.begin = bounds[rank], .end = bounds[rank + 1]};
   }));
   std::vector<std::string> all(sizes.size());

@@ -4,11 +4,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <bit>
-#include <limits>
 #include <utility>
-
-#include "executor/collective/chunk_arithmetic.h"
 
 namespace podring {
 namespace {
@@ -18,236 +14,231 @@ constexpr int64_t kBucketFloats = 8 * kChunkFloats;
 
 // A link may pass a batch on only when all of it has arrived. In a ring of more than two, large
 // batches would each keep one hop busy and leave the others idle.
-int64_t BatchFloats(std::span<const Segment> segments, int executors) {
-  constexpr int kBatchesInShare = 4;
-  if (executors <= 2) return std::numeric_limits<int64_t>::max();
-  int64_t floats = 0;
-  for (const Segment& segment : segments) floats += segment.range.size();
-  return std::max(kChunkFloats, floats / executors / kBatchesInShare);
+constexpr int kBatchesInShare = 4;
+
+Steps StepsOf(const Segment& chunk, int64_t number, SumOrder order, int64_t bytes_in_all,
+              const ProcessGroup& group) {
+  const Placement& placement = group.placement;
+  if (order == SumOrder::kRing) {
+    return chunk.source ? RingBroadcast(placement, *group.topology, *chunk.source)
+                        : RingSum(placement, *group.topology, number);
+  }
+  const Route route = group.topology->RouteOf(number, bytes_in_all);
+  return chunk.source ? TreeBroadcast(placement, route, *chunk.source) : TreeSum(placement, route);
 }
 
 }  // namespace
 
-AllReduce::AllReduce(Ring ring, std::vector<std::span<float>> arrays,
-                     std::span<const Segment> segments)
-    : ring_(std::move(ring)),
-      hosted_(ring_.placement.hosted()),
-      arrays_(std::move(arrays)),
-      batch_floats_(BatchFloats(segments, ring_.placement.executors)) {
-  ABSL_CHECK_EQ(std::ssize(arrays_), hosted_.size());
+AllReduce::AllReduce(ProcessGroup group, const std::vector<std::span<float>>& arrays,
+                     std::span<const Segment> segments, const AllReduceOptions& options)
+    : group_(std::move(group)), peers_(group_.topology->peers().size()), interests_(peers_.size()) {
+  const Placement& placement = group_.placement;
+  const Range hosted = placement.hosted();
+  ABSL_CHECK_EQ(std::ssize(arrays), hosted.size());
+  const SumOrder order = options.order.value_or(ChooseOrder(segments, placement.replicas));
+  const int64_t bytes = WireBytes(segments);
+  if (order == SumOrder::kRing && placement.executors > 2) {
+    batch_floats_ = bytes / int64_t{sizeof(float)} / placement.executors / kBatchesInShare;
+  }
+
+  float* staged = AllocateScratch(kChunkFloats);
   int64_t end = 0;
   for (const Segment& segment : segments) {
-    const Range range = segment.range;
-    if (range.empty()) continue;
-    ABSL_CHECK_LE(std::exchange(end, range.end), range.begin) << "segments overlap";
-    ABSL_CHECK(Range{.end = ring_.placement.replicas}.contains(segment.source.value_or(0)));
-    ABSL_CHECK_LE(end, std::ssize(segment.counted ? arrays_.front() : arrays_.back()));
-    for (int64_t begin = range.begin; begin < range.end; begin += kChunkFloats) {
-      Chunk& chunk = chunks_.emplace_back(segment, std::min(kChunkFloats, range.end - begin),
-                                          begin == range.begin);
-      chunk.range = {.begin = begin, .end = begin + chunk.floats};
+    if (segment.range.empty()) continue;
+    ABSL_CHECK_LE(std::exchange(end, segment.range.end), segment.range.begin) << "segments overlap";
+    ABSL_CHECK(Range{.end = placement.replicas}.contains(segment.source.value_or(0)));
+    ABSL_CHECK_LE(end, std::ssize(arrays.back()));
+    for (Segment chunk = segment; chunk.range.begin < end; chunk.range.begin += kChunkFloats) {
+      chunk.range.end = std::min(chunk.range.begin + kChunkFloats, end);
+      const Steps steps = StepsOf(chunk, std::ssize(chunks_), order, bytes, group_);
+      std::vector<float*> slots;
+      for (const std::span<float> array : arrays) slots.push_back(&array[chunk.range.begin]);
+      for (const Step& step : steps) {
+        while (step.slot >= std::ssize(slots)) slots.push_back(AllocateScratch(chunk.range.size()));
+      }
+      AddChunk(chunk.range, steps,
+               std::make_unique<DenseOperands>(chunk, hosted, std::move(slots), staged));
     }
   }
-  unfinished_ = num_chunks();
-  if (std::ranges::any_of(chunks_, &Segment::bf16)) staged_.resize(kChunkFloats);
-  outbox_.reserve(2 * num_chunks());  // A chunk leaves at most once in each phase.
+  if (options.rows != nullptr) {
+    AddChunk({kEverything, kEverything}, TreeSum(placement, group_.topology->shortest_route()),
+             std::make_unique<RowOperands>(*options.rows, hosted));
+  }
+  BeginRound();
+}
+
+// Its pages cost nothing unless a frame is set aside there.
+float* AllReduce::AllocateScratch(int64_t floats) {
+  return scratch_.emplace_back(std::make_unique_for_overwrite<float[]>(floats)).get();
+}
+
+void AllReduce::AddChunk(Range range, const Steps& steps, std::unique_ptr<Operands> operands) {
+  Chunk& chunk = chunks_.emplace_back(range, std::move(operands));
+  for (const Step& step : steps) {
+    chunk.tasks.push_back({step});
+    if (step.action == Step::Action::kReceive) ++peers_[step.peer].receives;
+  }
+}
+
+void AllReduce::BeginRound() {
+  offered_ = started_ = waiting_ = finished_ = 0;
+  for (Peer& peer : peers_) peer = {.receives = peer.receives, .due = peer.receives};
 }
 
 void AllReduce::Offer(int64_t prefix) {
   int64_t ready = offered_;
   int64_t fresh = 0;
-  while (ready < num_chunks() && chunks_[ready].range.end <= prefix) fresh += floats(ready++);
-  if (fresh < kBucketFloats && ready < num_chunks()) return;
-  while (offered_ < ready) {
-    const int64_t chunk = offered_++;
-    if (chunks_[chunk].bf16) RoundInputs(chunk);
-    if (Swapped(chunk)) {
-      Post(chunk, Frame::Phase::kPartial, Values(hosted_.begin, chunk));
-    } else if (hosted_.contains(FirstReplica(chunk)) && chunks_[chunk].counted) {
-      ABSL_CHECK(TakeCount(chunk, Values(hosted_.begin, chunk)));
-      if (floats(chunk) > 0) Complete(chunk);
-    } else if (hosted_.contains(FirstReplica(chunk))) {
-      Start(chunk);
+  while (ready < std::ssize(chunks_) && chunks_[ready].range.end <= prefix) {
+    fresh += chunks_[ready++].range.size();
+  }
+  if (fresh < kBucketFloats && ready < std::ssize(chunks_)) return;
+  offered_ = ready;
+
+  // Taking turns, and starting no chunk while a link is full, keeps what the links hold and each
+  // result until it is passed on in the cache.
+  for (bool moved = true; moved && status_.ok();) {
+    moved = started_ < offered_ && waiting_ == 0;
+    if (moved) StartChunk();
+    for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+      moved |= SendOne(peer);
+      moved |= ReceiveOne(peer);
     }
   }
-  if (ring_.placement.executors == 1) return;
-  // Taking turns keeps what the link holds, and each result until it is passed on, in the cache.
-  for (bool moved = true; moved;) {
-    moved = SendOne();
-    moved |= ReceiveOne();
-  }
-  flushed_ = Flush();
+  if (!peers_.empty()) Flush();
 }
 
 absl::Status AllReduce::Finish() {
   absl::Duration silence;
-  for (Offer(length()); status_.ok() && !done(); Offer(length())) {
-    const absl::Status woken = ring_.link->Wait(
-        {.frame = CanReceive(), .room = sent_ < outbox_.size() || !flushed_}, ring_.poll_period);
+  for (Offer(kEverything); status_.ok() && !done(); Offer(kEverything)) {
+    const absl::Status woken = Wait();
     if (!absl::IsDeadlineExceeded(woken)) {
-      status_ = woken.ok() ? ring_.CheckIntact() : woken;
+      status_ = woken.ok() ? group_.CheckIntact() : woken;
       silence = {};
-    } else if (silence += ring_.poll_period; silence >= ring_.patience) {
-      status_ = absl::UnavailableError(
-          absl::StrFormat("the ring stood still for %s", absl::FormatDuration(ring_.patience)));
+    } else if (silence += group_.poll_period; silence >= group_.patience) {
+      status_ = absl::UnavailableError(absl::StrFormat("the all-reduce stood still for %s",
+                                                       absl::FormatDuration(group_.patience)));
     } else {
-      status_ = ring_.CheckIntact();
+      status_ = group_.CheckIntact();
     }
   }
   ++round_;
-  offered_ = 0;
-  unfinished_ = num_chunks();
-  outbox_.clear();
-  sent_ = 0;
+  BeginRound();
   return status_;
 }
 
-bool AllReduce::Swapped(int64_t chunk) const {
-  return ring_.placement.replicas == 2 && ring_.placement.executors == 2 && !chunks_[chunk].source;
+absl::Status AllReduce::Wait() {
+  std::ranges::transform(peers_, interests_.begin(), [](const Peer& peer) {
+    return Links::Interest{.frame = peer.due > 0, .room = peer.first_waiting != nullptr};
+  });
+  return group_.links->Wait(interests_, group_.poll_period);
 }
 
-int64_t AllReduce::FirstReplica(int64_t chunk) const {
-  return chunks_[chunk].source.value_or(chunk % ring_.placement.replicas);
+void AllReduce::StartChunk() {
+  Chunk& chunk = chunks_[started_++];
+  for (Task& task : chunk.tasks) task = {static_cast<const Step&>(task)};
+  chunk.next = 0;
+  chunk.operands->Begin();
+  Advance(chunk);
 }
 
-bool AllReduce::Completes(int executor, int64_t chunk) const {
-  const int64_t last = chunks_[chunk].source.value_or((chunk + ring_.placement.replicas - 1) %
-                                                      ring_.placement.replicas);
-  return ring_.placement.Hosted(executor).contains(last);
-}
-
-float* AllReduce::Values(int64_t replica, int64_t chunk) const {
-  return &arrays_[replica - hosted_.begin][chunks_[chunk].range.begin];
-}
-
-// If the chunk begins a counted segment, sizes that segment's chunks. False if the count is past
-// it.
-bool AllReduce::TakeCount(int64_t chunk, const float* values) {
-  if (!chunks_[chunk].counted || !chunks_[chunk].first) return true;
-  int64_t left = int64_t{1} + std::bit_cast<uint32_t>(*values);
-  do {
-    left -= chunks_[chunk].floats = std::min(left, chunks_[chunk].range.size());
-    if (floats(chunk) == 0) --unfinished_;
-    ++chunk;
-  } while (chunk < num_chunks() && !chunks_[chunk].first);
-  return left == 0;
-}
-
-void AllReduce::RoundInputs(int64_t chunk) {
-  for (int64_t replica = hosted_.begin; replica < hosted_.end; ++replica) {
-    if (chunks_[chunk].source.value_or(replica) != replica) continue;
-    RoundAllToBf16(Values(replica, chunk), floats(chunk));
+// A link copies what it sends, and a chunk stops until it has. So no later step overwrites that.
+void AllReduce::Advance(Chunk& chunk) {
+  for (; chunk.next < chunk.tasks.size(); ++chunk.next) {
+    const Task& task = chunk.tasks[chunk.next];
+    if (task.action == Step::Action::kReceive) {
+      if (!task.received) return;
+    } else if (task.action != Step::Action::kSend) {
+      chunk.operands->Compute(task);
+    } else if (Peer& peer = peers_[task.peer]; peer.first_waiting != nullptr || !Send(chunk)) {
+      (peer.first_waiting == nullptr ? peer.first_waiting : peer.last_waiting->behind) = &chunk;
+      peer.last_waiting = &chunk;
+      chunk.behind = nullptr;
+      ++waiting_;
+      return;
+    }
   }
+  ++finished_;
 }
 
-void AllReduce::Start(int64_t chunk) {
-  const int64_t first = FirstReplica(chunk);
-  float* partial = Values(first, chunk);
-  if (chunks_[chunk].source) {
-    if (first != hosted_.begin) std::copy_n(partial, floats(chunk), Values(hosted_.begin, chunk));
-    Complete(chunk);
-    return;
+// Returns whether the link has taken all that the chunk's next step sends.
+bool AllReduce::Send(Chunk& chunk) {
+  Task& task = chunk.tasks[chunk.next];
+  const std::span<const float> values = chunk.operands->Outgoing(task);
+  while (task.floats_moved < std::ssize(values)) {
+    const int64_t floats = std::min(kChunkFloats, std::ssize(values) - task.floats_moved);
+    const Frame frame = {.header = {.round = round_,
+                                    .chunk = static_cast<uint32_t>(&chunk - chunks_.data()),
+                                    .subtree = static_cast<uint32_t>(task.replicas.begin),
+                                    .floats = static_cast<uint32_t>(floats)},
+                         .values = &values[task.floats_moved]};
+    if (unflushed_floats_ >= batch_floats_) Flush();
+    if (!group_.links->TrySend(task.peer, frame)) return false;
+    task.floats_moved += floats;
+    unflushed_floats_ += floats;
   }
-  Fold(chunk, partial, {.begin = first + 1, .end = hosted_.end}, partial);
-  if (ring_.placement.executors > 1) {
-    Post(chunk, Frame::Phase::kPartial, partial);
-  } else {
-    Continue(chunk, partial);
-  }
+  return true;
 }
 
-void AllReduce::Continue(int64_t chunk, const float* partial) {
-  const int64_t first = FirstReplica(chunk);
-  const Range missing = {.begin = hosted_.begin,
-                         .end = hosted_.contains(first) ? first : hosted_.end};
-  float* sum = Values(hosted_.begin, chunk);
-  Fold(chunk, partial, missing, sum);
-  if (Completes(ring_.placement.rank, chunk)) {
-    Complete(chunk);
-  } else {
-    Post(chunk, Frame::Phase::kPartial, sum);
-  }
+bool AllReduce::SendOne(int peer) {
+  Chunk* chunk = peers_[peer].first_waiting;
+  if (chunk == nullptr || !Send(*chunk)) return false;
+  peers_[peer].first_waiting = chunk->behind;
+  --waiting_;
+  ++chunk->next;
+  Advance(*chunk);
+  return true;
 }
 
-void AllReduce::Complete(int64_t chunk) {
-  --unfinished_;
-  if (!Completes((ring_.placement.rank + 1) % ring_.placement.executors, chunk)) {
-    Post(chunk, Frame::Phase::kTotal, Values(hosted_.begin, chunk));
-  }
-}
-
-// Leaves `sum` alone if there are no replicas to add.
-void AllReduce::Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const {
-  for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
-    AddFloats(std::exchange(partial, sum), Values(replica, chunk), floats(chunk), sum);
-    if (chunks_[chunk].bf16) RoundAllToBf16(sum, floats(chunk));
-  }
-}
-
-void AllReduce::Post(int64_t chunk, Frame::Phase phase, const float* values) {
-  outbox_.push_back({.header = {.round = round_,
-                                .chunk = static_cast<uint32_t>(chunk),
-                                .phase = phase,
-                                .floats = static_cast<uint32_t>(wire_floats(chunk))},
-                     .values = values});
-}
-
-bool AllReduce::CanReceive() {
-  if (unfinished_ == 0 || !status_.ok()) return false;  // Further frames are of the next round.
-  if (sent_ == outbox_.size()) return true;
-  // A swap's sum overwrites this executor's part, which must have left first. Two executors send
-  // their chunks in order, so they never both wait here.
-  const std::optional<Frame> frame = ring_.link->Peek();
-  const uint32_t chunk = frame ? frame->header.chunk : 0;
-  return !frame || chunk >= num_chunks() || !Swapped(chunk) || chunk < outbox_[sent_].header.chunk;
-}
-
-bool AllReduce::ReceiveOne() {
-  const std::optional<Frame> frame = ring_.link->Peek();
-  if (!frame || !CanReceive()) return false;
-  const auto [round, chunk, phase, size] = frame->header;
-  const bool known =
-      round == round_ && chunk < num_chunks() && size > 0 && phase <= Frame::Phase::kTotal;
+bool AllReduce::ReceiveOne(int peer) {
+  const std::optional<Frame> frame =
+      peers_[peer].due > 0 && status_.ok() ? group_.links->Peek(peer) : std::nullopt;
+  if (!frame) return false;
+  const auto [round, chunk, subtree, floats] = frame->header;
+  const bool known = round == round_ && chunk < chunks_.size() && floats > 0;
   if (known && chunk >= offered_) return false;
-  if (!known || !TakeCount(chunk, frame->values) || size != wire_floats(chunk)) {
+  if (known && chunk >= started_) {
+    StartChunk();
+    return true;
+  }
+  if (!known || !Deliver(peer, *frame)) {
     status_ = absl::InternalError(absl::StrFormat(
-        "in round %d the ring got %d floats as chunk %d of round %d", round_, size, chunk, round));
-    return false;
+        "in round %d, rank %d sent %d floats as chunk %d of round %d, which fit no step", round_,
+        group_.topology->peers()[peer], floats, chunk, round));
   }
+  return status_.ok();
+}
 
-  const float* values = frame->values;
-  if (chunks_[chunk].bf16) {
-    UnpackBf16(std::exchange(values, staged_.data()), floats(chunk), staged_.data());
-  }
-  if (Swapped(chunk)) {
-    Fold(chunk, values, hosted_, Values(hosted_.begin, chunk));
-    --unfinished_;
-  } else if (phase == Frame::Phase::kPartial) {
-    Continue(chunk, values);
+// Returns whether a step was waiting for such a frame.
+bool AllReduce::Deliver(int peer, const Frame& frame) {
+  Chunk& chunk = chunks_[frame.header.chunk];
+  const auto next = chunk.tasks.begin() + static_cast<ptrdiff_t>(chunk.next);
+  const auto task = std::find_if(next, chunk.tasks.end(), [&](const Task& task) {
+    return task.action == Step::Action::kReceive && !task.received && task.peer == peer &&
+           task.replicas.begin == frame.header.subtree;
+  });
+  if (task == chunk.tasks.end()) return false;
+
+  const std::span values(frame.values, frame.header.floats);
+  const auto add = task + 1;
+  if (task == next && add != chunk.tasks.end() && add->action == Step::Action::kAdd &&
+      add->operand == task->slot && chunk.operands->AddFrame(*add, values)) {
+    task->received = true;
+    chunk.next += 2;
   } else {
-    std::copy_n(values, floats(chunk), Values(hosted_.begin, chunk));
-    Complete(chunk);
+    const Operands::Received received = chunk.operands->Store(*task, task->floats_moved, values);
+    if (received == Operands::Received::kMalformed) return false;
+    task->floats_moved += frame.header.floats;
+    task->received = received == Operands::Received::kAll;
   }
-  ring_.link->Pop();
+  group_.links->Pop(peer);
+  if (task->received) --peers_[peer].due;
+  if (task->received && task == next) Advance(chunk);
   return true;
 }
 
-bool AllReduce::SendOne() {
-  if (sent_ == outbox_.size() || (unflushed_floats_ >= batch_floats_ && !Flush())) return false;
-  Frame frame = outbox_[sent_];
-  if (const int64_t chunk = frame.header.chunk; chunks_[chunk].bf16) {
-    PackBf16(std::exchange(frame.values, staged_.data()), floats(chunk), staged_.data());
-  }
-  if (!ring_.link->TrySend(frame)) return false;
-  unflushed_floats_ += frame.header.floats;
-  ++sent_;
-  return true;
-}
-
-bool AllReduce::Flush() {
-  if (!ring_.link->Flush()) return false;
+void AllReduce::Flush() {
+  flushed_ = group_.links->Flush();
   unflushed_floats_ = 0;
-  return true;
 }
 
 }  // namespace podring

@@ -3,90 +3,98 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "common/range.h"
-#include "executor/collective/ring.h"
+#include "executor/collective/operands.h"
+#include "executor/collective/process_group.h"
+#include "executor/collective/schedule.h"
 #include "executor/collective/segment.h"
 
 namespace podring {
 
+struct AllReduceOptions {
+  RowSum* rows = nullptr;         // Lists of rows to sum as well, always by the tree.
+  std::optional<SumOrder> order;  // In place of ChooseOrder's.
+};
+
 // Sums one array for each replica of a job, with the same bits wherever the replicas run.
 //
-// The segments are cut into chunks. Chunk c is a left fold over the replicas in ring order,
-// starting at replica c mod R. Its partial sum travels from that replica's executor until every
-// replica is in it, which brings it back there if the fold began in the middle of that executor's
-// range. Its total then travels on until every executor has it. A chunk with a source is a fold of
-// that replica alone.
-//
-// With only two replicas the order cannot matter, so two executors swap their chunks and both add.
-// That sends as many bytes in half the hops.
-//
-// A bf16 chunk is rounded after each replica, whether or not it then crosses a link.
-//
-// Chunks go their ways independently, so the first are summed while the last are still being
-// computed. There is no thread here: work is done inside Offer and Finish.
+// The segments are cut into chunks, and each chunk takes the steps of its schedule as far as it
+// can. Chunks do not wait for each other, so the first are summed while the last are still being
+// computed. A frame that comes before its step is set aside, so every link drains, and the group
+// cannot deadlock. There is no thread here: work is done inside Offer and Finish.
 class AllReduce {
  public:
+  // As a prefix: the whole arrays, and the rows.
+  static constexpr int64_t kEverything = std::numeric_limits<int64_t>::max();
+
   // `arrays` has one array for each hosted replica. Only `segments` of them are exchanged, which
-  // come in order. Counted ones come last, and only the first array need reach that far.
-  AllReduce(Ring ring, std::vector<std::span<float>> arrays, std::span<const Segment> segments);
+  // come in order.
+  AllReduce(ProcessGroup group, const std::vector<std::span<float>>& arrays,
+            std::span<const Segment> segments, const AllReduceOptions& options = {});
 
   // Hands over a `prefix` of every array, and does what can be done without waiting.
   void Offer(int64_t prefix);
 
   // Hands over the rest and waits. The first array then holds the sum, and the others are spoilt.
-  // The next Offer or Finish begins a new round. After a failure the ring is unusable.
+  // The next Offer or Finish begins a new round. After a failure the group is unusable.
   absl::Status Finish();
 
-  // Whether an Offer of the whole length has completed the round, so that Finish will not wait.
-  bool done() const { return unfinished_ == 0 && sent_ == outbox_.size() && flushed_; }
+  // Whether an Offer of everything has completed the round, so that Finish will not wait.
+  bool done() const { return finished_ == std::ssize(chunks_) && flushed_; }
 
  private:
-  struct Chunk : Segment {
-    int64_t floats = 0;  // Those in use in this round.
-    bool first = false;  // Of its segment.
+  // A step, and how far it has got in this round.
+  struct Task : Step {
+    int64_t floats_moved = 0;
+    bool received = false;
   };
 
-  int64_t length() const { return std::ssize(arrays_.front()); }
-  int64_t num_chunks() const { return std::ssize(chunks_); }
-  int64_t floats(int64_t chunk) const { return chunks_[chunk].floats; }
-  int64_t wire_floats(int64_t chunk) const {
-    return chunks_[chunk].bf16 ? CeilDiv(floats(chunk), 2) : floats(chunk);
-  }
-  bool Swapped(int64_t chunk) const;
-  int64_t FirstReplica(int64_t chunk) const;
-  // Whether `executor` hosts the last replica of the chunk's fold.
-  bool Completes(int executor, int64_t chunk) const;
-  float* Values(int64_t replica, int64_t chunk) const;
+  struct Chunk {
+    Range range;  // In the arrays.
+    std::unique_ptr<Operands> operands;
+    std::vector<Task> tasks;
+    size_t next = 0;          // Of its tasks.
+    Chunk* behind = nullptr;  // In a peer's queue.
+  };
 
-  bool TakeCount(int64_t chunk, const float* values);
-  void RoundInputs(int64_t chunk);
-  void Start(int64_t chunk);
-  void Continue(int64_t chunk, const float* partial);
-  void Complete(int64_t chunk);
-  void Fold(int64_t chunk, const float* partial, Range replicas, float* sum) const;
-  void Post(int64_t chunk, Frame::Phase phase, const float* values);
-  bool CanReceive();
-  bool ReceiveOne();
-  bool SendOne();
-  bool Flush();
+  struct Peer {
+    int64_t receives = 0;  // The steps of a round that receive from it.
+    int64_t due = 0;       // Those still to come. Further frames are of the next collective.
+    // The chunks whose next step waits for room on its link.
+    Chunk* first_waiting = nullptr;
+    Chunk* last_waiting = nullptr;
+  };
 
-  Ring ring_;
-  Range hosted_;
-  std::vector<std::span<float>> arrays_;
+  float* AllocateScratch(int64_t floats);
+  void AddChunk(Range range, const Steps& steps, std::unique_ptr<Operands> operands);
+  void BeginRound();
+  void StartChunk();
+  void Advance(Chunk& chunk);
+  bool Send(Chunk& chunk);
+  bool SendOne(int peer);
+  bool ReceiveOne(int peer);
+  bool Deliver(int peer, const Frame& frame);
+  void Flush();
+  absl::Status Wait();
+
+  ProcessGroup group_;
   std::vector<Chunk> chunks_;
-  int64_t batch_floats_;
+  std::vector<Peer> peers_;
+  std::vector<Links::Interest> interests_;
+  std::vector<std::unique_ptr<float[]>> scratch_;
+  int64_t batch_floats_ = kEverything;
 
   uint32_t round_ = 0;
-  int64_t offered_ = 0;     // Chunks.
-  int64_t unfinished_ = 0;  // Chunks whose total is not here yet.
-  // Frames point into the arrays, so a full link never stops this executor from receiving, and the
-  // ring cannot deadlock.
-  std::vector<Frame> outbox_;
-  std::vector<float> staged_;  // A bf16 chunk on its way to or from the link.
-  size_t sent_ = 0;
+  // Counts of chunks. They are offered and started in order.
+  int64_t offered_ = 0;
+  int64_t started_ = 0;
+  int64_t waiting_ = 0;
+  int64_t finished_ = 0;
   int64_t unflushed_floats_ = 0;
   bool flushed_ = true;
   absl::Status status_;

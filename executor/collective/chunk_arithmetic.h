@@ -1,4 +1,4 @@
-// What the ring does to a chunk's values. Each result is the same in every instruction set.
+// What an all-reduce does to a chunk's values. Each result is the same in every instruction set.
 #pragma once
 
 #include <bit>

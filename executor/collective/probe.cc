@@ -47,16 +47,17 @@ proto::Probed::Folder ProbeFolder(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<double> TimeAllReduce(const Ring& ring, int64_t bytes) {
+absl::StatusOr<double> TimeAllReduce(const ProcessGroup& group, int64_t bytes,
+                                     std::optional<SumOrder> order) {
   constexpr int64_t kWarmUps = 2;
   const int64_t repeats = std::clamp<int64_t>((64 << 20) / bytes, 5, 101);
-  const Placement& place = ring.placement;
+  const Placement& place = group.placement;
   const int64_t floats = bytes / sizeof(float);
   std::vector<float> array(floats);
   const std::array segments = {Segment{.range = {.end = floats}}};
-  AllReduce sum(ring, {array}, segments);
+  AllReduce sum(group, {array}, segments, {.order = order});
   const int sum_of_ranks = place.executors * (place.executors - 1) / 2;
-  const auto line_up = [&] { return GatherFromEach(ring, place.rank).status(); };
+  const auto line_up = [&] { return GatherFromEach(group, place.rank).status(); };
   std::vector<double> seconds;
   for (int64_t round = 0; round < kWarmUps + repeats; ++round) {
     // Small whole numbers, whose sum is exact in any order. The period is no chunk's length.
@@ -71,7 +72,7 @@ absl::StatusOr<double> TimeAllReduce(const Ring& ring, int64_t bytes) {
     for (int64_t i = 0; i < floats; ++i) {
       if (array[i] != static_cast<float>(pattern(i) * place.executors + sum_of_ranks)) {
         return absl::DataLossError(
-            "the ring gave a wrong sum, which means faulty hardware or a bug in podring");
+            "an all-reduce gave a wrong sum, which means faulty hardware or a bug in podring");
       }
     }
   }
@@ -79,14 +80,14 @@ absl::StatusOr<double> TimeAllReduce(const Ring& ring, int64_t bytes) {
   return seconds[repeats / 2];
 }
 
-absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, const Ring& ring) {
+absl::StatusOr<proto::Probed> Probe(const proto::Probe& command, const ProcessGroup& group) {
   proto::Probed probed;
   probed.set_uid(geteuid());
   for (const std::string& folder : command.folders()) *probed.add_folders() = ProbeFolder(folder);
-  if (ring.placement.executors == 1) return probed;
+  if (group.placement.executors == 1) return probed;
 
-  ABSL_ASSIGN_OR_RETURN(const double tiny, TimeAllReduce(ring, sizeof(float)));
-  ABSL_ASSIGN_OR_RETURN(const double large, TimeAllReduce(ring, kLargeBytes));
+  ABSL_ASSIGN_OR_RETURN(const double tiny, TimeAllReduce(group, sizeof(float)));
+  ABSL_ASSIGN_OR_RETURN(const double large, TimeAllReduce(group, kLargeBytes));
   probed.set_latency_seconds(tiny);
   probed.set_bytes_per_second(kLargeBytes / large);
   return probed;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "common/range.h"
 
@@ -12,9 +13,12 @@ struct Segment {
   // The one replica that fills it, whose values are copied. Without one, all replicas' are summed.
   std::optional<int> source;
   bool bf16 = false;  // Whether each value and each partial sum is rounded, to halve the bytes.
-  // Whether only a part of it is in use: its first float, and as many more as the bits of that
-  // count. It has a source, which fills it in the first of its executor's arrays.
-  bool counted = false;
 };
+
+inline int64_t WireBytes(std::span<const Segment> segments) {
+  int64_t bytes = 0;
+  for (const Segment& segment : segments) bytes += segment.range.size() * (segment.bf16 ? 2 : 4);
+  return bytes;
+}
 
 }  // namespace podring

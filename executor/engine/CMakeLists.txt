@@ -1,5 +1,5 @@
 add_library(podring_engine STATIC
-  arena.cc isa.cc lifetimes.cc loss.cc row_gradients.cc torch_module.cc workers.cc
+  isa.cc lifetimes.cc loss.cc row_gradients.cc torch_module.cc workers.cc
   kernels/dispatch.cc kernels/peak.cc
   ops/activations.cc ops/average_pool.cc ops/chain.cc ops/concat.cc ops/dropout.cc ops/embedding.cc
   ops/group_norm.cc ops/index_map.cc ops/op.cc ops/registry.cc ops/reorder.cc ops/scale_channels.cc

@@ -17,11 +17,11 @@
 #include "common/range.h"
 #include "common/shape.h"
 #include "executor/collective/segment.h"
-#include "executor/engine/arena.h"
 #include "executor/engine/kernels/kernels.h"
 #include "executor/engine/row_gradients.h"
 #include "executor/engine/tensor.h"
 #include "executor/engine/workers.h"
+#include "executor/host/arena.h"
 #include "models/graph/model.h"
 
 namespace podring {

@@ -16,16 +16,17 @@ namespace podring {
 
 // A barrier after work that may take one executor far longer than another, such as a validation.
 // Those still at work check in now and then. So the others wait for as long as they make progress,
-// and only one that is stuck exhausts the ring's patience.
+// and only one that is stuck exhausts the group's patience.
 class Barrier {
  public:
-  Barrier(const Ring& ring, ExecutorEnv& env) : ring_(ring), env_(env), last_check_in_(env.Now()) {}
+  Barrier(const ProcessGroup& group, ExecutorEnv& env)
+      : group_(group), env_(env), last_check_in_(env.Now()) {}
 
   // Call this between pieces of the work.
   absl::Status Poll() {
     constexpr int kCheckInsWithinPatience = 6;
-    if (env_.Now() - last_check_in_ < ring_.patience / kCheckInsWithinPatience) {
-      return ring_.CheckIntact();
+    if (env_.Now() - last_check_in_ < group_.patience / kCheckInsWithinPatience) {
+      return group_.CheckIntact();
     }
     return CheckIn(/*done=*/false).status();
   }
@@ -40,12 +41,12 @@ class Barrier {
 
  private:
   absl::StatusOr<bool> CheckIn(bool done) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> all, GatherFromEach<int32_t>(ring_, done));
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> all, GatherFromEach<int32_t>(group_, done));
     last_check_in_ = env_.Now();
     return std::ranges::all_of(all, std::identity());
   }
 
-  const Ring& ring_;
+  const ProcessGroup& group_;
   ExecutorEnv& env_;
   absl::Time last_check_in_;
 };

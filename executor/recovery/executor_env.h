@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "executor/collective/port.h"
-#include "executor/collective/ring.h"
+#include "executor/collective/process_group.h"
 #include "proto/control.pb.h"
 
 namespace podring {

@@ -3,7 +3,9 @@
 #include <absl/status/status_macros.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
+#include <vector>
 
 #include "executor/collective/all_gather.h"
 
@@ -13,14 +15,18 @@ namespace {
 proto::Broken BrokenBy(const absl::Status& failure) {
   proto::Broken broken;
   broken.set_message(failure.message());
-  if (const std::optional<Neighbour> neighbour = FailedNeighbour(failure)) {
-    broken.set_link(neighbour == Neighbour::kSuccessor ? proto::Broken::TO_SUCCESSOR
-                                                       : proto::Broken::FROM_PREDECESSOR);
-  }
+  if (const std::optional<int> peer = FailedPeer(failure)) broken.set_peer(*peer);
   return broken;
 }
 
-// The port stays open after a failure, or the neighbours would take this executor for the cause.
+bool IsConsistent(const proto::Join& join) {
+  const int executors = join.replicas_size();
+  return Range{.end = executors}.contains(join.rank()) && join.ports_size() == executors &&
+         std::reduce(join.node_sizes().begin(), join.node_sizes().end()) == executors &&
+         std::ranges::min(join.replicas()) > 0 && std::ranges::min(join.node_sizes()) > 0;
+}
+
+// The port stays open after a failure, or its peers would take this executor for the cause.
 absl::StatusOr<proto::Report> AnswerAfter(absl::StatusOr<proto::Report> training) {
   proto::Report answer;
   if (absl::IsUnavailable(training.status())) {
@@ -52,7 +58,7 @@ absl::StatusOr<proto::Report> GroupMember::Answer(const proto::Command& command)
   proto::Report answer;
   answer.mutable_done();
   if (command.has_halt()) {
-    ring_.reset();
+    group_.reset();
     port_.reset();
     ABSL_ASSIGN_OR_RETURN(port_, env_.OpenPort(command.serial(), command.halt().shared_memory()));
     *answer.mutable_halted() = Describe();
@@ -67,8 +73,8 @@ absl::StatusOr<proto::Report> GroupMember::Answer(const proto::Command& command)
     ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), loop_->Peek());
   } else if (command.has_join() && port_) {
     return AnswerAfter(Join(command.join()));
-  } else if (command.has_resume() && ring_ && loop_) {
-    return AnswerAfter(loop_->Resume(command.resume(), *ring_));
+  } else if (command.has_resume() && group_ && loop_) {
+    return AnswerAfter(loop_->Resume(command.resume(), *group_));
   } else {
     return OutOfOrder();
   }
@@ -82,23 +88,25 @@ proto::Halted GroupMember::Describe() const {
 }
 
 absl::StatusOr<proto::Report> GroupMember::Join(const proto::Join& join) {
-  if (ring_) return absl::UnavailableError("its port has served a ring already");
-  if (join.rank() < 0 || join.rank() >= join.replicas_size() ||
-      std::ranges::min(join.replicas()) < 1) {
-    return absl::InternalError("the driver sent a ring that has no place for this executor");
+  if (group_) return absl::UnavailableError("its port has served a group already");
+  if (!IsConsistent(join)) {
+    return absl::InternalError("the driver sent a group that has no place for this executor");
   }
-  const Ring& ring =
-      ring_.emplace(Ring{.placement = Placement::OfShares(join.rank(), join.replicas()),
-                         .link = port_.get(),
-                         .dissolved = [&env = env_] { return env.CommandWaits(); },
-                         .poll_period = env_.poll_period(),
-                         .patience = absl::Seconds(join.patience_seconds())});
+  const ProcessGroup& group = group_.emplace(
+      ProcessGroup{.placement = Placement::OfShares(join.rank(), join.replicas()),
+                   .links = port_.get(),
+                   .topology = std::make_shared<Topology>(join.rank(), join.node_sizes()),
+                   .dissolved = [&env = env_] { return env.CommandWaits(); },
+                   .poll_period = env_.poll_period(),
+                   .patience = absl::Seconds(join.patience_seconds())});
   const bool spin = env_.TakeHostShare(join.rank(), join.replicas_size());
-  if (join.replicas_size() > 1) {
-    ABSL_RETURN_IF_ERROR(port_->Connect(join.predecessor(), join.successor(), spin));
+  std::vector<Port::Peer> peers;
+  for (const int rank : group.topology->peers()) peers.push_back({rank, join.ports(rank)});
+  if (!peers.empty()) {
+    ABSL_RETURN_IF_ERROR(port_->Connect(join.rank(), peers, spin));
   }
-  if (loop_) return loop_->Continue(join, ring);
-  ABSL_RETURN_IF_ERROR(GatherFromEach(ring, join.rank()).status());
+  if (loop_) return loop_->Continue(join, group);
+  ABSL_RETURN_IF_ERROR(GatherFromEach(group, join.rank()).status());
   proto::Report answer;
   answer.mutable_done();
   return answer;

@@ -17,8 +17,8 @@ inline absl::Status OutOfOrder() {
   return absl::InternalError("the driver sent a command out of order");
 }
 
-// An executor as a member of one ring after another. It answers Halt, Restore, Save, Salvage, Join,
-// Peek and Resume, as proto/control.proto describes them.
+// An executor as a member of one group after another. It answers Halt, Restore, Save, Salvage,
+// Join, Peek and Resume, as proto/control.proto describes them.
 class GroupMember {
  public:
   explicit GroupMember(ExecutorEnv& env) : env_(env) {}
@@ -31,7 +31,7 @@ class GroupMember {
   absl::StatusOr<proto::Report> Answer(const proto::Command& command);
 
   // Of the last Join, until the next Halt.
-  const std::optional<Ring>& ring() const { return ring_; }
+  const std::optional<ProcessGroup>& group() const { return group_; }
 
  private:
   proto::Halted Describe() const;
@@ -39,7 +39,7 @@ class GroupMember {
 
   ExecutorEnv& env_;
   std::unique_ptr<Port> port_;
-  std::optional<Ring> ring_;
+  std::optional<ProcessGroup> group_;
   std::unique_ptr<TrainingLoop> loop_;
 };
 

@@ -15,11 +15,11 @@ proto::StepTimes StepLog::Merge(std::span<const StepLog> logs) {
   proto::StepTimes times;
   const int64_t steps = logs.front().steps_;
   if (steps == 0) return times;
-  double ring = 0;
+  double group = 0;
   for (const StepLog& log : logs) {
     times.set_data(times.data() + log.data_seconds_ / logs.size());
     times.set_compute(times.compute() + log.compute_seconds_ / logs.size());
-    ring += log.ring_seconds_ / logs.size();
+    group += log.ring_seconds_ / logs.size();
   }
   const int64_t kept = std::min(steps, kKeptSteps);
   double least = 0;
@@ -28,8 +28,8 @@ proto::StepTimes StepLog::Merge(std::span<const StepLog> logs) {
     least += seconds(*std::ranges::min_element(logs, {}, seconds));
   }
   times.set_steps(steps);
-  times.set_communication(logs.size() == 1 ? ring : std::min(ring, least * steps / kept));
-  times.set_waiting(ring - times.communication());
+  times.set_communication(logs.size() == 1 ? group : std::min(group, least * steps / kept));
+  times.set_waiting(group - times.communication());
   return times;
 }
 

@@ -9,7 +9,8 @@
 
 namespace podring {
 
-// Where one executor's time went in a run of steps. It is plain data, so that the ring can copy it.
+// Where one executor's time went in a run of steps. It is plain data, so that the group can copy
+// it.
 class StepLog {
  public:
   void Add(const Trainer::Outcome& outcome);

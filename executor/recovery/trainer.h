@@ -8,7 +8,7 @@
 
 #include "common/rate_changes.h"
 #include "data/sampling/sampler.h"
-#include "executor/collective/ring.h"
+#include "executor/collective/process_group.h"
 #include "executor/recovery/barrier.h"
 #include "models/files/checkpoint.h"
 #include "proto/control.pb.h"
@@ -23,10 +23,10 @@ class Trainer {
     int64_t samples = 0;  // That all replicas took.
     int64_t correct = 0;  // Of those, as in a ProgressReport.
     int signal = 0;       // The sum of all executors'.
-    // The passes that this executor ran, and their time without any wait for the ring.
+    // The passes that this executor ran, and their time without any wait for the others.
     int passes = 0;
     double pass_seconds = 0;
-    // The step's time in three parts. The ring's includes its waits.
+    // The step's time in three parts. The all-reduce's includes its waits.
     double data_seconds = 0;
     double compute_seconds = 0;
     double ring_seconds = 0;
@@ -50,8 +50,8 @@ class Trainer {
     return checkpoint.CopyTo(arrays(), job);
   }
 
-  // Step and Validate use this ring from now on. All of its executors must call them in one order.
-  virtual void Place(const Ring& ring) = 0;
+  // Step and Validate use this group from now on. All of its executors must call them in one order.
+  virtual void Place(const ProcessGroup& group) = 0;
 
   // Steps count from 0. One that fails leaves the arrays as they were. `signal` is a small number
   // that rides along with the gradient.

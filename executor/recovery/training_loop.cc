@@ -108,15 +108,16 @@ absl::StatusOr<proto::Fitted> TrainingLoop::Salvage() {
   return Result(HasBestWeights());
 }
 
-absl::StatusOr<proto::Report> TrainingLoop::Continue(const proto::Join& join, const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Continue(const proto::Join& join,
+                                                     const ProcessGroup& group) {
   const absl::Time joined = env_.Now();
   paused_at_.reset();
   if (join.decisions().through_steps() >= decisions_.through_steps()) decisions_ = join.decisions();
   SetRates(train_state_);
-  trainer_->Place(ring);
-  ABSL_RETURN_IF_ERROR(CatchUp(join, ring));
+  trainer_->Place(group);
+  ABSL_RETURN_IF_ERROR(CatchUp(join, group));
   for (const proto::ProgressReport& epoch : train_state_.epochs()) {
-    if (epoch.steps() > join.reported_steps()) Report(ring, epoch);
+    if (epoch.steps() > join.reported_steps()) Report(group, epoch);
   }
   passes_ = 0;
   pass_seconds_ = 0;
@@ -125,26 +126,27 @@ absl::StatusOr<proto::Report> TrainingLoop::Continue(const proto::Join& join, co
   next_report_ = env_.Now();
   // The clock starts with the first step, and from then on runs through every pause.
   origin_ = (join.reported_steps() == 0 ? next_report_ : joined) - absl::Seconds(join.seconds());
-  return Train(ring);
+  return Train(group);
 }
 
-absl::StatusOr<proto::Report> TrainingLoop::Resume(const proto::Resume& resume, const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Resume(const proto::Resume& resume,
+                                                   const ProcessGroup& group) {
   if (!paused_at_ || resume.decisions().through_steps() != steps())
     return absl::UnavailableError("it is not waiting for that decision");
   origin_ += env_.Now() - *std::exchange(paused_at_, std::nullopt);
   decisions_.MergeFrom(resume.decisions());
   AddRates(resume.decisions().rate_changes(), trainer_->rates());
-  return Train(ring);
+  return Train(group);
 }
 
-absl::StatusOr<proto::Report> TrainingLoop::Train(const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Train(const ProcessGroup& group) {
   while (true) {
     if (OwesValidation()) {
-      ABSL_RETURN_IF_ERROR(EndEpoch(ring));
+      ABSL_RETURN_IF_ERROR(EndEpoch(group));
     }
     if (OwesDecision()) return Pause();
-    if (Finished()) return Finish(ring);
-    ABSL_RETURN_IF_ERROR(Step(ring));
+    if (Finished()) return Finish(group);
+    ABSL_RETURN_IF_ERROR(Step(group));
   }
 }
 
@@ -240,11 +242,11 @@ bool TrainingLoop::SendSnapshot(uint32_t crc32c) {
 }
 
 // The state arrives beside the old one, which stays whole if the donor dies on the way.
-absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
-  const bool gives = join.has_donor() && join.donor() == ring.placement.rank;
+absl::Status TrainingLoop::CatchUp(const proto::Join& join, const ProcessGroup& group) {
+  const bool gives = join.has_donor() && join.donor() == group.placement.rank;
   absl::Cord file = gives ? Snapshot(Crc32cOf(trainer_->arrays())) : absl::Cord();
-  // Without a donor this only waits for the ring to close, so that the clock starts with a step.
-  ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(ring, file.size()));
+  // Without a donor this only waits for the others, so that the clock starts with a step.
+  ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, GatherFromEach(group, file.size()));
   if (!join.has_donor()) return absl::OkStatus();
 
   Spool received;
@@ -253,7 +255,7 @@ absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
     const size_t bytes = std::min<size_t>(kPieceBytes, sizes[join.donor()] - offset);
     piece.resize(bytes / sizeof(float));
     CopyBytes(file.Subcord(offset, bytes), piece.data());
-    ABSL_RETURN_IF_ERROR(AllGather(ring, std::span(piece), [&](int rank) {
+    ABSL_RETURN_IF_ERROR(AllGather(group, std::span(piece), [&](int rank) {
       return Range{.end = rank == join.donor() ? std::ssize(piece) : 0};
     }));
     if (!gives) received.Append({reinterpret_cast<const char*>(piece.data()), bytes});
@@ -265,9 +267,9 @@ absl::Status TrainingLoop::CatchUp(const proto::Join& join, const Ring& ring) {
   return absl::DataLossError(absl::StrCat("the state that it got ", checkpoint.status().message()));
 }
 
-absl::Status TrainingLoop::Step(const Ring& ring) {
+absl::Status TrainingLoop::Step(const ProcessGroup& group) {
   const int64_t step = steps();
-  const Action wish = ring.placement.rank == 0 ? DueAction() : kNone;
+  const Action wish = group.placement.rank == 0 ? DueAction() : kNone;
   ABSL_ASSIGN_OR_RETURN(const Trainer::Outcome outcome, trainer_->Step(step, wish));
   const absl::Time now = env_.Now();
   const bool begins_epoch = step % trainer_->epoch_plan().steps_per_epoch() == 0;
@@ -293,20 +295,20 @@ absl::Status TrainingLoop::Step(const Ring& ring) {
 
   // The others are reported once they have their scores. A callback may make any step the last.
   if (now >= next_report_ && !OwesValidation() && !OwesDecision() && !Finished())
-    Report(ring, latest);
-  return action == kNone ? absl::OkStatus() : Audit(ring, action);
+    Report(group, latest);
+  return action == kNone ? absl::OkStatus() : Audit(group, action);
 }
 
 // A checkpoint is of a state that all executors have agreed on.
-absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
+absl::Status TrainingLoop::Audit(const ProcessGroup& group, Action action) {
   const AuditEntry own = {.executor = executor_,
                           .crc32c = Crc32cOf(trainer_->arrays()),
                           .pass_seconds = pass_seconds_ / std::max<int64_t>(passes_, 1),
                           .step_log = step_log_};
-  ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(ring, own));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<AuditEntry> entries, GatherFromEach(group, own));
   const bool agreed = std::ranges::all_of(
       entries, [&](const AuditEntry& entry) { return entry.crc32c == own.crc32c; });
-  if (ring.placement.rank == 0 || !agreed) {
+  if (group.placement.rank == 0 || !agreed) {
     proto::Report report;
     report.mutable_audit()->set_steps(steps());
     std::vector<StepLog> logs;
@@ -329,16 +331,16 @@ absl::Status TrainingLoop::Audit(const Ring& ring, Action action) {
   if (action == kCheckpoint) {
     last_checkpoint_ = last_audit_;
     saved_decisions_ = decisions_.through_steps();
-    if (ring.placement.rank == 0) Keep(own.crc32c);
+    if (group.placement.rank == 0) Keep(own.crc32c);
   }
   return absl::OkStatus();
 }
 
-absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
+absl::Status TrainingLoop::EndEpoch(const ProcessGroup& group) {
   proto::ProgressReport epoch = train_state_.latest();
   if (trainer_->validates()) {
     const absl::Time start = env_.Now();
-    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), trainer_->Validate({ring, env_}));
+    ABSL_ASSIGN_OR_RETURN(*epoch.mutable_validation(), trainer_->Validate({group, env_}));
     origin_ += env_.Now() - start;
     if (IsBest(epoch.validation())) {
       train_state_.mutable_best()->set_steps(steps());
@@ -348,7 +350,7 @@ absl::Status TrainingLoop::EndEpoch(const Ring& ring) {
     }
   }
   if (training_.schedule().has_plateau()) FollowPlateau(epoch);
-  Report(ring, epoch);
+  Report(group, epoch);
   *train_state_.add_epochs() = std::move(epoch);
   return absl::OkStatus();
 }
@@ -392,20 +394,20 @@ proto::Report TrainingLoop::Pause() {
 }
 
 // It changes nothing, so a longer job can go on from the last checkpoint.
-absl::StatusOr<proto::Report> TrainingLoop::Finish(const Ring& ring) {
+absl::StatusOr<proto::Report> TrainingLoop::Finish(const ProcessGroup& group) {
   bool kept = HasBestWeights();
   const bool cut_short = !trainer_->epoch_plan().EndsEpoch(steps() - 1);
   proto::ProgressReport last = train_state_.latest();
   // Such an epoch may have ended in the best state too.
   if (cut_short && selection_.keep_best()) {
-    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), trainer_->Validate({ring, env_}));
+    ABSL_ASSIGN_OR_RETURN(*last.mutable_validation(), trainer_->Validate({group, env_}));
     if (IsBest(last.validation())) kept = false;
   }
-  ABSL_RETURN_IF_ERROR(Audit(ring, KeepsCheckpoints() ? kCheckpoint : kAudit));
-  if (cut_short) Report(ring, last);
+  ABSL_RETURN_IF_ERROR(Audit(group, KeepsCheckpoints() ? kCheckpoint : kAudit));
+  if (cut_short) Report(group, last);
   proto::Report answer;
   answer.mutable_done();
-  if (ring.placement.rank > 0) return answer;
+  if (group.placement.rank > 0) return answer;
   if (store_ != nullptr) store_->Flush().IgnoreError();  // It has warned.
   ABSL_ASSIGN_OR_RETURN(*answer.mutable_fitted(), Result(kept));
   return answer;
@@ -429,9 +431,9 @@ proto::ProgressReport TrainingLoop::WithRate(proto::ProgressReport progress_repo
   return progress_report;
 }
 
-void TrainingLoop::Report(const Ring& ring, const proto::ProgressReport& progress_report) {
+void TrainingLoop::Report(const ProcessGroup& group, const proto::ProgressReport& progress_report) {
   next_report_ = env_.Now() + kReportPeriod;
-  if (ring.placement.rank > 0) return;
+  if (group.placement.rank > 0) return;
   proto::Report report;
   *report.mutable_progress_report() = WithRate(progress_report);
   env_.Send(std::move(report));

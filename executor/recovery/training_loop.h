@@ -16,9 +16,9 @@
 
 namespace podring {
 
-// One job's training on one executor, through any number of rings. Its state is the trainer's
+// One job's training on one executor, through any number of groups. Its state is the trainer's
 // arrays and a TrainState, and changes only by whole steps and whole validations. So wherever a
-// ring breaks, each executor has a state that the quiet run had too, and they are at most a step
+// group breaks, each executor has a state that the quiet run had too, and they are at most a step
 // apart.
 class TrainingLoop {
  public:
@@ -36,8 +36,8 @@ class TrainingLoop {
   absl::StatusOr<proto::Fitted> Peek() { return Result(/*best=*/false); }
 
   // These train until the end or a pause, and give the command's answer.
-  absl::StatusOr<proto::Report> Continue(const proto::Join& join, const Ring& ring);
-  absl::StatusOr<proto::Report> Resume(const proto::Resume& resume, const Ring& ring);
+  absl::StatusOr<proto::Report> Continue(const proto::Join& join, const ProcessGroup& group);
+  absl::StatusOr<proto::Report> Resume(const proto::Resume& resume, const ProcessGroup& group);
 
  private:
   // What rank 0, whose clock decides, has all executors do after a step.
@@ -61,17 +61,17 @@ class TrainingLoop {
   bool Keep(uint32_t crc32c);
   bool SendSnapshot(uint32_t crc32c);
 
-  absl::Status CatchUp(const proto::Join& join, const Ring& ring);
-  absl::StatusOr<proto::Report> Train(const Ring& ring);
-  absl::Status Step(const Ring& ring);
-  absl::Status Audit(const Ring& ring, Action action);
-  absl::Status EndEpoch(const Ring& ring);
+  absl::Status CatchUp(const proto::Join& join, const ProcessGroup& group);
+  absl::StatusOr<proto::Report> Train(const ProcessGroup& group);
+  absl::Status Step(const ProcessGroup& group);
+  absl::Status Audit(const ProcessGroup& group, Action action);
+  absl::Status EndEpoch(const ProcessGroup& group);
   void FollowPlateau(const proto::ProgressReport& epoch);
   proto::Report Pause();
-  absl::StatusOr<proto::Report> Finish(const Ring& ring);
+  absl::StatusOr<proto::Report> Finish(const ProcessGroup& group);
   absl::StatusOr<proto::Fitted> Result(bool best);
   proto::ProgressReport WithRate(proto::ProgressReport progress_report);
-  void Report(const Ring& ring, const proto::ProgressReport& progress_report);
+  void Report(const ProcessGroup& group, const proto::ProgressReport& progress_report);
 
   const int executor_;
   const proto::TrainingSpec training_;
@@ -86,9 +86,9 @@ class TrainingLoop {
   proto::TrainState train_state_;
   proto::Decisions decisions_;
   int64_t saved_decisions_ = 0;          // The steps through which a checkpoint has them.
-  std::optional<absl::Time> paused_at_;  // While it waits for one, in a ring that stands.
+  std::optional<absl::Time> paused_at_;  // While it waits for one, in a group that stands.
 
-  int64_t joined_steps_ = 0;  // When the present ring formed.
+  int64_t joined_steps_ = 0;  // When the present group formed.
   absl::Time origin_;         // Of ProgressReport::seconds.
   absl::Time next_report_;
   absl::Time last_audit_;

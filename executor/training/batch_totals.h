@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "executor/collective/ring.h"
+#include "executor/collective/process_group.h"
 #include "models/graph/batch_totals.h"
 
 namespace podring {
@@ -20,8 +20,8 @@ class BatchTotals {
 
   explicit BatchTotals(const TotalsPlan& plan) : plan_(plan) {}
 
-  // Every executor of the ring calls it. It does nothing for a loss without totals.
-  absl::Status Measure(const Ring& ring, MeasureReplica measure);
+  // Every executor of the group calls it. It does nothing for a loss without totals.
+  absl::Status Measure(const ProcessGroup& group, MeasureReplica measure);
 
   // For Pass::totals. While they are measured, those of the previous round, or none.
   std::span<const double> values() const { return values_; }

@@ -111,7 +111,7 @@ absl::StatusOr<proto::Explained> Explain(const proto::Explain& command,
                         Workspace::Create(model.graph(), training, noise, resources));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<TrainStep> train_step, TrainStep::Create(*workspace));
   ABSL_RETURN_IF_ERROR(workspace->Load(
-      command.fit().state(), train_step->bytes_for_rows() + train_step->bytes_per_replica()));
+      command.fit().state(), train_step->bytes_for_exchange() + train_step->bytes_per_replica()));
   train_step->Place({.placement = {.replicas = training.replicas()}});
   ABSL_ASSIGN_OR_RETURN(auto seconds, MedianSeconds(*train_step, training.replicas()));
 

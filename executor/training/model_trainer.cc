@@ -82,7 +82,7 @@ class ModelTrainer final : public Trainer {
   }
 
   int64_t BytesToHost(int replicas) const {
-    return workspace_->arena().allocated_bytes() + train_step_->bytes_for_rows() +
+    return workspace_->arena().allocated_bytes() + train_step_->bytes_for_exchange() +
            replicas * train_step_->bytes_per_replica();
   }
 
@@ -100,7 +100,7 @@ class ModelTrainer final : public Trainer {
   bool validates() const override { return scorer_.has_value(); }
   int most_replicas() const override {
     return static_cast<int>(
-        std::min<int64_t>((workspace_->spare_bytes() - train_step_->bytes_for_rows()) /
+        std::min<int64_t>((workspace_->spare_bytes() - train_step_->bytes_for_exchange()) /
                               train_step_->bytes_per_replica(),
                           workspace_->training().replicas()));
   }
@@ -119,9 +119,9 @@ class ModelTrainer final : public Trainer {
     return absl::OkStatus();
   }
 
-  void Place(const Ring& ring) override {
-    ring_ = ring;
-    train_step_->Place(ring);
+  void Place(const ProcessGroup& group) override {
+    group_ = group;
+    train_step_->Place(group);
   }
 
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override {
@@ -135,7 +135,7 @@ class ModelTrainer final : public Trainer {
   }
 
   absl::StatusOr<proto::Totals> Validate(Barrier barrier) override {
-    const Placement& placement = ring_.placement;
+    const Placement& placement = group_.placement;
     const Split& split = *workspace_->data().validation;
     const auto go_on = [&] { return barrier.Poll(); };
     ABSL_RETURN_IF_ERROR(scorer_->Prepare(split, go_on));
@@ -143,7 +143,7 @@ class ModelTrainer final : public Trainer {
                           scorer_->Run(split, placement.hosted(), placement.replicas, go_on));
     ABSL_RETURN_IF_ERROR(barrier.Wait());
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
-                          GatherBytes(ring_, own.SerializeAsString()));
+                          GatherBytes(group_, own.SerializeAsString()));
     proto::Tally whole;
     for (const std::string& part : parts) {
       if (!whole.MergeFromString(part))
@@ -216,7 +216,7 @@ class ModelTrainer final : public Trainer {
   std::span<float> best_;
   std::vector<std::span<float>> arrays_;
   Range traced_;  // Steps.
-  Ring ring_;
+  ProcessGroup group_;
 };
 
 // By bisection, among the multiples of the replicas below the job's batch size. 0 if none fits.

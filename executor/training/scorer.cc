@@ -92,9 +92,9 @@ absl::StatusOr<Scorer> Scorer::Create(Workspace& workspace, int slices,
   return scorer;
 }
 
-// Each executor measures the totals by itself, since there is no ring outside training.
+// Each executor measures the totals by itself, since there is no group outside training.
 absl::Status Scorer::Prepare(const Split& split, GoOn go_on) {
-  return totals_.Measure(Ring(), [&](int /*replica*/, std::span<double> part) {
+  return totals_.Measure(ProcessGroup(), [&](int /*replica*/, std::span<double> part) {
     const auto measure = [&](std::span<const Sample> samples, Pass& pass) -> absl::Status {
       ABSL_RETURN_IF_ERROR(go_on());
       pass.totals = totals_.values();

@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<TrainStep>> TrainStep::Create(
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> compiled,
                         CompiledModel::Create(workspace, Model::Purpose::kTraining, tile,
                                               static_cast<int>(CeilDiv(capacity, tile))));
-  if (compiled->plan().rows().message_floats() * training.replicas() >=
+  if (compiled->plan().rows().shape().most_floats * training.replicas() >=
       int64_t{1} << RowIndex::kOffsetBits) {
     return absl::InvalidArgumentError(
         "a step would touch more than 8 GiB of embeddings; lower --batch-size");
@@ -59,19 +59,22 @@ TrainStep::TrainStep(Workspace& workspace, const EpochPlan& epoch_plan,
       tile_update_(workspace.arena().Allocate(tiled ? contribution_floats_ - kUpdateOffset : 0)),
       optimizer_(workspace.training(), workspace.model(), epoch_plan.steps_per_epoch(),
                  workspace.resources().isa, workspace.state().data(), workspace.arena(),
-                 workspace.resources().workers, earlier_steps),
-      row_sum_(compiled_->plan().rows(), workspace.training().replicas(), workspace.arena()) {
+                 workspace.resources().workers, earlier_steps) {
+  if (const RowListShape& rows = compiled_->plan().rows().shape(); !rows.tables.empty()) {
+    row_sum_.emplace(rows, workspace.training().replicas(), workspace.arena());
+  }
   for (const std::span<float> moment : optimizer_.moments())
     updated_arrays_.push_back(moment.data());
   updated_arrays_.push_back(workspace.state().data());
   workspace.set_tables(optimizer_.tables().tables());
 }
 
-TrainStep::Placement::Placement(const TrainStep& step, Ring ring)
-    : ring(std::move(ring)),
-      hosted(this->ring.placement.hosted()),
+TrainStep::Placement::Placement(TrainStep& step, ProcessGroup group)
+    : group(std::move(group)),
+      hosted(this->group.placement.hosted()),
       contributions(step.AllocateContributions(hosted.size(), arena)),
-      all_reduce(this->ring, contributions, step.Exchanged()),
+      all_reduce(this->group, contributions, step.Exchanged(),
+                 {.rows = step.row_sum_ ? &*step.row_sum_ : nullptr}),
       feed(step.workspace_.data(), step.workspace_.training(), hosted,
            step.workspace_.spare_bytes() - arena.allocated_bytes()) {}
 
@@ -79,24 +82,22 @@ int64_t TrainStep::bytes_per_replica() const {
   return contribution_floats_ * SizeOf(DType::kFloat32);
 }
 
-int64_t TrainStep::bytes_for_rows() const {
-  return RowsOf(0).size() * workspace_.training().replicas() * SizeOf(DType::kFloat32);
-}
-
-Range TrainStep::RowsOf(int replica) const {
-  const int64_t floats = compiled_->plan().rows().message_floats();
-  const int64_t first = contribution_floats_ + replica * floats;
-  return {.begin = first, .end = first + floats};
+// A tree's executor receives partial sums of about twice the gradient's size.
+int64_t TrainStep::bytes_for_exchange() const {
+  const int replicas = workspace_.training().replicas();
+  const std::vector<Segment> segments = Exchanged();
+  const bool by_tree = replicas > 1 && ChooseOrder(segments, replicas) == SumOrder::kTree;
+  return by_tree ? 2 * WireBytes(segments) : 0;
 }
 
 std::vector<std::span<float>> TrainStep::AllocateContributions(int64_t count, Arena& arena) const {
-  std::vector contributions = {arena.Allocate(RowsOf(workspace_.training().replicas()).begin)};
-  while (std::ssize(contributions) < count)
-    contributions.push_back(arena.Allocate(contribution_floats_));
+  std::vector<std::span<float>> contributions(count);
+  for (std::span<float>& contribution : contributions)
+    contribution = arena.Allocate(contribution_floats_);
   return contributions;
 }
 
-// The figures, the buffers and the rows always travel whole.
+// The figures and the buffers are never rounded.
 std::vector<Segment> TrainStep::Exchanged() const {
   const bool bf16 = workspace_.training().wire_precision() == proto::TrainingSpec::BF16;
   std::vector<Segment> segments = {{.range = {.begin = kLossOffset, .end = kSignalOffset + 1}}};
@@ -107,13 +108,10 @@ std::vector<Segment> TrainStep::Exchanged() const {
          .source = written.source,
          .bf16 = bf16 && range.begin >= workspace_.model().parameters().begin});
   }
-  for (int replica = 0; replica < workspace_.training().replicas(); ++replica) {
-    segments.push_back({.range = RowsOf(replica), .source = replica, .counted = true});
-  }
   return segments;
 }
 
-void TrainStep::Place(const Ring& ring) { placement_.emplace(*this, ring); }
+void TrainStep::Place(const ProcessGroup& group) { placement_.emplace(*this, group); }
 
 absl::StatusOr<Trainer::Outcome> TrainStep::Step(int64_t step, int signal) {
   Trainer::Outcome outcome;
@@ -122,7 +120,7 @@ absl::StatusOr<Trainer::Outcome> TrainStep::Step(int64_t step, int signal) {
   ABSL_RETURN_IF_ERROR(MeasureTotals(step, outcome));
   const Range hosted = placement_->hosted;
   for (auto replica = static_cast<int>(hosted.begin); replica < hosted.end; ++replica) {
-    ABSL_RETURN_IF_ERROR(placement_->ring.CheckIntact());
+    ABSL_RETURN_IF_ERROR(placement_->group.CheckIntact());
     ABSL_RETURN_IF_ERROR(RunReplica(step, replica, replica == hosted.begin ? signal : 0, outcome));
   }
   outcome.pass_seconds = outcome.data_seconds + outcome.compute_seconds;
@@ -159,7 +157,7 @@ Pass TrainStep::PassOf(int64_t step, int replica) {
   const int64_t batch = epoch_plan_.Batch(step).size();
   return {.update =
               placement_->contributions[replica - placement_->hosted.begin].data() + kUpdateOffset,
-          .rows = placement_->contributions.front().data() + RowsOf(replica).begin,
+          .rows = row_sum_ ? row_sum_->Room({replica, replica + 1}).data() : nullptr,
           .replica = replica,
           .loss_scale = 1 / static_cast<float>(batch),
           .whole_batch = batch,
@@ -187,7 +185,7 @@ absl::Status TrainStep::MeasureTotals(int64_t step, Trainer::Outcome& outcome) {
     outcome.compute_seconds += Lap();
     return status;
   };
-  ABSL_RETURN_IF_ERROR(totals_.Measure(placement_->ring, measure));
+  ABSL_RETURN_IF_ERROR(totals_.Measure(placement_->group, measure));
   compiled_->stopwatch().Lap(Stopwatch::Phase::kExchange);
   outcome.ring_seconds += Lap();
   return absl::OkStatus();
@@ -201,7 +199,7 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   Pass pass = PassOf(step, replica);
   if (samples.empty()) {
     std::fill_n(contribution.begin(), contribution_floats_, 0.0F);
-    if (!RowsOf(replica).empty()) *pass.rows = 0;
+    if (row_sum_) *pass.rows = 0;
   }
   contribution[kSamplesOffset] = static_cast<float>(samples.size());
   contribution[kSignalOffset] = static_cast<float>(signal);
@@ -214,7 +212,7 @@ absl::Status TrainStep::RunReplica(int64_t step, int replica, int signal,
   const bool offers = replica == placement_->hosted.end - 1 && std::ssize(samples) <= tile_;
   const auto offer = [&](int64_t complete) {
     // What is left at the end goes with the rows, in one message.
-    if (!offers || (kUpdateOffset + complete == contribution_floats_ && !RowsOf(0).empty())) return;
+    if (!offers || (kUpdateOffset + complete == contribution_floats_ && row_sum_)) return;
     outcome.compute_seconds += Lap();
     placement_->all_reduce.Offer(kUpdateOffset + complete);
     outcome.ring_seconds += Lap();
@@ -262,9 +260,9 @@ void TrainStep::Commit(int64_t step, float gradient_scale) {
     };
     compiled_->plan().Gradients(update, {.take = measure});
   }
-  float* messages = placement_->contributions.front().data() + RowsOf(0).begin;
-  optimizer_.BeginStep(step, gradient_scale,
-                       {.messages = messages, .offsets = row_sum_.Add(messages)});
+  optimizer_.BeginStep(
+      step, gradient_scale,
+      row_sum_ ? SummedRows{row_sum_->lists(), row_sum_->offsets()} : SummedRows{});
   const auto optimize = [&](Range range, const float* gradient) {
     optimizer_.Update(range, gradient);
   };

@@ -11,7 +11,6 @@
 #include "data/sampling/feed.h"
 #include "executor/collective/all_reduce.h"
 #include "executor/engine/optim/optimizer.h"
-#include "executor/engine/row_gradients.h"
 #include "executor/recovery/trainer.h"
 #include "executor/training/batch_totals.h"
 #include "executor/training/compiled_model.h"
@@ -30,10 +29,10 @@ class TrainStep {
   Optimizer& optimizer() { return optimizer_; }
   // What Place takes of the workspace's spare memory. It streams the data through all the rest.
   int64_t bytes_per_replica() const;
-  int64_t bytes_for_rows() const;  // Whatever its replicas.
+  int64_t bytes_for_exchange() const;  // Whatever its replicas.
 
   // As in Trainer.
-  void Place(const Ring& ring);
+  void Place(const ProcessGroup& group);
   absl::StatusOr<Trainer::Outcome> Step(int64_t step, int signal = 0);
 
  private:
@@ -41,13 +40,12 @@ class TrainStep {
 
   // What depends on the replicas that this executor hosts.
   struct Placement {
-    Placement(const TrainStep& step, Ring ring);
+    Placement(TrainStep& step, ProcessGroup group);
 
-    Ring ring;
+    ProcessGroup group;
     Range hosted;
     Arena arena;
     // What each hosted replica puts into the all-reduce: a few figures, and then its Pass::update.
-    // The first goes on with every replica's Pass::rows.
     std::vector<std::span<float>> contributions;
     AllReduce all_reduce;
     Feed feed;
@@ -57,8 +55,6 @@ class TrainStep {
             std::unique_ptr<CompiledModel> compiled, int tile, bool tiled,
             const Optimizer::EarlierSteps& earlier_steps);
 
-  // In the first contribution.
-  Range RowsOf(int replica) const;
   std::vector<std::span<float>> AllocateContributions(int64_t count, Arena& arena) const;
   std::vector<Segment> Exchanged() const;
   Pass PassOf(int64_t step, int replica);
@@ -83,7 +79,7 @@ class TrainStep {
   int tile_;
   std::span<float> tile_update_;  // For a replica's passes after its first.
   Optimizer optimizer_;
-  RowSum row_sum_;
+  std::optional<RowSum> row_sum_;             // If the model has large embedding tables.
   std::vector<const float*> updated_arrays_;  // The state and the optimizer's moments.
   std::optional<Placement> placement_;
   Clock::time_point last_lap_;

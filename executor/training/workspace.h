@@ -8,9 +8,9 @@
 
 #include "data/sampling/load.h"
 #include "data/transforms/batcher.h"
-#include "executor/engine/arena.h"
 #include "executor/engine/kernels/kernels.h"
 #include "executor/engine/workers.h"
+#include "executor/host/arena.h"
 #include "models/graph/model.h"
 #include "proto/control.pb.h"
 

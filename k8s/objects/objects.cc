@@ -158,13 +158,16 @@ bool IsNamedLikeASecret(const std::string& variable) {
 Json ExecutorPod(const ExecutorGroup& group, int number, const std::string& pod_group) {
   std::vector<std::string> arguments = {"--driver=" + Literal(group.driver_address),
                                         absl::StrCat("--id=", number), "--host=$(PODRING_POD_IP)"};
+  // On a node's own network, executors could not share a port.
+  const bool on_host = group.pod_template.value("/spec/hostNetwork"_json_pointer, Json()) == true;
+  if (on_host) arguments.emplace_back("--port=0");
   std::ranges::transform(group.flags, std::back_inserter(arguments), Literal);
   Json pod =
       Pod(group.name, "executor", group.pod_template, group.size, "podring-executor", arguments);
   pod["apiVersion"] = "v1";
   pod["kind"] = "Pod";
   pod["spec"]["automountServiceAccountToken"] = false;
-  DeclarePort(pod, "peers", kExecutorPort);
+  if (!on_host) DeclarePort(pod, "peers", kExecutorPort);
   Json& environment = OwnContainer(pod)["env"];
   environment.push_back({{"name", kJobIdVariable}, {"value", group.name.id}});
   environment.push_back(

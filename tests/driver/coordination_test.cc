@@ -8,7 +8,7 @@
 
 #include "driver/coordination/balancer.h"
 #include "driver/coordination/link_failures.h"
-#include "driver/coordination/ring_order.h"
+#include "driver/coordination/rank_order.h"
 #include "driver/coordination/slots.h"
 
 namespace podring {
@@ -87,12 +87,16 @@ TEST_F(BalancerTest, LeavesOneOutForAWhileIfTheOthersHaveRoom) {
   EXPECT_THAT(Deal(3), ElementsAre(1, 1, 1));
 }
 
-TEST(RingOrder, GathersEachNodeAtItsFirstExecutorAndMovesNothingElse) {
+TEST(RankOrder, GathersEachNodeAtItsFirstExecutorAndMovesNothingElse) {
   // A letter for each executor's node, by id, and a space for an unknown one.
-  const auto order = [](const std::string& nodes, const std::vector<int>& executors) {
-    return RingOrder(executors,
-                     [&](int id) { return nodes[id] == ' ' ? "" : nodes.substr(id, 1); });
+  const auto rank = [](const std::string& nodes, const std::vector<int>& executors) {
+    return RankOrder::Of(executors,
+                         [&](int id) { return nodes[id] == ' ' ? "" : nodes.substr(id, 1); });
   };
+  const auto order = [&](const std::string& nodes, const std::vector<int>& executors) {
+    return rank(nodes, executors).executors;
+  };
+  EXPECT_THAT(rank(" a b a", {0, 1, 2, 3, 4, 5}).node_sizes, ElementsAre(1, 2, 1, 1, 1));
   EXPECT_THAT(order("babcab", {0, 1, 2, 3, 4, 5}), ElementsAre(0, 2, 5, 1, 4, 3));
   EXPECT_THAT(order("babcab", {1, 2, 4, 5}), ElementsAre(1, 4, 2, 5));
   EXPECT_THAT(order("ccaab", {0, 1, 2, 3, 4}), ElementsAre(0, 1, 2, 3, 4));

@@ -25,7 +25,7 @@ class RemoteFilesTest : public ScratchFolderTest {
   std::unique_ptr<Coordinator> Start(int executors) {
     const fs::path real = fs::read_symlink("/proc/self/exe").replace_filename("podring-executor");
     Write("executor", "#!/bin/sh\ncd \"$(dirname \"$0\")/$4\" && exec '" + real.string() +
-                          "' \"$@\" --host ::1 2> ../log$4");
+                          "' \"$@\" --host ::1 --port 0 2> ../log$4");
     fs::permissions(root_ / "executor", fs::perms::owner_all);
     for (int id = 0; id < executors; ++id) fs::create_directories(root_ / std::to_string(id));
     proto::ClusterSpec spec;

@@ -1,4 +1,5 @@
-podring_test(ring_test SOURCES grpc_link_test.cc ring_test.cc LIBRARIES podring_collective)
+podring_test(collective_test SOURCES all_reduce_test.cc grpc_port_test.cc port_test.cc
+                             LIBRARIES podring_collective podring_peer_proto)
 
 podring_test(executor_test SOURCES limits_test.cc passes_test.cc probe_test.cc train_step_test.cc
                            LIBRARIES podring_executor)
@@ -6,7 +7,7 @@ podring_loads_torch(executor_test)
 
 # The two sanitizers exclude each other.
 if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
-  podring_test(arena_test SOURCES arena_test.cc ${PROJECT_SOURCE_DIR}/executor/engine/arena.cc
+  podring_test(arena_test SOURCES arena_test.cc ${PROJECT_SOURCE_DIR}/executor/host/arena.cc
                           LIBRARIES absl::config)
   target_include_directories(arena_test PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(arena_test PRIVATE -fsanitize=address)

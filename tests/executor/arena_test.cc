@@ -1,6 +1,6 @@
 // Built with the address sanitizer, whatever the preset.
 
-#include "executor/engine/arena.h"
+#include "executor/host/arena.h"
 
 #include <gtest/gtest.h>
 

@@ -141,7 +141,7 @@ class Bench {
   // The pass's update, with its factored gradients multiplied out.
   Floats Expanded(const Pass& pass) {
     Floats update(pass.update, pass.update + test_.model.state_size());
-    for (const auto& [range, source, bf16, counted] : plan_.written()) {
+    for (const auto& [range, source, bf16] : plan_.written()) {
       if (source && source != pass.replica)
         std::fill_n(pass.update + range.begin, range.size(), 0.0F);
     }

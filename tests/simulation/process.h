@@ -36,7 +36,7 @@ struct Inbox {
 
   int64_t generation = 0;
   bool closed = false;
-  std::deque<Parcel> parcels;
+  std::map<int, std::deque<Parcel>> parcels;  // By the id of their sender.
 };
 
 // An executor's process, as the world outside it sees it.

@@ -72,6 +72,12 @@ void DrawSchedule(Dice& dice, Scenario& scenario) {
   if (dice.Chance(0.2)) scenario.pauses.add_periods(dice.Between(1, 7));
 }
 
+void DrawGradient(Dice& dice, Scenario& scenario) {
+  if (dice.Chance(0.25)) scenario.order = SumOrder::kRing;
+  if (dice.Chance(0.1)) scenario.ballast_floats = static_cast<int64_t>(dice.Spread(4e3, 2e5));
+  scenario.has_embeddings = dice.Chance(0.4);
+}
+
 }  // namespace
 
 Scenario Scenario::OfSeed(uint64_t seed) {
@@ -86,6 +92,7 @@ Scenario Scenario::OfSeed(uint64_t seed) {
   DrawFaults(dice, scenario);
   scenario.nodes = dice.Between(1, 5);
   DrawSchedule(dice, scenario);
+  DrawGradient(dice, scenario);
   return scenario;
 }
 

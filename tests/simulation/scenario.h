@@ -6,9 +6,11 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <vector>
 
+#include "executor/collective/schedule.h"
 #include "proto/control.pb.h"
 
 namespace podring::simulation {
@@ -72,11 +74,15 @@ struct Scenario {
   int64_t samples = 0;
   bool validates = false;
   int validation_batches = 1;  // For each replica.
+  std::optional<SumOrder>
+      order;                   // Forced, since a gradient that takes the ring is slow to simulate.
+  int64_t ballast_floats = 0;  // More gradient, whose chunks take turns among the executors.
+  bool has_embeddings = false;
 
   absl::Duration pass_time;
   double latency_seconds = 0;  // At most.
   size_t frames_in_flight = 1;
-  bool shared_memory = false;  // Such a link tells nothing of a neighbour's end.
+  bool shared_memory = false;  // Such a link tells nothing of a peer's end.
   double duplicated_reports = 0;
   int nodes = 1;  // Each executor lands on any of them, and the first is unknown to the cluster.
 

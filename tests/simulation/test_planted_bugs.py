@@ -12,6 +12,8 @@ import pytest
 POOL = "driver/coordination/executor_pool.cc"
 SUPERVISOR = "driver/coordination/supervisor.cc"
 LOOP = "executor/recovery/training_loop.cc"
+ALL_REDUCE = "executor/collective/all_reduce.cc"
+SCHEDULE = "executor/collective/schedule.cc"
 # The file, a piece of it, and what takes its place.
 BUGS = {
     "no state is handed over": (SUPERVISOR, "join.set_donor(", "static_cast<void>("),
@@ -76,9 +78,42 @@ BUGS = {
         "SetRates(train_state_);",
     ),
     "a step commits before its sum is whole": (
-        "executor/collective/all_reduce.cc",
-        "status_ = ring_.CheckIntact();",
-        "if (ring_.dissolved()) break;",
+        ALL_REDUCE,
+        "status_ = group_.CheckIntact();",
+        "if (group_.dissolved()) break;",
+    ),
+    "the order of a sum follows the executors": (
+        ALL_REDUCE,
+        "ChooseOrder(segments, placement.replicas)",
+        "ChooseOrder(segments, placement.executors)",
+    ),
+    "partial sums are told apart by their sender alone": (
+        ALL_REDUCE,
+        "task.replicas.begin == frame.header.subtree",
+        "true",
+    ),
+    "a frame of the next collective is taken": (ALL_REDUCE, "peers_[peer].due > 0 &&", ""),
+    "a chunk goes on before its link has room": (
+        ALL_REDUCE,
+        "chunk == nullptr || !Send(*chunk)",
+        "chunk == nullptr || (Send(*chunk), false)",
+    ),
+    "a ring's fold starts at an executor's first replica": (
+        SCHEDULE,
+        "first = chunk % placement.replicas",
+        "first = placement.Hosted(chunk % placement.executors).begin",
+    ),
+    "the total stays in a scratch slot": (SCHEDULE, "operand.slot < sum.slot", "false"),
+    "a broadcast returns to those who have it": (SCHEDULE, "!has_source(child.ranks)", "true"),
+    "merged rows are sent as they were before": (
+        "executor/collective/row_sum.cc",
+        "packed_[left.begin] = false;",
+        "",
+    ),
+    "unequal groups swap as if they were equal": (
+        "executor/collective/topology.cc",
+        "i * ours.size() / theirs.size() == place",
+        "i == place",
     ),
 }
 

@@ -5,14 +5,16 @@
 #include <optional>
 #include <vector>
 
+#include "common/random.h"
 #include "executor/collective/all_reduce.h"
 #include "executor/recovery/trainer.h"
 #include "tests/simulation/scenario.h"
 
 namespace podring::simulation {
 
-// A few numbers in place of a model, on the real ring. A replica that is left out or counted twice,
-// a step that is skipped or repeated, and any other order of summing all change its bits.
+// A few numbers in place of a model, with the real all-reduce. A replica that is left out or
+// counted twice, a step that is skipped or repeated, and any other order of summing all change its
+// bits.
 class ToyTrainer final : public Trainer {
  public:
   static constexpr int kWeights = 12;
@@ -32,7 +34,7 @@ class ToyTrainer final : public Trainer {
   RateChanges& rates() override { return rates_; }
   std::vector<double> RateFactorsAt(int64_t /*step*/) const override { return {1}; }
 
-  void Place(const Ring& ring) override;
+  void Place(const ProcessGroup& group) override;
   absl::StatusOr<Outcome> Step(int64_t step, int signal) override;
   absl::StatusOr<proto::Totals> Validate(Barrier barrier) override;
   bool WeightsAreFinite() const override { return true; }
@@ -43,6 +45,9 @@ class ToyTrainer final : public Trainer {
   using Array = std::array<float, kWeights>;
   static constexpr int kFigures = 3;
 
+  void TouchRows(RandomKey key, int64_t replica);
+  Array SummedGradient() const;
+
   const Scenario& scenario_;
   const Hooks hooks_;
   const EpochPlan epoch_plan_;
@@ -52,8 +57,10 @@ class ToyTrainer final : public Trainer {
   Array best_{};
   std::array<std::span<float>, 3> arrays_ = {weights_, momentum_, best_};
 
-  Ring ring_;
-  std::vector<std::array<float, kFigures + kWeights>> contributions_;
+  ProcessGroup group_;
+  std::vector<std::vector<float>> contributions_;
+  Arena arena_;
+  std::optional<RowSum> rows_;  // Of a table whose rows are the weights.
   std::optional<AllReduce> all_reduce_;
 };
 

@@ -43,26 +43,34 @@ void AvoidPacing(int file) {
 
 }  // namespace
 
-absl::StatusOr<Socket> Socket::Listen(const std::string& host) {
-  if (const Resolved here = Resolve(host, "0")) {
+absl::StatusOr<Socket> Socket::Listen(const std::string& host, int port) {
+  if (const Resolved here = Resolve(host, std::to_string(port))) {
     Socket listener(socket(here->ai_family, SOCK_STREAM | kSocketFlags, 0));
-    if (listener.file_ < 0) return absl::ErrnoToStatus(errno, "cannot open a socket for the ring");
+    if (listener.file_ < 0) return absl::ErrnoToStatus(errno, "cannot open a socket for its peers");
+    // The connections of the last generation linger on a fixed port.
+    if (port != 0) listener.Set(SOL_SOCKET, SO_REUSEADDR, 1);
+    AvoidPacing(listener.file_);  // Callers inherit it, and so never start out paced.
     if (bind(listener.file_, here->ai_addr, here->ai_addrlen) == 0 &&
         listen(listener.file_, SOMAXCONN) == 0) {
       return listener;
     }
-    if (errno != EADDRNOTAVAIL) return absl::ErrnoToStatus(errno, "cannot listen for the ring");
+    if (errno == EADDRINUSE && port != 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot listen on port ", port, " of ", host,
+                       ": it is in use; no other container of an executor's pod may listen there"));
+    }
+    if (errno != EADDRNOTAVAIL) return absl::ErrnoToStatus(errno, "cannot listen for its peers");
   }
   return absl::InvalidArgumentError(
       absl::StrCat("cannot listen on '", host, "': it is no address of this machine"));
 }
 
-Socket Socket::Dial(const std::string& address) {
+Socket Socket::Dial(const std::string& address, absl::Duration silence) {
   const size_t colon = address.rfind(':');
   const Resolved there = Resolve(address.substr(0, colon), address.substr(colon + 1));
   if (there == nullptr) return Socket(-1);
   Socket caller(socket(there->ai_family, SOCK_STREAM | kSocketFlags, 0));
-  caller.Set(IPPROTO_TCP, TCP_NODELAY, 1);
+  caller.Tune(silence);
   AvoidPacing(caller.file_);
   std::ignore = connect(caller.file_, there->ai_addr, there->ai_addrlen);
   return caller;
@@ -80,18 +88,22 @@ int Socket::port() const {
 }
 
 std::optional<Socket> Socket::Accept(absl::Duration silence) const {
-  constexpr int kProbes = 3;
-  constexpr int64_t kLongestPeriod = 32'767;  // Linux's.
   Socket caller(accept4(file_, nullptr, nullptr, kSocketFlags));
   if (caller.file_ < 0) return std::nullopt;
+  caller.Tune(silence);
+  return caller;
+}
+
+void Socket::Tune(absl::Duration silence) const {
+  constexpr int kProbes = 3;
+  constexpr int64_t kLongestPeriod = 32'767;  // Linux's.
   const auto period = static_cast<int>(
       std::clamp<int64_t>(absl::ToInt64Seconds(silence / (kProbes + 1)), 1, kLongestPeriod));
-  caller.Set(IPPROTO_TCP, TCP_NODELAY, 1);
-  caller.Set(IPPROTO_TCP, TCP_KEEPIDLE, period);
-  caller.Set(IPPROTO_TCP, TCP_KEEPINTVL, period);
-  caller.Set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
-  caller.Set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  return caller;
+  Set(IPPROTO_TCP, TCP_NODELAY, 1);
+  Set(IPPROTO_TCP, TCP_KEEPIDLE, period);
+  Set(IPPROTO_TCP, TCP_KEEPINTVL, period);
+  Set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  Set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 bool Socket::Unanswered() const {

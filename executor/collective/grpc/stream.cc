@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kFrameHeaderBytes = 9;
 // More than HTTP/2 adds to a message.
 constexpr size_t kFramingBytes = 256;
+constexpr uint32_t kMostDataBytes = 1 << 20;
+constexpr std::string_view kMetadataPrefix = "podring-";
 
 std::string_view AsText(const uint8_t* bytes, size_t size) {
   return {reinterpret_cast<const char*>(bytes), size};
@@ -25,6 +27,12 @@ nghttp2_nv HeaderField(std::string_view name, std::string_view value) {
     return reinterpret_cast<uint8_t*>(const_cast<char*>(text.data()));
   };
   return {bytes(name), bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE};
+}
+
+size_t LengthIn(Bytes prefix) {
+  uint32_t length = 0;
+  std::memcpy(&length, &prefix[1], sizeof(length));
+  return ntohl(length);
 }
 
 }  // namespace
@@ -63,23 +71,49 @@ struct GrpcStream::Callbacks {
     return 0;
   }
 
+  // One frame for each message, where the peer allows it.
+  static nghttp2_ssize MostData(nghttp2_session* /*session*/, uint8_t /*type*/, int32_t /*id*/,
+                                int32_t /*session_window*/, int32_t /*stream_window*/,
+                                uint32_t /*most_in_frame*/, void* stream) {
+    return std::ssize(Of(stream).message_);
+  }
+
   static int OnHeader(nghttp2_session* /*session*/, const nghttp2_frame* frame, const uint8_t* name,
                       size_t name_size, const uint8_t* value, size_t value_size, uint8_t /*flags*/,
                       void* stream) {
-    if (AsText(name, name_size) != ":path") return 0;
+    if (frame->headers.cat != NGHTTP2_HCAT_REQUEST) return 0;
     GrpcStream& self = Of(stream);
-    if (self.called() || AsText(value, value_size) != self.method_.path) {
-      return NGHTTP2_ERR_CALLBACK_FAILURE;
+    const std::string_view key = AsText(name, name_size);
+    if (key == ":path") self.names_method_ = AsText(value, value_size) == self.method_.path;
+    if (key.starts_with(kMetadataPrefix)) self.metadata_.emplace(key, AsText(value, value_size));
+    return 0;
+  }
+
+  static int OnFrame(nghttp2_session* /*session*/, const nghttp2_frame* frame, void* stream) {
+    if (frame->hd.type != NGHTTP2_HEADERS) return 0;
+    GrpcStream& self = Of(stream);
+    if (frame->headers.cat != NGHTTP2_HCAT_REQUEST) {
+      self.answered_ = true;
+      return 0;
     }
+    if (self.called() || !self.names_method_) return NGHTTP2_ERR_CALLBACK_FAILURE;
     self.call_ = frame->hd.stream_id;
     return 0;
   }
 
+  // Serve has read the bytes to their place, unless HTTP/2's framing came before them.
   static int OnData(nghttp2_session* /*session*/, uint8_t /*flags*/, int32_t /*id*/,
                     const uint8_t* bytes, size_t size, void* stream) {
-    std::vector<uint8_t>& arrived = Of(stream).arrived_;
-    arrived.insert(arrived.end(), bytes, bytes + size);
-    return 0;
+    GrpcStream& self = Of(stream);
+    uint8_t* place = &self.message_[self.arrived_];
+    if (bytes != place) std::memmove(place, bytes, size);
+    self.arrived_ += size;
+    if (self.arrived_ < kPrefixBytes) return 0;
+    const size_t length = LengthIn(self.message_);
+    const bool fits = self.method_.least_bytes <= length && length <= self.method_.most_bytes;
+    if (self.message_[0] == 0 && fits) return 0;
+    self.arrived_ = 0;
+    return NGHTTP2_ERR_CALLBACK_FAILURE;
   }
 
   static int OnClose(nghttp2_session* /*session*/, int32_t /*id*/, uint32_t /*code*/,
@@ -89,18 +123,34 @@ struct GrpcStream::Callbacks {
   }
 };
 
-GrpcStream::GrpcStream(const TlsContext& context, Socket socket, TlsConnection::Role role,
-                       Method method)
-    : method_(std::move(method)),
+GrpcStream::GrpcStream(const TlsContext& context, Socket socket, Method method,
+                       TlsConnection::Role role)
+    : method_(method),
       connection_(context, std::move(socket), role),
+      message_(kPrefixBytes + method.most_bytes),
       session_(NewSession(role)) {
   // The widest windows, since TCP holds a sender back already.
-  const nghttp2_settings_entry window = {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE,
-                                         NGHTTP2_MAX_WINDOW_SIZE};
-  failed_ = nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, &window, 1) != 0 ||
+  const std::array settings = {
+      nghttp2_settings_entry{NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, NGHTTP2_MAX_WINDOW_SIZE},
+      nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_FRAME_SIZE, kMostDataBytes}};
+  failed_ = nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, settings.data(),
+                                    settings.size()) != 0 ||
             nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE,
                                                   /*stream_id=*/0, NGHTTP2_MAX_WINDOW_SIZE) != 0;
-  if (role == TlsConnection::Role::kClient) Call();
+}
+
+GrpcStream::GrpcStream(const TlsContext& context, Socket socket, Method method, Metadata metadata)
+    : GrpcStream(context, std::move(socket), method, TlsConnection::Role::kClient) {
+  metadata_ = std::move(metadata);
+  std::vector headers = {
+      HeaderField(":method", "POST"),     HeaderField(":scheme", "https"),
+      HeaderField(":path", method_.path), HeaderField(":authority", kCertificateName),
+      HeaderField("te", "trailers"),      HeaderField("content-type", "application/grpc")};
+  for (const auto& [key, value] : metadata_) headers.push_back(HeaderField(key, value));
+  const nghttp2_data_provider2 messages = {.read_callback = Callbacks::SizeData};
+  call_ = nghttp2_submit_request2(session_.get(), nullptr, headers.data(), headers.size(),
+                                  &messages, nullptr);
+  if (call_ < 0) failed_ = true;
   Serve();
 }
 
@@ -109,7 +159,9 @@ GrpcStream::Session GrpcStream::NewSession(TlsConnection::Role role) {
   if (nghttp2_session_callbacks_new(&callbacks) != 0) throw std::bad_alloc();
   nghttp2_session_callbacks_set_send_callback2(callbacks, Callbacks::SendControl);
   nghttp2_session_callbacks_set_send_data_callback(callbacks, Callbacks::SendData);
+  nghttp2_session_callbacks_set_data_source_read_length_callback2(callbacks, Callbacks::MostData);
   nghttp2_session_callbacks_set_on_header_callback(callbacks, Callbacks::OnHeader);
+  nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, Callbacks::OnFrame);
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, Callbacks::OnData);
   nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, Callbacks::OnClose);
   nghttp2_session* session = nullptr;
@@ -121,25 +173,41 @@ GrpcStream::Session GrpcStream::NewSession(TlsConnection::Role role) {
   return {session, nghttp2_session_del};
 }
 
-void GrpcStream::Call() {
-  const std::array headers = {
-      HeaderField(":method", "POST"),     HeaderField(":scheme", "https"),
-      HeaderField(":path", method_.path), HeaderField(":authority", kCertificateName),
-      HeaderField("te", "trailers"),      HeaderField("content-type", "application/grpc")};
+void GrpcStream::Answer() {
+  const std::array headers = {HeaderField(":status", "200"),
+                              HeaderField("content-type", "application/grpc")};
   const nghttp2_data_provider2 messages = {.read_callback = Callbacks::SizeData};
-  call_ = nghttp2_submit_request2(session_.get(), nullptr, headers.data(), headers.size(),
-                                  &messages, nullptr);
-  if (call_ < 0) failed_ = true;
+  answered_ = true;
+  if (nghttp2_submit_response2(session_.get(), call_, headers.data(), headers.size(), &messages) !=
+      0) {
+    failed_ = true;
+  }
+  Serve();
 }
 
+pollfd GrpcStream::Awaited() const {
+  return failed() ? pollfd{.fd = -1} : connection_.Awaited(/*reads=*/MissingBytes() > 0);
+}
+
+size_t GrpcStream::MissingBytes() const {
+  const size_t length = arrived_ < kPrefixBytes ? method_.least_bytes : LengthIn(message_);
+  return kPrefixBytes + length - arrived_;
+}
+
+// It never reads past the end of a message, so that one can be decrypted where it stays.
 void GrpcStream::Serve() {
-  while (!failed_ && !WholeMessage()) {
-    const Bytes bytes = connection_.Read();
+  while (!failed_ && MissingBytes() > 0) {
+    const Bytes bytes = connection_.Read(std::span(message_).subspan(arrived_, MissingBytes()));
     if (bytes.empty()) break;
     if (nghttp2_session_mem_recv2(session_.get(), bytes.data(), bytes.size()) < 0) failed_ = true;
   }
   Send();
-  connection_.Flush();
+  if (!holds_messages_) connection_.Flush();  // Otherwise it would cut their batch short.
+}
+
+bool GrpcStream::Flush() {
+  if (holds_messages_) holds_messages_ = !connection_.Flush() || failed_;
+  return !holds_messages_;
 }
 
 void GrpcStream::Send() {
@@ -166,29 +234,14 @@ bool GrpcStream::TrySend(Bytes head, Bytes body) {
   nghttp2_session_resume_data(session_.get(), call_);
   Send();
   if (!std::ranges::all_of(std::exchange(unsent_, {}), &Bytes::empty)) failed_ = true;
+  holds_messages_ = true;
   return !failed_;
 }
 
 std::optional<Bytes> GrpcStream::Peek() {
-  if (!WholeMessage()) Serve();
-  return WholeMessage();
-}
-
-void GrpcStream::Pop() {
-  arrived_.erase(arrived_.begin(), arrived_.begin() + kPrefixBytes + WholeMessage()->size());
-}
-
-std::optional<Bytes> GrpcStream::WholeMessage() {
-  if (arrived_.size() < kPrefixBytes) return std::nullopt;
-  uint32_t length = 0;
-  std::memcpy(&length, &arrived_[1], sizeof(length));
-  const size_t size = ntohl(length);
-  if (arrived_[0] != 0 || size > method_.most_bytes) {
-    failed_ = true;
-    return std::nullopt;
-  }
-  const Bytes rest = Bytes(arrived_).subspan(kPrefixBytes);
-  return rest.size() < size ? std::nullopt : std::optional(rest.first(size));
+  if (MissingBytes() > 0) Serve();
+  if (MissingBytes() > 0) return std::nullopt;
+  return Bytes(message_).subspan(kPrefixBytes, arrived_ - kPrefixBytes);
 }
 
 }  // namespace podring

@@ -63,20 +63,20 @@ pollfd TlsConnection::Awaited(bool reads) const {
   return {.fd = failed_ || events == 0 ? -1 : socket_.file(), .events = events};
 }
 
-Bytes TlsConnection::Read() {
+Bytes TlsConnection::Read(std::span<uint8_t> room) {
   while (!failed_) {
     size_t size = 0;
-    ERR_clear_error();
-    const int outcome = SSL_read_ex(session_.get(), incoming_.data(), incoming_.size(), &size);
-    if (outcome == 1) return {incoming_.data(), size};
-    failed_ = SSL_get_error(session_.get(), outcome) != SSL_ERROR_WANT_READ;
+    const int outcome = SSL_read_ex(session_.get(), room.data(), room.size(), &size);
+    if (outcome == 1) return room.first(size);
+    failed_ = SSL_want_read(session_.get()) == 0;
+    if (failed_) ERR_clear_error();  // Or the thread's next user of OpenSSL would find it.
     if (!Receive()) break;
   }
   return {};
 }
 
 bool TlsConnection::MakeRoom(size_t bytes) {
-  if (!HasRoom(bytes)) Transmit();
+  if (!HasRoom(bytes) && writable_) Transmit();
   return HasRoom(bytes);
 }
 
@@ -111,18 +111,22 @@ void TlsConnection::Transmit() {
   while (!failed_ && BIO_ctrl_pending(wire_.get()) > 0) {
     const int size = BIO_nread0(wire_.get(), &bytes);
     const ssize_t sent = send(socket_.file(), bytes, size, MSG_NOSIGNAL);
+    writable_ = sent == size;
     if (sent < 0) return NoteSocketError();
     BIO_nread(wire_.get(), &bytes, static_cast<int>(sent));
-    if (sent < size) return;
+    readable_ = true;
+    if (!writable_) return;
   }
 }
 
 // The session has used up its buffer whenever it asks for more.
 bool TlsConnection::Receive() {
-  if (failed_) return false;
+  if (failed_ || !readable_) return false;
   char* room = nullptr;
   const int size = BIO_nwrite0(wire_.get(), &room);
   const ssize_t received = recv(socket_.file(), room, size, 0);
+  readable_ = received == size;
+  writable_ |= received > 0;
   if (received > 0) return BIO_nwrite(wire_.get(), &room, static_cast<int>(received)) > 0;
   if (received == 0) failed_ = true;
   NoteSocketError();

@@ -43,8 +43,11 @@ class TlsConnection {
   // What to poll for before another Read or Flush can get further.
   pollfd Awaited(bool reads) const;
 
-  // What has arrived, valid until the next call. This also does the handshake.
-  Bytes Read();
+  // Whether Read should ask the socket. After finding it empty, Read spares that system call until
+  // it is told so, or has sent a batch.
+  void ExpectInput(bool expected) { readable_ = expected; }
+  // Fills as much of `room` as has arrived, and returns that. This also does the handshake.
+  Bytes Read(std::span<uint8_t> room);
   // Whether Write may take this many bytes now.
   bool MakeRoom(size_t bytes);
   void Write(Bytes bytes);
@@ -64,9 +67,10 @@ class TlsConnection {
   std::unique_ptr<SSL, FreeTls> session_;
   std::unique_ptr<BIO, FreeTls> wire_;  // The socket's end of the session's buffers.
   bool failed_ = false;
+  bool readable_ = true;
+  bool writable_ = true;  // False from a full socket until the next Flush, or a batch has arrived.
   size_t unsealed_ = 0;
   alignas(64) Record outgoing_;
-  alignas(64) Record incoming_;
 };
 
 }  // namespace podring

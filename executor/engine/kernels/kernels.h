@@ -13,6 +13,8 @@
 
 #include <cstdint>
 
+#include "common/row_key.h"
+
 namespace podring::kernels {
 
 // Where a result goes. A value that several nodes read gets a gradient from each of them.
@@ -365,9 +367,6 @@ struct ScatterArgs {
   int64_t dim;
 };
 
-// A row's gradient is a key in two floats, and then its values.
-inline constexpr int kRowKeyFloats = 2;
-inline constexpr int kRowBits = 40;  // The rest of a key is the table's index.
 struct UpdateRowsArgs {
   const Embeddings* tables;
   const float* gradients;

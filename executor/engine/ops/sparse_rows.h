@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "executor/engine/arena.h"
 #include "executor/engine/kernels/kernels.h"
+#include "executor/host/arena.h"
 
 namespace podring::tuned {
 

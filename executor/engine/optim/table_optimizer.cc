@@ -36,9 +36,8 @@ void TableOptimizer::Seek(int64_t steps, bool has_stamps) {
 double TableOptimizer::SquaredNorm(SummedRows rows) const {
   double sum = 0;
   for (const uint32_t offset : rows.offsets) {
-    const float* row = rows.messages + offset;
-    const double norm =
-        kernels_.gradient_norm(row + kernels::kRowKeyFloats, tables_[TableOfRow(row)].dim);
+    const float* row = rows.lists + offset;
+    const double norm = kernels_.gradient_norm(row + kRowKeyFloats, tables_[TableOfRow(row)].dim);
     sum += norm * norm;
   }
   return sum;
@@ -50,7 +49,7 @@ void TableOptimizer::Step(int64_t step, float scale, SummedRows rows) {
   workers_.Run([&](int part) {
     const Range share = Range{.end = std::ssize(rows.offsets)}.Part(part, workers_.parts());
     kernels_.update_rows({.tables = tables_.data(),
-                          .gradients = rows.messages,
+                          .gradients = rows.lists,
                           .offsets = rows.offsets.data() + share.begin,
                           .count = share.size()});
   });

@@ -5,15 +5,15 @@
 #include <span>
 #include <vector>
 
-#include "executor/engine/arena.h"
 #include "executor/engine/optim/idle_steps.h"
 #include "executor/engine/workers.h"
+#include "executor/host/arena.h"
 
 namespace podring {
 
 // The summed rows of a step, as RowSum leaves them.
 struct SummedRows {
-  const float* messages = nullptr;
+  const float* lists = nullptr;
   std::span<const uint32_t> offsets;
 };
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "executor/engine/arena.h"
 #include "executor/engine/passes/layouts.h"
+#include "executor/host/arena.h"
 
 namespace podring {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "executor/engine/arena.h"
 #include "executor/engine/workers.h"
+#include "executor/host/arena.h"
 
 namespace podring::tuned {
 

@@ -13,13 +13,13 @@ namespace podring {
 
 struct GrpcPortOptions {
   std::string host;
+  int port = 0;             // 0 for any free one.
   std::string credentials;  // Only their holders can call it.
   int64_t generation = 0;
-  absl::Duration timeout;  // For a neighbour to connect, and for one that is cut off.
+  absl::Duration timeout;  // For a peer to connect, and for one that is cut off.
 };
 
-// A link over two long-lived gRPC streams: one that it serves to its predecessor on a free port,
-// and one that it opens to its successor. A message is a raw frame: its header and its floats.
+// Links over gRPC: one long-lived call between each two peers, as proto/peer.proto declares it.
 absl::StatusOr<std::unique_ptr<Port>> OpenGrpcPort(const GrpcPortOptions& options);
 
 }  // namespace podring

@@ -1,11 +1,11 @@
-#include "driver/coordination/ring_order.h"
+#include "driver/coordination/rank_order.h"
 
 #include <map>
 
 namespace podring {
 
-std::vector<int> RingOrder(std::span<const int> executors,
-                           absl::FunctionRef<std::string(int executor)> node_of) {
+RankOrder RankOrder::Of(std::span<const int> executors,
+                        absl::FunctionRef<std::string(int executor)> node_of) {
   std::vector<std::vector<int>> groups;
   std::map<std::string, size_t> group_of;  // By node.
   for (const int executor : executors) {
@@ -15,9 +15,11 @@ std::vector<int> RingOrder(std::span<const int> executors,
     if (group == groups.size()) groups.emplace_back();
     groups[group].push_back(executor);
   }
-  std::vector<int> order;
-  for (const std::vector<int>& group : groups)
-    order.insert(order.end(), group.begin(), group.end());
+  RankOrder order;
+  for (const std::vector<int>& group : groups) {
+    order.executors.insert(order.executors.end(), group.begin(), group.end());
+    order.node_sizes.push_back(static_cast<int>(group.size()));
+  }
   return order;
 }
 

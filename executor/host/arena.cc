@@ -1,4 +1,4 @@
-#include "executor/engine/arena.h"
+#include "executor/host/arena.h"
 
 #include <absl/base/config.h>
 #include <sys/mman.h>

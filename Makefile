@@ -11,7 +11,8 @@
 #   make image       build the container image, and a second with Python for a script's driver;
 #                    IMAGE=registry.example/podring:1 pushes them as :1 and :1-python, and
 #                    IMAGE_FLAGS=--without-python or --without-torch builds less
-#   make release     build a relocatable tarball and the Python wheel into build/dist
+#   make release     build a relocatable tarball, with the Helm chart, and the Python wheel into
+#                    build/dist
 #   make cluster     run the tests' Kubernetes cluster until Ctrl-C, as root
 #   make bench       measure podring beside PyTorch and Horovod; pass options in BENCH_FLAGS
 #   make bench-accuracy  measure the time to 90% beside PyTorch DDP, likewise
@@ -21,11 +22,14 @@
 #   make bench-session  measure a warm session's calls, and an Optuna study beside PyTorch, likewise
 #   make bench-keras  measure Keras models beside TensorFlow, likewise
 #   make bench-all-reduce  measure the all-reduce beside Gloo and Open MPI, likewise, as root
+#   make bench-delay  measure it on many hosts with delayed links, likewise, as root
 #   make bench-scaling  measure up to 16 executors on shaped links and predict, likewise, as root
 #   make bench-data  measure loading and streaming, likewise
 #   make bench-recovery  measure the pause after a kill beside torchrun, likewise
 #   make bench-saving  measure what saving by default costs a job, likewise
 #   make bench-watching  measure what watching a job costs it, likewise
+#   make bench-crowd  measure what up to 1,000 executors cost one driver
+#   make bench-docs  measure the tables of docs/benchmarks.md afresh, likewise, as root
 #   make lint        check formatting, and run the linters and the type checker
 #   make format      rewrite the sources in the project's format
 #   make clean       remove what was built; keep the environments, datasets and runs
@@ -48,8 +52,9 @@ CXX_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '
 .PHONY: programs all run test test-long test-node test-sanitized image release cluster bench \
     bench-accuracy bench-all-reduce bench-scaling bench-startup bench-data bench-recovery \
     bench-saving bench-photos bench-sequences bench-tables bench-watching bench-session \
-    bench-keras lint format clean configure environment cluster-environment \
-    ecosystem-environment oldest-environment peers-environment
+    bench-keras bench-delay bench-crowd bench-docs instruments lint format clean configure \
+    environment cluster-environment ecosystem-environment oldest-environment peers-environment \
+    mpi-environment horovod-environment
 # Ninja is parallel by itself, and two of them must not share a build folder.
 .NOTPARALLEL:
 
@@ -92,14 +97,20 @@ release: programs cluster-environment
 cluster: programs cluster-environment
 	.env/bin/python -m tests.cluster
 
-bench: programs peers-environment
+instruments: programs
+	$(BUILD) --target benchmarks/exchange/all
+
+bench: programs horovod-environment
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks --data "$$data" $(BENCH_FLAGS)
 
 bench-accuracy: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.accuracy --data "$$data" $(BENCH_FLAGS)
 
-bench-all-reduce: programs peers-environment
+bench-all-reduce: instruments mpi-environment
 	.env/bin/python -m benchmarks.all_reduce $(BENCH_FLAGS)
+
+bench-delay: instruments mpi-environment
+	.env/bin/python -m benchmarks.delay $(BENCH_FLAGS)
 
 bench-photos: programs
 	.env/bin/python -m benchmarks.photos $(BENCH_FLAGS)
@@ -119,7 +130,7 @@ bench-keras: programs ecosystem-environment
 bench-startup: programs
 	.env/bin/python -m benchmarks.startup $(BENCH_FLAGS)
 
-bench-scaling: programs
+bench-scaling: instruments
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.scaling --data "$$data" $(BENCH_FLAGS)
 
 bench-data: programs cluster-environment
@@ -134,12 +145,20 @@ bench-saving: programs
 bench-watching: programs
 	data=$$($(DATASET)) && .env/bin/python -m benchmarks.watching --data "$$data" $(BENCH_FLAGS)
 
+bench-crowd: configure
+	$(BUILD) --target crowd_benchmark
+	@.env/bin/python -c 'from benchmarks.setting import cpu_name; print(cpu_name() + ".\n")'
+	@build/bin/crowd_benchmark $(BENCH_FLAGS)
+
+bench-docs: environment
+	MAKEFLAGS= BENCH_FLAGS= .env/bin/python -m benchmarks.page $(BENCH_FLAGS)
+
 lint: configure
 	@echo clang-format && .env/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
 	.env/bin/ruff format --check
 	.env/bin/ruff check
 	.env/bin/mypy
-	.env/bin/shellcheck scripts/*.sh tests/node/guest/*.sh .ci/run
+	.env/bin/shellcheck scripts/*.sh k8s/image/*.sh tests/node/guest/*.sh .ci/run
 	$(BUILD) --target podring_proto podring_peer_proto
 	.env/bin/run-clang-tidy -p build -j $(JOBS) -quiet -hide-progress \
 	    -extra-arg=-isystem$(CURDIR)/.env/include '^(?!.*\.pb\.cc)'
@@ -169,6 +188,10 @@ ecosystem-environment:
 oldest-environment:
 	@scripts/create-environment.sh tests/importing/oldest.yml .env-oldest
 
-peers-environment:
+peers-environment: mpi-environment horovod-environment
+
+mpi-environment:
 	@scripts/create-environment.sh benchmarks/environment.yml .env-mpi
+
+horovod-environment:
 	@scripts/create-environment.sh benchmarks/horovod.yml .env-horovod

@@ -108,8 +108,7 @@ def main() -> None:
         f"Medians of {args.rounds} rounds, with their range.\n"
     )
     print(ratio_table(cells, operations, cores * peak))
-    print("\nThe peers' samples/s in the heat:\n")
-    print(heat_table(cells, operations))
+    setting.note(f"\nThe peers' samples/s in the heat:\n\n{heat_table(cells, operations)}")
 
 
 if __name__ == "__main__":

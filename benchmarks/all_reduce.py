@@ -1,4 +1,4 @@
-"""Times an all-reduce between two processes: podring, Gloo, Open MPI and a bare socket.
+"""Times an all-reduce between two processes, beside Gloo, Open MPI, grpc++ and bare sockets.
 
 First on loopback, and then, as root, across a shaped link between two network namespaces.
 """
@@ -6,27 +6,33 @@ First on loopback, and then, as root, across a shaped link between two network n
 import argparse
 import json
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from statistics import median
 
-from benchmarks import setting
+from benchmarks import ranks, setting
 from benchmarks.contenders import Podring
-from benchmarks.network import INTERFACE, Network
-from benchmarks.peers import TUNED_VARIABLES
-from benchmarks.processes import RunError, run_together
+from benchmarks.network import Link, Network
+from benchmarks.processes import RunError
 from benchmarks.report import markdown, ratios, spread, times
-from benchmarks.setting import ROOT, in_turn, note, positive
+from benchmarks.setting import in_turn, note, positive
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [4, KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB]
-SHAPED_SIZES = [16 * MIB, 64 * MIB]  # Large enough that the shaper's burst does not count.
-MPI_BIN = ROOT / ".env-mpi/bin"
-PEERS = {"gloo": "Gloo", "mpi": "Open MPI", "socket": "bare socket"}
-GRPC = "podring over gRPC"
+SHAPED_SIZES = [16 * MIB]  # Large enough that the shaper's burst does not count.
+GRPC = "podring"
+PEERS = {
+    "tls": "TLS socket",
+    "grpc++": "grpc++",
+    "grpc++-16k": "grpc++, 16 KiB frames",
+    "gloo": "Gloo",
+    "mpi": "Open MPI",
+    "socket": "plain socket",
+}
+SHAPED_PEERS = ["gloo", "socket"]
 
-Contender = Callable[[Sequence[int]], list[float]]  # From sizes to seconds.
+Tuning = Callable[[Sequence[int]], list[float]]  # From sizes to seconds.
 Rounds = dict[str, dict[int, list[float]]]  # Seconds, by contender and size.
 
 
@@ -38,58 +44,55 @@ def time_podring(podring: Podring, sizes: Sequence[int]) -> list[float]:
     return [seconds[size] for size in sizes]
 
 
-def time_peer(peer: str, network: Network | None, sizes: Sequence[int]) -> list[float]:
-    with setting.scratch_folder() as scratch:
-        words = ["-m", "benchmarks.exchange_rank", peer, str(scratch), *map(str, sizes)]
-        commands = [[sys.executable, *words, f"--rank={rank}"] for rank in range(2)]
-        environment = os.environ | TUNED_VARIABLES
-        if peer == "mpi":
-            commands = [[*mpi_launcher(), str(MPI_BIN / "python"), *words]]
-        elif network:
-            environment["GLOO_SOCKET_IFNAME"] = INTERFACE
-            commands = [
-                [*host.enter, *command, f"--host={network.address(0)}"]
-                for host, command in zip(network.hosts, commands, strict=True)
-            ]
-        run_together(commands, environment, scratch / "log")
-        return list(json.loads((scratch / "seconds.json").read_text()))
+def tunings_of(peer: str, bin_dir: Path, network: Network | None) -> list[Tuning]:
+    match peer:
+        case "tls":
+            programs = [ranks.tls_socket(bin_dir, batch) for batch in (256 * KIB, 512 * KIB, MIB)]
+        case "grpc++":
+            programs = [ranks.grpc_library(bin_dir, message) for message in (256 * KIB, MIB)]
+        case "grpc++-16k":
+            programs = [ranks.grpc_library(bin_dir, 16 * KIB)]
+        case "mpi":
+            programs = [ranks.open_mpi(), ranks.open_mpi(btl_tcp_eager_limit=MIB)]
+        case _:
+            programs = [ranks.python_peer(peer)]
+    return [partial(program.seconds, network) for program in programs]
 
 
-def mpi_launcher() -> list[str]:
-    """Over TCP, as between hosts. The ranks choose their own cores."""
-    words = [str(MPI_BIN / "mpirun"), "-n", "2", "--bind-to", "none"]
-    for name, value in {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "lo"}.items():
-        words += ["--mca", name, value]
-    return [*words, "--allow-run-as-root"] if os.geteuid() == 0 else words
-
-
-def measure(contenders: Mapping[str, Contender], sizes: Sequence[int], rounds: int) -> Rounds:
-    figures: Rounds = {name: {size: [] for size in sizes} for name in contenders}
+def measure(contenders: Mapping[str, list[Tuning]], sizes: Sequence[int], rounds: int) -> Rounds:
+    """At each size, a contender counts with the tuning whose median is best there."""
+    runs: dict[str, list[list[list[float]]]] = {
+        name: [[] for _ in tunings] for name, tunings in contenders.items()
+    }
     for index in range(rounds):
         for name in in_turn(list(contenders), index):
             note(f"round {index + 1}: {name}")
-            for size, seconds in zip(sizes, contenders[name](sizes), strict=True):
-                figures[name][size].append(seconds)
-    return figures
+            for tuning, results in zip(contenders[name], runs[name], strict=True):
+                results.append(tuning(sizes))
+    return {
+        name: {
+            size: min(([run[column] for run in results] for results in by_tuning), key=median)
+            for column, size in enumerate(sizes)
+        }
+        for name, by_tuning in runs.items()
+    }
 
 
 def on_loopback(args: argparse.Namespace) -> Rounds:
     program = args.bin_dir / "podring"
-    contenders: dict[str, Contender] = {
-        GRPC: partial(time_podring, Podring(program, flags=["--transport=grpc"])),
-        "podring over shared memory": partial(time_podring, Podring(program)),
+    contenders: dict[str, list[Tuning]] = {
+        "shared memory": [partial(time_podring, Podring(program))],
+        GRPC: [partial(time_podring, Podring(program, flags=["--transport=grpc"]))],
     }
-    contenders |= {PEERS[peer]: partial(time_peer, peer, None) for peer in args.peers}
+    contenders |= {PEERS[peer]: tunings_of(peer, args.bin_dir, None) for peer in args.peers}
     return measure(contenders, SIZES, args.rounds)
 
 
 def on_shaped_link(args: argparse.Namespace) -> Rounds:
-    with Network.create(hosts=2) as network:
-        network.shape(args.megabits * 1e6)
-        contenders: dict[str, Contender] = {
-            GRPC: partial(time_podring, network.podring(args.bin_dir, executors=2))
-        }
-        contenders |= {PEERS[p]: partial(time_peer, p, network) for p in args.peers if p != "mpi"}
+    with Network.create(2, Link(args.megabits * 1e6), args.bin_dir) as network:
+        contenders: dict[str, list[Tuning]] = {GRPC: [partial(time_podring, network.podring())]}
+        for peer in filter(args.peers.__contains__, SHAPED_PEERS):
+            contenders[PEERS[peer]] = tunings_of(peer, args.bin_dir, network)
         return measure(contenders, SHAPED_SIZES, args.rounds)
 
 
@@ -99,11 +102,18 @@ def size_name(size: int) -> str:
 
 
 def time_table(figures: Rounds) -> str:
+    rows = [["size", *figures]]
+    for size in figures[GRPC]:
+        cells = (f"{1e6 * median(seconds[size]):,.1f}" for seconds in figures.values())
+        rows.append([size_name(size), *cells])
+    return markdown(rows)
+
+
+def ratio_table(figures: Rounds) -> str:
     peers = [name for name in figures if name in PEERS.values()]
-    rows = [["size", *(f"{name}, µs" for name in figures), *(f"gRPC / {p}" for p in peers)]]
+    rows = [["size", *peers]]
     for size, own in figures[GRPC].items():
-        row = [f"{1e6 * median(seconds[size]):,.1f}" for seconds in figures.values()]
-        rows.append([size_name(size), *row, *(times(ratios(own, figures[p][size])) for p in peers)])
+        rows.append([size_name(size), *(times(ratios(own, figures[p][size])) for p in peers)])
     return markdown(rows)
 
 
@@ -118,10 +128,9 @@ def share_table(figures: Rounds, bits_per_second: float) -> str:
 
 
 def parse_arguments() -> argparse.Namespace:
-    has_mpi = (MPI_BIN / "mpirun").exists()
     parser = setting.new_parser("benchmarks.all_reduce", __doc__)
     add = parser.add_argument
-    peers = [peer for peer in PEERS if has_mpi or peer != "mpi"]
+    peers = [peer for peer in PEERS if ranks.has_mpi() or peer != "mpi"]
     add("--peers", nargs="*", choices=PEERS, default=peers, help="default: %(default)s")
     links = ["loopback", "shaped"]
     add("--links", nargs="+", choices=links, default=links, help="default: both")
@@ -129,8 +138,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=3, help="runs of each contender (default: 3)")
     setting.add_json(parser)
     args = parser.parse_args()
-    if "mpi" in args.peers and not has_mpi:
-        parser.error("Open MPI is not installed; run `make peers-environment`")
+    if "mpi" in args.peers and not ranks.has_mpi():
+        parser.error("Open MPI is not installed; run `make mpi-environment`")
     if "shaped" in args.links and os.geteuid() != 0:
         parser.error("a shaped link needs root; or pass --links loopback")
     return args
@@ -144,8 +153,10 @@ def main() -> None:
     with setting.exit_on_failure():
         if "loopback" in args.links:
             results["loopback"] = on_loopback(args)
-            print("\nThe time of one all-reduce on loopback, and the ratios of those times:\n")
+            print("\nThe time of one all-reduce on loopback, in µs:\n")
             print(time_table(results["loopback"]))
+            print("\npodring's time over each of the others':\n")
+            print(ratio_table(results["loopback"]))
         if "shaped" in args.links:
             results["shaped"] = on_shaped_link(args)
             print(f"\nThe share of a link of {args.megabits:,} Mbit/s that carries floats:\n")

@@ -1,4 +1,4 @@
-# Open MPI, a peer of `python -m benchmarks.all_reduce`. Neither building nor testing needs it.
+# Open MPI, a peer of the all-reduce. Neither building nor testing needs it.
 name: podring-mpi
 channels:
   - conda-forge

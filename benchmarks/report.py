@@ -21,3 +21,9 @@ def spread(values: Sequence[float], form: str, unit: str = "") -> str:
 
 def times(values: Sequence[float]) -> str:
     return spread(values, ".2f", unit="x")
+
+
+def rates_and_ratio(
+    ours: Sequence[float], theirs: Sequence[float], form: str = ",.0f"
+) -> list[str]:
+    return [f"{median(ours):{form}}", f"{median(theirs):{form}}", times(ratios(ours, theirs))]

@@ -37,6 +37,13 @@ def _bin_dir(text: str) -> Path:
     return Path(text).resolve()
 
 
+def instrument(bin_dir: Path, name: str) -> Path:
+    """One of the programs of benchmarks/exchange."""
+    if not (bin_dir / name).is_file():
+        raise RunError(f"{bin_dir} has no {name}; run `make instruments`")
+    return bin_dir / name
+
+
 def _idx_folder(text: str) -> Path:
     if not any(Path(text).glob("train-images-idx3-ubyte*")):
         raise argparse.ArgumentTypeError(f"{text} has no train-images-idx3-ubyte, gzipped or not")
@@ -67,10 +74,13 @@ def add_variants(parser: argparse.ArgumentParser) -> None:
 
 
 def cpu_name() -> str:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.machine()
+    """A virtual machine may give every generation one name, so the family and width follow it."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    if "cpu family" not in facts:
+        return platform.machine()
+    width = "AVX-512" if "avx512f" in facts["flags"].split() else "no AVX-512"
+    return f"{facts['model name']} (family {facts['cpu family']}, {width})"
 
 
 def confine_to_cores(most: int) -> int:

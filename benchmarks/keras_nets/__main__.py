@@ -105,13 +105,7 @@ class Bench:
                 setting.note(f"{self.name}, round {index + 1}: {contender}: {rate:,.0f} samples/s")
         ours = rates["podring"]
         return [
-            [
-                self.name,
-                f"{peer} ({styles[peer]})",
-                report.spread(ours, ",.0f"),
-                report.spread(rates[peer], ",.0f"),
-                report.times(report.ratios(ours, rates[peer])),
-            ]
+            [self.name, f"{peer} ({styles[peer]})", *report.rates_and_ratio(ours, rates[peer])]
             for peer in sorted(PEERS, key=lambda peer: -median(rates[peer]))
         ]
 

@@ -49,14 +49,7 @@ class Bench:
     ) -> list[str]:
         ours, theirs = duel(str(work), own, rate, self.args.rounds)
         name = f"{work.net}, frozen" if work.frozen else work.net
-        figures = [report.spread(ours, ".1f"), report.spread(theirs, ".1f")]
-        return [
-            name,
-            other,
-            str(work.batch_size),
-            *figures,
-            report.times(report.ratios(ours, theirs)),
-        ]
+        return [name, other, str(work.batch_size), *report.rates_and_ratio(ours, theirs, ".1f")]
 
     def beside_pytorch(self, work: Work, data: Path, *flags: str) -> list[str]:
         peer = Peer("benchmarks.photos.peer", str(work), data)
@@ -98,7 +91,7 @@ def main() -> None:
     add("--rounds", type=setting.positive, default=3, help="(default: 3)")
     args = parser.parse_args()
     cores = setting.confine_to_cores(CORES)
-    rows = [["net", "the other", "batch", "podring, samples/s", "the other", "ratio"]]
+    rows = [["net", "peer", "batch", "podring, samples/s", "peer, samples/s", "ratio"]]
     rows[0].append("MB, executor / DDP rank")
     with setting.exit_on_failure(), setting.scratch_folder() as scratch:
         for net in args.nets:

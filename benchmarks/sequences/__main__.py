@@ -59,8 +59,7 @@ class Bench:
         is_pytorch = other in (*STYLES, "autocast")
         rate = functools.partial(peer.rate, other, seconds) if is_pytorch else self.own_rate
         ours, theirs = duel(self.name, own, rate, self.args.rounds)
-        row = [self.name, other, report.spread(ours, ",.0f"), report.spread(theirs, ",.0f")]
-        row.append(report.times(report.ratios(ours, theirs)))
+        row = [self.name, other, *report.rates_and_ratio(ours, theirs)]
         if self.args.against:
             return row
         rank = f"{peer.peak_megabytes['ddp']:.0f}" if "ddp" in peer.peak_megabytes else "-"
@@ -78,7 +77,7 @@ def main() -> None:
     add("--rounds", type=setting.positive, default=3, help="(default: 3)")
     args = parser.parse_args()
     cores = setting.confine_to_cores(CORES)
-    rows = [["work", "the other", "podring, samples/s", "the other", "ratio"]]
+    rows = [["work", "peer", "podring, samples/s", "peer, samples/s", "ratio"]]
     rows[0] += [] if args.against else ["share of the peak", "MB, executor / DDP rank"]
     with setting.exit_on_failure(), setting.scratch_folder() as scratch:
         peak = Podring(args.bin_dir / "podring").bench("--parts=peak")["peak_flops"]["max"]

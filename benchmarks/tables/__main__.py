@@ -69,8 +69,7 @@ class Bench:
             other, rate = self.fastest_peer(name)
         ours, theirs = duel(name, functools.partial(self.own_rate, name), rate, self.args.rounds)
         touched = f"{self.touched.get(self.data_of(name, 1), 1):.0%}"
-        figures = [report.spread(ours, ",.0f"), report.spread(theirs, ",.0f")]
-        return [name, other, touched, *figures, report.times(report.ratios(ours, theirs))]
+        return [name, other, touched, *report.rates_and_ratio(ours, theirs)]
 
 
 def main() -> None:
@@ -87,7 +86,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     cores = setting.confine_to_cores(CORES)
-    rows = [["work", "the other", "rows touched", "podring, samples/s", "the other", "ratio"]]
+    rows = [["work", "peer", "rows touched", "podring, samples/s", "peer, samples/s", "ratio"]]
     with setting.exit_on_failure(), setting.scratch_folder() as scratch:
         bench = Bench(args, scratch)
         rows += map(bench.row_of, args.works)

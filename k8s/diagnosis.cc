@@ -113,6 +113,19 @@ class Reader {
     state_.patience = patience;
   }
 
+  // Where the user sets the pod's "cores" or "memory".
+  std::string SettingFor(std::string_view resource) const {
+    const Json& labels = At(pod_, {"metadata", "labels"});
+    const bool of_chart = TextAt(labels, {"app.kubernetes.io/name"}) == "podring" &&
+                          labels.contains("app.kubernetes.io/instance");
+    if (role_ == "executor") return StrCat(of_chart ? "executors." : "--executor-", resource);
+    // Flags size only a pod that podring has made.
+    if (At(pod_, {"metadata", "annotations"}).contains(kNameAnnotation)) {
+      return StrCat("--driver-", resource);
+    }
+    return StrCat("the ", resource, " in ", of_chart ? "driver.resources" : "its Job's resources");
+  }
+
   const Json& Condition(std::string_view type) const {
     return Find(At(pod_, {"status", "conditions"}), "type", type);
   }
@@ -155,7 +168,7 @@ class Reader {
       const std::string limit = TextAt(MainContainer(pod_), {"resources", "limits", "memory"});
       Set(StatusCode::kResourceExhausted, "ran out of memory",
           limit.empty() ? reason : StrCat(reason, " at its limit of ", limit),
-          StrCat("raise --", role_, "-memory"));
+          "raise " + SettingFor("memory"));
     } else if (reason == "StartError" || reason == "ContainerCannotRun") {
       Set(StatusCode::kInvalidArgument, StrCat("cannot run podring from image ", ImageOf(pod_)),
           TextAt(end, {"message"}), "pass an --image that was built from podring");
@@ -182,7 +195,7 @@ class Reader {
       if (code == 128 + SIGKILL) {
         // Its log has no last word. containerd may learn of the exit before it learns of the cause.
         Set(StatusCode::kUnavailable, what, "killed",
-            StrCat("if it ran out of memory, raise --", role_, "-memory"));
+            "if it ran out of memory, raise " + SettingFor("memory"));
       } else {
         Set(StatusCode::kUnavailable, what, state_.last_words, "see its log");
       }
@@ -202,8 +215,8 @@ class Reader {
           "create the claim in the job's namespace, or correct --volume", kClaimPatience);
     } else {
       Set(StatusCode::kResourceExhausted, "cannot be scheduled", why,
-          StrCat("lower --", role_, "-cores or --", role_,
-                 "-memory, check --node-selector and --toleration, or raise --startup-timeout to "
+          StrCat("lower ", SettingFor("cores"), " or ", SettingFor("memory"),
+                 ", check --node-selector and --toleration, or raise --startup-timeout to "
                  "wait for nodes"));
     }
   }

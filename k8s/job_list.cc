@@ -62,9 +62,8 @@ const Json& FoundJob::ending() const {
   static const Json none;
   for (const Json& condition : At(root(), {"status", "conditions"})) {
     const std::string type = TextAt(condition, {"type"});
-    if (TextAt(condition, {"status"}) == "True" && (type == "Complete" || type == "Failed")) {
-      return condition;
-    }
+    const bool ends = type == "Complete" || type == "Failed" || type == "FailureTarget";
+    if (ends && TextAt(condition, {"status"}) == "True") return condition;
   }
   return none;
 }

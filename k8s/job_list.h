@@ -22,7 +22,8 @@ struct FoundJob {
   std::string root_name() const { return TextAt(root(), {"metadata", "name"}); }
   std::string id() const;
   std::string name() const;
-  // The condition "Complete" or "Failed" of that Job. Null while it has neither.
+  // That Job's condition "Complete", "Failed" or "FailureTarget", or null. The last is as final,
+  // but becomes "Failed" only once all pods have ended, which one on a dead node never does.
   const Json& ending() const;
   bool finished() const { return !ending().is_null(); }
 };

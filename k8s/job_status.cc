@@ -1,6 +1,7 @@
 #include "k8s/job_status.h"
 
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
@@ -19,21 +20,42 @@ using State = JobStatus::State;
 // How long a job may be pending before the user hears why.
 constexpr absl::Duration kQuietPending = absl::Seconds(10);
 
-// `driver` is the Job's newest pod, or null.
-void ReadFailure(const FoundJob& job, const PodState* driver, JobStatus& status) {
+// Only its node can report a pod's end, and the Job waits for that.
+bool IsLingering(const JobStatus::Pod* pod) {
+  return pod != nullptr && pod->state.terminating && pod->state.phase != PodState::Phase::kEnded;
+}
+
+std::string LingeringPod(const JobStatus::Pod& pod) {
+  return absl::StrCat("pod ", pod.name, " is still terminating on node ", pod.node,
+                      "; if that node is lost for good, delete the Node");
+}
+
+// Whether the failed Job has had a later pod, which has been deleted since.
+bool WasReplaced(const JobStatus::Pod& pod, const FoundJob& job) {
+  // The message of this reason names the last pod.
+  if (TextAt(job.ending(), {"reason"}) == "PodFailurePolicy") {
+    return !absl::StrContains(TextAt(job.ending(), {"message"}), pod.name);
+  }
+  // Times in RFC 3339 sort as text.
+  return pod.created < TextAt(job.root(), {"metadata", "annotations", kFailedPodAnnotation});
+}
+
+// `driver` is the newest pod that the Job still has, or null.
+void ReadFailure(const FoundJob& job, const JobStatus::Pod* driver, JobStatus& status) {
   const Json& ending = job.ending();
   status.exit_code = 1;
   status.error = absl::StrCat("Job ", job.root_name(), " failed (", TextAt(ending, {"reason"}),
                               ": ", TextAt(ending, {"message"}), ")");
-  if (TextAt(ending, {"reason"}) == "DeadlineExceeded") {
-    absl::StrAppend(&status.error, "; raise its activeDeadlineSeconds");
-    return;
-  }
-  if (driver != nullptr && driver->phase == PodState::Phase::kEnded && driver->exit_code != 0) {
-    status.exit_code = driver->exit_code.value_or(1);
+  const bool late = TextAt(ending, {"reason"}) == "DeadlineExceeded";
+  if (late) absl::StrAppend(&status.error, "; raise its activeDeadlineSeconds");
+  if (IsLingering(driver)) absl::StrAppend(&status.error, " (", LingeringPod(*driver), ")");
+  if (late || IsLingering(driver)) return;
+  const PodState* last = driver != nullptr && !WasReplaced(*driver, job) ? &driver->state : nullptr;
+  if (last != nullptr && last->phase == PodState::Phase::kEnded && last->exit_code != 0) {
+    status.exit_code = last->exit_code.value_or(1);
     // A process that a signal has ended has not said why.
-    const bool explained = status.exit_code < 128 && !driver->last_words.empty();
-    status.error = explained ? driver->last_words : std::string(driver->problem.message());
+    const bool explained = status.exit_code < 128 && !last->last_words.empty();
+    status.error = explained ? last->last_words : std::string(last->problem.message());
     return;
   }
   const Json& annotations = At(job.root(), {"metadata", "annotations"});
@@ -46,6 +68,7 @@ void ReadFailure(const FoundJob& job, const PodState* driver, JobStatus& status)
 // Only events tell of a pod that was refused, or of a volume that cannot be mounted.
 std::string WhyPending(Client& client, const FoundJob& job, const JobStatus::Pod* driver,
                        const std::stop_token& stop) {
+  if (IsLingering(driver)) return LingeringPod(*driver);
   if (driver != nullptr && !driver->state.problem.ok()) {
     return std::string(driver->state.problem.message());
   }
@@ -68,6 +91,7 @@ absl::StatusOr<JobStatus> ReadJobStatus(Client& client, const FoundJob& job,
     status.pods.push_back(
         {.name = TextAt(pod, {"metadata", "name"}),
          .is_executor = TextAt(pod, {"metadata", "labels", kRoleLabel}) == "executor",
+         .created = TextAt(pod, {"metadata", "creationTimestamp"}),
          .node = TextAt(pod, {"spec", "nodeName"}),
          .state = ReadPod(pod)});
   }
@@ -81,8 +105,9 @@ absl::StatusOr<JobStatus> ReadJobStatus(Client& client, const FoundJob& job,
     status.exit_code = 0;
   } else if (job.finished()) {
     status.state = State::kFailed;
-    ReadFailure(job, driver != nullptr ? &driver->state : nullptr, status);
-  } else if (job.driver.is_null() || (driver != nullptr && driver->state.has_log)) {
+    ReadFailure(job, driver, status);
+  } else if (job.driver.is_null() ||
+             (driver != nullptr && driver->state.has_log && !IsLingering(driver))) {
     status.state = State::kRunning;
   } else {
     status.error = WhyPending(client, job, driver, stop);
@@ -103,9 +128,13 @@ absl::StatusOr<JobStatus> AwaitJob(Client& client, FoundJob job, const std::stop
     ABSL_RETURN_IF_ERROR(watcher.AwaitChange(stop));
     bool running = false;
     for (const auto& [pod, state] : watcher.states()) {
-      if (CannotStart(state)) return state.problem;
-      running |= state.phase == PodState::Phase::kRunning;
+      if (CannotStart(state)) {
+        return JobStatus{
+            .state = State::kFailed, .exit_code = 2, .error = std::string(state.problem.message())};
+      }
+      running |= state.phase == PodState::Phase::kRunning && !state.terminating;
     }
+    if (running) explain_at = absl::Now() + kQuietPending;
     if (running || job.finished()) continue;
 
     absl::StatusOr<Json> now = client.Get(kJobs, name, stop);

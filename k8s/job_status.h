@@ -20,6 +20,7 @@ struct JobStatus {
   struct Pod {
     std::string name;
     bool is_executor = false;
+    std::string created;
     std::string node;  // Empty until it is scheduled.
     PodState state;
   };
@@ -34,8 +35,9 @@ struct JobStatus {
 absl::StatusOr<JobStatus> ReadJobStatus(Client& client, const FoundJob& job,
                                         const std::stop_token& stop);
 
-// Waits until a job that has a driver's Job has ended, and outlasts any outage meanwhile. Fails if
-// that Job is deleted, or if its pod can never start.
+// Waits until a job that has a driver's Job has ended, and outlasts any outage meanwhile. A pod
+// that can never start ends it with code 2, as bad input does. Fails only if the end cannot be
+// learnt.
 absl::StatusOr<JobStatus> AwaitJob(Client& client, FoundJob job, const std::stop_token& stop);
 
 }  // namespace podring::k8s

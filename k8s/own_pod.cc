@@ -43,7 +43,9 @@ std::optional<OwnJob> FindOwnJob(const Deployment& deployment, const std::stop_t
   const std::string name = TextAt(pod, {"metadata", "labels", kOwnerJobLabel});
   const std::string id = TextAt(pod, {"metadata", "labels", kJobLabel});
   if (name.empty()) return std::nullopt;
-  return OwnJob{.name = name, .id = id.empty() ? name : id};
+  return OwnJob{.name = name,
+                .id = id.empty() ? name : id,
+                .pod_created = TextAt(pod, {"metadata", "creationTimestamp"})};
 }
 
 void RecordFailure(const Access& access, const OwnJob& job, int exit_code,
@@ -52,7 +54,8 @@ void RecordFailure(const Access& access, const OwnJob& job, int exit_code,
   if (!client.ok()) return;
   Json patch;
   patch["metadata"]["annotations"] = {{kExitCodeAnnotation, absl::StrCat(exit_code)},
-                                      {kErrorAnnotation, error}};
+                                      {kErrorAnnotation, error},
+                                      {kFailedPodAnnotation, job.pod_created}};
   (*client)->MergePatch(kJobs, job.name, patch, {}).IgnoreError();
 }
 

@@ -20,6 +20,7 @@ absl::StatusOr<Json> FindOwnPod(Client& client, std::string name, const std::str
 struct OwnJob {
   std::string name;
   std::string id;  // The pod's kJobLabel, or else `name`.
+  std::string pod_created;
 };
 
 // None outside a Job's pod, or if that pod cannot be read. Outside a pod it contacts nothing.

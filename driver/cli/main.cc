@@ -67,12 +67,17 @@ void WriteTerminationMessage() {
   if (access(kPath, W_OK) == 0) std::ofstream(kPath) << LastFailure();
 }
 
+int RefuseArguments(const std::vector<std::string>& arguments, const absl::Status& error) {
+  const int code = RefuseOrFail(error);
+  return !arguments.empty() && arguments.front() == "wait" ? kWaitFailed : code;
+}
+
 int RunCommandLine(const std::vector<std::string>& arguments) {
   absl::StatusOr<CliCommand> command = ParseArguments(arguments);
   if (command.ok()) RememberCommandLine(arguments, *command);
   const int code = command.ok()
                        ? std::visit([](const auto& chosen) { return Run(chosen); }, *command)
-                       : RefuseOrFail(command.status());
+                       : RefuseArguments(arguments, command.status());
   if (code != kSucceeded) WriteTerminationMessage();
   return code;
 }

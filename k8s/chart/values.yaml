@@ -22,7 +22,8 @@ nightly:
   waitSeconds: 7200
   deadlineSeconds: 82800 # A run that is stuck gives way to the next.
   keepJobs: 7 # So many that succeeded, and so many that failed.
-  flags: {} # Of `podring train`, such as {label-column: clicked, epochs: 2, keep-best: true}.
+  flags: # Of `podring train`, such as {label-column: clicked, epochs: 2, keep-best: true}.
+    startup-timeout: 30m # A pool of nodes may have to grow from zero.
   firstFlags: {} # More flags for a run that has none to go on from.
 
 # A Job that trains once.
@@ -32,7 +33,7 @@ train:
   output: /data/runs/train
   waitFor: ""
   waitSeconds: 600
-  flags: {}
+  flags: {startup-timeout: 30m}
 
 # A Job that measures the cluster. Another job beside it would spoil its figures.
 bench:
@@ -41,7 +42,7 @@ bench:
   output: /data/runs/bench
   waitFor: ""
   waitSeconds: 600
-  flags: {overwrite: true}
+  flags: {overwrite: true, startup-timeout: 30m}
 
 # A Job that downloads Fashion-MNIST to /data/fashion-mnist.
 dataset:

@@ -16,7 +16,9 @@ TORCH_MODULE = "lib/libpodring_torch.so"
 # What the shipped Jobs run before podring, from the file NAME.sh beside this one.
 SCRIPTS = ("wait-for-data", "train-nightly")
 # A shell, and what those scripts call.
-TOOLS = (Path("/bin/sh"), Path("/bin/sleep"), Path("/bin/date"))
+TOOLS = tuple(
+    Path("/bin", name) for name in ("sh", "date", "flock", "grep", "ls", "mkdir", "sleep")
+)
 # libarchive converts the names in an archive through it.
 LOCALE = Path("/usr/lib/locale/C.utf8/LC_CTYPE")
 # The loader looks here by itself, so what comes from here keeps its path.

@@ -28,4 +28,8 @@ spec:
     - from:
         - podSelector:
             matchLabels: {podring/role: executor}
-      ports: [{protocol: TCP, port: 7078}]
+      # Any --driver-port, which has mutual TLS, but not the page's 4040, which has no password.
+      ports:
+        - {protocol: TCP, port: 7078} # The default, for plugins that ignore endPort.
+        - {protocol: TCP, port: 1, endPort: 4039}
+        - {protocol: TCP, port: 4041, endPort: 65535}

@@ -19,6 +19,7 @@ inline constexpr const char* kMostAnnotation = "podring/max-executors";
 // On a driver's Job: how its driver failed. They outlast the pod, which a drain deletes.
 inline constexpr const char* kExitCodeAnnotation = "podring/exit-code";
 inline constexpr const char* kErrorAnnotation = "podring/error";
+inline constexpr const char* kFailedPodAnnotation = "podring/failed-pod-created";  // A time.
 // Kubernetes' own: the Job of a pod, and the container that matters.
 inline constexpr const char* kOwnerJobLabel = "batch.kubernetes.io/job-name";
 inline constexpr const char* kContainerAnnotation = "kubectl.kubernetes.io/default-container";

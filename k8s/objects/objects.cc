@@ -1,6 +1,5 @@
 #include "k8s/objects/objects.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
@@ -13,6 +12,7 @@
 
 #include "common/logging.h"
 #include "common/rpc/rpc.h"
+#include "common/text/secrets.h"
 #include "k8s/api/syntax.h"
 #include "k8s/objects/pod_template.h"
 
@@ -142,15 +142,6 @@ Json Job(const JobName& name, const char* role, const std::string& job_name, Jso
   job["metadata"]["labels"] = At(job, {"spec", "template", "metadata", "labels"});
   Identify(job, name, role);
   return job;
-}
-
-bool IsNamedLikeASecret(const std::string& variable) {
-  constexpr std::array kWords = {"secret",     "password",  "passwd", "token",
-                                 "credential", "accesskey", "apikey"};
-  const std::string plain =
-      absl::StrReplaceAll(absl::AsciiStrToLower(variable), {{"_", ""}, {".", ""}, {"-", ""}});
-  return std::ranges::any_of(kWords,
-                             [&](const char* word) { return absl::StrContains(plain, word); });
 }
 
 }  // namespace
@@ -297,7 +288,7 @@ void MoveSecretVariables(Json& pod_template, const std::string& secret, SecretDa
     for (Json& variable : (*container)["env"]) {
       const std::string value = TextAt(variable, {"value"});
       const bool refers = absl::StrContains(absl::StrReplaceAll(value, {{"$$", ""}}), "$(");
-      if (value.empty() || refers || !IsNamedLikeASecret(TextAt(variable, {"name"}))) continue;
+      if (value.empty() || refers || !LooksSecret(TextAt(variable, {"name"}), value)) continue;
       const std::string key = absl::StrCat("variable-", data.size());
       data[key] = absl::StrReplaceAll(value, {{"$$", "$"}});
       variable.erase("value");

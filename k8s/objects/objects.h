@@ -73,7 +73,7 @@ void OpenStandardInput(Json& pod_template);
 // Adds the port to podring's container, unless the template has one of that name or number.
 void DeclarePort(Json& pod_template, const std::string& name, int port);
 
-// Moves the values of variables that are named like secrets out of the template and into `data`,
+// Moves the values of variables that look like secrets out of the template and into `data`,
 // which is to become the Secret `secret`.
 void MoveSecretVariables(Json& pod_template, const std::string& secret, SecretData& data);
 

@@ -262,3 +262,12 @@ def test_the_network_example_trains_and_uses_its_model(bin_dir, podring, small_d
     assert "block.bn.running_mean" in load_file(tmp_path / "out/model.safetensors")
     podring("predict", "--model", "out", "--data", small_data, "--output", "p.csv")
     assert (tmp_path / "p.csv").read_text().splitlines()[1].startswith(f"0,{first},")
+
+
+@pytest.mark.parametrize("flags", [(), ("--validation-split", 0.25)])
+def test_only_a_model_that_was_never_scored_gets_a_warning(podring, tmp_path, flags):
+    table = tmp_path / "table.csv"
+    table.write_text("price,label\n" + "".join(f"{row / 7},{row % 2}\n" for row in range(64)))
+    result = podring("train", "--data", table, "--epochs", 1, *flags)
+    assert result.returncode == 0, result.stderr
+    assert ("pass --test-data, or hold samples out" in result.stderr) == (not flags)

@@ -124,6 +124,21 @@ TEST(ReadPod, GoesByTheExitCodeWhereTheReasonMisleads) {
   EXPECT_THAT(ended("Error", 137).problem.message(), HasSubstr("raise --executor-memory"));
 }
 
+TEST(ReadPod, NamesTheSettingThatSizesThePod) {
+  Json pod = PodWith(R"({"containerStatuses": [{"name": "main", "state": {"terminated":
+      {"reason": "OOMKilled", "exitCode": 137}}}]})");
+  const auto fix = [&] { return std::string(ReadPod(pod).problem.message()); };
+  Json& labels = pod["metadata"]["labels"];
+  labels[kRoleLabel] = "driver";
+  EXPECT_THAT(fix(), HasSubstr("raise --driver-memory"));
+  pod["metadata"]["annotations"].erase(kNameAnnotation);
+  EXPECT_THAT(fix(), HasSubstr("raise the memory in its Job's resources"));
+  labels.update({{"app.kubernetes.io/name", "podring"}, {"app.kubernetes.io/instance", "clicks"}});
+  EXPECT_THAT(fix(), HasSubstr("raise the memory in driver.resources"));
+  labels[kRoleLabel] = "executor";
+  EXPECT_THAT(fix(), HasSubstr("raise executors.memory"));
+}
+
 TEST(ReadPod, DoesNotWaitForARegistryThatForbids) {
   const PodState state = ReadPod(PodWith(R"({"containerStatuses": [{"name": "main", "state":
       {"waiting": {"reason": "ErrImagePull", "message": "unexpected status: 403 Forbidden"}}}]})"));

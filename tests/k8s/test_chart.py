@@ -127,6 +127,10 @@ def test_a_run_without_its_data_leaves_the_cause(space, nightly):
     assert missing in (nightly.runs / "2024-02-29/unfinished/report.html").read_text()
     assert "no real day" in only_error(nightly.run_by_hand("clicks-nightly-2023-02-29"), 2)
 
+    (nightly.runs / "2024-02-28").mkdir(mode=0)
+    unreadable = f"cannot read /data/{ODD}/runs/2024-02-28"
+    assert unreadable in only_error(nightly.run_by_hand("clicks-2024-02-29-retry"), 2)
+
 
 def connected_ports(process):
     """The local ports of the established TCP connections in the process's pod."""
@@ -174,7 +178,7 @@ def test_a_job_waits_for_data_and_trains_on_spot_nodes_through_a_drain(cluster, 
         assert processes[0].environ()["NOTE"] == ODD
         policy = cluster.get(space.namespace, f"networkpolicy/once-{role}")["spec"]
         assert policy["podSelector"]["matchLabels"].items() <= pods[0]["metadata"]["labels"].items()
-        (allowed,) = policy["ingress"][0]["ports"]
+        allowed = policy["ingress"][0]["ports"][0]
         assert any(allowed["port"] in connected_ports(process) for process in processes)
 
     # Other tests' pods may still be ending on that node.

@@ -74,6 +74,53 @@ def test_flags_of_every_type():
     ]
 
 
+def test_jobs_wait_for_a_pool_of_nodes_to_grow():
+    def timeouts(values):
+        objects = rendered(values)
+        jobs = [only(objects, "Job", f"podring-{name}") for name in ("train", "bench")]
+        jobs.append(only(objects, "CronJob")["spec"]["jobTemplate"])
+        words = [word for job in jobs for word in container(job)["args"]]
+        return [word.partition("=")[2] for word in words if word.startswith("--startup-timeout")]
+
+    assert timeouts(EVERYTHING) == ["30m"] * 3
+    own = {"nightly": {"enabled": True, "flags": {"startup-timeout": "5m"}}}
+    own["train"] = {"enabled": True, "flags": {"epochs": 2}}
+    assert timeouts(EVERYTHING | own) == ["30m", "30m", "5m"]
+
+
+def test_executors_reach_any_port_of_a_driver_but_its_page():
+    (rule,) = only(rendered({}), "NetworkPolicy", "podring-drivers")["spec"]["ingress"]
+    ranges = [range(item["port"], item.get("endPort", item["port"]) + 1) for item in rule["ports"]]
+    assert set(range(1, 1 << 16)).difference(*ranges) == {4040}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        *((name, "x", True) for name in ("MY_SECRET", "PASSWD", "HF_TOKEN", "CREDENTIALS")),
+        *((name, "x", True) for name in ("AWS_ACCESS_KEY_ID", "ApiKey")),
+        ("HTTPS_PROXY", "http://me:hunter2@proxy.example:3128", True),
+        ("CACHES", "redis://a.example/0,redis://:hunter2@b.example", True),
+        ("HTTPS_PROXY", "http://proxy.example:3128/a@b", False),
+        ("ORIGIN", "ssh://git@git.example:22", False),
+        ("SORT_KEY", "x", False),
+    ],
+)
+def test_the_chart_refuses_the_variables_that_podring_hides(bin_dir, name, value, secret):
+    assert ("put it in a Secret" in template({"env": {name: value}}).stderr) == secret
+    flags = ("--master=k8s", "--image=podring", "--dry-run", f"--env={name}={value}")
+    *_, pod = yaml.safe_load_all(call(bin_dir / "podring", "doctor", *flags))
+    assert ({"name": name, "value": value} not in pod["spec"]["containers"][0]["env"]) == secret
+
+
+def test_a_nightly_checkpoint_folder_may_have_the_day():
+    flags = {"checkpoint-dir": "/data/checkpoints/{day}"}
+    job = only(rendered({"nightly": {"enabled": True, "flags": flags}}), "CronJob")
+    assert (
+        "--checkpoint-dir=/data/checkpoints/{day}" in container(job["spec"]["jobTemplate"])["args"]
+    )
+
+
 def test_no_budget_covers_all_executors():
     objects = rendered({"executors": {"count": 1}, "train": {"enabled": True}})
     assert "PodDisruptionBudget" not in [item["kind"] for item in objects]
@@ -110,7 +157,13 @@ def test_limits_on_egress_leave_the_job_its_own_connections():
         ({"nightly": {"enabled": True, "deadlineSeconds": 60}}, "more than nightly.waitSeconds"),
         ({"nightly": {"flags": {"continue-from": "/data/a"}}}, "which the chart decides"),
         ({"nightly": {"flags": {"lr": 1}, "firstFlags": {"lr": 2}}}, "keep one"),
-        ({"env": {"AWS_SECRET_ACCESS_KEY": "x"}}, "put it in a Secret"),
+        ({"nightly": {"flags": {"checkpoint-dir": "/data/a"}}}, "must have {day}"),
+        ({"nightly": {"firstFlags": {"checkpoint-dir": "/data/a"}}}, "must have {day}"),
+        ({"nightly": {"flags": {"dry-run": True}}}, "succeed and do nothing"),
+        ({"bench": {"flags": {"help": True}}}, "succeed and do nothing"),
+        ({"train": {"flags": {"driver-memory": "2g"}}}, "set driver.resources instead"),
+        ({"train": {"flags": {"driver-cores": 2}}}, "set driver.resources instead"),
+        ({"train": {"flags": {"driver-toleration": "spot"}}}, "set driver.tolerations instead"),
     ],
 )
 def test_bad_values_are_refused(values, cause):

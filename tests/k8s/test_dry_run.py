@@ -120,6 +120,20 @@ def test_a_templates_resources_are_kept(podring):
     assert pod["spec"]["containers"][0]["resources"] == resources
 
 
+@pytest.mark.parametrize("on_host", [False, True])
+def test_executors_on_a_nodes_own_network_take_free_ports(podring, on_host):
+    template = json.dumps({"spec": {"hostNetwork": on_host}})
+    *_, pod = objects_of(podring("doctor", *ON_K8S, "--dry-run", "--pod-template", template))
+    (main,) = pod["spec"]["containers"]
+    assert ("--port=0" in main["args"]) == on_host
+    assert [port["containerPort"] for port in main.get("ports", [])] == ([] if on_host else [7079])
+
+
+@pytest.mark.parametrize("flags", [(), ("--timeout=soon",)])
+def test_waits_own_failures_have_a_code_that_no_job_has(podring, flags):
+    assert podring("wait", "nightly", *flags).returncode == 125
+
+
 def test_only_a_read_only_root_needs_the_empty_dirs_that_stop_a_drain(podring):
     def mounts(*flags):
         *_, pod = objects_of(podring("doctor", *ON_K8S, "--dry-run", *flags))

@@ -1,13 +1,20 @@
 """Cluster mode takes files that no Secret can hold, with or without storage that both sides see."""
 
+import contextlib
 import json
 import os
+import select
 import shutil
+import socket
+import socketserver
+import threading
+from urllib.parse import urlsplit
 
 import pytest
+import yaml
 
 from tests.e2e.results import summary, weights_hash
-from tests.k8s.workspace import BRIEF, manifest, only_error
+from tests.k8s.workspace import BRIEF, ENDLESS, manifest, only_error
 
 MODEL = """
 from torch import nn
@@ -73,6 +80,47 @@ def test_a_refused_job_leaves_no_copy_in_the_output(space, large_file):
     job = ("train", *space.flags("cluster"), *BRIEF, *large_file, "--output", "/data/out")
     assert "already exists" in only_error(space.run(*job), 2)
     assert [path.name for path in output.iterdir()] == ["notes"]
+
+
+@pytest.fixture
+def lossy_kubeconfig(space):
+    """Leads through a relay that drops a connection at its first answer to over 2 MiB."""
+    server = urlsplit(space.cluster.server)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with space.cluster.machine.entered():
+                api = socket.create_connection((server.hostname, server.port))
+            sent = 0
+            with api, contextlib.suppress(ConnectionError):
+                while True:
+                    source = select.select([self.request, api], [], [])[0][0]
+                    data = source.recv(1 << 16)
+                    if not data or (source is api and sent > 2 << 20):
+                        return
+                    sent += 0 if source is api else len(data)
+                    (self.request if source is api else api).sendall(data)
+
+    with space.cluster.machine.entered():
+        relay = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)
+    config = yaml.safe_load(space.kubeconfig.read_text())
+    address = "https://{}:{}".format(*relay.server_address)
+    config["clusters"][0]["cluster"] |= {"server": address, "tls-server-name": server.hostname}
+    file = space.folder / "lossy.kubeconfig"
+    file.write_text(yaml.safe_dump(config))
+    with relay:
+        threading.Thread(target=relay.serve_forever).start()
+        yield file
+        relay.shutdown()
+
+
+def test_a_job_detaches_though_the_receipt_for_its_files_is_lost(
+    space, large_file, lossy_kubeconfig
+):
+    job = ("train", *space.flags("cluster"), *ENDLESS, *large_file, "--detach")
+    result = space.succeed(*job, env={"KUBECONFIG": lossy_kubeconfig})
+    assert "the connection broke off" in result.stderr
+    assert f"{result.stdout.strip()}  Running" in space.succeed("status").stdout
 
 
 def test_a_driver_that_gets_no_files_says_so(space, large_file):

@@ -189,7 +189,7 @@ def test_a_scripts_exception_is_its_cause(space):
 
 def test_wait_tells_of_jobs_that_never_train(space):
     assert status(space) == []
-    assert "no job in namespace" in only_error(space.run("wait", "absent*"), 2)
+    assert "no job in namespace" in only_error(space.run("wait", "absent*"), 125)
 
     create(space, "Job", "misspelt", job_spec(space, "--epoks=2"))
     unplaced = job_spec(space, activeDeadlineSeconds=1)
@@ -207,6 +207,40 @@ def test_wait_tells_of_jobs_that_never_train(space):
     assert "cannot get image" in job["error"]
 
 
+def test_a_driver_that_never_ends_on_its_dead_node_is_named(space):
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    spec = job_spec(space, podFailurePolicy={"rules": [rule]})
+    spec["template"]["spec"]["nodeName"] = "dead"
+    create(space, "Job", "mine", spec)
+    (pod,) = wait_for(lambda: space.names("pods"), "the pod")
+    space.cluster.kubectl("delete", "pod", "-n", space.namespace, pod, "--wait=false")
+    stuck = f"pod {pod} is still terminating on node dead"
+    (job,) = status(space)
+    assert job["state"] == "Pending"
+    assert stuck in job["error"]
+
+    patch = json.dumps({"spec": {"activeDeadlineSeconds": 1}})
+    space.cluster.kubectl("patch", "job", "-n", space.namespace, "mine", "-p", patch)
+    assert stuck in only_error(space.run("wait", "mine"), 1)
+    assert status(space)[0]["state"] == "Failed"
+
+
+@pytest.mark.parametrize("policy", [False, True])
+def test_an_earlier_driver_does_not_give_the_cause(space, policy):
+    spec = job_spec(space, *MISSING, backoffLimit=1)
+    if policy:
+        rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2]}}
+        spec["podFailurePolicy"] = {"rules": [rule]}
+    first_is_killed = '[ -e /data/ran ] && exec podring "$@"; : > /data/ran; exit 137'
+    spec["template"]["spec"]["containers"][0]["command"] = ["sh", "-c", first_is_killed, "sh"]
+    create(space, "Job", "mine", spec)
+    cause = only_error(space.run("wait", "mine"), 2)
+    *_, last = (pod["name"] for pod in status(space)[0]["pods"] if pod["role"] == "driver")
+    space.cluster.kubectl("delete", "pod", "-n", space.namespace, last)
+    assert len(space.names("pods", "driver")) == 1
+    assert only_error(space.run("wait", "mine"), 2) == cause
+
+
 def test_wait_refuses_a_driver_outside_the_cluster(space):
     space.start("train", *space.flags(), *ENDLESS, "--num-executors", 1).training()
-    assert "--deploy-mode cluster" in only_error(space.run("wait", "podring"), 2)
+    assert "--deploy-mode cluster" in only_error(space.run("wait", "podring"), 125)

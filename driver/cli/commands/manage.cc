@@ -42,7 +42,6 @@ absl::Status PrintStatus(k8s::Client& client, const std::vector<FoundJob>& jobs,
 
 // Returns the exit code of the newest job that has a driver's Job.
 absl::StatusOr<int> Wait(k8s::Client& client, std::vector<FoundJob> jobs, absl::Duration timeout) {
-  constexpr int kTimedOut = 124;  // As from timeout(1).
   const std::string newest = jobs.back().id();
   std::erase_if(jobs, [](const FoundJob& job) { return job.driver.is_null(); });
   if (jobs.empty()) {
@@ -65,7 +64,7 @@ absl::StatusOr<int> Wait(k8s::Client& client, std::vector<FoundJob> jobs, absl::
     Fail(absl::DeadlineExceededError(absl::StrCat("job ", id, " has not ended in ",
                                                   absl::FormatDuration(timeout),
                                                   ", and goes on; see `podring status`")));
-    return kTimedOut;
+    return kWaitTimedOut;
   }
   ABSL_RETURN_IF_ERROR(end.status());
   const int code = end->exit_code.value_or(kJobFailed);
@@ -175,7 +174,9 @@ absl::StatusOr<int> CarryOut(const ManageCommand& command) {
 
 int Manage(const ManageCommand& command) {
   const absl::StatusOr<int> code = CarryOut(command);
-  return code.ok() ? *code : RefuseOrFail(code.status());
+  if (code.ok()) return *code;
+  const int failure = RefuseOrFail(code.status());
+  return command.verb == ManageCommand::Verb::kWait ? kWaitFailed : failure;
 }
 
 }  // namespace podring

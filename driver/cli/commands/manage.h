@@ -22,7 +22,11 @@ struct ManageCommand {
   bool must_match = true;  // spark-submit's --kill and --status succeed if there is no such job.
 };
 
-// Returns the exit code, which for `wait` is the job's.
+// `wait` exits with the job's code, so its own failures have others, as those of timeout(1) do.
+inline constexpr int kWaitTimedOut = 124;
+inline constexpr int kWaitFailed = 125;
+
+// Returns the exit code.
 int Manage(const ManageCommand& command);
 
 }  // namespace podring

@@ -49,11 +49,8 @@ void LogFit(const FitSummary& fit, const SelectionOptions& selection, int execut
   }
 }
 
-void LogEvaluation(const Evaluation& test) {
-  if (test.samples == 0) {
-    spdlog::warn(
-        "no test split was read, so the model was not tested; pass --test-data to test it");
-  } else {
+void LogEvaluation(const Evaluation& test, bool validated) {
+  if (test.samples > 0) {
     LogWithFields(absl::StrCat("test ", ScoresText(test.accuracy, test.loss, test.metrics), "  on ",
                                Counted(test.samples, "sample")),
                   {{"event", "test"},
@@ -61,6 +58,10 @@ void LogEvaluation(const Evaluation& test) {
                    {"test_loss", test.loss},
                    {"test_accuracy", test.accuracy},
                    {"test_metrics", test.metrics}});
+  } else if (!validated) {
+    spdlog::warn(
+        "no test split was read, so the model was not tested; pass --test-data, or hold "
+        "samples out with --validation-split");
   }
 }
 
@@ -178,7 +179,7 @@ class TrainJob {
   // The last checkpoint has the weights by now, so a driver that dies here loses no training.
   absl::Status TestAndSave() {
     ABSL_ASSIGN_OR_RETURN(test_, session_.Evaluate(record_.result, {}));
-    LogEvaluation(*test_);
+    LogEvaluation(*test_, record_.summary.validation.samples > 0);
     if (output_) {
       ABSL_RETURN_IF_ERROR(output_->Publish(record_, *test_));
       spdlog::info("saved to {}", command_.save.output);

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/status/status_macros.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
@@ -107,8 +108,9 @@ class SubmittedJob {
       started_ |= state.has_log;
       if (state.phase == k8s::PodState::Phase::kRunning) {
         ABSL_RETURN_IF_ERROR(DeliverFiles(pod, state));
-        if (until_delivered && !owes_files_) return state;
       }
+      if (owes_files_ && state.has_log) owes_files_ = !LogHasReceipt(pod, state);
+      if (until_delivered && !owes_files_) return state;
       if (state.phase == k8s::PodState::Phase::kEnded) {
         const bool may_restart = k8s::At(submission_.job, {"spec", "backoffLimit"}) != 0 &&
                                  (state.has_log || absl::IsUnavailable(state.problem)) &&
@@ -156,9 +158,19 @@ class SubmittedJob {
                                                                     stop_));
     if (sent.ok()) owes_files_ = false;
     if (sent.ok() || absl::IsCancelled(sent) || absl::IsPermissionDenied(sent)) return sent;
-    // The pod may have ended or been evicted. If not, its driver ends for want of the files.
+    // The pod may have ended, or only its receipt was lost. Or else it ends for want of the files.
     spdlog::warn("{}", sent.message());
     return absl::OkStatus();
+  }
+
+  // The connection that carried the files may have broken off before their receipt.
+  bool LogHasReceipt(const std::string& pod, const k8s::PodState& state) {
+    bool found = false;
+    const auto search = [&](std::string_view line) {
+      found |= absl::StrContains(line, submission_.stream.sha256);
+    };
+    client_.ReadLog({.pod = pod, .container = state.container}, search, stop_).IgnoreError();
+    return found;
   }
 
   // An API server that is away gets the benefit of the doubt.

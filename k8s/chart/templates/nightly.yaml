@@ -7,6 +7,7 @@
 {{- $jobName := dict "fieldRef" (dict "fieldPath" "metadata.labels['batch.kubernetes.io/job-name']") }}
 {{- $env := list
   (dict "name" "NIGHTLY_JOB" "valueFrom" $jobName)
+  (dict "name" "NIGHTLY_RELEASE" "value" $.Release.Name)
   (dict "name" "NIGHTLY_DAYS_AGO" "value" (toJson .daysAgo))
   (dict "name" "NIGHTLY_DATA" "value" .data)
   (dict "name" "NIGHTLY_RUNS" "value" (clean .runs))

@@ -15,7 +15,7 @@ class HostShare {
  public:
   HostShare(const proto::Setup& setup, bool shares_host);
 
-  // Divides the cores anew, for a ring of another size. The memory stays as it was.
+  // Divides the cores anew, for a group of another size. The memory stays as it was.
   void Move(int slot, int slots);
 
   Workers& workers() { return workers_; }

@@ -1,4 +1,4 @@
-// podring-executor: one member of a job's ring. The driver starts it.
+// podring-executor: one member of a job's group. The driver starts it.
 
 #include <absl/strings/str_cat.h>
 #include <semaphore.h>

@@ -79,7 +79,7 @@ Limits ProcessLimits() {
 }
 
 ThreadBudget BudgetThreads(double available_cores, int executors, int wanted_cores) {
-  // Rounded down: a thread that is throttled for part of each period holds up the whole ring.
+  // Rounded down: a thread that is throttled for part of each period holds up the whole group.
   const double share = available_cores / executors;
   return {.threads = static_cast<int>(std::clamp<double>(share, 1, wanted_cores)),
           .spin = share >= 1};

@@ -26,7 +26,7 @@ inline constexpr const char* kCredentialsVariable = "PODRING_JOB_CREDENTIALS";
 inline constexpr int kDriverSilenceSeconds = 20;
 
 // Ends the message about executors that cannot connect to each other.
-inline constexpr std::string_view kBlockedRingAdvice =
+inline constexpr std::string_view kBlockedPeersAdvice =
     "check that no NetworkPolicy or firewall blocks TCP between the job's executors";
 
 // HOST:PORT, with an IPv6 host in brackets.

@@ -14,7 +14,7 @@
 namespace podring::bench {
 namespace {
 
-// Has an executor killed, and watches the ring mend.
+// Has an executor killed, and watches the group mend.
 class Drill final : public Observer {
  public:
   Drill(Coordinator& coordinator, const Trial& trial, TrialRecord& record)
@@ -22,18 +22,18 @@ class Drill final : public Observer {
 
   void OnProgress(int64_t step) {
     if (regrouped_ && !record_.recovered) record_.recovered = SteadyNow();
-    if (record_.killed || 4 * step < trial_.steps || ring_.empty()) return;
+    if (record_.killed || 4 * step < trial_.steps || group_.empty()) return;
     record_.killed = SteadyNow();
-    coordinator_.Kill(victim_ = ring_.back());
+    coordinator_.Kill(victim_ = group_.back());
   }
 
   void OnExecutors(std::vector<ExecutorView> executors) override {
-    ring_.clear();
+    group_.clear();
     for (const ExecutorView& executor : executors) {
-      if (!executor.replicas.empty()) ring_.push_back(executor.id);
+      if (!executor.replicas.empty()) group_.push_back(executor.id);
     }
-    regrouped_ = record_.killed && !ring_.empty() && std::ranges::count(ring_, victim_) == 0;
-    if (regrouped_ && std::ssize(ring_) == trial_.executors && !record_.replaced)
+    regrouped_ = record_.killed && !group_.empty() && std::ranges::count(group_, victim_) == 0;
+    if (regrouped_ && std::ssize(group_) == trial_.executors && !record_.replaced)
       record_.replaced = SteadyNow();
   }
   void OnIncident(Incident /*kind*/, std::string /*text*/) override {}
@@ -43,7 +43,7 @@ class Drill final : public Observer {
   Coordinator& coordinator_;
   const Trial& trial_;
   TrialRecord& record_;
-  std::vector<int> ring_;
+  std::vector<int> group_;
   int victim_ = -1;
   bool regrouped_ = false;
 };

@@ -30,8 +30,8 @@ struct TrialRecord {
   Trained trained;
   std::vector<Progress> history;
   std::vector<double> wall_seconds;  // At each of those, since the executors were given the model.
-  // In a drill: when the kill was ordered, when the next ring was heard to have taken a step, and
-  // when the ring had all its executors again.
+  // In a drill: when the kill was ordered, when the next group was heard to have taken a step, and
+  // when the group had all its executors again.
   std::optional<absl::Time> killed;
   std::optional<absl::Time> recovered;
   std::optional<absl::Time> replaced;

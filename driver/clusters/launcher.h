@@ -18,7 +18,7 @@
 
 namespace podring {
 
-// Launch options that have been checked, and the way from them to a ring of executors.
+// Launch options that have been checked, and the way from them to a group of executors.
 class Launcher {
  public:
   // Reads any pod template. It contacts nothing, but that a driver in a pod asks for its Job.

@@ -323,7 +323,7 @@ absl::Status Coordinator::WriteFile(const std::string& uri, const std::string& c
 
 absl::StatusOr<std::vector<proto::Probed>> Coordinator::Probe(std::vector<std::string> folders) {
   pool_->Freeze();
-  ABSL_RETURN_IF_ERROR(FormRingOfAll());
+  ABSL_RETURN_IF_ERROR(FormGroupOfAll());
   proto::Command command;
   proto::Probe& probe = *command.mutable_probe();
   for (std::string& folder : folders) probe.add_folders(std::move(folder));
@@ -341,7 +341,7 @@ absl::StatusOr<std::vector<proto::Measured>> Coordinator::TimeAllReduces(
   // With no sizes yet, it only ends any state of training, from which a Join would go on.
   measure.mutable_all_reduces();
   ABSL_RETURN_IF_ERROR(Measure(measure).status());
-  ABSL_RETURN_IF_ERROR(FormRingOfAll());
+  ABSL_RETURN_IF_ERROR(FormGroupOfAll());
   measure.mutable_all_reduces()->mutable_bytes()->Assign(bytes.begin(), bytes.end());
   return Measure(measure);
 }
@@ -408,7 +408,7 @@ absl::StatusOr<Coordinator::Reports> Coordinator::Ask(const proto::Command& comm
   }
 }
 
-absl::Status Coordinator::FormRingOfAll() {
+absl::Status Coordinator::FormGroupOfAll() {
   ABSL_RETURN_IF_ERROR(pool_->AwaitQuorum());
   const std::vector<int> all = pool_->Ready();
   proto::Command command;

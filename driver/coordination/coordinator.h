@@ -115,10 +115,10 @@ class Coordinator {
 
   // From the first of the remaining methods on, a lost executor is an error.
 
-  // What each executor can do with the folders, and how fast it finds the ring. By rank.
+  // What each executor can do with the folders, and how fast it finds an all-reduce. By rank.
   absl::StatusOr<std::vector<proto::Probed>> Probe(std::vector<std::string> folders);
 
-  // Each executor's times, on a ring of all.
+  // Each executor's times, on a group of all.
   absl::StatusOr<std::vector<proto::Measured>> TimeAllReduces(std::span<const int64_t> bytes);
 
   // The steps of `data prepare`, in order. data/prepare/ describes them.
@@ -141,7 +141,7 @@ class Coordinator {
 
   // Begins again, with those that are then ready, if an executor is lost before it has answered.
   absl::StatusOr<Reports> Ask(const proto::Command& command, const Request& request);
-  absl::Status FormRingOfAll();
+  absl::Status FormGroupOfAll();
 
   std::unique_ptr<ControlServer> server_;
   std::unique_ptr<Cluster> cluster_;

@@ -30,7 +30,7 @@ class LinkFailures {
 
   // Who has to go, if anyone: the one with the most failed links, or the younger of two.
   std::optional<Verdict> FindCulprit(absl::FunctionRef<bool(int executor)> is_alive) {
-    // A dead neighbour explains its links.
+    // A dead peer explains its links.
     std::erase_if(links_, [&](const auto& entry) {
       return !is_alive(entry.first.first) || !is_alive(entry.first.second);
     });

@@ -16,7 +16,7 @@ struct ExecutorView {
   std::string name;
   std::string node;  // May be empty.
   Health health = Health::kStarting;
-  Range replicas;              // Empty outside the ring.
+  Range replicas;              // Empty outside the group.
   int64_t resident_bytes = 0;  // 0 until it has told, as the next two are empty.
   std::string cpu;
   std::string libraries;
@@ -29,7 +29,7 @@ class Observer {
 
   virtual ~Observer() = default;
 
-  // The ring in order, and then the others. The ring is empty while training waits.
+  // The group in order, and then the others. The group is empty while training waits.
   virtual void OnExecutors(std::vector<ExecutorView> executors) = 0;
   virtual void OnIncident(Incident kind, std::string text) = 0;
   // Of the steps since the last call.

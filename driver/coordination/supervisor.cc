@@ -47,7 +47,7 @@ int64_t NewestSteps(const States& states) {
   return states.empty() ? 0 : states.at(Foremost(states)).steps();
 }
 
-// Executors of one ring may be a step apart, which is the step in flight.
+// Executors of one group may be a step apart, which is the step in flight.
 bool Lags(const States& states, int64_t steps) { return NewestSteps(states) < steps - 1; }
 
 template <typename Predicate>
@@ -96,7 +96,7 @@ class Supervisor {
     const proto::CheckpointSpec& checkpoints = training_.fit.fit().checkpoints();
     return !checkpoints.dir().empty() && !checkpoints.provisional();
   }
-  bool AllPaused() const { return !ring_.empty() && paused_.size() == ring_.size(); }
+  bool AllPaused() const { return !group_.empty() && paused_.size() == group_.size(); }
   bool Stays(int id) const { return pool_.IsReady(id) && !pool_.IsLeaving(id); }
   int Room(int id) const {
     return pool_.AnswerTo(ExecutorPool::kModel, id).prepared().most_replicas();
@@ -144,19 +144,19 @@ class Supervisor {
     decision.set_through_steps(pause.progress().steps());
     decisions_.MergeFrom(decision);
     reported_at_ = std::max(reported_at_, pool_.Now());
-    pool_.Credit(ring_);
+    pool_.Credit(group_);
     ForgetPause();
-    resumed_ = std::ranges::all_of(ring_, [&](int id) { return pool_.IsReady(id); });
-    if (resumed_) join_serial_ = pool_.Broadcast(ring_, command);
+    resumed_ = std::ranges::all_of(group_, [&](int id) { return pool_.IsReady(id); });
+    if (resumed_) join_serial_ = pool_.Broadcast(group_, command);
     return absl::OkStatus();
   }
 
-  // A new ring follows the decisions so far, and so comes to the same pause.
+  // A new group follows the decisions so far, and so comes to the same pause.
   absl::StatusOr<proto::Fitted> Peek() {
     proto::Command command;
     command.mutable_peek();
     while (true) {
-      if (const int id = ring_.front(); pool_.IsReady(id)) {
+      if (const int id = group_.front(); pool_.IsReady(id)) {
         ABSL_ASSIGN_OR_RETURN(ExecutorPool::Answers answers,
                               Ask({id}, command, proto::Report::kFitted, pool_.startup_timeout()));
         if (!answers.empty()) return std::move(*answers.at(id).mutable_fitted());
@@ -172,7 +172,7 @@ class Supervisor {
   }
 
   absl::Status Regroup() {
-    const std::vector<int> before = std::exchange(ring_, {});
+    const std::vector<int> before = std::exchange(group_, {});
     ForgetPause();
     join_serial_ = 0;
     regroup_at_ = absl::InfiniteFuture();
@@ -183,7 +183,7 @@ class Supervisor {
     if (std::exchange(stood_still_, false) && !lost) {
       if (++standstills_ == kMostStandstills) {
         return absl::UnavailableError(absl::StrCat(
-            "the ring stood still for ", absl::FormatDuration(patience_),
+            "the all-reduce stood still for ", absl::FormatDuration(patience_),
             " though all executors answer; check the network between them, and their storage"));
       }
       patience_ *= 2;
@@ -213,7 +213,7 @@ class Supervisor {
     }
     // Any wait may have lost one, which Watch then sees.
     if (std::ranges::all_of(std::views::keys(states), [&](int id) { return Stays(id); })) {
-      FormRing(states, before);
+      FormGroup(states, before);
     }
     return absl::OkStatus();
   }
@@ -318,7 +318,7 @@ class Supervisor {
       } else {
         ABSL_RETURN_IF_ERROR(pool_.Evict(
             id, absl::UnavailableError(absl::StrCat(
-                    pool_.Describe(id), " is cut off from the ring: ", cut_off->message))));
+                    pool_.Describe(id), " is cut off from its peers: ", cut_off->message))));
       }
     }
     states = Only(staying, [&](int id) { return pool_.IsReady(id); });
@@ -405,7 +405,7 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  // Those that get no replica wait outside the ring.
+  // Those that get no replica wait outside the group.
   States DealReplicas(const States& states) {
     shares_ = balancer_.Deal(replicas_, hosts_, pool_.Now());
     return Only(states, [&](int id) { return ShareOf(id) > 0; });
@@ -416,7 +416,7 @@ class Supervisor {
     return shares_[host - hosts_.begin()];
   }
 
-  void FormRing(const States& states, const std::vector<int>& before) {
+  void FormGroup(const States& states, const std::vector<int>& before) {
     States members = DealReplicas(states);
     if (Lags(members, NewestSteps(states))) {
       balancer_.Forget();
@@ -428,10 +428,10 @@ class Supervisor {
     result_.threads = pool_.spec().executor_cores();
     const auto ids = std::views::keys(members);
     const RankOrder order = pool_.InRankOrder(std::vector(ids.begin(), ids.end()));
-    ring_ = order.executors;
+    group_ = order.executors;
     join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
-    const auto donor = static_cast<int>(std::ranges::find(ring_, foremost) - ring_.begin());
-    for (const int id : ring_) {
+    const auto donor = static_cast<int>(std::ranges::find(group_, foremost) - group_.begin());
+    for (const int id : group_) {
       if (PositionOf(members.at(id)) != PositionOf(members.at(foremost))) join.set_donor(donor);
       join.add_replicas(ShareOf(id));
       join.add_ports(members.at(id).port());
@@ -446,22 +446,22 @@ class Supervisor {
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
     join_serial_ = pool_.Broadcast(
-        ring_, command, [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
-    if (ring_ != before) AnnounceRing(NewestSteps(members));
+        group_, command, [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
+    if (group_ != before) AnnounceGroup(NewestSteps(members));
     previous_.reset();
   }
 
-  void AnnounceRing(int64_t steps) {
-    const std::string size = Counted(std::ssize(ring_), "executor");
+  void AnnounceGroup(int64_t steps) {
+    const std::string size = Counted(std::ssize(group_), "executor");
     if (reported_.steps() == 0) {
       pool_.Announce(spdlog::level::debug, "training starts with " + size,
                      Observer::Incident::kJoin);
-      joined_.insert(ring_.begin(), ring_.end());
+      joined_.insert(group_.begin(), group_.end());
       return;
     }
-    for (const int id : ring_) {
+    for (const int id : group_) {
       if (!joined_.insert(id).second) continue;
-      pool_.Announce(spdlog::level::debug, pool_.Describe(id) + " joins the ring",
+      pool_.Announce(spdlog::level::debug, pool_.Describe(id) + " joins the group",
                      Observer::Incident::kJoin);
     }
     pool_.Announce(spdlog::level::info, fmt::format("going on from step {} with {}", steps, size));
@@ -473,7 +473,7 @@ class Supervisor {
     std::map<int, ExecutorView> others = pool_.Views();
     std::vector<ExecutorView> views;
     Range replicas;
-    for (const int id : ring_) {
+    for (const int id : group_) {
       replicas = {.begin = replicas.end, .end = replicas.end + ShareOf(id)};
       if (auto entry = others.extract(id)) {
         ExecutorView& view = views.emplace_back(std::move(entry.mapped()));
@@ -489,7 +489,7 @@ class Supervisor {
   absl::Status Watch() {
     ShowExecutors();
     while (!finished_ && !AllPaused()) {
-      if (ring_.empty()) ShowExecutors();  // No audit comes to prompt it.
+      if (group_.empty()) ShowExecutors();  // No audit comes to prompt it.
       const std::vector<int> ready = pool_.Ready();
       const auto is_host = [&](int id) {
         return std::ranges::binary_search(hosts_, id, {}, &Balancer::Host::executor);
@@ -502,7 +502,7 @@ class Supervisor {
         break;
       }
       if (!std::ranges::all_of(ready, is_host)) {
-        if (ring_.empty() || !pool_.ExpectsMore()) break;
+        if (group_.empty() || !pool_.ExpectsMore()) break;
         RegroupSoon();
       }
       const absl::Time deadline = std::min(regroup_at_, pause_deadline_);
@@ -517,7 +517,7 @@ class Supervisor {
 
   void RegroupSoon() { regroup_at_ = std::min(regroup_at_, pool_.Now() + kGatheringTime); }
 
-  // What an earlier ring has done still holds, but its troubles are over.
+  // What an earlier group has done still holds, but its troubles are over.
   absl::Status Take(const ExecutorPool::Received& received) {
     const proto::Report& report = received.report;
     const bool current = report.serial() == join_serial_;
@@ -555,9 +555,9 @@ class Supervisor {
     previous_ = progress_report;
     known_steps_ = std::max(known_steps_, progress_report.steps());
     if (progress_report.steps() <= reported_.steps()) return;
-    // An epoch that is reported again is no proof that this ring works.
+    // An epoch that is reported again is no proof that this group works.
     if (current && progress_report.steps() > training_.resumed.steps()) {
-      pool_.Credit(ring_);
+      pool_.Credit(group_);
       link_failures_.Clear();
       standstills_ = 0;
     }
@@ -586,7 +586,7 @@ class Supervisor {
     ShowExecutors();
     if (!balancer_.CanImprove(hosts_, shares_, now)) return;
     regroup_at_ = now;
-    for (const int id : ring_) {
+    for (const int id : group_) {
       if (const double slowness = balancer_.Slowness(id, now); slowness > 1) {
         pool_.Announce(
             spdlog::level::warn,
@@ -603,7 +603,7 @@ class Supervisor {
       stood_still_ = true;
       return;
     }
-    link_failures_.Add(id, ring_.at(broken.peer()), join_serial_, broken.message());
+    link_failures_.Add(id, group_.at(broken.peer()), join_serial_, broken.message());
   }
 
   ExecutorPool& pool_;
@@ -612,11 +612,11 @@ class Supervisor {
   Trained result_;
   bool finished_ = false;
 
-  // The present ring. The hosts are all executors that it was chosen from, by id.
+  // The present group. The hosts are all executors that it was chosen from, by id.
   std::vector<Balancer::Host> hosts_;
   std::vector<int> shares_;  // By host.
-  std::vector<int> ring_;    // By rank. Empty while there are too few.
-  std::set<int> joined_;     // Any ring so far.
+  std::vector<int> group_;   // By rank. Empty while there are too few.
+  std::set<int> joined_;     // Any group so far.
   int64_t join_serial_ = 0;
   absl::Time regroup_at_;
   bool broken_ = false;
@@ -624,9 +624,9 @@ class Supervisor {
 
   proto::Decisions decisions_ = training_.decided;
   proto::Paused pause_;
-  std::set<int> paused_;  // Of the present ring.
+  std::set<int> paused_;  // Of the present group.
   absl::Time pause_deadline_ = absl::InfiniteFuture();
-  bool resumed_ = false;  // Whether that ring has just been told to go on.
+  bool resumed_ = false;  // Whether that group has just been told to go on.
 
   Balancer balancer_;
   LinkFailures link_failures_;

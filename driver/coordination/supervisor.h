@@ -16,8 +16,8 @@ namespace podring {
 
 struct Trained {
   proto::Fitted fitted;
-  int recoveries = 0;  // Rings that ended by a loss or a failure.
-  // Of the last ring.
+  int recoveries = 0;  // Groups that ended by a loss or a failure.
+  // Of the last group.
   bool shared_memory = false;
   int threads = 0;  // The fewest that any executor runs.
   proto::StepTimes times;
@@ -44,10 +44,10 @@ struct Training {
   proto::Decisions decided;  // Those of the checkpoint.
 };
 
-// Sees training through to its end, in one ring after another.
+// Sees training through to its end, in one group after another.
 //
 // Whenever an executor comes or goes, a link fails or the replicas are better dealt anew, it halts
-// all executors and learns how far each has got. Those that are to stay then form the next ring,
+// all executors and learns how far each has got. Those that are to stay then form the next group,
 // and take the newest state from one of them. If that state has been lost, one of them first goes
 // back to a checkpoint. Since every state is one of the quiet run's, any of them will do for the
 // result, and the choice decides only how much is repeated.

@@ -207,7 +207,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   record.job_id = request.job_id;
   record.spec = request.spec;
   record.lineage = start.lineage();
-  record.ring.isa = start.job().isa();
+  record.group.isa = start.job().isa();
   record.data = plan.data;
   record.requested = request.made;
   proto::TrainingSpec& settings = *record.spec.mutable_training();
@@ -226,7 +226,7 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
           ? request.journal
           : std::make_shared<watch::Journal>(request.spec.name(), request.spec.model(),
                                              request.spec.data().uri());
-  journal->OnPlanned(FactsOf(record.spec, bound.model, record.data, record.ring.isa));
+  journal->OnPlanned(FactsOf(record.spec, bound.model, record.data, record.group.isa));
   Training training = {.resumed = start.train_state().latest(), .observer = journal.get()};
   const proto::ProgressReport resumed = training.resumed;
   proto::Fit& fit = *training.fit.mutable_fit() = FitCommand(bound, settings);
@@ -304,8 +304,8 @@ absl::Status CarryOutFit(Coordinator& coordinator, const FitRequest& request, Fi
   record.summary.resumed_step = resumed.steps();
   if (status.ok() || trained.fitted.state_steps() > 0) {
     ABSL_RETURN_IF_ERROR(TakeResult(request, trained.fitted, std::move(bound), record));
-    record.ring.shared_memory = trained.shared_memory;
-    record.ring.threads = trained.threads;
+    record.group.shared_memory = trained.shared_memory;
+    record.group.threads = trained.threads;
     record.times = trained.times;
     record.traces = trained.traces;
   }

@@ -1,4 +1,4 @@
-// Training a model on a ring of executors.
+// Training a model on a group of executors.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -18,7 +18,7 @@
 namespace podring {
 
 // What the executors ran with.
-struct RingInfo {
+struct GroupInfo {
   proto::Isa isa = proto::PORTABLE;
   bool shared_memory = false;
   int threads = 0;
@@ -45,7 +45,7 @@ struct FitRecord {
   std::string job_id;
   proto::JobSpec spec;
   std::string lineage;
-  RingInfo ring;
+  GroupInfo group;
   proto::DataInfo data;
   ReadyModel result;
   int64_t result_steps = 0;  // Those behind its weights.

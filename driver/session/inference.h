@@ -1,4 +1,4 @@
-// Scoring a model and predicting with it, on a ring of executors.
+// Scoring a model and predicting with it, on a group of executors.
 #pragma once
 
 #include <absl/functional/function_ref.h>

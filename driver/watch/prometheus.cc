@@ -79,7 +79,7 @@ std::string PrometheusText(const JobView& view) {
     metrics.Add(seconds, {{.name = "part", .value = std::string(part)}});
   }
   const auto in_ring = [](const ExecutorView& executor) { return !executor.replicas.empty(); };
-  metrics.Gauge("ring_executors", "Executors in the ring.",
+  metrics.Gauge("ring_executors", "Executors that train now.",
                 std::ranges::count_if(view.executors, in_ring));
   metrics.Counter("lost_executors_total", "Executors lost while training.", view.losses);
   return metrics.Text();

@@ -27,7 +27,7 @@ class Arena {
   void Reserve(int64_t bytes) { allocated_bytes_ += bytes; }
 
   // Has the system hand over every page now. Under a hypervisor that can take as long as many
-  // steps, for which a whole ring would otherwise wait on a newcomer.
+  // steps, for which a whole group would otherwise wait on a newcomer.
   void Touch();
 
   int64_t allocated_bytes() const { return allocated_bytes_; }

@@ -42,6 +42,16 @@ def test_four_replicas_give_the_same_bytes_anywhere(
         assert summary(output)["transport"] == {"auto": "shm", "grpc": "grpc"}[transport]
 
 
+@pytest.mark.parametrize(("executors", "transport"), [(2, "auto"), (3, "auto"), (3, "grpc")])
+def test_a_gradient_that_takes_the_ring_gives_the_same_bytes_anywhere(
+    train_once, small_data, executors, transport
+):
+    job = ("--data", small_data, "--model", "cnn", "--replicas", 3, "--batch-size", 96)
+    output = train_once(*job, "--num-executors", executors, "--transport", transport)
+    assert (output / "model.safetensors").stat().st_size > 3 * 2**19
+    assert weights_hash(output) == weights_hash(train_once(*job, "--num-executors", 1))
+
+
 @pytest.mark.parametrize("replicas", [2, 3])
 def test_bf16_on_the_wire_stays_near_float32_and_gives_the_same_bytes_anywhere(
     train_once, small_data, replicas

@@ -167,7 +167,7 @@ def test_doctor_on_a_healthy_cluster(space):
     log = space.succeed("doctor", *space.flags(), "--volume", "claim:data:/read-only:ro").stderr
     for line in (
         "ok: permissions",
-        "formed a ring of 2",
+        "formed a group of 2",
         "/data can be read and written",
         "/read-only can be read, but cannot hold",
         "ok: all-reduce gives the right sums",

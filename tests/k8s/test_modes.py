@@ -30,7 +30,7 @@ def real_data(space, fashion_mnist):
 
 def test_client_mode_with_five_executors(space, real_data, local_model):
     flags = [*space.flags()[2:], "--master", f"k8s://{space.cluster.server}", "--num-executors", 5]
-    # The first three pods then take a node each, so that the ring cannot be in the order of ids.
+    # The first three pods then take a node each, so that the ranks cannot be in the order of ids.
     spread = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",

@@ -64,11 +64,11 @@ def test_a_replacement_takes_its_predecessors_place(space, kueue, start):
         position = len(job.log)
         wait_for(lambda: len(running_pods(space)) == 2, "both pods")
         fault(space, running_pods(space)[0])
-        job.ring_of(2, after=position)
+        job.group_of(2, after=position)
     for executors in (1, 2):
         position = len(job.log)
         space.succeed("scale", "queued", executors)
-        job.ring_of(executors, after=position)
+        job.group_of(executors, after=position)
     assert job.log.count("asking for a replacement") == 2
     assert (len(kueue.workloads), kueue.excess) == (1, [])
     end_and_assert_released(space, kueue, job)
@@ -105,5 +105,5 @@ def test_a_replacement_that_comes_just_after_the_workloads_end(space, kueue, sta
     position = len(job.log)
     finished.set()
     job.wait_for("was dropped by Kueue", after=position)
-    job.ring_of(2, after=position)
+    job.group_of(2, after=position)
     end_and_assert_released(space, kueue, job)

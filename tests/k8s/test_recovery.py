@@ -19,11 +19,10 @@ IMPATIENT = ("--executor-timeout", "2s")
 
 @pytest.fixture
 def start(space, recipe_data):
-    shutil.copytree(recipe_data, space.export / "recipe").chmod(0o755)
-
-    def run(*flags, mode="client", epochs=SHORT):
+    def run(*flags, mode="client", epochs=SHORT, recipe=RECIPE, data=recipe_data):
+        shutil.copytree(data, space.export / "recipe", dirs_exist_ok=True).chmod(0o755)
         flags = (
-            *RECIPE,
+            *recipe,
             "--epochs",
             epochs,
             "--data",
@@ -96,7 +95,7 @@ def evict(space, pod, process):
 def cut_off_from_the_ring(space, pod, process):
     others = [address_of(space, other) for other in space.names("pods") if other != pod]
     drop_packets(process, *others)
-    return "is cut off from the ring"
+    return "is cut off from its peers"
 
 
 @pytest.mark.parametrize("fault", [kill, delete, evict, cut_off_from_the_ring])
@@ -120,7 +119,7 @@ def test_a_silent_pod_is_left_out(space, start, quiet, fault):
         else:
             others = [address_of(space, other) for other in space.names("pods") if other != pod]
             drop_packets(process, space.cluster.machine.address, *others)
-    job.ring_of(2)
+    job.group_of(2)
     send(process, signal.SIGCONT)
     job.wait_for("saved to")
     send(process, signal.SIGKILL)  # It would wait out its grace period.
@@ -202,17 +201,19 @@ def test_scaling(space, start, quiet):
     position = 0
     for executors in (4, 1, 3):
         space.succeed("scale", "elastic", executors)
-        position = job.ring_of(executors, after=position)
+        position = job.group_of(executors, after=position)
     job.end()
     assert outcome(space.export / "out") == quiet(LONG)
     space.assert_clean()
 
 
 @pytest.mark.long
-def test_a_hundred_random_kills(space, start, quiet):
+def test_a_hundred_random_kills(space, start, chaos):
+    recipe, data, unharmed = chaos
     flags = ("--num-executors", 4, "--min-executors", 2)
-    job = start(*flags, "--checkpoint-dir", "/data/kept", "--checkpoint-every", 20, epochs=LONG)
+    saves = ("--checkpoint-dir", "/data/kept", "--checkpoint-every", 20)
+    job = start(*flags, *saves, epochs=LONG, recipe=recipe, data=data)
     job.kill_at_random(100)
     job.end()
-    assert outcome(space.export / "out") == quiet(LONG)
+    assert outcome(space.export / "out") == unharmed
     space.assert_clean()

@@ -43,7 +43,7 @@ def test_the_smoke_test(space):
     )
     master = ("--master", f"k8s://{space.cluster.server}")
     log = space.succeed("submit", *master, "--deploy-mode", "cluster", *settings, "doctor").stderr
-    assert "formed a ring of 3" in log
+    assert "formed a group of 3" in log
     (pod,) = space.names("pods", "driver")
     assert f"pod name: {pod}" in log
 

@@ -5,14 +5,21 @@ import random
 import re
 import time
 
+import numpy as np
 import psutil
 
 from tests.e2e.results import metrics, summary, weights_hash
 from tests.support import write_idx_dataset
+from tests.tables import rare_ids_model
 
 RECIPE = (
     *("--model", "cnn", "--optimizer", "adam", "--schedule", "cosine", "--batch-size", 64),
     *("--crop", 1, "--flip", "--erase", 0.3, "--validation-split", 0.1, "--replicas", 4),
+)
+# Its replicas are dealt unevenly, so that sums of rows travel in several parts.
+RECOMMENDER = (
+    *("--model", rare_ids_model.__file__, "--config", "recipe=adamw", "--schedule", "cosine"),
+    *("--batch-size", 64, "--validation-split", 0.1, "--replicas", 7),
 )
 # Epochs. Each has 8 steps, the last of them short.
 SHORT = 60
@@ -23,11 +30,16 @@ def write_data(folder):
     return write_idx_dataset(folder, train=540, shape=(16, 16))
 
 
+def write_clicks(folder):
+    np.savez(folder / "clicks.npz", **rare_ids_model.columns(rows=540))
+    return folder
+
+
 def outcome(output):
     """All of an output folder that faults must not change."""
     figures = ("steps", "train_samples", "train_loss", "test_loss", "validation_loss")
     epochs = [line | {"seconds": 0} for line in metrics(output) if line["type"] == "epoch"]
-    return weights_hash(output), [summary(output)[name] for name in figures], epochs
+    return weights_hash(output), [summary(output).get(name) for name in figures], epochs
 
 
 def send(process, number):
@@ -69,7 +81,7 @@ class Job:
         self.wait_for(r"epoch 2/")
         return self
 
-    def ring_of(self, executors, after=0):
+    def group_of(self, executors, after=0):
         return self.wait_for(rf"going on from step \d+ with {executors} executor", after)
 
     def end(self, code=0):

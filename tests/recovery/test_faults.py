@@ -35,7 +35,7 @@ def numbered(job, number):
 def test_a_killed_executor_is_replaced(start, quiet, tmp_path, transport, victim):
     job = start("--transport", transport, "--min-executors", 3).training()
     numbered(job, victim).kill()
-    job.ring_of(3, after=job.wait_for(f"executor {victim} was killed by signal 9"))
+    job.group_of(3, after=job.wait_for(f"executor {victim} was killed by signal 9"))
     assert "goes back" not in job.end()
     assert outcome(tmp_path / "out") == quiet(SHORT)
     assert summary(tmp_path / "out")["recoveries"] == 1
@@ -46,7 +46,7 @@ def test_a_frozen_executor_is_left_out_and_stays_out(start, quiet, tmp_path, tra
     job = start("--transport", transport, "--executor-timeout", "2s").training()
     sleeper = numbered(job, 0)
     sleeper.suspend()
-    job.ring_of(2)
+    job.group_of(2)
     send(sleeper, signal.SIGCONT)
     job.end()
     assert outcome(tmp_path / "out") == quiet(SHORT)
@@ -104,20 +104,13 @@ def test_sigterm_to_all_executors_loses_no_work(start, quiet, tmp_path):
 
 
 @pytest.mark.parametrize("transport", [pytest.param("auto", marks=pytest.mark.long), "grpc"])
-def test_a_hundred_random_kills(start, quiet, tmp_path, transport):
-    job = start(
-        "--transport",
-        transport,
-        "--checkpoint-dir",
-        "kept",
-        "--checkpoint-every",
-        20,
-        epochs=LONG,
-        executors=4,
-    )
+def test_a_hundred_random_kills(start, chaos, tmp_path, transport):
+    recipe, data, unharmed = chaos
+    flags = ("--transport", transport, "--checkpoint-dir", "kept", "--checkpoint-every", 20)
+    job = start(*flags, epochs=LONG, executors=4, recipe=recipe, data=data)
     job.kill_at_random(100)
     job.end()
-    assert outcome(tmp_path / "out") == quiet(LONG)
+    assert outcome(tmp_path / "out") == unharmed
     assert summary(tmp_path / "out")["recoveries"] >= 10
 
 
@@ -146,7 +139,7 @@ def test_survivors_without_room_for_more_replicas_wait(start, quiet, tmp_path):
             break
     job = start("--executor-memory", f"{kibibytes}k", executors=4).training()
     numbered(job, 1).kill()
-    job.ring_of(4, after=job.wait_for("waits for more executors"))
+    job.group_of(4, after=job.wait_for("waits for more executors"))
     job.end()
     assert outcome(tmp_path / "out") == quiet(SHORT)
 
@@ -165,7 +158,7 @@ def test_scaling(start, quiet, bin_dir, tmp_path):
     position = 0
     for which, executors in ((name, 4), (job.driver.pid, 1), (name, 3)):
         assert scale(which, executors).returncode == 0
-        position = job.ring_of(executors, after=position)
+        position = job.group_of(executors, after=position)
         job.wait_until(lambda n=executors: len(job.executors()) == n)
     job.end()
     assert outcome(tmp_path / "out") == quiet(LONG)

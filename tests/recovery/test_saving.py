@@ -307,7 +307,7 @@ def test_the_only_executor_hands_over_a_state_of_any_size(start, tmp_path, outpu
     recipe = ("--model", "mlp", "--optimizer", "adam")  # 117 MiB.
     job = start(recipe=recipe, data=data, epochs=10**6, executors=1, output=output).training()
     job.executors()[0].terminate()
-    job.ring_of(1)
+    job.group_of(1)
     assert int(re.search(r"going on from step (\d+)", job.log)[1]) >= 2
     assert "goes back" not in job.log
 

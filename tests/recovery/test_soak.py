@@ -32,7 +32,7 @@ def test_memory_and_descriptors_stay_flat(start, fashion_mnist):
     while time.monotonic() < end:
         victim = next(each for each in job.executors() if each != survivor)
         send(victim, (signal.SIGKILL, signal.SIGTERM)[len(samples[survivor]) % 2])
-        position = job.ring_of(3, after=position)
+        position = job.group_of(3, after=position)
         time.sleep(2)
         for process, series in samples.items():
             series.append(

@@ -161,12 +161,12 @@ absl::StatusOr<proto::Decisions> Attempt::Decide(const proto::Paused& paused, Tr
   const int64_t steps = paused.progress().steps();
   if (steps <= std::exchange(decided_steps_, steps))
     world_.Violate(absl::StrCat("the callback runs again for step ", steps));
-  ring_.clear();  // It stands still, so a loss can wait.
+  group_.clear();  // It stands still, so a loss can wait.
   progressed_ = true;
   for (const absl::Time end = Now() + world_.dice.Seconds(1e-3, 10); Now() < end;)
     world_.scheduler.Wait(end);
   ABSL_ASSIGN_OR_RETURN(const proto::Fitted state, peek());
-  ring_.clear();
+  group_.clear();
   Dice dice(Crc32cOf(state.state()));
   proto::Decisions decided;
   if (dice.Chance(0.5)) {
@@ -185,8 +185,8 @@ void Attempt::Abandon() {
 }
 
 std::optional<Event> Attempt::Await(absl::Time deadline) {
-  if (std::exchange(ring_has_a_gap_, false) && !ring_.empty() && !driver_dead_) {
-    world_.Violate("the driver waits, and leaves a ring that has lost an executor standing");
+  if (std::exchange(ring_has_a_gap_, false) && !group_.empty() && !driver_dead_) {
+    world_.Violate("the driver waits, and leaves a group that has lost an executor standing");
   }
   while (events_.empty() && !driver_dead_ && Now() < deadline) world_.scheduler.Wait(deadline);
   // This code has the driver return at once, and save nothing.
@@ -196,7 +196,7 @@ std::optional<Event> Attempt::Await(absl::Time deadline) {
   events_.pop_front();
   if (std::holds_alternative<Event::Disconnected>(event.what) ||
       std::holds_alternative<Event::Exited>(event.what)) {
-    ring_has_a_gap_ = ring_.contains(event.executor);
+    ring_has_a_gap_ = group_.contains(event.executor);
   }
   return event;
 }
@@ -207,11 +207,11 @@ void Attempt::Send(int executor, const OutgoingCommand& outgoing) {
   const std::string bytes = *outgoing.common + outgoing.own.SerializeAsString();
   if (!command.ParseFromString(bytes)) world_.Violate("a command cannot be parsed");
   if (command.has_join()) {
-    ring_.insert(executor);
+    group_.insert(executor);
     CheckRoute(command.join().rank(), process.node);
   }
-  if (command.has_resume()) ring_.insert(executor);
-  if (command.has_halt() || command.has_peek()) ring_.clear();
+  if (command.has_resume()) group_.insert(executor);
+  if (command.has_halt() || command.has_peek()) group_.clear();
   if (driver_dead_ || !process.connected) return;
   Record(bytes);
   Deliver(process, command);
@@ -229,7 +229,7 @@ void Attempt::Deliver(Process& process, const proto::Command& command) {
 
 // One that is out of reach runs on for a moment after it wakes, before it learns of its end.
 void Attempt::Dismiss(int executor) {
-  ring_.erase(executor);
+  group_.erase(executor);
   Process& process = processes_.at(executor);
   const absl::Time received = std::max({Now(), process.last_command, process.unreachable.until});
   world_.scheduler.At(received + world_.dice.Seconds(0.001, 1), [this, &process] { End(process); });
@@ -302,7 +302,7 @@ void Attempt::Record(std::string_view message) {
 void Attempt::CheckRoute(int rank, int node) {
   route_.resize(rank);
   if (node != 0 && std::ranges::count(route_, node) > 0 && route_.back() != node) {
-    world_.Violate(absl::StrCat("the ring comes back to node ", node, " at rank ", rank));
+    world_.Violate(absl::StrCat("the order of ranks comes back to node ", node, " at rank ", rank));
   }
   route_.push_back(node);
 }

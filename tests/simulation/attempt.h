@@ -87,8 +87,8 @@ class Attempt final : public ControlChannel, public Cluster {
   Scheduler::Task* driver_ = nullptr;
   Processes processes_;
   std::deque<Event> events_;
-  std::set<int> ring_;
-  std::vector<int> route_;  // The nodes of the last ring, by rank.
+  std::set<int> group_;
+  std::vector<int> route_;  // The nodes of the last group, by rank.
   int64_t decided_steps_ = 0;
   bool ring_has_a_gap_ = false;
   bool progressed_ = false;

@@ -74,8 +74,8 @@ struct Scenario {
   int64_t samples = 0;
   bool validates = false;
   int validation_batches = 1;  // For each replica.
-  std::optional<SumOrder>
-      order;                   // Forced, since a gradient that takes the ring is slow to simulate.
+  // Forced, since a gradient that takes the ring by its size is slow to simulate.
+  std::optional<SumOrder> order;
   int64_t ballast_floats = 0;  // More gradient, whose chunks take turns among the executors.
   bool has_embeddings = false;
 

@@ -32,7 +32,7 @@ BUGS = {
         "while (Lags(staying, NewestSteps(states)))",
         "while (false && Lags(staying, 0))",
     ),
-    "an old ring's link failure counts": (
+    "an old group's link failure counts": (
         SUPERVISOR,
         "report.has_broken() && current",
         "report.has_broken()",
@@ -61,7 +61,7 @@ BUGS = {
     ),
     "an epoch's end goes unreported": (LOOP, "epoch.steps() > join.reported_steps()", "false"),
     "a checkpoint is not agreed on": (LOOP, "if (!agreed) return", "if (false) return"),
-    "a new ring is not told the decisions": (
+    "a new group is not told the decisions": (
         SUPERVISOR,
         "*join.mutable_decisions() = decisions_;",
         "",

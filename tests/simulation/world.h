@@ -1,4 +1,4 @@
-// The real executor pool, supervisor, training loops and ring, on a simulated clock, network and
+// The real executor pool, supervisor, training loops and group, on a simulated clock, network and
 // cluster.
 #pragma once
 

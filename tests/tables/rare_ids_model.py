@@ -1,5 +1,6 @@
 """Tables of every kind, under the recipe that `--config recipe=NAME` names."""
 
+import numpy as np
 import torch
 from torch import nn, optim
 
@@ -52,3 +53,13 @@ def optimizer_creator(model, config):
 
 def loss_creator(config):
     return nn.BCEWithLogitsLoss()
+
+
+def columns(rows):
+    """Some ids come in every step, and others once or never."""
+    dice = np.random.default_rng(0)
+    user, item, history = (
+        (ROWS * dice.random(shape) ** 4).astype(np.int64) for shape in (rows, rows, (rows, 3))
+    )
+    label = (user + item) % 2 ^ (dice.random(rows) < 0.1)
+    return {"user": user, "item": item, "history": history, "label": label.astype(np.float32)}

@@ -21,17 +21,9 @@ BATCH = 12
 FACTOR = 10
 
 
-def skewed(dice, *shape):
-    """Some ids come in every step, and others once or never."""
-    return (ROWS * dice.random(shape) ** 4).astype(np.int64)
-
-
 @pytest.fixture(scope="module")
 def columns():
-    dice, rows = np.random.default_rng(0), STEPS * BATCH
-    user, item, history = skewed(dice, rows), skewed(dice, rows), skewed(dice, rows, 3)
-    label = (user + item) % 2 ^ (dice.random(rows) < 0.1)
-    return {"user": user, "item": item, "history": history, "label": label.astype(np.float32)}
+    return rare_ids_model.columns(rows=STEPS * BATCH)
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,7 @@ def test_live_page_shows_progress_the_executors_and_a_failure(watch):
     job = watch("--ui-port", 0)
     job.wait_until(lambda: state(job)["split"])
     send(job.executors()[0], 9)
-    job.ring_of(3, after=job.wait_for("asking for a replacement"))
+    job.group_of(3, after=job.wait_for("asking for a replacement"))
 
     page = Page(job.url, seconds=2.5)
     assert page.texts["phase"] == ["training"]
@@ -42,7 +42,7 @@ def test_live_page_shows_progress_the_executors_and_a_failure(watch):
     assert page.texts["executors"].count("training") == 3
     kinds = [text for text in page.texts["timeline"] if text in ("loss", "join")]
     assert kinds == ["join", "loss", "join"]
-    assert "executor 3 joins the ring" in page.texts["timeline"]
+    assert "executor 3 joins the group" in page.texts["timeline"]
 
 
 def test_an_open_page_gets_to_see_the_end(watch):

@@ -49,7 +49,7 @@ absl::Status Examine(const Launcher& launcher) {
   spdlog::info("ok: the executors started{}", launcher.on_kubernetes() ? " from the image" : "");
   ABSL_ASSIGN_OR_RETURN(const std::vector<proto::Probed> probes,
                         coordinator->Probe(launcher.mounts()));
-  spdlog::info("ok: they formed a ring of {}", probes.size());
+  spdlog::info("ok: they formed a group of {}", probes.size());
   for (int index = 0; index < std::ssize(launcher.mounts()); ++index) {
     ABSL_RETURN_IF_ERROR(CheckMount(probes, index));
   }

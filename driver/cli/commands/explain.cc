@@ -22,7 +22,7 @@ namespace {
 
 struct Explanation {
   Model model;
-  RingInfo ring;
+  GroupInfo group;
   proto::Explained timings;
 };
 
@@ -66,7 +66,7 @@ absl::StatusOr<Explanation> RunExplain(Coordinator& coordinator, const FitReques
   ABSL_ASSIGN_OR_RETURN(proto::Explained timings, coordinator.Explain(std::move(explain)));
   LogNotes(request, bound, data);
   return Explanation{.model = std::move(bound.model),
-                     .ring = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
+                     .group = {.isa = coordinator.PinIsa(), .threads = coordinator.threads()},
                      .timings = std::move(timings)};
 }
 
@@ -90,8 +90,8 @@ void PrintExplanation(const Explanation& explanation, const proto::JobSpec& spec
               {"parameters", absl::StrCat(parameters)},
               {"replica",
                absl::StrCat(Counted(CeilDiv(training.batch_size(), training.replicas()), "sample"),
-                            " on ", Counted(explanation.ring.threads, "thread"), ", ",
-                            IsaName(explanation.ring.isa))}},
+                            " on ", Counted(explanation.group.threads, "thread"), ", ",
+                            IsaName(explanation.group.isa))}},
              /*text_columns=*/2);
 
   double forward = 0;

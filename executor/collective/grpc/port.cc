@@ -198,7 +198,7 @@ class GrpcPort final : public Port {
     return LinkFailure(link.peer.rank,
                        absl::StrCat("the executor at ", link.dialed ? address_ : other,
                                     " cannot reach the one at ", link.dialed ? other : address_,
-                                    "; ", kBlockedRingAdvice));
+                                    "; ", kBlockedPeersAdvice));
   }
 
   const absl::Duration timeout_;

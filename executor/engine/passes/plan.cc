@@ -65,7 +65,8 @@ absl::StatusOr<std::vector<NamedStage>> MakeStages(const Schedule::Step& step,
   return stages;
 }
 
-// The ring sends a prefix of the gradients as soon as backward has passed all who write to it.
+// The all-reduce sends a prefix of the gradients as soon as backward has passed all who write to
+// it.
 void FindCompletedPrefixes(std::span<Plan::Step> steps, int64_t dense_end) {
   for (Plan::Step& step : steps) {
     step.completes = dense_end;

@@ -69,6 +69,7 @@ AllReduce::AllReduce(ProcessGroup group, const std::vector<std::span<float>>& ar
 
 // Its pages cost nothing unless a frame is set aside there.
 float* AllReduce::AllocateScratch(int64_t floats) {
+  scratch_bytes_ += floats * int64_t{sizeof(float)};
   return scratch_.emplace_back(std::make_unique_for_overwrite<float[]>(floats)).get();
 }
 
@@ -194,7 +195,8 @@ bool AllReduce::ReceiveOne(int peer) {
       peers_[peer].due > 0 && status_.ok() ? group_.links->Peek(peer) : std::nullopt;
   if (!frame) return false;
   const auto [round, chunk, subtree, floats] = frame->header;
-  const bool known = round == round_ && chunk < chunks_.size() && floats > 0;
+  const bool known =
+      round == round_ && chunk < chunks_.size() && floats > 0 && floats <= kChunkFloats;
   if (known && chunk >= offered_) return false;
   if (known && chunk >= started_) {
     StartChunk();

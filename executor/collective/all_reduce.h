@@ -47,6 +47,9 @@ class AllReduce {
   // Whether an Offer of everything has completed the round, so that Finish will not wait.
   bool done() const { return finished_ == std::ssize(chunks_) && flushed_; }
 
+  // The most that frames which come early can take.
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
  private:
   // A step, and how far it has got in this round.
   struct Task : Step {
@@ -87,6 +90,7 @@ class AllReduce {
   std::vector<Peer> peers_;
   std::vector<Links::Interest> interests_;
   std::vector<std::unique_ptr<float[]>> scratch_;
+  int64_t scratch_bytes_ = 0;
   int64_t batch_floats_ = kEverything;
 
   uint32_t round_ = 0;

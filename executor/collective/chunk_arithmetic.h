@@ -2,18 +2,24 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "common/bf16.h"
 #include "common/for_each_isa.h"
 
 namespace podring {
 
-// `sum` may be `a` or `b`.
+// `sum` may be `a` or `b`. Of two NaNs a CPU keeps the first, so all become one, and a + b is b + a
+// in every bit.
 PODRING_FOR_EACH_ISA inline void AddFloats(const float* a, const float* b, int64_t floats,
                                            float* sum) {
 #pragma omp simd
-  for (int64_t i = 0; i < floats; ++i) sum[i] = a[i] + b[i];
+  for (int64_t i = 0; i < floats; ++i) {
+    const float value = a[i] + b[i];
+    sum[i] = std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : value;
+  }
 }
 
 PODRING_FOR_EACH_ISA inline void RoundAllToBf16(float* values, int64_t floats) {

@@ -10,8 +10,9 @@
 namespace podring {
 namespace {
 
-// Chunks take turns in the lowest three levels. Above them, an owner has so little of the sum left
-// that more links would not pay.
+// A lane has a digit for each of three levels, and higher levels use those digits again. They still
+// spread their work over the subgroups, and so over the nodes, but not over more owners: each has
+// so little of the sum left that more links would not pay.
 constexpr int kSpreadLevels = 3;
 constexpr int64_t kMostOwners = 1 << 2 * kSpreadLevels;
 constexpr int64_t kLanes = 3 * kMostOwners;
@@ -22,7 +23,7 @@ constexpr int64_t kHopBytes = 64 << 10;
 // Which of a group's 2, 3 or 4 subgroups has the owner. Each takes a run of twelfths, so that the
 // members of two unequal groups have chunks in common with at most two of each other's.
 int64_t Turn(int64_t lane, int height, int64_t subgroups) {
-  const int64_t quarter = height > kSpreadLevels ? 0 : (lane >> 2 * (height - 1)) % 4;
+  const int64_t quarter = (lane >> 2 * ((height - 1) % kSpreadLevels)) % 4;
   return (3 * quarter + lane % 3) * subgroups / 12;
 }
 
@@ -83,7 +84,9 @@ Topology::Group Topology::Gather(std::span<const Group> members, int halvings, b
 
 Route Topology::RouteOf(int64_t chunk, int64_t bytes) const {
   if (4 * bytes <= kHopBytes || executors() == 1) return shortest_route_;
-  const int64_t share = bytes / std::min(top_.subgroups.back().ranks.size(), kMostOwners);
+  int64_t owners = kMostOwners;
+  for (const Group& subgroup : top_.subgroups) owners = std::min(owners, subgroup.ranks.size());
+  const int64_t share = bytes / owners;
   const bool swaps = top_.subgroups.size() == 2 || share <= kHopBytes;
   return RouteOf({chunk % kLanes, swaps ? Lane::Swaps::kAtTop : Lane::Swaps::kNowhere});
 }

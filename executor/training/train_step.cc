@@ -76,18 +76,18 @@ TrainStep::Placement::Placement(TrainStep& step, ProcessGroup group)
       all_reduce(this->group, contributions, step.Exchanged(),
                  {.rows = step.row_sum_ ? &*step.row_sum_ : nullptr}),
       feed(step.workspace_.data(), step.workspace_.training(), hosted,
-           step.workspace_.spare_bytes() - arena.allocated_bytes()) {}
+           step.workspace_.spare_bytes() - arena.allocated_bytes() - all_reduce.scratch_bytes()) {}
 
 int64_t TrainStep::bytes_per_replica() const {
   return contribution_floats_ * SizeOf(DType::kFloat32);
 }
 
-// A tree's executor receives partial sums of about twice the gradient's size.
+// Under the usual placements, a tree's partial sums take up to twice the gradient's size.
 int64_t TrainStep::bytes_for_exchange() const {
   const int replicas = workspace_.training().replicas();
   const std::vector<Segment> segments = Exchanged();
   const bool by_tree = replicas > 1 && ChooseOrder(segments, replicas) == SumOrder::kTree;
-  return by_tree ? 2 * WireBytes(segments) : 0;
+  return by_tree ? 2 * bytes_per_replica() : 0;
 }
 
 std::vector<std::span<float>> TrainStep::AllocateContributions(int64_t count, Arena& arena) const {

@@ -168,6 +168,35 @@ TEST(AllReduce, SumsWithinEachNodeFirst) {
   }
 }
 
+TEST(AllReduce, SharesTheWorkAmongNodesOfManyPods) {
+  constexpr int64_t kLength = 16 * kChunkFloats;
+  constexpr int kNodes = 16;
+  constexpr int kPods = 32;
+  MemoryNetwork network;
+  std::deque<MemoryExecutor> executors =
+      StartExecutors(network, {.shares = std::vector(kNodes * kPods, 1),
+                               .node_sizes = std::vector(kNodes, kPods),
+                               .segments = Whole(kLength)});
+  CountHops(network, executors, std::vector(executors.size(), Floats(kLength)));
+  std::vector<int64_t> sent(kNodes);
+  for (const auto& [ends, wire] : network.wires) {
+    if (ends.first / kPods != ends.second / kPods) sent[ends.first / kPods] += wire.floats_carried;
+  }
+  EXPECT_THAT(sent, testing::Each(sent.front()));
+}
+
+TEST(AllReduce, GivesAllExecutorsTheSameNan) {
+  const std::vector<Floats> inputs = {Floats(100, std::bit_cast<float>(0xFFC00000)),
+                                      Floats(100, std::bit_cast<float>(0x7FC00001))};
+  MemoryNetwork network;
+  std::deque<MemoryExecutor> executors =
+      StartExecutors(network, {.shares = {1, 1}, .segments = Whole(100)});
+  CountHops(network, executors, inputs);
+  EXPECT_TRUE(std::isnan(executors[0].arrays[0][0]));
+  EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(executors[0].arrays[0])),
+                                 std::as_bytes(std::span(executors[1].arrays[0]))));
+}
+
 TEST(AllReduce, ChoosesTheRingWhereEachReplicasShareIsLarge) {
   EXPECT_EQ(ChooseOrder(Whole(1 << 20), 8), SumOrder::kRing);
   EXPECT_EQ(ChooseOrder(Whole(1 << 20), 9), SumOrder::kTree);

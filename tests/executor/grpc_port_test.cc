@@ -237,7 +237,7 @@ TEST(Socket, SendsWithoutBbrFromEitherEnd) {
   const Socket caller = Socket::Dial(JoinHostPort("127.0.0.1", listener.port()), kLong);
   pollfd called = {.fd = listener.file(), .events = POLLIN};
   ASSERT_EQ(poll(&called, 1, -1), 1);
-  const std::optional<Socket> callee = listener.Accept(kLong);
+  const std::optional<Socket> callee = listener.Accept(kLong).value();
   for (const int file : {caller.file(), callee ? callee->file() : -1}) {
     std::array<char, 16> name{};
     socklen_t size = name.size() - 1;

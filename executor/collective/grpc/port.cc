@@ -100,7 +100,8 @@ class GrpcPort final : public Port {
       if (link.stream->failed() && link.Matters(by_peer[peer])) return Failure(link);
       if (by_peer[peer].room && link.stream->Idle()) return absl::OkStatus();
     }
-    return Poll(timeout) ? absl::OkStatus() : CountSilence(by_peer, timeout);
+    if (!Poll(timeout)) return CountSilence(by_peer, timeout);
+    return listener_ ? ScreenCallers() : absl::OkStatus();
   }
 
  private:
@@ -129,9 +130,7 @@ class GrpcPort final : public Port {
     for (const Link& link : links_) {
       sockets_.push_back(link.stream != nullptr ? link.stream->Awaited() : pollfd{.fd = -1});
     }
-    const bool awaits_callers =
-        std::ranges::any_of(links_, [](const Link& link) { return link.stream == nullptr; });
-    if (awaits_callers) sockets_.push_back({.fd = listener_.file(), .events = POLLIN});
+    if (listener_) sockets_.push_back({.fd = listener_->file(), .events = POLLIN});
     for (const auto& caller : callers_) sockets_.push_back(caller->Awaited());
 
     const auto stirs_within = [&](absl::Duration wait) {
@@ -146,13 +145,13 @@ class GrpcPort final : public Port {
       links_[i].stream->connection().ExpectInput(true);
       links_[i].stream->Serve();
     }
-    awaits_callers ? ScreenCallers() : callers_.clear();
     return true;
   }
 
   // Only a peer of this generation gets through.
-  void ScreenCallers() {
-    if (std::optional<Socket> socket = listener_.Accept(timeout_)) {
+  absl::Status ScreenCallers() {
+    ABSL_ASSIGN_OR_RETURN(std::optional<Socket> socket, listener_->Accept(timeout_));
+    if (socket) {
       if (callers_.size() == links_.size() + kSpareCallers) callers_.pop_front();
       callers_.push_back(std::make_unique<GrpcStream>(tls_, *std::move(socket), kExchangeMethod));
     }
@@ -171,6 +170,11 @@ class GrpcPort final : public Port {
       }
     }
     std::erase_if(callers_, [](const auto& caller) { return !caller || caller->failed(); });
+    if (std::ranges::all_of(links_, [](const Link& link) { return link.stream != nullptr; })) {
+      listener_.reset();
+      callers_.clear();
+    }
+    return absl::OkStatus();
   }
 
   // Only the kernels' silence counts, as a peer may compute for any time without reading. The
@@ -205,7 +209,7 @@ class GrpcPort final : public Port {
   const int64_t generation_;
   const std::string address_;
   const TlsContext tls_;
-  const Socket listener_;
+  std::optional<Socket> listener_;  // Until every peer has a stream.
   bool spin_ = false;
   std::vector<Link> links_;
   std::deque<std::unique_ptr<GrpcStream>> callers_;

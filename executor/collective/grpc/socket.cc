@@ -15,6 +15,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "common/range.h"
+
 namespace podring {
 namespace {
 
@@ -87,22 +89,26 @@ int Socket::port() const {
   return ntohs(own.sin6_port);
 }
 
-std::optional<Socket> Socket::Accept(absl::Duration silence) const {
+absl::StatusOr<std::optional<Socket>> Socket::Accept(absl::Duration silence) const {
   Socket caller(accept4(file_, nullptr, nullptr, kSocketFlags));
-  if (caller.file_ < 0) return std::nullopt;
-  caller.Tune(silence);
-  return caller;
+  if (caller.file_ >= 0) {
+    caller.Tune(silence);
+    return caller;
+  }
+  // After these the caller still waits, and would wake every poll.
+  if (errno != EMFILE && errno != ENFILE) return std::nullopt;
+  return absl::InternalError("an executor has too many open files for its peers; raise ulimit -n");
 }
 
+// The probes span `silence`, so that no shorter outage can swallow them all.
 void Socket::Tune(absl::Duration silence) const {
-  constexpr int kProbes = 3;
   constexpr int64_t kLongestPeriod = 32'767;  // Linux's.
-  const auto period = static_cast<int>(
-      std::clamp<int64_t>(absl::ToInt64Seconds(silence / (kProbes + 1)), 1, kLongestPeriod));
+  const int64_t seconds = absl::ToInt64Seconds(absl::Ceil(silence, absl::Seconds(1)));
+  const auto period = static_cast<int>(std::clamp<int64_t>(seconds / 4, 1, kLongestPeriod));
   Set(IPPROTO_TCP, TCP_NODELAY, 1);
   Set(IPPROTO_TCP, TCP_KEEPIDLE, period);
   Set(IPPROTO_TCP, TCP_KEEPINTVL, period);
-  Set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  Set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(CeilDiv(seconds, period)) + 1);
   Set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 

@@ -16,7 +16,7 @@ class Socket {
   // machine.
   static absl::StatusOr<Socket> Listen(const std::string& host, int port);
   // Starts to connect to HOST:PORT. If that fails, so does the first use. Here and in Accept, a
-  // connection fails once it has been cut off for about `silence`.
+  // connection fails once it has been cut off for somewhat longer than `silence`.
   static Socket Dial(const std::string& address, absl::Duration silence);
 
   Socket(Socket&& other) noexcept : file_(std::exchange(other.file_, -1)) {}
@@ -26,7 +26,7 @@ class Socket {
   int file() const { return file_; }
   int port() const;
   // A caller, if one waits.
-  std::optional<Socket> Accept(absl::Duration silence) const;
+  absl::StatusOr<std::optional<Socket>> Accept(absl::Duration silence) const;
   // Whether the kernel is repeating something that the other machine has not acknowledged. A peer
   // that is merely too busy to read does not cause this.
   bool Unanswered() const;

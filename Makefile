@@ -151,7 +151,7 @@ bench-crowd: configure
 	@build/bin/crowd_benchmark $(BENCH_FLAGS)
 
 bench-docs: environment
-	MAKEFLAGS= BENCH_FLAGS= .env/bin/python -m benchmarks.page $(BENCH_FLAGS)
+	MAKEFLAGS=--no-print-directory BENCH_FLAGS= .env/bin/python -m benchmarks.page $(BENCH_FLAGS)
 
 lint: configure
 	@echo clang-format && .env/bin/clang-format --dry-run --Werror $(CXX_SOURCES)

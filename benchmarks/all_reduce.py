@@ -21,6 +21,7 @@ from benchmarks.setting import in_turn, note, positive
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [4, KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB]
 SHAPED_SIZES = [16 * MIB]  # Large enough that the shaper's burst does not count.
+SHAPED_ROUNDS = 3  # At most, since the link and not the cores sets those times.
 GRPC = "podring"
 PEERS = {
     "tls": "TLS socket",
@@ -93,7 +94,7 @@ def on_shaped_link(args: argparse.Namespace) -> Rounds:
         contenders: dict[str, list[Tuning]] = {GRPC: [partial(time_podring, network.podring())]}
         for peer in filter(args.peers.__contains__, SHAPED_PEERS):
             contenders[PEERS[peer]] = tunings_of(peer, args.bin_dir, network)
-        return measure(contenders, SHAPED_SIZES, args.rounds)
+        return measure(contenders, SHAPED_SIZES, min(args.rounds, SHAPED_ROUNDS))
 
 
 def size_name(size: int) -> str:

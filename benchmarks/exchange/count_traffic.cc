@@ -19,13 +19,12 @@ namespace {
 struct Traffic {
   bool ring = false;
   int hops = 0;  // Links that a chunk crosses one after another.
-  // The most of any executor:
-  int messages = 0;  // Bursts of chunks to one peer.
-  int64_t sent_bytes = 0;
-  // For each executor, the sizes of the subgroups whose merged rows it receives.
-  std::set<std::vector<int64_t>> row_lists;
+  // For each executor:
+  std::vector<size_t> messages;  // Bursts of chunks to one peer.
+  std::vector<int64_t> sent_bytes;
+  std::vector<std::vector<int64_t>> row_lists;  // The sizes of the subgroups that send it rows.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, ring, hops, messages, sent_bytes, row_lists)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, hops, messages, sent_bytes, row_lists)
 
 // A level that swaps needs no hop back down. Only a route to the top has every level.
 int HopsOf(const Route& route) {
@@ -51,8 +50,8 @@ void CountSum(const Placement& placement, const Topology& topology, int64_t byte
       bursts.emplace(step.peer, step.replicas.size());
     }
   }
-  traffic.sent_bytes = std::max(traffic.sent_bytes, sent_bytes);
-  traffic.messages = std::max<int>(traffic.messages, bursts.size());
+  traffic.sent_bytes.push_back(sent_bytes);
+  traffic.messages.push_back(traffic.ring ? 2 * (placement.executors - 1) : bursts.size());
 }
 
 Traffic Count(int executors, int64_t floats) {
@@ -62,13 +61,12 @@ Traffic Count(int executors, int64_t floats) {
     const Topology topology(rank, executors);
     CountSum({.rank = rank, .executors = executors, .replicas = executors}, topology,
              WireBytes(segments), traffic);
-    std::vector<int64_t> lists;
+    std::vector<int64_t>& lists = traffic.row_lists.emplace_back();
     for (const Route::Level& level : topology.shortest_route().levels) {
       for (const Route::Delegate& sibling : level.from) lists.push_back(sibling.ranks.size());
     }
-    traffic.row_lists.insert(lists);
   }
-  if (traffic.ring) traffic.hops = traffic.messages = 2 * (executors - 1);
+  if (traffic.ring) traffic.hops = 2 * (executors - 1);
   return traffic;
 }
 

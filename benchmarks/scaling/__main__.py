@@ -29,12 +29,12 @@ FITTED = list(
     itertools.product(
         ["lenet", "cnn", "ncf"],
         [2, 4, 8, 12],
-        [Link(200e6, 0.5e-3), Link(1e9, 3e-3), Link(10e9, 0.1e-3)],
+        [Link(500e6, 1e-3), Link(2e9, 5e-3), Link(10e9, 0.1e-3)],
     )
 )
 CHECKED = list(
     itertools.product(
-        ["lenet", "mlp", "ncf", "gpt"], [3, 6, 16], [Link(500e6, 1e-3), Link(2e9, 5e-3)]
+        ["lenet", "mlp", "ncf", "gpt"], [5, 10, 16], [Link(1e9, 3e-3), Link(4e9, 0.5e-3)]
     )
 )
 PREDICTED_MODELS = ["lenet", "ncf", "gpt"]
@@ -99,9 +99,10 @@ def sections(
     costs = fit([run.job for run in fitted], [run.step_seconds for run in fitted])
     yield profile_table(profiles)
     yield (
-        f"The fit: a byte costs a core {1e9 * costs.byte_seconds:.2f} ns, a message "
-        f"{1e6 * costs.message_seconds:.0f} µs, and a byte of rows "
-        f"{1e9 * costs.row_byte_seconds:.2f} ns. The overlap is {costs.overlap:.0%}. "
+        f"The fit: a byte costs a core {1e9 * costs.byte_seconds:.2f} ns, and "
+        f"{1e9 * costs.crowding_seconds:.2f} ns more for each other executor on it. A message "
+        f"costs {1e6 * costs.message_seconds:.0f} µs, and a byte of rows "
+        f"{1e9 * costs.row_byte_seconds:.2f} ns. p is {1 + costs.overlap:.2f}. "
         f"Of the runs that it was fitted to, {verdict(costs, fitted)}"
     )
     yield (

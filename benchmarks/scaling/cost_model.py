@@ -17,50 +17,56 @@ class Job:
     compute_seconds: float  # A step of one executor, alone on a core.
     traffic: Traffic
     link: Link
-    sharers: int = 1  # The executors on the busiest core.
+    sharers: float = 1  # The executors for each core.
 
     @property
     def wire_seconds(self) -> float:
-        return 8 * PACKET_OVERHEAD * self.traffic.sent_bytes / self.link.bits_per_second
+        return 8 * PACKET_OVERHEAD * self.traffic.most.sent_bytes / self.link.bits_per_second
 
     @property
     def delay_seconds(self) -> float:
         return self.traffic.hops * self.link.delay_seconds
 
-    @property
-    def network_seconds(self) -> float:
-        """The ring keeps its links busy during its hops, and the tree waits at each level."""
-        parts = (self.wire_seconds, self.delay_seconds)
-        return max(parts) if self.traffic.ring else sum(parts)
-
 
 @dataclass(frozen=True)
 class CostModel:
     byte_seconds: float  # Of a core, to send a byte and to receive one.
-    message_seconds: float  # Likewise for a message, whatever its size.
+    crowding_seconds: float  # More for a byte, for each other executor that evicts the cache.
+    message_seconds: float  # Of a core, for a message of any size.
     row_byte_seconds: float  # To update a byte of other executors' embedding rows.
-    # Of the shorter of the cores' time and the network's, the share that hides behind the longer.
+    # Sending, bandwidth and delay overlap in part, so they combine by a p-norm of p = 1 + overlap.
     overlap: float
 
     def parts(self, job: Job) -> dict[str, float]:
         sent = job.traffic
-        handling = self.byte_seconds * sent.sent_bytes + self.message_seconds * sent.messages
+        byte_seconds = self.byte_seconds + (job.sharers - 1) * self.crowding_seconds
+        mean, most = (
+            byte_seconds * load.sent_bytes + self.message_seconds * load.messages
+            for load in (sent.mean, sent.most)
+        )
         return {
-            "computing": job.sharers * job.compute_seconds,
+            "computing": math.ceil(job.sharers) * job.compute_seconds,
             "rows": job.sharers * self.row_byte_seconds * sent.merged_bytes,
-            "sending": job.sharers * handling,
+            "sending": max(job.sharers * mean, most),
             "bandwidth": job.wire_seconds,
             "delay": job.delay_seconds,
         }
 
     def step_seconds(self, job: Job) -> float:
         parts = self.parts(job)
-        cores = parts["computing"] + parts["rows"] + parts["sending"]
-        return cores + job.network_seconds - self.overlap * min(cores, job.network_seconds)
+        norm = 1 + self.overlap
+        powers = sum(parts[name] ** norm for name in ("sending", "bandwidth", "delay"))
+        return parts["computing"] + parts["rows"] + math.pow(powers, 1 / norm)
 
 
 # The most that each cost can be.
-CEILING = CostModel(byte_seconds=30e-9, message_seconds=1e-3, row_byte_seconds=30e-9, overlap=1)
+CEILING = CostModel(
+    byte_seconds=30e-9,
+    crowding_seconds=3e-9,
+    message_seconds=1e-3,
+    row_byte_seconds=30e-9,
+    overlap=3,
+)
 CANDIDATES = 50
 GENERATIONS = 150
 
@@ -68,7 +74,7 @@ GENERATIONS = 150
 def fit(jobs: Sequence[Job], step_seconds: Sequence[float]) -> CostModel:
     """The costs with the least squared relative error.
 
-    They are found by differential evolution, since a minimum has corners that stop a descent.
+    They are found by differential evolution, which needs neither gradients nor a first guess.
     """
 
     def scored(costs: Sequence[float]) -> tuple[float, Sequence[float]]:

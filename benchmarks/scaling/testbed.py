@@ -1,7 +1,6 @@
 """Trains on hosts behind shaped and delayed links, and times the steps."""
 
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -35,7 +34,7 @@ class Profile:
 
     def job(self, executors: int, link: Link, cores: int) -> Job:
         sent = count_traffic(self.bin_dir, executors, self.dense_floats, self.subject.row_bytes)
-        return Job(self.compute_seconds, sent, link, sharers=math.ceil(executors / cores))
+        return Job(self.compute_seconds, sent, link, sharers=max(executors / cores, 1))
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ class Testbed:
 
     def run(self, profile: Profile, executors: int, link: Link) -> Run:
         job = profile.job(executors, link, cores=len(os.sched_getaffinity(0)))
-        steps = self._steps(job.sharers * job.compute_seconds + job.network_seconds)
+        steps = self._steps(
+            job.sharers * job.compute_seconds + job.wire_seconds + job.delay_seconds
+        )
         with (
             Network.create(executors, link, self.bin_dir) as network,
             _trained(network.podring(self.flags), profile.subject, executors, steps) as output,
@@ -95,9 +96,10 @@ def _trained(podring: Podring, subject: Subject, executors: int, steps: int) -> 
 
 
 def _step_seconds(output: Path) -> float:
-    """The median time between steps. A step begins when the last executor begins it."""
-    starts: dict[str, int] = {}
+    """The median over pairs of steps, since long and short ones often alternate."""
+    starts: dict[str, int] = {}  # By step, of the last executor to begin it.
     for event in json.loads((output / "trace.json").read_text())["traceEvents"]:
         if event.get("cat") == "step":
             starts[event["name"]] = max(event["ts"], starts.get(event["name"], 0))
-    return median(b - a for a, b in itertools.pairwise(sorted(starts.values()))) / 1e6
+    times = sorted(starts.values())
+    return median(b - a for a, b in zip(times, times[2:], strict=False)) / 2e6

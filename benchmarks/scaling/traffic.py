@@ -1,20 +1,26 @@
-"""What the busiest executor sends in a step, by the real schedules of executor/collective."""
+"""What executors send in a step, by the real schedules of executor/collective."""
 
 import json
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.setting import instrument
 
 
 @dataclass(frozen=True)
-class Traffic:
-    ring: bool  # Or else the tree sums the dense gradient.
-    hops: int  # Links that are crossed one after another.
-    messages: int
+class Load:
+    messages: float
     sent_bytes: float
+
+
+@dataclass(frozen=True)
+class Traffic:
+    hops: int  # Links that are crossed one after another.
+    mean: Load  # Of an executor.
+    most: Load
     merged_bytes: float  # Of the embedding rows that only other executors touch.
 
 
@@ -24,6 +30,8 @@ def count_traffic(
     """`row_bytes` gives the size of the distinct embedding rows that so many executors touch."""
     command = [str(instrument(bin_dir, "count_traffic")), str(executors), str(dense_floats)]
     counts = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    rows = max(sum(map(row_bytes, subgroups)) for subgroups in counts.pop("row_lists"))
-    counts["sent_bytes"] += rows
-    return Traffic(**counts, merged_bytes=row_bytes(executors) - row_bytes(1))
+    each = zip(counts["sent_bytes"], counts["row_lists"], strict=True)
+    sent = [dense + sum(map(row_bytes, subgroups)) for dense, subgroups in each]
+    merged = row_bytes(executors) - row_bytes(1)
+    mean = Load(fmean(counts["messages"]), fmean(sent))
+    return Traffic(counts["hops"], mean, Load(max(counts["messages"]), max(sent)), merged)

@@ -19,7 +19,7 @@ def test_executors_train_through_their_links_and_send_what_is_modelled(bin_dir, 
     profile = bed.profile(lenet)
     assert 4 * profile.dense_floats == delay.LENET_BYTES
     run = bed.run(profile, executors=5, link=Link(100e6, 1e-3))
-    assert run.sent_bytes == pytest.approx(run.job.traffic.sent_bytes, rel=0.15)
+    assert run.sent_bytes == pytest.approx(run.job.traffic.most.sent_bytes, rel=0.15)
     assert run.step_seconds > 0.7 * run.job.wire_seconds
 
 

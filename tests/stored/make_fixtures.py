@@ -1,6 +1,7 @@
 """Stores one of everything: python -m tests.stored.make_fixtures BIN_DIR FOLDER
 
-The `podring` package that it imports must be of the same release as the programs.
+Set KERAS_BACKEND=torch. The `podring` package that it imports must be of the same release as
+the programs.
 """
 
 import os
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import torch
 
@@ -46,6 +48,23 @@ def store_estimator(folder):
     stop_context()
 
 
+def store_keras(folder):
+    """After one epoch, with what the model predicts then and after a second."""
+    init_context("local", num_nodes=2, cores=1)
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(1, "sigmoid")])
+    model.compile("adam", "binary_crossentropy")
+    estimator = Estimator.from_keras(model)
+    folder.mkdir()
+    predictions = []
+    for epoch in range(2):
+        estimator.fit(jobs.FLOATS, batch_size=4)
+        predictions.append(estimator.predict(jobs.FLOATS[0]))
+        if epoch == 0:
+            estimator.save(folder / "model.keras")
+    np.save(folder / "predictions.npy", predictions)
+    stop_context()
+
+
 def main():
     bin_dir, folder = (Path(argument).resolve() for argument in sys.argv[1:])
     os.environ["PODRING_BIN_DIR"] = str(bin_dir)
@@ -59,6 +78,7 @@ def main():
         prepared = folder / "prepared"
         podring("data", "prepare", "--input=images", "--format", formats, "--output", prepared)
         store_estimator(folder / "estimator")
+        store_keras(folder / "keras")
 
 
 if __name__ == "__main__":

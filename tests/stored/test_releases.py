@@ -17,7 +17,17 @@ RELEASES = sorted(path for path in jobs.HERE.iterdir() if path.name[0].isdigit()
 # CPUs round differently.
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+def releases_with(*names):
+    """Parametrizes by release and name, for what each release could store."""
+    stored = [
+        (release, name) for release in RELEASES for name in names if (release / name).exists()
+    ]
+    ids = [f"{release.name}-{name}" for release, name in stored]
+    return pytest.mark.parametrize(("release", "job"), stored, ids=ids)
+
+
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 @pytest.fixture
@@ -37,18 +47,19 @@ def podring(bin_dir, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("job", jobs.RECIPES)
+@releases_with(*jobs.RECIPES)
 def test_a_model_predicts_as_it_did(podring, release, job):
     model = release / job / "output"
-    podring("predict", "--model", model, "--data", jobs.DATA[job], "--output", "y.csv")
-    table = pd.read_csv("y.csv")
     expected = np.load(release / job / "predictions.npy")
-    np.testing.assert_allclose(table[["output_0", "output_1"]], expected, **CLOSE)
-    if jobs.DATA[job] == "images":
-        assert list(table["name"]) == [jobs.CLASS_NAMES[best] for best in expected.argmax(1)]
+    podring("predict", "--model", model, "--data", jobs.DATA[job], "--output", "y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), expected, **CLOSE)
+    if jobs.DATA[job] in ("images", "rows.csv"):
+        podring("predict", "--model", model, "--data", jobs.DATA[job], "--output", "y.csv")
+        names = [jobs.CLASS_NAMES[best] for best in expected.argmax(1)]
+        assert list(pd.read_csv("y.csv")["name"]) == names
 
 
-@pytest.mark.parametrize("job", jobs.RECIPES)
+@releases_with(*jobs.RECIPES)
 def test_a_checkpoint_resumes_to_the_final_weights(podring, release, job, tmp_path):
     shutil.copytree(release / job / "checkpoints", "kept")
     podring("train", *jobs.train_flags(job), "--checkpoint-dir", "kept", "--output", "out")
@@ -61,6 +72,39 @@ def test_a_checkpoint_resumes_to_the_final_weights(podring, release, job, tmp_pa
     torch.testing.assert_close(*weights, **CLOSE)
 
 
+@releases_with("table")
+def test_an_optimizer_goes_on_as_a_longer_job_does(podring, release, job, tmp_path):
+    shutil.copytree(release / job / "checkpoints", "kept")
+    flags = [flag for flag in jobs.train_flags(job) if not flag.startswith("--epochs")]
+    podring("train", *flags, "--epochs=4", "--checkpoint-dir=kept", "--output=whole")
+    stored = release / job / "output"
+    podring(
+        "train", "--data", jobs.DATA[job], "--continue-from", stored, "--epochs=1", "--output=on"
+    )
+    weights = [load_file(tmp_path / output / "model.safetensors") for output in ("on", "whole")]
+    torch.testing.assert_close(*weights, **CLOSE)
+
+
+@releases_with("keras")
+@pytest.mark.usefixtures("podring")
+def test_a_keras_model_predicts_and_goes_on_as_it_did(release, job, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    import keras
+
+    file = release / job / "model.keras"
+    init_context("local", num_nodes=2, cores=1)
+    try:
+        estimator = Estimator.from_keras(keras.saving.load_model(file))
+        estimator.load(file)
+        before = estimator.predict(jobs.FLOATS[0])
+        estimator.fit(jobs.FLOATS, batch_size=4)
+        after = estimator.predict(jobs.FLOATS[0])
+    finally:
+        stop_context()
+    np.testing.assert_allclose([before, after], np.load(release / job / "predictions.npy"), **CLOSE)
+
+
+@every_release
 def test_a_checkpoint_still_tells_other_data(podring, release, tmp_path):
     shutil.copytree(release / "zoo/checkpoints", "kept")
     (tmp_path / "images/cat/00.png").rename("images/dog/00.png")
@@ -68,6 +112,7 @@ def test_a_checkpoint_still_tells_other_data(podring, release, tmp_path):
     assert_refused(result, "the data's")
 
 
+@every_release
 @pytest.mark.parametrize("folder", jobs.FORMATS.values())
 def test_a_prepared_dataset_has_its_samples_and_classes(podring, release, folder):
     data = release / "prepared" / folder
@@ -79,6 +124,7 @@ def test_a_prepared_dataset_has_its_samples_and_classes(podring, release, folder
     assert all(fact in facts for fact in ("1x16x16", "class 0 cat", "class 1 dog"))
 
 
+@every_release
 @pytest.mark.parametrize(
     ("saved", "predicted"),
     [("estimator/estimator.pt", "estimator"), ("imported/output", "imported")],

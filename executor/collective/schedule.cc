@@ -10,7 +10,7 @@ namespace {
 using enum Step::Action;
 
 // With a share of this size, a ring spends about a tenth of its time on the latency of its hops.
-constexpr int64_t kRingShareBytes = 512 << 10;
+constexpr int64_t kRingShareBytes = 1 << 20;
 
 // Calls `visit` for the largest subtrees that make up `replicas`, in order.
 template <typename Visit>

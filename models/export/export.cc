@@ -143,7 +143,7 @@ Exported Write(const proto::SavedModel& saved, const Model& model, const Weights
     operators.set_version(node.domain() == kMlDomain ? kMlOpset : 1);
   }
   const std::string expected = table ? table->Describe() : absl::StrJoin(forms, "; ");
-  file.set_doc_string(absl::StrCat("The input is ", expected, "."));
+  file.set_doc_string(absl::StrCat("The model takes ", expected, "."));
   const auto& class_names = saved.schema().class_names();
   if (!class_names.empty()) AddProperty(file, "class_names", class_names);
   if (!scalings.is_null()) AddProperty(file, "normalization", scalings);

@@ -135,7 +135,7 @@ Tensor RawTable::InputOf(int index, const proto::Value& input) {
 }
 
 std::string RawTable::Describe() const {
-  return "one for each column: " + absl::StrJoin(forms_, ", ");
+  return "one input for each column: " + absl::StrJoin(forms_, ", ");
 }
 
 Tensor RawTable::Column(const std::string& name, Dtype dtype, int64_t width) {

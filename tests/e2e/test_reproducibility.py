@@ -42,14 +42,14 @@ def test_four_replicas_give_the_same_bytes_anywhere(
         assert summary(output)["transport"] == {"auto": "shm", "grpc": "grpc"}[transport]
 
 
-@pytest.mark.parametrize(("executors", "transport"), [(2, "auto"), (3, "auto"), (3, "grpc")])
-def test_a_gradient_that_takes_the_ring_gives_the_same_bytes_anywhere(
-    train_once, small_data, executors, transport
-):
-    job = ("--data", small_data, "--model", "cnn", "--replicas", 3, "--batch-size", 96)
-    output = train_once(*job, "--num-executors", executors, "--transport", transport)
-    assert (output / "model.safetensors").stat().st_size > 3 * 2**19
-    assert weights_hash(output) == weights_hash(train_once(*job, "--num-executors", 1))
+def test_a_gradient_that_takes_the_ring_gives_the_same_bytes_anywhere(train, tmp_path):
+    data = write_idx_dataset(tmp_path / "large", shape=(64, 64))
+    job = ("--data", data, "--model", "mlp", "--replicas", 3, "--batch-size", 96)
+    alone = train(*job, "--num-executors", 1)
+    assert (alone / "model.safetensors").stat().st_size > 3 * 2**20
+    for executors, transport in ((2, "auto"), (3, "auto"), (3, "grpc")):
+        output = train(*job, "--num-executors", executors, "--transport", transport)
+        assert weights_hash(output) == weights_hash(alone)
 
 
 @pytest.mark.parametrize("replicas", [2, 3])

@@ -198,9 +198,9 @@ TEST(AllReduce, GivesAllExecutorsTheSameNan) {
 }
 
 TEST(AllReduce, ChoosesTheRingWhereEachReplicasShareIsLarge) {
-  EXPECT_EQ(ChooseOrder(Whole(1 << 20), 8), SumOrder::kRing);
-  EXPECT_EQ(ChooseOrder(Whole(1 << 20), 9), SumOrder::kTree);
-  EXPECT_EQ(ChooseOrder(Segments{{.range = {.end = 1 << 20}, .bf16 = true}}, 8), SumOrder::kTree);
+  EXPECT_EQ(ChooseOrder(Whole(1 << 20), 4), SumOrder::kRing);
+  EXPECT_EQ(ChooseOrder(Whole(1 << 20), 5), SumOrder::kTree);
+  EXPECT_EQ(ChooseOrder(Segments{{.range = {.end = 1 << 20}, .bf16 = true}}, 4), SumOrder::kTree);
 }
 
 using Rows = std::vector<std::pair<uint64_t, Floats>>;  // Keys and values.

@@ -74,7 +74,7 @@ void DrawSchedule(Dice& dice, Scenario& scenario) {
 
 void DrawGradient(Dice& dice, Scenario& scenario) {
   if (dice.Chance(0.25)) scenario.order = SumOrder::kRing;
-  if (dice.Chance(0.1)) scenario.ballast_floats = static_cast<int64_t>(dice.Spread(4e3, 2e5));
+  if (dice.Chance(0.08)) scenario.ballast_floats = static_cast<int64_t>(dice.Spread(4e3, 3e5));
   scenario.has_embeddings = dice.Chance(0.4);
 }
 

@@ -44,7 +44,7 @@ absl::Status WriteExport(const ExportCommand& command) {
   const absl::StatusOr<onnx::Exported> exported = onnx::Export(saved, command.raw_input);
   if (!exported.ok()) return storage::BadFile(command.model, exported.status().message());
   ABSL_RETURN_IF_ERROR(storage::WriteFile(command.output, exported->bytes));
-  spdlog::info("wrote {}; its input is {}", command.output, exported->expected_input);
+  spdlog::info("wrote {}; it takes {}", command.output, exported->expected_input);
   return absl::OkStatus();
 }
 

@@ -12,8 +12,9 @@
 namespace podring {
 namespace {
 
-// The most that one system call moves. With the kernel's copy, it stays in the second-level cache.
-constexpr size_t kWireBytes = 256 << 10;
+// The most that one system call moves: 1 MiB of floats with their framing. A link touches only as
+// much of its buffers as it fills.
+constexpr size_t kWireBytes = 1056 << 10;
 // More than TLS adds to any write that fits.
 constexpr size_t kSealBytes = 512;
 

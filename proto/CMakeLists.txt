@@ -34,3 +34,4 @@ add_custom_command(
 add_library(podring_peer_proto STATIC EXCLUDE_FROM_ALL ${peer}.pb.cc ${peer}.grpc.pb.cc)
 target_compile_options(podring_peer_proto PRIVATE -w)
 target_link_libraries(podring_peer_proto PUBLIC podring_proto)
+set_target_properties(podring_peer_proto PROPERTIES UNITY_BUILD OFF)

@@ -52,6 +52,7 @@ AllReduce::AllReduce(ProcessGroup group, const std::vector<std::span<float>>& ar
       chunk.range.end = std::min(chunk.range.begin + kChunkFloats, end);
       const Steps steps = StepsOf(chunk, std::ssize(chunks_), order, bytes, group_);
       std::vector<float*> slots;
+      slots.reserve(arrays.size());
       for (const std::span<float> array : arrays) slots.push_back(&array[chunk.range.begin]);
       for (const Step& step : steps) {
         while (step.slot >= std::ssize(slots)) slots.push_back(AllocateScratch(chunk.range.size()));

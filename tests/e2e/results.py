@@ -21,9 +21,9 @@ def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def assert_refused(result, *causes):
+def assert_refused(result, *causes, code=2):
     """The run ended as bad input must: exit 2, and one line that holds each cause."""
-    assert result.returncode == 2, result.stderr
+    assert result.returncode == code, result.stderr
     assert result.stdout == ""
     assert len(result.stderr.splitlines()) == 1, result.stderr
     for cause in causes:

@@ -26,7 +26,8 @@ def test_every_command_has_examples_that_parse(podring):
         for line in lines:
             # An unknown argument is reported last, and keeps the command from running.
             result = podring(*[w for w in shlex.split(line) if w != "--help"], "--zzzzzzzz")
-            assert_refused(result, "unknown argument '--zzzzzzzz';")
+            code = 125 if path == ("wait",) else 2  # Its lower codes are the job's.
+            assert_refused(result, "unknown argument '--zzzzzzzz';", code=code)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 
 #include "common/range.h"
 #include "data/sampling/sampler.h"
@@ -37,9 +38,7 @@ std::vector<std::string> EpochsAndEnd(const Scenario& scenario, const History& h
   return lines;
 }
 
-History Check(uint64_t seed) {
-  const Scenario scenario = Scenario::OfSeed(seed);
-  SCOPED_TRACE(absl::StrCat("replay with PODRING_SIMULATION_SEEDS=", seed));
+History Check(const Scenario& scenario) {
   const History quiet = Simulate(scenario.Quiet(), nullptr);
   History history = Simulate(scenario, &quiet);
   EXPECT_THAT(history.violations, testing::IsEmpty());
@@ -57,6 +56,44 @@ History Check(uint64_t seed) {
     ADD_FAILURE() << history.result.status();
   }
   return history;
+}
+
+History Check(uint64_t seed) {
+  SCOPED_TRACE(absl::StrCat("replay with PODRING_SIMULATION_SEEDS=", seed));
+  return Check(Scenario::OfSeed(seed));
+}
+
+// Small jobs under only these faults, to reach what the mix of all faults rarely does.
+void CheckOften(const std::vector<Fault>& faults, const std::function<void(Scenario&)>& adjust) {
+  spdlog::set_level(spdlog::level::off);
+  for (uint64_t seed = 0; seed < 1000 && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Scenario scenario = Scenario::OfSeed(seed);
+    if (scenario.cluster.num_executors() > 4) continue;
+    scenario.faults = faults;
+    scenario.gentle = false;
+    scenario.fault_budget = 4;
+    scenario.ballast_floats = 0;
+    adjust(scenario);
+    Check(scenario);
+  }
+}
+
+// All are asked to end, and the first that is asked to save dies.
+TEST(Simulation, ASecondHolderSavesTheState) {
+  CheckOften({Fault::kTerminateAll, Fault::kKill}, [](Scenario& scenario) {
+    scenario.rates = {};
+    scenario.rates[kPass] = scenario.rates[kCommand] = 0.03;
+  });
+}
+
+// An executor is cut off after steps that only pauses have told of.
+TEST(Simulation, APauseCountsAsProgress) {
+  CheckOften({Fault::kCutAllLinks}, [](Scenario& scenario) {
+    scenario.pauses.add_periods(1);
+    scenario.rates = {};
+    scenario.rates[kPass] = 0.1;
+  });
 }
 
 TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
@@ -78,12 +115,6 @@ TEST(Simulation, EveryScheduleEndsOnTheQuietRunsResult) {
   EXPECT_EQ(std::ssize(faults), static_cast<int>(Fault::kCount)) << "a kind of fault never struck";
   EXPECT_GT(recoveries, seeds.size() / 2);
 }
-
-// All are asked to end, and the first that is asked to save dies.
-TEST(Simulation, ASecondHolderSavesTheState) { Check(8590); }
-
-// An executor is cut off after steps that only pauses have told of.
-TEST(Simulation, APauseCountsAsProgress) { Check(5458); }
 
 // One executor has two replicas to score, so the other waits for it for ten minutes.
 TEST(Simulation, AValidationWaitsForAnExecutorThatMakesProgress) {

@@ -32,6 +32,12 @@ BUGS = {
         "while (Lags(staying, NewestSteps(states)))",
         "while (false && Lags(staying, 0))",
     ),
+    "no second holder is asked to save": (
+        SUPERVISOR,
+        "saved || pool_.IsReady(Foremost(states))",
+        "true",
+    ),
+    "a pause is no proof of a step": (SUPERVISOR, "|| pause_.progress().steps() > 0", ""),
     "an old group's link failure counts": (
         SUPERVISOR,
         "report.has_broken() && current",
@@ -148,7 +154,7 @@ def test_the_simulation_catches(bug, bin_dir, pytestconfig, tmp_path):
     )
 
     result = subprocess.run(
-        ["timeout", "120", tmp_path / "simulation", "--gtest_filter=*.EverySchedule*"],
+        ["timeout", "120", tmp_path / "simulation", "--gtest_fail_fast"],
         env=os.environ | {"PODRING_SIMULATION_SEEDS": "0-9999"},
         capture_output=True,
         text=True,

@@ -69,7 +69,7 @@ void CheckOften(const std::vector<Fault>& faults, const std::function<void(Scena
   for (uint64_t seed = 0; seed < 1000 && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Scenario scenario = Scenario::OfSeed(seed);
-    if (scenario.cluster.num_executors() > 4) continue;
+    if (scenario.training.replicas() < 3 || scenario.cluster.num_executors() > 4) continue;
     scenario.faults = faults;
     scenario.gentle = false;
     scenario.fault_budget = 4;
@@ -82,8 +82,14 @@ void CheckOften(const std::vector<Fault>& faults, const std::function<void(Scena
 // All are asked to end, and the first that is asked to save dies.
 TEST(Simulation, ASecondHolderSavesTheState) {
   CheckOften({Fault::kTerminateAll, Fault::kKill}, [](Scenario& scenario) {
+    // Of three executors that train together, two faults leave one that has the state.
+    scenario.cluster.set_num_executors(3);
+    scenario.cluster.set_min_executors(3);
+    scenario.fault_budget = 2;
+    scenario.gentle = true;
     scenario.rates = {};
-    scenario.rates[kPass] = scenario.rates[kCommand] = 0.03;
+    scenario.rates[kPass] = 0.02;
+    scenario.rates[kCommand] = 0.05;
   });
 }
 

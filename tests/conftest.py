@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.recovery.jobs import LONG, RECIPE, RECOMMENDER, outcome, write_clicks, write_data
+from tests.recovery.jobs import LONG, RECIPE, outcome, write_data, write_recommender
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -86,9 +86,9 @@ def quiet(train, recipe_data):
 
 
 @pytest.fixture(scope="session", params=["images", "recommender"])
-def chaos(request, train, quiet, recipe_data, tmp_path_factory):
+def chaos(request, bin_dir, train, quiet, recipe_data, tmp_path_factory):
     """The recipe and the data of a job for many kills, and its outcome without any."""
     if request.param == "images":
         return RECIPE, recipe_data, quiet(LONG)
-    data = write_clicks(tmp_path_factory.mktemp("clicks"))
-    return RECOMMENDER, data, outcome(train("--data", data, *RECOMMENDER, "--epochs", LONG))
+    recipe, data = write_recommender(tmp_path_factory.mktemp("recommender"), bin_dir)
+    return recipe, data, outcome(train("--data", data, *recipe, "--epochs", LONG))

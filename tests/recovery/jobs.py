@@ -3,6 +3,7 @@
 import contextlib
 import random
 import re
+import subprocess
 import time
 
 import numpy as np
@@ -16,11 +17,6 @@ RECIPE = (
     *("--model", "cnn", "--optimizer", "adam", "--schedule", "cosine", "--batch-size", 64),
     *("--crop", 1, "--flip", "--erase", 0.3, "--validation-split", 0.1, "--replicas", 4),
 )
-# Its replicas are dealt unevenly, so that sums of rows travel in several parts.
-RECOMMENDER = (
-    *("--model", rare_ids_model.__file__, "--config", "recipe=adamw", "--schedule", "cosine"),
-    *("--batch-size", 64, "--validation-split", 0.1, "--replicas", 7),
-)
 # Epochs. Each has 8 steps, the last of them short.
 SHORT = 60
 LONG = 400
@@ -30,9 +26,16 @@ def write_data(folder):
     return write_idx_dataset(folder, train=540, shape=(16, 16))
 
 
-def write_clicks(folder):
-    np.savez(folder / "clicks.npz", **rare_ids_model.columns(rows=540))
-    return folder
+def write_recommender(folder, bin_dir):
+    """Returns its recipe and its data. It is imported, so that a driver need not read the data."""
+    data, model = folder / "clicks", folder / "model.podring"
+    data.mkdir()
+    np.savez(data / "clicks.npz", **rare_ids_model.columns(rows=540))
+    flags = ["--model", rare_ids_model.__file__, "--config", "recipe=adamw", "--data", data]
+    subprocess.run([bin_dir / "podring", "import", *flags, "--output", model], check=True)
+    # The replicas are dealt unevenly, so that sums of rows travel in several parts.
+    recipe = ("--model", model, "--schedule", "cosine", "--batch-size", 64, "--replicas", 7)
+    return (*recipe, "--validation-split", 0.1), data
 
 
 def outcome(output):

@@ -7,6 +7,7 @@ import select
 import shutil
 import socket
 import socketserver
+import sys
 import threading
 from urllib.parse import urlsplit
 
@@ -62,7 +63,8 @@ def test_a_detached_job_keeps_its_model_through_the_loss_of_its_driver(space, tr
 
 def test_a_large_model_gives_the_scores_of_a_local_run(space, small_dataset):
     (space.folder / "model.py").write_text(MODEL)
-    space.succeed("train", "--data", small_dataset, "--model", "model.py", "--output", "trained")
+    train = ("train", "--data", small_dataset, "--model", "model.py", "--output", "trained")
+    space.succeed(*train, env={"PODRING_PYTHON": sys.executable})
     evaluate = ("evaluate", "--model", "trained", "--output")
     space.succeed(*evaluate, "local.json", "--data", small_dataset)
     remote = space.succeed(

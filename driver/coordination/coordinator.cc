@@ -413,19 +413,14 @@ absl::Status Coordinator::FormGroupOfAll() {
   const std::vector<int> all = pool_->Ready();
   proto::Command command;
   command.mutable_halt()->set_shared_memory(pool_->ShareMemory(all));
-  ABSL_ASSIGN_OR_RETURN(const Reports ports, Ask(command, {.answer = proto::Report::kHalted,
-                                                           .most_executors = kEveryExecutor}));
+  ABSL_ASSIGN_OR_RETURN(const Reports halted, Ask(command, {.answer = proto::Report::kHalted,
+                                                            .most_executors = kEveryExecutor}));
   proto::Join& join = *command.mutable_join();
   join.mutable_replicas()->resize(static_cast<int>(all.size()), 1);
   join.set_patience_seconds(absl::ToDoubleSeconds(pool_->startup_timeout()));
-  const RankOrder order = pool_->InRankOrder(all);
-  join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
-  for (const int id : order.executors) {
-    join.add_ports(ports[std::ranges::find(all, id) - all.begin()].halted().port());
-  }
-  const int64_t serial =
-      pool_->Broadcast(order.executors, command,
-                       [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
+  std::map<int, std::string> ports;
+  for (size_t i = 0; i < all.size(); ++i) ports[all[i]] = halted[i].halted().port();
+  const int64_t serial = pool_->BroadcastJoin(pool_->AssignRanks(ports, join), command);
   const auto fail_if_broken = [](const ExecutorPool::Received& received) {
     return received.report.has_broken() ? absl::UnavailableError(received.report.broken().message())
                                         : absl::OkStatus();

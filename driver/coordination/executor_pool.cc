@@ -11,6 +11,7 @@
 
 #include "common/isa_name.h"
 #include "common/rpc/bulk.h"
+#include "driver/coordination/rank_order.h"
 
 namespace podring {
 namespace {
@@ -127,8 +128,19 @@ bool ExecutorPool::ShareMemory(std::span<const int> executors) const {
          });
 }
 
-RankOrder ExecutorPool::InRankOrder(std::span<const int> executors) const {
-  return RankOrder::Of(executors, [&](int id) { return cluster_.NodeOf(id); });
+std::vector<int> ExecutorPool::AssignRanks(const std::map<int, std::string>& ports,
+                                           proto::Join& join) const {
+  const auto ids = std::views::keys(ports);
+  const RankOrder order = RankOrder::Of(std::vector(ids.begin(), ids.end()),
+                                        [&](int id) { return cluster_.NodeOf(id); });
+  join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
+  for (const int id : order.executors) join.add_ports(ports.at(id));
+  return order.executors;
+}
+
+int64_t ExecutorPool::BroadcastJoin(std::span<const int> by_rank, const proto::Command& command) {
+  return Broadcast(by_rank, command,
+                   [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
 }
 
 const proto::Report& ExecutorPool::AnswerTo(SetupStep step, int executor) const {
@@ -138,9 +150,14 @@ const proto::Report& ExecutorPool::AnswerTo(SetupStep step, int executor) const 
 absl::StatusOr<std::optional<ExecutorPool::Received>> ExecutorPool::Await(absl::Time deadline) {
   // Events come first, since a deadline may have passed only because this process stood still.
   std::optional<Event> event = channel_.Await(std::min(deadline, next_timer_));
-  if (event) return Handle(*std::move(event));
-  ABSL_RETURN_IF_ERROR(FireTimers());
-  return std::nullopt;
+  if (!event) {
+    ABSL_RETURN_IF_ERROR(FireTimers());
+    return std::nullopt;
+  }
+  ABSL_ASSIGN_OR_RETURN(std::optional<Received> received, Handle(*std::move(event)));
+  // A replacement does not wait for a gap between events, which a busy driver may never see.
+  if (next_timer_ <= Now()) FillSlots();
+  return received;
 }
 
 absl::Status ExecutorPool::Tend() {
@@ -253,12 +270,16 @@ absl::Status ExecutorPool::FireTimers() {
   for (const int id : overdue) {
     ABSL_RETURN_IF_ERROR(OnDeadline(id));
   }
+  FillSlots();
+  ScheduleTimers();
+  return absl::OkStatus();
+}
+
+void ExecutorPool::FillSlots() {
   for (; slots_.Fill(next_id_, Now()); ++next_id_) {
     executors_[next_id_].deadline = Now() + startup_timeout_;
     cluster_.Launch(next_id_);
   }
-  ScheduleTimers();
-  return absl::OkStatus();
 }
 
 absl::Status ExecutorPool::OnDeadline(int id) {

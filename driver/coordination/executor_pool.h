@@ -19,7 +19,6 @@
 #include "driver/coordination/cluster.h"
 #include "driver/coordination/control_channel.h"
 #include "driver/coordination/observer.h"
-#include "driver/coordination/rank_order.h"
 #include "driver/coordination/slots.h"
 
 namespace podring {
@@ -95,8 +94,9 @@ class ExecutorPool {
   // Whether an executor that has been ready has yet to answer a setup command.
   bool AnyBusy() const;
   bool ShareMemory(std::span<const int> executors) const;
-  // With those of each node next to each other, as in rank_order.h.
-  RankOrder InRankOrder(std::span<const int> executors) const;
+  // Takes the port of each member of a new group, and writes the group's nodes and ports to `join`.
+  // Returns the members by rank, with those of each node next to each other.
+  std::vector<int> AssignRanks(const std::map<int, std::string>& ports, proto::Join& join) const;
   // Of a ready executor.
   const proto::Report& AnswerTo(SetupStep step, int executor) const;
   const std::string& CpuOf(int executor) const { return executors_.at(executor).hello.cpu(); }
@@ -113,12 +113,13 @@ class ExecutorPool {
   absl::Status AwaitQuorum();
 
   // Sends to ready executors, and returns the command's serial. Each learns its place in the list,
-  // and whatever `tailor` adds for that place.
+  // and whatever `customize` adds for that place.
   int64_t Broadcast(std::span<const int> executors, const proto::Command& command,
                     const std::function<void(int rank, proto::Command&)>& customize = nullptr);
+  int64_t BroadcastJoin(std::span<const int> by_rank, const proto::Command& command);
 
   // Waits for their answers of this kind. There is none from those who are lost or late.
-  // Other reports go to `overhear`.
+  // Other reports go to `on_other`.
   absl::StatusOr<Answers> Collect(std::span<const int> executors, int64_t serial,
                                   proto::Report::KindCase kind, absl::Time deadline,
                                   const Check& on_other = nullptr);
@@ -159,6 +160,7 @@ class ExecutorPool {
   bool HoldsUpQuorum(int id) const;
   void ScheduleTimers();
   absl::Status FireTimers();
+  void FillSlots();
   absl::Status OnDeadline(int id);
   void SendNextSetup(int id);
 

@@ -426,15 +426,13 @@ class Supervisor {
     proto::Join& join = *command.mutable_join();
     const int foremost = Foremost(members);
     result_.threads = pool_.spec().executor_cores();
-    const auto ids = std::views::keys(members);
-    const RankOrder order = pool_.InRankOrder(std::vector(ids.begin(), ids.end()));
-    group_ = order.executors;
-    join.mutable_node_sizes()->Assign(order.node_sizes.begin(), order.node_sizes.end());
+    std::map<int, std::string> ports;
+    for (const auto& [id, state] : members) ports[id] = state.port();
+    group_ = pool_.AssignRanks(ports, join);
     const auto donor = static_cast<int>(std::ranges::find(group_, foremost) - group_.begin());
     for (const int id : group_) {
       if (PositionOf(members.at(id)) != PositionOf(members.at(foremost))) join.set_donor(donor);
       join.add_replicas(ShareOf(id));
-      join.add_ports(members.at(id).port());
       result_.threads =
           std::min(result_.threads, pool_.AnswerTo(ExecutorPool::kSetup, id).settled().threads());
     }
@@ -445,8 +443,7 @@ class Supervisor {
     *join.mutable_decisions() = decisions_;
     join.set_patience_seconds(
         absl::ToDoubleSeconds(patience_ + 3 * step_time_.value_or(absl::ZeroDuration())));
-    join_serial_ = pool_.Broadcast(
-        group_, command, [](int rank, proto::Command& own) { own.mutable_join()->set_rank(rank); });
+    join_serial_ = pool_.BroadcastJoin(group_, command);
     if (group_ != before) AnnounceGroup(NewestSteps(members));
     previous_.reset();
   }

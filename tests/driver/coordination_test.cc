@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/coordination/balancer.h"
+#include "driver/coordination/executor_pool.h"
 #include "driver/coordination/link_failures.h"
 #include "driver/coordination/rank_order.h"
 #include "driver/coordination/slots.h"
@@ -102,6 +103,35 @@ TEST(RankOrder, GathersEachNodeAtItsFirstExecutorAndMovesNothingElse) {
   EXPECT_THAT(order("ccaab", {0, 1, 2, 3, 4}), ElementsAre(0, 1, 2, 3, 4));
   EXPECT_THAT(order(" a b a", {0, 1, 2, 3, 4, 5}), ElementsAre(0, 1, 5, 2, 3, 4));
   EXPECT_THAT(order("", {}), ElementsAre());
+}
+
+// Executor 0 dies, and after that there is always another event.
+struct BusyJob final : ControlChannel, Cluster {
+  absl::Time Now() override { return kStart; }
+  std::optional<Event> Await(absl::Time /*deadline*/) override {
+    return Event{.what = Event::Exited{.cause = absl::UnavailableError("killed")}};
+  }
+  void Send(int /*executor*/, const OutgoingCommand& /*outgoing*/) override {}
+  void Dismiss(int /*executor*/) override {}
+
+  absl::Status Open(const AttachInfo& /*info*/, Listener /*listener*/) override { return {}; }
+  void Launch(int executor) override { launched.push_back(executor); }
+  void Remove(int /*executor*/) override {}
+  void OfferScaling(Bounds /*bounds*/) override {}
+  absl::Status ExplainAbsence(int /*executor*/) override { return {}; }
+  absl::Duration exit_latency() const override { return {}; }
+  void Stop() override {}
+
+  std::vector<int> launched;
+};
+
+TEST(ExecutorPool, LaunchesAReplacementThoughEventsNeverCease) {
+  BusyJob job;
+  proto::ClusterSpec spec;
+  spec.set_num_executors(2);
+  ExecutorPool pool(job, job, spec, /*startup_timeout=*/absl::Minutes(1));
+  for (int event = 0; event < 3; ++event) ASSERT_TRUE(pool.Await(absl::InfiniteFuture()).ok());
+  EXPECT_THAT(job.launched, ElementsAre(0, 1, 2));
 }
 
 TEST(LinkFailures, BlameTheCommonEndOrTheYoungerButNeverForADeadNeighbour) {

@@ -10,7 +10,6 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
-#include <fstream>
 #include <string>
 #include <thread>
 
@@ -22,6 +21,7 @@
 #include "executor/driver_stream.h"
 #include "executor/engine/isa.h"
 #include "executor/executor.h"
+#include "executor/host/resident_memory.h"
 #include "executor/host/scheduling.h"
 #include "executor/import_command.h"
 
@@ -47,13 +47,6 @@ void LeaveOnSigterm(DriverStream& driver) {
     while (driver.saving()) std::this_thread::sleep_for(std::chrono::seconds(1));
     std::_Exit(kTerminated);
   }).detach();
-}
-
-int64_t ResidentBytes() {
-  int64_t mapped_pages = 0;
-  int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
 // For the job's page. Only changes of over 1% are sent, so a steady or idle executor is silent.

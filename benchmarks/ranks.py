@@ -30,8 +30,9 @@ class Ranks:
         with scratch_folder() as scratch:
             commands = []
             for rank in range(count):
+                # Ranks that share cores are not pinned: beside the switch, that leaves one idle.
+                words = ["taskset", "--cpu-list", str(cores[rank])] if count <= len(cores) else []
                 # As podring's executors run: under the batch policy, waking preempts nobody.
-                words = ["taskset", "--cpu-list", str(cores[rank % len(cores)])]
                 words += ["chrt", "--batch", "0", *self.command, str(scratch), *map(str, sizes)]
                 words += [*flags, f"--rank={rank}", f"--ranks={count}"]
                 if network:

@@ -26,6 +26,7 @@
 #include <iostream>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace podring::exchange {
@@ -121,12 +122,15 @@ class Switch {
       ABSL_PCHECK(write(packet.device, packet.buffer->data(), packet.size) >= 0 || errno == EIO);
       spare_.push_back(std::move(packet.buffer));
     }
-    itimerspec alarm{};  // Setting the timer also clears it.
-    if (!in_flight_.empty()) {
-      const std::chrono::nanoseconds due = in_flight_.begin()->first.time_since_epoch();
-      alarm.it_value = {.tv_sec = due.count() / std::nano::den,
-                        .tv_nsec = due.count() % std::nano::den};
-    }
+    SetAlarm(in_flight_.empty() ? Clock::time_point() : in_flight_.begin()->first);
+  }
+
+  // Setting the timer also clears it. That is slow in a virtual machine, so it is not repeated.
+  void SetAlarm(Clock::time_point due) {
+    if (std::exchange(alarm_, due) == due) return;
+    const int64_t nanoseconds = std::chrono::nanoseconds(due.time_since_epoch()).count();
+    const itimerspec alarm = {.it_value = {.tv_sec = nanoseconds / std::nano::den,
+                                           .tv_nsec = nanoseconds % std::nano::den}};
     timerfd_settime(timer_, TFD_TIMER_ABSTIME, &alarm, nullptr);
   }
 
@@ -134,6 +138,7 @@ class Switch {
   double bits_per_second_;
   int epoll_ = epoll_create1(0);
   int timer_ = timerfd_create(CLOCK_MONOTONIC, 0);
+  Clock::time_point alarm_;  // The clock's epoch turns it off.
   std::vector<Port> ports_;
   std::multimap<Clock::time_point, Packet> in_flight_;  // By when each is due.
   std::vector<std::unique_ptr<Buffer>> spare_;

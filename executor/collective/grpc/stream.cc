@@ -43,7 +43,8 @@ struct GrpcStream::Callbacks {
   static nghttp2_ssize SendControl(nghttp2_session* /*session*/, const uint8_t* bytes, size_t size,
                                    int /*flags*/, void* stream) {
     TlsConnection& connection = Of(stream).connection_;
-    if (!connection.MakeRoom(size)) return NGHTTP2_ERR_WOULDBLOCK;
+    Of(stream).owes_frames_ = !connection.MakeRoom(size);
+    if (Of(stream).owes_frames_) return NGHTTP2_ERR_WOULDBLOCK;
     connection.Write({bytes, size});
     return static_cast<nghttp2_ssize>(size);
   }
@@ -177,7 +178,7 @@ void GrpcStream::Answer() {
   const std::array headers = {HeaderField(":status", "200"),
                               HeaderField("content-type", "application/grpc")};
   const nghttp2_data_provider2 messages = {.read_callback = Callbacks::SizeData};
-  answered_ = true;
+  answered_ = owes_frames_ = true;
   if (nghttp2_submit_response2(session_.get(), call_, headers.data(), headers.size(), &messages) !=
       0) {
     failed_ = true;
@@ -196,6 +197,8 @@ size_t GrpcStream::MissingBytes() const {
 
 // It never reads past the end of a message, so that one can be decrypted where it stays.
 void GrpcStream::Serve() {
+  // Most of an executor's links are like this at any time, and their sessions are out of the cache.
+  if (connection_.quiet() && !owes_frames_ && connection_.flushed()) return;
   while (!failed_ && MissingBytes() > 0) {
     const Bytes bytes = connection_.Read(std::span(message_).subspan(arrived_, MissingBytes()));
     if (bytes.empty()) break;
@@ -239,7 +242,7 @@ bool GrpcStream::TrySend(Bytes head, Bytes body) {
 }
 
 std::optional<Bytes> GrpcStream::Peek() {
-  if (MissingBytes() > 0) Serve();
+  if (MissingBytes() > 0 && !connection_.quiet()) Serve();
   if (MissingBytes() > 0) return std::nullopt;
   return Bytes(message_).subspan(kPrefixBytes, arrived_ - kPrefixBytes);
 }

@@ -87,6 +87,7 @@ class GrpcStream {
   bool answered_ = false;
   std::array<Bytes, 3> unsent_;  // Within TrySend.
   bool holds_messages_ = false;
+  bool owes_frames_ = true;  // Of HTTP/2's own, which the connection has yet to take.
   std::vector<uint8_t> message_;
   size_t arrived_ = 0;  // Of its bytes.
   Session session_;

@@ -65,13 +65,12 @@ pollfd TlsConnection::Awaited(bool reads) const {
 }
 
 Bytes TlsConnection::Read(std::span<uint8_t> room) {
-  while (!failed_) {
+  while (!failed_ && (!drained_ || Receive())) {
     size_t size = 0;
-    const int outcome = SSL_read_ex(session_.get(), room.data(), room.size(), &size);
-    if (outcome == 1) return room.first(size);
+    drained_ = SSL_read_ex(session_.get(), room.data(), room.size(), &size) != 1;
+    if (!drained_) return room.first(size);
     failed_ = SSL_want_read(session_.get()) == 0;
     if (failed_) ERR_clear_error();  // Or the thread's next user of OpenSSL would find it.
-    if (!Receive()) break;
   }
   return {};
 }

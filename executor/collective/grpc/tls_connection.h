@@ -46,6 +46,8 @@ class TlsConnection {
   // Whether Read should ask the socket. After finding it empty, Read spares that system call until
   // it is told so, or has sent a batch.
   void ExpectInput(bool expected) { readable_ = expected; }
+  // Whether Read is sure to find nothing.
+  bool quiet() const { return drained_ && !readable_; }
   // Fills as much of `room` as has arrived, and returns that. This also does the handshake.
   Bytes Read(std::span<uint8_t> room);
   // Whether Write may take this many bytes now.
@@ -67,6 +69,7 @@ class TlsConnection {
   std::unique_ptr<SSL, FreeTls> session_;
   std::unique_ptr<BIO, FreeTls> wire_;  // The socket's end of the session's buffers.
   bool failed_ = false;
+  bool drained_ = false;  // The session has used up all that was received.
   bool readable_ = true;
   bool writable_ = true;  // False from a full socket until the next Flush, or a batch has arrived.
   size_t unsealed_ = 0;

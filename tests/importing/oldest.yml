@@ -15,3 +15,7 @@ dependencies:
   - pytest-xdist=3.8.0
   - psutil=7.2.2
   - pyyaml=6.0.3
+  - keras=3.15.1
+  - optuna=4.8.0
+  - pandas=3.0.6
+  - pyarrow

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/range.h"
 #include "data/formats/batch.h"
 #include "data/photos/image_field.h"
 #include "data/photos/resample.h"

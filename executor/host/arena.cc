@@ -1,13 +1,12 @@
 #include "executor/host/arena.h"
 
-#include <absl/base/config.h>
 #include <sys/mman.h>
 
 #include <new>
 
 #include "common/range.h"
 
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#ifdef PODRING_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
 #endif
 
@@ -20,7 +19,7 @@ constexpr int64_t kMappingBytes = int64_t{64} << 20;
 
 // The address sanitizer takes a mapping for one object, so each allocation gets a poisoned gap on
 // both sides. The gap after it starts at its last byte's end, not at the next cache line.
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#ifdef PODRING_ADDRESS_SANITIZER
 constexpr int64_t kGuardBytes = 8 * kCacheLine;
 
 void SetGuards(std::span<std::byte> allocation, bool poisoned) {

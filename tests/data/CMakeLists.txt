@@ -5,8 +5,6 @@ podring_test(data_test
           idx_dataset_test.cc load_test.cc sampler_test.cc
   LIBRARIES podring_checkpoints podring_fetch absl::crc32c Crc32c::crc32c PNG::PNG
             Threads::Threads ZLIB::ZLIB)
-# See formats/CMakeLists.txt.
-set_tests_properties(data_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)
 
 add_executable(batch_probe batch_probe.cc)
 target_compile_options(batch_probe PRIVATE -O0)

@@ -7,9 +7,9 @@ podring_loads_torch(executor_test)
 
 # The two sanitizers exclude each other.
 if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
-  podring_test(arena_test SOURCES arena_test.cc ${PROJECT_SOURCE_DIR}/executor/host/arena.cc
-                          LIBRARIES absl::config)
+  podring_test(arena_test SOURCES arena_test.cc ${PROJECT_SOURCE_DIR}/executor/host/arena.cc)
   target_include_directories(arena_test PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(arena_test PRIVATE PODRING_ADDRESS_SANITIZER)
   target_compile_options(arena_test PRIVATE -fsanitize=address)
   target_link_options(arena_test PRIVATE -fsanitize=address)
 endif()

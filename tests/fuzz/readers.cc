@@ -329,6 +329,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return 0;
 }
 
-// Protobuf's headers annotate repeated fields, but its library, which fills them, does not.
+// Under Clang, Protobuf's headers annotate repeated fields, but its library does not.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" const char* __asan_default_options() { return "detect_container_overflow=0"; }

@@ -4,6 +4,3 @@ podring_test(simulation_test
   LIBRARIES podring_coordination podring_recovery)
 # Unlike the other tests, it runs for longer than it compiles.
 target_compile_options(simulation_test PRIVATE -O1)
-# See ../data/formats/CMakeLists.txt. Likewise, a Cord poisons bytes that Abseil's library then fills.
-set_tests_properties(simulation_test PROPERTIES
-  ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
 #include <sanitizer/common_interface_defs.h>
 #endif
 #ifdef __SANITIZE_THREAD__
@@ -68,7 +68,7 @@ bool Scheduler::Run(absl::Time limit) {
 
 void Scheduler::Enter() {
   Scheduler& self = *entering;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(nullptr, &self.own_stack_, &self.own_stack_bytes_);
 #endif
   self.running_->body_();
@@ -79,7 +79,7 @@ void Scheduler::Enter() {
 void Scheduler::Resume(Task& task) {
   entering = this;
   running_ = &task;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
   void* saved = nullptr;
   __sanitizer_start_switch_fiber(&saved, task.stack_.get(), kStackBytes);
 #endif
@@ -88,7 +88,7 @@ void Scheduler::Resume(Task& task) {
   __tsan_switch_to_fiber(task.sanitizer_fiber_, 0);
 #endif
   swapcontext(&own_context_, &task.context_);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
 #endif
   if (!task.ended_) return;
@@ -100,7 +100,7 @@ void Scheduler::Resume(Task& task) {
 }
 
 void Scheduler::Suspend() {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
   void* saved = nullptr;
   __sanitizer_start_switch_fiber(running_->ended_ ? nullptr : &saved, own_stack_, own_stack_bytes_);
 #endif
@@ -108,7 +108,7 @@ void Scheduler::Suspend() {
   __tsan_switch_to_fiber(own_fiber_, 0);
 #endif
   swapcontext(&running_->context_, &own_context_);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef PODRING_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
 #endif
 }

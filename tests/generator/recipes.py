@@ -188,8 +188,7 @@ def draw_schedule(random, epochs, steps):
         (3, Schedule(either, per_batch=True, said="batch")),
         (4, Schedule(random.choice([one_cycle, one_cycle, cyclic, chained]), per_batch=True)),
         (1, Schedule(long_warm_up, per_batch=True, said="batch")),
-        (0.3, Schedule(long_warm_up, refusal="scheduler_step_freq")),
-        (0.2, Schedule(lr_scheduler.ReduceLROnPlateau, refusal="ReduceLROnPlateau")),
+        (0.5, Schedule(long_warm_up, refusal="scheduler_step_freq")),
     ]
     weights, schedules = zip(*weighted, strict=True)
     return random.choices(schedules, weights)[0]
